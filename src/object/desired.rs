@@ -1,0 +1,149 @@
+//! An object as we want it to be.
+
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+use super::{
+    Digest, Key, Kind,
+    marks::{self, Setting},
+    path::JsonPath,
+    secret,
+};
+
+/// Where an object was written down.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub file: Arc<str>,
+    pub line: usize,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A pod template annotation that we wrote, and a ConfigMap or Secret that it stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checksum {
+    pub annotation: String,
+    /// The key as it is in the database, where the namespace may be missing.
+    pub config: Key,
+}
+
+#[derive(Debug)]
+pub struct Object {
+    /// With the namespace as written; the real scope is known only to the cluster.
+    pub key: Key,
+    pub api_version: Box<str>,
+    pub origin: Option<Origin>,
+    pub digest: Digest,
+    pub directives: Directives,
+    pub checksums: Vec<Checksum>,
+    /// The field that still holds a placeholder, which forbids writing the object.
+    pub placeholder: Option<Box<str>>,
+    /// Text takes about a tenth of the memory of a parsed tree.
+    json: Box<str>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidObject {
+    #[error("`{0}` is missing or is not text; every manifest needs apiVersion, kind and metadata.name")]
+    Missing(&'static str),
+    #[error("`{field}` may not be {value:?}; correct it")]
+    Malformed { field: &'static str, value: String },
+    #[error("{name} is {value:?}; write \"true\" or \"false\"")]
+    NotBoolean { name: &'static str, value: String },
+    #[error("syncpod.dev/ignore: {0}; write one JSONPath on each line, such as $.spec.replicas")]
+    Ignore(String),
+}
+
+impl Object {
+    pub fn new(value: &Value, origin: Option<Origin>) -> Result<Self, InvalidObject> {
+        Ok(Self {
+            key: Self::key_of(value)?,
+            api_version: value["apiVersion"].as_str().unwrap_or_default().into(),
+            origin,
+            digest: Digest::of(value),
+            directives: Directives::read(&value["metadata"])?,
+            checksums: Vec::new(),
+            placeholder: secret::placeholder(value).map(Into::into),
+            json: value.to_string().into(),
+        })
+    }
+
+    /// The key of a manifest. Its parts are safe to put in a URL path once percent-encoded.
+    pub fn key_of(value: &Value) -> Result<Key, InvalidObject> {
+        fn part<'a>(field: &'static str, value: &'a Value, banned: &[char]) -> Result<&'a str, InvalidObject> {
+            match value.as_str() {
+                None | Some("") => Err(InvalidObject::Missing(field)),
+                Some(text)
+                    if text.contains(banned) || text.contains(char::is_control) || text == "." || text == ".." =>
+                {
+                    Err(InvalidObject::Malformed { field, value: text.into() })
+                }
+                Some(text) => Ok(text),
+            }
+        }
+        let api_version = part("apiVersion", &value["apiVersion"], &[' ', ','])?;
+        if api_version.split('/').count() > 2 || api_version.split('/').any(str::is_empty) {
+            return Err(InvalidObject::Malformed { field: "apiVersion", value: api_version.into() });
+        }
+        let kind = part("kind", &value["kind"], &['/', '.', ' ', ','])?;
+        let name = part("metadata.name", &value["metadata"]["name"], &['/', '%'])?;
+        let namespace = match &value["metadata"]["namespace"] {
+            Value::Null => None,
+            Value::String(text) if text.is_empty() => None,
+            written => Some(part("metadata.namespace", written, &['/', '%', ' ', ','])?),
+        };
+        Ok(Key::new(&Kind::of(api_version, kind), namespace, name))
+    }
+
+    pub fn version(&self) -> &str {
+        self.api_version.rsplit_once('/').map_or(&self.api_version, |(_, version)| version)
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.json).expect("readers limit nesting to less than serde_json accepts")
+    }
+}
+
+/// What a manifest's `syncpod.dev/` keys ask of us.
+#[derive(Clone, Debug)]
+pub struct Directives {
+    pub apply: bool,
+    pub if_served: bool,
+    pub wait: Option<bool>,
+    pub readiness_path: Option<Box<str>>,
+    pub protectable: bool,
+    pub prune: bool,
+    pub recreate: bool,
+    pub ignore: Vec<JsonPath>,
+}
+
+impl Directives {
+    pub fn read(metadata: &Value) -> Result<Self, InvalidObject> {
+        let flag = |setting: Setting| {
+            let parse = |text: &str| {
+                marks::boolean(text)
+                    .ok_or_else(|| InvalidObject::NotBoolean { name: setting.name(), value: text.into() })
+            };
+            setting.find(metadata).map(parse).transpose()
+        };
+        let ignore = marks::IGNORE.find(metadata).unwrap_or_default().lines().map(str::trim);
+        Ok(Self {
+            apply: flag(marks::APPLY)?.unwrap_or(true),
+            if_served: flag(marks::IF_SERVED)?.unwrap_or(false),
+            wait: flag(marks::WAIT)?,
+            readiness_path: marks::READINESS_PATH.find(metadata).map(Into::into),
+            protectable: flag(marks::PROTECTABLE)?.unwrap_or(true),
+            prune: flag(marks::PRUNE)?.unwrap_or(true),
+            recreate: flag(marks::RECREATE)?.unwrap_or(false),
+            ignore: ignore
+                .filter(|line| !line.is_empty())
+                .map(|line| JsonPath::parse(line).map_err(InvalidObject::Ignore))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+}

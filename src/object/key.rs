@@ -1,0 +1,137 @@
+//! The identity of an object, which does not depend on its API version.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// A kind and its API group, written `Kind.group`, or `Kind` in the core group.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Kind(Arc<str>);
+
+impl Kind {
+    pub fn new(group: &str, name: &str) -> Self {
+        match group {
+            "" => Self(name.into()),
+            _ => Self(format!("{name}.{group}").into()),
+        }
+    }
+
+    /// The kind of a manifest with this `apiVersion` and `kind`.
+    pub fn of(api_version: &str, name: &str) -> Self {
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        Self::new(group, name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('.').map_or(&self.0, |(name, _)| name)
+    }
+
+    pub fn group(&self) -> &str {
+        self.0.split_once('.').map_or("", |(_, group)| group)
+    }
+}
+
+impl From<&str> for Kind {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// `Kind.group/namespace/name`, without the parts that are empty. Keys sort as their text does.
+///
+/// Kubernetes allows a slash in none of the parts, so the text alone is unambiguous.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Key(Arc<str>);
+
+impl Key {
+    pub fn new(kind: &Kind, namespace: Option<&str>, name: &str) -> Self {
+        match namespace {
+            None | Some("") => Self(format!("{kind}/{name}").into()),
+            Some(namespace) => Self(format!("{kind}/{namespace}/{name}").into()),
+        }
+    }
+
+    /// Reads a key as it is displayed; `None` unless it has two or three parts, none empty.
+    pub fn parse(text: &str) -> Option<Self> {
+        let well_formed = matches!(text.split('/').count(), 2 | 3) && !text.split('/').any(str::is_empty);
+        well_formed.then(|| Self(text.into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The kind as text, such as `Deployment.apps`, to match on.
+    pub fn kind_str(&self) -> &str {
+        self.0.split_once('/').map_or(&self.0, |(kind, _)| kind)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind_str().into()
+    }
+
+    /// `namespace/name`, or `name`.
+    pub fn path(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, path)| path)
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.path().split_once('/').map(|(namespace, _)| namespace)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(_, name)| name)
+    }
+
+    pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
+        if self.namespace() == namespace {
+            return self.clone();
+        }
+        Self::new(&self.kind(), namespace, self.name())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn empty_parts_drop_out_of_a_key() {
+        for (api_version, kind, namespace, text) in [
+            ("v1", "Namespace", None, "Namespace/a"),
+            ("v1", "Secret", Some("web"), "Secret/web/a"),
+            ("apps/v1", "Deployment", Some("web"), "Deployment.apps/web/a"),
+            ("x.example.test/v2", "Thing", None, "Thing.x.example.test/a"),
+        ] {
+            let key = Key::new(&Kind::of(api_version, kind), namespace, "a");
+            assert_eq!(key.as_str(), text);
+            assert_eq!((key.kind().name(), key.namespace(), key.name()), (kind, namespace, "a"));
+            assert_eq!(Key::parse(text), Some(key));
+        }
+    }
+
+    #[test]
+    fn malformed_keys_do_not_parse() {
+        for text in ["", "Secret", "Secret/", "Secret//a", "Secret/a/b/c"] {
+            assert_eq!(Key::parse(text), None, "{text}");
+        }
+    }
+}

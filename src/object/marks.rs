@@ -1,0 +1,50 @@
+//! The labels and annotations that we write and read.
+
+use serde_json::Value;
+
+pub const OWNED: &str = "azure.openshift.io/owned-by-sync-pod";
+pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
+pub const OWNER: &str = "syncpod.dev/owner";
+pub const DIGEST: &str = "syncpod.dev/digest";
+/// Set on an object that existed before we first wrote it.
+pub const ADOPTED: &str = "syncpod.dev/adopted";
+
+pub const LABELS: [&str; 2] = [OWNED, PART_OF];
+pub const ANNOTATIONS: [&str; 3] = [OWNER, DIGEST, ADOPTED];
+
+/// kubectl's copy of a whole manifest, Secret values included.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// A key that people set, as an annotation or a label: its name, then other accepted names.
+#[derive(Clone, Copy)]
+pub struct Setting(pub &'static [&'static str]);
+
+pub const APPLY: Setting = Setting(&["syncpod.dev/apply", "azure.openshift.io/sync-pod-optionally-apply"]);
+pub const IF_SERVED: Setting = Setting(&["syncpod.dev/if-served"]);
+pub const WAIT: Setting = Setting(&["syncpod.dev/wait", "azure.openshift.io/sync-pod-wait-for-readiness"]);
+pub const READINESS_PATH: Setting =
+    Setting(&["syncpod.dev/readiness-path", "azure.openshift.io/sync-pod-readiness-path"]);
+pub const PROTECT: Setting = Setting(&["syncpod.dev/protect", "openshift.io/reconcile-protect"]);
+pub const PROTECTABLE: Setting = Setting(&["syncpod.dev/protectable"]);
+pub const PRUNE: Setting = Setting(&["syncpod.dev/prune"]);
+pub const RECREATE: Setting = Setting(&["syncpod.dev/recreate"]);
+pub const IGNORE: Setting = Setting(&["syncpod.dev/ignore"]);
+
+impl Setting {
+    pub fn name(self) -> &'static str {
+        self.0[0]
+    }
+
+    /// The first value under any of the names, annotations before labels.
+    pub fn find(self, metadata: &Value) -> Option<&str> {
+        self.0.iter().find_map(|name| {
+            let annotation = metadata["annotations"][name].as_str();
+            annotation.or_else(|| metadata["labels"][name].as_str())
+        })
+    }
+}
+
+/// `true` or `false`, in any letter case.
+pub fn boolean(text: &str) -> Option<bool> {
+    text.trim().to_ascii_lowercase().parse().ok()
+}

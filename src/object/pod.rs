@@ -1,0 +1,63 @@
+//! What a pod depends on.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+/// The pod spec of a Pod, or of a workload's template; null for other objects.
+pub fn spec(object: &Value) -> &Value {
+    match object["kind"].as_str() {
+        Some("Pod") => &object["spec"],
+        Some("CronJob") => &object["spec"]["jobTemplate"]["spec"]["template"]["spec"],
+        _ => &object["spec"]["template"]["spec"],
+    }
+}
+
+pub fn service_account(spec: &Value) -> &str {
+    let named = |field| spec[field as &str].as_str().filter(|name| !name.is_empty());
+    named("serviceAccountName").or_else(|| named("serviceAccount")).unwrap_or("default")
+}
+
+/// The kind and name of each ConfigMap and Secret whose content the containers see.
+pub fn configs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
+    let mut references = Vec::new();
+    for volume in items(&spec["volumes"]) {
+        references.push(("ConfigMap", &volume["configMap"]["name"]));
+        references.push(("Secret", &volume["secret"]["secretName"]));
+        for source in items(&volume["projected"]["sources"]) {
+            references.push(("ConfigMap", &source["configMap"]["name"]));
+            references.push(("Secret", &source["secret"]["name"]));
+        }
+    }
+    for container in items(&spec["initContainers"]).chain(items(&spec["containers"])) {
+        for variable in items(&container["env"]) {
+            references.push(("ConfigMap", &variable["valueFrom"]["configMapKeyRef"]["name"]));
+            references.push(("Secret", &variable["valueFrom"]["secretKeyRef"]["name"]));
+        }
+        for source in items(&container["envFrom"]) {
+            references.push(("ConfigMap", &source["configMapRef"]["name"]));
+            references.push(("Secret", &source["secretRef"]["name"]));
+        }
+    }
+    references.into_iter().filter_map(|(kind, name)| Some((kind, name.as_str()?))).collect()
+}
+
+/// The kind and name of all that the pod needs to start again: its configs, its ServiceAccount,
+/// and the Secrets that the kubelet reads for it.
+pub fn needs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
+    let drivers = items(&spec["volumes"]).filter_map(Value::as_object).flat_map(|volume| volume.values());
+    let credentials = drivers
+        .flat_map(|driver| {
+            [&driver["secretRef"]["name"], &driver["nodePublishSecretRef"]["name"], &driver["secretName"]]
+        })
+        .chain(items(&spec["imagePullSecrets"]).map(|secret| &secret["name"]));
+    let mut needs = configs(spec);
+    needs.extend(credentials.filter_map(|name| Some(("Secret", name.as_str()?))));
+    needs.insert(("ServiceAccount", service_account(spec)));
+    needs
+}
+
+/// The items of a list; none if it is anything else.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
