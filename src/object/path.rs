@@ -1,5 +1,14 @@
 //! Places inside an object: JSONPath queries, and the concrete locations that they select.
 
+use std::{collections::HashSet, fmt, ptr};
+
+use jsonpath_rust::{
+    parser::{
+        model::{JpQuery, Segment, Selector},
+        parse_json_path,
+    },
+    query::js_path_process,
+};
 use serde_json::Value;
 
 /// One step from a value to a child.
@@ -13,17 +22,113 @@ pub type Location = Vec<Step>;
 
 /// An RFC 9535 query.
 #[derive(Clone, Debug)]
-pub struct JsonPath {}
+pub struct JsonPath {
+    text: Box<str>,
+    query: JpQuery,
+}
 
 impl JsonPath {
     /// The error quotes the text and says what is wrong with it.
-    pub fn parse(_text: &str) -> Result<Self, String> {
-        Ok(Self {})
+    pub fn parse(text: &str) -> Result<Self, String> {
+        check_cost(text)?;
+        match parse_json_path(text) {
+            Ok(query) => Ok(Self { text: text.into(), query }),
+            Err(_) if !text.starts_with('$') => Err(format!("{text:?} is not a JSONPath, which starts with $")),
+            Err(_) => Err(format!("{text:?} is not a JSONPath (a key with - . or / goes in brackets: $.data['a-b'])")),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
     }
 
     /// The places in `root` that the query selects, in document order.
-    pub fn locate(&self, _root: &Value) -> Vec<Location> {
-        Vec::new()
+    pub fn locate(&self, root: &Value) -> Vec<Location> {
+        locate(&self.query, root)
+    }
+
+    /// Like [`Self::locate`], but a last key need not exist as long as its map does, or is null.
+    pub fn locate_for_writing(&self, root: &Value) -> Vec<Location> {
+        let Some((Segment::Selector(Selector::Name(key)), parent)) = self.query.segments.split_last() else {
+            return self.locate(root);
+        };
+        let mut places = locate(&JpQuery::new(parent.to_vec()), root);
+        places.retain(|place| matches!(get(root, place), Some(Value::Object(_) | Value::Null)));
+        places.iter_mut().for_each(|place| place.push(Step::Field(key.clone())));
+        places
+    }
+}
+
+impl fmt::Display for JsonPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+/// Nested filters, descents and unions each multiply the work of parsing or running a query.
+fn check_cost(text: &str) -> Result<(), String> {
+    if text.len() > 1024 {
+        return Err("a JSONPath is longer than the limit of 1024 bytes".into());
+    }
+    let (mut depth, mut deepest, mut descents, mut commas) = (0, 0, 0, 0);
+    let mut quote = None;
+    let mut chars = text.chars().peekable();
+    while let Some(char) = chars.next() {
+        match (quote, char) {
+            (Some(_), '\\') => drop(chars.next()),
+            (Some(open), _) if char == open => quote = None,
+            (None, '\'' | '"') => quote = Some(char),
+            (None, '[' | '(') => depth += 1,
+            (None, ']' | ')') => depth -= 1,
+            (None, '.') if chars.peek() == Some(&'.') => descents += 1,
+            (None, ',') => commas += 1,
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    if deepest > 5 || descents > 2 || commas > 8 {
+        return Err(format!("{text:?} passes the limit of 5 nested brackets, 2 descents (..) and 8 commas"));
+    }
+    Ok(())
+}
+
+/// The library gives locations only as text, so matches are recognised by their address instead.
+fn locate(query: &JpQuery, root: &Value) -> Vec<Location> {
+    fn walk(value: &Value, wanted: &mut HashSet<*const Value>, here: &mut Location, found: &mut Vec<Location>) {
+        if wanted.remove(&ptr::from_ref(value)) {
+            found.push(here.clone());
+        }
+        for (step, child) in children(value) {
+            if wanted.is_empty() {
+                break;
+            }
+            here.push(step);
+            walk(child, wanted, here, found);
+            here.pop();
+        }
+    }
+    let matches = js_path_process(query, root).unwrap_or_default();
+    let mut wanted = matches.into_iter().map(|found| ptr::from_ref(found.val)).collect();
+    let mut found = Vec::new();
+    walk(root, &mut wanted, &mut Vec::new(), &mut found);
+    found
+}
+
+fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
+    let fields = value.as_object().into_iter().flatten().map(|(name, child)| (Step::Field(name.clone()), child));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, child)| (Step::Index(index), child));
+    fields.chain(items)
+}
+
+/// Puts `value` at a place, adding its last key if need be. Does nothing if the place has no parent.
+pub fn set(root: &mut Value, location: &[Step], value: Value) {
+    let Some((last, parent)) = location.split_last() else {
+        return *root = value;
+    };
+    match (get_mut(root, parent), last) {
+        (Some(map @ (Value::Object(_) | Value::Null)), Step::Field(name)) => map[name] = value,
+        (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => items[*index] = value,
+        _ => {}
     }
 }
 

@@ -1,0 +1,105 @@
+//! From the bytes of a bundle to its database: translated, checksummed objects and their hash.
+//!
+//! Nothing here reads a file or asks a cluster, and the result does not depend on the names,
+//! order or formatting of the files.
+
+mod check;
+mod checksum;
+mod file;
+mod foreign;
+pub mod limits;
+mod loader;
+mod nested;
+mod problem;
+mod settings;
+mod template;
+mod tidy;
+mod translation;
+mod values;
+mod yaml;
+
+use std::{io, sync::Arc};
+
+pub use file::File;
+pub use problem::Problems;
+pub use yaml::to_yaml;
+
+use self::{loader::Loader, problem::Findings, settings::Settings};
+use crate::object::{Digest, Object, secret};
+
+#[derive(Clone, Default)]
+pub struct Input {
+    /// Manifests, and `sync.yaml`.
+    pub files: Vec<File>,
+    pub values: Vec<File>,
+    pub sets: Vec<String>,
+    /// What went wrong while gathering the files. It is reported with what is wrong inside them.
+    pub problems: Problems,
+}
+
+#[derive(Debug)]
+pub struct Bundle {
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    /// Sorted by key, and no key twice.
+    pub objects: Vec<Arc<Object>>,
+    pub hash: Digest,
+    pub warnings: Vec<String>,
+}
+
+impl Bundle {
+    pub fn build(Input { files, values, sets, mut problems }: Input) -> Result<Self, Problems> {
+        // Their other files are not manifests either, and would bury the one useful message.
+        if let Some((file, advice)) = files.iter().find_map(|file| Some((file, foreign::how_to_render(file)?))) {
+            problems.push(format_args!("{}:1", file.name), advice);
+            return Err(problems);
+        }
+        let mut findings = Findings::default();
+        findings.problems = problems;
+
+        let (settings, manifests): (Vec<_>, Vec<_>) = files.into_iter().partition(settings::is_settings);
+        let Settings { name, namespace, salt, translations } = Settings::read(&settings, &values, &sets, &mut findings);
+        let mut loader = Loader::new(translations);
+        for file in manifests {
+            loader.read(&file, &mut findings);
+        }
+        let mut objects = loader.finish(&mut findings);
+        if !findings.problems.is_empty() {
+            return Err(findings.problems);
+        }
+
+        checksum::annotate(&mut objects, &salt);
+        for Object { key, origin, placeholder, .. } in &objects {
+            if let (Some(origin), Some(field)) = (origin, placeholder) {
+                findings.warn(format_args!(
+                    "{origin}: {key}: {field} holds a placeholder, so the object will not be written; give it a value"
+                ));
+            }
+        }
+        let hash = hash(&objects);
+        Ok(Self {
+            name,
+            namespace,
+            objects: objects.into_iter().map(Arc::new).collect(),
+            hash,
+            warnings: findings.warnings,
+        })
+    }
+
+    /// Writes the database as YAML documents.
+    pub fn print(&self, out: &mut impl io::Write, show_secrets: bool) -> io::Result<()> {
+        for (index, object) in self.objects.iter().enumerate() {
+            let mut manifest = object.value();
+            if !show_secrets {
+                secret::redact(&mut manifest);
+            }
+            write!(out, "{}{}", if index == 0 { "" } else { "---\n" }, to_yaml(&manifest))?;
+        }
+        Ok(())
+    }
+}
+
+/// SHA-256 of the objects' digests in the order of their keys. Frozen: clusters and pipelines store it.
+fn hash(objects: &[Object]) -> Digest {
+    Digest::of_bytes(objects.iter().flat_map(|object| *object.digest.as_bytes()).collect::<Vec<_>>())
+}

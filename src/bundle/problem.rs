@@ -1,0 +1,119 @@
+//! What is wrong with the input. No message quotes a value that could be secret.
+
+use std::fmt;
+
+use super::limits::{self, Budget, Limit};
+use crate::object::{Key, Origin};
+
+/// A fault, with its remedy, before it is known where it lies.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Limit(#[from] Limit),
+}
+
+impl From<String> for Fault {
+    fn from(message: String) -> Self {
+        Self::Invalid(message)
+    }
+}
+
+impl From<&str> for Fault {
+    fn from(message: &str) -> Self {
+        Self::Invalid(message.into())
+    }
+}
+
+impl Fault {
+    pub fn at(self, line: usize) -> LineFault {
+        LineFault { line, fault: self }
+    }
+}
+
+/// A fault on a line of some text.
+#[derive(Clone, Debug)]
+pub struct LineFault {
+    pub line: usize,
+    pub fault: Fault,
+}
+
+/// Everything that keeps a bundle from loading, displayed one problem on each line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Problems(Vec<String>);
+
+impl Problems {
+    pub fn push(&mut self, place: impl fmt::Display, message: impl fmt::Display) {
+        self.0.push(one_line(format!("{place}: {message}")));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn lines(&self) -> &[String] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// Names and keys come from the input, and must not break the line or drive the terminal.
+fn one_line(text: String) -> String {
+    if !text.contains(char::is_control) {
+        return text;
+    }
+    text.chars().map(|char| if char.is_control() { char.escape_default().to_string() } else { char.into() }).collect()
+}
+
+/// What one load has found so far, and what it may still spend.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub problems: Problems,
+    pub warnings: Vec<String>,
+    pub budget: Budget,
+    stopped: bool,
+}
+
+impl Findings {
+    pub fn problem(&mut self, place: impl fmt::Display, fault: impl Into<Fault>) {
+        if self.stopped {
+            return;
+        }
+        let fault = fault.into();
+        self.stopped = matches!(fault, Fault::Limit(_));
+        self.problems.push(&place, fault);
+        if self.problems.lines().len() == limits::MESSAGES {
+            self.problems.push(place, format_args!("stopped at the limit of {} problems", limits::MESSAGES));
+            self.stopped = true;
+        }
+    }
+
+    pub fn in_file(&mut self, file: &str, LineFault { line, fault }: LineFault) {
+        self.problem(format_args!("{file}:{line}"), fault);
+    }
+
+    pub fn in_object(&mut self, origin: &Origin, key: &Key, fault: impl Into<Fault>) {
+        self.problem(format_args!("{origin}: {key}"), fault);
+    }
+
+    pub fn warn(&mut self, warning: impl fmt::Display) {
+        match self.warnings.len() {
+            ..limits::MESSAGES => self.warnings.push(one_line(warning.to_string())),
+            limits::MESSAGES => self.warnings.push("further warnings are not shown".into()),
+            _ => {}
+        }
+    }
+
+    /// Whether a limit was passed, so that reading on would only waste time.
+    pub fn stopped(&self) -> bool {
+        self.stopped
+    }
+}

@@ -1,0 +1,144 @@
+//! `sync.yaml`: the set's name and namespace, values and translations.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value};
+
+use super::{
+    File,
+    problem::{Fault, Findings, LineFault},
+    template::Templates,
+    translation::{Rule, Translation, Translations},
+    values::Values,
+    yaml::{self, Outline},
+};
+use crate::object::{Key, Origin, path::Step};
+
+/// The settings, with every template rendered.
+#[derive(Default)]
+pub struct Settings {
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    pub salt: String,
+    pub translations: Translations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a map of settings")]
+struct Written {
+    name: Option<String>,
+    namespace: Option<String>,
+    checksum_salt: Option<String>,
+    /// These end up in manifests, so they are read by the rules of manifests instead.
+    #[serde(rename = "values")]
+    _values: IgnoredAny,
+    translations: Option<BTreeMap<String, Vec<Rule>>>,
+}
+
+struct SettingsFile<'a> {
+    file: &'a File,
+    written: Written,
+    values: Map<String, Value>,
+    outline: Outline,
+}
+
+/// A `sync.yaml` that lies deeper, or has `apiVersion`, is a manifest.
+pub fn is_settings(file: &File) -> bool {
+    if !file.at_root || !file.base_name().eq_ignore_ascii_case("sync.yaml") {
+        return false;
+    }
+    let mut is_manifest = false;
+    yaml::read_manifests(file, &mut Findings::default(), |document, _| {
+        is_manifest |= document.value.get("apiVersion").is_some();
+    });
+    !is_manifest
+}
+
+impl Settings {
+    pub fn read(files: &[File], values: &[File], sets: &[String], findings: &mut Findings) -> Self {
+        for extra in files.iter().skip(1) {
+            let message = format!("a bundle has one sync.yaml, and {} came first; join the two", files[0].name);
+            findings.in_file(&extra.name, Fault::from(message).at(1));
+        }
+        let mut file = files.first().and_then(|file| {
+            SettingsFile::read(file, findings).map_err(|fault| findings.in_file(&file.name, fault)).ok()
+        });
+        let defaults = file.as_mut().map(|file| std::mem::take(&mut file.values)).unwrap_or_default();
+        let values = Values::gather(defaults, values, sets, findings);
+        let mut templates = Templates::new(&values.tree);
+        let settings = file.map(|file| file.render(&mut templates, findings)).unwrap_or_default();
+        for (name, place) in values.overrides.iter().filter(|(name, _)| !templates.uses(name)) {
+            findings.warn(format_args!("{place}: no translation uses the value `{name}`"));
+        }
+        settings
+    }
+}
+
+impl<'a> SettingsFile<'a> {
+    fn read(file: &'a File, findings: &mut Findings) -> Result<Self, LineFault> {
+        let text = file.text()?;
+        let mut tree = yaml::read_one(&file.name, &text, findings)?;
+        let outline = Outline::of(&text);
+        // The one document that is not empty may have empty ones around it.
+        let mut documents = serde_yaml::Deserializer::from_str(&text).map(Option::<Written>::deserialize);
+        let written = documents.find_map(Result::transpose).transpose().map_err(|error| explain(&error))?;
+        let values = match tree.get_mut("values").map(Value::take) {
+            Some(Value::Object(values)) => values,
+            None | Some(Value::Null) => Map::new(),
+            Some(_) => {
+                let line = outline.line(&[field("values")]);
+                return Err(Fault::from("`values` must be a map; write `name: value` under it").at(line));
+            }
+        };
+        Ok(Self { file, written: written.unwrap_or_default(), values, outline })
+    }
+
+    fn render(self, templates: &mut Templates, findings: &mut Findings) -> Settings {
+        let Written { name, namespace, checksum_salt, translations, .. } = self.written;
+        let origin = |location: &[Step]| Origin { file: self.file.name.clone(), line: self.outline.line(location) };
+        let mut settings = Settings { name, namespace, ..Settings::default() };
+        match templates.render(&checksum_salt.unwrap_or_default()) {
+            Ok(salt) => settings.salt = salt,
+            Err(fault) => findings.problem(format_args!("{}: checksumSalt", origin(&[field("checksumSalt")])), fault),
+        }
+        for (target, rules) in translations.unwrap_or_default() {
+            let location = [field("translations"), field(&target)];
+            let Some(key) = Key::parse(&target) else {
+                let message = format!("{target:?} is not an object's key; write Kind.group/namespace/name");
+                findings.problem(origin(&location), message);
+                continue;
+            };
+            let mut translations = Vec::new();
+            for (index, rule) in rules.into_iter().enumerate() {
+                if findings.stopped() {
+                    return settings;
+                }
+                let origin = origin(&[&location[..], &[Step::Index(index)]].concat());
+                match Translation::new(rule, origin.clone(), templates, &mut findings.budget) {
+                    Ok(translation) => translations.push(translation),
+                    Err(fault) => findings.in_object(&origin, &key, fault),
+                }
+            }
+            settings.translations.insert(key, origin(&location), translations);
+        }
+        settings
+    }
+}
+
+fn field(name: &str) -> Step {
+    Step::Field(name.into())
+}
+
+/// serde quotes a value of the wrong type, so that part of its message is left out.
+fn explain(error: &serde_yaml::Error) -> LineFault {
+    let text = error.to_string();
+    let text = text.rsplit_once(" at line ").map_or(&*text, |(text, _)| text);
+    let message = match (text.find("invalid type: ").or(text.find("invalid value: ")), text.rsplit_once(", expected "))
+    {
+        (Some(start), Some((_, expected))) => format!("{}expected {expected}", &text[..start]),
+        _ => text.into(),
+    };
+    let remedy = if message.contains(".template: expected") { "put it in quotes" } else { "correct it" };
+    Fault::from(format!("{message}; {remedy}")).at(error.location().map_or(1, |location| location.line()))
+}

@@ -1,0 +1,83 @@
+//! The values that templates see: those of `sync.yaml`, then each `--values`, then each `--set`.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{
+    File,
+    limits::{self, Limit, Size},
+    problem::{Fault, Findings},
+    yaml,
+};
+
+#[derive(Default)]
+pub struct Values {
+    pub tree: Map<String, Value>,
+    /// Each top-level name that was given on the command line, and where.
+    pub overrides: BTreeMap<String, String>,
+}
+
+impl Values {
+    pub fn gather(defaults: Map<String, Value>, files: &[File], sets: &[String], findings: &mut Findings) -> Self {
+        let mut values = Self { tree: defaults, overrides: BTreeMap::new() };
+        for file in files {
+            match yaml::read_file(file, findings) {
+                Ok(Value::Object(map)) => values.add(map, &file.name),
+                Ok(Value::Null) => {}
+                Ok(_) => findings.in_file(&file.name, Fault::from("values must be a map; write `name: value`").at(1)),
+                Err(fault) => findings.in_file(&file.name, fault),
+            }
+        }
+        for (index, set) in sets.iter().enumerate() {
+            match assignment(set) {
+                Ok(map) => values.add(map, "--set"),
+                Err(fault) => findings.problem(format_args!("--set number {}", index + 1), fault),
+            }
+        }
+        values
+    }
+
+    fn add(&mut self, map: Map<String, Value>, place: &str) {
+        self.overrides.extend(map.keys().map(|name| (name.clone(), place.into())));
+        merge(&mut self.tree, map);
+    }
+}
+
+/// Maps merge key by key; anything else is replaced.
+fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
+    for (key, value) in over {
+        match (base.entry(key).or_insert(Value::Null), value) {
+            (Value::Object(base), Value::Object(over)) => merge(base, over),
+            (slot, value) => *slot = value,
+        }
+    }
+}
+
+/// Reads `a.b=c`, where `\.` is a dot inside a key.
+fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
+    let (path, value) = text.split_once('=').ok_or("there is no `=`; write --set NAME=VALUE")?;
+    let keys: Vec<_> = path.replace("\\.", "\0").split('.').map(|key| key.trim().replace('\0', ".")).collect();
+    if keys.iter().any(String::is_empty) {
+        return Err("a name is empty; write --set NAME=VALUE or --set NAME.KEY=VALUE".into());
+    }
+    if path.contains('[') {
+        return Err("a list cannot be set by index; give all of it as JSON, such as --set 'ports=[80,443]'".into());
+    }
+    let value = typed(value);
+    if keys.len() + Size::of(&value).depth > limits::DEPTH {
+        return Err(Limit::Depth.into());
+    }
+    let mut keys = keys.into_iter().rev();
+    let innermost = Map::from_iter([(keys.next().unwrap_or_default(), value)]);
+    Ok(keys.fold(innermost, |inner, key| Map::from_iter([(key, inner.into())])))
+}
+
+/// JSON has its type. All else is text, as is a number that would lose its spelling, such as `1.10`.
+fn typed(text: &str) -> Value {
+    match serde_json::from_str(text) {
+        Ok(Value::Number(number)) if number.to_string() != text => text.into(),
+        Ok(value) => value,
+        Err(_) => text.into(),
+    }
+}

@@ -1,0 +1,13 @@
+//! YAML and JSON, with the meaning that kubectl gives them.
+
+mod outline;
+mod reader;
+mod scalar;
+mod stream;
+mod writer;
+
+pub use outline::Outline;
+pub use reader::Document;
+pub use scalar::number;
+pub use stream::{is_json, read_file, read_manifests, read_one};
+pub use writer::{inline, to_yaml};

@@ -1,0 +1,258 @@
+//! Builds values from the parser's events, within the limits.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag, options};
+
+use super::scalar::{self, Scalar};
+use crate::bundle::{
+    limits::{self, Limit, Size},
+    problem::{Fault, Findings, LineFault},
+};
+
+pub struct Document {
+    pub line: usize,
+    pub value: Value,
+    /// The line and JSON text of each entry of a top-level `items`, which is then empty in `value`.
+    /// One list may hold a whole bundle, which as a tree would take ten times the memory.
+    pub items: Vec<(usize, Box<str>)>,
+}
+
+pub fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
+    Parser::new_from_str_with_options(text, options! { emit_comments: false })
+}
+
+pub struct Reader<'a> {
+    file: &'a str,
+    parser: Parser<'a, StrInput<'a>>,
+    lines_before: usize,
+    set_items_aside: bool,
+    /// The line of the latest event.
+    line: usize,
+    anchors: HashMap<usize, (Value, Size)>,
+    /// The weight of the object that is being read.
+    weight: usize,
+    items: Vec<(usize, Box<str>)>,
+}
+
+type Read<T> = Result<T, Fault>;
+
+impl<'a> Reader<'a> {
+    pub fn new(file: &'a str, text: &'a str, lines_before: usize, set_items_aside: bool) -> Self {
+        let (anchors, items) = Default::default();
+        Self { file, parser: parser(text), lines_before, set_items_aside, line: 1, anchors, weight: 0, items }
+    }
+
+    /// The next document that is not empty. After an error the reader is of no more use.
+    pub fn next(&mut self, findings: &mut Findings) -> Result<Option<Document>, LineFault> {
+        self.document(findings).map_err(|fault| fault.at(self.line))
+    }
+
+    fn document(&mut self, findings: &mut Findings) -> Read<Option<Document>> {
+        loop {
+            let event = match self.event()? {
+                Event::StreamEnd { .. } => return Ok(None),
+                event if event.is_node() => event,
+                _ => continue,
+            };
+            let line = self.line;
+            self.weight = 0;
+            self.anchors.clear();
+            let (value, _) = self.node(event, 0, findings)?;
+            if !value.is_null() {
+                return Ok(Some(Document { line, value, items: std::mem::take(&mut self.items) }));
+            }
+        }
+    }
+
+    fn event(&mut self) -> Read<Event<'a>> {
+        match self.parser.next().ok_or("the text ends too early; complete it")? {
+            Ok((event, span)) => {
+                self.line = self.lines_before + span.start.line();
+                Ok(event)
+            }
+            Err(error) => {
+                self.line = self.lines_before + error.marker().line();
+                Err(explain(&error))
+            }
+        }
+    }
+
+    /// Reads the node that `event` starts, inside `depth` collections.
+    fn node(&mut self, event: Event<'a>, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
+        let anchor = event.anchor_id();
+        let (value, size) = match event {
+            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth, findings),
+            Event::Scalar { value, style, tag, .. } => {
+                let size = self.count(Size::scalar(&value), depth, findings)?;
+                (self.scalar(&value, style, tag.as_deref(), findings)?.into_value()?, size)
+            }
+            Event::SequenceStart { .. } => self.sequence(depth, findings)?,
+            _ => self.mapping(depth, findings)?,
+        };
+        self.remember(anchor, &value, size, findings)?;
+        Ok((value, size))
+    }
+
+    fn scalar<'t>(
+        &self,
+        text: &'t str,
+        style: ScalarStyle,
+        tag: Option<&Tag>,
+        findings: &mut Findings,
+    ) -> Read<Scalar<'t>> {
+        if tag.is_some_and(|tag| scalar::standard_tag(tag).is_none()) {
+            self.warn("an unknown tag is dropped; put a value that starts with ! in quotes", findings);
+        }
+        Ok(Scalar::resolve(text, style, tag)?)
+    }
+
+    fn sequence(&mut self, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
+        let mut size = self.count(Size::COLLECTION, depth, findings)?;
+        let mut items = Vec::new();
+        loop {
+            let (item, item_size) = match self.event()? {
+                Event::SequenceEnd { .. } => return Ok((items.into(), size)),
+                event => self.node(event, depth + 1, findings)?,
+            };
+            size = size.holding(item_size);
+            items.push(item);
+        }
+    }
+
+    fn mapping(&mut self, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
+        let mut size = self.count(Size::COLLECTION, depth, findings)?;
+        let mut map = Map::new();
+        let mut merged = BTreeSet::new();
+        loop {
+            let event = self.event()?;
+            let is_merge = match &event {
+                Event::MappingEnd { .. } => return Ok((map.into(), size)),
+                Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, .. } => value == "<<",
+                Event::Scalar { value, tag: Some(tag), .. } => {
+                    value == "<<" && scalar::standard_tag(tag).as_deref() == Some("merge")
+                }
+                _ => false,
+            };
+            let key = self.key(event, depth + 1, findings)?;
+            if !is_merge && map.contains_key(&key) && !merged.remove(&key) {
+                self.warn(&format!("the key {key:?} is repeated; the last one counts"), findings);
+            }
+            let is_list = self.set_items_aside && depth == 0 && key == "items";
+            if is_list {
+                self.items.clear();
+            }
+            let (value, value_size) = match self.event()? {
+                Event::SequenceStart { anchor_id: 0, .. } if is_list => self.list_items(findings)?,
+                event => self.node(event, depth + 1, findings)?,
+            };
+            size = size.holding(Size::scalar(&key)).holding(value_size);
+            if is_merge {
+                merge(value, &mut map, &mut merged)?;
+            } else {
+                map.insert(key, value);
+            }
+        }
+    }
+
+    fn key(&mut self, event: Event<'a>, depth: usize, findings: &mut Findings) -> Read<String> {
+        let anchor = event.anchor_id();
+        match event {
+            Event::Scalar { value, style, tag, .. } => {
+                let size = self.count(Size::scalar(&value), depth, findings)?;
+                if matches!(style, ScalarStyle::Plain { .. })
+                    && value.starts_with(['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}'])
+                {
+                    return Err("a key starts with a non-breaking or invisible space; indent with plain spaces".into());
+                }
+                let scalar = self.scalar(&value, style, tag.as_deref(), findings)?;
+                if anchor.is_some() {
+                    self.remember(anchor, &scalar.into_value()?, size, findings)?;
+                }
+                Ok(scalar.into_key()?)
+            }
+            event => match self.node(event, depth, findings)?.0 {
+                Value::String(text) => Ok(text),
+                scalar @ (Value::Bool(_) | Value::Number(_)) => Ok(scalar.to_string()),
+                _ => Err("a key is not text; put a value that starts with {{ in quotes, or render the template".into()),
+            },
+        }
+    }
+
+    fn list_items(&mut self, findings: &mut Findings) -> Read<(Value, Size)> {
+        loop {
+            let event = self.event()?;
+            if matches!(event, Event::SequenceEnd { .. }) {
+                return Ok((Value::Array(Vec::new()), Size::COLLECTION));
+            }
+            let (line, weight) = (self.line, self.weight);
+            let set_aside = std::mem::replace(&mut self.set_items_aside, false);
+            let (item, _) = self.node(event, 0, findings)?;
+            self.set_items_aside = set_aside;
+            // Each object has a limit of its own. Anything else counts towards the list's.
+            if item["metadata"]["name"].is_string() {
+                self.weight = weight;
+            }
+            self.items.push((line, item.to_string().into()));
+        }
+    }
+
+    fn alias(&mut self, anchor: usize, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
+        let (value, size) = self.anchors.get(&anchor).ok_or("an alias lies inside its own anchor; remove it")?;
+        self.weight += size.weight;
+        if self.weight > limits::OBJECT {
+            return Err(Limit::Object.into());
+        }
+        Size { weight: 0, depth: depth + size.depth }.check()?;
+        findings.budget.spend(size.weight)?;
+        Ok((value.clone(), *size))
+    }
+
+    fn remember(&mut self, anchor: Option<usize>, value: &Value, size: Size, findings: &mut Findings) -> Read<()> {
+        if let Some(anchor) = anchor {
+            findings.budget.spend(size.weight)?;
+            self.anchors.insert(anchor, (value.clone(), size));
+        }
+        Ok(())
+    }
+
+    /// Accounts for a node that is written out.
+    fn count(&mut self, size: Size, depth: usize, findings: &mut Findings) -> Read<Size> {
+        self.weight += size.weight;
+        Size { weight: self.weight, depth: depth + size.depth }.check()?;
+        findings.budget.earn(size.weight);
+        Ok(size)
+    }
+
+    fn warn(&self, message: &str, findings: &mut Findings) {
+        findings.warn(format_args!("{}:{}: {message}", self.file, self.line));
+    }
+}
+
+/// Unlike the YAML specification, go-yaml lets a merge override the keys that are written above it.
+fn merge(source: Value, map: &mut Map<String, Value>, merged: &mut BTreeSet<String>) -> Read<()> {
+    let sources = match source {
+        Value::Array(sources) => sources,
+        single => vec![single],
+    };
+    for source in sources.into_iter().rev() {
+        let Value::Object(source) = source else {
+            return Err("<< merges a map or a list of maps; correct it, or put the key in quotes".into());
+        };
+        merged.extend(source.keys().cloned());
+        map.extend(source);
+    }
+    Ok(())
+}
+
+fn explain(error: &ScanError) -> Fault {
+    let cause = match error.kind() {
+        ErrorKind::RecursionLimitExceeded { .. } => return Limit::Depth.into(),
+        // The parser's own text quotes the character, which may be part of a Secret.
+        ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character unless it is quoted".into(),
+        ErrorKind::UnknownAnchor { .. } => "an alias has no anchor, or a value that starts with * lacks quotes".into(),
+        _ => error.info(),
+    };
+    format!("not valid YAML at column {}: {cause}; correct the syntax", error.marker().col() + 1).into()
+}

@@ -1,0 +1,85 @@
+//! Cuts a file into documents, so that a fault in one does not hide the faults of the next.
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::reader::{Document, Reader};
+use crate::bundle::{
+    File,
+    problem::{Fault, Findings, LineFault},
+};
+
+/// Hands over each document of a file as soon as it is read, and tells whether all could be.
+pub fn read_manifests(file: &File, findings: &mut Findings, mut each: impl FnMut(Document, &mut Findings)) -> bool {
+    let text = match file.text() {
+        Ok(text) => text,
+        Err(fault) => {
+            findings.in_file(&file.name, fault);
+            return false;
+        }
+    };
+    let mut rest = &*text;
+    let (mut lines_before, mut read_all) = (0, true);
+    while !rest.is_empty() && !findings.stopped() {
+        let part;
+        (part, rest) = rest.split_at(json_end(rest).unwrap_or_else(|| yaml_end(rest)));
+        // Files that were joined with `cat` each bring their own byte order mark.
+        let mut reader = Reader::new(&file.name, part.trim_start_matches('\u{feff}'), lines_before, true);
+        while !findings.stopped() {
+            match reader.next(findings) {
+                Ok(Some(document)) => each(document, findings),
+                Ok(None) => break,
+                Err(fault) => {
+                    findings.in_file(&file.name, fault);
+                    read_all = false;
+                    break;
+                }
+            }
+        }
+        lines_before += part.bytes().filter(|byte| *byte == b'\n').count();
+    }
+    read_all
+}
+
+/// The only document of a file, which is null if there is none.
+pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFault> {
+    read_one(&file.name, &file.text()?, findings)
+}
+
+/// The only document of a text, which is null if there is none.
+pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
+    let mut reader = Reader::new(name, text, 0, false);
+    let first = reader.next(findings)?;
+    match reader.next(findings)? {
+        Some(second) => Err(Fault::from("a second document starts here; join the two").at(second.line)),
+        None => Ok(first.map_or(Value::Null, |document| document.value)),
+    }
+}
+
+pub fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+/// Where the first JSON object ends, if another follows with no `---` between, as `jq` writes them.
+fn json_end(text: &str) -> Option<usize> {
+    let starts_object = |text: &str| text.trim_start().starts_with('{');
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    (starts_object(text) && values.next()?.is_ok() && starts_object(&text[values.byte_offset()..]))
+        .then(|| values.byte_offset())
+}
+
+/// Where the first `---` line ends that follows content. One that follows directives belongs to them.
+fn yaml_end(text: &str) -> usize {
+    let mut end = 0;
+    let mut after_directive = false;
+    for line in text.split_inclusive('\n') {
+        end += line.len();
+        let is_blank = |text: &str| matches!(text.trim_start().as_bytes(), [] | [b'#', ..]);
+        let is_separator = line.strip_prefix("---").is_some_and(|rest| is_blank(rest) && !rest.starts_with('#'));
+        if is_separator && !after_directive {
+            break;
+        }
+        after_directive = line.starts_with('%') || (after_directive && is_blank(line));
+    }
+    end
+}

@@ -1,0 +1,165 @@
+//! Where a bundle's bytes come from: files, folders, stdin, or the binary itself.
+
+mod walk;
+
+use std::{
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use include_dir::{Dir, include_dir};
+
+use self::walk::Walk;
+use crate::bundle::{
+    Bundle, File, Input, Problems,
+    limits::{self, Limit},
+};
+
+/// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.
+static EMBEDDED: Dir = include_dir!("$OUT_DIR/bundle");
+
+/// How often files are read before a tree that keeps changing is given up on.
+const ATTEMPTS: usize = 3;
+
+#[derive(Clone, Default)]
+pub struct Source {
+    /// Files and folders, with `-` for stdin. None at all means the embedded bundle.
+    pub paths: Vec<PathBuf>,
+    pub values: Vec<PathBuf>,
+    pub sets: Vec<String>,
+}
+
+impl Source {
+    /// Reads and builds the bundle. This blocks.
+    pub fn load(&self) -> Result<Bundle, Problems> {
+        if !self.can_reload() {
+            return Bundle::build(self.read()?);
+        }
+        // Half of one version and half of the next is a bundle that nobody wrote.
+        for _ in 0..ATTEMPTS {
+            let before = self.fingerprint();
+            let input = self.read()?;
+            if self.fingerprint() == before {
+                return Bundle::build(input);
+            }
+        }
+        Err(problem("the bundle", "its files kept changing while they were read; try again"))
+    }
+
+    /// Changes when a file that [`Self::load`] reads is edited, added, removed or swapped. Reads none.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let mut walk = Walk::default();
+        self.inputs().filter(|path| !is_stdin(path)).for_each(|path| walk.add(path));
+        for found in &walk.files {
+            (&found.path, &found.real_path, found.metadata.len(), found.metadata.modified().ok()).hash(&mut hasher);
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::MetadataExt;
+                (found.metadata.ino(), found.metadata.ctime(), found.metadata.ctime_nsec()).hash(&mut hasher);
+            }
+        }
+        walk.errors.iter().for_each(|(path, error)| (path, error.kind()).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Whether there are files to follow, and every input can be read a second time.
+    pub fn can_reload(&self) -> bool {
+        let is_stream = |path: &PathBuf| {
+            is_stdin(path) || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+        };
+        self.inputs().next().is_some() && !self.inputs().any(is_stream)
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().chain(&self.values)
+    }
+
+    fn read(&self) -> Result<Input, Problems> {
+        if self.inputs().filter(|path| is_stdin(path)).count() > 1 {
+            return Err(problem("-", "stdin can be read only once; name a file for the others"));
+        }
+        let mut walk = Walk::default();
+        self.paths.iter().filter(|path| !is_stdin(path)).for_each(|path| walk.add(path));
+        let mut reader = Reader { room: limits::INPUT, problems: Problems::default() };
+        walk.errors.iter().for_each(|(path, error)| reader.unreadable(path, error));
+
+        let mut files = Vec::new();
+        if self.paths.is_empty() {
+            embedded(&EMBEDDED, &mut files);
+        }
+        let stdin = self.paths.iter().filter(|path| is_stdin(path)).map(|path| (path, false));
+        for (path, at_root) in walk.files.iter().map(|found| (&found.path, found.at_root)).chain(stdin) {
+            files.extend(reader.read(path, at_root)?);
+        }
+        let mut values = Vec::new();
+        for path in &self.values {
+            // A values file may lie among the manifests.
+            let real_path = fs::canonicalize(path).ok();
+            if let Some(found) = walk.files.iter().find(|found| Some(&found.real_path) == real_path.as_ref()) {
+                files.retain(|file| *file.name != found.path.to_string_lossy());
+            }
+            values.extend(reader.read(path, false)?);
+        }
+        Ok(Input { files, values, sets: self.sets.clone(), problems: reader.problems })
+    }
+}
+
+struct Reader {
+    /// Bytes left before the limit on input.
+    room: usize,
+    problems: Problems,
+}
+
+impl Reader {
+    /// A file that cannot be read is noted, so that the others are still checked. Passing the limit is final.
+    fn read(&mut self, path: &Path, at_root: bool) -> Result<Option<File>, Problems> {
+        let name = if is_stdin(path) { "<stdin>".into() } else { path.to_string_lossy() };
+        let most = self.room as u64 + 1;
+        let mut bytes = Vec::new();
+        let read = if is_stdin(path) {
+            io::stdin().take(most).read_to_end(&mut bytes)
+        } else {
+            fs::File::open(path).and_then(|file| {
+                bytes.reserve_exact(file.metadata()?.len().min(most) as usize);
+                file.take(most).read_to_end(&mut bytes)
+            })
+        };
+        if let Err(error) = read {
+            self.unreadable(path, &error);
+            return Ok(None);
+        }
+        self.room = self.room.checked_sub(bytes.len()).ok_or_else(|| problem(&name, Limit::Input))?;
+        Ok(Some(File { name: name.into(), bytes: bytes.into(), at_root }))
+    }
+
+    fn unreadable(&mut self, path: &Path, error: &io::Error) {
+        let remedy = match error.kind() {
+            io::ErrorKind::PermissionDenied => "make it readable",
+            _ if path.is_symlink() => "repair or remove the link",
+            _ => "check the path",
+        };
+        self.problems.push(path.display(), format_args!("cannot be read: {error}; {remedy}"));
+    }
+}
+
+fn embedded(folder: &'static Dir, files: &mut Vec<File>) {
+    files.extend(folder.files().map(|file| File {
+        name: Path::new("<embedded>").join(file.path()).to_string_lossy().into(),
+        bytes: file.contents().into(),
+        at_root: folder.path() == Path::new(""),
+    }));
+    folder.dirs().for_each(|folder| embedded(folder, files));
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn problem(place: &str, message: impl std::fmt::Display) -> Problems {
+    let mut problems = Problems::default();
+    problems.push(place, message);
+    problems
+}

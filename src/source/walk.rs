@@ -1,0 +1,98 @@
+//! Finds the manifests in a tree. `build.rs` includes this file, so that an embedded bundle
+//! follows the same rules as a folder.
+
+use std::{
+    collections::HashSet,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+pub struct Found {
+    /// As it was reached, through any links.
+    pub path: PathBuf,
+    pub real_path: PathBuf,
+    pub metadata: fs::Metadata,
+    pub at_root: bool,
+}
+
+/// Each file is found once, however many ways lead to it.
+#[derive(Default)]
+pub struct Walk {
+    pub files: Vec<Found>,
+    pub errors: Vec<(PathBuf, io::Error)>,
+    seen: HashSet<PathBuf>,
+}
+
+impl Walk {
+    /// Adds a file of any name, or the manifests under a folder.
+    pub fn add(&mut self, path: &Path) {
+        // A pipe such as /dev/fd/63 has no real path.
+        let real_path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        match fs::metadata(path) {
+            Ok(metadata) if metadata.is_dir() => self.folder(path, &real_path, true),
+            Ok(metadata) => self.file(Found { path: path.into(), real_path, metadata, at_root: true }),
+            Err(error) => self.errors.push((path.into(), error)),
+        }
+    }
+
+    fn file(&mut self, found: Found) {
+        if self.seen.insert(found.real_path.clone()) {
+            self.files.push(found);
+        }
+    }
+
+    fn folder(&mut self, folder: &Path, real_folder: &Path, at_root: bool) {
+        if !self.seen.insert(real_folder.into()) {
+            return;
+        }
+        let mut entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Ok(entries) => entries,
+            Err(error) => return self.errors.push((folder.into(), error)),
+        };
+        // A mounted ConfigMap keeps its files in hidden folders, and links to each from the top.
+        entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        entries.sort_by_cached_key(fs::DirEntry::file_name);
+        let mut folders = Vec::new();
+        for entry in entries {
+            let path = entry.path();
+            match resolve(&entry, real_folder) {
+                // A link to a folder above is a loop, and would also lead out of the bundle.
+                Ok((real_path, _)) if real_folder.starts_with(&real_path) => {}
+                Ok((real_path, metadata)) if metadata.is_dir() => folders.push((path, real_path)),
+                Ok(_) if !is_manifest(&path) => {}
+                Ok((real_path, metadata)) if metadata.is_file() => {
+                    self.file(Found { path, real_path, metadata, at_root })
+                }
+                Ok(_) => self.errors.push((path, io::Error::other("not a regular file"))),
+                Err(error) if is_manifest(&path) || may_be_folder(&path, &error) => self.errors.push((path, error)),
+                Err(_) => {}
+            }
+        }
+        for (path, real_path) in folders {
+            self.folder(&path, &real_path, false);
+        }
+    }
+}
+
+fn resolve(entry: &fs::DirEntry, real_folder: &Path) -> io::Result<(PathBuf, fs::Metadata)> {
+    let mut real_path = real_folder.join(entry.file_name());
+    if entry.file_type()?.is_symlink() {
+        real_path = fs::canonicalize(real_path)?;
+    }
+    let metadata = fs::metadata(&real_path)?;
+    Ok((real_path, metadata))
+}
+
+/// A `Kustomization` is no manifest, but it has to be seen to be refused.
+fn is_manifest(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) || path.ends_with("Kustomization")
+}
+
+/// Whether manifests may lie behind an entry that cannot be followed. None lie behind a loop.
+fn may_be_folder(path: &Path, error: &io::Error) -> bool {
+    match error.kind() {
+        io::ErrorKind::NotFound => path.extension().is_none_or(|extension| extension == "d"),
+        kind => kind == io::ErrorKind::PermissionDenied || !path.is_symlink(),
+    }
+}
