@@ -1,0 +1,122 @@
+//! A loopback server that stands in for a router, an admission webhook or a download site.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use base64::prelude::*;
+use futures::FutureExt;
+use rustls::ServerConfig;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub use super::server::Request;
+use super::server::{Script, Server, response};
+use super::temp_dir;
+use super::tls::Authority;
+
+/// Answers 200 until told otherwise.
+pub struct Mock {
+    server: Server,
+    scheme: &'static str,
+    script: Arc<Script<(u16, Vec<u8>)>>,
+    files: TempDir,
+}
+
+impl Mock {
+    pub fn http() -> Self {
+        Self::start("http", None)
+    }
+
+    /// Serves TLS for 127.0.0.1 and these host names, under a CA of its own.
+    pub fn https(hosts: &[&str]) -> Self {
+        let authority = Authority::generate();
+        let mock = Self::start("https", Some(authority.server_config(hosts)));
+        std::fs::write(mock.ca_file(), authority.pem()).unwrap();
+        mock
+    }
+
+    fn start(scheme: &'static str, tls: Option<Arc<ServerConfig>>) -> Self {
+        let script = Script::new(|_| (200, Vec::new()));
+        let shared = script.clone();
+        let handler = Arc::new(move |request| {
+            let script = shared.clone();
+            async move { script.decide(request).await.map(|(code, body)| response(code, body)) }.boxed()
+        });
+        Self { server: Server::start(tls, handler), scheme, script, files: temp_dir() }
+    }
+
+    /// Sets the status and body of each answer. The closure may block.
+    pub fn answer<B: Into<Vec<u8>>>(&self, answer: impl Fn(&Request) -> (u16, B) + Send + Sync + 'static) {
+        self.script.replace(move |request| {
+            let (code, body) = answer(request);
+            (code, body.into())
+        });
+    }
+
+    /// Answers admission reviews. Given the object, the closure returns a JSON Patch (null for none) or a refusal.
+    pub fn admit(&self, review: impl Fn(&Value) -> Result<Value, String> + Send + Sync + 'static) {
+        self.answer(move |request| {
+            let request = &request.json()["request"];
+            let mut verdict = match review(&request["object"]) {
+                Ok(Value::Null) => json!({"allowed": true}),
+                Ok(patch) => {
+                    let patch = BASE64_STANDARD.encode(patch.to_string());
+                    json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
+                }
+                Err(message) => json!({"allowed": false, "status": {"message": message}}),
+            };
+            verdict["uid"] = request["uid"].clone();
+            let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": verdict});
+            (200, review.to_string())
+        });
+    }
+
+    /// A fail-closed `Validating` or `Mutating` configuration that sends writes of `resource` in one Namespace here.
+    pub fn webhook(&self, flavour: &str, namespace: &str, resource: &str) -> Value {
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": format!("{flavour}WebhookConfiguration"),
+            "metadata": {"name": format!("{resource}-{namespace}")},
+            "webhooks": [{
+                "name": "mock.example.test",
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "clientConfig": {"url": self.url(), "caBundle": BASE64_STANDARD.encode(self.ca_pem())},
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+                "rules": [{
+                    "apiGroups": ["*"], "apiVersions": ["*"], "resources": [resource],
+                    "operations": ["CREATE", "UPDATE"],
+                }],
+            }],
+        })
+    }
+
+    /// Closes open and new connections until [`Self::restore`]. The port stays ours.
+    pub fn cut_off(&self) {
+        self.server.reset(false);
+    }
+
+    pub fn restore(&self) {
+        self.server.reset(true);
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.script.seen()
+    }
+
+    pub fn address(&self) -> String {
+        self.server.address.to_string()
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.scheme, self.server.address)
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        self.files.path().join("ca.crt")
+    }
+
+    pub fn ca_pem(&self) -> String {
+        std::fs::read_to_string(self.ca_file()).expect("only an https mock has a CA")
+    }
+}

@@ -1,0 +1,86 @@
+//! Real control planes on loopback, and blocking helpers to drive `sync` against them. The tests, the demo and the
+//! benchmark share it; `docs/testing.md` is the guide. A helper that cannot do its job panics and says why.
+
+// Each program that includes this module uses a part of it.
+#![allow(dead_code, unused_imports)]
+
+pub mod audit;
+pub mod client;
+pub mod daemon;
+pub mod identity;
+pub mod kubelet;
+pub mod manifests;
+pub mod mock;
+pub mod plane;
+mod port;
+pub mod process;
+pub mod proxy;
+pub mod relay;
+pub mod report;
+pub mod scenario;
+mod server;
+pub mod tls;
+pub mod tools;
+pub mod wait;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub use serde_json::{Value, json};
+
+pub use self::client::Client;
+pub use self::daemon::Daemon;
+pub use self::identity::{Identity, rule};
+pub use self::kubelet::Pods;
+pub use self::manifests::*;
+pub use self::mock::Mock;
+pub use self::plane::ControlPlane;
+pub use self::process::{Process, Run, Signal, run, run_with_input, temp_dir};
+pub use self::proxy::{Fault, Proxy};
+pub use self::relay::Relay;
+pub use self::report::Report;
+pub use self::scenario::Scenario;
+pub use self::wait::{eventually, eventually_eq, within};
+
+/// Carries the harness's servers and clients, so that its callers need not be `async`.
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// A background task that ends with its owner.
+struct Task(tokio::task::JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(RUNTIME.spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// The folder of real manifests. Mark its users `#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]`.
+pub fn corpus() -> PathBuf {
+    std::env::var_os("SYNC_CORPUS").expect("set SYNC_CORPUS to the folder of real manifests").into()
+}
+
+/// The program under test: `SYNC_TEST_BINARY`, else the one that Cargo built beside the caller.
+pub fn sync_binary() -> PathBuf {
+    let chosen = std::env::var_os("SYNC_TEST_BINARY").map(PathBuf::from);
+    let built = option_env!("CARGO_BIN_EXE_sync").map(PathBuf::from);
+    chosen.or(built).unwrap_or_else(|| profile_dir().join("sync"))
+}
+
+/// `target/debug` or `target/release`: tests and examples both run from one folder below it.
+pub fn profile_dir() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+}
+
+/// `sync ARGS`, knowing of no cluster but one that the arguments name.
+pub fn sync(args: &[&str]) -> Command {
+    let mut command = process::isolated(sync_binary());
+    command.args(args);
+    command
+}

@@ -1,0 +1,251 @@
+//! A real etcd and kube-apiserver on loopback, with or without the controllers.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::audit::{Audit, Log};
+use super::identity::Grant;
+use super::kubelet::Kubelet;
+use super::port::Port;
+use super::process::isolated;
+use super::tls::Authority;
+use super::{Client, Identity, Manifest, Process, Signal, eventually, service_account, temp_dir, tools};
+
+/// The user behind [`ControlPlane::cluster`] and the controllers, which the audit log leaves out.
+const ADMIN: &str = "admin";
+
+/// The server reads its tokens once, so the users that [`ControlPlane::new_user`] hands out are listed in advance.
+const USERS: usize = 2000;
+
+/// Clones share one control plane, which stops with the last of them.
+#[derive(Clone)]
+pub struct ControlPlane {
+    pub admin: Identity,
+    pub cluster: Client,
+    controllers: Option<Arc<(Kubelet, Process)>>,
+    servers: Arc<Servers>,
+}
+
+impl ControlPlane {
+    /// The one that all tests of a binary share, with controllers. Leave its servers and global state alone.
+    pub fn shared() -> Self {
+        static SHARED: LazyLock<ControlPlane> = LazyLock::new(ControlPlane::with_controllers);
+        SHARED.clone()
+    }
+
+    /// A new API server alone: no pod is made, no garbage is collected and no Namespace finishes terminating.
+    pub fn bare() -> Self {
+        let servers = Arc::new(Servers::start());
+        let admin = servers.identity(ADMIN);
+        let plane = Self { cluster: Client::new(&admin), admin, controllers: None, servers };
+        plane.start_api_server();
+        plane
+    }
+
+    /// A new API server with kube-controller-manager, a Node and a stand-in kubelet.
+    pub fn with_controllers() -> Self {
+        let plane = Self::bare();
+        let mut manager = Process::spawn(&mut plane.servers.controller_manager(&plane.admin));
+        let kubelet = Kubelet::start(&plane.cluster);
+        eventually("kube-controller-manager is at work", || {
+            manager.assert_running();
+            plane.cluster.exists("ServiceAccount/default")
+        });
+        Self { controllers: Some(Arc::new((kubelet, manager))), ..plane }
+    }
+
+    pub fn kubelet(&self) -> &Kubelet {
+        &self.controllers.as_ref().expect("a bare control plane has no kubelet").0
+    }
+
+    /// An administrator whose name nobody else has, so that the audit log tells its requests apart.
+    pub fn new_user(&self) -> Identity {
+        let number = self.servers.users.fetch_add(1, Ordering::Relaxed);
+        assert!(number < USERS, "this control plane has run out of users");
+        self.servers.identity(&format!("user-{number}"))
+    }
+
+    /// Logs in as a ServiceAccount, creating it if need be. It has only the rights that it is granted.
+    pub fn service_account(&self, namespace: &str, name: &str) -> Identity {
+        let account = service_account(name).in_namespace(namespace);
+        if !self.cluster.exists(&account.key()) {
+            self.cluster.create(account);
+        }
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let issued = self.cluster.request("POST", &path, &json!({"spec": {"expirationSeconds": 86400}})).unwrap();
+        let (user, token) = (format!("system:serviceaccount:{namespace}:{name}"), issued.text("/status/token"));
+        Identity::new(user, token.into(), self.admin.server.clone(), self.admin.ca_pem.clone())
+    }
+
+    /// Gives rights in one Namespace, or everywhere.
+    pub fn grant(&self, identity: &Identity, namespace: Option<&str>, rules: &[Value]) -> Grant {
+        Grant::new(&self.cluster, &identity.user, namespace, rules)
+    }
+
+    pub fn audit(&self, identity: &Identity) -> Audit {
+        assert_ne!(identity.user, ADMIN, "the audit log leaves this user out; take one from new_user()");
+        Audit::from_now(&self.servers.audit, &identity.user)
+    }
+
+    /// Kills the API server. Its data and its address stay.
+    pub fn stop_api_server(&self) {
+        self.servers.api_server.lock().take();
+        self.servers.audit.lock().abandon_unanswered();
+    }
+
+    pub fn start_api_server(&self) {
+        let mut server = Process::spawn(&mut self.servers.api_server());
+        eventually("kube-apiserver is ready", || {
+            self.servers.etcd.lock().assert_running();
+            server.assert_running();
+            ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"]
+                .into_iter()
+                .try_for_each(|path| self.cluster.request("GET", path, &Value::Null).map(drop))
+        });
+        *self.servers.api_server.lock() = Some(server);
+    }
+
+    pub fn restart_api_server(&self) {
+        self.stop_api_server();
+        self.start_api_server();
+    }
+
+    /// Freezes the API server: connections stay open and nothing is answered.
+    pub fn pause_api_server(&self) {
+        self.signal_api_server(Signal::STOP);
+    }
+
+    pub fn resume_api_server(&self) {
+        self.signal_api_server(Signal::CONT);
+    }
+
+    fn signal_api_server(&self, signal: Signal) {
+        self.servers.api_server.lock().as_ref().expect("the API server is stopped").signal(signal);
+    }
+}
+
+struct Servers {
+    api_server: Mutex<Option<Process>>,
+    etcd: Mutex<Process>,
+    api_port: Port,
+    etcd_ports: [Port; 2],
+    ca_pem: String,
+    /// Makes the tokens unguessable for other users of this machine.
+    secret: u128,
+    users: AtomicUsize,
+    audit: Arc<Mutex<Log>>,
+    dir: TempDir,
+}
+
+impl Servers {
+    fn start() -> Self {
+        let (dir, authority, etcd_ports) = (temp_dir(), Authority::generate(), [Port::reserve(), Port::reserve()]);
+        let servers = Self {
+            api_server: Mutex::new(None),
+            etcd: Mutex::new(Process::spawn(&mut etcd(dir.path().join("etcd"), &etcd_ports))),
+            api_port: Port::reserve(),
+            etcd_ports,
+            ca_pem: authority.pem(),
+            secret: fastrand::u128(..),
+            users: AtomicUsize::new(0),
+            audit: Log::create(&dir.path().join("audit.log")),
+            dir,
+        };
+        servers.write_files(&authority);
+        servers
+    }
+
+    fn token(&self, user: &str) -> String {
+        format!("{user}-{:x}", self.secret)
+    }
+
+    fn identity(&self, user: &str) -> Identity {
+        let server = format!("https://127.0.0.1:{}", self.api_port.number);
+        Identity::new(user.into(), self.token(user), server, Some(self.ca_pem.clone()))
+    }
+
+    fn write_files(&self, authority: &Authority) {
+        let (certificate, key) = authority.issue(&["kubernetes.default.svc"]);
+        let signing_key = rcgen::KeyPair::generate().unwrap();
+        let users = (0..USERS).map(|number| format!("user-{number}")).chain([ADMIN.to_owned()]);
+        let tokens = users.map(|user| format!("{},{user},{user},system:masters\n", self.token(&user))).collect();
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
+            {"level": "None", "users": [ADMIN, "system:apiserver"]},
+            {"level": "Metadata"},
+        ]});
+        for (name, content) in [
+            ("ca.crt", authority.pem()),
+            ("tls.crt", certificate.pem()),
+            ("tls.key", key.serialize_pem()),
+            ("accounts.key", signing_key.serialize_pem()),
+            ("accounts.pub", signing_key.public_key_pem()),
+            ("tokens.csv", tokens),
+            ("audit-policy.json", policy.to_string()),
+        ] {
+            fs::write(self.dir.path().join(name), content).unwrap();
+        }
+    }
+
+    fn api_server(&self) -> Command {
+        let mut command = isolated(tools::path("kube-apiserver"));
+        command.current_dir(&self.dir);
+        command.arg(format!("--secure-port={}", self.api_port.number));
+        command.arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_ports[0].number));
+        command.arg(format!("--audit-log-path={}/audit.log", self.dir.path().display()));
+        command.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            // With these two, the webhooks and APIServices of real bundles are never dialled off this machine.
+            "--service-cluster-ip-range=127.96.0.0/16",
+            "--enable-aggregator-routing",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+            "--token-auth-file=tokens.csv",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-maxsize=100000",
+        ]);
+        command
+    }
+
+    fn controller_manager(&self, admin: &Identity) -> Command {
+        let mut command = isolated(tools::path("kube-controller-manager"));
+        command.current_dir(&self.dir).arg("--kubeconfig").arg(admin.kubeconfig()).args([
+            // The stand-in kubelet sends no heartbeats, for which this controller would taint its Node.
+            "--controllers=*,-nodelifecycle",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+            "--root-ca-file=ca.crt",
+            "--service-account-private-key-file=accounts.key",
+            "--flex-volume-plugin-dir=volume-plugins",
+        ]);
+        command
+    }
+}
+
+fn etcd(data: PathBuf, ports: &[Port; 2]) -> Command {
+    let [client, peer] = ports.each_ref().map(|port| format!("http://127.0.0.1:{}", port.number));
+    let mut command = isolated(tools::path("etcd"));
+    if cfg!(target_arch = "aarch64") {
+        command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+    }
+    command.arg("--data-dir").arg(data).arg("--unsafe-no-fsync");
+    command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
+    command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+    command.args(["--initial-cluster", &format!("default={peer}")]);
+    command
+}

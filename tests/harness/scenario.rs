@@ -1,0 +1,178 @@
+//! One set on one cluster: a bundle folder to edit, and `sync` to run on it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::audit::Audit;
+use super::{Client, ControlPlane, Daemon, Identity, Manifest, Pods, Proxy, Report, Run};
+use super::{namespace, run, sync, temp_dir};
+
+pub struct Scenario {
+    /// The set's name, which no other scenario has.
+    pub name: String,
+    /// The set's Namespace. It exists from the start and is not part of the bundle.
+    pub namespace: String,
+    /// The test's own hands, at home in that Namespace and absent from the audit log.
+    pub cluster: Client,
+    /// Who `sync` runs as. At first an administrator that only this scenario uses.
+    pub identity: Identity,
+    /// What `-f` names. At first an empty folder of this scenario's own.
+    pub bundle: PathBuf,
+    pub plane: ControlPlane,
+    files: TempDir,
+}
+
+impl Scenario {
+    /// On the control plane that the tests share.
+    pub fn shared() -> Self {
+        Self::on(&ControlPlane::shared())
+    }
+
+    pub fn on(plane: &ControlPlane) -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(1);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let (name, home) = (format!("set{number}"), format!("ns{number}"));
+        plane.cluster.create(namespace(&home));
+        let files = temp_dir();
+        Self {
+            name,
+            cluster: plane.cluster.in_namespace(&home),
+            namespace: home,
+            identity: plane.new_user(),
+            bundle: files.path().to_owned(),
+            plane: plane.clone(),
+            files,
+        }
+    }
+
+    /// Another set, with its own bundle and user, in the same Namespace.
+    pub fn sibling(&self) -> Self {
+        Self { namespace: self.namespace.clone(), cluster: self.cluster.clone(), ..Self::on(&self.plane) }
+    }
+
+    /// A name for a cluster-scoped object that no other scenario uses.
+    pub fn unique(&self, name: &str) -> String {
+        format!("{name}-{}", self.name)
+    }
+
+    /// An API group that no other scenario uses.
+    pub fn group(&self) -> String {
+        format!("{}.example.test", self.name)
+    }
+
+    /// The key of the set's record.
+    pub fn record(&self) -> String {
+        format!("ConfigMap/{}/sync-{}", self.namespace, self.name)
+    }
+
+    /// Puts a manifest into the bundle, in place of any with the same key.
+    pub fn add(&self, manifest: Value) -> &Self {
+        self.write(&file_name(&manifest.key()), format!("{manifest:#}\n"))
+    }
+
+    pub fn add_all(&self, manifests: impl IntoIterator<Item = Value>) -> &Self {
+        manifests.into_iter().fold(self, Self::add)
+    }
+
+    /// Takes a manifest out of the bundle, by its key as written.
+    #[track_caller]
+    pub fn remove(&self, key: &str) -> &Self {
+        assert!(fs::remove_file(self.folder().join(file_name(key))).is_ok(), "the bundle has no {key}");
+        self
+    }
+
+    /// Writes any file of the bundle. A running `sync` never sees half of it.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let (staging, target) = (temp_dir(), self.folder().join(name));
+        let draft = staging.path().join("draft");
+        fs::write(&draft, content).unwrap();
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::rename(draft, target).unwrap();
+        self
+    }
+
+    /// The folder that [`Self::add`] and [`Self::write`] fill.
+    pub fn folder(&self) -> &Path {
+        self.files.path()
+    }
+
+    /// Sends `sync` through a new fault proxy from now on.
+    pub fn proxy(&mut self) -> Proxy {
+        let proxy = Proxy::https(&self.identity);
+        self.identity = proxy.identity();
+        proxy
+    }
+
+    /// Sets the fate of the pods in this Namespace whose names start with `prefix`.
+    pub fn treat_pods(&self, prefix: &str, fate: Pods) {
+        self.plane.kubelet().treat(&format!("{}/{prefix}", self.namespace), fate);
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> Run {
+        self.plane.admin.kubectl(&[&["--namespace", &self.namespace], args].concat())
+    }
+
+    /// The requests of `sync` from now on.
+    pub fn audit(&self) -> Audit {
+        self.plane.audit(&self.identity)
+    }
+
+    /// `sync ARGS` for this set, bundle and identity.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = sync(&["--name", &self.name, "--namespace", &self.namespace]);
+        command.arg("--kubeconfig").arg(self.identity.kubeconfig()).arg("-f").arg(&self.bundle).args(args);
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Run {
+        run(&mut self.command(args))
+    }
+
+    /// One pass with a JSON report, whatever its exit code.
+    #[track_caller]
+    pub fn try_sync(&self, args: &[&str]) -> Run {
+        self.run(&[&["--run-once", "-o", "json"], args].concat())
+    }
+
+    /// One pass that must succeed.
+    #[track_caller]
+    pub fn sync(&self) -> Report {
+        self.sync_with(&[])
+    }
+
+    #[track_caller]
+    pub fn sync_with(&self, args: &[&str]) -> Report {
+        self.try_sync(args).exits(0).report()
+    }
+
+    #[track_caller]
+    pub fn daemon(&self, args: &[&str]) -> Daemon {
+        Daemon::start(&mut self.command(args))
+    }
+
+    /// Shows that one more pass succeeds and writes nothing.
+    #[track_caller]
+    pub fn assert_settled(&self) {
+        self.assert_settled_with(&[]);
+    }
+
+    #[track_caller]
+    pub fn assert_settled_with(&self, args: &[&str]) {
+        let audit = self.audit();
+        let report = self.sync_with(args);
+        assert!(!audit.requests().is_empty(), "the audit log shows no request of {}", self.identity.user);
+        let writes = audit.writes();
+        assert!(writes.is_empty(), "one more pass wrote {writes:#?}\n{report}");
+    }
+}
+
+fn file_name(key: &str) -> String {
+    format!("{}.json", key.replace('/', "_"))
+}

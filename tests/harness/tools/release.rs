@@ -1,0 +1,115 @@
+//! The pinned release of each program, and its official download.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, io};
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use super::super::{RUNTIME, temp_dir};
+use super::succeed;
+
+pub struct Release {
+    pub name: String,
+    pub version: String,
+    pub conda_package: &'static str,
+    /// Host and path of the folder that holds `file` and `checksums`.
+    folder: String,
+    file: String,
+    checksums: String,
+    /// Where the program lies inside `file`, if that is an archive.
+    member: Option<String>,
+}
+
+impl Release {
+    pub fn of(name: &str, kubernetes: &str) -> Self {
+        let os = if cfg!(target_os = "macos") { "darwin" } else { env::consts::OS };
+        let arch = match env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        let pinned = |version: &str, conda_package| (name.to_owned(), version.to_owned(), conda_package);
+        let (name, version, conda_package) = match name {
+            "etcd" => pinned("3.4.16", "etcd"),
+            "helm" => pinned("4.2.0", "kubernetes-helm"),
+            "kustomize" => pinned("5.8.1", "kustomize"),
+            "kubectl" => pinned(kubernetes, "kubernetes-client"),
+            "kube-apiserver" | "kube-controller-manager" => pinned(kubernetes, "kubernetes-server"),
+            _ => panic!("the harness knows no program named {name}"),
+        };
+        let (folder, file, checksums, member) = match name.as_str() {
+            "etcd" => (
+                format!("github.com/etcd-io/etcd/releases/download/v{version}"),
+                format!("etcd-v{version}-{os}-{arch}.tar.gz"),
+                "SHA256SUMS".to_owned(),
+                Some(format!("etcd-v{version}-{os}-{arch}/etcd")),
+            ),
+            "helm" => (
+                "get.helm.sh".to_owned(),
+                format!("helm-v{version}-{os}-{arch}.tar.gz"),
+                format!("helm-v{version}-{os}-{arch}.tar.gz.sha256sum"),
+                Some(format!("{os}-{arch}/helm")),
+            ),
+            "kustomize" => (
+                format!("github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}"),
+                format!("kustomize_v{version}_{os}_{arch}.tar.gz"),
+                "checksums.txt".to_owned(),
+                Some(name.clone()),
+            ),
+            _ => {
+                (format!("dl.k8s.io/release/v{version}/bin/{os}/{arch}"), name.clone(), format!("{name}.sha256"), None)
+            }
+        };
+        Self { name, version, conda_package, folder, file, checksums, member }
+    }
+
+    /// Writes the program to `target`, provided that the download matches its published checksum.
+    pub fn download(&self, mirror: Option<&str>, target: &Path) -> Result<(), String> {
+        let url = |file| match mirror {
+            Some(mirror) => format!("{}/{}/{file}", mirror.trim_end_matches('/'), self.folder),
+            None => format!("https://{}/{file}", self.folder),
+        };
+        let checksums = fetch(&url(&self.checksums))?;
+        let content = fetch(&url(&self.file))?;
+        let actual = hex::encode(Sha256::digest(&content));
+        if self.published_checksum(&String::from_utf8_lossy(&checksums)) != Some(&actual) {
+            return Err(format!("{} does not match its checksum in {}", url(&self.file), self.checksums));
+        }
+        self.unpack(&content, target).map_err(|error| format!("unpacking {}: {error}", self.file))
+    }
+
+    /// Checksum files hold lines of `DIGEST  FILE`, or one bare digest.
+    fn published_checksum<'a>(&self, checksums: &'a str) -> Option<&'a str> {
+        checksums.lines().find_map(|line| {
+            let mut words = line.split_whitespace();
+            let digest = words.next()?;
+            words.next().is_none_or(|file| file.trim_start_matches('*') == self.file).then_some(digest)
+        })
+    }
+
+    fn unpack(&self, content: &[u8], target: &Path) -> io::Result<()> {
+        let scratch = temp_dir();
+        fs::write(scratch.path().join(&self.file), content)?;
+        if let Some(member) = &self.member {
+            succeed(Command::new("tar").args(["-xzf", &self.file, member]).current_dir(&scratch))
+                .map_err(io::Error::other)?;
+        }
+        fs::create_dir_all(target.parent().unwrap())?;
+        fs::copy(scratch.path().join(self.member.as_ref().unwrap_or(&self.file)), target)?;
+        fs::set_permissions(target, Permissions::from_mode(0o755))
+    }
+}
+
+fn fetch(url: &str) -> Result<Bytes, String> {
+    let stall = Duration::from_secs(60);
+    let download = async {
+        let client = reqwest::Client::builder().connect_timeout(stall).read_timeout(stall).build()?;
+        client.get(url).send().await?.error_for_status()?.bytes().await
+    };
+    RUNTIME.block_on(download).map_err(|error| error.to_string())
+}
