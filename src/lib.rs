@@ -1,4 +1,26 @@
-#![allow(dead_code, unused_imports)]
-mod bundle;
+//! The `sync` program. The library exists only so that two binaries can share it.
+
+// A module imports only from the groups above its own.
 mod object;
+
+mod bundle;
+mod health;
+mod inventory;
+
+mod diff;
+mod plan;
+
+mod report;
+
+mod cluster;
 mod source;
+
+mod probe;
+
+mod reconcile;
+
+mod server;
+
+mod daemon;
+
+pub mod cli;

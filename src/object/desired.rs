@@ -104,8 +104,13 @@ impl Object {
         self.api_version.rsplit_once('/').map_or(&self.api_version, |(_, version)| version)
     }
 
+    /// Reads some of the object's fields without building all of it.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(&self.json)
+    }
+
     pub fn value(&self) -> Value {
-        serde_json::from_str(&self.json).expect("readers limit nesting to less than serde_json accepts")
+        self.parse().expect("readers limit nesting to less than serde_json accepts")
     }
 }
 

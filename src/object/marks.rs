@@ -42,6 +42,12 @@ impl Setting {
             annotation.or_else(|| metadata["labels"][name].as_str())
         })
     }
+
+    /// Whether any of its spellings has this value. For marks that keep an object safe, one is enough.
+    pub fn any_is(self, metadata: &Value, wanted: bool) -> bool {
+        let values = self.0.iter().flat_map(|name| [&metadata["annotations"][name], &metadata["labels"][name]]);
+        values.filter_map(Value::as_str).any(|text| boolean(text) == Some(wanted))
+    }
 }
 
 /// `true` or `false`, in any letter case.

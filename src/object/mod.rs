@@ -1,13 +1,19 @@
 //! Kubernetes objects as values: their identity, what we want them to be, and what we saw.
 
+mod api;
 mod desired;
 mod digest;
+pub mod fields;
 mod key;
+mod live;
 pub mod marks;
 pub mod path;
 pub mod pod;
 pub mod secret;
+pub mod selector;
 
-pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
+pub use api::{Api, Catalog, is_built_in};
+pub use desired::{Checksum, Directives, Object, Origin};
 pub use digest::Digest;
 pub use key::{Key, Kind};
+pub use live::{Health, Live, OwnerReference, Tool};

@@ -1,0 +1,248 @@
+//! The command line.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{ArgGroup, Args, Parser, ValueEnum, ValueHint};
+
+use crate::{
+    cluster::in_pod,
+    daemon::Http,
+    object::Digest,
+    plan::{Allow, Policy},
+    source::Source,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  sync --name web -f manifests/ --diff             Show what would change
+  sync --name web -f manifests/ --run-once --wait  Apply, prune, and wait until ready
+  sync --name web -f manifests/                    Keep the cluster matching, and serve /ready
+  helm template web ./chart | sync --name web -n web -f - --run-once
+  sync -f manifests/ --set replicas=3 --hash       The database's hash, without a cluster
+
+Exit codes: 0 done; 1 an object failed, the cluster could not be reached, or a wait ran out;
+2 bad usage or input. With --diff: 0 no change, 1 changes, 2 any error.";
+
+/// Keeps a Kubernetes cluster matching a bundle of manifests.
+///
+/// Without a mode it runs until it is stopped: it repairs drift as it happens, follows the files,
+/// and serves /ready, /metrics and a status page.
+#[derive(Parser)]
+#[command(name = "sync", version = env!("SYNC_VERSION"), after_help = EXAMPLES, max_term_width = 110)]
+#[command(group = ArgGroup::new("mode"), args_conflicts_with_subcommands = true)]
+pub struct Cli {
+    #[command(flatten, next_help_heading = "Modes")]
+    pub mode: ModeArgs,
+    #[command(flatten, next_help_heading = "Bundle")]
+    pub bundle: BundleArgs,
+    #[command(flatten, next_help_heading = "Deleting and overwriting")]
+    pub policy: PolicyArgs,
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: ClusterArgs,
+    #[command(flatten, next_help_heading = "Running")]
+    pub serve: ServeArgs,
+    #[command(flatten, next_help_heading = "Route probes")]
+    pub router: RouterArgs,
+    #[command(flatten, next_help_heading = "Output")]
+    pub output: OutputArgs,
+}
+
+#[derive(Args)]
+pub struct ModeArgs {
+    /// Make one pass, print a summary and exit
+    #[arg(long, group = "mode")]
+    pub run_once: bool,
+    /// With --run-once: retry and wait until everything is applied and ready
+    #[arg(long, requires = "run_once", conflicts_with_all = ["diff", "uninstall", "print_db", "hash", "print_rbac"])]
+    pub wait: bool,
+    /// Show what a pass would do, and write nothing
+    #[arg(long, visible_alias = "dry-run", group = "mode")]
+    pub diff: bool,
+    /// Delete the set's objects, then its record
+    #[arg(long, group = "mode")]
+    pub uninstall: bool,
+    /// With --uninstall: only remove our marks from the objects
+    #[arg(long, requires = "uninstall", conflicts_with_all = ["diff", "run_once", "print_db", "hash", "print_rbac"])]
+    pub keep_objects: bool,
+    /// Print the database; needs no cluster
+    #[arg(long, group = "mode")]
+    pub print_db: bool,
+    /// Print the database's SHA-256; needs no cluster
+    #[arg(long, group = "mode")]
+    pub hash: bool,
+    /// Print the narrowest roles that can sync the bundle; needs no cluster
+    #[arg(long, group = "mode")]
+    pub print_rbac: bool,
+    /// Print a completion script for this shell
+    #[arg(long, group = "mode", value_name = "SHELL")]
+    pub completions: Option<clap_complete::Shell>,
+}
+
+#[derive(Args, Clone)]
+pub struct BundleArgs {
+    /// A file, a folder, or - for standard input; replaces the embedded bundle
+    #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub filename: Vec<PathBuf>,
+    /// Override the bundle's values; a later file wins
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub values: Vec<PathBuf>,
+    /// Override one value, after all files
+    #[arg(long, value_name = "a.b=c")]
+    pub set: Vec<String>,
+    /// The set's name [default: from sync.yaml]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Home of the set's record, and of objects that name no Namespace [default: from sync.yaml, else default]
+    #[arg(short, long, value_name = "NS")]
+    pub namespace: Option<String>,
+    /// Refuse the bundle unless its database has this hash
+    #[arg(long, value_name = "HEX", value_parser = hash)]
+    pub expect_hash: Option<Digest>,
+}
+
+#[derive(Args)]
+pub struct PolicyArgs {
+    /// Never delete an orphan
+    #[arg(long, conflicts_with_all = ["allow_prune", "uninstall"])]
+    pub no_prune: bool,
+    /// Lift these guards on deletion
+    #[arg(long, value_name = "GUARDS", value_delimiter = ',')]
+    pub allow_prune: Vec<Guard>,
+    /// Take objects from this set, or from helm, flux or argocd
+    #[arg(long, value_name = "OWNER", value_delimiter = ',')]
+    pub take_ownership: Vec<String>,
+    /// Also remove fields that people added with kubectl
+    #[arg(long)]
+    pub exclusive: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Guard {
+    Empty,
+    Many,
+    Data,
+    Failed,
+}
+
+#[derive(Args)]
+pub struct ClusterArgs {
+    /// [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The bound on each wait: for the server, for an API, for readiness
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    pub timeout: Duration,
+    /// The most requests in flight
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub concurrency: u16,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// The time between full passes, a safety net under the watches
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    pub interval: Duration,
+    /// 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 8080)]
+    pub http_port: u16,
+    /// [default: all interfaces in a pod, else loopback]
+    #[arg(long, value_name = "IP")]
+    pub http_address: Option<IpAddr>,
+    /// Write only while holding the Lease [default: true in a pod]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub leader_elect: Option<bool>,
+    /// The ServiceAccount that --print-rbac binds its roles to
+    #[arg(long, value_name = "NAME", default_value = "sync")]
+    pub service_account: String,
+}
+
+#[derive(Args)]
+pub struct RouterArgs {
+    /// Connect here, keeping the Route's host as SNI and Host
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    pub router_address: Option<String>,
+    /// Trust only this CA
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub router_ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct OutputArgs {
+    /// The format of what goes to standard output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", global = true)]
+    pub output: Format,
+    /// With --print-db: show the values of Secrets
+    #[arg(long)]
+    pub show_secrets: bool,
+    /// error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info", global = true)]
+    pub log_level: tracing::Level,
+    /// The format of the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", global = true)]
+    pub log_format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl BundleArgs {
+    pub fn source(&self) -> Source {
+        Source { paths: self.filename.clone(), values: self.values.clone(), sets: self.set.clone() }
+    }
+}
+
+impl PolicyArgs {
+    pub fn allows(&self, guard: Guard) -> bool {
+        self.allow_prune.contains(&guard)
+    }
+
+    pub fn policy(&self) -> Policy {
+        let many = self.allows(Guard::Many) || self.allows(Guard::Empty);
+        let allow = Allow { many, data: self.allows(Guard::Data), failed: self.allows(Guard::Failed) };
+        Policy {
+            no_prune: self.no_prune,
+            allow,
+            take: self.take_ownership.clone(),
+            exclusive: self.exclusive,
+            ..Policy::default()
+        }
+    }
+}
+
+impl ServeArgs {
+    pub fn http(&self) -> Http {
+        let default = if in_pod() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::LOCALHOST.into() };
+        Http(SocketAddr::new(self.http_address.unwrap_or(default), self.http_port))
+    }
+
+    pub fn elects(&self) -> bool {
+        self.leader_elect.unwrap_or_else(in_pod)
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let parsed = humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && *time <= YEAR);
+    parsed.ok_or_else(|| "expected a time above zero and up to a year, such as 90s or 3m".into())
+}
+
+fn hash(text: &str) -> Result<Digest, &'static str> {
+    Digest::parse(text.trim()).ok_or("expected 64 hex digits, as sync --hash prints them")
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_valid = text
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
+    is_valid.then(|| text.into()).ok_or("expected HOST:PORT, such as router.example.test:443")
+}

@@ -1,0 +1,191 @@
+//! The modes of the sync pod that need a cluster.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    Exit, Fatal,
+    args::{Cli, ClusterArgs, Guard},
+    bad_input, failure,
+    input::refuse_empty,
+    output::print_report,
+    progress::Progress,
+};
+use crate::{
+    bundle::Bundle,
+    cluster::{self, Backoff, Cause, Cluster, Lease, Settings},
+    daemon::{self, Reloader, leading, stop_signal},
+    inventory::Owner,
+    plan::State,
+    probe::Prober,
+    reconcile::{Config, Engine, Mode, PassError},
+    report::Metrics,
+};
+
+/// Leaves most of the five seconds that a clean stop may take.
+const RELEASE_WITHIN: Duration = Duration::from_secs(2);
+
+impl ClusterArgs {
+    pub fn settings(&self) -> Settings {
+        Settings { concurrency: self.concurrency.into(), timeout: self.timeout, metrics: Arc::new(Metrics::default()) }
+    }
+
+    pub async fn connect(&self, settings: &Settings) -> Result<Cluster, Fatal> {
+        let config = cluster::kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await;
+        Cluster::new(config.map_err(bad_input)?, settings).map_err(bad_input)
+    }
+}
+
+pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
+    let mode = match &cli.mode {
+        mode if mode.diff => Mode::Preview,
+        mode if mode.wait => Mode::UntilReady,
+        mode if mode.run_once || mode.uninstall => Mode::Once,
+        _ => Mode::Forever,
+    };
+    let source = cli.bundle.source();
+    let fingerprint = if mode == Mode::Forever { source.fingerprint() } else { 0 };
+    let bundle = cli.bundle.load(&source).map_err(bad_input)?;
+    let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
+    let may_be_empty = cli.policy.allows(Guard::Empty);
+    if !cli.mode.uninstall {
+        refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
+        bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+    let prober = Prober::new(cli.router.router_address.clone(), cli.router.router_ca.as_deref()).map_err(bad_input)?;
+
+    let settings = cli.cluster.settings();
+    let cluster = cli.cluster.connect(&settings).await?;
+    let lease = Lease::new(&cluster, owner.lease_key(), Lease::DURATION);
+    let held = (cli.serve.elects() && mode != Mode::Preview && !cli.mode.uninstall).then_some(&lease);
+    let cluster = held.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
+    let config = Config {
+        owner: owner.clone(),
+        policy: cli.policy.policy(),
+        mode,
+        interval: cli.serve.interval,
+        timeout: cli.cluster.timeout,
+        prober,
+        metrics: settings.metrics,
+        listener: Box::new(|_| {}),
+    };
+
+    let result = if mode == Mode::Forever {
+        let args = cli.bundle.clone();
+        let reloader = Reloader::new(source, fingerprint, move |source| {
+            let bundle = args.load(source)?;
+            refuse_empty(&bundle, may_be_empty)?;
+            refuse_other_set(&owner, &args.owner(&bundle)?).map(|()| bundle)
+        });
+        // Unless it contends for the Lease, it must not write beside a pod that holds it.
+        if cli.serve.leader_elect.is_none()
+            && held.is_none()
+            && let Ok(Some(holder)) = lease.holder().await
+        {
+            return Err(is_held(&holder));
+        }
+        daemon::run(cluster, held, config, bundle, reloader, cli.serve.http())
+            .await
+            .map(|()| Exit::Done)
+            .map_err(bad_input)
+    } else {
+        tokio::select! {
+            result = once(cli, cluster, &lease, held, config, bundle) => result,
+            () = stop_signal() => Err(failure("stopped before the end; run it again to finish")),
+        }
+    };
+    release(&lease).await;
+    result
+}
+
+pub async fn release(lease: &Lease) {
+    let _ = timeout(RELEASE_WITHIN, lease.release()).await;
+}
+
+async fn once(
+    cli: &Cli,
+    cluster: Cluster,
+    lease: &Lease,
+    held: Option<&Lease>,
+    mut config: Config,
+    bundle: Bundle,
+) -> Result<Exit, Fatal> {
+    let (mode, patience) = (config.mode, config.timeout);
+    if mode != Mode::Preview && cli.serve.leader_elect != Some(false) {
+        refuse_if_held(lease, patience).await?;
+    }
+    let progress = Arc::new(Progress::new(&cli.output));
+    config.listener = Box::new({
+        let progress = progress.clone();
+        move |notice| progress.note(notice)
+    });
+    let engine = Engine::new(cluster, config);
+    if !cli.mode.uninstall {
+        engine.desire(bundle.objects, Some(bundle.hash)).map_err(bad_input)?;
+    }
+    let work = async {
+        if let Some(lease) = held {
+            let mut standing = lease.standing();
+            if timeout(patience, standing.wait_for(Result::is_ok)).await.is_err() {
+                return Err(failure(lease.standing().borrow().clone().err().unwrap_or_default()));
+            }
+        }
+        Ok(match mode {
+            _ if cli.mode.uninstall => engine.uninstall(cli.mode.keep_objects).await,
+            Mode::UntilReady => engine.run_until_ready().await,
+            _ => engine.run_once().await,
+        })
+    };
+    let result = leading(held, work, |_| {}).await?;
+    progress.finish();
+
+    let mut report = engine.report();
+    match result {
+        Err(PassError::Duplicate(duplicate)) => return Err(bad_input(duplicate)),
+        Err(error) if report.summary.keys().all(|state| *state == State::Pending) => return Err(failure(error)),
+        _ => engine.explain(&mut report).await,
+    }
+    print_report(cli.output.output, &report)?;
+    // A pause is a hold, but not one that `--wait` can call done; a lost Lease never is.
+    let is_unfinished = report.summary.contains_key(&State::Pending)
+        && (mode == Mode::UntilReady || report.role != crate::report::Role::Paused);
+    Ok(match mode {
+        Mode::Preview if report.has_failures() => Exit::BadInput,
+        Mode::Preview if report.has_writes() => Exit::Failed,
+        _ if report.has_failures() || is_unfinished || !report.problems.is_empty() => Exit::Failed,
+        _ => Exit::Done,
+    })
+}
+
+/// This is the first request, so it is also the wait for the server.
+async fn refuse_if_held(lease: &Lease, patience: Duration) -> Result<(), Fatal> {
+    let (deadline, mut round) = (Instant::now() + patience, 0);
+    loop {
+        let delay = Backoff::millis(100, 2000).after(round);
+        match lease.holder().await {
+            Ok(Some(holder)) => return Err(is_held(&holder)),
+            Ok(None) => return Ok(()),
+            Err(error) if error.cause == Cause::Forbidden => return Ok(()),
+            Err(error) if !error.is_transient() || Instant::now() + delay > deadline => return Err(failure(error)),
+            Err(error) => {
+                if round == 0 {
+                    tracing::warn!("{error}; trying again for up to {}", humantime::format_duration(patience));
+                }
+                sleep(delay.max(error.retry_after())).await;
+            }
+        }
+        round += 1;
+    }
+}
+
+fn is_held(holder: &str) -> Fatal {
+    failure(format!("{holder} holds this set's Lease and keeps it in sync; change its bundle, or stop it first"))
+}
+
+fn refuse_other_set(running: &Owner, loaded: &Owner) -> Result<(), String> {
+    match running.id == loaded.id {
+        true => Ok(()),
+        false => Err(format!("sync.yaml now names the set {loaded}, not {running}; restart to switch sets")),
+    }
+}

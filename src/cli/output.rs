@@ -1,0 +1,45 @@
+//! Standard output.
+
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Fatal, args::Format, failure};
+use crate::{bundle::to_yaml, report::Report};
+
+/// A reader that has gone, as `head` does, is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fatal> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(failure(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Fatal> {
+    print(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
+    match format {
+        Format::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Text => print(|out| write!(out, "{}", objects.iter().map(to_yaml).collect::<Vec<_>>().join("---\n"))),
+    }
+}
+
+pub fn print_report(format: Format, report: &Report) -> Result<(), Fatal> {
+    if format == Format::Json {
+        return print_json(report);
+    }
+    print(|out| {
+        let mut text = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stdout()));
+        report.write_text(&mut text)?;
+        out.write_all(&text.into_inner())
+    })
+}

@@ -1,0 +1,78 @@
+//! Progress of a one-off run: one line that updates on a terminal, a line for each phase in a pipe.
+
+use std::{collections::BTreeSet, io::Write};
+
+use parking_lot::Mutex;
+
+use super::{
+    args::{Format, OutputArgs},
+    log::is_interactive,
+};
+use crate::{plan::Phase, reconcile::Notice};
+
+pub const CLEAR_LINE: &str = "\r\x1b[K";
+const BAR: usize = 24;
+
+pub struct Progress {
+    draws: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Retries go through the phases again, which is not news.
+    begun: BTreeSet<Phase>,
+    current: Option<(Phase, usize)>,
+    tried: usize,
+}
+
+impl Progress {
+    pub fn new(args: &OutputArgs) -> Self {
+        let draws = is_interactive() && args.log_format == Format::Text && args.log_level >= tracing::Level::INFO;
+        Self { draws, state: Mutex::default() }
+    }
+
+    pub fn note(&self, notice: Notice) {
+        let mut state = self.state.lock();
+        match notice {
+            Notice::Phase { phase, objects } => {
+                state.current = state.begun.insert(phase).then_some((phase, objects));
+                state.tried = 0;
+                if state.current.is_some() && !self.draws {
+                    tracing::info!("phase {}, {}: {objects} to check", phase.number(), phase.title());
+                }
+            }
+            Notice::Tried => state.tried += 1,
+            Notice::Waiting(kind) => tracing::info!("waiting for the cluster to serve {kind}"),
+            Notice::NotReady(problems) if self.draws => {
+                let first: String = problems.first().map_or("", String::as_str).chars().take(60).collect();
+                return self.draw(&format!("waiting for {}: {first}", problems.len()));
+            }
+            Notice::NotReady(problems) => return tracing::info!("waiting: {} not ready", problems.len()),
+            _ => return,
+        }
+        if let Some((phase, objects)) = state
+            .current
+            .filter(|(_, objects)| state.tried.is_multiple_of(objects / 200 + 1) || state.tried == *objects)
+        {
+            let done = (state.tried * BAR / objects.max(1)).min(BAR);
+            self.draw(&format!(
+                "[{:<BAR$}] phase {}, {}: {}/{objects}",
+                "=".repeat(done),
+                phase.number(),
+                phase.title(),
+                state.tried
+            ));
+        }
+    }
+
+    pub fn finish(&self) {
+        self.draw("");
+    }
+
+    fn draw(&self, line: &str) {
+        if self.draws {
+            let _ = std::io::stderr().write_all(format!("{CLEAR_LINE}{line}").as_bytes());
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The one place that says what a failed request means.
+
+use std::{error::Error, time::Duration};
+
+use serde_json::Value;
+
+use crate::plan::{Outcome, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// No answer, or none in time.
+    Unreachable,
+    /// The server, or something in front of it, is overloaded or in trouble.
+    Busy,
+    Unauthorized,
+    Forbidden,
+    /// The server says that a named object does not exist.
+    NotFound,
+    /// Any other 404. It proves nothing about any object.
+    NotServed,
+    AlreadyExists,
+    /// A precondition failed.
+    Conflict,
+    /// The object did not pass the API's own validation.
+    Invalid,
+    /// Refused for another reason that trying again at once will not change.
+    Rejected,
+    /// A watch or a paged list is too old to continue.
+    Expired,
+    /// Not sent: we do not hold the Lease.
+    Fenced,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub cause: Cause,
+    pub message: String,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl ApiError {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into(), retry_after: None }
+    }
+
+    pub(super) fn unreachable(error: &dyn Error) -> Self {
+        Self::new(Cause::Unreachable, format!("cannot reach the API server: {}", root_cause(error)))
+    }
+
+    pub(super) fn silent(waited: Duration) -> Self {
+        Self::new(Cause::Unreachable, format!("the API server did not answer within {}s", waited.as_secs_f32().round()))
+    }
+
+    /// serde's own text may quote a value.
+    pub(super) fn garbled(error: &serde_json::Error) -> Self {
+        Self::new(Cause::Busy, format!("the API server's answer cannot be read ({:?} error)", error.classify()))
+    }
+
+    /// Classifies a `Status`, or whatever else came with this code.
+    pub(super) fn from_status(code: u16, status: &Value) -> Self {
+        let message = status["message"].as_str().filter(|message| !message.is_empty());
+        let says = |words: &[&str]| message.is_some_and(|message| words.iter().any(|words| message.contains(words)));
+        let cause = match code {
+            401 => Cause::Unauthorized,
+            // Admission may answer with any code; its refusals say nothing about the object's state.
+            _ if says(&["denied the request", "denied request"]) => Cause::Rejected,
+            403 => Cause::Forbidden,
+            404 if status["details"]["name"].is_string() => Cause::NotFound,
+            404 => Cause::NotServed,
+            409 if status["reason"] == "AlreadyExists" => Cause::AlreadyExists,
+            409 => Cause::Conflict,
+            410 => Cause::Expired,
+            422 => Cause::Invalid,
+            500 if says(&["webhook", "typed patch", "typed live", "manager for existing fields"]) => Cause::Rejected,
+            408 | 429 | 500.. => Cause::Busy,
+            _ => Cause::Rejected,
+        };
+        match (cause, message) {
+            (Cause::Unauthorized, _) => {
+                Self::new(cause, "the API server refused our credentials; check the kubeconfig")
+            }
+            (_, Some(message)) => Self::new(cause, message),
+            (_, None) => Self::new(cause, format!("the API server answered HTTP {code}")),
+        }
+    }
+
+    /// How long the server asked us to stay away.
+    pub fn retry_after(&self) -> Duration {
+        self.retry_after.unwrap_or_default()
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self.cause, Cause::Unreachable | Cause::Busy | Cause::Expired | Cause::Conflict)
+    }
+
+    /// Whether the server's words are those it uses for a field that cannot be updated.
+    pub fn mentions_immutability(&self) -> bool {
+        let wordings = [
+            "immutable",
+            "may not change",
+            "cannot change",
+            "are forbidden",
+            "may not be changed",
+            "may not be updated",
+        ];
+        self.cause == Cause::Invalid && wordings.iter().any(|wording| self.message.contains(wording))
+    }
+}
+
+impl From<ApiError> for Outcome {
+    fn from(error: ApiError) -> Self {
+        let state = if error.cause == Cause::Fenced { State::Pending } else { State::Failed };
+        Self { transient: error.is_transient(), ..state.because(error) }
+    }
+}
+
+/// An error and its causes on one line, less those that it already quotes.
+pub fn chain(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+pub fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_named_object_is_not_found() {
+        assert_eq!(ApiError::from_status(404, &json!({"details": {"name": "a"}})).cause, Cause::NotFound);
+        assert_eq!(ApiError::from_status(404, &json!({"details": {}})).cause, Cause::NotServed);
+        assert_eq!(ApiError::from_status(404, &Value::Null).cause, Cause::NotServed);
+    }
+
+    #[test]
+    fn a_policy_that_denies_an_update_is_no_reason_to_recreate() {
+        let denial =
+            json!({"message": "ValidatingAdmissionPolicy 'freeze' with binding 'b' denied request: immutable"});
+        assert_eq!(ApiError::from_status(422, &denial).cause, Cause::Rejected);
+    }
+}

@@ -1,0 +1,230 @@
+//! One list, kept current by a watch. It always says whether it can be trusted.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc::UnboundedSender, watch},
+    task::JoinHandle,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{ApiError, Backoff, Cause, Cluster, Query, read::Event};
+use crate::object::{Key, Live};
+
+const RECONNECT: Backoff = Backoff::millis(100, 5000);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FeedState {
+    Starting,
+    Current,
+    /// What it holds may be out of date.
+    Stale(ApiError),
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Object(Key),
+    /// It left the list, perhaps only by losing a label. This is its last state.
+    Gone(Arc<Live>),
+    /// A feed became current or stale.
+    State,
+}
+
+pub struct Feed {
+    shared: Arc<Shared>,
+    task: JoinHandle<()>,
+}
+
+struct Shared {
+    query: Query,
+    state: watch::Sender<FeedState>,
+    contents: Mutex<Contents>,
+    changes: Option<UnboundedSender<Change>>,
+}
+
+#[derive(Default)]
+struct Contents {
+    objects: HashMap<Key, Arc<Live>>,
+    /// How far the list and the watch have got.
+    version: String,
+}
+
+impl Feed {
+    /// Without `changes` it lists once and does not watch.
+    pub fn start(cluster: &Cluster, query: Query, changes: Option<UnboundedSender<Change>>) -> Self {
+        let shared = Arc::new(Shared {
+            query,
+            state: watch::Sender::new(FeedState::Starting),
+            contents: Mutex::default(),
+            changes,
+        });
+        Self { task: tokio::spawn(shared.clone().run(cluster.clone())), shared }
+    }
+
+    pub fn query(&self) -> &Query {
+        &self.shared.query
+    }
+
+    pub fn state(&self) -> FeedState {
+        self.shared.state.borrow().clone()
+    }
+
+    /// Waits for the first list to succeed or fail.
+    pub async fn started(&self) {
+        let _ = self.shared.state.subscribe().wait_for(|state| *state != FeedState::Starting).await;
+    }
+
+    pub fn check(&self) -> Result<(), ApiError> {
+        match self.state() {
+            FeedState::Current => Ok(()),
+            FeedState::Starting => Err(ApiError::new(Cause::Busy, "it has not been listed yet")),
+            FeedState::Stale(error) => Err(error),
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Live>> {
+        self.shared.contents.lock().objects.get(key).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Live>> {
+        self.shared.contents.lock().objects.values().cloned().collect()
+    }
+
+    /// Takes in the answer to one of our own requests, unless the watch is already past it.
+    pub fn note(&self, live: Arc<Live>) {
+        let mut contents = self.shared.contents.lock();
+        if self.shared.changes.is_none() || is_after(&live.resource_version, &contents.version) {
+            contents.keep(live);
+        }
+    }
+
+    /// Takes in one of our own deletes.
+    pub fn forget(&self, key: &Key, uid: &str) {
+        let mut contents = self.shared.contents.lock();
+        if contents.objects.get(key).is_some_and(|live| *live.uid == *uid) {
+            contents.objects.remove(key);
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Shared {
+    async fn run(self: Arc<Self>, cluster: Cluster) {
+        let (mut listed, mut failures) = (false, 0);
+        loop {
+            let began = Instant::now();
+            let result = if listed { self.watch(&cluster).await } else { self.list(&cluster, failures == 0).await };
+            match &result {
+                Ok(()) if listed => failures = 0,
+                Ok(()) => {}
+                Err(error) => self.enter(FeedState::Stale(error.clone())),
+            }
+            if self.changes.is_none() {
+                return;
+            }
+            match result {
+                // A proxy that ends every watch at once must not make us spin.
+                Ok(()) if listed => sleep_until(began + Duration::from_millis(250)).await,
+                Ok(()) => listed = true,
+                Err(error) => {
+                    // After a lost connection the watch can go on from where it was.
+                    listed &= error.cause == Cause::Unreachable;
+                    if began.elapsed() > RECONNECT.cap {
+                        failures = 0;
+                    }
+                    sleep(RECONNECT.after(failures).max(error.retry_after())).await;
+                    failures += 1;
+                }
+            }
+        }
+    }
+
+    /// After a failure, the feed is current again only once its watch is open too.
+    async fn list(&self, cluster: &Cluster, trust: bool) -> Result<(), ApiError> {
+        let mut objects = HashMap::new();
+        let keep = |object| {
+            let live = self.query.detail.summarize(&self.query.api, object);
+            objects.insert(live.key.clone(), Arc::new(live));
+        };
+        let version = cluster.list_each(&self.query, keep).await?;
+        let old = std::mem::replace(&mut *self.contents.lock(), Contents { objects, version });
+        // Listeners read the first list whole, when the feed turns current.
+        if !old.version.is_empty() {
+            let contents = self.contents.lock();
+            for live in contents.objects.values() {
+                if old.objects.get(&live.key).is_none_or(|old| old.resource_version != live.resource_version) {
+                    self.tell(Change::Object(live.key.clone()));
+                }
+            }
+            old.objects
+                .into_values()
+                .filter(|old| !contents.objects.contains_key(&old.key))
+                .for_each(|old| self.tell(Change::Gone(old)));
+        }
+        if trust {
+            self.enter(FeedState::Current);
+        }
+        Ok(())
+    }
+
+    async fn watch(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        let since = self.contents.lock().version.clone();
+        let take = |event| match event {
+            Event::Started => self.enter(FeedState::Current),
+            Event::Bookmark(version) => self.contents.lock().version = version,
+            Event::Present(live) => {
+                let (key, mut contents) = (live.key.clone(), self.contents.lock());
+                contents.version = live.resource_version.to_string();
+                contents.keep(Arc::new(live));
+                self.tell(Change::Object(key));
+            }
+            Event::Gone(live) => {
+                let mut contents = self.contents.lock();
+                contents.version = live.resource_version.to_string();
+                if !contents.has_newer(&live) {
+                    contents.objects.remove(&live.key);
+                }
+                self.tell(Change::Gone(Arc::new(live)));
+            }
+        };
+        cluster.watch(&self.query, &since, take).await
+    }
+
+    fn enter(&self, state: FeedState) {
+        let is_current = state == FeedState::Current;
+        let old = self.state.send_replace(state);
+        if old == FeedState::Starting || (old == FeedState::Current) != is_current {
+            self.tell(Change::State);
+        }
+    }
+
+    fn tell(&self, change: Change) {
+        if let Some(changes) = &self.changes {
+            let _ = changes.send(change);
+        }
+    }
+}
+
+impl Contents {
+    fn keep(&mut self, live: Arc<Live>) {
+        if !self.has_newer(&live) {
+            self.objects.insert(live.key.clone(), live);
+        }
+    }
+
+    fn has_newer(&self, live: &Live) -> bool {
+        self.objects.get(&live.key).is_some_and(|kept| is_after(&kept.resource_version, &live.resource_version))
+    }
+}
+
+/// Versions of one kind are ordered numbers on every etcd-backed server. Where they are not, the
+/// watch alone keeps the feed, which costs at most a needless read.
+fn is_after(version: &str, other: &str) -> bool {
+    matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version > other)
+}

@@ -1,0 +1,184 @@
+//! One writer at a time, by way of a Lease.
+//!
+//! Nobody trusts another's clock: a Lease has expired when we have seen it unchanged for its whole
+//! duration. The holder stops writing after two thirds of that, counted from before it sent its
+//! last successful renewal.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{ApiError, Cause, Cluster};
+use crate::object::{Api, Key};
+
+const POLL: Duration = Duration::from_millis(750);
+
+/// Open while it is certain that nobody else holds the Lease.
+#[derive(Clone, Default)]
+pub struct Fence(Arc<Mutex<Option<Instant>>>);
+
+impl Fence {
+    pub fn is_open(&self) -> bool {
+        self.0.lock().is_some_and(|until| Instant::now() < until)
+    }
+}
+
+pub struct Lease {
+    cluster: Cluster,
+    key: Key,
+    identity: String,
+    duration: Duration,
+    fence: Fence,
+    /// The Lease as last seen, and since when it has been so.
+    seen: Mutex<Option<(Value, Instant)>>,
+    standing: watch::Sender<Result<(), String>>,
+}
+
+impl Lease {
+    pub const DURATION: Duration = Duration::from_secs(15);
+
+    pub fn api() -> Arc<Api> {
+        Api::v1("Lease.coordination.k8s.io", "leases", true)
+    }
+
+    pub fn new(cluster: &Cluster, key: Key, duration: Duration) -> Self {
+        // Unique to the process: a restarted container must not inherit its predecessor's term.
+        static IDENTITY: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+            format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or_else(|_| "sync".into()), fastrand::u32(..))
+        });
+        let standing = watch::Sender::new(Err("the Lease has not been read yet".into()));
+        Self {
+            cluster: cluster.urgent(),
+            key,
+            identity: IDENTITY.clone(),
+            duration,
+            fence: Fence::default(),
+            seen: Mutex::default(),
+            standing,
+        }
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// `Ok` while we hold it, and otherwise why we do not.
+    pub fn standing(&self) -> watch::Receiver<Result<(), String>> {
+        self.standing.subscribe()
+    }
+
+    /// Who holds it now, judged by the wall clock, for a process that cannot wait to see.
+    pub async fn holder(&self) -> Result<Option<String>, ApiError> {
+        let lease = self.cluster.get(&Self::api(), &self.key).await?.unwrap_or_default();
+        let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+        let is_fresh = renewed.is_some_and(|renewed| {
+            Timestamp::now().as_second() - renewed.as_second() <= duration(&lease).as_secs() as i64
+        });
+        Ok(holder(&lease).filter(|holder| is_fresh && *holder != self.identity).map(Into::into))
+    }
+
+    /// Takes the Lease when it is free, and renews it, for as long as this runs.
+    pub async fn keep(&self) -> ! {
+        loop {
+            let began = Instant::now();
+            let standing = match self.contend().await {
+                Ok(None) => {
+                    // The fence may have closed for a moment, and writes been put off.
+                    if !self.fence.is_open() {
+                        self.standing.send_modify(|standing| *standing = Ok(()));
+                    }
+                    *self.fence.0.lock() = Some(began + self.duration * 2 / 3);
+                    Ok(())
+                }
+                Ok(Some(holder)) => {
+                    *self.fence.0.lock() = None;
+                    Err(format!("{holder} holds {}", self.key))
+                }
+                Err(_) if self.fence.is_open() => {
+                    sleep(POLL).await;
+                    continue;
+                }
+                Err(error) => Err(format!("cannot take {}: {error}", self.key)),
+            };
+            // With jitter, so that many holders do not renew in step.
+            let pause = if standing.is_ok() { self.duration.mul_f32(0.2 + fastrand::f32() / 15.0) } else { POLL };
+            self.standing.send_if_modified(|old| std::mem::replace(old, standing) != *old);
+            sleep_until(began + pause).await;
+        }
+    }
+
+    /// Returns the holder, if it is another.
+    async fn contend(&self) -> Result<Option<String>, ApiError> {
+        let is_ours = |lease: &Value| holder(lease) == Some(&self.identity);
+        let remembered = self.seen.lock().take();
+        let (lease, since) = match remembered {
+            Some((lease, since)) if is_ours(&lease) => (lease, since),
+            remembered => {
+                let lease = self.cluster.get(&Self::api(), &self.key).await?;
+                match (lease, remembered) {
+                    (Some(lease), Some((old, since))) if lease["spec"] == old["spec"] => (lease, since),
+                    // Deleting a Lease does not end its holder's term.
+                    (None, Some((old, since))) if holder(&old).is_some() && since.elapsed() < duration(&old) => {
+                        (old, since)
+                    }
+                    (lease, _) => (lease.unwrap_or_default(), Instant::now()),
+                }
+            }
+        };
+        if let Some(holder) =
+            holder(&lease).filter(|_| !is_ours(&lease) && since.elapsed() < duration(&lease)).map(String::from)
+        {
+            *self.seen.lock() = Some((lease, since));
+            return Ok(Some(holder));
+        }
+        let written = match self.write(&lease, &self.identity).await {
+            Err(error) if error.cause == Cause::NotFound && lease.is_null() => {
+                self.cluster.create_namespace(self.key.namespace().unwrap_or_default()).await?;
+                self.write(&lease, &self.identity).await
+            }
+            result => result,
+        };
+        *self.seen.lock() = Some((written?, Instant::now()));
+        Ok(None)
+    }
+
+    /// Closes the fence, and lets the next process take over at once.
+    pub async fn release(&self) {
+        if self.fence.0.lock().take().is_some()
+            && let Ok(Some(lease)) = self.cluster.get(&Self::api(), &self.key).await
+            && holder(&lease) == Some(&self.identity)
+            && let Err(error) = self.write(&lease, "").await
+        {
+            tracing::warn!("cannot release {}; it will expire: {error}", self.key);
+        }
+    }
+
+    async fn write(&self, seen: &Value, holder: &str) -> Result<Value, ApiError> {
+        let version = seen["metadata"]["resourceVersion"].as_str().unwrap_or(Cluster::IF_ABSENT);
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": self.key.name(), "resourceVersion": version},
+            "spec": {
+                "holderIdentity": holder,
+                "leaseDurationSeconds": self.duration.as_secs_f32().ceil() as u32,
+                "renewTime": MicroTime(Timestamp::now()),
+            },
+        });
+        self.cluster.apply(&Self::api(), &self.key, &lease).await
+    }
+}
+
+fn holder(lease: &Value) -> Option<&str> {
+    lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+}
+
+fn duration(lease: &Value) -> Duration {
+    lease["spec"]["leaseDurationSeconds"].as_u64().map_or(Lease::DURATION, Duration::from_secs)
+}

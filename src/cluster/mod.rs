@@ -1,0 +1,110 @@
+//! All that talks to an API server. Every request has a deadline and bounded retries, and no
+//! message leaves here with a Secret's value in it.
+
+mod cache;
+mod connect;
+mod discovery;
+mod error;
+mod feed;
+mod lease;
+mod read;
+mod throttle;
+mod transport;
+mod write;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+pub use cache::{Cache, Seen};
+pub use connect::{ConnectError, in_pod, kubeconfig};
+pub use error::{ApiError, Cause, root_cause};
+pub use feed::{Change, Feed};
+pub use lease::{Fence, Lease};
+use parking_lot::Mutex;
+pub use read::{Detail, Query};
+use serde_json::Value;
+pub use throttle::Backoff;
+pub use write::Propagation;
+
+use crate::{object::secret::Redactor, report::Metrics};
+
+/// A handle on one API server. Clones share its connections and its bound on concurrency.
+#[derive(Clone)]
+pub struct Cluster {
+    shared: Arc<Shared>,
+    redactor: Option<Arc<Redactor>>,
+    fence: Option<Fence>,
+    dry_run: bool,
+    urgent: bool,
+}
+
+struct Shared {
+    config: kube::Config,
+    client: Mutex<kube::Client>,
+    throttle: throttle::Throttle,
+    timeout: Duration,
+    metrics: Arc<Metrics>,
+    warned: Mutex<HashSet<String>>,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub concurrency: usize,
+    /// The bound on one request, its retries included.
+    pub timeout: Duration,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Cluster {
+    pub fn new(mut config: kube::Config, settings: &Settings) -> Result<Self, ConnectError> {
+        config.default_retry = false;
+        let shared = Shared {
+            client: Mutex::new(config.clone().try_into().map_err(|error| ConnectError::Client(error::chain(&error)))?),
+            config,
+            throttle: throttle::Throttle::new(settings.concurrency),
+            timeout: settings.timeout,
+            metrics: settings.metrics.clone(),
+            warned: Mutex::default(),
+        };
+        Ok(Self { shared: Arc::new(shared), redactor: None, fence: None, dry_run: false, urgent: false })
+    }
+
+    pub fn concurrency(&self) -> usize {
+        self.shared.throttle.ceiling()
+    }
+
+    /// A handle whose writes the server checks but does not store.
+    pub fn dry_run(&self) -> Self {
+        Self { dry_run: true, ..self.clone() }
+    }
+
+    /// A handle that writes only while the fence is open.
+    pub fn fenced(&self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.fence.as_ref().is_none_or(Fence::is_open)
+    }
+
+    /// A handle whose requests do not queue behind the others, and are tried once.
+    pub fn urgent(&self) -> Self {
+        Self { urgent: true, ..self.clone() }
+    }
+
+    /// A handle that keeps the values of this object, if it is a Secret, out of errors and warnings.
+    pub fn discreet(&self, object: &Value) -> Self {
+        if object["kind"] != "Secret" {
+            return self.clone();
+        }
+        let mut redactor = self.redactor.as_deref().cloned().unwrap_or_default();
+        redactor.learn(object);
+        Self { redactor: Some(Arc::new(redactor)), ..self.clone() }
+    }
+
+    fn scrub(&self, text: String) -> String {
+        match &self.redactor {
+            Some(redactor) => redactor.scrub(&text),
+            None => text,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Keeps us a good citizen: a bound on requests in flight, and delays that grow.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// Each 429 takes one slot away. One comes back after as many successes as there are slots.
+pub struct Throttle {
+    slots: Semaphore,
+    ceiling: usize,
+    window: Mutex<Window>,
+}
+
+struct Window {
+    size: usize,
+    successes: usize,
+}
+
+impl Throttle {
+    pub fn new(ceiling: usize) -> Self {
+        Self { slots: Semaphore::new(ceiling), ceiling, window: Mutex::new(Window { size: ceiling, successes: 0 }) }
+    }
+
+    pub fn ceiling(&self) -> usize {
+        self.ceiling
+    }
+
+    pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
+        self.slots.acquire().await.ok()
+    }
+
+    pub fn leave(&self, slot: SemaphorePermit<'_>, told_to_slow_down: bool) {
+        let mut window = self.window.lock();
+        window.successes = if told_to_slow_down { 0 } else { window.successes + 1 };
+        if told_to_slow_down && window.size > 1 {
+            window.size -= 1;
+            slot.forget();
+        } else if window.successes >= window.size && window.size < self.ceiling {
+            *window = Window { size: window.size + 1, successes: 0 };
+            self.slots.add_permits(1);
+        }
+    }
+}
+
+/// Delays that double up to a cap, each shortened by up to a quarter so that clients spread out.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub first: Duration,
+    pub cap: Duration,
+}
+
+impl Backoff {
+    pub const fn millis(first: u64, cap: u64) -> Self {
+        Self { first: Duration::from_millis(first), cap: Duration::from_millis(cap) }
+    }
+
+    /// The delay after `earlier` failures in a row before this one.
+    pub fn after(self, earlier: u32) -> Duration {
+        self.first.saturating_mul(1 << earlier.min(20)).min(self.cap).mul_f32(1.0 - fastrand::f32() / 4.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn slots_go_on_429_down_to_one_and_come_back() {
+        let throttle = Throttle::new(4);
+        for _ in 0..10 {
+            throttle.leave(throttle.enter().await.unwrap(), true);
+        }
+        assert_eq!(throttle.slots.available_permits(), 1);
+        for _ in 0..100 {
+            throttle.leave(throttle.enter().await.unwrap(), false);
+        }
+        assert_eq!(throttle.slots.available_permits(), 4);
+    }
+
+    #[test]
+    fn delays_double_up_to_the_cap() {
+        let backoff = Backoff::millis(1000, 5000);
+        for (earlier, full) in [(0, 1000), (1, 2000), (2, 4000), (3, 5000), (u32::MAX, 5000)] {
+            assert!((full * 3 / 4 - 1..=full).contains(&backoff.after(earlier).as_millis()), "{earlier}");
+        }
+    }
+}

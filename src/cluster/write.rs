@@ -1,0 +1,113 @@
+//! Applies, edits, creates and deletes.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{
+    ApiError, Cause, Cluster,
+    transport::{Request, collection_url, decode, object_url},
+};
+use crate::object::{Api, Key, Live, fields::MANAGER};
+
+/// Always named, because the default differs by kind: a Job would orphan its pods.
+#[derive(Clone, Copy, Debug)]
+pub enum Propagation {
+    Background,
+    Orphan,
+}
+
+impl Cluster {
+    /// An apply with this `resourceVersion`, which no object has, creates the object or is a conflict.
+    pub const IF_ABSENT: &str = "1";
+
+    /// A forced server-side apply. A `resourceVersion` in the body is a precondition.
+    pub async fn apply(&self, api: &Api, key: &Key, body: &Value) -> Result<Value, ApiError> {
+        self.apply_as(MANAGER, api, key, "", body).await
+    }
+
+    /// `subresource` is empty or such as `/status`.
+    pub async fn apply_as(
+        &self,
+        manager: &str,
+        api: &Api,
+        key: &Key,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<Value, ApiError> {
+        let request = Request::write(
+            Method::PATCH,
+            "apply",
+            object_url(api, key) + subresource,
+            "application/apply-patch+yaml",
+            body,
+        );
+        self.write(request.with("force", "true").with("fieldValidation", "Strict"), manager).await
+    }
+
+    /// Turns `before` into `after`, unless the object has changed since `before` was read.
+    pub async fn edit(
+        &self,
+        api: &Api,
+        key: &Key,
+        subresource: &str,
+        before: &Value,
+        after: &Value,
+    ) -> Result<Value, ApiError> {
+        let mut patch = merge_patch(before, after);
+        patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
+        let url = object_url(api, key) + subresource;
+        self.write(Request::write(Method::PATCH, "patch", url, "application/merge-patch+json", &patch), MANAGER).await
+    }
+
+    pub async fn create(&self, api: &Api, namespace: Option<&str>, body: &Value) -> Result<Value, ApiError> {
+        let mut request =
+            Request::write(Method::POST, "create", collection_url(api, namespace), "application/json", body);
+        // A review is a question, although it is posted.
+        request.writes = !api.kind.name().ends_with("Review");
+        self.write(request.with("fieldValidation", "Strict"), MANAGER).await
+    }
+
+    /// Makes a Namespace for our own bookkeeping. It gets no marks, so we never delete it.
+    pub async fn create_namespace(&self, name: &str) -> Result<(), ApiError> {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        match self.create(&Api::v1("Namespace", "namespaces", false), None, &namespace).await {
+            Err(error) if error.cause != Cause::AlreadyExists => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes the very object and version that were seen. Returns it if finalizers keep it for now.
+    pub async fn delete(&self, api: &Api, live: &Live, propagation: Propagation) -> Result<Option<Value>, ApiError> {
+        let options = json!({
+            "propagationPolicy": format!("{propagation:?}"),
+            "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
+            "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },
+        });
+        let request =
+            Request::write(Method::DELETE, "delete", object_url(api, &live.key), "application/json", &options);
+        match self.write(request, "").await {
+            Ok(answer) => Ok(Some(answer).filter(|answer| !answer["metadata"]["deletionTimestamp"].is_null())),
+            Err(error) if error.cause == Cause::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn write(&self, request: Request, manager: &str) -> Result<Value, ApiError> {
+        let mut request = request.with("fieldManager", manager);
+        if self.dry_run {
+            request = request.with("dryRun", "All");
+            request.writes = false;
+        }
+        decode(&self.send(&request).await?)
+    }
+}
+
+/// The RFC 7386 patch from one value to another.
+fn merge_patch(before: &Value, after: &Value) -> Value {
+    let (Some(before), Some(after)) = (before.as_object(), after.as_object()) else { return after.clone() };
+    let removed = before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
+    let changed =
+        changed.map(|(name, value)| (name.clone(), merge_patch(before.get(name).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect())
+}

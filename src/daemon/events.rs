@@ -1,0 +1,92 @@
+//! Kubernetes Events on the set's record, at a bounded rate.
+
+use std::time::Duration;
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::json;
+use tokio::{
+    sync::mpsc::{self, Receiver, Sender},
+    time::Instant,
+};
+
+use crate::{cluster::Cluster, inventory::Owner, object::Api, reconcile::Engine, report::Role};
+
+const BURST: u32 = 20;
+const THEN_ONE_IN: Duration = Duration::from_secs(10);
+const MESSAGE_BYTES: usize = 1000;
+
+pub struct Event {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub struct Events {
+    cluster: Cluster,
+    owner: Owner,
+    queue: Receiver<Event>,
+}
+
+impl Events {
+    pub fn new(cluster: &Cluster, owner: &Owner) -> (Self, Sender<Event>) {
+        let (sender, queue) = mpsc::channel(BURST as usize);
+        (Self { cluster: cluster.urgent(), owner: owner.clone(), queue }, sender)
+    }
+
+    pub async fn publish(mut self, engine: &Engine) -> ! {
+        let mut budget = Budget::default();
+        while let Some(event) = self.queue.recv().await {
+            let Some(uid) = engine.record_uid().filter(|_| engine.role() == Role::Writer && budget.spend()) else {
+                continue;
+            };
+            let (name, namespace, now) = (self.owner.record_name(), &self.owner.namespace, Time(Timestamp::now()));
+            let body = json!({
+                "apiVersion": "v1",
+                "kind": "Event",
+                "metadata": {"generateName": format!("{name}.")},
+                "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name, "uid": uid},
+                "type": if event.warning { "Warning" } else { "Normal" },
+                "reason": event.reason,
+                "message": event.message[..event.message.floor_char_boundary(MESSAGE_BYTES)],
+                "source": {"component": "sync"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            });
+            if let Err(error) = self.cluster.create(&Api::v1("Event", "events", true), Some(namespace), &body).await {
+                tracing::debug!("cannot create an Event: {error}");
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+/// A token bucket, kept as the time at which it will be full again.
+#[derive(Default)]
+struct Budget(Option<Instant>);
+
+impl Budget {
+    fn spend(&mut self) -> bool {
+        let now = Instant::now();
+        let full = self.0.map_or(now, |full| full.max(now)) + THEN_ONE_IN;
+        let affordable = full <= now + THEN_ONE_IN * BURST;
+        if affordable {
+            self.0 = Some(full);
+        }
+        affordable
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_is_followed_by_a_trickle() {
+        let mut budget = Budget::default();
+        let mut spend_all = || (0..100).filter(|_| budget.spend()).count();
+        assert_eq!(spend_all(), 20);
+        tokio::time::advance(THEN_ONE_IN * 3).await;
+        assert_eq!(spend_all(), 3);
+    }
+}

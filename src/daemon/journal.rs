@@ -1,0 +1,92 @@
+//! Turns the engine's notices into log lines and Events. It is silent while nothing changes.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc::Sender;
+
+use super::events::Event;
+use crate::{
+    object::Key,
+    plan::{Outcome, State},
+    reconcile::Notice,
+    report::one_line,
+};
+
+#[derive(Default)]
+pub struct Journal {
+    events: Option<Sender<Event>>,
+    /// What the last pass had to say, so that it is not said again.
+    said: Mutex<BTreeSet<String>>,
+}
+
+impl Journal {
+    pub(super) fn with_events(events: Sender<Event>) -> Self {
+        Self { events: Some(events), ..Self::default() }
+    }
+
+    pub fn note(&self, notice: Notice) {
+        match notice {
+            Notice::Outcome(key, outcome) => self.note_outcome(key, outcome),
+            Notice::Waiting(kind) => tracing::info!(%kind, "waiting for the API"),
+            Notice::PassEnded { errors, notes } => {
+                let lines: BTreeSet<_> = errors.iter().chain(notes).cloned().collect();
+                let said = std::mem::replace(&mut *self.said.lock(), lines.clone());
+                lines.difference(&said).for_each(|line| self.warn("PassIncomplete", line));
+                if lines.is_empty() && !said.is_empty() {
+                    tracing::info!("passes are complete again");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn warn(&self, reason: &'static str, message: &str) {
+        tracing::warn!("{}", one_line(message));
+        self.publish(Event { warning: true, reason, message: message.into() });
+    }
+
+    fn note_outcome(&self, object: &Key, outcome: &Outcome) {
+        let (state, explanation) = (outcome.state, outcome.explanation().map(|text| one_line(&text)));
+        let reason = explanation.as_deref();
+        let event = match (state, &outcome.drift) {
+            (_, Some(drift)) if state.is_write() => {
+                let fields = if drift.fields.is_empty() { "(deleted)".into() } else { drift.fields.join(",") };
+                let manager = (!drift.managers.is_empty()).then(|| drift.managers.join(","));
+                tracing::info!(%object, fields, manager, "repaired");
+                Some("Repaired")
+            }
+            (State::Unchanged | State::Pending, _) => {
+                tracing::debug!(%object, reason, "{state}");
+                None
+            }
+            (State::Failed | State::Conflict | State::Contested | State::Held, _) => {
+                tracing::warn!(%object, reason, "{state}");
+                Some(match state {
+                    State::Held => "Held",
+                    State::Contested => "Contested",
+                    State::Conflict => "Conflict",
+                    _ => "Failed",
+                })
+            }
+            _ => {
+                tracing::info!(%object, reason, "{state}");
+                None
+            }
+        };
+        if let Some(event) = event {
+            self.publish(Event {
+                warning: !state.is_write(),
+                reason: event,
+                message: format!("{object}: {}", reason.unwrap_or_default()),
+            });
+        }
+    }
+
+    fn publish(&self, event: Event) {
+        if let Some(events) = &self.events {
+            // A full queue drops the Event; the log has it.
+            let _ = events.try_send(event);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The long-running sync pod, and what every long-running command shares with it.
+
+mod events;
+mod journal;
+mod process;
+mod reload;
+
+use std::sync::Arc;
+
+pub use journal::Journal;
+use parking_lot::Mutex;
+pub use process::{Http, ListenError, leading, stop_signal};
+pub use reload::Reloader;
+
+use crate::{
+    cluster::{Cluster, Lease},
+    reconcile::{Config, Engine},
+    report::Report,
+    server::{self, View},
+};
+
+struct Pod {
+    engine: Engine,
+    /// Why the bundle on disk is not the one in use.
+    bundle_error: Mutex<Option<String>>,
+}
+
+impl View for Pod {
+    fn report(&self) -> Report {
+        let mut report = self.engine.report();
+        report.notes.extend(self.bundle_error.lock().clone());
+        report
+    }
+
+    fn problems(&self) -> Vec<String> {
+        self.engine.problems()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Duplicate(#[from] crate::plan::Duplicate),
+}
+
+/// Runs until the process is told to stop.
+pub async fn run(
+    cluster: Cluster,
+    lease: Option<&Lease>,
+    mut config: Config,
+    bundle: crate::bundle::Bundle,
+    reloader: Reloader,
+    http: Http,
+) -> Result<(), Error> {
+    let (listener, metrics) = (http.listen().await?, config.metrics.clone());
+    let (events, sender) = events::Events::new(&cluster, &config.owner);
+    let journal = Arc::new(Journal::with_events(sender));
+    config.listener = Box::new({
+        let journal = journal.clone();
+        move |notice| journal.note(notice)
+    });
+    tracing::info!(version = env!("SYNC_VERSION"), set = %config.owner, hash = %bundle.hash, objects = bundle.objects.len(), "starting");
+    let pod = Arc::new(Pod { engine: Engine::new(cluster, config), bundle_error: Mutex::default() });
+    pod.engine.desire(bundle.objects, Some(bundle.hash))?;
+
+    let on_reload = |error: Option<String>| {
+        metrics.set_bundle_valid(error.is_none());
+        error.iter().for_each(|error| journal.warn("BundleRejected", error));
+        *pod.bundle_error.lock() = error;
+    };
+    tokio::select! {
+        () = stop_signal() => tracing::info!("stopping"),
+        never = server::serve(listener, pod.clone(), metrics.clone()) => never,
+        never = leading(lease, pod.engine.run(), |_| pod.engine.request_pass()) => never,
+        never = reloader.follow(&pod.engine, on_reload) => never,
+        never = events.publish(&pod.engine) => never,
+    }
+    Ok(())
+}

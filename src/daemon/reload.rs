@@ -1,0 +1,83 @@
+//! Follows the bundle on disk.
+//!
+//! It polls rather than asks for notifications, which miss a mounted ConfigMap's swap of links
+//! and changes on network file systems.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
+
+use crate::{bundle::Bundle, reconcile::Engine, source::Source};
+
+/// A tree that is being copied or checked out looks like one with files removed.
+const SETTLE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(500);
+/// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
+const REST_PER_WORK: u32 = 400;
+
+type Load = dyn Fn(&Source) -> Result<Bundle, String> + Send + Sync;
+
+pub struct Reloader {
+    source: Source,
+    fingerprint: u64,
+    load: Arc<Load>,
+}
+
+impl Reloader {
+    /// `fingerprint` is from before the first load; `load` makes the same checks as that one did.
+    pub fn new(
+        source: Source,
+        fingerprint: u64,
+        load: impl Fn(&Source) -> Result<Bundle, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { source, fingerprint, load: Arc::new(load) }
+    }
+
+    pub(super) async fn follow(mut self, engine: &Engine, on_reload: impl Fn(Option<String>)) -> ! {
+        let (mut changed_at, mut pause) = (None::<Instant>, POLL);
+        let can_reload = self.source.can_reload();
+        loop {
+            if !can_reload {
+                std::future::pending::<()>().await;
+            }
+            sleep(pause).await;
+            let (fingerprint, took) = self.look().await;
+            pause = if changed_at.is_some() { POLL } else { (took * REST_PER_WORK).clamp(POLL, SETTLE) };
+            if fingerprint == self.fingerprint {
+                if changed_at.take_if(|time| time.elapsed() >= SETTLE).is_some() {
+                    engine.suspend_pruning(false);
+                }
+                continue;
+            }
+            engine.suspend_pruning(true);
+            (self.fingerprint, changed_at, pause) = (fingerprint, Some(Instant::now()), POLL);
+            on_reload(
+                self.reload(engine).await.err().map(|error| format!("the last good bundle stays in use: {error}")),
+            );
+        }
+    }
+
+    async fn look(&self) -> (u64, Duration) {
+        let source = self.source.clone();
+        let look = move || {
+            let began = std::time::Instant::now();
+            (source.fingerprint(), began.elapsed())
+        };
+        spawn_blocking(look).await.unwrap_or((self.fingerprint, Duration::ZERO))
+    }
+
+    async fn reload(&self, engine: &Engine) -> Result<(), String> {
+        let (source, load) = (self.source.clone(), self.load.clone());
+        let bundle = spawn_blocking(move || load(&source)).await.map_err(|error| error.to_string())??;
+        if engine.hash() != Some(bundle.hash) {
+            bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            let (hash, objects) = (bundle.hash, bundle.objects.len());
+            engine.desire(bundle.objects, Some(hash)).map_err(|error| error.to_string())?;
+            tracing::info!(%hash, objects, "reloaded the bundle");
+        }
+        Ok(())
+    }
+}

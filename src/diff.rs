@@ -1,0 +1,111 @@
+//! Compares two states of an object, without bookkeeping and without Secret values.
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::{
+    bundle::to_yaml,
+    object::{Key, marks, secret::REDACTED},
+};
+
+/// Whether the two differ in more than what the server changes on every write.
+pub fn differs(before: &Value, after: &Value) -> bool {
+    without_server_fields(before) != without_server_fields(after)
+}
+
+/// A unified diff, in which null stands for an absent object; `None` if people would see no change.
+pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
+    let (mut before, mut after) = (content(before), content(after));
+    if key.kind_str() == "Secret" {
+        hide_values(&mut before, &mut after);
+    }
+    let [before, after] = [before, after].map(|side| if side.is_null() { String::new() } else { to_yaml(&side) });
+    let diff = TextDiff::from_lines(&before, &after);
+    (before != after)
+        .then(|| diff.unified_diff().header(&format!("live/{key}"), &format!("bundle/{key}")).to_string().into())
+}
+
+/// The parts of `live` that `body` speaks of. It stands in for the server's defaulting where the
+/// server cannot be asked, as for an object that has to be recreated.
+pub fn projection(live: &Value, body: &Value) -> Value {
+    match (live, body) {
+        (Value::Object(live), Value::Object(body)) => {
+            let shared =
+                live.iter().filter_map(|(name, value)| Some((name.clone(), projection(value, body.get(name)?))));
+            Value::Object(shared.collect())
+        }
+        (Value::Array(live), Value::Array(_)) => {
+            live.iter().enumerate().map(|(index, item)| projection(item, &body[index])).collect()
+        }
+        _ => live.clone(),
+    }
+}
+
+fn without_server_fields(object: &Value) -> Value {
+    let mut object = object.clone();
+    remove(Some(&mut object), &["status"]);
+    let bookkeeping = ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"];
+    remove(object.get_mut("metadata"), &bookkeeping);
+    object
+}
+
+fn content(object: &Value) -> Value {
+    let mut object = without_server_fields(object);
+    remove(object.pointer_mut("/metadata/labels"), &marks::LABELS);
+    remove(object.pointer_mut("/metadata/annotations"), &marks::ANNOTATIONS);
+    let noise = [marks::LAST_APPLIED, "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
+    remove(object.pointer_mut("/metadata/annotations"), &noise);
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|_, value| value.as_object().is_none_or(|map| !map.is_empty()));
+    }
+    object
+}
+
+fn remove(map: Option<&mut Value>, names: &[&str]) {
+    if let Some(map) = map.and_then(Value::as_object_mut) {
+        map.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+/// Replaces each value, in a way that still shows which keys change.
+fn hide_values(before: &mut Value, after: &mut Value) {
+    let originals = [after["data"].clone(), before["data"].clone()];
+    for ((secret, side), other) in [(before, "before"), (after, "after")].into_iter().zip(originals) {
+        for (name, value) in secret.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+            *value = match other.get(name) {
+                Some(other) if other != value => format!("{REDACTED} ({side})").into(),
+                _ => REDACTED.into(),
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_shows_which_keys_change_and_no_value() {
+        let before = json!({"data": {"same": "c2FtZQ==", "changed": "b2xk", "dropped": "Z29uZQ=="}});
+        let after = json!({"data": {"same": "c2FtZQ==", "changed": "bmV3"}});
+        let diff = unified(&Key::parse("Secret/a/b").unwrap(), &before, &after).unwrap();
+        let changed: Vec<_> = diff
+            .lines()
+            .skip(3)
+            .filter(|line| !line.starts_with(' '))
+            .filter_map(|line| line.split(':').next())
+            .collect();
+        assert_eq!(changed, ["-  changed", "-  dropped", "+  changed"]);
+        assert!(["c2FtZQ", "b2xk", "bmV3", "Z29uZQ"].iter().all(|value| !diff.contains(value)), "{diff}");
+    }
+
+    #[test]
+    fn our_marks_are_a_change_but_not_one_to_show() {
+        let marked = json!({"metadata": {"name": "a", "annotations": {marks::DIGEST: "ab"}}});
+        let bare = json!({"metadata": {"name": "a", "resourceVersion": "7"}});
+        assert!(differs(&bare, &marked));
+        assert_eq!(unified(&Key::parse("Namespace/a").unwrap(), &bare, &marked), None);
+    }
+}

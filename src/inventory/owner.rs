@@ -1,0 +1,178 @@
+//! A set's identity, and the marks that tie an object to it.
+
+use std::fmt;
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde_json::{Value, json};
+
+use crate::object::{Digest, Key, Live, Tool, marks};
+
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub name: String,
+    pub namespace: String,
+    /// The ApplySet id.
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    /// Its mark names this set and this very object. Nothing else may be deleted.
+    Ours,
+    /// Ours under another API group that serves the same storage.
+    Alias,
+    Nobody,
+    Other(Claim),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// Another of our sets, as `namespace/name`.
+    Set(String),
+    /// An ApplySet of another tool, by id.
+    ApplySet(String),
+    Tool(Tool),
+}
+
+impl Owner {
+    pub fn new(name: &str, namespace: &str) -> Self {
+        let id = apply_set_id(&format!("sync-{name}"), namespace, "ConfigMap");
+        Self { name: name.into(), namespace: namespace.into(), id }
+    }
+
+    /// The name of the set's record and of its Lease.
+    pub fn record_name(&self) -> String {
+        format!("sync-{}", self.name)
+    }
+
+    /// The name of the roles and bindings that `--print-rbac` prints.
+    pub fn role_name(&self) -> String {
+        format!("syncpod:{}:{}", self.namespace, self.name)
+    }
+
+    pub fn record_key(&self) -> Key {
+        Key::new(&"ConfigMap".into(), Some(&self.namespace), &self.record_name())
+    }
+
+    pub fn lease_key(&self) -> Key {
+        Key::new(&"Lease.coordination.k8s.io".into(), Some(&self.namespace), &self.record_name())
+    }
+
+    pub fn namespace_key(&self) -> Key {
+        Key::new(&"Namespace".into(), None, &self.namespace)
+    }
+
+    /// Selects the set's objects, and whatever copied their labels.
+    pub fn selector(&self) -> String {
+        format!("{}={}", marks::PART_OF, self.id)
+    }
+
+    pub fn mark(&self, body: &mut Value, key: &Key, digest: Digest, adopted: bool) {
+        let mut set = |map: &str, name: &str, value: String| {
+            let map = &mut body["metadata"][map];
+            if !map.is_object() {
+                *map = json!({});
+            }
+            map[name] = value.into();
+        };
+        set("labels", marks::OWNED, "true".into());
+        set("labels", marks::PART_OF, self.id.clone());
+        set("annotations", marks::OWNER, format!("{self}:{key}"));
+        set("annotations", marks::DIGEST, digest.to_string());
+        if adopted {
+            set("annotations", marks::ADOPTED, "true".into());
+        }
+    }
+
+    pub fn ownership(&self, live: &Live) -> Ownership {
+        if let Some(tool) = live.tool {
+            return Ownership::Other(Claim::Tool(tool));
+        }
+        let Some(mark) = &live.owner_mark else {
+            let foreign = live.part_of.as_deref().filter(|id| *id != self.id);
+            return foreign.map_or(Ownership::Nobody, |id| Ownership::Other(Claim::ApplySet(id.into())));
+        };
+        let Some((set, key)) = mark.split_once(':').and_then(|(set, key)| Some((set, Key::parse(key)?))) else {
+            return Ownership::Nobody;
+        };
+        let is_this_set = set.split_once('/') == Some((&self.namespace, &self.name));
+        let is_this_object = || key.path() == live.key.path() && key.kind().name() == live.key.kind().name();
+        match is_this_set {
+            true if key == live.key => Ownership::Ours,
+            // Controllers and people copy annotations from one object to another.
+            _ if !is_this_object() => Ownership::Nobody,
+            true => Ownership::Alias,
+            false => Ownership::Other(Claim::Set(set.into())),
+        }
+    }
+
+    pub fn owns(&self, live: &Live) -> bool {
+        self.ownership(live) == Ownership::Ours
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Claim {
+    /// As `--take-ownership` names it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Set(set) => set.rsplit('/').next().unwrap_or(set),
+            Self::ApplySet(id) => id,
+            Self::Tool(tool) => tool.name(),
+        }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name() == name || matches!(self, Self::Set(set) if set == name)
+    }
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Set(set) => write!(f, "the set {set}"),
+            Self::ApplySet(id) => write!(f, "the ApplySet {id}"),
+            Self::Tool(Tool::Helm) => f.write_str("a Helm release"),
+            Self::Tool(Tool::Flux) => f.write_str("Flux"),
+            Self::Tool(Tool::Argo) => f.write_str("Argo CD"),
+        }
+    }
+}
+
+/// For a parent in the core group.
+fn apply_set_id(name: &str, namespace: &str, kind: &str) -> String {
+    let digest = Digest::of_bytes(format!("{name}.{namespace}.{kind}."));
+    format!("applyset-{}-v1", URL_SAFE_NO_PAD.encode(digest.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_is_the_one_kubectl_computes() {
+        assert_eq!(apply_set_id("my-set", "test", "Secret"), "applyset-0eFHV8ySqp7XoShsGvyWFQD3s96yqwHmzc4e0HR1dsY-v1");
+    }
+
+    #[test]
+    fn only_a_mark_that_names_the_set_and_the_object_is_proof() {
+        let owner = Owner::new("web", "ops");
+        for (mark, expected) in [
+            ("ops/web:Event/ns/a:b", Ownership::Ours),
+            ("ops/web:Event.events.k8s.io/ns/a:b", Ownership::Alias),
+            ("ops/web:Event/ns/original", Ownership::Nobody),
+            ("ops/web:Service/ns/a:b", Ownership::Nobody),
+            ("ops/db:Event/ns/original", Ownership::Nobody),
+            ("dev/web:Event/ns/a:b", Ownership::Other(Claim::Set("dev/web".into()))),
+            ("nonsense", Ownership::Nobody),
+        ] {
+            let object = json!({"metadata": {"namespace": "ns", "name": "a:b", "annotations": {marks::OWNER: mark}}});
+            assert_eq!(owner.ownership(&Live::new(&"Event".into(), &object)), expected, "{mark}");
+        }
+    }
+}

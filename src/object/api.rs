@@ -1,0 +1,101 @@
+//! What a cluster serves.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::Kind;
+
+/// One kind at one version: enough to address its objects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Api {
+    pub kind: Kind,
+    pub version: String,
+    pub plural: String,
+    pub namespaced: bool,
+    /// Whether objects can be listed and deleted, unlike reviews and metrics.
+    pub stored: bool,
+    pub has_status: bool,
+}
+
+impl Api {
+    /// A kind that every supported cluster serves at `v1`.
+    pub fn v1(kind: &str, plural: &str, namespaced: bool) -> Arc<Self> {
+        let (kind, version, plural) = (kind.into(), "v1".into(), plural.into());
+        Arc::new(Self { kind, version, plural, namespaced, stored: true, has_status: false })
+    }
+
+    pub fn api_version(&self) -> String {
+        match self.kind.group() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// `plural.group`, as kubectl and RBAC name a resource.
+    pub fn resource(&self) -> String {
+        Kind::new(self.kind.group(), &self.plural).to_string()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    /// The versions of each kind, the preferred one first.
+    kinds: BTreeMap<Kind, Vec<Arc<Api>>>,
+    /// Groups whose server does not answer. What they hold is unknown, not absent.
+    down: BTreeSet<String>,
+}
+
+impl Catalog {
+    pub fn add(&mut self, api: Api) {
+        self.kinds.entry(api.kind.clone()).or_default().push(Arc::new(api));
+    }
+
+    pub fn add_down(&mut self, group: &str) {
+        self.down.insert(group.into());
+    }
+
+    pub fn versions(&self, kind: &Kind) -> &[Arc<Api>] {
+        self.kinds.get(kind).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn preferred(&self, kind: &Kind) -> Option<&Arc<Api>> {
+        self.versions(kind).first()
+    }
+
+    pub fn at(&self, kind: &Kind, version: &str) -> Option<&Arc<Api>> {
+        self.versions(kind).iter().find(|api| api.version == version)
+    }
+
+    /// Every stored kind, at its preferred version.
+    pub fn stored(&self) -> impl Iterator<Item = &Arc<Api>> {
+        self.kinds.values().filter_map(|versions| versions.first()).filter(|api| api.stored)
+    }
+
+    pub fn down(&self) -> &BTreeSet<String> {
+        &self.down
+    }
+}
+
+/// Whether kube-apiserver itself implements this group, rather than a CRD or an aggregated server.
+pub fn is_built_in(group: &str) -> bool {
+    const QUALIFIED: [&str; 14] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    matches!(group, "" | "apps" | "autoscaling" | "batch" | "policy")
+        || group.strip_suffix(".k8s.io").is_some_and(|name| QUALIFIED.contains(&name))
+}

@@ -1,0 +1,176 @@
+//! An object as we saw it on a cluster, cut down to what decisions need.
+
+use serde_json::Value;
+
+use super::{
+    Digest, Key, Kind,
+    fields::{self, FieldSet, Manager},
+    marks,
+    pod::items,
+};
+
+#[derive(Clone, Debug)]
+pub struct Live {
+    pub key: Key,
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    pub generation: Option<i64>,
+    pub terminating: bool,
+    pub owners: Box<[OwnerReference]>,
+    /// The values of our marks, which may be another set's or a copy.
+    pub owner_mark: Option<Box<str>>,
+    pub part_of: Option<Box<str>>,
+    pub digest: Option<Digest>,
+    pub adopted: bool,
+    /// Another tool that says the object is its own.
+    pub tool: Option<Tool>,
+    pub protected: bool,
+    pub protectable: bool,
+    pub prunable: bool,
+    /// Our `fieldsV1`, as JSON text.
+    pub fields: Option<Box<str>>,
+    /// Whether people added fields with kubectl.
+    pub hand_edited: bool,
+    /// Whether someone applied `stringData`, which changes `data` without taking it from us.
+    pub has_string_data: bool,
+    /// Filled in by readers that fetch more than metadata.
+    pub health: Option<Health>,
+    pub json: Option<Box<str>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OwnerReference {
+    pub kind: Kind,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Health {
+    Ready,
+    Progressing(Box<str>),
+    /// It has stopped and will not become ready by waiting.
+    Failed(Box<str>),
+    /// Ready if this host answers.
+    Probe(Box<str>),
+    /// A claim that is ready if this StorageClass waits for the first consumer.
+    Unbound(Box<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tool {
+    Flux,
+    Argo,
+    Helm,
+}
+
+impl Tool {
+    /// Flux first: a release that it runs has Helm's marks too.
+    pub const ALL: [Self; 3] = [Self::Flux, Self::Argo, Self::Helm];
+
+    /// As `--take-ownership` names it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Flux => "flux",
+            Self::Argo => "argocd",
+            Self::Helm => "helm",
+        }
+    }
+
+    /// The labels and annotations with which it claims an object.
+    pub fn marks(self) -> &'static [&'static str] {
+        match self {
+            Self::Flux => &[
+                "kustomize.toolkit.fluxcd.io/name",
+                "kustomize.toolkit.fluxcd.io/namespace",
+                "helm.toolkit.fluxcd.io/name",
+                "helm.toolkit.fluxcd.io/namespace",
+            ],
+            Self::Argo => &["argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"],
+            Self::Helm => &["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"],
+        }
+    }
+
+    pub fn managers(self) -> &'static [&'static str] {
+        match self {
+            Self::Flux => &["kustomize-controller", "helm-controller"],
+            Self::Argo => &["argocd-controller", "argocd-application-controller"],
+            Self::Helm => &["helm"],
+        }
+    }
+
+    /// A mark that came from our own manifest, as in one exported from a cluster, is no claim.
+    pub fn claims(self, object: &Value) -> bool {
+        let ours = Manager::ours(object).map_or(&Value::Null, |ours| &ours.fields()["f:metadata"]);
+        let marked = |name: &str| {
+            [("labels", "f:labels"), ("annotations", "f:annotations")].iter().any(|(map, node)| {
+                object["metadata"][map].get(name).is_some() && ours[node].get(format!("f:{name}")).is_none()
+            })
+        };
+        // Before version 3, Argo CD tracked by a label that charts also use; its manager tells them apart.
+        let argo_label = || {
+            object["metadata"]["labels"].get("app.kubernetes.io/instance").is_some()
+                && Manager::others(object).any(|manager| self.managers().contains(&manager.name()))
+        };
+        self.marks().iter().any(|name| marked(name)) || (self == Self::Argo && argo_label())
+    }
+}
+
+impl Live {
+    /// The kind is given because items of a list, and metadata-only objects, do not carry theirs.
+    pub fn new(kind: &Kind, object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        let text = |value: &Value| Box::<str>::from(value.as_str().unwrap_or_default());
+        let setting = |setting: marks::Setting| setting.find(metadata).and_then(marks::boolean);
+        let hand_edit = |manager: Manager| {
+            let mut fields = FieldSet::read(manager.fields());
+            fields.split_off_reserved();
+            !fields.is_empty()
+        };
+        let owner = |owner: &Value| OwnerReference {
+            kind: Kind::of(&text(&owner["apiVersion"]), &text(&owner["kind"])),
+            name: text(&owner["name"]),
+            uid: text(&owner["uid"]),
+            controller: owner["controller"] == true,
+        };
+        Self {
+            key: Key::new(kind, metadata["namespace"].as_str(), &text(&metadata["name"])),
+            uid: text(&metadata["uid"]),
+            resource_version: text(&metadata["resourceVersion"]),
+            generation: metadata["generation"].as_i64(),
+            terminating: !metadata["deletionTimestamp"].is_null(),
+            owners: items(&metadata["ownerReferences"]).map(owner).collect(),
+            owner_mark: metadata["annotations"][marks::OWNER].as_str().map(Into::into),
+            part_of: metadata["labels"][marks::PART_OF].as_str().map(Into::into),
+            digest: metadata["annotations"][marks::DIGEST].as_str().and_then(Digest::parse),
+            adopted: metadata["annotations"][marks::ADOPTED] == "true",
+            tool: Tool::ALL.into_iter().find(|tool| tool.claims(object)),
+            protected: marks::PROTECT.any_is(metadata, true),
+            protectable: setting(marks::PROTECTABLE).unwrap_or(true),
+            prunable: !marks::PRUNE.any_is(metadata, false),
+            fields: fields::ours(object).map(|fields| fields.to_string().into()),
+            hand_edited: Manager::others(object).any(|manager| manager.is_kubectl() && hand_edit(manager)),
+            has_string_data: Manager::others(object).any(|manager| manager.fields().get("f:stringData").is_some()),
+            health: None,
+            json: None,
+        }
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owners.iter().find(|owner| owner.controller)
+    }
+
+    pub fn our_fields(&self) -> Value {
+        parse(self.fields.as_deref())
+    }
+
+    /// The whole object; null unless its reader kept it.
+    pub fn value(&self) -> Value {
+        parse(self.json.as_deref())
+    }
+}
+
+fn parse(json: Option<&str>) -> Value {
+    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}

@@ -1,0 +1,152 @@
+//! Deletes orphans: objects that are provably ours and no longer desired.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use super::{Engine, Mode, guard::Guard, ledger::Stamp};
+use crate::{
+    cluster::{ApiError, Cause, Propagation},
+    diff,
+    object::{Key, Live},
+    plan::{
+        Outcome, Stage, State,
+        prune::{self, Circumstances, Fate, Hold},
+        update,
+    },
+};
+
+const ATTEMPTS: usize = 8;
+
+pub(super) type Orphan = (Arc<Live>, Fate);
+
+impl Engine {
+    /// All that is provably ours, in the kinds that could be listed.
+    pub(super) fn members(&self) -> Vec<Arc<Live>> {
+        self.cache.all().into_iter().filter(|live| self.config.owner.owns(live)).collect()
+    }
+
+    /// Each with the fate that its metadata gives it.
+    pub(super) fn orphans(&self) -> Vec<Orphan> {
+        let (kept, dropped): (Vec<_>, Vec<_>) = {
+            let (all, ledger) = (self.cache.all(), self.ledger.lock());
+            all.into_iter().partition(|live| ledger.wants(&live.key))
+        };
+        // One stored object may be served under two groups.
+        let kept: HashSet<_> = kept.iter().map(|live| &live.uid).collect();
+        let orphans = dropped.into_iter().filter(|live| self.config.owner.owns(live) && !kept.contains(&live.uid));
+        orphans.map(|live| (live.clone(), self.fate(&live))).collect()
+    }
+
+    fn fate(&self, live: &Live) -> Fate {
+        let ledger = self.ledger.lock();
+        let home = (!ledger.is_record_going).then_some(&*self.config.owner.namespace);
+        prune::fate(live, home, ledger.slots.get(&live.key).map(|slot| &slot.object.directives))
+    }
+
+    pub(super) async fn prune(&self, circumstances: &mut Circumstances) {
+        let mut orphans = self.orphans();
+        circumstances.count = orphans.iter().filter(|(_, fate)| *fate == Fate::Delete).count();
+        for (live, fate) in &mut orphans {
+            match (&fate, circumstances.hold(&self.config.policy, &live.key)) {
+                (Fate::Delete, Some(hold)) => *fate = hold.into(),
+                (Fate::Release, Some(_)) if circumstances.unsettled => *fate = Hold::Unsettled.into(),
+                _ => {}
+            }
+        }
+        let current: HashSet<_> = orphans.iter().map(|(live, _)| live.key.clone()).collect();
+        let is_history = |outcome: &Outcome| outcome.state.is_write() && self.config.mode != Mode::Forever;
+        self.ledger.lock().orphans.retain(|key, (outcome, _)| current.contains(key) || is_history(outcome));
+        self.dispose_of(orphans, &Guard::new(self)).await;
+    }
+
+    /// In the reverse order of writing, so that each guard knows what has really gone before.
+    pub(super) async fn dispose_of(&self, orphans: Vec<Orphan>, guard: &Guard<'_>) {
+        let services = orphans.iter().filter(|(live, _)| live.key.kind_str() == "APIService.apiregistration.k8s.io");
+        let aggregated: HashSet<_> =
+            services.filter_map(|(live, _)| Some(live.key.name().split_once('.')?.1.to_owned())).collect();
+        let mut stages = BTreeMap::<Stage, Vec<Orphan>>::new();
+        for orphan in orphans {
+            let key = &orphan.0.key;
+            let stage = if aggregated.contains(key.kind().group()) { Stage::Aggregated } else { Stage::of(key) };
+            stages.entry(stage).or_default().push(orphan);
+        }
+        let dispose = async |(live, fate): Orphan| {
+            let outcome = match (fate, self.restraint()) {
+                (Fate::Stay(outcome), _) | (_, Some(outcome)) => Some(outcome),
+                (fate, None) => {
+                    self.dispose(&live, fate == Fate::Release, guard).await.unwrap_or_else(|error| Some(error.into()))
+                }
+            };
+            if live.terminating {
+                guard.deleted(&live.uid);
+            }
+            self.settle_orphan(&live, outcome);
+        };
+        for orphans in stages.into_values().rev() {
+            stream::iter(orphans).for_each_concurrent(self.cluster.concurrency(), &dispose).await;
+        }
+    }
+
+    /// Decides again on a fresh read, and acts on that very version. `None` if it is no orphan after all.
+    async fn dispose(&self, listed: &Live, only_release: bool, guard: &Guard<'_>) -> Result<Option<Outcome>, ApiError> {
+        let Some(api) = self.cache.api(&listed.key.kind()) else { return Ok(None) };
+        let mut attempt = 1;
+        loop {
+            let found =
+                self.cluster.get(&api, &listed.key).await?.map(|object| (Live::new(&api.kind, &object), object));
+            let Some((live, object)) = found.filter(|(live, _)| live.uid == listed.uid) else {
+                self.cache.forget(listed);
+                guard.deleted(&listed.uid);
+                return Ok(None);
+            };
+            if !self.config.owner.owns(&live) || self.ledger.lock().wants(&live.key) {
+                return Ok(None);
+            }
+            let cluster = self.cluster.discreet(&object);
+            let fate = match self.fate(&live) {
+                _ if only_release => Fate::Release,
+                Fate::Delete if live.protectable && self.is_protected_by_namespace(&live.key).await? => {
+                    Fate::Stay(update::protection(false))
+                }
+                Fate::Delete => guard.before_deletion(&live, &object).await.map_or(Fate::Delete, Fate::from),
+                fate => fate,
+            };
+            let result = match (fate, self.restraint()) {
+                (Fate::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
+                (Fate::Release, _) => {
+                    let released = cluster.edit(&api, &live.key, "", &object, &prune::released(&object)).await;
+                    released.map(|_| State::Released.because("it stays on the cluster without our marks"))
+                }
+                (Fate::Delete, _) => cluster.delete(&api, &live, Propagation::Background).await.map(|_| {
+                    guard.deleted(&live.uid);
+                    let diff = self.is_preview().then(|| diff::unified(&live.key, &object, &serde_json::Value::Null));
+                    Outcome { diff: diff.flatten(), ..State::Deleted.into() }
+                }),
+            };
+            match result {
+                Err(error) if error.cause == Cause::Conflict && attempt < ATTEMPTS => attempt += 1,
+                result => return result.inspect(|_| self.cache.forget(&live)).map(Some),
+            }
+        }
+    }
+
+    fn settle_orphan(&self, live: &Live, outcome: Option<Outcome>) {
+        let key: &Key = &live.key;
+        let mut ledger = self.ledger.lock();
+        let Some(outcome) = outcome else { return drop(ledger.orphans.remove(key)) };
+        let known = ledger.orphans.get(key).map(|(known, _)| known);
+        if known.is_some_and(|known| known.state == State::Deleted) && outcome.state == State::Deleting {
+            return;
+        }
+        let is_news = known != Some(&outcome) || outcome.state.is_write();
+        ledger.orphans.insert(key.clone(), (outcome.clone(), Stamp::of(live)));
+        drop(ledger);
+        if is_news {
+            self.announce(key, &outcome);
+        }
+    }
+}

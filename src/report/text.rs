@@ -1,0 +1,75 @@
+//! The report for a terminal. The caller's stream drops the colours where they do not belong.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use super::{Entry, Report, Role, one_line};
+use crate::plan::State;
+
+impl Report {
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let is_news = |entry: &&Entry| entry.outcome.state != State::Unchanged || entry.outcome.reason.is_some();
+        let mut entries: Vec<_> = self.objects.iter().filter(is_news).collect();
+        // What needs attention comes last, next to the prompt.
+        entries.sort_by_key(|entry| (entry.outcome.state.max(State::Finished), entry.phase));
+        for entry in entries {
+            write_entry(entry, out)?;
+        }
+        let (warning, error) = (colour(State::Held), colour(State::Failed));
+        for note in &self.notes {
+            writeln!(out, "{warning}note{warning:#} {}", one_line(note))?;
+        }
+        for line in self.errors.iter().chain(&self.problems) {
+            writeln!(out, "{error}error{error:#} {}", one_line(line))?;
+        }
+        let bold = Style::new().bold();
+        writeln!(out, "{bold}{}{bold:#}", self.headline())
+    }
+
+    /// Such as `platform: 2 created, 40 unchanged`.
+    pub fn headline(&self) -> String {
+        let counts: Vec<_> = self.summary.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        let counts = if counts.is_empty() { "no objects".into() } else { counts.join(", ") };
+        let caveat = match self.role {
+            Role::Paused => " (paused; nothing was written)",
+            _ if self.dry_run => " (dry run; nothing was written)",
+            _ => "",
+        };
+        format!("{}: {counts}{caveat}", self.set)
+    }
+}
+
+fn write_entry(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
+    let (state, style) = (entry.outcome.state, colour(entry.outcome.state));
+    write!(out, "{style}{state}{style:#} {}", entry.key)?;
+    if let Some(explanation) = entry.outcome.explanation() {
+        write!(out, ": {}", one_line(&explanation))?;
+    }
+    if let Some(origin) = entry.origin.as_ref().filter(|_| state.is_failure()) {
+        write!(out, " [{origin}]")?;
+    }
+    writeln!(out)?;
+    for line in entry.outcome.diff.as_deref().unwrap_or_default().lines() {
+        let style = match line.as_bytes() {
+            [b'-', b'-', b'-', b' ', ..] | [b'+', b'+', b'+', b' ', ..] => Style::new().bold(),
+            [b'@', ..] => AnsiColor::Cyan.on_default(),
+            [b'+', ..] => AnsiColor::Green.on_default(),
+            [b'-', ..] => AnsiColor::Red.on_default(),
+            _ => Style::new(),
+        };
+        writeln!(out, "{style}{line}{style:#}")?;
+    }
+    Ok(())
+}
+
+fn colour(state: State) -> Style {
+    match state {
+        State::Created => AnsiColor::Green.on_default(),
+        State::Changed | State::Adopted | State::Recreated => AnsiColor::Cyan.on_default(),
+        State::Deleted | State::Deleting | State::Released => AnsiColor::Magenta.on_default(),
+        State::Protected | State::Held | State::Pending | State::Contested => AnsiColor::Yellow.on_default(),
+        State::Conflict | State::Failed => AnsiColor::Red.on_default().bold(),
+        State::Unchanged | State::Finished | State::Skipped => Style::new().dimmed(),
+    }
+}
