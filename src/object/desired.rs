@@ -129,19 +129,21 @@ pub struct Directives {
 
 impl Directives {
     pub fn read(metadata: &Value) -> Result<Self, InvalidObject> {
+        // A placeholder makes its object fail by itself, so here it counts as no value.
+        let find = |setting: Setting| setting.find(metadata).filter(|text| !secret::is_placeholder(text));
         let flag = |setting: Setting| {
             let parse = |text: &str| {
                 marks::boolean(text)
                     .ok_or_else(|| InvalidObject::NotBoolean { name: setting.name(), value: text.into() })
             };
-            setting.find(metadata).map(parse).transpose()
+            find(setting).map(parse).transpose()
         };
-        let ignore = marks::IGNORE.find(metadata).unwrap_or_default().lines().map(str::trim);
+        let ignore = find(marks::IGNORE).unwrap_or_default().lines().map(str::trim);
         Ok(Self {
             apply: flag(marks::APPLY)?.unwrap_or(true),
             if_served: flag(marks::IF_SERVED)?.unwrap_or(false),
             wait: flag(marks::WAIT)?,
-            readiness_path: marks::READINESS_PATH.find(metadata).map(Into::into),
+            readiness_path: find(marks::READINESS_PATH).map(Into::into),
             protectable: flag(marks::PROTECTABLE)?.unwrap_or(true),
             prune: flag(marks::PRUNE)?.unwrap_or(true),
             recreate: flag(marks::RECREATE)?.unwrap_or(false),
