@@ -26,18 +26,16 @@ pub(super) type Orphan = (Arc<Live>, Fate);
 impl Engine {
     /// All that is provably ours, in the kinds that could be listed.
     pub(super) fn members(&self) -> Vec<Arc<Live>> {
-        self.cache.all().into_iter().filter(|live| self.config.owner.owns(live)).collect()
+        let (all, ledger) = (self.cache.all(), self.ledger.lock());
+        // One stored object may be served under two groups. It is a member under the key that the bundle uses.
+        let wanted: HashSet<_> = all.iter().filter(|live| ledger.wants(&live.key)).map(|live| &live.uid).collect();
+        let is_alias = |live: &Live| wanted.contains(&live.uid) && !ledger.wants(&live.key);
+        all.iter().filter(|live| self.config.owner.owns(live) && !is_alias(live)).cloned().collect()
     }
 
     /// Each with the fate that its metadata gives it.
     pub(super) fn orphans(&self) -> Vec<Orphan> {
-        let (kept, dropped): (Vec<_>, Vec<_>) = {
-            let (all, ledger) = (self.cache.all(), self.ledger.lock());
-            all.into_iter().partition(|live| ledger.wants(&live.key))
-        };
-        // One stored object may be served under two groups.
-        let kept: HashSet<_> = kept.iter().map(|live| &live.uid).collect();
-        let orphans = dropped.into_iter().filter(|live| self.config.owner.owns(live) && !kept.contains(&live.uid));
+        let orphans = self.members().into_iter().filter(|live| !self.ledger.lock().wants(&live.key));
         orphans.map(|live| (live.clone(), self.fate(&live))).collect()
     }
 
