@@ -2,6 +2,7 @@
 
 use std::{error::Error, time::Duration};
 
+use http::Uri;
 use serde_json::Value;
 
 use crate::plan::{Outcome, State};
@@ -44,8 +45,11 @@ impl ApiError {
         Self { cause, message: message.into(), retry_after: None }
     }
 
-    pub(super) fn unreachable(error: &dyn Error) -> Self {
-        Self::new(Cause::Unreachable, format!("cannot reach the API server: {}", root_cause(error)))
+    pub(super) fn unreachable(server: &Uri, error: &dyn Error) -> Self {
+        // What precedes an `@` is a credential.
+        let address = server.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        let (address, cause) = (address.unwrap_or_default(), root_cause(error));
+        Self::new(Cause::Unreachable, format!("cannot reach the API server at {address}: {cause}"))
     }
 
     pub(super) fn silent(waited: Duration) -> Self {

@@ -152,7 +152,7 @@ impl Cluster {
         while let Some(frame) =
             timeout_at(deadline, body.frame()).await.map_err(|_| ApiError::silent(start.elapsed()))?
         {
-            let Ok(data) = frame.map_err(|error| ApiError::unreachable(&error))?.into_data() else { continue };
+            let Ok(data) = frame.map_err(|error| self.unreachable(&error))?.into_data() else { continue };
             // A watch that is still catching up has not hung.
             deadline = deadline.max(Instant::now() + grace);
             for part in data.split_inclusive(|byte| *byte == b'\n') {

@@ -83,9 +83,8 @@ impl Cluster {
             // Time in our own queue does not count against the server.
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.shared.timeout);
             let patience = self.shared.timeout.min(if self.urgent { URGENT_ANSWER } else { ANSWER });
-            let exchange = async {
-                self.open(request).await?.collect_bytes().await.map_err(|error| ApiError::unreachable(&error))
-            };
+            let exchange =
+                async { self.open(request).await?.collect_bytes().await.map_err(|error| self.unreachable(&error)) };
             let result = timeout(patience, exchange).await.unwrap_or_else(|_| Err(ApiError::silent(patience)));
             if let Some(slot) = slot {
                 self.shared.throttle.leave(slot, result.as_ref().is_err_and(|error| error.retry_after.is_some()));
@@ -128,12 +127,16 @@ impl Cluster {
         self.shared
             .metrics
             .count_request(request.verb, response.as_ref().ok().map(|response| response.status().as_u16()));
-        let response = response.map_err(|error| ApiError::unreachable(&error))?;
+        let response = response.map_err(|error| self.unreachable(&error))?;
         self.show_warnings(&response);
         if response.status().is_success() {
             return Ok(response.into_body());
         }
         Err(self.refusal(response).await)
+    }
+
+    pub(super) fn unreachable(&self, error: &dyn std::error::Error) -> ApiError {
+        ApiError::unreachable(&self.shared.config.cluster_url, error)
     }
 
     async fn refusal(&self, response: Response<Body>) -> ApiError {
