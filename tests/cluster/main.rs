@@ -3,5 +3,17 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod applying;
+mod checksums;
+mod corpus;
+mod demo;
+mod embedded;
+mod lifecycle;
+mod phases;
+mod protection;
+mod pruning;
+mod readiness;
+mod record;
 mod rig;
+mod routes;
 mod toolbox;
