@@ -13,7 +13,9 @@ pub fn show(options: &Options) {
     let daemon = Daemon::start(sync(&["--kubeconfig"]).arg(&kubeconfig));
     daemon.wait_for_problem("is not ready");
     let report = daemon.status();
-    for object in report.objects() {
+    let mut objects = report.objects().to_vec();
+    objects.sort_by_key(|object| object["phase"].as_u64());
+    for object in objects {
         quote(&format!("phase {}  {}", object["phase"], object.text("/key")));
         if object["state"] == "skipped" {
             quote(&format!("         skipped: {}", object.text("/reason")));
