@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::object::{Key, pod, secret};
+use crate::object::{Key, marks, pod, secret};
 
 pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
     let mut check = Check::default();
@@ -13,6 +13,7 @@ pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
         "Secret" => {
             check.data("data", &manifest["data"], true);
             check.data("stringData", &manifest["stringData"], false);
+            check.ignored_secret_keys(&manifest["metadata"]);
         }
         "ConfigMap" => {
             check.data("data", &manifest["data"], false);
@@ -76,6 +77,14 @@ impl Check {
                 let plain = if field == "data" { "stringData" } else { "data" };
                 self.0.push(format!("{field}.{key} is not valid base64; encode it, or move it to {plain}"));
             }
+        }
+    }
+
+    /// `stringData` is folded before anything is ignored, so such a path would silently match nothing.
+    fn ignored_secret_keys(&mut self, metadata: &Value) {
+        let mut paths = marks::IGNORE.find(metadata).unwrap_or_default().lines();
+        if paths.any(|path| path.trim_start_matches([' ', '$', '.', '[', '\'', '"']).starts_with("stringData")) {
+            self.0.push("syncpod.dev/ignore names stringData, which is applied as data; write $.data instead".into());
         }
     }
 

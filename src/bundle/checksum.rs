@@ -95,16 +95,7 @@ impl<'a> Configs<'a> {
 
 fn checksum(config: &Object, salt: &str) -> Digest {
     let mut manifest = config.value();
-    // `stringData` has been folded by now, but a path may still name a key the way it was written.
-    if config.key.kind_str() == "Secret" && !config.directives.ignore.is_empty() {
-        manifest["stringData"] = manifest["data"].clone();
-    }
-    let mut ignored: Vec<_> = config.directives.ignore.iter().flat_map(|path| path.locate(&manifest)).collect();
-    for location in &mut ignored {
-        if let Some(path::Step::Field(field)) = location.first_mut().filter(|step| is_string_data(step)) {
-            *field = "data".into();
-        }
-    }
+    let ignored = config.directives.ignore.iter().flat_map(|path| path.locate(&manifest)).collect();
     path::remove_all(&mut manifest, ignored);
     let mut content = |field| match manifest.get_mut(field).map(Value::take) {
         Some(map @ Value::Object(_)) => map,
@@ -113,8 +104,4 @@ fn checksum(config: &Object, salt: &str) -> Digest {
     let parts =
         [salt.into(), config.key.kind_str().into(), config.key.name().into(), content("data"), content("binaryData")];
     Digest::of(&parts.into())
-}
-
-fn is_string_data(step: &path::Step) -> bool {
-    matches!(step, path::Step::Field(field) if field == "stringData")
 }

@@ -16,6 +16,8 @@ const EXPANSION: usize = 32 * MIB;
 const EXPANSION_RATIO: usize = 4;
 /// MiniJinja's fuel for one template: a unit is an instruction, or 64 bytes produced.
 pub const FUEL: u64 = 100_000;
+/// Bytes in one template or expression.
+pub const TEMPLATE: usize = 64 << 10;
 /// Problems, and warnings, that are worth listing.
 pub const MESSAGES: usize = 1000;
 
@@ -35,6 +37,8 @@ pub enum Limit {
     Expansion,
     #[error("the template does more work than the limit of {FUEL} steps; simplify it")]
     Fuel,
+    #[error("the template is longer than the limit of {} KiB; move its text into a value", TEMPLATE >> 10)]
+    Template,
 }
 
 /// What a value costs to hold and to walk.

@@ -96,3 +96,39 @@ fn splice(text: &str, mut edits: Vec<Edit>) -> Option<String> {
     }
     Some(edited + text.get(done..)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_changed_value_is_rewritten() {
+        for (before, at, value, after) in [
+            ("# é\nv: 1.10\non: old # why\n", "$.true", json!("new"), "# é\nv: 1.10\non: new # why\n"),
+            ("a: 'x' # why\nb: 1\n", "$.a", json!("yes"), "a: \"yes\" # why\nb: 1\n"),
+            ("a: |\n  x\n  y\nb: 0644\n", "$.a", json!("x\nz: 1"), "a: \"x\\nz: 1\"\nb: 0644\n"),
+            ("a:\n- 1\n- 2\n# next\nb: 1\n", "$.a", json!([3]), "a: [3]\n# next\nb: 1\n"),
+            ("a:\n- k: 1\n- 2\n", "$.a[*]", json!(0), "a:\n- 0\n- 0\n"),
+            ("a:\nb: 1\n", "$.a", json!(2), "a: 2\nb: 1\n"),
+            ("a:\n  b: 1\n", "$.a.c", json!(2), "a:\n  c: 2\n  b: 1\n"),
+            ("- b: 1\r\n", "$[0].c", json!(2), "- c: 2\r\n  b: 1\r\n"),
+            ("a: {}\nb: 1\n", "$.a.c", json!(2), "a: {\"c\":2}\nb: 1\n"),
+            ("{\"z\": 1.0, \"a\": \"x\"}", "$.a", json!("new"), "{\"z\": 1.0, \"a\": \"new\"}"),
+            ("{\"z\": 1.0}", "$.a", json!("new"), "{\"a\": \"new\", \"z\": 1.0}"),
+        ] {
+            let mut findings = Findings::default();
+            assert_eq!(set(before, &JsonPath::parse(at).unwrap(), &value, &mut findings).unwrap(), after);
+            assert_eq!(findings.warnings, [""; 0], "{before}");
+        }
+    }
+
+    #[test]
+    fn a_shared_value_changes_in_one_place_only() {
+        let mut findings = Findings::default();
+        let text = set("a: &x {k: 1}\nb: *x\n", &JsonPath::parse("$.a.k").unwrap(), &json!(2), &mut findings).unwrap();
+        assert_eq!(read(&text).unwrap(), json!({"a": {"k": 2}, "b": {"k": 1}}));
+        assert!(findings.warnings[0].contains("rewritten"));
+    }
+}

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{
     File,
     problem::{Fault, Findings, LineFault},
-    template::Templates,
+    template::{self, Templates},
     translation::{Rule, Translation, Translations},
     values::Values,
     yaml::{self, Outline},
@@ -67,11 +67,18 @@ impl Settings {
         let defaults = file.as_mut().map(|file| std::mem::take(&mut file.values)).unwrap_or_default();
         let values = Values::gather(defaults, values, sets, findings);
         let mut templates = Templates::new(&values.tree);
-        let settings = file.map(|file| file.render(&mut templates, findings)).unwrap_or_default();
+        let rendered = file.map(|file| template::on_deep_stack(|| file.render(&mut templates, findings)));
+        let settings = rendered.transpose().unwrap_or_else(|error| {
+            findings.problem(
+                "sync.yaml",
+                format!("no thread could be started for its templates: {error}; raise the limits"),
+            );
+            None
+        });
         for (name, place) in values.overrides.iter().filter(|(name, _)| !templates.uses(name)) {
             findings.warn(format_args!("{place}: no translation uses the value `{name}`"));
         }
-        settings
+        settings.unwrap_or_default()
     }
 }
 

@@ -1,11 +1,11 @@
 //! MiniJinja templates and expressions over the bundle's values.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, error::Error as _, io, panic, thread};
 
 use minijinja::{
-    Environment, Error, ErrorKind, UndefinedBehavior,
+    Environment, Error, ErrorKind, UndefinedBehavior, filters,
     syntax::SyntaxConfig,
-    value::{Serde, Value as Dynamic, ValueKind},
+    value::{Kwargs, Serde, Value as Dynamic, ValueKind},
 };
 use serde_json::{Map, Value};
 
@@ -30,17 +30,22 @@ impl Templates {
         environment.set_fuel(Some(limits::FUEL));
         environment.set_recursion_limit(limits::DEPTH);
         environment.set_debug(false);
+        // One prints every value, and the other can build a value that contains itself.
         environment.remove_global("debug");
+        environment.remove_global("namespace");
         environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
-        environment.set_formatter(|out, state, value| match value.kind() {
-            ValueKind::Bool => Ok(write!(out, "{}", value.is_true())?),
-            ValueKind::None => Err(ErrorKind::UndefinedError.into()),
-            _ => minijinja::escape_formatter(out, state, value),
+        environment.set_formatter(|out, _, value| Ok(out.write_str(&to_text(value)?)?));
+        environment.add_filter("string", |value: &Dynamic| to_text(value));
+        environment.add_filter("tojson", |value: &Dynamic, indent: Option<Dynamic>, options: Kwargs| {
+            to_json(value, 0, &mut 0)?;
+            filters::tojson(value, indent, options)
         });
+        environment.remove_filter("pprint");
         Self { environment, values: Serde(values).into(), used: HashSet::new() }
     }
 
     pub fn render(&mut self, source: &str) -> Result<String, Fault> {
+        check_length(source)?;
         let explain = |error| explain(&error, source);
         let template = self.environment.template_from_str(source).map_err(explain)?;
         self.used.extend(template.undeclared_variables(false));
@@ -51,10 +56,11 @@ impl Templates {
         if source.trim_start().starts_with("{{") {
             return Err("`value` is an expression; leave out the {{ }}, or use `template`".into());
         }
+        check_length(source)?;
         let explain = |error| explain(&error, source);
         let expression = self.environment.compile_expression_owned(source.to_owned()).map_err(explain)?;
         self.used.extend(expression.undeclared_variables(false));
-        to_json(&expression.eval(self.values.clone()).map_err(explain)?, source, 0, &mut 0)
+        expression.eval(self.values.clone()).and_then(|value| to_json(&value, 0, &mut 0)).map_err(explain)
     }
 
     /// Whether anything that was rendered or evaluated mentions this name.
@@ -63,34 +69,59 @@ impl Templates {
     }
 }
 
+/// Runs `work` on a stack that is deep enough for any template within the limits. MiniJinja
+/// recurses once for each link of a chain such as `a + b + c`. Only the pages in use take memory.
+pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, work)?;
+        Ok(worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+    })
+}
+
+fn check_length(source: &str) -> Result<(), Limit> {
+    if source.len() > limits::TEMPLATE { Err(Limit::Template) } else { Ok(()) }
+}
+
+/// Text as it is, and all else as JSON: `true`, where MiniJinja would write `True`.
+fn to_text(value: &Dynamic) -> Result<String, Error> {
+    match to_json(value, 0, &mut 0)? {
+        Value::Null => Err(ErrorKind::UndefinedError.into()),
+        Value::String(text) => Ok(text),
+        other => Ok(other.to_string()),
+    }
+}
+
 /// Lists may be lazy and may share their items, so the size is checked while they are walked.
-fn to_json(value: &Dynamic, source: &str, depth: usize, weight: &mut usize) -> Result<Value, Fault> {
+fn to_json(value: &Dynamic, depth: usize, weight: &mut usize) -> Result<Value, Error> {
     *weight += Size::scalar(value.as_str().unwrap_or_default()).weight;
-    Size { weight: *weight, depth }.check()?;
-    let explain = |error| explain(&error, source);
-    let mut child = |child: &Dynamic| to_json(child, source, depth + 1, weight);
+    let size = Size { weight: *weight, depth };
+    size.check().map_err(|limit| Error::from(ErrorKind::BadSerialization).with_source(limit))?;
+    let mut child = |child: &Dynamic| to_json(child, depth + 1, weight);
     match value.kind() {
-        ValueKind::Undefined => Err(undefined(source)),
+        ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
         ValueKind::None => Ok(Value::Null),
         ValueKind::Bool => Ok(value.is_true().into()),
         ValueKind::String => Ok(value.as_str().into()),
-        ValueKind::Number => Ok(yaml::number(&value.to_string()).ok_or("the result is not a finite number")?),
-        ValueKind::Seq | ValueKind::Iterable => value.try_iter().map_err(explain)?.map(|item| child(&item)).collect(),
-        ValueKind::Map => (value.try_iter().map_err(explain)?)
-            .map(|key| {
+        ValueKind::Number => yaml::number(&value.to_string()).ok_or_else(|| ErrorKind::BadSerialization.into()),
+        ValueKind::Seq | ValueKind::Iterable => value.try_iter()?.map(|item| child(&item)).collect(),
+        ValueKind::Map => {
+            let entry = |key: Dynamic| {
                 let name = child(&key)?;
-                let name = name.as_str().map_or_else(|| name.to_string(), Into::into);
-                Ok((name, child(&value.get_item(&key).map_err(explain)?)?))
-            })
-            .collect(),
-        _ => Err("the result has no JSON form; make it text, a number, a boolean, a list or a map".into()),
+                Ok((name.as_str().map_or_else(|| name.to_string(), Into::into), child(&value.get_item(&key)?)?))
+            };
+            value.try_iter()?.map(entry).collect()
+        }
+        _ => Err(ErrorKind::BadSerialization.into()),
     }
 }
 
 /// MiniJinja's details of a failed operation may quote values, so only those about names are kept.
 fn explain(error: &Error, source: &str) -> Fault {
-    let causes = std::iter::successors(Some(error), |&error| std::error::Error::source(error)?.downcast_ref());
+    let causes = std::iter::successors(Some(error), |&error| error.source()?.downcast_ref());
     let error = causes.last().unwrap_or(error);
+    if let Some(limit) = error.source().and_then(|cause| cause.downcast_ref::<Limit>()) {
+        return (*limit).into();
+    }
     let detail = error.detail().unwrap_or_default();
     match error.kind() {
         ErrorKind::OutOfFuel => Limit::Fuel.into(),
@@ -98,18 +129,19 @@ fn explain(error: &Error, source: &str) -> Fault {
             Limit::Fuel.into()
         }
         ErrorKind::InvalidOperation if detail.starts_with("recursion limit") => Limit::Depth.into(),
-        ErrorKind::UndefinedError => undefined(error.range().and_then(|range| source.get(range)).unwrap_or_default()),
+        ErrorKind::UndefinedError => undefined(error.range().and_then(|range| source.get(range)).unwrap_or(source)),
         kind @ (ErrorKind::SyntaxError
         | ErrorKind::UnknownFilter
         | ErrorKind::UnknownTest
         | ErrorKind::UnknownFunction) => format!("{kind}: {detail}; correct the template").into(),
+        ErrorKind::BadSerialization => "the result has no JSON form; check for a division by zero".into(),
         kind => format!("{kind} in the template; check the types of the values that it uses").into(),
     }
 }
 
 /// Quotes the expression if it is only a name, which cannot hold a literal.
 fn undefined(expression: &str) -> Fault {
-    let name = expression.trim();
+    let name = expression.trim_matches(['{', '}', ' ']);
     if !name.is_empty() && name.chars().all(|char| char.is_alphanumeric() || "_.[]".contains(char)) {
         format!("`{name}` is undefined or null; {UNDEFINED}").into()
     } else {

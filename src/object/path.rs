@@ -20,7 +20,7 @@ pub enum Step {
 
 pub type Location = Vec<Step>;
 
-/// An RFC 9535 query.
+/// An RFC 9535 query, displayed as it was written.
 #[derive(Clone, Debug)]
 pub struct JsonPath {
     text: Box<str>,
@@ -36,10 +36,6 @@ impl JsonPath {
             Err(_) if !text.starts_with('$') => Err(format!("{text:?} is not a JSONPath, which starts with $")),
             Err(_) => Err(format!("{text:?} is not a JSONPath (a key with - . or / goes in brackets: $.data['a-b'])")),
         }
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.text
     }
 
     /// The places in `root` that the query selects, in document order.
@@ -86,8 +82,8 @@ fn check_cost(text: &str) -> Result<(), String> {
         }
         deepest = deepest.max(depth);
     }
-    if deepest > 5 || descents > 2 || commas > 8 {
-        return Err(format!("{text:?} passes the limit of 5 nested brackets, 2 descents (..) and 8 commas"));
+    if deepest > 5 || descents > 1 || commas > 8 {
+        return Err(format!("{text:?} passes the limit of 5 nested brackets, one descent (..) and 8 commas"));
     }
     Ok(())
 }
@@ -170,4 +166,55 @@ pub fn describe(location: &[Step]) -> String {
         }
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn described(locations: Vec<Location>) -> Vec<String> {
+        locations.iter().map(|location| describe(location)).collect()
+    }
+
+    #[test]
+    fn any_key_is_located() {
+        for key in ["a.b", "a/b~c", "it's", "\"q\"", "'q'", "a[0]", "a\\b", "ключ 😀", " a ", "", "0", "a\nb", "..,"]
+        {
+            let root = json!({"data": {key: 1}, "other": 2});
+            for query in [format!("$.data[{}]", json!(key)), "$.data.*".into(), "$..[?@ == 1]".into()] {
+                let expected = vec![Step::Field("data".into()), Step::Field(key.into())];
+                assert_eq!(JsonPath::parse(&query).unwrap().locate(&root), [expected], "{query}");
+            }
+        }
+    }
+
+    #[test]
+    fn places_come_once_each_in_document_order() {
+        let path = JsonPath::parse("$.a[-1, 0, 0]").unwrap();
+        assert_eq!(described(path.locate(&json!({"a": [7, 7, 7]}))), ["a[0]", "a[2]"]);
+    }
+
+    #[test]
+    fn only_a_last_key_may_be_missing_when_writing() {
+        let root = json!({"list": [{}, 1, {"x": 1}], "empty": null});
+        for (query, expected) in [
+            ("$.list[*].x", &["list[0].x", "list[2].x"][..]),
+            ("$.empty.x", &["empty.x"]),
+            ("$..x", &["list[2].x"]),
+            ("$.missing.x", &[]),
+            ("$.list[3]", &[]),
+        ] {
+            assert_eq!(described(JsonPath::parse(query).unwrap().locate_for_writing(&root)), expected, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_bad_query_is_quoted_with_its_cause() {
+        for (query, cause) in [("spec.x", "starts with $"), ("$.a-b", "brackets"), ("$..a..b", "limit")] {
+            let error = JsonPath::parse(query).unwrap_err();
+            assert!(error.contains(query) && error.contains(cause), "{error}");
+        }
+    }
 }

@@ -210,3 +210,79 @@ fn go_quoted(bytes: &[u8]) -> String {
     }
     quoted
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn secret(value: impl AsRef<[u8]>) -> Value {
+        json!({"apiVersion": "v1", "kind": "Secret", "data": {"key": encode(value)}})
+    }
+
+    fn scrub(object: &Value, message: &str) -> String {
+        let mut redactor = Redactor::default();
+        redactor.learn(object);
+        redactor.scrub(message).replace(REDACTED, "#")
+    }
+
+    #[test]
+    fn a_placeholder_counts_as_a_value_but_not_in_prose() {
+        for (text, counts) in [
+            ("@", true),
+            (" @\n", true),
+            ("a:\n  b: '@'\n", true),
+            ("a: @ # later\n", true),
+            ("a:\n- \"@\"\n", true),
+            ("a: |\n  @\n", true),
+            (r#"{"a":["x","@"]}"#, true),
+            ("export A=@\n", true),
+            ("Values show as @ in the output.", false),
+            ("It prints \"@\"", false),
+            ("Replace this text: @", false),
+            ("note: @ marks a gap", false),
+            ("# a: '@'\n", false),
+        ] {
+            let text = text.replace('@', GENERATED);
+            let plain = json!({"kind": "Thing", "list": [{"key": text}]});
+            assert_eq!(placeholder(&plain).as_deref(), counts.then_some("list[0].key"), "{text}");
+            assert_eq!(placeholder(&secret(&text)).as_deref(), counts.then_some("data.key"), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_spelling_of_a_value_is_scrubbed() {
+        for (value, spelling) in [
+            (&b"hunter2"[..], "hunter2"),
+            (b"hunter2", "aHVudGVyMg=="),
+            (b"abc", "97 98 99"),
+            (b"abc", "0x61, 0x62, 0x63"),
+            (b"say \"a<b\"\n", r#"say \"a\u003cb\"\n"#),
+            (b"a\x07\x01\xff\"z", r#"a\a\x01\xff\"z"#),
+            (b"first line\n  second line\n", "second line"),
+        ] {
+            assert_eq!(scrub(&secret(value), &format!("denied: [{spelling}] is weak")), "denied: [#] is weak");
+        }
+    }
+
+    #[test]
+    fn a_short_value_is_scrubbed_only_where_it_stands_alone() {
+        assert_eq!(scrub(&secret("e"), "denied: \"e\" is weak"), "denied: \"#\" is weak");
+        assert_eq!(scrub(&secret(""), "denied"), "denied");
+    }
+
+    #[test]
+    fn overlapping_and_mistyped_values_leave_nothing_behind() {
+        let object = json!({"kind": "Secret", "stringData": {"a": "abcdefg", "b": "efghijk", "c": 8675309}});
+        assert_eq!(scrub(&object, "abcdefghijk and 8675309"), "# and #");
+    }
+
+    #[test]
+    fn other_objects_teach_nothing() {
+        for (api_version, kind) in [("v1", "ConfigMap"), ("example.test/v1", "Secret")] {
+            let object = json!({"apiVersion": api_version, "kind": kind, "data": {"a": "visible"}});
+            assert_eq!(scrub(&object, "visible"), "visible");
+        }
+    }
+}

@@ -163,3 +163,46 @@ fn problem(place: &str, message: impl std::fmt::Display) -> Problems {
     problems.push(place, message);
     problems
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn the_fingerprint_follows_what_is_loaded_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        for version in ["..1", "..2"] {
+            fs::create_dir(path(version)).unwrap();
+            fs::write(path(version).join("a.yaml"), "same").unwrap();
+        }
+        symlink("..1", path("..data")).unwrap();
+        symlink("..data/a.yaml", path("a.yaml")).unwrap();
+        let source = Source { paths: vec![path("")], values: vec![path("values.txt")], sets: Vec::new() };
+        let changes = |change: &dyn Fn() -> io::Result<()>| {
+            let before = source.fingerprint();
+            change().unwrap();
+            source.fingerprint() != before
+        };
+
+        assert!(!changes(&|| fs::write(path("README.md"), "text")));
+        assert!(changes(&|| fs::write(path("b.yaml"), "added")));
+        assert!(changes(&|| fs::write(path("b.yaml"), "edited")));
+        assert!(changes(&|| fs::remove_file(path("b.yaml"))));
+        assert!(changes(&|| fs::write(path("values.txt"), "a: 1")));
+        assert!(changes(&|| symlink("..2", path("..next")).and_then(|()| fs::rename(path("..next"), path("..data")))));
+        assert!(changes(&|| symlink("gone", path("c.yaml"))));
+    }
+
+    #[test]
+    fn only_files_and_folders_can_be_reloaded() {
+        let can_reload = |paths: &[&str], values: &[&str]| {
+            let [paths, values] = [paths, values].map(|names| names.iter().map(PathBuf::from).collect());
+            Source { paths, values, sets: Vec::new() }.can_reload()
+        };
+        assert!(can_reload(&["data"], &[]) && can_reload(&[], &["not-there-yet.yaml"]));
+        assert!(!can_reload(&[], &[]) && !can_reload(&["data"], &["-"]) && !can_reload(&["/dev/null"], &[]));
+    }
+}

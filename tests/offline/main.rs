@@ -1,0 +1,15 @@
+//! Tests of the modes of `sync` that need no cluster.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod checksums;
+mod corpus;
+mod database;
+mod files;
+mod folder;
+mod kubectl;
+mod limits;
+mod mistakes;
+mod properties;
+mod translations;
