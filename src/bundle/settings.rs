@@ -84,7 +84,11 @@ impl Settings {
 
 impl<'a> SettingsFile<'a> {
     fn read(file: &'a File, findings: &mut Findings) -> Result<Self, LineFault> {
-        let text = file.text()?;
+        let mut text = file.text()?;
+        // serde_yaml would otherwise end a block that closes the file without its line break.
+        if !text.ends_with('\n') {
+            text.to_mut().push('\n');
+        }
         let mut tree = yaml::read_one(&file.name, &text, findings)?;
         let outline = Outline::of(&text);
         // The one document that is not empty may have empty ones around it.

@@ -22,7 +22,8 @@ fn value() -> impl Strategy<Value = Value> {
         1 => Just(Value::Null),
         1 => any::<bool>().prop_map(Value::from),
         1 => any::<i64>().prop_map(Value::from),
-        1 => any::<f64>().prop_map(Value::from),
+        // Adding zero turns -0.0, which kubectl keeps in JSON but not in YAML, into 0.0.
+        1 => any::<f64>().prop_map(|float| Value::from(float + 0.0)),
         8 => text().prop_map(Value::from),
     ];
     leaf.prop_recursive(4, 24, 4, |inner| {

@@ -250,7 +250,7 @@ fn explain(error: &ScanError) -> Fault {
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded { .. } => return Limit::Depth.into(),
         // The parser's own text quotes the character, which may be part of a Secret.
-        ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character unless it is quoted".into(),
+        ErrorKind::UnexpectedCharacter { .. } => "this character must be quoted or escaped".into(),
         ErrorKind::UnknownAnchor { .. } => "an alias has no anchor, or a value that starts with * lacks quotes".into(),
         _ => error.info(),
     };

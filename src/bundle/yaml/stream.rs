@@ -1,5 +1,7 @@
 //! Cuts a file into documents, so that a fault in one does not hide the faults of the next.
 
+use std::borrow::Cow;
+
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -24,7 +26,8 @@ pub fn read_manifests(file: &File, findings: &mut Findings, mut each: impl FnMut
         let part;
         (part, rest) = rest.split_at(json_end(rest).unwrap_or_else(|| yaml_end(rest)));
         // Files that were joined with `cat` each bring their own byte order mark.
-        let mut reader = Reader::new(&file.name, part.trim_start_matches('\u{feff}'), lines_before, true);
+        let yaml = as_yaml(part.trim_start_matches('\u{feff}'));
+        let mut reader = Reader::new(&file.name, &yaml, lines_before, true);
         while !findings.stopped() {
             match reader.next(findings) {
                 Ok(Some(document)) => each(document, findings),
@@ -48,7 +51,8 @@ pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFaul
 
 /// The only document of a text, which is null if there is none.
 pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
-    let mut reader = Reader::new(name, text, 0, false);
+    let yaml = as_yaml(text);
+    let mut reader = Reader::new(name, &yaml, 0, false);
     let first = reader.next(findings)?;
     match reader.next(findings)? {
         Some(second) => Err(Fault::from("a second document starts here; join the two").at(second.line)),
@@ -60,12 +64,36 @@ pub fn is_json(text: &str) -> bool {
     text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
+/// The length of the JSON object that the text starts with.
+fn json_length(text: &str) -> Option<usize> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    (starts_object(text) && values.next()?.is_ok()).then(|| values.byte_offset())
+}
+
+fn starts_object(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+}
+
 /// Where the first JSON object ends, if another follows with no `---` between, as `jq` writes them.
 fn json_end(text: &str) -> Option<usize> {
-    let starts_object = |text: &str| text.trim_start().starts_with('{');
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    (starts_object(text) && values.next()?.is_ok() && starts_object(&text[values.byte_offset()..]))
-        .then(|| values.byte_offset())
+    json_length(text).filter(|length| starts_object(&text[*length..]))
+}
+
+/// JSON is YAML, except that it allows a few more characters to go unescaped.
+fn as_yaml(text: &str) -> Cow<'_, str> {
+    let needs_escape = |char| matches!(char, '\x7f'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !starts_object(text) || !text.contains(needs_escape) || json_length(text).is_none() {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for char in text.chars() {
+        if needs_escape(char) {
+            escaped += &format!("\\u{:04x}", u32::from(char));
+        } else {
+            escaped.push(char);
+        }
+    }
+    escaped.into()
 }
 
 /// Where the first `---` line ends that follows content. One that follows directives belongs to them.
