@@ -4,16 +4,23 @@
 mod harness;
 
 mod applying;
+mod awaited;
 mod checksums;
 mod corpus;
 mod demo;
+mod drift;
 mod embedded;
+mod isolation;
 mod lifecycle;
+mod other_writers;
 mod phases;
+mod preview;
 mod protection;
 mod pruning;
 mod readiness;
 mod record;
+mod recreation;
 mod rig;
 mod routes;
+mod secrecy;
 mod toolbox;
