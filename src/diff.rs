@@ -5,7 +5,13 @@ use similar::TextDiff;
 
 use crate::{
     bundle::to_yaml,
-    object::{Key, marks, secret::REDACTED},
+    object::{
+        Key,
+        fields::Manager,
+        marks,
+        path::{self, Location, Step},
+        secret::{self, REDACTED, Redactor},
+    },
 };
 
 /// Whether the two differ in more than what the server changes on every write.
@@ -17,6 +23,7 @@ pub fn differs(before: &Value, after: &Value) -> bool {
 pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
     let (mut before, mut after) = (content(before), content(after));
     if key.kind_str() == "Secret" {
+        hide_copies(&mut before, &mut after);
         hide_values(&mut before, &mut after);
     }
     let [before, after] = [before, after].map(|side| if side.is_null() { String::new() } else { to_yaml(&side) });
@@ -25,20 +32,49 @@ pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
         .then(|| diff.unified_diff().header(&format!("live/{key}"), &format!("bundle/{key}")).to_string().into())
 }
 
-/// The parts of `live` that `body` speaks of. It stands in for the server's defaulting where the
-/// server cannot be asked, as for an object that has to be recreated.
+/// The parts of `live` that `body` speaks of or that we applied. It stands in for the server's
+/// defaulting where the server cannot be asked, as for an object that has to be recreated.
 pub fn projection(live: &Value, body: &Value) -> Value {
-    match (live, body) {
-        (Value::Object(live), Value::Object(body)) => {
-            let shared =
-                live.iter().filter_map(|(name, value)| Some((name.clone(), projection(value, body.get(name)?))));
-            Value::Object(shared.collect())
+    fn project(live: &Value, body: &Value, at: &[Step], is_ours: &impl Fn(&[Step]) -> bool) -> Value {
+        match live {
+            Value::Object(map) if body.is_object() => {
+                let part = |(name, value): (&String, &Value)| {
+                    let at = below(at, Step::Field(name.clone()));
+                    let is_kept = body.get(name).is_some() || is_ours(&at);
+                    is_kept.then(|| (name.clone(), project(value, &body[name], &at, is_ours)))
+                };
+                Value::Object(map.iter().filter_map(part).collect())
+            }
+            Value::Array(items) => {
+                let part = |(index, item)| project(item, &body[index], &below(at, Step::Index(index)), is_ours);
+                items.iter().enumerate().map(part).collect()
+            }
+            _ => live.clone(),
         }
-        (Value::Array(live), Value::Array(_)) => {
-            live.iter().enumerate().map(|(index, item)| projection(item, &body[index])).collect()
-        }
-        _ => live.clone(),
     }
+    project(live, body, &[], &|at| Manager::ours(live).is_some_and(|ours| ours.holds(live, at)))
+}
+
+/// The fields under `spec` that `body` sets to something else than `live` has.
+pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
+    fn find(live: &Value, body: &Value, at: Location) -> Vec<Location> {
+        match (live, body) {
+            (Value::Object(_), Value::Object(map)) => map
+                .iter()
+                .flat_map(|(name, value)| find(&live[name], value, below(&at, Step::Field(name.clone()))))
+                .collect(),
+            (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..new.len())
+                .flat_map(|index| find(&old[index], &new[index], below(&at, Step::Index(index))))
+                .collect(),
+            _ if body.is_null() || live == body => Vec::new(),
+            _ => vec![at],
+        }
+    }
+    find(&live["spec"], &body["spec"], vec![Step::Field("spec".into())]).iter().map(|at| path::describe(at)).collect()
+}
+
+fn below(at: &[Step], step: Step) -> Location {
+    [at, &[step]].concat()
 }
 
 fn without_server_fields(object: &Value) -> Value {
@@ -64,6 +100,19 @@ fn content(object: &Value) -> Value {
 fn remove(map: Option<&mut Value>, names: &[&str]) {
     if let Some(map) = map.and_then(Value::as_object_mut) {
         map.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+/// Other tools keep a whole manifest in an annotation, with values that the Secret may no longer have.
+fn hide_copies(before: &mut Value, after: &mut Value) {
+    let mut redactor = Redactor::default();
+    redactor.learn(before);
+    redactor.learn(after);
+    let annotations = [before, after].map(|side| side.pointer_mut("/metadata/annotations")?.as_object_mut());
+    for annotation in annotations.into_iter().flatten().flat_map(|annotations| annotations.values_mut()) {
+        let text = annotation.as_str().unwrap_or_default();
+        let names = |field: &&str| text.contains(&format!("\"{field}\"")) || text.contains(&format!("{field}:"));
+        *annotation = if secret::FIELDS.iter().any(names) { REDACTED.into() } else { redactor.scrub(text).into() };
     }
 }
 

@@ -3,18 +3,19 @@
 //! A field that someone edits or deletes leaves our entry. Comparing that entry with a manifest
 //! therefore shows drift without knowing how the server defaults or respells anything.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Map, Value, json};
 
+pub use super::field_set::FieldSet;
 use super::{
-    marks,
     path::{Location, Step},
     pod::items,
 };
 
 /// Our field manager.
 pub const MANAGER: &str = "sync";
+
+/// Where [`ours`] notes a list item's index, beside the item's fields.
+const INDEX: &str = "#";
 
 /// One entry of `managedFields`.
 #[derive(Clone, Copy)]
@@ -64,7 +65,7 @@ impl<'a> Manager<'a> {
     }
 }
 
-/// The places in `body` that `fields` does not account for.
+/// The places in `body` that `fields` does not account for, and the lists that are out of order.
 pub fn gaps(body: &Value, fields: &Value) -> Vec<Location> {
     let mut gaps = Vec::new();
     for (name, value) in body.as_object().into_iter().flatten() {
@@ -100,8 +101,12 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
             }
         }
         (Value::Array(list), Some(node)) => {
-            for (index, (item, node)) in list.iter().zip(pair(list, node)).enumerate() {
-                descend(Step::Index(index), item, node);
+            let nodes = pair(list, node);
+            for (index, (item, node)) in list.iter().zip(&nodes).enumerate() {
+                descend(Step::Index(index), item, *node);
+            }
+            if !nodes.iter().flatten().filter_map(|node| node[INDEX].as_u64()).is_sorted() {
+                gaps.push(at.clone());
             }
         }
         (_, Some(_)) => {}
@@ -132,19 +137,26 @@ fn pair<'a>(list: &[Value], node: &'a Map<String, Value>) -> Vec<Option<&'a Valu
     pairs
 }
 
-/// Our entry's fields, with one ambiguity removed.
+/// The index of the item that a key of `fieldsV1` stands for.
+pub(super) fn position(list: &[Value], key: &str) -> Option<usize> {
+    pair(list, &Map::from_iter([(key.into(), Value::Null)])).iter().position(Option::is_some)
+}
+
+/// Our entry's fields, with what they cannot say taken from as much of the object as was fetched.
 ///
 /// A free-form map of a custom resource stays in our entry after all its keys have left, and then
 /// looks like an atomic value that is still ours. Such a map is empty or has keys that are another
-/// manager's; it gets an explicit `.` here.
+/// manager's; it gets an explicit `.` here. And reordering a list takes no field from anyone, so
+/// its items get their index.
 pub fn ours(object: &Value) -> Option<Value> {
     fn disambiguate(node: &mut Value, value: &Value, others: &[&Value]) {
         let (Some(children), Some(map)) = (node.as_object_mut(), value.as_object()) else {
             if let (Some(children), Some(list)) = (node.as_object_mut(), value.as_array()) {
                 for (key, child) in children {
-                    let only = Map::from_iter([(key.clone(), Value::Null)]);
-                    if let Some(index) = pair(list, &only).iter().position(Option::is_some) {
-                        disambiguate(child, &list[index], &below(others, key));
+                    let Some(index) = position(list, key) else { continue };
+                    disambiguate(child, &list[index], &below(others, key));
+                    if list.len() > 1 && child.get(".").is_some() {
+                        child[INDEX] = index.into();
                     }
                 }
             }
@@ -166,90 +178,6 @@ pub fn ours(object: &Value) -> Option<Value> {
     let mut fields = Manager::ours(object)?.fields().clone();
     disambiguate(&mut fields, object, &Manager::others(object).map(Manager::fields).collect::<Vec<_>>());
     Some(fields)
-}
-
-/// A set of fields as paths, for moving them from one manager to another.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FieldSet(BTreeSet<Vec<String>>);
-
-impl FieldSet {
-    pub fn read(fields: &Value) -> Self {
-        fn collect(node: &Value, path: &mut Vec<String>, into: &mut BTreeSet<Vec<String>>) {
-            for (key, child) in node.as_object().into_iter().flatten().filter(|(key, _)| *key != ".") {
-                path.push(key.clone());
-                if child.as_object().is_none_or(|children| children.is_empty() || children.contains_key(".")) {
-                    into.insert(path.clone());
-                }
-                collect(child, path, into);
-                path.pop();
-            }
-        }
-        let mut set = BTreeSet::new();
-        collect(fields, &mut Vec::new(), &mut set);
-        Self(set)
-    }
-
-    pub fn to_value(&self) -> Value {
-        let mut root = json!({});
-        // Children first, so that a member knows whether it needs its `.`.
-        for path in self.0.iter().rev() {
-            match path.iter().fold(&mut root, |node, key| &mut node[key]) {
-                Value::Object(children) => drop(children.insert(".".into(), json!({}))),
-                leaf => *leaf = json!({}),
-            }
-        }
-        root
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn extend(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
-    /// Splits off the fields that we leave with whoever set them, whatever flags were given:
-    /// finalizers, owners, restarts, and the marks that keep an object from us.
-    pub fn split_off_reserved(&mut self) -> Self {
-        let is_reserved = |path: &[String]| {
-            let names: Vec<_> = path.iter().map(|key| key.strip_prefix("f:").unwrap_or(key)).collect();
-            match names[..] {
-                ["status", ..] | ["metadata", "finalizers" | "ownerReferences", ..] => true,
-                ["metadata", _, key] => marks::PROTECT.0.contains(&key) || marks::PRUNE.0.contains(&key),
-                [.., "annotations", key] => key == "kubectl.kubernetes.io/restartedAt",
-                _ => false,
-            }
-        };
-        let reserved: Vec<_> = self.0.iter().filter(|path| is_reserved(path)).cloned().collect();
-        Self(self.0.extract_if(.., |path| reserved.iter().any(|kept| kept.starts_with(path))).collect())
-    }
-
-    /// Whether this set has a value outside `metadata` and `status` that `other` has not.
-    pub fn has_content_beyond(&self, other: &Self) -> bool {
-        let is_leaf =
-            |path: &Vec<String>| self.0.range(path.clone()..).nth(1).is_none_or(|next| !next.starts_with(path));
-        self.0.difference(&other.0).any(|path| !matches!(path[0].as_str(), "f:metadata" | "f:status") && is_leaf(path))
-    }
-
-    /// Removes from `object` the fields of this set that `kept` has no part of.
-    pub fn remove_from(&self, object: &mut Value, kept: &Self) {
-        fn prune(value: &mut Value, doomed: &Value, kept: &Value) {
-            for (key, child) in doomed.as_object().into_iter().flatten() {
-                let only = Map::from_iter([(key.clone(), Value::Null)]);
-                let step = match (&*value, key.strip_prefix("f:")) {
-                    (Value::Array(list), None) => pair(list, &only).iter().position(Option::is_some).map(Step::Index),
-                    (_, name) => name.map(|name| Step::Field(name.into())),
-                };
-                let Some(step) = step else { continue };
-                match (kept.get(key), super::path::get_mut(value, std::slice::from_ref(&step))) {
-                    (Some(kept), Some(value)) => prune(value, child, kept),
-                    _ => super::path::remove_all(value, vec![vec![step]]),
-                }
-            }
-        }
-        prune(object, &self.to_value(), &kept.to_value());
-    }
 }
 
 #[cfg(test)]
@@ -282,23 +210,5 @@ mod tests {
         let body = json!({"spec": {"size": 1}});
         assert_eq!(missing(body.clone(), ours(&live(json!({}))).unwrap()), ["spec.size"]);
         assert_eq!(missing(body, ours(&live(json!({"size": 1}))).unwrap()), [""; 0]);
-    }
-
-    #[test]
-    fn a_field_set_reads_back_what_it_writes() {
-        let fields = json!({"f:a": {".": {}, "f:b": {}}, "f:c": {"f:d": {}}});
-        assert_eq!(FieldSet::read(&fields).to_value(), fields);
-    }
-
-    #[test]
-    fn restarts_finalizers_and_protection_are_reserved() {
-        let reserved = json!({
-            "f:metadata": {"f:finalizers": {r#"v:"a/b""#: {}}, "f:labels": {"f:syncpod.dev/prune": {}}},
-            "f:spec": {"f:annotations": {".": {}, "f:kubectl.kubernetes.io/restartedAt": {}}},
-        });
-        let mut set = FieldSet::read(&reserved);
-        set.extend(FieldSet::read(&json!({"f:data": {"f:x": {}}})));
-        assert_eq!(set.split_off_reserved().to_value(), reserved);
-        assert_eq!(set.to_value(), json!({"f:data": {"f:x": {}}}));
     }
 }

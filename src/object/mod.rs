@@ -3,6 +3,7 @@
 mod api;
 mod desired;
 mod digest;
+mod field_set;
 pub mod fields;
 mod key;
 mod live;

@@ -6,6 +6,7 @@ use crate::{
     inventory::Owner,
     object::{
         Digest, Key, Object,
+        fields::Manager,
         path::{self, Location, Step},
     },
 };
@@ -69,6 +70,9 @@ impl Body {
             Some(theirs) => path::get(live, &theirs).is_none(),
             None => false,
         });
+        // Were we to share the count with the autoscaler, it would still look applied once that is gone.
+        let has_scaled = |manager: Manager| manager.subresource() == Some("scale") && manager.holds(live, &replicas());
+        removed.extend((autoscaled && Manager::all(live).any(has_scaled)).then(replicas));
         self.left_alone.extend(removed.iter().cloned());
         path::remove_all(&mut self.value, removed);
     }
@@ -96,7 +100,7 @@ fn is_identity(location: &[Step]) -> bool {
 
 /// Where `location` of `from` is in `to`. List items correspond by name where they have one,
 /// since others may have added items.
-fn counterpart(location: &[Step], mut from: &Value, mut to: &Value) -> Option<Location> {
+pub fn counterpart(location: &[Step], mut from: &Value, mut to: &Value) -> Option<Location> {
     let mut found = Vec::new();
     for step in location {
         let step = match step {

@@ -2,10 +2,12 @@
 
 mod body;
 mod cascade;
+mod drift;
 mod identity;
 mod outcome;
 mod phase;
 mod placement;
+mod prelude;
 pub mod prune;
 pub mod rbac;
 pub mod update;

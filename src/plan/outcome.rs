@@ -140,7 +140,7 @@ impl fmt::Display for Drift {
             write!(f, " and {} more", self.fields.len() - SHOWN)?;
         }
         match &self.managers[..] {
-            [] => f.write_str(" removed"),
+            [] => f.write_str(" removed or reordered"),
             managers => write!(f, " changed by {}", managers.join(", ")),
         }
     }

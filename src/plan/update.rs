@@ -1,15 +1,18 @@
 //! Decides whether an existing object needs a write, and what that write is.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Body, Drift, Outcome, Policy, State, body};
+use super::{
+    Body, Outcome, Policy, State, body,
+    drift::{self, Departures},
+    prelude::Prelude,
+};
 use crate::{
-    inventory::{Claim, Owner, Ownership},
+    inventory::{Owner, Ownership},
     object::{
-        Key, Live, Object, Tool,
-        fields::{self, FieldSet, MANAGER, Manager},
+        Key, Live, Object,
+        fields::{self, Manager},
         marks,
-        path::{self, Location, Step},
     },
 };
 
@@ -35,26 +38,30 @@ pub enum Glance {
 
 pub enum Decision {
     Leave(Outcome),
-    Write(Update),
+    Write(Box<Update>),
 }
 
+#[derive(Clone)]
 pub struct Update {
     pub body: Value,
     pub outcome: Outcome,
     /// Only the server can tell whether this changes anything.
     pub doubtful: bool,
     /// What an apply cannot do by itself.
-    pub prelude: Option<Prelude>,
+    pub prelude: Prelude,
+    was_ours: bool,
 }
 
-/// An edit of the live object that has to come before the apply.
-pub struct Prelude {
-    pub edited: Value,
-    /// Fields that pass from other managers to us, so that the apply removes those that the
-    /// manifest does not have.
-    absorbed: FieldSet,
-    /// Where the update strategy is, if it is being switched.
-    strategy: Option<&'static str>,
+impl Update {
+    /// For when the server refuses this update: the same, less what others put in the place of our fields.
+    pub fn displacing(&self, live: &Value) -> Option<Self> {
+        let places = drift::displaced(&self.body, live, &self.prelude.edited, self.was_ours);
+        (!places.is_empty()).then(|| {
+            let mut update = self.clone();
+            places.iter().for_each(|place| update.prelude.replace(place, &self.body));
+            update
+        })
+    }
 }
 
 /// Facts that take a read of their own.
@@ -125,24 +132,29 @@ impl Subject<'_> {
         let mut body = Body::new(self.key, self.object, self.withheld, value);
         body.leave_alone(self.object, around.autoscaled, value);
         body.mark(self.owner, self.key, live.adopted || ownership == Ownership::Nobody);
-        let prelude = self.prelude(value, &body.value, &ownership);
 
         let (mut outcome, mut doubtful) = (Outcome::from(state), false);
         if let Ownership::Other(claim) = &ownership {
             outcome = state.because(format!("taken from {claim}"));
         } else if ownership == Ownership::Ours && live.digest == Some(body.digest) {
-            let (changed, unsure) = changes(&body, value, live);
+            let Departures { certain, possible } = Departures::of(&body, value, live);
             let added = self.policy.exclusive && live.hand_edited;
-            if changed.is_empty() && unsure.is_empty() && !added {
+            if certain.is_empty() && possible.is_empty() && !added {
                 return Decision::Leave(self.noting_withheld(State::Unchanged.into()));
             }
-            doubtful = changed.is_empty() && !added;
-            outcome = outcome.undoing(drift(value, &body.value, if doubtful { &unsure } else { &changed }));
+            doubtful = certain.is_empty() && !added;
+            outcome = outcome.undoing(drift::describe(value, &body.value, if doubtful { &possible } else { &certain }));
         }
         if protected {
             return Decision::Leave(protection(live.protected));
         }
-        Decision::Write(Update { body: body.value, outcome: self.noting_withheld(outcome), doubtful, prelude })
+        Decision::Write(Box::new(Update {
+            outcome: self.noting_withheld(outcome),
+            doubtful,
+            prelude: Prelude::new(self, value, &body.value, &ownership),
+            was_ours: ownership == Ownership::Ours,
+            body: body.value,
+        }))
     }
 
     pub fn noting_withheld(self, outcome: Outcome) -> Outcome {
@@ -152,65 +164,6 @@ impl Subject<'_> {
                 let reason = format!("{} not updated, because that config is not what is live", names.join(", "));
                 Outcome { reason: Some(reason.into()), ..outcome }
             }
-        }
-    }
-
-    fn prelude(self, live: &Value, body: &Value, ownership: &Ownership) -> Option<Prelude> {
-        let mut edited = live.clone();
-        let taken_from_tool = matches!(ownership, Ownership::Other(Claim::Tool(_)));
-        let tools = || Tool::ALL.into_iter().filter(move |_| taken_from_tool);
-        let is_new_to_us = !matches!(ownership, Ownership::Ours | Ownership::Alias);
-        let absorbed = absorb(&mut edited, &body["apiVersion"], |manager| {
-            // Our own patches below leave an entry apart from our applies.
-            manager.name() == MANAGER
-                || is_new_to_us && manager.name() == "kubectl-client-side-apply"
-                || self.policy.exclusive && manager.is_kubectl()
-                || tools().any(|tool| tool.managers().contains(&manager.name()))
-        });
-        for map in ["labels", "annotations"] {
-            if let Some(map) = edited["metadata"].get_mut(map).and_then(Value::as_object_mut) {
-                map.retain(|name, _| !tools().any(|tool| tool.marks().contains(&name.as_str())));
-            }
-        }
-        // The server defaulted `rollingUpdate`, so no apply removes it, and it forbids any other type.
-        let mut strategy = None;
-        for pointer in ["/spec/strategy", "/spec/updateStrategy"] {
-            if let (Some(wanted), Some(actual)) = (body.pointer(pointer), edited.pointer_mut(pointer))
-                && self.key.kind().group() == "apps"
-                && (wanted["type"] == "Recreate" || wanted["type"] == "OnDelete")
-                && wanted["type"] != actual["type"]
-            {
-                *actual = json!({"type": wanted["type"]});
-                strategy = Some(pointer);
-            }
-        }
-        (edited != *live).then_some(Prelude { edited, absorbed, strategy })
-    }
-}
-
-/// A dry run stores nothing, so an apply cannot be previewed on top of its prelude. These work
-/// out the combined result, for the server to check as a single edit.
-impl Prelude {
-    /// The body less what the server would refuse without this prelude.
-    pub fn without_dependents(&self, body: &Value) -> Value {
-        let mut body = body.clone();
-        if let Some(strategy) = self.strategy.and_then(|pointer| body.pointer_mut(pointer)) {
-            *strategy = json!({});
-        }
-        body
-    }
-
-    pub fn simulate(&self, applied: &mut Value) {
-        let mut kept = FieldSet::default();
-        for manager in Manager::all(&self.edited).filter(|manager| !manager.is_ours()) {
-            kept.extend(FieldSet::read(manager.fields()));
-        }
-        kept.extend(Manager::ours(applied).map(|ours| FieldSet::read(ours.fields())).unwrap_or_default());
-        self.absorbed.remove_from(applied, &kept);
-        if let Some(pointer) = self.strategy
-            && let (Some(new), Some(old)) = (self.edited.pointer(pointer), applied.pointer_mut(pointer))
-        {
-            *old = new.clone();
         }
     }
 }
@@ -226,74 +179,6 @@ pub fn protection(on_object: bool) -> Outcome {
 pub fn shares_namespace_protection(key: &Key) -> bool {
     key.namespace() == Some("openshift")
         && matches!(key.kind_str(), "ImageStream.image.openshift.io" | "Template.template.openshift.io")
-}
-
-/// The places where the live object has left `body`, and those where it may have.
-fn changes(body: &Body, value: &Value, live: &Live) -> (Vec<Location>, Vec<Location>) {
-    let is_empty =
-        |value: Option<&Value>| value.is_none_or(|value| [json!(null), json!([]), json!({})].contains(value));
-    let mut gaps = fields::gaps(&body.value, &live.our_fields());
-    gaps.retain(|gap| !body.left_alone.iter().any(|place| gap.starts_with(place)));
-    // An empty list is in nobody's entry, and an atomic one leaves ours when an ignored part changes.
-    let (mut unsure, mut changed): (Vec<_>, Vec<_>) = gaps.into_iter().partition(|gap| {
-        live.fields.is_none()
-            || is_empty(path::get(&body.value, gap))
-            || body.left_alone.iter().any(|place| place.starts_with(gap))
-    });
-    unsure.retain(|gap| {
-        let (wanted, actual) = (path::get(&body.value, gap), path::get(value, gap));
-        wanted != actual && !(wanted == Some(&json!([])) && is_empty(actual))
-    });
-    if live.has_string_data {
-        let differing =
-            body.value["data"].as_object().into_iter().flatten().filter(|(name, data)| value["data"][name] != **data);
-        changed.extend(differing.map(|(name, _)| vec![Step::Field("data".into()), Step::Field(name.clone())]));
-    }
-    (changed, unsure)
-}
-
-fn drift(live: &Value, body: &Value, changed: &[Location]) -> Drift {
-    let is_suspect = |manager: &Manager| match changed {
-        [] => manager.is_kubectl(),
-        _ => !manager.is_ours() && changed.iter().any(|place| manager.holds(body, place)),
-    };
-    let mut managers: Vec<_> = Manager::all(live).filter(is_suspect).map(|manager| manager.name().to_owned()).collect();
-    managers.dedup();
-    let fields = match changed {
-        [] => vec!["fields that the manifest does not have".into()],
-        _ => changed.iter().map(|place| path::describe(place)).collect(),
-    };
-    Drift { fields, managers }
-}
-
-/// Moves the fields of the chosen managers into our entry, and returns them.
-fn absorb(object: &mut Value, api_version: &Value, chosen: impl Fn(Manager) -> bool) -> FieldSet {
-    let mut absorbed = FieldSet::default();
-    let mut entries = Vec::new();
-    for manager in Manager::all(object).filter(|manager| !manager.is_ours()) {
-        let mut entry = manager.0.clone();
-        if manager.subresource().is_none() && chosen(manager) {
-            let mut fields = FieldSet::read(manager.fields());
-            let reserved = fields.split_off_reserved();
-            absorbed.extend(fields);
-            if reserved.is_empty() {
-                continue;
-            }
-            entry["fieldsV1"] = reserved.to_value();
-        }
-        entries.push(entry);
-    }
-    if !absorbed.is_empty() {
-        let first =
-            || json!({"manager": MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
-        let mut ours = Manager::ours(object).map_or_else(first, |ours| ours.0.clone());
-        let mut fields = FieldSet::read(&ours["fieldsV1"]);
-        fields.extend(absorbed.clone());
-        ours["fieldsV1"] = fields.to_value();
-        entries.push(ours);
-        object["metadata"]["managedFields"] = entries.into();
-    }
-    absorbed
 }
 
 /// Whether the object may be deleted and created again when an immutable field changes.

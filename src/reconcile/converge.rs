@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Engine, ledger::Stamp, write::Attempt};
+use super::{Engine, ledger::Stamp, preview::unchecked, write::Attempt};
 use crate::{
     cluster::Seen,
-    diff,
     object::{Api, Key, Object, is_built_in},
     plan::{
         Outcome, Providers, State, Unserved,
@@ -165,11 +164,4 @@ impl Engine {
             self.announce(key, &outcome);
         }
     }
-}
-
-/// The preview of a write that the server cannot check until earlier writes are real.
-pub(super) fn unchecked(subject: Subject, state: State, live: &serde_json::Value, why: &str) -> Outcome {
-    let body = subject.creation();
-    let diff = diff::unified(subject.key, &diff::projection(live, &body), &body);
-    Outcome { diff, ..state.because(format!("not checked by the server: {why}")) }
 }

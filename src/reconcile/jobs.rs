@@ -1,7 +1,8 @@
 //! Jobs that their TTL removes. Their absence is not drift, so the record remembers that they ran.
 
-use super::{Engine, PassError, ledger::Ledger};
+use super::{Engine, Mode, PassError, ledger::Ledger};
 use crate::{
+    cluster::Seen,
     inventory::JobRun,
     object::{Health, Key, Live},
     plan::{Outcome, State, update::Subject},
@@ -25,6 +26,16 @@ impl Engine {
             Some(false) => format!("it failed, and its TTL removed it: {}", run.message),
             None => "it ran and is gone; its outcome is unknown".into(),
         }))
+    }
+
+    /// Whether a Job has ended and the record does not say so yet. `--wait` must not exit before it does.
+    pub(super) fn owes_job_outcome(&self, ledger: &Ledger, key: &Key) -> bool {
+        let Some(run) = ledger.job_run(key).filter(|_| self.config.mode == Mode::UntilReady) else { return false };
+        let has_ended = run.succeeded.is_some()
+            || matches!(self.cache.get(key), Seen::Present(live)
+                if matches!(live.health, Some(Health::Ready | Health::Failed(_))));
+        let recorded = ledger.record.as_ref().and_then(|stored| stored.record.jobs.get(key));
+        has_ended && recorded.is_some_and(|recorded| recorded.succeeded.is_none())
     }
 
     /// Remembers what this state of a Job shows, if it is one with a TTL.

@@ -4,15 +4,18 @@
 //! changes or deletes it, so a stale cache can cost a request but never cause a wrong write. Any
 //! step can be dropped and run again.
 
+mod autoscaler;
 mod converge;
 mod coverage;
 mod guard;
 mod jobs;
 mod ledger;
 mod pass;
+mod preview;
 mod prune;
 mod readiness;
 mod record;
+mod recreate;
 mod run;
 mod survey;
 mod turns;

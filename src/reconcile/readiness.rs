@@ -110,6 +110,9 @@ impl Engine {
         {
             return None;
         }
+        if self.owes_job_outcome(ledger, key) {
+            return Some("its outcome is yet to be recorded".into());
+        }
         let live = match self.cache.get(key) {
             Seen::Present(live) => live,
             Seen::Unknown(error) => return Some(format!("it cannot be watched: {error}")),
@@ -143,6 +146,7 @@ impl Engine {
             slot.state().is_some_and(|state| !state.is_failure())
                 && health::is_awaited(key, &slot.object)
                 && has_failed(key)
+                && !self.owes_job_outcome(&ledger, key)
         })
     }
 

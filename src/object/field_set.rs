@@ -1,0 +1,117 @@
+//! Arithmetic on the fields of `managedFields` entries.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    fields::position,
+    marks,
+    path::{self, Step},
+};
+
+/// A set of fields as paths, for moving them from one manager to another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FieldSet(BTreeSet<Vec<String>>);
+
+impl FieldSet {
+    pub fn read(fields: &Value) -> Self {
+        fn collect(node: &Value, path: &mut Vec<String>, into: &mut BTreeSet<Vec<String>>) {
+            for (key, child) in node.as_object().into_iter().flatten().filter(|(key, _)| *key != ".") {
+                path.push(key.clone());
+                if child.as_object().is_none_or(|children| children.is_empty() || children.contains_key(".")) {
+                    into.insert(path.clone());
+                }
+                collect(child, path, into);
+                path.pop();
+            }
+        }
+        let mut set = BTreeSet::new();
+        collect(fields, &mut Vec::new(), &mut set);
+        Self(set)
+    }
+
+    pub fn to_value(&self) -> Value {
+        let mut root = json!({});
+        // Children first, so that a member knows whether it needs its `.`.
+        for path in self.0.iter().rev() {
+            match path.iter().fold(&mut root, |node, key| &mut node[key]) {
+                Value::Object(children) => drop(children.insert(".".into(), json!({}))),
+                leaf => *leaf = json!({}),
+            }
+        }
+        root
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Splits off the fields that we leave with whoever set them, whatever flags were given:
+    /// finalizers, owners, restarts, and the marks that keep an object from us.
+    pub fn split_off_reserved(&mut self) -> Self {
+        let is_reserved = |path: &[String]| {
+            let names: Vec<_> = path.iter().map(|key| key.strip_prefix("f:").unwrap_or(key)).collect();
+            match names[..] {
+                ["status", ..] | ["metadata", "finalizers" | "ownerReferences", ..] => true,
+                ["metadata", _, key] => marks::PROTECT.0.contains(&key) || marks::PRUNE.0.contains(&key),
+                [.., "annotations", key] => key == "kubectl.kubernetes.io/restartedAt",
+                _ => false,
+            }
+        };
+        let reserved: Vec<_> = self.0.iter().filter(|path| is_reserved(path)).cloned().collect();
+        Self(self.0.extract_if(.., |path| reserved.iter().any(|kept| kept.starts_with(path))).collect())
+    }
+
+    /// Whether this set has a value outside `metadata` and `status` that `other` has not.
+    pub fn has_content_beyond(&self, other: &Self) -> bool {
+        let is_leaf =
+            |path: &Vec<String>| self.0.range(path.clone()..).nth(1).is_none_or(|next| !next.starts_with(path));
+        self.0.difference(&other.0).any(|path| !matches!(path[0].as_str(), "f:metadata" | "f:status") && is_leaf(path))
+    }
+
+    /// Removes from `object` the fields of this set that `kept` has no part of.
+    pub fn remove_from(&self, object: &mut Value, kept: &Self) {
+        fn prune(value: &mut Value, doomed: &Value, kept: &Value) {
+            for (key, child) in doomed.as_object().into_iter().flatten() {
+                let step = match (&*value, key.strip_prefix("f:")) {
+                    (Value::Array(list), None) => position(list, key).map(Step::Index),
+                    (_, name) => name.map(|name| Step::Field(name.into())),
+                };
+                let Some(step) = step else { continue };
+                match (kept.get(key), path::get_mut(value, std::slice::from_ref(&step))) {
+                    (Some(kept), Some(value)) => prune(value, child, kept),
+                    _ => path::remove_all(value, vec![vec![step]]),
+                }
+            }
+        }
+        prune(object, &self.to_value(), &kept.to_value());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_set_reads_back_what_it_writes() {
+        let fields = json!({"f:a": {".": {}, "f:b": {}}, "f:c": {"f:d": {}}});
+        assert_eq!(FieldSet::read(&fields).to_value(), fields);
+    }
+
+    #[test]
+    fn restarts_finalizers_and_protection_are_reserved() {
+        let reserved = json!({
+            "f:metadata": {"f:finalizers": {r#"v:"a/b""#: {}}, "f:labels": {"f:syncpod.dev/prune": {}}},
+            "f:spec": {"f:annotations": {".": {}, "f:kubectl.kubernetes.io/restartedAt": {}}},
+        });
+        let mut set = FieldSet::read(&reserved);
+        set.extend(FieldSet::read(&json!({"f:data": {"f:x": {}}})));
+        assert_eq!(set.split_off_reserved().to_value(), reserved);
+        assert_eq!(set.to_value(), json!({"f:data": {"f:x": {}}}));
+    }
+}
