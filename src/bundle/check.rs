@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::object::{Key, marks, pod, secret};
+use crate::object::{Key, Kind, marks, pod, secret};
 
 pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
     let mut check = Check::default();
+    check.kind(&key.kind());
     check.metadata("metadata", &manifest["metadata"]);
     match key.kind_str() {
         "Secret" => {
@@ -39,6 +40,15 @@ pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
 struct Check(Vec<String>);
 
 impl Check {
+    /// A misspelt Secret would be printed like any other object.
+    fn kind(&mut self, kind: &Kind) {
+        let name = kind.name();
+        let is_camel_case = name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
+        if !name.is_ascii() || (kind.group().is_empty() && !is_camel_case) {
+            self.0.push("no kind is spelt this way; write it in ASCII and in CamelCase, such as ConfigMap".into());
+        }
+    }
+
     fn is_map(&mut self, field: &str, value: &Value) -> bool {
         if !value.is_object() && !value.is_null() {
             self.0.push(format!("{field} is {}, not a map; write `key: value` under it", type_name(value)));

@@ -3,9 +3,9 @@
 use std::{collections::HashSet, error::Error as _, io, panic, thread};
 
 use minijinja::{
-    Environment, Error, ErrorKind, UndefinedBehavior, filters,
+    Environment, Error, ErrorKind, State, UndefinedBehavior, filters,
     syntax::SyntaxConfig,
-    value::{Kwargs, Serde, Value as Dynamic, ValueKind},
+    value::{Rest, Serde, Value as Dynamic, ValueKind, ValueOrKwargs},
 };
 use serde_json::{Map, Value};
 
@@ -36,10 +36,7 @@ impl Templates {
         environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
         environment.set_formatter(|out, _, value| Ok(out.write_str(&to_text(value)?)?));
         environment.add_filter("string", |value: &Dynamic| to_text(value));
-        environment.add_filter("tojson", |value: &Dynamic, indent: Option<Dynamic>, options: Kwargs| {
-            to_json(value, 0, &mut 0)?;
-            filters::tojson(value, indent, options)
-        });
+        check_arguments(&mut environment);
         environment.remove_filter("pprint");
         Self { environment, values: Serde(values).into(), used: HashSet::new() }
     }
@@ -76,6 +73,27 @@ pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> 
         let worker = thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, work)?;
         Ok(worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
     })
+}
+
+/// These filters would take an undefined name for empty text, or walk a list of any size.
+fn check_arguments(environment: &mut Environment) {
+    for (name, filter) in [
+        ("chain", Dynamic::from_function(filters::chain)),
+        ("e", Dynamic::from_function(filters::escape)),
+        ("escape", Dynamic::from_function(filters::escape)),
+        ("indent", Dynamic::from_function(filters::indent)),
+        ("join", Dynamic::from_function(filters::join)),
+        ("tojson", Dynamic::from_function(filters::tojson)),
+        ("zip", Dynamic::from_function(filters::zip)),
+    ] {
+        environment.add_filter(name, move |state: &mut State, arguments: Rest<ValueOrKwargs>| {
+            let arguments = arguments.into_values();
+            let mut weight = 0;
+            arguments.iter().try_for_each(|argument| to_json(argument, 0, &mut weight).map(drop))?;
+            state.consume_fuel(weight as u64 / 64)?;
+            filter.call(state, &arguments)
+        });
+    }
 }
 
 fn check_length(source: &str) -> Result<(), Limit> {

@@ -35,6 +35,7 @@ impl Values {
                 Err(fault) => findings.problem(format_args!("--set number {}", index + 1), fault),
             }
         }
+        drop_nulls(&mut values.tree);
         values
     }
 
@@ -52,6 +53,12 @@ fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
             (slot, value) => *slot = value,
         }
     }
+}
+
+/// A name without a value is undefined. Filters would otherwise turn it into the text `None`.
+fn drop_nulls(map: &mut Map<String, Value>) {
+    map.retain(|_, value| !value.is_null());
+    map.values_mut().filter_map(Value::as_object_mut).for_each(drop_nulls);
 }
 
 /// Reads `a.b=c`, where `\.` is a dot inside a key.

@@ -28,9 +28,19 @@ fn text_that_cannot_be_read_safely_is_refused_with_its_cause() {
         (b"\0x: 1\n", "a.yaml:4: found a NUL byte"),
         (b"x:\n\ty: 1\n", "tab"),
         ("x:\n\u{a0}\u{a0}y: 1\n".as_bytes(), "a.yaml:5: a key starts with a non-breaking"),
+        ("x:\u{a0}1\nz: 1\n".as_bytes(), "replace the non-breaking"),
+        (b"```\n", "remove the Markdown fence"),
         (b"x: {{ .Values.x }}\n", "a.yaml:4: a key is not text"),
     ] {
         Folder::of([THING.as_bytes(), tail].concat()).refused().says(cause);
+    }
+}
+
+#[test]
+fn empty_files_hold_nothing() {
+    for empty in ["", "# nothing yet\n", "---\n"] {
+        let folder = Folder::of(empty).with("sync.yaml", empty).with("values.txt", empty);
+        assert_eq!(folder.print(&["--values", "values.txt"]).exits(0).stdout, "");
     }
 }
 

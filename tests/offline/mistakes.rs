@@ -51,6 +51,7 @@ fn a_malformed_secret_is_explained_without_its_value() {
         ("data: {pin: x8675309x}", "data.pin is not valid base64"),
         ("stringData:\n  pin: *8675309", "a.yaml:5: not valid YAML"),
         ("stringData:\n  pin: \"8675309", "a.yaml:5: not valid YAML"),
+        ("kind: secret\nstringData: {pin: x8675309}", "CamelCase"),
         ("stringData:\n  pin: !!bool 8675309", "does not fit its tag"),
     ] {
         let run = Folder::of(format!("{SECRET}{body}")).refused().says(cause);

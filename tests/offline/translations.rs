@@ -19,6 +19,10 @@ fn a_template_gives_text_and_an_expression_keeps_its_type() {
         ("template: '{{ count }}'", json!("2")),
         ("template: '{{ flag }} {{ list }} {{ list | tojson }}'", json!("true [\"a\"] [\"a\"]")),
         ("template: \"{{ nope | default('d') }}\\n\"", json!("d\n")),
+        (
+            "template: \"{{ 'a\\nb' | indent(count, first=true) }}|{{ [1, 2] | join('<') | e }}\"",
+            json!("  a\n  b|1&lt;2"),
+        ),
         ("value: count * 3 / 2", json!(3)),
         ("value: flag", json!(true)),
         ("value: \"{'k': list}\"", json!({"k": ["a"]})),
@@ -89,6 +93,9 @@ fn a_translation_that_cannot_work_names_its_line_and_cause() {
     for (rule, cause) in [
         ("{path: $.x, template: 'a {{ nope }} b'}", "`nope` is undefined"),
         ("{path: $.x, template: '{{ blank }}'}", "`blank` is undefined or null"),
+        ("{path: $.x, template: '{{ blank | escape }}'}", "undefined or null"),
+        ("{path: $.x, template: '{{ blank | upper ~ 1 }}'}", "undefined or null"),
+        ("{path: $.x, value: '[1, nope] | join'}", "undefined or null"),
         ("{path: $.x, value: nope}", "`nope` is undefined"),
         ("{path: $.x, value: '[nope]'}", "undefined"),
         ("{path: $.x, value: '{{ blank }}'}", "leave out the {{ }}"),

@@ -11,6 +11,9 @@ use crate::bundle::{
     problem::{Fault, Findings, LineFault},
 };
 
+/// They look like spaces, but to YAML they are letters.
+const INVISIBLE: [char; 4] = ['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}'];
+
 pub struct Document {
     pub line: usize,
     pub value: Value,
@@ -25,6 +28,7 @@ pub fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
 
 pub struct Reader<'a> {
     file: &'a str,
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
     set_items_aside: bool,
@@ -41,7 +45,7 @@ type Read<T> = Result<T, Fault>;
 impl<'a> Reader<'a> {
     pub fn new(file: &'a str, text: &'a str, lines_before: usize, set_items_aside: bool) -> Self {
         let (anchors, items) = Default::default();
-        Self { file, parser: parser(text), lines_before, set_items_aside, line: 1, anchors, weight: 0, items }
+        Self { file, text, parser: parser(text), lines_before, set_items_aside, line: 1, anchors, weight: 0, items }
     }
 
     /// The next document that is not empty. After an error the reader is of no more use.
@@ -74,7 +78,7 @@ impl<'a> Reader<'a> {
             }
             Err(error) => {
                 self.line = self.lines_before + error.marker().line();
-                Err(explain(&error))
+                Err(explain(&error, self.text))
             }
         }
     }
@@ -161,10 +165,13 @@ impl<'a> Reader<'a> {
         match event {
             Event::Scalar { value, style, tag, .. } => {
                 let size = self.count(Size::scalar(&value), depth, findings)?;
-                if matches!(style, ScalarStyle::Plain { .. })
-                    && value.starts_with(['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}'])
-                {
-                    return Err("a key starts with a non-breaking or invisible space; indent with plain spaces".into());
+                if value.starts_with(INVISIBLE) {
+                    // A line that is indented with these lands at the top level.
+                    let message = "a key starts with a non-breaking or invisible space; indent with plain spaces";
+                    match depth {
+                        1 => return Err(message.into()),
+                        _ => self.warn(message, findings),
+                    }
                 }
                 let scalar = self.scalar(&value, style, tag.as_deref(), findings)?;
                 if anchor.is_some() {
@@ -246,7 +253,7 @@ fn merge(source: Value, map: &mut Map<String, Value>, merged: &mut BTreeSet<Stri
     Ok(())
 }
 
-fn explain(error: &ScanError) -> Fault {
+fn explain(error: &ScanError, text: &str) -> Fault {
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded { .. } => return Limit::Depth.into(),
         // The parser's own text quotes the character, which may be part of a Secret.
@@ -254,5 +261,19 @@ fn explain(error: &ScanError) -> Fault {
         ErrorKind::UnknownAnchor { .. } => "an alias has no anchor, or a value that starts with * lacks quotes".into(),
         _ => error.info(),
     };
-    format!("not valid YAML at column {}: {cause}; correct the syntax", error.marker().col() + 1).into()
+    let remedy = remedy(text, error.marker().line());
+    format!("not valid YAML at column {}: {cause}; {remedy}", error.marker().col() + 1).into()
+}
+
+/// The parser often trips a line or two after the slip itself, which pasted text tends to bring.
+fn remedy(text: &str, line: usize) -> &'static str {
+    let mut nearby = text.lines().take(line).skip(line.saturating_sub(3));
+    let remedy = nearby.find_map(|line| match line.trim_start_matches([' ', '\t']) {
+        line if line.starts_with("```") => Some("remove the Markdown fence"),
+        line if line.starts_with("//") => Some("remove the // comment"),
+        line if line.starts_with("<<<<<<<") => Some("resolve the merge conflict"),
+        line if line.contains(INVISIBLE) => Some("replace the non-breaking or invisible space here or just above"),
+        _ => None,
+    });
+    remedy.unwrap_or("correct the syntax")
 }

@@ -53,10 +53,10 @@ pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFaul
 pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
     let yaml = as_yaml(text);
     let mut reader = Reader::new(name, &yaml, 0, false);
-    let first = reader.next(findings)?;
+    let Some(first) = reader.next(findings)? else { return Ok(Value::Null) };
     match reader.next(findings)? {
         Some(second) => Err(Fault::from("a second document starts here; join the two").at(second.line)),
-        None => Ok(first.map_or(Value::Null, |document| document.value)),
+        None => Ok(first.value),
     }
 }
 
