@@ -37,26 +37,26 @@ impl Reloader {
     }
 
     pub(super) async fn follow(mut self, engine: &Engine, on_reload: impl Fn(Option<String>)) -> ! {
-        let (mut changed_at, mut pause) = (None::<Instant>, POLL);
-        let can_reload = self.source.can_reload();
+        if !self.source.can_reload() {
+            std::future::pending::<()>().await;
+        }
+        let (mut loaded_at, mut pause) = (None::<Instant>, POLL);
         loop {
-            if !can_reload {
-                std::future::pending::<()>().await;
-            }
             sleep(pause).await;
             let (fingerprint, took) = self.look().await;
-            pause = if changed_at.is_some() { POLL } else { (took * REST_PER_WORK).clamp(POLL, SETTLE) };
+            pause = if loaded_at.is_some() { POLL } else { (took * REST_PER_WORK).clamp(POLL, SETTLE) };
             if fingerprint == self.fingerprint {
-                if changed_at.take_if(|time| time.elapsed() >= SETTLE).is_some() {
+                if loaded_at.take_if(|time| time.elapsed() >= SETTLE).is_some() {
                     engine.suspend_pruning(false);
                 }
                 continue;
             }
             engine.suspend_pruning(true);
-            (self.fingerprint, changed_at, pause) = (fingerprint, Some(Instant::now()), POLL);
-            on_reload(
-                self.reload(engine).await.err().map(|error| format!("the last good bundle stays in use: {error}")),
-            );
+            (self.fingerprint, pause) = (fingerprint, POLL);
+            let result = self.reload(engine).await;
+            // A broken tree never settles: the last good bundle may be a glimpse of it on its way there.
+            loaded_at = result.is_ok().then(Instant::now);
+            on_reload(result.err().map(|error| format!("the last good bundle stays in use: {error}")));
         }
     }
 
