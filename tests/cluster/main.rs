@@ -22,8 +22,6 @@ mod record;
 mod recreation;
 mod reloading;
 mod rig;
-mod rig;
-mod routes;
 mod routes;
 mod secrecy;
 mod throttling;

@@ -1,0 +1,91 @@
+//! Measures `sync` against its targets and beside its peers. `docs/performance.md` gives the method.
+
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+
+mod bare;
+mod contestant;
+mod hash;
+mod pod;
+mod race;
+mod table;
+mod usage;
+mod workload;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use self::contestant::Contestant;
+use self::table::Targets;
+
+/// A section prints its own details, and adds a row for each target that it measures.
+type Section = fn(&Options, &mut Targets);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("small", race::small),
+    ("distant", race::distant),
+    ("large", race::large),
+    ("prometheus", race::prometheus),
+    ("change", race::change),
+    ("repair", pod::repair),
+    ("memory", pod::memory),
+    ("foreign", pod::foreign),
+    ("idle", pod::idle),
+    ("hash", hash::hash),
+];
+
+/// Measures sync on local control planes and prints Markdown. Exits 1 if a target is missed.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench compare --")]
+struct Options {
+    /// The sections to run [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(SECTIONS.iter().map(|(name, _)| name)))]
+    sections: Vec<String>,
+    /// Who runs in the races; a target that needs somebody else is left out
+    #[arg(long, value_delimiter = ',', default_value = "bare,kubectl,helm,sync")]
+    contestants: Vec<Contestant>,
+    /// Fresh control planes for each contestant; the median counts
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// How long to observe the idle pod
+    #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
+    idle: Duration,
+    /// `cargo bench` passes this, and `cargo test --all-targets` does not
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> ExitCode {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        eprintln!("this is a benchmark; run it with cargo bench --bench compare");
+        return ExitCode::SUCCESS;
+    }
+    let (options, mut targets) = (Options::parse(), Targets::default());
+    if cfg!(debug_assertions) {
+        println!("This driver is a debug build, which slows the bare applies and the relay.\n");
+    }
+    println!("{}", usage::machine());
+    for (name, section) in SECTIONS {
+        if options.sections.is_empty() || options.sections.iter().any(|chosen| chosen == name) {
+            println!("\n## {name}\n");
+            let began = Instant::now();
+            section(&options, &mut targets);
+            println!("\nThis section took {} s.", began.elapsed().as_secs());
+        }
+    }
+    println!("\n## Targets\n");
+    targets.print();
+    if targets.are_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The folder of kube-prometheus's manifests. Without one, it says what is left out.
+fn kube_prometheus() -> Option<std::path::PathBuf> {
+    if std::env::var_os("SYNC_CORPUS").is_none() {
+        println!("kube-prometheus is left out, because SYNC_CORPUS is not set.\n");
+        return None;
+    }
+    Some(harness::corpus().join("kube-prometheus/manifests"))
+}

@@ -1,0 +1,133 @@
+//! The bundles that are measured.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+/// One Namespace and 11 apps of 9 objects.
+const OBJECTS_PER_NAMESPACE: usize = 100;
+const APPS_PER_NAMESPACE: usize = 11;
+
+/// Manifests in a folder. Any CRDs are in its subfolder `setup`, which kubectl has to be given first.
+pub struct Workload {
+    pub objects: Vec<Value>,
+    folder: TempDir,
+}
+
+impl Workload {
+    /// Small apps, with one YAML file for each Namespace.
+    pub fn apps(size: usize) -> Self {
+        let workload = Self { objects: (0..size / OBJECTS_PER_NAMESPACE).flat_map(team).collect(), folder: temp_dir() };
+        workload.save();
+        workload
+    }
+
+    pub fn copy_of(source: &Path) -> Self {
+        let mut workload = Self { objects: Vec::new(), folder: temp_dir() };
+        run(Command::new("cp").args(["-R", "--no-preserve=mode"]).arg(source.join(".")).arg(workload.folder()))
+            .exits(0);
+        for file in workload.files() {
+            for document in serde_yaml::Deserializer::from_str(&fs::read_to_string(file).unwrap()) {
+                let document = Value::deserialize(document).unwrap();
+                workload.objects.extend(document["items"].as_array().cloned().unwrap_or(vec![document]));
+            }
+        }
+        workload
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn setup(&self) -> Option<PathBuf> {
+        Some(self.folder().join("setup")).filter(|setup| setup.exists())
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        let folders = self.setup().into_iter().chain([self.folder().to_owned()]);
+        let paths = folders.flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect()
+    }
+
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.objects.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    /// Changes the ConfigMap of one of [`Self::apps`], and returns it.
+    pub fn change_one_config_map(&mut self) -> Value {
+        let config = self.objects.iter_mut().find(|object| object["kind"] == "ConfigMap").unwrap();
+        config["data"]["key"] = "changed".into();
+        let changed = config.clone();
+        self.save_team(&self.objects[..OBJECTS_PER_NAMESPACE]);
+        changed
+    }
+
+    /// The same objects as a Helm chart.
+    pub fn chart(&self) -> TempDir {
+        let chart = temp_dir();
+        let write = |name: &str, content: String| {
+            let path = chart.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        };
+        write("Chart.yaml", "{apiVersion: v2, name: bench, version: 1.0.0}".into());
+        for (index, object) in self.objects.iter().enumerate() {
+            match object["kind"].as_str() {
+                Some("CustomResourceDefinition") => write(&format!("crds/{index}.yaml"), document(object)),
+                _ => write(&format!("templates/{index}.yaml"), document(object).replace("{{", r#"{{ "{{" }}"#)),
+            }
+        }
+        chart
+    }
+
+    fn save(&self) {
+        self.objects.chunks(OBJECTS_PER_NAMESPACE).for_each(|team| self.save_team(team));
+    }
+
+    /// A running `sync` never sees half of the file.
+    fn save_team(&self, team: &[Value]) {
+        let draft = self.folder().join(".draft");
+        fs::write(&draft, team.iter().map(document).collect::<String>()).unwrap();
+        fs::rename(draft, self.folder().join(format!("{}.yaml", team[0].name()))).unwrap();
+    }
+}
+
+fn document(object: &Value) -> String {
+    format!("---\n{}", serde_yaml::to_string(object).unwrap())
+}
+
+fn team(number: usize) -> Vec<Value> {
+    let home = format!("team-{number}");
+    let apps = (0..APPS_PER_NAMESPACE).flat_map(|app_number| app(&format!("app-{number}-{app_number}")));
+    [namespace(&home)].into_iter().chain(apps.map(|object| object.in_namespace(&home))).collect()
+}
+
+fn app(name: &str) -> [Value; 9] {
+    let selector = json!({"matchLabels": {"app": name}});
+    let container = json!({
+        "name": "app", "image": "example.test/app:1", "ports": [{"containerPort": 8080}],
+        "envFrom": [{"configMapRef": {"name": name}}, {"secretRef": {"name": name}}],
+        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
+        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
+    });
+    let ingress = json!([{"ports": [{"port": 8080}]}]);
+    [
+        service_account(name),
+        config_map(name, &format!("{name:.<63}\n").repeat(16)),
+        secret(name, &format!("password of {name}")),
+        role(name),
+        role_binding(name),
+        service(name),
+        deployment(name).with(CONTAINER, container).with("/spec/template/spec/serviceAccountName", name),
+        object("networking.k8s.io/v1", "NetworkPolicy", name)
+            .with("/spec", json!({"podSelector": selector, "ingress": ingress})),
+        object("policy/v1", "PodDisruptionBudget", name)
+            .with("/spec", json!({"selector": selector, "maxUnavailable": 1})),
+    ]
+    .map(|object| object.labelled("app", name))
+}
