@@ -15,6 +15,7 @@ use crate::{Options, bare};
 
 const FIRST_PASS: Duration = Duration::from_secs(900);
 const DRIFTS_PER_KIND: usize = 50;
+const RELOADS: usize = 10;
 const FOREIGN: usize = 50_000;
 /// Two runs of the same process differ by about this much.
 const SAME_MIB: f64 = 1.0;
@@ -107,14 +108,16 @@ pub fn repair(_: &Options, targets: &mut Targets) {
 }
 
 pub fn memory(_: &Options, targets: &mut Targets) {
-    header(&["Peak MiB of the pod", "First sync", "Restarted", "Then reloaded"]);
+    header(&["Peak MiB of the pod", "First sync", "Restarted", "After 10 reloads"]);
     for (title, size, limit) in [("1,000 objects", 1000, 25.0), ("10,000 objects", 10_000, 60.0)] {
         let mut site = Site::new(size);
         let first = peak_mib(&site.start_pod().process);
         let pod = site.start_pod();
         let restarted = peak_mib(&pod.process);
-        let changed = site.workload.change_one_config_map();
-        eventually("the change arrives", || site.plane.cluster.get(&changed.key())["data"] == changed["data"]);
+        for _ in 0..RELOADS {
+            let changed = site.workload.change_one_config_map();
+            eventually("the change arrives", || site.plane.cluster.get(&changed.key())["data"] == changed["data"]);
+        }
         let reloaded = peak_mib(&pod.process);
 
         row(&[&title, &figure(first), &figure(restarted), &figure(reloaded)]);

@@ -61,7 +61,7 @@ impl Workload {
     /// Changes the ConfigMap of one of [`Self::apps`], and returns it.
     pub fn change_one_config_map(&mut self) -> Value {
         let config = self.objects.iter_mut().find(|object| object["kind"] == "ConfigMap").unwrap();
-        config["data"]["key"] = "changed".into();
+        config["data"]["key"] = format!("{}.", config.text("/data/key")).into();
         let changed = config.clone();
         self.save_team(&self.objects[..OBJECTS_PER_NAMESPACE]);
         changed

@@ -40,11 +40,13 @@ impl Reloader {
         if !self.source.can_reload() {
             std::future::pending::<()>().await;
         }
-        let (mut loaded_at, mut pause) = (None::<Instant>, POLL);
+        let (mut loaded_at, mut pause, mut cost) = (None::<Instant>, POLL, Duration::MAX);
         loop {
             sleep(pause).await;
             let (fingerprint, took) = self.look().await;
-            pause = if loaded_at.is_some() { POLL } else { (took * REST_PER_WORK).clamp(POLL, SETTLE) };
+            // A look that took longer than others at the same tree was only kept waiting.
+            cost = cost.min(took);
+            pause = if loaded_at.is_some() { POLL } else { (cost * REST_PER_WORK).clamp(POLL, SETTLE) };
             if fingerprint == self.fingerprint {
                 if loaded_at.take_if(|time| time.elapsed() >= SETTLE).is_some() {
                     engine.suspend_pruning(false);
@@ -52,7 +54,7 @@ impl Reloader {
                 continue;
             }
             engine.suspend_pruning(true);
-            (self.fingerprint, pause) = (fingerprint, POLL);
+            (self.fingerprint, pause, cost) = (fingerprint, POLL, took);
             let result = self.reload(engine).await;
             // A broken tree never settles: the last good bundle may be a glimpse of it on its way there.
             loaded_at = result.is_ok().then(Instant::now);
