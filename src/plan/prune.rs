@@ -26,6 +26,9 @@ pub enum Hold {
     Data(String),
     #[error("could not check what deleting it would take along: {0}")]
     Unreadable(String),
+    /// Unlike `Unreadable`, no flag lifts it.
+    #[error("could not check whether it is still needed: {0}")]
+    Unchecked(String),
     #[error("the pod {0} still uses it")]
     InUse(String),
     #[error("it is controlled by {0}")]
@@ -43,6 +46,7 @@ impl Hold {
             Self::Failures => "fix them, or --allow-prune failed",
             Self::Many { .. } => "--allow-prune many",
             Self::Data(_) | Self::Unreadable(_) => "--allow-prune data",
+            Self::Unchecked(_) => "a pass in which that read succeeds",
             Self::InUse(_) => "the end of that pod",
             Self::Controlled(_) | Self::Vital(_) => {
                 "delete it by hand, or annotate it syncpod.dev/prune=false to let it go"
@@ -52,7 +56,7 @@ impl Hold {
 
     /// Whether it may lift by itself before the next scheduled pass.
     pub fn is_brief(&self) -> bool {
-        matches!(self, Self::InUse(_) | Self::Unreadable(_))
+        matches!(self, Self::InUse(_) | Self::Unreadable(_) | Self::Unchecked(_))
     }
 }
 

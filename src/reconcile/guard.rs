@@ -69,12 +69,17 @@ impl<'a> Guard<'a> {
         match self.vital(live, object).await {
             Ok(None) => {}
             Ok(hold) => return hold,
-            Err(error) => return Some(Hold::Unreadable(error.to_string())),
+            Err(error) => return Some(Hold::Unchecked(error.to_string())),
         }
         if !allow_data && let Some(hold) = held(self.data(live, object).await) {
             return Some(hold);
         }
-        held(self.user(live).await).filter(|hold| !allow_data || matches!(hold, Hold::InUse(_)))
+        match self.user(live).await {
+            // The flag stands in for a missing right, not for an answer that the next try may bring.
+            Err(error) if error.cause != Cause::Forbidden => Some(Hold::Unchecked(error.to_string())),
+            Err(_) if allow_data => None,
+            verdict => held(verdict),
+        }
     }
 
     /// With `keeps_children`, what the object owns is orphaned rather than deleted.
@@ -142,16 +147,27 @@ impl<'a> Guard<'a> {
 
     async fn find_volume_owners(&self, namespace: Option<&str>) -> Result<HashMap<Box<str>, Key>, ApiError> {
         let list = async |api| self.engine.cluster.list(&Query::all(&api, namespace, Detail::Metadata)).await;
-        let mut volumes = list(Api::v1("PersistentVolumeClaim", "persistentvolumeclaims", true)).await?;
+        let volumes = list(Api::v1("PersistentVolumeClaim", "persistentvolumeclaims", true)).await?;
+        // Each object whose end is also the end of a volume, with that volume.
+        let mut holders: Vec<_> = volumes.iter().map(|claim| (claim.clone(), claim.key.clone())).collect();
         if namespace.is_none() {
-            volumes.extend(list(Api::v1("PersistentVolume", "persistentvolumes", false)).await?);
+            if !volumes.is_empty() {
+                let claims: HashMap<_, _> = volumes.iter().map(|claim| (claim.key.namespace(), &claim.key)).collect();
+                let with_claim =
+                    |home: Live| claims.get(&Some(home.key.name())).map(|&claim| (home.clone(), claim.clone()));
+                holders
+                    .extend(list(Api::v1("Namespace", "namespaces", false)).await?.into_iter().filter_map(with_claim));
+            }
+            let volumes = list(Api::v1("PersistentVolume", "persistentvolumes", false)).await?;
+            holders.extend(volumes.into_iter().map(|volume| (volume.clone(), volume.key)));
         }
-        self.trace(&volumes).await?;
-        let cascade = self.cascade.borrow();
-        let owners = |volume: &Live| {
-            cascade.ancestors(&volume.uid).into_iter().map(|uid| (uid.into(), volume.key.clone())).collect::<Vec<_>>()
-        };
-        Ok(volumes.iter().flat_map(owners).collect())
+        let (holders, volumes): (Vec<_>, Vec<_>) = holders.into_iter().unzip();
+        self.trace(&holders).await?;
+        let (cascade, mut owners) = (self.cascade.borrow(), HashMap::new());
+        for (holder, volume) in holders.iter().zip(volumes) {
+            owners.extend(cascade.ancestors(&holder.uid).into_iter().map(|uid| (uid.into(), volume.clone())));
+        }
+        Ok(owners)
     }
 
     async fn namespace_casualty(&self, name: &str) -> Result<Option<Key>, ApiError> {
@@ -164,7 +180,11 @@ impl<'a> Guard<'a> {
         if let Some(group) = catalog.down().first() {
             return Err(ApiError::new(Cause::Busy, format!("the API {group} is unavailable")));
         }
-        let list = async |api: &Arc<Api>| cluster.list(&Query::all(api, Some(name), Detail::Metadata)).await;
+        let list = async |api: &Arc<Api>| match cluster.list(&Query::all(api, Some(name), Detail::Metadata)).await {
+            // Its CRD went after discovery, perhaps by our own hand.
+            Err(error) if error.cause == Cause::NotServed && cluster.is_gone(&api.kind).await? => Ok(Vec::new()),
+            contents => contents,
+        };
         let apis = catalog.stored().filter(|api| api.namespaced && api.kind.name() != "Event");
         self.casualty(&stream::iter(apis).map(list).buffered(cluster.concurrency()).try_concat().await?).await
     }

@@ -7,7 +7,11 @@ use std::{
 
 use futures::{StreamExt, stream};
 
-use super::{Engine, Mode, guard::Guard, ledger::Stamp};
+use super::{
+    Engine, Mode,
+    guard::Guard,
+    ledger::{Ledger, Stamp},
+};
 use crate::{
     cluster::{ApiError, Cause, Propagation},
     diff,
@@ -35,7 +39,7 @@ impl Engine {
 
     /// Each with the fate that its metadata gives it.
     pub(super) fn orphans(&self) -> Vec<Orphan> {
-        let orphans = self.members().into_iter().filter(|live| !self.ledger.lock().wants(&live.key));
+        let orphans = self.members().into_iter().filter(|live| !may_be_wanted(&self.ledger.lock(), &live.key));
         orphans.map(|live| (live.clone(), self.fate(&live))).collect()
     }
 
@@ -55,10 +59,15 @@ impl Engine {
                 _ => {}
             }
         }
-        let current: HashSet<_> = orphans.iter().map(|(live, _)| live.key.clone()).collect();
+        self.forget_former_orphans(&orphans);
+        self.dispose_of(orphans, &Guard::new(self)).await;
+    }
+
+    /// Drops from the report what has stopped being an orphan without our doing.
+    pub(super) fn forget_former_orphans(&self, orphans: &[Orphan]) {
+        let current: HashSet<_> = orphans.iter().map(|(live, _)| &live.key).collect();
         let is_history = |outcome: &Outcome| outcome.state.is_write() && self.config.mode != Mode::Forever;
         self.ledger.lock().orphans.retain(|key, (outcome, _)| current.contains(key) || is_history(outcome));
-        self.dispose_of(orphans, &Guard::new(self)).await;
     }
 
     /// In the reverse order of writing, so that each guard knows what has really gone before.
@@ -101,11 +110,12 @@ impl Engine {
                 guard.deleted(&listed.uid);
                 return Ok(None);
             };
-            if !self.config.owner.owns(&live) || self.ledger.lock().wants(&live.key) {
+            if !self.config.owner.owns(&live) || may_be_wanted(&self.ledger.lock(), &live.key) {
                 return Ok(None);
             }
             let cluster = self.cluster.discreet(&object);
             let fate = match self.fate(&live) {
+                Fate::Stay(outcome) if outcome.state == State::Protected => Fate::Stay(outcome),
                 _ if only_release => Fate::Release,
                 Fate::Delete if live.protectable && self.is_protected_by_namespace(&live.key).await? => {
                     Fate::Stay(update::protection(false))
@@ -147,4 +157,9 @@ impl Engine {
             self.announce(key, &outcome);
         }
     }
+}
+
+/// If discovery has lost a kind since it was listed, its scope is unknown, and so are the keys of its manifests.
+fn may_be_wanted(ledger: &Ledger, key: &Key) -> bool {
+    ledger.wants(key) || ledger.catalog.preferred(&key.kind()).is_none()
 }

@@ -1,8 +1,10 @@
 //! Removes a whole set, its record last, so that a run that stops halfway can be repeated.
 
-use super::{Engine, PassError, guard::Guard, record, survey::Survey};
+use std::sync::Arc;
+
+use super::{Engine, PassError, guard::Guard, prune::Orphan, record, survey::Survey};
 use crate::{
-    cluster::{Lease, Propagation},
+    cluster::{Cause, Lease, Propagation},
     object::{Api, Key, Live},
     plan::{
         State,
@@ -20,57 +22,78 @@ impl Engine {
 
     async fn try_uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
         let Survey { record, .. } = self.survey(true).await?;
-        let (owner, guard) = (&self.config.owner, Guard::new(self));
-        let (mut home, mut orphans): (Vec<_>, Vec<_>) =
-            self.orphans().into_iter().partition(|(live, _)| live.key == owner.namespace_key());
-        for (live, fate) in orphans.iter_mut().chain(&mut home) {
+        let (owner, guard, mut notes) = (&self.config.owner, Guard::new(self), Vec::new());
+        let mut members = self.orphans();
+        self.forget_former_orphans(&members);
+        if self.record().is_none() && members.is_empty() && self.ledger.lock().orphans.is_empty() {
+            notes.push(format!("there is no set {} in the Namespace {}", owner.name, owner.namespace));
+        }
+        for (live, fate) in &mut members {
             if keep_objects || prune::is_system_namespace(&live.key) {
                 *fate = Fate::Release;
             }
         }
-        self.dispose_of(orphans, &guard).await;
+        let home = members.extract_if(.., |(live, _)| live.key == owner.namespace_key()).next();
+        self.dispose_of(members, &guard).await;
 
-        let mut notes = Vec::new();
-        let is_blind = !self.unseen_kinds(&record, &mut notes).await.is_empty();
-        let stays = |state: State| !state.is_write() && state != State::Deleting;
-        let remains =
-            is_blind || self.restraint().is_some() || self.ledger.lock().outcomes().any(|outcome| stays(outcome.state));
-        if remains {
-            notes.push(format!("{} stays, because the set is not empty; run --uninstall again", owner.record_key()));
-            self.dispose_of(home.into_iter().filter(|(_, fate)| *fate != Fate::Release).collect(), &guard).await;
+        let sees_all = self.unseen_kinds(&record, &mut notes).await.is_empty();
+        let may_finish = || sees_all && self.restraint().is_none() && !self.has_leftovers(&owner.namespace_key());
+        if let Some(home) = home {
+            match may_finish() {
+                true => self.dispose_of_home(home, &guard).await?,
+                false if home.1 == Fate::Release => {}
+                false => self.dispose_of(vec![home], &guard).await,
+            }
+        }
+        if may_finish() && self.orphan_state(&owner.namespace_key()).is_none_or(has_left) {
+            for (api, live) in self.bookkeeping().await? {
+                let deleted = self.cluster.delete(&api, &live, Propagation::Background).await;
+                deleted.map_err(PassError::during("delete the set's record"))?;
+            }
         } else {
-            let lease = self.read_own(&Lease::api(), &owner.lease_key()).await.unwrap_or_default();
-            let stored = self.read_own(&record::api(), &owner.record_key()).await?;
-            if stored.is_none() && self.ledger.lock().orphans.is_empty() && home.is_empty() {
-                notes.push(format!("there is no set {} in the Namespace {}", owner.name, owner.namespace));
-            }
-            lease.iter().chain(&stored).for_each(|live| guard.deleted(&live.uid));
-            // Only now may the record's Namespace go. If it holds anything else it stays, unmarked.
-            self.ledger.lock().is_record_going = true;
-            self.dispose_of(home.iter().map(|(live, fate)| (live.clone(), home_fate(fate))).collect(), &guard).await;
-            let is_held = self.ledger.lock().outcomes().any(|outcome| stays(outcome.state));
-            if is_held {
-                self.dispose_of(home.into_iter().map(|(live, _)| (live, Fate::Release)).collect(), &guard).await;
-            }
-            for (api, key) in [(Lease::api(), owner.lease_key()), (record::api(), owner.record_key())] {
-                if [&lease, &stored].into_iter().flatten().any(|live| live.key == key)
-                    && let Some(live) = self.read_own(&api, &key).await?
-                {
-                    let deleted = self.cluster.delete(&api, &live, Propagation::Background).await;
-                    deleted.map_err(PassError::during("delete the set's record"))?;
-                }
-            }
+            notes.push(format!("{} stays, because the set is not empty; run --uninstall again", owner.record_key()));
         }
         self.ledger.lock().notes = notes;
         Ok(())
     }
 
-    async fn read_own(&self, api: &Api, key: &Key) -> Result<Option<Live>, PassError> {
-        let object = self.cluster.get(api, key).await.map_err(PassError::during("read the set's record"))?;
-        Ok(object.map(|object| Live::new(&api.kind, &object)))
+    /// The record's Namespace goes with the record. If it holds anything else it stays, unmarked.
+    async fn dispose_of_home(&self, (home, fate): Orphan, guard: &Guard<'_>) -> Result<(), PassError> {
+        if fate != Fate::Release {
+            self.bookkeeping().await?.iter().for_each(|(_, live)| guard.deleted(&live.uid));
+            self.ledger.lock().is_record_going = true;
+            self.dispose_of(vec![(home.clone(), Fate::Delete)], guard).await;
+            self.ledger.lock().is_record_going = false;
+        }
+        if fate == Fate::Release || self.orphan_state(&home.key) == Some(State::Held) {
+            self.dispose_of(vec![(home, Fate::Release)], guard).await;
+        }
+        Ok(())
+    }
+
+    /// The set's Lease and then its record, where they exist.
+    async fn bookkeeping(&self) -> Result<Vec<(Arc<Api>, Live)>, PassError> {
+        let (owner, mut found) = (&self.config.owner, Vec::new());
+        for (api, key) in [(Lease::api(), owner.lease_key()), (record::api(), owner.record_key())] {
+            let object = match self.cluster.get(&api, &key).await {
+                // Who may not read Leases has made none.
+                Err(error) if error.cause == Cause::Forbidden && key == owner.lease_key() => None,
+                answer => answer.map_err(PassError::during("read the set's record"))?,
+            };
+            found.extend(object.map(|object| (api.clone(), Live::new(&api.kind, &object))));
+        }
+        Ok(found)
+    }
+
+    fn has_leftovers(&self, except: &Key) -> bool {
+        self.ledger.lock().orphans.iter().any(|(key, (outcome, _))| key != except && !has_left(outcome.state))
+    }
+
+    fn orphan_state(&self, key: &Key) -> Option<State> {
+        self.ledger.lock().orphans.get(key).map(|(outcome, _)| outcome.state)
     }
 }
 
-fn home_fate(fate: &Fate) -> Fate {
-    if *fate == Fate::Release { Fate::Release } else { Fate::Delete }
+fn has_left(state: State) -> bool {
+    matches!(state, State::Deleted | State::Deleting | State::Released)
 }
