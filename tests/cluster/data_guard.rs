@@ -112,7 +112,9 @@ fn config_is_held_until_the_last_pod_that_uses_it_is_gone() {
     eventually_eq("the pod runs", || s.cluster.get("Deployment.apps/web")["status"]["availableReplicas"].clone(), 1);
     s.treat_pods("web", Pods::Ignore);
 
-    let report = s.add(deployment("web")).sync_with(ALLOW_DATA);
+    // If the field were only dropped, the server would fill it in again from its deprecated twin.
+    s.add(deployment("web").with("/spec/template/spec/serviceAccountName", "default"));
+    let report = s.sync_with(ALLOW_DATA);
     for manifest in &used {
         report.explains("held", &manifest.key(), "/web-").explains("held", &manifest.key(), "the end of that pod");
     }
