@@ -2,6 +2,7 @@
 
 // A module imports only from the groups above its own.
 mod object;
+mod queue;
 
 mod bundle;
 mod health;
@@ -22,5 +23,7 @@ mod reconcile;
 mod server;
 
 mod daemon;
+
+mod hub;
 
 pub mod cli;

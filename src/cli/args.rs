@@ -35,6 +35,8 @@ Exit codes: 0 done; 1 an object failed, the cluster could not be reached, or a w
 #[command(name = "sync", version = env!("SYNC_VERSION"), after_help = EXAMPLES, max_term_width = 110)]
 #[command(group = ArgGroup::new("mode"), args_conflicts_with_subcommands = true)]
 pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<super::fleet::Command>,
     #[command(flatten, next_help_heading = "Modes")]
     pub mode: ModeArgs,
     #[command(flatten, next_help_heading = "Bundle")]

@@ -1,6 +1,7 @@
 //! The entry point: arguments, wiring and exit codes.
 
 mod args;
+mod fleet;
 mod input;
 mod log;
 mod offline;
@@ -50,6 +51,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: &Cli) -> Result<Exit, Fatal> {
+    if let Some(command) = &cli.command {
+        log::start(&cli.output, command.is_long_running());
+        return block_on(command.run(cli.output.output));
+    }
     let mode = &cli.mode;
     let is_offline = mode.print_db || mode.hash || mode.print_rbac || mode.completions.is_some();
     log::start(&cli.output, !(is_offline || mode.run_once || mode.diff || mode.uninstall));

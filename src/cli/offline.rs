@@ -33,7 +33,7 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
         _ if cli.mode.print_rbac => {
             let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
             let grants = Grants::for_bundle(&bundle.objects, &owner);
-            grants.guesses.iter().for_each(|guess| tracing::warn!("{guess}"));
+            grants.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             print_objects(format, &grants.to_objects(&owner.role_name(), &owner.namespace, &cli.serve.service_account))
         }
         Format::Text if cli.mode.hash => print(|out| writeln!(out, "{}", bundle.hash)),

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     bundle::Bundle,
-    cluster::{self, Backoff, Cause, Cluster, Lease, Settings},
+    cluster::{self, Backoff, Cause, Cluster, Lease, Settings, Standing},
     daemon::{self, Reloader, leading, stop_signal},
     inventory::Owner,
     plan::State,
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// Leaves most of the five seconds that a clean stop may take.
-const RELEASE_WITHIN: Duration = Duration::from_secs(2);
+pub const RELEASE_WITHIN: Duration = Duration::from_secs(2);
 
 impl ClusterArgs {
     pub fn settings(&self) -> Settings {
@@ -66,7 +66,9 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         mode,
         interval: cli.serve.interval,
         timeout: cli.cluster.timeout,
-        prober,
+        prober: Some(prober),
+        standing_kinds: Vec::new(),
+        witness: None,
         metrics: settings.metrics,
         listener: Box::new(|_| {}),
     };
@@ -127,8 +129,8 @@ async fn once(
     let work = async {
         if let Some(lease) = held {
             let mut standing = lease.standing();
-            if timeout(patience, standing.wait_for(Result::is_ok)).await.is_err() {
-                return Err(failure(lease.standing().borrow().clone().err().unwrap_or_default()));
+            if timeout(patience, standing.wait_for(Standing::is_leading)).await.is_err() {
+                return Err(failure(&*lease.standing().borrow()));
             }
         }
         Ok(match mode {

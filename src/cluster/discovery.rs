@@ -49,6 +49,7 @@ struct Resource {
     response_kind: Option<Named>,
     scope: String,
     verbs: Option<Vec<String>>,
+    short_names: Vec<String>,
     subresources: Vec<Named>,
 }
 
@@ -70,8 +71,10 @@ impl Cluster {
                 for resource in version.resources {
                     let Some(kind) = resource.response_kind.filter(|kind| !kind.name.is_empty()) else { continue };
                     let allows = |verb| resource.verbs.iter().flatten().any(|allowed| allowed == verb);
+                    let kind = Kind::new(&group.metadata.name, &kind.name);
+                    resource.short_names.into_iter().for_each(|name| catalog.add_short_name(name, &kind));
                     catalog.add(Api {
-                        kind: Kind::new(&group.metadata.name, &kind.name),
+                        kind,
                         version: version.version.clone(),
                         namespaced: resource.scope == "Namespaced",
                         stored: allows("list") && allows("delete"),

@@ -22,13 +22,23 @@ pub enum FeedState {
     Stale(ApiError),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Change {
     Object(Key),
     /// It left the list, perhaps only by losing a label. This is its last state.
     Gone(Arc<Live>),
     /// A feed became current or stale.
     State,
+}
+
+impl Change {
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Object(key) => Some(key),
+            Self::Gone(last) => Some(&last.key),
+            Self::State => None,
+        }
+    }
 }
 
 pub struct Feed {
@@ -40,7 +50,8 @@ struct Shared {
     query: Query,
     state: watch::Sender<FeedState>,
     contents: Mutex<Contents>,
-    changes: Option<UnboundedSender<Change>>,
+    watches: bool,
+    listeners: Mutex<Vec<UnboundedSender<Change>>>,
 }
 
 #[derive(Default)]
@@ -57,9 +68,17 @@ impl Feed {
             query,
             state: watch::Sender::new(FeedState::Starting),
             contents: Mutex::default(),
-            changes,
+            watches: changes.is_some(),
+            listeners: Mutex::new(changes.into_iter().collect()),
         });
         Self { task: tokio::spawn(shared.clone().run(cluster.clone())), shared }
+    }
+
+    /// Adds a listener, which first hears of the feed's state.
+    pub fn subscribe(&self, changes: UnboundedSender<Change>) {
+        if changes.send(Change::State).is_ok() {
+            self.shared.listeners.lock().push(changes);
+        }
     }
 
     pub fn query(&self) -> &Query {
@@ -94,7 +113,7 @@ impl Feed {
     /// Takes in the answer to one of our own requests, unless the watch is already past it.
     pub fn note(&self, live: Arc<Live>) {
         let mut contents = self.shared.contents.lock();
-        if self.shared.changes.is_none() || is_after(&live.resource_version, &contents.version) {
+        if !self.shared.watches || is_after(&live.resource_version, &contents.version) {
             contents.keep(live);
         }
     }
@@ -125,7 +144,7 @@ impl Shared {
                 Ok(()) => {}
                 Err(error) => self.enter(FeedState::Stale(error.clone())),
             }
-            if self.changes.is_none() {
+            if !self.watches {
                 return;
             }
             match result {
@@ -205,9 +224,7 @@ impl Shared {
     }
 
     fn tell(&self, change: Change) {
-        if let Some(changes) = &self.changes {
-            let _ = changes.send(change);
-        }
+        self.listeners.lock().retain(|listener| listener.send(change.clone()).is_ok());
     }
 }
 

@@ -29,15 +29,41 @@ impl Fence {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Leading,
+    /// Another holds it.
+    Following(String),
+    /// It has not been read yet, or cannot be.
+    Unsure(Option<ApiError>),
+}
+
+impl Standing {
+    pub fn is_leading(&self) -> bool {
+        *self == Self::Leading
+    }
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Leading => f.write_str("leading"),
+            Self::Following(holder) => write!(f, "standing by: {holder} holds the Lease"),
+            Self::Unsure(Some(error)) => write!(f, "standing by: cannot take the Lease: {error}"),
+            Self::Unsure(None) => f.write_str("standing by: the Lease has not been read yet"),
+        }
+    }
+}
+
 pub struct Lease {
     cluster: Cluster,
     key: Key,
-    identity: String,
+
     duration: Duration,
     fence: Fence,
     /// The Lease as last seen, and since when it has been so.
     seen: Mutex<Option<(Value, Instant)>>,
-    standing: watch::Sender<Result<(), String>>,
+    standing: watch::Sender<Standing>,
 }
 
 impl Lease {
@@ -47,29 +73,24 @@ impl Lease {
         Api::v1("Lease.coordination.k8s.io", "leases", true)
     }
 
-    pub fn new(cluster: &Cluster, key: Key, duration: Duration) -> Self {
-        // Unique to the process: a restarted container must not inherit its predecessor's term.
+    /// Unique to the process: a restarted container must not inherit its predecessor's term.
+    pub fn identity() -> &'static str {
         static IDENTITY: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
             format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or_else(|_| "sync".into()), fastrand::u32(..))
         });
-        let standing = watch::Sender::new(Err("the Lease has not been read yet".into()));
-        Self {
-            cluster: cluster.urgent(),
-            key,
-            identity: IDENTITY.clone(),
-            duration,
-            fence: Fence::default(),
-            seen: Mutex::default(),
-            standing,
-        }
+        &IDENTITY
+    }
+
+    pub fn new(cluster: &Cluster, key: Key, duration: Duration) -> Self {
+        let standing = watch::Sender::new(Standing::Unsure(None));
+        Self { cluster: cluster.urgent(), key, duration, fence: Fence::default(), seen: Mutex::default(), standing }
     }
 
     pub fn fence(&self) -> Fence {
         self.fence.clone()
     }
 
-    /// `Ok` while we hold it, and otherwise why we do not.
-    pub fn standing(&self) -> watch::Receiver<Result<(), String>> {
+    pub fn standing(&self) -> watch::Receiver<Standing> {
         self.standing.subscribe()
     }
 
@@ -80,7 +101,7 @@ impl Lease {
         let is_fresh = renewed.is_some_and(|renewed| {
             Timestamp::now().as_second() - renewed.as_second() <= duration(&lease).as_secs() as i64
         });
-        Ok(holder(&lease).filter(|holder| is_fresh && *holder != self.identity).map(Into::into))
+        Ok(holder(&lease).filter(|holder| is_fresh && *holder != Self::identity()).map(Into::into))
     }
 
     /// Takes the Lease when it is free, and renews it, for as long as this runs.
@@ -91,23 +112,23 @@ impl Lease {
                 Ok(None) => {
                     // The fence may have closed for a moment, and writes been put off.
                     if !self.fence.is_open() {
-                        self.standing.send_modify(|standing| *standing = Ok(()));
+                        self.standing.send_modify(|standing| *standing = Standing::Leading);
                     }
                     *self.fence.0.lock() = Some(began + self.duration * 2 / 3);
-                    Ok(())
+                    Standing::Leading
                 }
                 Ok(Some(holder)) => {
                     *self.fence.0.lock() = None;
-                    Err(format!("{holder} holds {}", self.key))
+                    Standing::Following(holder)
                 }
                 Err(_) if self.fence.is_open() => {
                     sleep(POLL).await;
                     continue;
                 }
-                Err(error) => Err(format!("cannot take {}: {error}", self.key)),
+                Err(error) => Standing::Unsure(Some(error)),
             };
             // With jitter, so that many holders do not renew in step.
-            let pause = if standing.is_ok() { self.duration.mul_f32(0.2 + fastrand::f32() / 15.0) } else { POLL };
+            let pause = if standing.is_leading() { self.duration.mul_f32(0.2 + fastrand::f32() / 15.0) } else { POLL };
             self.standing.send_if_modified(|old| std::mem::replace(old, standing) != *old);
             sleep_until(began + pause).await;
         }
@@ -115,7 +136,7 @@ impl Lease {
 
     /// Returns the holder, if it is another.
     async fn contend(&self) -> Result<Option<String>, ApiError> {
-        let is_ours = |lease: &Value| holder(lease) == Some(&self.identity);
+        let is_ours = |lease: &Value| holder(lease) == Some(Self::identity());
         let remembered = self.seen.lock().take();
         let (lease, since) = match remembered {
             Some((lease, since)) if is_ours(&lease) => (lease, since),
@@ -137,10 +158,10 @@ impl Lease {
             *self.seen.lock() = Some((lease, since));
             return Ok(Some(holder));
         }
-        let written = match self.write(&lease, &self.identity).await {
+        let written = match self.write(&lease, Self::identity()).await {
             Err(error) if error.cause == Cause::NotFound && lease.is_null() => {
                 self.cluster.create_namespace(self.key.namespace().unwrap_or_default()).await?;
-                self.write(&lease, &self.identity).await
+                self.write(&lease, Self::identity()).await
             }
             result => result,
         };
@@ -152,7 +173,7 @@ impl Lease {
     pub async fn release(&self) {
         if self.fence.0.lock().take().is_some()
             && let Ok(Some(lease)) = self.cluster.get(&Self::api(), &self.key).await
-            && holder(&lease) == Some(&self.identity)
+            && holder(&lease) == Some(Self::identity())
             && let Err(error) = self.write(&lease, "").await
         {
             tracing::warn!("cannot release {}; it will expire: {error}", self.key);
@@ -160,18 +181,23 @@ impl Lease {
     }
 
     async fn write(&self, seen: &Value, holder: &str) -> Result<Value, ApiError> {
-        let version = seen["metadata"]["resourceVersion"].as_str().unwrap_or(Cluster::IF_ABSENT);
-        let lease = json!({
+        let mut lease = Self::renewal(&self.key, holder, self.duration);
+        lease["metadata"]["resourceVersion"] =
+            seen["metadata"]["resourceVersion"].as_str().unwrap_or(Cluster::IF_ABSENT).into();
+        self.cluster.apply(&Self::api(), &self.key, &lease).await
+    }
+
+    pub fn renewal(key: &Key, holder: &str, duration: Duration) -> Value {
+        json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
-            "metadata": {"name": self.key.name(), "resourceVersion": version},
+            "metadata": {"name": key.name()},
             "spec": {
                 "holderIdentity": holder,
-                "leaseDurationSeconds": self.duration.as_secs_f32().ceil() as u32,
+                "leaseDurationSeconds": duration.as_secs_f32().ceil() as u32,
                 "renewTime": MicroTime(Timestamp::now()),
             },
-        });
-        self.cluster.apply(&Self::api(), &self.key, &lease).await
+        })
     }
 }
 

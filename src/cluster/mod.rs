@@ -18,14 +18,17 @@ pub use cache::{Cache, Seen};
 pub use connect::{ConnectError, in_pod, kubeconfig};
 pub use error::{ApiError, Cause, root_cause};
 pub use feed::{Change, Feed};
-pub use lease::{Fence, Lease};
+pub use lease::{Fence, Lease, Standing};
 use parking_lot::Mutex;
 pub use read::{Detail, Query};
 use serde_json::Value;
 pub use throttle::Backoff;
 pub use write::Propagation;
 
-use crate::{object::secret::Redactor, report::Metrics};
+use crate::{
+    object::{fields::MANAGER, secret::Redactor},
+    report::Metrics,
+};
 
 /// A handle on one API server. Clones share its connections and its bound on concurrency.
 #[derive(Clone)]
@@ -33,6 +36,7 @@ pub struct Cluster {
     shared: Arc<Shared>,
     redactor: Option<Arc<Redactor>>,
     fence: Option<Fence>,
+    manager: Arc<str>,
     dry_run: bool,
     urgent: bool,
 }
@@ -65,7 +69,27 @@ impl Cluster {
             metrics: settings.metrics.clone(),
             warned: Mutex::default(),
         };
-        Ok(Self { shared: Arc::new(shared), redactor: None, fence: None, dry_run: false, urgent: false })
+        Ok(Self {
+            shared: Arc::new(shared),
+            redactor: None,
+            fence: None,
+            manager: MANAGER.into(),
+            dry_run: false,
+            urgent: false,
+        })
+    }
+
+    /// For a kubeconfig that has been checked. It may run a plugin, which must not stall other work.
+    pub async fn from_kubeconfig(
+        kubeconfig: kube::config::Kubeconfig,
+        settings: &Settings,
+    ) -> Result<Self, ConnectError> {
+        let failed = |error: &dyn std::error::Error| ConnectError::Client(error::chain(error));
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default())
+            .await
+            .map_err(|error| failed(&error))?;
+        let settings = settings.clone();
+        tokio::task::spawn_blocking(move || Self::new(config, &settings)).await.map_err(|error| failed(&error))?
     }
 
     pub fn concurrency(&self) -> usize {
@@ -75,6 +99,11 @@ impl Cluster {
     /// A handle whose writes the server checks but does not store.
     pub fn dry_run(&self) -> Self {
         Self { dry_run: true, ..self.clone() }
+    }
+
+    /// A handle that writes as another field manager.
+    pub fn managed_by(&self, manager: &str) -> Self {
+        Self { manager: manager.into(), ..self.clone() }
     }
 
     /// A handle that writes only while the fence is open.

@@ -7,13 +7,15 @@ use super::{
     ApiError, Cause, Cluster,
     transport::{Request, collection_url, decode, object_url},
 };
-use crate::object::{Api, Key, Live, fields::MANAGER};
+use crate::object::{Api, Key, Live};
 
 /// Always named, because the default differs by kind: a Job would orphan its pods.
 #[derive(Clone, Copy, Debug)]
 pub enum Propagation {
     Background,
     Orphan,
+    /// In the background, and without the grace period that only a kubelet ends.
+    Immediate,
 }
 
 impl Cluster {
@@ -22,26 +24,16 @@ impl Cluster {
 
     /// A forced server-side apply. A `resourceVersion` in the body is a precondition.
     pub async fn apply(&self, api: &Api, key: &Key, body: &Value) -> Result<Value, ApiError> {
-        self.apply_as(MANAGER, api, key, "", body).await
+        self.apply_at(object_url(api, key), body).await
     }
 
-    /// `subresource` is empty or such as `/status`.
-    pub async fn apply_as(
-        &self,
-        manager: &str,
-        api: &Api,
-        key: &Key,
-        subresource: &str,
-        body: &Value,
-    ) -> Result<Value, ApiError> {
-        let request = Request::write(
-            Method::PATCH,
-            "apply",
-            object_url(api, key) + subresource,
-            "application/apply-patch+yaml",
-            body,
-        );
-        self.write(request.with("force", "true").with("fieldValidation", "Strict"), manager).await
+    pub async fn apply_status(&self, api: &Api, key: &Key, body: &Value) -> Result<Value, ApiError> {
+        self.apply_at(object_url(api, key) + "/status", body).await
+    }
+
+    async fn apply_at(&self, url: String, body: &Value) -> Result<Value, ApiError> {
+        let request = Request::write(Method::PATCH, "apply", url, "application/apply-patch+yaml", body);
+        self.write(request.with("force", "true").with("fieldValidation", "Strict"), &self.manager).await
     }
 
     /// Turns `before` into `after`, unless the object has changed since `before` was read.
@@ -54,9 +46,12 @@ impl Cluster {
         after: &Value,
     ) -> Result<Value, ApiError> {
         let mut patch = merge_patch(before, after);
-        patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
+        if let Some(version) = before["metadata"].get("resourceVersion") {
+            patch["metadata"]["resourceVersion"] = version.clone();
+        }
         let url = object_url(api, key) + subresource;
-        self.write(Request::write(Method::PATCH, "patch", url, "application/merge-patch+json", &patch), MANAGER).await
+        self.write(Request::write(Method::PATCH, "patch", url, "application/merge-patch+json", &patch), &self.manager)
+            .await
     }
 
     pub async fn create(&self, api: &Api, namespace: Option<&str>, body: &Value) -> Result<Value, ApiError> {
@@ -64,7 +59,7 @@ impl Cluster {
             Request::write(Method::POST, "create", collection_url(api, namespace), "application/json", body);
         // A review is a question, although it is posted.
         request.writes = !api.kind.name().ends_with("Review");
-        self.write(request.with("fieldValidation", "Strict"), MANAGER).await
+        self.write(request.with("fieldValidation", "Strict"), &self.manager).await
     }
 
     /// Makes a Namespace for our own bookkeeping. It gets no marks, so we never delete it.
@@ -79,7 +74,8 @@ impl Cluster {
     /// Deletes the very object and version that were seen. Returns it if finalizers keep it for now.
     pub async fn delete(&self, api: &Api, live: &Live, propagation: Propagation) -> Result<Option<Value>, ApiError> {
         let options = json!({
-            "propagationPolicy": format!("{propagation:?}"),
+            "propagationPolicy": if let Propagation::Orphan = propagation { "Orphan" } else { "Background" },
+            "gracePeriodSeconds": matches!(propagation, Propagation::Immediate).then_some(0),
             "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
             "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },
         });

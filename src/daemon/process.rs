@@ -37,11 +37,8 @@ pub async fn leading<T>(lease: Option<&Lease>, work: impl Future<Output = T>, on
     let announce = async {
         while standing.changed().await.is_ok() {
             let standing = standing.borrow_and_update().clone();
-            match &standing {
-                Ok(()) => tracing::info!("leading"),
-                Err(why) => tracing::info!("standing by: {why}"),
-            }
-            on_change(standing.is_ok());
+            tracing::info!("{standing}");
+            on_change(standing.is_leading());
         }
         pending().await
     };

@@ -45,11 +45,16 @@ pub struct Catalog {
     kinds: BTreeMap<Kind, Vec<Arc<Api>>>,
     /// Groups whose server does not answer. What they hold is unknown, not absent.
     down: BTreeSet<String>,
+    short_names: BTreeMap<String, Kind>,
 }
 
 impl Catalog {
     pub fn add(&mut self, api: Api) {
         self.kinds.entry(api.kind.clone()).or_default().push(Arc::new(api));
+    }
+
+    pub fn add_short_name(&mut self, name: String, kind: &Kind) {
+        self.short_names.entry(name).or_insert_with(|| kind.clone());
     }
 
     pub fn add_down(&mut self, group: &str) {
@@ -66,6 +71,27 @@ impl Catalog {
 
     pub fn at(&self, kind: &Kind, version: &str) -> Option<&Arc<Api>> {
         self.versions(kind).iter().find(|api| api.version == version)
+    }
+
+    /// The versions of the resource `plural.group`.
+    pub fn resource(&self, resource: &str) -> &[Arc<Api>] {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let is_it =
+            |versions: &&Vec<Arc<Api>>| versions.iter().any(|api| api.plural == plural && api.kind.group() == group);
+        self.kinds.values().find(is_it).map_or(&[], Vec::as_slice)
+    }
+
+    /// Finds a kind as people name it to kubectl. Built-in groups win where the group is left out.
+    pub fn search(&self, text: &str) -> Option<&Arc<Api>> {
+        let text = text.to_lowercase();
+        let (name, group) = text.split_once('.').map_or((text.as_str(), None), |(name, group)| (name, Some(group)));
+        let is_named = |api: &&Arc<Api>| {
+            api.plural == name
+                || api.kind.name().eq_ignore_ascii_case(name)
+                || self.short_names.get(name) == Some(&api.kind)
+        };
+        let found = self.stored().filter(is_named).filter(|api| group.is_none_or(|group| group == api.kind.group()));
+        found.min_by_key(|api| !is_built_in(api.kind.group()))
     }
 
     /// Every stored kind, at its preferred version.

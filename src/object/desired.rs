@@ -124,6 +124,8 @@ pub struct Directives {
     pub protectable: bool,
     pub prune: bool,
     pub recreate: bool,
+    /// `--exclusive` for this object alone. No manifest key sets it.
+    pub exclusive: bool,
     pub ignore: Vec<JsonPath>,
 }
 
@@ -147,6 +149,7 @@ impl Directives {
             protectable: flag(marks::PROTECTABLE)?.unwrap_or(true),
             prune: flag(marks::PRUNE)?.unwrap_or(true),
             recreate: flag(marks::RECREATE)?.unwrap_or(false),
+            exclusive: false,
             ignore: ignore
                 .filter(|line| !line.is_empty())
                 .map(|line| JsonPath::parse(line).map_err(InvalidObject::Ignore))

@@ -5,8 +5,23 @@ use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::Value;
 
+/// Refuses keys and values that no label can have, which as a query would mean something else.
+pub fn parse(selector: &LabelSelector) -> Result<Selector, String> {
+    let labels = selector.match_labels.iter().flatten().map(|(key, value)| (key, std::slice::from_ref(value)));
+    let expressions = selector.match_expressions.iter().flatten();
+    for (key, values) in
+        labels.chain(expressions.map(|found| (&found.key, found.values.as_deref().unwrap_or_default())))
+    {
+        let is_plain = |text: &str, extra: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+        if key.is_empty() || !is_plain(key, "-_./") || !values.iter().all(|value| is_plain(value, "-_.")) {
+            return Err(format!("{key:?} or one of its values cannot be a label"));
+        }
+    }
+    Selector::try_from(selector.clone()).map_err(|error| error.to_string())
+}
+
 /// A workload's selector as a list request takes it; `None` if it is malformed or selects everything.
 pub fn to_query(selector: &Value) -> Option<String> {
-    let selector = Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?;
+    let selector = parse(&LabelSelector::deserialize(selector).ok()?).ok()?;
     (!selector.selects_all()).then(|| selector.to_string())
 }

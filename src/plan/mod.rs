@@ -30,6 +30,8 @@ pub struct Policy {
     pub never_adopt: bool,
     /// Remove the fields that people added with kubectl.
     pub exclusive: bool,
+    /// The objects only reflect those of another cluster, so deleting one loses and stops nothing.
+    pub mirrors: bool,
 }
 
 /// The guards on deletion that are lifted.

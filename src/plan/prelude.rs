@@ -34,7 +34,7 @@ impl Prelude {
             // An earlier prelude leaves an entry apart from our applies.
             manager.name() == MANAGER
                 || is_new_to_us && manager.name() == "kubectl-client-side-apply"
-                || subject.policy.exclusive && manager.is_kubectl()
+                || subject.is_exclusive() && manager.is_kubectl()
                 || tools().any(|tool| tool.managers().contains(&manager.name()))
         });
         for map in ["labels", "annotations"] {

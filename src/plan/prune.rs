@@ -35,6 +35,12 @@ pub enum Hold {
     Controlled(String),
     #[error("{0} is never deleted")]
     Vital(&'static str),
+    #[error("its source could not be confirmed gone: {0}")]
+    Unconfirmed(String),
+    #[error("{0}")]
+    Wanted(&'static str),
+    #[error("its source went only a moment ago")]
+    Delayed,
 }
 
 impl Hold {
@@ -48,6 +54,8 @@ impl Hold {
             Self::Data(_) | Self::Unreadable(_) => "--allow-prune data",
             Self::Unchecked(_) => "a pass in which that read succeeds",
             Self::InUse(_) => "the end of that pod",
+            Self::Unconfirmed(_) | Self::Wanted(_) => "a read that shows its source gone or not selected",
+            Self::Delayed => "the end of --namespace-clean-delay",
             Self::Controlled(_) | Self::Vital(_) => {
                 "delete it by hand, or annotate it syncpod.dev/prune=false to let it go"
             }
@@ -56,7 +64,15 @@ impl Hold {
 
     /// Whether it may lift by itself before the next scheduled pass.
     pub fn is_brief(&self) -> bool {
-        matches!(self, Self::InUse(_) | Self::Unreadable(_) | Self::Unchecked(_))
+        matches!(
+            self,
+            Self::InUse(_)
+                | Self::Unreadable(_)
+                | Self::Unchecked(_)
+                | Self::Unconfirmed(_)
+                | Self::Wanted(_)
+                | Self::Delayed
+        )
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Grants {
     verbs: BTreeMap<Option<String>, BTreeMap<Target, BTreeSet<&'static str>>>,
     /// Namespaces that have to exist before their Roles can.
     namespaces: BTreeSet<String>,
-    pub guesses: BTreeSet<String>,
+    pub warnings: BTreeSet<String>,
 }
 
 impl Grants {
@@ -131,7 +131,7 @@ impl Grants {
                 } else {
                     let namespaced = object.key.namespace().is_some() || !kind.name().starts_with("Cluster");
                     let scope = if namespaced { "namespaced" } else { "cluster-scoped" };
-                    self.guesses.insert(format!("guessed that {kind} is {scope} and that its plural is {plural}; check with kubectl api-resources"));
+                    self.warnings.insert(format!("guessed that {kind} is {scope} and that its plural is {plural}; check with kubectl api-resources"));
                     (plural, namespaced)
                 }
             }

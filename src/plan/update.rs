@@ -72,6 +72,10 @@ pub struct Surroundings {
 }
 
 impl Subject<'_> {
+    pub(super) fn is_exclusive(self) -> bool {
+        self.policy.exclusive || self.object.directives.exclusive
+    }
+
     pub fn creation(self) -> Value {
         let mut body = Body::new(self.key, self.object, self.withheld, &Value::Null);
         body.mark(self.owner, self.key, false);
@@ -80,10 +84,7 @@ impl Subject<'_> {
 
     pub fn glance(self, live: &Live) -> Glance {
         let plainly_ours = self.owner.owns(live) && live.digest == Some(self.object.digest) && !live.terminating;
-        if !plainly_ours
-            || !self.withheld.is_empty()
-            || live.has_string_data
-            || self.policy.exclusive && live.hand_edited
+        if !plainly_ours || !self.withheld.is_empty() || live.has_string_data || self.is_exclusive() && live.hand_edited
         {
             return Glance::NeedsReading;
         }
@@ -138,7 +139,7 @@ impl Subject<'_> {
             outcome = state.because(format!("taken from {claim}"));
         } else if ownership == Ownership::Ours && live.digest == Some(body.digest) {
             let Departures { certain, possible } = Departures::of(&body, value, live);
-            let added = self.policy.exclusive && live.hand_edited;
+            let added = self.is_exclusive() && live.hand_edited;
             if certain.is_empty() && possible.is_empty() && !added {
                 return Decision::Leave(self.noting_withheld(State::Unchanged.into()));
             }

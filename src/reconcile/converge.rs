@@ -61,6 +61,7 @@ impl Engine {
         let is_as_it_was = slot.stamp == stamp && slot.job.as_ref().is_none_or(|run| run.succeeded.is_some());
         let is_due = match (trigger, slot.state(), seen) {
             (Trigger::Retry, ..) | (Trigger::Pass, None, _) => true,
+            _ if slot.retry.is_some_and(|time| time <= tokio::time::Instant::now()) => true,
             // A pass will get to it, in its phase.
             (Trigger::Event, None, _) | (Trigger::Event, _, Seen::Unknown(_)) => false,
             (_, Some(State::Contested), _) => false,
@@ -150,13 +151,12 @@ impl Engine {
         // Checksums, held orphans and the applied hash may all have been waiting for this.
         let has_recovered = slot.state().is_some_and(|state| !state.is_applied()) && outcome.state.is_applied();
         (slot.stamp, slot.volatile) = (stamp, volatile);
-        let retry = slot.settle(outcome.clone());
-        ledger.schedule(key, retry);
+        slot.settle(outcome.clone());
+        if let Some(retry) = slot.retry {
+            self.repairs.push_at(key.clone(), retry);
+        }
         drop(ledger);
 
-        if retry.is_some() {
-            self.retry_scheduled.notify_one();
-        }
         if has_recovered && trigger != Trigger::Pass {
             self.request_pass();
         }

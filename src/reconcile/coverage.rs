@@ -80,6 +80,7 @@ impl Engine {
 
     fn coverage_of_desired(&self) -> Record {
         let (ledger, mut record) = (self.ledger.lock(), Record::default());
+        record.kinds.extend(self.config.standing_kinds.iter().map(|(api, _)| api.kind.clone()));
         for (key, slot) in ledger.wanted() {
             if ledger.api(&slot.object).is_some() || ledger.providers.unserved(&slot.object) != Unserved::GiveUp {
                 record.cover(&self.config.owner, key);

@@ -65,6 +65,9 @@ impl<'a> Guard<'a> {
     }
 
     pub async fn before_deletion(&self, live: &Live, object: &Value) -> Option<Hold> {
+        if self.engine.config.policy.mirrors {
+            return None;
+        }
         let allow_data = self.engine.config.policy.allow.data;
         match self.vital(live, object).await {
             Ok(None) => {}

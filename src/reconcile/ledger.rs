@@ -40,7 +40,7 @@ pub struct Ledger {
     pub unsettled: bool,
     /// When the wait for each unserved kind ends. A bundle waits only once.
     pub waits: HashMap<Kind, Instant>,
-    retries: HashMap<Key, Instant>,
+
     /// The verdict of the last Route probe or StorageClass lookup, and what it was about.
     pub checks: HashMap<Key, (Health, Result<(), String>)>,
     pub first_run_done: bool,
@@ -60,6 +60,8 @@ pub struct Slot {
     /// Whether the outcome rests on other objects too, so that every pass must look again.
     pub volatile: bool,
     pub failures: u32,
+    /// When to look again, even if nothing has changed.
+    pub retry: Option<Instant>,
     pub fight: Fight,
     /// A Job's run, which its TTL may leave no trace of.
     pub job: Option<JobRun>,
@@ -106,13 +108,14 @@ impl Fight {
 }
 
 impl Slot {
-    fn new(object: Arc<Object>) -> Self {
+    pub fn new(object: Arc<Object>) -> Self {
         Self {
             object,
             outcome: None,
             stamp: Stamp::default(),
             volatile: false,
             failures: 0,
+            retry: None,
             fight: Fight::default(),
             job: None,
         }
@@ -122,13 +125,12 @@ impl Slot {
         self.outcome.as_ref().map(|outcome| outcome.state)
     }
 
-    /// Takes in an outcome. Returns when to try again, if that is needed.
-    pub fn settle(&mut self, outcome: Outcome) -> Option<Instant> {
+    pub fn settle(&mut self, outcome: Outcome) {
         if outcome.state.is_write() && outcome.drift.is_some() {
             self.fight.count_repair();
         }
         let failed = outcome.state.is_failure();
-        let retry = match outcome.state {
+        self.retry = match outcome.state {
             State::Contested => Some(self.fight.truce().unwrap_or_else(Instant::now)),
             _ => failed.then(|| Instant::now() + RETRY.after(self.failures)),
         };
@@ -137,7 +139,6 @@ impl Slot {
         if outcome.state != State::Unchanged || !self.state().is_some_and(State::is_write) {
             self.outcome = Some(outcome);
         }
-        retry
     }
 }
 
@@ -166,9 +167,7 @@ impl Ledger {
                 Some(slot) if slot.object.digest == object.digest => Slot { object, ..slot },
                 _ => Slot::new(object),
             };
-            if slot.outcome.is_none() {
-                self.retries.remove(&key);
-            }
+
             self.slots.insert(key, slot);
         }
     }
@@ -211,22 +210,6 @@ impl Ledger {
         };
         let stale = object.checksums.iter().filter(|checksum| !is_live(&checksum.config));
         stale.map(|checksum| checksum.annotation.clone()).collect()
-    }
-
-    pub fn schedule(&mut self, key: &Key, retry: Option<Instant>) {
-        match retry {
-            Some(time) => self.retries.insert(key.clone(), time),
-            None => self.retries.remove(key),
-        };
-    }
-
-    pub fn next_retry(&self) -> Option<Instant> {
-        self.retries.values().min().copied()
-    }
-
-    pub fn take_due_retries(&mut self) -> Vec<Key> {
-        let now = Instant::now();
-        self.retries.extract_if(|_, time| *time <= now).map(|(key, _)| key).collect()
     }
 
     /// Lets go of what earlier passes wrote, so that the report shows the present.

@@ -8,6 +8,7 @@ mod autoscaler;
 mod converge;
 mod coverage;
 mod guard;
+mod incremental;
 mod jobs;
 mod ledger;
 mod pass;
@@ -24,17 +25,19 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
+pub use incremental::{Sighting, Witness};
 use ledger::Ledger;
 use parking_lot::Mutex;
 pub use pass::PassError;
 use tokio::sync::{Notify, OnceCell, mpsc};
 
 use crate::{
-    cluster::{ApiError, Cache, Change, Cluster, Feed, Query},
+    cluster::{ApiError, Cache, Change, Cluster, Detail, Feed, Query},
     inventory::Owner,
-    object::{Digest, Key, Kind, Object},
+    object::{Api, Digest, Key, Kind, Object},
     plan::{Duplicate, Identity, Outcome, Phase, Policy},
     probe::Prober,
+    queue::Queue,
     report::{Metrics, Role},
 };
 
@@ -58,7 +61,11 @@ pub struct Config {
     pub interval: Duration,
     /// The bound on each wait.
     pub timeout: Duration,
-    pub prober: Prober,
+    /// Without one, Routes are not probed.
+    pub prober: Option<Prober>,
+    /// Kinds to record and follow even while nothing of them is desired.
+    pub standing_kinds: Vec<(Arc<Api>, Detail)>,
+    pub witness: Option<Arc<dyn Witness>>,
     pub metrics: Arc<Metrics>,
     pub listener: Box<dyn Fn(Notice) + Send + Sync>,
 }
@@ -77,6 +84,8 @@ pub enum Notice<'a> {
     NotReady(&'a [String]),
     /// An object was written, or its outcome is not what it was.
     Outcome(&'a Key, &'a Outcome),
+    /// The watch reported a change to this object.
+    Touched(&'a Key),
     /// A pass ended with these errors and notes.
     PassEnded {
         errors: &'a [String],
@@ -98,7 +107,7 @@ pub struct Engine {
     changes: tokio::sync::Mutex<mpsc::UnboundedReceiver<Change>>,
     pass_wanted: Notify,
     superseded: Notify,
-    retry_scheduled: Notify,
+    repairs: Queue<Key>,
 }
 
 impl Engine {
@@ -118,7 +127,7 @@ impl Engine {
             changes: changes.into(),
             pass_wanted: Notify::new(),
             superseded: Notify::new(),
-            retry_scheduled: Notify::new(),
+            repairs: Queue::default(),
         }
     }
 

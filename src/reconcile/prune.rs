@@ -51,6 +51,7 @@ impl Engine {
 
     pub(super) async fn prune(&self, circumstances: &mut Circumstances) {
         let mut orphans = self.orphans();
+        self.hear_witness(&mut orphans).await;
         circumstances.count = orphans.iter().filter(|(_, fate)| *fate == Fate::Delete).count();
         for (live, fate) in &mut orphans {
             match (&fate, circumstances.hold(&self.config.policy, &live.key)) {
@@ -68,6 +69,21 @@ impl Engine {
         let current: HashSet<_> = orphans.iter().map(|(live, _)| &live.key).collect();
         let is_history = |outcome: &Outcome| outcome.state.is_write() && self.config.mode != Mode::Forever;
         self.ledger.lock().orphans.retain(|key, (outcome, _)| current.contains(key) || is_history(outcome));
+    }
+
+    async fn hear_witness(&self, orphans: &mut [Orphan]) {
+        let Some(witness) = &self.config.witness else { return };
+        let doomed = orphans.iter_mut().filter(|(_, fate)| *fate == Fate::Delete);
+        let (sightings, fates): (Vec<_>, Vec<_>) =
+            doomed.filter_map(|(live, fate)| Some(((self.cache.api(&live.key.kind())?, live.clone()), fate))).unzip();
+        if !sightings.is_empty() {
+            fates.into_iter().zip(witness.testify(&sightings).await).for_each(|(fate, testimony)| *fate = testimony);
+        }
+    }
+
+    /// How to delete, where the object's children are to go too.
+    pub(super) fn propagation(&self) -> Propagation {
+        if self.config.policy.mirrors { Propagation::Immediate } else { Propagation::Background }
     }
 
     /// In the reverse order of writing, so that each guard knows what has really gone before.
@@ -129,7 +145,7 @@ impl Engine {
                     let released = cluster.edit(&api, &live.key, "", &object, &prune::released(&object)).await;
                     released.map(|_| State::Released.because("it stays on the cluster without our marks"))
                 }
-                (Fate::Delete, _) => cluster.delete(&api, &live, Propagation::Background).await.map(|_| {
+                (Fate::Delete, _) => cluster.delete(&api, &live, self.propagation()).await.map(|_| {
                     guard.deleted(&live.uid);
                     let diff = self.is_preview().then(|| diff::unified(&live.key, &object, &serde_json::Value::Null));
                     Outcome { diff: diff.flatten(), ..State::Deleted.into() }

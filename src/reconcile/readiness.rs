@@ -12,6 +12,7 @@ use crate::{
     health,
     object::{Api, Health, Key, Object},
     plan::{Outcome, Stage, State},
+    probe::Prober,
     report::{Entry, Report, Role, one_line, problem},
 };
 
@@ -152,6 +153,7 @@ impl Engine {
 
     /// Probes Routes and looks up StorageClasses, so that `/ready` never has to.
     pub(super) async fn keep_checking(&self) -> ! {
+        let Some(prober) = &self.config.prober else { std::future::pending().await };
         loop {
             if in_pod() && self.config.mode == Mode::Forever {
                 // Until this works, our own workload merely counts like any other.
@@ -172,7 +174,7 @@ impl Engine {
                 due
             };
             let check = async |(key, object, health): (Key, std::sync::Arc<Object>, Health)| {
-                let verdict = self.check(&key, &object, &health).await;
+                let verdict = self.check(prober, &key, &object, &health).await;
                 self.ledger.lock().checks.insert(key, (health, verdict));
             };
             stream::iter(due).for_each_concurrent(CHECKS_AT_ONCE, check).await;
@@ -180,11 +182,9 @@ impl Engine {
         }
     }
 
-    async fn check(&self, key: &Key, object: &Object, health: &Health) -> Result<(), String> {
+    async fn check(&self, prober: &Prober, key: &Key, object: &Object, health: &Health) -> Result<(), String> {
         match health {
-            Health::Probe(host) => {
-                self.config.prober.probe(host, object.directives.readiness_path.as_deref().unwrap_or("/")).await
-            }
+            Health::Probe(host) => prober.probe(host, object.directives.readiness_path.as_deref().unwrap_or("/")).await,
             // A class's binding mode cannot change.
             _ if self.ledger.lock().checks.get(key) == Some(&(health.clone(), Ok(()))) => Ok(()),
             Health::Unbound(class) => {

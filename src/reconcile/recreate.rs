@@ -40,7 +40,7 @@ impl Attempt<'_> {
         if self.engine.is_preview() {
             return Ok(Outcome { diff: diff::unified(key, &diff::projection(value, &body), &body), ..outcome });
         }
-        let propagation = if keeps_pods { Propagation::Orphan } else { Propagation::Background };
+        let propagation = if keeps_pods { Propagation::Orphan } else { self.engine.propagation() };
         if self.cluster.delete(self.api, live, propagation).await?.is_some()
             && !self.engine.await_gone(self.api, live).await?
         {

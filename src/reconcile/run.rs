@@ -1,9 +1,8 @@
 //! When the engine works: passes, repairs on what the watches report, and retries.
 
-use std::{cell::RefCell, collections::HashSet, future::pending, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, future::pending, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::{Engine, Notice, PassError, converge::Trigger, ledger::Stamp};
 use crate::{
@@ -146,41 +145,41 @@ impl Engine {
     }
 
     async fn keep_repairing(&self) -> ! {
-        let mut changes = self.changes.lock().await;
-        // Changes to an object that is waiting for its turn are all seen by that one look.
-        let queued = RefCell::new(HashSet::new());
-        let repair = async |key: Key, trigger: Trigger, farewell: Option<Arc<Live>>| {
-            if key == self.config.owner.record_key() {
-                queued.borrow_mut().remove(&key);
+        // A Job's last state may be all that we ever see of its end.
+        let farewells = RefCell::new(HashMap::<Key, Arc<Live>>::new());
+        let listen = async {
+            let mut changes = self.changes.lock().await;
+            while let Some(change) = changes.recv().await {
+                let Some(key) = change.key() else {
+                    if self.ledger.lock().last_pass.is_some() {
+                        self.request_pass();
+                    }
+                    continue;
+                };
+                self.tell(Notice::Touched(key));
+                if self.concerns_repair(key) {
+                    if let Change::Gone(last) = &change {
+                        farewells.borrow_mut().insert(key.clone(), last.clone());
+                    }
+                    self.repairs.push(key.clone());
+                }
+            }
+            pending().await
+        };
+        let repair = async |key: &Key| {
+            let farewell = farewells.borrow_mut().remove(key);
+            if *key == self.config.owner.record_key() {
                 return self.check_record().await;
             }
             if let Some(last) = farewell {
                 // If it cannot be written now, it is remembered and written later.
-                let _ = self.note_job(&key, &last).await;
+                let _ = self.note_job(key, &last).await;
             }
-            drop(self.turns.take(&key).await);
-            queued.borrow_mut().remove(&key);
-            self.reconcile(&key, trigger).await;
+            self.reconcile(key, Trigger::Event).await;
         };
-        let mut repairs = FuturesUnordered::new();
-        loop {
-            let next_retry = self.ledger.lock().next_retry();
-            tokio::select! {
-                Some(change) = changes.recv() => match change {
-                    Change::Object(key) if self.concerns_repair(&key) && queued.borrow_mut().insert(key.clone()) => {
-                        repairs.push(repair(key, Trigger::Event, None));
-                    }
-                    Change::Gone(last) if self.concerns_repair(&last.key) => repairs.push(repair(last.key.clone(), Trigger::Event, Some(last))),
-                    Change::State if self.ledger.lock().last_pass.is_some() => self.request_pass(),
-                    _ => {}
-                },
-                Some(()) = repairs.next() => {}
-                () = sleep_until(next_retry.unwrap_or_else(Instant::now)), if next_retry.is_some() => {
-                    let due = self.ledger.lock().take_due_retries();
-                    repairs.extend(due.into_iter().map(|key| repair(key, Trigger::Retry, None)));
-                }
-                () = self.retry_scheduled.notified() => {}
-            }
+        tokio::select! {
+            never = listen => never,
+            never = self.repairs.work(self.cluster.concurrency(), repair) => never,
         }
     }
 

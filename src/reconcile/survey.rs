@@ -80,7 +80,9 @@ impl Engine {
     }
 
     fn kinds_to_list(&self, ledger: &Ledger) -> BTreeMap<Kind, Query> {
-        let mut kinds = BTreeMap::new();
+        let standing = self.config.standing_kinds.iter();
+        let mut kinds: BTreeMap<_, _> =
+            standing.map(|(api, detail)| (api.kind.clone(), self.query(api, *detail))).collect();
         for (key, slot) in ledger.wanted() {
             let Some(api) = ledger.api(&slot.object) else { continue };
             // Drift in a custom resource does not always show in its metadata.

@@ -1,0 +1,162 @@
+//! SyncStatus: how one hub object is doing on every member.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::object::{Digest, Key, Kind, Live};
+
+const STATUS_BYTES: usize = 4096;
+const MESSAGE_BYTES: usize = 1024;
+
+/// How one object of the hub is doing on each member.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SyncStatus {
+    /// The object, which is in the same Namespace.
+    pub source: Source,
+    /// By the name of the SyncTarget. Each link writes only its own entry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<String, Member>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub state: MemberState,
+    /// The copy's Namespace on the member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The generation of the hub object that the copy was last made from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_generation: Option<i64>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The copy's own status, up to 4 KiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    #[serde(default)]
+    pub status: Option<Map<String, Value>>,
+    /// Whether fields were left out of `status`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub status_truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum MemberState {
+    Pending,
+    Progressing,
+    Ready,
+    Missing,
+    Conflict,
+    Denied,
+    Failed,
+    Deleting,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    /// The members that should have a copy.
+    pub selected: u32,
+    /// Those on which it is ready, stale members aside.
+    pub ready: u32,
+    /// Members that are down, so that their entries may be out of date.
+    #[serde(default)]
+    pub stale: Vec<String>,
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
+}
+
+impl SyncStatus {
+    pub fn read(live: &Live) -> Option<Self> {
+        serde_json::from_str(live.json.as_deref()?).ok()
+    }
+
+    /// Such as `deployment.apps-web`. A hash stands in for what a name may not hold.
+    pub fn key_for(source: &Key) -> Key {
+        let plain = format!("{}-{}", source.kind_str().to_lowercase(), source.name());
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+        let name = match plain.len() <= 253 && plain.chars().all(is_allowed) {
+            true => plain,
+            false => format!("{}-{:.32}", source.kind().name().to_lowercase(), Digest::of_bytes(source.as_str())),
+        };
+        Key::new(&super::statuses().kind, source.namespace(), &name)
+    }
+
+    pub fn source_key(&self, own_key: &Key) -> Key {
+        Key::new(&Kind::of(&self.source.api_version, &self.source.kind), own_key.namespace(), &self.source.name)
+    }
+}
+
+impl MemberState {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Conflict | Self::Denied | Self::Failed)
+    }
+
+    pub fn because(self, message: &str) -> Member {
+        let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].into();
+        Member {
+            state: self,
+            namespace: None,
+            applied_generation: None,
+            message,
+            status: None,
+            status_truncated: false,
+        }
+    }
+}
+
+impl Member {
+    /// Drops the largest fields until the rest fits.
+    pub fn set_status(&mut self, status: &Value) {
+        let Some(mut status) = status.as_object().filter(|status| !status.is_empty()).cloned() else { return };
+        let mut sizes: Vec<_> =
+            status.iter().map(|(name, value)| (name.len() + value.to_string().len() + 4, name.clone())).collect();
+        sizes.sort();
+        let mut total = 1;
+        for (size, name) in sizes {
+            total += size;
+            if total > STATUS_BYTES {
+                status.remove(&name);
+                self.status_truncated = true;
+            }
+        }
+        self.status = Some(status);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_large_status_loses_its_largest_fields_and_says_so() {
+        let mut member = MemberState::Ready.because("");
+        member.set_status(&json!({"phase": "Up", "log": "x".repeat(5000)}));
+        assert_eq!((json!(member.status), member.status_truncated), (json!({"phase": "Up"}), true));
+    }
+
+    /// Stored objects have these names.
+    #[test]
+    fn names_are_frozen() {
+        let name = |key: &str| SyncStatus::key_for(&Key::parse(key).unwrap()).name().to_owned();
+        assert_eq!(name("Deployment.apps/ns/web"), "deployment.apps-web");
+        assert_eq!(name("Secret/ns/a:b"), format!("secret-{:.32}", Digest::of_bytes("Secret/ns/a:b")));
+    }
+}

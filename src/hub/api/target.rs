@@ -1,0 +1,259 @@
+//! SyncTarget: one member, and what flows to and from it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Check, Conditions};
+use crate::object::{Key, Live};
+
+/// A member cluster, and what flows to and from it.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",
+    "message": "the name must be a DNS label: up to 63 lower-case letters, digits and inner hyphens",
+}]))]
+pub(super) struct SyncTarget {
+    spec: Spec,
+    status: Option<Status>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The member's kubeconfig, in the hub's own Namespace. Without it, an agent in the member pulls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig_secret_ref: Option<SecretRef>,
+    /// The hub Namespaces that this member receives. If absent, it receives none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+    /// The objects in those Namespaces that it receives. If absent, all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_selector: Option<LabelSelector>,
+    /// How Namespaces are named on the member: with a hash added, or as on the hub.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "namespaceMapping is immutable"}]))]
+    pub namespace_mapping: NamespaceMapping,
+    /// What deleting a hub object does. Wait, the default for push: the object stays until its copy
+    /// is gone. Background, the default for pull: the copy follows. Orphan: the copy stays.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_policy: Option<DeletionPolicy>,
+    /// Stops all syncing. Health is still reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// Guards on deletion to lift.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_prune: Vec<Guard>,
+    /// What flows down to the member.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["resource"]))]
+    pub resources: Vec<ResourceRule>,
+    /// What is mirrored from the member to the hub.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["resource"]))]
+    pub upsync: Vec<UpsyncRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    #[serde(default = "SecretRef::default_key")]
+    pub key: String,
+}
+
+impl SecretRef {
+    /// Cluster API's.
+    pub fn default_key() -> String {
+        "value".into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum NamespaceMapping {
+    #[default]
+    Hashed,
+    Same,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    Wait,
+    Background,
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Guard {
+    Many,
+    Data,
+}
+
+const RESOURCE: &str = r"^[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)*$";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceRule {
+    /// The plural and the group, such as `configmaps` or `deployments.apps`.
+    #[schemars(pattern(RESOURCE), length(max = 253))]
+    pub resource: String,
+    /// Report each copy in a SyncStatus. Without it, only failures are reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub collect_status: bool,
+    /// Write the copy's status into the hub object, if no other target selects it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copy_status: bool,
+    /// Copy the member's CRD to the hub, and follow its changes.
+    #[serde(default, rename = "importCRD", skip_serializing_if = "std::ops::Not::not")]
+    pub import_crd: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UpsyncRule {
+    /// The plural and the group, such as `secrets`.
+    #[schemars(pattern(RESOURCE), length(max = 253))]
+    pub resource: String,
+    /// If absent, every such object in the mapped Namespaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    /// The UID of the member's kube-system Namespace, pinned on first contact.
+    #[serde(rename = "memberID", skip_serializing_if = "Option::is_none")]
+    pub member_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ResourceStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upsync: Vec<ResourceStatus>,
+    /// The first few deletions that are held, and Namespaces and mirrors that cannot be written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
+    /// The resources whose hub objects may carry this target's finalizer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finalized: Vec<String>,
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceStatus {
+    pub resource: String,
+    pub state: ResourceState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// With importCRD: a digest of the member's schema, by which members find that they disagree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_digest: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ResourceState {
+    Syncing,
+    Pending,
+    Forbidden,
+    NotServed,
+    SchemaConflict,
+}
+
+/// A SyncTarget as it was read.
+#[derive(Debug)]
+pub struct Target {
+    pub key: Key,
+    pub uid: Box<str>,
+    pub version: Box<str>,
+    pub generation: i64,
+    pub finalizers: Vec<String>,
+    pub deleting: bool,
+    pub spec: Spec,
+    pub status: Status,
+    /// What is wrong with the spec, which then selects nothing and must not be acted on.
+    pub flaw: Option<String>,
+    namespaces: Option<Selector>,
+    objects: Selector,
+}
+
+impl Target {
+    pub fn read(live: &Live) -> Self {
+        let (object, mut flaw) = (live.value(), None);
+        let SyncTarget { spec, status } = SyncTarget::deserialize(&object).unwrap_or_else(|error| {
+            flaw = Some(format!("it cannot be read: {error}"));
+            SyncTarget::default()
+        });
+        let mut parse = |field: &str, selector: &Option<LabelSelector>| {
+            let parsed = crate::object::selector::parse(selector.as_ref()?);
+            parsed.inspect_err(|error| flaw = Some(format!("spec.{field} is not valid: {error}"))).ok()
+        };
+        let namespaces = parse("namespaceSelector", &spec.namespace_selector);
+        let objects = parse("objectSelector", &spec.object_selector).unwrap_or_default();
+        spec.upsync.iter().for_each(|rule| drop(parse("upsync.selector", &rule.selector)));
+        Self {
+            key: live.key.clone(),
+            uid: live.uid.clone(),
+            version: live.resource_version.clone(),
+            finalizers: Vec::deserialize(&object["metadata"]["finalizers"]).unwrap_or_default(),
+            generation: live.generation.unwrap_or_default(),
+            deleting: live.terminating,
+            namespaces: namespaces.filter(|_| flaw.is_none()),
+            objects,
+            spec,
+            status: status.unwrap_or_default(),
+            flaw,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.key.name()
+    }
+
+    pub fn is_push(&self) -> bool {
+        self.spec.kubeconfig_secret_ref.is_some()
+    }
+
+    pub fn deletion_policy(&self) -> DeletionPolicy {
+        self.spec.deletion_policy.unwrap_or(if self.is_push() {
+            DeletionPolicy::Wait
+        } else {
+            DeletionPolicy::Background
+        })
+    }
+
+    pub fn finalizer(&self) -> String {
+        format!("finalizer.syncpod.dev/{}", self.name())
+    }
+
+    /// The name of its heartbeat Lease on the hub.
+    pub fn lease_name(&self) -> String {
+        format!("sync-target-{}", self.name())
+    }
+
+    pub fn rule(&self, resource: &str) -> Option<&ResourceRule> {
+        self.spec.resources.iter().find(|rule| rule.resource == resource).filter(|_| !self.deleting)
+    }
+
+    pub fn selects_namespace(&self, namespace: &Value) -> bool {
+        self.namespaces.as_ref().is_some_and(|selector| selector.matches(&labels(namespace)))
+    }
+
+    pub fn selects_object(&self, object: &Value) -> bool {
+        self.objects.selects_all() || self.objects.matches(&labels(object))
+    }
+
+    /// Whether what its link last reported may be out of date.
+    pub fn is_stale(&self) -> bool {
+        let has_failed = |check| self.status.conditions.holds(check) == Some(false);
+        [Check::SecretValid, Check::ControlPlaneHealthy, Check::HeartbeatHealthy].into_iter().any(has_failed)
+    }
+}
+
+fn labels(object: &Value) -> BTreeMap<String, String> {
+    BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
+}

@@ -1,0 +1,307 @@
+//! Keeps one link running for each target that this process serves.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc::unbounded_channel,
+    task::{JoinHandle, spawn_local},
+    time::sleep,
+};
+use tracing::Instrument;
+
+use super::{
+    Hub, Options, RETRY,
+    api::{self, Check, SecretRef, Target, Verdict},
+    cluster_id, definitions,
+    link::{Access, Link},
+    steward, summary,
+    watches::Watches,
+};
+use crate::{
+    cluster::{ApiError, Change, Cluster, Detail, Feed, Query},
+    object::{Api, Digest, Key, Object, fields, secret},
+    plan::{Stage, State},
+    report::{Entry, Report, Role},
+    server::View,
+};
+
+/// Which links this process runs.
+pub enum Part {
+    /// Those of all push targets; and it looks after every target's health and summaries.
+    Hub,
+    /// That of one pull target, from inside its member.
+    Agent { target: String, uid: Option<String>, member: Cluster },
+}
+
+pub struct Fleet {
+    hub: Arc<Hub>,
+    part: Part,
+    id: OnceLock<String>,
+    links: Mutex<BTreeMap<String, Running>>,
+    /// Why this process cannot work at all, if it cannot.
+    trouble: Mutex<Option<String>>,
+    target_feed: Mutex<Option<Arc<Feed>>>,
+}
+
+struct Running {
+    link: Arc<Link>,
+    task: JoinHandle<()>,
+}
+
+/// With the task go all its watches.
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Fleet {
+    pub fn new(cluster: Cluster, part: Part, options: Options) -> Self {
+        let hub = Arc::new(Hub { watches: Watches::new(cluster.clone()), cluster, options, targets: Mutex::default() });
+        Self {
+            hub,
+            part,
+            id: OnceLock::new(),
+            links: Mutex::default(),
+            trouble: Mutex::default(),
+            target_feed: Mutex::default(),
+        }
+    }
+
+    /// Must run inside a `LocalSet`, and be followed by [`Self::stop`].
+    pub async fn run(&self) -> ! {
+        self.set_trouble(Some("it is starting".into()));
+        let mut round = 0;
+        while let Err(error) = self.prepare().await {
+            self.set_trouble(Some(format!("cannot start on the hub: {error}")));
+            sleep(RETRY.after(round)).await;
+            round += 1;
+        }
+        match self.part {
+            Part::Agent { .. } => self.supervise().await,
+            Part::Hub => tokio::select! {
+                never = self.supervise() => never,
+                never = steward::run(&self.hub) => never,
+                never = summary::run(&self.hub) => never,
+            },
+        }
+    }
+
+    /// Ends every link, and lets another process take each over at once.
+    pub async fn stop(&self) {
+        *self.target_feed.lock() = None;
+        *self.trouble.lock() = None;
+        let links: Vec<_> =
+            std::mem::take(&mut *self.links.lock()).into_values().map(|running| running.link.clone()).collect();
+        join_all(links.iter().map(|link| link.release())).await;
+    }
+
+    async fn prepare(&self) -> Result<(), ApiError> {
+        let (cluster, options) = (&self.hub.cluster, &self.hub.options);
+        let id = match &options.hub_id {
+            Some(id) => id.clone(),
+            None => cluster_id(cluster).await?,
+        };
+        if let Part::Hub = self.part {
+            if cluster.get(&super::namespaces(), &super::namespace_key(&options.namespace)).await?.is_none() {
+                cluster.create_namespace(&options.namespace).await?;
+            }
+            for definition in api::definitions() {
+                install(cluster, definition).await?;
+            }
+        }
+        self.id.get_or_init(|| id);
+        Ok(())
+    }
+
+    async fn supervise(&self) -> ! {
+        let (sender, mut changes) = unbounded_channel();
+        let targets = self.hub.watches.of(&api::targets(), &sender);
+        let secrets = Query::all(&Api::v1("Secret", "secrets", true), Some(&self.hub.options.namespace), Detail::Whole);
+        let secrets = matches!(self.part, Part::Hub).then(|| self.hub.watches.join(secrets, &sender));
+        *self.target_feed.lock() = Some(targets.clone());
+        loop {
+            if targets.check().is_ok() {
+                self.hub.read_targets(&targets);
+                self.match_links(secrets.as_deref());
+            }
+            let mut burst: Vec<Change> = Vec::new();
+            changes.recv_many(&mut burst, 1024).await;
+        }
+    }
+
+    fn match_links(&self, secrets: Option<&Feed>) {
+        let mut old = std::mem::take(&mut *self.links.lock());
+        let mut links = BTreeMap::new();
+        for target in self.served() {
+            let running = old.remove(target.name());
+            let Some(access) = self.access(&target, secrets) else {
+                // Not knowing the Secret for a while is no reason to stop a link that works.
+                links.extend(
+                    running
+                        .filter(|running| running.link.serves(&target))
+                        .map(|running| (target.name().into(), running)),
+                );
+                continue;
+            };
+            let running = running
+                .filter(|running| running.link.serves(&target) && running.link.uses(&access))
+                .unwrap_or_else(|| {
+                    let span = tracing::error_span!("link", target = target.name());
+                    let link = Arc::new(Link::new(
+                        self.hub.clone(),
+                        self.id.get().cloned().unwrap_or_default(),
+                        target.clone(),
+                        access,
+                    ));
+                    let task = spawn_local({
+                        let link = link.clone();
+                        async move { link.run().await }.instrument(span)
+                    });
+                    Running { link, task }
+                });
+            links.insert(target.name().to_owned(), running);
+        }
+        *self.links.lock() = links;
+        for (name, running) in old {
+            tracing::info!(target = name, "link stopped");
+            let link = running.link.clone();
+            spawn_local(async move { link.release().await });
+        }
+    }
+
+    fn served(&self) -> Vec<Arc<Target>> {
+        let Part::Agent { target: name, uid, .. } = &self.part else {
+            self.set_trouble(None);
+            return self.hub.targets().into_iter().filter(|target| target.is_push()).collect();
+        };
+        let target = self.hub.target(name).filter(|target| !target.deleting);
+        let trouble = match &target {
+            None => Some(format!("the hub has no SyncTarget {name}; create it")),
+            Some(target) if uid.as_deref().is_some_and(|uid| *uid != *target.uid) => Some(format!(
+                "the SyncTarget {name} has the UID {}, not that of --target-uid; refusing to sync",
+                target.uid
+            )),
+            Some(target) if target.is_push() => {
+                Some(format!("the SyncTarget {name} names a Secret, so the hub serves it; refusing to sync"))
+            }
+            Some(_) => None,
+        };
+        let served = target.filter(|_| trouble.is_none());
+        self.set_trouble(trouble);
+        served.into_iter().collect()
+    }
+
+    /// `None` while it is not known.
+    fn access(&self, target: &Target, secrets: Option<&Feed>) -> Option<Access> {
+        if let Part::Agent { member, .. } = &self.part {
+            return Some(Access::Local(member.clone()));
+        }
+        let (secrets, SecretRef { name, key }) = (secrets?, target.spec.kubeconfig_secret_ref.as_ref()?);
+        let place = Key::new(&"Secret".into(), Some(&self.hub.options.namespace), name);
+        let missing = |message: String| Some(Access::Refused(Verdict::no("SecretMissing", message)));
+        match secrets.check() {
+            Err(error) if error.is_transient() => return None,
+            Err(error) => return missing(format!("{place} cannot be read: {error}")),
+            Ok(()) => {}
+        }
+        match secrets.get(&place).map(|live| live.value()["data"][key].as_str().and_then(secret::decode)) {
+            None => {
+                missing(format!("{place} does not exist; create it with the member's kubeconfig under the key {key}"))
+            }
+            Some(None) => missing(format!("{place} has no key {key}; add it, or set kubeconfigSecretRef.key")),
+            Some(Some(kubeconfig)) => Some(Access::Kubeconfig(place, kubeconfig)),
+        }
+    }
+
+    fn set_trouble(&self, trouble: Option<String>) {
+        let old = std::mem::replace(&mut *self.trouble.lock(), trouble.clone());
+        if let Some(trouble) =
+            trouble.filter(|new| old.as_ref().is_some_and(|old| old != new) || old.is_none() && self.id.get().is_some())
+        {
+            tracing::warn!("{trouble}");
+        }
+    }
+}
+
+impl Hub {
+    /// Each reader of the targets' watch calls this first, as it cannot know who is woken first.
+    pub(super) fn read_targets(&self, feed: &Feed) {
+        let mut targets = self.targets.lock();
+        let read = |live: Arc<crate::object::Live>| {
+            let known = targets.get(live.key.name()).filter(|known| known.version == live.resource_version).cloned();
+            (live.key.name().to_owned(), known.unwrap_or_else(|| Arc::new(Target::read(&live))))
+        };
+        *targets = feed.all().into_iter().map(read).collect();
+    }
+}
+
+/// Writes one of our CRDs unless it is in place. It gets no set's marks, so it is never pruned.
+async fn install(cluster: &Cluster, mut definition: serde_json::Value) -> Result<(), ApiError> {
+    const SCHEMA_DIGEST: &str = "syncpod.dev/schema-digest";
+    let Ok(key) = Object::key_of(&definition) else { return Ok(()) };
+    definition["metadata"]["annotations"][SCHEMA_DIGEST] = Digest::of(&definition).to_string().into();
+    let live = cluster.get(&definitions(), &key).await?.unwrap_or_default();
+    let is_current =
+        live["metadata"]["annotations"][SCHEMA_DIGEST] == definition["metadata"]["annotations"][SCHEMA_DIGEST];
+    if !is_current || !fields::gaps(&definition, &fields::ours(&live).unwrap_or_default()).is_empty() {
+        cluster.apply(&definitions(), &key, &definition).await?;
+        tracing::info!(object = %key, "installed");
+    }
+    Ok(())
+}
+
+impl View for Fleet {
+    fn report(&self) -> Report {
+        let (set, only) = match &self.part {
+            Part::Hub => ("hub", None),
+            Part::Agent { target, .. } => ("agent", Some(target)),
+        };
+        let entry = |target: &Arc<Target>| {
+            let verdict = target.status.conditions.readiness(target.generation);
+            let outcome = match verdict.holds {
+                true if target.status.problems.is_empty() => State::Unchanged.into(),
+                true => State::Held.because(target.status.problems.join("; ")),
+                false if target.status.conditions.get(Check::Ready).is_none() || verdict.reason == "Pending" => {
+                    State::Pending.because(verdict.message)
+                }
+                false => State::Failed.because(format!("{}: {}", verdict.reason, verdict.message)),
+            };
+            Entry { key: target.key.clone(), phase: Stage::Workloads.phase(), outcome, origin: None, not_ready: None }
+        };
+        let role = if self.hub.cluster.may_write() { Role::Writer } else { Role::Standby };
+        let mut report = Report {
+            set: set.into(),
+            namespace: self.hub.options.namespace.clone(),
+            role,
+            problems: self.problems(),
+            ..Report::default()
+        };
+        report.set_objects(
+            self.hub
+                .targets()
+                .iter()
+                .filter(|target| only.is_none_or(|name| name == target.name()))
+                .map(entry)
+                .collect(),
+        );
+        report
+    }
+
+    /// A hub is ready whatever its members do; an agent is as ready as its one link.
+    fn problems(&self) -> Vec<String> {
+        let unwatched = self.target_feed.lock().as_ref().and_then(|feed| feed.check().err());
+        let mut problems: Vec<_> =
+            unwatched.map(|error| format!("SyncTargets cannot be watched: {error}")).into_iter().collect();
+        problems.extend(self.trouble.lock().clone());
+        if let Part::Agent { .. } = self.part {
+            problems.extend(self.links.lock().values().flat_map(|running| running.link.problems()));
+        }
+        problems.iter().map(|line| crate::report::one_line(line)).collect()
+    }
+}

@@ -1,0 +1,238 @@
+//! One link: it connects, proves that the member is the right one and that it is the only writer,
+//! and then runs the flows in both directions.
+
+mod board;
+mod down;
+mod entry;
+mod flows;
+mod routes;
+mod up;
+mod witness;
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use board::Board;
+pub use routes::lacking;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Hub, RETRY,
+    api::{self, Check, Target, Verdict},
+    cluster_id,
+    rules::{LinkId, credential::Credential},
+};
+use crate::{
+    cluster::{ApiError, Cause, Cluster, Lease, Standing},
+    object::Key,
+};
+
+/// How to reach the member.
+pub enum Access {
+    /// We are an agent inside it.
+    Local(Cluster),
+    /// The Secret, and the untrusted kubeconfig in it.
+    Kubeconfig(Key, Vec<u8>),
+    Refused(Verdict),
+}
+
+/// It serves one generation of one target with one credential; any change starts a new link.
+pub struct Link {
+    hub: Arc<Hub>,
+    id: LinkId,
+    target: Arc<Target>,
+    access: Access,
+    board: Board,
+    /// On the member.
+    lease: OnceLock<Lease>,
+}
+
+/// The two clusters of a link that holds its Lease. Neither takes a write once it has lost it.
+#[derive(Clone)]
+struct Ends {
+    hub: Cluster,
+    member: Cluster,
+}
+
+impl Link {
+    pub(super) fn new(hub: Arc<Hub>, hub_id: String, target: Arc<Target>, access: Access) -> Self {
+        let id = LinkId { hub: hub_id, target: target.name().into() };
+        Self { hub, id, target, access, board: Board::default(), lease: OnceLock::new() }
+    }
+
+    pub fn serves(&self, target: &Target) -> bool {
+        (&self.target.uid, self.target.generation) == (&target.uid, target.generation)
+    }
+
+    pub fn uses(&self, access: &Access) -> bool {
+        match (&self.access, access) {
+            (Access::Local(_), Access::Local(_)) => true,
+            (Access::Kubeconfig(_, ours), Access::Kubeconfig(_, theirs)) => ours == theirs,
+            (Access::Refused(ours), Access::Refused(theirs)) => ours == theirs,
+            _ => false,
+        }
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        if self.has_rival() || self.target.spec.paused { Vec::new() } else { self.board.problems() }
+    }
+
+    pub async fn release(&self) {
+        if let Some(lease) = self.lease.get() {
+            lease.release().await;
+        }
+    }
+
+    pub async fn run(&self) {
+        tokio::select! {
+            never = self.publish() => never,
+            never = self.work() => never,
+        }
+    }
+
+    /// A second link with our identity says nothing, or the two would overwrite each other.
+    fn has_rival(&self) -> bool {
+        self.lease.get().is_some_and(|lease| matches!(*lease.standing().borrow(), Standing::Following(_)))
+    }
+
+    async fn work(&self) -> ! {
+        let member = match self.connect().await {
+            Ok(member) => member,
+            Err(verdict) => {
+                self.board
+                    .set(Check::ControlPlaneHealthy, Verdict::no("NoCredential", "there is no usable kubeconfig"));
+                self.board.set(Check::SecretValid, verdict);
+                match pending::<Infallible>().await {}
+            }
+        };
+        self.board.set(Check::SecretValid, Verdict::yes());
+        let options = &self.hub.options;
+        let key = self.id.copies(&options.namespace).lease_key();
+        let lease = self.lease.get_or_init(|| {
+            Lease::new(&member, key, options.heartbeat_timeout.clamp(Duration::from_secs(3), Lease::DURATION))
+        });
+        let ends = Ends { hub: self.hub.cluster.fenced(lease.fence()), member: member.fenced(lease.fence()) };
+        loop {
+            let mut round = 0;
+            while self.probe(&member).await != Probe::Healthy {
+                sleep(RETRY.after(round).min(options.heartbeat_interval)).await;
+                round += 1;
+            }
+            tokio::select! {
+                never = lease.keep() => never,
+                never = self.lead(lease, &ends) => never,
+                () = self.keep_beating(&member, lease) => {}
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Cluster, Verdict> {
+        let (secret, text) = match &self.access {
+            Access::Local(member) => return Ok(member.clone()),
+            Access::Refused(verdict) => return Err(verdict.clone()),
+            Access::Kubeconfig(secret, text) => (secret, text),
+        };
+        let invalid = |why: &dyn std::fmt::Display| {
+            Verdict::no("SecretInvalid", format!("the kubeconfig in {secret} is refused: {why}"))
+        };
+        let options = &self.hub.options;
+        let kubeconfig = Credential::read(text, None).and_then(|found| found.to_kubeconfig(&options.exec_plugins));
+        let member = Cluster::from_kubeconfig(kubeconfig.map_err(|error| invalid(&error))?, &options.settings).await;
+        // The client's own words may quote the credential.
+        member.map_err(|_| invalid(&"no client can be made from its certificates, token or plugin"))
+    }
+
+    /// Asks with the client that does the work, and pins the member's identity on first contact.
+    async fn probe(&self, member: &Cluster) -> Probe {
+        let pinned = || self.hub.target(self.target.name()).and_then(|target| target.status.member_id.clone());
+        let (probe, verdict) = match cluster_id(&member.urgent()).await {
+            Ok(id) if pinned().is_some_and(|pinned| pinned != id) => {
+                let message = format!(
+                    "this is the cluster {id}, not {}, so nothing is synced; correct the kubeconfig, or delete the target and create it again",
+                    pinned().unwrap_or_default()
+                );
+                (Probe::Impostor, Verdict::no("MemberChanged", message))
+            }
+            Ok(id) => {
+                self.board.pin(id);
+                (Probe::Healthy, Verdict::yes())
+            }
+            Err(error) => {
+                (Probe::Down, Verdict::no(reason_for(&error), format!("cannot read the member's kube-system: {error}")))
+            }
+        };
+        self.board.set(Check::ControlPlaneHealthy, verdict);
+        // Nothing is written to a member before the hub has stored which cluster it is.
+        if probe == Probe::Healthy && pinned().is_none() { Probe::Down } else { probe }
+    }
+
+    /// Ends if the member turns out to be another cluster.
+    async fn keep_beating(&self, member: &Cluster, lease: &Lease) {
+        let (interval, mut standing) = (self.hub.options.heartbeat_interval, lease.standing());
+        loop {
+            // Losing or winning the member's Lease is the first sign that the member went or came back.
+            let _ = timeout(interval.mul_f32(1.0 - fastrand::f32() / 5.0), standing.changed()).await;
+            match self.probe(member).await {
+                Probe::Impostor => return,
+                Probe::Healthy if lease.fence().is_open() => self.beat().await,
+                _ => {}
+            }
+        }
+    }
+
+    async fn beat(&self) {
+        let (api, targets) = (Lease::api(), api::targets());
+        let key = Key::new(&api.kind, Some(&self.hub.options.namespace), &self.target.lease_name());
+        let mut body = Lease::renewal(&key, Lease::identity(), self.hub.options.heartbeat_timeout);
+        body["metadata"]["ownerReferences"] = json!([{"apiVersion": targets.api_version(), "kind": targets.kind.name(), "name": self.target.name(), "uid": self.target.uid}]);
+        if let Err(error) = self.hub.cluster.urgent().apply(&api, &key, &body).await {
+            tracing::warn!("cannot renew {key} on the hub: {error}");
+        }
+    }
+
+    /// Syncs whenever we hold the member's Lease.
+    async fn lead(&self, lease: &Lease, ends: &Ends) -> ! {
+        let mut standing = lease.standing();
+        loop {
+            let now = standing.borrow_and_update().clone();
+            let sync = async {
+                match now {
+                    Standing::Leading => self.sync(ends).await,
+                    Standing::Following(holder) => tracing::warn!("standing by: {holder} runs this link"),
+                    Standing::Unsure(Some(error)) if error.cause == Cause::Forbidden => {
+                        self.board.set(
+                            Check::Authorized,
+                            Verdict::no("Forbidden", format!("cannot take its Lease on the member: {error}")),
+                        );
+                    }
+                    Standing::Unsure(_) => {}
+                }
+                pending().await
+            };
+            tokio::select! {
+                never = sync => never,
+                _ = standing.changed() => {}
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    Healthy,
+    Down,
+    Impostor,
+}
+
+fn reason_for(error: &ApiError) -> &'static str {
+    match error.cause {
+        Cause::Unauthorized => "Unauthorized",
+        Cause::Forbidden => "Forbidden",
+        _ => "Unreachable",
+    }
+}

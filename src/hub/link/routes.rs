@@ -1,0 +1,309 @@
+//! Works out which of a target's resources can flow: served on both sides, allowed, and authorized.
+
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+
+use futures::future::try_join_all;
+use serde_json::json;
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::{Ends, Link};
+use crate::{
+    cluster::{ApiError, Cause, Cluster, Feed, Query},
+    hub::{
+        api::{Check, DeletionPolicy, ResourceRule, ResourceState, ResourceStatus, Target, UpsyncRule, Verdict},
+        definitions, namespaces,
+        rules::{
+            self,
+            rights::READ,
+            schema::{self, Decision, Import},
+        },
+    },
+    object::{Api, Catalog, Key, selector},
+    plan::rbac::MANAGE,
+};
+
+/// One resource that flows, at a version that both sides serve.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub hub: Arc<Api>,
+    pub member: Arc<Api>,
+    pub collect_status: bool,
+    pub copy_status: bool,
+    /// Going up, the label selector.
+    pub labels: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Routes {
+    pub down: Vec<Route>,
+    pub up: Vec<Route>,
+    /// Whether anything is missing that may come by itself.
+    pub incomplete: bool,
+}
+
+/// Why a resource does not flow.
+struct Block {
+    state: ResourceState,
+    /// The condition that it makes false, if any.
+    check: Option<Check>,
+    message: String,
+}
+
+fn block<T>(state: ResourceState, check: Option<Check>, message: impl ToString) -> Result<T, Block> {
+    Err(Block { state, check, message: message.to_string() })
+}
+
+impl From<ApiError> for Block {
+    fn from(error: ApiError) -> Self {
+        let (state, check) = match error.cause {
+            Cause::Forbidden => (ResourceState::Forbidden, Some(Check::Authorized)),
+            Cause::Invalid | Cause::Rejected => (ResourceState::SchemaConflict, Some(Check::SchemaInSync)),
+            _ => (ResourceState::Pending, None),
+        };
+        Self { state, check, message: error.message }
+    }
+}
+
+pub struct Router<'a> {
+    link: &'a Link,
+    ends: &'a Ends,
+    /// For each imported resource, its CRD on the member and on the hub.
+    imports: BTreeMap<&'a str, [Arc<Feed>; 2]>,
+    /// As they were when the routes were last resolved.
+    last_inputs: RefCell<Option<Vec<String>>>,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(link: &'a Link, ends: &'a Ends) -> Self {
+        // Their changes are found by polling `inputs`.
+        let (ignored, _) = unbounded_channel();
+        let watch = |rule: &'a ResourceRule| {
+            let query = Query::one(&definitions(), &Key::new(&definitions().kind, None, &rule.resource));
+            let on_member = Arc::new(Feed::start(&ends.member, query.clone(), Some(ignored.clone())));
+            (rule.resource.as_str(), [on_member, link.hub.watches.join(query, &ignored)])
+        };
+        Self {
+            link,
+            ends,
+            last_inputs: RefCell::default(),
+            imports: link.target.spec.resources.iter().filter(|rule| rule.import_crd).map(watch).collect(),
+        }
+    }
+
+    pub fn has_new_inputs(&self) -> bool {
+        *self.last_inputs.borrow() != Some(self.inputs())
+    }
+
+    /// All that bears on the routes and that can be had without a request.
+    fn inputs(&self) -> Vec<String> {
+        let mut inputs = self
+            .link
+            .hub
+            .target(self.link.target.name())
+            .map(|target| target.status.finalized.clone())
+            .unwrap_or_default();
+        for (resource, feeds) in &self.imports {
+            inputs.extend(feeds.iter().map(|feed| {
+                format!("{} {:?}", feed.check().is_ok(), feed.all().first().map(|live| &live.resource_version))
+            }));
+            inputs.extend(
+                self.peers(resource)
+                    .iter()
+                    .map(|peer| schema::reported_digest(peer, resource).unwrap_or_default().to_owned()),
+            );
+        }
+        inputs
+    }
+
+    /// Also puts each resource's state, and the conditions that follow from them, on the board.
+    pub async fn resolve(&self) -> Result<Routes, ApiError> {
+        let (spec, board) = (&self.link.target.spec, &self.link.board);
+        self.last_inputs.replace(Some(self.inputs()));
+        let catalogs = tokio::try_join!(self.ends.hub.catalog(), self.ends.member.catalog())?;
+        let (mut routes, mut complaints) = (Routes::default(), BTreeMap::<_, Vec<_>>::new());
+        let mut judge = |resource: &str, result: Result<Route, Block>, into: &mut Vec<Route>| {
+            let mut status = ResourceStatus {
+                resource: resource.into(),
+                state: ResourceState::Syncing,
+                message: None,
+                schema_digest: None,
+            };
+            match result {
+                Ok(route) => into.push(route),
+                Err(Block { state, check, message }) => {
+                    complaints.entry(check).or_default().push(format!("{resource}: {message}"));
+                    (status.state, status.message) = (state, Some(message));
+                }
+            }
+            status
+        };
+        let has_namespaces = require(&self.ends.member, "member", &namespaces(), MANAGE).await;
+        let (mut down, mut up) = (Vec::new(), Vec::new());
+        for rule in &spec.resources {
+            let mut digest = None;
+            let route = self.route_down(rule, &catalogs, &mut digest).await;
+            down.push(ResourceStatus { schema_digest: digest, ..judge(&rule.resource, route, &mut routes.down) });
+        }
+        for rule in &spec.upsync {
+            up.push(judge(&rule.resource, self.route_up(rule, &catalogs).await, &mut routes.up));
+        }
+        if let Err(Block { check, message, .. }) = has_namespaces {
+            complaints.entry(check).or_default().push(format!("namespaces: {message}"));
+        }
+
+        routes.incomplete = complaints.keys().any(|check| *check != Some(Check::SpecValid));
+        for (check, reason) in [
+            (Check::SpecValid, "NotAllowed"),
+            (Check::Authorized, "Forbidden"),
+            (Check::SchemaInSync, "SchemaMismatch"),
+        ] {
+            board.set(check, Verdict::unless(reason, &complaints.remove(&Some(check)).unwrap_or_default()));
+        }
+        board.set_resources(down, up);
+        Ok(routes)
+    }
+
+    async fn route_down(
+        &self,
+        rule: &ResourceRule,
+        catalogs: &(Catalog, Catalog),
+        digest: &mut Option<String>,
+    ) -> Result<Route, Block> {
+        let (hub, target) = (&self.link.hub, &self.link.target);
+        self.check_ceiling(&rule.resource)?;
+        if let Some(feeds) = self.imports.get(rule.resource.as_str()) {
+            self.import(&rule.resource, feeds, digest).await?;
+        }
+        let mut route = match pair(&rule.resource, catalogs) {
+            Err(_) if rule.import_crd => {
+                return block(ResourceState::Pending, None, "the hub does not serve the imported CRD yet");
+            }
+            paired => paired?,
+        };
+        (route.collect_status, route.copy_status) = (rule.collect_status, rule.copy_status);
+        if let Some(why) = rules::refusal_down(&route.hub) {
+            return not_allowed(format!("it is never sent to a member, because {why}"));
+        }
+        if rule.copy_status && rules::copied_status_needs_inert_hub(&route.hub) && !hub.options.inert_hub {
+            return not_allowed(
+                "copyStatus on a built-in kind needs --inert-hub, as the hub's controllers would fight it; use collectStatus",
+            );
+        }
+        let waits = target.deletion_policy() == DeletionPolicy::Wait;
+        require(&self.ends.member, "member", &route.member, MANAGE).await?;
+        require(&self.ends.hub, "hub", &route.hub, if waits { &["get", "list", "watch", "patch"] } else { READ })
+            .await?;
+        if waits && hub.target(target.name()).is_none_or(|target| !target.status.finalized.contains(&rule.resource)) {
+            return block(ResourceState::Pending, None, "`sync hub` has yet to register it for finalizers");
+        }
+        Ok(route)
+    }
+
+    async fn route_up(&self, rule: &UpsyncRule, catalogs: &(Catalog, Catalog)) -> Result<Route, Block> {
+        self.check_ceiling(&rule.resource)?;
+        let mut route = pair(&rule.resource, catalogs)?;
+        route.labels =
+            rule.selector.as_ref().and_then(|found| selector::parse(found).ok()).unwrap_or_default().to_string();
+        if let Some(why) = rules::refusal_up(&route.member) {
+            return not_allowed(format!("it never travels up, because {why}"));
+        }
+        if rules::mirror_needs_inert_hub(&route.hub) && !self.link.hub.options.inert_hub {
+            return not_allowed("its upsync needs --inert-hub, as the hub's controllers would act on the mirrors");
+        }
+        require(&self.ends.member, "member", &route.member, READ).await?;
+        require(&self.ends.hub, "hub", &route.hub, MANAGE).await?;
+        Ok(route)
+    }
+
+    fn check_ceiling(&self, resource: &str) -> Result<(), Block> {
+        let allowed = &self.link.hub.options.allowed_resources;
+        match allowed.is_empty() || allowed.iter().any(|name| name == resource) {
+            true => Ok(()),
+            false => block(
+                ResourceState::Forbidden,
+                Some(Check::Authorized),
+                "the agent's --allow-resource does not name it",
+            ),
+        }
+    }
+
+    async fn import(
+        &self,
+        resource: &str,
+        [on_member, on_hub]: &[Arc<Feed>; 2],
+        digest: &mut Option<String>,
+    ) -> Result<(), Block> {
+        let conflict = |why: String| block(ResourceState::SchemaConflict, Some(Check::SchemaInSync), why);
+        tokio::join!(on_member.started(), on_hub.started());
+        on_member.check().and(on_hub.check())?;
+        let Some(definition) = on_member.all().pop() else {
+            return block(ResourceState::NotServed, Some(Check::SchemaInSync), "the member has no CRD of that name");
+        };
+        let mut import = match Import::new(self.link.target.name(), &definition.value()) {
+            Ok(import) => import,
+            Err(why) => return conflict(why),
+        };
+        *digest = Some(import.digest.clone());
+        let existing = on_hub.all().pop();
+        match import.decide(existing.as_deref(), &self.peers(resource)) {
+            Decision::InSync => Ok(()),
+            Decision::Conflict(why) => conflict(why),
+            Decision::Write => {
+                import.body["metadata"]["resourceVersion"] =
+                    existing.as_ref().map_or(Cluster::IF_ABSENT, |live| &live.resource_version).into();
+                self.ends.hub.apply(&definitions(), &definition.key, &import.body).await?;
+                tracing::info!(object = %definition.key, "imported");
+                Ok(())
+            }
+        }
+    }
+
+    fn peers(&self, resource: &str) -> Vec<Arc<Target>> {
+        let imports_it = |peer: &Arc<Target>| {
+            peer.uid != self.link.target.uid && peer.rule(resource).is_some_and(|rule| rule.import_crd)
+        };
+        self.link.hub.targets().into_iter().filter(imports_it).collect()
+    }
+}
+
+fn not_allowed<T>(message: impl ToString) -> Result<T, Block> {
+    block(ResourceState::Forbidden, Some(Check::SpecValid), message)
+}
+
+fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<Route, Block> {
+    let (on_hub, on_member) = (hub.resource(resource), member.resource(resource));
+    let same = |a: &Api, b: &Api| (&a.kind, &a.version, a.namespaced) == (&b.kind, &b.version, b.namespaced);
+    let shared =
+        on_hub.iter().find_map(|hub| Some((hub.clone(), on_member.iter().find(|member| same(hub, member))?.clone())));
+    let why = match shared {
+        Some((hub, member)) => {
+            return Ok(Route { hub, member, collect_status: false, copy_status: false, labels: String::new() });
+        }
+        None if on_hub.is_empty() => "the hub does not serve it; name it as plural.group, such as deployments.apps",
+        None if on_member.is_empty() => "the member does not serve it",
+        None => "the hub and the member serve no version of it in common",
+    };
+    block(ResourceState::NotServed, Some(Check::SchemaInSync), why)
+}
+
+async fn require(cluster: &Cluster, side: &str, api: &Api, verbs: &[&'static str]) -> Result<(), Block> {
+    match lacking(cluster, api, verbs).await?[..] {
+        [] => Ok(()),
+        ref verbs => block(
+            ResourceState::Forbidden,
+            Some(Check::Authorized),
+            format!("we may not {} it on the {side}; see --print-rbac", verbs.join(", ")),
+        ),
+    }
+}
+
+/// The verbs that we may not use on this resource throughout the cluster.
+pub async fn lacking(cluster: &Cluster, api: &Api, verbs: &[&'static str]) -> Result<Vec<&'static str>, ApiError> {
+    let review = Api::v1("SelfSubjectAccessReview.authorization.k8s.io", "selfsubjectaccessreviews", false);
+    let ask = async |verb: &&'static str| {
+        let attributes = json!({"group": api.kind.group(), "resource": api.plural, "verb": verb});
+        let body = json!({"apiVersion": review.api_version(), "kind": review.kind.name(), "spec": {"resourceAttributes": attributes}});
+        Ok::<_, ApiError>((cluster.create(&review, None, &body).await?["status"]["allowed"] != true).then_some(*verb))
+    };
+    Ok(try_join_all(verbs.iter().map(ask)).await?.into_iter().flatten().collect())
+}

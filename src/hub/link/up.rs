@@ -1,0 +1,258 @@
+//! Objects born on a member flow up: each becomes a desired mirror for an engine on the hub.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use kube::core::SelectorExt;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::{
+    down::Lanes,
+    flows::{Ground, Lane, copy_status},
+    routes::Route,
+};
+use crate::{
+    cluster::{ApiError, Cause, Change, Detail, Feed, Query, Seen},
+    hub::{
+        RETRY, has_finalizer,
+        rules::{LinkId, mirror},
+        set_finalizer,
+    },
+    object::{Api, Key, Live, Object, selector},
+    plan::{
+        Allow, Policy,
+        prune::{Fate, Hold},
+    },
+    queue::Queue,
+    reconcile::{Engine, Sighting, Witness},
+};
+
+pub struct Up {
+    sources: Arc<Sources>,
+    engine: Engine,
+    /// Of the member's objects.
+    queue: Queue<Key>,
+    placed: Mutex<Placed>,
+    inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
+}
+
+#[derive(Default)]
+struct Placed {
+    mirror_of: HashMap<Key, Key>,
+    source_of: HashMap<Key, Key>,
+}
+
+/// The member's side of the flow, which is also the witness for pruning mirrors.
+struct Sources {
+    ground: Arc<Ground>,
+    lanes: Lanes,
+}
+
+impl Up {
+    /// `None` if nothing flows up, or ever did.
+    pub async fn new(ground: &Arc<Ground>, routes: &[Route]) -> Option<Self> {
+        let owner = LinkId::mirrors(ground.target.name(), &ground.hub.options.namespace);
+        let records = Api::v1("ConfigMap", "configmaps", true);
+        if ground.target.spec.upsync.is_empty()
+            && !matches!(ground.ends.hub.urgent().get(&records, &owner.record_key()).await, Ok(Some(_)))
+        {
+            return None;
+        }
+        let ((on_member, member_changes), (on_hub, touched)) = (unbounded_channel(), unbounded_channel());
+        let lane = |route: &Route| {
+            let query = Query::all(&route.member, None, Detail::Whole).labelled(&route.labels);
+            let feed = Arc::new(Feed::start(&ground.ends.member, query, Some(on_member.clone())));
+            (route.member.kind.clone(), Lane { route: route.clone(), feed })
+        };
+        let sources = Arc::new(Sources { ground: ground.clone(), lanes: Arc::new(routes.iter().map(lane).collect()) });
+        let allow = Allow { many: true, data: true, failed: true };
+        let policy = Policy { allow, never_adopt: true, mirrors: true, ..Policy::default() };
+        let kinds = routes.iter().map(|route| (route.hub.clone(), Detail::Whole)).collect();
+        Some(Self {
+            engine: Engine::new(
+                ground.ends.hub.clone(),
+                ground.engine_config(owner, policy, kinds, sources.clone(), on_hub),
+            ),
+            sources,
+            queue: Queue::default(),
+            placed: Mutex::default(),
+            inbox: (member_changes, touched).into(),
+        })
+    }
+
+    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.sources.lanes.values().map(|lane| &*lane.feed)
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.engine.troubles(|_, _| true).into_iter().map(|line| format!("on the hub, {line}")).collect()
+    }
+
+    /// Looks again at all that would be mirrored into one hub Namespace, or at everything.
+    pub fn requeue(&self, hub_name: Option<&str>) {
+        let atlas = self.sources.ground.atlas.lock();
+        let is_affected = |key: &Key| {
+            hub_name.is_none()
+                || key.namespace().is_none_or(|home| atlas.hub_name(home).is_none_or(|name| Some(name) == hub_name))
+        };
+        let sources = self.feeds().flat_map(Feed::all).map(|live| live.key.clone());
+        sources
+            .chain(self.placed.lock().mirror_of.keys().cloned())
+            .filter(is_affected)
+            .for_each(|key| self.queue.push(key));
+    }
+
+    pub async fn run(&self) -> ! {
+        // The first pass must see all that is desired, or it would take the rest for orphans.
+        for live in self.feeds().flat_map(Feed::all) {
+            self.desire(&live.key);
+        }
+        self.requeue(None);
+        let reconcile = async |key: &Key| match self.reconcile(key).await {
+            Err(error) if !matches!(error.cause, Cause::Conflict | Cause::NotFound) => {
+                tracing::warn!(object = %key, "cannot mirror its status: {error}");
+                self.queue.push_after(key.clone(), RETRY.cap);
+            }
+            _ => {}
+        };
+        tokio::select! {
+            never = self.engine.run() => never,
+            never = self.dispatch() => never,
+            never = self.queue.work(super::witness::READS_AT_ONCE, reconcile) => never,
+        }
+    }
+
+    async fn dispatch(&self) -> ! {
+        let (member_changes, touched) = &mut *self.inbox.lock().await;
+        loop {
+            tokio::select! {
+                Some(change) = member_changes.recv() => match change.key() {
+                    Some(key) => self.queue.push(key.clone()),
+                    None => self.requeue(None),
+                },
+                Some(mirror) = touched.recv() => {
+                    let source = self.placed.lock().source_of.get(&mirror).cloned();
+                    // A volume's key is the same on both sides, and one that is going still needs us.
+                    self.queue.push(source.unwrap_or(mirror));
+                }
+            }
+        }
+    }
+
+    /// Tells the engine what is desired for this source, if that can be known.
+    fn desire(&self, key: &Key) -> Option<(Arc<Live>, Arc<Object>)> {
+        let (ground, lane) = (&self.sources.ground, self.sources.lanes.get(&key.kind())?);
+        (ground.is_mapped() && lane.feed.check().is_ok()).then_some(())?;
+        let wanted = lane.feed.get(key).and_then(|source| {
+            let object = source.value();
+            let mirror = mirror::make(ground.target.name(), &object, &self.sources.hub_name(&source, &object)?);
+            Some((
+                source,
+                Arc::new(
+                    mirror.inspect_err(|error| tracing::warn!(object = %key, "cannot be mirrored: {error}")).ok()?,
+                ),
+            ))
+        });
+        let mut placed = self.placed.lock();
+        if let Some(old) =
+            placed.mirror_of.remove(key).filter(|old| wanted.as_ref().is_none_or(|(_, mirror)| mirror.key != *old))
+        {
+            placed.source_of.remove(&old);
+            self.engine.remove(&old);
+        }
+        let (source, mirror) = wanted?;
+        placed.mirror_of.insert(key.clone(), mirror.key.clone());
+        placed.source_of.insert(mirror.key.clone(), key.clone());
+        self.engine.upsert(mirror.clone());
+        Some((source, mirror))
+    }
+
+    /// The status is compared afresh each time, so a crash after the object's own write loses nothing.
+    async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
+        let Some(lane) = self.sources.lanes.get(&key.kind()) else { return Ok(()) };
+        let (hub, wanted) = (&self.sources.ground.ends.hub, self.desire(key));
+        let mirror_key = wanted.as_ref().map_or(key, |(_, mirror)| &mirror.key);
+        let Some(live) = self.our_mirror(mirror_key) else { return Ok(()) };
+        if live.terminating {
+            return self.let_go(&lane.route.hub, &live).await;
+        }
+        if let Some((source, mirror)) = wanted {
+            let written =
+                copy_status(hub, &lane.route.hub, &source.value(), &live, live.digest == Some(mirror.digest)).await?;
+            written.into_iter().for_each(|written| self.engine.note(&lane.route.hub, &live.key, written));
+        }
+        Ok(())
+    }
+
+    fn our_mirror(&self, key: &Key) -> Option<Arc<Live>> {
+        match self.engine.seen(key) {
+            Seen::Present(live) if self.engine.owns(&live) => Some(live),
+            _ => None,
+        }
+    }
+
+    /// The API server puts these finalizers on volumes, and an inert hub has no controller to take them off.
+    async fn let_go(&self, api: &Api, mirror: &Live) -> Result<(), ApiError> {
+        let object = mirror.value();
+        for name in ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"]
+            .into_iter()
+            .filter(|name| has_finalizer(&object, name))
+        {
+            set_finalizer(&self.sources.ground.ends.hub, api, &mirror.key, &object, name, false).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sources {
+    /// The hub Namespace that this object of the member belongs to, if it travels up at all.
+    fn hub_name(&self, source: &Live, object: &serde_json::Value) -> Option<String> {
+        let (home, atlas) = (mirror::home(source, object)?, self.ground.atlas.lock());
+        let hub_name = atlas.hub_name(home)?;
+        (atlas.place(hub_name)?.usable() == Some(home)).then(|| hub_name.into())
+    }
+
+    async fn fate(&self, api: &Api, mirror: &Live) -> Result<Fate, ApiError> {
+        let ground = &self.ground;
+        let Some(rule) = ground.target.spec.upsync.iter().find(|rule| rule.resource == api.resource()) else {
+            return Ok(Fate::Release);
+        };
+        let Some(lane) = self.lanes.get(&api.kind) else {
+            return Ok(Hold::Wanted("its resource is not syncing").into());
+        };
+        lane.feed.check()?;
+        let home = mirror.key.namespace().map(|hub_name| ground.atlas.lock().member_name_or_expected(hub_name));
+        let Some(object) =
+            ground.ends.member.get(&lane.route.member, &mirror.key.in_namespace(home.as_deref())).await?
+        else {
+            return Ok(Fate::Delete);
+        };
+        let labels = Deserialize::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
+        let matches = rule
+            .selector
+            .as_ref()
+            .and_then(|found| selector::parse(found).ok())
+            .is_none_or(|found| found.matches(&labels));
+        let source = Live::new(&api.kind, &object);
+        let hub_name =
+            mirror::home(&source, &object).and_then(|home| ground.atlas.lock().hub_name(home).map(String::from));
+        Ok(match hub_name {
+            Some(hub_name) if matches && ground.confirm_selected(&hub_name).await? => {
+                Hold::Wanted("the member still has its source").into()
+            }
+            _ => Fate::Delete,
+        })
+    }
+}
+
+impl Witness for Sources {
+    fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
+        self.ground.testify(orphans, async |api: &Api, mirror: &Live| self.fate(api, mirror).await).boxed_local()
+    }
+}

@@ -1,0 +1,139 @@
+//! A copy is pruned only when a live read of the hub shows its source gone or no longer selected.
+//! A cache that is empty, slow or forbidden is never evidence.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{down::Lanes, flows::Ground};
+use crate::{
+    cluster::{ApiError, Cause},
+    hub::{
+        api::{self, DeletionPolicy},
+        definitions, namespace_key, namespaces,
+        rules::copy,
+    },
+    object::{Api, Key, Live, is_built_in},
+    plan::prune::{Fate, Hold},
+    reconcile::{Sighting, Witness},
+};
+
+pub const READS_AT_ONCE: usize = 8;
+
+pub struct HubWitness {
+    ground: Arc<Ground>,
+    lanes: Lanes,
+    /// When each hub Namespace was first found to be gone or no longer selected.
+    leaving: Mutex<HashMap<String, Instant>>,
+}
+
+impl Witness for HubWitness {
+    fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
+        self.ground.testify(orphans, async |api: &Api, copy: &Live| self.fate(api, copy).await).boxed_local()
+    }
+}
+
+impl Ground {
+    /// Judges each orphan, provided that the hub still has the very target that we act on. A hub
+    /// that was emptied or restored would otherwise look like one whose users deleted everything.
+    pub async fn testify(
+        &self,
+        orphans: &[Sighting],
+        judge: impl AsyncFn(&Api, &Live) -> Result<Fate, ApiError>,
+    ) -> Vec<Fate> {
+        let unconfirmed = |error: ApiError| Fate::from(Hold::Unconfirmed(error.message));
+        let target = self.ends.hub.get(&api::targets(), &self.target.key).await.and_then(|found| {
+            let live = found.map(|object| Live::new(&api::targets().kind, &object));
+            let is_same = live.is_some_and(|live| {
+                live.uid == self.target.uid && live.generation == Some(self.target.generation) && !live.terminating
+            });
+            (is_same && self.is_mapped()).then_some(()).ok_or_else(|| {
+                ApiError::new(Cause::Conflict, "the target has changed, or its Namespaces are not known")
+            })
+        });
+        if let Err(error) = target {
+            return vec![unconfirmed(error); orphans.len()];
+        }
+        let judge = async |(api, live): &Sighting| judge(api, live).await.unwrap_or_else(unconfirmed);
+        stream::iter(orphans).map(judge).buffered(READS_AT_ONCE).collect().await
+    }
+
+    pub async fn confirm_selected(&self, hub_name: &str) -> Result<bool, ApiError> {
+        let namespace = self.ends.hub.get(&namespaces(), &namespace_key(hub_name)).await?;
+        Ok(namespace.is_some_and(|namespace| self.selects_namespace(hub_name, &namespace)))
+    }
+}
+
+impl HubWitness {
+    pub fn new(ground: Arc<Ground>, lanes: Lanes) -> Self {
+        Self { ground, lanes, leaving: Mutex::default() }
+    }
+
+    /// This hub Namespace is selected again.
+    pub fn reprieve(&self, hub_name: &str) {
+        self.leaving.lock().remove(hub_name);
+    }
+
+    async fn fate(&self, api: &Api, copy: &Live) -> Result<Fate, ApiError> {
+        let (target, home) = (&self.ground.target, copy.key.namespace());
+        if home.is_some() && target.rule(&api.resource()).is_none() {
+            return Ok(Fate::Release);
+        }
+        let hub_name = self.ground.atlas.lock().hub_name(home.unwrap_or(copy.key.name())).map(String::from);
+        let Some(hub_name) = hub_name else { return Ok(Hold::Wanted("its Namespace has lost its locator").into()) };
+        let fate = match home {
+            None => self.fate_of_namespace(&hub_name).await?,
+            Some(_) => self.fate_of_copy(&copy.key.in_namespace(Some(&hub_name))).await?,
+        };
+        Ok(if fate == Fate::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
+            Fate::Release
+        } else {
+            fate
+        })
+    }
+
+    async fn fate_of_namespace(&self, hub_name: &str) -> Result<Fate, ApiError> {
+        if self.ground.confirm_selected(hub_name).await? {
+            self.reprieve(hub_name);
+            return Ok(Hold::Wanted("the hub still selects its source").into());
+        }
+        let since = *self.leaving.lock().entry(hub_name.into()).or_insert_with(Instant::now);
+        if since.elapsed() < self.ground.hub.options.namespace_clean_delay {
+            return Ok(Hold::Delayed.into());
+        }
+        Ok(Fate::Delete)
+    }
+
+    async fn fate_of_copy(&self, source: &Key) -> Result<Fate, ApiError> {
+        let Some(lane) = self.lanes.get(&source.kind()) else {
+            return Ok(Hold::Wanted("its resource is not syncing").into());
+        };
+        lane.feed.check()?;
+        let (hub, api) = (&self.ground.ends.hub, &lane.route.hub);
+        let found = hub.get(api, source).await?.map(|object| (Live::new(&api.kind, &object), object));
+        match found.filter(|(live, _)| !live.terminating) {
+            Some((live, object)) => {
+                let hub_name = source.namespace().unwrap_or_default();
+                let is_wanted = copy::is_selected(&self.ground.target, &live, &object)
+                    && self.ground.confirm_selected(hub_name).await?;
+                Ok(if is_wanted { Hold::Wanted("the hub still selects its source").into() } else { Fate::Delete })
+            }
+            // Deleting a CRD deletes all its objects, which nobody means as "destroy every copy".
+            None if is_being_undefined(hub, api).await? => Ok(Fate::Release),
+            None => Ok(Fate::Delete),
+        }
+    }
+}
+
+pub async fn is_being_undefined(cluster: &crate::cluster::Cluster, api: &Api) -> Result<bool, ApiError> {
+    if is_built_in(api.kind.group()) {
+        return Ok(false);
+    }
+    match cluster.get(&definitions(), &Key::new(&definitions().kind, None, &api.resource())).await? {
+        Some(definition) => Ok(!definition["metadata"]["deletionTimestamp"].is_null()),
+        // Either it has just gone, or the kind is an aggregated API's.
+        None => cluster.is_gone(&api.kind).await,
+    }
+}

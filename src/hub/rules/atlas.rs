@@ -1,0 +1,193 @@
+//! Which Namespace on the member stands for which on the hub.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::LinkId;
+use crate::{
+    hub::api::{NamespaceMapping, Target},
+    inventory::Owner,
+    object::{Digest, Key, Live},
+};
+
+pub const LOCATOR: &str = "syncpod.dev/locator";
+
+/// Where a selected hub Namespace is on the member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// We made it.
+    Ours(String),
+    /// The member's administrator marked it for this link. We never change or delete it.
+    Lent(String),
+    /// It does not exist yet, or is terminating.
+    Awaited(String),
+    /// The name is someone else's.
+    Taken(String),
+}
+
+impl Place {
+    pub fn usable(&self) -> Option<&str> {
+        match self {
+            Self::Ours(name) | Self::Lent(name) => Some(name),
+            Self::Awaited(_) | Self::Taken(_) => None,
+        }
+    }
+}
+
+pub struct Atlas {
+    link: LinkId,
+    mapping: NamespaceMapping,
+    /// The hub's Namespaces that are selected, by the name that each gets on the member.
+    selected: BTreeMap<String, String>,
+    member: HashMap<String, MemberNamespace>,
+    /// The member's Namespaces that carry our locator, by the hub Namespace that it names.
+    located: HashMap<String, BTreeSet<String>>,
+}
+
+#[derive(PartialEq)]
+struct MemberNamespace {
+    locates: Option<String>,
+    ours: bool,
+    terminating: bool,
+}
+
+/// `own` is the Namespace that sync itself uses.
+pub fn is_selected(target: &Target, own: &str, name: &str, namespace: &Value) -> bool {
+    !is_reserved(own, name) && target.selects_namespace(namespace)
+}
+
+fn is_reserved(own: &str, name: &str) -> bool {
+    name == own || name.starts_with("kube-")
+}
+
+impl Atlas {
+    pub fn new(link: LinkId, mapping: NamespaceMapping) -> Self {
+        Self { link, mapping, selected: BTreeMap::new(), member: HashMap::new(), located: HashMap::new() }
+    }
+
+    /// Returns whether that is news.
+    pub fn set_selected(&mut self, hub_name: &str, selected: bool) -> bool {
+        let name = self.name_for(hub_name);
+        match selected {
+            true => self.selected.insert(name, hub_name.into()).is_none(),
+            false => self.selected.remove(&name).is_some(),
+        }
+    }
+
+    /// Returns the hub Namespaces whose place may have changed.
+    pub fn set_member(&mut self, owner: &Owner, key: &Key, live: Option<&Live>) -> Vec<String> {
+        let name = key.name();
+        let new = live.filter(|_| !is_reserved(&owner.namespace, name)).map(|live| {
+            let object = live.value();
+            let located = object["metadata"]["annotations"][LOCATOR]
+                .as_str()
+                .and_then(|locator| self.link.hub_namespace(locator));
+            let locates = located.filter(|hub_name| self.mapping == NamespaceMapping::Hashed || *hub_name == name);
+            MemberNamespace { locates: locates.map(Into::into), ours: owner.owns(live), terminating: live.terminating }
+        });
+        if self.member.get(name) == new.as_ref() {
+            return Vec::new();
+        }
+        let mut affected: Vec<_> = self.selected.get(name).cloned().into_iter().collect();
+        if let Some(hub_name) = self.member.remove(name).and_then(|old| old.locates) {
+            if self.located.get_mut(&hub_name).is_some_and(|names| names.remove(name) && names.is_empty()) {
+                self.located.remove(&hub_name);
+            }
+            affected.push(hub_name);
+        }
+        if let Some(new) = new {
+            if let Some(hub_name) = &new.locates {
+                self.located.entry(hub_name.clone()).or_default().insert(name.into());
+                affected.push(hub_name.clone());
+            }
+            self.member.insert(name.into(), new);
+        }
+        affected
+    }
+
+    pub fn selected(&self) -> impl Iterator<Item = &String> {
+        self.selected.values()
+    }
+
+    /// `None` unless it is selected.
+    pub fn place(&self, hub_name: &str) -> Option<Place> {
+        self.selected.get(&self.name_for(hub_name))?;
+        let name = self.member_name_or_expected(hub_name);
+        Some(match self.member.get(&name) {
+            None | Some(MemberNamespace { terminating: true, .. }) => Place::Awaited(name),
+            Some(MemberNamespace { ours: true, .. }) => Place::Ours(name),
+            Some(found) if found.locates.as_deref() == Some(hub_name) => Place::Lent(name),
+            Some(_) => Place::Taken(name),
+        })
+    }
+
+    /// Where copies from this hub Namespace are, whether or not it is still selected.
+    pub fn member_name(&self, hub_name: &str) -> Option<&str> {
+        let names = self.located.get(hub_name)?;
+        let is_ours = |name: &&String| self.member.get(*name).is_some_and(|found| found.ours);
+        names.iter().find(is_ours).or(names.first()).map(String::as_str)
+    }
+
+    pub fn member_name_or_expected(&self, hub_name: &str) -> String {
+        self.member_name(hub_name).map_or_else(|| self.name_for(hub_name), Into::into)
+    }
+
+    pub fn hub_name(&self, member_name: &str) -> Option<&str> {
+        let found = self.member.get(member_name);
+        // A locator that someone changed on our own Namespace is drift, not a new address.
+        let expected = self.selected.get(member_name).filter(|_| found.is_none_or(|found| found.ours));
+        expected.or(found.and_then(|found| found.locates.as_ref())).map(String::as_str)
+    }
+
+    /// Frozen: members have Namespaces with these names.
+    fn name_for(&self, hub_name: &str) -> String {
+        match self.mapping {
+            NamespaceMapping::Same => hub_name.into(),
+            NamespaceMapping::Hashed => {
+                let readable = hub_name[..hub_name.floor_char_boundary(50)].trim_end_matches('-');
+                // A hub Namespace called `kube` must not give a name that Kubernetes reserves.
+                let readable = if readable == "kube" { "kube0" } else { readable };
+                format!("{readable}-{:.12}", Digest::of_bytes(self.link.locator(hub_name)))
+            }
+        }
+    }
+
+    pub fn conflict(&self, hub_name: &str, member_name: &str) -> String {
+        format!(
+            "the member's Namespace {member_name} is not ours; to lend it, its administrator annotates it {LOCATOR}={}",
+            self.link.locator(hub_name)
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::Detail;
+
+    fn place(mapping: NamespaceMapping, name: &str, locator: &str) -> Option<Place> {
+        let link = LinkId { hub: "hub".into(), target: "east".into() };
+        let (owner, mut atlas) = (link.copies("sync-system"), Atlas::new(link, mapping));
+        let object = json!({"metadata": {"name": name, "annotations": {LOCATOR: locator}}});
+        let live = Detail::Whole.summarize(&crate::object::Api::v1("Namespace", "namespaces", false), object);
+        atlas.set_selected("shop", true);
+        atlas.set_member(&owner, &live.key, Some(&live));
+        atlas.place("shop")
+    }
+
+    #[test]
+    fn hashed_names_are_frozen() {
+        let name = format!("shop-{:.12}", Digest::of_bytes("hub/east/shop"));
+        assert_eq!(place(NamespaceMapping::Hashed, "other", ""), Some(Place::Awaited(name)));
+    }
+
+    #[test]
+    fn the_locator_comes_before_the_name() {
+        assert_eq!(place(NamespaceMapping::Hashed, "moved", "hub/east/shop"), Some(Place::Lent("moved".into())));
+        assert_eq!(place(NamespaceMapping::Same, "shop", "hub/east/shop"), Some(Place::Lent("shop".into())));
+        assert_eq!(place(NamespaceMapping::Same, "shop", "other-hub/east/shop"), Some(Place::Taken("shop".into())));
+    }
+}

@@ -1,0 +1,160 @@
+//! From a hub object to its copy on a member.
+
+use json_patch::PatchOperation;
+use serde_json::{Value, json};
+
+use super::{
+    LinkId,
+    atlas::LOCATOR,
+    strip::{self, MIRROR_OF},
+};
+use crate::{
+    hub::api::{Member, MemberState, Target},
+    object::{Live, Object},
+};
+
+const PATCH_OPERATIONS: usize = 256;
+/// etcd's limit on an object.
+const PATCHED_BYTES: usize = 1536 * 1024;
+
+/// Whether this object is meant for the target, given that its Namespace and its resource are.
+pub fn is_selected(target: &Target, live: &Live, object: &Value) -> bool {
+    live.controller().is_none()
+        && !strip::is_cluster_made(&live.key)
+        && object["metadata"]["annotations"].get(MIRROR_OF).is_none()
+        && target.selects_object(object)
+}
+
+/// The error is the member's entry for an object that cannot be sent.
+pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, Member> {
+    let mut copy = strip::strip(source);
+    copy["metadata"]["namespace"] = namespace.into();
+    if copy["kind"] == "Pod" {
+        unschedule(&mut copy);
+    }
+    let annotation = format!("patch.syncpod.dev/{target}");
+    if let Some(patch) = source["metadata"]["annotations"][&annotation].as_str() {
+        patch_spec(&mut copy, patch).map_err(|error| MemberState::Failed.because(&format!("{annotation}: {error}")))?;
+    }
+    if let Some(refusal) = refusal(&copy) {
+        return Err(MemberState::Denied.because(refusal));
+    }
+    strip::finish(&copy).map_err(|error| MemberState::Failed.because(&error))
+}
+
+pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str) -> Option<Object> {
+    let metadata = json!({
+        "name": member_name,
+        "labels": {"pod-security.kubernetes.io/enforce": "baseline"},
+        "annotations": {LOCATOR: link.locator(hub_name)},
+    });
+    Object::new(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}), None).ok()
+}
+
+/// Takes away the hub's node, and the token volume that the member will add for itself.
+fn unschedule(pod: &mut Value) {
+    fn drop_token(parent: &mut Value, list: &str) {
+        if let Some(items) = parent.get_mut(list).and_then(Value::as_array_mut) {
+            items.retain(|item| !item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-")));
+        }
+    }
+    strip::remove(pod, "/spec", &["nodeName"]);
+    drop_token(&mut pod["spec"], "volumes");
+    for containers in ["/spec/initContainers", "/spec/containers"] {
+        strip::list(pod, containers).for_each(|container| drop_token(container, "volumeMounts"));
+    }
+}
+
+/// Paths start inside `spec`. Those that all start with `/spec` are taken as starting at the object.
+fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
+    let operations: Vec<PatchOperation> =
+        serde_json::from_str(patch).map_err(|error| format!("it is not a JSON Patch: {error}"))?;
+    if operations.len() > PATCH_OPERATIONS {
+        return Err(format!("it has more than {PATCH_OPERATIONS} operations"));
+    }
+    let spec = copy.get_mut("spec").ok_or("the object has no spec to patch")?;
+    let names_spec = spec.get("spec").is_none()
+        && operations.iter().all(|operation| operation.path().as_str().starts_with("/spec/"));
+    let mut document = if names_spec { json!({"spec": spec.take()}) } else { spec.take() };
+    for (index, operation) in operations.into_iter().enumerate() {
+        let path = operation.path().to_string();
+        json_patch::patch(&mut document, &[operation])
+            .map_err(|error| format!("operation {} at {path}: {}", index + 1, error.kind))?;
+        // A few copies can double the size, or the depth, again and again.
+        let text = document.to_string();
+        if text.len() > PATCHED_BYTES || serde_json::from_str::<Value>(&text).is_err() {
+            return Err("it makes the object too large or too deep".into());
+        }
+    }
+    *spec = if names_spec { document["spec"].take() } else { document };
+    spec.is_object().then_some(()).ok_or_else(|| "it leaves a spec that is not a map".into())
+}
+
+fn refusal(copy: &Value) -> Option<&'static str> {
+    let is_set = |value: &Value| !(value.is_null() || *value == "" || *value == json!([]));
+    let escapes = |claim: &Value| is_set(&claim["volumeName"]) || is_set(&claim["dataSourceRef"]["namespace"]);
+    match copy["kind"].as_str() {
+        _ if strip::is_token(copy) => Some("token Secrets are never sent"),
+        Some("Service") if is_set(&copy["spec"]["externalIPs"]) => {
+            Some("spec.externalIPs could capture the member's traffic; remove it")
+        }
+        _ if claims(copy).into_iter().any(escapes) => {
+            Some("a claim may name neither a volume (volumeName) nor a data source in another Namespace; remove that")
+        }
+        _ => None,
+    }
+}
+
+/// The specs of the claims that this object is, or would make.
+fn claims(object: &Value) -> Vec<&Value> {
+    use crate::object::pod::{self, items};
+    let own = (object["kind"] == "PersistentVolumeClaim").then(|| &object["spec"]);
+    let templates = items(&object["spec"]["volumeClaimTemplates"]).map(|template| &template["spec"]);
+    let ephemeral =
+        items(&pod::spec(object)["volumes"]).map(|volume| &volume["ephemeral"]["volumeClaimTemplate"]["spec"]);
+    own.into_iter().chain(templates).chain(ephemeral).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(kind: &str, spec: Value, patch: Value) -> Result<Value, MemberState> {
+        let annotations =
+            if patch.is_null() { json!({}) } else { json!({"patch.syncpod.dev/east": patch.to_string()}) };
+        let source = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a", "annotations": annotations}, "spec": spec});
+        make("east", &source, "there").map(|copy| copy.value()["spec"].take()).map_err(|member| member.state)
+    }
+
+    #[test]
+    fn a_service_loses_what_the_hub_allocated_and_stays_headless() {
+        let allocated = json!({"clusterIP": "127.96.0.9", "clusterIPs": ["127.96.0.9"], "ports": [{"port": 80, "nodePort": 30080}]});
+        assert_eq!(sent("Service", allocated, Value::Null), Ok(json!({"ports": [{"port": 80}]})));
+        assert_eq!(sent("Service", json!({"clusterIP": "None"}), Value::Null), Ok(json!({"clusterIP": "None"})));
+    }
+
+    #[test]
+    fn a_patch_reaches_the_spec_and_nothing_else() {
+        for path in ["/replicas", "/spec/replicas"] {
+            let patch = json!([{"op": "replace", "path": path, "value": 3}]);
+            assert_eq!(sent("Thing", json!({"replicas": 1}), patch), Ok(json!({"replicas": 3})));
+        }
+        let escape = json!([{"op": "replace", "path": "/metadata/namespace", "value": "kube-system"}]);
+        assert_eq!(sent("Thing", json!({}), escape), Err(MemberState::Failed));
+    }
+
+    #[test]
+    fn the_checks_see_the_patched_object() {
+        let patch = json!([{"op": "add", "path": "/externalIPs", "value": ["127.0.0.9"]}]);
+        assert_eq!(sent("Service", json!({}), patch), Err(MemberState::Denied));
+        let template = json!({"volumeClaimTemplates": [{"spec": {"volumeName": "theirs"}}]});
+        assert_eq!(sent("StatefulSet", template, Value::Null), Err(MemberState::Denied));
+    }
+
+    #[test]
+    fn a_patch_cannot_grow_without_bound() {
+        let doubling: Vec<_> =
+            (0..64).map(|n| json!({"op": "copy", "from": "/a", "path": format!("/a/{n}")})).collect();
+        assert_eq!(sent("Thing", json!({"a": {"text": "x".repeat(1000)}}), json!(doubling)), Err(MemberState::Failed));
+    }
+}

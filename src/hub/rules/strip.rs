@@ -1,0 +1,116 @@
+//! Reduces a live object to what another cluster can take.
+
+use serde_json::{Map, Value, json};
+
+use crate::object::{Key, Object, Tool, marks};
+
+/// Marks a mirror, with the name of the target that it came from. It outlives our other marks, so
+/// that a mirror never travels down.
+pub const MIRROR_OF: &str = "syncpod.dev/mirror-of";
+
+/// Without what its cluster, or we, wrote into it.
+pub fn strip(object: &Value) -> Value {
+    let mut object = object.clone();
+    let mut metadata = json!({"name": object["metadata"]["name"]});
+    for map in ["labels", "annotations"] {
+        let entries = object["metadata"][map].as_object().into_iter().flatten();
+        let kept: Map<_, _> = entries
+            .filter(|(name, _)| !is_bookkeeping(name))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        if !kept.is_empty() {
+            metadata[map] = kept.into();
+        }
+    }
+    let was_bound_here = object["metadata"]["annotations"].get("pv.kubernetes.io/bound-by-controller").is_some();
+    object["metadata"] = metadata;
+    remove(&mut object, "", &["status"]);
+
+    match (object["apiVersion"].as_str(), object["kind"].as_str()) {
+        (Some("v1"), Some("Service")) => {
+            if object["spec"]["clusterIP"] != "None" {
+                remove(&mut object, "/spec", &["clusterIP"]);
+            }
+            remove(&mut object, "/spec", &["clusterIPs", "ipFamilies", "healthCheckNodePort"]);
+            list(&mut object, "/spec/ports").for_each(|port| remove(port, "", &["nodePort"]));
+        }
+        (Some("v1"), Some("PersistentVolumeClaim")) if was_bound_here => remove(&mut object, "/spec", &["volumeName"]),
+        (Some("v1"), Some("ServiceAccount")) => remove(&mut object, "", &["secrets"]),
+        (Some("v1"), Some("Pod")) => {
+            remove(&mut object, "/spec", &["ephemeralContainers", "priority", "preemptionPolicy", "overhead"])
+        }
+        (Some("batch/v1"), Some("Job")) => {
+            // The copy would remove itself, and be made and run again.
+            remove(&mut object, "/spec", &["ttlSecondsAfterFinished"]);
+            if object["spec"]["manualSelector"] != true {
+                let generated = [
+                    "controller-uid",
+                    "job-name",
+                    "batch.kubernetes.io/controller-uid",
+                    "batch.kubernetes.io/job-name",
+                ];
+                remove(&mut object, "/spec", &["selector"]);
+                remove(&mut object, "/metadata/labels", &generated);
+                remove(&mut object, "/spec/template/metadata/labels", &generated);
+            }
+        }
+        _ => {}
+    }
+    object
+}
+
+fn is_bookkeeping(name: &str) -> bool {
+    let domain = name.split_once('/').map_or("", |(domain, _)| domain);
+    let domains = [
+        "syncpod.dev",
+        "patch.syncpod.dev",
+        "azure.openshift.io",
+        "applyset.kubernetes.io",
+        "deployment.kubernetes.io",
+        "endpoints.kubernetes.io",
+        "pv.kubernetes.io",
+        "volume.kubernetes.io",
+    ];
+    domains.contains(&domain)
+        || [
+            marks::LAST_APPLIED,
+            "deprecated.daemonset.template.generation",
+            "volume.beta.kubernetes.io/storage-provisioner",
+        ]
+        .contains(&name)
+        || marks::PROTECT.0.contains(&name)
+        || Tool::ALL.iter().any(|tool| tool.marks().contains(&name))
+}
+
+/// What every Namespace gets from its own cluster.
+pub fn is_cluster_made(key: &Key) -> bool {
+    matches!(
+        (key.kind_str(), key.name()),
+        ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt") | ("ServiceAccount", "default")
+    )
+}
+
+pub fn is_token(object: &Value) -> bool {
+    object["kind"] == "Secret"
+        && (object["type"] == "kubernetes.io/service-account-token"
+            || object["type"] == "bootstrap.kubernetes.io/token")
+}
+
+/// As the engine takes it. The source is the whole truth, so what people add is removed, and a
+/// change that cannot be made in place, as when the source was replaced, replaces the object.
+pub fn finish(value: &Value) -> Result<Object, String> {
+    let mut object = Object::new(value, None).map_err(|error| error.to_string())?;
+    object.parse::<Value>().map_err(|_| "it is nested too deeply")?;
+    (object.directives.recreate, object.directives.exclusive) = (true, true);
+    Ok(object)
+}
+
+pub fn remove(object: &mut Value, pointer: &str, names: &[&str]) {
+    if let Some(map) = object.pointer_mut(pointer).and_then(Value::as_object_mut) {
+        map.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+pub fn list<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}

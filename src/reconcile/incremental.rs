@@ -1,0 +1,121 @@
+//! For an owner whose desired objects come one at a time, from a watch rather than a bundle.
+
+use std::sync::Arc;
+
+use futures::future::LocalBoxFuture;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Engine, ledger::Slot};
+use crate::{
+    cluster::{ApiError, Seen},
+    object::{Api, Catalog, Key, Kind, Live, Object},
+    plan::{Outcome, State, prune::Fate},
+    report::one_line,
+};
+
+/// An orphan, and the API that it was seen through.
+pub type Sighting = (Arc<Api>, Arc<Live>);
+
+/// Such an owner cannot promise that what is desired is complete. So before anything is deleted,
+/// it is asked to confirm that from the source.
+pub trait Witness: Send + Sync {
+    /// One fate for each orphan.
+    fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>>;
+}
+
+impl Engine {
+    /// The object's key must be the one that it has on the cluster.
+    pub fn upsert(&self, object: Arc<Object>) {
+        let (key, mut ledger) = (object.key.clone(), self.ledger.lock());
+        if ledger.slots.get(&key).is_some_and(|slot| slot.object.digest == object.digest) {
+            return;
+        }
+        let mut slot = Slot::new(object);
+        if ledger.record.as_ref().is_some_and(|stored| stored.record.covers(&self.config.owner, &key)) {
+            slot.retry = Some(Instant::now());
+            self.repairs.push(key.clone());
+        } else {
+            self.request_pass();
+        }
+        ledger.orphans.remove(&key);
+        ledger.slots.insert(key, slot);
+    }
+
+    pub fn remove(&self, key: &Key) {
+        if self.ledger.lock().slots.remove(key).is_some() {
+            self.request_pass();
+        }
+    }
+
+    /// `None` until the desired version has been tried.
+    pub fn outcome(&self, key: &Key) -> Option<Outcome> {
+        let ledger = self.ledger.lock();
+        match ledger.slots.get(key) {
+            Some(slot) => slot.outcome.clone(),
+            None => ledger.orphans.get(key).map(|(outcome, _)| outcome.clone()),
+        }
+    }
+
+    pub fn seen(&self, key: &Key) -> Seen {
+        self.cache.get(key)
+    }
+
+    pub fn owns(&self, live: &Live) -> bool {
+        self.config.owner.owns(live)
+    }
+
+    /// Takes in a write that the owner made itself.
+    pub fn note(&self, api: &Api, key: &Key, object: Value) {
+        self.cache.note(api, key, object);
+    }
+
+    /// Whether the cluster has this object as ours. A "no" comes from a live read, made after any
+    /// write of it that was under way.
+    pub async fn still_has(&self, api: &Api, key: &Key) -> Result<bool, ApiError> {
+        let _turn = self.turns.take(key).await;
+        if matches!(self.cache.get(key), Seen::Present(live) if self.owns(&live)) {
+            return Ok(true);
+        }
+        Ok(self.cluster.get(api, key).await?.is_some_and(|object| self.owns(&Live::new(&api.kind, &object))))
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.ledger.lock().catalog.clone()
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.ledger.lock().first_run_done
+    }
+
+    /// Whether the last pass could not do its work.
+    pub fn is_stuck(&self) -> bool {
+        !self.ledger.lock().errors().is_empty()
+    }
+
+    /// Whether a write is failing in a way that a loss of rights could explain.
+    pub fn is_refused(&self) -> bool {
+        let is_refusal =
+            |outcome: &Outcome| outcome.reason.as_deref().is_some_and(|reason| reason.contains("is forbidden: User"));
+        self.ledger.lock().outcomes().any(is_refusal)
+    }
+
+    /// A kind that cannot be watched, and why.
+    pub fn blind_spot(&self) -> Option<(Kind, ApiError)> {
+        self.cache.blind_spots().into_iter().next().map(|(kind, _, error)| (kind, error))
+    }
+
+    /// The errors of the last pass, and a line for each chosen object that is failing or held.
+    pub fn troubles(&self, chosen: impl Fn(&Key, State) -> bool) -> Vec<String> {
+        let ledger = self.ledger.lock();
+        let desired = ledger.slots.iter().filter_map(|(key, slot)| Some((key, slot.outcome.as_ref()?)));
+        let troubled =
+            desired.chain(ledger.orphans.iter().map(|(key, (outcome, _))| (key, outcome))).filter(|(key, outcome)| {
+                (outcome.state.is_failure() || outcome.state == State::Held) && chosen(key, outcome.state)
+            });
+        let line = |(key, outcome): (&Key, &Outcome)| {
+            format!("{} {key}: {}", outcome.state, outcome.explanation().unwrap_or_default())
+        };
+        ledger.errors().into_iter().chain(troubled.map(line)).map(|line| one_line(&line)).collect()
+    }
+}
