@@ -1,6 +1,8 @@
 # docker build --build-arg SYNC_DATA_DIR=my-bundle -t sync .
 
-FROM docker.io/library/rust:1.95-bookworm AS builder
+ARG RUST_IMAGE=rust:1.95-bookworm
+
+FROM $RUST_IMAGE AS builder
 WORKDIR /src
 COPY . .
 # The bundle to embed: a folder inside the build context.
