@@ -39,6 +39,10 @@ impl Grants {
         rules.entry((resource.into(), name.map(Into::into))).or_default().extend(verbs);
     }
 
+    fn allows(&self, scope: &Option<String>, target: &Target, verb: &str) -> bool {
+        self.verbs.get(scope).and_then(|rules| rules.get(target)).is_some_and(|verbs| verbs.contains(verb))
+    }
+
     pub fn for_bundle(objects: &[Arc<Object>], owner: &Owner) -> Self {
         let (mut grants, providers) = (Self::default(), Providers::of(objects));
         let (home, record) = (Some(owner.namespace.as_str()), owner.record_name());
@@ -59,6 +63,12 @@ impl Grants {
             placed.iter().filter(|(_, (_, namespaced))| *namespaced).map(|(_, (resource, _))| resource).collect();
         for namespace in namespaces {
             resources.iter().for_each(|resource| grants.allow(Some(namespace), resource, None, &["list", "watch"]));
+        }
+        // What a guard may list across the cluster is also followed that way.
+        for resource in resources {
+            if grants.allows(&None, &(resource.clone(), None), "list") {
+                grants.allow(None, resource, None, &["watch"]);
+            }
         }
         grants
     }
@@ -173,14 +183,7 @@ impl Grants {
                 let mut wider = [scope, &None]
                     .into_iter()
                     .flat_map(|scope| wider_targets.iter().map(move |target| (scope, target)));
-                wider.any(|place| {
-                    place != (scope, target)
-                        && self
-                            .verbs
-                            .get(place.0)
-                            .and_then(|rules| rules.get(place.1))
-                            .is_some_and(|verbs| verbs.contains(verb))
-                })
+                wider.any(|place| place != (scope, target) && self.allows(place.0, place.1, verb))
             };
             let verbs: Vec<_> = verbs.iter().filter(|verb| !is_implied(verb)).collect();
             let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
