@@ -27,7 +27,7 @@ impl Report {
         let mut phases = BTreeMap::<_, Vec<_>>::new();
         self.objects.iter().for_each(|entry| phases.entry(entry.phase).or_default().push(entry));
         let phases = phases.into_iter().map(|(phase, entries)| Group {
-            title: format!("{} {}", phase.number(), phase.title()),
+            title: format!("{}. {}", phase.number(), phase.title()),
             open: entries.len() <= UNFOLDED,
             entries,
         });

@@ -1,6 +1,9 @@
 //! The report for a terminal. The caller's stream drops the colours where they do not belong.
 
-use std::io::{self, Write};
+use std::{
+    collections::HashSet,
+    io::{self, Write},
+};
 
 use anstyle::{AnsiColor, Style};
 
@@ -20,7 +23,14 @@ impl Report {
         for note in &self.notes {
             writeln!(out, "{warning}note{warning:#} {}", one_line(note))?;
         }
-        for line in self.errors.iter().chain(&self.problems) {
+        // A failure has had its line above.
+        let failures = self.objects.iter().filter(|entry| entry.outcome.state.is_failure());
+        let failed: HashSet<_> = failures.map(|entry| (entry.key.kind_str(), entry.key.path())).collect();
+        let is_unsaid = |line: &&String| {
+            let mut words = line.split(' ');
+            words.next().zip(words.next()).is_none_or(|subject| !failed.contains(&subject))
+        };
+        for line in self.errors.iter().chain(self.problems.iter().filter(is_unsaid)) {
             writeln!(out, "{error}error{error:#} {}", one_line(line))?;
         }
         let bold = Style::new().bold();
@@ -36,7 +46,10 @@ impl Report {
             _ if self.dry_run => " (dry run; nothing was written)",
             _ => "",
         };
-        format!("{}: {counts}{caveat}", self.set)
+        match self.objects.iter().filter(|entry| entry.not_ready.is_some()).count() {
+            0 => format!("{}: {counts}{caveat}", self.set),
+            unready => format!("{}: {counts}; {unready} not ready{caveat}", self.set),
+        }
     }
 }
 
