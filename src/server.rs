@@ -45,7 +45,19 @@ pub trait View: Send + Sync + 'static {
 struct Site {
     view: Arc<dyn View>,
     metrics: Arc<Metrics>,
-    answers: Mutex<HashMap<Page, (Instant, StatusCode, Bytes)>>,
+    answers: Mutex<HashMap<Page, Answer>>,
+}
+
+struct Answer {
+    until: Instant,
+    code: StatusCode,
+    body: Bytes,
+}
+
+impl Answer {
+    fn is_fresh(&self) -> bool {
+        Instant::now() < self.until
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -93,12 +105,12 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
 impl Site {
     fn answer(&self, page: Page) -> Response {
         let mut answers = self.answers.lock();
-        answers.retain(|_, (until, ..)| Instant::now() < *until);
-        let (_, code, body) = answers.entry(page).or_insert_with(|| {
-            let began = Instant::now();
-            let (code, body) = self.render(page).unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error));
-            (Instant::now() + began.elapsed() * REUSE, code, body.into())
-        });
+        answers.retain(|_, answer| answer.is_fresh() || !answer.body.is_unique());
+        let answer = match answers.remove(&page) {
+            Some(answer) if answer.is_fresh() => answer,
+            stale => self.renew(page, stale),
+        };
+        let Answer { code, body, .. } = answers.entry(page).or_insert(answer);
         let content_type = match page {
             Page::Ready => "text/plain; charset=utf-8",
             Page::Metrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
@@ -112,6 +124,14 @@ impl Site {
             (header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'"),
         ];
         (*code, headers, body.clone()).into_response()
+    }
+
+    /// Clients that are slow to read share one copy of a body for as long as it stays the same.
+    fn renew(&self, page: Page, stale: Option<Answer>) -> Answer {
+        let began = Instant::now();
+        let (code, text) = self.render(page).unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error));
+        let body = stale.map(|answer| answer.body).filter(|body| *body == text).unwrap_or_else(|| text.into());
+        Answer { until: Instant::now() + began.elapsed() * REUSE, code, body }
     }
 
     fn render(&self, page: Page) -> Result<(StatusCode, String), String> {
