@@ -13,3 +13,4 @@ mod limits;
 mod mistakes;
 mod properties;
 mod translations;
+mod usage;
