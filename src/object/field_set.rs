@@ -69,8 +69,12 @@ impl FieldSet {
 
     /// Whether this set has a value outside `metadata` and `status` that `other` has not.
     pub fn has_content_beyond(&self, other: &Self) -> bool {
-        let is_leaf =
-            |path: &Vec<String>| self.0.range(path.clone()..).nth(1).is_none_or(|next| !next.starts_with(path));
+        // Whoever first fills a map keeps the map itself, even after all its keys have passed to others.
+        let is_leaf = |path: &Vec<String>| {
+            let has_child =
+                |set: &Self| set.0.range(path.clone()..).take(2).any(|next| next != path && next.starts_with(path));
+            !has_child(self) && !has_child(other)
+        };
         self.0.difference(&other.0).any(|path| !matches!(path[0].as_str(), "f:metadata" | "f:status") && is_leaf(path))
     }
 

@@ -42,6 +42,7 @@ impl Body {
             };
         }
         drop_slots_for_controllers(key, &mut value);
+        name_service_account_twice(key, &mut value);
         Self { value, digest, left_alone: Vec::new() }
     }
 
@@ -131,6 +132,21 @@ fn set(root: &mut Value, location: &[Step], value: Value) -> bool {
         Step::Index(index) => parent.get_mut(index),
     });
     place.map(|place| *place = value).is_some()
+}
+
+/// The server copies `serviceAccountName` to a deprecated twin, and back if it is ever dropped. Only
+/// if both are ours do both go.
+fn name_service_account_twice(key: &Key, value: &mut Value) {
+    let pointer = match key.kind_str() {
+        "CronJob.batch" => "/spec/jobTemplate/spec/template/spec",
+        _ if key.kind().group() == "apps" => "/spec/template/spec",
+        _ => return,
+    };
+    if let Some(spec) = value.pointer_mut(pointer).and_then(Value::as_object_mut)
+        && let Some(name) = spec.get("serviceAccountName").cloned()
+    {
+        spec.entry("serviceAccount").or_insert(name);
+    }
 }
 
 /// Manifests hold empty fields for a controller to fill. Sending them would wipe what it wrote.

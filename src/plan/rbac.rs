@@ -79,7 +79,9 @@ impl Grants {
         self.allow(namespace, "pods", None, &["get"]);
         POD_OWNERS.iter().for_each(|resource| self.allow(namespace, resource, None, &["get"]));
         if namespace.is_none() {
-            self.allow(None, "persistentvolumes", None, &["list"]);
+            for resource in ["persistentvolumes", "namespaces", "customresourcedefinitions.apiextensions.k8s.io"] {
+                self.allow(None, resource, None, &["list"]);
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use super::{
     prelude::Prelude,
 };
 use crate::{
-    inventory::{Owner, Ownership},
+    inventory::{Claim, Owner, Ownership},
     object::{
         Key, Live, Object,
         fields::{self, Manager},
@@ -132,7 +132,9 @@ impl Subject<'_> {
 
         let mut body = Body::new(self.key, self.object, self.withheld, value);
         body.leave_alone(self.object, around.autoscaled, value);
-        body.mark(self.owner, self.key, live.adopted || ownership == Ownership::Nobody);
+        let was_made_by_a_set =
+            matches!(ownership, Ownership::Ours | Ownership::Alias | Ownership::Other(Claim::Set(_)));
+        body.mark(self.owner, self.key, live.adopted || !was_made_by_a_set);
 
         let (mut outcome, mut doubtful) = (Outcome::from(state), false);
         if let Ownership::Other(claim) = &ownership {

@@ -13,6 +13,10 @@ impl Engine {
     /// If this fails, what the record already covers is still synced.
     pub(super) async fn widen(&self, known: &Record, circumstances: Circumstances) {
         let needed = self.coverage_of_desired();
+        // Orphans that a failed list hides may yet turn out to be many.
+        let is_blind =
+            self.cache.blind_spots().iter().any(|(kind, _, error)| error.is_transient() && known.kinds.contains(kind));
+        let size = self.size_to_remember(circumstances).or(is_blind.then_some(circumstances.size));
         let result = self.edit_record(|record| {
             for wider in [known, &needed] {
                 record.kinds.extend(wider.kinds.iter().cloned());
@@ -21,7 +25,7 @@ impl Engine {
             if circumstances.record_lost {
                 record.jobs.extend(known.jobs.clone());
             }
-            record.size_before = self.size_to_remember(circumstances).or(record.size_before);
+            record.size_before = size.or(record.size_before);
         });
         let result = result.await;
         self.ledger.lock().record_error = result.err();

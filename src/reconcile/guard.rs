@@ -43,8 +43,8 @@ type User = (Live, BTreeSet<Key>);
 pub(super) struct Guard<'a> {
     engine: &'a Engine,
     cascade: RefCell<Cascade>,
-    /// For each UID that owns a volume, directly or not, that volume.
-    volume_owners: Memo<HashMap<Box<str>, Key>>,
+    /// For each UID that owns a volume, Namespace or CRD, directly or not, that object.
+    data_owners: Memo<HashMap<Box<str>, Key>>,
     pods: Memo<Vec<User>>,
     our_roles: Memo<BTreeSet<Key>>,
 }
@@ -54,7 +54,7 @@ impl<'a> Guard<'a> {
         Self {
             engine,
             cascade: RefCell::default(),
-            volume_owners: Memo::new(),
+            data_owners: Memo::new(),
             pods: Memo::new(),
             our_roles: Memo::new(),
         }
@@ -144,31 +144,28 @@ impl<'a> Guard<'a> {
             return Ok(Some(Hold::Data(format!("{casualty} would go with it"))));
         }
         let namespace = live.key.namespace();
-        let volumes = self.volume_owners.get(namespace, self.find_volume_owners(namespace)).await?;
-        Ok(volumes.get(&live.uid).map(|volume| Hold::Data(format!("it owns {volume}"))))
+        let holders = self.data_owners.get(namespace, self.find_data_owners(namespace)).await?;
+        Ok(holders.get(&live.uid).map(|holder| Hold::Data(format!("it owns {holder}"))))
     }
 
-    async fn find_volume_owners(&self, namespace: Option<&str>) -> Result<HashMap<Box<str>, Key>, ApiError> {
-        let list = async |api| self.engine.cluster.list(&Query::all(&api, namespace, Detail::Metadata)).await;
-        let volumes = list(Api::v1("PersistentVolumeClaim", "persistentvolumeclaims", true)).await?;
-        // Each object whose end is also the end of a volume, with that volume.
-        let mut holders: Vec<_> = volumes.iter().map(|claim| (claim.clone(), claim.key.clone())).collect();
+    /// What holds data is deleted only by its own guard's leave, never in an owner's wake.
+    async fn find_data_owners(&self, namespace: Option<&str>) -> Result<HashMap<Box<str>, Key>, ApiError> {
+        let mut apis = vec![Api::v1("PersistentVolumeClaim", "persistentvolumeclaims", true)];
         if namespace.is_none() {
-            if !volumes.is_empty() {
-                let claims: HashMap<_, _> = volumes.iter().map(|claim| (claim.key.namespace(), &claim.key)).collect();
-                let with_claim =
-                    |home: Live| claims.get(&Some(home.key.name())).map(|&claim| (home.clone(), claim.clone()));
-                holders
-                    .extend(list(Api::v1("Namespace", "namespaces", false)).await?.into_iter().filter_map(with_claim));
-            }
-            let volumes = list(Api::v1("PersistentVolume", "persistentvolumes", false)).await?;
-            holders.extend(volumes.into_iter().map(|volume| (volume.clone(), volume.key)));
+            apis.extend([
+                Api::v1("PersistentVolume", "persistentvolumes", false),
+                Api::v1("Namespace", "namespaces", false),
+                Api::v1("CustomResourceDefinition.apiextensions.k8s.io", "customresourcedefinitions", false),
+            ]);
         }
-        let (holders, volumes): (Vec<_>, Vec<_>) = holders.into_iter().unzip();
+        let mut holders = Vec::new();
+        for api in apis {
+            holders.extend(self.engine.cluster.list(&Query::all(&api, namespace, Detail::Metadata)).await?);
+        }
         self.trace(&holders).await?;
         let (cascade, mut owners) = (self.cascade.borrow(), HashMap::new());
-        for (holder, volume) in holders.iter().zip(volumes) {
-            owners.extend(cascade.ancestors(&holder.uid).into_iter().map(|uid| (uid.into(), volume.clone())));
+        for holder in &holders {
+            owners.extend(cascade.ancestors(&holder.uid).into_iter().map(|uid| (uid.into(), holder.key.clone())));
         }
         Ok(owners)
     }

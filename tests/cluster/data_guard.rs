@@ -57,7 +57,7 @@ fn volumes_and_whatever_would_take_one_along_are_held() {
             (&volume.key(), "volume"),
             ("StatefulSet.apps/db", "whenDeleted"),
             ("Secret/root", "/leaf"),
-            (&tenant.key(), "/files"),
+            (&tenant.key(), &home.key()),
         ],
     );
 }
@@ -95,11 +95,33 @@ fn a_namespace_goes_with_our_objects_their_children_and_what_kubernetes_put_ther
 fn an_adopted_object_is_held_only_while_it_has_another_managers_content() {
     let s = Scenario::shared();
     s.cluster.create(config_map("mixed", "1").with("/data/theirs", "1"));
-    s.cluster.create(service_account("same").labelled("team", "theirs"));
-    orphan(&s, &[config_map("mixed", "2"), service_account("same")]);
+    s.cluster.create(config_map("same", "1").labelled("team", "theirs"));
+    orphan(&s, &[config_map("mixed", "2"), config_map("same", "2")]);
 
-    s.sync().shows("deleted", "ServiceAccount/same");
+    s.sync().shows("deleted", "ConfigMap/same");
     assert_held_for_data(&s, &[("ConfigMap/mixed", "someone-else")]);
+}
+
+#[test]
+fn an_object_taken_from_another_tool_is_held_for_a_third_partys_content() {
+    let s = Scenario::shared();
+    s.cluster.apply_as("helm", config_map("taken", "1").annotated("meta.helm.sh/release-name", "chart"));
+    s.cluster.patch("ConfigMap/taken", json!({"data": {"theirs": "1"}}));
+    s.add_all([config_map("taken", "1"), config_map("other", "1")]).sync_with(&["--take-ownership", "helm"]);
+
+    s.remove("ConfigMap/taken");
+
+    assert_held_for_data(&s, &[("ConfigMap/taken", "someone-else")]);
+}
+
+#[test]
+fn the_owner_of_a_crd_is_held() {
+    let s = Scenario::shared();
+    let class = storage_class(&s.unique("owner"));
+    orphan(&s, std::slice::from_ref(&class));
+    s.cluster.install_crd(owned_by(crd(&s.group(), "Widget"), &s.cluster.get(&class.key())));
+
+    assert_held_for_data(&s, &[(&class.key(), "it owns CustomResourceDefinition")]);
 }
 
 #[test]
@@ -112,9 +134,7 @@ fn config_is_held_until_the_last_pod_that_uses_it_is_gone() {
     eventually_eq("the pod runs", || s.cluster.get("Deployment.apps/web")["status"]["availableReplicas"].clone(), 1);
     s.treat_pods("web", Pods::Ignore);
 
-    // If the field were only dropped, the server would fill it in again from its deprecated twin.
-    s.add(deployment("web").with("/spec/template/spec/serviceAccountName", "default"));
-    let report = s.sync_with(ALLOW_DATA);
+    let report = s.add(deployment("web")).sync_with(ALLOW_DATA);
     for manifest in &used {
         report.explains("held", &manifest.key(), "/web-").explains("held", &manifest.key(), "the end of that pod");
     }

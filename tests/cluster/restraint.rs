@@ -18,6 +18,22 @@ fn a_wrong_bundle_never_outweighs_the_set_however_often_it_is_synced() {
 }
 
 #[test]
+fn a_list_that_fails_during_a_wrong_bundles_first_pass_does_not_hide_the_mass_deletion() {
+    let mut s = Scenario::shared();
+    let right: Vec<_> = (0..6).map(|number| secret(&format!("right-{number}"), "1")).collect();
+    s.add_all(right.clone()).sync();
+    right.iter().fold(&s, |s, manifest| s.remove(&manifest.key()));
+    s.add_all((0..8).map(|number| config_map(&format!("wrong-{number}"), "1")));
+    let proxy = s.proxy();
+    proxy.rule(|request| if request.path().ends_with("/secrets") { Fault::Status(503) } else { Fault::Pass });
+    assert_eq!(s.try_sync(&["--timeout", "5s"]).report().keys("created").len(), 8);
+
+    proxy.pass_all();
+
+    assert_eq!(s.sync().keys("held").len(), 6);
+}
+
+#[test]
 fn no_prune_holds_an_orphan_and_a_later_pass_still_finds_it() {
     let s = Scenario::shared();
     s.add_all([config_map("stays", "1"), secret("old", "1")]).sync();
