@@ -124,15 +124,19 @@ pub struct PolicyArgs {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Guard {
+    /// The bundle has no objects
     Empty,
+    /// Over 200 objects would go, or over five and over half of the set
     Many,
+    /// Volumes, or objects and fields of others, would go too
     Data,
+    /// Other objects failed to apply
     Failed,
 }
 
 #[derive(Args)]
 pub struct ClusterArgs {
-    /// [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    /// The cluster and credentials [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
@@ -151,10 +155,10 @@ pub struct ServeArgs {
     /// The time between full passes, a safety net under the watches
     #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
     pub interval: Duration,
-    /// 0 picks a free one
+    /// Serve HTTP on this port; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     pub http_port: u16,
-    /// [default: all interfaces in a pod, else loopback]
+    /// Serve HTTP on this address [default: all interfaces in a pod, else loopback]
     #[arg(long, value_name = "IP")]
     pub http_address: Option<IpAddr>,
     /// Write only while holding the Lease [default: true in a pod]

@@ -15,6 +15,15 @@ impl BundleArgs {
         }
     }
 
+    /// A forgotten `-f` would replace the named set's objects with the embedded ones.
+    pub fn warn_if_file_is_forgotten(&self, bundle: &Bundle) {
+        if let (Some(given), Some(embedded), []) = (&self.name, &bundle.name, &self.filename[..])
+            && given != embedded
+        {
+            tracing::warn!("there is no -f, so the set {given} gets the embedded bundle, {embedded}");
+        }
+    }
+
     pub fn owner(&self, bundle: &Bundle) -> Result<Owner, String> {
         let name = self.name.as_ref().or(bundle.name.as_ref()).ok_or(
             "the set has no name; give --name, or put `name:` in sync.yaml. Two bundles under one name would prune each other",

@@ -51,6 +51,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let may_be_empty = cli.policy.allows(Guard::Empty);
     if !cli.mode.uninstall {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
+        cli.bundle.warn_if_file_is_forgotten(&bundle);
         bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
     let prober = Prober::new(cli.router.router_address.clone(), cli.router.router_ca.as_deref()).map_err(bad_input)?;

@@ -11,6 +11,9 @@ use super::{
 use crate::{plan::Phase, reconcile::Notice};
 
 pub const CLEAR_LINE: &str = "\r\x1b[K";
+/// A line that wrapped could not be cleared.
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
 const BAR: usize = 24;
 
 pub struct Progress {
@@ -44,11 +47,10 @@ impl Progress {
             }
             Notice::Tried => state.tried += 1,
             Notice::Waiting(kind) => tracing::info!("waiting for the cluster to serve {kind}"),
-            Notice::NotReady(problems) if self.draws => {
-                let first: String = problems.first().map_or("", String::as_str).chars().take(60).collect();
-                return self.draw(&format!("waiting for {}: {first}", problems.len()));
+            Notice::NotReady([first, rest @ ..]) => {
+                let line = format!("waiting for {}: {first}", rest.len() + 1);
+                return if self.draws { self.draw(&line) } else { tracing::info!("{line}") };
             }
-            Notice::NotReady(problems) => return tracing::info!("waiting: {} not ready", problems.len()),
             _ => return,
         }
         if let Some((phase, objects)) = state
@@ -72,7 +74,7 @@ impl Progress {
 
     fn draw(&self, line: &str) {
         if self.draws {
-            let _ = std::io::stderr().write_all(format!("{CLEAR_LINE}{line}").as_bytes());
+            let _ = std::io::stderr().write_all(format!("{CLEAR_LINE}{WRAP_OFF}{line}{WRAP_ON}").as_bytes());
         }
     }
 }

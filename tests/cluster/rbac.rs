@@ -78,6 +78,20 @@ fn the_printed_roles_can_sync_watch_and_prune_a_bundle() {
 }
 
 #[test]
+#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
+fn the_printed_roles_are_enough_for_real_bundles() {
+    let plane = ControlPlane::bare();
+    for bundle in ["kube-prometheus/manifests", "ingress-nginx/deploy.yaml"] {
+        let mut s = Scenario::on(&plane);
+        s.bundle = corpus().join(bundle);
+        run_with_printed_roles(&mut s);
+
+        assert_eq!(s.sync().0["notes"], json!([]));
+        s.assert_settled();
+    }
+}
+
+#[test]
 fn the_printed_roles_reach_no_further_than_the_bundle() {
     let mut s = Scenario::shared();
     s.add_all([config_map("settings", "1"), deployment("web"), role("web"), role_binding("web")]);

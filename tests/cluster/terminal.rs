@@ -33,12 +33,13 @@ fn a_terminal_gets_a_progress_bar_and_colour_unless_no_color_is_set() {
     command.env_remove("NO_COLOR");
 
     let shown = on_a_terminal(command);
-    assert!(shown.contains("=] phase 4, Secrets and ConfigMaps: 1/1\r"), "{shown:?}");
+    assert!(shown.contains("=] phase 4, Secrets and ConfigMaps: 1/1"), "{shown:?}");
     assert!(shown.contains(&format!("{GREEN}created")), "{shown:?}");
 
     let mut command = s.add(config_map("second", "1")).command(&["--run-once"]);
     command.env("NO_COLOR", "1");
-    let shown = on_a_terminal(command).replace("\r\x1b[K", "");
+    let shown = on_a_terminal(command);
+    let shown = ["\r\x1b[K", "\x1b[?7l", "\x1b[?7h"].iter().fold(shown, |shown, control| shown.replace(control, ""));
     assert!(shown.contains("created ConfigMap/") && !shown.contains('\x1b'), "{shown:?}");
 }
 
@@ -69,6 +70,14 @@ fn every_mode_reports_as_json() {
     assert_eq!(json("--print-db", 0).0["items"][0].key(), "ConfigMap/settings");
     assert_eq!(json("--print-rbac", 0).0["items"][0]["kind"], "Role");
     json("--uninstall", 0).shows("deleted", "ConfigMap/settings");
+}
+
+#[test]
+fn a_forgotten_file_flag_gets_a_warning() {
+    let s = Scenario::shared();
+    let mut command = sync(&["--name", &s.name, "-n", &s.namespace, "--diff", "--kubeconfig"]);
+
+    run(command.arg(s.identity.kubeconfig())).says("there is no -f");
 }
 
 #[test]

@@ -7,7 +7,7 @@ fn the_wait_ends_when_the_pods_run() {
     let s = Scenario::shared();
     s.treat_pods("", Pods::Ignore);
     let mut pass = Process::spawn(&mut s.add(deployment("web")).command(&["--run-once", "--wait"]));
-    eventually("sync says what it waits for", || pass.stderr().contains("waiting"));
+    eventually("sync says what it waits for", || pass.stderr().contains("/web is not ready"));
     pass.assert_running();
 
     s.treat_pods("", Pods::Run);
