@@ -14,6 +14,7 @@ mod deploy;
 mod drift;
 mod embedded;
 mod faults;
+mod hub_down;
 mod isolation;
 mod leadership;
 mod lifecycle;

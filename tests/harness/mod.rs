@@ -7,6 +7,7 @@
 pub mod audit;
 pub mod client;
 pub mod daemon;
+pub mod fleet;
 pub mod identity;
 pub mod kubelet;
 pub mod manifests;
@@ -31,6 +32,7 @@ pub use serde_json::{Value, json};
 
 pub use self::client::Client;
 pub use self::daemon::Daemon;
+pub use self::fleet::{Fleet, Member, sending};
 pub use self::identity::{Identity, rule};
 pub use self::kubelet::Pods;
 pub use self::manifests::*;
