@@ -67,7 +67,7 @@ impl Workload {
         changed
     }
 
-    /// The same objects as a Helm chart.
+    /// The same objects as a Helm chart. CRDs go in a subchart, which keeps them out of the release's 1 MiB Secret.
     pub fn chart(&self) -> TempDir {
         let chart = temp_dir();
         let write = |name: &str, content: String| {
@@ -76,9 +76,10 @@ impl Workload {
             fs::write(path, content).unwrap();
         };
         write("Chart.yaml", "{apiVersion: v2, name: bench, version: 1.0.0}".into());
+        write("charts/crds/Chart.yaml", "{apiVersion: v2, name: crds, version: 1.0.0}".into());
         for (index, object) in self.objects.iter().enumerate() {
             match object["kind"].as_str() {
-                Some("CustomResourceDefinition") => write(&format!("crds/{index}.yaml"), document(object)),
+                Some("CustomResourceDefinition") => write(&format!("charts/crds/crds/{index}.yaml"), document(object)),
                 _ => write(&format!("templates/{index}.yaml"), document(object).replace("{{", r#"{{ "{{" }}"#)),
             }
         }
