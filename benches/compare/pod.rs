@@ -15,6 +15,7 @@ use crate::{Options, bare};
 
 const FIRST_PASS: Duration = Duration::from_secs(900);
 const DRIFTS_PER_KIND: usize = 50;
+const PROBE_EVERY: Duration = Duration::from_secs(5);
 const RELOADS: usize = 10;
 const FOREIGN: usize = 50_000;
 /// Two runs of the same process differ by about this much.
@@ -152,9 +153,8 @@ pub fn idle(options: &Options, targets: &mut Targets) {
     let (audit, began) = (site.audit(), Instant::now());
     let (cpu_before, mib_before) = (cpu_seconds(&pod.process), resident_mib(&pod.process));
 
-    // As a kubelet would.
     while let Some(left) = options.idle.checked_sub(began.elapsed()) {
-        sleep(left.min(Duration::from_secs(10)));
+        sleep(left.min(PROBE_EVERY));
         assert_eq!(pod.get("/ready").0, 200);
     }
 

@@ -100,6 +100,12 @@ impl Object {
         Ok(Key::new(&Kind::of(api_version, kind), namespace, name))
     }
 
+    /// Whether the two have the same content, and agree in all that does not follow from it.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        (self.digest, &self.origin, &self.checksums, self.directives.exclusive)
+            == (other.digest, &other.origin, &other.checksums, other.directives.exclusive)
+    }
+
     pub fn version(&self) -> &str {
         self.api_version.rsplit_once('/').map_or(&self.api_version, |(_, version)| version)
     }

@@ -48,7 +48,7 @@ impl Hold {
         match self {
             Self::NoPrune => "drop --no-prune",
             Self::RecordLost => "the next pass",
-            Self::Unsettled => "10 s without another change",
+            Self::Unsettled => "a valid bundle, and 10 s without another change",
             Self::Failures => "fix them, or --allow-prune failed",
             Self::Many { .. } => "--allow-prune many",
             Self::Data(_) | Self::Unreadable(_) => "--allow-prune data",

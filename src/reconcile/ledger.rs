@@ -163,11 +163,12 @@ impl Ledger {
     fn fill(&mut self, placed: BTreeMap<Key, Arc<Object>>) {
         let mut old = std::mem::take(&mut self.slots);
         for (key, object) in placed {
-            let slot = match old.remove(&key) {
-                Some(slot) if slot.object.digest == object.digest => Slot { object, ..slot },
-                _ => Slot::new(object),
+            let (key, slot) = match old.remove_entry(&key) {
+                // Keeping the old copy frees the new bundle in one piece, which the next reload can use again.
+                Some((key, slot)) if slot.object.is_copy_of(&object) => (key, slot),
+                Some((key, slot)) if slot.object.digest == object.digest => (key, Slot { object, ..slot }),
+                _ => (key, Slot::new(object)),
             };
-
             self.slots.insert(key, slot);
         }
     }

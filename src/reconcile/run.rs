@@ -114,8 +114,10 @@ impl Engine {
                 }
             };
             tokio::select! {
-                () = work => {}
+                // Not one more step: the pass would take the new bundle for the one that it has applied.
+                biased;
                 () = superseded => {}
+                () = work => {}
             }
         }
     }
