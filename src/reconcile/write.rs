@@ -114,8 +114,10 @@ impl<'a> Attempt<'a> {
                 return result;
             }
         }
+        // The mirror of a volume holds no data.
+        let may_recreate = self.engine.config.policy.mirrors || update::may_recreate(key, subject.object);
         match result {
-            Err(error) if error.cause == Cause::Invalid && update::may_recreate(key, subject.object) => {
+            Err(error) if error.cause == Cause::Invalid && may_recreate => {
                 // What was refused may have been a dry run, which no restraint stops.
                 match self.restraint(&update.outcome) {
                     Some(restraint) => Ok(restraint),

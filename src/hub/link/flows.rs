@@ -278,7 +278,8 @@ pub async fn copy_status(
 ) -> Result<Option<serde_json::Value>, ApiError> {
     use crate::hub::rules::status;
     let before = to.value();
-    let status = status::translate(from, &before, same_spec);
+    // Without the subresource, each write of the status makes a new generation, which we would chase for ever.
+    let status = status::translate(from, &before, same_spec && api.has_status);
     if status::is_same(&status, &before["status"]) {
         return Ok(None);
     }
