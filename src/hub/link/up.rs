@@ -14,9 +14,9 @@ use super::{
     routes::Route,
 };
 use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Feed, Query, Seen},
+    cluster::{ApiError, Cause, Change, Detail, Feed, Propagation, Query, Seen},
     hub::{
-        RETRY, has_finalizer,
+        RETRY, cluster_id, has_finalizer, namespace_key, namespaces,
         rules::{LinkId, mirror},
         set_finalizer,
     },
@@ -32,7 +32,7 @@ use crate::{
 pub struct Up {
     sources: Arc<Sources>,
     engine: Engine,
-    /// Of the member's objects.
+    /// Of the member's objects, and of mirrors that have no source.
     queue: Queue<Key>,
     placed: Mutex<Placed>,
     inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
@@ -138,7 +138,7 @@ impl Up {
                 },
                 Some(mirror) = touched.recv() => {
                     let source = self.placed.lock().source_of.get(&mirror).cloned();
-                    // A volume's key is the same on both sides, and one that is going still needs us.
+                    // A mirror that is going may still need us.
                     self.queue.push(source.unwrap_or(mirror));
                 }
             }
@@ -151,7 +151,7 @@ impl Up {
         (ground.is_mapped() && lane.feed.check().is_ok()).then_some(())?;
         let wanted = lane.feed.get(key).and_then(|source| {
             let object = source.value();
-            let mirror = mirror::make(ground.target.name(), &object, &self.sources.hub_name(&source, &object)?);
+            let mirror = mirror::make(&ground.id, &object, &self.sources.hub_name(&source, &object)?);
             Some((
                 source,
                 Arc::new(
@@ -197,14 +197,17 @@ impl Up {
         }
     }
 
-    /// The API server puts these finalizers on volumes, and an inert hub has no controller to take them off.
+    /// An inert hub has no kubelet to end a Pod's grace period, and no controller to free a volume.
     async fn let_go(&self, api: &Api, mirror: &Live) -> Result<(), ApiError> {
-        let object = mirror.value();
+        let (hub, object) = (&self.sources.ground.ends.hub, mirror.value());
+        if object["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0) {
+            return hub.delete(api, mirror, Propagation::Immediate).await.map(drop);
+        }
         for name in ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"]
             .into_iter()
             .filter(|name| has_finalizer(&object, name))
         {
-            set_finalizer(&self.sources.ground.ends.hub, api, &mirror.key, &object, name, false).await?;
+            set_finalizer(hub, api, &mirror.key, &object, name, false).await?;
         }
         Ok(())
     }
@@ -226,6 +229,9 @@ impl Sources {
         let Some(lane) = self.lanes.get(&api.kind) else {
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
+        if mirror::is_of_another_hub(&ground.id, &mirror.value()) {
+            return Ok(Hold::Wanted("it was mirrored under another --hub-id").into());
+        }
         lane.feed.check()?;
         let home = mirror.key.namespace().map(|hub_name| ground.atlas.lock().member_name_or_expected(hub_name));
         let Some(object) =
@@ -240,19 +246,42 @@ impl Sources {
             .and_then(|found| selector::parse(found).ok())
             .is_none_or(|found| found.matches(&labels));
         let source = Live::new(&api.kind, &object);
-        let hub_name =
-            mirror::home(&source, &object).and_then(|home| ground.atlas.lock().hub_name(home).map(String::from));
-        Ok(match hub_name {
-            Some(hub_name) if matches && ground.confirm_selected(&hub_name).await? => {
+        Ok(match mirror::home(&source, &object) {
+            Some(home) if matches && self.confirm_mapped(home).await? => {
                 Hold::Wanted("the member still has its source").into()
             }
             _ => Fate::Delete,
         })
     }
+
+    /// A volume outlives the Namespace of its claim, so that Namespace is read too.
+    async fn confirm_mapped(&self, home: &str) -> Result<bool, ApiError> {
+        let Some(hub_name) = self.ground.atlas.lock().hub_name(home).map(String::from) else { return Ok(false) };
+        let namespace = self.ground.ends.member.get(&namespaces(), &namespace_key(home)).await?;
+        let is_there = namespace.is_some_and(|namespace| namespace["metadata"]["deletionTimestamp"].is_null());
+        Ok(is_there && self.ground.confirm_selected(&hub_name).await?)
+    }
+
+    /// Between two probes, an empty cluster at the member's address would look like one whose sources have all gone.
+    async fn confirm_member(&self) -> Result<(), ApiError> {
+        let id = cluster_id(&self.ground.ends.member).await?;
+        let pinned = self.ground.hub.target(self.ground.target.name()).and_then(|now| now.status.member_id.clone());
+        (pinned == Some(id))
+            .then_some(())
+            .ok_or_else(|| ApiError::new(Cause::Conflict, "the member is another cluster"))
+    }
 }
 
 impl Witness for Sources {
     fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
-        self.ground.testify(orphans, async |api: &Api, mirror: &Live| self.fate(api, mirror).await).boxed_local()
+        let testify = async move {
+            let fates =
+                self.ground.testify(orphans, async |api: &Api, mirror: &Live| self.fate(api, mirror).await).await;
+            match self.confirm_member().await {
+                Ok(()) => fates,
+                Err(error) => vec![Hold::Unconfirmed(error.message).into(); orphans.len()],
+            }
+        };
+        testify.boxed_local()
     }
 }

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::object::{Live, Object};
 
+/// The id of the hub that made a mirror. Under another id, its source would be sought in the wrong Namespace.
+const MIRRORED_BY: &str = "syncpod.dev/mirrored-by";
+
 /// The member Namespace that decides where the mirror goes; `None` for what never travels up.
 pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
     // Any link's copy, but not an object that merely inherited a copy's annotations.
@@ -19,18 +22,38 @@ pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
     live.key.namespace().or(object["spec"]["claimRef"]["namespace"].as_str())
 }
 
-pub fn make(target: &str, source: &Value, hub_namespace: &str) -> Result<Object, String> {
+pub fn is_of_another_hub(link: &LinkId, mirror: &Value) -> bool {
+    mirror["metadata"]["annotations"][MIRRORED_BY].as_str().is_some_and(|hub| hub != link.hub)
+}
+
+pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object, String> {
     let mut mirror = strip::strip(source);
-    mirror["metadata"]["annotations"][MIRROR_OF] = target.into();
-    match source["kind"].as_str() {
-        Some("PersistentVolume") if source["apiVersion"] == "v1" => {
+    mirror["metadata"]["annotations"][MIRROR_OF] = link.target.as_str().into();
+    mirror["metadata"]["annotations"][MIRRORED_BY] = link.hub.as_str().into();
+    let rehome = |parent: &mut Value, name: &str| {
+        if let Some(reference) = parent.get_mut(name).filter(|reference| reference["namespace"].is_string()) {
+            reference["namespace"] = hub_namespace.into();
+            strip::remove(reference, "", &["uid", "resourceVersion"]);
+        }
+    };
+    match (source["apiVersion"].as_str(), source["kind"].as_str()) {
+        (Some("v1"), Some("PersistentVolume")) => {
             mirror["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
-            mirror["spec"]["claimRef"]["namespace"] = hub_namespace.into();
-            strip::remove(&mut mirror, "/spec/claimRef", &["uid", "resourceVersion"]);
+            rehome(&mut mirror["spec"], "claimRef");
             return strip::finish(&mirror);
         }
         // The hub need not have the member's classes.
-        Some("Pod") => strip::remove(&mut mirror, "/spec", &["priorityClassName", "runtimeClassName"]),
+        (Some("v1"), Some("Pod")) => strip::remove(&mut mirror, "/spec", &["priorityClassName", "runtimeClassName"]),
+        (Some("v1"), Some("Endpoints")) => {
+            for subset in strip::list(&mut mirror, "/subsets") {
+                for addresses in ["/addresses", "/notReadyAddresses"] {
+                    strip::list(subset, addresses).for_each(|address| rehome(address, "targetRef"));
+                }
+            }
+        }
+        (Some("discovery.k8s.io/v1"), Some("EndpointSlice")) => {
+            strip::list(&mut mirror, "/endpoints").for_each(|endpoint| rehome(endpoint, "targetRef"))
+        }
         _ => {}
     }
     mirror["metadata"]["namespace"] = hub_namespace.into();
