@@ -1,7 +1,9 @@
 //! `sync bind`: makes a provider's API available on the hub, in one step.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,11 +16,15 @@ use super::{
     cluster_id, definitions,
     link::lacking,
     namespaces, read_targets,
-    rules::{credential::Credential, rights::READ, schema::Import},
+    rules::{
+        credential::Credential,
+        rights::READ,
+        schema::{Decision, Import},
+    },
 };
 use crate::{
-    cluster::{ApiError, Cluster, Settings},
-    object::{Api, Key, secret},
+    cluster::{ApiError, Cluster, Detail, Lease, Settings},
+    object::{Api, Key, fields::Manager, secret},
     plan::rbac::MANAGE,
 };
 
@@ -63,9 +69,7 @@ impl Binding {
         let provider =
             provider.map_err(|_| unusable("no client can be made from its certificates, token or plugin".into()))?;
 
-        let existing =
-            read_targets(hub).await.map_err(BindError::Hub)?.into_iter().find(|target| target.name() == self.target);
-        let resources = self.check(&provider, existing.as_deref()).await?;
+        let resources = self.check(hub, &provider).await?;
         self.write(&hub.managed_by(MANAGER), &kubeconfig, &resources).await.map_err(BindError::Hub)?;
         self.await_ready(hub, settings.timeout).await?;
         Ok(resources)
@@ -93,61 +97,127 @@ impl Binding {
         Ok(credential)
     }
 
-    async fn check(&self, provider: &Cluster, existing: Option<&Target>) -> Result<Vec<String>, BindError> {
+    /// Returns the resources that the target is to have.
+    async fn check(&self, hub: &Cluster, provider: &Cluster) -> Result<Vec<String>, BindError> {
+        let targets = read_targets(hub).await.map_err(BindError::Hub)?;
+        let (existing, others): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| target.name() == self.target);
         let catalog = provider.catalog().await.map_err(BindError::Provider)?;
-        let (mut problems, mut resources) = (Vec::new(), Vec::new());
-        let mut needs = vec![(namespaces(), MANAGE)];
-        needs.extend(self.secret_selector.as_ref().map(|_| (Api::v1("Secret", "secrets", true), READ)));
+        let (mut problems, mut apis) = (Vec::new(), Vec::new());
         for name in &self.resources {
             let Some(api) = catalog.search(name) else {
                 problems
                     .push(format!("the provider does not serve {name}; list what it has with kubectl api-resources"));
                 continue;
             };
-            match provider.get(&definitions(), &Key::new(&definitions().kind, None, &api.resource())).await {
-                Ok(Some(definition)) => {
-                    problems.extend(Import::new(&self.target, &definition).err().map(|why| format!("{name}: {why}")))
+            let problem = self.check_import(hub, provider, &api.resource(), &others).await.err();
+            problems.extend(problem.map(|why| format!("{name}: {why}")));
+            apis.push(api.clone());
+        }
+        problems.extend(self.check_rights(provider, &apis).await.map_err(BindError::Provider)?);
+        if problems.is_empty() {
+            problems.extend(match existing.first() {
+                Some(existing) => {
+                    self.check_target(existing, &cluster_id(provider).await.map_err(BindError::Provider)?)
                 }
-                Ok(None) => problems.push(format!("{name} has no CRD on the provider, so it cannot be imported")),
-                Err(error) => problems.push(format!("the CRD of {name} cannot be read: {error}")),
-            }
-            needs.push((api.clone(), MANAGE));
-            resources.push(api.resource());
+                None => self.check_secret(hub).await.map_err(BindError::Hub)?,
+            });
         }
-        for (api, verbs) in needs {
-            let lacking = lacking(provider, &api, verbs).await.map_err(BindError::Provider)?;
-            if !lacking.is_empty() {
+        if !problems.is_empty() {
+            return Err(BindError::Refused(problems.join("\n")));
+        }
+        // Dropping a resource would orphan its copies, so binding again only adds.
+        let kept = existing.iter().flat_map(|target| &target.spec.resources).map(|rule| rule.resource.clone());
+        Ok(Vec::from_iter(apis.iter().map(|api| api.resource()).chain(kept).collect::<BTreeSet<_>>()))
+    }
+
+    async fn check_import(
+        &self,
+        hub: &Cluster,
+        provider: &Cluster,
+        resource: &str,
+        others: &[Arc<Target>],
+    ) -> Result<(), String> {
+        let (api, key) = (definitions(), Key::new(&definitions().kind, None, resource));
+        let definition = provider.get(&api, &key).await.map_err(|error| format!("its CRD cannot be read: {error}"))?;
+        let import =
+            Import::new(&self.target, &definition.ok_or("it has no CRD on the provider, so it cannot be imported")?)?;
+        // Whoever binds need not be able to read the hub's CRDs; the link checks again.
+        let on_hub = hub.get(&api, &key).await.ok().flatten().map(|found| Detail::Whole.summarize(&api, found));
+        let peers: Vec<_> =
+            others.iter().filter(|other| other.rule(resource).is_some_and(|rule| rule.import_crd)).cloned().collect();
+        match import.decide(on_hub.as_ref(), &peers) {
+            Decision::Conflict(why) => Err(why),
+            Decision::InSync | Decision::Write => Ok(()),
+        }
+    }
+
+    async fn check_rights(&self, provider: &Cluster, apis: &[Arc<Api>]) -> Result<Vec<String>, ApiError> {
+        let (everywhere, home) = ((None, None), (Some(self.namespace.as_str()), None));
+        let names: Vec<_> = apis.iter().map(|api| api.resource()).collect();
+        let mut needs = vec![
+            (namespaces(), everywhere, MANAGE),
+            (Lease::api(), home, &["get", "create", "patch"]),
+            (Api::v1("ConfigMap", "configmaps", true), home, &["get", "list", "watch", "create", "patch"]),
+        ];
+        needs.extend(self.secret_selector.as_ref().map(|_| (secrets(), everywhere, READ)));
+        needs.extend(apis.iter().map(|api| (api.clone(), everywhere, MANAGE)));
+        needs.extend(names.iter().map(|name| (definitions(), (None, Some(name.as_str())), READ)));
+        let mut problems = Vec::new();
+        for (api, scope, verbs) in needs {
+            let verbs = lacking(provider, &api, scope, verbs).await?.join(", ");
+            let place = scope.0.map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+            if !verbs.is_empty() {
+                let resource = api.resource();
                 problems.push(format!(
-                    "this kubeconfig may not {} {} on the provider; ask for those rights",
-                    lacking.join(", "),
-                    api.resource()
+                    "this kubeconfig may not {verbs} {resource}{place} on the provider; ask for those rights"
                 ));
             }
         }
-        if let Some(existing) = existing.filter(|_| problems.is_empty()) {
-            let id = cluster_id(provider).await.map_err(BindError::Provider)?;
-            if existing.status.member_id.as_ref().is_some_and(|pinned| *pinned != id)
-                || existing.spec.resources.iter().any(|rule| !rule.import_crd)
-            {
-                problems.push(format!(
-                    "the SyncTarget {} exists, and is no binding to this provider; choose another --target",
-                    self.target
-                ));
-            }
-            // Dropping a resource would orphan its copies, so binding again only adds.
-            resources.extend(existing.spec.resources.iter().map(|rule| rule.resource.clone()));
+        Ok(problems)
+    }
+
+    fn check_target(&self, existing: &Target, provider_id: &str) -> Option<String> {
+        let (name, spec) = (&self.target, &existing.spec);
+        let is_this_binding = spec.kubeconfig_secret_ref == Some(self.secret_ref())
+            && !spec.resources.is_empty()
+            && spec.resources.iter().all(|rule| rule.import_crd)
+            && existing.status.member_id.as_ref().is_none_or(|pinned| pinned == provider_id);
+        if !is_this_binding {
+            return Some(format!(
+                "the SyncTarget {name} exists, and is no binding to this provider; choose another --target"
+            ));
         }
-        resources.sort();
-        resources.dedup();
-        if problems.is_empty() { Ok(resources) } else { Err(BindError::Refused(problems.join("\n"))) }
+        // What a selector no longer selects is deleted, which a forgotten flag must not bring about.
+        let secret_rule = spec.upsync.iter().find(|rule| rule.resource == "secrets");
+        let flag = if spec.namespace_selector.as_ref() != Some(&self.namespace_selector) {
+            "--namespace-selector"
+        } else if secret_rule.is_some_and(|rule| rule.selector != self.secret_selector) {
+            "--secret-selector"
+        } else {
+            return None;
+        };
+        Some(format!("the SyncTarget {name} has another {flag}; repeat that one, or edit the target first"))
+    }
+
+    async fn check_secret(&self, hub: &Cluster) -> Result<Option<String>, ApiError> {
+        let key = self.secret_key();
+        let is_foreign = |secret: &serde_json::Value| !Manager::all(secret).any(|manager| manager.name() == MANAGER);
+        let foreign = hub.get(&secrets(), &key).await?.filter(is_foreign);
+        Ok(foreign.map(|_| format!("{key} exists, and sync bind did not write it; choose another --target")))
+    }
+
+    fn secret_ref(&self) -> SecretRef {
+        SecretRef { name: format!("{}-kubeconfig", self.target), key: SecretRef::default_key() }
+    }
+
+    fn secret_key(&self) -> Key {
+        Key::new(&secrets().kind, Some(&self.namespace), &self.secret_ref().name)
     }
 
     async fn write(&self, hub: &Cluster, kubeconfig: &serde_json::Value, resources: &[String]) -> Result<(), ApiError> {
-        let secret_ref = SecretRef { name: format!("{}-kubeconfig", self.target), key: SecretRef::default_key() };
-        let secrets = Api::v1("Secret", "secrets", true);
+        let secret_ref = self.secret_ref();
         let data = json!({&secret_ref.key: secret::encode(crate::bundle::to_yaml(kubeconfig))});
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret_ref.name}, "data": data});
-        let secret_key = Key::new(&secrets.kind, Some(&self.namespace), &secret_ref.name);
 
         let rule = |resource: &String| ResourceRule {
             resource: resource.clone(),
@@ -170,7 +240,7 @@ impl Binding {
         let target = json!({"apiVersion": targets.api_version(), "kind": targets.kind.name(), "metadata": {"name": self.target}, "spec": spec});
         // Both are tried before either is stored.
         for hub in [hub.dry_run(), hub.clone()] {
-            hub.discreet(&secret).apply(&secrets, &secret_key, &secret).await?;
+            hub.discreet(&secret).apply(&secrets(), &self.secret_key(), &secret).await?;
             hub.apply(&targets, &Key::new(&targets.kind, None, &self.target), &target).await?;
         }
         Ok(())
@@ -198,4 +268,8 @@ impl Binding {
             sleep(Duration::from_millis(200)).await;
         }
     }
+}
+
+fn secrets() -> Arc<Api> {
+    Api::v1("Secret", "secrets", true)
 }

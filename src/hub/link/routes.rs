@@ -287,7 +287,7 @@ fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<Route, Blo
 }
 
 async fn require(cluster: &Cluster, side: &str, api: &Api, verbs: &[&'static str]) -> Result<(), Block> {
-    match lacking(cluster, api, verbs).await?[..] {
+    match lacking(cluster, api, (None, None), verbs).await?[..] {
         [] => Ok(()),
         ref verbs => block(
             ResourceState::Forbidden,
@@ -297,11 +297,16 @@ async fn require(cluster: &Cluster, side: &str, api: &Api, verbs: &[&'static str
     }
 }
 
-/// The verbs that we may not use on this resource throughout the cluster.
-pub async fn lacking(cluster: &Cluster, api: &Api, verbs: &[&'static str]) -> Result<Vec<&'static str>, ApiError> {
+/// The verbs that we may not use on this resource: throughout the cluster, unless a Namespace or name narrows it.
+pub async fn lacking(
+    cluster: &Cluster,
+    api: &Api,
+    (namespace, name): (Option<&str>, Option<&str>),
+    verbs: &[&'static str],
+) -> Result<Vec<&'static str>, ApiError> {
     let review = Api::v1("SelfSubjectAccessReview.authorization.k8s.io", "selfsubjectaccessreviews", false);
     let ask = async |verb: &&'static str| {
-        let attributes = json!({"group": api.kind.group(), "resource": api.plural, "verb": verb});
+        let attributes = json!({"group": api.kind.group(), "resource": api.plural, "namespace": namespace, "name": name, "verb": verb});
         let body = json!({"apiVersion": review.api_version(), "kind": review.kind.name(), "spec": {"resourceAttributes": attributes}});
         Ok::<_, ApiError>((cluster.create(&review, None, &body).await?["status"]["allowed"] != true).then_some(*verb))
     };
