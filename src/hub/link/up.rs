@@ -12,6 +12,7 @@ use super::{
     down::Lanes,
     flows::{Ground, Lane, copy_status},
     routes::Route,
+    witness::READS_AT_ONCE,
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Detail, Feed, Propagation, Query, Seen},
@@ -32,8 +33,10 @@ use crate::{
 pub struct Up {
     sources: Arc<Sources>,
     engine: Engine,
-    /// Of the member's objects, and of mirrors that have no source.
+    /// Of the member's objects.
     queue: Queue<Key>,
+    /// Of mirrors that may be terminating.
+    leaving: Queue<Key>,
     placed: Mutex<Placed>,
     inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
 }
@@ -77,6 +80,7 @@ impl Up {
             ),
             sources,
             queue: Queue::default(),
+            leaving: Queue::default(),
             placed: Mutex::default(),
             inbox: (member_changes, touched).into(),
         })
@@ -121,10 +125,17 @@ impl Up {
             }
             _ => {}
         };
+        let let_go = async |key: &Key| {
+            if let Err(error) = self.let_go(key).await {
+                tracing::debug!(object = %key, "will try again to let it go: {error}");
+                self.leaving.push_after(key.clone(), RETRY.after(3));
+            }
+        };
         tokio::select! {
             never = self.engine.run() => never,
             never = self.dispatch() => never,
-            never = self.queue.work(super::witness::READS_AT_ONCE, reconcile) => never,
+            never = self.queue.work(READS_AT_ONCE, reconcile) => never,
+            never = self.leaving.work(READS_AT_ONCE, let_go) => never,
         }
     }
 
@@ -138,8 +149,10 @@ impl Up {
                 },
                 Some(mirror) = touched.recv() => {
                     let source = self.placed.lock().source_of.get(&mirror).cloned();
-                    // A mirror that is going may still need us.
-                    self.queue.push(source.unwrap_or(mirror));
+                    source.into_iter().for_each(|source| self.queue.push(source));
+                    if mirror::lingers(&mirror) && self.standing_mirror(&mirror).is_none() {
+                        self.leaving.push(mirror);
+                    }
                 }
             }
         }
@@ -176,38 +189,35 @@ impl Up {
     /// The status is compared afresh each time, so a crash after the object's own write loses nothing.
     async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
         let Some(lane) = self.sources.lanes.get(&key.kind()) else { return Ok(()) };
-        let (hub, wanted) = (&self.sources.ground.ends.hub, self.desire(key));
-        let mirror_key = wanted.as_ref().map_or(key, |(_, mirror)| &mirror.key);
-        let Some(live) = self.our_mirror(mirror_key) else { return Ok(()) };
-        if live.terminating {
-            return self.let_go(&lane.route.hub, &live).await;
-        }
-        if let Some((source, mirror)) = wanted {
-            let written =
-                copy_status(hub, &lane.route.hub, &source.value(), &live, live.digest == Some(mirror.digest)).await?;
-            written.into_iter().for_each(|written| self.engine.note(&lane.route.hub, &live.key, written));
-        }
+        let Some((source, mirror)) = self.desire(key) else { return Ok(()) };
+        let Some(live) = self.standing_mirror(&mirror.key) else { return Ok(()) };
+        let (hub, api) = (&self.sources.ground.ends.hub, &lane.route.hub);
+        let written = copy_status(hub, api, &source.value(), &live, live.digest == Some(mirror.digest)).await?;
+        written.into_iter().for_each(|written| self.engine.note(api, &live.key, written));
         Ok(())
     }
 
-    fn our_mirror(&self, key: &Key) -> Option<Arc<Live>> {
+    fn standing_mirror(&self, key: &Key) -> Option<Arc<Live>> {
         match self.engine.seen(key) {
-            Seen::Present(live) if self.engine.owns(&live) => Some(live),
+            Seen::Present(live) if self.engine.owns(&live) && !live.terminating => Some(live),
             _ => None,
         }
     }
 
-    /// An inert hub has no kubelet to end a Pod's grace period, and no controller to free a volume.
-    async fn let_go(&self, api: &Api, mirror: &Live) -> Result<(), ApiError> {
-        let (hub, object) = (&self.sources.ground.ends.hub, mirror.value());
-        if object["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0) {
-            return hub.delete(api, mirror, Propagation::Immediate).await.map(drop);
+    /// Finishes a mirror's deletion. It is read afresh, as the engine forgets what it has deleted.
+    async fn let_go(&self, key: &Key) -> Result<(), ApiError> {
+        let Some(lane) = self.sources.lanes.get(&key.kind()) else { return Ok(()) };
+        let (hub, api) = (&self.sources.ground.ends.hub, &lane.route.hub);
+        let Some(object) = hub.get(api, key).await? else { return Ok(()) };
+        let live = Live::new(&api.kind, &object);
+        if !live.terminating || !self.engine.owns(&live) {
+            return Ok(());
         }
-        for name in ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"]
-            .into_iter()
-            .filter(|name| has_finalizer(&object, name))
-        {
-            set_finalizer(hub, api, &mirror.key, &object, name, false).await?;
+        let finalizers = ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"];
+        if let Some(name) = finalizers.into_iter().find(|name| has_finalizer(&object, name)) {
+            set_finalizer(hub, api, key, &object, name, false).await?;
+        } else if object["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0) {
+            hub.delete(api, &live, Propagation::Immediate).await?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::{
     LinkId,
     strip::{self, MIRROR_OF},
 };
-use crate::object::{Live, Object};
+use crate::object::{Key, Live, Object};
 
 /// The id of the hub that made a mirror. Under another id, its source would be sought in the wrong Namespace.
 const MIRRORED_BY: &str = "syncpod.dev/mirrored-by";
@@ -20,6 +20,11 @@ pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
         return None;
     }
     live.key.namespace().or(object["spec"]["claimRef"]["namespace"].as_str())
+}
+
+/// An inert hub has no kubelet to end a Pod's grace period, and no controller to free a volume.
+pub fn lingers(key: &Key) -> bool {
+    matches!(key.kind_str(), "Pod" | "PersistentVolume" | "PersistentVolumeClaim")
 }
 
 pub fn is_of_another_hub(link: &LinkId, mirror: &Value) -> bool {
