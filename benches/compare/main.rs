@@ -4,8 +4,10 @@
 mod harness;
 
 mod bare;
+mod constellation;
 mod contestant;
 mod hash;
+mod hub;
 mod pod;
 mod race;
 mod table;
@@ -35,6 +37,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("foreign", pod::foreign),
     ("idle", pod::idle),
     ("hash", hash::hash),
+    ("hub-small", hub::small),
+    ("hub-large", hub::large),
+    ("hub-targets", hub::targets),
+    ("hub-up", hub::up),
 ];
 
 /// Measures sync on local control planes and prints Markdown. Exits 1 if a target is missed.
@@ -53,9 +59,18 @@ struct Options {
     /// How long to observe the idle pod
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     idle: Duration,
+    /// Divide the sizes in the hub's sections by this, to try them out; the verdicts then mean nothing
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    shrink: u32,
     /// `cargo bench` passes this, and `cargo test --all-targets` does not
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Options {
+    fn scaled(&self, size: usize) -> usize {
+        size.div_ceil(self.shrink as usize)
+    }
 }
 
 fn main() -> ExitCode {
