@@ -3,6 +3,7 @@
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
+mod bind;
 mod pod;
 
 use clap::Parser;
@@ -14,6 +15,9 @@ struct Options {
     /// Exit at the end instead of staying up until Ctrl-C
     #[arg(long)]
     once: bool,
+    /// Show a provider's API being used from another cluster
+    #[arg(long)]
+    bind: bool,
 }
 
 impl Options {
@@ -30,7 +34,8 @@ impl Options {
 }
 
 fn main() {
-    pod::show(&Options::parse());
+    let options = Options::parse();
+    if options.bind { bind::show(&options) } else { pod::show(&options) }
 }
 
 fn step(title: &str) {

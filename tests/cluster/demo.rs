@@ -57,3 +57,14 @@ fn the_demo_stays_up_and_even_when_killed_leaves_nothing_behind() {
 
     assert_nothing_is_left(scratch.path());
 }
+
+#[test]
+fn the_bind_demo_shows_a_status_and_a_secret_coming_back() {
+    let scratch = temp_dir();
+
+    let run = run(demo(scratch.path()).args(["--bind", "--once"])).exits(0).says("acme is ready");
+
+    let is_back = |line: &str| line.split_whitespace().eq(["shop", "orders", "Ready", "orders-connection"]);
+    assert!(run.stdout.lines().any(is_back), "{run}");
+    assert_nothing_is_left(scratch.path());
+}
