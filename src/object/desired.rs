@@ -32,7 +32,7 @@ pub struct Checksum {
     pub config: Key,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Object {
     /// With the namespace as written; the real scope is known only to the cluster.
     pub key: Key,
@@ -100,12 +100,6 @@ impl Object {
         Ok(Key::new(&Kind::of(api_version, kind), namespace, name))
     }
 
-    /// Whether the two have the same content, and agree in all that does not follow from it.
-    pub fn is_copy_of(&self, other: &Self) -> bool {
-        (self.digest, &self.origin, &self.checksums, self.directives.exclusive)
-            == (other.digest, &other.origin, &other.checksums, other.directives.exclusive)
-    }
-
     pub fn version(&self) -> &str {
         self.api_version.rsplit_once('/').map_or(&self.api_version, |(_, version)| version)
     }
@@ -121,7 +115,7 @@ impl Object {
 }
 
 /// What a manifest's `syncpod.dev/` keys ask of us.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Directives {
     pub apply: bool,
     pub if_served: bool,

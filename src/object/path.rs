@@ -21,7 +21,7 @@ pub enum Step {
 pub type Location = Vec<Step>;
 
 /// An RFC 9535 query, displayed as it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct JsonPath {
     text: Box<str>,
     query: JpQuery,

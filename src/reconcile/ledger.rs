@@ -165,7 +165,7 @@ impl Ledger {
         for (key, object) in placed {
             let (key, slot) = match old.remove_entry(&key) {
                 // Keeping the old copy frees the new bundle in one piece, which the next reload can use again.
-                Some((key, slot)) if slot.object.is_copy_of(&object) => (key, slot),
+                Some((key, slot)) if slot.object == object => (key, slot),
                 Some((key, slot)) if slot.object.digest == object.digest => (key, Slot { object, ..slot }),
                 _ => (key, Slot::new(object)),
             };
