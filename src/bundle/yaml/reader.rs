@@ -255,10 +255,10 @@ fn merge(source: Value, map: &mut Map<String, Value>, merged: &mut BTreeSet<Stri
 
 fn explain(error: &ScanError, text: &str) -> Fault {
     let cause = match error.kind() {
-        ErrorKind::RecursionLimitExceeded { .. } => return Limit::Depth.into(),
+        ErrorKind::RecursionLimitExceeded => return Limit::Depth.into(),
         // The parser's own text quotes the character, which may be part of a Secret.
         ErrorKind::UnexpectedCharacter { .. } => "this character must be quoted or escaped".into(),
-        ErrorKind::UnknownAnchor { .. } => "an alias has no anchor, or a value that starts with * lacks quotes".into(),
+        ErrorKind::UnknownAnchor => "an alias has no anchor, or a value that starts with * lacks quotes".into(),
         _ => error.info(),
     };
     let remedy = remedy(text, error.marker().line());
