@@ -90,10 +90,20 @@ fn check_arguments(environment: &mut Environment) {
             let arguments = arguments.into_values();
             let mut weight = 0;
             arguments.iter().try_for_each(|argument| to_json(argument, 0, &mut weight).map(drop))?;
-            state.consume_fuel(weight as u64 / 64)?;
+            let padding = if matches!(name, "indent" | "tojson") { padding(&arguments, weight) } else { 0 };
+            state.consume_fuel(weight.saturating_add(padding) as u64 / 64)?;
             filter.call(state, &arguments)
         });
     }
+}
+
+/// About how many spaces indenting the first argument adds, by a width that is given second or by name.
+fn padding(arguments: &[Dynamic], weight: usize) -> usize {
+    let [subject, options @ ..] = arguments else { return 0 };
+    let named = options.iter().flat_map(|option| ["width", "indent"].map(|name| option.get_attr(name)));
+    let width = options.iter().cloned().chain(named.flatten()).filter_map(|width| width.as_usize()).max();
+    let lines = subject.as_str().map_or(weight, |text| text.split('\n').count());
+    width.unwrap_or(0).saturating_mul(lines)
 }
 
 fn check_length(source: &str) -> Result<(), Limit> {

@@ -68,6 +68,8 @@ fn template_work_is_limited() {
     for template in [
         "{{ 'a' * 99999999 }}".into(),
         "{{ range(10 ** 9) | list }}".into(),
+        "{{ 'a' | indent(999999999) }}".into(),
+        "{{ [1] | tojson(indent=999999999) }}".into(),
         "{{ [1] * 99999999 }}".into(),
         "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}".into(),
         "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}".into(),
