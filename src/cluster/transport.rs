@@ -128,7 +128,10 @@ impl Cluster {
             .metrics
             .count_request(request.verb, response.as_ref().ok().map(|response| response.status().as_u16()));
         let response = response.map_err(|error| self.unreachable(&error))?;
-        self.show_warnings(&response);
+        // Lists also cover kinds that the bundle does not use.
+        if request.method != Method::GET {
+            self.show_warnings(&response);
+        }
         if response.status().is_success() {
             return Ok(response.into_body());
         }

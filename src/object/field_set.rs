@@ -75,7 +75,11 @@ impl FieldSet {
                 |set: &Self| set.0.range(path.clone()..).take(2).any(|next| next != path && next.starts_with(path));
             !has_child(self) && !has_child(other)
         };
-        self.0.difference(&other.0).any(|path| !matches!(path[0].as_str(), "f:metadata" | "f:status") && is_leaf(path))
+        // The server gives every Namespace a finalizer in its spec.
+        let is_bookkeeping = |path: &[String]| {
+            matches!(path[0].as_str(), "f:metadata" | "f:status") || path == ["f:spec", "f:finalizers"]
+        };
+        self.0.difference(&other.0).any(|path| !is_bookkeeping(path) && is_leaf(path))
     }
 
     /// Removes from `object` the fields of this set that `kept` has no part of.

@@ -102,6 +102,8 @@ pub struct Engine {
     record_feed: Option<Feed>,
     /// Held from reading the record to writing it.
     record_turn: tokio::sync::Mutex<()>,
+    /// Held for the length of a pass.
+    pass_turn: tokio::sync::Mutex<()>,
     turns: turns::Turns,
     identity: OnceCell<Option<Identity>>,
     changes: tokio::sync::Mutex<mpsc::UnboundedReceiver<Change>>,
@@ -122,6 +124,7 @@ impl Engine {
             config,
             ledger: Mutex::default(),
             record_turn: tokio::sync::Mutex::default(),
+            pass_turn: tokio::sync::Mutex::default(),
             turns: turns::Turns::default(),
             identity: OnceCell::new(),
             changes: changes.into(),

@@ -44,6 +44,7 @@ impl PassError {
 
 impl Engine {
     pub(super) async fn pass(&self) -> Result<(), PassError> {
+        let _turn = self.pass_turn.lock().await;
         let (began, _in_flight) = (Instant::now(), self.config.metrics.start_pass());
         let mut notes = Vec::new();
         let result = self.try_pass(&mut notes).await;

@@ -17,7 +17,7 @@ use crate::{
 };
 
 const FIRST_RUN: &str = "sync pod has not completed first run";
-const STANDBY: &str = "sync pod is a standby, and the cluster does not match its bundle";
+const STANDBY: &str = "sync pod is a standby";
 const CHECK_AGAIN: Duration = Duration::from_secs(5);
 const CHECK_AGAIN_SOON: Duration = Duration::from_secs(1);
 const CHECKS_AT_ONCE: usize = 64;
@@ -75,9 +75,6 @@ impl Engine {
         }
         let mut lines: Vec<_> = ledger.aborted.iter().map(|error| one_line(error)).collect();
         let differs = |state: Option<State>| state.is_none_or(|state| state == State::Pending);
-        if is_standby && ledger.wanted().any(|(_, slot)| differs(slot.state())) {
-            lines.push(STANDBY.into());
-        }
         // What we cannot see is never ready. A kind that we may not list matters only for its health.
         let mut unwatched = BTreeSet::new();
         for (key, slot) in ledger.wanted().filter(|(key, _)| Stage::of(key).phase().gates_readiness()) {
@@ -91,6 +88,11 @@ impl Engine {
                 _ => self.unreadiness(&ledger, key, &slot.object).map(|why| problem(key, "is not ready", &why)),
             };
             lines.extend(line.filter(|_| !self.is_own_workload(key, &slot.object)));
+        }
+        if is_standby && ledger.wanted().any(|(_, slot)| differs(slot.state())) {
+            lines.insert(0, format!("{STANDBY}, and the cluster does not match its bundle"));
+        } else if is_standby && !lines.is_empty() {
+            lines.insert(0, STANDBY.into());
         }
         lines
     }

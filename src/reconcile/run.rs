@@ -70,7 +70,8 @@ impl Engine {
                 let problems = self.problems();
                 let is_applied = self.ledger.lock().last_pass.as_ref().is_some_and(|pass| pass.succeeded);
                 if is_applied && problems.is_empty() || self.is_hopeless() {
-                    return;
+                    // A pass that is cut short may have made a write that it never reports.
+                    return drop(self.pass_turn.lock().await);
                 }
                 if std::mem::replace(&mut count, problems.len()) != count {
                     self.tell(Notice::NotReady(&problems));

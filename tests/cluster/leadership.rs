@@ -97,3 +97,17 @@ fn a_one_off_run_may_look_but_not_write_while_a_pod_leads() {
 
     audit.assert_no_writes();
 }
+
+#[test]
+fn a_standby_that_is_not_ready_says_that_it_is_a_standby() {
+    let s = Scenario::shared();
+    s.treat_pods("", Pods::Ignore);
+    let leader = start(s.add(deployment("web")), "same", "leading");
+    leader.wait_for_problem("/web is not ready");
+
+    let twin = rival(&s);
+    let standby = start(twin.add(deployment("web")), "same", "standing by");
+
+    standby.wait_for_problem("/web is not ready");
+    eventually_eq("it says so first", || standby.problems().remove(0), "sync pod is a standby");
+}

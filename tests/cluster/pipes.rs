@@ -74,7 +74,11 @@ fn a_built_kustomization_syncs_and_its_old_generated_config_goes() {
     pipe(&s, &build("red"), &["--wait"]).exits(0);
     let old = format!("ConfigMap/{}", used());
 
-    pipe(&s, &build("blue"), &["--wait"]).exits(0).report().shows("changed", "Deployment.apps/web");
+    pipe(&s, &build("blue"), &["--wait"])
+        .exits(0)
+        .report()
+        .shows("changed", "Deployment.apps/web")
+        .shows("deleted", &old);
 
     assert!(!s.cluster.exists(&old));
     assert_eq!(s.cluster.get(&format!("ConfigMap/{}", used())).text("/data/colour"), "blue");

@@ -8,7 +8,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 pub fn run_with_printed_roles(s: &mut Scenario) {
     let printed = s.run(&["--print-rbac"]).exits(0).stdout;
     s.identity = s.plane.service_account(&s.namespace, "sync");
-    run_with_input(s.plane.admin.tool("kubectl").args(["apply", "-f", "-"]), printed).exits(0);
+    run_with_input(s.plane.admin.tool("kubectl").args(["apply", "--server-side", "-f", "-"]), printed).exits(0);
     // The server learns of roles and of bindings in order, so it knows the printed ones once it knows a later one.
     for namespace in [None, Some(&*s.namespace)] {
         s.plane.grant(&s.identity, namespace, &[rule("example.test", "nothings", "get")]).revoke();

@@ -92,4 +92,6 @@ fn a_server_warning_is_shown_once() {
     let pass = s.run(&["--run-once"]).exits(0);
 
     assert_eq!(pass.stderr.matches("use a \"Gadget\" instead").count(), 1, "{pass}");
+    let absent = s.sibling().run(&["--uninstall"]).exits(0);
+    assert!(!absent.mentions("warns"), "{absent}");
 }
