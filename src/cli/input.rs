@@ -15,13 +15,16 @@ impl BundleArgs {
         }
     }
 
-    /// A forgotten `-f` would replace the named set's objects with the embedded ones.
-    pub fn warn_if_file_is_forgotten(&self, bundle: &Bundle) {
-        if let (Some(given), Some(embedded), []) = (&self.name, &bundle.name, &self.filename[..])
-            && given != embedded
-        {
-            tracing::warn!("there is no -f, so the set {given} gets the embedded bundle, {embedded}");
+    /// A forgotten `-f` would replace the named set's objects with the embedded ones. That gets a
+    /// warning; the result says whether they are only our example, which nobody can have meant.
+    pub fn has_forgotten_file(&self, bundle: &Bundle) -> bool {
+        let (Some(given), Some(embedded), []) = (&self.name, &bundle.name, &self.filename[..]) else { return false };
+        let is_example = embedded == "syncpod-example";
+        if given != embedded {
+            let caution = if is_example { "; nothing is pruned" } else { "" };
+            tracing::warn!("there is no -f, so the set {given} gets the embedded bundle, {embedded}{caution}");
         }
+        given != embedded && is_example
     }
 
     pub fn owner(&self, bundle: &Bundle) -> Result<Owner, String> {

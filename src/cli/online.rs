@@ -49,9 +49,10 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let bundle = cli.bundle.load(&source).map_err(bad_input)?;
     let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
     let may_be_empty = cli.policy.allows(Guard::Empty);
+    let mut policy = cli.policy.policy();
     if !cli.mode.uninstall {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
-        cli.bundle.warn_if_file_is_forgotten(&bundle);
+        policy.no_prune |= cli.bundle.has_forgotten_file(&bundle);
         bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
     let prober = Prober::new(cli.router.router_address.clone(), cli.router.router_ca.as_deref()).map_err(bad_input)?;
@@ -63,7 +64,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let cluster = held.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
     let config = Config {
         owner: owner.clone(),
-        policy: cli.policy.policy(),
+        policy,
         mode,
         interval: cli.serve.interval,
         timeout: cli.cluster.timeout,
