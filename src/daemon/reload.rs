@@ -3,9 +3,13 @@
 //! It polls rather than asks for notifications, which miss a mounted ConfigMap's swap of links
 //! and changes on network file systems.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use tokio::{
+    sync::oneshot,
     task::spawn_blocking,
     time::{Instant, sleep},
 };
@@ -40,6 +44,7 @@ impl Reloader {
         if !self.source.can_reload() {
             std::future::pending::<()>().await;
         }
+        let worker = Worker::start();
         let (mut loaded_at, mut pause, mut cost) = (None::<Instant>, POLL, Duration::MAX);
         loop {
             sleep(pause).await;
@@ -55,7 +60,7 @@ impl Reloader {
             }
             engine.suspend_pruning(true);
             (self.fingerprint, pause, cost) = (fingerprint, POLL, took);
-            let result = self.reload(engine).await;
+            let result = self.reload(engine, &worker).await;
             // A broken tree never settles: the last good bundle may be a glimpse of it on its way there.
             loaded_at = result.is_ok().then(Instant::now);
             on_reload(result.err().map(|error| format!("the last good bundle stays in use: {error}")));
@@ -71,9 +76,9 @@ impl Reloader {
         spawn_blocking(look).await.unwrap_or((self.fingerprint, Duration::ZERO))
     }
 
-    async fn reload(&self, engine: &Engine) -> Result<(), String> {
+    async fn reload(&self, engine: &Engine, worker: &Worker) -> Result<(), String> {
         let (source, load) = (self.source.clone(), self.load.clone());
-        let bundle = spawn_blocking(move || load(&source)).await.map_err(|error| error.to_string())??;
+        let bundle = worker.run(move || load(&source)).await.ok_or("the loader has stopped; restart")??;
         if engine.hash() != Some(bundle.hash) {
             bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             let (hash, objects) = (bundle.hash, bundle.objects.len());
@@ -81,5 +86,23 @@ impl Reloader {
             tracing::info!(%hash, objects, "reloaded the bundle");
         }
         Ok(())
+    }
+}
+
+/// One thread for every load. glibc keeps a heap for each thread, so on a pool each would come to
+/// hold a bundle's worth of freed memory.
+struct Worker(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+
+impl Worker {
+    fn start() -> Self {
+        let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        spawn_blocking(move || jobs.into_iter().for_each(|job| job()));
+        Self(sender)
+    }
+
+    async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let (sender, result) = oneshot::channel();
+        self.0.send(Box::new(move || drop(sender.send(job())))).ok()?;
+        result.await.ok()
     }
 }
