@@ -157,7 +157,12 @@ fn explain(error: &Error, source: &str) -> Fault {
             Limit::Fuel.into()
         }
         ErrorKind::InvalidOperation if detail.starts_with("recursion limit") => Limit::Depth.into(),
-        ErrorKind::UndefinedError => undefined(error.range().and_then(|range| source.get(range)).unwrap_or(source)),
+        ErrorKind::UndefinedError => {
+            // When a filter fails, the range is that of the filter's own name.
+            let is_filter = |start| source.get(..start).is_some_and(|before| before.trim_end().ends_with('|'));
+            let range = error.range().filter(|range| !is_filter(range.start));
+            undefined(range.and_then(|range| source.get(range)).unwrap_or(source))
+        }
         kind @ (ErrorKind::SyntaxError
         | ErrorKind::UnknownFilter
         | ErrorKind::UnknownTest

@@ -93,7 +93,7 @@ fn a_translation_that_cannot_work_names_its_line_and_cause() {
     for (rule, cause) in [
         ("{path: $.x, template: 'a {{ nope }} b'}", "`nope` is undefined"),
         ("{path: $.x, template: '{{ blank }}'}", "`blank` is undefined or null"),
-        ("{path: $.x, template: '{{ blank | escape }}'}", "undefined or null"),
+        ("{path: $.x, template: '{{ blank | escape }}'}", "a value that it uses is undefined"),
         ("{path: $.x, template: '{{ blank | upper ~ 1 }}'}", "undefined or null"),
         ("{path: $.x, value: '[1, nope] | join'}", "undefined or null"),
         ("{path: $.x, value: nope}", "`nope` is undefined"),
