@@ -41,7 +41,6 @@ pub enum Part {
 pub struct Fleet {
     hub: Arc<Hub>,
     part: Part,
-    id: OnceLock<String>,
     links: Mutex<BTreeMap<String, Running>>,
     /// Why this process cannot work at all, if it cannot.
     trouble: Mutex<Option<String>>,
@@ -53,6 +52,14 @@ struct Running {
     task: JoinHandle<()>,
 }
 
+impl Running {
+    fn start(hub: &Arc<Hub>, target: &Arc<Target>, access: Access) -> Self {
+        let link = Arc::new(Link::new(hub.clone(), target.clone(), access));
+        let (running, span) = (link.clone(), tracing::error_span!("link", target = target.name()));
+        Self { link, task: spawn_local(async move { running.run().await }.instrument(span)) }
+    }
+}
+
 /// With the task go all its watches.
 impl Drop for Running {
     fn drop(&mut self) {
@@ -62,20 +69,19 @@ impl Drop for Running {
 
 impl Fleet {
     pub fn new(cluster: Cluster, part: Part, options: Options) -> Self {
-        let hub = Arc::new(Hub { watches: Watches::new(cluster.clone()), cluster, options, targets: Mutex::default() });
-        Self {
-            hub,
-            part,
+        let hub = Arc::new(Hub {
+            watches: Watches::new(cluster.clone()),
+            cluster,
+            options,
             id: OnceLock::new(),
-            links: Mutex::default(),
-            trouble: Mutex::default(),
-            target_feed: Mutex::default(),
-        }
+            targets: Mutex::default(),
+        });
+        Self { hub, part, links: Mutex::default(), trouble: Mutex::default(), target_feed: Mutex::default() }
     }
 
     /// Must run inside a `LocalSet`, and be followed by [`Self::stop`].
     pub async fn run(&self) -> ! {
-        self.set_trouble(Some("it is starting".into()));
+        *self.trouble.lock() = Some("it is starting".into());
         let mut round = 0;
         while let Err(error) = self.prepare().await {
             self.set_trouble(Some(format!("cannot start on the hub: {error}")));
@@ -115,7 +121,7 @@ impl Fleet {
                 install(cluster, definition).await?;
             }
         }
-        self.id.get_or_init(|| id);
+        self.hub.id.get_or_init(|| id);
         Ok(())
     }
 
@@ -137,36 +143,18 @@ impl Fleet {
 
     fn match_links(&self, secrets: Option<&Feed>) {
         let mut old = std::mem::take(&mut *self.links.lock());
-        let mut links = BTreeMap::new();
-        for target in self.served() {
-            let running = old.remove(target.name());
-            let Some(access) = self.access(&target, secrets) else {
+        let mut link_for = |target: Arc<Target>| {
+            let running = old.remove(target.name()).filter(|running| running.link.serves(&target));
+            let running = match self.access(&target, secrets) {
                 // Not knowing the Secret for a while is no reason to stop a link that works.
-                links.extend(
-                    running
-                        .filter(|running| running.link.serves(&target))
-                        .map(|running| (target.name().into(), running)),
-                );
-                continue;
+                None => running?,
+                Some(access) => running
+                    .filter(|running| running.link.uses(&access))
+                    .unwrap_or_else(|| Running::start(&self.hub, &target, access)),
             };
-            let running = running
-                .filter(|running| running.link.serves(&target) && running.link.uses(&access))
-                .unwrap_or_else(|| {
-                    let span = tracing::error_span!("link", target = target.name());
-                    let link = Arc::new(Link::new(
-                        self.hub.clone(),
-                        self.id.get().cloned().unwrap_or_default(),
-                        target.clone(),
-                        access,
-                    ));
-                    let task = spawn_local({
-                        let link = link.clone();
-                        async move { link.run().await }.instrument(span)
-                    });
-                    Running { link, task }
-                });
-            links.insert(target.name().to_owned(), running);
-        }
+            Some((target.name().to_owned(), running))
+        };
+        let links = self.served().into_iter().filter_map(&mut link_for).collect();
         *self.links.lock() = links;
         for (name, running) in old {
             tracing::info!(target = name, "link stopped");
@@ -221,9 +209,7 @@ impl Fleet {
 
     fn set_trouble(&self, trouble: Option<String>) {
         let old = std::mem::replace(&mut *self.trouble.lock(), trouble.clone());
-        if let Some(trouble) =
-            trouble.filter(|new| old.as_ref().is_some_and(|old| old != new) || old.is_none() && self.id.get().is_some())
-        {
+        if let Some(trouble) = trouble.filter(|new| old.as_ref() != Some(new)) {
             tracing::warn!("{trouble}");
         }
     }

@@ -11,7 +11,12 @@ mod steward;
 mod summary;
 mod watches;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub use fleet::{Fleet, Part};
 use parking_lot::Mutex;
@@ -20,7 +25,7 @@ use serde_json::{Value, json};
 use self::{api::Target, watches::Watches};
 use crate::{
     cluster::{ApiError, Backoff, Cause, Cluster, Settings},
-    object::{Api, Key},
+    object::{Api, Key, Live},
 };
 
 const RETRY: Backoff = Backoff::millis(250, 10_000);
@@ -45,11 +50,33 @@ pub struct Options {
 struct Hub {
     cluster: Cluster,
     options: Options,
+    /// Known before any link starts.
+    id: OnceLock<String>,
     watches: Watches,
     targets: Mutex<BTreeMap<String, Arc<Target>>>,
 }
 
 impl Hub {
+    fn id(&self) -> &str {
+        self.id.get().map_or("", String::as_str)
+    }
+
+    /// Whether a target receives this Namespace.
+    fn selects(&self, target: &Target, namespace: &Value) -> bool {
+        rules::atlas::may_be_sent(self.id(), &self.options.namespace, namespace) && target.selects_namespace(namespace)
+    }
+
+    /// The targets that this object of this resource is meant for.
+    fn recipients(&self, resource: &str, source: &Live, namespace: &Live) -> Vec<Arc<Target>> {
+        let (object, namespace, mut targets) = (source.value(), namespace.value(), self.targets());
+        targets.retain(|target| {
+            target.rule(resource).is_some()
+                && self.selects(target, &namespace)
+                && rules::copy::is_selected(target, source, &object)
+        });
+        targets
+    }
+
     fn target(&self, name: &str) -> Option<Arc<Target>> {
         self.targets.lock().get(name).cloned()
     }

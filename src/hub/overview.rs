@@ -78,7 +78,7 @@ pub async fn object(hub: &Cluster, kind: &str, namespace: &str, name: &str) -> R
         return Err(missing(match hub.get(api, &source).await {
             Ok(None) => format!("{source} does not exist; check -n"),
             _ => format!(
-                "no member has reported on {source}; either no target selects it, or none has collectStatus and nothing has failed"
+                "no member has reported on {source}; no target selects it, its members are down, or none has collectStatus and nothing has failed"
             ),
         }));
     };

@@ -46,9 +46,11 @@ pub(super) async fn run(hub: &Hub) -> ! {
             hub.read_targets(&targets);
             let names = match change {
                 Some(Change::Object(key)) if key.namespace().is_some() => {
-                    let name = key.name().strip_prefix("sync-target-").map(String::from);
-                    pulses.borrow_mut().last.extend(name.clone().map(|name| (name, Instant::now())));
-                    name.into_iter().collect()
+                    let Some(target) = key.name().strip_prefix("sync-target-").and_then(|name| hub.target(name)) else {
+                        continue;
+                    };
+                    pulses.borrow_mut().last.insert(target.uid.clone(), Instant::now());
+                    vec![target.name().into()]
                 }
                 Some(Change::Object(key)) => vec![key.name().into()],
                 _ => hub.targets.lock().keys().cloned().collect(),
@@ -83,11 +85,12 @@ pub(super) async fn run(hub: &Hub) -> ! {
     }
 }
 
+/// By UID, so that a new target inherits nothing from an old one of its name.
 #[derive(Default)]
 struct Pulses {
     /// When we last saw each target's Lease change.
-    last: HashMap<String, Instant>,
-    /// Since when, by UID, we could have seen that.
+    last: HashMap<Box<str>, Instant>,
+    /// Since when we could have seen that.
     listening: HashMap<Box<str>, Instant>,
 }
 
@@ -95,7 +98,7 @@ impl Pulses {
     /// `None` while it is too early to say.
     fn judge(&mut self, target: &Target, timeout: Duration) -> Option<Verdict> {
         let since = *self.listening.entry(target.uid.clone()).or_insert_with(Instant::now);
-        if self.last.get(target.name()).is_some_and(|last| last.elapsed() <= timeout) {
+        if self.last.get(&target.uid).is_some_and(|last| last.elapsed() <= timeout) {
             return Some(Verdict::yes());
         }
         let silence = format!("its link has not renewed its Lease for {}", humantime::format_duration(timeout));
@@ -108,10 +111,11 @@ async fn report_health(hub: &Hub, target: &Target, heartbeat: Option<Verdict>) -
     if let Some(heartbeat) = &heartbeat {
         conditions.set(Check::HeartbeatHealthy, heartbeat, target.generation);
     }
-    let ready = if target.deleting {
-        Verdict::no("Deleting", "it is being deleted")
-    } else {
-        conditions.readiness(target.generation)
+    let ready = match &target.flaw {
+        _ if target.deleting => Verdict::no("Deleting", "it is being deleted"),
+        // There may be no link to say so.
+        Some(flaw) => Verdict::no("Malformed", flaw),
+        None => conditions.readiness(target.generation),
     };
     conditions.set(Check::Ready, &ready, target.generation);
     if conditions == target.status.conditions {
@@ -155,8 +159,13 @@ async fn keep_finalizers(hub: &Hub, target: &Target) -> Result<(), ApiError> {
     if !dropped.is_empty() {
         sleep(GRACE).await;
     }
+    // After another edit the link may be adding them again. The next tick starts over.
+    let is_edited = || hub.target(target.name()).is_none_or(|now| now.generation != target.generation);
     for resource in dropped {
-        while sweep(hub, resource, &target.finalizer()).await? {}
+        while !is_edited() && sweep(hub, resource, &target.finalizer()).await? {}
+    }
+    if is_edited() {
+        return Ok(());
     }
     if wanted != target.status.finalized {
         hub.report("sync-finalizers", target, &Status { finalized: wanted.clone(), ..Status::default() }).await?;

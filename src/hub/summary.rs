@@ -8,20 +8,24 @@ use std::{
 };
 
 use serde_json::json;
-use tokio::{sync::mpsc::unbounded_channel, time::interval};
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    time::{Instant, sleep},
+};
 
 use super::{
     Hub, RETRY,
     api::{self, MemberState, Summary, SyncStatus, Target},
     namespace_key, namespaces,
-    rules::{atlas, copy},
+    rules::refusal_down,
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Feed, Propagation},
-    object::{Key, Kind, Live},
+    object::{Api, Key, Kind},
     queue::Queue,
 };
 
+const TICK: Duration = Duration::from_millis(250);
 const CATALOG_POLL: Duration = Duration::from_secs(3);
 
 struct Summarizer<'a> {
@@ -29,100 +33,121 @@ struct Summarizer<'a> {
     targets: Arc<Feed>,
     statuses: Arc<Feed>,
     namespaces: Arc<Feed>,
-    /// Of the resources whose status some target collects.
-    sources: RefCell<HashMap<Kind, Arc<Feed>>>,
+    /// Of the resources whose status some target collects. `None` until they have been looked up.
+    sources: RefCell<Option<HashMap<Kind, Arc<Feed>>>>,
+    /// Of SyncStatuses.
+    queue: Queue<Key>,
 }
 
 pub(super) async fn run(hub: &Hub) -> ! {
-    let (sender, mut changes) = unbounded_channel();
+    let (sender, changes) = unbounded_channel();
     let [targets, statuses, namespaces] =
         [api::targets(), api::statuses(), namespaces()].map(|api| hub.watches.of(&api, &sender));
-    let summarizer = Summarizer { hub, targets, statuses, namespaces, sources: RefCell::default() };
-    let queue = Queue::default();
-    let requeue = |namespace: Option<&str>| {
-        let all = summarizer.statuses.all().into_iter().map(|live| live.key.clone());
-        all.filter(|key| namespace.is_none() || key.namespace() == namespace).for_each(|key| queue.push(key));
-    };
-    let dispatch = async {
-        let mut outline = Vec::new();
+    let summarizer =
+        Summarizer { hub, targets, statuses, namespaces, sources: RefCell::default(), queue: Queue::default() };
+    tokio::select! {
+        never = summarizer.dispatch(changes) => never,
+        never = summarizer.follow_sources(&sender) => never,
+        never = summarizer.queue.work(8, async |key| summarizer.attempt(key).await) => never,
+    }
+}
+
+impl Summarizer<'_> {
+    async fn dispatch(&self, mut changes: UnboundedReceiver<Change>) -> ! {
+        let mut known = Vec::new();
         while let Some(change) = changes.recv().await {
             match change.key() {
-                Some(key) if key.kind() == api::statuses().kind => queue.push(key.clone()),
-                Some(key) if key.kind_str() == "Namespace" => requeue(Some(key.name())),
-                Some(key) if key.namespace().is_some() => queue.push(SyncStatus::key_for(key)),
-                _ => {
-                    hub.read_targets(&summarizer.targets);
-                    let now: Vec<_> = hub
-                        .targets()
-                        .iter()
-                        .map(|target| (target.uid.clone(), target.generation, target.is_stale()))
-                        .collect();
-                    if std::mem::replace(&mut outline, now) != outline || matches!(change, Change::State) {
-                        requeue(None);
+                None => self.requeue(None),
+                Some(key) if key.kind() == api::statuses().kind => self.queue.push(key.clone()),
+                Some(key) if key.kind_str() == "Namespace" => self.requeue(Some(key.name())),
+                Some(key) if key.namespace().is_some() => self.queue.push(SyncStatus::key_for(key)),
+                Some(_target) => {
+                    if std::mem::replace(&mut known, self.outline()) != known {
+                        self.requeue(None);
                     }
                 }
             }
         }
         std::future::pending().await
-    };
-    let follow_sources = async {
-        let (mut tick, mut asked) = (interval(Duration::from_millis(250)), None);
-        loop {
-            let now = tick.tick().await;
-            let targets = hub.targets();
-            let rules = targets.iter().flat_map(|target| &target.spec.resources);
-            let wanted: BTreeSet<_> =
-                rules.filter(|rule| rule.collect_status).map(|rule| rule.resource.clone()).collect();
-            let followed: BTreeSet<_> =
-                summarizer.sources.borrow().values().map(|feed| feed.query().api.resource()).collect();
-            let asked_lately =
-                asked.as_ref().is_some_and(|(time, resources)| *resources == wanted && now - *time < CATALOG_POLL);
-            if wanted == followed || asked_lately {
-                continue;
-            }
-            if let Ok(catalog) = hub.cluster.catalog().await {
-                let apis = wanted
-                    .iter()
-                    .filter_map(|resource| catalog.resource(resource).first())
-                    .filter(|api| super::rules::refusal_down(api).is_none());
-                let old = summarizer.sources.take();
-                let feed = |api: &Arc<crate::object::Api>| {
-                    old.get(&api.kind).cloned().unwrap_or_else(|| hub.watches.of(api, &sender))
-                };
-                summarizer.sources.replace(apis.map(|api| (api.kind.clone(), feed(api))).collect());
-                requeue(None);
-            }
-            asked = Some((now, wanted));
-        }
-    };
-    let summarize = async |key: &Key| match summarizer.summarize(key).await {
-        Err(error) if !matches!(error.cause, Cause::Conflict | Cause::NotFound) => {
-            tracing::debug!(object = %key, "cannot write the summary: {error}");
-            queue.push_after(key.clone(), RETRY.cap);
-        }
-        // The change that got in our way brings us back.
-        _ => {}
-    };
-    tokio::select! {
-        never = dispatch => never,
-        never = follow_sources => never,
-        never = queue.work(8, summarize) => never,
     }
-}
 
-impl Summarizer<'_> {
+    fn targets(&self) -> Vec<Arc<Target>> {
+        self.hub.read_targets(&self.targets);
+        self.hub.targets()
+    }
+
+    /// All that summaries take from the targets.
+    fn outline(&self) -> Vec<(Box<str>, i64, bool)> {
+        self.targets().iter().map(|target| (target.uid.clone(), target.generation, target.is_stale())).collect()
+    }
+
+    fn requeue(&self, namespace: Option<&str>) {
+        let all = self.statuses.all().into_iter().map(|live| live.key.clone());
+        all.filter(|key| namespace.is_none() || key.namespace() == namespace).for_each(|key| self.queue.push(key));
+    }
+
+    /// Watches the collected resources, and looks again now and then for those that are not served.
+    async fn follow_sources(&self, changes: &UnboundedSender<Change>) -> ! {
+        let (mut known, mut look_again) = (None, None);
+        loop {
+            let collected = self.collected();
+            if self.targets.check().is_ok()
+                && (known.as_ref() != Some(&collected) || look_again.is_some_and(|time| time <= Instant::now()))
+            {
+                let is_complete = self.watch(&collected, changes).await.unwrap_or(false);
+                (known, look_again) = (Some(collected), (!is_complete).then(|| Instant::now() + CATALOG_POLL));
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    fn collected(&self) -> BTreeSet<String> {
+        let targets = self.targets();
+        let rules = targets.iter().flat_map(|target| &target.spec.resources);
+        rules.filter(|rule| rule.collect_status).map(|rule| rule.resource.clone()).collect()
+    }
+
+    /// Returns whether the hub serves them all.
+    async fn watch(&self, resources: &BTreeSet<String>, changes: &UnboundedSender<Change>) -> Result<bool, ApiError> {
+        let catalog = self.hub.cluster.catalog().await?;
+        let apis: Vec<_> = resources.iter().filter_map(|resource| catalog.resource(resource).first()).collect();
+        let old = self.sources.take();
+        let feed = |api: &Arc<Api>| {
+            let known = old.as_ref().and_then(|feeds| feeds.get(&api.kind)).filter(|feed| feed.query().api == *api);
+            known.cloned().unwrap_or_else(|| self.hub.watches.of(api, changes))
+        };
+        let sent = apis.iter().filter(|api| refusal_down(api).is_none());
+        let new: HashMap<_, _> = sent.map(|api| (api.kind.clone(), feed(api))).collect();
+        // A new feed brings us back by itself.
+        let has_lost_one = old.as_ref().is_none_or(|old| old.keys().any(|kind| !new.contains_key(kind)));
+        self.sources.replace(Some(new));
+        if has_lost_one {
+            self.requeue(None);
+        }
+        Ok(apis.len() == resources.len())
+    }
+
+    async fn attempt(&self, key: &Key) {
+        // After a conflict, the change that got in our way brings us back.
+        if let Err(error) = self.summarize(key).await
+            && !matches!(error.cause, Cause::Conflict | Cause::NotFound)
+        {
+            tracing::debug!(object = %key, "cannot write the summary: {error}");
+            self.queue.push_after(key.clone(), RETRY.cap);
+        }
+    }
+
     async fn summarize(&self, key: &Key) -> Result<(), ApiError> {
         let is_current = [&self.targets, &self.statuses, &self.namespaces].iter().all(|feed| feed.check().is_ok());
         let Some(live) = self.statuses.get(key).filter(|_| is_current) else { return Ok(()) };
         let Some(before) = SyncStatus::read(&live) else { return Ok(()) };
-        self.hub.read_targets(&self.targets);
-        let (targets, mut after) = (self.hub.targets(), before.clone());
+        let (targets, mut after) = (self.targets(), before.clone());
         after.members.retain(|name, _| targets.iter().any(|target| target.name() == name));
         if after.members.is_empty() {
             return self.hub.cluster.delete(&api::statuses(), &live, Propagation::Background).await.map(drop);
         }
-        let Some(selecting) = self.selecting(&targets, &before.source_key(key)) else { return Ok(()) };
-        after.summary = Some(summary(&after, &targets, &selecting));
+        let Some(collectors) = self.collectors(&before.source_key(key)) else { return Ok(()) };
+        after.summary = Some(summary(&after, &targets, &collectors));
         if after != before {
             let versioned = |status: &SyncStatus| {
                 let mut object = json!(status);
@@ -142,33 +167,25 @@ impl Summarizer<'_> {
 
     /// The targets that collect this object's status, whether or not they have reported it yet.
     /// `None` while that is not known.
-    fn selecting<'a>(&self, targets: &'a [Arc<Target>], key: &Key) -> Option<Vec<&'a str>> {
-        let Some(feed) = self.sources.borrow().get(&key.kind()).cloned() else {
-            // Its watch is still to start, unless nobody collects it and the entries are failures.
-            let is_collected = |target: &Arc<Target>| target.spec.resources.iter().any(|rule| rule.collect_status);
-            return (!targets.iter().any(is_collected) || !self.sources.borrow().is_empty()).then(Vec::new);
-        };
+    fn collectors(&self, key: &Key) -> Option<Vec<Arc<Target>>> {
+        let Some(feed) = self.sources.borrow().as_ref()?.get(&key.kind()).cloned() else { return Some(Vec::new()) };
         feed.check().ok()?;
-        let namespace_name = key.namespace()?;
-        let (Some(source), Some(namespace)) = (feed.get(key), self.namespaces.get(&namespace_key(namespace_name)))
+        let (Some(source), Some(namespace)) = (feed.get(key), self.namespaces.get(&namespace_key(key.namespace()?)))
         else {
             return Some(Vec::new());
         };
-        let (object, namespace, resource) = (Live::value(&source), namespace.value(), feed.query().api.resource());
-        let selects = |target: &&Arc<Target>| {
-            target.rule(&resource).is_some_and(|rule| rule.collect_status)
-                && atlas::is_selected(target, &self.hub.options.namespace, namespace_name, &namespace)
-                && copy::is_selected(target, &source, &object)
-        };
-        Some(targets.iter().filter(selects).map(|target| target.name()).collect())
+        let resource = feed.query().api.resource();
+        let mut targets = self.hub.recipients(&resource, &source, &namespace);
+        targets.retain(|target| target.rule(&resource).is_some_and(|rule| rule.collect_status));
+        Some(targets)
     }
 }
 
-fn summary(status: &SyncStatus, targets: &[Arc<Target>], selecting: &[&str]) -> Summary {
+fn summary(status: &SyncStatus, targets: &[Arc<Target>], collectors: &[Arc<Target>]) -> Summary {
     let mut summary = Summary::default();
     for target in targets {
         let entry = status.members.get(target.name());
-        if entry.is_none() && !selecting.contains(&target.name()) {
+        if entry.is_none() && collectors.iter().all(|collector| collector.uid != target.uid) {
             continue;
         }
         summary.selected += 1;

@@ -70,14 +70,15 @@ impl Engine {
         self.cache.note(api, key, object);
     }
 
-    /// Whether the cluster has this object as ours. A "no" comes from a live read, made after any
+    /// The object, if the cluster has it as ours. A `None` comes from a live read, made after any
     /// write of it that was under way.
-    pub async fn still_has(&self, api: &Api, key: &Key) -> Result<bool, ApiError> {
+    pub async fn find_ours(&self, api: &Api, key: &Key) -> Result<Option<Arc<Live>>, ApiError> {
         let _turn = self.turns.take(key).await;
-        if matches!(self.cache.get(key), Seen::Present(live) if self.owns(&live)) {
-            return Ok(true);
-        }
-        Ok(self.cluster.get(api, key).await?.is_some_and(|object| self.owns(&Live::new(&api.kind, &object))))
+        let live = match self.cache.get(key) {
+            Seen::Present(live) if self.owns(&live) => Some(live),
+            _ => self.cluster.get(api, key).await?.map(|object| Live::new(&api.kind, &object).into()),
+        };
+        Ok(live.filter(|live| self.owns(live)))
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

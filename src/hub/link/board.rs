@@ -52,6 +52,10 @@ impl Board {
         self.edit(|findings| findings.problems = Some(problems));
     }
 
+    pub fn has_failed(&self, check: Check) -> bool {
+        self.findings.lock().verdicts.get(&check).is_some_and(|verdict| !verdict.holds)
+    }
+
     pub fn has_pending_resource(&self) -> bool {
         let findings = self.findings.lock();
         let mut all = findings.resources.iter().flat_map(|(down, up)| down.iter().chain(up));
@@ -86,9 +90,7 @@ impl Link {
         loop {
             let _ = timeout(LOOK_AGAIN, self.board.changed.notified()).await;
             sleep(GATHER).await;
-            let Some(target) =
-                self.hub.target(self.target.name()).filter(|target| self.serves(target) && !self.has_rival())
-            else {
+            let Some(target) = self.hub.target(self.target.name()).filter(|target| self.may_report(target)) else {
                 continue;
             };
             let before = Status {

@@ -283,25 +283,26 @@ impl Down {
             return self.write_entry(&source.key, None).await;
         }
         let home = source.key.namespace().and_then(|name| self.ground.atlas.lock().member_name(name).map(String::from));
-        if let Some(copy) = home.map(|home| source.key.in_namespace(Some(&home))).filter(|_| self.waits())
-            && self.engine.still_has(&lane.route.member, &copy).await?
+        if let Some(key) = home.map(|home| source.key.in_namespace(Some(&home))).filter(|_| self.waits())
+            && let Some(copy) = self.engine.find_ours(&lane.route.member, &key).await?
         {
-            let why = self
-                .engine
-                .outcome(&copy)
-                .filter(|outcome| !outcome.state.is_write())
-                .and_then(|outcome| outcome.explanation());
             // The watch cannot tell of a copy that has lost its labels.
             self.queue.push_after(source.key.clone(), RETRY.cap);
-            let Some(why) = why else { return Ok(()) };
-            let entry = Member {
-                namespace: copy.namespace().map(Into::into),
-                ..MemberState::Deleting.because(&super::entry::in_hub_terms(&why))
-            };
+            let Some(why) = self.why_it_stays(&copy) else { return Ok(()) };
+            let entry = Member { namespace: key.namespace().map(Into::into), ..MemberState::Deleting.because(&why) };
             return self.write_entry(&source.key, Some((source, entry))).await;
         }
         self.write_entry(&source.key, None).await?;
         self.finalize(lane, source, &object, false).await
+    }
+
+    /// `None` while its deletion is merely under way.
+    fn why_it_stays(&self, copy: &Live) -> Option<String> {
+        if copy.terminating {
+            return Some("the copy's finalizers have yet to run".into());
+        }
+        let outcome = self.engine.outcome(&copy.key).filter(|outcome| !outcome.state.is_write())?;
+        outcome.explanation().map(|why| super::entry::in_hub_terms(&why))
     }
 
     async fn finalize(&self, lane: &Lane, source: &Live, object: &Value, present: bool) -> Result<(), ApiError> {

@@ -11,7 +11,6 @@ use crate::{
     hub::{
         api::{self, Member, MemberState, Source, SyncStatus},
         namespace_key,
-        rules::{atlas, copy},
     },
     object::{Health, Key, Live, Object},
     plan::{Outcome, State},
@@ -60,22 +59,18 @@ impl Down {
 
     fn is_sole_target(&self, lane: &Lane, source: &Live) -> bool {
         let (ground, name) = (&self.ground, source.key.namespace().unwrap_or_default());
-        let Some(namespace) = ground.hub_namespaces.get(&namespace_key(name)).map(|live| live.value()) else {
-            return false;
-        };
-        let (object, resource) = (source.value(), lane.route.hub.resource());
-        !ground.hub.targets().iter().any(|other| {
-            other.uid != ground.target.uid
-                && other.rule(&resource).is_some()
-                && atlas::is_selected(other, &ground.hub.options.namespace, name, &namespace)
-                && copy::is_selected(other, source, &object)
-        })
+        let Some(namespace) = ground.hub_namespaces.get(&namespace_key(name)) else { return false };
+        let recipients = ground.hub.recipients(&lane.route.hub.resource(), source, &namespace);
+        recipients.iter().all(|target| target.uid == ground.target.uid)
     }
 
     /// An entry for a resource that is merely blocked stays; one for a resource that was dropped goes.
     pub(super) async fn withdraw_if_dropped(&self, source: &Key) -> Result<(), ApiError> {
         if self.entry(source).is_none_or(|(_, entry)| entry.is_none()) || self.is_named(&source.kind()) {
             return Ok(());
+        }
+        if !self.engine.has_passed() {
+            return Err(ApiError::new(Cause::Busy, "the member's kinds are not known yet"));
         }
         self.write_entry(source, None).await
     }

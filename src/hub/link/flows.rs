@@ -1,40 +1,25 @@
-//! Runs the two flows over the routes that are open, and starts them anew when the routes change.
+//! What the two flows share: both clusters, and the map between their Namespaces.
 
-use std::{cell::Cell, convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::{
-    sync::mpsc::{UnboundedSender, unbounded_channel},
-    time::{Instant, sleep},
-};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{
-    Ends, Link,
-    down::Down,
-    routes::{Route, Router, Routes},
-    up::Up,
-};
+use super::{Ends, Link, entry::in_hub_terms, routes::Route};
 use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Feed, Query},
+    cluster::{ApiError, Change, Detail, Feed, Query},
     daemon::Journal,
     hub::{
-        Hub, RETRY,
-        api::{Check, Target, Verdict},
+        Hub,
+        api::Target,
         namespace_key, namespaces,
-        rules::{
-            LinkId,
-            atlas::{self, Atlas},
-        },
+        rules::{LinkId, atlas::Atlas},
     },
     inventory::Owner,
     object::{Api, Key},
-    plan::Policy,
+    plan::{Outcome, Policy},
     reconcile::{Config, Mode, Notice, Witness},
 };
-
-const POLL: Duration = Duration::from_millis(200);
-const PROBLEMS_SHOWN: usize = 10;
 
 /// What both flows, and their witnesses, work from.
 pub struct Ground {
@@ -45,16 +30,54 @@ pub struct Ground {
     pub atlas: Mutex<Atlas>,
     pub hub_namespaces: Arc<Feed>,
     member_namespaces: Feed,
+    /// Of the hub's Namespaces, and of the member's.
+    changes: tokio::sync::Mutex<[UnboundedReceiver<Change>; 2]>,
 }
 
 impl Ground {
+    pub(super) fn new(link: &Link, ends: &Ends) -> Self {
+        let ((on_hub, hub_changes), (on_member, member_changes)) = (unbounded_channel(), unbounded_channel());
+        let all_namespaces = Query::all(&namespaces(), None, Detail::Whole);
+        Self {
+            hub: link.hub.clone(),
+            id: link.id.clone(),
+            target: link.target.clone(),
+            ends: ends.clone(),
+            atlas: Mutex::new(Atlas::new(link.id.clone(), link.target.spec.namespace_mapping)),
+            hub_namespaces: link.hub.watches.of(&namespaces(), &on_hub),
+            member_namespaces: Feed::start(&ends.member, all_namespaces, Some(on_member)),
+            changes: [hub_changes, member_changes].into(),
+        }
+    }
+
+    pub fn feeds(&self) -> [&Feed; 2] {
+        [&self.hub_namespaces, &self.member_namespaces]
+    }
+
     /// Whether the atlas can be trusted.
     pub fn is_mapped(&self) -> bool {
         self.hub_namespaces.check().is_ok() && self.member_namespaces.check().is_ok()
     }
 
-    pub fn selects_namespace(&self, name: &str, namespace: &serde_json::Value) -> bool {
-        atlas::is_selected(&self.target, &self.hub.options.namespace, name, namespace)
+    /// Fills the atlas for the first time.
+    pub fn map(&self) {
+        self.remap_hub(None);
+        self.remap_member(None);
+    }
+
+    /// Keeps the atlas current, and names each hub Namespace whose place may have changed; `None` is all of them.
+    pub async fn keep_mapping(&self, moved: impl Fn(Option<&str>)) -> ! {
+        let [on_hub, on_member] = &mut *self.changes.lock().await;
+        loop {
+            let (affected, change) = tokio::select! {
+                Some(change) = on_hub.recv() => (self.remap_hub(change.key()), change),
+                Some(change) = on_member.recv() => (self.remap_member(change.key()), change),
+            };
+            match change {
+                Change::State => moved(None),
+                _ => affected.iter().for_each(|name| moved(Some(name))),
+            }
+        }
     }
 
     /// An engine that tells `touched` of each object that it, or anyone else, has changed.
@@ -68,7 +91,13 @@ impl Ground {
     ) -> Config {
         let (options, journal) = (&self.hub.options, Journal::default());
         let listener = move |notice: Notice| {
-            journal.note(notice);
+            match notice {
+                Notice::Outcome(key, outcome) if outcome.release.is_some() => {
+                    let release = outcome.release.as_deref().map(|release| in_hub_terms(release).into());
+                    journal.note(Notice::Outcome(key, &Outcome { release, ..outcome.clone() }));
+                }
+                _ => journal.note(notice),
+            }
             if let Notice::Outcome(key, _) | Notice::Touched(key) = notice {
                 let _ = touched.send(key.clone());
             }
@@ -95,7 +124,7 @@ impl Ground {
         let mut names: Vec<String> = key.map_or_else(all, |key| vec![key.name().into()]);
         names.retain(|name| {
             let live = self.hub_namespaces.get(&namespace_key(name));
-            atlas.set_selected(name, live.is_some_and(|live| self.selects_namespace(name, &live.value())))
+            atlas.set_selected(name, live.is_some_and(|live| self.hub.selects(&self.target, &live.value())))
         });
         names
     }
@@ -108,158 +137,6 @@ impl Ground {
         );
         keys.iter().flat_map(|key| atlas.set_member(&owner, key, self.member_namespaces.get(key).as_deref())).collect()
     }
-}
-
-impl Link {
-    pub(super) async fn sync(&self, ends: &Ends) -> ! {
-        if let Some(flaw) = &self.target.flaw {
-            self.board.set(Check::SpecValid, Verdict::no("Malformed", flaw));
-            match pending::<Infallible>().await {}
-        }
-        if self.target.spec.paused {
-            self.board.set(Check::InformersSynced, Verdict::no("Paused", "spec.paused is set"));
-            match pending::<Infallible>().await {}
-        }
-        let (router, troubled) = (Router::new(self, ends), Cell::new(false));
-        let mut routes = self.next_routes(&router, None, &troubled).await;
-        loop {
-            routes = tokio::select! {
-                never = self.flow(ends, &routes, &troubled) => never,
-                changed = self.next_routes(&router, Some(&routes), &troubled) => changed,
-            };
-        }
-    }
-
-    /// Asks the servers only while something is missing or failing, or after an input has changed.
-    async fn next_routes(&self, router: &Router<'_>, current: Option<&Routes>, troubled: &Cell<bool>) -> Routes {
-        let (mut round, mut asked, mut has_failed) = (0, Instant::now(), false);
-
-        loop {
-            let is_unsettled = has_failed || troubled.get() || current.is_some_and(|routes| routes.incomplete);
-            let is_time = asked.elapsed() > RETRY.after(round).min(self.hub.options.heartbeat_interval);
-            if !(router.has_new_inputs() || is_unsettled && is_time) {
-                sleep(POLL).await;
-                continue;
-            }
-            let resolved = router.resolve().await;
-            (asked, round, has_failed) = (Instant::now(), round + 1, resolved.is_err());
-            match resolved {
-                Ok(routes) if current != Some(&routes) => return routes,
-                Ok(_) => {}
-                Err(error) => tracing::debug!("cannot check the resources: {error}"),
-            }
-        }
-    }
-
-    async fn flow(&self, ends: &Ends, routes: &Routes, troubled: &Cell<bool>) -> ! {
-        let ((on_hub, mut hub_changes), (on_member, mut member_changes)) = (unbounded_channel(), unbounded_channel());
-        let ground = Arc::new(Ground {
-            hub: self.hub.clone(),
-            id: self.id.clone(),
-            target: self.target.clone(),
-            ends: ends.clone(),
-            atlas: Mutex::new(Atlas::new(self.id.clone(), self.target.spec.namespace_mapping)),
-            hub_namespaces: self.hub.watches.of(&namespaces(), &on_hub),
-            member_namespaces: Feed::start(
-                &ends.member,
-                Query::all(&namespaces(), None, Detail::Whole),
-                Some(on_member),
-            ),
-        });
-        let down = Down::new(&ground, &routes.down);
-        let up = Up::new(&ground, &routes.up).await;
-        let feeds: Vec<&Feed> = [&*ground.hub_namespaces, &ground.member_namespaces]
-            .into_iter()
-            .chain(down.feeds())
-            .chain(up.iter().flat_map(Up::feeds))
-            .collect();
-
-        let work = async {
-            // One slow list must not hold the others up for ever. What it hides is never pruned.
-            let _ = tokio::time::timeout(
-                self.hub.options.cache_sync_timeout,
-                join_all(feeds.iter().map(|feed| feed.started())),
-            )
-            .await;
-            while !ground.is_mapped() {
-                sleep(POLL).await;
-            }
-            ground.remap_hub(None);
-            ground.remap_member(None);
-            let remap = async {
-                loop {
-                    let (change, affected): (Change, _) = tokio::select! {
-                        Some(change) = hub_changes.recv() => (change.clone(), ground.remap_hub(change.key())),
-                        Some(change) = member_changes.recv() => (change.clone(), ground.remap_member(change.key())),
-                    };
-                    let scopes = if change.key().is_some() {
-                        affected.iter().map(|name| Some(name.as_str())).collect()
-                    } else {
-                        vec![None]
-                    };
-                    for scope in scopes {
-                        down.requeue(scope);
-                        up.iter().for_each(|up| up.requeue(scope));
-                    }
-                }
-            };
-            let run_up = async {
-                match &up {
-                    Some(up) => up.run().await,
-                    None => pending().await,
-                }
-            };
-            tokio::select! {
-                never = remap => never,
-                never = down.run() => never,
-                never = run_up => never,
-            }
-        };
-        let engines: Vec<_> = [down.engine()].into_iter().chain(up.iter().map(Up::engine)).collect();
-        let watch_over = async {
-            let mut unsynced_since = Some(Instant::now());
-            loop {
-                let unlisted = feeds.iter().find_map(|feed| Some((feed.query().api.kind.clone(), feed.check().err()?)));
-                let unlisted = unlisted.or_else(|| engines.iter().find_map(|engine| engine.blind_spot()));
-                let has_passed = engines.iter().all(|engine| engine.has_passed());
-                troubled.set(
-                    unlisted.as_ref().is_some_and(|(_, error)| is_refusal(error))
-                        || engines.iter().any(|engine| engine.is_refused()),
-                );
-                if unlisted.is_none() && has_passed && !self.board.has_pending_resource() {
-                    unsynced_since = None;
-                    self.board.set(Check::InformersSynced, Verdict::yes());
-                } else if unsynced_since.get_or_insert_with(Instant::now).elapsed()
-                    > self.hub.options.cache_sync_timeout
-                    && (unlisted.is_some()
-                        || self.board.has_pending_resource()
-                        || engines.iter().any(|engine| engine.is_stuck()))
-                {
-                    let why = unlisted.map(|(kind, error)| format!("{kind} cannot be watched: {error}"));
-                    self.board.set(
-                        Check::InformersSynced,
-                        Verdict::no(
-                            "CacheSyncTimeout",
-                            why.as_deref().unwrap_or("see status.resources and status.problems"),
-                        ),
-                    );
-                }
-                if has_passed || engines.iter().any(|engine| engine.is_stuck()) {
-                    let problems = down.problems().into_iter().chain(up.iter().flat_map(Up::problems));
-                    self.board.set_problems(problems.take(PROBLEMS_SHOWN).collect());
-                }
-                sleep(if unsynced_since.is_some() { POLL } else { POLL * 5 }).await;
-            }
-        };
-        tokio::select! {
-            never = work => never,
-            never = watch_over => never,
-        }
-    }
-}
-
-fn is_refusal(error: &ApiError) -> bool {
-    matches!(error.cause, Cause::Forbidden | Cause::NotServed)
 }
 
 /// The route, with the feed of its sources.

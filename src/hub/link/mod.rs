@@ -6,6 +6,7 @@ mod down;
 mod entry;
 mod flows;
 mod routes;
+mod run;
 mod up;
 mod witness;
 
@@ -60,8 +61,8 @@ struct Ends {
 }
 
 impl Link {
-    pub(super) fn new(hub: Arc<Hub>, hub_id: String, target: Arc<Target>, access: Access) -> Self {
-        let id = LinkId { hub: hub_id, target: target.name().into() };
+    pub(super) fn new(hub: Arc<Hub>, target: Arc<Target>, access: Access) -> Self {
+        let id = LinkId { hub: hub.id().into(), target: target.name().into() };
         Self { hub, id, target, access, board: Board::default(), lease: OnceLock::new() }
     }
 
@@ -95,12 +96,24 @@ impl Link {
         }
     }
 
-    /// A second link with our identity says nothing, or the two would overwrite each other.
+    /// Two links with one identity would overwrite each other's reports without end. So one that follows says
+    /// nothing, nor does an agent without the Lease while there is a heartbeat: that may be another agent's.
+    fn may_report(&self, target: &Target) -> bool {
+        let is_leading = self.lease.get().is_some_and(|lease| lease.standing().borrow().is_leading());
+        let is_served =
+            target.status.member_id.is_some() && target.status.conditions.holds(Check::HeartbeatHealthy) == Some(true);
+        let has_floor = is_leading && !self.board.has_failed(Check::ControlPlaneHealthy);
+        self.serves(target) && !self.has_rival() && (target.is_push() || has_floor || !is_served)
+    }
+
     fn has_rival(&self) -> bool {
         self.lease.get().is_some_and(|lease| matches!(*lease.standing().borrow(), Standing::Following(_)))
     }
 
     async fn work(&self) -> ! {
+        if let Some(flaw) = &self.target.flaw {
+            self.board.set(Check::SpecValid, Verdict::no("Malformed", flaw));
+        }
         let member = match self.connect().await {
             Ok(member) => member,
             Err(verdict) => {

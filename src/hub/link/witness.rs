@@ -62,7 +62,7 @@ impl Ground {
 
     pub async fn confirm_selected(&self, hub_name: &str) -> Result<bool, ApiError> {
         let namespace = self.ends.hub.get(&namespaces(), &namespace_key(hub_name)).await?;
-        Ok(namespace.is_some_and(|namespace| self.selects_namespace(hub_name, &namespace)))
+        Ok(namespace.is_some_and(|namespace| self.hub.selects(&self.target, &namespace)))
     }
 }
 
@@ -85,7 +85,7 @@ impl HubWitness {
         let Some(hub_name) = hub_name else { return Ok(Hold::Wanted("its Namespace has lost its locator").into()) };
         let fate = match home {
             None => self.fate_of_namespace(&hub_name).await?,
-            Some(_) => self.fate_of_copy(&copy.key.in_namespace(Some(&hub_name))).await?,
+            Some(_) => self.fate_of_copy(api, &copy.key.in_namespace(Some(&hub_name))).await?,
         };
         Ok(if fate == Fate::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
             Fate::Release
@@ -106,12 +106,14 @@ impl HubWitness {
         Ok(Fate::Delete)
     }
 
-    async fn fate_of_copy(&self, source: &Key) -> Result<Fate, ApiError> {
-        let Some(lane) = self.lanes.get(&source.kind()) else {
-            return Ok(Hold::Wanted("its resource is not syncing").into());
+    async fn fate_of_copy(&self, api: &Api, source: &Key) -> Result<Fate, ApiError> {
+        let (hub, lane) = (&self.ground.ends.hub, self.lanes.get(&source.kind()));
+        let Some(lane) = lane.filter(|lane| lane.feed.check().is_ok()) else {
+            // If it were only held, the CRD's return without its objects would delete it.
+            let is_undefined = is_being_undefined(hub, api).await?;
+            return Ok(if is_undefined { Fate::Release } else { Hold::Wanted("its resource is not syncing").into() });
         };
-        lane.feed.check()?;
-        let (hub, api) = (&self.ground.ends.hub, &lane.route.hub);
+        let api = &lane.route.hub;
         let found = hub.get(api, source).await?.map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
             Some((live, object)) => {

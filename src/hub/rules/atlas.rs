@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::LinkId;
 use crate::{
-    hub::api::{NamespaceMapping, Target},
+    hub::api::NamespaceMapping,
     inventory::Owner,
     object::{Digest, Key, Live},
 };
@@ -52,9 +52,11 @@ struct MemberNamespace {
     terminating: bool,
 }
 
-/// `own` is the Namespace that sync itself uses.
-pub fn is_selected(target: &Target, own: &str, name: &str, namespace: &Value) -> bool {
-    !is_reserved(own, name) && target.selects_namespace(namespace)
+/// `own` is the Namespace that sync itself uses. A hub may be its own member, and would then copy its copies without end.
+pub fn may_be_sent(hub_id: &str, own: &str, namespace: &Value) -> bool {
+    let metadata = &namespace["metadata"];
+    let locator = metadata["annotations"][LOCATOR].as_str().and_then(|locator| locator.split_once('/'));
+    !is_reserved(own, metadata["name"].as_str().unwrap_or_default()) && locator.is_none_or(|(hub, _)| hub != hub_id)
 }
 
 fn is_reserved(own: &str, name: &str) -> bool {
