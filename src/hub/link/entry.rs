@@ -126,9 +126,17 @@ fn judge(outcome: &Outcome, live: Option<&Live>) -> Member {
         (State::Conflict | State::Protected | State::Contested, _) => MemberState::Conflict.because(why),
         (state, _) if !state.is_applied() => MemberState::Failed.because(why),
         (_, None) => MemberState::Missing.because("the copy was deleted on the member"),
-        (_, Some(Some(Health::Progressing(why)))) => MemberState::Progressing.because(why),
+        (_, Some(Some(Health::Progressing(why)))) => MemberState::Progressing.because(&spelled_out(why)),
         (_, Some(Some(Health::Unbound(_)))) => MemberState::Progressing.because("it is not bound"),
         (_, Some(Some(Health::Failed(why)))) => MemberState::Failed.because(why),
         (_, Some(_)) => MemberState::Ready.because(""),
+    }
+}
+
+/// A rollout's `2,1/3` is in the terse form of `/ready`.
+fn spelled_out(why: &str) -> String {
+    match why.split([',', '/']).map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+        Ok([updated, available, wanted]) => format!("{updated} updated and {available} available of {wanted}"),
+        _ => why.into(),
     }
 }
