@@ -4,6 +4,7 @@
 mod harness;
 
 mod bind;
+mod fleet;
 mod pod;
 
 use clap::Parser;
@@ -12,12 +13,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "scripts/demo")]
 struct Options {
+    /// Show a hub and two members instead of the sync pod
+    #[arg(long)]
+    fleet: bool,
+    /// Show a provider's API being used from another cluster
+    #[arg(long, conflicts_with = "fleet")]
+    bind: bool,
     /// Exit at the end instead of staying up until Ctrl-C
     #[arg(long)]
     once: bool,
-    /// Show a provider's API being used from another cluster
-    #[arg(long)]
-    bind: bool,
 }
 
 impl Options {
@@ -35,7 +39,11 @@ impl Options {
 
 fn main() {
     let options = Options::parse();
-    if options.bind { bind::show(&options) } else { pod::show(&options) }
+    match options {
+        Options { fleet: true, .. } => fleet::show(&options),
+        Options { bind: true, .. } => bind::show(&options),
+        _ => pod::show(&options),
+    }
 }
 
 fn step(title: &str) {

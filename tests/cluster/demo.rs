@@ -68,3 +68,14 @@ fn the_bind_demo_shows_a_status_and_a_secret_coming_back() {
     assert!(run.stdout.lines().any(is_back), "{run}");
     assert_nothing_is_left(scratch.path());
 }
+
+#[test]
+fn the_fleet_demo_shows_a_deployment_becoming_ready_twice_and_a_member_going_stale() {
+    let scratch = temp_dir();
+
+    let run = run(demo(scratch.path()).args(["--fleet", "--once"])).exits(0).says("Ready (stale)");
+
+    let counts: Vec<_> = run.stdout.lines().filter_map(|line| line.trim().strip_prefix("Deployment/web: ")).collect();
+    assert_eq!(counts, ["ready on 0 of 2", "ready on 2 of 2", "ready on 1 of 2"], "{run}");
+    assert_nothing_is_left(scratch.path());
+}
