@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -137,15 +137,22 @@ impl<'a> Router<'a> {
             }
             status
         };
-        let has_namespaces = require(&self.ends.member, "member", &namespaces(), MANAGE).await;
-        let (mut down, mut up) = (Vec::new(), Vec::new());
-        for rule in &spec.resources {
+        let route_down = async |rule: &ResourceRule| {
             let mut digest = None;
-            let route = self.route_down(rule, &catalogs, &mut digest).await;
+            (self.route_down(rule, &catalogs, &mut digest).await, digest)
+        };
+        let namespaces = namespaces();
+        let (has_namespaces, routes_down, routes_up) = tokio::join!(
+            require(&self.ends.member, "member", &namespaces, MANAGE),
+            join_all(spec.resources.iter().map(route_down)),
+            join_all(spec.upsync.iter().map(|rule| self.route_up(rule, &catalogs))),
+        );
+        let (mut down, mut up) = (Vec::new(), Vec::new());
+        for (rule, (route, digest)) in spec.resources.iter().zip(routes_down) {
             down.push(ResourceStatus { schema_digest: digest, ..judge(&rule.resource, route, &mut routes.down) });
         }
-        for rule in &spec.upsync {
-            up.push(judge(&rule.resource, self.route_up(rule, &catalogs).await, &mut routes.up));
+        for (rule, route) in spec.upsync.iter().zip(routes_up) {
+            up.push(judge(&rule.resource, route, &mut routes.up));
         }
         if let Err(Block { check, message, .. }) = has_namespaces {
             complaints.entry(check).or_default().push(format!("namespaces: {message}"));
