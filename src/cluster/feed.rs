@@ -9,8 +9,11 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{ApiError, Backoff, Cause, Cluster, Query, read::Event};
-use crate::object::{Key, Live};
+use super::{
+    ApiError, Backoff, Cause, Cluster, Detail, Query,
+    read::{Event, WATCH_SECONDS},
+};
+use crate::object::{Key, Live, is_built_in};
 
 const RECONNECT: Backoff = Backoff::millis(100, 5000);
 
@@ -149,7 +152,10 @@ impl Shared {
             }
             match result {
                 // A proxy that ends every watch at once must not make us spin.
-                Ok(()) if listed => sleep_until(began + Duration::from_millis(250)).await,
+                Ok(()) if listed => {
+                    listed = !self.may_have_lost_fields(began.elapsed());
+                    sleep_until(began + Duration::from_millis(250)).await;
+                }
                 Ok(()) => listed = true,
                 Err(error) => {
                     // After a lost connection the watch can go on from where it was.
@@ -162,6 +168,12 @@ impl Shared {
                 }
             }
         }
+    }
+
+    /// When a CRD changes, the server ends its watches early. Until it does, they leave out the new fields.
+    fn may_have_lost_fields(&self, watched: Duration) -> bool {
+        let is_custom = !is_built_in(self.query.api.kind.group());
+        is_custom && self.query.detail == Detail::Whole && watched.as_secs() < *WATCH_SECONDS.start()
     }
 
     /// After a failure, the feed is current again only once its watch is open too.
@@ -177,7 +189,8 @@ impl Shared {
         if !old.version.is_empty() {
             let contents = self.contents.lock();
             for live in contents.objects.values() {
-                if old.objects.get(&live.key).is_none_or(|old| old.resource_version != live.resource_version) {
+                let differs = |old: &Arc<Live>| old.resource_version != live.resource_version || old.json != live.json;
+                if old.objects.get(&live.key).is_none_or(differs) {
                     self.tell(Change::Object(live.key.clone()));
                 }
             }

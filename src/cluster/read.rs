@@ -19,7 +19,7 @@ use crate::{
 const PAGE: &str = "500";
 /// The server ends each watch within this range of seconds. One that outlasts it has hung, so a
 /// lost server is noticed within 30 s without any other request.
-const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 16..=20;
+pub(super) const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 16..=20;
 const WATCH_GRACE: u64 = 5;
 
 /// How much of each object to fetch and keep.

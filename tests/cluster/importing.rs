@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-pub const SPEC_FIELDS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
+const SPEC_FIELDS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
 
 pub fn importing(group: &str) -> Value {
     json!({"resources": [{"resource": format!("databases.{group}"), "importCRD": true, "copyStatus": true}]})
@@ -34,12 +34,13 @@ fn the_imported_crd_follows_the_members_and_an_edit_of_it_is_undone() {
     east.plane.cluster.install_crd(Operator::crd(&group));
     east.wait_until_ready();
     assert!(f.hub.get(&Operator::crd(&group).key())["metadata"]["ownerReferences"].is_null());
+    let key = format!("Database.{group}/orders");
+    f.hub.create(Operator::database(&group, "orders", 1));
+    east.copies().wait_for(&key);
 
     east.plane.cluster.apply(with_tier(&group));
 
-    eventually("the new field arrives", || has_tier(&f));
-    let (database, key) = (Operator::database(&group, "orders", 1), format!("Database.{group}/orders"));
-    f.hub.create(database);
+    // At once, while the hub's open watches still have the old schema.
     eventually("the hub stores it", || f.hub.patch(&key, json!({"spec": {"tier": "gold"}}))["spec"]["tier"] == "gold");
     eventually("it goes down", || east.copies().wait_for(&key)["spec"]["tier"] == "gold");
 
