@@ -160,20 +160,30 @@ fn deleting_a_crd_from_the_hub_deletes_no_copy_even_if_it_comes_back_empty() {
     let database = object(&format!("{}/v1", f.group()), "Database", "orders");
     f.hub.create(database.clone());
     east.push(sending(&[definition.name()])).wait_for_state(&database.key(), "Progressing");
-    let agent = west.pull(sending(&[definition.name()])).agent(&[]);
-    west.wait_for_state(&database.key(), "Progressing");
-    agent.stop();
+    // West sees the kind gone. Late sees only that it is there and has no objects.
+    let late = f.member("late", &west.plane);
+    for member in [&west, &late] {
+        let agent = member.pull(sending(&[definition.name()])).agent(&[]);
+        member.wait_for_state(&database.key(), "Progressing");
+        agent.stop();
+    }
+    // Timestamps count whole seconds.
+    Member::wait_for_heartbeats(&[&east], 3);
+    let wait_for_release =
+        |member: &Member| eventually("the copy is let go", || !is_ours(&member.copies().get(&database.key())));
 
     f.hub.delete(&definition.key());
     f.hub.wait_until_gone(&definition.key());
+    wait_for_release(&east);
     let _agent = west.agent(&[]);
+    wait_for_release(&west);
 
-    for member in [&east, &west] {
-        eventually("the copy is let go", || !is_ours(&member.copies().get(&database.key())));
-    }
     f.hub.install_crd(definition);
-    f.assert_at_rest(&[east.wait_until_ready(), west.wait_until_ready()]);
-    assert!(east.copies().exists(&database.key()) && west.copies().exists(&database.key()));
+    let _agent = late.agent(&[]);
+    wait_for_release(&late);
+    let members = [&east, &west, &late].map(Member::wait_until_ready);
+    f.assert_at_rest(&members);
+    assert!(members.iter().all(|member| member.copies().exists(&database.key())));
 }
 
 #[test]

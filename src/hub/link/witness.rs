@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{down::Lanes, flows::Ground};
 use crate::{
-    cluster::{ApiError, Cause},
+    cluster::{ApiError, Cause, Cluster},
     hub::{
         api::{self, DeletionPolicy},
         definitions, namespace_key, namespaces,
@@ -85,7 +85,7 @@ impl HubWitness {
         let Some(hub_name) = hub_name else { return Ok(Hold::Wanted("its Namespace has lost its locator").into()) };
         let fate = match home {
             None => self.fate_of_namespace(&hub_name).await?,
-            Some(_) => self.fate_of_copy(api, &copy.key.in_namespace(Some(&hub_name))).await?,
+            Some(_) => self.fate_of_copy(api, &copy.key, &hub_name).await?,
         };
         Ok(if fate == Fate::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
             Fate::Release
@@ -106,10 +106,10 @@ impl HubWitness {
         Ok(Fate::Delete)
     }
 
-    async fn fate_of_copy(&self, api: &Api, source: &Key) -> Result<Fate, ApiError> {
+    async fn fate_of_copy(&self, api: &Api, copy: &Key, hub_name: &str) -> Result<Fate, ApiError> {
+        let source = &copy.in_namespace(Some(hub_name));
         let (hub, lane) = (&self.ground.ends.hub, self.lanes.get(&source.kind()));
         let Some(lane) = lane.filter(|lane| lane.feed.check().is_ok()) else {
-            // If it were only held, the CRD's return without its objects would delete it.
             let is_undefined = is_being_undefined(hub, api).await?;
             return Ok(if is_undefined { Fate::Release } else { Hold::Wanted("its resource is not syncing").into() });
         };
@@ -117,24 +117,40 @@ impl HubWitness {
         let found = hub.get(api, source).await?.map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
             Some((live, object)) => {
-                let hub_name = source.namespace().unwrap_or_default();
                 let is_wanted = copy::is_selected(&self.ground.target, &live, &object)
                     && self.ground.confirm_selected(hub_name).await?;
                 Ok(if is_wanted { Hold::Wanted("the hub still selects its source").into() } else { Fate::Delete })
             }
             // Deleting a CRD deletes all its objects, which nobody means as "destroy every copy".
-            None if is_being_undefined(hub, api).await? => Ok(Fate::Release),
+            None if self.has_lost_definition(api, copy).await? => Ok(Fate::Release),
             None => Ok(Fate::Delete),
         }
     }
+
+    /// The CRD may be back by now, so its age is compared with the source's. Both are by the hub's clock.
+    async fn has_lost_definition(&self, api: &Api, copy: &Key) -> Result<bool, ApiError> {
+        if is_built_in(api.kind.group()) {
+            return Ok(false);
+        }
+        let copy = self.ground.ends.member.get(api, copy).await?.unwrap_or_default();
+        let created = copy["metadata"]["annotations"][copy::SOURCE_CREATED].as_str();
+        was_undefined(&self.ground.ends.hub, api, created).await
+    }
 }
 
-pub async fn is_being_undefined(cluster: &crate::cluster::Cluster, api: &Api) -> Result<bool, ApiError> {
-    if is_built_in(api.kind.group()) {
-        return Ok(false);
-    }
+pub async fn is_being_undefined(cluster: &Cluster, api: &Api) -> Result<bool, ApiError> {
+    Ok(!is_built_in(api.kind.group()) && was_undefined(cluster, api, None).await?)
+}
+
+/// Whether a custom kind's CRD is gone, is going, or was made after `since`.
+async fn was_undefined(cluster: &Cluster, api: &Api, since: Option<&str>) -> Result<bool, ApiError> {
     match cluster.get(&definitions(), &Key::new(&definitions().kind, None, &api.resource())).await? {
-        Some(definition) => Ok(!definition["metadata"]["deletionTimestamp"].is_null()),
+        Some(definition) => {
+            let metadata = &definition["metadata"];
+            // Timestamps of fixed width order as strings.
+            let is_younger = since.is_some() && metadata["creationTimestamp"].as_str() > since;
+            Ok(is_younger || !metadata["deletionTimestamp"].is_null())
+        }
         // Either it has just gone, or the kind is an aggregated API's.
         None => cluster.is_gone(&api.kind).await,
     }

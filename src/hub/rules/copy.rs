@@ -10,9 +10,11 @@ use super::{
 };
 use crate::{
     hub::api::{Member, MemberState, Target},
-    object::{Live, Object},
+    object::{Live, Object, is_built_in},
 };
 
+/// On the copy of a custom resource: when its source was created. A CRD that is younger is not the source's.
+pub const SOURCE_CREATED: &str = "syncpod.dev/source-created";
 const PATCH_OPERATIONS: usize = 256;
 /// etcd's limit on an object.
 const PATCHED_BYTES: usize = 1536 * 1024;
@@ -29,6 +31,11 @@ pub fn is_selected(target: &Target, live: &Live, object: &Value) -> bool {
 pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, Member> {
     let mut copy = strip::strip(source);
     copy["metadata"]["namespace"] = namespace.into();
+    let group =
+        source["apiVersion"].as_str().and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
+    if !is_built_in(group) {
+        copy["metadata"]["annotations"][SOURCE_CREATED] = source["metadata"]["creationTimestamp"].clone();
+    }
     if copy["kind"] == "Pod" {
         unschedule(&mut copy);
     }
