@@ -58,6 +58,9 @@ impl ApiError {
 
     /// serde's own text may quote a value.
     pub(super) fn garbled(error: &serde_json::Error) -> Self {
+        if error.to_string().starts_with("recursion limit") {
+            return Self::new(Cause::Rejected, "the object on the cluster is nested too deeply to be read; flatten it");
+        }
         Self::new(Cause::Busy, format!("the API server's answer cannot be read ({:?} error)", error.classify()))
     }
 

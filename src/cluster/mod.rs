@@ -3,6 +3,7 @@
 
 mod cache;
 mod connect;
+mod depth;
 mod discovery;
 mod error;
 mod feed;
@@ -16,6 +17,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 pub use cache::{Cache, Seen};
 pub use connect::{ConnectError, in_pod, kubeconfig};
+pub use depth::{MAX_DEPTH, is_too_deep};
 pub use error::{ApiError, Cause, root_cause};
 pub use feed::{Change, Feed};
 pub use lease::{Fence, Lease, Standing};

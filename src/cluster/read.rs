@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     ApiError, Cause, Cluster,
+    depth::decode_leniently,
     transport::{Request, collection_url, decode, object_url},
 };
 use crate::{
@@ -97,6 +98,20 @@ impl Detail {
 impl Cluster {
     /// `None` only if the server says that this very object does not exist.
     pub async fn get(&self, api: &Api, key: &Key) -> Result<Option<Value>, ApiError> {
+        self.fetch(api, key, decode).await
+    }
+
+    /// For a caller that needs only the metadata, and so can do with an object that is too deep.
+    pub async fn get_leniently(&self, api: &Api, key: &Key) -> Result<Option<Value>, ApiError> {
+        self.fetch(api, key, decode_leniently).await
+    }
+
+    async fn fetch(
+        &self,
+        api: &Api,
+        key: &Key,
+        decode: fn(&[u8]) -> Result<Value, ApiError>,
+    ) -> Result<Option<Value>, ApiError> {
         match self.send(&Request::get(object_url(api, key))).await {
             Ok(bytes) => decode(&bytes).map(Some),
             Err(error) if error.cause == Cause::NotFound => Ok(None),
@@ -124,7 +139,7 @@ impl Cluster {
             let bytes = self.send(&query.request("list", accept).with("limit", PAGE).with("continue", &next)).await?;
             let page: Page = serde_json::from_slice(&bytes).map_err(|error| ApiError::garbled(&error))?;
             for item in page.items.unwrap_or_default() {
-                each(decode(item.get().as_bytes())?);
+                each(decode_leniently(item.get().as_bytes())?);
             }
             let field = |name: &str| page.metadata[name].as_str().unwrap_or_default().to_owned();
             next = field("continue");
@@ -158,7 +173,7 @@ impl Cluster {
             for part in data.split_inclusive(|byte| *byte == b'\n') {
                 buffer.extend_from_slice(part);
                 if part.ends_with(b"\n") {
-                    each(event(query, decode(&std::mem::take(&mut buffer))?)?);
+                    each(event(query, &std::mem::take(&mut buffer))?);
                 }
             }
         }
@@ -166,9 +181,16 @@ impl Cluster {
     }
 }
 
-fn event(query: &Query, mut line: Value) -> Result<Event, ApiError> {
-    let object = line.get_mut("object").map(Value::take).unwrap_or_default();
-    match line["type"].as_str() {
+fn event(query: &Query, line: &[u8]) -> Result<Event, ApiError> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        r#type: Option<&'a str>,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let line: Line = serde_json::from_slice(line).map_err(|error| ApiError::garbled(&error))?;
+    let object = decode_leniently(line.object.get().as_bytes())?;
+    match line.r#type {
         Some("ADDED" | "MODIFIED") => Ok(Event::Present(query.detail.summarize(&query.api, object))),
         Some("DELETED") => Ok(Event::Gone(query.detail.summarize(&query.api, object))),
         Some("BOOKMARK") => {

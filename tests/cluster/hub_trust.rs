@@ -178,3 +178,32 @@ fn the_printed_roles_are_enough_for_an_agent_and_let_it_change_nothing_for_other
         assert_eq!(answer.stdout.trim(), "no", "{answer}");
     }
 }
+
+#[test]
+fn an_object_too_deep_to_read_fails_alone_and_does_not_count_as_gone() {
+    let f = Fleet::shared();
+    let (east, definition) = (f.east(), crd(&f.group(), "Widget"));
+    for cluster in [&f.hub, &east.plane.cluster] {
+        cluster.install_crd(definition.clone());
+    }
+    let widget = |name: &str| object(&format!("{}/v1", f.group()), "Widget", name).with("/spec/size", 1);
+    let (deep, abyss) = (widget("deep").key(), (0..200).fold(json!(1), |inner, _| json!({"a": inner})));
+    f.hub.create(widget("deep"));
+    f.hub.create(widget("listed").with("/spec", &abyss));
+    east.push(sending(&[definition.name()])).wait_for_state(&deep, "Progressing");
+    let copy = east.copies().get(&deep);
+
+    f.hub.patch(&deep, json!({"spec": abyss}));
+    f.hub.create(widget("plain"));
+
+    for key in [&deep, &widget("listed").key()] {
+        assert!(east.wait_for_state(key, "Failed").text("/message").contains("levels deep"));
+    }
+    east.wait_until_ready().wait_for_state(&widget("plain").key(), "Progressing");
+    east.wait_for_problem("the hub still selects its source");
+    assert_eq!(east.copies().get(&deep), copy);
+
+    f.hub.delete(&deep);
+    east.copies().wait_until_gone(&deep);
+    f.hub.wait_until_gone(&deep);
+}

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::object::{Digest, Key, Kind, Live};
+use crate::{
+    cluster::is_too_deep,
+    object::{Digest, Key, Kind, Live},
+};
 
 const STATUS_BYTES: usize = 4096;
 const MESSAGE_BYTES: usize = 1024;
@@ -124,8 +127,9 @@ impl Member {
     /// Drops the largest fields until the rest fits.
     pub fn set_status(&mut self, status: &Value) {
         let Some(mut status) = status.as_object().filter(|status| !status.is_empty()).cloned() else { return };
+        let size = |value: &Value| if is_too_deep(value) { STATUS_BYTES } else { value.to_string().len() };
         let mut sizes: Vec<_> =
-            status.iter().map(|(name, value)| (name.len() + value.to_string().len() + 4, name.clone())).collect();
+            status.iter().map(|(name, value)| (name.len() + size(value) + 4, name.clone())).collect();
         sizes.sort();
         let mut total = 1;
         for (size, name) in sizes {

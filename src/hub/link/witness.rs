@@ -114,7 +114,7 @@ impl HubWitness {
             return Ok(if is_undefined { Fate::Release } else { Hold::Wanted("its resource is not syncing").into() });
         };
         let api = &lane.route.hub;
-        let found = hub.get(api, source).await?.map(|object| (Live::new(&api.kind, &object), object));
+        let found = hub.get_leniently(api, source).await?.map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
             Some((live, object)) => {
                 let is_wanted = copy::is_selected(&self.ground.target, &live, &object)

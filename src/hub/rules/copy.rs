@@ -9,6 +9,7 @@ use super::{
     strip::{self, MIRROR_OF},
 };
 use crate::{
+    cluster::is_too_deep,
     hub::api::{Member, MemberState, Target},
     object::{Live, Object, is_built_in},
 };
@@ -88,8 +89,7 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
         json_patch::patch(&mut document, &[operation])
             .map_err(|error| format!("operation {} at {path}: {}", index + 1, error.kind))?;
         // A few copies can double the size, or the depth, again and again.
-        let text = document.to_string();
-        if text.len() > PATCHED_BYTES || serde_json::from_str::<Value>(&text).is_err() {
+        if is_too_deep(&document) || document.to_string().len() > PATCHED_BYTES {
             return Err("it makes the object too large or too deep".into());
         }
     }

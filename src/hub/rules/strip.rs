@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::object::{Key, Object, Tool, marks};
+use crate::{
+    cluster::{MAX_DEPTH, is_too_deep},
+    object::{Key, Object, Tool, marks},
+};
 
 /// Marks a mirror, with the name of the target that it came from. It outlives our other marks, so
 /// that a mirror never travels down.
@@ -99,8 +102,10 @@ pub fn is_token(object: &Value) -> bool {
 /// As the engine takes it. The source is the whole truth, so what people add is removed, and a
 /// change that cannot be made in place, as when the source was replaced, replaces the object.
 pub fn finish(value: &Value) -> Result<Object, String> {
+    if is_too_deep(value) {
+        return Err(format!("it is nested more than {MAX_DEPTH} levels deep; flatten it"));
+    }
     let mut object = Object::new(value, None).map_err(|error| error.to_string())?;
-    object.parse::<Value>().map_err(|_| "it is nested too deeply")?;
     (object.directives.recreate, object.directives.exclusive) = (true, true);
     Ok(object)
 }
