@@ -141,6 +141,13 @@ mod tests {
     }
 
     #[test]
+    fn text_that_looks_like_a_placeholder_is_sent_as_it_is() {
+        let source = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "*** GENERATED ***"}});
+        assert!(Object::new(&source, None).unwrap().placeholder.is_some());
+        assert_eq!(make("east", &source, "there").unwrap().placeholder, None);
+    }
+
+    #[test]
     fn a_patch_reaches_the_spec_and_nothing_else() {
         for path in ["/replicas", "/spec/replicas"] {
             let patch = json!([{"op": "replace", "path": path, "value": 3}]);

@@ -107,6 +107,8 @@ pub fn finish(value: &Value) -> Result<Object, String> {
     }
     let mut object = Object::new(value, None).map_err(|error| error.to_string())?;
     (object.directives.recreate, object.directives.exclusive) = (true, true);
+    // Only a bundle has values to fill in; here such text is someone's data.
+    object.placeholder = None;
     Ok(object)
 }
 
