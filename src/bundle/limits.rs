@@ -21,6 +21,10 @@ pub const TEMPLATE: usize = 64 << 10;
 /// Problems, and warnings, that are worth listing.
 pub const MESSAGES: usize = 1000;
 
+/// For work that no step accounts for. The most steps that are allowed take a small part of it.
+pub const TEMPLATE_TIME: std::time::Duration =
+    std::time::Duration::from_millis(if cfg!(debug_assertions) { 8000 } else { 1500 });
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Limit {
     #[error("the input is larger than the limit of {} MiB; split the bundle into several sets", INPUT / MIB)]
@@ -37,6 +41,8 @@ pub enum Limit {
     Expansion,
     #[error("the template does more work than the limit of {FUEL} steps; simplify it")]
     Fuel,
+    #[error("this template, or one before it, ran past the limit of {} ms; simplify it", TEMPLATE_TIME.as_millis())]
+    Time,
     #[error("the template is longer than the limit of {} KiB; move its text into a value", TEMPLATE >> 10)]
     Template,
 }

@@ -16,6 +16,7 @@ mod template;
 mod tidy;
 mod translation;
 mod values;
+mod worker;
 mod yaml;
 
 use std::{io, sync::Arc};

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{
     File,
     problem::{Fault, Findings, LineFault},
-    template::{self, Templates},
+    template::Templates,
     translation::{Rule, Translation, Translations},
     values::Values,
     yaml::{self, Outline},
@@ -66,16 +66,21 @@ impl Settings {
         });
         let defaults = file.as_mut().map(|file| std::mem::take(&mut file.values)).unwrap_or_default();
         let values = Values::gather(defaults, values, sets, findings);
-        let mut templates = Templates::new(&values.tree);
-        let rendered = file.map(|file| template::on_deep_stack(|| file.render(&mut templates, findings)));
-        let settings = rendered.transpose().unwrap_or_else(|error| {
-            findings.problem(
-                "sync.yaml",
-                format!("no thread could be started for its templates: {error}; raise the limits"),
-            );
-            None
-        });
-        for (name, place) in values.overrides.iter().filter(|(name, _)| !templates.uses(name)) {
+        let mut templates = match Templates::new(&values.tree) {
+            Ok(templates) => templates,
+            Err(error) => {
+                findings.problem(
+                    "sync.yaml",
+                    format!("no thread could be started for its templates: {error}; raise the limits"),
+                );
+                return Self::default();
+            }
+        };
+        let settings = file.map(|file| file.render(&mut templates, findings));
+        let used = templates.into_used();
+        for (name, place) in
+            values.overrides.iter().filter(|(name, _)| used.as_ref().is_some_and(|used| !used.contains(name.as_str())))
+        {
             findings.warn(format_args!("{place}: no translation uses the value `{name}`"));
         }
         settings.unwrap_or_default()
@@ -109,7 +114,7 @@ impl<'a> SettingsFile<'a> {
         let Written { name, namespace, checksum_salt, translations, .. } = self.written;
         let origin = |location: &[Step]| Origin { file: self.file.name.clone(), line: self.outline.line(location) };
         let mut settings = Settings { name, namespace, ..Settings::default() };
-        match templates.render(&checksum_salt.unwrap_or_default()) {
+        match templates.render(checksum_salt.unwrap_or_default()) {
             Ok(salt) => settings.salt = salt,
             Err(fault) => findings.problem(format_args!("{}: checksumSalt", origin(&[field("checksumSalt")])), fault),
         }

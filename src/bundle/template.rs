@@ -1,6 +1,6 @@
 //! MiniJinja templates and expressions over the bundle's values.
 
-use std::{collections::HashSet, error::Error as _, io, panic, thread};
+use std::{collections::HashSet, error::Error as _, io};
 
 use minijinja::{
     Environment, Error, ErrorKind, State, UndefinedBehavior, filters,
@@ -12,19 +12,41 @@ use serde_json::{Map, Value};
 use super::{
     limits::{self, Limit, Size},
     problem::Fault,
+    worker::Worker,
     yaml,
 };
 
 const UNDEFINED: &str = "define it under `values`, or with --values or --set";
 
-pub struct Templates {
+pub struct Templates(Worker<Interpreter>);
+
+impl Templates {
+    pub fn new(values: &Map<String, Value>) -> io::Result<Self> {
+        Worker::start(Interpreter::new(values)).map(Self)
+    }
+
+    pub fn render(&mut self, source: String) -> Result<String, Fault> {
+        self.0.run(limits::TEMPLATE_TIME, move |interpreter| interpreter.render(&source)).ok_or(Limit::Time)?
+    }
+
+    pub fn evaluate(&mut self, source: String) -> Result<Value, Fault> {
+        self.0.run(limits::TEMPLATE_TIME, move |interpreter| interpreter.evaluate(&source)).ok_or(Limit::Time)?
+    }
+
+    /// The names that were mentioned in anything rendered or evaluated, unless that was cut short.
+    pub fn into_used(mut self) -> Option<HashSet<String>> {
+        self.0.run(limits::TEMPLATE_TIME, |interpreter| std::mem::take(&mut interpreter.used))
+    }
+}
+
+struct Interpreter {
     environment: Environment<'static>,
     values: Dynamic,
     used: HashSet<String>,
 }
 
-impl Templates {
-    pub fn new(values: &Map<String, Value>) -> Self {
+impl Interpreter {
+    fn new(values: &Map<String, Value>) -> Self {
         let mut environment = Environment::new();
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.set_fuel(Some(limits::FUEL));
@@ -41,7 +63,7 @@ impl Templates {
         Self { environment, values: Serde(values).into(), used: HashSet::new() }
     }
 
-    pub fn render(&mut self, source: &str) -> Result<String, Fault> {
+    fn render(&mut self, source: &str) -> Result<String, Fault> {
         check_length(source)?;
         let explain = |error| explain(&error, source);
         let template = self.environment.template_from_str(source).map_err(explain)?;
@@ -49,7 +71,7 @@ impl Templates {
         template.render(self.values.clone()).map_err(explain)
     }
 
-    pub fn evaluate(&mut self, source: &str) -> Result<Value, Fault> {
+    fn evaluate(&mut self, source: &str) -> Result<Value, Fault> {
         if source.trim_start().starts_with("{{") {
             return Err("`value` is an expression; leave out the {{ }}, or use `template`".into());
         }
@@ -59,20 +81,6 @@ impl Templates {
         self.used.extend(expression.undeclared_variables(false));
         expression.eval(self.values.clone()).and_then(|value| to_json(&value, 0, &mut 0)).map_err(explain)
     }
-
-    /// Whether anything that was rendered or evaluated mentions this name.
-    pub fn uses(&self, name: &str) -> bool {
-        self.used.contains(name)
-    }
-}
-
-/// Runs `work` on a stack that is deep enough for any template within the limits. MiniJinja
-/// recurses once for each link of a chain such as `a + b + c`. Only the pages in use take memory.
-pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    thread::scope(|scope| {
-        let worker = thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, work)?;
-        Ok(worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
-    })
 }
 
 /// These filters would take an undefined name for empty text, or walk a list of any size.

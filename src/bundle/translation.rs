@@ -42,8 +42,8 @@ impl Translation {
         let path = JsonPath::parse(&rule.path)?;
         let nested_path = rule.nested_path.as_deref().map(JsonPath::parse).transpose()?;
         let value = match (rule.template, rule.value) {
-            (Some(template), None) => templates.render(&template)?.into(),
-            (None, Some(expression)) => templates.evaluate(&expression)?,
+            (Some(template), None) => templates.render(template)?.into(),
+            (None, Some(expression)) => templates.evaluate(expression)?,
             _ => return Err("a translation needs exactly one of `template` and `value`".into()),
         };
         budget.spend(Size::of(&value).weight)?;

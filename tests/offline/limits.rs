@@ -74,6 +74,7 @@ fn template_work_is_limited() {
         "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}".into(),
         "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}".into(),
         format!("{doubling}{{{{ a | tojson }}}}"),
+        format!("{doubling}{{{{ a ~ '' }}}}"),
         format!("{{{{ 1{} }}}}", "+1".repeat(100_000)),
     ] {
         with_rule("", json!({"path": "$.x", "template": template})).refused().says("the limit of");
