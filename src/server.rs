@@ -30,7 +30,8 @@ use crate::report::{Metrics, Report};
 
 /// Past this many, the oldest connection makes room for the newest.
 const CONNECTIONS: usize = 256;
-const HEADERS_WITHIN: Duration = Duration::from_secs(10);
+/// It also closes idle connections, so it is no common scrape interval.
+const HEADERS_WITHIN: Duration = Duration::from_secs(7);
 /// An answer is reused for this many times as long as it took to make, which bounds the share of
 /// our time that a flood of requests can take.
 const REUSE: u32 = 10;
