@@ -47,8 +47,7 @@ fn the_pod_is_healthy_but_not_ready_until_the_server_comes_up() {
 
     daemon.wait_until_ready();
     assert!(s.cluster.exists("ConfigMap/settings"));
-    daemon.stop();
-    s.assert_settled();
+    s.assert_settled_after(daemon);
 }
 
 #[test]
@@ -62,8 +61,7 @@ fn the_pod_keeps_the_cluster_matching() {
         s.cluster.wait_for("ConfigMap/settings");
     }
 
-    daemon.stop();
-    s.assert_settled();
+    s.assert_settled_after(daemon);
 }
 
 #[test]

@@ -122,8 +122,7 @@ fn an_unknown_kind_fails_at_once_and_the_pod_applies_it_once_it_is_served() {
     s.cluster.install_crd(crd(&s.group(), "Widget"));
     daemon.wait_until_ready();
     assert!(s.cluster.exists(&widget.key()));
-    daemon.stop();
-    s.assert_settled();
+    s.assert_settled_after(daemon);
 }
 
 #[test]
@@ -145,9 +144,7 @@ fn the_last_two_phases_wait_for_their_kinds_and_only_the_seventh_holds_readiness
 
     s.cluster.install_crd(crd("monitoring.coreos.com", "Alert"));
     s.cluster.wait_for(&alert.key());
-    daemon.stop();
-    s.sync();
-    s.assert_settled();
+    s.assert_settled_after(daemon);
 }
 
 #[test]

@@ -27,8 +27,7 @@ fn ready_lists_each_workload_until_its_pods_run() {
 
     s.treat_pods("api", Pods::waiting("CrashLoopBackOff", "it keeps crashing"));
     eventually_eq("/ready notices the crash", || daemon.problems(), &lines[1..2]);
-    daemon.stop();
-    s.assert_settled();
+    s.assert_settled_after(daemon);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::harness::*;
-use crate::watching::{assert_leaves_it_settled, idle_pod};
+use crate::watching::idle_pod;
 
 const SETTLE_SECONDS: i64 = 10;
 
@@ -58,7 +58,7 @@ fn a_changed_config_map_is_written_with_its_deployment_and_nothing_else() {
 
     await_applied(&s);
     assert_eq!(audit.written(), ["configmaps/a", &format!("configmaps/sync-{}", s.name), "deployments/a"]);
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn the_swap_of_a_mounted_config_map_is_noticed_although_sizes_and_times_stay() {
     mount(s.folder(), "v3", &[("a.json", config_map("a", "2")), ("b.json", config_map("b", "3"))]);
     await_value(&s, "ConfigMap/b", "3");
     await_applied(&s);
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn nothing_is_deleted_until_the_tree_has_been_still_for_ten_seconds() {
     let stillness = deletes[0].received.parse::<Timestamp>().unwrap().duration_since(last_change);
     assert!(stillness.as_secs() >= SETTLE_SECONDS, "deleted after {stillness:?}");
     await_applied(&s);
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]

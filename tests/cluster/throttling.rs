@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::harness::proxy::Request;
 use crate::harness::*;
-use crate::watching::{assert_leaves_it_settled, idle_pod};
+use crate::watching::idle_pod;
 
 /// Plays a slow server, and counts the requests that it works on at once.
 #[derive(Default)]
@@ -51,7 +51,7 @@ fn a_pass_and_a_storm_of_repairs_keep_to_the_bound_on_concurrency() {
 
     eventually_eq("all are back", || s.cluster.list("Secret").len(), 24);
     assert!(load.peak_of_first(usize::MAX) <= Some(3), "{:?}", load.peaks.lock());
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]

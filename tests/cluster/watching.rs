@@ -13,13 +13,6 @@ pub fn idle_pod(s: &Scenario) -> Daemon {
     daemon
 }
 
-/// The last pass runs as another user, because an Event of the pod may reach the server after the pod has gone.
-pub fn assert_leaves_it_settled(pod: Daemon, mut s: Scenario) {
-    pod.stop();
-    s.identity = s.plane.new_user();
-    s.assert_settled();
-}
-
 /// What was asked of the server, watches and Events aside.
 fn work(audit: &Audit) -> Vec<Entry> {
     audit.requests().into_iter().filter(|entry| entry.verb != "watch" && entry.resource != "events").collect()
@@ -68,7 +61,7 @@ fn an_edit_or_a_deletion_is_repaired_and_nothing_else_is_touched() {
 
     assert_eq!(touched(&audit), ["configmaps/deleted", "configmaps/edited"]);
     assert_eq!(work(&audit).iter().filter(|entry| entry.is_write()).count(), 2);
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]
@@ -81,7 +74,7 @@ fn an_object_that_is_stripped_of_our_labels_gets_them_back() {
     edit_and_await_repair(&s, "ConfigMap/settings", "/data/key", "2");
 
     assert_eq!(s.cluster.get("ConfigMap/settings").uid(), uid);
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]
@@ -207,7 +200,7 @@ fn a_new_pod_sees_what_was_changed_while_it_was_away_and_writes_only_that() {
     let written: Vec<_> = audit.written().into_iter().filter(|target| !target.starts_with("events/")).collect();
     assert_eq!(written, ["configmaps/a", "secrets/b", "services/a"]);
     assert_eq!(s.cluster.get("ConfigMap/a").text("/data/key"), "1");
-    assert_leaves_it_settled(pod, s);
+    s.assert_settled_after(pod);
 }
 
 #[test]

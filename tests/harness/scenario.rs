@@ -163,6 +163,16 @@ impl Scenario {
         self.assert_settled_with(&[]);
     }
 
+    /// Stops the pod once it has finished a pass, and shows that it left nothing to do. That last pass runs as
+    /// another user, because an Event of the pod may reach the server after the pod has gone.
+    #[track_caller]
+    pub fn assert_settled_after(mut self, pod: Daemon) {
+        super::eventually("a pass has succeeded", || pod.status().0["lastPass"]["succeeded"] == true);
+        pod.stop();
+        self.identity = self.plane.new_user();
+        self.assert_settled();
+    }
+
     #[track_caller]
     pub fn assert_settled_with(&self, args: &[&str]) {
         let audit = self.audit();

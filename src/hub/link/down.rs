@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
-    flows::{Ground, Lane},
+    ground::{Ground, Lane},
     routes::Route,
     witness::HubWitness,
 };

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     down::Down,
-    flows::{Lane, copy_status},
+    ground::{Lane, copy_status},
 };
 use crate::{
     cluster::{ApiError, Cause, Seen},

@@ -4,7 +4,7 @@
 mod board;
 mod down;
 mod entry;
-mod flows;
+mod ground;
 mod routes;
 mod run;
 mod up;
@@ -32,6 +32,8 @@ use crate::{
     cluster::{ApiError, Cause, Cluster, Lease, Standing},
     object::Key,
 };
+
+const PIN_POLL: Duration = Duration::from_millis(20);
 
 /// How to reach the member.
 pub enum Access {
@@ -172,16 +174,22 @@ impl Link {
                 (Probe::Impostor, Verdict::no("MemberChanged", message))
             }
             Ok(id) => {
-                self.board.pin(id);
-                (Probe::Healthy, Verdict::yes())
+                self.board.pin(id.clone());
+                // Nothing is written to a member before the hub has stored which cluster it is.
+                let stored = async {
+                    while pinned().is_none() {
+                        sleep(PIN_POLL).await;
+                    }
+                };
+                let _ = timeout(self.hub.options.heartbeat_interval, stored).await;
+                (if pinned() == Some(id) { Probe::Healthy } else { Probe::Down }, Verdict::yes())
             }
             Err(error) => {
                 (Probe::Down, Verdict::no(reason_for(&error), format!("cannot read the member's kube-system: {error}")))
             }
         };
         self.board.set(Check::ControlPlaneHealthy, verdict);
-        // Nothing is written to a member before the hub has stored which cluster it is.
-        if probe == Probe::Healthy && pinned().is_none() { Probe::Down } else { probe }
+        probe
     }
 
     /// Ends if the member turns out to be another cluster.

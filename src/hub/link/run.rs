@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Ends, Link,
     down::Down,
-    flows::Ground,
+    ground::Ground,
     routes::{Router, Routes},
     up::Up,
 };

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
     down::Lanes,
-    flows::{Ground, Lane, copy_status},
+    ground::{Ground, Lane, copy_status},
     routes::Route,
     witness::READS_AT_ONCE,
 };

@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{down::Lanes, flows::Ground};
+use super::{down::Lanes, ground::Ground};
 use crate::{
     cluster::{ApiError, Cause, Cluster},
     hub::{
