@@ -65,6 +65,9 @@ fn run(cli: &Cli) -> Result<Exit, Fatal> {
 fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fatal> {
     // It fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    // AWS-LC takes 40 ms to gather its first entropy, which can pass while the bundle loads.
+    let _ = std::thread::Builder::new()
+        .spawn(|| rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failure)?;
     let result = runtime.block_on(Box::pin(work));
     // A name lookup or a read that hangs must not hold up the exit.

@@ -64,7 +64,7 @@ impl Cluster {
     pub fn new(mut config: kube::Config, settings: &Settings) -> Result<Self, ConnectError> {
         config.default_retry = false;
         let shared = Shared {
-            client: Mutex::new(config.clone().try_into().map_err(|error| ConnectError::Client(error::chain(&error)))?),
+            client: Mutex::new(connect::client(&config).map_err(|error| ConnectError::Client(error::chain(&error)))?),
             config,
             throttle: throttle::Throttle::new(settings.concurrency),
             timeout: settings.timeout,

@@ -152,7 +152,7 @@ impl Cluster {
         error.retry_after = asked.or((code == 429).then_some(1)).map(|seconds| Duration::from_secs(seconds.into()));
         // kube rereads a token file once a minute, and never renews a plugin's certificate.
         if error.cause == Cause::Unauthorized
-            && let Ok(client) = self.shared.config.clone().try_into()
+            && let Ok(client) = super::connect::client(&self.shared.config)
         {
             *self.shared.client.lock() = client;
         }
