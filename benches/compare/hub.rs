@@ -84,6 +84,8 @@ fn first_sync(site: &Constellation, objects: &[Value], members: &[Member]) -> f6
             place.or_insert_with(|| (&member.plane, object, count(&member.plane, object))).2 += 1;
         }
     }
+    // For 5 s after a CRD is established, the server sleeps 2 s before it stores each new object of that kind.
+    std::thread::sleep(Duration::from_secs(6));
     let user = site.fleet.plane.new_user();
     let (client, creations) = (Client::new(&user), site.fleet.plane.audit(&user));
     let audits: Vec<_> = members.iter().map(|member| member.plane.audit(&member.identity)).collect();

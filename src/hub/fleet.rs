@@ -19,6 +19,7 @@ use super::{
     api::{self, Check, SecretRef, Target, Verdict},
     cluster_id, definitions,
     link::{Access, Link},
+    rules::schema::SCHEMA_DIGEST,
     steward, summary,
     watches::Watches,
 };
@@ -229,7 +230,6 @@ impl Hub {
 
 /// Writes one of our CRDs unless it is in place. It gets no set's marks, so it is never pruned.
 async fn install(cluster: &Cluster, mut definition: serde_json::Value) -> Result<(), ApiError> {
-    const SCHEMA_DIGEST: &str = "syncpod.dev/schema-digest";
     let Ok(key) = Object::key_of(&definition) else { return Ok(()) };
     definition["metadata"]["annotations"][SCHEMA_DIGEST] = Digest::of(&definition).to_string().into();
     let live = cluster.get(&definitions(), &key).await?.unwrap_or_default();

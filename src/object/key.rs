@@ -95,6 +95,14 @@ impl Key {
         self.0.rsplit_once('/').map_or("", |(_, name)| name)
     }
 
+    /// Whether Kubernetes or OpenShift puts this object in every Namespace.
+    pub fn is_cluster_made(&self) -> bool {
+        matches!(
+            (self.kind_str(), self.name()),
+            ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt") | ("ServiceAccount", "default")
+        )
+    }
+
     pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
         if self.namespace() == namespace {
             return self.clone();

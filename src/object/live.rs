@@ -148,7 +148,7 @@ impl Live {
             tool: Tool::ALL.into_iter().find(|tool| tool.claims(object)),
             protected: marks::PROTECT.any_is(metadata, true),
             protectable: setting(marks::PROTECTABLE).unwrap_or(true),
-            prunable: !marks::PRUNE.any_is(metadata, false),
+            prunable: !marks::PRUNE.any_is(metadata, false) && metadata["annotations"][marks::HELM_POLICY] != "keep",
             fields: fields::ours(object).map(|fields| fields.to_string().into()),
             hand_edited: Manager::others(object).any(|manager| manager.is_kubectl() && hand_edit(manager)),
             has_string_data: Manager::others(object).any(|manager| manager.fields().get("f:stringData").is_some()),

@@ -15,6 +15,9 @@ pub const ANNOTATIONS: [&str; 3] = [OWNER, DIGEST, ADOPTED];
 /// kubectl's copy of a whole manifest, Secret values included.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// With the value `keep`, a chart's way to say `syncpod.dev/prune: "false"`.
+pub const HELM_POLICY: &str = "helm.sh/resource-policy";
+
 /// A key that people set, as an annotation or a label: its name, then other accepted names.
 #[derive(Clone, Copy)]
 pub struct Setting(pub &'static [&'static str]);

@@ -59,9 +59,7 @@ impl Cascade {
         };
         contents.iter().find(|live| match (live.key.kind_str(), live.key.name()) {
             ("PersistentVolumeClaim", _) => true,
-            _ if live.terminating || self.goes(&live.uid) => false,
-            // What Kubernetes and OpenShift put in every Namespace.
-            ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt") => false,
+            _ if live.terminating || live.key.is_cluster_made() || self.goes(&live.uid) => false,
             ("Event" | "Event.events.k8s.io", _) => false,
             // A Service's Endpoints have no owner reference; they carry its labels.
             ("Endpoints", name) if live.part_of.is_some() && live.owner_mark.is_none() => service_stays(name),

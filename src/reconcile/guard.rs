@@ -255,9 +255,13 @@ impl<'a> Guard<'a> {
             if self.cascade.borrow().is_doomed(&owner.uid) || !traced.insert(owner.uid.clone()) {
                 continue;
             }
-            let Some(api) = self.engine.ledger.lock().catalog.preferred(&owner.kind).cloned() else { continue };
+            let catalog = self.engine.catalog();
+            if catalog.down().contains(owner.kind.group()) {
+                return Err(ApiError::new(Cause::Busy, format!("the API {} is unavailable", owner.kind.group())));
+            }
+            let Some(api) = catalog.preferred(&owner.kind) else { continue };
             let key = Key::new(&owner.kind, child.namespace().filter(|_| api.namespaced), &owner.name);
-            let found = self.engine.cluster.get(&api, &key).await?.map(|object| Live::new(&api.kind, &object));
+            let found = self.engine.cluster.get(api, &key).await?.map(|object| Live::new(&api.kind, &object));
             match found.filter(|live| live.uid == owner.uid) {
                 Some(live) => {
                     pending.extend(owners_of(&live));

@@ -21,6 +21,9 @@ impl Attempt<'_> {
         let stays = |why: &dyn std::fmt::Display| {
             State::Failed.because(format!("it cannot be updated, and is not recreated: {why}"))
         };
+        if let Some(controller) = live.controller() {
+            return Ok(stays(&format!("it is controlled by {}/{}", controller.kind, controller.name)));
+        }
         body["metadata"]["annotations"].as_object_mut().map(|annotations| annotations.remove(marks::ADOPTED));
         // The server looks for the name only after everything else has passed.
         match self.cluster.dry_run().create(self.api, key.namespace(), &body).await {

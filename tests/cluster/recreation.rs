@@ -21,6 +21,20 @@ fn fleeting_job(image: &str) -> Value {
 }
 
 #[test]
+fn an_object_that_has_a_controller_is_not_recreated() {
+    let s = Scenario::shared();
+    let frozen = |value| config_map("frozen", value).with("/immutable", true).annotated(RECREATE, "true");
+    s.add(frozen("1")).sync();
+    let boss = s.cluster.create(secret("boss", "1"));
+    let owner = json!({"apiVersion": "v1", "kind": "Secret", "name": "boss", "uid": boss.uid(), "controller": true});
+    let before = s.cluster.patch("ConfigMap/frozen", json!({"metadata": {"ownerReferences": [owner]}}));
+
+    s.add(frozen("2")).try_sync(&[]).exits(1).report().explains("failed", "ConfigMap/frozen", "Secret/boss");
+
+    assert_eq!(s.cluster.get("ConfigMap/frozen").uid(), before.uid());
+}
+
+#[test]
 fn an_immutable_field_is_named_and_changes_only_with_the_mark() {
     let s = Scenario::shared();
     let version = |name: &str| {

@@ -50,12 +50,13 @@ fn an_object_marked_not_to_prune_is_left_behind_without_our_marks() {
         config_map("stays", "1"),
         secret("live", "1"),
         claim("manifest").annotated("syncpod.dev/prune", "False"),
+        secret("chart", "1").annotated("helm.sh/resource-policy", "keep"),
     ])
     .sync();
     s.cluster.annotate("Secret/live", "syncpod.dev/prune", "false");
 
-    let report = s.remove("Secret/live").remove("PersistentVolumeClaim/manifest").sync();
-    for key in ["Secret/live", "PersistentVolumeClaim/manifest"] {
+    let report = s.remove("Secret/live").remove("Secret/chart").remove("PersistentVolumeClaim/manifest").sync();
+    for key in ["Secret/live", "Secret/chart", "PersistentVolumeClaim/manifest"] {
         let left = s.cluster.get(key);
         report.shows("released", key);
         assert_eq!([left.annotation("syncpod.dev/owner"), left.label("applyset.kubernetes.io/part-of")], ["", ""]);

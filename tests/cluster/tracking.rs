@@ -74,6 +74,11 @@ fn a_kind_whose_api_is_down_is_remembered_until_it_is_confirmed_gone() {
     eventually("a pass notes the outage", || s.sync().to_string().contains("is unavailable"));
     assert!(remembers() && s.cluster.exists("ConfigMap/new"));
 
+    // Nobody can tell whether an orphan owns this claim's owner.
+    let owner = json!({"apiVersion": widget["apiVersion"], "kind": widget["kind"], "name": "any", "uid": "any"});
+    s.cluster.create(claim("data").with("/metadata/ownerReferences", [owner]));
+    s.remove("ConfigMap/new").add(config_map("newer", "1")).sync().explains("held", "ConfigMap/new", "is unavailable");
+
     s.cluster.delete(&api);
     eventually("the kind is forgotten", || s.try_sync(&[]).status.success() && !remembers());
 }

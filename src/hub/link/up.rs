@@ -58,9 +58,16 @@ impl Up {
     pub async fn new(ground: &Arc<Ground>, routes: &[Route]) -> Option<Self> {
         let owner = LinkId::mirrors(ground.target.name(), &ground.hub.options.namespace);
         let records = Api::v1("ConfigMap", "configmaps", true);
-        if ground.target.spec.upsync.is_empty()
-            && !matches!(ground.ends.hub.urgent().get(&records, &owner.record_key()).await, Ok(Some(_)))
-        {
+        // An agent that may not read the record has never written one.
+        let never_flowed = async || {
+            ground
+                .ends
+                .hub
+                .get(&records, &owner.record_key())
+                .await
+                .map_or_else(|error| !error.is_transient(), |found| found.is_none())
+        };
+        if ground.target.spec.upsync.is_empty() && never_flowed().await {
             return None;
         }
         let ((on_member, member_changes), (on_hub, touched)) = (unbounded_channel(), unbounded_channel());

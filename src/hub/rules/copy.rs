@@ -19,11 +19,13 @@ pub const SOURCE_CREATED: &str = "syncpod.dev/source-created";
 const PATCH_OPERATIONS: usize = 256;
 /// etcd's limit on an object.
 const PATCHED_BYTES: usize = 1536 * 1024;
+/// The sizes after each operation, added up. All links share one thread.
+const PATCH_WORK: usize = 4 * PATCHED_BYTES;
 
 /// Whether this object is meant for the target, given that its Namespace and its resource are.
 pub fn is_selected(target: &Target, live: &Live, object: &Value) -> bool {
     live.controller().is_none()
-        && !strip::is_cluster_made(&live.key)
+        && !live.key.is_cluster_made()
         && object["metadata"]["annotations"].get(MIRROR_OF).is_none()
         && target.selects_object(object)
 }
@@ -84,12 +86,15 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
     let names_spec = spec.get("spec").is_none()
         && operations.iter().all(|operation| operation.path().as_str().starts_with("/spec/"));
     let mut document = if names_spec { json!({"spec": spec.take()}) } else { spec.take() };
+    let mut work = 0;
     for (index, operation) in operations.into_iter().enumerate() {
         let path = operation.path().to_string();
         json_patch::patch(&mut document, &[operation])
             .map_err(|error| format!("operation {} at {path}: {}", index + 1, error.kind))?;
         // A few copies can double the size, or the depth, again and again.
-        if is_too_deep(&document) || document.to_string().len() > PATCHED_BYTES {
+        let size = if is_too_deep(&document) { PATCH_WORK } else { document.to_string().len() };
+        work += size;
+        if size > PATCHED_BYTES || work > PATCH_WORK {
             return Err("it makes the object too large or too deep".into());
         }
     }

@@ -16,7 +16,7 @@ pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
     // Any link's copy, but not an object that merely inherited a copy's annotations.
     let mark = live.owner_mark.as_deref().and_then(|mark| mark.split_once('/')?.1.split_once(':'));
     let is_copy = mark.is_some_and(|(set, key)| set.starts_with(LinkId::COPIES) && key == live.key.as_str());
-    if is_copy || strip::is_cluster_made(&live.key) || strip::is_token(object) {
+    if is_copy || live.key.is_cluster_made() || strip::is_token(object) {
         return None;
     }
     live.key.namespace().or(object["spec"]["claimRef"]["namespace"].as_str())

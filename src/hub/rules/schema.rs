@@ -10,7 +10,7 @@ use crate::{
 };
 
 const IMPORTED_BY: &str = "syncpod.dev/imported-by";
-const SCHEMA_DIGEST: &str = "syncpod.dev/schema-digest";
+pub const SCHEMA_DIGEST: &str = "syncpod.dev/schema-digest";
 
 /// The CRD as the hub gets it. It has none of a set's marks, so nothing of ours ever deletes it.
 pub struct Import {

@@ -77,20 +77,13 @@ fn is_bookkeeping(name: &str) -> bool {
     domains.contains(&domain)
         || [
             marks::LAST_APPLIED,
+            marks::HELM_POLICY,
             "deprecated.daemonset.template.generation",
             "volume.beta.kubernetes.io/storage-provisioner",
         ]
         .contains(&name)
         || marks::PROTECT.0.contains(&name)
         || Tool::ALL.iter().any(|tool| tool.marks().contains(&name))
-}
-
-/// What every Namespace gets from its own cluster.
-pub fn is_cluster_made(key: &Key) -> bool {
-    matches!(
-        (key.kind_str(), key.name()),
-        ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt") | ("ServiceAccount", "default")
-    )
 }
 
 pub fn is_token(object: &Value) -> bool {
