@@ -57,6 +57,11 @@ impl Engine {
     fn due(&self, key: &Key, trigger: Trigger, seen: &Seen, stamp: Stamp) -> Option<(Arc<Object>, Option<State>)> {
         let ledger = self.ledger.lock();
         let slot = ledger.slots.get(key)?;
+        // One that arrived after this pass had widened the record has asked for the next.
+        let is_covered = || ledger.record.as_ref().is_some_and(|stored| stored.record.covers(&self.config.owner, key));
+        if self.config.witness.is_some() && slot.outcome.is_none() && ledger.record_error.is_none() && !is_covered() {
+            return None;
+        }
         // A Job's end has to be noted, although only its status shows it.
         let is_as_it_was = slot.stamp == stamp && slot.job.as_ref().is_none_or(|run| run.succeeded.is_some());
         let is_due = match (trigger, slot.state(), seen) {
