@@ -116,3 +116,26 @@ fn a_hub_that_is_its_own_member_copies_neither_its_copies_nor_reserved_namespace
         all.iter().filter_map(|found| Some(found.annotation("syncpod.dev/locator").rsplit_once('/')?.1)).collect();
     assert_eq!(sent, ["default", &f.name]);
 }
+
+#[test]
+fn a_copy_that_arrives_while_the_record_is_being_widened_waits_for_it() {
+    let f = Fleet::shared();
+    let mut east = f.east();
+    let proxy = east.proxy();
+    east.push(sending(&["configmaps"]).with("/deletionPolicy", "Background")).wait_until_ready();
+    let (early, late) = (f.add_namespace("early"), f.add_namespace("late"));
+    let home = east.namespace_for(&late);
+    let latecomer = std::sync::Mutex::new(Some((f.hub.clone(), config_map("late", "1").in_namespace(&late))));
+    proxy.rule(move |request| {
+        let is_record = request.is_write() && request.path().contains("/configmaps/sync-link.");
+        let Some((hub, manifest)) = latecomer.lock().unwrap().take_if(|_| is_record) else { return Fault::Pass };
+        hub.create(manifest);
+        Fault::Delay(std::time::Duration::from_secs(1))
+    });
+
+    f.hub.create(config_map("early", "1").in_namespace(&early));
+
+    east.plane.cluster.wait_for(&format!("ConfigMap/{home}/late"));
+    let log = f.process().log();
+    assert!(!log.lines().any(|line| line.contains(&home) && line.contains("failed")), "{log}");
+}

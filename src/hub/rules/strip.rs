@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     cluster::{MAX_DEPTH, is_too_deep},
-    object::{Key, Object, Tool, marks},
+    object::{Object, Tool, marks},
 };
 
 /// Marks a mirror, with the name of the target that it came from. It outlives our other marks, so
