@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::constellation::{Constellation, Editor, count, latencies, seconds_between};
 use crate::harness::*;
-use crate::table::{Targets, figure, header, row};
+use crate::table::{Targets, figure, header, median, row, spread};
 use crate::usage::{cpu_seconds, peak_mib, resident_mib};
 use crate::workload::Workload;
 use crate::{Options, bare};
@@ -37,15 +37,37 @@ pub fn large(options: &Options, targets: &mut Targets) {
 
 /// Returns the hub's peak memory.
 fn down(size: usize, options: &Options, targets: &mut Targets) -> f64 {
-    let title = format!("{size} objects to two members");
-    let (site, objects) = (Constellation::new(&["east", "west"]), sources(size));
-    bare::apply(&site.fleet.plane, &site.fleet.plane.admin, &objects);
-    let (hub, audits) = (site.start_hub(), site.member_audits());
+    let (title, objects) = (format!("{size} objects to two members"), sources(size));
+    let (mut times, mut bare_times, mut cpu, mut requests, mut peaks) = (vec![], vec![], vec![], 0, [0.0; 2]);
+    for run in 1..=options.runs {
+        let site = Constellation::new(&["east", "west"]);
+        bare::apply(&site.fleet.plane, &site.fleet.plane.admin, &objects);
+        let (hub, audits) = (site.start_hub(), site.member_audits());
 
-    let seconds = first_sync(&site, &objects, &site.members);
+        times.push(first_sync(&site, &objects, &site.members));
 
-    let (cpu, requests) = (cpu_seconds(&hub.process), audits.iter().map(|audit| audit.requests().len()).sum::<usize>());
-    let copies = copies(&site.members[0], &objects);
+        cpu.push(cpu_seconds(&hub.process));
+        requests = requests.max(audits.iter().map(|audit| audit.requests().len()).sum());
+        let copies = copies(&site.members[0], &objects);
+        if run == options.runs {
+            judge_changes(&site, &objects, &title, options, targets);
+            peaks = [peak_mib(&hub.process), peak_mib(&site.judge_rest(hub, &title, options, targets).process)];
+        } else {
+            hub.stop();
+        }
+        drop(site);
+        bare_times.push(apply_to_two(&copies));
+    }
+
+    header(&[&title, "First, s", "Requests to members", "CPU, s", "Peak MiB", "Restarted, peak MiB"]);
+    row(&[&"bare applies", &spread(bare_times.clone()), &(2 * size), &"", &"", &""]);
+    row(&[&"`sync hub`", &spread(times.clone()), &requests, &spread(cpu), &figure(peaks[0]), &figure(peaks[1])]);
+    let ratio = median(times) / median(bare_times);
+    targets.at_most(&format!("First sync, {title}"), ratio, 1.3, "x the time of bare applies");
+    peaks[0].max(peaks[1])
+}
+
+fn judge_changes(site: &Constellation, objects: &[Value], title: &str, options: &Options, targets: &mut Targets) {
     let editor = Editor::on(&site.fleet.plane);
     let config_maps = objects.iter().filter(|object| object["kind"] == "ConfigMap").cycle();
     let times = config_maps.take(options.scaled(CHANGES)).enumerate().map(|(round, object)| {
@@ -53,18 +75,8 @@ fn down(size: usize, options: &Options, targets: &mut Targets) -> f64 {
         editor.time(site.member_audits(), |hub| drop(hub.patch(&object.key(), patch)))
     });
     let (median, p99) = latencies("One change to both members", times.collect());
-    let first_peak = peak_mib(&hub.process);
-    let restarted_peak = peak_mib(&site.judge_rest(hub, &title, options, targets).process);
-    drop(site);
-    let bare_seconds = apply_to_two(&copies);
-
-    header(&[&title, "First, s", "Requests to members", "CPU, s", "Peak MiB", "Restarted, peak MiB"]);
-    row(&[&"bare applies", &figure(bare_seconds), &(2 * copies.len()), &"", &"", &""]);
-    row(&[&"`sync hub`", &figure(seconds), &requests, &figure(cpu), &figure(first_peak), &figure(restarted_peak)]);
-    targets.at_most(&format!("First sync, {title}"), seconds / bare_seconds, 1.3, "x the time of bare applies");
     targets.at_most(&format!("One change, {title}, median"), median, 200.0, " ms");
     targets.at_most(&format!("One change, {title}, p99"), p99, 1000.0, " ms");
-    first_peak.max(restarted_peak)
 }
 
 /// Small apps without their RBAC, in Namespaces that are labelled for the targets.

@@ -7,7 +7,7 @@ use crate::Options;
 use crate::contestant::Contestant::{self, Bare, Helm, Kubectl, Sync};
 use crate::contestant::Cost;
 use crate::harness::*;
-use crate::table::{Targets, figure, header, row};
+use crate::table::{Targets, figure, header, row, spread};
 use crate::workload::Workload;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -70,16 +70,19 @@ impl Race {
         let title = format!("{} objects", workload.objects.len());
         header(&[&title, "First, s", "Again, s", "Requests", "Writes", "CPU, s", "Peak MiB"]);
         let mut race = Self::default();
-        for &contestant in contestants {
-            let (first, again): (Vec<_>, Vec<_>) =
-                (0..options.runs).map(|_| heat(contestant, workload, round_trip)).unzip();
+        // They take turns, so that a slow spell of the machine does not fall on one alone.
+        let round = |_| Vec::from_iter(contestants.iter().map(|&contestant| heat(contestant, workload, round_trip)));
+        let rounds: Vec<_> = (0..options.runs).map(round).collect();
+        for (index, &contestant) in contestants.iter().enumerate() {
+            let (first, again): (Vec<_>, Vec<_>) = rounds.iter().map(|round| round[index]).unzip();
+            let times = spread(first.iter().map(|cost| cost.usage.seconds));
             let (first, again) = (Cost::over(&first), Cost::over(&again));
             let both = |read: fn(Cost) -> f64| format!("{} / {}", figure(read(first)), figure(read(again)));
             // The bare applies have no process of their own.
             let of_process = |read| if contestant == Bare { String::new() } else { both(read) };
             row(&[
                 &contestant.title(),
-                &figure(first.usage.seconds),
+                &times,
                 &figure(again.usage.seconds),
                 &both(|cost| cost.requests as f64),
                 &both(|cost| cost.writes as f64),

@@ -54,6 +54,13 @@ pub fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// The median, and after it the least and the greatest if there are several values.
+pub fn spread(values: impl IntoIterator<Item = f64>) -> String {
+    let values = Vec::from_iter(values);
+    let [least, middle, greatest] = [f64::EPSILON, 0.5, 1.0].map(|share| figure(quantile(values.clone(), share)));
+    if values.len() == 1 { middle } else { format!("{middle} ({least} to {greatest})") }
+}
+
 /// The least value that this share of all values does not exceed.
 pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values = Vec::from_iter(values);
