@@ -1,6 +1,6 @@
 //! One list, kept current by a watch. It always says whether it can be trusted.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -59,7 +59,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Contents {
-    objects: HashMap<Key, Arc<Live>>,
+    objects: BTreeMap<Key, Arc<Live>>,
     /// How far the list and the watch have got.
     version: String,
 }
@@ -110,7 +110,13 @@ impl Feed {
     }
 
     pub fn all(&self) -> Vec<Arc<Live>> {
-        self.shared.contents.lock().objects.values().cloned().collect()
+        self.within(None)
+    }
+
+    /// The objects of one Namespace, or all.
+    pub fn within(&self, namespace: Option<&str>) -> Vec<Arc<Live>> {
+        let span = Key::span(&self.query().api.kind, namespace);
+        self.shared.contents.lock().objects.range(span).map(|(_, live)| live.clone()).collect()
     }
 
     /// Takes in the answer to one of our own requests, unless the watch is already past it.
@@ -178,7 +184,7 @@ impl Shared {
 
     /// After a failure, the feed is current again only once its watch is open too.
     async fn list(&self, cluster: &Cluster, trust: bool) -> Result<(), ApiError> {
-        let mut objects = HashMap::new();
+        let mut objects = BTreeMap::new();
         let keep = |object| {
             let live = self.query.detail.summarize(&self.query.api, object);
             objects.insert(live.key.clone(), Arc::new(live));

@@ -1,6 +1,6 @@
 //! The identity of an object, which does not depend on its API version.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +69,13 @@ impl Key {
         well_formed.then(|| Self(text.into()))
     }
 
+    /// The keys of one kind in one Namespace, or anywhere.
+    pub fn span(kind: &Kind, namespace: Option<&str>) -> Range<Self> {
+        let stem = namespace.map_or_else(|| kind.to_string(), |namespace| format!("{kind}/{namespace}"));
+        // `0` is the character after the slash.
+        Self(format!("{stem}/").into())..Self(format!("{stem}0").into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -134,6 +141,17 @@ mod tests {
             assert_eq!((key.kind().name(), key.namespace(), key.name()), (kind, namespace, "a"));
             assert_eq!(Key::parse(text), Some(key));
         }
+    }
+
+    #[test]
+    fn a_span_leaves_out_names_that_only_begin_alike() {
+        let keys = ["Pod/web", "Pod/web-2/a", "Pod/web/a", "Pod/web/~", "Pod/web0/a", "Pod.x/web/a", "Pods/web/a"];
+        let inside = |namespace| {
+            let span = Key::span(&"Pod".into(), namespace);
+            Vec::from_iter(keys.into_iter().filter(|key| span.contains(&Key::parse(key).unwrap())))
+        };
+        assert_eq!(inside(Some("web")), ["Pod/web/a", "Pod/web/~"]);
+        assert_eq!(inside(None), keys[..5]);
     }
 
     #[test]

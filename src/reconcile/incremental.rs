@@ -25,13 +25,13 @@ pub trait Witness: Send + Sync {
 }
 
 impl Engine {
-    /// The object's key must be the one that it has on the cluster.
-    pub fn upsert(&self, object: Arc<Object>) {
+    /// The object's key must be the one that it has on the cluster. Returns it, or the equal one that is kept instead.
+    pub fn upsert(&self, object: Arc<Object>) -> Arc<Object> {
         let (key, mut ledger) = (object.key.clone(), self.ledger.lock());
-        if ledger.slots.get(&key).is_some_and(|slot| slot.object.digest == object.digest) {
-            return;
+        if let Some(slot) = ledger.slots.get(&key).filter(|slot| slot.object.digest == object.digest) {
+            return slot.object.clone();
         }
-        let mut slot = Slot::new(object);
+        let mut slot = Slot::new(object.clone());
         if ledger.record.as_ref().is_some_and(|stored| stored.record.covers(&self.config.owner, &key)) {
             slot.retry = Some(Instant::now());
             self.repairs.push(key.clone());
@@ -40,6 +40,7 @@ impl Engine {
         }
         ledger.orphans.remove(&key);
         ledger.slots.insert(key, slot);
+        object
     }
 
     pub fn remove(&self, key: &Key) {

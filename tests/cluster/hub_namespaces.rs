@@ -1,6 +1,7 @@
 //! Which Namespace on a member stands for which on the hub.
 
 use crate::harness::*;
+use crate::upsync::{exported, exporting_secrets};
 
 #[test]
 fn a_hashed_namespace_is_locked_down_and_a_new_target_of_the_same_name_takes_it_over() {
@@ -42,6 +43,31 @@ fn the_same_name_needs_a_namespace_that_we_made_or_that_was_lent() {
     east.copies().wait_until_gone("ConfigMap/settings");
     east.plane.cluster.wait_until_gone(&format!("Namespace/{free}"));
     assert_eq!(east.plane.cluster.get(&theirs.key()), lent);
+}
+
+#[test]
+fn when_another_namespace_is_lent_unchanged_objects_follow_in_both_directions() {
+    let f = Fleet::shared();
+    let (east, [old, new]) = (f.east(), ["old", "new"].map(|name| f.unique(name)));
+    let (there, hub_id) = (&east.plane.cluster, f.hub.get("Namespace/kube-system").uid().to_owned());
+    let locator = format!("{hub_id}/{}/{}", east.name, f.name);
+    there.create(namespace(&old).annotated("syncpod.dev/locator", &locator));
+    there.create(namespace(&new));
+    there.create(exported("old", "1").in_namespace(&old));
+    there.create(exported("new", "1").in_namespace(&new));
+    f.hub.create(config_map("settings", "1"));
+    east.push(sending(&["configmaps"]).with("/upsync", exporting_secrets()["upsync"].take()));
+    there.wait_for(&format!("ConfigMap/{old}/settings"));
+    f.hub.wait_for("Secret/old");
+    assert!(!f.hub.exists("Secret/new"));
+
+    there.annotate(&format!("Namespace/{new}"), "syncpod.dev/locator", locator);
+    there.patch(&format!("Namespace/{old}"), json!({"metadata": {"annotations": {"syncpod.dev/locator": null}}}));
+
+    there.wait_for(&format!("ConfigMap/{new}/settings"));
+    f.hub.wait_for("Secret/new");
+    f.hub.wait_until_gone("Secret/old");
+    assert!(there.exists(&format!("Secret/{old}/old")));
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Spec flows down: each hub object becomes a desired copy for the member's engine.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -36,9 +39,15 @@ pub struct Down {
     witness: Arc<HubWitness>,
     /// Of hub objects, Namespaces among them.
     queue: Queue<Key>,
-    /// The key of the copy that is desired for each hub object.
-    placed: Mutex<HashMap<Key, Key>>,
+    /// By the key of the hub object.
+    placed: Mutex<BTreeMap<Key, Placed>>,
     inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
+}
+
+/// A copy that is desired, and the state of the hub object that it was made from.
+struct Placed {
+    copy: Arc<Object>,
+    source: Weak<Live>,
 }
 
 /// What should become of one hub object on this member.
@@ -111,15 +120,19 @@ impl Down {
     }
 
     fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
-        let is_inside = |key: &Key| namespace.is_none() || key.namespace() == namespace;
+        let placed = |kind: &Kind| {
+            Vec::from_iter(self.placed.lock().range(Key::span(kind, namespace)).map(|(key, _)| key.clone()))
+        };
         let mut keys: Vec<_> = match namespace {
             Some(name) => vec![namespace_key(name)],
             None => self.ground.atlas.lock().selected().map(|name| namespace_key(name)).collect(),
         };
-        let sources = self.lanes.values().flat_map(|lane| lane.feed.all()).map(|live| live.key.clone());
-        keys.extend(sources.chain(self.placed.lock().keys().cloned()).filter(is_inside));
-        let statuses = self.statuses.all().into_iter().filter(|live| is_inside(&live.key));
-        keys.extend(statuses.filter_map(|live| self.source_of(&live)));
+        keys.extend(placed(&namespaces().kind));
+        for (kind, lane) in self.lanes.iter() {
+            keys.extend(lane.feed.within(namespace).iter().map(|live| live.key.clone()));
+            keys.extend(placed(kind));
+        }
+        keys.extend(self.statuses.within(namespace).iter().filter_map(|live| self.source_of(live)));
         keys
     }
 
@@ -190,17 +203,18 @@ impl Down {
             Some(lane) => {
                 lane.feed.check().ok()?;
                 let source = lane.feed.get(key);
-                (source.as_deref().map_or(Intent::Withdraw, |source| self.intend(source)), source)
+                (source.as_ref().map_or(Intent::Withdraw, |source| self.intend(source)), source)
             }
         };
         let old = match &intent {
             Intent::Send(copy) => {
-                self.engine.upsert(copy.clone());
-                self.placed.lock().insert(key.clone(), copy.key.clone()).filter(|old| *old != copy.key)
+                let source = source.as_ref().map_or_else(Weak::new, Arc::downgrade);
+                let placed = Placed { copy: self.engine.upsert(copy.clone()), source };
+                self.placed.lock().insert(key.clone(), placed).filter(|old| old.copy.key != copy.key)
             }
             _ => self.placed.lock().remove(key),
         };
-        old.inspect(|old| self.engine.remove(old));
+        old.inspect(|old| self.engine.remove(&old.copy.key));
         Some((intent, source))
     }
 
@@ -208,8 +222,7 @@ impl Down {
         // A provider is not given a Namespace for each of a consumer's, only for those that use it.
         let rules = &self.ground.target.spec.resources;
         let is_binding = !rules.is_empty() && rules.iter().all(|rule| rule.import_crd);
-        let is_used =
-            || self.lanes.values().flat_map(|lane| lane.feed.all()).any(|live| live.key.namespace() == Some(hub_name));
+        let is_used = || self.lanes.values().any(|lane| !lane.feed.within(Some(hub_name)).is_empty());
         let place = self.ground.atlas.lock().place(hub_name);
         if place.is_some() {
             self.witness.reprieve(hub_name);
@@ -222,9 +235,15 @@ impl Down {
         }
     }
 
-    fn intend(&self, source: &Live) -> Intent {
+    fn intend(&self, source: &Arc<Live>) -> Intent {
         let (target, hub_name) = (&self.ground.target, source.key.namespace().unwrap_or_default());
         let Some(place) = self.ground.atlas.lock().place(hub_name) else { return Intent::Withdraw };
+        if let Some(placed) = self.placed.lock().get(&source.key)
+            && placed.source.as_ptr() == Arc::as_ptr(source)
+            && placed.copy.key.namespace() == place.usable()
+        {
+            return Intent::Send(placed.copy.clone());
+        }
         let object = source.value();
         if source.terminating || !copy::is_selected(target, source, &object) {
             return Intent::Withdraw;

@@ -1,6 +1,9 @@
 //! Objects born on a member flow up: each becomes a desired mirror for an engine on the hub.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use kube::core::SelectorExt;
@@ -44,7 +47,7 @@ pub struct Up {
 #[derive(Default)]
 struct Placed {
     mirror_of: HashMap<Key, Key>,
-    source_of: HashMap<Key, Key>,
+    source_of: BTreeMap<Key, Key>,
 }
 
 /// The member's side of the flow, which is also the witness for pruning mirrors.
@@ -107,16 +110,14 @@ impl Up {
 
     /// Looks again at all that would be mirrored into one hub Namespace, or at everything.
     pub fn requeue(&self, hub_name: Option<&str>) {
-        let atlas = self.sources.ground.atlas.lock();
-        let is_affected = |key: &Key| {
-            hub_name.is_none()
-                || key.namespace().is_none_or(|home| atlas.hub_name(home).is_none_or(|name| Some(name) == hub_name))
-        };
-        let sources = self.feeds().flat_map(Feed::all).map(|live| live.key.clone());
-        sources
-            .chain(self.placed.lock().mirror_of.keys().cloned())
-            .filter(is_affected)
-            .for_each(|key| self.queue.push(key));
+        for Lane { route, feed } in self.sources.lanes.values() {
+            // A volume's key does not say which Namespace it belongs to.
+            let hub_name = hub_name.filter(|_| route.member.namespaced);
+            let home = hub_name.map(|name| self.sources.ground.atlas.lock().member_name_or_expected(name));
+            feed.within(home.as_deref()).iter().for_each(|source| self.queue.push(source.key.clone()));
+            let mirrors = Key::span(&route.member.kind, hub_name);
+            self.placed.lock().source_of.range(mirrors).for_each(|(_, source)| self.queue.push(source.clone()));
+        }
     }
 
     pub async fn run(&self) -> ! {
