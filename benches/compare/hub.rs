@@ -51,7 +51,10 @@ fn down(size: usize, options: &Options, targets: &mut Targets) -> f64 {
         let copies = copies(&site.members[0], &objects);
         if run == options.runs {
             judge_changes(&site, &objects, &title, options, targets);
-            peaks = [peak_mib(&hub.process), peak_mib(&site.judge_rest(hub, &title, options, targets).process)];
+        }
+        peaks[0] = peak_mib(&hub.process).max(peaks[0]);
+        if run == options.runs {
+            peaks[1] = peak_mib(&site.judge_rest(hub, &title, options, targets).process);
         } else {
             hub.stop();
         }
