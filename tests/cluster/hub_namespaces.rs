@@ -1,7 +1,7 @@
 //! Which Namespace on a member stands for which on the hub.
 
 use crate::harness::*;
-use crate::upsync::{exported, exporting_secrets};
+use crate::upsync::{exported, exporting_secrets, wait_for_secret};
 
 #[test]
 fn a_hashed_namespace_is_locked_down_and_a_new_target_of_the_same_name_takes_it_over() {
@@ -53,19 +53,23 @@ fn when_another_namespace_is_lent_unchanged_objects_follow_in_both_directions() 
     let locator = format!("{hub_id}/{}/{}", east.name, f.name);
     there.create(namespace(&old).annotated("syncpod.dev/locator", &locator));
     there.create(namespace(&new));
-    there.create(exported("old", "1").in_namespace(&old));
-    there.create(exported("new", "1").in_namespace(&new));
+    for (name, home) in [("old", &old), ("new", &new)] {
+        there.create(exported(name, "1").in_namespace(home));
+        there.create(exported("both", name).in_namespace(home));
+    }
     f.hub.create(config_map("settings", "1"));
     east.push(sending(&["configmaps"]).with("/upsync", exporting_secrets()["upsync"].take()));
     there.wait_for(&format!("ConfigMap/{old}/settings"));
     f.hub.wait_for("Secret/old");
+    wait_for_secret(&f.hub, "both", "old");
     assert!(!f.hub.exists("Secret/new"));
 
+    // Of two that are lent, the first by name counts.
     there.annotate(&format!("Namespace/{new}"), "syncpod.dev/locator", locator);
-    there.patch(&format!("Namespace/{old}"), json!({"metadata": {"annotations": {"syncpod.dev/locator": null}}}));
 
     there.wait_for(&format!("ConfigMap/{new}/settings"));
     f.hub.wait_for("Secret/new");
+    wait_for_secret(&f.hub, "both", "new");
     f.hub.wait_until_gone("Secret/old");
     assert!(there.exists(&format!("Secret/{old}/old")));
 }

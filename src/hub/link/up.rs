@@ -183,6 +183,8 @@ impl Up {
         let mut placed = self.placed.lock();
         if let Some(old) =
             placed.mirror_of.remove(key).filter(|old| wanted.as_ref().is_none_or(|(_, mirror)| mirror.key != *old))
+            // When the Namespace moves, a source of the same name there may have taken the mirror over already.
+            && placed.source_of.get(&old) == Some(key)
         {
             placed.source_of.remove(&old);
             self.engine.remove(&old);
