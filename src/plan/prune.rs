@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Outcome, Policy, State, update};
 use crate::object::{
-    Directives, Key, Live,
+    Directives, Key, Live, OwnerReference,
     fields::{FieldSet, Manager},
     marks,
 };
@@ -44,6 +44,10 @@ pub enum Hold {
 }
 
 impl Hold {
+    pub fn controlled_by(controller: &OwnerReference) -> Self {
+        Self::Controlled(format!("{}/{}", controller.kind, controller.name))
+    }
+
     fn release(&self) -> &'static str {
         match self {
             Self::NoPrune => "drop --no-prune",
@@ -106,7 +110,7 @@ pub fn fate(live: &Live, home: Option<&str>, manifest: Option<&Directives>) -> F
     } else if !live.prunable || manifest.is_some_and(|manifest| !manifest.prune) {
         Fate::Release
     } else if let Some(controller) = live.controller() {
-        Hold::Controlled(format!("{}/{}", controller.kind, controller.name)).into()
+        Hold::controlled_by(controller).into()
     } else if live.key.kind_str() == "Namespace" && home == Some(live.key.name()) {
         Hold::Vital("the Namespace of the set's record").into()
     } else if is_system_namespace(&live.key) {

@@ -58,7 +58,7 @@ impl Engine {
         let ledger = self.ledger.lock();
         let slot = ledger.slots.get(key)?;
         // One that arrived after this pass had widened the record has asked for the next.
-        let is_covered = || ledger.record.as_ref().is_some_and(|stored| stored.record.covers(&self.config.owner, key));
+        let is_covered = || ledger.covers(&self.config.owner, key);
         if self.config.witness.is_some() && slot.outcome.is_none() && ledger.record_error.is_none() && !is_covered() {
             return None;
         }
@@ -98,7 +98,7 @@ impl Engine {
         if [owner.record_key(), owner.lease_key()].contains(key) {
             return Err(State::Failed.because("that name is taken by the set's own bookkeeping; rename the object"));
         }
-        let is_covered = ledger.record.as_ref().is_some_and(|stored| stored.record.covers(owner, key));
+        let is_covered = ledger.covers(owner, key);
         if !is_covered && *key != owner.namespace_key() && restraint.is_none() && !self.is_preview() {
             let outcome = State::Failed.because("the set's record does not cover it, so it could not be pruned later");
             return Err(outcome);

@@ -178,7 +178,7 @@ impl<'a> Guard<'a> {
         cluster.check_ready().await?;
         let catalog = cluster.catalog().await?;
         if let Some(group) = catalog.down().first() {
-            return Err(ApiError::new(Cause::Busy, format!("the API {group} is unavailable")));
+            return Err(unavailable(group));
         }
         let list = async |api: &Arc<Api>| match cluster.list(&Query::all(api, Some(name), Detail::Metadata)).await {
             // Its CRD went after discovery, perhaps by our own hand.
@@ -257,7 +257,7 @@ impl<'a> Guard<'a> {
             }
             let catalog = self.engine.catalog();
             if catalog.down().contains(owner.kind.group()) {
-                return Err(ApiError::new(Cause::Busy, format!("the API {} is unavailable", owner.kind.group())));
+                return Err(unavailable(owner.kind.group()));
             }
             let Some(api) = catalog.preferred(&owner.kind) else { continue };
             let key = Key::new(&owner.kind, child.namespace().filter(|_| api.namespaced), &owner.name);
@@ -272,6 +272,10 @@ impl<'a> Guard<'a> {
         }
         Ok(())
     }
+}
+
+fn unavailable(group: &str) -> ApiError {
+    ApiError::new(Cause::Busy, format!("the API {group} is unavailable"))
 }
 
 fn held(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {

@@ -32,7 +32,7 @@ impl Engine {
             return slot.object.clone();
         }
         let mut slot = Slot::new(object.clone());
-        if ledger.record.as_ref().is_some_and(|stored| stored.record.covers(&self.config.owner, &key)) {
+        if ledger.covers(&self.config.owner, &key) {
             slot.retry = Some(Instant::now());
             self.repairs.push(key.clone());
         } else {

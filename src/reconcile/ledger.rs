@@ -178,6 +178,11 @@ impl Ledger {
         self.slots.get(key).is_some_and(|slot| slot.object.directives.apply)
     }
 
+    /// Whether the stored record lets a later process find this object.
+    pub fn covers(&self, owner: &Owner, key: &Key) -> bool {
+        self.record.as_ref().is_some_and(|stored| stored.record.covers(owner, key))
+    }
+
     pub fn wanted(&self) -> impl Iterator<Item = (&Key, &Slot)> {
         self.slots.iter().filter(|(_, slot)| slot.object.directives.apply)
     }

@@ -8,7 +8,7 @@ use crate::{
     cluster::{ApiError, Backoff, Cause, Cluster, Propagation},
     diff,
     object::{Api, Key, Live, marks},
-    plan::{Outcome, State, update},
+    plan::{Outcome, State, prune::Hold, update},
 };
 
 const DELETION_POLL: Backoff = Backoff::millis(20, 1000);
@@ -22,7 +22,7 @@ impl Attempt<'_> {
             State::Failed.because(format!("it cannot be updated, and is not recreated: {why}"))
         };
         if let Some(controller) = live.controller() {
-            return Ok(stays(&format!("it is controlled by {}/{}", controller.kind, controller.name)));
+            return Ok(stays(&Hold::controlled_by(controller)));
         }
         body["metadata"]["annotations"].as_object_mut().map(|annotations| annotations.remove(marks::ADOPTED));
         // The server looks for the name only after everything else has passed.
