@@ -77,6 +77,7 @@ fn unschedule(pod: &mut Value) {
 
 /// Paths start inside `spec`. Those that all start with `/spec` are taken as starting at the object.
 fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
+    const TOO_MUCH: &str = "it makes the object too large or too deep";
     let operations: Vec<PatchOperation> =
         serde_json::from_str(patch).map_err(|error| format!("it is not a JSON Patch: {error}"))?;
     if operations.len() > PATCH_OPERATIONS {
@@ -92,10 +93,13 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
         json_patch::patch(&mut document, &[operation])
             .map_err(|error| format!("operation {} at {path}: {}", index + 1, error.kind))?;
         // A few copies can double the size, or the depth, again and again.
-        let size = if is_too_deep(&document) { PATCH_WORK } else { document.to_string().len() };
+        if is_too_deep(&document) {
+            return Err(TOO_MUCH.into());
+        }
+        let size = document.to_string().len();
         work += size;
         if size > PATCHED_BYTES || work > PATCH_WORK {
-            return Err("it makes the object too large or too deep".into());
+            return Err(TOO_MUCH.into());
         }
     }
     *spec = if names_spec { document["spec"].take() } else { document };
@@ -168,6 +172,14 @@ mod tests {
         assert_eq!(sent("Service", json!({}), patch), Err(MemberState::Denied));
         let template = json!({"volumeClaimTemplates": [{"spec": {"volumeName": "theirs"}}]});
         assert_eq!(sent("StatefulSet", template, Value::Null), Err(MemberState::Denied));
+    }
+
+    #[test]
+    fn a_long_patch_of_a_large_spec_is_refused() {
+        let spec = json!({"n": 0, "text": "x".repeat(100_000)});
+        let patch = |length| json!(vec![json!({"op": "replace", "path": "/n", "value": 0}); length]);
+        assert_eq!(sent("Thing", spec.clone(), patch(62)), Ok(spec.clone()));
+        assert_eq!(sent("Thing", spec, patch(63)), Err(MemberState::Failed));
     }
 
     #[test]
