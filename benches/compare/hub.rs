@@ -38,7 +38,8 @@ pub fn large(options: &Options, targets: &mut Targets) {
 /// Returns the hub's peak memory.
 fn down(size: usize, options: &Options, targets: &mut Targets) -> f64 {
     let (title, objects) = (format!("{size} objects to two members"), sources(size));
-    let (mut times, mut bare_times, mut cpu, mut requests, mut peaks) = (vec![], vec![], vec![], 0, [0.0; 2]);
+    let (mut times, mut bare_times, mut cpu) = (vec![], vec![], vec![]);
+    let (mut requests, mut peak, mut restarted_peak) = (0, 0.0, 0.0);
     for run in 1..=options.runs {
         let site = Constellation::new(&["east", "west"]);
         bare::apply(&site.fleet.plane, &site.fleet.plane.admin, &objects);
@@ -52,9 +53,9 @@ fn down(size: usize, options: &Options, targets: &mut Targets) -> f64 {
         if run == options.runs {
             judge_changes(&site, &objects, &title, options, targets);
         }
-        peaks[0] = peak_mib(&hub.process).max(peaks[0]);
+        peak = peak_mib(&hub.process).max(peak);
         if run == options.runs {
-            peaks[1] = peak_mib(&site.judge_rest(hub, &title, options, targets).process);
+            restarted_peak = peak_mib(&site.judge_rest(hub, &title, options, targets).process);
         } else {
             hub.stop();
         }
@@ -64,10 +65,10 @@ fn down(size: usize, options: &Options, targets: &mut Targets) -> f64 {
 
     header(&[&title, "First, s", "Requests to members", "CPU, s", "Peak MiB", "Restarted, peak MiB"]);
     row(&[&"bare applies", &spread(bare_times.clone()), &(2 * size), &"", &"", &""]);
-    row(&[&"`sync hub`", &spread(times.clone()), &requests, &spread(cpu), &figure(peaks[0]), &figure(peaks[1])]);
+    row(&[&"`sync hub`", &spread(times.clone()), &requests, &spread(cpu), &figure(peak), &figure(restarted_peak)]);
     let ratio = median(times) / median(bare_times);
     targets.at_most(&format!("First sync, {title}"), ratio, 1.3, "x the time of bare applies");
-    peaks[0].max(peaks[1])
+    peak.max(restarted_peak)
 }
 
 fn judge_changes(site: &Constellation, objects: &[Value], title: &str, options: &Options, targets: &mut Targets) {
