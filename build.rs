@@ -31,13 +31,19 @@ fn embed() -> io::Result<()> {
     let data = variable("SYNC_DATA_DIR").unwrap_or_else(|| "data".into());
     watch(&data);
     if !data.is_dir() {
-        println!("cargo::error={} is not a folder; set SYNC_DATA_DIR to the bundle's folder", data.display());
+        println!(
+            "cargo::error={} is not a folder; set SYNC_DATA_DIR to the bundle's folder",
+            data.display()
+        );
         return Ok(());
     }
     let mut walk = walk::Walk::default();
     walk.add(&data);
     for (path, error) in &walk.errors {
-        println!("cargo::error={} cannot be embedded: {error}", path.display());
+        println!(
+            "cargo::error={} cannot be embedded: {error}",
+            path.display()
+        );
     }
 
     let out = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("bundle");
@@ -50,7 +56,10 @@ fn embed() -> io::Result<()> {
         fs::create_dir_all(copy.parent().unwrap_or(&out))?;
         match fs::read(&found.path) {
             Ok(bytes) => fs::write(copy, bytes)?,
-            Err(error) => println!("cargo::error={} cannot be embedded: {error}", found.path.display()),
+            Err(error) => println!(
+                "cargo::error={} cannot be embedded: {error}",
+                found.path.display()
+            ),
         }
     }
     Ok(())
@@ -61,7 +70,11 @@ fn commit() -> Option<String> {
     // Without this check git would answer for any repository that the package is unpacked in.
     if !Path::new(".git").exists() {
         let noted = fs::read_to_string(".cargo_vcs_info.json").ok()?;
-        return noted.split('"').skip_while(|part| *part != "sha1").nth(2).map(Into::into);
+        return noted
+            .split('"')
+            .skip_while(|part| *part != "sha1")
+            .nth(2)
+            .map(Into::into);
     }
     for file in ["HEAD", "logs/HEAD"] {
         let path = PathBuf::from(git(&["rev-parse", "--git-path", file])?);
@@ -73,13 +86,19 @@ fn commit() -> Option<String> {
 }
 
 fn git(arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
+    let output = Command::new("git")
+        .args(arguments)
+        .output()
+        .ok()
+        .filter(|output| output.status.success())?;
     Some(String::from_utf8(output.stdout).ok()?.trim().into())
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
     println!("cargo::rerun-if-env-changed={name}");
-    env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(Into::into)
 }
 
 fn watch(path: &Path) {

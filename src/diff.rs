@@ -26,16 +26,31 @@ pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
         hide_copies(&mut before, &mut after);
         hide_values(&mut before, &mut after);
     }
-    let [before, after] = [before, after].map(|side| if side.is_null() { String::new() } else { to_yaml(&side) });
+    let [before, after] = [before, after].map(|side| {
+        if side.is_null() {
+            String::new()
+        } else {
+            to_yaml(&side)
+        }
+    });
     let diff = TextDiff::from_lines(&before, &after);
-    (before != after)
-        .then(|| diff.unified_diff().header(&format!("live/{key}"), &format!("bundle/{key}")).to_string().into())
+    (before != after).then(|| {
+        diff.unified_diff()
+            .header(&format!("live/{key}"), &format!("bundle/{key}"))
+            .to_string()
+            .into()
+    })
 }
 
 /// The parts of `live` that `body` speaks of or that we applied. It stands in for the server's
 /// defaulting where the server cannot be asked, as for an object that has to be recreated.
 pub fn projection(live: &Value, body: &Value) -> Value {
-    fn project(live: &Value, body: &Value, at: &[Step], is_ours: &impl Fn(&[Step]) -> bool) -> Value {
+    fn project(
+        live: &Value,
+        body: &Value,
+        at: &[Step],
+        is_ours: &impl Fn(&[Step]) -> bool,
+    ) -> Value {
         match live {
             Value::Object(map) if body.is_object() => {
                 let part = |(name, value): (&String, &Value)| {
@@ -46,13 +61,17 @@ pub fn projection(live: &Value, body: &Value) -> Value {
                 Value::Object(map.iter().filter_map(part).collect())
             }
             Value::Array(items) => {
-                let part = |(index, item)| project(item, &body[index], &below(at, Step::Index(index)), is_ours);
+                let part = |(index, item)| {
+                    project(item, &body[index], &below(at, Step::Index(index)), is_ours)
+                };
                 items.iter().enumerate().map(part).collect()
             }
             _ => live.clone(),
         }
     }
-    project(live, body, &[], &|at| Manager::ours(live).is_some_and(|ours| ours.holds(live, at)))
+    project(live, body, &[], &|at| {
+        Manager::ours(live).is_some_and(|ours| ours.holds(live, at))
+    })
 }
 
 /// The fields under `spec` that `body` sets to something else than `live` has.
@@ -61,7 +80,9 @@ pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
         match (live, body) {
             (Value::Object(_), Value::Object(map)) => map
                 .iter()
-                .flat_map(|(name, value)| find(&live[name], value, below(&at, Step::Field(name.clone()))))
+                .flat_map(|(name, value)| {
+                    find(&live[name], value, below(&at, Step::Field(name.clone())))
+                })
                 .collect(),
             (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..new.len())
                 .flat_map(|index| find(&old[index], &new[index], below(&at, Step::Index(index))))
@@ -70,7 +91,14 @@ pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
             _ => vec![at],
         }
     }
-    find(&live["spec"], &body["spec"], vec![Step::Field("spec".into())]).iter().map(|at| path::describe(at)).collect()
+    find(
+        &live["spec"],
+        &body["spec"],
+        vec![Step::Field("spec".into())],
+    )
+    .iter()
+    .map(|at| path::describe(at))
+    .collect()
 }
 
 fn below(at: &[Step], step: Step) -> Location {
@@ -80,7 +108,13 @@ fn below(at: &[Step], step: Step) -> Location {
 fn without_server_fields(object: &Value) -> Value {
     let mut object = object.clone();
     remove(Some(&mut object), &["status"]);
-    let bookkeeping = ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"];
+    let bookkeeping = [
+        "managedFields",
+        "resourceVersion",
+        "generation",
+        "uid",
+        "creationTimestamp",
+    ];
     remove(object.get_mut("metadata"), &bookkeeping);
     object
 }
@@ -88,8 +122,15 @@ fn without_server_fields(object: &Value) -> Value {
 fn content(object: &Value) -> Value {
     let mut object = without_server_fields(object);
     remove(object.pointer_mut("/metadata/labels"), &marks::LABELS);
-    remove(object.pointer_mut("/metadata/annotations"), &marks::ANNOTATIONS);
-    let noise = [marks::LAST_APPLIED, "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
+    remove(
+        object.pointer_mut("/metadata/annotations"),
+        &marks::ANNOTATIONS,
+    );
+    let noise = [
+        marks::LAST_APPLIED,
+        "deployment.kubernetes.io/revision",
+        "deprecated.daemonset.template.generation",
+    ];
     remove(object.pointer_mut("/metadata/annotations"), &noise);
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| value.as_object().is_none_or(|map| !map.is_empty()));
@@ -108,19 +149,38 @@ fn hide_copies(before: &mut Value, after: &mut Value) {
     let mut redactor = Redactor::default();
     redactor.learn(before);
     redactor.learn(after);
-    let annotations = [before, after].map(|side| side.pointer_mut("/metadata/annotations")?.as_object_mut());
-    for annotation in annotations.into_iter().flatten().flat_map(|annotations| annotations.values_mut()) {
+    let annotations =
+        [before, after].map(|side| side.pointer_mut("/metadata/annotations")?.as_object_mut());
+    for annotation in annotations
+        .into_iter()
+        .flatten()
+        .flat_map(|annotations| annotations.values_mut())
+    {
         let text = annotation.as_str().unwrap_or_default();
-        let names = |field: &&str| text.contains(&format!("\"{field}\"")) || text.contains(&format!("{field}:"));
-        *annotation = if secret::FIELDS.iter().any(names) { REDACTED.into() } else { redactor.scrub(text).into() };
+        let names = |field: &&str| {
+            text.contains(&format!("\"{field}\"")) || text.contains(&format!("{field}:"))
+        };
+        *annotation = if secret::FIELDS.iter().any(names) {
+            REDACTED.into()
+        } else {
+            redactor.scrub(text).into()
+        };
     }
 }
 
 /// Replaces each value, in a way that still shows which keys change.
 fn hide_values(before: &mut Value, after: &mut Value) {
     let originals = [after["data"].clone(), before["data"].clone()];
-    for ((secret, side), other) in [(before, "before"), (after, "after")].into_iter().zip(originals) {
-        for (name, value) in secret.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+    for ((secret, side), other) in [(before, "before"), (after, "after")]
+        .into_iter()
+        .zip(originals)
+    {
+        for (name, value) in secret
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
             *value = match other.get(name) {
                 Some(other) if other != value => format!("{REDACTED} ({side})").into(),
                 _ => REDACTED.into(),
@@ -137,7 +197,8 @@ mod tests {
 
     #[test]
     fn a_secret_shows_which_keys_change_and_no_value() {
-        let before = json!({"data": {"same": "c2FtZQ==", "changed": "b2xk", "dropped": "Z29uZQ=="}});
+        let before =
+            json!({"data": {"same": "c2FtZQ==", "changed": "b2xk", "dropped": "Z29uZQ=="}});
         let after = json!({"data": {"same": "c2FtZQ==", "changed": "bmV3"}});
         let diff = unified(&Key::parse("Secret/a/b").unwrap(), &before, &after).unwrap();
         let changed: Vec<_> = diff
@@ -147,7 +208,12 @@ mod tests {
             .filter_map(|line| line.split(':').next())
             .collect();
         assert_eq!(changed, ["-  changed", "-  dropped", "+  changed"]);
-        assert!(["c2FtZQ", "b2xk", "bmV3", "Z29uZQ"].iter().all(|value| !diff.contains(value)), "{diff}");
+        assert!(
+            ["c2FtZQ", "b2xk", "bmV3", "Z29uZQ"]
+                .iter()
+                .all(|value| !diff.contains(value)),
+            "{diff}"
+        );
     }
 
     #[test]
@@ -155,6 +221,9 @@ mod tests {
         let marked = json!({"metadata": {"name": "a", "annotations": {marks::DIGEST: "ab"}}});
         let bare = json!({"metadata": {"name": "a", "resourceVersion": "7"}});
         assert!(differs(&bare, &marked));
-        assert_eq!(unified(&Key::parse("Namespace/a").unwrap(), &bare, &marked), None);
+        assert_eq!(
+            unified(&Key::parse("Namespace/a").unwrap(), &bare, &marked),
+            None
+        );
     }
 }

@@ -22,41 +22,88 @@ pub fn judge(kind: &str, object: &Value) -> Health {
         "Deployment.apps" => {
             let (wanted, updated) = (replicas(spec), count(&status["updatedReplicas"]));
             let no_old_pods = count(&status["replicas"]) <= updated;
-            rollout(object, updated, count(&status["availableReplicas"]), wanted, updated == wanted && no_old_pods)
+            rollout(
+                object,
+                updated,
+                count(&status["availableReplicas"]),
+                wanted,
+                updated == wanted && no_old_pods,
+            )
         }
         "DaemonSet.apps" => {
-            let (wanted, updated) =
-                (count(&status["desiredNumberScheduled"]), count(&status["updatedNumberScheduled"]));
-            rollout(object, updated, count(&status["numberAvailable"]), wanted, updated == wanted)
+            let (wanted, updated) = (
+                count(&status["desiredNumberScheduled"]),
+                count(&status["updatedNumberScheduled"]),
+            );
+            rollout(
+                object,
+                updated,
+                count(&status["numberAvailable"]),
+                wanted,
+                updated == wanted,
+            )
         }
         "StatefulSet.apps" => {
-            let (wanted, updated, strategy) =
-                (replicas(spec), count(&status["updatedReplicas"]), &spec["updateStrategy"]);
-            let rolled =
-                strategy["type"] == "OnDelete" || updated >= wanted - count(&strategy["rollingUpdate"]["partition"]);
-            rollout(object, updated, count(&status["readyReplicas"]), wanted, rolled)
+            let (wanted, updated, strategy) = (
+                replicas(spec),
+                count(&status["updatedReplicas"]),
+                &spec["updateStrategy"],
+            );
+            let rolled = strategy["type"] == "OnDelete"
+                || updated >= wanted - count(&strategy["rollingUpdate"]["partition"]);
+            rollout(
+                object,
+                updated,
+                count(&status["readyReplicas"]),
+                wanted,
+                rolled,
+            )
         }
         "ReplicaSet.apps" | "ReplicationController" => {
             let (wanted, present) = (replicas(spec), count(&status["replicas"]));
-            rollout(object, present, count(&status["availableReplicas"]), wanted, present == wanted)
+            rollout(
+                object,
+                present,
+                count(&status["availableReplicas"]),
+                wanted,
+                present == wanted,
+            )
         }
         "Route.route.openshift.io" => {
-            let host = [&spec["host"], &status["ingress"][0]["host"]].into_iter().find_map(non_empty);
-            host.map_or_else(|| waiting("it has no host yet"), |host| Health::Probe(host.into()))
+            let host = [&spec["host"], &status["ingress"][0]["host"]]
+                .into_iter()
+                .find_map(non_empty);
+            host.map_or_else(
+                || waiting("it has no host yet"),
+                |host| Health::Probe(host.into()),
+            )
         }
-        "Job.batch" => match (true_condition(object, "Complete"), true_condition(object, "Failed")) {
+        "Job.batch" => match (
+            true_condition(object, "Complete"),
+            true_condition(object, "Failed"),
+        ) {
             (Some(_), _) => Health::Ready,
             (_, Some(failed)) => Health::Failed(describe(failed).into()),
             _ => waiting("it has not completed"),
         },
         "Pod" => match status["phase"].as_str() {
             Some("Succeeded") => Health::Ready,
-            Some("Failed") => Health::Failed(pod_trouble(object).unwrap_or_else(|| "it failed".into()).into()),
+            Some("Failed") => Health::Failed(
+                pod_trouble(object)
+                    .unwrap_or_else(|| "it failed".into())
+                    .into(),
+            ),
             _ if true_condition(object, "Ready").is_some() => Health::Ready,
-            _ => waiting(pod_trouble(object).as_deref().unwrap_or("its containers are not ready")),
+            _ => waiting(
+                pod_trouble(object)
+                    .as_deref()
+                    .unwrap_or("its containers are not ready"),
+            ),
         },
         "PersistentVolumeClaim" => claim(object),
-        "Service" if spec["type"] == "LoadBalancer" && status["loadBalancer"]["ingress"][0].is_null() => {
+        "Service"
+            if spec["type"] == "LoadBalancer" && status["loadBalancer"]["ingress"][0].is_null() =>
+        {
             waiting("its load balancer has no address")
         }
         "APIService.apiregistration.k8s.io" => require(object, "Available"),
@@ -66,7 +113,8 @@ pub fn judge(kind: &str, object: &Value) -> Health {
 }
 
 fn rollout(object: &Value, updated: i64, available: i64, wanted: i64, rolled: bool) -> Health {
-    let observed = generation(&object["status"]["observedGeneration"]) >= generation(&object["metadata"]["generation"]);
+    let observed = generation(&object["status"]["observedGeneration"])
+        >= generation(&object["metadata"]["generation"]);
     match observed && rolled && available == wanted {
         true => Health::Ready,
         false => waiting(&format!("{updated},{available}/{wanted}")),
@@ -75,8 +123,13 @@ fn rollout(object: &Value, updated: i64, available: i64, wanted: i64, rolled: bo
 
 /// A claim that no pod has been scheduled for may only be waiting for one; its class knows.
 fn claim(object: &Value) -> Health {
-    let scheduled = object["metadata"]["annotations"].get("volume.kubernetes.io/selected-node").is_some();
-    match (object["status"]["phase"].as_str(), non_empty(&object["spec"]["storageClassName"])) {
+    let scheduled = object["metadata"]["annotations"]
+        .get("volume.kubernetes.io/selected-node")
+        .is_some();
+    match (
+        object["status"]["phase"].as_str(),
+        non_empty(&object["spec"]["storageClassName"]),
+    ) {
         (Some("Bound"), _) => Health::Ready,
         (Some("Pending"), Some(class)) if !scheduled => Health::Unbound(class.into()),
         _ => waiting("it is not bound"),
@@ -119,22 +172,39 @@ fn require(object: &Value, name: &str) -> Health {
 /// Why a workload's controller has given up, if it has.
 pub fn rollout_trouble(object: &Value) -> Option<String> {
     let stuck = condition(object, "Progressing").filter(|found| found["status"] == "False");
-    true_condition(object, "ReplicaFailure").or(stuck).map(describe)
+    true_condition(object, "ReplicaFailure")
+        .or(stuck)
+        .map(describe)
 }
 
 /// Why a pod does not run, from its own status.
 pub fn pod_trouble(pod: &Value) -> Option<String> {
     let status = &pod["status"];
-    let unscheduled = condition(pod, "PodScheduled").filter(|found| found["status"] == "False").map(describe);
+    let unscheduled = condition(pod, "PodScheduled")
+        .filter(|found| found["status"] == "False")
+        .map(describe);
     let container = || {
-        items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"])).find_map(|container| {
-            let state = &container["state"];
-            let stopped = state.get("terminated").filter(|terminated| terminated["exitCode"] != 0);
-            let cause = state.get("waiting").filter(|waiting| waiting["reason"] != "PodInitializing").or(stopped)?;
-            Some(format!("container {}: {}", container["name"].as_str()?, describe(cause)))
-        })
+        items(&status["initContainerStatuses"])
+            .chain(items(&status["containerStatuses"]))
+            .find_map(|container| {
+                let state = &container["state"];
+                let stopped = state
+                    .get("terminated")
+                    .filter(|terminated| terminated["exitCode"] != 0);
+                let cause = state
+                    .get("waiting")
+                    .filter(|waiting| waiting["reason"] != "PodInitializing")
+                    .or(stopped)?;
+                Some(format!(
+                    "container {}: {}",
+                    container["name"].as_str()?,
+                    describe(cause)
+                ))
+            })
     };
-    unscheduled.or_else(container).or_else(|| non_empty(&status["reason"]).map(|_| describe(status)))
+    unscheduled
+        .or_else(container)
+        .or_else(|| non_empty(&status["reason"]).map(|_| describe(status)))
 }
 
 pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
@@ -146,8 +216,15 @@ fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
 }
 
 fn describe(condition: &Value) -> String {
-    let parts: Vec<_> = [&condition["reason"], &condition["message"]].into_iter().filter_map(non_empty).collect();
-    match (parts.is_empty(), condition["type"].as_str(), condition["status"].as_str()) {
+    let parts: Vec<_> = [&condition["reason"], &condition["message"]]
+        .into_iter()
+        .filter_map(non_empty)
+        .collect();
+    match (
+        parts.is_empty(),
+        condition["type"].as_str(),
+        condition["status"].as_str(),
+    ) {
         (true, Some(name), Some(status)) => format!("{name} is {status}"),
         _ => parts.join(": "),
     }
@@ -186,7 +263,10 @@ mod tests {
     use super::*;
 
     fn verdict(kind: &str, spec: Value, status: Value) -> String {
-        match judge(kind, &json!({"metadata": {"generation": 2}, "spec": spec, "status": status})) {
+        match judge(
+            kind,
+            &json!({"metadata": {"generation": 2}, "spec": spec, "status": status}),
+        ) {
             Health::Ready => "ready".into(),
             Health::Progressing(why) => why.into(),
             Health::Failed(why) => format!("failed: {why}"),
@@ -224,7 +304,11 @@ mod tests {
             (json!({"rollingUpdate": {"partition": 1}}), "1,3/3"),
         ] {
             assert_eq!(
-                verdict("StatefulSet.apps", json!({"replicas": 3, "updateStrategy": strategy}), status.clone()),
+                verdict(
+                    "StatefulSet.apps",
+                    json!({"replicas": 3, "updateStrategy": strategy}),
+                    status.clone()
+                ),
                 expected
             );
         }
@@ -235,12 +319,24 @@ mod tests {
         let ready = |observed: Value| json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": observed}]});
         for (status, expected) in [
             (json!(null), "it has no status yet"),
-            (json!({"observedGeneration": "1"}), "its status is from an older generation"),
+            (
+                json!({"observedGeneration": "1"}),
+                "its status is from an older generation",
+            ),
             (json!({"observedGeneration": "2"}), "ready"),
-            (ready(json!(1)), "its Ready condition is from an older generation"),
+            (
+                ready(json!(1)),
+                "its Ready condition is from an older generation",
+            ),
             (ready(json!(2)), "ready"),
-            (json!({"conditions": [{"type": "Ready", "status": "False"}]}), "Ready is False"),
-            (json!({"conditions": [{"type": "Stalled", "status": "True", "reason": "Quota"}]}), "failed: Quota"),
+            (
+                json!({"conditions": [{"type": "Ready", "status": "False"}]}),
+                "Ready is False",
+            ),
+            (
+                json!({"conditions": [{"type": "Stalled", "status": "True", "reason": "Quota"}]}),
+                "failed: Quota",
+            ),
         ] {
             assert_eq!(verdict("Thing.example.test", json!({}), status), expected);
         }
@@ -248,8 +344,10 @@ mod tests {
 
     #[test]
     fn a_pod_says_why_it_does_not_run() {
-        let status =
-            json!({"containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]});
-        assert_eq!(verdict("Pod", json!({}), status), "container app: ImagePullBackOff");
+        let status = json!({"containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]});
+        assert_eq!(
+            verdict("Pod", json!({}), status),
+            "container app: ImagePullBackOff"
+        );
     }
 }

@@ -37,7 +37,10 @@ impl<K> Default for Queue<K> {
             timers: BTreeSet::new(),
             timer_of: HashMap::new(),
         };
-        Self { state: Mutex::new(state), pushed: Notify::new() }
+        Self {
+            state: Mutex::new(state),
+            pushed: Notify::new(),
+        }
     }
 }
 
@@ -97,7 +100,10 @@ impl<K: Clone + Ord + Hash> State<K> {
     }
 
     fn fire_timers(&mut self) {
-        while self.timers.first().is_some_and(|(time, _)| *time <= Instant::now())
+        while self
+            .timers
+            .first()
+            .is_some_and(|(time, _)| *time <= Instant::now())
             && let Some((_, key)) = self.timers.pop_first()
         {
             self.timer_of.remove(&key);

@@ -70,7 +70,8 @@ enum Page {
 }
 
 pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metrics>) -> ! {
-    let page = |page: Page| get(move |State(site): State<Arc<Site>>| async move { site.answer(page) });
+    let page =
+        |page: Page| get(move |State(site): State<Arc<Site>>| async move { site.answer(page) });
     let router = Router::new()
         .route("/ready", page(Page::Ready))
         .route("/healthz/ready", page(Page::Ready))
@@ -78,7 +79,11 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
         .route("/metrics", page(Page::Metrics))
         .route("/status", page(Page::Status))
         .route("/", page(Page::Home))
-        .with_state(Arc::new(Site { view, metrics, answers: Mutex::default() }));
+        .with_state(Arc::new(Site {
+            view,
+            metrics,
+            answers: Mutex::default(),
+        }));
 
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
@@ -94,10 +99,14 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
             continue;
         };
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEADERS_WITHIN).max_buf_size(32 * 1024);
-        open.push_back(
-            tasks.spawn(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()))),
-        );
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADERS_WITHIN)
+            .max_buf_size(32 * 1024);
+        open.push_back(tasks.spawn(builder.serve_connection(
+            TokioIo::new(stream),
+            TowerToHyperService::new(router.clone()),
+        )));
         // Lets this connection be served before a burst of newer ones can push it out.
         tokio::task::yield_now().await;
     }
@@ -122,7 +131,10 @@ impl Site {
             (header::CONTENT_TYPE, content_type),
             (header::CACHE_CONTROL, "no-store"),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'"),
+            (
+                header::CONTENT_SECURITY_POLICY,
+                "default-src 'none'; style-src 'unsafe-inline'",
+            ),
         ];
         (*code, headers, body.clone()).into_response()
     }
@@ -130,9 +142,18 @@ impl Site {
     /// Clients that are slow to read share one copy of a body for as long as it stays the same.
     fn renew(&self, page: Page, stale: Option<Answer>) -> Answer {
         let began = Instant::now();
-        let (code, text) = self.render(page).unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error));
-        let body = stale.map(|answer| answer.body).filter(|body| *body == text).unwrap_or_else(|| text.into());
-        Answer { until: Instant::now() + began.elapsed() * REUSE, code, body }
+        let (code, text) = self
+            .render(page)
+            .unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error));
+        let body = stale
+            .map(|answer| answer.body)
+            .filter(|body| *body == text)
+            .unwrap_or_else(|| text.into());
+        Answer {
+            until: Instant::now() + began.elapsed() * REUSE,
+            code,
+            body,
+        }
     }
 
     fn render(&self, page: Page) -> Result<(StatusCode, String), String> {
@@ -142,8 +163,14 @@ impl Site {
                 problems => return Err(problems.join("\n") + "\n"),
             },
             Page::Metrics => self.metrics.render(&self.view.report()),
-            Page::Status => serde_json::to_string(&self.view.report()).map_err(|error| error.to_string())?,
-            Page::Home => self.view.report().to_page().map_err(|error| error.to_string())?,
+            Page::Status => {
+                serde_json::to_string(&self.view.report()).map_err(|error| error.to_string())?
+            }
+            Page::Home => self
+                .view
+                .report()
+                .to_page()
+                .map_err(|error| error.to_string())?,
         };
         Ok((StatusCode::OK, body))
     }

@@ -24,25 +24,50 @@ mod object {
 use bundle::{Bundle, File, Input};
 
 fn file(name: &str, bytes: impl Into<Vec<u8>>) -> File {
-    File { name: name.into(), bytes: bytes.into().into(), at_root: true }
+    File {
+        name: name.into(),
+        bytes: bytes.into().into(),
+        at_root: true,
+    }
 }
 
 fn input(bytes: &[u8]) -> Input {
     let Ok(text) = str::from_utf8(bytes) else {
-        return Input { files: vec![file("a.yaml", bytes)], ..Input::default() };
+        return Input {
+            files: vec![file("a.yaml", bytes)],
+            ..Input::default()
+        };
     };
     let mut parts = text.split('§');
-    let files = ["a.yaml", "sync.yaml"].into_iter().zip(&mut parts).map(|(name, text)| file(name, text)).collect();
-    let values = parts.next().map(|text| file("values.yaml", text)).into_iter().collect();
-    Input { files, values, sets: parts.map(Into::into).collect(), ..Input::default() }
+    let files = ["a.yaml", "sync.yaml"]
+        .into_iter()
+        .zip(&mut parts)
+        .map(|(name, text)| file(name, text))
+        .collect();
+    let values = parts
+        .next()
+        .map(|text| file("values.yaml", text))
+        .into_iter()
+        .collect();
+    Input {
+        files,
+        values,
+        sets: parts.map(Into::into).collect(),
+        ..Input::default()
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(bundle) = Bundle::build(input(bytes)) else { return };
+    let Ok(bundle) = Bundle::build(input(bytes)) else {
+        return;
+    };
     let mut printed = Vec::new();
     bundle.print(&mut printed, true).unwrap();
     let printed = String::from_utf8(printed).unwrap();
-    let again = Bundle::build(Input { files: vec![file("printed.yaml", &*printed)], ..Input::default() });
+    let again = Bundle::build(Input {
+        files: vec![file("printed.yaml", &*printed)],
+        ..Input::default()
+    });
     let again = again.unwrap_or_else(|problems| panic!("{problems}\n{printed}"));
     // A salt is not printed, and the checksums depend on it.
     if !String::from_utf8_lossy(bytes).contains("checksumSalt") {

@@ -15,13 +15,25 @@ const CRD: &str = "CustomResourceDefinition";
 pub fn apply(plane: &ControlPlane, identity: &Identity, objects: &[Value]) -> f64 {
     let http = tls::http_client(identity.ca_pem.as_deref());
     let prepare = |object: &Value| {
-        let url = format!("{}{}?fieldManager=bare&force=true", identity.server, path(plane, objects, object));
-        let request = http.patch(url).bearer_auth(&identity.token).body(object.to_string());
+        let url = format!(
+            "{}{}?fieldManager=bare&force=true",
+            identity.server,
+            path(plane, objects, object)
+        );
+        let request = http
+            .patch(url)
+            .bearer_auth(&identity.token)
+            .body(object.to_string());
         request.header("content-type", "application/apply-patch+yaml")
     };
-    let (first, rest) = objects.iter().partition(|object| matches!(object.text("/kind"), "Namespace" | CRD));
+    let (first, rest) = objects
+        .iter()
+        .partition(|object| matches!(object.text("/kind"), "Namespace" | CRD));
     let waves = [first, rest].map(|wave: Vec<_>| wave.into_iter().map(prepare).collect::<Vec<_>>());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
 
     let began = Instant::now();
     for wave in waves {
@@ -45,10 +57,20 @@ async fn send(request: reqwest::RequestBuilder) {
 
 fn path(plane: &ControlPlane, bundle: &[Value], object: &Value) -> String {
     plane.cluster.path(&object.key()).unwrap_or_else(|refusal| {
-        let defines = |crd: &&Value| crd["kind"] == CRD && crd["spec"]["names"]["kind"] == object["kind"];
-        let crd = bundle.iter().find(defines).unwrap_or_else(|| panic!("{}: {refusal}", object.key()));
-        let scope = object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
+        let defines =
+            |crd: &&Value| crd["kind"] == CRD && crd["spec"]["names"]["kind"] == object["kind"];
+        let crd = bundle
+            .iter()
+            .find(defines)
+            .unwrap_or_else(|| panic!("{}: {refusal}", object.key()));
+        let scope = object["metadata"]["namespace"]
+            .as_str()
+            .map(|name| format!("/namespaces/{name}"));
         let (version, plural) = (object.text("/apiVersion"), crd.text("/spec/names/plural"));
-        format!("/apis/{version}{}/{plural}/{}", scope.unwrap_or_default(), object.name())
+        format!(
+            "/apis/{version}{}/{plural}/{}",
+            scope.unwrap_or_default(),
+            object.name()
+        )
     })
 }

@@ -33,7 +33,11 @@ impl Cost {
             peak_mib: usages().map(|usage| usage.peak_mib).fold(0.0, f64::max),
         };
         let most = |count: fn(&Self) -> usize| runs.iter().map(count).max().unwrap();
-        Self { usage, requests: most(|run| run.requests), writes: most(|run| run.writes) }
+        Self {
+            usage,
+            requests: most(|run| run.requests),
+            writes: most(|run| run.writes),
+        }
     }
 }
 
@@ -51,29 +55,61 @@ impl Contestant {
     pub fn apply(self, workload: &Workload, plane: &ControlPlane, identity: &Identity) -> Cost {
         let audit = plane.audit(identity);
         let usage = match self {
-            Self::Bare => Usage { seconds: bare::apply(plane, identity, &workload.objects), ..Usage::default() },
+            Self::Bare => Usage {
+                seconds: bare::apply(plane, identity, &workload.objects),
+                ..Usage::default()
+            },
             Self::Kubectl => kubectl(workload, identity),
             Self::Helm => {
                 let chart = workload.chart();
-                Usage::of(identity.tool("helm").args(["upgrade", "--install", "bench"]).arg(chart.path()))
+                Usage::of(
+                    identity
+                        .tool("helm")
+                        .args(["upgrade", "--install", "bench"])
+                        .arg(chart.path()),
+                )
             }
             Self::Sync => Usage::of(sync_command(workload, identity).arg("--run-once")),
         };
-        Cost { usage, requests: audit.requests().len(), writes: audit.writes().len() }
+        Cost {
+            usage,
+            requests: audit.requests().len(),
+            writes: audit.writes().len(),
+        }
     }
 }
 
 /// With CRDs, these are the three commands of kube-prometheus's README.
 fn kubectl(workload: &Workload, identity: &Identity) -> Usage {
-    let apply = |folder: &_| Usage::of(identity.tool("kubectl").args(["apply", "--server-side", "-f"]).arg(folder));
-    let wait = || Usage::of(identity.tool("kubectl").args(["wait", "--for=condition=Established", "--all", "crd"]));
-    let setup = workload.setup().map(|setup| apply(setup.as_path()).then(wait()));
+    let apply = |folder: &_| {
+        Usage::of(
+            identity
+                .tool("kubectl")
+                .args(["apply", "--server-side", "-f"])
+                .arg(folder),
+        )
+    };
+    let wait = || {
+        Usage::of(identity.tool("kubectl").args([
+            "wait",
+            "--for=condition=Established",
+            "--all",
+            "crd",
+        ]))
+    };
+    let setup = workload
+        .setup()
+        .map(|setup| apply(setup.as_path()).then(wait()));
     setup.unwrap_or_default().then(apply(workload.folder()))
 }
 
 /// `sync` with default flags.
 pub fn sync_command(workload: &Workload, identity: &Identity) -> Command {
     let mut command = sync(&["--name", "bench"]);
-    command.arg("--kubeconfig").arg(identity.kubeconfig()).arg("-f").arg(workload.folder());
+    command
+        .arg("--kubeconfig")
+        .arg(identity.kubeconfig())
+        .arg("-f")
+        .arg(workload.folder());
     command
 }

@@ -15,23 +15,50 @@ pub fn hash(_: &Options, targets: &mut Targets) {
     let prometheus = crate::kube_prometheus().map(|folder| Workload::copy_of(&folder));
     header(&["Median of 5", "Seconds", "Peak MiB"]);
     if let Some(workload) = prometheus {
-        let ours = time("`sync --hash`, kube-prometheus", sync(&["--hash", "-f"]).arg(workload.folder()));
+        let ours = time(
+            "`sync --hash`, kube-prometheus",
+            sync(&["--hash", "-f"]).arg(workload.folder()),
+        );
         let kustomization = json!({"resources": workload.files()});
-        std::fs::write(workload.folder().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+        std::fs::write(
+            workload.folder().join("kustomization.yaml"),
+            kustomization.to_string(),
+        )
+        .unwrap();
         let mut kustomize = process::isolated(tools::path("kustomize"));
-        let theirs = time("`kustomize build`, kube-prometheus", kustomize.arg("build").arg(workload.folder()));
-        targets.at_least("`--hash` of kube-prometheus", theirs / ours, 10.0, "x kustomize's speed");
+        let theirs = time(
+            "`kustomize build`, kube-prometheus",
+            kustomize.arg("build").arg(workload.folder()),
+        );
+        targets.at_least(
+            "`--hash` of kube-prometheus",
+            theirs / ours,
+            10.0,
+            "x kustomize's speed",
+        );
     }
     let [_, large, largest] = [1000, 10_000, 100_000].map(|size| {
         let workload = Workload::apps(size);
-        time(&format!("`sync --hash`, {size} objects"), sync(&["--hash", "-f"]).arg(workload.folder())) / size as f64
+        time(
+            &format!("`sync --hash`, {size} objects"),
+            sync(&["--hash", "-f"]).arg(workload.folder()),
+        ) / size as f64
     });
-    targets.at_most("`--hash` of 100,000 objects", largest / large, LINEAR, "x the time per object of 10,000");
+    targets.at_most(
+        "`--hash` of 100,000 objects",
+        largest / large,
+        LINEAR,
+        "x the time per object of 10,000",
+    );
 }
 
 fn time(title: &str, command: &Command) -> f64 {
     let runs = [(); 5].map(|()| Usage::of(command));
     let seconds = median(runs.map(|run| run.seconds));
-    row(&[&title, &figure(seconds), &figure(median(runs.map(|run| run.peak_mib)))]);
+    row(&[
+        &title,
+        &figure(seconds),
+        &figure(median(runs.map(|run| run.peak_mib))),
+    ]);
     seconds
 }

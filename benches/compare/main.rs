@@ -93,7 +93,11 @@ fn main() -> ExitCode {
     }
     println!("\n## Targets\n");
     targets.print();
-    if targets.are_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if targets.are_met() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// The folder of kube-prometheus's manifests. Without one, it says what is left out.

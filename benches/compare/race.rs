@@ -19,25 +19,60 @@ pub fn small(options: &Options, targets: &mut Targets) {
     let race = Race::run(options, &options.contestants, &Workload::apps(1000), None);
     race.judge(targets, "1,000 objects", 1000, 25.0);
     if let Some(sync) = race.again.get(&Sync) {
-        targets.at_most("Nothing changed, 1,000 objects", sync.requests as f64, 40.0, " requests");
+        targets.at_most(
+            "Nothing changed, 1,000 objects",
+            sync.requests as f64,
+            40.0,
+            " requests",
+        );
     }
 }
 
 pub fn large(options: &Options, targets: &mut Targets) {
-    let contestants: Vec<_> = options.contestants.iter().copied().filter(|&contestant| contestant != Helm).collect();
-    Race::run(options, &contestants, &Workload::apps(10_000), None).judge(targets, "10,000 objects", 10_000, 60.0);
+    let contestants: Vec<_> = options
+        .contestants
+        .iter()
+        .copied()
+        .filter(|&contestant| contestant != Helm)
+        .collect();
+    Race::run(options, &contestants, &Workload::apps(10_000), None).judge(
+        targets,
+        "10,000 objects",
+        10_000,
+        60.0,
+    );
 }
 
 pub fn distant(options: &Options, targets: &mut Targets) {
-    let race = Race::run(options, &options.contestants, &Workload::apps(1000), Some(ROUND_TRIP));
+    let race = Race::run(
+        options,
+        &options.contestants,
+        &Workload::apps(1000),
+        Some(ROUND_TRIP),
+    );
     if let Some(speed) = ratio(&race.first, Kubectl, Sync) {
-        targets.at_least("First sync, 1,000 objects, 20 ms away", speed, 5.0, "x kubectl's speed");
+        targets.at_least(
+            "First sync, 1,000 objects, 20 ms away",
+            speed,
+            5.0,
+            "x kubectl's speed",
+        );
     }
 }
 
 pub fn prometheus(options: &Options, targets: &mut Targets) {
-    let Some(folder) = crate::kube_prometheus() else { return };
-    if let Some(sync) = Race::run(options, &options.contestants, &Workload::copy_of(&folder), None).again.get(&Sync) {
+    let Some(folder) = crate::kube_prometheus() else {
+        return;
+    };
+    if let Some(sync) = Race::run(
+        options,
+        &options.contestants,
+        &Workload::copy_of(&folder),
+        None,
+    )
+    .again
+    .get(&Sync)
+    {
         targets.none("Nothing changed, kube-prometheus", sync.writes, "writes");
     }
 }
@@ -51,12 +86,31 @@ pub fn change(_: &Options, targets: &mut Targets) {
     let cost = Sync.apply(&workload, &plane, &identity);
 
     let written: Vec<_> = audit.writes().iter().map(audit::Entry::target).collect();
-    println!("{} s and {} requests; wrote {}.", figure(cost.usage.seconds), cost.requests, written.join(", "));
-    let expected = ["configmaps", "deployments"].map(|resource| format!("{resource}/{}", changed.name()));
+    println!(
+        "{} s and {} requests; wrote {}.",
+        figure(cost.usage.seconds),
+        cost.requests,
+        written.join(", ")
+    );
+    let expected =
+        ["configmaps", "deployments"].map(|resource| format!("{resource}/{}", changed.name()));
     // The record has to take the new hash.
-    let objects: Vec<_> = written.iter().filter(|target| *target != "configmaps/sync-bench").cloned().collect();
-    let measured = format!("{} writes of objects, {} of the record", objects.len(), written.len() - objects.len());
-    targets.add("One ConfigMap of 1,000 objects changed", measured, "only it and its Deployment", objects == expected);
+    let objects: Vec<_> = written
+        .iter()
+        .filter(|target| *target != "configmaps/sync-bench")
+        .cloned()
+        .collect();
+    let measured = format!(
+        "{} writes of objects, {} of the record",
+        objects.len(),
+        written.len() - objects.len()
+    );
+    targets.add(
+        "One ConfigMap of 1,000 objects changed",
+        measured,
+        "only it and its Deployment",
+        objects == expected,
+    );
 }
 
 #[derive(Default)]
@@ -66,20 +120,41 @@ struct Race {
 }
 
 impl Race {
-    fn run(options: &Options, contestants: &[Contestant], workload: &Workload, round_trip: Option<Duration>) -> Self {
+    fn run(
+        options: &Options,
+        contestants: &[Contestant],
+        workload: &Workload,
+        round_trip: Option<Duration>,
+    ) -> Self {
         let title = format!("{} objects", workload.objects.len());
-        header(&[&title, "First, s", "Again, s", "Requests", "Writes", "CPU, s", "Peak MiB"]);
+        header(&[
+            &title, "First, s", "Again, s", "Requests", "Writes", "CPU, s", "Peak MiB",
+        ]);
         let mut race = Self::default();
         // They take turns, so that a slow spell of the machine does not fall on one alone.
-        let round = |_| Vec::from_iter(contestants.iter().map(|&contestant| heat(contestant, workload, round_trip)));
+        let round = |_| {
+            Vec::from_iter(
+                contestants
+                    .iter()
+                    .map(|&contestant| heat(contestant, workload, round_trip)),
+            )
+        };
         let rounds: Vec<_> = (0..options.runs).map(round).collect();
         for (index, &contestant) in contestants.iter().enumerate() {
             let (first, again): (Vec<_>, Vec<_>) = rounds.iter().map(|round| round[index]).unzip();
             let times = spread(first.iter().map(|cost| cost.usage.seconds));
             let (first, again) = (Cost::over(&first), Cost::over(&again));
-            let both = |read: fn(Cost) -> f64| format!("{} / {}", figure(read(first)), figure(read(again)));
+            let both = |read: fn(Cost) -> f64| {
+                format!("{} / {}", figure(read(first)), figure(read(again)))
+            };
             // The bare applies have no process of their own.
-            let of_process = |read| if contestant == Bare { String::new() } else { both(read) };
+            let of_process = |read| {
+                if contestant == Bare {
+                    String::new()
+                } else {
+                    both(read)
+                }
+            };
             row(&[
                 &contestant.title(),
                 &times,
@@ -96,14 +171,29 @@ impl Race {
     }
 
     fn judge(&self, targets: &mut Targets, title: &str, size: usize, mib: f64) {
-        let (Some(first), Some(again)) = (self.first.get(&Sync), self.again.get(&Sync)) else { return };
-        let (first_sync, unchanged) = (format!("First sync, {title}"), format!("Nothing changed, {title}"));
+        let (Some(first), Some(again)) = (self.first.get(&Sync), self.again.get(&Sync)) else {
+            return;
+        };
+        let (first_sync, unchanged) = (
+            format!("First sync, {title}"),
+            format!("Nothing changed, {title}"),
+        );
         let peak = first.usage.peak_mib.max(again.usage.peak_mib);
-        targets.at_most(&format!("Peak memory, one pass, {title}"), peak, mib, " MiB");
+        targets.at_most(
+            &format!("Peak memory, one pass, {title}"),
+            peak,
+            mib,
+            " MiB",
+        );
         if let Some(time) = ratio(&self.first, Sync, Bare) {
             targets.at_most(&first_sync, time, 1.15, "x the time of bare applies");
         }
-        targets.at_most(&first_sync, first.requests as f64, (size + size / 20 + 60) as f64, " requests");
+        targets.at_most(
+            &first_sync,
+            first.requests as f64,
+            (size + size / 20 + 60) as f64,
+            " requests",
+        );
         if let Some(speed) = ratio(&self.again, Kubectl, Sync) {
             targets.at_least(&unchanged, speed, 25.0, "x kubectl's speed");
         }
@@ -120,10 +210,17 @@ fn heat(contestant: Contestant, workload: &Workload, round_trip: Option<Duration
 
     let first = contestant.apply(workload, &plane, &identity);
     let mut again = Vec::<Cost>::new();
-    while again.len() < REPEATS && again.iter().map(|cost| cost.usage.seconds).sum::<f64>() < REPEAT_SECONDS {
+    while again.len() < REPEATS
+        && again.iter().map(|cost| cost.usage.seconds).sum::<f64>() < REPEAT_SECONDS
+    {
         again.push(contestant.apply(workload, &plane, &identity));
     }
-    assert!(first.writes >= workload.objects.len(), "{} made only {} writes", contestant.title(), first.writes);
+    assert!(
+        first.writes >= workload.objects.len(),
+        "{} made only {} writes",
+        contestant.title(),
+        first.writes
+    );
     (first, Cost::over(&again))
 }
 

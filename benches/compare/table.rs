@@ -4,11 +4,22 @@ use std::fmt::Display;
 
 /// Prints a row as soon as it is known, so that a long run shows its progress.
 pub fn row(cells: &[&dyn Display]) {
-    println!("| {} |", cells.iter().map(ToString::to_string).collect::<Vec<_>>().join(" | "));
+    println!(
+        "| {} |",
+        cells
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" | ")
+    );
 }
 
 pub fn header(titles: &[&str]) {
-    println!("| {} |\n|{}", titles.join(" | "), "---|".repeat(titles.len()));
+    println!(
+        "| {} |\n|{}",
+        titles.join(" | "),
+        "---|".repeat(titles.len())
+    );
 }
 
 #[derive(Default)]
@@ -16,15 +27,26 @@ pub struct Targets(Vec<([String; 3], bool)>);
 
 impl Targets {
     pub fn add(&mut self, work: &str, measured: impl Display, target: impl Display, met: bool) {
-        self.0.push(([work.into(), measured.to_string(), target.to_string()], met));
+        self.0
+            .push(([work.into(), measured.to_string(), target.to_string()], met));
     }
 
     pub fn at_most(&mut self, work: &str, measured: f64, limit: f64, unit: &str) {
-        self.add(work, format!("{}{unit}", figure(measured)), format!("at most {limit}{unit}"), measured <= limit);
+        self.add(
+            work,
+            format!("{}{unit}", figure(measured)),
+            format!("at most {limit}{unit}"),
+            measured <= limit,
+        );
     }
 
     pub fn at_least(&mut self, work: &str, measured: f64, limit: f64, unit: &str) {
-        self.add(work, format!("{}{unit}", figure(measured)), format!("at least {limit}{unit}"), measured >= limit);
+        self.add(
+            work,
+            format!("{}{unit}", figure(measured)),
+            format!("at least {limit}{unit}"),
+            measured >= limit,
+        );
     }
 
     pub fn none(&mut self, work: &str, count: usize, what: &str) {
@@ -38,7 +60,12 @@ impl Targets {
     pub fn print(&self) {
         header(&["Work", "Measured", "Target", "Verdict"]);
         for ([work, measured, target], met) in &self.0 {
-            row(&[work, measured, target, &if *met { "met" } else { "**missed**" }]);
+            row(&[
+                work,
+                measured,
+                target,
+                &if *met { "met" } else { "**missed**" },
+            ]);
         }
     }
 }
@@ -57,8 +84,13 @@ pub fn figure(value: f64) -> String {
 /// The median, and after it the least and the greatest if there are several values.
 pub fn spread(values: impl IntoIterator<Item = f64>) -> String {
     let values = Vec::from_iter(values);
-    let [least, middle, greatest] = [f64::EPSILON, 0.5, 1.0].map(|share| figure(quantile(values.clone(), share)));
-    if values.len() == 1 { middle } else { format!("{middle} ({least} to {greatest})") }
+    let [least, middle, greatest] =
+        [f64::EPSILON, 0.5, 1.0].map(|share| figure(quantile(values.clone(), share)));
+    if values.len() == 1 {
+        middle
+    } else {
+        format!("{middle} ({least} to {greatest})")
+    }
 }
 
 /// The least value that this share of all values does not exceed.

@@ -21,7 +21,9 @@ impl Usage {
         let files = temp_dir();
         let (account, log) = (files.path().join("account"), files.path().join("log"));
         let mut timed = Command::new("time");
-        timed.args(["--format", "%U %S %M", "--output"]).arg(&account);
+        timed
+            .args(["--format", "%U %S %M", "--output"])
+            .arg(&account);
         timed.arg(command.get_program()).args(command.get_args());
         for (name, value) in command.get_envs() {
             match value {
@@ -29,16 +31,31 @@ impl Usage {
                 None => timed.env_remove(name),
             };
         }
-        timed.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).unwrap());
+        timed
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(&log).unwrap());
 
         let began = Instant::now();
-        let status = supervised(&mut timed).status().expect("the benchmark needs GNU time on PATH");
+        let status = supervised(&mut timed)
+            .status()
+            .expect("the benchmark needs GNU time on PATH");
         let seconds = began.elapsed().as_secs_f64();
 
-        assert!(status.success(), "{command:?} ended with {status}\n{}", fs::read_to_string(log).unwrap());
+        assert!(
+            status.success(),
+            "{command:?} ended with {status}\n{}",
+            fs::read_to_string(log).unwrap()
+        );
         let account = fs::read_to_string(account).unwrap();
-        let [user, system, kib] = numbers(&account)[..] else { panic!("GNU time wrote {account:?}") };
-        Self { seconds, cpu_seconds: user + system, peak_mib: kib / 1024.0 }
+        let [user, system, kib] = numbers(&account)[..] else {
+            panic!("GNU time wrote {account:?}")
+        };
+        Self {
+            seconds,
+            cpu_seconds: user + system,
+            peak_mib: kib / 1024.0,
+        }
     }
 
     pub fn then(self, next: Self) -> Self {
@@ -73,17 +90,30 @@ pub fn machine() -> String {
     let cores = std::thread::available_parallelism().unwrap();
     let gib = numbers(&field("/proc/meminfo", "MemTotal"))[0] / 1024.0 / 1024.0;
     let load = numbers(&fs::read_to_string("/proc/loadavg").unwrap())[0];
-    let (version, model) = (run(&mut sync(&["--version"])).exits(0).stdout, field("/proc/cpuinfo", "model name"));
-    format!("{} on {cores} cores ({model}) and {gib:.0} GiB, at a load of {load}.", version.trim())
+    let (version, model) = (
+        run(&mut sync(&["--version"])).exits(0).stdout,
+        field("/proc/cpuinfo", "model name"),
+    );
+    format!(
+        "{} on {cores} cores ({model}) and {gib:.0} GiB, at a load of {load}.",
+        version.trim()
+    )
 }
 
 /// The value of a `name: value` line, or "".
 fn field(file: &str, name: &str) -> String {
     let text = fs::read_to_string(file).unwrap();
-    let found = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
-    found.map(|(_, value)| value.trim().into()).unwrap_or_default()
+    let found = text
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(key, _)| key.trim() == name);
+    found
+        .map(|(_, value)| value.trim().into())
+        .unwrap_or_default()
 }
 
 fn numbers(text: &str) -> Vec<f64> {
-    text.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    text.split_whitespace()
+        .filter_map(|word| word.parse().ok())
+        .collect()
 }

@@ -22,19 +22,33 @@ pub struct Workload {
 impl Workload {
     /// Small apps, with one YAML file for each Namespace.
     pub fn apps(size: usize) -> Self {
-        let workload = Self { objects: (0..size / OBJECTS_PER_NAMESPACE).flat_map(team).collect(), folder: temp_dir() };
+        let workload = Self {
+            objects: (0..size / OBJECTS_PER_NAMESPACE).flat_map(team).collect(),
+            folder: temp_dir(),
+        };
         workload.save();
         workload
     }
 
     pub fn copy_of(source: &Path) -> Self {
-        let mut workload = Self { objects: Vec::new(), folder: temp_dir() };
-        run(Command::new("cp").args(["-R", "--no-preserve=mode"]).arg(source.join(".")).arg(workload.folder()))
-            .exits(0);
+        let mut workload = Self {
+            objects: Vec::new(),
+            folder: temp_dir(),
+        };
+        run(Command::new("cp")
+            .args(["-R", "--no-preserve=mode"])
+            .arg(source.join("."))
+            .arg(workload.folder()))
+        .exits(0);
         for file in workload.files() {
             for document in serde_yaml::Deserializer::from_str(&fs::read_to_string(file).unwrap()) {
                 let document = Value::deserialize(document).unwrap();
-                workload.objects.extend(document["items"].as_array().cloned().unwrap_or(vec![document]));
+                workload.objects.extend(
+                    document["items"]
+                        .as_array()
+                        .cloned()
+                        .unwrap_or(vec![document]),
+                );
             }
         }
         workload
@@ -50,17 +64,30 @@ impl Workload {
 
     pub fn files(&self) -> Vec<PathBuf> {
         let folders = self.setup().into_iter().chain([self.folder().to_owned()]);
-        let paths = folders.flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect()
+        let paths = folders
+            .flat_map(|folder| fs::read_dir(folder).unwrap())
+            .map(|entry| entry.unwrap().path());
+        paths
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|extension| extension == "yaml")
+            })
+            .collect()
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
-        self.objects.iter().filter(move |object| object["kind"] == kind)
+        self.objects
+            .iter()
+            .filter(move |object| object["kind"] == kind)
     }
 
     /// Changes the ConfigMap of one of [`Self::apps`], and returns it.
     pub fn change_one_config_map(&mut self) -> Value {
-        let config = self.objects.iter_mut().find(|object| object["kind"] == "ConfigMap").unwrap();
+        let config = self
+            .objects
+            .iter_mut()
+            .find(|object| object["kind"] == "ConfigMap")
+            .unwrap();
         config["data"]["key"] = format!("{}.", config.text("/data/key")).into();
         let changed = config.clone();
         self.save_team(&self.objects[..OBJECTS_PER_NAMESPACE]);
@@ -75,26 +102,43 @@ impl Workload {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         };
-        write("Chart.yaml", "{apiVersion: v2, name: bench, version: 1.0.0}".into());
-        write("charts/crds/Chart.yaml", "{apiVersion: v2, name: crds, version: 1.0.0}".into());
+        write(
+            "Chart.yaml",
+            "{apiVersion: v2, name: bench, version: 1.0.0}".into(),
+        );
+        write(
+            "charts/crds/Chart.yaml",
+            "{apiVersion: v2, name: crds, version: 1.0.0}".into(),
+        );
         for (index, object) in self.objects.iter().enumerate() {
             match object["kind"].as_str() {
-                Some("CustomResourceDefinition") => write(&format!("charts/crds/crds/{index}.yaml"), document(object)),
-                _ => write(&format!("templates/{index}.yaml"), document(object).replace("{{", r#"{{ "{{" }}"#)),
+                Some("CustomResourceDefinition") => {
+                    write(&format!("charts/crds/crds/{index}.yaml"), document(object))
+                }
+                _ => write(
+                    &format!("templates/{index}.yaml"),
+                    document(object).replace("{{", r#"{{ "{{" }}"#),
+                ),
             }
         }
         chart
     }
 
     fn save(&self) {
-        self.objects.chunks(OBJECTS_PER_NAMESPACE).for_each(|team| self.save_team(team));
+        self.objects
+            .chunks(OBJECTS_PER_NAMESPACE)
+            .for_each(|team| self.save_team(team));
     }
 
     /// A running `sync` never sees half of the file.
     fn save_team(&self, team: &[Value]) {
         let draft = self.folder().join(".draft");
         fs::write(&draft, team.iter().map(document).collect::<String>()).unwrap();
-        fs::rename(draft, self.folder().join(format!("{}.yaml", team[0].name()))).unwrap();
+        fs::rename(
+            draft,
+            self.folder().join(format!("{}.yaml", team[0].name())),
+        )
+        .unwrap();
     }
 }
 
@@ -104,8 +148,12 @@ fn document(object: &Value) -> String {
 
 fn team(number: usize) -> Vec<Value> {
     let home = format!("team-{number}");
-    let apps = (0..APPS_PER_NAMESPACE).flat_map(|app_number| app(&format!("app-{number}-{app_number}")));
-    [namespace(&home)].into_iter().chain(apps.map(|object| object.in_namespace(&home))).collect()
+    let apps =
+        (0..APPS_PER_NAMESPACE).flat_map(|app_number| app(&format!("app-{number}-{app_number}")));
+    [namespace(&home)]
+        .into_iter()
+        .chain(apps.map(|object| object.in_namespace(&home)))
+        .collect()
 }
 
 fn app(name: &str) -> [Value; 9] {
@@ -124,9 +172,13 @@ fn app(name: &str) -> [Value; 9] {
         role(name),
         role_binding(name),
         service(name),
-        deployment(name).with(CONTAINER, container).with("/spec/template/spec/serviceAccountName", name),
-        object("networking.k8s.io/v1", "NetworkPolicy", name)
-            .with("/spec", json!({"podSelector": selector, "ingress": ingress})),
+        deployment(name)
+            .with(CONTAINER, container)
+            .with("/spec/template/spec/serviceAccountName", name),
+        object("networking.k8s.io/v1", "NetworkPolicy", name).with(
+            "/spec",
+            json!({"podSelector": selector, "ingress": ingress}),
+        ),
         object("policy/v1", "PodDisruptionBudget", name)
             .with("/spec", json!({"selector": selector, "maxUnavailable": 1})),
     ]

@@ -16,7 +16,11 @@ pub fn show(options: &Options) {
     let mut objects = report.objects().to_vec();
     objects.sort_by_key(|object| object["phase"].as_u64());
     for object in objects {
-        quote(&format!("phase {}  {}", object["phase"], object.text("/key")));
+        quote(&format!(
+            "phase {}  {}",
+            object["phase"],
+            object.text("/key")
+        ));
         if object["state"] == "skipped" {
             quote(&format!("         skipped: {}", object.text("/reason")));
         }
@@ -32,7 +36,11 @@ pub fn show(options: &Options) {
 
     step("Look around");
     quote(&format!("export KUBECONFIG={}", kubeconfig.display()));
-    quote(&format!("{} get all -n {}", tools::path("kubectl").display(), report.0.text("/namespace")));
+    quote(&format!(
+        "{} get all -n {}",
+        tools::path("kubectl").display(),
+        report.0.text("/namespace")
+    ));
     quote(&format!("curl http://{}/status", daemon.address));
     options.linger();
     daemon.stop();

@@ -23,7 +23,10 @@ pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
         "Service" => check.ports("spec.ports", &manifest["spec"]["ports"], "port"),
         "Pod" => check.pod("spec", &manifest["spec"]),
         "CronJob.batch" => {
-            check.template("spec.jobTemplate.spec.template", &manifest["spec"]["jobTemplate"]["spec"]["template"]);
+            check.template(
+                "spec.jobTemplate.spec.template",
+                &manifest["spec"]["jobTemplate"]["spec"]["template"],
+            );
         }
         "DaemonSet.apps"
         | "Deployment.apps"
@@ -43,22 +46,32 @@ impl Check {
     /// A misspelt Secret would be printed like any other object.
     fn kind(&mut self, kind: &Kind) {
         let name = kind.name();
-        let is_camel_case = name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
+        let is_camel_case =
+            name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
         if !name.is_ascii() || (kind.group().is_empty() && !is_camel_case) {
-            self.0.push("no kind is spelt this way; write it in ASCII and in CamelCase, such as ConfigMap".into());
+            self.0.push(
+                "no kind is spelt this way; write it in ASCII and in CamelCase, such as ConfigMap"
+                    .into(),
+            );
         }
     }
 
     fn is_map(&mut self, field: &str, value: &Value) -> bool {
         if !value.is_object() && !value.is_null() {
-            self.0.push(format!("{field} is {}, not a map; write `key: value` under it", type_name(value)));
+            self.0.push(format!(
+                "{field} is {}, not a map; write `key: value` under it",
+                type_name(value)
+            ));
         }
         value.is_object()
     }
 
     fn text(&mut self, field: &str, key: &str, value: &Value) {
         if !value.is_string() && !value.is_null() {
-            self.0.push(format!("{field}.{key} is {}, not text; put it in quotes", type_name(value)));
+            self.0.push(format!(
+                "{field}.{key} is {}, not text; put it in quotes",
+                type_name(value)
+            ));
         }
     }
 
@@ -76,16 +89,29 @@ impl Check {
     fn data(&mut self, field: &str, data: &Value, encoded: bool) {
         self.is_map(field, data);
         for (key, value) in entries(data) {
-            if key.is_empty() || !key.chars().all(|char| char.is_ascii_alphanumeric() || "-_.".contains(char)) {
+            if key.is_empty()
+                || !key
+                    .chars()
+                    .all(|char| char.is_ascii_alphanumeric() || "-_.".contains(char))
+            {
                 // With a space missing after the colon, the key holds the value.
-                self.0.push(format!("a key of {field} is not made of letters, digits, '-', '_' and '.'; correct it"));
+                self.0.push(format!(
+                    "a key of {field} is not made of letters, digits, '-', '_' and '.'; correct it"
+                ));
                 continue;
             }
             self.text(field, key, value);
-            let is_malformed = |text| secret::decode(text).is_none() && !secret::is_placeholder(text);
+            let is_malformed =
+                |text| secret::decode(text).is_none() && !secret::is_placeholder(text);
             if encoded && value.as_str().is_some_and(is_malformed) {
-                let plain = if field == "data" { "stringData" } else { "data" };
-                self.0.push(format!("{field}.{key} is not valid base64; encode it, or move it to {plain}"));
+                let plain = if field == "data" {
+                    "stringData"
+                } else {
+                    "data"
+                };
+                self.0.push(format!(
+                    "{field}.{key} is not valid base64; encode it, or move it to {plain}"
+                ));
             }
         }
     }
@@ -93,7 +119,10 @@ impl Check {
     /// `stringData` is folded before anything is ignored, so such a path would silently match nothing.
     fn ignored_secret_keys(&mut self, metadata: &Value) {
         let mut paths = marks::IGNORE.find(metadata).unwrap_or_default().lines();
-        if paths.any(|path| path.trim_start_matches([' ', '$', '.', '[', '\'', '"']).starts_with("stringData")) {
+        if paths.any(|path| {
+            path.trim_start_matches([' ', '$', '.', '[', '\'', '"'])
+                .starts_with("stringData")
+        }) {
             self.0.push("syncpod.dev/ignore names stringData, which is applied as data; write $.data instead".into());
         }
     }
@@ -110,23 +139,34 @@ impl Check {
         for list in ["initContainers", "containers"] {
             for (index, container) in pod::items(&spec[list]).enumerate() {
                 let field = format!("{field}.{list}[{index}]");
-                let names = pod::items(&container["env"]).filter_map(|variable| variable["name"].as_str());
+                let names =
+                    pod::items(&container["env"]).filter_map(|variable| variable["name"].as_str());
                 self.unique(&format!("{field}.env"), names.map(Into::into));
-                self.ports(&format!("{field}.ports"), &container["ports"], "containerPort");
+                self.ports(
+                    &format!("{field}.ports"),
+                    &container["ports"],
+                    "containerPort",
+                );
             }
         }
     }
 
     fn ports(&mut self, field: &str, ports: &Value, number: &str) {
-        let name =
-            |port: &Value| Some(format!("{}/{}", port[number].as_i64()?, port["protocol"].as_str().unwrap_or("TCP")));
+        let name = |port: &Value| {
+            Some(format!(
+                "{}/{}",
+                port[number].as_i64()?,
+                port["protocol"].as_str().unwrap_or("TCP")
+            ))
+        };
         self.unique(field, pod::items(ports).filter_map(name));
     }
 
     fn unique(&mut self, field: &str, names: impl Iterator<Item = String>) {
         let mut seen = HashSet::new();
         let repeated = names.filter_map(|name| seen.replace(name));
-        self.0.extend(repeated.map(|name| format!("{field} repeats {name}; keep one")));
+        self.0
+            .extend(repeated.map(|name| format!("{field} repeats {name}; keep one")));
     }
 }
 

@@ -16,21 +16,30 @@ pub fn annotate(objects: &mut [Object], salt: &str) {
     let mut configs = Configs::of(objects, salt);
     for index in 0..objects.len() {
         let workload = &objects[index];
-        if !matches!(workload.key.kind_str(), "Deployment.apps" | "DaemonSet.apps" | "StatefulSet.apps") {
+        if !matches!(
+            workload.key.kind_str(),
+            "Deployment.apps" | "DaemonSet.apps" | "StatefulSet.apps"
+        ) {
             continue;
         }
         let mut manifest = workload.value();
         let (mut checksums, mut annotations) = (Vec::new(), Vec::new());
         for (kind, name) in pod::configs(pod::spec(&manifest)) {
             let used = configs.find(kind, workload.key.namespace(), name);
-            let digests: Vec<_> = used.iter().map(|config| configs.checksum(*config, objects).to_string()).collect();
+            let digests: Vec<_> = used
+                .iter()
+                .map(|config| configs.checksum(*config, objects).to_string())
+                .collect();
             let value = match digests.as_slice() {
                 [] => continue,
                 [only] => only.clone(),
                 several => Digest::of(&json!(several)).to_string(),
             };
             let annotation = annotation(kind, name);
-            let checksum = |at: &usize| Checksum { annotation: annotation.clone(), config: objects[*at].key.clone() };
+            let checksum = |at: &usize| Checksum {
+                annotation: annotation.clone(),
+                config: objects[*at].key.clone(),
+            };
             checksums.extend(used.iter().map(checksum));
             annotations.push((annotation, value));
         }
@@ -41,7 +50,8 @@ pub fn annotate(objects: &mut [Object], salt: &str) {
             // `check` has made sure that each of these is a map or missing.
             manifest["spec"]["template"]["metadata"]["annotations"][annotation] = value.into();
         }
-        objects[index] = Object::new(&manifest, workload.origin.clone()).expect("key and directives are unchanged");
+        objects[index] = Object::new(&manifest, workload.origin.clone())
+            .expect("key and directives are unchanged");
         objects[index].checksums = checksums;
     }
 }
@@ -51,7 +61,11 @@ fn annotation(kind: &str, name: &str) -> String {
     if full.len() <= NAME_LENGTH {
         return format!("checksum/{full}");
     }
-    format!("checksum/{}-{:.8}", &full[..full.floor_char_boundary(NAME_LENGTH - 9)], Digest::of_bytes(name))
+    format!(
+        "checksum/{}-{:.8}",
+        &full[..full.floor_char_boundary(NAME_LENGTH - 9)],
+        Digest::of_bytes(name)
+    )
 }
 
 /// The ConfigMaps and Secrets that are to be applied, as indexes into the objects.
@@ -65,11 +79,26 @@ struct Configs<'a> {
 impl<'a> Configs<'a> {
     fn of(objects: &[Object], salt: &'a str) -> Self {
         let (by_key, by_name, checksums) = Default::default();
-        let mut configs = Self { salt, by_key, by_name, checksums };
-        for (index, Object { key, directives, .. }) in objects.iter().enumerate() {
+        let mut configs = Self {
+            salt,
+            by_key,
+            by_name,
+            checksums,
+        };
+        for (
+            index,
+            Object {
+                key, directives, ..
+            },
+        ) in objects.iter().enumerate()
+        {
             if matches!(key.kind_str(), "ConfigMap" | "Secret") && directives.apply {
                 configs.by_key.insert(key.clone(), index);
-                configs.by_name.entry(key.in_namespace(None)).or_default().push(index);
+                configs
+                    .by_name
+                    .entry(key.in_namespace(None))
+                    .or_default()
+                    .push(index);
             }
         }
         configs
@@ -81,7 +110,11 @@ impl<'a> Configs<'a> {
             return Vec::new();
         }
         let bare = Key::new(&kind.into(), None, name);
-        match self.by_key.get(&bare.in_namespace(namespace)).or_else(|| self.by_key.get(&bare)) {
+        match self
+            .by_key
+            .get(&bare.in_namespace(namespace))
+            .or_else(|| self.by_key.get(&bare))
+        {
             Some(index) => vec![*index],
             None if namespace.is_none() => self.by_name.get(&bare).cloned().unwrap_or_default(),
             None => Vec::new(),
@@ -89,19 +122,32 @@ impl<'a> Configs<'a> {
     }
 
     fn checksum(&mut self, index: usize, objects: &[Object]) -> Digest {
-        *self.checksums.entry(index).or_insert_with(|| checksum(&objects[index], self.salt))
+        *self
+            .checksums
+            .entry(index)
+            .or_insert_with(|| checksum(&objects[index], self.salt))
     }
 }
 
 fn checksum(config: &Object, salt: &str) -> Digest {
     let mut manifest = config.value();
-    let ignored = config.directives.ignore.iter().flat_map(|path| path.locate(&manifest)).collect();
+    let ignored = config
+        .directives
+        .ignore
+        .iter()
+        .flat_map(|path| path.locate(&manifest))
+        .collect();
     path::remove_all(&mut manifest, ignored);
     let mut content = |field| match manifest.get_mut(field).map(Value::take) {
         Some(map @ Value::Object(_)) => map,
         _ => json!({}),
     };
-    let parts =
-        [salt.into(), config.key.kind_str().into(), config.key.name().into(), content("data"), content("binaryData")];
+    let parts = [
+        salt.into(),
+        config.key.kind_str().into(),
+        config.key.name().into(),
+        content("data"),
+        content("binaryData"),
+    ];
     Digest::of(&parts.into())
 }

@@ -15,24 +15,40 @@ pub struct File {
 
 impl File {
     pub fn base_name(&self) -> &str {
-        self.name.rsplit(std::path::is_separator).next().unwrap_or_default()
+        self.name
+            .rsplit(std::path::is_separator)
+            .next()
+            .unwrap_or_default()
     }
 
     /// Decodes UTF-8, or UTF-16 that starts with a byte order mark.
     pub fn text(&self) -> Result<Cow<'_, str>, LineFault> {
-        let text =
-            match &*self.bytes {
-                [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?.into(),
-                [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?.into(),
-                [0xef, 0xbb, 0xbf, rest @ ..] | rest => Cow::from(str::from_utf8(rest).map_err(|error| {
-                    after(&rest[..error.valid_up_to()], "this is not UTF-8; save the file as UTF-8")
-                })?),
-            };
+        let text = match &*self.bytes {
+            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?.into(),
+            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?.into(),
+            [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+                Cow::from(str::from_utf8(rest).map_err(|error| {
+                    after(
+                        &rest[..error.valid_up_to()],
+                        "this is not UTF-8; save the file as UTF-8",
+                    )
+                })?)
+            }
+        };
         let bytes = text.as_bytes();
-        match bytes.iter().position(|byte| *byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r')) {
+        match bytes
+            .iter()
+            .position(|byte| *byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r'))
+        {
             None => Ok(text),
-            Some(at) if bytes[at] == 0 => Err(after(&bytes[..at], "found a NUL byte; save the file as UTF-8 text")),
-            Some(at) => Err(after(&bytes[..at], "found a control character; remove it, or escape it in double quotes")),
+            Some(at) if bytes[at] == 0 => Err(after(
+                &bytes[..at],
+                "found a NUL byte; save the file as UTF-8 text",
+            )),
+            Some(at) => Err(after(
+                &bytes[..at],
+                "found a control character; remove it, or escape it in double quotes",
+            )),
         }
     }
 }
@@ -44,7 +60,11 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, LineFault> {
     for char in char::decode_utf16(pairs.iter().copied().map(unit)) {
         text.push(char.map_err(|_| after(text.as_bytes(), BROKEN))?);
     }
-    if odd.is_empty() { Ok(text) } else { Err(after(text.as_bytes(), BROKEN)) }
+    if odd.is_empty() {
+        Ok(text)
+    } else {
+        Err(after(text.as_bytes(), BROKEN))
+    }
 }
 
 fn after(read: &[u8], message: &str) -> LineFault {

@@ -13,7 +13,9 @@ const HOOK: &str = "helm.sh/hook";
 pub fn how_to_render(file: &File) -> Option<String> {
     let (what, command) = match file.base_name().to_lowercase().as_str() {
         "chart.yaml" => ("Helm chart", "helm template NAME"),
-        "kustomization" | "kustomization.yaml" | "kustomization.yml" => ("kustomization", "kustomize build"),
+        "kustomization" | "kustomization.yaml" | "kustomization.yml" => {
+            ("kustomization", "kustomize build")
+        }
         _ => return None,
     };
     // Flux has a kind of the same name, and its manifests are often saved under it.
@@ -21,13 +23,23 @@ pub fn how_to_render(file: &File) -> Option<String> {
     yaml::read_manifests(file, &mut Findings::default(), |document, _| {
         is_manifest |= document.value["kind"].is_string() && !is_kustomization(&document.value);
     });
-    let folder = Path::new(&*file.name).parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    (!is_manifest).then(|| format!("this is a {what}; pipe it in: {command} {} | sync -f -", folder.display()))
+    let folder = Path::new(&*file.name)
+        .parent()
+        .filter(|folder| *folder != Path::new(""))
+        .unwrap_or(Path::new("."));
+    (!is_manifest).then(|| {
+        format!(
+            "this is a {what}; pipe it in: {command} {} | sync -f -",
+            folder.display()
+        )
+    })
 }
 
 pub fn is_kustomization(document: &Value) -> bool {
     let version = document["apiVersion"].as_str();
-    version.map_or(document["kind"] == "Kustomization", |version| version.starts_with("kustomize.config.k8s.io/"))
+    version.map_or(document["kind"] == "Kustomization", |version| {
+        version.starts_with("kustomize.config.k8s.io/")
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,21 +52,39 @@ pub enum Hook {
 impl Hook {
     pub fn of(manifest: &Value) -> Option<Self> {
         let events = manifest["metadata"]["annotations"][HOOK].as_str()?;
-        let is_test = |event: &str| matches!(event.trim(), "test" | "test-success" | "test-failure");
-        Some(if events.split(',').all(is_test) { Self::Test } else { Self::Lifecycle })
+        let is_test =
+            |event: &str| matches!(event.trim(), "test" | "test-success" | "test-failure");
+        Some(if events.split(',').all(is_test) {
+            Self::Test
+        } else {
+            Self::Lifecycle
+        })
     }
 }
 
 /// One warning that names all hooks.
 pub fn hook_warning(hooks: &[(Hook, Key)]) -> Option<String> {
     let sentence = |wanted, text| {
-        let mut keys: Vec<_> = hooks.iter().filter(|(hook, _)| *hook == wanted).map(|(_, key)| key.as_str()).collect();
+        let mut keys: Vec<_> = hooks
+            .iter()
+            .filter(|(hook, _)| *hook == wanted)
+            .map(|(_, key)| key.as_str())
+            .collect();
         keys.sort_unstable();
         (!keys.is_empty()).then(|| format!("{text}: {}", keys.join(", ")))
     };
     let sentences = [
-        sentence(Hook::Lifecycle, "Helm hooks are applied like any other object, whatever their event"),
+        sentence(
+            Hook::Lifecycle,
+            "Helm hooks are applied like any other object, whatever their event",
+        ),
         sentence(Hook::Test, "Helm test hooks are left out"),
     ];
-    (!hooks.is_empty()).then(|| sentences.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    (!hooks.is_empty()).then(|| {
+        sentences
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; ")
+    })
 }

@@ -57,15 +57,24 @@ pub struct Size {
 }
 
 impl Size {
-    pub const COLLECTION: Self = Self { weight: 64, depth: 1 };
+    pub const COLLECTION: Self = Self {
+        weight: 64,
+        depth: 1,
+    };
 
     pub fn scalar(text: &str) -> Self {
-        Self { weight: 64 + text.len(), depth: 0 }
+        Self {
+            weight: 64 + text.len(),
+            depth: 0,
+        }
     }
 
     pub fn of(value: &Value) -> Self {
         match value {
-            Value::Array(items) => items.iter().map(Self::of).fold(Self::COLLECTION, Self::holding),
+            Value::Array(items) => items
+                .iter()
+                .map(Self::of)
+                .fold(Self::COLLECTION, Self::holding),
             Value::Object(map) => map
                 .iter()
                 .flat_map(|(key, value)| [Self::scalar(key), Self::of(value)])
@@ -75,7 +84,10 @@ impl Size {
     }
 
     pub fn holding(self, child: Self) -> Self {
-        Self { weight: self.weight + child.weight, depth: self.depth.max(child.depth + 1) }
+        Self {
+            weight: self.weight + child.weight,
+            depth: self.depth.max(child.depth + 1),
+        }
     }
 
     pub fn check(self) -> Result<(), Limit> {
@@ -101,7 +113,9 @@ impl Default for Budget {
 
 impl Budget {
     pub fn earn(&mut self, weight: usize) {
-        self.0 = self.0.saturating_add(weight.saturating_mul(EXPANSION_RATIO));
+        self.0 = self
+            .0
+            .saturating_add(weight.saturating_mul(EXPANSION_RATIO));
     }
 
     pub fn spend(&mut self, weight: usize) -> Result<(), Limit> {

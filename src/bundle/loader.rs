@@ -22,12 +22,18 @@ pub struct Loader {
 
 impl Loader {
     pub fn new(translations: Translations) -> Self {
-        Self { translations, objects: Vec::new(), hooks: Vec::new(), incomplete: false }
+        Self {
+            translations,
+            objects: Vec::new(),
+            hooks: Vec::new(),
+            incomplete: false,
+        }
     }
 
     pub fn read(&mut self, file: &File, findings: &mut Findings) {
-        let read_all =
-            yaml::read_manifests(file, findings, |document, findings| self.document(document, file, findings));
+        let read_all = yaml::read_manifests(file, findings, |document, findings| {
+            self.document(document, file, findings)
+        });
         self.incomplete |= !read_all;
     }
 
@@ -35,8 +41,14 @@ impl Loader {
     pub fn finish(mut self, findings: &mut Findings) -> Vec<Object> {
         self.objects.sort_by(|a, b| a.key.cmp(&b.key));
         for [first, second] in self.objects.array_windows() {
-            if let (true, Some(one), Some(other)) = (first.key == second.key, &first.origin, &second.origin) {
-                findings.in_object(other, &second.key, format!("is also defined at {one}; remove or rename one"));
+            if let (true, Some(one), Some(other)) =
+                (first.key == second.key, &first.origin, &second.origin)
+            {
+                findings.in_object(
+                    other,
+                    &second.key,
+                    format!("is also defined at {one}; remove or rename one"),
+                );
             }
         }
         if !self.incomplete {
@@ -49,18 +61,41 @@ impl Loader {
     }
 
     /// As for kubectl, a document with `items` is a list.
-    fn document(&mut self, Document { line, mut value, items }: Document, file: &File, findings: &mut Findings) {
-        let origin = Origin { file: file.name.clone(), line };
+    fn document(
+        &mut self,
+        Document {
+            line,
+            mut value,
+            items,
+        }: Document,
+        file: &File,
+        findings: &mut Findings,
+    ) {
+        let origin = Origin {
+            file: file.name.clone(),
+            line,
+        };
         let inline = match value.get_mut("items").map(Value::take) {
             None => return self.manifest(value, origin, findings),
             Some(Value::Null) => Vec::new(),
             Some(Value::Array(inline)) => inline,
-            Some(_) => return findings.problem(origin, "`items` is not a list; start each item with `- `"),
+            Some(_) => {
+                return findings
+                    .problem(origin, "`items` is not a list; start each item with `- `");
+            }
         };
-        let Some(item_kind) = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")) else {
-            return findings.problem(origin, "only a list has `items`; write `kind: List`, or indent the field");
+        let Some(item_kind) = value["kind"]
+            .as_str()
+            .and_then(|kind| kind.strip_suffix("List"))
+        else {
+            return findings.problem(
+                origin,
+                "only a list has `items`; write `kind: List`, or indent the field",
+            );
         };
-        let set_aside = items.into_iter().map(|(line, json)| (line, serde_json::from_str(&json).unwrap_or_default()));
+        let set_aside = items
+            .into_iter()
+            .map(|(line, json)| (line, serde_json::from_str(&json).unwrap_or_default()));
         for (line, mut item) in set_aside.chain(inline.into_iter().map(|item| (line, item))) {
             if findings.stopped() {
                 return;
@@ -70,7 +105,15 @@ impl Loader {
                 item["kind"] = item_kind.into();
                 item["apiVersion"] = value["apiVersion"].clone();
             }
-            self.document(Document { line, value: item, items: Vec::new() }, file, findings);
+            self.document(
+                Document {
+                    line,
+                    value: item,
+                    items: Vec::new(),
+                },
+                file,
+                findings,
+            );
         }
     }
 
@@ -106,18 +149,29 @@ impl Loader {
 fn identify(document: &Value) -> Result<Key, String> {
     if !document.is_object() {
         let found = check::type_name(document);
-        return Err(format!("this is {found}, not a manifest; write a map with apiVersion, kind and metadata.name"));
+        return Err(format!(
+            "this is {found}, not a manifest; write a map with apiVersion, kind and metadata.name"
+        ));
     }
     if foreign::is_kustomization(document) {
-        return Err("this is a kustomization; pipe it in: kustomize build FOLDER | sync -f -".into());
+        return Err(
+            "this is a kustomization; pipe it in: kustomize build FOLDER | sync -f -".into(),
+        );
     }
     if document["sops"]["mac"].is_string() {
-        return Err("this is encrypted with SOPS; pipe it in: sops decrypt FILE | sync -f -".into());
+        return Err(
+            "this is encrypted with SOPS; pipe it in: sops decrypt FILE | sync -f -".into(),
+        );
     }
     Object::key_of(document).map_err(|error| {
-        if document["metadata"]["name"].is_null() && document["metadata"]["generateName"].is_string() {
+        if document["metadata"]["name"].is_null()
+            && document["metadata"]["generateName"].is_string()
+        {
             "an object with generateName cannot be found again; give it metadata.name".into()
-        } else if document["kind"].is_null() && ["values", "translations"].iter().any(|key| document.get(key).is_some())
+        } else if document["kind"].is_null()
+            && ["values", "translations"]
+                .iter()
+                .any(|key| document.get(key).is_some())
         {
             "this is not a manifest; settings belong in sync.yaml at the root of the bundle".into()
         } else {

@@ -49,17 +49,33 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn build(Input { files, values, sets, mut problems }: Input) -> Result<Self, Problems> {
+    pub fn build(
+        Input {
+            files,
+            values,
+            sets,
+            mut problems,
+        }: Input,
+    ) -> Result<Self, Problems> {
         // Their other files are not manifests either, and would bury the one useful message.
-        if let Some((file, advice)) = files.iter().find_map(|file| Some((file, foreign::how_to_render(file)?))) {
+        if let Some((file, advice)) = files
+            .iter()
+            .find_map(|file| Some((file, foreign::how_to_render(file)?)))
+        {
             problems.push(format_args!("{}:1", file.name), advice);
             return Err(problems);
         }
         let mut findings = Findings::default();
         findings.problems = problems;
 
-        let (settings, manifests): (Vec<_>, Vec<_>) = files.into_iter().partition(settings::is_settings);
-        let Settings { name, namespace, salt, translations } = Settings::read(&settings, &values, &sets, &mut findings);
+        let (settings, manifests): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(settings::is_settings);
+        let Settings {
+            name,
+            namespace,
+            salt,
+            translations,
+        } = Settings::read(&settings, &values, &sets, &mut findings);
         let mut loader = Loader::new(translations);
         for file in manifests {
             loader.read(&file, &mut findings);
@@ -70,7 +86,13 @@ impl Bundle {
         }
 
         checksum::annotate(&mut objects, &salt);
-        for Object { key, origin, placeholder, .. } in &objects {
+        for Object {
+            key,
+            origin,
+            placeholder,
+            ..
+        } in &objects
+        {
             if let (Some(origin), Some(field)) = (origin, placeholder) {
                 findings.warn(format_args!(
                     "{origin}: {key}: {field} holds a placeholder, so the object will not be written; give it a value"
@@ -94,7 +116,12 @@ impl Bundle {
             if !show_secrets {
                 secret::redact(&mut manifest);
             }
-            write!(out, "{}{}", if index == 0 { "" } else { "---\n" }, to_yaml(&manifest))?;
+            write!(
+                out,
+                "{}{}",
+                if index == 0 { "" } else { "---\n" },
+                to_yaml(&manifest)
+            )?;
         }
         Ok(())
     }
@@ -102,5 +129,10 @@ impl Bundle {
 
 /// SHA-256 of the objects' digests in the order of their keys. Frozen: clusters and pipelines store it.
 fn hash(objects: &[Object]) -> Digest {
-    Digest::of_bytes(objects.iter().flat_map(|object| *object.digest.as_bytes()).collect::<Vec<_>>())
+    Digest::of_bytes(
+        objects
+            .iter()
+            .flat_map(|object| *object.digest.as_bytes())
+            .collect::<Vec<_>>(),
+    )
 }

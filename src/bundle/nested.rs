@@ -14,26 +14,44 @@ use super::{
 };
 use crate::object::path::{self, JsonPath, Step};
 
-pub fn set(text: &str, at: &JsonPath, value: &Value, findings: &mut Findings) -> Result<String, Fault> {
+pub fn set(
+    text: &str,
+    at: &JsonPath,
+    value: &Value,
+    findings: &mut Findings,
+) -> Result<String, Fault> {
     let mut document = read(text).map_err(|LineFault { line, fault }| match fault {
         Fault::Invalid(cause) => format!("line {line} of the nested document: {cause}").into(),
         limit => limit,
     })?;
     let places = at.locate_for_writing(&document);
     if places.is_empty() {
-        return Err(format!("nestedPath {at} matches nothing; only its last key may be missing").into());
+        return Err(
+            format!("nestedPath {at} matches nothing; only its last key may be missing").into(),
+        );
     }
     let size = Size::of(value);
     for place in places.iter().rev() {
         findings.budget.spend(size.weight)?;
-        Size { depth: place.len() + size.depth, ..size }.check()?;
+        Size {
+            depth: place.len() + size.depth,
+            ..size
+        }
+        .check()?;
         path::set(&mut document, place, value.clone());
     }
 
     let is_json = yaml::is_json(text);
-    let spell = if is_json { Value::to_string } else { yaml::inline };
+    let spell = if is_json {
+        Value::to_string
+    } else {
+        yaml::inline
+    };
     let outline = Outline::of(text);
-    let edits = places.iter().map(|place| edit(text, &outline, place, &document, spell)).collect::<Option<_>>();
+    let edits = places
+        .iter()
+        .map(|place| edit(text, &outline, place, &document, spell))
+        .collect::<Option<_>>();
     let edited = edits.and_then(|edits| splice(text, edits));
     // An edit fails where the value is shared through an anchor or a merge.
     Ok(edited.filter(|edited| read(edited).is_ok_and(|read| read == document)).unwrap_or_else(|| {
@@ -65,7 +83,8 @@ fn edit(
     if let Some(place) = outline.place(location) {
         let Some(key) = &place.key else {
             return Some((
-                place.value.start..place.value.start + text.get(place.value.clone())?.trim_end().len(),
+                place.value.start
+                    ..place.value.start + text.get(place.value.clone())?.trim_end().len(),
                 value,
             ));
         };
@@ -73,7 +92,9 @@ fn edit(
         let old = text.get(colon..place.value.end).unwrap_or_default();
         return Some((colon..colon + old.trim_end().len(), format!(" {value}")));
     }
-    let (Step::Field(name), parent) = location.split_last()? else { return None };
+    let (Step::Field(name), parent) = location.split_last()? else {
+        return None;
+    };
     let Some((start, is_flow)) = outline.place(parent)?.first_key else {
         return edit(text, outline, parent, document, spell);
     };
@@ -81,9 +102,16 @@ fn edit(
         ", ".into()
     } else {
         let column = text.get(..start)?.rsplit('\n').next()?.len();
-        format!("{}{}", if text.contains("\r\n") { "\r\n" } else { "\n" }, " ".repeat(column))
+        format!(
+            "{}{}",
+            if text.contains("\r\n") { "\r\n" } else { "\n" },
+            " ".repeat(column)
+        )
     };
-    Some((start..start, format!("{}: {value}{separator}", spell(&name.as_str().into()))))
+    Some((
+        start..start,
+        format!("{}: {value}{separator}", spell(&name.as_str().into())),
+    ))
 }
 
 fn splice(text: &str, mut edits: Vec<Edit>) -> Option<String> {
@@ -106,20 +134,53 @@ mod tests {
     #[test]
     fn only_the_changed_value_is_rewritten() {
         for (before, at, value, after) in [
-            ("# é\nv: 1.10\non: old # why\n", "$.true", json!("new"), "# é\nv: 1.10\non: new # why\n"),
-            ("a: 'x' # why\nb: 1\n", "$.a", json!("yes"), "a: \"yes\" # why\nb: 1\n"),
-            ("a: |\n  x\n  y\nb: 0644\n", "$.a", json!("x\nz: 1"), "a: \"x\\nz: 1\"\nb: 0644\n"),
-            ("a:\n- 1\n- 2\n# next\nb: 1\n", "$.a", json!([3]), "a: [3]\n# next\nb: 1\n"),
+            (
+                "# é\nv: 1.10\non: old # why\n",
+                "$.true",
+                json!("new"),
+                "# é\nv: 1.10\non: new # why\n",
+            ),
+            (
+                "a: 'x' # why\nb: 1\n",
+                "$.a",
+                json!("yes"),
+                "a: \"yes\" # why\nb: 1\n",
+            ),
+            (
+                "a: |\n  x\n  y\nb: 0644\n",
+                "$.a",
+                json!("x\nz: 1"),
+                "a: \"x\\nz: 1\"\nb: 0644\n",
+            ),
+            (
+                "a:\n- 1\n- 2\n# next\nb: 1\n",
+                "$.a",
+                json!([3]),
+                "a: [3]\n# next\nb: 1\n",
+            ),
             ("a:\n- k: 1\n- 2\n", "$.a[*]", json!(0), "a:\n- 0\n- 0\n"),
             ("a:\nb: 1\n", "$.a", json!(2), "a: 2\nb: 1\n"),
             ("a:\n  b: 1\n", "$.a.c", json!(2), "a:\n  c: 2\n  b: 1\n"),
             ("- b: 1\r\n", "$[0].c", json!(2), "- c: 2\r\n  b: 1\r\n"),
             ("a: {}\nb: 1\n", "$.a.c", json!(2), "a: {\"c\":2}\nb: 1\n"),
-            ("{\"z\": 1.0, \"a\": \"x\"}", "$.a", json!("new"), "{\"z\": 1.0, \"a\": \"new\"}"),
-            ("{\"z\": 1.0}", "$.a", json!("new"), "{\"a\": \"new\", \"z\": 1.0}"),
+            (
+                "{\"z\": 1.0, \"a\": \"x\"}",
+                "$.a",
+                json!("new"),
+                "{\"z\": 1.0, \"a\": \"new\"}",
+            ),
+            (
+                "{\"z\": 1.0}",
+                "$.a",
+                json!("new"),
+                "{\"a\": \"new\", \"z\": 1.0}",
+            ),
         ] {
             let mut findings = Findings::default();
-            assert_eq!(set(before, &JsonPath::parse(at).unwrap(), &value, &mut findings).unwrap(), after);
+            assert_eq!(
+                set(before, &JsonPath::parse(at).unwrap(), &value, &mut findings).unwrap(),
+                after
+            );
             assert_eq!(findings.warnings, [""; 0], "{before}");
         }
     }
@@ -127,7 +188,13 @@ mod tests {
     #[test]
     fn a_shared_value_changes_in_one_place_only() {
         let mut findings = Findings::default();
-        let text = set("a: &x {k: 1}\nb: *x\n", &JsonPath::parse("$.a.k").unwrap(), &json!(2), &mut findings).unwrap();
+        let text = set(
+            "a: &x {k: 1}\nb: *x\n",
+            &JsonPath::parse("$.a.k").unwrap(),
+            &json!(2),
+            &mut findings,
+        )
+        .unwrap();
         assert_eq!(read(&text).unwrap(), json!({"a": {"k": 2}, "b": {"k": 1}}));
         assert!(findings.warnings[0].contains("rewritten"));
     }

@@ -70,7 +70,15 @@ fn one_line(text: String) -> String {
     if !text.contains(char::is_control) {
         return text;
     }
-    text.chars().map(|char| if char.is_control() { char.escape_default().to_string() } else { char.into() }).collect()
+    text.chars()
+        .map(|char| {
+            if char.is_control() {
+                char.escape_default().to_string()
+            } else {
+                char.into()
+            }
+        })
+        .collect()
 }
 
 /// What one load has found so far, and what it may still spend.
@@ -91,7 +99,10 @@ impl Findings {
         self.stopped = matches!(fault, Fault::Limit(_));
         self.problems.push(&place, fault);
         if self.problems.lines().len() == limits::MESSAGES {
-            self.problems.push(place, format_args!("stopped at the limit of {} problems", limits::MESSAGES));
+            self.problems.push(
+                place,
+                format_args!("stopped at the limit of {} problems", limits::MESSAGES),
+            );
             self.stopped = true;
         }
     }

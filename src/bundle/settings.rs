@@ -25,7 +25,12 @@ pub struct Settings {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a map of settings")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a map of settings"
+)]
 struct Written {
     name: Option<String>,
     namespace: Option<String>,
@@ -58,30 +63,43 @@ pub fn is_settings(file: &File) -> bool {
 impl Settings {
     pub fn read(files: &[File], values: &[File], sets: &[String], findings: &mut Findings) -> Self {
         for extra in files.iter().skip(1) {
-            let message = format!("a bundle has one sync.yaml, and {} came first; join the two", files[0].name);
+            let message = format!(
+                "a bundle has one sync.yaml, and {} came first; join the two",
+                files[0].name
+            );
             findings.in_file(&extra.name, Fault::from(message).at(1));
         }
         let mut file = files.first().and_then(|file| {
-            SettingsFile::read(file, findings).map_err(|fault| findings.in_file(&file.name, fault)).ok()
+            SettingsFile::read(file, findings)
+                .map_err(|fault| findings.in_file(&file.name, fault))
+                .ok()
         });
-        let defaults = file.as_mut().map(|file| std::mem::take(&mut file.values)).unwrap_or_default();
+        let defaults = file
+            .as_mut()
+            .map(|file| std::mem::take(&mut file.values))
+            .unwrap_or_default();
         let values = Values::gather(defaults, values, sets, findings);
         let mut templates = match Templates::new(&values.tree) {
             Ok(templates) => templates,
             Err(error) => {
                 findings.problem(
                     "sync.yaml",
-                    format!("no thread could be started for its templates: {error}; raise the limits"),
+                    format!(
+                        "no thread could be started for its templates: {error}; raise the limits"
+                    ),
                 );
                 return Self::default();
             }
         };
         let settings = file.map(|file| file.render(&mut templates, findings));
         let used = templates.into_used();
-        for (name, place) in
-            values.overrides.iter().filter(|(name, _)| used.as_ref().is_some_and(|used| !used.contains(name.as_str())))
-        {
-            findings.warn(format_args!("{place}: no translation uses the value `{name}`"));
+        for (name, place) in values.overrides.iter().filter(|(name, _)| {
+            used.as_ref()
+                .is_some_and(|used| !used.contains(name.as_str()))
+        }) {
+            findings.warn(format_args!(
+                "{place}: no translation uses the value `{name}`"
+            ));
         }
         settings.unwrap_or_default()
     }
@@ -97,31 +115,59 @@ impl<'a> SettingsFile<'a> {
         let mut tree = yaml::read_one(&file.name, &text, findings)?;
         let outline = Outline::of(&text);
         // The one document that is not empty may have empty ones around it.
-        let mut documents = serde_yaml::Deserializer::from_str(&text).map(Option::<Written>::deserialize);
-        let written = documents.find_map(Result::transpose).transpose().map_err(|error| explain(&error))?;
+        let mut documents =
+            serde_yaml::Deserializer::from_str(&text).map(Option::<Written>::deserialize);
+        let written = documents
+            .find_map(Result::transpose)
+            .transpose()
+            .map_err(|error| explain(&error))?;
         let values = match tree.get_mut("values").map(Value::take) {
             Some(Value::Object(values)) => values,
             None | Some(Value::Null) => Map::new(),
             Some(_) => {
                 let line = outline.line(&[field("values")]);
-                return Err(Fault::from("`values` must be a map; write `name: value` under it").at(line));
+                return Err(
+                    Fault::from("`values` must be a map; write `name: value` under it").at(line),
+                );
             }
         };
-        Ok(Self { file, written: written.unwrap_or_default(), values, outline })
+        Ok(Self {
+            file,
+            written: written.unwrap_or_default(),
+            values,
+            outline,
+        })
     }
 
     fn render(self, templates: &mut Templates, findings: &mut Findings) -> Settings {
-        let Written { name, namespace, checksum_salt, translations, .. } = self.written;
-        let origin = |location: &[Step]| Origin { file: self.file.name.clone(), line: self.outline.line(location) };
-        let mut settings = Settings { name, namespace, ..Settings::default() };
+        let Written {
+            name,
+            namespace,
+            checksum_salt,
+            translations,
+            ..
+        } = self.written;
+        let origin = |location: &[Step]| Origin {
+            file: self.file.name.clone(),
+            line: self.outline.line(location),
+        };
+        let mut settings = Settings {
+            name,
+            namespace,
+            ..Settings::default()
+        };
         match templates.render(checksum_salt.unwrap_or_default()) {
             Ok(salt) => settings.salt = salt,
-            Err(fault) => findings.problem(format_args!("{}: checksumSalt", origin(&[field("checksumSalt")])), fault),
+            Err(fault) => findings.problem(
+                format_args!("{}: checksumSalt", origin(&[field("checksumSalt")])),
+                fault,
+            ),
         }
         for (target, rules) in translations.unwrap_or_default() {
             let location = [field("translations"), field(&target)];
             let Some(key) = Key::parse(&target) else {
-                let message = format!("{target:?} is not an object's key; write Kind.group/namespace/name");
+                let message =
+                    format!("{target:?} is not an object's key; write Kind.group/namespace/name");
                 findings.problem(origin(&location), message);
                 continue;
             };
@@ -136,7 +182,9 @@ impl<'a> SettingsFile<'a> {
                     Err(fault) => findings.in_object(&origin, &key, fault),
                 }
             }
-            settings.translations.insert(key, origin(&location), translations);
+            settings
+                .translations
+                .insert(key, origin(&location), translations);
         }
         settings
     }
@@ -149,12 +197,21 @@ fn field(name: &str) -> Step {
 /// serde quotes a value of the wrong type, so that part of its message is left out.
 fn explain(error: &serde_yaml::Error) -> LineFault {
     let text = error.to_string();
-    let text = text.rsplit_once(" at line ").map_or(&*text, |(text, _)| text);
-    let message = match (text.find("invalid type: ").or(text.find("invalid value: ")), text.rsplit_once(", expected "))
-    {
+    let text = text
+        .rsplit_once(" at line ")
+        .map_or(&*text, |(text, _)| text);
+    let message = match (
+        text.find("invalid type: ").or(text.find("invalid value: ")),
+        text.rsplit_once(", expected "),
+    ) {
         (Some(start), Some((_, expected))) => format!("{}expected {expected}", &text[..start]),
         _ => text.into(),
     };
-    let remedy = if message.contains(".template: expected") { "put it in quotes" } else { "correct it" };
-    Fault::from(format!("{message}; {remedy}")).at(error.location().map_or(1, |location| location.line()))
+    let remedy = if message.contains(".template: expected") {
+        "put it in quotes"
+    } else {
+        "correct it"
+    };
+    Fault::from(format!("{message}; {remedy}"))
+        .at(error.location().map_or(1, |location| location.line()))
 }

@@ -26,16 +26,26 @@ impl Templates {
     }
 
     pub fn render(&mut self, source: String) -> Result<String, Fault> {
-        self.0.run(limits::TEMPLATE_TIME, move |interpreter| interpreter.render(&source)).ok_or(Limit::Time)?
+        self.0
+            .run(limits::TEMPLATE_TIME, move |interpreter| {
+                interpreter.render(&source)
+            })
+            .ok_or(Limit::Time)?
     }
 
     pub fn evaluate(&mut self, source: String) -> Result<Value, Fault> {
-        self.0.run(limits::TEMPLATE_TIME, move |interpreter| interpreter.evaluate(&source)).ok_or(Limit::Time)?
+        self.0
+            .run(limits::TEMPLATE_TIME, move |interpreter| {
+                interpreter.evaluate(&source)
+            })
+            .ok_or(Limit::Time)?
     }
 
     /// The names that were mentioned in anything rendered or evaluated, unless that was cut short.
     pub fn into_used(mut self) -> Option<HashSet<String>> {
-        self.0.run(limits::TEMPLATE_TIME, |interpreter| std::mem::take(&mut interpreter.used))
+        self.0.run(limits::TEMPLATE_TIME, |interpreter| {
+            std::mem::take(&mut interpreter.used)
+        })
     }
 }
 
@@ -55,18 +65,30 @@ impl Interpreter {
         // One prints every value, and the other can build a value that contains itself.
         environment.remove_global("debug");
         environment.remove_global("namespace");
-        environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .keep_trailing_newline(true)
+                .build()
+                .unwrap_or_default(),
+        );
         environment.set_formatter(|out, _, value| Ok(out.write_str(&to_text(value)?)?));
         environment.add_filter("string", |value: &Dynamic| to_text(value));
         check_arguments(&mut environment);
         environment.remove_filter("pprint");
-        Self { environment, values: Serde(values).into(), used: HashSet::new() }
+        Self {
+            environment,
+            values: Serde(values).into(),
+            used: HashSet::new(),
+        }
     }
 
     fn render(&mut self, source: &str) -> Result<String, Fault> {
         check_length(source)?;
         let explain = |error| explain(&error, source);
-        let template = self.environment.template_from_str(source).map_err(explain)?;
+        let template = self
+            .environment
+            .template_from_str(source)
+            .map_err(explain)?;
         self.used.extend(template.undeclared_variables(false));
         template.render(self.values.clone()).map_err(explain)
     }
@@ -77,9 +99,15 @@ impl Interpreter {
         }
         check_length(source)?;
         let explain = |error| explain(&error, source);
-        let expression = self.environment.compile_expression_owned(source.to_owned()).map_err(explain)?;
+        let expression = self
+            .environment
+            .compile_expression_owned(source.to_owned())
+            .map_err(explain)?;
         self.used.extend(expression.undeclared_variables(false));
-        expression.eval(self.values.clone()).and_then(|value| to_json(&value, 0, &mut 0)).map_err(explain)
+        expression
+            .eval(self.values.clone())
+            .and_then(|value| to_json(&value, 0, &mut 0))
+            .map_err(explain)
     }
 }
 
@@ -94,28 +122,52 @@ fn check_arguments(environment: &mut Environment) {
         ("tojson", Dynamic::from_function(filters::tojson)),
         ("zip", Dynamic::from_function(filters::zip)),
     ] {
-        environment.add_filter(name, move |state: &mut State, arguments: Rest<ValueOrKwargs>| {
-            let arguments = arguments.into_values();
-            let mut weight = 0;
-            arguments.iter().try_for_each(|argument| to_json(argument, 0, &mut weight).map(drop))?;
-            let padding = if matches!(name, "indent" | "tojson") { padding(&arguments, weight) } else { 0 };
-            state.consume_fuel(weight.saturating_add(padding) as u64 / 64)?;
-            filter.call(state, &arguments)
-        });
+        environment.add_filter(
+            name,
+            move |state: &mut State, arguments: Rest<ValueOrKwargs>| {
+                let arguments = arguments.into_values();
+                let mut weight = 0;
+                arguments
+                    .iter()
+                    .try_for_each(|argument| to_json(argument, 0, &mut weight).map(drop))?;
+                let padding = if matches!(name, "indent" | "tojson") {
+                    padding(&arguments, weight)
+                } else {
+                    0
+                };
+                state.consume_fuel(weight.saturating_add(padding) as u64 / 64)?;
+                filter.call(state, &arguments)
+            },
+        );
     }
 }
 
 /// About how many spaces indenting the first argument adds, by a width that is given second or by name.
 fn padding(arguments: &[Dynamic], weight: usize) -> usize {
-    let [subject, options @ ..] = arguments else { return 0 };
-    let named = options.iter().flat_map(|option| ["width", "indent"].map(|name| option.get_attr(name)));
-    let width = options.iter().cloned().chain(named.flatten()).filter_map(|width| width.as_usize()).max();
-    let lines = subject.as_str().map_or(weight, |text| text.split('\n').count());
+    let [subject, options @ ..] = arguments else {
+        return 0;
+    };
+    let named = options
+        .iter()
+        .flat_map(|option| ["width", "indent"].map(|name| option.get_attr(name)));
+    let width = options
+        .iter()
+        .cloned()
+        .chain(named.flatten())
+        .filter_map(|width| width.as_usize())
+        .max();
+    let lines = subject
+        .as_str()
+        .map_or(weight, |text| text.split('\n').count());
     width.unwrap_or(0).saturating_mul(lines)
 }
 
 fn check_length(source: &str) -> Result<(), Limit> {
-    if source.len() > limits::TEMPLATE { Err(Limit::Template) } else { Ok(()) }
+    if source.len() > limits::TEMPLATE {
+        Err(Limit::Template)
+    } else {
+        Ok(())
+    }
 }
 
 /// Text as it is, and all else as JSON: `true`, where MiniJinja would write `True`.
@@ -130,20 +182,31 @@ fn to_text(value: &Dynamic) -> Result<String, Error> {
 /// Lists may be lazy and may share their items, so the size is checked while they are walked.
 fn to_json(value: &Dynamic, depth: usize, weight: &mut usize) -> Result<Value, Error> {
     *weight += Size::scalar(value.as_str().unwrap_or_default()).weight;
-    let size = Size { weight: *weight, depth };
-    size.check().map_err(|limit| Error::from(ErrorKind::BadSerialization).with_source(limit))?;
+    let size = Size {
+        weight: *weight,
+        depth,
+    };
+    size.check()
+        .map_err(|limit| Error::from(ErrorKind::BadSerialization).with_source(limit))?;
     let mut child = |child: &Dynamic| to_json(child, depth + 1, weight);
     match value.kind() {
         ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
         ValueKind::None => Ok(Value::Null),
         ValueKind::Bool => Ok(value.is_true().into()),
         ValueKind::String => Ok(value.as_str().into()),
-        ValueKind::Number => yaml::number(&value.to_string()).ok_or_else(|| ErrorKind::BadSerialization.into()),
-        ValueKind::Seq | ValueKind::Iterable => value.try_iter()?.map(|item| child(&item)).collect(),
+        ValueKind::Number => {
+            yaml::number(&value.to_string()).ok_or_else(|| ErrorKind::BadSerialization.into())
+        }
+        ValueKind::Seq | ValueKind::Iterable => {
+            value.try_iter()?.map(|item| child(&item)).collect()
+        }
         ValueKind::Map => {
             let entry = |key: Dynamic| {
                 let name = child(&key)?;
-                Ok((name.as_str().map_or_else(|| name.to_string(), Into::into), child(&value.get_item(&key)?)?))
+                Ok((
+                    name.as_str().map_or_else(|| name.to_string(), Into::into),
+                    child(&value.get_item(&key)?)?,
+                ))
             };
             value.try_iter()?.map(entry).collect()
         }
@@ -155,19 +218,28 @@ fn to_json(value: &Dynamic, depth: usize, weight: &mut usize) -> Result<Value, E
 fn explain(error: &Error, source: &str) -> Fault {
     let causes = std::iter::successors(Some(error), |&error| error.source()?.downcast_ref());
     let error = causes.last().unwrap_or(error);
-    if let Some(limit) = error.source().and_then(|cause| cause.downcast_ref::<Limit>()) {
+    if let Some(limit) = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<Limit>())
+    {
         return (*limit).into();
     }
     let detail = error.detail().unwrap_or_default();
     match error.kind() {
         ErrorKind::OutOfFuel => Limit::Fuel.into(),
-        ErrorKind::InvalidOperation if detail.ends_with("too large") || detail.ends_with("too many elements") => {
+        ErrorKind::InvalidOperation
+            if detail.ends_with("too large") || detail.ends_with("too many elements") =>
+        {
             Limit::Fuel.into()
         }
         ErrorKind::InvalidOperation if detail.starts_with("recursion limit") => Limit::Depth.into(),
         ErrorKind::UndefinedError => {
             // When a filter fails, the range is that of the filter's own name.
-            let is_filter = |start| source.get(..start).is_some_and(|before| before.trim_end().ends_with('|'));
+            let is_filter = |start| {
+                source
+                    .get(..start)
+                    .is_some_and(|before| before.trim_end().ends_with('|'))
+            };
             let range = error.range().filter(|range| !is_filter(range.start));
             undefined(range.and_then(|range| source.get(range)).unwrap_or(source))
         }
@@ -175,15 +247,23 @@ fn explain(error: &Error, source: &str) -> Fault {
         | ErrorKind::UnknownFilter
         | ErrorKind::UnknownTest
         | ErrorKind::UnknownFunction) => format!("{kind}: {detail}; correct the template").into(),
-        ErrorKind::BadSerialization => "the result has no JSON form; check for a division by zero".into(),
-        kind => format!("{kind} in the template; check the types of the values that it uses").into(),
+        ErrorKind::BadSerialization => {
+            "the result has no JSON form; check for a division by zero".into()
+        }
+        kind => {
+            format!("{kind} in the template; check the types of the values that it uses").into()
+        }
     }
 }
 
 /// Quotes the expression if it is only a name, which cannot hold a literal.
 fn undefined(expression: &str) -> Fault {
     let name = expression.trim_matches(['{', '}', ' ']);
-    if !name.is_empty() && name.chars().all(|char| char.is_alphanumeric() || "_.[]".contains(char)) {
+    if !name.is_empty()
+        && name
+            .chars()
+            .all(|char| char.is_alphanumeric() || "_.[]".contains(char))
+    {
         format!("`{name}` is undefined or null; {UNDEFINED}").into()
     } else {
         format!("a value that it uses is undefined or null; {UNDEFINED}").into()

@@ -17,20 +17,29 @@ const SERVER_METADATA: [&str; 9] = [
 ];
 
 /// Applying the two counters would fight the controllers that keep them.
-const FOREIGN_ANNOTATIONS: [&str; 3] =
-    [marks::LAST_APPLIED, "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
+const FOREIGN_ANNOTATIONS: [&str; 3] = [
+    marks::LAST_APPLIED,
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+];
 
 /// Drops the fields that an export carries. It changes nothing when run again.
 pub fn drop_exported(manifest: &mut Value) {
-    let Some(root) = manifest.as_object_mut() else { return };
+    let Some(root) = manifest.as_object_mut() else {
+        return;
+    };
     root.remove("status");
-    let Some(Value::Object(metadata)) = root.get_mut("metadata") else { return };
+    let Some(Value::Object(metadata)) = root.get_mut("metadata") else {
+        return;
+    };
     metadata.retain(|field, value| {
         let is_unset_namespace = field == "namespace" && (value.is_null() || value == "");
         !is_unset_namespace && !SERVER_METADATA.contains(&field.as_str())
     });
     drop_keys(metadata, "labels", |key| marks::LABELS.contains(&key));
-    drop_keys(metadata, "annotations", |key| marks::ANNOTATIONS.contains(&key) || FOREIGN_ANNOTATIONS.contains(&key));
+    drop_keys(metadata, "annotations", |key| {
+        marks::ANNOTATIONS.contains(&key) || FOREIGN_ANNOTATIONS.contains(&key)
+    });
 }
 
 fn drop_keys(metadata: &mut Map<String, Value>, field: &str, unwanted: impl Fn(&str) -> bool) {
@@ -49,7 +58,9 @@ fn drop_keys(metadata: &mut Map<String, Value>, field: &str, unwanted: impl Fn(&
 
 /// Kubernetes reads a key without a value as empty text.
 fn fill_nulls(map: &mut Map<String, Value>) {
-    map.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    map.values_mut()
+        .filter(|value| value.is_null())
+        .for_each(|value| *value = "".into());
 }
 
 /// Folds `stringData` into `data` and gives base64 one spelling. The types must have been checked.
@@ -61,7 +72,9 @@ pub fn fold_data(key: &Key, manifest: &mut Value) {
         "ConfigMap" => "binaryData",
         _ => return,
     };
-    let Some(root) = manifest.as_object_mut() else { return };
+    let Some(root) = manifest.as_object_mut() else {
+        return;
+    };
     let mut take = |field| match root.remove(field) {
         Some(Value::Object(map)) => map,
         _ => Map::new(),
@@ -74,7 +87,11 @@ pub fn fold_data(key: &Key, manifest: &mut Value) {
     }
     if key.kind_str() == "Secret" {
         let encode = |value: Value| secret::encode(value.as_str().unwrap_or_default()).into();
-        encoded.extend(take("stringData").into_iter().map(|(key, value)| (key, encode(value))));
+        encoded.extend(
+            take("stringData")
+                .into_iter()
+                .map(|(key, value)| (key, encode(value))),
+        );
     } else {
         drop_keys(root, "data", |_| false);
     }

@@ -19,7 +19,11 @@ use crate::object::{
 
 /// A translation as it is written.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a map with `path`, and `template` or `value`")]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a map with `path`, and `template` or `value`"
+)]
 pub struct Rule {
     path: String,
     nested_path: Option<String>,
@@ -38,16 +42,31 @@ pub struct Translation {
 }
 
 impl Translation {
-    pub fn new(rule: Rule, origin: Origin, templates: &mut Templates, budget: &mut Budget) -> Result<Self, Fault> {
+    pub fn new(
+        rule: Rule,
+        origin: Origin,
+        templates: &mut Templates,
+        budget: &mut Budget,
+    ) -> Result<Self, Fault> {
         let path = JsonPath::parse(&rule.path)?;
-        let nested_path = rule.nested_path.as_deref().map(JsonPath::parse).transpose()?;
+        let nested_path = rule
+            .nested_path
+            .as_deref()
+            .map(JsonPath::parse)
+            .transpose()?;
         let value = match (rule.template, rule.value) {
             (Some(template), None) => templates.render(template)?.into(),
             (None, Some(expression)) => templates.evaluate(expression)?,
             _ => return Err("a translation needs exactly one of `template` and `value`".into()),
         };
         budget.spend(Size::of(&value).weight)?;
-        Ok(Self { origin, path, nested_path, base64: rule.base64, value })
+        Ok(Self {
+            origin,
+            path,
+            nested_path,
+            base64: rule.base64,
+            value,
+        })
     }
 
     fn apply(&self, manifest: &mut Value, findings: &mut Findings) -> Result<(), Fault> {
@@ -68,7 +87,11 @@ impl Translation {
             let value = self.replacement(path::get(manifest, place), findings)?;
             let size = Size::of(&value);
             findings.budget.spend(size.weight)?;
-            Size { depth: place.len() + size.depth, ..size }.check()?;
+            Size {
+                depth: place.len() + size.depth,
+                ..size
+            }
+            .check()?;
             path::set(manifest, place, value);
         }
         Ok(Size::of(manifest).check()?)
@@ -81,19 +104,24 @@ impl Translation {
         };
         match value {
             Value::String(text) if self.base64 => Ok(secret::encode(text).into()),
-            _ if self.base64 => Err("only text can be base64-encoded; use `template` in place of `value`".into()),
+            _ if self.base64 => {
+                Err("only text can be base64-encoded; use `template` in place of `value`".into())
+            }
             value => Ok(value),
         }
     }
 
     fn document(&self, holder: Option<&Value>) -> Result<String, String> {
         let path = &self.path;
-        let text = holder.and_then(Value::as_str).ok_or_else(|| format!("{path} is not text; remove `nestedPath`"))?;
+        let text = holder
+            .and_then(Value::as_str)
+            .ok_or_else(|| format!("{path} is not text; remove `nestedPath`"))?;
         if !self.base64 {
             return Ok(text.into());
         }
         let decoded = secret::decode(text).and_then(|bytes| String::from_utf8(bytes).ok());
-        decoded.ok_or_else(|| format!("{path} is not text in base64; correct it, or remove `base64`"))
+        decoded
+            .ok_or_else(|| format!("{path} is not text in base64; correct it, or remove `base64`"))
     }
 }
 
@@ -109,11 +137,20 @@ struct Target {
 
 impl Translations {
     pub fn insert(&mut self, key: Key, origin: Origin, translations: Vec<Translation>) {
-        self.0.insert(key, Target { origin, translations, found: false });
+        self.0.insert(
+            key,
+            Target {
+                origin,
+                translations,
+                found: false,
+            },
+        );
     }
 
     pub fn apply(&mut self, key: &Key, manifest: &mut Value, findings: &mut Findings) {
-        let Some(target) = self.0.get_mut(key) else { return };
+        let Some(target) = self.0.get_mut(key) else {
+            return;
+        };
         target.found = true;
         for translation in &target.translations {
             if let Err(fault) = translation.apply(manifest, findings) {
@@ -130,12 +167,18 @@ impl Translations {
             if findings.stopped() {
                 return;
             }
-            let is_near = |other: &&Key| other.name() == key.name() && other.kind().name() == key.kind().name();
+            let is_near = |other: &&Key| {
+                other.name() == key.name() && other.kind().name() == key.kind().name()
+            };
             let remedy = match objects.iter().map(|object| &object.key).find(is_near) {
                 Some(near) => format!("did you mean {near}?"),
                 None => "write Kind.group/namespace/name as its manifest has them".into(),
             };
-            findings.in_object(&target.origin, key, format!("the bundle has no such object to translate; {remedy}"));
+            findings.in_object(
+                &target.origin,
+                key,
+                format!("the bundle has no such object to translate; {remedy}"),
+            );
         }
     }
 }

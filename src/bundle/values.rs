@@ -19,13 +19,24 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn gather(defaults: Map<String, Value>, files: &[File], sets: &[String], findings: &mut Findings) -> Self {
-        let mut values = Self { tree: defaults, overrides: BTreeMap::new() };
+    pub fn gather(
+        defaults: Map<String, Value>,
+        files: &[File],
+        sets: &[String],
+        findings: &mut Findings,
+    ) -> Self {
+        let mut values = Self {
+            tree: defaults,
+            overrides: BTreeMap::new(),
+        };
         for file in files {
             match yaml::read_file(file, findings) {
                 Ok(Value::Object(map)) => values.add(map, &file.name),
                 Ok(Value::Null) => {}
-                Ok(_) => findings.in_file(&file.name, Fault::from("values must be a map; write `name: value`").at(1)),
+                Ok(_) => findings.in_file(
+                    &file.name,
+                    Fault::from("values must be a map; write `name: value`").at(1),
+                ),
                 Err(fault) => findings.in_file(&file.name, fault),
             }
         }
@@ -40,7 +51,8 @@ impl Values {
     }
 
     fn add(&mut self, map: Map<String, Value>, place: &str) {
-        self.overrides.extend(map.keys().map(|name| (name.clone(), place.into())));
+        self.overrides
+            .extend(map.keys().map(|name| (name.clone(), place.into())));
         merge(&mut self.tree, map);
     }
 }
@@ -58,18 +70,29 @@ fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
 /// A name without a value is undefined. Filters would otherwise turn it into the text `None`.
 fn drop_nulls(map: &mut Map<String, Value>) {
     map.retain(|_, value| !value.is_null());
-    map.values_mut().filter_map(Value::as_object_mut).for_each(drop_nulls);
+    map.values_mut()
+        .filter_map(Value::as_object_mut)
+        .for_each(drop_nulls);
 }
 
 /// Reads `a.b=c`, where `\.` is a dot inside a key.
 fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
-    let (path, value) = text.split_once('=').ok_or("there is no `=`; write --set NAME=VALUE")?;
-    let keys: Vec<_> = path.replace("\\.", "\0").split('.').map(|key| key.trim().replace('\0', ".")).collect();
+    let (path, value) = text
+        .split_once('=')
+        .ok_or("there is no `=`; write --set NAME=VALUE")?;
+    let keys: Vec<_> = path
+        .replace("\\.", "\0")
+        .split('.')
+        .map(|key| key.trim().replace('\0', "."))
+        .collect();
     if keys.iter().any(String::is_empty) {
         return Err("a name is empty; write --set NAME=VALUE or --set NAME.KEY=VALUE".into());
     }
     if path.contains('[') {
-        return Err("a list cannot be set by index; give all of it as JSON, such as --set 'ports=[80,443]'".into());
+        return Err(
+            "a list cannot be set by index; give all of it as JSON, such as --set 'ports=[80,443]'"
+                .into(),
+        );
     }
     let value = typed(value);
     if keys.len() + Size::of(&value).depth > limits::DEPTH {
@@ -77,7 +100,9 @@ fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
     }
     let mut keys = keys.into_iter().rev();
     let innermost = Map::from_iter([(keys.next().unwrap_or_default(), value)]);
-    Ok(keys.fold(innermost, |inner, key| Map::from_iter([(key, inner.into())])))
+    Ok(keys.fold(innermost, |inner, key| {
+        Map::from_iter([(key, inner.into())])
+    }))
 }
 
 /// JSON has its type. All else is text, as is a number that would lose its spelling, such as `1.10`.

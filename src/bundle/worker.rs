@@ -22,7 +22,9 @@ pub struct Worker<S>(Option<Sender<Job<S>>>);
 impl<S: Send + 'static> Worker<S> {
     pub fn start(mut state: S) -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<Job<S>>();
-        thread::Builder::new().stack_size(STACK).spawn(move || jobs.into_iter().for_each(|job| job(&mut state)))?;
+        thread::Builder::new()
+            .stack_size(STACK)
+            .spawn(move || jobs.into_iter().for_each(|job| job(&mut state)))?;
         Ok(Self(Some(sender)))
     }
 
@@ -34,9 +36,13 @@ impl<S: Send + 'static> Worker<S> {
     ) -> Option<T> {
         let (sender, result) = mpsc::channel();
         let jobs = self.0.take()?;
-        jobs.send(Box::new(move |state| drop(sender.send(job(state))))).ok()?;
-        let mut ticks = (0..limit.as_millis() / TICK.as_millis()).map(|_| result.recv_timeout(TICK));
-        let value = ticks.find(|tick| !matches!(tick, Err(RecvTimeoutError::Timeout)))?.ok()?;
+        jobs.send(Box::new(move |state| drop(sender.send(job(state)))))
+            .ok()?;
+        let mut ticks =
+            (0..limit.as_millis() / TICK.as_millis()).map(|_| result.recv_timeout(TICK));
+        let value = ticks
+            .find(|tick| !matches!(tick, Err(RecvTimeoutError::Timeout)))?
+            .ok()?;
         self.0 = Some(jobs);
         Some(value)
     }

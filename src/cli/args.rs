@@ -182,7 +182,13 @@ pub struct RouterArgs {
 #[derive(Args)]
 pub struct OutputArgs {
     /// The format of what goes to standard output
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", global = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        global = true
+    )]
     pub output: Format,
     /// With --print-db: show the values of Secrets
     #[arg(long)]
@@ -203,7 +209,11 @@ pub enum Format {
 
 impl BundleArgs {
     pub fn source(&self) -> Source {
-        Source { paths: self.filename.clone(), values: self.values.clone(), sets: self.set.clone() }
+        Source {
+            paths: self.filename.clone(),
+            values: self.values.clone(),
+            sets: self.set.clone(),
+        }
     }
 }
 
@@ -214,7 +224,11 @@ impl PolicyArgs {
 
     pub fn policy(&self) -> Policy {
         let many = self.allows(Guard::Many) || self.allows(Guard::Empty);
-        let allow = Allow { many, data: self.allows(Guard::Data), failed: self.allows(Guard::Failed) };
+        let allow = Allow {
+            many,
+            data: self.allows(Guard::Data),
+            failed: self.allows(Guard::Failed),
+        };
         Policy {
             no_prune: self.no_prune,
             allow,
@@ -227,8 +241,15 @@ impl PolicyArgs {
 
 impl ServeArgs {
     pub fn http(&self) -> Http {
-        let default = if in_pod() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::LOCALHOST.into() };
-        Http(SocketAddr::new(self.http_address.unwrap_or(default), self.http_port))
+        let default = if in_pod() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::LOCALHOST.into()
+        };
+        Http(SocketAddr::new(
+            self.http_address.unwrap_or(default),
+            self.http_port,
+        ))
     }
 
     pub fn elects(&self) -> bool {
@@ -238,7 +259,9 @@ impl ServeArgs {
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let parsed = humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && *time <= YEAR);
+    let parsed = humantime::parse_duration(text)
+        .ok()
+        .filter(|time| !time.is_zero() && *time <= YEAR);
     parsed.ok_or_else(|| "expected a time above zero and up to a year, such as 90s or 3m".into())
 }
 
@@ -247,8 +270,10 @@ fn hash(text: &str) -> Result<Digest, &'static str> {
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let is_valid = text
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
-    is_valid.then(|| text.into()).ok_or("expected HOST:PORT, such as router.example.test:443")
+    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    });
+    is_valid
+        .then(|| text.into())
+        .ok_or("expected HOST:PORT, such as router.example.test:443")
 }

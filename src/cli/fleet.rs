@@ -156,7 +156,9 @@ pub struct StatusArgs {
 impl Command {
     pub fn is_long_running(&self) -> bool {
         match self {
-            Self::Hub(HubArgs { link, .. }) | Self::Agent(AgentArgs { link, .. }) => link.print_rbac.is_none(),
+            Self::Hub(HubArgs { link, .. }) | Self::Agent(AgentArgs { link, .. }) => {
+                link.print_rbac.is_none()
+            }
             Self::Bind(_) | Self::Status(_) => false,
         }
     }
@@ -174,11 +176,16 @@ impl Command {
 
 impl HubArgs {
     async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let options = Options { exec_plugins: self.allow_exec_plugin.clone(), ..self.link.options()? };
+        let options = Options {
+            exec_plugins: self.allow_exec_plugin.clone(),
+            ..self.link.options()?
+        };
         let hub = self.link.cluster.connect(&options.settings).await;
         if let Some(side) = self.link.print_rbac {
             let listed = match hub {
-                Ok(hub) => hub::read_targets(&hub.urgent()).await.map_err(|error| error.message),
+                Ok(hub) => hub::read_targets(&hub.urgent())
+                    .await
+                    .map_err(|error| error.message),
                 Err(Fatal(_, message)) => Err(message),
             };
             let mut targets = listed.unwrap_or_else(|error| {
@@ -196,31 +203,61 @@ impl HubArgs {
         }
         let hub = hub?;
         let lease = self.link.serve.elects().then(|| {
-            Lease::new(&hub, Key::new(&Lease::api().kind, Some(&options.namespace), "sync-hub.leader"), Lease::DURATION)
+            Lease::new(
+                &hub,
+                Key::new(
+                    &Lease::api().kind,
+                    Some(&options.namespace),
+                    "sync-hub.leader",
+                ),
+                Lease::DURATION,
+            )
         });
-        let hub = lease.as_ref().map_or(hub.clone(), |lease| hub.fenced(lease.fence()));
-        self.link.serve(hub, Part::Hub, options, lease.as_ref()).await
+        let hub = lease
+            .as_ref()
+            .map_or(hub.clone(), |lease| hub.fenced(lease.fence()));
+        self.link
+            .serve(hub, Part::Hub, options, lease.as_ref())
+            .await
     }
 }
 
 impl AgentArgs {
     async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let options = Options { allowed_resources: self.allow_resource.clone(), ..self.link.options()? };
-        let hub = cluster::kubeconfig(Some(&self.hub_kubeconfig), None).await.map_err(bad_input)?;
+        let options = Options {
+            allowed_resources: self.allow_resource.clone(),
+            ..self.link.options()?
+        };
+        let hub = cluster::kubeconfig(Some(&self.hub_kubeconfig), None)
+            .await
+            .map_err(bad_input)?;
         let hub = Cluster::new(hub, &options.settings).map_err(bad_input)?;
         if let Some(side) = self.link.print_rbac {
-            let target =
-                hub::read_targets(&hub).await.map_err(failure)?.into_iter().find(|target| target.name() == self.target);
-            let target =
-                target.ok_or_else(|| failure(format!("the hub has no SyncTarget {}; create it first", self.target)))?;
+            let target = hub::read_targets(&hub)
+                .await
+                .map_err(failure)?
+                .into_iter()
+                .find(|target| target.name() == self.target);
+            let target = target.ok_or_else(|| {
+                failure(format!(
+                    "the hub has no SyncTarget {}; create it first",
+                    self.target
+                ))
+            })?;
             let grants = match side.unwrap_or(Side::Member) {
                 Side::Hub => rights::agent(&target, &options.namespace),
                 Side::Member => rights::member(&[target], &options.namespace),
             };
-            return self.link.print(format, &grants, &format!("agent:{}", self.target));
+            return self
+                .link
+                .print(format, &grants, &format!("agent:{}", self.target));
         }
         let member = self.link.cluster.connect(&options.settings).await?;
-        let part = Part::Agent { target: self.target.clone(), uid: self.target_uid.clone(), member };
+        let part = Part::Agent {
+            target: self.target.clone(),
+            uid: self.target_uid.clone(),
+            member,
+        };
         // The link's own Lease on the member already admits one agent at a time.
         self.link.serve(hub, part, options, None).await
     }
@@ -229,7 +266,9 @@ impl AgentArgs {
 impl LinkArgs {
     fn options(&self) -> Result<Options, Fatal> {
         if self.heartbeat_timeout <= self.heartbeat_interval {
-            return Err(bad_input("--heartbeat-timeout must be longer than --heartbeat-interval"));
+            return Err(bad_input(
+                "--heartbeat-timeout must be longer than --heartbeat-interval",
+            ));
         }
         Ok(Options {
             namespace: self.namespace.clone(),
@@ -246,20 +285,42 @@ impl LinkArgs {
         })
     }
 
-    fn print(&self, format: Format, grants: &crate::plan::rbac::Grants, user: &str) -> Result<(), Fatal> {
-        grants.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    fn print(
+        &self,
+        format: Format,
+        grants: &crate::plan::rbac::Grants,
+        user: &str,
+    ) -> Result<(), Fatal> {
+        grants
+            .warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         print_objects(
             format,
-            &grants.to_objects(&format!("syncpod:{user}"), &self.namespace, &self.serve.service_account),
+            &grants.to_objects(
+                &format!("syncpod:{user}"),
+                &self.namespace,
+                &self.serve.service_account,
+            ),
         )
     }
 
-    async fn serve(&self, hub: Cluster, part: Part, options: Options, lease: Option<&Lease>) -> Result<(), Fatal> {
-        let (listener, metrics) =
-            (self.serve.http().listen().await.map_err(bad_input)?, options.settings.metrics.clone());
+    async fn serve(
+        &self,
+        hub: Cluster,
+        part: Part,
+        options: Options,
+        lease: Option<&Lease>,
+    ) -> Result<(), Fatal> {
+        let (listener, metrics) = (
+            self.serve.http().listen().await.map_err(bad_input)?,
+            options.settings.metrics.clone(),
+        );
         let fleet = Arc::new(Fleet::new(hub, part, options));
         let while_leading = async {
-            let Some(mut standing) = lease.map(Lease::standing) else { fleet.run().await };
+            let Some(mut standing) = lease.map(Lease::standing) else {
+                fleet.run().await
+            };
             while standing.wait_for(Standing::is_leading).await.is_ok() {
                 tokio::select! {
                     never = fleet.run() => never,
@@ -298,17 +359,25 @@ impl BindArgs {
             namespace_selector: self.namespace_selector.clone().unwrap_or_default(),
             secret_selector: (!self.no_secrets).then(|| self.secret_selector.clone()),
         };
-        let resources = binding.establish(&self.cluster.connect(&settings).await?, &settings).await.map_err(
-            |error| match error {
+        let resources = binding
+            .establish(&self.cluster.connect(&settings).await?, &settings)
+            .await
+            .map_err(|error| match error {
                 BindError::Kubeconfig { .. } | BindError::Refused(_) => bad_input(error),
                 _ => failure(error),
-            },
-        )?;
+            })?;
         match format {
-            Format::Json => print_json(&serde_json::json!({"target": self.target, "resources": resources})),
-            Format::Text => {
-                print(|out| writeln!(out, "{} is ready; the hub now serves {}", self.target, resources.join(", ")))
+            Format::Json => {
+                print_json(&serde_json::json!({"target": self.target, "resources": resources}))
             }
+            Format::Text => print(|out| {
+                writeln!(
+                    out,
+                    "{} is ready; the hub now serves {}",
+                    self.target,
+                    resources.join(", ")
+                )
+            }),
         }
     }
 }
@@ -319,10 +388,15 @@ impl StatusArgs {
         let (json, table) = match &self.object {
             None => {
                 let rows = overview::targets(&hub).await.map_err(failure)?;
-                (serde_json::json!({"targets": rows}), TargetRow::table(&rows))
+                (
+                    serde_json::json!({"targets": rows}),
+                    TargetRow::table(&rows),
+                )
             }
             Some((kind, name)) => {
-                let status = overview::object(&hub, kind, &self.namespace, name).await.map_err(failure)?;
+                let status = overview::object(&hub, kind, &self.namespace, name)
+                    .await
+                    .map_err(failure)?;
                 (serde_json::json!(status), overview::members_table(&status))
             }
         };
@@ -338,17 +412,27 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'));
-    parts.map(|(kind, name)| (kind.into(), name.into())).ok_or("expected KIND/NAME, such as deployment/web")
+    let parts = text
+        .split_once('/')
+        .filter(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'));
+    parts
+        .map(|(kind, name)| (kind.into(), name.into()))
+        .ok_or("expected KIND/NAME, such as deployment/web")
 }
 
 fn labels(text: &str) -> Result<LabelSelector, &'static str> {
-    let pair = |pair: &str| pair.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()));
+    let pair = |pair: &str| {
+        pair.split_once('=')
+            .map(|(key, value)| (key.trim().into(), value.trim().into()))
+    };
     let selector = text
         .split(',')
         .map(pair)
         .collect::<Option<_>>()
-        .map(|labels| LabelSelector { match_labels: Some(labels), ..Default::default() });
+        .map(|labels| LabelSelector {
+            match_labels: Some(labels),
+            ..Default::default()
+        });
     selector
         .filter(|selector| crate::object::selector::parse(selector).is_ok())
         .ok_or("expected labels, such as region=east,tier=prod")

@@ -26,13 +26,24 @@ pub fn start(args: &OutputArgs, long_running: bool) {
         .with_target(false)
         .log_internal_errors(false);
     let layer = match args.log_format {
-        Format::Json => layer.with_ansi(false).json().flatten_event(true).with_span_list(false).boxed(),
+        Format::Json => layer
+            .with_ansi(false)
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
         Format::Text if long_running => layer.boxed(),
-        Format::Text => layer.event_format(Plain { clear: is_interactive() }).boxed(),
+        Format::Text => layer
+            .event_format(Plain {
+                clear: is_interactive(),
+            })
+            .boxed(),
     };
     // Our dependencies' lines are left out: nothing scrubs them of Secret values.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), args.log_level);
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer).with(ours));
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(layer).with(ours),
+    );
 }
 
 pub fn is_interactive() -> bool {
@@ -44,8 +55,15 @@ struct Plain {
     clear: bool,
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Plain
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         if self.clear {
             writer.write_str(CLEAR_LINE)?;
         }
@@ -55,7 +73,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             _ => None,
         };
         if let Some((label, colour)) = label {
-            let style = if writer.has_ansi_escapes() { colour.on_default().bold() } else { anstyle::Style::new() };
+            let style = if writer.has_ansi_escapes() {
+                colour.on_default().bold()
+            } else {
+                anstyle::Style::new()
+            };
             write!(writer, "{style}{label}:{style:#} ")?;
         }
         context.format_fields(writer.by_ref(), event)?;

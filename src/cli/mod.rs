@@ -57,8 +57,15 @@ fn run(cli: &Cli) -> Result<Exit, Fatal> {
     }
     let mode = &cli.mode;
     let is_offline = mode.print_db || mode.hash || mode.print_rbac || mode.completions.is_some();
-    log::start(&cli.output, !(is_offline || mode.run_once || mode.diff || mode.uninstall));
-    if is_offline { offline::run(cli) } else { block_on(online::run(cli)) }
+    log::start(
+        &cli.output,
+        !(is_offline || mode.run_once || mode.diff || mode.uninstall),
+    );
+    if is_offline {
+        offline::run(cli)
+    } else {
+        block_on(online::run(cli))
+    }
 }
 
 /// One thread is plenty for work that waits on a server, and it keeps memory small.
@@ -66,9 +73,15 @@ fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fat
     // It fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // AWS-LC takes 40 ms to gather its first entropy, which can pass while the bundle loads.
-    let _ = std::thread::Builder::new()
-        .spawn(|| rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failure)?;
+    let _ = std::thread::Builder::new().spawn(|| {
+        rustls::crypto::aws_lc_rs::default_provider()
+            .secure_random
+            .fill(&mut [0])
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(failure)?;
     let result = runtime.block_on(Box::pin(work));
     // A name lookup or a read that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -16,15 +16,28 @@ use crate::{
 
 pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if let Some(shell) = cli.mode.completions {
-        let called = std::env::args_os()
-            .next()
-            .and_then(|path| Some(std::path::Path::new(&path).file_stem()?.to_str()?.to_owned()));
+        let called = std::env::args_os().next().and_then(|path| {
+            Some(
+                std::path::Path::new(&path)
+                    .file_stem()?
+                    .to_str()?
+                    .to_owned(),
+            )
+        });
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), called.as_deref().unwrap_or("sync"), &mut script);
+        clap_complete::generate(
+            shell,
+            &mut Cli::command(),
+            called.as_deref().unwrap_or("sync"),
+            &mut script,
+        );
         return print(|out| out.write_all(&script)).map(|()| Exit::Done);
     }
     let bundle = cli.bundle.load(&cli.bundle.source()).map_err(bad_input)?;
-    bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    bundle
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
     if bundle.objects.is_empty() {
         tracing::warn!("the bundle is empty");
     }
@@ -33,8 +46,18 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
         _ if cli.mode.print_rbac => {
             let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
             let grants = Grants::for_bundle(&bundle.objects, &owner);
-            grants.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            print_objects(format, &grants.to_objects(&owner.role_name(), &owner.namespace, &cli.serve.service_account))
+            grants
+                .warnings
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
+            print_objects(
+                format,
+                &grants.to_objects(
+                    &owner.role_name(),
+                    &owner.namespace,
+                    &cli.serve.service_account,
+                ),
+            )
         }
         Format::Text if cli.mode.hash => print(|out| writeln!(out, "{}", bundle.hash)),
         Format::Json if cli.mode.hash => {
@@ -42,8 +65,15 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
         }
         Format::Text => print(|mut out| bundle.print(&mut out, show_secrets)),
         Format::Json => {
-            let mut objects: Vec<_> = bundle.objects.iter().map(|object| Object::value(object)).collect();
-            objects.iter_mut().filter(|_| !show_secrets).for_each(secret::redact);
+            let mut objects: Vec<_> = bundle
+                .objects
+                .iter()
+                .map(|object| Object::value(object))
+                .collect();
+            objects
+                .iter_mut()
+                .filter(|_| !show_secrets)
+                .for_each(secret::redact);
             print_objects(format, &objects)
         }
     }?;

@@ -28,7 +28,11 @@ pub const RELEASE_WITHIN: Duration = Duration::from_secs(2);
 
 impl ClusterArgs {
     pub fn settings(&self) -> Settings {
-        Settings { concurrency: self.concurrency.into(), timeout: self.timeout, metrics: Arc::new(Metrics::default()) }
+        Settings {
+            concurrency: self.concurrency.into(),
+            timeout: self.timeout,
+            metrics: Arc::new(Metrics::default()),
+        }
     }
 
     pub async fn connect(&self, settings: &Settings) -> Result<Cluster, Fatal> {
@@ -45,7 +49,11 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         _ => Mode::Forever,
     };
     let source = cli.bundle.source();
-    let fingerprint = if mode == Mode::Forever { source.fingerprint() } else { 0 };
+    let fingerprint = if mode == Mode::Forever {
+        source.fingerprint()
+    } else {
+        0
+    };
     let bundle = cli.bundle.load(&source).map_err(bad_input)?;
     let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
     let may_be_empty = cli.policy.allows(Guard::Empty);
@@ -53,14 +61,22 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if !cli.mode.uninstall {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
         policy.no_prune |= cli.bundle.has_forgotten_file(&bundle);
-        bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        bundle
+            .warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
     }
-    let prober = Prober::new(cli.router.router_address.clone(), cli.router.router_ca.as_deref()).map_err(bad_input)?;
+    let prober = Prober::new(
+        cli.router.router_address.clone(),
+        cli.router.router_ca.as_deref(),
+    )
+    .map_err(bad_input)?;
 
     let settings = cli.cluster.settings();
     let cluster = cli.cluster.connect(&settings).await?;
     let lease = Lease::new(&cluster, owner.lease_key(), Lease::DURATION);
-    let held = (cli.serve.elects() && mode != Mode::Preview && !cli.mode.uninstall).then_some(&lease);
+    let held =
+        (cli.serve.elects() && mode != Mode::Preview && !cli.mode.uninstall).then_some(&lease);
     let cluster = held.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
     let config = Config {
         owner: owner.clone(),
@@ -126,12 +142,17 @@ async fn once(
     });
     let engine = Engine::new(cluster, config);
     if !cli.mode.uninstall {
-        engine.desire(bundle.objects, Some(bundle.hash)).map_err(bad_input)?;
+        engine
+            .desire(bundle.objects, Some(bundle.hash))
+            .map_err(bad_input)?;
     }
     let work = async {
         if let Some(lease) = held {
             let mut standing = lease.standing();
-            if timeout(patience, standing.wait_for(Standing::is_leading)).await.is_err() {
+            if timeout(patience, standing.wait_for(Standing::is_leading))
+                .await
+                .is_err()
+            {
                 return Err(failure(&*lease.standing().borrow()));
             }
         }
@@ -147,7 +168,9 @@ async fn once(
     let mut report = engine.report();
     match result {
         Err(PassError::Duplicate(duplicate)) => return Err(bad_input(duplicate)),
-        Err(error) if report.summary.keys().all(|state| *state == State::Pending) => return Err(failure(error)),
+        Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {
+            return Err(failure(error));
+        }
         _ => engine.explain(&mut report).await,
     }
     print_report(cli.output.output, &report)?;
@@ -171,10 +194,15 @@ async fn refuse_if_held(lease: &Lease, patience: Duration) -> Result<(), Fatal> 
             Ok(Some(holder)) => return Err(is_held(&holder)),
             Ok(None) => return Ok(()),
             Err(error) if error.cause == Cause::Forbidden => return Ok(()),
-            Err(error) if !error.is_transient() || Instant::now() + delay > deadline => return Err(failure(error)),
+            Err(error) if !error.is_transient() || Instant::now() + delay > deadline => {
+                return Err(failure(error));
+            }
             Err(error) => {
                 if round == 0 {
-                    tracing::warn!("{error}; trying again for up to {}", humantime::format_duration(patience));
+                    tracing::warn!(
+                        "{error}; trying again for up to {}",
+                        humantime::format_duration(patience)
+                    );
                 }
                 sleep(delay.max(error.retry_after())).await;
             }
@@ -184,12 +212,16 @@ async fn refuse_if_held(lease: &Lease, patience: Duration) -> Result<(), Fatal> 
 }
 
 fn is_held(holder: &str) -> Fatal {
-    failure(format!("{holder} holds this set's Lease and keeps it in sync; change its bundle, or stop it first"))
+    failure(format!(
+        "{holder} holds this set's Lease and keeps it in sync; change its bundle, or stop it first"
+    ))
 }
 
 fn refuse_other_set(running: &Owner, loaded: &Owner) -> Result<(), String> {
     match running.id == loaded.id {
         true => Ok(()),
-        false => Err(format!("sync.yaml now names the set {loaded}, not {running}; restart to switch sets")),
+        false => Err(format!(
+            "sync.yaml now names the set {loaded}, not {running}; restart to switch sets"
+        )),
     }
 }

@@ -29,7 +29,17 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Fatal> {
 pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
     match format {
         Format::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
-        Format::Text => print(|out| write!(out, "{}", objects.iter().map(to_yaml).collect::<Vec<_>>().join("---\n"))),
+        Format::Text => print(|out| {
+            write!(
+                out,
+                "{}",
+                objects
+                    .iter()
+                    .map(to_yaml)
+                    .collect::<Vec<_>>()
+                    .join("---\n")
+            )
+        }),
     }
 }
 
@@ -38,7 +48,8 @@ pub fn print_report(format: Format, report: &Report) -> Result<(), Fatal> {
         return print_json(report);
     }
     print(|out| {
-        let mut text = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stdout()));
+        let mut text =
+            anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stdout()));
         report.write_text(&mut text)?;
         out.write_all(&text.into_inner())
     })

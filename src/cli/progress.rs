@@ -31,8 +31,13 @@ struct State {
 
 impl Progress {
     pub fn new(args: &OutputArgs) -> Self {
-        let draws = is_interactive() && args.log_format == Format::Text && args.log_level >= tracing::Level::INFO;
-        Self { draws, state: Mutex::default() }
+        let draws = is_interactive()
+            && args.log_format == Format::Text
+            && args.log_level >= tracing::Level::INFO;
+        Self {
+            draws,
+            state: Mutex::default(),
+        }
     }
 
     pub fn note(&self, notice: Notice) {
@@ -42,21 +47,28 @@ impl Progress {
                 state.current = state.begun.insert(phase).then_some((phase, objects));
                 state.tried = 0;
                 if state.current.is_some() && !self.draws {
-                    tracing::info!("phase {}, {}: {objects} to check", phase.number(), phase.title());
+                    tracing::info!(
+                        "phase {}, {}: {objects} to check",
+                        phase.number(),
+                        phase.title()
+                    );
                 }
             }
             Notice::Tried => state.tried += 1,
             Notice::Waiting(kind) => tracing::info!("waiting for the cluster to serve {kind}"),
             Notice::NotReady([first, rest @ ..]) => {
                 let line = format!("waiting for {}: {first}", rest.len() + 1);
-                return if self.draws { self.draw(&line) } else { tracing::info!("{line}") };
+                return if self.draws {
+                    self.draw(&line)
+                } else {
+                    tracing::info!("{line}")
+                };
             }
             _ => return,
         }
-        if let Some((phase, objects)) = state
-            .current
-            .filter(|(_, objects)| state.tried.is_multiple_of(objects / 200 + 1) || state.tried == *objects)
-        {
+        if let Some((phase, objects)) = state.current.filter(|(_, objects)| {
+            state.tried.is_multiple_of(objects / 200 + 1) || state.tried == *objects
+        }) {
             let done = (state.tried * BAR / objects.max(1)).min(BAR);
             self.draw(&format!(
                 "[{:<BAR$}] phase {}, {}: {}/{objects}",
@@ -74,7 +86,8 @@ impl Progress {
 
     fn draw(&self, line: &str) {
         if self.draws {
-            let _ = std::io::stderr().write_all(format!("{CLEAR_LINE}{WRAP_OFF}{line}{WRAP_ON}").as_bytes());
+            let _ = std::io::stderr()
+                .write_all(format!("{CLEAR_LINE}{WRAP_OFF}{line}{WRAP_ON}").as_bytes());
         }
     }
 }

@@ -43,25 +43,46 @@ pub(super) fn client(config: &kube::Config) -> Result<kube::Client, kube::Error>
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls));
+        .service(
+            Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .build(tls),
+        );
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
-pub async fn kubeconfig(path: Option<&Path>, context: Option<&str>) -> Result<kube::Config, ConnectError> {
-    let from_env = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()).map(PathBuf::from);
+pub async fn kubeconfig(
+    path: Option<&Path>,
+    context: Option<&str>,
+) -> Result<kube::Config, ConnectError> {
+    let from_env = std::env::var_os("KUBECONFIG")
+        .filter(|paths| !paths.is_empty())
+        .map(PathBuf::from);
     if path.is_none() && from_env.is_none() && context.is_none() && in_pod() {
         return kube::Config::incluster().map_err(|error| ConnectError::InCluster(chain(&error)));
     }
-    let file = path.or(from_env.as_deref()).map_or("~/.kube/config".into(), |path| path.display().to_string());
+    let file = path
+        .or(from_env.as_deref())
+        .map_or("~/.kube/config".into(), |path| path.display().to_string());
     let failed = |error: KubeconfigError| {
         let problem = match error {
             // The parser would quote the file, credentials and all.
             KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
             other => chain(&other),
         };
-        ConnectError::Kubeconfig { file: file.clone(), problem }
+        ConnectError::Kubeconfig {
+            file: file.clone(),
+            problem,
+        }
     };
-    let config = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(failed)?;
-    let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
-    kube::Config::from_custom_kubeconfig(config, &options).await.map_err(failed)
+    let config = path
+        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+        .map_err(failed)?;
+    let options = KubeConfigOptions {
+        context: context.map(Into::into),
+        ..Default::default()
+    };
+    kube::Config::from_custom_kubeconfig(config, &options)
+        .await
+        .map_err(failed)
 }

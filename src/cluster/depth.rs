@@ -21,16 +21,29 @@ pub(super) fn decode_leniently(json: &[u8]) -> Result<Value, ApiError> {
         object[CUT] = true.into();
         Ok(object)
     };
-    serde_json::from_slice(json).or_else(|_| in_part()).map_err(|error| ApiError::garbled(&error))
+    serde_json::from_slice(json)
+        .or_else(|_| in_part())
+        .map_err(|error| ApiError::garbled(&error))
 }
 
-fn readable_fields(json: &[u8], salvage: fn(&str, &[u8]) -> Option<Value>) -> serde_json::Result<Value> {
+fn readable_fields(
+    json: &[u8],
+    salvage: fn(&str, &[u8]) -> Option<Value>,
+) -> serde_json::Result<Value> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
     let read = |(name, field): (String, &RawValue)| {
-        let whole = serde_json::from_str(field.get()).ok().filter(|value| !is_too_deep(value));
-        whole.or_else(|| salvage(&name, field.get().as_bytes())).map(|value| (name, value))
+        let whole = serde_json::from_str(field.get())
+            .ok()
+            .filter(|value| !is_too_deep(value));
+        whole
+            .or_else(|| salvage(&name, field.get().as_bytes()))
+            .map(|value| (name, value))
     };
-    Ok(fields.into_iter().filter_map(read).collect::<Map<_, _>>().into())
+    Ok(fields
+        .into_iter()
+        .filter_map(read)
+        .collect::<Map<_, _>>()
+        .into())
 }
 
 /// Whether this was read in part, or could not be read back once written.
@@ -41,7 +54,9 @@ pub fn is_too_deep(value: &Value) -> bool {
 fn exceeds(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(items) => levels == 0 || items.iter().any(|item| exceeds(item, levels - 1)),
-        Value::Object(fields) => levels == 0 || fields.values().any(|field| exceeds(field, levels - 1)),
+        Value::Object(fields) => {
+            levels == 0 || fields.values().any(|field| exceeds(field, levels - 1))
+        }
         _ => false,
     }
 }
@@ -54,10 +69,18 @@ mod tests {
     fn at_any_depth_an_object_keeps_its_name_and_can_be_stored_and_read_again() {
         for depth in (120..135).chain([10_000]) {
             let deep = "[".repeat(depth) + &"]".repeat(depth);
-            let json = format!(r#"{{"metadata": {{"name": "a", "managedFields": {deep}}}, "spec": {deep}}}"#);
+            let json = format!(
+                r#"{{"metadata": {{"name": "a", "managedFields": {deep}}}, "spec": {deep}}}"#
+            );
             let object = decode_leniently(json.as_bytes()).unwrap();
-            assert!(object["metadata"]["name"] == "a" && is_too_deep(&object), "{depth}");
-            assert!(serde_json::from_str::<Value>(&object.to_string()).is_ok(), "{depth}");
+            assert!(
+                object["metadata"]["name"] == "a" && is_too_deep(&object),
+                "{depth}"
+            );
+            assert!(
+                serde_json::from_str::<Value>(&object.to_string()).is_ok(),
+                "{depth}"
+            );
         }
         assert!(decode_leniently(b"{\"metadata\": ").is_err());
     }

@@ -69,25 +69,46 @@ impl Cluster {
                     continue;
                 }
                 for resource in version.resources {
-                    let Some(kind) = resource.response_kind.filter(|kind| !kind.name.is_empty()) else { continue };
-                    let allows = |verb| resource.verbs.iter().flatten().any(|allowed| allowed == verb);
+                    let Some(kind) = resource.response_kind.filter(|kind| !kind.name.is_empty())
+                    else {
+                        continue;
+                    };
+                    let allows = |verb| {
+                        resource
+                            .verbs
+                            .iter()
+                            .flatten()
+                            .any(|allowed| allowed == verb)
+                    };
                     let kind = Kind::new(&group.metadata.name, &kind.name);
-                    resource.short_names.into_iter().for_each(|name| catalog.add_short_name(name, &kind));
+                    resource
+                        .short_names
+                        .into_iter()
+                        .for_each(|name| catalog.add_short_name(name, &kind));
                     catalog.add(Api {
                         kind,
                         version: version.version.clone(),
                         namespaced: resource.scope == "Namespaced",
                         stored: allows("list") && allows("delete"),
-                        has_status: resource.subresources.iter().any(|subresource| subresource.name == "status"),
+                        has_status: resource
+                            .subresources
+                            .iter()
+                            .any(|subresource| subresource.name == "status"),
                         plural: resource.resource,
                     });
                 }
             }
         }
         // A server that is still starting answers with an empty document.
-        match catalog.preferred(&"ConfigMap".into()).and(catalog.preferred(&"Deployment.apps".into())) {
+        match catalog
+            .preferred(&"ConfigMap".into())
+            .and(catalog.preferred(&"Deployment.apps".into()))
+        {
             Some(_) => Ok(catalog),
-            None => Err(ApiError::new(Cause::Busy, "the API server does not list its built-in kinds yet")),
+            None => Err(ApiError::new(
+                Cause::Busy,
+                "the API server does not list its built-in kinds yet",
+            )),
         }
     }
 
@@ -110,7 +131,11 @@ impl Cluster {
         };
         self.check_ready().await?;
         for version in items(&fetch(format!("/apis/{}", kind.group())).await?["versions"]) {
-            let served = fetch(format!("/apis/{}", version["groupVersion"].as_str().unwrap_or_default())).await?;
+            let served = fetch(format!(
+                "/apis/{}",
+                version["groupVersion"].as_str().unwrap_or_default()
+            ))
+            .await?;
             if items(&served["resources"]).any(|resource| resource["kind"] == kind.name()) {
                 return Ok(false);
             }
@@ -120,9 +145,18 @@ impl Cluster {
 
     /// The ServiceAccount that we run as, if we run as one.
     pub async fn identity(&self) -> Result<Option<Identity>, ApiError> {
-        let api = Api::v1("SelfSubjectReview.authentication.k8s.io", "selfsubjectreviews", false);
-        let review =
-            self.create(&api, None, &json!({"apiVersion": api.api_version(), "kind": api.kind.name()})).await?;
+        let api = Api::v1(
+            "SelfSubjectReview.authentication.k8s.io",
+            "selfsubjectreviews",
+            false,
+        );
+        let review = self
+            .create(
+                &api,
+                None,
+                &json!({"apiVersion": api.api_version(), "kind": api.kind.name()}),
+            )
+            .await?;
         Ok(Identity::read(&review["status"]["userInfo"]))
     }
 }

@@ -42,32 +42,60 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into(), retry_after: None }
+        Self {
+            cause,
+            message: message.into(),
+            retry_after: None,
+        }
     }
 
     pub(super) fn unreachable(server: &Uri, error: &dyn Error) -> Self {
         // What precedes an `@` is a credential.
-        let address = server.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        let address = server
+            .authority()
+            .and_then(|authority| authority.as_str().rsplit('@').next());
         let (address, cause) = (address.unwrap_or_default(), root_cause(error));
-        Self::new(Cause::Unreachable, format!("cannot reach the API server at {address}: {cause}"))
+        Self::new(
+            Cause::Unreachable,
+            format!("cannot reach the API server at {address}: {cause}"),
+        )
     }
 
     pub(super) fn silent(waited: Duration) -> Self {
-        Self::new(Cause::Unreachable, format!("the API server did not answer within {}s", waited.as_secs_f32().round()))
+        Self::new(
+            Cause::Unreachable,
+            format!(
+                "the API server did not answer within {}s",
+                waited.as_secs_f32().round()
+            ),
+        )
     }
 
     /// serde's own text may quote a value.
     pub(super) fn garbled(error: &serde_json::Error) -> Self {
         if error.to_string().starts_with("recursion limit") {
-            return Self::new(Cause::Rejected, "the object on the cluster is nested too deeply to be read; flatten it");
+            return Self::new(
+                Cause::Rejected,
+                "the object on the cluster is nested too deeply to be read; flatten it",
+            );
         }
-        Self::new(Cause::Busy, format!("the API server's answer cannot be read ({:?} error)", error.classify()))
+        Self::new(
+            Cause::Busy,
+            format!(
+                "the API server's answer cannot be read ({:?} error)",
+                error.classify()
+            ),
+        )
     }
 
     /// Classifies a `Status`, or whatever else came with this code.
     pub(super) fn from_status(code: u16, status: &Value) -> Self {
-        let message = status["message"].as_str().filter(|message| !message.is_empty());
-        let says = |words: &[&str]| message.is_some_and(|message| words.iter().any(|words| message.contains(words)));
+        let message = status["message"]
+            .as_str()
+            .filter(|message| !message.is_empty());
+        let says = |words: &[&str]| {
+            message.is_some_and(|message| words.iter().any(|words| message.contains(words)))
+        };
         let cause = match code {
             401 => Cause::Unauthorized,
             // Admission may answer with any code; its refusals say nothing about the object's state.
@@ -79,14 +107,23 @@ impl ApiError {
             409 => Cause::Conflict,
             410 => Cause::Expired,
             422 => Cause::Invalid,
-            500 if says(&["webhook", "typed patch", "typed live", "manager for existing fields"]) => Cause::Rejected,
+            500 if says(&[
+                "webhook",
+                "typed patch",
+                "typed live",
+                "manager for existing fields",
+            ]) =>
+            {
+                Cause::Rejected
+            }
             408 | 429 | 500.. => Cause::Busy,
             _ => Cause::Rejected,
         };
         match (cause, message) {
-            (Cause::Unauthorized, _) => {
-                Self::new(cause, "the API server refused our credentials; check the kubeconfig")
-            }
+            (Cause::Unauthorized, _) => Self::new(
+                cause,
+                "the API server refused our credentials; check the kubeconfig",
+            ),
             (_, Some(message)) => Self::new(cause, message),
             (_, None) => Self::new(cause, format!("the API server answered HTTP {code}")),
         }
@@ -98,7 +135,10 @@ impl ApiError {
     }
 
     pub fn is_transient(&self) -> bool {
-        matches!(self.cause, Cause::Unreachable | Cause::Busy | Cause::Expired | Cause::Conflict)
+        matches!(
+            self.cause,
+            Cause::Unreachable | Cause::Busy | Cause::Expired | Cause::Conflict
+        )
     }
 
     /// Whether the server's words are those it uses for a field that cannot be updated.
@@ -111,21 +151,33 @@ impl ApiError {
             "may not be changed",
             "may not be updated",
         ];
-        self.cause == Cause::Invalid && wordings.iter().any(|wording| self.message.contains(wording))
+        self.cause == Cause::Invalid
+            && wordings
+                .iter()
+                .any(|wording| self.message.contains(wording))
     }
 }
 
 impl From<ApiError> for Outcome {
     fn from(error: ApiError) -> Self {
-        let state = if error.cause == Cause::Fenced { State::Pending } else { State::Failed };
-        Self { transient: error.is_transient(), ..state.because(error) }
+        let state = if error.cause == Cause::Fenced {
+            State::Pending
+        } else {
+            State::Failed
+        };
+        Self {
+            transient: error.is_transient(),
+            ..state.because(error)
+        }
     }
 }
 
 /// An error and its causes on one line, less those that it already quotes.
 pub fn chain(error: &dyn Error) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -145,15 +197,23 @@ mod tests {
 
     #[test]
     fn only_a_named_object_is_not_found() {
-        assert_eq!(ApiError::from_status(404, &json!({"details": {"name": "a"}})).cause, Cause::NotFound);
-        assert_eq!(ApiError::from_status(404, &json!({"details": {}})).cause, Cause::NotServed);
-        assert_eq!(ApiError::from_status(404, &Value::Null).cause, Cause::NotServed);
+        assert_eq!(
+            ApiError::from_status(404, &json!({"details": {"name": "a"}})).cause,
+            Cause::NotFound
+        );
+        assert_eq!(
+            ApiError::from_status(404, &json!({"details": {}})).cause,
+            Cause::NotServed
+        );
+        assert_eq!(
+            ApiError::from_status(404, &Value::Null).cause,
+            Cause::NotServed
+        );
     }
 
     #[test]
     fn a_policy_that_denies_an_update_is_no_reason_to_recreate() {
-        let denial =
-            json!({"message": "ValidatingAdmissionPolicy 'freeze' with binding 'b' denied request: immutable"});
+        let denial = json!({"message": "ValidatingAdmissionPolicy 'freeze' with binding 'b' denied request: immutable"});
         assert_eq!(ApiError::from_status(422, &denial).cause, Cause::Rejected);
     }
 }

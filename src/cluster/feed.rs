@@ -66,7 +66,11 @@ struct Contents {
 
 impl Feed {
     /// Without `changes` it lists once and does not watch.
-    pub fn start(cluster: &Cluster, query: Query, changes: Option<UnboundedSender<Change>>) -> Self {
+    pub fn start(
+        cluster: &Cluster,
+        query: Query,
+        changes: Option<UnboundedSender<Change>>,
+    ) -> Self {
         let shared = Arc::new(Shared {
             query,
             state: watch::Sender::new(FeedState::Starting),
@@ -74,7 +78,10 @@ impl Feed {
             watches: changes.is_some(),
             listeners: Mutex::new(changes.into_iter().collect()),
         });
-        Self { task: tokio::spawn(shared.clone().run(cluster.clone())), shared }
+        Self {
+            task: tokio::spawn(shared.clone().run(cluster.clone())),
+            shared,
+        }
     }
 
     /// Adds a listener, which first hears of the feed's state.
@@ -94,7 +101,12 @@ impl Feed {
 
     /// Waits for the first list to succeed or fail.
     pub async fn started(&self) {
-        let _ = self.shared.state.subscribe().wait_for(|state| *state != FeedState::Starting).await;
+        let _ = self
+            .shared
+            .state
+            .subscribe()
+            .wait_for(|state| *state != FeedState::Starting)
+            .await;
     }
 
     pub fn check(&self) -> Result<(), ApiError> {
@@ -116,7 +128,13 @@ impl Feed {
     /// The objects of one Namespace, or all.
     pub fn within(&self, namespace: Option<&str>) -> Vec<Arc<Live>> {
         let span = Key::span(&self.query().api.kind, namespace);
-        self.shared.contents.lock().objects.range(span).map(|(_, live)| live.clone()).collect()
+        self.shared
+            .contents
+            .lock()
+            .objects
+            .range(span)
+            .map(|(_, live)| live.clone())
+            .collect()
     }
 
     /// Takes in the answer to one of our own requests, unless the watch is already past it.
@@ -130,7 +148,11 @@ impl Feed {
     /// Takes in one of our own deletes.
     pub fn forget(&self, key: &Key, uid: &str) {
         let mut contents = self.shared.contents.lock();
-        if contents.objects.get(key).is_some_and(|live| *live.uid == *uid) {
+        if contents
+            .objects
+            .get(key)
+            .is_some_and(|live| *live.uid == *uid)
+        {
             contents.objects.remove(key);
         }
     }
@@ -147,7 +169,11 @@ impl Shared {
         let (mut listed, mut failures) = (false, 0);
         loop {
             let began = Instant::now();
-            let result = if listed { self.watch(&cluster).await } else { self.list(&cluster, failures == 0).await };
+            let result = if listed {
+                self.watch(&cluster).await
+            } else {
+                self.list(&cluster, failures == 0).await
+            };
             match &result {
                 Ok(()) if listed => failures = 0,
                 Ok(()) => {}
@@ -179,7 +205,9 @@ impl Shared {
     /// When a CRD changes, the server ends its watches early. Until it does, they leave out the new fields.
     fn may_have_lost_fields(&self, watched: Duration) -> bool {
         let is_custom = !is_built_in(self.query.api.kind.group());
-        is_custom && self.query.detail == Detail::Whole && watched.as_secs() < *WATCH_SECONDS.start()
+        is_custom
+            && self.query.detail == Detail::Whole
+            && watched.as_secs() < *WATCH_SECONDS.start()
     }
 
     /// After a failure, the feed is current again only once its watch is open too.
@@ -195,7 +223,9 @@ impl Shared {
         if !old.version.is_empty() {
             let contents = self.contents.lock();
             for live in contents.objects.values() {
-                let differs = |old: &Arc<Live>| old.resource_version != live.resource_version || old.json != live.json;
+                let differs = |old: &Arc<Live>| {
+                    old.resource_version != live.resource_version || old.json != live.json
+                };
                 if old.objects.get(&live.key).is_none_or(differs) {
                     self.tell(Change::Object(live.key.clone()));
                 }
@@ -243,7 +273,9 @@ impl Shared {
     }
 
     fn tell(&self, change: Change) {
-        self.listeners.lock().retain(|listener| listener.send(change.clone()).is_ok());
+        self.listeners
+            .lock()
+            .retain(|listener| listener.send(change.clone()).is_ok());
     }
 }
 
@@ -255,7 +287,9 @@ impl Contents {
     }
 
     fn has_newer(&self, live: &Live) -> bool {
-        self.objects.get(&live.key).is_some_and(|kept| is_after(&kept.resource_version, &live.resource_version))
+        self.objects
+            .get(&live.key)
+            .is_some_and(|kept| is_after(&kept.resource_version, &live.resource_version))
     }
 }
 

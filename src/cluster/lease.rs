@@ -76,14 +76,25 @@ impl Lease {
     /// Unique to the process: a restarted container must not inherit its predecessor's term.
     pub fn identity() -> &'static str {
         static IDENTITY: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-            format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or_else(|_| "sync".into()), fastrand::u32(..))
+            format!(
+                "{}_{:08x}",
+                std::env::var("HOSTNAME").unwrap_or_else(|_| "sync".into()),
+                fastrand::u32(..)
+            )
         });
         &IDENTITY
     }
 
     pub fn new(cluster: &Cluster, key: Key, duration: Duration) -> Self {
         let standing = watch::Sender::new(Standing::Unsure(None));
-        Self { cluster: cluster.urgent(), key, duration, fence: Fence::default(), seen: Mutex::default(), standing }
+        Self {
+            cluster: cluster.urgent(),
+            key,
+            duration,
+            fence: Fence::default(),
+            seen: Mutex::default(),
+            standing,
+        }
     }
 
     pub fn fence(&self) -> Fence {
@@ -96,12 +107,20 @@ impl Lease {
 
     /// Who holds it now, judged by the wall clock, for a process that cannot wait to see.
     pub async fn holder(&self) -> Result<Option<String>, ApiError> {
-        let lease = self.cluster.get(&Self::api(), &self.key).await?.unwrap_or_default();
-        let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+        let lease = self
+            .cluster
+            .get(&Self::api(), &self.key)
+            .await?
+            .unwrap_or_default();
+        let renewed = lease["spec"]["renewTime"]
+            .as_str()
+            .and_then(|time| time.parse::<Timestamp>().ok());
         let is_fresh = renewed.is_some_and(|renewed| {
             Timestamp::now().as_second() - renewed.as_second() <= duration(&lease).as_secs() as i64
         });
-        Ok(holder(&lease).filter(|holder| is_fresh && *holder != Self::identity()).map(Into::into))
+        Ok(holder(&lease)
+            .filter(|holder| is_fresh && *holder != Self::identity())
+            .map(Into::into))
     }
 
     /// Takes the Lease when it is free, and renews it, for as long as this runs.
@@ -112,7 +131,8 @@ impl Lease {
                 Ok(None) => {
                     // The fence may have closed for a moment, and writes been put off.
                     if !self.fence.is_open() {
-                        self.standing.send_modify(|standing| *standing = Standing::Leading);
+                        self.standing
+                            .send_modify(|standing| *standing = Standing::Leading);
                     }
                     *self.fence.0.lock() = Some(began + self.duration * 2 / 3);
                     Standing::Leading
@@ -128,8 +148,13 @@ impl Lease {
                 Err(error) => Standing::Unsure(Some(error)),
             };
             // With jitter, so that many holders do not renew in step.
-            let pause = if standing.is_leading() { self.duration.mul_f32(0.2 + fastrand::f32() / 15.0) } else { POLL };
-            self.standing.send_if_modified(|old| std::mem::replace(old, standing) != *old);
+            let pause = if standing.is_leading() {
+                self.duration.mul_f32(0.2 + fastrand::f32() / 15.0)
+            } else {
+                POLL
+            };
+            self.standing
+                .send_if_modified(|old| std::mem::replace(old, standing) != *old);
             sleep_until(began + pause).await;
         }
     }
@@ -143,24 +168,31 @@ impl Lease {
             remembered => {
                 let lease = self.cluster.get(&Self::api(), &self.key).await?;
                 match (lease, remembered) {
-                    (Some(lease), Some((old, since))) if lease["spec"] == old["spec"] => (lease, since),
+                    (Some(lease), Some((old, since))) if lease["spec"] == old["spec"] => {
+                        (lease, since)
+                    }
                     // Deleting a Lease does not end its holder's term.
-                    (None, Some((old, since))) if holder(&old).is_some() && since.elapsed() < duration(&old) => {
+                    (None, Some((old, since)))
+                        if holder(&old).is_some() && since.elapsed() < duration(&old) =>
+                    {
                         (old, since)
                     }
                     (lease, _) => (lease.unwrap_or_default(), Instant::now()),
                 }
             }
         };
-        if let Some(holder) =
-            holder(&lease).filter(|_| !is_ours(&lease) && since.elapsed() < duration(&lease)).map(String::from)
+        if let Some(holder) = holder(&lease)
+            .filter(|_| !is_ours(&lease) && since.elapsed() < duration(&lease))
+            .map(String::from)
         {
             *self.seen.lock() = Some((lease, since));
             return Ok(Some(holder));
         }
         let written = match self.write(&lease, Self::identity()).await {
             Err(error) if error.cause == Cause::NotFound && lease.is_null() => {
-                self.cluster.create_namespace(self.key.namespace().unwrap_or_default()).await?;
+                self.cluster
+                    .create_namespace(self.key.namespace().unwrap_or_default())
+                    .await?;
                 self.write(&lease, Self::identity()).await
             }
             result => result,
@@ -182,8 +214,10 @@ impl Lease {
 
     async fn write(&self, seen: &Value, holder: &str) -> Result<Value, ApiError> {
         let mut lease = Self::renewal(&self.key, holder, self.duration);
-        lease["metadata"]["resourceVersion"] =
-            seen["metadata"]["resourceVersion"].as_str().unwrap_or(Cluster::IF_ABSENT).into();
+        lease["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"]
+            .as_str()
+            .unwrap_or(Cluster::IF_ABSENT)
+            .into();
         self.cluster.apply(&Self::api(), &self.key, &lease).await
     }
 
@@ -202,9 +236,13 @@ impl Lease {
 }
 
 fn holder(lease: &Value) -> Option<&str> {
-    lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+    lease["spec"]["holderIdentity"]
+        .as_str()
+        .filter(|holder| !holder.is_empty())
 }
 
 fn duration(lease: &Value) -> Duration {
-    lease["spec"]["leaseDurationSeconds"].as_u64().map_or(Lease::DURATION, Duration::from_secs)
+    lease["spec"]["leaseDurationSeconds"]
+        .as_u64()
+        .map_or(Lease::DURATION, Duration::from_secs)
 }

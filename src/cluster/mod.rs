@@ -64,7 +64,10 @@ impl Cluster {
     pub fn new(mut config: kube::Config, settings: &Settings) -> Result<Self, ConnectError> {
         config.default_retry = false;
         let shared = Shared {
-            client: Mutex::new(connect::client(&config).map_err(|error| ConnectError::Client(error::chain(&error)))?),
+            client: Mutex::new(
+                connect::client(&config)
+                    .map_err(|error| ConnectError::Client(error::chain(&error)))?,
+            ),
             config,
             throttle: throttle::Throttle::new(settings.concurrency),
             timeout: settings.timeout,
@@ -91,7 +94,9 @@ impl Cluster {
             .await
             .map_err(|error| failed(&error))?;
         let settings = settings.clone();
-        tokio::task::spawn_blocking(move || Self::new(config, &settings)).await.map_err(|error| failed(&error))?
+        tokio::task::spawn_blocking(move || Self::new(config, &settings))
+            .await
+            .map_err(|error| failed(&error))?
     }
 
     pub fn concurrency(&self) -> usize {
@@ -100,17 +105,26 @@ impl Cluster {
 
     /// A handle whose writes the server checks but does not store.
     pub fn dry_run(&self) -> Self {
-        Self { dry_run: true, ..self.clone() }
+        Self {
+            dry_run: true,
+            ..self.clone()
+        }
     }
 
     /// A handle that writes as another field manager.
     pub fn managed_by(&self, manager: &str) -> Self {
-        Self { manager: manager.into(), ..self.clone() }
+        Self {
+            manager: manager.into(),
+            ..self.clone()
+        }
     }
 
     /// A handle that writes only while the fence is open.
     pub fn fenced(&self, fence: Fence) -> Self {
-        Self { fence: Some(fence), ..self.clone() }
+        Self {
+            fence: Some(fence),
+            ..self.clone()
+        }
     }
 
     pub fn may_write(&self) -> bool {
@@ -119,7 +133,10 @@ impl Cluster {
 
     /// A handle whose requests do not queue behind the others, and are tried once.
     pub fn urgent(&self) -> Self {
-        Self { urgent: true, ..self.clone() }
+        Self {
+            urgent: true,
+            ..self.clone()
+        }
     }
 
     /// A handle that keeps the values of this object, if it is a Secret, out of errors and warnings.
@@ -129,7 +146,10 @@ impl Cluster {
         }
         let mut redactor = self.redactor.as_deref().cloned().unwrap_or_default();
         redactor.learn(object);
-        Self { redactor: Some(Arc::new(redactor)), ..self.clone() }
+        Self {
+            redactor: Some(Arc::new(redactor)),
+            ..self.clone()
+        }
     }
 
     fn scrub(&self, text: String) -> String {

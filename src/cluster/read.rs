@@ -62,11 +62,17 @@ impl Query {
     }
 
     pub fn one(api: &Arc<Api>, key: &Key) -> Self {
-        Self { fields: format!("metadata.name={}", key.name()), ..Self::all(api, key.namespace(), Detail::Whole) }
+        Self {
+            fields: format!("metadata.name={}", key.name()),
+            ..Self::all(api, key.namespace(), Detail::Whole)
+        }
     }
 
     pub fn labelled(self, labels: impl Into<String>) -> Self {
-        Self { labels: labels.into(), ..self }
+        Self {
+            labels: labels.into(),
+            ..self
+        }
     }
 
     fn request(&self, verb: &'static str, metadata_only: &'static str) -> Request {
@@ -75,7 +81,9 @@ impl Query {
         if self.detail == Detail::Metadata {
             request.accept = metadata_only;
         }
-        request.with("labelSelector", &self.labels).with("fieldSelector", &self.fields)
+        request
+            .with("labelSelector", &self.labels)
+            .with("fieldSelector", &self.fields)
     }
 }
 
@@ -88,7 +96,9 @@ impl Detail {
         if let (Self::Whole, Some(map)) = (self, object.as_object_mut()) {
             map.insert("apiVersion".into(), api.api_version().into());
             map.insert("kind".into(), api.kind.name().into());
-            map.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+            map.get_mut("metadata")
+                .and_then(Value::as_object_mut)
+                .map(|metadata| metadata.remove("managedFields"));
             live.json = Some(object.to_string().into());
         }
         live
@@ -121,23 +131,39 @@ impl Cluster {
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Live>, ApiError> {
         let mut all = Vec::new();
-        self.list_each(query, |object| all.push(query.detail.summarize(&query.api, object))).await?;
+        self.list_each(query, |object| {
+            all.push(query.detail.summarize(&query.api, object))
+        })
+        .await?;
         Ok(all)
     }
 
     /// Hands over one object at a time, and returns the version that the list was at.
-    pub async fn list_each(&self, query: &Query, mut each: impl FnMut(Value)) -> Result<String, ApiError> {
+    pub async fn list_each(
+        &self,
+        query: &Query,
+        mut each: impl FnMut(Value),
+    ) -> Result<String, ApiError> {
         #[derive(Deserialize)]
         struct Page<'a> {
             metadata: Value,
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
         }
-        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        let accept =
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
         let mut next = String::new();
         loop {
-            let bytes = self.send(&query.request("list", accept).with("limit", PAGE).with("continue", &next)).await?;
-            let page: Page = serde_json::from_slice(&bytes).map_err(|error| ApiError::garbled(&error))?;
+            let bytes = self
+                .send(
+                    &query
+                        .request("list", accept)
+                        .with("limit", PAGE)
+                        .with("continue", &next),
+                )
+                .await?;
+            let page: Page =
+                serde_json::from_slice(&bytes).map_err(|error| ApiError::garbled(&error))?;
             for item in page.items.unwrap_or_default() {
                 each(decode_leniently(item.get().as_bytes())?);
             }
@@ -150,24 +176,37 @@ impl Cluster {
     }
 
     /// Runs one watch until the server ends it.
-    pub(super) async fn watch(&self, query: &Query, since: &str, mut each: impl FnMut(Event)) -> Result<(), ApiError> {
+    pub(super) async fn watch(
+        &self,
+        query: &Query,
+        since: &str,
+        mut each: impl FnMut(Event),
+    ) -> Result<(), ApiError> {
         let seconds = fastrand::u64(WATCH_SECONDS);
         let request = query
-            .request("watch", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
+            .request(
+                "watch",
+                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+            )
             .with("watch", "true")
             .with("allowWatchBookmarks", "true")
             .with("resourceVersion", since)
             .with("timeoutSeconds", &seconds.to_string());
         let (start, grace) = (Instant::now(), Duration::from_secs(WATCH_GRACE));
-        let mut body = timeout_at(start + grace, self.open(&request)).await.map_err(|_| ApiError::silent(grace))??;
+        let mut body = timeout_at(start + grace, self.open(&request))
+            .await
+            .map_err(|_| ApiError::silent(grace))??;
         each(Event::Started);
 
         let mut deadline = start + Duration::from_secs(seconds) + grace;
         let mut buffer = Vec::new();
-        while let Some(frame) =
-            timeout_at(deadline, body.frame()).await.map_err(|_| ApiError::silent(start.elapsed()))?
+        while let Some(frame) = timeout_at(deadline, body.frame())
+            .await
+            .map_err(|_| ApiError::silent(start.elapsed()))?
         {
-            let Ok(data) = frame.map_err(|error| self.unreachable(&error))?.into_data() else { continue };
+            let Ok(data) = frame.map_err(|error| self.unreachable(&error))?.into_data() else {
+                continue;
+            };
             // A watch that is still catching up has not hung.
             deadline = deadline.max(Instant::now() + grace);
             for part in data.split_inclusive(|byte| *byte == b'\n') {
@@ -191,11 +230,19 @@ fn event(query: &Query, line: &[u8]) -> Result<Event, ApiError> {
     let line: Line = serde_json::from_slice(line).map_err(|error| ApiError::garbled(&error))?;
     let object = decode_leniently(line.object.get().as_bytes())?;
     match line.r#type {
-        Some("ADDED" | "MODIFIED") => Ok(Event::Present(query.detail.summarize(&query.api, object))),
-        Some("DELETED") => Ok(Event::Gone(query.detail.summarize(&query.api, object))),
-        Some("BOOKMARK") => {
-            Ok(Event::Bookmark(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()))
+        Some("ADDED" | "MODIFIED") => {
+            Ok(Event::Present(query.detail.summarize(&query.api, object)))
         }
-        _ => Err(ApiError::from_status(serde_json::from_value(object["code"].clone()).unwrap_or(500), &object)),
+        Some("DELETED") => Ok(Event::Gone(query.detail.summarize(&query.api, object))),
+        Some("BOOKMARK") => Ok(Event::Bookmark(
+            object["metadata"]["resourceVersion"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+        )),
+        _ => Err(ApiError::from_status(
+            serde_json::from_value(object["code"].clone()).unwrap_or(500),
+            &object,
+        )),
     }
 }

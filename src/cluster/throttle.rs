@@ -19,7 +19,14 @@ struct Window {
 
 impl Throttle {
     pub fn new(ceiling: usize) -> Self {
-        Self { slots: Semaphore::new(ceiling), ceiling, window: Mutex::new(Window { size: ceiling, successes: 0 }) }
+        Self {
+            slots: Semaphore::new(ceiling),
+            ceiling,
+            window: Mutex::new(Window {
+                size: ceiling,
+                successes: 0,
+            }),
+        }
     }
 
     pub fn ceiling(&self) -> usize {
@@ -32,12 +39,19 @@ impl Throttle {
 
     pub fn leave(&self, slot: SemaphorePermit<'_>, told_to_slow_down: bool) {
         let mut window = self.window.lock();
-        window.successes = if told_to_slow_down { 0 } else { window.successes + 1 };
+        window.successes = if told_to_slow_down {
+            0
+        } else {
+            window.successes + 1
+        };
         if told_to_slow_down && window.size > 1 {
             window.size -= 1;
             slot.forget();
         } else if window.successes >= window.size && window.size < self.ceiling {
-            *window = Window { size: window.size + 1, successes: 0 };
+            *window = Window {
+                size: window.size + 1,
+                successes: 0,
+            };
             self.slots.add_permits(1);
         }
     }
@@ -52,12 +66,18 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn millis(first: u64, cap: u64) -> Self {
-        Self { first: Duration::from_millis(first), cap: Duration::from_millis(cap) }
+        Self {
+            first: Duration::from_millis(first),
+            cap: Duration::from_millis(cap),
+        }
     }
 
     /// The delay after `earlier` failures in a row before this one.
     pub fn after(self, earlier: u32) -> Duration {
-        self.first.saturating_mul(1 << earlier.min(20)).min(self.cap).mul_f32(1.0 - fastrand::f32() / 4.0)
+        self.first
+            .saturating_mul(1 << earlier.min(20))
+            .min(self.cap)
+            .mul_f32(1.0 - fastrand::f32() / 4.0)
     }
 }
 
@@ -82,7 +102,10 @@ mod tests {
     fn delays_double_up_to_the_cap() {
         let backoff = Backoff::millis(1000, 5000);
         for (earlier, full) in [(0, 1000), (1, 2000), (2, 4000), (3, 5000), (u32::MAX, 5000)] {
-            assert!((full * 3 / 4 - 1..=full).contains(&backoff.after(earlier).as_millis()), "{earlier}");
+            assert!(
+                (full * 3 / 4 - 1..=full).contains(&backoff.after(earlier).as_millis()),
+                "{earlier}"
+            );
         }
     }
 }

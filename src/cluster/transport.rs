@@ -48,27 +48,57 @@ impl Request {
         }
     }
 
-    pub fn write(method: Method, verb: &'static str, url: String, content_type: &'static str, body: &Value) -> Self {
-        Self { method, verb, content_type, body: body.to_string().into(), writes: true, ..Self::get(url) }
+    pub fn write(
+        method: Method,
+        verb: &'static str,
+        url: String,
+        content_type: &'static str,
+        body: &Value,
+    ) -> Self {
+        Self {
+            method,
+            verb,
+            content_type,
+            body: body.to_string().into(),
+            writes: true,
+            ..Self::get(url)
+        }
     }
 
     pub fn with(mut self, name: &str, value: &str) -> Self {
         if !value.is_empty() {
             let separator = if self.url.contains('?') { '&' } else { '?' };
-            let _ = write!(self.url, "{separator}{name}={}", utf8_percent_encode(value, ESCAPED));
+            let _ = write!(
+                self.url,
+                "{separator}{name}={}",
+                utf8_percent_encode(value, ESCAPED)
+            );
         }
         self
     }
 }
 
 pub(super) fn collection_url(api: &Api, namespace: Option<&str>) -> String {
-    let root = if api.kind.group().is_empty() { "api" } else { "apis" };
+    let root = if api.kind.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
     let scope = namespace.map(|name| format!("/namespaces/{}", utf8_percent_encode(name, ESCAPED)));
-    format!("/{root}/{}{}/{}", api.api_version(), scope.unwrap_or_default(), api.plural)
+    format!(
+        "/{root}/{}{}/{}",
+        api.api_version(),
+        scope.unwrap_or_default(),
+        api.plural
+    )
 }
 
 pub(super) fn object_url(api: &Api, key: &Key) -> String {
-    format!("{}/{}", collection_url(api, key.namespace()), utf8_percent_encode(key.name(), ESCAPED))
+    format!(
+        "{}/{}",
+        collection_url(api, key.namespace()),
+        utf8_percent_encode(key.name(), ESCAPED)
+    )
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
@@ -79,15 +109,34 @@ impl Cluster {
     pub(super) async fn send(&self, request: &Request) -> Result<Bytes, ApiError> {
         let (mut deadline, mut attempt) = (None, 0);
         loop {
-            let slot = if self.urgent { None } else { self.shared.throttle.enter().await };
+            let slot = if self.urgent {
+                None
+            } else {
+                self.shared.throttle.enter().await
+            };
             // Time in our own queue does not count against the server.
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.shared.timeout);
-            let patience = self.shared.timeout.min(if self.urgent { URGENT_ANSWER } else { ANSWER });
-            let exchange =
-                async { self.open(request).await?.collect_bytes().await.map_err(|error| self.unreachable(&error)) };
-            let result = timeout(patience, exchange).await.unwrap_or_else(|_| Err(ApiError::silent(patience)));
+            let patience =
+                self.shared
+                    .timeout
+                    .min(if self.urgent { URGENT_ANSWER } else { ANSWER });
+            let exchange = async {
+                self.open(request)
+                    .await?
+                    .collect_bytes()
+                    .await
+                    .map_err(|error| self.unreachable(&error))
+            };
+            let result = timeout(patience, exchange)
+                .await
+                .unwrap_or_else(|_| Err(ApiError::silent(patience)));
             if let Some(slot) = slot {
-                self.shared.throttle.leave(slot, result.as_ref().is_err_and(|error| error.retry_after.is_some()));
+                self.shared.throttle.leave(
+                    slot,
+                    result
+                        .as_ref()
+                        .is_err_and(|error| error.retry_after.is_some()),
+                );
             }
             let error = match result {
                 Ok(bytes) => return Ok(bytes),
@@ -112,21 +161,36 @@ impl Cluster {
     /// One attempt, as far as the headers of a successful answer.
     pub(super) async fn open(&self, request: &Request) -> Result<Body, ApiError> {
         if request.writes && !self.may_write() {
-            return Err(ApiError::new(Cause::Fenced, "another process may hold the Lease"));
+            return Err(ApiError::new(
+                Cause::Fenced,
+                "another process may hold the Lease",
+            ));
         }
         let outgoing = http::Request::builder()
             .method(&request.method)
             .uri(&request.url)
             .header(header::ACCEPT, request.accept)
             .header(header::CONTENT_TYPE, request.content_type)
-            .header(header::USER_AGENT, concat!("sync/", env!("CARGO_PKG_VERSION")))
+            .header(
+                header::USER_AGENT,
+                concat!("sync/", env!("CARGO_PKG_VERSION")),
+            )
             .body(Body::from(request.body.clone()))
-            .map_err(|error| ApiError::new(Cause::Rejected, format!("cannot address the object: {error}")))?;
+            .map_err(|error| {
+                ApiError::new(
+                    Cause::Rejected,
+                    format!("cannot address the object: {error}"),
+                )
+            })?;
         let client = self.shared.client.lock().clone();
         let response = client.send(outgoing).await;
-        self.shared
-            .metrics
-            .count_request(request.verb, response.as_ref().ok().map(|response| response.status().as_u16()));
+        self.shared.metrics.count_request(
+            request.verb,
+            response
+                .as_ref()
+                .ok()
+                .map(|response| response.status().as_u16()),
+        );
         let response = response.map_err(|error| self.unreachable(&error))?;
         // Lists also cover kinds that the bundle does not use.
         if request.method != Method::GET {
@@ -144,12 +208,20 @@ impl Cluster {
 
     async fn refusal(&self, response: Response<Body>) -> ApiError {
         let code = response.status().as_u16();
-        let asked =
-            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
-        let body = response.into_body().collect_bytes().await.unwrap_or_default();
+        let asked = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
+        let body = response
+            .into_body()
+            .collect_bytes()
+            .await
+            .unwrap_or_default();
         let mut error = ApiError::from_status(code, &decode(&body).unwrap_or_default());
         error.message = self.scrub(error.message);
-        error.retry_after = asked.or((code == 429).then_some(1)).map(|seconds| Duration::from_secs(seconds.into()));
+        error.retry_after = asked
+            .or((code == 429).then_some(1))
+            .map(|seconds| Duration::from_secs(seconds.into()));
         // kube rereads a token file once a minute, and never renews a plugin's certificate.
         if error.cause == Cause::Unauthorized
             && let Ok(client) = super::connect::client(&self.shared.config)
@@ -163,7 +235,8 @@ impl Cluster {
         for value in response.headers().get_all(header::WARNING) {
             let value = String::from_utf8_lossy(value.as_bytes());
             let quoted = value.find('"').map_or("", |start| &value[start..]);
-            let text = self.scrub(serde_json::from_str(quoted).unwrap_or_else(|_| value.to_string()));
+            let text =
+                self.scrub(serde_json::from_str(quoted).unwrap_or_else(|_| value.to_string()));
             let mut warned = self.shared.warned.lock();
             if warned.len() < WARNINGS_REMEMBERED && warned.insert(text.clone()) {
                 tracing::warn!("the API server warns: {text}");

@@ -27,13 +27,30 @@ impl Cluster {
         self.apply_at(object_url(api, key), body).await
     }
 
-    pub async fn apply_status(&self, api: &Api, key: &Key, body: &Value) -> Result<Value, ApiError> {
+    pub async fn apply_status(
+        &self,
+        api: &Api,
+        key: &Key,
+        body: &Value,
+    ) -> Result<Value, ApiError> {
         self.apply_at(object_url(api, key) + "/status", body).await
     }
 
     async fn apply_at(&self, url: String, body: &Value) -> Result<Value, ApiError> {
-        let request = Request::write(Method::PATCH, "apply", url, "application/apply-patch+yaml", body);
-        self.write(request.with("force", "true").with("fieldValidation", "Strict"), &self.manager).await
+        let request = Request::write(
+            Method::PATCH,
+            "apply",
+            url,
+            "application/apply-patch+yaml",
+            body,
+        );
+        self.write(
+            request
+                .with("force", "true")
+                .with("fieldValidation", "Strict"),
+            &self.manager,
+        )
+        .await
     }
 
     /// Turns `before` into `after`, unless the object has changed since `before` was read.
@@ -50,39 +67,75 @@ impl Cluster {
             patch["metadata"]["resourceVersion"] = version.clone();
         }
         let url = object_url(api, key) + subresource;
-        self.write(Request::write(Method::PATCH, "patch", url, "application/merge-patch+json", &patch), &self.manager)
-            .await
+        self.write(
+            Request::write(
+                Method::PATCH,
+                "patch",
+                url,
+                "application/merge-patch+json",
+                &patch,
+            ),
+            &self.manager,
+        )
+        .await
     }
 
-    pub async fn create(&self, api: &Api, namespace: Option<&str>, body: &Value) -> Result<Value, ApiError> {
-        let mut request =
-            Request::write(Method::POST, "create", collection_url(api, namespace), "application/json", body);
+    pub async fn create(
+        &self,
+        api: &Api,
+        namespace: Option<&str>,
+        body: &Value,
+    ) -> Result<Value, ApiError> {
+        let mut request = Request::write(
+            Method::POST,
+            "create",
+            collection_url(api, namespace),
+            "application/json",
+            body,
+        );
         // A review is a question, although it is posted.
         request.writes = !api.kind.name().ends_with("Review");
-        self.write(request.with("fieldValidation", "Strict"), &self.manager).await
+        self.write(request.with("fieldValidation", "Strict"), &self.manager)
+            .await
     }
 
     /// Makes a Namespace for our own bookkeeping. It gets no marks, so we never delete it.
     pub async fn create_namespace(&self, name: &str) -> Result<(), ApiError> {
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        match self.create(&Api::v1("Namespace", "namespaces", false), None, &namespace).await {
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        match self
+            .create(&Api::v1("Namespace", "namespaces", false), None, &namespace)
+            .await
+        {
             Err(error) if error.cause != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }
     }
 
     /// Deletes the very object and version that were seen. Returns it if finalizers keep it for now.
-    pub async fn delete(&self, api: &Api, live: &Live, propagation: Propagation) -> Result<Option<Value>, ApiError> {
+    pub async fn delete(
+        &self,
+        api: &Api,
+        live: &Live,
+        propagation: Propagation,
+    ) -> Result<Option<Value>, ApiError> {
         let options = json!({
             "propagationPolicy": if let Propagation::Orphan = propagation { "Orphan" } else { "Background" },
             "gracePeriodSeconds": matches!(propagation, Propagation::Immediate).then_some(0),
             "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
             "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },
         });
-        let request =
-            Request::write(Method::DELETE, "delete", object_url(api, &live.key), "application/json", &options);
+        let request = Request::write(
+            Method::DELETE,
+            "delete",
+            object_url(api, &live.key),
+            "application/json",
+            &options,
+        );
         match self.write(request, "").await {
-            Ok(answer) => Ok(Some(answer).filter(|answer| !answer["metadata"]["deletionTimestamp"].is_null())),
+            Ok(answer) => Ok(
+                Some(answer).filter(|answer| !answer["metadata"]["deletionTimestamp"].is_null())
+            ),
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -100,10 +153,21 @@ impl Cluster {
 
 /// The RFC 7386 patch from one value to another.
 fn merge_patch(before: &Value, after: &Value) -> Value {
-    let (Some(before), Some(after)) = (before.as_object(), after.as_object()) else { return after.clone() };
-    let removed = before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name.clone(), Value::Null));
-    let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
-    let changed =
-        changed.map(|(name, value)| (name.clone(), merge_patch(before.get(name).unwrap_or(&Value::Null), value)));
+    let (Some(before), Some(after)) = (before.as_object(), after.as_object()) else {
+        return after.clone();
+    };
+    let removed = before
+        .keys()
+        .filter(|name| !after.contains_key(*name))
+        .map(|name| (name.clone(), Value::Null));
+    let changed = after
+        .iter()
+        .filter(|(name, value)| before.get(*name) != Some(value));
+    let changed = changed.map(|(name, value)| {
+        (
+            name.clone(),
+            merge_patch(before.get(name).unwrap_or(&Value::Null), value),
+        )
+    });
     Value::Object(removed.chain(changed).collect())
 }

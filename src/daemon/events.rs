@@ -30,16 +30,30 @@ pub struct Events {
 impl Events {
     pub fn new(cluster: &Cluster, owner: &Owner) -> (Self, Sender<Event>) {
         let (sender, queue) = mpsc::channel(BURST as usize);
-        (Self { cluster: cluster.urgent(), owner: owner.clone(), queue }, sender)
+        (
+            Self {
+                cluster: cluster.urgent(),
+                owner: owner.clone(),
+                queue,
+            },
+            sender,
+        )
     }
 
     pub async fn publish(mut self, engine: &Engine) -> ! {
         let mut budget = Budget::default();
         while let Some(event) = self.queue.recv().await {
-            let Some(uid) = engine.record_uid().filter(|_| engine.role() == Role::Writer && budget.spend()) else {
+            let Some(uid) = engine
+                .record_uid()
+                .filter(|_| engine.role() == Role::Writer && budget.spend())
+            else {
                 continue;
             };
-            let (name, namespace, now) = (self.owner.record_name(), &self.owner.namespace, Time(Timestamp::now()));
+            let (name, namespace, now) = (
+                self.owner.record_name(),
+                &self.owner.namespace,
+                Time(Timestamp::now()),
+            );
             let body = json!({
                 "apiVersion": "v1",
                 "kind": "Event",
@@ -53,7 +67,11 @@ impl Events {
                 "lastTimestamp": now,
                 "count": 1,
             });
-            if let Err(error) = self.cluster.create(&Api::v1("Event", "events", true), Some(namespace), &body).await {
+            if let Err(error) = self
+                .cluster
+                .create(&Api::v1("Event", "events", true), Some(namespace), &body)
+                .await
+            {
                 tracing::debug!("cannot create an Event: {error}");
             }
         }

@@ -22,7 +22,10 @@ pub struct Journal {
 
 impl Journal {
     pub(super) fn with_events(events: Sender<Event>) -> Self {
-        Self { events: Some(events), ..Self::default() }
+        Self {
+            events: Some(events),
+            ..Self::default()
+        }
     }
 
     pub fn note(&self, notice: Notice) {
@@ -32,7 +35,9 @@ impl Journal {
             Notice::PassEnded { errors, notes } => {
                 let lines: BTreeSet<_> = errors.iter().chain(notes).cloned().collect();
                 let said = std::mem::replace(&mut *self.said.lock(), lines.clone());
-                lines.difference(&said).for_each(|line| self.warn("PassIncomplete", line));
+                lines
+                    .difference(&said)
+                    .for_each(|line| self.warn("PassIncomplete", line));
                 if lines.is_empty() && !said.is_empty() {
                     tracing::info!("passes are complete again");
                 }
@@ -43,15 +48,26 @@ impl Journal {
 
     pub fn warn(&self, reason: &'static str, message: &str) {
         tracing::warn!("{}", one_line(message));
-        self.publish(Event { warning: true, reason, message: message.into() });
+        self.publish(Event {
+            warning: true,
+            reason,
+            message: message.into(),
+        });
     }
 
     fn note_outcome(&self, object: &Key, outcome: &Outcome) {
-        let (state, explanation) = (outcome.state, outcome.explanation().map(|text| one_line(&text)));
+        let (state, explanation) = (
+            outcome.state,
+            outcome.explanation().map(|text| one_line(&text)),
+        );
         let reason = explanation.as_deref();
         let event = match (state, &outcome.drift) {
             (_, Some(drift)) if state.is_write() => {
-                let fields = if drift.fields.is_empty() { "(deleted)".into() } else { drift.fields.join(",") };
+                let fields = if drift.fields.is_empty() {
+                    "(deleted)".into()
+                } else {
+                    drift.fields.join(",")
+                };
                 let manager = (!drift.managers.is_empty()).then(|| drift.managers.join(","));
                 tracing::info!(%object, fields, manager, "repaired");
                 Some("Repaired")

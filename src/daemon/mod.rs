@@ -62,12 +62,17 @@ pub async fn run(
         move |notice| journal.note(notice)
     });
     tracing::info!(version = env!("SYNC_VERSION"), set = %config.owner, hash = %bundle.hash, objects = bundle.objects.len(), "starting");
-    let pod = Arc::new(Pod { engine: Engine::new(cluster, config), bundle_error: Mutex::default() });
+    let pod = Arc::new(Pod {
+        engine: Engine::new(cluster, config),
+        bundle_error: Mutex::default(),
+    });
     pod.engine.desire(bundle.objects, Some(bundle.hash))?;
 
     let on_reload = |error: Option<String>| {
         metrics.set_bundle_valid(error.is_none());
-        error.iter().for_each(|error| journal.warn("BundleRejected", error));
+        error
+            .iter()
+            .for_each(|error| journal.warn("BundleRejected", error));
         *pod.bundle_error.lock() = error;
     };
     tokio::select! {

@@ -19,20 +19,31 @@ impl Http {
     pub async fn listen(&self) -> Result<TcpListener, ListenError> {
         let listener = match TcpListener::bind(self.0).await {
             // "All interfaces" on a host without IPv6.
-            Err(error) if self.0.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
+            Err(error)
+                if self.0.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse =>
+            {
                 TcpListener::bind(SocketAddr::from(([0; 4], self.0.port()))).await
             }
             result => result,
         };
-        let listener = listener.map_err(|error| ListenError { address: self.0, error })?;
+        let listener = listener.map_err(|error| ListenError {
+            address: self.0,
+            error,
+        })?;
         tracing::info!("listening on {}", listener.local_addr().unwrap_or(self.0));
         Ok(listener)
     }
 }
 
 /// Contends for the Lease while `work` runs, starting it once it is known who leads.
-pub async fn leading<T>(lease: Option<&Lease>, work: impl Future<Output = T>, on_change: impl Fn(bool)) -> T {
-    let Some(lease) = lease else { return work.await };
+pub async fn leading<T>(
+    lease: Option<&Lease>,
+    work: impl Future<Output = T>,
+    on_change: impl Fn(bool),
+) -> T {
+    let Some(lease) = lease else {
+        return work.await;
+    };
     let (mut standing, mut first) = (lease.standing(), lease.standing());
     let announce = async {
         while standing.changed().await.is_ok() {
@@ -56,7 +67,9 @@ pub async fn leading<T>(lease: Option<&Lease>, work: impl Future<Output = T>, on
 /// Ends on SIGTERM or Ctrl-C. As a container's first process we would otherwise ignore both.
 pub async fn stop_signal() {
     #[cfg(unix)]
-    if let Ok(mut terminate) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
+    if let Ok(mut terminate) =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+    {
         tokio::select! {
             _ = terminate.recv() => return,
             Ok(()) = tokio::signal::ctrl_c() => return,

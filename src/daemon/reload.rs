@@ -37,7 +37,11 @@ impl Reloader {
         fingerprint: u64,
         load: impl Fn(&Source) -> Result<Bundle, String> + Send + Sync + 'static,
     ) -> Self {
-        Self { source, fingerprint, load: Arc::new(load) }
+        Self {
+            source,
+            fingerprint,
+            load: Arc::new(load),
+        }
     }
 
     pub(super) async fn follow(mut self, engine: &Engine, on_reload: impl Fn(Option<String>)) -> ! {
@@ -51,7 +55,11 @@ impl Reloader {
             let (fingerprint, took) = self.look().await;
             // A look that took longer than others at the same tree was only kept waiting.
             cost = cost.min(took);
-            pause = if loaded_at.is_some() { POLL } else { (cost * REST_PER_WORK).clamp(POLL, SETTLE) };
+            pause = if loaded_at.is_some() {
+                POLL
+            } else {
+                (cost * REST_PER_WORK).clamp(POLL, SETTLE)
+            };
             if fingerprint == self.fingerprint {
                 if loaded_at.take_if(|time| time.elapsed() >= SETTLE).is_some() {
                     engine.suspend_pruning(false);
@@ -63,7 +71,11 @@ impl Reloader {
             let result = self.reload(engine, &worker).await;
             // A broken tree never settles: the last good bundle may be a glimpse of it on its way there.
             loaded_at = result.is_ok().then(Instant::now);
-            on_reload(result.err().map(|error| format!("the last good bundle stays in use: {error}")));
+            on_reload(
+                result
+                    .err()
+                    .map(|error| format!("the last good bundle stays in use: {error}")),
+            );
         }
     }
 
@@ -73,16 +85,26 @@ impl Reloader {
             let began = std::time::Instant::now();
             (source.fingerprint(), began.elapsed())
         };
-        spawn_blocking(look).await.unwrap_or((self.fingerprint, Duration::ZERO))
+        spawn_blocking(look)
+            .await
+            .unwrap_or((self.fingerprint, Duration::ZERO))
     }
 
     async fn reload(&self, engine: &Engine, worker: &Worker) -> Result<(), String> {
         let (source, load) = (self.source.clone(), self.load.clone());
-        let bundle = worker.run(move || load(&source)).await.ok_or("the loader has stopped; restart")??;
+        let bundle = worker
+            .run(move || load(&source))
+            .await
+            .ok_or("the loader has stopped; restart")??;
         if engine.hash() != Some(bundle.hash) {
-            bundle.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            bundle
+                .warnings
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
             let (hash, objects) = (bundle.hash, bundle.objects.len());
-            engine.desire(bundle.objects, Some(hash)).map_err(|error| error.to_string())?;
+            engine
+                .desire(bundle.objects, Some(hash))
+                .map_err(|error| error.to_string())?;
             tracing::info!(%hash, objects, "reloaded the bundle");
         }
         Ok(())
@@ -102,7 +124,9 @@ impl Worker {
 
     async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let (sender, result) = oneshot::channel();
-        self.0.send(Box::new(move || drop(sender.send(job())))).ok()?;
+        self.0
+            .send(Box::new(move || drop(sender.send(job()))))
+            .ok()?;
         result.await.ok()
     }
 }

@@ -36,7 +36,11 @@ pub enum Part {
     /// Those of all push targets; and it looks after every target's health and summaries.
     Hub,
     /// That of one pull target, from inside its member.
-    Agent { target: String, uid: Option<String>, member: Cluster },
+    Agent {
+        target: String,
+        uid: Option<String>,
+        member: Cluster,
+    },
 }
 
 pub struct Fleet {
@@ -56,8 +60,14 @@ struct Running {
 impl Running {
     fn start(hub: &Arc<Hub>, target: &Arc<Target>, access: Access) -> Self {
         let link = Arc::new(Link::new(hub.clone(), target.clone(), access));
-        let (running, span) = (link.clone(), tracing::error_span!("link", target = target.name()));
-        Self { link, task: spawn_local(async move { running.run().await }.instrument(span)) }
+        let (running, span) = (
+            link.clone(),
+            tracing::error_span!("link", target = target.name()),
+        );
+        Self {
+            link,
+            task: spawn_local(async move { running.run().await }.instrument(span)),
+        }
     }
 }
 
@@ -77,7 +87,13 @@ impl Fleet {
             id: OnceLock::new(),
             targets: Mutex::default(),
         });
-        Self { hub, part, links: Mutex::default(), trouble: Mutex::default(), target_feed: Mutex::default() }
+        Self {
+            hub,
+            part,
+            links: Mutex::default(),
+            trouble: Mutex::default(),
+            target_feed: Mutex::default(),
+        }
     }
 
     /// Must run inside a `LocalSet`, and be followed by [`Self::stop`].
@@ -103,8 +119,10 @@ impl Fleet {
     pub async fn stop(&self) {
         *self.target_feed.lock() = None;
         *self.trouble.lock() = None;
-        let links: Vec<_> =
-            std::mem::take(&mut *self.links.lock()).into_values().map(|running| running.link.clone()).collect();
+        let links: Vec<_> = std::mem::take(&mut *self.links.lock())
+            .into_values()
+            .map(|running| running.link.clone())
+            .collect();
         join_all(links.iter().map(|link| link.release())).await;
     }
 
@@ -115,7 +133,14 @@ impl Fleet {
             None => cluster_id(cluster).await?,
         };
         if let Part::Hub = self.part {
-            if cluster.get(&super::namespaces(), &super::namespace_key(&options.namespace)).await?.is_none() {
+            if cluster
+                .get(
+                    &super::namespaces(),
+                    &super::namespace_key(&options.namespace),
+                )
+                .await?
+                .is_none()
+            {
                 cluster.create_namespace(&options.namespace).await?;
             }
             for definition in api::definitions() {
@@ -129,8 +154,13 @@ impl Fleet {
     async fn supervise(&self) -> ! {
         let (sender, mut changes) = unbounded_channel();
         let targets = self.hub.watches.of(&api::targets(), &sender);
-        let secrets = Query::all(&Api::v1("Secret", "secrets", true), Some(&self.hub.options.namespace), Detail::Whole);
-        let secrets = matches!(self.part, Part::Hub).then(|| self.hub.watches.join(secrets, &sender));
+        let secrets = Query::all(
+            &Api::v1("Secret", "secrets", true),
+            Some(&self.hub.options.namespace),
+            Detail::Whole,
+        );
+        let secrets =
+            matches!(self.part, Part::Hub).then(|| self.hub.watches.join(secrets, &sender));
         *self.target_feed.lock() = Some(targets.clone());
         loop {
             if targets.check().is_ok() {
@@ -145,7 +175,9 @@ impl Fleet {
     fn match_links(&self, secrets: Option<&Feed>) {
         let mut old = std::mem::take(&mut *self.links.lock());
         let mut link_for = |target: Arc<Target>| {
-            let running = old.remove(target.name()).filter(|running| running.link.serves(&target));
+            let running = old
+                .remove(target.name())
+                .filter(|running| running.link.serves(&target));
             let running = match self.access(&target, secrets) {
                 // Not knowing the Secret for a while is no reason to stop a link that works.
                 None => running?,
@@ -155,7 +187,11 @@ impl Fleet {
             };
             Some((target.name().to_owned(), running))
         };
-        let links = self.served().into_iter().filter_map(&mut link_for).collect();
+        let links = self
+            .served()
+            .into_iter()
+            .filter_map(&mut link_for)
+            .collect();
         *self.links.lock() = links;
         for (name, running) in old {
             tracing::info!(target = name, "link stopped");
@@ -165,9 +201,17 @@ impl Fleet {
     }
 
     fn served(&self) -> Vec<Arc<Target>> {
-        let Part::Agent { target: name, uid, .. } = &self.part else {
+        let Part::Agent {
+            target: name, uid, ..
+        } = &self.part
+        else {
             self.set_trouble(None);
-            return self.hub.targets().into_iter().filter(|target| target.is_push()).collect();
+            return self
+                .hub
+                .targets()
+                .into_iter()
+                .filter(|target| target.is_push())
+                .collect();
         };
         let target = self.hub.target(name).filter(|target| !target.deleting);
         let trouble = match &target {
@@ -176,9 +220,9 @@ impl Fleet {
                 "the SyncTarget {name} has the UID {}, not that of --target-uid; refusing to sync",
                 target.uid
             )),
-            Some(target) if target.is_push() => {
-                Some(format!("the SyncTarget {name} names a Secret, so the hub serves it; refusing to sync"))
-            }
+            Some(target) if target.is_push() => Some(format!(
+                "the SyncTarget {name} names a Secret, so the hub serves it; refusing to sync"
+            )),
             Some(_) => None,
         };
         let served = target.filter(|_| trouble.is_none());
@@ -191,19 +235,26 @@ impl Fleet {
         if let Part::Agent { member, .. } = &self.part {
             return Some(Access::Local(member.clone()));
         }
-        let (secrets, SecretRef { name, key }) = (secrets?, target.spec.kubeconfig_secret_ref.as_ref()?);
+        let (secrets, SecretRef { name, key }) =
+            (secrets?, target.spec.kubeconfig_secret_ref.as_ref()?);
         let place = Key::new(&"Secret".into(), Some(&self.hub.options.namespace), name);
-        let missing = |message: String| Some(Access::Refused(Verdict::no("SecretMissing", message)));
+        let missing =
+            |message: String| Some(Access::Refused(Verdict::no("SecretMissing", message)));
         match secrets.check() {
             Err(error) if error.is_transient() => return None,
             Err(error) => return missing(format!("{place} cannot be read: {error}")),
             Ok(()) => {}
         }
-        match secrets.get(&place).map(|live| live.value()["data"][key].as_str().and_then(secret::decode)) {
-            None => {
-                missing(format!("{place} does not exist; create it with the member's kubeconfig under the key {key}"))
-            }
-            Some(None) => missing(format!("{place} has no key {key}; add it, or set kubeconfigSecretRef.key")),
+        match secrets
+            .get(&place)
+            .map(|live| live.value()["data"][key].as_str().and_then(secret::decode))
+        {
+            None => missing(format!(
+                "{place} does not exist; create it with the member's kubeconfig under the key {key}"
+            )),
+            Some(None) => missing(format!(
+                "{place} has no key {key}; add it, or set kubeconfigSecretRef.key"
+            )),
             Some(Some(kubeconfig)) => Some(Access::Kubeconfig(place, kubeconfig)),
         }
     }
@@ -221,8 +272,14 @@ impl Hub {
     pub(super) fn read_targets(&self, feed: &Feed) {
         let mut targets = self.targets.lock();
         let read = |live: Arc<crate::object::Live>| {
-            let known = targets.get(live.key.name()).filter(|known| known.version == live.resource_version).cloned();
-            (live.key.name().to_owned(), known.unwrap_or_else(|| Arc::new(Target::read(&live))))
+            let known = targets
+                .get(live.key.name())
+                .filter(|known| known.version == live.resource_version)
+                .cloned();
+            (
+                live.key.name().to_owned(),
+                known.unwrap_or_else(|| Arc::new(Target::read(&live))),
+            )
         };
         *targets = feed.all().into_iter().map(read).collect();
     }
@@ -230,12 +287,17 @@ impl Hub {
 
 /// Writes one of our CRDs unless it is in place. It gets no set's marks, so it is never pruned.
 async fn install(cluster: &Cluster, mut definition: serde_json::Value) -> Result<(), ApiError> {
-    let Ok(key) = Object::key_of(&definition) else { return Ok(()) };
-    definition["metadata"]["annotations"][SCHEMA_DIGEST] = Digest::of(&definition).to_string().into();
+    let Ok(key) = Object::key_of(&definition) else {
+        return Ok(());
+    };
+    definition["metadata"]["annotations"][SCHEMA_DIGEST] =
+        Digest::of(&definition).to_string().into();
     let live = cluster.get(&definitions(), &key).await?.unwrap_or_default();
-    let is_current =
-        live["metadata"]["annotations"][SCHEMA_DIGEST] == definition["metadata"]["annotations"][SCHEMA_DIGEST];
-    if !is_current || !fields::gaps(&definition, &fields::ours(&live).unwrap_or_default()).is_empty() {
+    let is_current = live["metadata"]["annotations"][SCHEMA_DIGEST]
+        == definition["metadata"]["annotations"][SCHEMA_DIGEST];
+    if !is_current
+        || !fields::gaps(&definition, &fields::ours(&live).unwrap_or_default()).is_empty()
+    {
         cluster.apply(&definitions(), &key, &definition).await?;
         tracing::info!(object = %key, "installed");
     }
@@ -253,14 +315,27 @@ impl View for Fleet {
             let outcome = match verdict.holds {
                 true if target.status.problems.is_empty() => State::Unchanged.into(),
                 true => State::Held.because(target.status.problems.join("; ")),
-                false if target.status.conditions.get(Check::Ready).is_none() || verdict.reason == "Pending" => {
+                false
+                    if target.status.conditions.get(Check::Ready).is_none()
+                        || verdict.reason == "Pending" =>
+                {
                     State::Pending.because(verdict.message)
                 }
                 false => State::Failed.because(format!("{}: {}", verdict.reason, verdict.message)),
             };
-            Entry { key: target.key.clone(), phase: Stage::Workloads.phase(), outcome, origin: None, not_ready: None }
+            Entry {
+                key: target.key.clone(),
+                phase: Stage::Workloads.phase(),
+                outcome,
+                origin: None,
+                not_ready: None,
+            }
         };
-        let role = if self.hub.cluster.may_write() { Role::Writer } else { Role::Standby };
+        let role = if self.hub.cluster.may_write() {
+            Role::Writer
+        } else {
+            Role::Standby
+        };
         let mut report = Report {
             set: set.into(),
             namespace: self.hub.options.namespace.clone(),
@@ -281,13 +356,27 @@ impl View for Fleet {
 
     /// A hub is ready whatever its members do; an agent is as ready as its one link.
     fn problems(&self) -> Vec<String> {
-        let unwatched = self.target_feed.lock().as_ref().and_then(|feed| feed.check().err());
-        let mut problems: Vec<_> =
-            unwatched.map(|error| format!("SyncTargets cannot be watched: {error}")).into_iter().collect();
+        let unwatched = self
+            .target_feed
+            .lock()
+            .as_ref()
+            .and_then(|feed| feed.check().err());
+        let mut problems: Vec<_> = unwatched
+            .map(|error| format!("SyncTargets cannot be watched: {error}"))
+            .into_iter()
+            .collect();
         problems.extend(self.trouble.lock().clone());
         if let Part::Agent { .. } = self.part {
-            problems.extend(self.links.lock().values().flat_map(|running| running.link.problems()));
+            problems.extend(
+                self.links
+                    .lock()
+                    .values()
+                    .flat_map(|running| running.link.problems()),
+            );
         }
-        problems.iter().map(|line| crate::report::one_line(line)).collect()
+        problems
+            .iter()
+            .map(|line| crate::report::one_line(line))
+            .collect()
     }
 }

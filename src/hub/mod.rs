@@ -63,7 +63,8 @@ impl Hub {
 
     /// Whether a target receives this Namespace.
     fn selects(&self, target: &Target, namespace: &Value) -> bool {
-        rules::atlas::may_be_sent(self.id(), &self.options.namespace, namespace) && target.selects_namespace(namespace)
+        rules::atlas::may_be_sent(self.id(), &self.options.namespace, namespace)
+            && target.selects_namespace(namespace)
     }
 
     /// The targets that this object of this resource is meant for.
@@ -83,16 +84,29 @@ impl Hub {
 
     /// Those that are not being deleted.
     fn targets(&self) -> Vec<Arc<Target>> {
-        self.targets.lock().values().filter(|target| !target.deleting).cloned().collect()
+        self.targets
+            .lock()
+            .values()
+            .filter(|target| !target.deleting)
+            .cloned()
+            .collect()
     }
 
     /// Applies one writer's part of a target's status.
-    async fn report(&self, manager: &str, target: &Target, status: &api::Status) -> Result<(), ApiError> {
+    async fn report(
+        &self,
+        manager: &str,
+        target: &Target,
+        status: &api::Status,
+    ) -> Result<(), ApiError> {
         let api = api::targets();
         let metadata = json!({"name": target.name(), "uid": target.uid});
-        let body =
-            json!({"apiVersion": api.api_version(), "kind": api.kind.name(), "metadata": metadata, "status": status});
-        let written = self.cluster.managed_by(manager).apply_status(&api, &target.key, &body).await?;
+        let body = json!({"apiVersion": api.api_version(), "kind": api.kind.name(), "metadata": metadata, "status": status});
+        let written = self
+            .cluster
+            .managed_by(manager)
+            .apply_status(&api, &target.key, &body)
+            .await?;
         self.watches.note(&api, written);
         Ok(())
     }
@@ -100,14 +114,24 @@ impl Hub {
 
 /// Every target on a hub, for a command that does not watch.
 pub async fn read_targets(cluster: &Cluster) -> Result<Vec<Arc<Target>>, ApiError> {
-    let listed = cluster.list(&crate::cluster::Query::all(&api::targets(), None, crate::cluster::Detail::Whole)).await;
+    let listed = cluster
+        .list(&crate::cluster::Query::all(
+            &api::targets(),
+            None,
+            crate::cluster::Detail::Whole,
+        ))
+        .await;
     let listed = listed.map_err(|error| match error.cause {
-        Cause::NotServed => {
-            ApiError::new(error.cause, "this cluster has no SyncTarget kind; start `sync hub` on it first")
-        }
+        Cause::NotServed => ApiError::new(
+            error.cause,
+            "this cluster has no SyncTarget kind; start `sync hub` on it first",
+        ),
         _ => error,
     })?;
-    Ok(listed.iter().map(|live| Arc::new(Target::read(live))).collect())
+    Ok(listed
+        .iter()
+        .map(|live| Arc::new(Target::read(live)))
+        .collect())
 }
 
 fn namespaces() -> Arc<Api> {
@@ -115,7 +139,11 @@ fn namespaces() -> Arc<Api> {
 }
 
 fn definitions() -> Arc<Api> {
-    Api::v1("CustomResourceDefinition.apiextensions.k8s.io", "customresourcedefinitions", false)
+    Api::v1(
+        "CustomResourceDefinition.apiextensions.k8s.io",
+        "customresourcedefinitions",
+        false,
+    )
 }
 
 fn namespace_key(name: &str) -> Key {
@@ -124,7 +152,10 @@ fn namespace_key(name: &str) -> Key {
 
 /// A cluster's identity: the UID of its `kube-system`.
 async fn cluster_id(cluster: &Cluster) -> Result<String, ApiError> {
-    let namespace = cluster.get(&namespaces(), &namespace_key("kube-system")).await?.unwrap_or_default();
+    let namespace = cluster
+        .get(&namespaces(), &namespace_key("kube-system"))
+        .await?
+        .unwrap_or_default();
     namespace["metadata"]["uid"]
         .as_str()
         .map(Into::into)
@@ -144,9 +175,14 @@ async fn set_finalizer(
     name: &str,
     present: bool,
 ) -> Result<Value, ApiError> {
-    let others =
-        crate::object::pod::items(&object["metadata"]["finalizers"]).filter(|finalizer| *finalizer != name).cloned();
+    let others = crate::object::pod::items(&object["metadata"]["finalizers"])
+        .filter(|finalizer| *finalizer != name)
+        .cloned();
     let mut edited = object.clone();
     edited["metadata"]["finalizers"] = others.chain(present.then(|| name.into())).collect();
-    cluster.managed_by("sync-link").discreet(object).edit(api, key, "", object, &edited).await
+    cluster
+        .managed_by("sync-link")
+        .discreet(object)
+        .edit(api, key, "", object, &edited)
+        .await
 }

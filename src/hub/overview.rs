@@ -27,7 +27,11 @@ pub struct TargetRow {
 }
 
 pub async fn targets(hub: &Cluster) -> Result<Vec<TargetRow>, ApiError> {
-    Ok(read_targets(hub).await?.iter().map(|target| TargetRow::of(target)).collect())
+    Ok(read_targets(hub)
+        .await?
+        .iter()
+        .map(|target| TargetRow::of(target))
+        .collect())
 }
 
 impl TargetRow {
@@ -46,15 +50,25 @@ impl TargetRow {
                 .filter(|resource| resource.state == ResourceState::Syncing)
                 .count(),
             resources: target.spec.resources.len() + target.spec.upsync.len(),
-            message: ready.map_or("`sync hub` has not seen it yet", |ready| &ready.message).into(),
+            message: ready
+                .map_or("`sync hub` has not seen it yet", |ready| &ready.message)
+                .into(),
             problems: status.problems.clone(),
         }
     }
 
     pub fn table(rows: &[Self]) -> String {
         let cells = |row: &Self| {
-            let notes = [row.paused.then_some("paused"), Some(&row.message), row.problems.first().map(String::as_str)];
-            let notes: Vec<_> = notes.into_iter().flatten().filter(|note| !note.is_empty()).collect();
+            let notes = [
+                row.paused.then_some("paused"),
+                Some(&row.message),
+                row.problems.first().map(String::as_str),
+            ];
+            let notes: Vec<_> = notes
+                .into_iter()
+                .flatten()
+                .filter(|note| !note.is_empty())
+                .collect();
             let ready = if row.ready { "True" } else { "False" };
             [
                 row.name.clone(),
@@ -64,17 +78,30 @@ impl TargetRow {
                 notes.join("; "),
             ]
         };
-        table(["TARGET", "MODE", "READY", "RESOURCES", "MESSAGE"], rows.iter().map(cells))
+        table(
+            ["TARGET", "MODE", "READY", "RESOURCES", "MESSAGE"],
+            rows.iter().map(cells),
+        )
     }
 }
 
 /// `kind` is a kind, a plural or a short name, with or without its group, in any letter case.
-pub async fn object(hub: &Cluster, kind: &str, namespace: &str, name: &str) -> Result<SyncStatus, ApiError> {
+pub async fn object(
+    hub: &Cluster,
+    kind: &str,
+    namespace: &str,
+    name: &str,
+) -> Result<SyncStatus, ApiError> {
     let missing = |message: String| ApiError::new(Cause::NotFound, message);
     let catalog = hub.catalog().await?;
-    let api = catalog.search(kind).ok_or_else(|| missing(format!("the hub serves no kind called {kind}")))?;
+    let api = catalog
+        .search(kind)
+        .ok_or_else(|| missing(format!("the hub serves no kind called {kind}")))?;
     let source = Key::new(&api.kind, Some(namespace), name);
-    let Some(found) = hub.get(&api::statuses(), &SyncStatus::key_for(&source)).await? else {
+    let Some(found) = hub
+        .get(&api::statuses(), &SyncStatus::key_for(&source))
+        .await?
+    else {
         return Err(missing(match hub.get(api, &source).await {
             Ok(None) => format!("{source} does not exist; check -n"),
             _ => format!(
@@ -87,14 +114,26 @@ pub async fn object(hub: &Cluster, kind: &str, namespace: &str, name: &str) -> R
 }
 
 pub fn members_table(status: &SyncStatus) -> String {
-    let Summary { selected, ready, stale } = status.summary.clone().unwrap_or_default();
+    let Summary {
+        selected,
+        ready,
+        stale,
+    } = status.summary.clone().unwrap_or_default();
     let mut members = status.members.clone();
     for name in &stale {
-        members.entry(name.clone()).or_insert_with(|| MemberState::Pending.because(""));
+        members
+            .entry(name.clone())
+            .or_insert_with(|| MemberState::Pending.because(""));
     }
     let cells = |(name, member): (&String, &Member)| {
-        let state = format!("{:?}{}", member.state, if stale.contains(name) { " (stale)" } else { "" });
-        let generation = member.applied_generation.map_or("-".into(), |generation| generation.to_string());
+        let state = format!(
+            "{:?}{}",
+            member.state,
+            if stale.contains(name) { " (stale)" } else { "" }
+        );
+        let generation = member
+            .applied_generation
+            .map_or("-".into(), |generation| generation.to_string());
         [
             name.clone(),
             state,
@@ -103,16 +142,35 @@ pub fn members_table(status: &SyncStatus) -> String {
             member.message.clone(),
         ]
     };
-    let table = table(["MEMBER", "STATE", "NAMESPACE", "GENERATION", "MESSAGE"], members.iter().map(cells));
-    format!("{table}\n{}/{}: ready on {ready} of {selected}\n", status.source.kind, status.source.name)
+    let table = table(
+        ["MEMBER", "STATE", "NAMESPACE", "GENERATION", "MESSAGE"],
+        members.iter().map(cells),
+    );
+    format!(
+        "{table}\n{}/{}: ready on {ready} of {selected}\n",
+        status.source.kind, status.source.name
+    )
 }
 
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> =
-        [header.map(String::from)].into_iter().chain(rows.map(|row| row.map(|cell| one_line(&cell)))).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let rows: Vec<_> = [header.map(String::from)]
+        .into_iter()
+        .chain(rows.map(|row| row.map(|cell| one_line(&cell))))
+        .collect();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: [usize; N] = std::array::from_fn(width);
-    let line =
-        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}   "))
+            .collect::<String>()
+    };
+    rows.iter()
+        .map(|row| line(row).trim_end().to_owned() + "\n")
+        .collect()
 }

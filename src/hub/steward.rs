@@ -29,8 +29,19 @@ const TARGET_FINALIZER: &str = "syncpod.dev/free-finalizers";
 pub(super) async fn run(hub: &Hub) -> ! {
     let (sender, mut changes) = unbounded_channel();
     let targets = hub.watches.of(&api::targets(), &sender);
-    let leases = hub.watches.join(Query::all(&Lease::api(), Some(&hub.options.namespace), Detail::Metadata), &sender);
-    let (health, finalizers, pulses) = (Queue::default(), Queue::default(), RefCell::new(Pulses::default()));
+    let leases = hub.watches.join(
+        Query::all(
+            &Lease::api(),
+            Some(&hub.options.namespace),
+            Detail::Metadata,
+        ),
+        &sender,
+    );
+    let (health, finalizers, pulses) = (
+        Queue::default(),
+        Queue::default(),
+        RefCell::new(Pulses::default()),
+    );
     let dispatch = async {
         let mut tick = interval(TICK);
         loop {
@@ -46,10 +57,17 @@ pub(super) async fn run(hub: &Hub) -> ! {
             hub.read_targets(&targets);
             let names = match change {
                 Some(Change::Object(key)) if key.namespace().is_some() => {
-                    let Some(target) = key.name().strip_prefix("sync-target-").and_then(|name| hub.target(name)) else {
+                    let Some(target) = key
+                        .name()
+                        .strip_prefix("sync-target-")
+                        .and_then(|name| hub.target(name))
+                    else {
                         continue;
                     };
-                    pulses.borrow_mut().last.insert(target.uid.clone(), Instant::now());
+                    pulses
+                        .borrow_mut()
+                        .last
+                        .insert(target.uid.clone(), Instant::now());
                     vec![target.name().into()]
                 }
                 Some(Change::Object(key)) => vec![key.name().into()],
@@ -63,14 +81,20 @@ pub(super) async fn run(hub: &Hub) -> ! {
     };
     // A failure is tried again on the next tick.
     let judge = async |name: &String| {
-        let Some(target) = hub.target(name) else { return };
-        let heartbeat = pulses.borrow_mut().judge(&target, hub.options.heartbeat_timeout);
+        let Some(target) = hub.target(name) else {
+            return;
+        };
+        let heartbeat = pulses
+            .borrow_mut()
+            .judge(&target, hub.options.heartbeat_timeout);
         if let Err(error) = report_health(hub, &target, heartbeat).await {
             tracing::debug!(target = name, "cannot write the status: {error}");
         }
     };
     let free = async |name: &String| {
-        let Some(target) = hub.target(name) else { return };
+        let Some(target) = hub.target(name) else {
+            return;
+        };
         if let Err(error) = keep_finalizers(hub, &target).await
             && !matches!(error.cause, Cause::Conflict | Cause::NotFound)
         {
@@ -97,16 +121,30 @@ struct Pulses {
 impl Pulses {
     /// `None` while it is too early to say.
     fn judge(&mut self, target: &Target, timeout: Duration) -> Option<Verdict> {
-        let since = *self.listening.entry(target.uid.clone()).or_insert_with(Instant::now);
-        if self.last.get(&target.uid).is_some_and(|last| last.elapsed() <= timeout) {
+        let since = *self
+            .listening
+            .entry(target.uid.clone())
+            .or_insert_with(Instant::now);
+        if self
+            .last
+            .get(&target.uid)
+            .is_some_and(|last| last.elapsed() <= timeout)
+        {
             return Some(Verdict::yes());
         }
-        let silence = format!("its link has not renewed its Lease for {}", humantime::format_duration(timeout));
+        let silence = format!(
+            "its link has not renewed its Lease for {}",
+            humantime::format_duration(timeout)
+        );
         (since.elapsed() > timeout).then(|| Verdict::no("HeartbeatMissed", silence))
     }
 }
 
-async fn report_health(hub: &Hub, target: &Target, heartbeat: Option<Verdict>) -> Result<(), ApiError> {
+async fn report_health(
+    hub: &Hub,
+    target: &Target,
+    heartbeat: Option<Verdict>,
+) -> Result<(), ApiError> {
     let mut conditions = target.status.conditions.clone();
     if let Some(heartbeat) = &heartbeat {
         conditions.set(Check::HeartbeatHealthy, heartbeat, target.generation);
@@ -122,11 +160,24 @@ async fn report_health(hub: &Hub, target: &Target, heartbeat: Option<Verdict>) -
         return Ok(());
     }
     let conditions = conditions.only(&[Check::HeartbeatHealthy, Check::Ready]);
-    hub.report("sync-hub", target, &Status { conditions, ..Status::default() }).await?;
+    hub.report(
+        "sync-hub",
+        target,
+        &Status {
+            conditions,
+            ..Status::default()
+        },
+    )
+    .await?;
     match (target.status.conditions.holds(Check::Ready), ready.holds) {
         (Some(false) | None, true) => tracing::info!(target = target.name(), "ready"),
         (Some(true), false) => {
-            tracing::warn!(target = target.name(), reason = ready.reason, "not ready: {}", ready.message)
+            tracing::warn!(
+                target = target.name(),
+                reason = ready.reason,
+                "not ready: {}",
+                ready.message
+            )
         }
         _ => {}
     }
@@ -136,9 +187,20 @@ async fn report_health(hub: &Hub, target: &Target, heartbeat: Option<Verdict>) -
 /// `status.finalized` is widened before a link may add a finalizer, and narrowed only after a sweep.
 async fn keep_finalizers(hub: &Hub, target: &Target) -> Result<(), ApiError> {
     let waits = target.deletion_policy() == DeletionPolicy::Wait && !target.deleting;
-    let wanted: Vec<_> = target.spec.resources.iter().filter(|_| waits).map(|rule| rule.resource.clone()).collect();
-    let is_held = target.finalizers.iter().any(|name| name == TARGET_FINALIZER);
-    if target.flaw.is_some() && !target.deleting || wanted == target.status.finalized && is_held != wanted.is_empty() {
+    let wanted: Vec<_> = target
+        .spec
+        .resources
+        .iter()
+        .filter(|_| waits)
+        .map(|rule| rule.resource.clone())
+        .collect();
+    let is_held = target
+        .finalizers
+        .iter()
+        .any(|name| name == TARGET_FINALIZER);
+    if target.flaw.is_some() && !target.deleting
+        || wanted == target.status.finalized && is_held != wanted.is_empty()
+    {
         return Ok(());
     }
     let hold = async |held| {
@@ -147,20 +209,38 @@ async fn keep_finalizers(hub: &Hub, target: &Target) -> Result<(), ApiError> {
             .get(&api::targets(), &target.key)
             .await?
             .filter(|object| object["metadata"]["uid"] == *target.uid);
-        let Some(object) = object.filter(|object| has_finalizer(object, TARGET_FINALIZER) != held) else {
+        let Some(object) = object.filter(|object| has_finalizer(object, TARGET_FINALIZER) != held)
+        else {
             return Ok(());
         };
-        set_finalizer(&hub.cluster, &api::targets(), &target.key, &object, TARGET_FINALIZER, held).await.map(drop)
+        set_finalizer(
+            &hub.cluster,
+            &api::targets(),
+            &target.key,
+            &object,
+            TARGET_FINALIZER,
+            held,
+        )
+        .await
+        .map(drop)
     };
     if !wanted.is_empty() {
         hold(true).await?;
     }
-    let dropped: Vec<_> = target.status.finalized.iter().filter(|resource| !wanted.contains(resource)).collect();
+    let dropped: Vec<_> = target
+        .status
+        .finalized
+        .iter()
+        .filter(|resource| !wanted.contains(resource))
+        .collect();
     if !dropped.is_empty() {
         sleep(GRACE).await;
     }
     // After another edit the link may be adding them again. The next tick starts over.
-    let is_edited = || hub.target(target.name()).is_none_or(|now| now.generation != target.generation);
+    let is_edited = || {
+        hub.target(target.name())
+            .is_none_or(|now| now.generation != target.generation)
+    };
     for resource in dropped {
         while !is_edited() && sweep(hub, resource, &target.finalizer()).await? {}
     }
@@ -168,9 +248,21 @@ async fn keep_finalizers(hub: &Hub, target: &Target) -> Result<(), ApiError> {
         return Ok(());
     }
     if wanted != target.status.finalized {
-        hub.report("sync-finalizers", target, &Status { finalized: wanted.clone(), ..Status::default() }).await?;
+        hub.report(
+            "sync-finalizers",
+            target,
+            &Status {
+                finalized: wanted.clone(),
+                ..Status::default()
+            },
+        )
+        .await?;
     }
-    if wanted.is_empty() { hold(false).await } else { Ok(()) }
+    if wanted.is_empty() {
+        hold(false).await
+    } else {
+        Ok(())
+    }
 }
 
 /// Takes the finalizer off every object of a resource. Returns whether it found any.
@@ -178,16 +270,24 @@ async fn sweep(hub: &Hub, resource: &str, finalizer: &str) -> Result<bool, ApiEr
     hub.cluster.check_ready().await?;
     let catalog = hub.cluster.catalog().await?;
     let Some(api) = catalog.resource(resource).first() else {
-        let is_down = catalog.down().iter().any(|group| resource.ends_with(group.as_str()));
+        let is_down = catalog
+            .down()
+            .iter()
+            .any(|group| resource.ends_with(group.as_str()));
         return if is_down {
-            Err(ApiError::new(Cause::Busy, format!("the API of {resource} is unavailable")))
+            Err(ApiError::new(
+                Cause::Busy,
+                format!("the API of {resource} is unavailable"),
+            ))
         } else {
             Ok(false)
         };
     };
     let mut held = Vec::new();
     let each = |object: Value| held.extend(has_finalizer(&object, finalizer).then_some(object));
-    hub.cluster.list_each(&Query::all(api, None, Detail::Metadata), each).await?;
+    hub.cluster
+        .list_each(&Query::all(api, None, Detail::Metadata), each)
+        .await?;
     let free = async |object: &Value| match set_finalizer(
         &hub.cluster,
         api,
@@ -201,6 +301,9 @@ async fn sweep(hub: &Hub, resource: &str, finalizer: &str) -> Result<bool, ApiEr
         Err(error) if !matches!(error.cause, Cause::NotFound | Cause::Conflict) => Err(error),
         _ => Ok(()),
     };
-    stream::iter(&held).map(Ok).try_for_each_concurrent(8, free).await?;
+    stream::iter(&held)
+        .map(Ok)
+        .try_for_each_concurrent(8, free)
+        .await?;
     Ok(!held.is_empty())
 }

@@ -43,8 +43,14 @@ pub(super) async fn run(hub: &Hub) -> ! {
     let (sender, changes) = unbounded_channel();
     let [targets, statuses, namespaces] =
         [api::targets(), api::statuses(), namespaces()].map(|api| hub.watches.of(&api, &sender));
-    let summarizer =
-        Summarizer { hub, targets, statuses, namespaces, sources: RefCell::default(), queue: Queue::default() };
+    let summarizer = Summarizer {
+        hub,
+        targets,
+        statuses,
+        namespaces,
+        sources: RefCell::default(),
+        queue: Queue::default(),
+    };
     tokio::select! {
         never = summarizer.dispatch(changes) => never,
         never = summarizer.follow_sources(&sender) => never,
@@ -78,12 +84,16 @@ impl Summarizer<'_> {
 
     /// All that summaries take from the targets.
     fn outline(&self) -> Vec<(Box<str>, i64, bool)> {
-        self.targets().iter().map(|target| (target.uid.clone(), target.generation, target.is_stale())).collect()
+        self.targets()
+            .iter()
+            .map(|target| (target.uid.clone(), target.generation, target.is_stale()))
+            .collect()
     }
 
     fn requeue(&self, namespace: Option<&str>) {
         let all = self.statuses.all().into_iter().map(|live| live.key.clone());
-        all.filter(|key| namespace.is_none() || key.namespace() == namespace).for_each(|key| self.queue.push(key));
+        all.filter(|key| namespace.is_none() || key.namespace() == namespace)
+            .for_each(|key| self.queue.push(key));
     }
 
     /// Watches the collected resources, and looks again now and then for those that are not served.
@@ -92,10 +102,14 @@ impl Summarizer<'_> {
         loop {
             let collected = self.collected();
             if self.targets.check().is_ok()
-                && (known.as_ref() != Some(&collected) || look_again.is_some_and(|time| time <= Instant::now()))
+                && (known.as_ref() != Some(&collected)
+                    || look_again.is_some_and(|time| time <= Instant::now()))
             {
                 let is_complete = self.watch(&collected, changes).await.unwrap_or(false);
-                (known, look_again) = (Some(collected), (!is_complete).then(|| Instant::now() + CATALOG_POLL));
+                (known, look_again) = (
+                    Some(collected),
+                    (!is_complete).then(|| Instant::now() + CATALOG_POLL),
+                );
             }
             sleep(TICK).await;
         }
@@ -104,22 +118,39 @@ impl Summarizer<'_> {
     fn collected(&self) -> BTreeSet<String> {
         let targets = self.targets();
         let rules = targets.iter().flat_map(|target| &target.spec.resources);
-        rules.filter(|rule| rule.collect_status).map(|rule| rule.resource.clone()).collect()
+        rules
+            .filter(|rule| rule.collect_status)
+            .map(|rule| rule.resource.clone())
+            .collect()
     }
 
     /// Returns whether the hub serves them all.
-    async fn watch(&self, resources: &BTreeSet<String>, changes: &UnboundedSender<Change>) -> Result<bool, ApiError> {
+    async fn watch(
+        &self,
+        resources: &BTreeSet<String>,
+        changes: &UnboundedSender<Change>,
+    ) -> Result<bool, ApiError> {
         let catalog = self.hub.cluster.catalog().await?;
-        let apis: Vec<_> = resources.iter().filter_map(|resource| catalog.resource(resource).first()).collect();
+        let apis: Vec<_> = resources
+            .iter()
+            .filter_map(|resource| catalog.resource(resource).first())
+            .collect();
         let old = self.sources.take();
         let feed = |api: &Arc<Api>| {
-            let known = old.as_ref().and_then(|feeds| feeds.get(&api.kind)).filter(|feed| feed.query().api == *api);
-            known.cloned().unwrap_or_else(|| self.hub.watches.of(api, changes))
+            let known = old
+                .as_ref()
+                .and_then(|feeds| feeds.get(&api.kind))
+                .filter(|feed| feed.query().api == *api);
+            known
+                .cloned()
+                .unwrap_or_else(|| self.hub.watches.of(api, changes))
         };
         let sent = apis.iter().filter(|api| refusal_down(api).is_none());
         let new: HashMap<_, _> = sent.map(|api| (api.kind.clone(), feed(api))).collect();
         // A new feed brings us back by itself.
-        let has_lost_one = old.as_ref().is_none_or(|old| old.keys().any(|kind| !new.contains_key(kind)));
+        let has_lost_one = old
+            .as_ref()
+            .is_none_or(|old| old.keys().any(|kind| !new.contains_key(kind)));
         self.sources.replace(Some(new));
         if has_lost_one {
             self.requeue(None);
@@ -138,15 +169,30 @@ impl Summarizer<'_> {
     }
 
     async fn summarize(&self, key: &Key) -> Result<(), ApiError> {
-        let is_current = [&self.targets, &self.statuses, &self.namespaces].iter().all(|feed| feed.check().is_ok());
-        let Some(live) = self.statuses.get(key).filter(|_| is_current) else { return Ok(()) };
-        let Some(before) = SyncStatus::read(&live) else { return Ok(()) };
+        let is_current = [&self.targets, &self.statuses, &self.namespaces]
+            .iter()
+            .all(|feed| feed.check().is_ok());
+        let Some(live) = self.statuses.get(key).filter(|_| is_current) else {
+            return Ok(());
+        };
+        let Some(before) = SyncStatus::read(&live) else {
+            return Ok(());
+        };
         let (targets, mut after) = (self.targets(), before.clone());
-        after.members.retain(|name, _| targets.iter().any(|target| target.name() == name));
+        after
+            .members
+            .retain(|name, _| targets.iter().any(|target| target.name() == name));
         if after.members.is_empty() {
-            return self.hub.cluster.delete(&api::statuses(), &live, Propagation::Background).await.map(drop);
+            return self
+                .hub
+                .cluster
+                .delete(&api::statuses(), &live, Propagation::Background)
+                .await
+                .map(drop);
         }
-        let Some(collectors) = self.collectors(&before.source_key(key)) else { return Ok(()) };
+        let Some(collectors) = self.collectors(&before.source_key(key)) else {
+            return Ok(());
+        };
         after.summary = Some(summary(&after, &targets, &collectors));
         if after != before {
             let versioned = |status: &SyncStatus| {
@@ -158,7 +204,13 @@ impl Summarizer<'_> {
                 .hub
                 .cluster
                 .managed_by("sync-hub")
-                .edit(&api::statuses(), key, "", &versioned(&before), &versioned(&after))
+                .edit(
+                    &api::statuses(),
+                    key,
+                    "",
+                    &versioned(&before),
+                    &versioned(&after),
+                )
                 .await?;
             self.hub.watches.note(&api::statuses(), written);
         }
@@ -168,15 +220,23 @@ impl Summarizer<'_> {
     /// The targets that collect this object's status, whether or not they have reported it yet.
     /// `None` while that is not known.
     fn collectors(&self, key: &Key) -> Option<Vec<Arc<Target>>> {
-        let Some(feed) = self.sources.borrow().as_ref()?.get(&key.kind()).cloned() else { return Some(Vec::new()) };
+        let Some(feed) = self.sources.borrow().as_ref()?.get(&key.kind()).cloned() else {
+            return Some(Vec::new());
+        };
         feed.check().ok()?;
-        let (Some(source), Some(namespace)) = (feed.get(key), self.namespaces.get(&namespace_key(key.namespace()?)))
-        else {
+        let (Some(source), Some(namespace)) = (
+            feed.get(key),
+            self.namespaces.get(&namespace_key(key.namespace()?)),
+        ) else {
             return Some(Vec::new());
         };
         let resource = feed.query().api.resource();
         let mut targets = self.hub.recipients(&resource, &source, &namespace);
-        targets.retain(|target| target.rule(&resource).is_some_and(|rule| rule.collect_status));
+        targets.retain(|target| {
+            target
+                .rule(&resource)
+                .is_some_and(|rule| rule.collect_status)
+        });
         Some(targets)
     }
 }
@@ -185,7 +245,11 @@ fn summary(status: &SyncStatus, targets: &[Arc<Target>], collectors: &[Arc<Targe
     let mut summary = Summary::default();
     for target in targets {
         let entry = status.members.get(target.name());
-        if entry.is_none() && collectors.iter().all(|collector| collector.uid != target.uid) {
+        if entry.is_none()
+            && collectors
+                .iter()
+                .all(|collector| collector.uid != target.uid)
+        {
             continue;
         }
         summary.selected += 1;

@@ -19,7 +19,10 @@ pub struct Watches {
 
 impl Watches {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, feeds: Mutex::default() }
+        Self {
+            cluster,
+            feeds: Mutex::default(),
+        }
     }
 
     /// Every object of this kind, whole.
@@ -30,7 +33,11 @@ impl Watches {
     pub fn join(&self, query: Query, changes: &UnboundedSender<Change>) -> Arc<Feed> {
         let mut feeds = self.feeds.lock();
         feeds.retain(|feed| feed.strong_count() > 0);
-        if let Some(feed) = feeds.iter().filter_map(Weak::upgrade).find(|feed| *feed.query() == query) {
+        if let Some(feed) = feeds
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|feed| *feed.query() == query)
+        {
             feed.subscribe(changes.clone());
             return feed;
         }
@@ -42,10 +49,15 @@ impl Watches {
     /// Takes in an object that we have just written, so that nobody writes it again meanwhile.
     pub fn note(&self, api: &Arc<Api>, object: Value) {
         let query = Query::all(api, None, Detail::Whole);
-        let feed = self.feeds.lock().iter().filter_map(Weak::upgrade).find(|feed| *feed.query() == query);
+        let feed = self
+            .feeds
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|feed| *feed.query() == query);
         // The last write before finalizers let go of an object is not stored.
-        let is_gone =
-            !object["metadata"]["deletionTimestamp"].is_null() && object["metadata"]["finalizers"][0].is_null();
+        let is_gone = !object["metadata"]["deletionTimestamp"].is_null()
+            && object["metadata"]["finalizers"][0].is_null();
         if let Some(feed) = feed.filter(|_| !is_gone) {
             feed.note(Arc::new(Detail::Whole.summarize(api, object)));
         }

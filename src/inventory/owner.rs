@@ -37,7 +37,11 @@ pub enum Claim {
 impl Owner {
     pub fn new(name: &str, namespace: &str) -> Self {
         let id = apply_set_id(&format!("sync-{name}"), namespace, "ConfigMap");
-        Self { name: name.into(), namespace: namespace.into(), id }
+        Self {
+            name: name.into(),
+            namespace: namespace.into(),
+            id,
+        }
     }
 
     /// The name of the set's record and of its Lease.
@@ -51,11 +55,19 @@ impl Owner {
     }
 
     pub fn record_key(&self) -> Key {
-        Key::new(&"ConfigMap".into(), Some(&self.namespace), &self.record_name())
+        Key::new(
+            &"ConfigMap".into(),
+            Some(&self.namespace),
+            &self.record_name(),
+        )
     }
 
     pub fn lease_key(&self) -> Key {
-        Key::new(&"Lease.coordination.k8s.io".into(), Some(&self.namespace), &self.record_name())
+        Key::new(
+            &"Lease.coordination.k8s.io".into(),
+            Some(&self.namespace),
+            &self.record_name(),
+        )
     }
 
     pub fn namespace_key(&self) -> Key {
@@ -90,13 +102,19 @@ impl Owner {
         }
         let Some(mark) = &live.owner_mark else {
             let foreign = live.part_of.as_deref().filter(|id| *id != self.id);
-            return foreign.map_or(Ownership::Nobody, |id| Ownership::Other(Claim::ApplySet(id.into())));
+            return foreign.map_or(Ownership::Nobody, |id| {
+                Ownership::Other(Claim::ApplySet(id.into()))
+            });
         };
-        let Some((set, key)) = mark.split_once(':').and_then(|(set, key)| Some((set, Key::parse(key)?))) else {
+        let Some((set, key)) = mark
+            .split_once(':')
+            .and_then(|(set, key)| Some((set, Key::parse(key)?)))
+        else {
             return Ownership::Nobody;
         };
         let is_this_set = set.split_once('/') == Some((&self.namespace, &self.name));
-        let is_this_object = || key.path() == live.key.path() && key.kind().name() == live.key.kind().name();
+        let is_this_object =
+            || key.path() == live.key.path() && key.kind().name() == live.key.kind().name();
         match is_this_set {
             true if key == live.key => Ownership::Ours,
             // Controllers and people copy annotations from one object to another.
@@ -156,7 +174,10 @@ mod tests {
 
     #[test]
     fn the_id_is_the_one_kubectl_computes() {
-        assert_eq!(apply_set_id("my-set", "test", "Secret"), "applyset-0eFHV8ySqp7XoShsGvyWFQD3s96yqwHmzc4e0HR1dsY-v1");
+        assert_eq!(
+            apply_set_id("my-set", "test", "Secret"),
+            "applyset-0eFHV8ySqp7XoShsGvyWFQD3s96yqwHmzc4e0HR1dsY-v1"
+        );
     }
 
     #[test]
@@ -168,11 +189,18 @@ mod tests {
             ("ops/web:Event/ns/original", Ownership::Nobody),
             ("ops/web:Service/ns/a:b", Ownership::Nobody),
             ("ops/db:Event/ns/original", Ownership::Nobody),
-            ("dev/web:Event/ns/a:b", Ownership::Other(Claim::Set("dev/web".into()))),
+            (
+                "dev/web:Event/ns/a:b",
+                Ownership::Other(Claim::Set("dev/web".into())),
+            ),
             ("nonsense", Ownership::Nobody),
         ] {
             let object = json!({"metadata": {"namespace": "ns", "name": "a:b", "annotations": {marks::OWNER: mark}}});
-            assert_eq!(owner.ownership(&Live::new(&"Event".into(), &object)), expected, "{mark}");
+            assert_eq!(
+                owner.ownership(&Live::new(&"Event".into(), &object)),
+                expected,
+                "{mark}"
+            );
         }
     }
 }

@@ -55,9 +55,13 @@ pub enum RecordError {
     NotARecord(Key),
     #[error("{key} is the record of {tooling}; choose another --name or --namespace")]
     OtherTool { key: Key, tooling: String },
-    #[error("{key} has format {format}, which is newer than this program's ({FORMAT}); upgrade sync")]
+    #[error(
+        "{key} has format {format}, which is newer than this program's ({FORMAT}); upgrade sync"
+    )]
     Newer { key: Key, format: String },
-    #[error("{key} is damaged: {field} cannot be read; delete the ConfigMap and it will be rebuilt")]
+    #[error(
+        "{key} is damaged: {field} cannot be read; delete the ConfigMap and it will be rebuilt"
+    )]
     Damaged { key: Key, field: &'static str },
 }
 
@@ -65,28 +69,48 @@ impl Record {
     pub fn read(owner: &Owner, object: &Value) -> Result<Self, RecordError> {
         let (key, metadata) = (owner.record_key(), &object["metadata"]);
         let annotation = |name: &str| metadata["annotations"][name].as_str();
-        let list =
-            |name| annotation(name).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
-        let damaged = |field| RecordError::Damaged { key: owner.record_key(), field };
+        let list = |name| {
+            annotation(name)
+                .unwrap_or_default()
+                .split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+        };
+        let damaged = |field| RecordError::Damaged {
+            key: owner.record_key(),
+            field,
+        };
 
         match annotation(TOOLING) {
             Some(tooling) if tooling.split('/').next() != Some(TOOL) => {
-                return Err(RecordError::OtherTool { key, tooling: tooling.into() });
+                return Err(RecordError::OtherTool {
+                    key,
+                    tooling: tooling.into(),
+                });
             }
             Some(_) if metadata["labels"][ID] == owner.id => {}
             _ => return Err(RecordError::NotARecord(key)),
         }
         match annotation(FORMAT_KEY).and_then(|format| format.parse::<u32>().ok()) {
             Some(..=FORMAT) => {}
-            Some(format) => return Err(RecordError::Newer { key, format: format.to_string() }),
+            Some(format) => {
+                return Err(RecordError::Newer {
+                    key,
+                    format: format.to_string(),
+                });
+            }
             None => return Err(damaged(FORMAT_KEY)),
         }
         Ok(Self {
             kinds: list(KINDS).map(Kind::from).collect(),
             namespaces: list(NAMESPACES).map(Into::into).collect(),
             applied_hash: annotation(APPLIED_HASH).map(Into::into),
-            size_before: annotation(SIZE_BEFORE).map(str::parse).transpose().map_err(|_| damaged(SIZE_BEFORE))?,
-            jobs: serde_json::from_str(object["data"][JOBS].as_str().unwrap_or("{}")).map_err(|_| damaged(JOBS))?,
+            size_before: annotation(SIZE_BEFORE)
+                .map(str::parse)
+                .transpose()
+                .map_err(|_| damaged(SIZE_BEFORE))?,
+            jobs: serde_json::from_str(object["data"][JOBS].as_str().unwrap_or("{}"))
+                .map_err(|_| damaged(JOBS))?,
             paused: marks::Setting(&[PAUSED]).any_is(metadata, true),
         })
     }
@@ -123,14 +147,16 @@ impl Record {
     }
 
     pub fn covers(&self, owner: &Owner, key: &Key) -> bool {
-        let covered = |namespace| namespace == owner.namespace || self.namespaces.contains(namespace);
+        let covered =
+            |namespace| namespace == owner.namespace || self.namespaces.contains(namespace);
         self.kinds.contains(&key.kind()) && key.namespace().is_none_or(covered)
     }
 
     pub fn cover(&mut self, owner: &Owner, key: &Key) {
         self.kinds.insert(key.kind());
-        if let Some(namespace) =
-            key.namespace().filter(|name| *name != owner.namespace && !self.namespaces.contains(*name))
+        if let Some(namespace) = key
+            .namespace()
+            .filter(|name| *name != owner.namespace && !self.namespaces.contains(*name))
         {
             self.namespaces.insert(namespace.into());
         }

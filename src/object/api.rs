@@ -23,7 +23,14 @@ impl Api {
     /// A kind that every supported cluster serves at `v1`.
     pub fn v1(kind: &str, plural: &str, namespaced: bool) -> Arc<Self> {
         let (kind, version, plural) = (kind.into(), "v1".into(), plural.into());
-        Arc::new(Self { kind, version, plural, namespaced, stored: true, has_status: false })
+        Arc::new(Self {
+            kind,
+            version,
+            plural,
+            namespaced,
+            stored: true,
+            has_status: false,
+        })
     }
 
     pub fn api_version(&self) -> String {
@@ -50,7 +57,10 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn add(&mut self, api: Api) {
-        self.kinds.entry(api.kind.clone()).or_default().push(Arc::new(api));
+        self.kinds
+            .entry(api.kind.clone())
+            .or_default()
+            .push(Arc::new(api));
     }
 
     pub fn add_short_name(&mut self, name: String, kind: &Kind) {
@@ -70,33 +80,46 @@ impl Catalog {
     }
 
     pub fn at(&self, kind: &Kind, version: &str) -> Option<&Arc<Api>> {
-        self.versions(kind).iter().find(|api| api.version == version)
+        self.versions(kind)
+            .iter()
+            .find(|api| api.version == version)
     }
 
     /// The versions of the resource `plural.group`.
     pub fn resource(&self, resource: &str) -> &[Arc<Api>] {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-        let is_it =
-            |versions: &&Vec<Arc<Api>>| versions.iter().any(|api| api.plural == plural && api.kind.group() == group);
+        let is_it = |versions: &&Vec<Arc<Api>>| {
+            versions
+                .iter()
+                .any(|api| api.plural == plural && api.kind.group() == group)
+        };
         self.kinds.values().find(is_it).map_or(&[], Vec::as_slice)
     }
 
     /// Finds a kind as people name it to kubectl. Built-in groups win where the group is left out.
     pub fn search(&self, text: &str) -> Option<&Arc<Api>> {
         let text = text.to_lowercase();
-        let (name, group) = text.split_once('.').map_or((text.as_str(), None), |(name, group)| (name, Some(group)));
+        let (name, group) = text
+            .split_once('.')
+            .map_or((text.as_str(), None), |(name, group)| (name, Some(group)));
         let is_named = |api: &&Arc<Api>| {
             api.plural == name
                 || api.kind.name().eq_ignore_ascii_case(name)
                 || self.short_names.get(name) == Some(&api.kind)
         };
-        let found = self.stored().filter(is_named).filter(|api| group.is_none_or(|group| group == api.kind.group()));
+        let found = self
+            .stored()
+            .filter(is_named)
+            .filter(|api| group.is_none_or(|group| group == api.kind.group()));
         found.min_by_key(|api| !is_built_in(api.kind.group()))
     }
 
     /// Every stored kind, at its preferred version.
     pub fn stored(&self) -> impl Iterator<Item = &Arc<Api>> {
-        self.kinds.values().filter_map(|versions| versions.first()).filter(|api| api.stored)
+        self.kinds
+            .values()
+            .filter_map(|versions| versions.first())
+            .filter(|api| api.stored)
     }
 
     pub fn down(&self) -> &BTreeSet<String> {
@@ -123,5 +146,7 @@ pub fn is_built_in(group: &str) -> bool {
         "storage",
     ];
     matches!(group, "" | "apps" | "autoscaling" | "batch" | "policy")
-        || group.strip_suffix(".k8s.io").is_some_and(|name| QUALIFIED.contains(&name))
+        || group
+            .strip_suffix(".k8s.io")
+            .is_some_and(|name| QUALIFIED.contains(&name))
 }

@@ -49,7 +49,9 @@ pub struct Object {
 
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidObject {
-    #[error("`{0}` is missing or is not text; every manifest needs apiVersion, kind and metadata.name")]
+    #[error(
+        "`{0}` is missing or is not text; every manifest needs apiVersion, kind and metadata.name"
+    )]
     Missing(&'static str),
     #[error("`{field}` may not be {value:?}; correct it")]
     Malformed { field: &'static str, value: String },
@@ -75,20 +77,33 @@ impl Object {
 
     /// The key of a manifest. Its parts are safe to put in a URL path once percent-encoded.
     pub fn key_of(value: &Value) -> Result<Key, InvalidObject> {
-        fn part<'a>(field: &'static str, value: &'a Value, banned: &[char]) -> Result<&'a str, InvalidObject> {
+        fn part<'a>(
+            field: &'static str,
+            value: &'a Value,
+            banned: &[char],
+        ) -> Result<&'a str, InvalidObject> {
             match value.as_str() {
                 None | Some("") => Err(InvalidObject::Missing(field)),
                 Some(text)
-                    if text.contains(banned) || text.contains(char::is_control) || text == "." || text == ".." =>
+                    if text.contains(banned)
+                        || text.contains(char::is_control)
+                        || text == "."
+                        || text == ".." =>
                 {
-                    Err(InvalidObject::Malformed { field, value: text.into() })
+                    Err(InvalidObject::Malformed {
+                        field,
+                        value: text.into(),
+                    })
                 }
                 Some(text) => Ok(text),
             }
         }
         let api_version = part("apiVersion", &value["apiVersion"], &[' ', ','])?;
         if api_version.split('/').count() > 2 || api_version.split('/').any(str::is_empty) {
-            return Err(InvalidObject::Malformed { field: "apiVersion", value: api_version.into() });
+            return Err(InvalidObject::Malformed {
+                field: "apiVersion",
+                value: api_version.into(),
+            });
         }
         let kind = part("kind", &value["kind"], &['/', '.', ' ', ','])?;
         let name = part("metadata.name", &value["metadata"]["name"], &['/', '%'])?;
@@ -101,7 +116,9 @@ impl Object {
     }
 
     pub fn version(&self) -> &str {
-        self.api_version.rsplit_once('/').map_or(&self.api_version, |(_, version)| version)
+        self.api_version
+            .rsplit_once('/')
+            .map_or(&self.api_version, |(_, version)| version)
     }
 
     /// Reads some of the object's fields without building all of it.
@@ -110,7 +127,8 @@ impl Object {
     }
 
     pub fn value(&self) -> Value {
-        self.parse().expect("readers limit nesting to less than serde_json accepts")
+        self.parse()
+            .expect("readers limit nesting to less than serde_json accepts")
     }
 }
 
@@ -132,15 +150,24 @@ pub struct Directives {
 impl Directives {
     pub fn read(metadata: &Value) -> Result<Self, InvalidObject> {
         // A placeholder makes its object fail by itself, so here it counts as no value.
-        let find = |setting: Setting| setting.find(metadata).filter(|text| !secret::is_placeholder(text));
+        let find = |setting: Setting| {
+            setting
+                .find(metadata)
+                .filter(|text| !secret::is_placeholder(text))
+        };
         let flag = |setting: Setting| {
             let parse = |text: &str| {
-                marks::boolean(text)
-                    .ok_or_else(|| InvalidObject::NotBoolean { name: setting.name(), value: text.into() })
+                marks::boolean(text).ok_or_else(|| InvalidObject::NotBoolean {
+                    name: setting.name(),
+                    value: text.into(),
+                })
             };
             find(setting).map(parse).transpose()
         };
-        let ignore = find(marks::IGNORE).unwrap_or_default().lines().map(str::trim);
+        let ignore = find(marks::IGNORE)
+            .unwrap_or_default()
+            .lines()
+            .map(str::trim);
         Ok(Self {
             apply: flag(marks::APPLY)?.unwrap_or(true),
             if_served: flag(marks::IF_SERVED)?.unwrap_or(false),

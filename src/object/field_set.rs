@@ -17,9 +17,17 @@ pub struct FieldSet(BTreeSet<Vec<String>>);
 impl FieldSet {
     pub fn read(fields: &Value) -> Self {
         fn collect(node: &Value, path: &mut Vec<String>, into: &mut BTreeSet<Vec<String>>) {
-            for (key, child) in node.as_object().into_iter().flatten().filter(|(key, _)| *key != ".") {
+            for (key, child) in node
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| *key != ".")
+            {
                 path.push(key.clone());
-                if child.as_object().is_none_or(|children| children.is_empty() || children.contains_key(".")) {
+                if child
+                    .as_object()
+                    .is_none_or(|children| children.is_empty() || children.contains_key("."))
+                {
                     into.insert(path.clone());
                 }
                 collect(child, path, into);
@@ -55,31 +63,54 @@ impl FieldSet {
     /// finalizers, owners, restarts, and the marks that keep an object from us.
     pub fn split_off_reserved(&mut self) -> Self {
         let is_reserved = |path: &[String]| {
-            let names: Vec<_> = path.iter().map(|key| key.strip_prefix("f:").unwrap_or(key)).collect();
+            let names: Vec<_> = path
+                .iter()
+                .map(|key| key.strip_prefix("f:").unwrap_or(key))
+                .collect();
             match names[..] {
                 ["status", ..] | ["metadata", "finalizers" | "ownerReferences", ..] => true,
-                ["metadata", _, key] => marks::PROTECT.0.contains(&key) || marks::PRUNE.0.contains(&key),
+                ["metadata", _, key] => {
+                    marks::PROTECT.0.contains(&key) || marks::PRUNE.0.contains(&key)
+                }
                 [.., "annotations", key] => key == "kubectl.kubernetes.io/restartedAt",
                 _ => false,
             }
         };
-        let reserved: Vec<_> = self.0.iter().filter(|path| is_reserved(path)).cloned().collect();
-        Self(self.0.extract_if(.., |path| reserved.iter().any(|kept| kept.starts_with(path))).collect())
+        let reserved: Vec<_> = self
+            .0
+            .iter()
+            .filter(|path| is_reserved(path))
+            .cloned()
+            .collect();
+        Self(
+            self.0
+                .extract_if(.., |path| {
+                    reserved.iter().any(|kept| kept.starts_with(path))
+                })
+                .collect(),
+        )
     }
 
     /// Whether this set has a value outside `metadata` and `status` that `other` has not.
     pub fn has_content_beyond(&self, other: &Self) -> bool {
         // Whoever first fills a map keeps the map itself, even after all its keys have passed to others.
         let is_leaf = |path: &Vec<String>| {
-            let has_child =
-                |set: &Self| set.0.range(path.clone()..).take(2).any(|next| next != path && next.starts_with(path));
+            let has_child = |set: &Self| {
+                set.0
+                    .range(path.clone()..)
+                    .take(2)
+                    .any(|next| next != path && next.starts_with(path))
+            };
             !has_child(self) && !has_child(other)
         };
         // The server gives every Namespace a finalizer in its spec.
         let is_bookkeeping = |path: &[String]| {
-            matches!(path[0].as_str(), "f:metadata" | "f:status") || path == ["f:spec", "f:finalizers"]
+            matches!(path[0].as_str(), "f:metadata" | "f:status")
+                || path == ["f:spec", "f:finalizers"]
         };
-        self.0.difference(&other.0).any(|path| !is_bookkeeping(path) && is_leaf(path))
+        self.0
+            .difference(&other.0)
+            .any(|path| !is_bookkeeping(path) && is_leaf(path))
     }
 
     /// Removes from `object` the fields of this set that `kept` has no part of.
@@ -91,7 +122,10 @@ impl FieldSet {
                     (_, name) => name.map(|name| Step::Field(name.into())),
                 };
                 let Some(step) = step else { continue };
-                match (kept.get(key), path::get_mut(value, std::slice::from_ref(&step))) {
+                match (
+                    kept.get(key),
+                    path::get_mut(value, std::slice::from_ref(&step)),
+                ) {
                     (Some(kept), Some(value)) => prune(value, child, kept),
                     _ => path::remove_all(value, vec![vec![step]]),
                 }

@@ -28,7 +28,8 @@ impl<'a> Manager<'a> {
 
     /// Those who wrote the object itself rather than a subresource, we aside.
     pub fn others(object: &'a Value) -> impl Iterator<Item = Self> {
-        Self::all(object).filter(|manager| manager.name() != MANAGER && manager.subresource().is_none())
+        Self::all(object)
+            .filter(|manager| manager.name() != MANAGER && manager.subresource().is_none())
     }
 
     pub fn ours(object: &'a Value) -> Option<Self> {
@@ -57,10 +58,15 @@ impl<'a> Manager<'a> {
 
     /// Whether this manager set the field of `object` at `location`, or any part of it.
     pub fn holds(self, object: &Value, location: &[Step]) -> bool {
-        let found = location.iter().try_fold((object, self.fields()), |(value, node), step| match step {
-            Step::Field(name) => Some((&value[name], node.get(format!("f:{name}"))?)),
-            Step::Index(index) => Some((&value[index], (*pair(value.as_array()?, node.as_object()?).get(*index)?)?)),
-        });
+        let found = location
+            .iter()
+            .try_fold((object, self.fields()), |(value, node), step| match step {
+                Step::Field(name) => Some((&value[name], node.get(format!("f:{name}"))?)),
+                Step::Index(index) => Some((
+                    &value[index],
+                    (*pair(value.as_array()?, node.as_object()?).get(*index)?)?,
+                )),
+            });
         found.is_some()
     }
 }
@@ -73,13 +79,25 @@ pub fn gaps(body: &Value, fields: &Value) -> Vec<Location> {
             // The server tracks no part of an object's identity.
             ("apiVersion" | "kind" | "status", _) => {}
             ("metadata", Value::Object(metadata)) => {
-                for (name, value) in metadata.iter().filter(|(name, _)| !matches!(name.as_str(), "name" | "namespace"))
+                for (name, value) in metadata
+                    .iter()
+                    .filter(|(name, _)| !matches!(name.as_str(), "name" | "namespace"))
                 {
                     let mut at = vec![Step::Field("metadata".into()), Step::Field(name.clone())];
-                    find_gaps(value, fields["f:metadata"].get(format!("f:{name}")), &mut at, &mut gaps);
+                    find_gaps(
+                        value,
+                        fields["f:metadata"].get(format!("f:{name}")),
+                        &mut at,
+                        &mut gaps,
+                    );
                 }
             }
-            _ => find_gaps(value, fields.get(format!("f:{name}")), &mut vec![Step::Field(name.clone())], &mut gaps),
+            _ => find_gaps(
+                value,
+                fields.get(format!("f:{name}")),
+                &mut vec![Step::Field(name.clone())],
+                &mut gaps,
+            ),
         }
     }
     gaps
@@ -97,7 +115,11 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
         (_, Some(node)) if node.is_empty() => {}
         (Value::Object(map), node) if !map.is_empty() => {
             for (name, value) in map {
-                descend(Step::Field(name.clone()), value, node.and_then(|node| node.get(&format!("f:{name}"))));
+                descend(
+                    Step::Field(name.clone()),
+                    value,
+                    node.and_then(|node| node.get(&format!("f:{name}"))),
+                );
             }
         }
         (Value::Array(list), Some(node)) => {
@@ -105,7 +127,12 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
             for (index, (item, node)) in list.iter().zip(&nodes).enumerate() {
                 descend(Step::Index(index), item, *node);
             }
-            if !nodes.iter().flatten().filter_map(|node| node[INDEX].as_u64()).is_sorted() {
+            if !nodes
+                .iter()
+                .flatten()
+                .filter_map(|node| node[INDEX].as_u64())
+                .is_sorted()
+            {
                 gaps.push(at.clone());
             }
         }
@@ -118,19 +145,31 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
 fn pair<'a>(list: &[Value], node: &'a Map<String, Value>) -> Vec<Option<&'a Value>> {
     let mut unpaired: Vec<(bool, Value, &Value)> = node
         .iter()
-        .filter_map(|(key, child)| Some((key.starts_with("k:"), serde_json::from_str(key.get(2..)?).ok()?, child)))
+        .filter_map(|(key, child)| {
+            Some((
+                key.starts_with("k:"),
+                serde_json::from_str(key.get(2..)?).ok()?,
+                child,
+            ))
+        })
         .collect();
     let mut pairs = vec![None; list.len()];
     // A manifest may leave a key to its default, as with a port's protocol. Exact matches go first,
     // so that such an item cannot take the place of its sibling.
     for allow_defaults in [false, true] {
-        for (item, slot) in list.iter().zip(&mut pairs).filter(|(_, slot)| slot.is_none()) {
-            let found = unpaired.iter().position(|(keyed, id, _)| match id.as_object() {
-                Some(id) if *keyed => {
-                    id.iter().all(|(name, key)| item.get(name).map_or(allow_defaults, |own| own == key))
-                }
-                _ => id == item,
-            });
+        for (item, slot) in list
+            .iter()
+            .zip(&mut pairs)
+            .filter(|(_, slot)| slot.is_none())
+        {
+            let found = unpaired
+                .iter()
+                .position(|(keyed, id, _)| match id.as_object() {
+                    Some(id) if *keyed => id
+                        .iter()
+                        .all(|(name, key)| item.get(name).map_or(allow_defaults, |own| own == key)),
+                    _ => id == item,
+                });
             *slot = found.map(|index| unpaired.swap_remove(index).2);
         }
     }
@@ -139,7 +178,9 @@ fn pair<'a>(list: &[Value], node: &'a Map<String, Value>) -> Vec<Option<&'a Valu
 
 /// The index of the item that a key of `fieldsV1` stands for.
 pub(super) fn position(list: &[Value], key: &str) -> Option<usize> {
-    pair(list, &Map::from_iter([(key.into(), Value::Null)])).iter().position(Option::is_some)
+    pair(list, &Map::from_iter([(key.into(), Value::Null)]))
+        .iter()
+        .position(Option::is_some)
 }
 
 /// Our entry's fields, with what they cannot say taken from as much of the object as was fetched.
@@ -153,7 +194,9 @@ pub fn ours(object: &Value) -> Option<Value> {
         let (Some(children), Some(map)) = (node.as_object_mut(), value.as_object()) else {
             if let (Some(children), Some(list)) = (node.as_object_mut(), value.as_array()) {
                 for (key, child) in children {
-                    let Some(index) = position(list, key) else { continue };
+                    let Some(index) = position(list, key) else {
+                        continue;
+                    };
                     disambiguate(child, &list[index], &below(others, key));
                     if list.len() > 1 && child.get(".").is_some() {
                         child[INDEX] = index.into();
@@ -162,7 +205,11 @@ pub fn ours(object: &Value) -> Option<Value> {
             }
             return;
         };
-        let divided = || others.iter().any(|other| other.as_object().is_some_and(|keys| !keys.is_empty()));
+        let divided = || {
+            others
+                .iter()
+                .any(|other| other.as_object().is_some_and(|keys| !keys.is_empty()))
+        };
         if children.is_empty() && (map.is_empty() || divided()) {
             children.insert(".".into(), json!({}));
         }
@@ -176,7 +223,13 @@ pub fn ours(object: &Value) -> Option<Value> {
         nodes.iter().filter_map(|node| node.get(key)).collect()
     }
     let mut fields = Manager::ours(object)?.fields().clone();
-    disambiguate(&mut fields, object, &Manager::others(object).map(Manager::fields).collect::<Vec<_>>());
+    disambiguate(
+        &mut fields,
+        object,
+        &Manager::others(object)
+            .map(Manager::fields)
+            .collect::<Vec<_>>(),
+    );
     Some(fields)
 }
 
@@ -185,14 +238,23 @@ mod tests {
     use super::{super::path::describe, *};
 
     fn missing(body: Value, fields: Value) -> Vec<String> {
-        gaps(&body, &fields).iter().map(|gap| describe(gap)).collect()
+        gaps(&body, &fields)
+            .iter()
+            .map(|gap| describe(gap))
+            .collect()
     }
 
     #[test]
     fn a_field_that_left_our_entry_is_a_gap() {
         let body = json!({"kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"x": "1", "y": "2", "z": null}});
-        assert_eq!(missing(body.clone(), json!({"f:data": {"f:x": {}, "f:y": {}}})), [""; 0]);
-        assert_eq!(missing(body.clone(), json!({"f:data": {"f:x": {}}})), ["data.y"]);
+        assert_eq!(
+            missing(body.clone(), json!({"f:data": {"f:x": {}, "f:y": {}}})),
+            [""; 0]
+        );
+        assert_eq!(
+            missing(body.clone(), json!({"f:data": {"f:x": {}}})),
+            ["data.y"]
+        );
         assert_eq!(missing(body, json!({})), ["data.x", "data.y"]);
     }
 
@@ -208,7 +270,13 @@ mod tests {
         let entry = json!({"manager": MANAGER, "operation": "Apply", "fieldsV1": {"f:spec": {}}});
         let live = |spec| json!({"metadata": {"managedFields": [entry]}, "spec": spec});
         let body = json!({"spec": {"size": 1}});
-        assert_eq!(missing(body.clone(), ours(&live(json!({}))).unwrap()), ["spec.size"]);
-        assert_eq!(missing(body, ours(&live(json!({"size": 1}))).unwrap()), [""; 0]);
+        assert_eq!(
+            missing(body.clone(), ours(&live(json!({}))).unwrap()),
+            ["spec.size"]
+        );
+        assert_eq!(
+            missing(body, ours(&live(json!({"size": 1}))).unwrap()),
+            [""; 0]
+        );
     }
 }

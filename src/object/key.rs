@@ -65,13 +65,17 @@ impl Key {
 
     /// Reads a key as it is displayed; `None` unless it has two or three parts, none empty.
     pub fn parse(text: &str) -> Option<Self> {
-        let well_formed = matches!(text.split('/').count(), 2 | 3) && !text.split('/').any(str::is_empty);
+        let well_formed =
+            matches!(text.split('/').count(), 2 | 3) && !text.split('/').any(str::is_empty);
         well_formed.then(|| Self(text.into()))
     }
 
     /// The keys of one kind in one Namespace, or anywhere.
     pub fn span(kind: &Kind, namespace: Option<&str>) -> Range<Self> {
-        let stem = namespace.map_or_else(|| kind.to_string(), |namespace| format!("{kind}/{namespace}"));
+        let stem = namespace.map_or_else(
+            || kind.to_string(),
+            |namespace| format!("{kind}/{namespace}"),
+        );
         // `0` is the character after the slash.
         Self(format!("{stem}/").into())..Self(format!("{stem}0").into())
     }
@@ -106,7 +110,8 @@ impl Key {
     pub fn is_cluster_made(&self) -> bool {
         matches!(
             (self.kind_str(), self.name()),
-            ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt") | ("ServiceAccount", "default")
+            ("ConfigMap", "kube-root-ca.crt" | "openshift-service-ca.crt")
+                | ("ServiceAccount", "default")
         )
     }
 
@@ -133,22 +138,41 @@ mod tests {
         for (api_version, kind, namespace, text) in [
             ("v1", "Namespace", None, "Namespace/a"),
             ("v1", "Secret", Some("web"), "Secret/web/a"),
-            ("apps/v1", "Deployment", Some("web"), "Deployment.apps/web/a"),
+            (
+                "apps/v1",
+                "Deployment",
+                Some("web"),
+                "Deployment.apps/web/a",
+            ),
             ("x.example.test/v2", "Thing", None, "Thing.x.example.test/a"),
         ] {
             let key = Key::new(&Kind::of(api_version, kind), namespace, "a");
             assert_eq!(key.as_str(), text);
-            assert_eq!((key.kind().name(), key.namespace(), key.name()), (kind, namespace, "a"));
+            assert_eq!(
+                (key.kind().name(), key.namespace(), key.name()),
+                (kind, namespace, "a")
+            );
             assert_eq!(Key::parse(text), Some(key));
         }
     }
 
     #[test]
     fn a_span_leaves_out_names_that_only_begin_alike() {
-        let keys = ["Pod/web", "Pod/web-2/a", "Pod/web/a", "Pod/web/~", "Pod/web0/a", "Pod.x/web/a", "Pods/web/a"];
+        let keys = [
+            "Pod/web",
+            "Pod/web-2/a",
+            "Pod/web/a",
+            "Pod/web/~",
+            "Pod/web0/a",
+            "Pod.x/web/a",
+            "Pods/web/a",
+        ];
         let inside = |namespace| {
             let span = Key::span(&"Pod".into(), namespace);
-            Vec::from_iter(keys.into_iter().filter(|key| span.contains(&Key::parse(key).unwrap())))
+            Vec::from_iter(
+                keys.into_iter()
+                    .filter(|key| span.contains(&Key::parse(key).unwrap())),
+            )
         };
         assert_eq!(inside(Some("web")), ["Pod/web/a", "Pod/web/~"]);
         assert_eq!(inside(None), keys[..5]);

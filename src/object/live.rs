@@ -87,8 +87,14 @@ impl Tool {
                 "helm.toolkit.fluxcd.io/name",
                 "helm.toolkit.fluxcd.io/namespace",
             ],
-            Self::Argo => &["argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"],
-            Self::Helm => &["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"],
+            Self::Argo => &[
+                "argocd.argoproj.io/tracking-id",
+                "argocd.argoproj.io/instance",
+            ],
+            Self::Helm => &[
+                "meta.helm.sh/release-name",
+                "meta.helm.sh/release-namespace",
+            ],
         }
     }
 
@@ -104,13 +110,18 @@ impl Tool {
     pub fn claims(self, object: &Value) -> bool {
         let ours = Manager::ours(object).map_or(&Value::Null, |ours| &ours.fields()["f:metadata"]);
         let marked = |name: &str| {
-            [("labels", "f:labels"), ("annotations", "f:annotations")].iter().any(|(map, node)| {
-                object["metadata"][map].get(name).is_some() && ours[node].get(format!("f:{name}")).is_none()
-            })
+            [("labels", "f:labels"), ("annotations", "f:annotations")]
+                .iter()
+                .any(|(map, node)| {
+                    object["metadata"][map].get(name).is_some()
+                        && ours[node].get(format!("f:{name}")).is_none()
+                })
         };
         // Before version 3, Argo CD tracked by a label that charts also use; its manager tells them apart.
         let argo_label = || {
-            object["metadata"]["labels"].get("app.kubernetes.io/instance").is_some()
+            object["metadata"]["labels"]
+                .get("app.kubernetes.io/instance")
+                .is_some()
                 && Manager::others(object).any(|manager| self.managers().contains(&manager.name()))
         };
         self.marks().iter().any(|name| marked(name)) || (self == Self::Argo && argo_label())
@@ -135,23 +146,34 @@ impl Live {
             controller: owner["controller"] == true,
         };
         Self {
-            key: Key::new(kind, metadata["namespace"].as_str(), &text(&metadata["name"])),
+            key: Key::new(
+                kind,
+                metadata["namespace"].as_str(),
+                &text(&metadata["name"]),
+            ),
             uid: text(&metadata["uid"]),
             resource_version: text(&metadata["resourceVersion"]),
             generation: metadata["generation"].as_i64(),
             terminating: !metadata["deletionTimestamp"].is_null(),
             owners: items(&metadata["ownerReferences"]).map(owner).collect(),
-            owner_mark: metadata["annotations"][marks::OWNER].as_str().map(Into::into),
+            owner_mark: metadata["annotations"][marks::OWNER]
+                .as_str()
+                .map(Into::into),
             part_of: metadata["labels"][marks::PART_OF].as_str().map(Into::into),
-            digest: metadata["annotations"][marks::DIGEST].as_str().and_then(Digest::parse),
+            digest: metadata["annotations"][marks::DIGEST]
+                .as_str()
+                .and_then(Digest::parse),
             adopted: metadata["annotations"][marks::ADOPTED] == "true",
             tool: Tool::ALL.into_iter().find(|tool| tool.claims(object)),
             protected: marks::PROTECT.any_is(metadata, true),
             protectable: setting(marks::PROTECTABLE).unwrap_or(true),
-            prunable: !marks::PRUNE.any_is(metadata, false) && metadata["annotations"][marks::HELM_POLICY] != "keep",
+            prunable: !marks::PRUNE.any_is(metadata, false)
+                && metadata["annotations"][marks::HELM_POLICY] != "keep",
             fields: fields::ours(object).map(|fields| fields.to_string().into()),
-            hand_edited: Manager::others(object).any(|manager| manager.is_kubectl() && hand_edit(manager)),
-            has_string_data: Manager::others(object).any(|manager| manager.fields().get("f:stringData").is_some()),
+            hand_edited: Manager::others(object)
+                .any(|manager| manager.is_kubectl() && hand_edit(manager)),
+            has_string_data: Manager::others(object)
+                .any(|manager| manager.fields().get("f:stringData").is_some()),
             health: None,
             json: None,
         }
@@ -172,5 +194,6 @@ impl Live {
 }
 
 fn parse(json: Option<&str>) -> Value {
-    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    json.and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default()
 }

@@ -22,11 +22,19 @@ pub const HELM_POLICY: &str = "helm.sh/resource-policy";
 #[derive(Clone, Copy)]
 pub struct Setting(pub &'static [&'static str]);
 
-pub const APPLY: Setting = Setting(&["syncpod.dev/apply", "azure.openshift.io/sync-pod-optionally-apply"]);
+pub const APPLY: Setting = Setting(&[
+    "syncpod.dev/apply",
+    "azure.openshift.io/sync-pod-optionally-apply",
+]);
 pub const IF_SERVED: Setting = Setting(&["syncpod.dev/if-served"]);
-pub const WAIT: Setting = Setting(&["syncpod.dev/wait", "azure.openshift.io/sync-pod-wait-for-readiness"]);
-pub const READINESS_PATH: Setting =
-    Setting(&["syncpod.dev/readiness-path", "azure.openshift.io/sync-pod-readiness-path"]);
+pub const WAIT: Setting = Setting(&[
+    "syncpod.dev/wait",
+    "azure.openshift.io/sync-pod-wait-for-readiness",
+]);
+pub const READINESS_PATH: Setting = Setting(&[
+    "syncpod.dev/readiness-path",
+    "azure.openshift.io/sync-pod-readiness-path",
+]);
 pub const PROTECT: Setting = Setting(&["syncpod.dev/protect", "openshift.io/reconcile-protect"]);
 pub const PROTECTABLE: Setting = Setting(&["syncpod.dev/protectable"]);
 pub const PRUNE: Setting = Setting(&["syncpod.dev/prune"]);
@@ -48,8 +56,13 @@ impl Setting {
 
     /// Whether any of its spellings has this value. For marks that keep an object safe, one is enough.
     pub fn any_is(self, metadata: &Value, wanted: bool) -> bool {
-        let values = self.0.iter().flat_map(|name| [&metadata["annotations"][name], &metadata["labels"][name]]);
-        values.filter_map(Value::as_str).any(|text| boolean(text) == Some(wanted))
+        let values = self
+            .0
+            .iter()
+            .flat_map(|name| [&metadata["annotations"][name], &metadata["labels"][name]]);
+        values
+            .filter_map(Value::as_str)
+            .any(|text| boolean(text) == Some(wanted))
     }
 }
 

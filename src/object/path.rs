@@ -32,9 +32,16 @@ impl JsonPath {
     pub fn parse(text: &str) -> Result<Self, String> {
         check_cost(text)?;
         match parse_json_path(text) {
-            Ok(query) => Ok(Self { text: text.into(), query }),
-            Err(_) if !text.starts_with('$') => Err(format!("{text:?} is not a JSONPath, which starts with $")),
-            Err(_) => Err(format!("{text:?} is not a JSONPath (a key with - . or / goes in brackets: $.data['a-b'])")),
+            Ok(query) => Ok(Self {
+                text: text.into(),
+                query,
+            }),
+            Err(_) if !text.starts_with('$') => {
+                Err(format!("{text:?} is not a JSONPath, which starts with $"))
+            }
+            Err(_) => Err(format!(
+                "{text:?} is not a JSONPath (a key with - . or / goes in brackets: $.data['a-b'])"
+            )),
         }
     }
 
@@ -45,12 +52,16 @@ impl JsonPath {
 
     /// Like [`Self::locate`], but a last key need not exist as long as its map does, or is null.
     pub fn locate_for_writing(&self, root: &Value) -> Vec<Location> {
-        let Some((Segment::Selector(Selector::Name(key)), parent)) = self.query.segments.split_last() else {
+        let Some((Segment::Selector(Selector::Name(key)), parent)) =
+            self.query.segments.split_last()
+        else {
             return self.locate(root);
         };
         let mut places = locate(&JpQuery::new(parent.to_vec()), root);
         places.retain(|place| matches!(get(root, place), Some(Value::Object(_) | Value::Null)));
-        places.iter_mut().for_each(|place| place.push(Step::Field(key.clone())));
+        places
+            .iter_mut()
+            .for_each(|place| place.push(Step::Field(key.clone())));
         places
     }
 }
@@ -83,14 +94,21 @@ fn check_cost(text: &str) -> Result<(), String> {
         deepest = deepest.max(depth);
     }
     if deepest > 5 || descents > 1 || commas > 8 {
-        return Err(format!("{text:?} passes the limit of 5 nested brackets, one descent (..) and 8 commas"));
+        return Err(format!(
+            "{text:?} passes the limit of 5 nested brackets, one descent (..) and 8 commas"
+        ));
     }
     Ok(())
 }
 
 /// The library gives locations only as text, so matches are recognised by their address instead.
 fn locate(query: &JpQuery, root: &Value) -> Vec<Location> {
-    fn walk(value: &Value, wanted: &mut HashSet<*const Value>, here: &mut Location, found: &mut Vec<Location>) {
+    fn walk(
+        value: &Value,
+        wanted: &mut HashSet<*const Value>,
+        here: &mut Location,
+        found: &mut Vec<Location>,
+    ) {
         if wanted.remove(&ptr::from_ref(value)) {
             found.push(here.clone());
         }
@@ -104,15 +122,27 @@ fn locate(query: &JpQuery, root: &Value) -> Vec<Location> {
         }
     }
     let matches = js_path_process(query, root).unwrap_or_default();
-    let mut wanted = matches.into_iter().map(|found| ptr::from_ref(found.val)).collect();
+    let mut wanted = matches
+        .into_iter()
+        .map(|found| ptr::from_ref(found.val))
+        .collect();
     let mut found = Vec::new();
     walk(root, &mut wanted, &mut Vec::new(), &mut found);
     found
 }
 
 fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
-    let fields = value.as_object().into_iter().flatten().map(|(name, child)| (Step::Field(name.clone()), child));
-    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, child)| (Step::Index(index), child));
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, child)| (Step::Field(name.clone()), child));
+    let items = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(|(index, child)| (Step::Index(index), child));
     fields.chain(items)
 }
 
@@ -123,7 +153,9 @@ pub fn set(root: &mut Value, location: &[Step], value: Value) {
     };
     match (get_mut(root, parent), last) {
         (Some(map @ (Value::Object(_) | Value::Null)), Step::Field(name)) => map[name] = value,
-        (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => items[*index] = value,
+        (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => {
+            items[*index] = value
+        }
         _ => {}
     }
 }
@@ -146,10 +178,16 @@ pub fn get_mut<'a>(root: &'a mut Value, location: &[Step]) -> Option<&'a mut Val
 pub fn remove_all(root: &mut Value, mut locations: Vec<Location>) {
     locations.sort();
     locations.dedup();
-    for (last, parent) in locations.iter().rev().filter_map(|location| location.split_last()) {
+    for (last, parent) in locations
+        .iter()
+        .rev()
+        .filter_map(|location| location.split_last())
+    {
         match (get_mut(root, parent), last) {
             (Some(Value::Object(map)), Step::Field(name)) => drop(map.remove(name)),
-            (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => drop(items.remove(*index)),
+            (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => {
+                drop(items.remove(*index))
+            }
             _ => {}
         }
     }
@@ -175,17 +213,41 @@ mod tests {
     use super::*;
 
     fn described(locations: Vec<Location>) -> Vec<String> {
-        locations.iter().map(|location| describe(location)).collect()
+        locations
+            .iter()
+            .map(|location| describe(location))
+            .collect()
     }
 
     #[test]
     fn any_key_is_located() {
-        for key in ["a.b", "a/b~c", "it's", "\"q\"", "'q'", "a[0]", "a\\b", "ключ 😀", " a ", "", "0", "a\nb", "..,"]
-        {
+        for key in [
+            "a.b",
+            "a/b~c",
+            "it's",
+            "\"q\"",
+            "'q'",
+            "a[0]",
+            "a\\b",
+            "ключ 😀",
+            " a ",
+            "",
+            "0",
+            "a\nb",
+            "..,",
+        ] {
             let root = json!({"data": {key: 1}, "other": 2});
-            for query in [format!("$.data[{}]", json!(key)), "$.data.*".into(), "$..[?@ == 1]".into()] {
+            for query in [
+                format!("$.data[{}]", json!(key)),
+                "$.data.*".into(),
+                "$..[?@ == 1]".into(),
+            ] {
                 let expected = vec![Step::Field("data".into()), Step::Field(key.into())];
-                assert_eq!(JsonPath::parse(&query).unwrap().locate(&root), [expected], "{query}");
+                assert_eq!(
+                    JsonPath::parse(&query).unwrap().locate(&root),
+                    [expected],
+                    "{query}"
+                );
             }
         }
     }
@@ -193,7 +255,10 @@ mod tests {
     #[test]
     fn places_come_once_each_in_document_order() {
         let path = JsonPath::parse("$.a[-1, 0, 0]").unwrap();
-        assert_eq!(described(path.locate(&json!({"a": [7, 7, 7]}))), ["a[0]", "a[2]"]);
+        assert_eq!(
+            described(path.locate(&json!({"a": [7, 7, 7]}))),
+            ["a[0]", "a[2]"]
+        );
     }
 
     #[test]
@@ -206,13 +271,21 @@ mod tests {
             ("$.missing.x", &[]),
             ("$.list[3]", &[]),
         ] {
-            assert_eq!(described(JsonPath::parse(query).unwrap().locate_for_writing(&root)), expected, "{query}");
+            assert_eq!(
+                described(JsonPath::parse(query).unwrap().locate_for_writing(&root)),
+                expected,
+                "{query}"
+            );
         }
     }
 
     #[test]
     fn a_bad_query_is_quoted_with_its_cause() {
-        for (query, cause) in [("spec.x", "starts with $"), ("$.a-b", "brackets"), ("$..a..b", "limit")] {
+        for (query, cause) in [
+            ("spec.x", "starts with $"),
+            ("$.a-b", "brackets"),
+            ("$..a..b", "limit"),
+        ] {
             let error = JsonPath::parse(query).unwrap_err();
             assert!(error.contains(query) && error.contains(cause), "{error}");
         }

@@ -15,7 +15,9 @@ pub fn spec(object: &Value) -> &Value {
 
 pub fn service_account(spec: &Value) -> &str {
     let named = |field| spec[field as &str].as_str().filter(|name| !name.is_empty());
-    named("serviceAccountName").or_else(|| named("serviceAccount")).unwrap_or("default")
+    named("serviceAccountName")
+        .or_else(|| named("serviceAccount"))
+        .unwrap_or("default")
 }
 
 /// The kind and name of each ConfigMap and Secret whose content the containers see.
@@ -31,7 +33,10 @@ pub fn configs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
     }
     for container in items(&spec["initContainers"]).chain(items(&spec["containers"])) {
         for variable in items(&container["env"]) {
-            references.push(("ConfigMap", &variable["valueFrom"]["configMapKeyRef"]["name"]));
+            references.push((
+                "ConfigMap",
+                &variable["valueFrom"]["configMapKeyRef"]["name"],
+            ));
             references.push(("Secret", &variable["valueFrom"]["secretKeyRef"]["name"]));
         }
         for source in items(&container["envFrom"]) {
@@ -39,16 +44,25 @@ pub fn configs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
             references.push(("Secret", &source["secretRef"]["name"]));
         }
     }
-    references.into_iter().filter_map(|(kind, name)| Some((kind, name.as_str()?))).collect()
+    references
+        .into_iter()
+        .filter_map(|(kind, name)| Some((kind, name.as_str()?)))
+        .collect()
 }
 
 /// The kind and name of all that the pod needs to start again: its configs, its ServiceAccount,
 /// and the Secrets that the kubelet reads for it.
 pub fn needs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
-    let drivers = items(&spec["volumes"]).filter_map(Value::as_object).flat_map(|volume| volume.values());
+    let drivers = items(&spec["volumes"])
+        .filter_map(Value::as_object)
+        .flat_map(|volume| volume.values());
     let credentials = drivers
         .flat_map(|driver| {
-            [&driver["secretRef"]["name"], &driver["nodePublishSecretRef"]["name"], &driver["secretName"]]
+            [
+                &driver["secretRef"]["name"],
+                &driver["nodePublishSecretRef"]["name"],
+                &driver["secretName"],
+            ]
         })
         .chain(items(&spec["imagePullSecrets"]).map(|secret| &secret["name"]));
     let mut needs = configs(spec);

@@ -16,11 +16,16 @@ pub const GENERATED: &str = "*** GENERATED ***";
 /// The fields of a Secret that hold its values.
 pub const FIELDS: [&str; 2] = ["data", "stringData"];
 
-const BASE64: GeneralPurpose =
-    GeneralPurpose::new(&alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+);
 
 pub fn is_secret(object: &Value) -> bool {
-    object["kind"] == "Secret" && object["apiVersion"].as_str().is_none_or(|version| !version.contains('/'))
+    object["kind"] == "Secret"
+        && object["apiVersion"]
+            .as_str()
+            .is_none_or(|version| !version.contains('/'))
 }
 
 pub fn encode(bytes: impl AsRef<[u8]>) -> String {
@@ -39,7 +44,10 @@ pub fn redact(object: &mut Value) {
     }
     for field in FIELDS {
         let values = object.get_mut(field).and_then(Value::as_object_mut);
-        values.into_iter().flatten().for_each(|(_, value)| *value = REDACTED.into());
+        values
+            .into_iter()
+            .flatten()
+            .for_each(|(_, value)| *value = REDACTED.into());
     }
 }
 
@@ -49,14 +57,23 @@ pub fn is_placeholder(text: &str) -> bool {
 
 /// The first field of `object` that still holds [`REDACTED`] or [`GENERATED`] as a value.
 pub fn placeholder(object: &Value) -> Option<String> {
-    let encoded = if is_secret(object) { "data" } else { "binaryData" };
+    let encoded = if is_secret(object) {
+        "data"
+    } else {
+        "binaryData"
+    };
     let in_base64 = || {
         let (key, _) = object[encoded].as_object()?.iter().find(|(_, value)| {
-            value.as_str().and_then(decode).is_some_and(|bytes| holds_placeholder(&String::from_utf8_lossy(&bytes)))
+            value
+                .as_str()
+                .and_then(decode)
+                .is_some_and(|bytes| holds_placeholder(&String::from_utf8_lossy(&bytes)))
         })?;
         Some(format!("{encoded}.{key}"))
     };
-    find_placeholder(object).map(|location| path::describe(&location)).or_else(in_base64)
+    find_placeholder(object)
+        .map(|location| path::describe(&location))
+        .or_else(in_base64)
 }
 
 fn find_placeholder(value: &Value) -> Option<Location> {
@@ -66,9 +83,9 @@ fn find_placeholder(value: &Value) -> Option<Location> {
             .iter()
             .enumerate()
             .find_map(|(at, item)| find_placeholder(item).map(|rest| (Step::Index(at), rest)))?,
-        Value::Object(map) => {
-            map.iter().find_map(|(key, item)| find_placeholder(item).map(|rest| (Step::Field(key.clone()), rest)))?
-        }
+        Value::Object(map) => map.iter().find_map(|(key, item)| {
+            find_placeholder(item).map(|rest| (Step::Field(key.clone()), rest))
+        })?,
         _ => return None,
     };
     location.insert(0, step);
@@ -84,19 +101,27 @@ fn holds_placeholder(text: &str) -> bool {
         let padding = [' ', '\t', '"', '\'', '\\'];
         let before = text[..at].trim_end_matches(padding).trim_end();
         let after = text[at + found.len()..].trim_start_matches(padding);
-        let closed = after.is_empty() || after.starts_with(['\n', '\r', ',', ';', ']', '}', '#', '<']);
+        let closed =
+            after.is_empty() || after.starts_with(['\n', '\r', ',', ';', ']', '}', '#', '<']);
         closed && before.ends_with([':', '=', '-', '[', ',', '|', '>']) && !ends_in_prose(before)
     };
     text.contains("***")
         && (is_placeholder(text)
-            || [REDACTED, GENERATED].iter().any(|placeholder| text.match_indices(placeholder).any(stands_alone)))
+            || [REDACTED, GENERATED]
+                .iter()
+                .any(|placeholder| text.match_indices(placeholder).any(stands_alone)))
 }
 
 /// Whether the last line is a comment, or words that lead up to a colon or comma and are no key.
 fn ends_in_prose(text: &str) -> bool {
-    let line = text[text.ceil_char_boundary(text.len().saturating_sub(200))..].rsplit('\n').next().unwrap_or_default();
+    let line = text[text.ceil_char_boundary(text.len().saturating_sub(200))..]
+        .rsplit('\n')
+        .next()
+        .unwrap_or_default();
     let line = line.trim_start_matches([' ', '\t', '-']);
-    let words = line.contains(' ') && !line.contains(['"', '{', '[', '=']) && !line.ends_with(['|', '>', '-']);
+    let words = line.contains(' ')
+        && !line.contains(['"', '{', '[', '='])
+        && !line.ends_with(['|', '>', '-']);
     words || line.starts_with('#') || line.starts_with("//")
 }
 
@@ -113,15 +138,21 @@ impl Redactor {
     /// Remembers the values of a Secret, well-formed or not. Ignores other objects.
     pub fn learn(&mut self, object: &Value) {
         if is_secret(object) {
-            FIELDS.iter().for_each(|field| self.learn_value(&object[field], *field == "data"));
+            FIELDS
+                .iter()
+                .for_each(|field| self.learn_value(&object[field], *field == "data"));
         }
     }
 
     fn learn_value(&mut self, value: &Value, encoded: bool) {
         match value {
             Value::Null => {}
-            Value::Object(map) => map.values().for_each(|value| self.learn_value(value, encoded)),
-            Value::Array(items) => items.iter().for_each(|value| self.learn_value(value, encoded)),
+            Value::Object(map) => map
+                .values()
+                .for_each(|value| self.learn_value(value, encoded)),
+            Value::Array(items) => items
+                .iter()
+                .for_each(|value| self.learn_value(value, encoded)),
             Value::String(text) if is_placeholder(text) => {}
             Value::String(text) => match decode(text).filter(|_| encoded) {
                 Some(bytes) => {
@@ -136,7 +167,9 @@ impl Redactor {
     }
 
     fn learn_bytes(&mut self, bytes: &[u8]) {
-        let list = |spell: fn(&u8) -> String, separator| bytes.iter().map(spell).collect::<Vec<_>>().join(separator);
+        let list = |spell: fn(&u8) -> String, separator| {
+            bytes.iter().map(spell).collect::<Vec<_>>().join(separator)
+        };
         self.spellings.extend([
             encode(bytes),
             go_quoted(bytes),
@@ -146,12 +179,19 @@ impl Redactor {
         ]);
         let text = String::from_utf8_lossy(bytes);
         // A line such as `}` tells nothing, and removing it would garble the message.
-        let lines = text.lines().map(str::trim).filter(|line| line.contains(char::is_alphanumeric));
+        let lines = text
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.contains(char::is_alphanumeric));
         for part in lines.chain([&*text, text.trim()]) {
             let json = json_quoted(part);
-            let html_safe = json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+            let html_safe = json
+                .replace('<', "\\u003c")
+                .replace('>', "\\u003e")
+                .replace('&', "\\u0026");
             let go = go_quoted(part.as_bytes());
-            self.spellings.extend([part.into(), json_quoted(&json), json, html_safe, go]);
+            self.spellings
+                .extend([part.into(), json_quoted(&json), json, html_safe, go]);
         }
     }
 
@@ -160,8 +200,8 @@ impl Redactor {
         for spelling in &self.spellings {
             for (start, _) in text.match_indices(spelling) {
                 let end = start + spelling.len();
-                let joined =
-                    text[..start].ends_with(char::is_alphanumeric) || text[end..].starts_with(char::is_alphanumeric);
+                let joined = text[..start].ends_with(char::is_alphanumeric)
+                    || text[end..].starts_with(char::is_alphanumeric);
                 if spelling.len() >= DISTINCTIVE || !joined {
                     hidden[start..end].fill(true);
                 }
@@ -196,8 +236,9 @@ fn go_quoted(bytes: &[u8]) -> String {
     for chunk in bytes.utf8_chunks() {
         for char in chunk.valid().chars() {
             let code = u32::from(char);
-            let invisible =
-                char.is_control() || char.is_whitespace() || matches!(code, 0xad | 0x200b..=0x200f | 0xfeff);
+            let invisible = char.is_control()
+                || char.is_whitespace()
+                || matches!(code, 0xad | 0x200b..=0x200f | 0xfeff);
             let _ = match char {
                 '"' | '\\' => write!(quoted, "\\{char}"),
                 '\x07'..='\r' => write!(quoted, "\\{}", char::from(b"abtnvfr"[code as usize - 7])),
@@ -246,8 +287,16 @@ mod tests {
         ] {
             let text = text.replace('@', GENERATED);
             let plain = json!({"kind": "Thing", "list": [{"key": text}]});
-            assert_eq!(placeholder(&plain).as_deref(), counts.then_some("list[0].key"), "{text}");
-            assert_eq!(placeholder(&secret(&text)).as_deref(), counts.then_some("data.key"), "{text}");
+            assert_eq!(
+                placeholder(&plain).as_deref(),
+                counts.then_some("list[0].key"),
+                "{text}"
+            );
+            assert_eq!(
+                placeholder(&secret(&text)).as_deref(),
+                counts.then_some("data.key"),
+                "{text}"
+            );
         }
     }
 
@@ -262,19 +311,26 @@ mod tests {
             (b"a\x07\x01\xff\"z", r#"a\a\x01\xff\"z"#),
             (b"first line\n  second line\n", "second line"),
         ] {
-            assert_eq!(scrub(&secret(value), &format!("denied: [{spelling}] is weak")), "denied: [#] is weak");
+            assert_eq!(
+                scrub(&secret(value), &format!("denied: [{spelling}] is weak")),
+                "denied: [#] is weak"
+            );
         }
     }
 
     #[test]
     fn a_short_value_is_scrubbed_only_where_it_stands_alone() {
-        assert_eq!(scrub(&secret("e"), "denied: \"e\" is weak"), "denied: \"#\" is weak");
+        assert_eq!(
+            scrub(&secret("e"), "denied: \"e\" is weak"),
+            "denied: \"#\" is weak"
+        );
         assert_eq!(scrub(&secret(""), "denied"), "denied");
     }
 
     #[test]
     fn overlapping_and_mistyped_values_leave_nothing_behind() {
-        let object = json!({"kind": "Secret", "stringData": {"a": "abcdefg", "b": "efghijk", "c": 8675309}});
+        let object =
+            json!({"kind": "Secret", "stringData": {"a": "abcdefg", "b": "efghijk", "c": 8675309}});
         assert_eq!(scrub(&object, "abcdefghijk and 8675309"), "# and #");
     }
 

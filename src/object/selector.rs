@@ -7,13 +7,23 @@ use serde_json::Value;
 
 /// Refuses keys and values that no label can have, which as a query would mean something else.
 pub fn parse(selector: &LabelSelector) -> Result<Selector, String> {
-    let labels = selector.match_labels.iter().flatten().map(|(key, value)| (key, std::slice::from_ref(value)));
+    let labels = selector
+        .match_labels
+        .iter()
+        .flatten()
+        .map(|(key, value)| (key, std::slice::from_ref(value)));
     let expressions = selector.match_expressions.iter().flatten();
-    for (key, values) in
-        labels.chain(expressions.map(|found| (&found.key, found.values.as_deref().unwrap_or_default())))
+    for (key, values) in labels
+        .chain(expressions.map(|found| (&found.key, found.values.as_deref().unwrap_or_default())))
     {
-        let is_plain = |text: &str, extra: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
-        if key.is_empty() || !is_plain(key, "-_./") || !values.iter().all(|value| is_plain(value, "-_.")) {
+        let is_plain = |text: &str, extra: &str| {
+            text.chars()
+                .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+        };
+        if key.is_empty()
+            || !is_plain(key, "-_./")
+            || !values.iter().all(|value| is_plain(value, "-_."))
+        {
             return Err(format!("{key:?} or one of its values cannot be a label"));
         }
     }

@@ -33,7 +33,11 @@ impl Body {
                 };
             }
         }
-        let digest = if withheld.is_empty() { object.digest } else { Digest::of(&value) };
+        let digest = if withheld.is_empty() {
+            object.digest
+        } else {
+            Digest::of(&value)
+        };
 
         if let Some(metadata) = value["metadata"].as_object_mut() {
             match key.namespace() {
@@ -43,7 +47,11 @@ impl Body {
         }
         drop_slots_for_controllers(key, &mut value);
         name_service_account_twice(key, &mut value);
-        Self { value, digest, left_alone: Vec::new() }
+        Self {
+            value,
+            digest,
+            left_alone: Vec::new(),
+        }
     }
 
     /// Leaves the `syncpod.dev/ignore` paths, and an autoscaled replica count, as they are in `live`.
@@ -52,13 +60,21 @@ impl Body {
     /// write carries the version that was read, which makes that safe.
     pub fn leave_alone(&mut self, object: &Object, autoscaled: bool, live: &Value) {
         let locate = |root: &Value| {
-            let mut found: Vec<_> = object.directives.ignore.iter().flat_map(|path| path.locate(root)).collect();
+            let mut found: Vec<_> = object
+                .directives
+                .ignore
+                .iter()
+                .flat_map(|path| path.locate(root))
+                .collect();
             found.extend(autoscaled.then(replicas));
             found.retain(|location| !is_identity(location));
             found
         };
         for theirs in locate(live) {
-            let (Some(value), Some(ours)) = (path::get(live, &theirs), counterpart(&theirs, live, &self.value)) else {
+            let (Some(value), Some(ours)) = (
+                path::get(live, &theirs),
+                counterpart(&theirs, live, &self.value),
+            ) else {
                 continue;
             };
             if set(&mut self.value, &ours, value.clone()) {
@@ -72,7 +88,9 @@ impl Body {
             None => false,
         });
         // Were we to share the count with the autoscaler, it would still look applied once that is gone.
-        let has_scaled = |manager: Manager| manager.subresource() == Some("scale") && manager.holds(live, &replicas());
+        let has_scaled = |manager: Manager| {
+            manager.subresource() == Some("scale") && manager.holds(live, &replicas())
+        };
         removed.extend((autoscaled && Manager::all(live).any(has_scaled)).then(replicas));
         self.left_alone.extend(removed.iter().cloned());
         path::remove_all(&mut self.value, removed);
@@ -163,9 +181,16 @@ fn drop_slots_for_controllers(key: &Key, value: &mut Value) {
             drop(value.as_object_mut().map(|role| role.remove("rules")))
         }
         "APIService" => drop_ca_bundle(value.get_mut("spec")),
-        "CustomResourceDefinition" => drop_ca_bundle(value.pointer_mut("/spec/conversion/webhook/clientConfig")),
+        "CustomResourceDefinition" => {
+            drop_ca_bundle(value.pointer_mut("/spec/conversion/webhook/clientConfig"))
+        }
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => {
-            for webhook in value.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+            for webhook in value
+                .get_mut("webhooks")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
+            {
                 drop_ca_bundle(webhook.get_mut("clientConfig"));
             }
         }
@@ -181,8 +206,11 @@ mod tests {
 
     fn sent(ignore: &str, spec: Value, live: Value) -> Value {
         let metadata = json!({"name": "a", "annotations": {"syncpod.dev/ignore": ignore}});
-        let object =
-            Object::new(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}), None).unwrap();
+        let object = Object::new(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+            None,
+        )
+        .unwrap();
         let mut body = Body::new(&object.key, &object, &[], &Value::Null);
         body.leave_alone(&object, false, &json!({"spec": live}));
         body.value["spec"].take()
@@ -190,14 +218,19 @@ mod tests {
 
     #[test]
     fn an_ignored_field_follows_its_item_past_an_injected_one() {
-        let wanted = json!({"containers": [{"name": "app", "image": "v1"}, {"name": "new", "image": "v1"}]});
+        let wanted =
+            json!({"containers": [{"name": "app", "image": "v1"}, {"name": "new", "image": "v1"}]});
         let live = json!({"containers": [{"name": "proxy", "image": "p"}, {"name": "app", "image": "v2"}]});
-        let expected = json!({"containers": [{"name": "app", "image": "v2"}, {"name": "new", "image": "v1"}]});
+        let expected =
+            json!({"containers": [{"name": "app", "image": "v2"}, {"name": "new", "image": "v1"}]});
         assert_eq!(sent("$.spec.containers[*].image", wanted, live), expected);
     }
 
     #[test]
     fn an_ignored_field_stays_removed_and_stays_set() {
-        assert_eq!(sent("$.spec.a\n$.spec.b", json!({"a": 1}), json!({"b": 2})), json!({"b": 2}));
+        assert_eq!(
+            sent("$.spec.a\n$.spec.b", json!({"a": 1}), json!({"b": 2})),
+            json!({"b": 2})
+        );
     }
 }

@@ -37,14 +37,23 @@ impl Cascade {
     fn goes_within(&self, uid: &str, depth: usize) -> bool {
         let owners = self.owners.get(uid).map_or(&[][..], |owners| owners);
         self.doomed.contains(uid)
-            || depth > 0 && !owners.is_empty() && owners.iter().all(|owner| self.goes_within(&owner.uid, depth - 1))
+            || depth > 0
+                && !owners.is_empty()
+                && owners
+                    .iter()
+                    .all(|owner| self.goes_within(&owner.uid, depth - 1))
     }
 
     pub fn ancestors<'a>(&'a self, uid: &'a str) -> HashSet<&'a str> {
         let mut found = HashSet::new();
         let mut next = vec![uid];
         while let Some(uid) = next.pop() {
-            let owners = self.owners.get(uid).into_iter().flatten().map(|owner| &*owner.uid);
+            let owners = self
+                .owners
+                .get(uid)
+                .into_iter()
+                .flatten()
+                .map(|owner| &*owner.uid);
             next.extend(owners.filter(|owner| found.insert(*owner)));
         }
         found
@@ -53,18 +62,26 @@ impl Cascade {
     /// The first of `contents` that would be lost with the Namespace or CRD that holds them.
     pub fn casualty<'a>(&self, contents: &'a [Live]) -> Option<&'a Live> {
         let service_stays = |name: &str| {
-            contents
-                .iter()
-                .any(|other| other.key.kind_str() == "Service" && other.key.name() == name && !self.goes(&other.uid))
+            contents.iter().any(|other| {
+                other.key.kind_str() == "Service"
+                    && other.key.name() == name
+                    && !self.goes(&other.uid)
+            })
         };
-        contents.iter().find(|live| match (live.key.kind_str(), live.key.name()) {
-            ("PersistentVolumeClaim", _) => true,
-            _ if live.terminating || live.key.is_cluster_made() || self.goes(&live.uid) => false,
-            ("Event" | "Event.events.k8s.io", _) => false,
-            // A Service's Endpoints have no owner reference; they carry its labels.
-            ("Endpoints", name) if live.part_of.is_some() && live.owner_mark.is_none() => service_stays(name),
-            _ => true,
-        })
+        contents
+            .iter()
+            .find(|live| match (live.key.kind_str(), live.key.name()) {
+                ("PersistentVolumeClaim", _) => true,
+                _ if live.terminating || live.key.is_cluster_made() || self.goes(&live.uid) => {
+                    false
+                }
+                ("Event" | "Event.events.k8s.io", _) => false,
+                // A Service's Endpoints have no owner reference; they carry its labels.
+                ("Endpoints", name) if live.part_of.is_some() && live.owner_mark.is_none() => {
+                    service_stays(name)
+                }
+                _ => true,
+            })
     }
 }
 
@@ -76,7 +93,10 @@ mod tests {
 
     fn live(kind: &str, name: &str, owners: &[&str]) -> Live {
         let owners: Vec<_> = owners.iter().map(|uid| json!({"uid": uid})).collect();
-        Live::new(&kind.into(), &json!({"metadata": {"name": name, "uid": name, "ownerReferences": owners}}))
+        Live::new(
+            &kind.into(),
+            &json!({"metadata": {"name": name, "uid": name, "ownerReferences": owners}}),
+        )
     }
 
     fn casualty(contents: &[Live]) -> Option<String> {

@@ -18,8 +18,9 @@ pub struct Departures {
 
 impl Departures {
     pub fn of(body: &Body, value: &Value, live: &Live) -> Self {
-        let is_empty =
-            |value: Option<&Value>| value.is_none_or(|value| [json!(null), json!([]), json!({})].contains(value));
+        let is_empty = |value: Option<&Value>| {
+            value.is_none_or(|value| [json!(null), json!([]), json!({})].contains(value))
+        };
         let mut gaps = fields::gaps(&body.value, &live.our_fields());
         gaps.retain(|gap| !body.left_alone.iter().any(|place| gap.starts_with(place)));
         // An empty list is in nobody's entry, an atomic one leaves ours when an ignored part changes,
@@ -31,13 +32,20 @@ impl Departures {
         });
         let drops_empty_lists = is_built_in(live.key.kind().group());
         possible.retain(|gap| {
-            let (wanted, actual) = (path::get(&body.value, gap), in_live(gap, &body.value, value));
-            wanted != actual && !(drops_empty_lists && wanted == Some(&json!([])) && is_empty(actual))
+            let (wanted, actual) = (
+                path::get(&body.value, gap),
+                in_live(gap, &body.value, value),
+            );
+            wanted != actual
+                && !(drops_empty_lists && wanted == Some(&json!([])) && is_empty(actual))
         });
         if live.has_string_data {
             let data = body.value["data"].as_object().into_iter().flatten();
             let differing = data.filter(|(name, data)| value["data"][name] != **data);
-            certain.extend(differing.map(|(name, _)| vec![Step::Field("data".into()), Step::Field(name.clone())]));
+            certain.extend(
+                differing
+                    .map(|(name, _)| vec![Step::Field("data".into()), Step::Field(name.clone())]),
+            );
         }
         Self { certain, possible }
     }
@@ -49,7 +57,10 @@ pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
         [] => manager.is_kubectl(),
         _ => !manager.is_ours() && places.iter().any(|place| manager.holds(body, place)),
     };
-    let mut managers: Vec<_> = Manager::all(live).filter(is_suspect).map(|manager| manager.name().to_owned()).collect();
+    let mut managers: Vec<_> = Manager::all(live)
+        .filter(is_suspect)
+        .map(|manager| manager.name().to_owned())
+        .collect();
     managers.dedup();
     let fields = match places {
         [] => vec!["fields that the manifest does not have".into()],
@@ -63,9 +74,13 @@ pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
 ///
 /// `absorbed` is the live object after its prelude. Unless it `was_ours`, only what that hands to us gives way.
 pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -> Vec<Location> {
-    let (Some(ours), Some(our_fields)) = (Manager::ours(absorbed), fields::ours(absorbed)) else { return Vec::new() };
+    let (Some(ours), Some(our_fields)) = (Manager::ours(absorbed), fields::ours(absorbed)) else {
+        return Vec::new();
+    };
     let gives_way = |place: &[Step]| was_ours || ours.holds(live, place);
-    let others = || Manager::all(live).filter(|manager| !manager.is_ours() && manager.subresource().is_none());
+    let others = || {
+        Manager::all(live).filter(|manager| !manager.is_ours() && manager.subresource().is_none())
+    };
     let is_theirs = |place: &[Step]| others().any(|manager| manager.holds(live, place));
     let is_missing = |place: &&[Step]| match place.last() {
         Some(Step::Index(_)) => !ours.holds(body, place),
@@ -74,23 +89,41 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
     let mut places = Vec::new();
     for mut gap in fields::gaps(body, &our_fields) {
         // A list of which we hold nothing is one gap, and what is missing is its items.
-        gap.extend(path::get(body, &gap).and_then(|list| list.get(0)).map(|_| Step::Index(0)));
-        let Some(missing) = (1..=gap.len()).map(|depth| &gap[..depth]).find(is_missing) else { continue };
+        gap.extend(
+            path::get(body, &gap)
+                .and_then(|list| list.get(0))
+                .map(|_| Step::Index(0)),
+        );
+        let Some(missing) = (1..=gap.len()).map(|depth| &gap[..depth]).find(is_missing) else {
+            continue;
+        };
         let parent = &missing[..missing.len() - 1];
-        let Some(there) = counterpart(parent, body, live).filter(|_| is_content(parent)) else { continue };
+        let Some(there) = counterpart(parent, body, live).filter(|_| is_content(parent)) else {
+            continue;
+        };
         let below = |place: &[Step], step: Step| [place, &[step]].concat();
         match path::get(live, &there) {
             Some(Value::Array(items)) => {
-                let items: Vec<_> = (0..items.len()).map(|index| below(&there, Step::Index(index))).collect();
-                let is_displaced = items.iter().any(|item| is_theirs(item)) && items.iter().all(|item| gives_way(item));
+                let items: Vec<_> = (0..items.len())
+                    .map(|index| below(&there, Step::Index(index)))
+                    .collect();
+                let is_displaced = items.iter().any(|item| is_theirs(item))
+                    && items.iter().all(|item| gives_way(item));
                 places.extend(is_displaced.then(|| parent.to_vec()));
             }
             Some(Value::Object(map)) => {
                 let is_rival = |step: &Step| {
                     let theirs = below(&there, step.clone());
-                    is_theirs(&theirs) && gives_way(&theirs) && path::get(body, &below(parent, step.clone())).is_none()
+                    is_theirs(&theirs)
+                        && gives_way(&theirs)
+                        && path::get(body, &below(parent, step.clone())).is_none()
                 };
-                let rivals: Vec<_> = map.keys().cloned().map(Step::Field).filter(is_rival).collect();
+                let rivals: Vec<_> = map
+                    .keys()
+                    .cloned()
+                    .map(Step::Field)
+                    .filter(is_rival)
+                    .collect();
                 places.extend((!rivals.is_empty()).then(|| missing.to_vec()));
                 places.extend(rivals.into_iter().map(|step| below(parent, step)));
             }
@@ -102,7 +135,8 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
 
 /// Labels, annotations and the keys of `data` do not exclude each other.
 fn is_content(place: &[Step]) -> bool {
-    let is_free_form = |step: &Step| matches!(step, Step::Field(name) if name == "metadata" || name == "data");
+    let is_free_form =
+        |step: &Step| matches!(step, Step::Field(name) if name == "metadata" || name == "data");
     !place.is_empty() && !place.iter().any(is_free_form)
 }
 

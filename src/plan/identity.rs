@@ -18,9 +18,18 @@ pub struct Identity {
 impl Identity {
     /// From the `userInfo` of a SelfSubjectReview; `None` for anyone but a ServiceAccount.
     pub fn read(user: &Value) -> Option<Self> {
-        let (namespace, name) = user["username"].as_str()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-        let pod = user["extra"]["authentication.kubernetes.io/pod-name"][0].as_str().map(Into::into);
-        Some(Self { namespace: namespace.into(), service_account: name.into(), pod })
+        let (namespace, name) = user["username"]
+            .as_str()?
+            .strip_prefix("system:serviceaccount:")?
+            .split_once(':')?;
+        let pod = user["extra"]["authentication.kubernetes.io/pod-name"][0]
+            .as_str()
+            .map(Into::into);
+        Some(Self {
+            namespace: namespace.into(),
+            service_account: name.into(),
+            pod,
+        })
     }
 
     /// A pod's name starts with its workload's, cut to leave room for a random suffix. Judging by
@@ -31,7 +40,10 @@ impl Identity {
         key.namespace() == Some(&self.namespace)
             && spec.is_object()
             && pod::service_account(spec) == self.service_account
-            && self.pod.as_ref().is_none_or(|pod| pod == key.name() || pod.starts_with(&stem))
+            && self
+                .pod
+                .as_ref()
+                .is_none_or(|pod| pod == key.name() || pod.starts_with(&stem))
     }
 
     /// The role that this binding gives us, if it gives us one.
@@ -42,14 +54,26 @@ impl Identity {
                     && subject["namespace"].as_str().or(key.namespace()) == Some(&self.namespace)
             }
             (Some("User"), Some(name)) => {
-                name == format!("system:serviceaccount:{}:{}", self.namespace, self.service_account)
+                name == format!(
+                    "system:serviceaccount:{}:{}",
+                    self.namespace, self.service_account
+                )
             }
-            (Some("Group"), Some(name)) => name.strip_prefix("system:serviceaccounts:") == Some(&self.namespace),
+            (Some("Group"), Some(name)) => {
+                name.strip_prefix("system:serviceaccounts:") == Some(&self.namespace)
+            }
             _ => false,
         };
-        let (kind, name) = (binding["roleRef"]["kind"].as_str()?, binding["roleRef"]["name"].as_str()?);
+        let (kind, name) = (
+            binding["roleRef"]["kind"].as_str()?,
+            binding["roleRef"]["name"].as_str()?,
+        );
         let namespace = key.namespace().filter(|_| kind == "Role");
-        let role = Key::new(&crate::object::Kind::new("rbac.authorization.k8s.io", kind), namespace, name);
+        let role = Key::new(
+            &crate::object::Kind::new("rbac.authorization.k8s.io", kind),
+            namespace,
+            name,
+        );
         items(&binding["subjects"]).any(is_us).then_some(role)
     }
 
@@ -57,7 +81,9 @@ impl Identity {
     pub fn depends_on(&self, key: &Key, object: &Value) -> bool {
         match key.kind_str() {
             "Namespace" => key.name() == self.namespace,
-            "ServiceAccount" => key.namespace() == Some(&self.namespace) && key.name() == self.service_account,
+            "ServiceAccount" => {
+                key.namespace() == Some(&self.namespace) && key.name() == self.service_account
+            }
             _ => self.runs_in(key, object) || self.role_from(key, object).is_some(),
         }
     }

@@ -52,11 +52,15 @@ impl State {
 
     /// Whether the cluster now has the object as the bundle describes it.
     pub fn is_applied(self) -> bool {
-        matches!(self, Self::Created | Self::Changed | Self::Adopted | Self::Recreated | Self::Unchanged)
+        matches!(
+            self,
+            Self::Created | Self::Changed | Self::Adopted | Self::Recreated | Self::Unchanged
+        )
     }
 
     pub fn is_write(self) -> bool {
-        (self.is_applied() && self != Self::Unchanged) || matches!(self, Self::Deleted | Self::Released)
+        (self.is_applied() && self != Self::Unchanged)
+            || matches!(self, Self::Deleted | Self::Released)
     }
 
     pub fn is_failure(self) -> bool {
@@ -100,28 +104,50 @@ pub struct Drift {
 
 impl From<State> for Outcome {
     fn from(state: State) -> Self {
-        Self { state, reason: None, release: None, diff: None, drift: None, transient: false }
+        Self {
+            state,
+            reason: None,
+            release: None,
+            diff: None,
+            drift: None,
+            transient: false,
+        }
     }
 }
 
 impl State {
     pub fn because(self, reason: impl fmt::Display) -> Outcome {
-        Outcome { reason: Some(reason.to_string().into()), ..self.into() }
+        Outcome {
+            reason: Some(reason.to_string().into()),
+            ..self.into()
+        }
     }
 }
 
 impl Outcome {
     pub fn until(self, release: impl fmt::Display) -> Self {
-        Self { release: Some(release.to_string().into()), ..self }
+        Self {
+            release: Some(release.to_string().into()),
+            ..self
+        }
     }
 
     pub fn undoing(self, drift: Drift) -> Self {
-        Self { reason: Some(drift.to_string().into()), drift: Some(drift.into()), ..self }
+        Self {
+            reason: Some(drift.to_string().into()),
+            drift: Some(drift.into()),
+            ..self
+        }
     }
 
     /// The reason and the release, on one line.
     pub fn explanation(&self) -> Option<String> {
-        let reason = self.reason.as_deref()?.split_whitespace().collect::<Vec<_>>().join(" ");
+        let reason = self
+            .reason
+            .as_deref()?
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
         Some(match &self.release {
             Some(release) => format!("{reason} (to release: {release})"),
             None => reason,

@@ -64,17 +64,26 @@ impl Stage {
             ("StorageClass", "storage.k8s.io") => Self::StorageClasses,
             (_, "servicecatalog.k8s.io") => Self::ServiceCatalog,
             (_, "monitoring.coreos.com") => Self::Monitoring,
-            ("Role" | "ClusterRole", "rbac.authorization.k8s.io" | "authorization.openshift.io")
+            (
+                "Role" | "ClusterRole",
+                "rbac.authorization.k8s.io" | "authorization.openshift.io",
+            )
             | ("ResourceQuota" | "LimitRange", "")
             | ("NetworkPolicy" | "IngressClass", "networking.k8s.io")
             | ("CSIDriver" | "VolumeAttributesClass", "storage.k8s.io")
             | ("DeviceClass", "resource.k8s.io")
             | ("SecurityContextConstraints", "security.openshift.io")
-            | ("ValidatingAdmissionPolicy" | "MutatingAdmissionPolicy", "admissionregistration.k8s.io")
+            | (
+                "ValidatingAdmissionPolicy" | "MutatingAdmissionPolicy",
+                "admissionregistration.k8s.io",
+            )
             | ("PriorityClass", "scheduling.k8s.io")
             | ("RuntimeClass", "node.k8s.io")
             | (_, "policy") => Self::Rules,
-            ("RoleBinding" | "ClusterRoleBinding", "rbac.authorization.k8s.io" | "authorization.openshift.io")
+            (
+                "RoleBinding" | "ClusterRoleBinding",
+                "rbac.authorization.k8s.io" | "authorization.openshift.io",
+            )
             | ("Service" | "PersistentVolume" | "PersistentVolumeClaim", "") => Self::Bindings,
             (_, "admissionregistration.k8s.io" | "apiregistration.k8s.io") => Self::Extensions,
             _ => Self::Workloads,
@@ -88,7 +97,11 @@ impl Stage {
             Self::ServiceAccounts => 3,
             Self::Configs => 4,
             Self::StorageClasses => 5,
-            Self::Rules | Self::Bindings | Self::Workloads | Self::Extensions | Self::Aggregated => 6,
+            Self::Rules
+            | Self::Bindings
+            | Self::Workloads
+            | Self::Extensions
+            | Self::Aggregated => 6,
             Self::ServiceCatalog => 7,
             Self::Monitoring => 8,
         })

@@ -67,17 +67,25 @@ impl Providers {
                 _ => continue,
             };
             // A malformed one provides nothing, and the server will say why.
-            let Ok(Manifest { spec }) = object.parse() else { continue };
+            let Ok(Manifest { spec }) = object.parse() else {
+                continue;
+            };
             let key = object.key.in_namespace(None);
             if is_definition {
-                let versions = spec.versions.into_iter().filter(|version| version.served).map(|version| version.name);
+                let versions = spec
+                    .versions
+                    .into_iter()
+                    .filter(|version| version.served)
+                    .map(|version| version.name);
                 let definition = Definition {
                     key,
                     namespaced: spec.scope != "Cluster",
                     plural: spec.names.plural,
                     versions: versions.collect(),
                 };
-                providers.definitions.insert(Kind::new(&spec.group, &spec.names.kind), definition);
+                providers
+                    .definitions
+                    .insert(Kind::new(&spec.group, &spec.names.kind), definition);
             } else {
                 providers.services.insert(spec.group, key);
             }
@@ -90,16 +98,24 @@ impl Providers {
     }
 
     pub fn defined_by(&self, definition: &Key) -> Option<(&Kind, &Definition)> {
-        self.definitions.iter().find(|(_, found)| found.key == *definition)
+        self.definitions
+            .iter()
+            .find(|(_, found)| found.key == *definition)
     }
 
     pub fn unserved(&self, object: &Object) -> Unserved {
         let kind = object.key.kind();
-        let definition =
-            self.definition(&kind).filter(|found| found.versions.iter().any(|name| name == object.version()));
-        match definition.map(|found| &found.key).or_else(|| self.services.get(kind.group())) {
+        let definition = self
+            .definition(&kind)
+            .filter(|found| found.versions.iter().any(|name| name == object.version()));
+        match definition
+            .map(|found| &found.key)
+            .or_else(|| self.services.get(kind.group()))
+        {
             Some(provider) => Unserved::Await(Some(provider.clone())),
-            None if !object.directives.if_served && Stage::of(&object.key) >= Stage::ServiceCatalog => {
+            None if !object.directives.if_served
+                && Stage::of(&object.key) >= Stage::ServiceCatalog =>
+            {
                 Unserved::Await(None)
             }
             None => Unserved::GiveUp,
@@ -109,7 +125,9 @@ impl Providers {
     /// An object that an APIService of the bundle has yet to serve must come after that APIService.
     pub fn stage(&self, object: &Object, catalog: &Catalog) -> Stage {
         let (stage, kind) = (Stage::of(&object.key), object.key.kind());
-        match self.services.contains_key(kind.group()) && catalog.at(&kind, object.version()).is_none() {
+        match self.services.contains_key(kind.group())
+            && catalog.at(&kind, object.version()).is_none()
+        {
             true => stage.max(Stage::Aggregated),
             false => stage,
         }
@@ -118,15 +136,27 @@ impl Providers {
     /// The outcome for an object whose kind is not served, once any wait is over.
     pub fn not_served(object: &Object, catalog: &Catalog) -> Outcome {
         let kind = object.key.kind();
-        let served: Vec<_> = catalog.versions(&kind).iter().map(|api| api.api_version()).collect();
-        let unserved = format!("the cluster does not serve {} in {}", kind.name(), object.api_version);
+        let served: Vec<_> = catalog
+            .versions(&kind)
+            .iter()
+            .map(|api| api.api_version())
+            .collect();
+        let unserved = format!(
+            "the cluster does not serve {} in {}",
+            kind.name(),
+            object.api_version
+        );
         if catalog.down().contains(kind.group()) {
-            State::Failed.because(format!("the API {} is unavailable; check its APIService", object.api_version))
+            State::Failed.because(format!(
+                "the API {} is unavailable; check its APIService",
+                object.api_version
+            ))
         } else if object.directives.if_served {
             State::Skipped.because(unserved).until("install that API")
         } else if served.is_empty() {
-            State::Failed
-                .because(format!("{unserved}; install its CRD, or mark the object syncpod.dev/if-served: \"true\""))
+            State::Failed.because(format!(
+                "{unserved}; install its CRD, or mark the object syncpod.dev/if-served: \"true\""
+            ))
         } else {
             State::Failed.because(format!("{unserved}; use {}", served.join(" or ")))
         }
@@ -142,12 +172,19 @@ pub struct Duplicate {
 }
 
 /// A kind of unknown scope is taken to be namespaced.
-pub fn key_on_cluster(object: &Object, catalog: &Catalog, providers: &Providers, default_namespace: &str) -> Key {
+pub fn key_on_cluster(
+    object: &Object,
+    catalog: &Catalog,
+    providers: &Providers,
+    default_namespace: &str,
+) -> Key {
     let kind = object.key.kind();
     let served = catalog.preferred(&kind).map(|api| api.namespaced);
     match served.or_else(|| providers.definition(&kind).map(|found| found.namespaced)) {
         Some(false) => object.key.in_namespace(None),
-        _ => object.key.in_namespace(object.key.namespace().or(Some(default_namespace))),
+        _ => object
+            .key
+            .in_namespace(object.key.namespace().or(Some(default_namespace))),
     }
 }
 
@@ -159,13 +196,25 @@ pub fn place(
 ) -> Result<BTreeMap<Key, Arc<Object>>, Duplicate> {
     let mut placed = BTreeMap::new();
     for object in objects {
-        match placed.entry(key_on_cluster(&object, catalog, providers, default_namespace)) {
+        match placed.entry(key_on_cluster(
+            &object,
+            catalog,
+            providers,
+            default_namespace,
+        )) {
             Entry::Vacant(entry) => drop(entry.insert(object)),
             Entry::Occupied(entry) => {
                 let place = |object: &Object| {
-                    object.origin.as_ref().map_or_else(|| object.key.to_string(), ToString::to_string)
+                    object
+                        .origin
+                        .as_ref()
+                        .map_or_else(|| object.key.to_string(), ToString::to_string)
                 };
-                return Err(Duplicate { key: entry.key().clone(), first: place(entry.get()), second: place(&object) });
+                return Err(Duplicate {
+                    key: entry.key().clone(),
+                    first: place(entry.get()),
+                    second: place(&object),
+                });
             }
         }
     }

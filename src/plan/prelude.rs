@@ -38,11 +38,18 @@ impl Prelude {
                 || tools().any(|tool| tool.managers().contains(&manager.name()))
         });
         for map in ["labels", "annotations"] {
-            if let Some(map) = edited["metadata"].get_mut(map).and_then(Value::as_object_mut) {
+            if let Some(map) = edited["metadata"]
+                .get_mut(map)
+                .and_then(Value::as_object_mut)
+            {
                 map.retain(|name, _| !tools().any(|tool| tool.marks().contains(&name.as_str())));
             }
         }
-        let mut prelude = Self { edited, absorbed, replaced: Vec::new() };
+        let mut prelude = Self {
+            edited,
+            absorbed,
+            replaced: Vec::new(),
+        };
         // The server defaulted `rollingUpdate`, so no apply removes it, and it forbids any other type.
         for strategy in ["strategy", "updateStrategy"] {
             let wanted = &body["spec"][strategy]["type"];
@@ -50,7 +57,10 @@ impl Prelude {
                 && (wanted == "Recreate" || wanted == "OnDelete")
                 && *wanted != live["spec"][strategy]["type"]
             {
-                prelude.replace(&[Step::Field("spec".into()), Step::Field(strategy.into())], body);
+                prelude.replace(
+                    &[Step::Field("spec".into()), Step::Field(strategy.into())],
+                    body,
+                );
             }
         }
         prelude
@@ -64,7 +74,10 @@ impl Prelude {
     /// What to store. It has no digest, so that the apply is still due if we stop before it.
     pub fn halfway(&self) -> Value {
         let mut edited = self.edited.clone();
-        if let Some(annotations) = edited.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        if let Some(annotations) = edited
+            .pointer_mut("/metadata/annotations")
+            .and_then(Value::as_object_mut)
+        {
             annotations.remove(marks::DIGEST);
         }
         edited
@@ -73,7 +86,9 @@ impl Prelude {
     /// The body less what the server would refuse without this prelude.
     pub fn without_dependents(&self, body: &Value, live: &Value) -> Value {
         let mut independent = body.clone();
-        self.replaced.iter().for_each(|place| put(&mut independent, place, body, live));
+        self.replaced
+            .iter()
+            .for_each(|place| put(&mut independent, place, body, live));
         independent
     }
 
@@ -81,17 +96,24 @@ impl Prelude {
     /// the prelude to the result of applying [`Self::without_dependents`], for the server to check.
     pub fn simulate(&self, applied: &mut Value, body: &Value) {
         let mut kept = FieldSet::default();
-        for manager in Manager::all(&self.edited).filter(|manager| !manager.is_ours()).chain(Manager::ours(applied)) {
+        for manager in Manager::all(&self.edited)
+            .filter(|manager| !manager.is_ours())
+            .chain(Manager::ours(applied))
+        {
             kept.extend(FieldSet::read(manager.fields()));
         }
         self.absorbed.remove_from(applied, &kept);
-        self.replaced.iter().for_each(|place| put(applied, place, body, body));
+        self.replaced
+            .iter()
+            .for_each(|place| put(applied, place, body, body));
     }
 }
 
 /// Gives `target` what `source` has, or lacks, at this place of `body`.
 fn put(target: &mut Value, place: &[Step], body: &Value, source: &Value) {
-    let Some(there) = counterpart(place, body, target) else { return };
+    let Some(there) = counterpart(place, body, target) else {
+        return;
+    };
     match counterpart(place, body, source).and_then(|place| path::get(source, &place)) {
         Some(value) => path::set(target, &there, value.clone()),
         None => path::remove_all(target, vec![there]),
@@ -116,8 +138,7 @@ fn absorb(object: &mut Value, api_version: &Value, chosen: impl Fn(Manager) -> b
         entries.push(entry);
     }
     if !absorbed.is_empty() {
-        let first =
-            || json!({"manager": MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
+        let first = || json!({"manager": MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
         let mut ours = Manager::ours(object).map_or_else(first, |ours| ours.0.clone());
         let mut fields = FieldSet::read(&ours["fieldsV1"]);
         fields.extend(absorbed.clone());

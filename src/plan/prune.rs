@@ -58,7 +58,9 @@ impl Hold {
             Self::Data(_) | Self::Unreadable(_) => "--allow-prune data",
             Self::Unchecked(_) => "a pass in which that read succeeds",
             Self::InUse(_) => "the end of that pod",
-            Self::Unconfirmed(_) | Self::Wanted(_) => "a read that shows its source gone or not selected",
+            Self::Unconfirmed(_) | Self::Wanted(_) => {
+                "a read that shows its source gone or not selected"
+            }
             Self::Delayed => "the end of --namespace-clean-delay",
             Self::Controlled(_) | Self::Vital(_) => {
                 "delete it by hand, or annotate it syncpod.dev/prune=false to let it go"
@@ -82,7 +84,10 @@ impl Hold {
 
 impl From<Hold> for Outcome {
     fn from(hold: Hold) -> Self {
-        Self { transient: hold.is_brief(), ..State::Held.because(&hold).until(hold.release()) }
+        Self {
+            transient: hold.is_brief(),
+            ..State::Held.because(&hold).until(hold.release())
+        }
     }
 }
 
@@ -143,12 +148,23 @@ impl Circumstances {
 
     pub fn hold(self, policy: &Policy, key: &Key) -> Option<Hold> {
         // A webhook whose backend has gone may be the very reason that other objects fail.
-        let is_webhook = key.kind_str().ends_with("WebhookConfiguration.admissionregistration.k8s.io");
+        let is_webhook = key
+            .kind_str()
+            .ends_with("WebhookConfiguration.admissionregistration.k8s.io");
         [
             (policy.no_prune, Hold::NoPrune),
             (self.record_lost, Hold::RecordLost),
-            (self.is_mass_deletion() && !policy.allow.many, Hold::Many { count: self.count, size: self.size }),
-            (self.failures && !policy.allow.failed && !is_webhook, Hold::Failures),
+            (
+                self.is_mass_deletion() && !policy.allow.many,
+                Hold::Many {
+                    count: self.count,
+                    size: self.size,
+                },
+            ),
+            (
+                self.failures && !policy.allow.failed && !is_webhook,
+                Hold::Failures,
+            ),
             (self.unsettled, Hold::Unsettled),
         ]
         .into_iter()
@@ -159,26 +175,44 @@ impl Circumstances {
 /// The data that the object itself shows it would take along.
 pub fn own_data(live: &Live, object: &Value) -> Option<Hold> {
     match live.key.kind_str() {
-        "PersistentVolumeClaim" | "PersistentVolume" => Some(Hold::Data("it holds a volume".into())),
-        "StatefulSet.apps" if object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" => {
-            Some(Hold::Data("its volume claims go with it (whenDeleted: Delete)".into()))
+        "PersistentVolumeClaim" | "PersistentVolume" => {
+            Some(Hold::Data("it holds a volume".into()))
+        }
+        "StatefulSet.apps"
+            if object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"]
+                == "Delete" =>
+        {
+            Some(Hold::Data(
+                "its volume claims go with it (whenDeleted: Delete)".into(),
+            ))
         }
         _ => foreign_content(live, object),
     }
 }
 
 pub fn foreign_content(live: &Live, object: &Value) -> Option<Hold> {
-    let ours = Manager::ours(object).map(|ours| FieldSet::read(ours.fields())).unwrap_or_default();
+    let ours = Manager::ours(object)
+        .map(|ours| FieldSet::read(ours.fields()))
+        .unwrap_or_default();
     let other = Manager::others(object)
         .find(|other| live.adopted && FieldSet::read(other.fields()).has_content_beyond(&ours))?;
-    Some(Hold::Data(format!("it was adopted and still has fields set by {}", other.name())))
+    Some(Hold::Data(format!(
+        "it was adopted and still has fields set by {}",
+        other.name()
+    )))
 }
 
 /// The object without our marks.
 pub fn released(object: &Value) -> Value {
     let mut object = object.clone();
-    for (map, names) in [("labels", &marks::LABELS[..]), ("annotations", &marks::ANNOTATIONS[..])] {
-        if let Some(map) = object["metadata"].get_mut(map).and_then(Value::as_object_mut) {
+    for (map, names) in [
+        ("labels", &marks::LABELS[..]),
+        ("annotations", &marks::ANNOTATIONS[..]),
+    ] {
+        if let Some(map) = object["metadata"]
+            .get_mut(map)
+            .and_then(Value::as_object_mut)
+        {
             map.retain(|name, _| !names.contains(&name.as_str()));
         }
     }
@@ -191,11 +225,20 @@ mod tests {
 
     #[test]
     fn many_means_over_five_and_over_half_or_over_two_hundred() {
-        for (count, size, expected) in
-            [(5, 5, false), (6, 11, true), (6, 12, false), (200, 1000, false), (201, 100_000, true)]
-        {
+        for (count, size, expected) in [
+            (5, 5, false),
+            (6, 11, true),
+            (6, 12, false),
+            (200, 1000, false),
+            (201, 100_000, true),
+        ] {
             assert_eq!(
-                Circumstances { count, size, ..Default::default() }.is_mass_deletion(),
+                Circumstances {
+                    count,
+                    size,
+                    ..Default::default()
+                }
+                .is_mass_deletion(),
                 expected,
                 "{count} of {size}"
             );
@@ -204,9 +247,15 @@ mod tests {
 
     #[test]
     fn failures_hold_every_orphan_but_a_webhook() {
-        let pass = Circumstances { failures: true, ..Default::default() };
+        let pass = Circumstances {
+            failures: true,
+            ..Default::default()
+        };
         let hold = |key| pass.hold(&Policy::default(), &Key::parse(key).unwrap());
         assert_eq!(hold("Secret/a/b"), Some(Hold::Failures));
-        assert_eq!(hold("MutatingWebhookConfiguration.admissionregistration.k8s.io/a"), None);
+        assert_eq!(
+            hold("MutatingWebhookConfiguration.admissionregistration.k8s.io/a"),
+            None
+        );
     }
 }

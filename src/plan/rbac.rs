@@ -18,8 +18,14 @@ use crate::{
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// Creating by server-side apply takes both `patch` and `create`.
 pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-const POD_OWNERS: [&str; 6] =
-    ["replicasets.apps", "deployments.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch", "cronjobs.batch"];
+const POD_OWNERS: [&str; 6] = [
+    "replicasets.apps",
+    "deployments.apps",
+    "statefulsets.apps",
+    "daemonsets.apps",
+    "jobs.batch",
+    "cronjobs.batch",
+];
 
 /// A resource (`plural.group`), and the one name that the right is limited to, if any.
 type Target = (String, Option<String>);
@@ -34,23 +40,43 @@ pub struct Grants {
 }
 
 impl Grants {
-    pub fn allow(&mut self, namespace: Option<&str>, resource: &str, name: Option<&str>, verbs: &[&'static str]) {
+    pub fn allow(
+        &mut self,
+        namespace: Option<&str>,
+        resource: &str,
+        name: Option<&str>,
+        verbs: &[&'static str],
+    ) {
         let rules = self.verbs.entry(namespace.map(Into::into)).or_default();
-        rules.entry((resource.into(), name.map(Into::into))).or_default().extend(verbs);
+        rules
+            .entry((resource.into(), name.map(Into::into)))
+            .or_default()
+            .extend(verbs);
     }
 
     fn allows(&self, scope: &Option<String>, target: &Target, verb: &str) -> bool {
-        self.verbs.get(scope).and_then(|rules| rules.get(target)).is_some_and(|verbs| verbs.contains(verb))
+        self.verbs
+            .get(scope)
+            .and_then(|rules| rules.get(target))
+            .is_some_and(|verbs| verbs.contains(verb))
     }
 
     pub fn for_bundle(objects: &[Arc<Object>], owner: &Owner) -> Self {
         let (mut grants, providers) = (Self::default(), Providers::of(objects));
         let (home, record) = (Some(owner.namespace.as_str()), owner.record_name());
         grants.allow(home, "configmaps", Some(&record), MANAGE);
-        grants.allow(home, "leases.coordination.k8s.io", Some(&record), &["get", "create", "patch", "delete"]);
+        grants.allow(
+            home,
+            "leases.coordination.k8s.io",
+            Some(&record),
+            &["get", "create", "patch", "delete"],
+        );
         grants.allow(home, "events", None, &["create"]);
 
-        let placed: Vec<_> = objects.iter().map(|object| (object, grants.resource_of(object, &providers))).collect();
+        let placed: Vec<_> = objects
+            .iter()
+            .map(|object| (object, grants.resource_of(object, &providers)))
+            .collect();
         let mut namespaces = BTreeSet::from([owner.namespace.as_str()]);
         for (object, (resource, namespaced)) in &placed {
             let namespace = namespaced.then(|| object.key.namespace().unwrap_or(&owner.namespace));
@@ -59,10 +85,15 @@ impl Grants {
             grants.allow_guards(&object.key.in_namespace(namespace), object, &providers);
         }
         // The record has one list of kinds and one of Namespaces, so orphans are sought in every pair.
-        let resources: BTreeSet<_> =
-            placed.iter().filter(|(_, (_, namespaced))| *namespaced).map(|(_, (resource, _))| resource).collect();
+        let resources: BTreeSet<_> = placed
+            .iter()
+            .filter(|(_, (_, namespaced))| *namespaced)
+            .map(|(_, (resource, _))| resource)
+            .collect();
         for namespace in namespaces {
-            resources.iter().for_each(|resource| grants.allow(Some(namespace), resource, None, &["list", "watch"]));
+            resources.iter().for_each(|resource| {
+                grants.allow(Some(namespace), resource, None, &["list", "watch"])
+            });
         }
         // What a guard may list across the cluster is also followed that way.
         for resource in resources {
@@ -77,9 +108,15 @@ impl Grants {
     pub fn allow_deletion_guards(&mut self, namespace: Option<&str>) {
         self.allow(namespace, "persistentvolumeclaims", None, &["list"]);
         self.allow(namespace, "pods", None, &["get"]);
-        POD_OWNERS.iter().for_each(|resource| self.allow(namespace, resource, None, &["get"]));
+        POD_OWNERS
+            .iter()
+            .for_each(|resource| self.allow(namespace, resource, None, &["get"]));
         if namespace.is_none() {
-            for resource in ["persistentvolumes", "namespaces", "customresourcedefinitions.apiextensions.k8s.io"] {
+            for resource in [
+                "persistentvolumes",
+                "namespaces",
+                "customresourcedefinitions.apiextensions.k8s.io",
+            ] {
                 self.allow(None, resource, None, &["list"]);
             }
         }
@@ -88,11 +125,20 @@ impl Grants {
     fn allow_guards(&mut self, key: &Key, object: &Object, providers: &Providers) {
         let (namespace, value) = (key.namespace(), object.value());
         self.allow_deletion_guards(namespace);
-        if !pod::spec(&value).is_null() || matches!(key.kind_str(), "ConfigMap" | "Secret" | "ServiceAccount") {
+        if !pod::spec(&value).is_null()
+            || matches!(key.kind_str(), "ConfigMap" | "Secret" | "ServiceAccount")
+        {
             self.allow(namespace, "pods", None, &["list"]);
         }
-        if namespace.is_some() && (!value["spec"]["replicas"].is_null() || key.kind().group() == "apps") {
-            self.allow(namespace, "horizontalpodautoscalers.autoscaling", None, &["list"]);
+        if namespace.is_some()
+            && (!value["spec"]["replicas"].is_null() || key.kind().group() == "apps")
+        {
+            self.allow(
+                namespace,
+                "horizontalpodautoscalers.autoscaling",
+                None,
+                &["list"],
+            );
         }
         if update::shares_namespace_protection(key) {
             self.allow(None, "namespaces", namespace, &["get"]);
@@ -105,27 +151,47 @@ impl Grants {
             }
             ("CustomResourceDefinition", _) => {
                 if let Some((kind, definition)) = providers.defined_by(key) {
-                    self.allow(None, Kind::new(kind.group(), &definition.plural).as_str(), None, &["list"]);
+                    self.allow(
+                        None,
+                        Kind::new(kind.group(), &definition.plural).as_str(),
+                        None,
+                        &["list"],
+                    );
                 }
             }
             // Without `escalate` and `bind` we would need every right that the bundle gives out.
             (kind @ ("Role" | "ClusterRole"), RBAC) => {
-                self.allow(namespace, &role_resource(kind), Some(key.name()), &["escalate"]);
+                self.allow(
+                    namespace,
+                    &role_resource(kind),
+                    Some(key.name()),
+                    &["escalate"],
+                );
                 self.allow(namespace, &role_resource("RoleBinding"), None, &["list"]);
-                self.allow(namespace, &role_resource(&format!("{kind}Binding")), None, &["list"]);
+                self.allow(
+                    namespace,
+                    &role_resource(&format!("{kind}Binding")),
+                    None,
+                    &["list"],
+                );
             }
             ("RoleBinding" | "ClusterRoleBinding", RBAC) => {
-                if let (Some(kind), Some(name)) = (value["roleRef"]["kind"].as_str(), value["roleRef"]["name"].as_str())
-                {
+                if let (Some(kind), Some(name)) = (
+                    value["roleRef"]["kind"].as_str(),
+                    value["roleRef"]["name"].as_str(),
+                ) {
                     self.allow(namespace, &role_resource(kind), Some(name), &["bind"]);
                 }
             }
             ("PersistentVolumeClaim", "") if health::is_awaited(key, object) => {
                 self.allow(None, "storageclasses.storage.k8s.io", None, &["get"]);
             }
-            ("Route", "route.openshift.io") => {
-                self.allow(namespace, "routes/custom-host.route.openshift.io", None, &["create", "update"])
-            }
+            ("Route", "route.openshift.io") => self.allow(
+                namespace,
+                "routes/custom-host.route.openshift.io",
+                None,
+                &["create", "update"],
+            ),
             _ => {}
         }
     }
@@ -136,13 +202,22 @@ impl Grants {
         let (plural, namespaced) = match providers.definition(&kind) {
             Some(definition) => (definition.plural.clone(), definition.namespaced),
             None => {
-                let plural =
-                    ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), object.version(), kind.name())).plural;
+                let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(
+                    kind.group(),
+                    object.version(),
+                    kind.name(),
+                ))
+                .plural;
                 if is_built_in(kind.group()) {
                     (plural, !is_cluster_scoped(&kind))
                 } else {
-                    let namespaced = object.key.namespace().is_some() || !kind.name().starts_with("Cluster");
-                    let scope = if namespaced { "namespaced" } else { "cluster-scoped" };
+                    let namespaced =
+                        object.key.namespace().is_some() || !kind.name().starts_with("Cluster");
+                    let scope = if namespaced {
+                        "namespaced"
+                    } else {
+                        "cluster-scoped"
+                    };
                     self.warnings.insert(format!("guessed that {kind} is {scope} and that its plural is {plural}; check with kubectl api-resources"));
                     (plural, namespaced)
                 }
@@ -153,16 +228,23 @@ impl Grants {
 
     /// Roles called `name`, and their bindings to a ServiceAccount.
     pub fn to_objects(&self, name: &str, account_namespace: &str, account: &str) -> Vec<Value> {
-        let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let namespace =
+            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let mut objects: Vec<_> = self.namespaces.iter().map(namespace).collect();
         for scope in self.verbs.keys() {
             let rules = self.rules(scope);
             if rules.is_empty() {
                 continue;
             }
-            let kind = if scope.is_some() { "Role" } else { "ClusterRole" };
-            let metadata =
-                scope.as_ref().map_or(json!({"name": name}), |namespace| json!({"name": name, "namespace": namespace}));
+            let kind = if scope.is_some() {
+                "Role"
+            } else {
+                "ClusterRole"
+            };
+            let metadata = scope.as_ref().map_or(
+                json!({"name": name}),
+                |namespace| json!({"name": name, "namespace": namespace}),
+            );
             objects
                 .push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
             objects.push(json!({
@@ -180,7 +262,11 @@ impl Grants {
     fn rules(&self, scope: &Option<String>) -> Vec<Value> {
         let mut merged = BTreeMap::<_, Vec<&str>>::new();
         for (target @ (resource, name), verbs) in self.verbs.get(scope).into_iter().flatten() {
-            let wider_targets = [target.clone(), (resource.clone(), None), ("*.*".into(), None)];
+            let wider_targets = [
+                target.clone(),
+                (resource.clone(), None),
+                ("*.*".into(), None),
+            ];
             let is_implied = |verb: &str| {
                 let mut wider = [scope, &None]
                     .into_iter()
@@ -192,12 +278,17 @@ impl Grants {
             match name {
                 _ if verbs.is_empty() => {}
                 None => merged.entry((group, verbs, None)).or_default().push(plural),
-                Some(name) => merged.entry((group, verbs, Some(plural))).or_default().push(name),
+                Some(name) => merged
+                    .entry((group, verbs, Some(plural)))
+                    .or_default()
+                    .push(name),
             }
         }
         let rule = |((group, verbs, plural), list)| match plural {
             None => json!({"apiGroups": [group], "resources": list, "verbs": verbs}),
-            Some(plural) => json!({"apiGroups": [group], "resources": [plural], "resourceNames": list, "verbs": verbs}),
+            Some(plural) => {
+                json!({"apiGroups": [group], "resources": [plural], "resourceNames": list, "verbs": verbs})
+            }
         };
         merged.into_iter().map(rule).collect()
     }
@@ -207,7 +298,12 @@ impl Grants {
 fn is_cluster_scoped(kind: &Kind) -> bool {
     match kind.group() {
         "" => matches!(kind.name(), "Namespace" | "Node" | "PersistentVolume"),
-        "apps" | "autoscaling" | "batch" | "coordination.k8s.io" | "discovery.k8s.io" | "events.k8s.io" => false,
+        "apps"
+        | "autoscaling"
+        | "batch"
+        | "coordination.k8s.io"
+        | "discovery.k8s.io"
+        | "events.k8s.io" => false,
         _ => !matches!(
             kind.name(),
             "Role"

@@ -58,7 +58,9 @@ impl Update {
         let places = drift::displaced(&self.body, live, &self.prelude.edited, self.was_ours);
         (!places.is_empty()).then(|| {
             let mut update = self.clone();
-            places.iter().for_each(|place| update.prelude.replace(place, &self.body));
+            places
+                .iter()
+                .for_each(|place| update.prelude.replace(place, &self.body));
             update
         })
     }
@@ -83,14 +85,24 @@ impl Subject<'_> {
     }
 
     pub fn glance(self, live: &Live) -> Glance {
-        let plainly_ours = self.owner.owns(live) && live.digest == Some(self.object.digest) && !live.terminating;
-        if !plainly_ours || !self.withheld.is_empty() || live.has_string_data || self.is_exclusive() && live.hand_edited
+        let plainly_ours =
+            self.owner.owns(live) && live.digest == Some(self.object.digest) && !live.terminating;
+        if !plainly_ours
+            || !self.withheld.is_empty()
+            || live.has_string_data
+            || self.is_exclusive() && live.hand_edited
         {
             return Glance::NeedsReading;
         }
         let mut body = Body::new(self.key, self.object, &[], &Value::Null);
         body.mark(self.owner, self.key, live.adopted);
-        let ignored: Vec<_> = self.object.directives.ignore.iter().flat_map(|path| path.locate(&body.value)).collect();
+        let ignored: Vec<_> = self
+            .object
+            .directives
+            .ignore
+            .iter()
+            .flat_map(|path| path.locate(&body.value))
+            .collect();
         let mut gaps = fields::gaps(&body.value, &live.our_fields());
         gaps.retain(|gap| !ignored.iter().any(|place| gap.starts_with(place)));
         match &gaps[..] {
@@ -102,17 +114,23 @@ impl Subject<'_> {
 
     /// Whether applying could move the replica count, so that an autoscaler would matter.
     pub fn could_rescale(self, live: &Value) -> bool {
-        let (wanted, actual) = (&self.object.value()["spec"]["replicas"], &live["spec"]["replicas"]);
+        let (wanted, actual) = (
+            &self.object.value()["spec"]["replicas"],
+            &live["spec"]["replicas"],
+        );
         let is_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &body::replicas()));
         !(wanted.is_null() && actual.is_null() || wanted == actual && is_ours)
     }
 
     pub fn decide(self, value: &Value, live: &Live, around: Surroundings) -> Decision {
         let ownership = self.owner.ownership(live);
-        let protected = self.object.directives.protectable && (live.protected || around.protected_by_namespace);
+        let protected =
+            self.object.directives.protectable && (live.protected || around.protected_by_namespace);
         let state = match &ownership {
             Ownership::Ours | Ownership::Alias => State::Changed,
-            Ownership::Other(claim) if !self.policy.take.iter().any(|name| claim.is_named(name)) => {
+            Ownership::Other(claim)
+                if !self.policy.take.iter().any(|name| claim.is_named(name)) =>
+            {
                 let conflict = State::Conflict.because(format!("it belongs to {claim}"));
                 return Decision::Leave(match self.policy.never_adopt {
                     true => conflict,
@@ -120,20 +138,25 @@ impl Subject<'_> {
                 });
             }
             Ownership::Nobody if self.policy.never_adopt => {
-                return Decision::Leave(State::Conflict.because("an object of that name exists and is not ours"));
+                return Decision::Leave(
+                    State::Conflict.because("an object of that name exists and is not ours"),
+                );
             }
             _ => State::Adopted,
         };
         if live.terminating {
             return Decision::Leave(
-                State::Failed.because("it is terminating; it will be created again once it is gone"),
+                State::Failed
+                    .because("it is terminating; it will be created again once it is gone"),
             );
         }
 
         let mut body = Body::new(self.key, self.object, self.withheld, value);
         body.leave_alone(self.object, around.autoscaled, value);
-        let was_made_by_a_set =
-            matches!(ownership, Ownership::Ours | Ownership::Alias | Ownership::Other(Claim::Set(_)));
+        let was_made_by_a_set = matches!(
+            ownership,
+            Ownership::Ours | Ownership::Alias | Ownership::Other(Claim::Set(_))
+        );
         body.mark(self.owner, self.key, live.adopted || !was_made_by_a_set);
 
         let (mut outcome, mut doubtful) = (Outcome::from(state), false);
@@ -146,7 +169,11 @@ impl Subject<'_> {
                 return Decision::Leave(self.noting_withheld(State::Unchanged.into()));
             }
             doubtful = certain.is_empty() && !added;
-            outcome = outcome.undoing(drift::describe(value, &body.value, if doubtful { &possible } else { &certain }));
+            outcome = outcome.undoing(drift::describe(
+                value,
+                &body.value,
+                if doubtful { &possible } else { &certain },
+            ));
         }
         if protected {
             return Decision::Leave(protection(live.protected));
@@ -164,8 +191,14 @@ impl Subject<'_> {
         match self.withheld {
             [] => outcome,
             names => {
-                let reason = format!("{} not updated, because that config is not what is live", names.join(", "));
-                Outcome { reason: Some(reason.into()), ..outcome }
+                let reason = format!(
+                    "{} not updated, because that config is not what is live",
+                    names.join(", ")
+                );
+                Outcome {
+                    reason: Some(reason.into()),
+                    ..outcome
+                }
             }
         }
     }
@@ -181,18 +214,25 @@ pub fn protection(on_object: bool) -> Outcome {
 /// Whether protection on its Namespace also covers this object.
 pub fn shares_namespace_protection(key: &Key) -> bool {
     key.namespace() == Some("openshift")
-        && matches!(key.kind_str(), "ImageStream.image.openshift.io" | "Template.template.openshift.io")
+        && matches!(
+            key.kind_str(),
+            "ImageStream.image.openshift.io" | "Template.template.openshift.io"
+        )
 }
 
 /// Whether the object may be deleted and created again when an immutable field changes.
 pub fn may_recreate(key: &Key, object: &Object) -> bool {
-    !holds_data(key) && (object.directives.recreate || key.kind_str() == "StorageClass.storage.k8s.io")
+    !holds_data(key)
+        && (object.directives.recreate || key.kind_str() == "StorageClass.storage.k8s.io")
 }
 
 pub fn holds_data(key: &Key) -> bool {
     matches!(
         key.kind_str(),
-        "Namespace" | "CustomResourceDefinition.apiextensions.k8s.io" | "PersistentVolumeClaim" | "PersistentVolume"
+        "Namespace"
+            | "CustomResourceDefinition.apiextensions.k8s.io"
+            | "PersistentVolumeClaim"
+            | "PersistentVolume"
     )
 }
 
@@ -203,5 +243,6 @@ pub fn is_scaled_by(key: &Key, autoscaler: &Value) -> bool {
 
 /// For when HPAs may not be listed: whether a controller has written to the scale subresource.
 pub fn looks_autoscaled(live: &Value) -> bool {
-    Manager::all(live).any(|manager| manager.subresource() == Some("scale") && !manager.is_kubectl())
+    Manager::all(live)
+        .any(|manager| manager.subresource() == Some("scale") && !manager.is_kubectl())
 }

@@ -22,11 +22,19 @@ impl Attempt<'_> {
                 .slots
                 .range(first..)
                 .take_while(|(hpa, _)| hpa.kind_str() == HPA && hpa.namespace() == key.namespace());
-            beside.map(|(_, slot)| &slot.object).any(|hpa| hpa.directives.apply && targets_us(&hpa.value()))
+            beside
+                .map(|(_, slot)| &slot.object)
+                .any(|hpa| hpa.directives.apply && targets_us(&hpa.value()))
         };
         if !self.autoscaled && key.namespace().is_some() {
-            let query = Query::all(&Api::v1(HPA, "horizontalpodautoscalers", true), key.namespace(), Detail::Whole);
-            self.cluster.list_each(&query, |hpa| self.autoscaled |= targets_us(&hpa)).await?;
+            let query = Query::all(
+                &Api::v1(HPA, "horizontalpodautoscalers", true),
+                key.namespace(),
+                Detail::Whole,
+            );
+            self.cluster
+                .list_each(&query, |hpa| self.autoscaled |= targets_us(&hpa))
+                .await?;
         }
         Ok(self.autoscaled)
     }

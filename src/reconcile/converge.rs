@@ -30,7 +30,9 @@ impl Engine {
             Seen::Present(live) => Stamp::of(live),
             _ => Stamp::default(),
         };
-        let Some((object, before)) = self.due(key, trigger, &seen, stamp) else { return false };
+        let Some((object, before)) = self.due(key, trigger, &seen, stamp) else {
+            return false;
+        };
         let withheld = self.ledger.lock().withheld(&object, &self.config.owner);
         let subject = Subject {
             key,
@@ -45,7 +47,11 @@ impl Engine {
             Ok(api) => {
                 let mut attempt = Attempt::new(self, subject, &api, before);
                 let outcome = self.converge(&mut attempt, seen).await;
-                (outcome, attempt.live.as_deref().map_or(stamp, Stamp::of), attempt.autoscaled || !withheld.is_empty())
+                (
+                    outcome,
+                    attempt.live.as_deref().map_or(stamp, Stamp::of),
+                    attempt.autoscaled || !withheld.is_empty(),
+                )
             }
         };
         let server_failed = outcome.transient;
@@ -54,24 +60,42 @@ impl Engine {
     }
 
     /// The object and its last state, unless nothing can have changed since it was last tried.
-    fn due(&self, key: &Key, trigger: Trigger, seen: &Seen, stamp: Stamp) -> Option<(Arc<Object>, Option<State>)> {
+    fn due(
+        &self,
+        key: &Key,
+        trigger: Trigger,
+        seen: &Seen,
+        stamp: Stamp,
+    ) -> Option<(Arc<Object>, Option<State>)> {
         let ledger = self.ledger.lock();
         let slot = ledger.slots.get(key)?;
         // One that arrived after this pass had widened the record has asked for the next.
         let is_covered = || ledger.covers(&self.config.owner, key);
-        if self.config.witness.is_some() && slot.outcome.is_none() && ledger.record_error.is_none() && !is_covered() {
+        if self.config.witness.is_some()
+            && slot.outcome.is_none()
+            && ledger.record_error.is_none()
+            && !is_covered()
+        {
             return None;
         }
         // A Job's end has to be noted, although only its status shows it.
-        let is_as_it_was = slot.stamp == stamp && slot.job.as_ref().is_none_or(|run| run.succeeded.is_some());
+        let is_as_it_was =
+            slot.stamp == stamp && slot.job.as_ref().is_none_or(|run| run.succeeded.is_some());
         let is_due = match (trigger, slot.state(), seen) {
             (Trigger::Retry, ..) | (Trigger::Pass, None, _) => true,
-            _ if slot.retry.is_some_and(|time| time <= tokio::time::Instant::now()) => true,
+            _ if slot
+                .retry
+                .is_some_and(|time| time <= tokio::time::Instant::now()) =>
+            {
+                true
+            }
             // A pass will get to it, in its phase.
             (Trigger::Event, None, _) | (Trigger::Event, _, Seen::Unknown(_)) => false,
             (_, Some(State::Contested), _) => false,
             (Trigger::Event, ..) => !is_as_it_was,
-            (Trigger::Pass, Some(state), Seen::Present(_)) => !is_as_it_was || !state.is_applied() || slot.volatile,
+            (Trigger::Pass, Some(state), Seen::Present(_)) => {
+                !is_as_it_was || !state.is_applied() || slot.volatile
+            }
             (Trigger::Pass, ..) => true,
         };
         is_due.then(|| (slot.object.clone(), slot.state()))
@@ -79,10 +103,17 @@ impl Engine {
 
     /// The API to write the object to, or the outcome if it is not to be written at all.
     fn admit(&self, subject: Subject) -> Result<Arc<Api>, Outcome> {
-        let (Subject { key, object, owner, .. }, restraint) = (subject, self.restraint());
+        let (
+            Subject {
+                key, object, owner, ..
+            },
+            restraint,
+        ) = (subject, self.restraint());
         let ledger = self.ledger.lock();
         if !object.directives.apply {
-            return Err(State::Skipped.because("it is marked syncpod.dev/apply: \"false\"").until("remove that mark"));
+            return Err(State::Skipped
+                .because("it is marked syncpod.dev/apply: \"false\"")
+                .until("remove that mark"));
         }
         let api = ledger.api(object).cloned();
         let will_be_served = matches!(ledger.providers.unserved(object), Unserved::Await(Some(provider))
@@ -91,19 +122,29 @@ impl Engine {
             return Err(Providers::not_served(object, &ledger.catalog));
         }
         if let Some(field) = &object.placeholder {
-            return Err(
-                State::Failed.because(format!("{field} still holds a placeholder; give it a value with a translation"))
-            );
+            return Err(State::Failed.because(format!(
+                "{field} still holds a placeholder; give it a value with a translation"
+            )));
         }
         if [owner.record_key(), owner.lease_key()].contains(key) {
-            return Err(State::Failed.because("that name is taken by the set's own bookkeeping; rename the object"));
+            return Err(State::Failed
+                .because("that name is taken by the set's own bookkeeping; rename the object"));
         }
         let is_covered = ledger.covers(owner, key);
-        if !is_covered && *key != owner.namespace_key() && restraint.is_none() && !self.is_preview() {
-            let outcome = State::Failed.because("the set's record does not cover it, so it could not be pruned later");
+        if !is_covered && *key != owner.namespace_key() && restraint.is_none() && !self.is_preview()
+        {
+            let outcome = State::Failed
+                .because("the set's record does not cover it, so it could not be pruned later");
             return Err(outcome);
         }
-        api.ok_or_else(|| unchecked(subject, State::Created, &serde_json::Value::Null, "its kind is not served yet"))
+        api.ok_or_else(|| {
+            unchecked(
+                subject,
+                State::Created,
+                &serde_json::Value::Null,
+                "its kind is not served yet",
+            )
+        })
     }
 
     async fn converge(&self, attempt: &mut Attempt<'_>, seen: Seen) -> Outcome {
@@ -122,7 +163,10 @@ impl Engine {
         };
         match (result, noted) {
             (Err(error), _) => error.into(),
-            (_, Err(error)) => Outcome { transient: error.is_transient(), ..State::Failed.because(error) },
+            (_, Err(error)) => Outcome {
+                transient: error.is_transient(),
+                ..State::Failed.because(error)
+            },
             (Ok(outcome), _) => outcome,
         }
     }
@@ -139,22 +183,42 @@ impl Engine {
     /// API may ignore, and is only worth it where the object is likely to be new.
     fn expects_absence(&self, attempt: &Attempt) -> bool {
         let (ledger, kind) = (self.ledger.lock(), &attempt.api.kind);
-        let applied = ledger.record.as_ref().and_then(|stored| stored.record.applied_hash.as_deref());
-        let was_converged = applied.is_some() && applied.and_then(crate::object::Digest::parse) == ledger.hash;
+        let applied = ledger
+            .record
+            .as_ref()
+            .and_then(|stored| stored.record.applied_hash.as_deref());
+        let was_converged =
+            applied.is_some() && applied.and_then(crate::object::Digest::parse) == ledger.hash;
         attempt.before.is_none()
             && !was_converged
             && (is_built_in(kind.group()) || ledger.providers.definition(kind).is_some())
     }
 
-    fn settle(&self, key: &Key, object: &Object, outcome: Outcome, stamp: Stamp, volatile: bool, trigger: Trigger) {
+    fn settle(
+        &self,
+        key: &Key,
+        object: &Object,
+        outcome: Outcome,
+        stamp: Stamp,
+        volatile: bool,
+        trigger: Trigger,
+    ) {
         let mut ledger = self.ledger.lock();
         // The bundle may have moved on while we worked.
-        let Some(slot) = ledger.slots.get_mut(key).filter(|slot| slot.object.digest == object.digest) else { return };
+        let Some(slot) = ledger
+            .slots
+            .get_mut(key)
+            .filter(|slot| slot.object.digest == object.digest)
+        else {
+            return;
+        };
         let was_applied = slot.state().is_some_and(State::is_applied);
         let is_news = outcome.state.is_write()
-            || slot.outcome.as_ref() != Some(&outcome) && !(was_applied && outcome == State::Unchanged.into());
+            || slot.outcome.as_ref() != Some(&outcome)
+                && !(was_applied && outcome == State::Unchanged.into());
         // Checksums, held orphans and the applied hash may all have been waiting for this.
-        let has_recovered = slot.state().is_some_and(|state| !state.is_applied()) && outcome.state.is_applied();
+        let has_recovered =
+            slot.state().is_some_and(|state| !state.is_applied()) && outcome.state.is_applied();
         (slot.stamp, slot.volatile) = (stamp, volatile);
         slot.settle(outcome.clone());
         if let Some(retry) = slot.retry {

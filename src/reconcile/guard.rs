@@ -31,9 +31,20 @@ impl<T> Memo<T> {
         Self(RefCell::default())
     }
 
-    async fn get(&self, namespace: Option<&str>, read: impl Future<Output = Result<T, ApiError>>) -> Answer<T> {
-        let cell = self.0.borrow_mut().entry(namespace.map(Into::into)).or_default().clone();
-        cell.get_or_init(|| async { read.await.map(Rc::new) }).await.clone()
+    async fn get(
+        &self,
+        namespace: Option<&str>,
+        read: impl Future<Output = Result<T, ApiError>>,
+    ) -> Answer<T> {
+        let cell = self
+            .0
+            .borrow_mut()
+            .entry(namespace.map(Into::into))
+            .or_default()
+            .clone();
+        cell.get_or_init(|| async { read.await.map(Rc::new) })
+            .await
+            .clone()
     }
 }
 
@@ -79,21 +90,31 @@ impl<'a> Guard<'a> {
         }
         match self.user(live).await {
             // The flag stands in for a missing right, not for an answer that the next try may bring.
-            Err(error) if error.cause != Cause::Forbidden => Some(Hold::Unchecked(error.to_string())),
+            Err(error) if error.cause != Cause::Forbidden => {
+                Some(Hold::Unchecked(error.to_string()))
+            }
             Err(_) if allow_data => None,
             verdict => held(verdict),
         }
     }
 
     /// With `keeps_children`, what the object owns is orphaned rather than deleted.
-    pub async fn before_recreation(&self, live: &Live, object: &Value, keeps_children: bool) -> Option<Hold> {
+    pub async fn before_recreation(
+        &self,
+        live: &Live,
+        object: &Value,
+        keeps_children: bool,
+    ) -> Option<Hold> {
         if let Some(hold) = held(self.vital(live, object).await).filter(|_| !keeps_children) {
             return Some(hold);
         }
         if self.engine.config.policy.allow.data {
             return None;
         }
-        let live = Live { adopted: live.adopted || !self.engine.config.owner.owns(live), ..live.clone() };
+        let live = Live {
+            adopted: live.adopted || !self.engine.config.owner.owns(live),
+            ..live.clone()
+        };
         match keeps_children {
             true => prune::foreign_content(&live, object),
             false => held(self.data(&live, object).await),
@@ -103,30 +124,55 @@ impl<'a> Guard<'a> {
     /// Whether we would be cutting off our own pod.
     async fn vital(&self, live: &Live, object: &Value) -> Result<Option<Hold>, ApiError> {
         let is_rbac = live.key.kind().group() == "rbac.authorization.k8s.io";
-        if !is_rbac && !matches!(live.key.kind_str(), "Namespace" | "ServiceAccount") && pod::spec(object).is_null() {
+        if !is_rbac
+            && !matches!(live.key.kind_str(), "Namespace" | "ServiceAccount")
+            && pod::spec(object).is_null()
+        {
             return Ok(None);
         }
-        let Some(identity) = self.engine.identity().await? else { return Ok(None) };
+        let Some(identity) = self.engine.identity().await? else {
+            return Ok(None);
+        };
         let is_role = is_rbac && live.key.kind().name().ends_with("Role");
         let is_vital = identity.depends_on(&live.key, object)
             || is_role
                 && self
                     .our_roles
-                    .get(live.key.namespace(), self.roles_of(identity, live.key.namespace()))
+                    .get(
+                        live.key.namespace(),
+                        self.roles_of(identity, live.key.namespace()),
+                    )
                     .await?
                     .contains(&live.key);
         Ok(is_vital.then_some(Hold::Vital("what sync itself runs on")))
     }
 
-    async fn roles_of(&self, identity: &Identity, namespace: Option<&str>) -> Result<BTreeSet<Key>, ApiError> {
-        let mut apis = vec![Api::v1("RoleBinding.rbac.authorization.k8s.io", "rolebindings", true)];
+    async fn roles_of(
+        &self,
+        identity: &Identity,
+        namespace: Option<&str>,
+    ) -> Result<BTreeSet<Key>, ApiError> {
+        let mut apis = vec![Api::v1(
+            "RoleBinding.rbac.authorization.k8s.io",
+            "rolebindings",
+            true,
+        )];
         if namespace.is_none() {
-            apis.push(Api::v1("ClusterRoleBinding.rbac.authorization.k8s.io", "clusterrolebindings", false));
+            apis.push(Api::v1(
+                "ClusterRoleBinding.rbac.authorization.k8s.io",
+                "clusterrolebindings",
+                false,
+            ));
         }
         let mut roles = BTreeSet::new();
         for api in apis {
-            let each = |binding: Value| roles.extend(identity.role_from(&Live::new(&api.kind, &binding).key, &binding));
-            self.engine.cluster.list_each(&Query::all(&api, namespace, Detail::Whole), each).await?;
+            let each = |binding: Value| {
+                roles.extend(identity.role_from(&Live::new(&api.kind, &binding).key, &binding))
+            };
+            self.engine
+                .cluster
+                .list_each(&Query::all(&api, namespace, Detail::Whole), each)
+                .await?;
         }
         Ok(roles)
     }
@@ -137,41 +183,75 @@ impl<'a> Guard<'a> {
         }
         let casualty = match live.key.kind_str() {
             "Namespace" => self.namespace_casualty(live.key.name()).await?,
-            "CustomResourceDefinition.apiextensions.k8s.io" => self.definition_casualty(object).await?,
+            "CustomResourceDefinition.apiextensions.k8s.io" => {
+                self.definition_casualty(object).await?
+            }
             _ => None,
         };
         if let Some(casualty) = casualty {
             return Ok(Some(Hold::Data(format!("{casualty} would go with it"))));
         }
         let namespace = live.key.namespace();
-        let holders = self.data_owners.get(namespace, self.find_data_owners(namespace)).await?;
-        Ok(holders.get(&live.uid).map(|holder| Hold::Data(format!("it owns {holder}"))))
+        let holders = self
+            .data_owners
+            .get(namespace, self.find_data_owners(namespace))
+            .await?;
+        Ok(holders
+            .get(&live.uid)
+            .map(|holder| Hold::Data(format!("it owns {holder}"))))
     }
 
     /// What holds data is deleted only by its own guard's leave, never in an owner's wake.
-    async fn find_data_owners(&self, namespace: Option<&str>) -> Result<HashMap<Box<str>, Key>, ApiError> {
-        let mut apis = vec![Api::v1("PersistentVolumeClaim", "persistentvolumeclaims", true)];
+    async fn find_data_owners(
+        &self,
+        namespace: Option<&str>,
+    ) -> Result<HashMap<Box<str>, Key>, ApiError> {
+        let mut apis = vec![Api::v1(
+            "PersistentVolumeClaim",
+            "persistentvolumeclaims",
+            true,
+        )];
         if namespace.is_none() {
             apis.extend([
                 Api::v1("PersistentVolume", "persistentvolumes", false),
                 Api::v1("Namespace", "namespaces", false),
-                Api::v1("CustomResourceDefinition.apiextensions.k8s.io", "customresourcedefinitions", false),
+                Api::v1(
+                    "CustomResourceDefinition.apiextensions.k8s.io",
+                    "customresourcedefinitions",
+                    false,
+                ),
             ]);
         }
         let mut holders = Vec::new();
         for api in apis {
-            holders.extend(self.engine.cluster.list(&Query::all(&api, namespace, Detail::Metadata)).await?);
+            holders.extend(
+                self.engine
+                    .cluster
+                    .list(&Query::all(&api, namespace, Detail::Metadata))
+                    .await?,
+            );
         }
         self.trace(&holders).await?;
         let (cascade, mut owners) = (self.cascade.borrow(), HashMap::new());
         for holder in &holders {
-            owners.extend(cascade.ancestors(&holder.uid).into_iter().map(|uid| (uid.into(), holder.key.clone())));
+            owners.extend(
+                cascade
+                    .ancestors(&holder.uid)
+                    .into_iter()
+                    .map(|uid| (uid.into(), holder.key.clone())),
+            );
         }
         Ok(owners)
     }
 
     async fn namespace_casualty(&self, name: &str) -> Result<Option<Key>, ApiError> {
-        if let Some((key, _)) = self.engine.ledger.lock().wanted().find(|(key, _)| key.namespace() == Some(name)) {
+        if let Some((key, _)) = self
+            .engine
+            .ledger
+            .lock()
+            .wanted()
+            .find(|(key, _)| key.namespace() == Some(name))
+        {
             return Ok(Some(key.clone()));
         }
         let cluster = &self.engine.cluster;
@@ -180,47 +260,92 @@ impl<'a> Guard<'a> {
         if let Some(group) = catalog.down().first() {
             return Err(unavailable(group));
         }
-        let list = async |api: &Arc<Api>| match cluster.list(&Query::all(api, Some(name), Detail::Metadata)).await {
+        let list = async |api: &Arc<Api>| match cluster
+            .list(&Query::all(api, Some(name), Detail::Metadata))
+            .await
+        {
             // Its CRD went after discovery, perhaps by our own hand.
-            Err(error) if error.cause == Cause::NotServed && cluster.is_gone(&api.kind).await? => Ok(Vec::new()),
+            Err(error) if error.cause == Cause::NotServed && cluster.is_gone(&api.kind).await? => {
+                Ok(Vec::new())
+            }
             contents => contents,
         };
-        let apis = catalog.stored().filter(|api| api.namespaced && api.kind.name() != "Event");
-        self.casualty(&stream::iter(apis).map(list).buffered(cluster.concurrency()).try_concat().await?).await
+        let apis = catalog
+            .stored()
+            .filter(|api| api.namespaced && api.kind.name() != "Event");
+        self.casualty(
+            &stream::iter(apis)
+                .map(list)
+                .buffered(cluster.concurrency())
+                .try_concat()
+                .await?,
+        )
+        .await
     }
 
     async fn definition_casualty(&self, definition: &Value) -> Result<Option<Key>, ApiError> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let kind = Kind::new(&text(&definition["spec"]["group"]), &text(&definition["spec"]["names"]["kind"]));
+        let kind = Kind::new(
+            &text(&definition["spec"]["group"]),
+            &text(&definition["spec"]["names"]["kind"]),
+        );
         let api = {
             let ledger = self.engine.ledger.lock();
-            if let Some((key, _)) = ledger.wanted().find(|(key, _)| key.kind_str() == kind.as_str()) {
+            if let Some((key, _)) = ledger
+                .wanted()
+                .find(|(key, _)| key.kind_str() == kind.as_str())
+            {
                 return Ok(Some(key.clone()));
             }
             ledger.catalog.preferred(&kind).cloned()
         };
-        let api = api.ok_or_else(|| ApiError::new(Cause::NotServed, format!("no version of {kind} is served")))?;
-        self.casualty(&self.engine.cluster.list(&Query::all(&api, None, Detail::Metadata)).await?).await
+        let api = api.ok_or_else(|| {
+            ApiError::new(Cause::NotServed, format!("no version of {kind} is served"))
+        })?;
+        self.casualty(
+            &self
+                .engine
+                .cluster
+                .list(&Query::all(&api, None, Detail::Metadata))
+                .await?,
+        )
+        .await
     }
 
     async fn casualty(&self, contents: &[Live]) -> Result<Option<Key>, ApiError> {
         self.trace(contents).await?;
         // The rights that we were given in a Namespace are of no use without it.
         let role_name = self.engine.config.owner.role_name();
-        let is_our_grant =
-            |live: &&Live| live.key.kind().group() == "rbac.authorization.k8s.io" && live.key.name() == role_name;
-        contents.iter().filter(is_our_grant).for_each(|live| self.deleted(&live.uid));
-        Ok(self.cascade.borrow().casualty(contents).map(|live| live.key.clone()))
+        let is_our_grant = |live: &&Live| {
+            live.key.kind().group() == "rbac.authorization.k8s.io" && live.key.name() == role_name
+        };
+        contents
+            .iter()
+            .filter(is_our_grant)
+            .for_each(|live| self.deleted(&live.uid));
+        Ok(self
+            .cascade
+            .borrow()
+            .casualty(contents)
+            .map(|live| live.key.clone()))
     }
 
     /// A pod that stays and still needs this object.
     async fn user(&self, live: &Live) -> Result<Option<Hold>, ApiError> {
-        if !matches!(live.key.kind_str(), "ConfigMap" | "Secret" | "ServiceAccount") {
+        if !matches!(
+            live.key.kind_str(),
+            "ConfigMap" | "Secret" | "ServiceAccount"
+        ) {
             return Ok(None);
         }
-        let pods = self.pods.get(live.key.namespace(), self.list_pods(live.key.namespace())).await?;
+        let pods = self
+            .pods
+            .get(live.key.namespace(), self.list_pods(live.key.namespace()))
+            .await?;
         for (pod, _) in pods.iter().filter(|(_, needs)| needs.contains(&live.key)) {
-            if self.trace(std::slice::from_ref(pod)).await.is_err() || !self.cascade.borrow().goes(&pod.uid) {
+            if self.trace(std::slice::from_ref(pod)).await.is_err()
+                || !self.cascade.borrow().goes(&pod.uid)
+            {
                 return Ok(Some(Hold::InUse(pod.key.path().into())));
             }
         }
@@ -235,8 +360,9 @@ impl<'a> Guard<'a> {
         };
         let mut users = Vec::new();
         let each = |pod: Value| {
-            let needs =
-                pod::needs(&pod["spec"]).into_iter().map(|(kind, name)| Key::new(&kind.into(), namespace, name));
+            let needs = pod::needs(&pod["spec"])
+                .into_iter()
+                .map(|(kind, name)| Key::new(&kind.into(), namespace, name));
             users.push((Live::new(&api.kind, &pod), needs.collect()));
         };
         self.engine.cluster.list_each(&query, each).await?;
@@ -245,9 +371,15 @@ impl<'a> Guard<'a> {
 
     /// Adds these objects and all their owners to the graph.
     async fn trace(&self, objects: &[Live]) -> Result<(), ApiError> {
-        let owners_of =
-            |live: &Live| live.owners.iter().map(|owner| (live.key.clone(), owner.clone())).collect::<Vec<_>>();
-        objects.iter().for_each(|live| self.cascade.borrow_mut().add(live));
+        let owners_of = |live: &Live| {
+            live.owners
+                .iter()
+                .map(|owner| (live.key.clone(), owner.clone()))
+                .collect::<Vec<_>>()
+        };
+        objects
+            .iter()
+            .for_each(|live| self.cascade.borrow_mut().add(live));
         let mut pending: Vec<_> = objects.iter().flat_map(owners_of).collect();
         // Another trace may have added an owner but not yet that owner's owners, so each goes to the top.
         let mut traced: BTreeSet<_> = objects.iter().map(|live| live.uid.clone()).collect();
@@ -259,9 +391,20 @@ impl<'a> Guard<'a> {
             if catalog.down().contains(owner.kind.group()) {
                 return Err(unavailable(owner.kind.group()));
             }
-            let Some(api) = catalog.preferred(&owner.kind) else { continue };
-            let key = Key::new(&owner.kind, child.namespace().filter(|_| api.namespaced), &owner.name);
-            let found = self.engine.cluster.get(api, &key).await?.map(|object| Live::new(&api.kind, &object));
+            let Some(api) = catalog.preferred(&owner.kind) else {
+                continue;
+            };
+            let key = Key::new(
+                &owner.kind,
+                child.namespace().filter(|_| api.namespaced),
+                &owner.name,
+            );
+            let found = self
+                .engine
+                .cluster
+                .get(api, &key)
+                .await?
+                .map(|object| Live::new(&api.kind, &object));
             match found.filter(|live| live.uid == owner.uid) {
                 Some(live) => {
                     pending.extend(owners_of(&live));

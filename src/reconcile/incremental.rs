@@ -28,7 +28,11 @@ impl Engine {
     /// The object's key must be the one that it has on the cluster. Returns it, or the equal one that is kept instead.
     pub fn upsert(&self, object: Arc<Object>) -> Arc<Object> {
         let (key, mut ledger) = (object.key.clone(), self.ledger.lock());
-        if let Some(slot) = ledger.slots.get(&key).filter(|slot| slot.object.digest == object.digest) {
+        if let Some(slot) = ledger
+            .slots
+            .get(&key)
+            .filter(|slot| slot.object.digest == object.digest)
+        {
             return slot.object.clone();
         }
         let mut slot = Slot::new(object.clone());
@@ -77,7 +81,11 @@ impl Engine {
         let _turn = self.turns.take(key).await;
         let live = match self.cache.get(key) {
             Seen::Present(live) if self.owns(&live) => Some(live),
-            _ => self.cluster.get(api, key).await?.map(|object| Live::new(&api.kind, &object).into()),
+            _ => self
+                .cluster
+                .get(api, key)
+                .await?
+                .map(|object| Live::new(&api.kind, &object).into()),
         };
         Ok(live.filter(|live| self.owns(live)))
     }
@@ -97,27 +105,54 @@ impl Engine {
 
     /// Whether a write is failing in a way that a loss of rights could explain.
     pub fn is_refused(&self) -> bool {
-        let is_refusal =
-            |outcome: &Outcome| outcome.reason.as_deref().is_some_and(|reason| reason.contains("is forbidden: User"));
+        let is_refusal = |outcome: &Outcome| {
+            outcome
+                .reason
+                .as_deref()
+                .is_some_and(|reason| reason.contains("is forbidden: User"))
+        };
         self.ledger.lock().outcomes().any(is_refusal)
     }
 
     /// A kind that cannot be watched, and why.
     pub fn blind_spot(&self) -> Option<(Kind, ApiError)> {
-        self.cache.blind_spots().into_iter().next().map(|(kind, _, error)| (kind, error))
+        self.cache
+            .blind_spots()
+            .into_iter()
+            .next()
+            .map(|(kind, _, error)| (kind, error))
     }
 
     /// The errors of the last pass, and a line for each chosen object that is failing or held.
     pub fn troubles(&self, chosen: impl Fn(&Key, State) -> bool) -> Vec<String> {
         let ledger = self.ledger.lock();
-        let desired = ledger.slots.iter().filter_map(|(key, slot)| Some((key, slot.outcome.as_ref()?)));
-        let troubled =
-            desired.chain(ledger.orphans.iter().map(|(key, (outcome, _))| (key, outcome))).filter(|(key, outcome)| {
-                (outcome.state.is_failure() || outcome.state == State::Held) && chosen(key, outcome.state)
+        let desired = ledger
+            .slots
+            .iter()
+            .filter_map(|(key, slot)| Some((key, slot.outcome.as_ref()?)));
+        let troubled = desired
+            .chain(
+                ledger
+                    .orphans
+                    .iter()
+                    .map(|(key, (outcome, _))| (key, outcome)),
+            )
+            .filter(|(key, outcome)| {
+                (outcome.state.is_failure() || outcome.state == State::Held)
+                    && chosen(key, outcome.state)
             });
         let line = |(key, outcome): (&Key, &Outcome)| {
-            format!("{} {key}: {}", outcome.state, outcome.explanation().unwrap_or_default())
+            format!(
+                "{} {key}: {}",
+                outcome.state,
+                outcome.explanation().unwrap_or_default()
+            )
         };
-        ledger.errors().into_iter().chain(troubled.map(line)).map(|line| one_line(&line)).collect()
+        ledger
+            .errors()
+            .into_iter()
+            .chain(troubled.map(line))
+            .map(|line| one_line(&line))
+            .collect()
     }
 }

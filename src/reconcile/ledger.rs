@@ -74,9 +74,21 @@ pub struct Stamp(u64);
 impl Stamp {
     pub fn of(live: &Live) -> Self {
         let mut hasher = DefaultHasher::new();
-        (&live.uid, live.generation.ok_or(&live.resource_version), live.terminating, live.owners.len())
+        (
+            &live.uid,
+            live.generation.ok_or(&live.resource_version),
+            live.terminating,
+            live.owners.len(),
+        )
             .hash(&mut hasher);
-        (&live.fields, live.digest, &live.owner_mark, live.tool, live.hand_edited).hash(&mut hasher);
+        (
+            &live.fields,
+            live.digest,
+            &live.owner_mark,
+            live.tool,
+            live.hand_edited,
+        )
+            .hash(&mut hasher);
         (live.protected, live.protectable, live.prunable).hash(&mut hasher);
         Self(hasher.finish())
     }
@@ -102,7 +114,10 @@ impl Fight {
     pub fn count_repair(&mut self) {
         let is_over = self.next.is_none_or(|next| next.elapsed() > Self::PEACE);
         self.rounds = if is_over { 1 } else { self.rounds + 1 };
-        let delay = self.rounds.checked_sub(Self::FREE_ROUNDS).map(|earlier| Self::DELAY.after(earlier));
+        let delay = self
+            .rounds
+            .checked_sub(Self::FREE_ROUNDS)
+            .map(|earlier| Self::DELAY.after(earlier));
         self.next = Some(Instant::now() + delay.unwrap_or_default());
     }
 }
@@ -143,9 +158,19 @@ impl Slot {
 }
 
 impl Ledger {
-    pub fn replace(&mut self, objects: Vec<Arc<Object>>, hash: Option<Digest>, owner: &Owner) -> Result<(), Duplicate> {
+    pub fn replace(
+        &mut self,
+        objects: Vec<Arc<Object>>,
+        hash: Option<Digest>,
+        owner: &Owner,
+    ) -> Result<(), Duplicate> {
         let providers = Arc::new(Providers::of(&objects));
-        self.fill(plan::place(objects, &self.catalog, &providers, &owner.namespace)?);
+        self.fill(plan::place(
+            objects,
+            &self.catalog,
+            &providers,
+            &owner.namespace,
+        )?);
         (self.providers, self.hash) = (providers, hash);
         self.waits.clear();
         Ok(())
@@ -154,7 +179,12 @@ impl Ledger {
     pub fn learn(&mut self, catalog: Catalog, owner: &Owner) -> Result<(), Duplicate> {
         if catalog != *self.catalog {
             let objects = self.slots.values().map(|slot| slot.object.clone());
-            self.fill(plan::place(objects, &catalog, &self.providers, &owner.namespace)?);
+            self.fill(plan::place(
+                objects,
+                &catalog,
+                &self.providers,
+                &owner.namespace,
+            )?);
             self.catalog = Arc::new(catalog);
         }
         Ok(())
@@ -166,7 +196,9 @@ impl Ledger {
             let (key, slot) = match old.remove_entry(&key) {
                 // Keeping the old copy frees the new bundle in one piece, which the next reload can use again.
                 Some((key, slot)) if slot.object == object => (key, slot),
-                Some((key, slot)) if slot.object.digest == object.digest => (key, Slot { object, ..slot }),
+                Some((key, slot)) if slot.object.digest == object.digest => {
+                    (key, Slot { object, ..slot })
+                }
                 _ => (key, Slot::new(object)),
             };
             self.slots.insert(key, slot);
@@ -175,16 +207,22 @@ impl Ledger {
 
     /// Whether the bundle wants this object on the cluster.
     pub fn wants(&self, key: &Key) -> bool {
-        self.slots.get(key).is_some_and(|slot| slot.object.directives.apply)
+        self.slots
+            .get(key)
+            .is_some_and(|slot| slot.object.directives.apply)
     }
 
     /// Whether the stored record lets a later process find this object.
     pub fn covers(&self, owner: &Owner, key: &Key) -> bool {
-        self.record.as_ref().is_some_and(|stored| stored.record.covers(owner, key))
+        self.record
+            .as_ref()
+            .is_some_and(|stored| stored.record.covers(owner, key))
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = (&Key, &Slot)> {
-        self.slots.iter().filter(|(_, slot)| slot.object.directives.apply)
+        self.slots
+            .iter()
+            .filter(|(_, slot)| slot.object.directives.apply)
     }
 
     pub fn api(&self, object: &Object) -> Option<&Arc<Api>> {
@@ -197,7 +235,10 @@ impl Ledger {
 
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         let orphans = self.orphans.values().map(|(outcome, _)| outcome);
-        self.slots.values().filter_map(|slot| slot.outcome.as_ref()).chain(orphans)
+        self.slots
+            .values()
+            .filter_map(|slot| slot.outcome.as_ref())
+            .chain(orphans)
     }
 
     pub fn has_failures(&self) -> bool {
@@ -205,7 +246,11 @@ impl Ledger {
     }
 
     pub fn errors(&self) -> Vec<String> {
-        self.aborted.iter().cloned().chain(self.record_error.as_ref().map(ToString::to_string)).collect()
+        self.aborted
+            .iter()
+            .cloned()
+            .chain(self.record_error.as_ref().map(ToString::to_string))
+            .collect()
     }
 
     /// The checksums of this object whose config is not what is live.
@@ -214,23 +259,39 @@ impl Ledger {
             let placed = config.in_namespace(config.namespace().or(Some(&owner.namespace)));
             self.state(&placed).is_some_and(State::is_applied)
         };
-        let stale = object.checksums.iter().filter(|checksum| !is_live(&checksum.config));
+        let stale = object
+            .checksums
+            .iter()
+            .filter(|checksum| !is_live(&checksum.config));
         stale.map(|checksum| checksum.annotation.clone()).collect()
     }
 
     /// Lets go of what earlier passes wrote, so that the report shows the present.
     pub fn forget_writes(&mut self) {
-        for outcome in self.slots.values_mut().filter_map(|slot| slot.outcome.as_mut()) {
+        for outcome in self
+            .slots
+            .values_mut()
+            .filter_map(|slot| slot.outcome.as_mut())
+        {
             if outcome.state.is_write() {
                 *outcome = State::Unchanged.into();
             }
         }
-        self.orphans.retain(|_, (outcome, _)| !outcome.state.is_write());
+        self.orphans
+            .retain(|_, (outcome, _)| !outcome.state.is_write());
     }
 
     pub fn log_repair(&mut self, key: &Key, outcome: &Outcome) {
-        if let Some(drift) = outcome.drift.as_deref().filter(|_| outcome.state.is_write()) {
-            self.repairs.push_front(Repair { time: Timestamp::now(), key: key.clone(), drift: drift.clone() });
+        if let Some(drift) = outcome
+            .drift
+            .as_deref()
+            .filter(|_| outcome.state.is_write())
+        {
+            self.repairs.push_front(Repair {
+                time: Timestamp::now(),
+                key: key.clone(),
+                drift: drift.clone(),
+            });
             self.repairs.truncate(REPAIRS_REMEMBERED);
         }
     }
@@ -246,7 +307,9 @@ mod tests {
         let mut delays = Vec::new();
         for _ in 0..8 {
             fight.count_repair();
-            let delay = fight.truce().map_or(Duration::ZERO, |next| next - Instant::now());
+            let delay = fight
+                .truce()
+                .map_or(Duration::ZERO, |next| next - Instant::now());
             delays.push(delay);
             tokio::time::advance(delay).await;
         }

@@ -118,9 +118,15 @@ impl Engine {
         let sender = matches!(config.mode, Mode::UntilReady | Mode::Forever).then_some(sender);
         let record = Query::one(&record::api(), &config.owner.record_key());
         Self {
-            record_feed: sender.clone().map(|sender| Feed::start(&cluster, record, Some(sender))),
+            record_feed: sender
+                .clone()
+                .map(|sender| Feed::start(&cluster, record, Some(sender))),
             cache: Cache::new(cluster.clone(), sender),
-            cluster: if config.mode == Mode::Preview { cluster.dry_run() } else { cluster },
+            cluster: if config.mode == Mode::Preview {
+                cluster.dry_run()
+            } else {
+                cluster
+            },
             config,
             ledger: Mutex::default(),
             record_turn: tokio::sync::Mutex::default(),
@@ -137,7 +143,9 @@ impl Engine {
     /// Replaces what is desired, and abandons a pass that is under way. These objects are the whole
     /// set: whatever else is ours becomes an orphan.
     pub fn desire(&self, objects: Vec<Arc<Object>>, hash: Option<Digest>) -> Result<(), Duplicate> {
-        self.ledger.lock().replace(objects, hash, &self.config.owner)?;
+        self.ledger
+            .lock()
+            .replace(objects, hash, &self.config.owner)?;
         self.superseded.notify_waiters();
         Ok(())
     }
@@ -161,7 +169,13 @@ impl Engine {
     pub fn role(&self) -> Role {
         if !self.cluster.may_write() {
             Role::Standby
-        } else if self.ledger.lock().record.as_ref().is_some_and(|stored| stored.record.paused) {
+        } else if self
+            .ledger
+            .lock()
+            .record
+            .as_ref()
+            .is_some_and(|stored| stored.record.paused)
+        {
             Role::Paused
         } else {
             Role::Writer
@@ -175,7 +189,9 @@ impl Engine {
             _ if self.is_preview() => None,
             Role::Writer => None,
             Role::Standby => Some(pending("this process is a standby")),
-            Role::Paused => Some(pending("the set is paused").until("remove syncpod.dev/paused from its record")),
+            Role::Paused => Some(
+                pending("the set is paused").until("remove syncpod.dev/paused from its record"),
+            ),
         }
     }
 
@@ -184,7 +200,11 @@ impl Engine {
     }
 
     async fn identity(&self) -> Result<Option<&Identity>, ApiError> {
-        Ok(self.identity.get_or_try_init(|| self.cluster.identity()).await?.as_ref())
+        Ok(self
+            .identity
+            .get_or_try_init(|| self.cluster.identity())
+            .await?
+            .as_ref())
     }
 
     fn tell(&self, notice: Notice) {

@@ -30,28 +30,38 @@ impl Attempt<'_> {
     pub fn excuse(&self, error: ApiError, found: Option<Value>) -> Result<Outcome, ApiError> {
         let ledger = self.engine.ledger.lock();
         let would_write = |key: &Key| ledger.state(key).is_some_and(State::is_write);
-        let is_redefined =
-            ledger.providers.definition(&self.api.kind).is_some_and(|definition| would_write(&definition.key));
+        let is_redefined = ledger
+            .providers
+            .definition(&self.api.kind)
+            .is_some_and(|definition| would_write(&definition.key));
         let is_named = |key: &Key| {
             error.message.contains(&format!("\"{}\"", key.name()))
                 || error.message.contains(&format!("name {} ", key.name()))
         };
         let lacks_new_object = matches!(error.cause, Cause::NotFound | Cause::Forbidden)
             && error.message.contains("found")
-            && ledger
-                .slots
-                .keys()
-                .any(|key| Stage::of(key) < Stage::of(self.subject.key) && would_write(key) && is_named(key));
-        let lacks_home =
-            error.cause == Cause::NotFound && self.subject.key.namespace() == Some(&self.subject.owner.namespace);
+            && ledger.slots.keys().any(|key| {
+                Stage::of(key) < Stage::of(self.subject.key) && would_write(key) && is_named(key)
+            });
+        let lacks_home = error.cause == Cause::NotFound
+            && self.subject.key.namespace() == Some(&self.subject.owner.namespace);
         let why = match () {
             () if error.is_transient() => return Err(error),
             () if lacks_new_object || lacks_home => &error.message,
             () if is_redefined => "its CRD changes first",
             () => return Err(error),
         };
-        let state = if found.is_some() { State::Changed } else { State::Created };
-        Ok(unchecked(self.subject, state, &found.unwrap_or_default(), why))
+        let state = if found.is_some() {
+            State::Changed
+        } else {
+            State::Created
+        };
+        Ok(unchecked(
+            self.subject,
+            state,
+            &found.unwrap_or_default(),
+            why,
+        ))
     }
 }
 
@@ -59,5 +69,8 @@ impl Attempt<'_> {
 pub(super) fn unchecked(subject: Subject, state: State, live: &Value, why: &str) -> Outcome {
     let body = subject.creation();
     let diff = diff::unified(subject.key, &diff::projection(live, &body), &body);
-    Outcome { diff, ..state.because(format!("not checked by the server: {why}")) }
+    Outcome {
+        diff,
+        ..state.because(format!("not checked by the server: {why}"))
+    }
 }

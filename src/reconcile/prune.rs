@@ -32,31 +32,55 @@ impl Engine {
     pub(super) fn members(&self) -> Vec<Arc<Live>> {
         let (all, ledger) = (self.cache.all(), self.ledger.lock());
         // One stored object may be served under two groups. It is a member under the key that the bundle uses.
-        let wanted: HashSet<_> = all.iter().filter(|live| ledger.wants(&live.key)).map(|live| &live.uid).collect();
+        let wanted: HashSet<_> = all
+            .iter()
+            .filter(|live| ledger.wants(&live.key))
+            .map(|live| &live.uid)
+            .collect();
         let is_alias = |live: &Live| wanted.contains(&live.uid) && !ledger.wants(&live.key);
-        all.iter().filter(|live| self.config.owner.owns(live) && !is_alias(live)).cloned().collect()
+        all.iter()
+            .filter(|live| self.config.owner.owns(live) && !is_alias(live))
+            .cloned()
+            .collect()
     }
 
     /// Each with the fate that its metadata gives it.
     pub(super) fn orphans(&self) -> Vec<Orphan> {
-        let orphans = self.members().into_iter().filter(|live| !may_be_wanted(&self.ledger.lock(), &live.key));
-        orphans.map(|live| (live.clone(), self.fate(&live))).collect()
+        let orphans = self
+            .members()
+            .into_iter()
+            .filter(|live| !may_be_wanted(&self.ledger.lock(), &live.key));
+        orphans
+            .map(|live| (live.clone(), self.fate(&live)))
+            .collect()
     }
 
     fn fate(&self, live: &Live) -> Fate {
         let ledger = self.ledger.lock();
         let home = (!ledger.is_record_going).then_some(&*self.config.owner.namespace);
-        prune::fate(live, home, ledger.slots.get(&live.key).map(|slot| &slot.object.directives))
+        prune::fate(
+            live,
+            home,
+            ledger
+                .slots
+                .get(&live.key)
+                .map(|slot| &slot.object.directives),
+        )
     }
 
     pub(super) async fn prune(&self, circumstances: &mut Circumstances) {
         let mut orphans = self.orphans();
         self.hear_witness(&mut orphans).await;
-        circumstances.count = orphans.iter().filter(|(_, fate)| *fate == Fate::Delete).count();
+        circumstances.count = orphans
+            .iter()
+            .filter(|(_, fate)| *fate == Fate::Delete)
+            .count();
         for (live, fate) in &mut orphans {
             match (&fate, circumstances.hold(&self.config.policy, &live.key)) {
                 (Fate::Delete, Some(hold)) => *fate = hold.into(),
-                (Fate::Release, Some(_)) if circumstances.unsettled => *fate = Hold::Unsettled.into(),
+                (Fate::Release, Some(_)) if circumstances.unsettled => {
+                    *fate = Hold::Unsettled.into()
+                }
                 _ => {}
             }
         }
@@ -67,42 +91,66 @@ impl Engine {
     /// Drops from the report what has stopped being an orphan without our doing.
     pub(super) fn forget_former_orphans(&self, orphans: &[Orphan]) {
         let current: HashSet<_> = orphans.iter().map(|(live, _)| &live.key).collect();
-        let is_history = |outcome: &Outcome| outcome.state.is_write() && self.config.mode != Mode::Forever;
-        self.ledger.lock().orphans.retain(|key, (outcome, _)| current.contains(key) || is_history(outcome));
+        let is_history =
+            |outcome: &Outcome| outcome.state.is_write() && self.config.mode != Mode::Forever;
+        self.ledger
+            .lock()
+            .orphans
+            .retain(|key, (outcome, _)| current.contains(key) || is_history(outcome));
     }
 
     async fn hear_witness(&self, orphans: &mut [Orphan]) {
-        let Some(witness) = &self.config.witness else { return };
+        let Some(witness) = &self.config.witness else {
+            return;
+        };
         let doomed = orphans.iter_mut().filter(|(_, fate)| *fate == Fate::Delete);
-        let (sightings, fates): (Vec<_>, Vec<_>) =
-            doomed.filter_map(|(live, fate)| Some(((self.cache.api(&live.key.kind())?, live.clone()), fate))).unzip();
+        let (sightings, fates): (Vec<_>, Vec<_>) = doomed
+            .filter_map(|(live, fate)| {
+                Some(((self.cache.api(&live.key.kind())?, live.clone()), fate))
+            })
+            .unzip();
         if !sightings.is_empty() {
-            fates.into_iter().zip(witness.testify(&sightings).await).for_each(|(fate, testimony)| *fate = testimony);
+            fates
+                .into_iter()
+                .zip(witness.testify(&sightings).await)
+                .for_each(|(fate, testimony)| *fate = testimony);
         }
     }
 
     /// How to delete, where the object's children are to go too.
     pub(super) fn propagation(&self) -> Propagation {
-        if self.config.policy.mirrors { Propagation::Immediate } else { Propagation::Background }
+        if self.config.policy.mirrors {
+            Propagation::Immediate
+        } else {
+            Propagation::Background
+        }
     }
 
     /// In the reverse order of writing, so that each guard knows what has really gone before.
     pub(super) async fn dispose_of(&self, orphans: Vec<Orphan>, guard: &Guard<'_>) {
-        let services = orphans.iter().filter(|(live, _)| live.key.kind_str() == "APIService.apiregistration.k8s.io");
-        let aggregated: HashSet<_> =
-            services.filter_map(|(live, _)| Some(live.key.name().split_once('.')?.1.to_owned())).collect();
+        let services = orphans
+            .iter()
+            .filter(|(live, _)| live.key.kind_str() == "APIService.apiregistration.k8s.io");
+        let aggregated: HashSet<_> = services
+            .filter_map(|(live, _)| Some(live.key.name().split_once('.')?.1.to_owned()))
+            .collect();
         let mut stages = BTreeMap::<Stage, Vec<Orphan>>::new();
         for orphan in orphans {
             let key = &orphan.0.key;
-            let stage = if aggregated.contains(key.kind().group()) { Stage::Aggregated } else { Stage::of(key) };
+            let stage = if aggregated.contains(key.kind().group()) {
+                Stage::Aggregated
+            } else {
+                Stage::of(key)
+            };
             stages.entry(stage).or_default().push(orphan);
         }
         let dispose = async |(live, fate): Orphan| {
             let outcome = match (fate, self.restraint()) {
                 (Fate::Stay(outcome), _) | (_, Some(outcome)) => Some(outcome),
-                (fate, None) => {
-                    self.dispose(&live, fate == Fate::Release, guard).await.unwrap_or_else(|error| Some(error.into()))
-                }
+                (fate, None) => self
+                    .dispose(&live, fate == Fate::Release, guard)
+                    .await
+                    .unwrap_or_else(|error| Some(error.into())),
             };
             if live.terminating {
                 guard.deleted(&live.uid);
@@ -110,17 +158,29 @@ impl Engine {
             self.settle_orphan(&live, outcome);
         };
         for orphans in stages.into_values().rev() {
-            stream::iter(orphans).for_each_concurrent(self.cluster.concurrency(), &dispose).await;
+            stream::iter(orphans)
+                .for_each_concurrent(self.cluster.concurrency(), &dispose)
+                .await;
         }
     }
 
     /// Decides again on a fresh read, and acts on that very version. `None` if it is no orphan after all.
-    async fn dispose(&self, listed: &Live, only_release: bool, guard: &Guard<'_>) -> Result<Option<Outcome>, ApiError> {
-        let Some(api) = self.cache.api(&listed.key.kind()) else { return Ok(None) };
+    async fn dispose(
+        &self,
+        listed: &Live,
+        only_release: bool,
+        guard: &Guard<'_>,
+    ) -> Result<Option<Outcome>, ApiError> {
+        let Some(api) = self.cache.api(&listed.key.kind()) else {
+            return Ok(None);
+        };
         let mut attempt = 1;
         loop {
-            let found =
-                self.cluster.get(&api, &listed.key).await?.map(|object| (Live::new(&api.kind, &object), object));
+            let found = self
+                .cluster
+                .get(&api, &listed.key)
+                .await?
+                .map(|object| (Live::new(&api.kind, &object), object));
             let Some((live, object)) = found.filter(|(live, _)| live.uid == listed.uid) else {
                 self.cache.forget(listed);
                 guard.deleted(&listed.uid);
@@ -133,23 +193,42 @@ impl Engine {
             let fate = match self.fate(&live) {
                 Fate::Stay(outcome) if outcome.state == State::Protected => Fate::Stay(outcome),
                 _ if only_release => Fate::Release,
-                Fate::Delete if live.protectable && self.is_protected_by_namespace(&live.key).await? => {
+                Fate::Delete
+                    if live.protectable && self.is_protected_by_namespace(&live.key).await? =>
+                {
                     Fate::Stay(update::protection(false))
                 }
-                Fate::Delete => guard.before_deletion(&live, &object).await.map_or(Fate::Delete, Fate::from),
+                Fate::Delete => guard
+                    .before_deletion(&live, &object)
+                    .await
+                    .map_or(Fate::Delete, Fate::from),
                 fate => fate,
             };
             let result = match (fate, self.restraint()) {
                 (Fate::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
                 (Fate::Release, _) => {
-                    let released = cluster.edit(&api, &live.key, "", &object, &prune::released(&object)).await;
-                    released.map(|_| State::Released.because("it stays on the cluster without our marks"))
+                    let released = cluster
+                        .edit(&api, &live.key, "", &object, &prune::released(&object))
+                        .await;
+                    released.map(|_| {
+                        State::Released.because("it stays on the cluster without our marks")
+                    })
                 }
-                (Fate::Delete, _) => cluster.delete(&api, &live, self.propagation()).await.map(|_| {
-                    guard.deleted(&live.uid);
-                    let diff = self.is_preview().then(|| diff::unified(&live.key, &object, &serde_json::Value::Null));
-                    Outcome { diff: diff.flatten(), ..State::Deleted.into() }
-                }),
+                (Fate::Delete, _) => {
+                    cluster
+                        .delete(&api, &live, self.propagation())
+                        .await
+                        .map(|_| {
+                            guard.deleted(&live.uid);
+                            let diff = self.is_preview().then(|| {
+                                diff::unified(&live.key, &object, &serde_json::Value::Null)
+                            });
+                            Outcome {
+                                diff: diff.flatten(),
+                                ..State::Deleted.into()
+                            }
+                        })
+                }
             };
             match result {
                 Err(error) if error.cause == Cause::Conflict && attempt < ATTEMPTS => attempt += 1,
@@ -161,13 +240,19 @@ impl Engine {
     fn settle_orphan(&self, live: &Live, outcome: Option<Outcome>) {
         let key: &Key = &live.key;
         let mut ledger = self.ledger.lock();
-        let Some(outcome) = outcome else { return drop(ledger.orphans.remove(key)) };
+        let Some(outcome) = outcome else {
+            return drop(ledger.orphans.remove(key));
+        };
         let known = ledger.orphans.get(key).map(|(known, _)| known);
-        if known.is_some_and(|known| known.state == State::Deleted) && outcome.state == State::Deleting {
+        if known.is_some_and(|known| known.state == State::Deleted)
+            && outcome.state == State::Deleting
+        {
             return;
         }
         let is_news = known != Some(&outcome) || outcome.state.is_write();
-        ledger.orphans.insert(key.clone(), (outcome.clone(), Stamp::of(live)));
+        ledger
+            .orphans
+            .insert(key.clone(), (outcome.clone(), Stamp::of(live)));
         drop(ledger);
         if is_news {
             self.announce(key, &outcome);

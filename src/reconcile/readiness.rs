@@ -36,16 +36,22 @@ impl Engine {
             not_ready: None,
         };
         let untried = State::Pending.into();
-        let desired =
-            ledger.slots.iter().filter(|(key, _)| ledger.wants(key) || !ledger.orphans.contains_key(key)).map(
-                |(key, slot)| Entry {
-                    origin: slot.object.origin.as_ref().map(ToString::to_string),
-                    not_ready: judges.then(|| self.unreadiness(&ledger, key, &slot.object)).flatten(),
-                    ..entry(key, slot.outcome.as_ref().unwrap_or(&untried))
-                },
-            );
-        let orphans =
-            ledger.orphans.iter().filter(|(key, _)| !ledger.wants(key)).map(|(key, (outcome, _))| entry(key, outcome));
+        let desired = ledger
+            .slots
+            .iter()
+            .filter(|(key, _)| ledger.wants(key) || !ledger.orphans.contains_key(key))
+            .map(|(key, slot)| Entry {
+                origin: slot.object.origin.as_ref().map(ToString::to_string),
+                not_ready: judges
+                    .then(|| self.unreadiness(&ledger, key, &slot.object))
+                    .flatten(),
+                ..entry(key, slot.outcome.as_ref().unwrap_or(&untried))
+            });
+        let orphans = ledger
+            .orphans
+            .iter()
+            .filter(|(key, _)| !ledger.wants(key))
+            .map(|(key, (outcome, _))| entry(key, outcome));
         let mut report = Report {
             set: self.config.owner.name.clone(),
             namespace: self.config.owner.namespace.clone(),
@@ -77,20 +83,38 @@ impl Engine {
         let differs = |state: Option<State>| state.is_none_or(|state| state == State::Pending);
         // What we cannot see is never ready. A kind that we may not list matters only for its health.
         let mut unwatched = BTreeSet::new();
-        for (key, slot) in ledger.wanted().filter(|(key, _)| Stage::of(key).phase().gates_readiness()) {
+        for (key, slot) in ledger
+            .wanted()
+            .filter(|(key, _)| Stage::of(key).phase().gates_readiness())
+        {
             let line = match (&slot.outcome, self.cache.get(key)) {
-                (Some(outcome), _) if outcome.state.is_failure() => {
-                    Some(problem(key, "failed to apply", &outcome.explanation().unwrap_or_default()))
+                (Some(outcome), _) if outcome.state.is_failure() => Some(problem(
+                    key,
+                    "failed to apply",
+                    &outcome.explanation().unwrap_or_default(),
+                )),
+                (_, Seen::Unknown(error))
+                    if error.is_transient() || error.cause == Cause::Unauthorized =>
+                {
+                    unwatched.insert(key.kind_str()).then(|| {
+                        format!(
+                            "{} cannot be watched: {}",
+                            key.kind_str(),
+                            one_line(&error.message)
+                        )
+                    })
                 }
-                (_, Seen::Unknown(error)) if error.is_transient() || error.cause == Cause::Unauthorized => unwatched
-                    .insert(key.kind_str())
-                    .then(|| format!("{} cannot be watched: {}", key.kind_str(), one_line(&error.message))),
-                _ => self.unreadiness(&ledger, key, &slot.object).map(|why| problem(key, "is not ready", &why)),
+                _ => self
+                    .unreadiness(&ledger, key, &slot.object)
+                    .map(|why| problem(key, "is not ready", &why)),
             };
             lines.extend(line.filter(|_| !self.is_own_workload(key, &slot.object)));
         }
         if is_standby && ledger.wanted().any(|(_, slot)| differs(slot.state())) {
-            lines.insert(0, format!("{STANDBY}, and the cluster does not match its bundle"));
+            lines.insert(
+                0,
+                format!("{STANDBY}, and the cluster does not match its bundle"),
+            );
         } else if is_standby && !lines.is_empty() {
             lines.insert(0, STANDBY.into());
         }
@@ -98,8 +122,11 @@ impl Engine {
     }
 
     fn is_own_workload(&self, key: &Key, object: &Object) -> bool {
-        let identity =
-            self.identity.get().and_then(Option::as_ref).filter(|_| self.config.mode == Mode::Forever && in_pod());
+        let identity = self
+            .identity
+            .get()
+            .and_then(Option::as_ref)
+            .filter(|_| self.config.mode == Mode::Forever && in_pod());
         identity.is_some_and(|identity| {
             key.namespace() == Some(&identity.namespace) && identity.runs_in(key, &object.value())
         })
@@ -120,7 +147,10 @@ impl Engine {
             Seen::Present(live) => live,
             Seen::Unknown(error) => return Some(format!("it cannot be watched: {error}")),
             Seen::Absent if state == Some(State::Finished) => {
-                return ledger.job_run(key).filter(|run| run.succeeded == Some(false)).map(|run| run.message);
+                return ledger
+                    .job_run(key)
+                    .filter(|run| run.succeeded == Some(false))
+                    .map(|run| run.message);
             }
             // It is protected and has none of our labels, so it is not watched.
             Seen::Absent if state == Some(State::Protected) => return None,
@@ -129,7 +159,11 @@ impl Engine {
         match live.health.as_ref() {
             Some(Health::Ready) => None,
             Some(Health::Progressing(why) | Health::Failed(why)) => Some(why.to_string()),
-            health => match ledger.checks.get(key).filter(|(checked, _)| Some(checked) == health) {
+            health => match ledger
+                .checks
+                .get(key)
+                .filter(|(checked, _)| Some(checked) == health)
+            {
                 Some((_, verdict)) => verdict.clone().err(),
                 None => Some("it has not been checked yet".into()),
             },
@@ -141,9 +175,12 @@ impl Engine {
         let ledger = self.ledger.lock();
         let has_failed = |key: &Key| match self.cache.get(key) {
             Seen::Present(live) => {
-                matches!(live.health, Some(Health::Failed(_))) && matches!(key.kind_str(), "Job.batch" | "Pod")
+                matches!(live.health, Some(Health::Failed(_)))
+                    && matches!(key.kind_str(), "Job.batch" | "Pod")
             }
-            _ => ledger.job_run(key).is_some_and(|run| run.succeeded == Some(false)),
+            _ => ledger
+                .job_run(key)
+                .is_some_and(|run| run.succeeded == Some(false)),
         };
         ledger.wanted().any(|(key, slot)| {
             slot.state().is_some_and(|state| !state.is_failure())
@@ -155,7 +192,9 @@ impl Engine {
 
     /// Probes Routes and looks up StorageClasses, so that `/ready` never has to.
     pub(super) async fn keep_checking(&self) -> ! {
-        let Some(prober) = &self.config.prober else { std::future::pending().await };
+        let Some(prober) = &self.config.prober else {
+            std::future::pending().await
+        };
         loop {
             if in_pod() && self.config.mode == Mode::Forever {
                 // Until this works, our own workload merely counts like any other.
@@ -163,10 +202,14 @@ impl Engine {
             }
             let due: Vec<_> = {
                 let mut ledger = self.ledger.lock();
-                let awaited = ledger.wanted().filter(|(key, slot)| health::is_awaited(key, &slot.object));
+                let awaited = ledger
+                    .wanted()
+                    .filter(|(key, slot)| health::is_awaited(key, &slot.object));
                 let due: Vec<_> = awaited
                     .filter_map(|(key, slot)| match self.cache.get(key) {
-                        Seen::Present(live) => Some((key.clone(), slot.object.clone(), live.health.clone()?)),
+                        Seen::Present(live) => {
+                            Some((key.clone(), slot.object.clone(), live.health.clone()?))
+                        }
                         _ => None,
                     })
                     .filter(|(.., health)| matches!(health, Health::Probe(_) | Health::Unbound(_)))
@@ -179,22 +222,50 @@ impl Engine {
                 let verdict = self.check(prober, &key, &object, &health).await;
                 self.ledger.lock().checks.insert(key, (health, verdict));
             };
-            stream::iter(due).for_each_concurrent(CHECKS_AT_ONCE, check).await;
-            sleep(if self.problems().is_empty() { CHECK_AGAIN } else { CHECK_AGAIN_SOON }).await;
+            stream::iter(due)
+                .for_each_concurrent(CHECKS_AT_ONCE, check)
+                .await;
+            sleep(if self.problems().is_empty() {
+                CHECK_AGAIN
+            } else {
+                CHECK_AGAIN_SOON
+            })
+            .await;
         }
     }
 
-    async fn check(&self, prober: &Prober, key: &Key, object: &Object, health: &Health) -> Result<(), String> {
+    async fn check(
+        &self,
+        prober: &Prober,
+        key: &Key,
+        object: &Object,
+        health: &Health,
+    ) -> Result<(), String> {
         match health {
-            Health::Probe(host) => prober.probe(host, object.directives.readiness_path.as_deref().unwrap_or("/")).await,
+            Health::Probe(host) => {
+                prober
+                    .probe(
+                        host,
+                        object.directives.readiness_path.as_deref().unwrap_or("/"),
+                    )
+                    .await
+            }
             // A class's binding mode cannot change.
             _ if self.ledger.lock().checks.get(key) == Some(&(health.clone(), Ok(()))) => Ok(()),
             Health::Unbound(class) => {
                 let api = Api::v1("StorageClass.storage.k8s.io", "storageclasses", false);
-                match self.cluster.get(&api, &Key::new(&api.kind, None, class)).await {
-                    Ok(Some(class)) if class["volumeBindingMode"] == "WaitForFirstConsumer" => Ok(()),
+                match self
+                    .cluster
+                    .get(&api, &Key::new(&api.kind, None, class))
+                    .await
+                {
+                    Ok(Some(class)) if class["volumeBindingMode"] == "WaitForFirstConsumer" => {
+                        Ok(())
+                    }
                     Ok(_) => Err("it is not bound".into()),
-                    Err(error) => Err(format!("it is not bound, and its class cannot be read: {error}")),
+                    Err(error) => Err(format!(
+                        "it is not bound, and its class cannot be read: {error}"
+                    )),
                 }
             }
             _ => Ok(()),
@@ -204,8 +275,12 @@ impl Engine {
     /// Adds to each workload that is not ready what its pods, or its controller, say is wrong.
     pub async fn explain(&self, report: &mut Report) {
         for entry in &mut report.objects {
-            let Some(why) = &mut entry.not_ready else { continue };
-            let Some(cause) = self.cause(&entry.key).await else { continue };
+            let Some(why) = &mut entry.not_ready else {
+                continue;
+            };
+            let Some(cause) = self.cause(&entry.key).await else {
+                continue;
+            };
             let line = problem(&entry.key, "is not ready", why);
             *why = format!("{why}; {cause}");
             if let Some(line) = report.problems.iter_mut().find(|found| **found == line) {
@@ -218,16 +293,32 @@ impl Engine {
         let (api, cluster) = (self.cache.api(&key.kind())?, self.cluster.urgent());
         let workload = cluster.get(&api, key).await.ok()??;
         let selector = crate::object::selector::to_query(
-            workload["spec"].get("selector").filter(|_| key.kind_str() != "Service")?,
+            workload["spec"]
+                .get("selector")
+                .filter(|_| key.kind_str() != "Service")?,
         )?;
         let mut pod_trouble = None;
-        let query = Query::all(&Api::v1("Pod", "pods", true), key.namespace(), Detail::Whole).labelled(selector);
+        let query = Query::all(
+            &Api::v1("Pod", "pods", true),
+            key.namespace(),
+            Detail::Whole,
+        )
+        .labelled(selector);
         let each = |pod: Value| {
-            let trouble = || Some(format!("pod {}: {}", pod["metadata"]["name"].as_str()?, health::pod_trouble(&pod)?));
+            let trouble = || {
+                Some(format!(
+                    "pod {}: {}",
+                    pod["metadata"]["name"].as_str()?,
+                    health::pod_trouble(&pod)?
+                ))
+            };
             pod_trouble = pod_trouble.take().or_else(trouble);
         };
         let _ = cluster.list_each(&query, each).await;
-        let causes: Vec<_> = pod_trouble.into_iter().chain(health::rollout_trouble(&workload)).collect();
+        let causes: Vec<_> = pod_trouble
+            .into_iter()
+            .chain(health::rollout_trouble(&workload))
+            .collect();
         (!causes.is_empty()).then(|| causes.join("; "))
     }
 }

@@ -16,7 +16,12 @@ const FIELDS_SHOWN: usize = 5;
 const QUOTE_BYTES: usize = 200;
 
 impl Attempt<'_> {
-    pub async fn recreate(&mut self, value: &Value, live: &Live, mut body: Value) -> Result<Outcome, ApiError> {
+    pub async fn recreate(
+        &mut self,
+        value: &Value,
+        live: &Live,
+        mut body: Value,
+    ) -> Result<Outcome, ApiError> {
         let key = self.subject.key;
         let stays = |why: &dyn std::fmt::Display| {
             State::Failed.because(format!("it cannot be updated, and is not recreated: {why}"))
@@ -24,9 +29,16 @@ impl Attempt<'_> {
         if let Some(controller) = live.controller() {
             return Ok(stays(&Hold::controlled_by(controller)));
         }
-        body["metadata"]["annotations"].as_object_mut().map(|annotations| annotations.remove(marks::ADOPTED));
+        body["metadata"]["annotations"]
+            .as_object_mut()
+            .map(|annotations| annotations.remove(marks::ADOPTED));
         // The server looks for the name only after everything else has passed.
-        match self.cluster.dry_run().create(self.api, key.namespace(), &body).await {
+        match self
+            .cluster
+            .dry_run()
+            .create(self.api, key.namespace(), &body)
+            .await
+        {
             Err(error) if error.cause != Cause::AlreadyExists => {
                 return Ok(Outcome {
                     transient: error.is_transient(),
@@ -36,18 +48,36 @@ impl Attempt<'_> {
             _ => {}
         }
         let keeps_pods = key.kind_str() == "StatefulSet.apps";
-        if let Some(hold) = Guard::new(self.engine).before_recreation(live, value, keeps_pods).await {
-            return Ok(Outcome { release: Outcome::from(hold.clone()).release, ..stays(&hold) });
+        if let Some(hold) = Guard::new(self.engine)
+            .before_recreation(live, value, keeps_pods)
+            .await
+        {
+            return Ok(Outcome {
+                release: Outcome::from(hold.clone()).release,
+                ..stays(&hold)
+            });
         }
         let outcome = State::Recreated.because("an immutable field changed");
         if self.engine.is_preview() {
-            return Ok(Outcome { diff: diff::unified(key, &diff::projection(value, &body), &body), ..outcome });
+            return Ok(Outcome {
+                diff: diff::unified(key, &diff::projection(value, &body), &body),
+                ..outcome
+            });
         }
-        let propagation = if keeps_pods { Propagation::Orphan } else { self.engine.propagation() };
-        if self.cluster.delete(self.api, live, propagation).await?.is_some()
+        let propagation = if keeps_pods {
+            Propagation::Orphan
+        } else {
+            self.engine.propagation()
+        };
+        if self
+            .cluster
+            .delete(self.api, live, propagation)
+            .await?
+            .is_some()
             && !self.engine.await_gone(self.api, live).await?
         {
-            return Ok(State::Failed.because("it was deleted for recreation, but its finalizers have yet to run"));
+            return Ok(State::Failed
+                .because("it was deleted for recreation, but its finalizers have yet to run"));
         }
         let created = self.apply(body, Cluster::IF_ABSENT).await?;
         Ok(self.conclude(outcome, value, created))
@@ -58,7 +88,12 @@ impl Engine {
     /// Whether a deleted object went within the timeout.
     pub(super) async fn await_gone(&self, api: &Api, live: &Live) -> Result<bool, ApiError> {
         let (deadline, mut round) = (Instant::now() + self.config.timeout, 0);
-        while self.cluster.get(api, &live.key).await?.is_some_and(|found| found["metadata"]["uid"] == *live.uid) {
+        while self
+            .cluster
+            .get(api, &live.key)
+            .await?
+            .is_some_and(|found| found["metadata"]["uid"] == *live.uid)
+        {
             if Instant::now() > deadline {
                 return Ok(false);
             }
@@ -73,7 +108,9 @@ impl Engine {
 pub(super) fn refusal(key: &Key, error: &ApiError, live: &Value, body: &Value) -> Outcome {
     let mut parts = vec![without_long_quote(&error.message)];
     // For a StatefulSet, Job, Pod or claim, the server names no single field.
-    let is_vague = [" spec: ", " spec.template: "].iter().any(|field| error.message.contains(field));
+    let is_vague = [" spec: ", " spec.template: "]
+        .iter()
+        .any(|field| error.message.contains(field));
     let mut fields = diff::changed_in_spec(live, body);
     fields.truncate(FIELDS_SHOWN);
     if is_vague && !fields.is_empty() {
@@ -81,7 +118,10 @@ pub(super) fn refusal(key: &Key, error: &ApiError, live: &Value, body: &Value) -
     }
     parts.push(match update::holds_data(key) {
         true => "an object of this kind is never recreated, so replace it by hand".into(),
-        false => format!("to have it deleted and created again, mark it {}: \"true\"", marks::RECREATE.name()),
+        false => format!(
+            "to have it deleted and created again, mark it {}: \"true\"",
+            marks::RECREATE.name()
+        ),
     });
     State::Failed.because(parts.join("; "))
 }

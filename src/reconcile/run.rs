@@ -24,7 +24,10 @@ impl Engine {
         self.until_answered(async || self.pass().await).await
     }
 
-    pub(super) async fn until_answered(&self, work: impl AsyncFn() -> Result<(), PassError>) -> Result<(), PassError> {
+    pub(super) async fn until_answered(
+        &self,
+        work: impl AsyncFn() -> Result<(), PassError>,
+    ) -> Result<(), PassError> {
         let (mut deadline, mut round) = (None, 0);
         loop {
             let began = Instant::now();
@@ -33,10 +36,18 @@ impl Engine {
                 Err(error) => error.is_transient().then(|| error.to_string()),
                 Ok(()) => self.transient_trouble(),
             };
-            let Some(trouble) = trouble else { return result };
+            let Some(trouble) = trouble else {
+                return result;
+            };
             let delay = SERVER_RETRY.after(round);
             // A pass that never got an answer was all waiting; a longer one only ended in it.
-            let since = if self.ledger.lock().slots.values().all(|slot| slot.outcome.is_none()) {
+            let since = if self
+                .ledger
+                .lock()
+                .slots
+                .values()
+                .all(|slot| slot.outcome.is_none())
+            {
                 began
             } else {
                 Instant::now()
@@ -45,7 +56,10 @@ impl Engine {
                 return result;
             }
             if round == 0 {
-                tracing::warn!("{trouble}; trying again for up to {}", humantime::format_duration(self.config.timeout));
+                tracing::warn!(
+                    "{trouble}; trying again for up to {}",
+                    humantime::format_duration(self.config.timeout)
+                );
             }
             sleep(delay).await;
             round += 1;
@@ -53,12 +67,24 @@ impl Engine {
     }
 
     fn transient_trouble(&self) -> Option<String> {
-        let unlisted = self.cache.blind_spots().into_iter().find(|(.., error)| error.is_transient());
+        let unlisted = self
+            .cache
+            .blind_spots()
+            .into_iter()
+            .find(|(.., error)| error.is_transient());
         let ledger = self.ledger.lock();
-        let failed = ledger.outcomes().find(|outcome| outcome.transient && outcome.state == State::Failed);
-        let record = ledger.record_error.as_ref().filter(|error| error.is_transient());
+        let failed = ledger
+            .outcomes()
+            .find(|outcome| outcome.transient && outcome.state == State::Failed);
+        let record = ledger
+            .record_error
+            .as_ref()
+            .filter(|error| error.is_transient());
         let failed = failed.and_then(|outcome| outcome.explanation());
-        record.map(ToString::to_string).or(failed).or(unlisted.map(|(.., error)| error.to_string()))
+        record
+            .map(ToString::to_string)
+            .or(failed)
+            .or(unlisted.map(|(.., error)| error.to_string()))
     }
 
     /// Retries and waits until everything is applied and ready, or cannot be, or the time is up.
@@ -68,7 +94,12 @@ impl Engine {
             let mut count = 0;
             loop {
                 let problems = self.problems();
-                let is_applied = self.ledger.lock().last_pass.as_ref().is_some_and(|pass| pass.succeeded);
+                let is_applied = self
+                    .ledger
+                    .lock()
+                    .last_pass
+                    .as_ref()
+                    .is_some_and(|pass| pass.succeeded);
                 if is_applied && problems.is_empty() || self.is_hopeless() {
                     // A pass that is cut short may have made a write that it never reports.
                     return drop(self.pass_turn.lock().await);
@@ -127,21 +158,34 @@ impl Engine {
     fn is_unfinished(&self) -> bool {
         let ledger = self.ledger.lock();
         ledger.record_error.is_some()
-            || ledger.orphans.values().any(|(outcome, _)| outcome.transient || outcome.state == State::Failed)
+            || ledger
+                .orphans
+                .values()
+                .any(|(outcome, _)| outcome.transient || outcome.state == State::Failed)
     }
 
     /// Ends when the cluster serves something new, as long as the bundle lacks a kind.
     async fn catalog_changed(&self) {
         let (known, lacks_kind) = {
             let ledger = self.ledger.lock();
-            (ledger.catalog.clone(), ledger.wanted().any(|(_, slot)| ledger.api(&slot.object).is_none()))
+            (
+                ledger.catalog.clone(),
+                ledger
+                    .wanted()
+                    .any(|(_, slot)| ledger.api(&slot.object).is_none()),
+            )
         };
         if !lacks_kind {
             return pending().await;
         }
         loop {
             sleep(DISCOVERY_POLL).await;
-            if self.cluster.catalog().await.is_ok_and(|catalog| catalog != *known) {
+            if self
+                .cluster
+                .catalog()
+                .await
+                .is_ok_and(|catalog| catalog != *known)
+            {
                 return;
             }
         }

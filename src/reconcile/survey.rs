@@ -37,21 +37,56 @@ impl Engine {
         self.track(&record).await;
 
         // The record's own Namespace is made before the record.
-        let has_members = || self.members().iter().any(|live| live.key != owner.namespace_key());
+        let has_members = || {
+            self.members()
+                .iter()
+                .any(|live| live.key != owner.namespace_key())
+        };
         let record_lost = stored.is_none() && (remembered.is_some() || has_members());
         if stored.is_none() && remembered.is_none() && (record_lost || thorough) {
-            let kinds = self.ledger.lock().catalog.stored().map(|api| api.kind.clone()).collect();
-            self.track(&Record { kinds, ..Record::default() }).await;
-            self.members().iter().for_each(|live| record.cover(owner, &live.key));
+            let kinds = self
+                .ledger
+                .lock()
+                .catalog
+                .stored()
+                .map(|api| api.kind.clone())
+                .collect();
+            self.track(&Record {
+                kinds,
+                ..Record::default()
+            })
+            .await;
+            self.members()
+                .iter()
+                .for_each(|live| record.cover(owner, &live.key));
             self.track(&record).await;
         }
-        let size = self.members().len().min(record.size_before.unwrap_or(usize::MAX));
-        let count = self.orphans().iter().filter(|(_, fate)| *fate == Fate::Delete).count();
-        Ok(Survey { record, circumstances: Circumstances { record_lost, count, size, ..Default::default() } })
+        let size = self
+            .members()
+            .len()
+            .min(record.size_before.unwrap_or(usize::MAX));
+        let count = self
+            .orphans()
+            .iter()
+            .filter(|(_, fate)| *fate == Fate::Delete)
+            .count();
+        Ok(Survey {
+            record,
+            circumstances: Circumstances {
+                record_lost,
+                count,
+                size,
+                ..Default::default()
+            },
+        })
     }
 
     pub(super) async fn discover(&self) -> Result<(), PassError> {
-        let catalog = self.cluster.catalog().await.map_err(PassError::during("discover the cluster's APIs"))?;
+        let catalog = self
+            .cluster
+            .catalog()
+            .await
+            .map_err(PassError::during("discover the cluster's APIs"))?;
         Ok(self.ledger.lock().learn(catalog, &self.config.owner)?)
     }
 
@@ -60,10 +95,19 @@ impl Engine {
         let (queries, namespaces) = {
             let ledger = self.ledger.lock();
             let mut kinds = self.kinds_to_list(&ledger);
-            for api in record.kinds.iter().filter_map(|kind| ledger.catalog.preferred(kind)) {
-                kinds.entry(api.kind.clone()).or_insert_with(|| self.query(api, Detail::Metadata));
+            for api in record
+                .kinds
+                .iter()
+                .filter_map(|kind| ledger.catalog.preferred(kind))
+            {
+                kinds
+                    .entry(api.kind.clone())
+                    .or_insert_with(|| self.query(api, Detail::Metadata));
             }
-            (kinds.into_values().collect(), self.namespaces(&ledger, record))
+            (
+                kinds.into_values().collect(),
+                self.namespaces(&ledger, record),
+            )
         };
         self.cache.track(queries, &namespaces).await;
     }
@@ -73,24 +117,38 @@ impl Engine {
         let record = self.record().unwrap_or_default();
         let (queries, namespaces) = {
             let ledger = self.ledger.lock();
-            (self.kinds_to_list(&ledger), self.namespaces(&ledger, &record))
+            (
+                self.kinds_to_list(&ledger),
+                self.namespaces(&ledger, &record),
+            )
         };
-        let new = queries.into_values().filter(|query| self.cache.api(&query.api.kind).is_none());
+        let new = queries
+            .into_values()
+            .filter(|query| self.cache.api(&query.api.kind).is_none());
         join_all(new.map(|query| self.cache.add(query, &namespaces))).await;
     }
 
     fn kinds_to_list(&self, ledger: &Ledger) -> BTreeMap<Kind, Query> {
         let standing = self.config.standing_kinds.iter();
-        let mut kinds: BTreeMap<_, _> =
-            standing.map(|(api, detail)| (api.kind.clone(), self.query(api, *detail))).collect();
+        let mut kinds: BTreeMap<_, _> = standing
+            .map(|(api, detail)| (api.kind.clone(), self.query(api, *detail)))
+            .collect();
         for (key, slot) in ledger.wanted() {
-            let Some(api) = ledger.api(&slot.object) else { continue };
+            let Some(api) = ledger.api(&slot.object) else {
+                continue;
+            };
             // Drift in a custom resource does not always show in its metadata.
             let needs_body = health::is_awaited(key, &slot.object)
                 || !is_built_in(api.kind.group())
                 || key.kind_str() == "Job.batch";
-            let detail = if needs_body { Detail::Health } else { Detail::Metadata };
-            let query: &mut Query = kinds.entry(api.kind.clone()).or_insert_with(|| self.query(api, detail));
+            let detail = if needs_body {
+                Detail::Health
+            } else {
+                Detail::Metadata
+            };
+            let query: &mut Query = kinds
+                .entry(api.kind.clone())
+                .or_insert_with(|| self.query(api, detail));
             query.detail = query.detail.max(detail);
         }
         kinds
@@ -101,8 +159,17 @@ impl Engine {
     }
 
     fn namespaces(&self, ledger: &Ledger, record: &Record) -> BTreeSet<String> {
-        let desired: BTreeSet<_> = ledger.wanted().filter_map(|(key, _)| key.namespace()).collect();
-        let recorded = record.namespaces.iter().chain([&self.config.owner.namespace]).cloned();
-        recorded.chain(desired.into_iter().map(Into::into)).collect()
+        let desired: BTreeSet<_> = ledger
+            .wanted()
+            .filter_map(|(key, _)| key.namespace())
+            .collect();
+        let recorded = record
+            .namespaces
+            .iter()
+            .chain([&self.config.owner.namespace])
+            .cloned();
+        recorded
+            .chain(desired.into_iter().map(Into::into))
+            .collect()
     }
 }

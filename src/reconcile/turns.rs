@@ -23,7 +23,10 @@ impl Turns {
         loop {
             let ended = self.ended.notified();
             if self.taken.lock().insert(key.clone()) {
-                return Turn { turns: self, key: key.clone() };
+                return Turn {
+                    turns: self,
+                    key: key.clone(),
+                };
             }
             ended.await;
         }

@@ -15,7 +15,9 @@ use crate::{
 impl Engine {
     /// Nothing may be desired. With `keep_objects`, only our marks go.
     pub async fn uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
-        let result = self.until_answered(async || self.try_uninstall(keep_objects).await).await;
+        let result = self
+            .until_answered(async || self.try_uninstall(keep_objects).await)
+            .await;
         self.ledger.lock().aborted = result.as_ref().err().map(ToString::to_string);
         result
     }
@@ -26,18 +28,25 @@ impl Engine {
         let mut members = self.orphans();
         self.forget_former_orphans(&members);
         if self.record().is_none() && members.is_empty() && self.ledger.lock().orphans.is_empty() {
-            notes.push(format!("there is no set {} in the Namespace {}", owner.name, owner.namespace));
+            notes.push(format!(
+                "there is no set {} in the Namespace {}",
+                owner.name, owner.namespace
+            ));
         }
         for (live, fate) in &mut members {
             if keep_objects || prune::is_system_namespace(&live.key) {
                 *fate = Fate::Release;
             }
         }
-        let home = members.extract_if(.., |(live, _)| live.key == owner.namespace_key()).next();
+        let home = members
+            .extract_if(.., |(live, _)| live.key == owner.namespace_key())
+            .next();
         self.dispose_of(members, &guard).await;
 
         let sees_all = self.unseen_kinds(&record, &mut notes).await.is_empty();
-        let may_finish = || sees_all && self.restraint().is_none() && !self.has_leftovers(&owner.namespace_key());
+        let may_finish = || {
+            sees_all && self.restraint().is_none() && !self.has_leftovers(&owner.namespace_key())
+        };
         if let Some(home) = home {
             match may_finish() {
                 true => self.dispose_of_home(home, &guard).await?,
@@ -45,24 +54,42 @@ impl Engine {
                 false => self.dispose_of(vec![home], &guard).await,
             }
         }
-        if may_finish() && self.orphan_state(&owner.namespace_key()).is_none_or(has_left) {
+        if may_finish()
+            && self
+                .orphan_state(&owner.namespace_key())
+                .is_none_or(has_left)
+        {
             for (api, live) in self.bookkeeping().await? {
-                let deleted = self.cluster.delete(&api, &live, Propagation::Background).await;
+                let deleted = self
+                    .cluster
+                    .delete(&api, &live, Propagation::Background)
+                    .await;
                 deleted.map_err(PassError::during("delete the set's record"))?;
             }
         } else {
-            notes.push(format!("{} stays, because the set is not empty; run --uninstall again", owner.record_key()));
+            notes.push(format!(
+                "{} stays, because the set is not empty; run --uninstall again",
+                owner.record_key()
+            ));
         }
         self.ledger.lock().notes = notes;
         Ok(())
     }
 
     /// The record's Namespace goes with the record. If it holds anything else it stays, unmarked.
-    async fn dispose_of_home(&self, (home, fate): Orphan, guard: &Guard<'_>) -> Result<(), PassError> {
+    async fn dispose_of_home(
+        &self,
+        (home, fate): Orphan,
+        guard: &Guard<'_>,
+    ) -> Result<(), PassError> {
         if fate != Fate::Release {
-            self.bookkeeping().await?.iter().for_each(|(_, live)| guard.deleted(&live.uid));
+            self.bookkeeping()
+                .await?
+                .iter()
+                .for_each(|(_, live)| guard.deleted(&live.uid));
             self.ledger.lock().is_record_going = true;
-            self.dispose_of(vec![(home.clone(), Fate::Delete)], guard).await;
+            self.dispose_of(vec![(home.clone(), Fate::Delete)], guard)
+                .await;
             self.ledger.lock().is_record_going = false;
         }
         if fate == Fate::Release || self.orphan_state(&home.key) == Some(State::Held) {
@@ -74,7 +101,10 @@ impl Engine {
     /// The set's Lease and then its record, where they exist.
     async fn bookkeeping(&self) -> Result<Vec<(Arc<Api>, Live)>, PassError> {
         let (owner, mut found) = (&self.config.owner, Vec::new());
-        for (api, key) in [(Lease::api(), owner.lease_key()), (record::api(), owner.record_key())] {
+        for (api, key) in [
+            (Lease::api(), owner.lease_key()),
+            (record::api(), owner.record_key()),
+        ] {
             let object = match self.cluster.get(&api, &key).await {
                 // Who may not read Leases has made none.
                 Err(error) if error.cause == Cause::Forbidden && key == owner.lease_key() => None,
@@ -86,11 +116,19 @@ impl Engine {
     }
 
     fn has_leftovers(&self, except: &Key) -> bool {
-        self.ledger.lock().orphans.iter().any(|(key, (outcome, _))| key != except && !has_left(outcome.state))
+        self.ledger
+            .lock()
+            .orphans
+            .iter()
+            .any(|(key, (outcome, _))| key != except && !has_left(outcome.state))
     }
 
     fn orphan_state(&self, key: &Key) -> Option<State> {
-        self.ledger.lock().orphans.get(key).map(|(outcome, _)| outcome.state)
+        self.ledger
+            .lock()
+            .orphans
+            .get(key)
+            .map(|(outcome, _)| outcome.state)
     }
 }
 

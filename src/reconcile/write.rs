@@ -33,7 +33,12 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(engine: &'a Engine, subject: Subject<'a>, api: &'a Api, before: Option<State>) -> Self {
+    pub fn new(
+        engine: &'a Engine,
+        subject: Subject<'a>,
+        api: &'a Api,
+        before: Option<State>,
+    ) -> Self {
         Self {
             engine,
             cluster: engine.cluster.clone(),
@@ -62,7 +67,10 @@ impl<'a> Attempt<'a> {
                 Some(value) => self.update(value).await,
             };
             match result {
-                Err(error) if matches!(error.cause, Cause::Conflict | Cause::AlreadyExists) && attempt < ATTEMPTS => {
+                Err(error)
+                    if matches!(error.cause, Cause::Conflict | Cause::AlreadyExists)
+                        && attempt < ATTEMPTS =>
+                {
                     attempt += 1
                 }
                 Err(error) if self.engine.is_preview() => return self.excuse(error, found),
@@ -76,13 +84,18 @@ impl<'a> Attempt<'a> {
             return Ok(finished);
         }
         let mut outcome = self.subject.noting_withheld(State::Created.into());
-        if self.before.is_some_and(|state| state.is_applied() || state == State::Contested) {
+        if self
+            .before
+            .is_some_and(|state| state.is_applied() || state == State::Contested)
+        {
             outcome = outcome.undoing(Drift::default());
         }
         if let Some(restraint) = self.restraint(&outcome) {
             return Ok(restraint);
         }
-        let created = self.apply(self.subject.creation(), Cluster::IF_ABSENT).await?;
+        let created = self
+            .apply(self.subject.creation(), Cluster::IF_ABSENT)
+            .await?;
         Ok(self.conclude(outcome, &Value::Null, created))
     }
 
@@ -91,19 +104,27 @@ impl<'a> Attempt<'a> {
         self.cluster = self.cluster.discreet(value);
         let live = Arc::new(Detail::Health.summarize(self.api, value.clone()));
         self.live = Some(live.clone());
-        if let Some(finished) = self.engine.finished_job(subject).filter(|_| live.terminating) {
+        if let Some(finished) = self
+            .engine
+            .finished_job(subject)
+            .filter(|_| live.terminating)
+        {
             return Ok(finished);
         }
         let around = Surroundings {
-            autoscaled: subject.could_rescale(value) && self.check_autoscaler_or_guess(value).await?,
+            autoscaled: subject.could_rescale(value)
+                && self.check_autoscaler_or_guess(value).await?,
             protected_by_namespace: self.engine.is_protected_by_namespace(key).await?,
         };
         let update = match subject.decide(value, &live, around) {
             Decision::Leave(outcome) => return Ok(outcome),
             Decision::Write(update) => update,
         };
-        let is_invalid =
-            |result: &Result<_, ApiError>| result.as_ref().is_err_and(|error| error.cause == Cause::Invalid);
+        let is_invalid = |result: &Result<_, ApiError>| {
+            result
+                .as_ref()
+                .is_err_and(|error| error.cause == Cause::Invalid)
+        };
         let result = self.carry_out(value, &update).await;
         if is_invalid(&result)
             && !update::holds_data(key)
@@ -115,7 +136,8 @@ impl<'a> Attempt<'a> {
             }
         }
         // The mirror of a volume holds no data.
-        let may_recreate = self.engine.config.policy.mirrors || update::may_recreate(key, subject.object);
+        let may_recreate =
+            self.engine.config.policy.mirrors || update::may_recreate(key, subject.object);
         match result {
             Err(error) if error.cause == Cause::Invalid && may_recreate => {
                 // What was refused may have been a dry run, which no restraint stops.
@@ -124,7 +146,9 @@ impl<'a> Attempt<'a> {
                     None => self.recreate(value, &live, update.body).await,
                 }
             }
-            Err(error) if error.mentions_immutability() => Ok(recreate::refusal(key, &error, value, &update.body)),
+            Err(error) if error.mentions_immutability() => {
+                Ok(recreate::refusal(key, &error, value, &update.body))
+            }
             result => result,
         }
     }
@@ -150,7 +174,16 @@ impl<'a> Attempt<'a> {
         if self.engine.is_preview() {
             return Ok(preview);
         }
-        let edited = self.cluster.edit(self.api, self.subject.key, "", live, &update.prelude.halfway()).await?;
+        let edited = self
+            .cluster
+            .edit(
+                self.api,
+                self.subject.key,
+                "",
+                live,
+                &update.prelude.halfway(),
+            )
+            .await?;
         self.begun.get_or_insert_with(|| update.outcome.clone());
         self.apply(update.body.clone(), version(&edited)).await
     }
@@ -165,18 +198,34 @@ impl<'a> Attempt<'a> {
         if !self.engine.is_preview() {
             let is_same = version(before) == version(&after) && !before.is_null();
             self.live = Some(self.engine.cache.note(self.api, key, after));
-            return if is_same { State::Unchanged.into() } else { outcome };
+            return if is_same {
+                State::Unchanged.into()
+            } else {
+                outcome
+            };
         }
         let diff = diff::unified(key, before, &after);
-        let reason = outcome.reason.or_else(|| diff.is_none().then(|| "only our marks".into()));
-        Outcome { diff, reason, ..outcome }
+        let reason = outcome
+            .reason
+            .or_else(|| diff.is_none().then(|| "only our marks".into()));
+        Outcome {
+            diff,
+            reason,
+            ..outcome
+        }
     }
 
     /// Why this write must not be made now, if it must not.
     fn restraint(&self, outcome: &Outcome) -> Option<Outcome> {
         self.engine.restraint().or_else(|| {
             let drift = outcome.drift.as_ref()?;
-            self.engine.ledger.lock().slots.get(self.subject.key)?.fight.truce()?;
+            self.engine
+                .ledger
+                .lock()
+                .slots
+                .get(self.subject.key)?
+                .fight
+                .truce()?;
             let contested = State::Contested.because(format!("it keeps being changed: {drift}"));
             Some(contested.until("stop the other writer, or list the field in syncpod.dev/ignore"))
         })
@@ -185,13 +234,23 @@ impl<'a> Attempt<'a> {
 
 impl Engine {
     pub(super) async fn is_protected_by_namespace(&self, key: &Key) -> Result<bool, ApiError> {
-        let Some(name) = key.namespace().filter(|_| update::shares_namespace_protection(key)) else { return Ok(false) };
+        let Some(name) = key
+            .namespace()
+            .filter(|_| update::shares_namespace_protection(key))
+        else {
+            return Ok(false);
+        };
         let api = Api::v1("Namespace", "namespaces", false);
-        let namespace = self.cluster.get(&api, &Key::new(&api.kind, None, name)).await?;
+        let namespace = self
+            .cluster
+            .get(&api, &Key::new(&api.kind, None, name))
+            .await?;
         Ok(namespace.is_some_and(|namespace| Live::new(&api.kind, &namespace).protected))
     }
 }
 
 pub(super) fn version(object: &Value) -> &str {
-    object["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+    object["metadata"]["resourceVersion"]
+        .as_str()
+        .unwrap_or_default()
 }

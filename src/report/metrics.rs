@@ -50,10 +50,30 @@ impl Default for Metrics {
         let mut registry = Registry::with_prefix("sync");
         let r = &mut registry;
         let metrics = Self {
-            info: add(r, "info", "The version, the set and the bundle's hash", Family::default()),
-            errors: add(r, "errors", "Passes that ended with a failure or a conflict", Counter::default()),
-            in_flight: add(r, "executions_inflight", "Passes under way", Gauge::default()),
-            last_executed: add(r, "last_executed", "When the last pass ended, in Unix seconds", Gauge::default()),
+            info: add(
+                r,
+                "info",
+                "The version, the set and the bundle's hash",
+                Family::default(),
+            ),
+            errors: add(
+                r,
+                "errors",
+                "Passes that ended with a failure or a conflict",
+                Counter::default(),
+            ),
+            in_flight: add(
+                r,
+                "executions_inflight",
+                "Passes under way",
+                Gauge::default(),
+            ),
+            last_executed: add(
+                r,
+                "last_executed",
+                "When the last pass ended, in Unix seconds",
+                Gauge::default(),
+            ),
             duration: add(
                 r,
                 "duration_seconds",
@@ -68,10 +88,25 @@ impl Default for Metrics {
                 "Whether this process may write: it is neither a standby nor paused",
                 Gauge::default(),
             ),
-            bundle_valid: add(r, "bundle_valid", "Whether the bundle on disk is the one in use", Gauge::default()),
-            repairs: add(r, "drift_repairs", "Edits and deletions that were undone", Counter::default()),
+            bundle_valid: add(
+                r,
+                "bundle_valid",
+                "Whether the bundle on disk is the one in use",
+                Gauge::default(),
+            ),
+            repairs: add(
+                r,
+                "drift_repairs",
+                "Edits and deletions that were undone",
+                Counter::default(),
+            ),
             deletions: add(r, "deletions", "Objects deleted", Counter::default()),
-            requests: add(r, "api_requests", "Requests to API servers, by verb and status code", Family::default()),
+            requests: add(
+                r,
+                "api_requests",
+                "Requests to API servers, by verb and status code",
+                Family::default(),
+            ),
             registry,
         };
         metrics.set_bundle_valid(true);
@@ -82,12 +117,16 @@ impl Default for Metrics {
 impl Metrics {
     pub fn count_request(&self, verb: &str, code: Option<u16>) {
         let code = code.map_or_else(|| "none".into(), |code| code.to_string());
-        self.requests.get_or_create(&[("verb", verb.into()), ("code", code)]).inc();
+        self.requests
+            .get_or_create(&[("verb", verb.into()), ("code", code)])
+            .inc();
     }
 
     pub fn count_outcome(&self, outcome: &Outcome) {
-        self.repairs.inc_by((outcome.state.is_write() && outcome.drift.is_some()).into());
-        self.deletions.inc_by((outcome.state == State::Deleted).into());
+        self.repairs
+            .inc_by((outcome.state.is_write() && outcome.drift.is_some()).into());
+        self.deletions
+            .inc_by((outcome.state == State::Deleted).into());
     }
 
     pub fn start_pass(&self) -> InFlight {
@@ -110,7 +149,11 @@ impl Metrics {
         self.info.clear();
         let hash = report.hash.clone().unwrap_or_default();
         self.info
-            .get_or_create(&[("version", env!("SYNC_VERSION").into()), ("set", report.set.clone()), ("hash", hash)])
+            .get_or_create(&[
+                ("version", env!("SYNC_VERSION").into()),
+                ("set", report.set.clone()),
+                ("hash", hash),
+            ])
             .set(1);
         let counts: &BTreeMap<_, _> = &report.summary;
         for state in State::ALL {

@@ -95,11 +95,18 @@ impl Report {
 
 /// The line of `/ready` for one object.
 pub fn problem(key: &Key, what: &str, why: &str) -> String {
-    format!("{} {} {what}: {}", key.kind_str(), key.path(), one_line(why))
+    format!(
+        "{} {} {what}: {}",
+        key.kind_str(),
+        key.path(),
+        one_line(why)
+    )
 }
 
 /// Text from a cluster must not break a line or steer a terminal.
 pub fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let words = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join(" ")
 }

@@ -20,18 +20,24 @@ struct Group<'a> {
 
 impl Report {
     pub fn to_page(&self) -> Result<String, minijinja::Error> {
-        let needs_attention = |entry: &&Entry| entry.outcome.state >= State::Protected || entry.not_ready.is_some();
+        let needs_attention =
+            |entry: &&Entry| entry.outcome.state >= State::Protected || entry.not_ready.is_some();
         let mut attention: Vec<_> = self.objects.iter().filter(needs_attention).collect();
         attention.sort_by_key(|entry| std::cmp::Reverse(entry.outcome.state));
 
         let mut phases = BTreeMap::<_, Vec<_>>::new();
-        self.objects.iter().for_each(|entry| phases.entry(entry.phase).or_default().push(entry));
+        self.objects
+            .iter()
+            .for_each(|entry| phases.entry(entry.phase).or_default().push(entry));
         let phases = phases.into_iter().map(|(phase, entries)| Group {
             title: format!("{}. {}", phase.number(), phase.title()),
             open: entries.len() <= UNFOLDED,
             entries,
         });
-        let heading = Report { objects: Vec::new(), ..self.clone() };
+        let heading = Report {
+            objects: Vec::new(),
+            ..self.clone()
+        };
         let context = context! {
             report => Serde(&heading),
             attention => Serde(&attention),

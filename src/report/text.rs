@@ -12,7 +12,9 @@ use crate::plan::State;
 
 impl Report {
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        let is_news = |entry: &&Entry| entry.outcome.state != State::Unchanged || entry.outcome.reason.is_some();
+        let is_news = |entry: &&Entry| {
+            entry.outcome.state != State::Unchanged || entry.outcome.reason.is_some()
+        };
         let mut entries: Vec<_> = self.objects.iter().filter(is_news).collect();
         // What needs attention comes last, next to the prompt.
         entries.sort_by_key(|entry| (entry.outcome.state.max(State::Finished), entry.phase));
@@ -24,13 +26,25 @@ impl Report {
             writeln!(out, "{warning}note{warning:#} {}", one_line(note))?;
         }
         // A failure has had its line above.
-        let failures = self.objects.iter().filter(|entry| entry.outcome.state.is_failure());
-        let failed: HashSet<_> = failures.map(|entry| (entry.key.kind_str(), entry.key.path())).collect();
+        let failures = self
+            .objects
+            .iter()
+            .filter(|entry| entry.outcome.state.is_failure());
+        let failed: HashSet<_> = failures
+            .map(|entry| (entry.key.kind_str(), entry.key.path()))
+            .collect();
         let is_unsaid = |line: &&String| {
             let mut words = line.split(' ');
-            words.next().zip(words.next()).is_none_or(|subject| !failed.contains(&subject))
+            words
+                .next()
+                .zip(words.next())
+                .is_none_or(|subject| !failed.contains(&subject))
         };
-        for line in self.errors.iter().chain(self.problems.iter().filter(is_unsaid)) {
+        for line in self
+            .errors
+            .iter()
+            .chain(self.problems.iter().filter(is_unsaid))
+        {
             writeln!(out, "{error}error{error:#} {}", one_line(line))?;
         }
         let bold = Style::new().bold();
@@ -39,14 +53,27 @@ impl Report {
 
     /// Such as `platform: 2 created, 40 unchanged`.
     pub fn headline(&self) -> String {
-        let counts: Vec<_> = self.summary.iter().map(|(state, count)| format!("{count} {state}")).collect();
-        let counts = if counts.is_empty() { "no objects".into() } else { counts.join(", ") };
+        let counts: Vec<_> = self
+            .summary
+            .iter()
+            .map(|(state, count)| format!("{count} {state}"))
+            .collect();
+        let counts = if counts.is_empty() {
+            "no objects".into()
+        } else {
+            counts.join(", ")
+        };
         let caveat = match self.role {
             Role::Paused => " (paused; nothing was written)",
             _ if self.dry_run => " (dry run; nothing was written)",
             _ => "",
         };
-        match self.objects.iter().filter(|entry| entry.not_ready.is_some()).count() {
+        match self
+            .objects
+            .iter()
+            .filter(|entry| entry.not_ready.is_some())
+            .count()
+        {
             0 => format!("{}: {counts}{caveat}", self.set),
             unready => format!("{}: {counts}; {unready} not ready{caveat}", self.set),
         }
@@ -81,7 +108,9 @@ fn colour(state: State) -> Style {
         State::Created => AnsiColor::Green.on_default(),
         State::Changed | State::Adopted | State::Recreated => AnsiColor::Cyan.on_default(),
         State::Deleted | State::Deleting | State::Released => AnsiColor::Magenta.on_default(),
-        State::Protected | State::Held | State::Pending | State::Contested => AnsiColor::Yellow.on_default(),
+        State::Protected | State::Held | State::Pending | State::Contested => {
+            AnsiColor::Yellow.on_default()
+        }
         State::Conflict | State::Failed => AnsiColor::Red.on_default().bold(),
         State::Unchanged | State::Finished | State::Skipped => Style::new().dimmed(),
     }

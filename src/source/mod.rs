@@ -45,30 +45,50 @@ impl Source {
                 return Bundle::build(input);
             }
         }
-        Err(problem("the bundle", "its files kept changing while they were read; try again"))
+        Err(problem(
+            "the bundle",
+            "its files kept changing while they were read; try again",
+        ))
     }
 
     /// Changes when a file that [`Self::load`] reads is edited, added, removed or swapped. Reads none.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         let mut walk = Walk::default();
-        self.inputs().filter(|path| !is_stdin(path)).for_each(|path| walk.add(path));
+        self.inputs()
+            .filter(|path| !is_stdin(path))
+            .for_each(|path| walk.add(path));
         for found in &walk.files {
-            (&found.path, &found.real_path, found.metadata.len(), found.metadata.modified().ok()).hash(&mut hasher);
+            (
+                &found.path,
+                &found.real_path,
+                found.metadata.len(),
+                found.metadata.modified().ok(),
+            )
+                .hash(&mut hasher);
             #[cfg(unix)]
             {
                 use std::os::unix::fs::MetadataExt;
-                (found.metadata.ino(), found.metadata.ctime(), found.metadata.ctime_nsec()).hash(&mut hasher);
+                (
+                    found.metadata.ino(),
+                    found.metadata.ctime(),
+                    found.metadata.ctime_nsec(),
+                )
+                    .hash(&mut hasher);
             }
         }
-        walk.errors.iter().for_each(|(path, error)| (path, error.kind()).hash(&mut hasher));
+        walk.errors
+            .iter()
+            .for_each(|(path, error)| (path, error.kind()).hash(&mut hasher));
         hasher.finish()
     }
 
     /// Whether there are files to follow, and every input can be read a second time.
     pub fn can_reload(&self) -> bool {
         let is_stream = |path: &PathBuf| {
-            is_stdin(path) || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+            is_stdin(path)
+                || fs::metadata(path)
+                    .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
         };
         self.inputs().next().is_some() && !self.inputs().any(is_stream)
     }
@@ -79,31 +99,60 @@ impl Source {
 
     fn read(&self) -> Result<Input, Problems> {
         if self.inputs().filter(|path| is_stdin(path)).count() > 1 {
-            return Err(problem("-", "stdin can be read only once; name a file for the others"));
+            return Err(problem(
+                "-",
+                "stdin can be read only once; name a file for the others",
+            ));
         }
         let mut walk = Walk::default();
-        self.paths.iter().filter(|path| !is_stdin(path)).for_each(|path| walk.add(path));
-        let mut reader = Reader { room: limits::INPUT, problems: Problems::default() };
-        walk.errors.iter().for_each(|(path, error)| reader.unreadable(path, error));
+        self.paths
+            .iter()
+            .filter(|path| !is_stdin(path))
+            .for_each(|path| walk.add(path));
+        let mut reader = Reader {
+            room: limits::INPUT,
+            problems: Problems::default(),
+        };
+        walk.errors
+            .iter()
+            .for_each(|(path, error)| reader.unreadable(path, error));
 
         let mut files = Vec::new();
         if self.paths.is_empty() {
             embedded(&EMBEDDED, &mut files);
         }
-        let stdin = self.paths.iter().filter(|path| is_stdin(path)).map(|path| (path, false));
-        for (path, at_root) in walk.files.iter().map(|found| (&found.path, found.at_root)).chain(stdin) {
+        let stdin = self
+            .paths
+            .iter()
+            .filter(|path| is_stdin(path))
+            .map(|path| (path, false));
+        for (path, at_root) in walk
+            .files
+            .iter()
+            .map(|found| (&found.path, found.at_root))
+            .chain(stdin)
+        {
             files.extend(reader.read(path, at_root)?);
         }
         let mut values = Vec::new();
         for path in &self.values {
             // A values file may lie among the manifests.
             let real_path = fs::canonicalize(path).ok();
-            if let Some(found) = walk.files.iter().find(|found| Some(&found.real_path) == real_path.as_ref()) {
+            if let Some(found) = walk
+                .files
+                .iter()
+                .find(|found| Some(&found.real_path) == real_path.as_ref())
+            {
                 files.retain(|file| *file.name != found.path.to_string_lossy());
             }
             values.extend(reader.read(path, false)?);
         }
-        Ok(Input { files, values, sets: self.sets.clone(), problems: reader.problems })
+        Ok(Input {
+            files,
+            values,
+            sets: self.sets.clone(),
+            problems: reader.problems,
+        })
     }
 }
 
@@ -116,7 +165,11 @@ struct Reader {
 impl Reader {
     /// A file that cannot be read is noted, so that the others are still checked. Passing the limit is final.
     fn read(&mut self, path: &Path, at_root: bool) -> Result<Option<File>, Problems> {
-        let name = if is_stdin(path) { "<stdin>".into() } else { path.to_string_lossy() };
+        let name = if is_stdin(path) {
+            "<stdin>".into()
+        } else {
+            path.to_string_lossy()
+        };
         let most = self.room as u64 + 1;
         let mut bytes = Vec::new();
         let read = if is_stdin(path) {
@@ -131,8 +184,15 @@ impl Reader {
             self.unreadable(path, &error);
             return Ok(None);
         }
-        self.room = self.room.checked_sub(bytes.len()).ok_or_else(|| problem(&name, Limit::Input))?;
-        Ok(Some(File { name: name.into(), bytes: bytes.into(), at_root }))
+        self.room = self
+            .room
+            .checked_sub(bytes.len())
+            .ok_or_else(|| problem(&name, Limit::Input))?;
+        Ok(Some(File {
+            name: name.into(),
+            bytes: bytes.into(),
+            at_root,
+        }))
     }
 
     fn unreadable(&mut self, path: &Path, error: &io::Error) {
@@ -141,15 +201,23 @@ impl Reader {
             _ if path.is_symlink() => "repair or remove the link",
             _ => "check the path",
         };
-        self.problems.push(path.display(), format_args!("cannot be read: {error}; {remedy}"));
+        self.problems.push(
+            path.display(),
+            format_args!("cannot be read: {error}; {remedy}"),
+        );
     }
 }
 
 fn embedded(folder: &'static Dir, files: &mut Vec<File>) {
-    files.extend(folder.files().map(|file| File {
-        name: Path::new("<embedded>").join(file.path()).to_string_lossy().into(),
-        bytes: file.contents().into(),
-        at_root: folder.path() == Path::new(""),
+    files.extend(folder.files().map(|file| {
+        File {
+            name: Path::new("<embedded>")
+                .join(file.path())
+                .to_string_lossy()
+                .into(),
+            bytes: file.contents().into(),
+            at_root: folder.path() == Path::new(""),
+        }
     }));
     folder.dirs().for_each(|folder| embedded(folder, files));
 }
@@ -180,7 +248,11 @@ mod tests {
         }
         symlink("..1", path("..data")).unwrap();
         symlink("..data/a.yaml", path("a.yaml")).unwrap();
-        let source = Source { paths: vec![path("")], values: vec![path("values.txt")], sets: Vec::new() };
+        let source = Source {
+            paths: vec![path("")],
+            values: vec![path("values.txt")],
+            sets: Vec::new(),
+        };
         let changes = |change: &dyn Fn() -> io::Result<()>| {
             let before = source.fingerprint();
             change().unwrap();
@@ -192,17 +264,28 @@ mod tests {
         assert!(changes(&|| fs::write(path("b.yaml"), "edited")));
         assert!(changes(&|| fs::remove_file(path("b.yaml"))));
         assert!(changes(&|| fs::write(path("values.txt"), "a: 1")));
-        assert!(changes(&|| symlink("..2", path("..next")).and_then(|()| fs::rename(path("..next"), path("..data")))));
+        assert!(changes(&|| symlink("..2", path("..next"))
+            .and_then(|()| fs::rename(path("..next"), path("..data")))));
         assert!(changes(&|| symlink("gone", path("c.yaml"))));
     }
 
     #[test]
     fn only_files_and_folders_can_be_reloaded() {
         let can_reload = |paths: &[&str], values: &[&str]| {
-            let [paths, values] = [paths, values].map(|names| names.iter().map(PathBuf::from).collect());
-            Source { paths, values, sets: Vec::new() }.can_reload()
+            let [paths, values] =
+                [paths, values].map(|names| names.iter().map(PathBuf::from).collect());
+            Source {
+                paths,
+                values,
+                sets: Vec::new(),
+            }
+            .can_reload()
         };
         assert!(can_reload(&["data"], &[]) && can_reload(&[], &["not-there-yet.yaml"]));
-        assert!(!can_reload(&[], &[]) && !can_reload(&["data"], &["-"]) && !can_reload(&["/dev/null"], &[]));
+        assert!(
+            !can_reload(&[], &[])
+                && !can_reload(&["data"], &["-"])
+                && !can_reload(&["/dev/null"], &[])
+        );
     }
 }

@@ -30,7 +30,12 @@ impl Walk {
         let real_path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         match fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() => self.folder(path, &real_path, true),
-            Ok(metadata) => self.file(Found { path: path.into(), real_path, metadata, at_root: true }),
+            Ok(metadata) => self.file(Found {
+                path: path.into(),
+                real_path,
+                metadata,
+                at_root: true,
+            }),
             Err(error) => self.errors.push((path.into(), error)),
         }
     }
@@ -45,10 +50,11 @@ impl Walk {
         if !self.seen.insert(real_folder.into()) {
             return;
         }
-        let mut entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-            Ok(entries) => entries,
-            Err(error) => return self.errors.push((folder.into(), error)),
-        };
+        let mut entries =
+            match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+                Ok(entries) => entries,
+                Err(error) => return self.errors.push((folder.into(), error)),
+            };
         // A mounted ConfigMap keeps its files in hidden folders, and links to each from the top.
         entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         entries.sort_by_cached_key(fs::DirEntry::file_name);
@@ -60,11 +66,18 @@ impl Walk {
                 Ok((real_path, _)) if real_folder.starts_with(&real_path) => {}
                 Ok((real_path, metadata)) if metadata.is_dir() => folders.push((path, real_path)),
                 Ok(_) if !is_manifest(&path) => {}
-                Ok((real_path, metadata)) if metadata.is_file() => {
-                    self.file(Found { path, real_path, metadata, at_root })
+                Ok((real_path, metadata)) if metadata.is_file() => self.file(Found {
+                    path,
+                    real_path,
+                    metadata,
+                    at_root,
+                }),
+                Ok(_) => self
+                    .errors
+                    .push((path, io::Error::other("not a regular file"))),
+                Err(error) if is_manifest(&path) || may_be_folder(&path, &error) => {
+                    self.errors.push((path, error))
                 }
-                Ok(_) => self.errors.push((path, io::Error::other("not a regular file"))),
-                Err(error) if is_manifest(&path) || may_be_folder(&path, &error) => self.errors.push((path, error)),
                 Err(_) => {}
             }
         }
@@ -86,7 +99,10 @@ fn resolve(entry: &fs::DirEntry, real_folder: &Path) -> io::Result<(PathBuf, fs:
 /// A `Kustomization` is no manifest, but it has to be seen to be refused.
 fn is_manifest(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
-    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) || path.ends_with("Kustomization")
+    ["yaml", "yml", "json"]
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+        || path.ends_with("Kustomization")
 }
 
 /// Whether manifests may lie behind an entry that cannot be followed. None lie behind a loop.

@@ -12,7 +12,14 @@ fn a_job_a_pod_and_a_load_balancer_are_ready_only_when_they_say_so() {
     s.treat_pods("", Pods::Ignore);
     let balancer = |name| service(name).with("/spec/type", "LoadBalancer");
     s.add_all(
-        [job("migrate"), pod("lone"), balancer("public"), service("inner"), config_map("plain", "1")].map(awaited),
+        [
+            job("migrate"),
+            pod("lone"),
+            balancer("public"),
+            service("inner"),
+            config_map("plain", "1"),
+        ]
+        .map(awaited),
     );
     let daemon = s.add(balancer("unmarked")).daemon(&[]);
     daemon.wait_for_problem("migrate is not ready: it has not completed");
@@ -21,7 +28,10 @@ fn a_job_a_pod_and_a_load_balancer_are_ready_only_when_they_say_so() {
     assert_eq!(daemon.problems().len(), 3);
 
     s.treat_pods("", Pods::Run);
-    s.cluster.patch_status("Service/public", json!({"loadBalancer": {"ingress": [{"hostname": "lb.example.test"}]}}));
+    s.cluster.patch_status(
+        "Service/public",
+        json!({"loadBalancer": {"ingress": [{"hostname": "lb.example.test"}]}}),
+    );
     daemon.wait_until_ready();
     s.treat_pods("lone", Pods::failed());
     daemon.wait_for_problem("lone is not ready: it failed");
@@ -35,11 +45,20 @@ fn an_unavailable_api_service_is_not_ready() {
         "group": s.group(), "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1,
         "insecureSkipTLSVerify": true, "service": {"namespace": s.namespace, "name": "missing"},
     });
-    let api =
-        awaited(object("apiregistration.k8s.io/v1", "APIService", &format!("v1.{}", s.group())).with("/spec", spec));
+    let api = awaited(
+        object(
+            "apiregistration.k8s.io/v1",
+            "APIService",
+            &format!("v1.{}", s.group()),
+        )
+        .with("/spec", spec),
+    );
     let daemon = s.add(api.clone()).daemon(&[]);
     daemon.wait_for_problem("is not ready: ServiceNotFound");
-    s.add(api.without("/spec/service").without("/spec/insecureSkipTLSVerify"));
+    s.add(
+        api.without("/spec/service")
+            .without("/spec/insecureSkipTLSVerify"),
+    );
     daemon.wait_until_ready();
 }
 
@@ -51,7 +70,8 @@ fn a_custom_resource_is_ready_when_its_status_is_current() {
     let daemon = s.add(thing.clone().with("/spec/size", 1)).daemon(&[]);
     let report_ready = |generation: Value| {
         let ready = json!({"type": "Ready", "status": "True", "observedGeneration": generation});
-        s.cluster.patch_status(&thing.key(), json!({"conditions": [ready]}));
+        s.cluster
+            .patch_status(&thing.key(), json!({"conditions": [ready]}));
     };
     daemon.wait_for_problem("it has no status yet");
     report_ready(json!(1));
@@ -67,9 +87,18 @@ fn an_unbound_claim_is_ready_only_if_it_waits_for_its_first_consumer() {
     let s = Scenario::shared();
     for (name, mode) in [("lazy", "WaitForFirstConsumer"), ("eager", "Immediate")] {
         s.add(storage_class(&s.unique(name)).with("/volumeBindingMode", mode))
-            .add(awaited(claim(name).with("/spec/storageClassName", s.unique(name))));
+            .add(awaited(
+                claim(name).with("/spec/storageClassName", s.unique(name)),
+            ));
     }
     let daemon = s.daemon(&[]);
-    let expected = format!("PersistentVolumeClaim {}/eager is not ready: it is not bound", s.namespace);
-    eventually_eq("only the eager claim is a problem", || daemon.problems(), [expected]);
+    let expected = format!(
+        "PersistentVolumeClaim {}/eager is not ready: it is not bound",
+        s.namespace
+    );
+    eventually_eq(
+        "only the eager claim is a problem",
+        || daemon.problems(),
+        [expected],
+    );
 }

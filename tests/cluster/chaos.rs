@@ -19,8 +19,12 @@ const ONE_PASS: [&str; 3] = ["--run-once", "--allow-prune", "many"];
 
 #[test]
 fn crashes_and_faults_leak_nothing_and_harm_no_bystander() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (seed, rounds) = (setting("SYNC_CHAOS_SEED", 1), setting("SYNC_CHAOS_ROUNDS", 8));
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let (seed, rounds) = (
+        setting("SYNC_CHAOS_SEED", 1),
+        setting("SYNC_CHAOS_ROUNDS", 8),
+    );
     let mut world = World::new(seed);
     for round in 1..=rounds {
         println!("seed {seed}, round {round}");
@@ -58,27 +62,51 @@ impl World {
         s.identity = proxy.identity();
         s.cluster.install_crd(crd(&s.group(), "Widget"));
         let mut namespaces = vec![s.namespace.clone()];
-        namespaces.extend(["east", "west"].map(|name| s.cluster.create(namespace(&s.unique(name))).name().to_owned()));
+        namespaces.extend(["east", "west"].map(|name| {
+            s.cluster
+                .create(namespace(&s.unique(name)))
+                .name()
+                .to_owned()
+        }));
 
         s.add(config_map("original", "1")).sync();
         let marks = s.cluster.get("ConfigMap/original")["metadata"].take();
         s.remove("ConfigMap/original");
         let mut lasting = BTreeMap::new();
         for (index, copy) in samples(&s, "bystander").into_iter().enumerate() {
-            let copy = copy.with("/metadata/labels", &marks["labels"]).in_namespace(&namespaces[index % 3]);
-            let copy = s.cluster.create(copy.with("/metadata/annotations", &marks["annotations"]));
+            let copy = copy
+                .with("/metadata/labels", &marks["labels"])
+                .in_namespace(&namespaces[index % 3]);
+            let copy = s
+                .cluster
+                .create(copy.with("/metadata/annotations", &marks["annotations"]));
             lasting.insert(copy.key(), copy.uid().to_owned());
         }
-        let (bystanders, set_id) =
-            (lasting.keys().cloned().collect(), marks["labels"][PART_OF].as_str().unwrap().into());
+        let (bystanders, set_id) = (
+            lasting.keys().cloned().collect(),
+            marks["labels"][PART_OF].as_str().unwrap().into(),
+        );
         let (rng, bundle) = (Rng::with_seed(seed), BTreeMap::new());
-        Self { s, proxy, rng, namespaces, bundle, lasting, bystanders, set_id, kills: 0 }
+        Self {
+            s,
+            proxy,
+            rng,
+            namespaces,
+            bundle,
+            lasting,
+            bystanders,
+            set_id,
+            kills: 0,
+        }
     }
 
     /// Bundles stay small, so that whole kinds and Namespaces often come and go.
     fn change_bundle(&mut self) {
         let is_short_lived = |key: &str| key.contains("brief-");
-        for (key, _) in self.bundle.extract_if(.., |key, _| self.rng.u8(..3) == 0 || is_short_lived(key)) {
+        for (key, _) in self
+            .bundle
+            .extract_if(.., |key, _| self.rng.u8(..3) == 0 || is_short_lived(key))
+        {
             self.s.remove(&key);
             self.lasting.remove(&key);
         }
@@ -87,7 +115,11 @@ impl World {
             let name = self.rng.choice(["a", "b"]).unwrap();
             let manifest = self.rng.choice(samples(&self.s, name)).unwrap();
             let home = self.rng.choice(&self.namespaces).unwrap();
-            additions.push(if manifest["kind"] == "ClusterRole" { manifest } else { manifest.in_namespace(home) });
+            additions.push(if manifest["kind"] == "ClusterRole" {
+                manifest
+            } else {
+                manifest.in_namespace(home)
+            });
         }
         if self.rng.u8(..12) == 0 {
             let name = self.s.unique(&format!("brief-{}", self.rng.u32(..)));
@@ -103,20 +135,28 @@ impl World {
     fn disturbed_run(&mut self) {
         let (last, seen) = (self.rng.usize(5..45), Arc::new(AtomicUsize::new(0)));
         let (rng, count) = (Mutex::new(self.rng.fork()), seen.clone());
-        self.proxy.rule(move |_| match count.fetch_add(1, Ordering::SeqCst) {
-            number if number > last => Fault::Hang,
-            _ => random_fault(&mut rng.lock()),
-        });
+        self.proxy
+            .rule(move |_| match count.fetch_add(1, Ordering::SeqCst) {
+                number if number > last => Fault::Hang,
+                _ => random_fault(&mut rng.lock()),
+            });
         let audit = self.s.audit();
         // With --wait it works from watches, as the pod does.
         let mut process = Process::spawn(
-            self.s.command(&ONE_PASS).args(["--timeout", "5s"]).args(self.rng.bool().then_some("--wait")),
+            self.s
+                .command(&ONE_PASS)
+                .args(["--timeout", "5s"])
+                .args(self.rng.bool().then_some("--wait")),
         );
         eventually("the run ends or reaches its last request", || {
             seen.load(Ordering::SeqCst) > last || !process.is_running()
         });
         self.kills += usize::from(process.is_running());
-        assert!(!process.stderr().contains("panicked"), "{}", process.stderr());
+        assert!(
+            !process.stderr().contains("panicked"),
+            "{}",
+            process.stderr()
+        );
         drop(process);
         self.proxy.drop_connections();
         // Waits until the server has finished what it had begun.
@@ -129,23 +169,44 @@ impl World {
 
         let mut live = self.labelled_objects();
         for (key, uid) in &self.lasting {
-            assert_eq!(live.get(key).map(Value::uid), Some(uid.as_str()), "{key} was deleted\n{run}");
+            assert_eq!(
+                live.get(key).map(Value::uid),
+                Some(uid.as_str()),
+                "{key} was deleted\n{run}"
+            );
         }
-        self.lasting = live.iter().map(|(key, object)| (key.clone(), object.uid().to_owned())).collect();
+        self.lasting = live
+            .iter()
+            .map(|(key, object)| (key.clone(), object.uid().to_owned()))
+            .collect();
         live.retain(|key, _| !self.bystanders.contains(key));
-        assert_eq!(values(&live), values(&self.bundle), "the cluster is not the bundle\n{run}");
+        assert_eq!(
+            values(&live),
+            values(&self.bundle),
+            "the cluster is not the bundle\n{run}"
+        );
     }
 
     /// All that carries the set's label, less what is on its way out.
     fn labelled_objects(&self) -> BTreeMap<String, Value> {
         let mut found = BTreeMap::new();
-        for sample in samples(&self.s, "any").into_iter().chain([namespace("any")]) {
+        for sample in samples(&self.s, "any")
+            .into_iter()
+            .chain([namespace("any")])
+        {
             let (version, kind) = (sample.text("/apiVersion"), sample.text("/kind"));
             let root = if version == "v1" { "api" } else { "apis" };
-            let path = format!("/{root}/{version}/{}s?labelSelector={PART_OF}%3D{}", kind.to_lowercase(), self.set_id);
+            let path = format!(
+                "/{root}/{version}/{}s?labelSelector={PART_OF}%3D{}",
+                kind.to_lowercase(),
+                self.set_id
+            );
             let list = self.s.cluster.request("GET", &path, &Value::Null).unwrap();
             for item in list["items"].as_array().unwrap() {
-                let item = item.clone().with("/apiVersion", version).with("/kind", kind);
+                let item = item
+                    .clone()
+                    .with("/apiVersion", version)
+                    .with("/kind", kind);
                 if item["metadata"]["deletionTimestamp"].is_null() {
                     found.insert(item.key(), item);
                 }
@@ -170,7 +231,10 @@ fn samples(s: &Scenario, name: &str) -> Vec<Value> {
 }
 
 fn values(objects: &BTreeMap<String, Value>) -> BTreeMap<&str, &str> {
-    objects.iter().map(|(key, object)| (key.as_str(), object.annotation(VALUE))).collect()
+    objects
+        .iter()
+        .map(|(key, object)| (key.as_str(), object.annotation(VALUE)))
+        .collect()
 }
 
 fn random_fault(rng: &mut Rng) -> Fault {

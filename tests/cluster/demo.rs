@@ -11,7 +11,9 @@ fn demo(scratch: &Path) -> Command {
     // `cargo test` builds the examples, but not when it is given a filter.
     if !program.exists() {
         let mut build = Command::new(env!("CARGO"));
-        build.args(["build", "--example", "demo"]).args((!cfg!(debug_assertions)).then_some("--release"));
+        build
+            .args(["build", "--example", "demo"])
+            .args((!cfg!(debug_assertions)).then_some("--release"));
         run(&mut build).exits(0);
     }
     let mut command = Command::new(program);
@@ -20,12 +22,22 @@ fn demo(scratch: &Path) -> Command {
 }
 
 fn processes_using(scratch: &Path) -> Vec<String> {
-    let listing = run(Command::new("ps").args(["-A", "-ww", "-o", "args="])).exits(0).stdout;
-    listing.lines().filter(|line| line.contains(scratch.to_str().unwrap())).map(str::to_owned).collect()
+    let listing = run(Command::new("ps").args(["-A", "-ww", "-o", "args="]))
+        .exits(0)
+        .stdout;
+    listing
+        .lines()
+        .filter(|line| line.contains(scratch.to_str().unwrap()))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn assert_nothing_is_left(scratch: &Path) {
-    eventually_eq("the demo's processes are gone", || processes_using(scratch), [""; 0]);
+    eventually_eq(
+        "the demo's processes are gone",
+        || processes_using(scratch),
+        [""; 0],
+    );
     assert_eq!(scratch.read_dir().unwrap().count(), 0);
 }
 
@@ -33,9 +45,15 @@ fn assert_nothing_is_left(scratch: &Path) {
 fn the_demo_shows_ready_turning_from_500_to_200() {
     let scratch = temp_dir();
 
-    let run = run(demo(scratch.path()).arg("--once")).exits(0).says("export KUBECONFIG=");
+    let run = run(demo(scratch.path()).arg("--once"))
+        .exits(0)
+        .says("export KUBECONFIG=");
 
-    let answers: Vec<_> = run.stdout.lines().filter_map(|line| line.trim().strip_prefix("GET /ready: ")).collect();
+    let answers: Vec<_> = run
+        .stdout
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("GET /ready: "))
+        .collect();
     assert_eq!(answers, ["500", "200"], "{run}");
     assert_nothing_is_left(scratch.path());
 }
@@ -49,7 +67,12 @@ fn the_demo_stays_up_and_even_when_killed_leaves_nothing_behind() {
         demo.stdout().contains("Ctrl-C")
     });
     let running = processes_using(scratch.path()).join("\n");
-    for program in ["/etcd ", "/kube-apiserver ", "/kube-controller-manager ", "/sync "] {
+    for program in [
+        "/etcd ",
+        "/kube-apiserver ",
+        "/kube-controller-manager ",
+        "/sync ",
+    ] {
         assert!(running.contains(program), "no {program} in {running}");
     }
 
@@ -62,9 +85,14 @@ fn the_demo_stays_up_and_even_when_killed_leaves_nothing_behind() {
 fn the_bind_demo_shows_a_status_and_a_secret_coming_back() {
     let scratch = temp_dir();
 
-    let run = run(demo(scratch.path()).args(["--bind", "--once"])).exits(0).says("acme is ready");
+    let run = run(demo(scratch.path()).args(["--bind", "--once"]))
+        .exits(0)
+        .says("acme is ready");
 
-    let is_back = |line: &str| line.split_whitespace().eq(["shop", "orders", "Ready", "orders-connection"]);
+    let is_back = |line: &str| {
+        line.split_whitespace()
+            .eq(["shop", "orders", "Ready", "orders-connection"])
+    };
     assert!(run.stdout.lines().any(is_back), "{run}");
     assert_nothing_is_left(scratch.path());
 }
@@ -73,9 +101,19 @@ fn the_bind_demo_shows_a_status_and_a_secret_coming_back() {
 fn the_fleet_demo_shows_a_deployment_becoming_ready_twice_and_a_member_going_stale() {
     let scratch = temp_dir();
 
-    let run = run(demo(scratch.path()).args(["--fleet", "--once"])).exits(0).says("Ready (stale)");
+    let run = run(demo(scratch.path()).args(["--fleet", "--once"]))
+        .exits(0)
+        .says("Ready (stale)");
 
-    let counts: Vec<_> = run.stdout.lines().filter_map(|line| line.trim().strip_prefix("Deployment/web: ")).collect();
-    assert_eq!(counts, ["ready on 0 of 2", "ready on 2 of 2", "ready on 1 of 2"], "{run}");
+    let counts: Vec<_> = run
+        .stdout
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("Deployment/web: "))
+        .collect();
+    assert_eq!(
+        counts,
+        ["ready on 0 of 2", "ready on 2 of 2", "ready on 1 of 2"],
+        "{run}"
+    );
     assert_nothing_is_left(scratch.path());
 }

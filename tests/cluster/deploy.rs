@@ -12,8 +12,17 @@ const ALERTS: &str = include_str!("../../deploy/monitoring/alerts.yaml");
 #[test]
 fn the_pod_is_admitted_as_restricted_and_is_replaced_without_waiting_for_its_successor() {
     let s = Scenario::shared();
-    s.kubectl(&["label", "namespace", &s.namespace, "pod-security.kubernetes.io/enforce=restricted"]);
-    let unrestricted = || s.cluster.try_create(&pod("plain")).map(|_| s.cluster.delete("Pod/plain"));
+    s.kubectl(&[
+        "label",
+        "namespace",
+        &s.namespace,
+        "pod-security.kubernetes.io/enforce=restricted",
+    ]);
+    let unrestricted = || {
+        s.cluster
+            .try_create(&pod("plain"))
+            .map(|_| s.cluster.delete("Pod/plain"))
+    };
     eventually("the level is enforced", || {
         unrestricted().is_err_and(|refusal| refusal.message.contains("PodSecurity"))
     });
@@ -22,13 +31,20 @@ fn the_pod_is_admitted_as_restricted_and_is_replaced_without_waiting_for_its_suc
     s.kubectl(&["rollout", "status", "deployment/sync", "--timeout=90s"]);
     let service = s.cluster.get("Service/sync");
     assert_eq!(service["spec"]["publishNotReadyAddresses"], true);
-    assert_eq!(service["spec"]["selector"], yaml(DEPLOYMENT)["spec"]["template"]["metadata"]["labels"]);
+    assert_eq!(
+        service["spec"]["selector"],
+        yaml(DEPLOYMENT)["spec"]["template"]["metadata"]["labels"]
+    );
 
     s.treat_pods("", Pods::Ignore);
     s.kubectl(&["set", "image", "deployment/sync", "sync=syncpod:next"]);
     let image = |pod: &Value| pod.text("/spec/containers/0/image").to_owned();
     let images = || s.cluster.list("Pod").iter().map(image).collect::<Vec<_>>();
-    eventually_eq("only the new pod is left, though it is not ready", images, ["syncpod:next"]);
+    eventually_eq(
+        "only the new pod is left, though it is not ready",
+        images,
+        ["syncpod:next"],
+    );
 }
 
 #[test]
@@ -36,13 +52,21 @@ fn the_pods_own_workload_does_not_hold_back_its_readiness() {
     let mut s = Scenario::shared();
     s.treat_pods("", Pods::Ignore);
     let own = yaml(DEPLOYMENT);
-    s.add_all([own.clone(), deployment("web")]).write("sync.yaml", format!("name: {}", s.name));
+    s.add_all([own.clone(), deployment("web")])
+        .write("sync.yaml", format!("name: {}", s.name));
     run_with_printed_roles(&mut s);
     let container = own.pointer(CONTAINER).unwrap();
     let mut command = sync(&["--http-address", "127.0.0.1", "-f"]);
-    command.arg(&s.bundle).env("KUBECONFIG", s.identity.kubeconfig()).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    command
+        .arg(&s.bundle)
+        .env("KUBECONFIG", s.identity.kubeconfig())
+        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
     command.args(
-        container["args"].as_array().unwrap().iter().map(|arg| arg.text("").replace("$(NAMESPACE)", &s.namespace)),
+        container["args"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|arg| arg.text("").replace("$(NAMESPACE)", &s.namespace)),
     );
 
     let daemon = Daemon::start(&mut command);
@@ -51,8 +75,15 @@ fn the_pods_own_workload_does_not_hold_back_its_readiness() {
 
     daemon.wait_until_ready();
     assert!(s.cluster.get("Deployment.apps/sync")["status"]["availableReplicas"].is_null());
-    assert!(s.cluster.exists(&format!("Lease.coordination.k8s.io/sync-{}", s.name)), "a pod elects a leader unasked");
-    for probe in ["/readinessProbe/httpGet/path", "/livenessProbe/httpGet/path"] {
+    assert!(
+        s.cluster
+            .exists(&format!("Lease.coordination.k8s.io/sync-{}", s.name)),
+        "a pod elects a leader unasked"
+    );
+    for probe in [
+        "/readinessProbe/httpGet/path",
+        "/livenessProbe/httpGet/path",
+    ] {
         assert_eq!(daemon.get(container.text(probe)).0, 200);
     }
 }

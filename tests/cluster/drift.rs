@@ -9,10 +9,18 @@ fn assert_repairs(s: &Scenario, manifest: Value, part: &str, patches: &[Value]) 
     s.add(manifest).sync();
     let applied = s.cluster.get(&key);
     for patch in patches {
-        assert_ne!(s.cluster.patch(&key, patch.clone()).pointer(part), applied.pointer(part), "{patch} is no change");
+        assert_ne!(
+            s.cluster.patch(&key, patch.clone()).pointer(part),
+            applied.pointer(part),
+            "{patch} is no change"
+        );
         let report = s.sync();
         let repaired = s.cluster.get(&key);
-        assert_eq!(repaired.pointer(part), applied.pointer(part), "after {patch}\n{report}");
+        assert_eq!(
+            repaired.pointer(part),
+            applied.pointer(part),
+            "after {patch}\n{report}"
+        );
         assert_eq!(repaired.uid(), applied.uid());
         report.shows("changed", &key);
     }
@@ -26,21 +34,43 @@ fn container(fields: Value) -> Value {
 #[test]
 fn edited_and_removed_keys_come_back() {
     let s = Scenario::shared();
-    let edits = [json!({"data": {"key": "b3RoZXI="}}), json!({"data": {"key": null}}), json!({"data": null})];
+    let edits = [
+        json!({"data": {"key": "b3RoZXI="}}),
+        json!({"data": {"key": null}}),
+        json!({"data": null}),
+    ];
     assert_repairs(&s, config_map("settings", "1"), "/data", &edits);
     assert_repairs(&s, secret("login", "1"), "/data", &edits);
-    let labels = [json!({"metadata": {"labels": {"tier": "b"}}}), json!({"metadata": {"labels": {"tier": null}}})];
-    assert_repairs(&s, service_account("robot").labelled("tier", "a"), "/metadata/labels", &labels);
+    let labels = [
+        json!({"metadata": {"labels": {"tier": "b"}}}),
+        json!({"metadata": {"labels": {"tier": null}}}),
+    ];
+    assert_repairs(
+        &s,
+        service_account("robot").labelled("tier", "a"),
+        "/metadata/labels",
+        &labels,
+    );
 }
 
 #[test]
 fn a_repair_names_the_field_and_who_changed_it() {
     let s = Scenario::shared();
     s.add(deployment("web").with("/spec/replicas", 0)).sync();
-    s.kubectl(&["set", "image", "deployment/web", "app=example.test/app:2"]).exits(0);
-    s.sync().explains("changed", "Deployment.apps/web", "containers[0].image changed by kubectl-set");
-    s.kubectl(&["scale", "deployment/web", "--replicas=1"]).exits(0);
-    s.sync().explains("changed", "Deployment.apps/web", "spec.replicas changed by kubectl");
+    s.kubectl(&["set", "image", "deployment/web", "app=example.test/app:2"])
+        .exits(0);
+    s.sync().explains(
+        "changed",
+        "Deployment.apps/web",
+        "containers[0].image changed by kubectl-set",
+    );
+    s.kubectl(&["scale", "deployment/web", "--replicas=1"])
+        .exits(0);
+    s.sync().explains(
+        "changed",
+        "Deployment.apps/web",
+        "spec.replicas changed by kubectl",
+    );
     assert_eq!(s.cluster.get("Deployment.apps/web")["spec"]["replicas"], 0);
     s.assert_settled();
 }
@@ -59,10 +89,20 @@ fn a_secret_changed_through_string_data_is_repaired() {
 #[test]
 fn a_deleted_or_replaced_object_is_restored() {
     let s = Scenario::shared();
-    s.add_all(["deleted", "replaced", "wiped"].map(|name| config_map(name, "1"))).sync();
+    s.add_all(["deleted", "replaced", "wiped"].map(|name| config_map(name, "1")))
+        .sync();
     s.cluster.delete("ConfigMap/deleted");
-    s.cluster.request("PUT", &s.cluster.path("ConfigMap/replaced").unwrap(), &config_map("replaced", "2")).unwrap();
-    s.cluster.patch("ConfigMap/wiped", json!({"metadata": {"managedFields": [{}]}, "data": {"key": "2"}}));
+    s.cluster
+        .request(
+            "PUT",
+            &s.cluster.path("ConfigMap/replaced").unwrap(),
+            &config_map("replaced", "2"),
+        )
+        .unwrap();
+    s.cluster.patch(
+        "ConfigMap/wiped",
+        json!({"metadata": {"managedFields": [{}]}, "data": {"key": "2"}}),
+    );
     s.sync();
     for key in ["ConfigMap/deleted", "ConfigMap/replaced", "ConfigMap/wiped"] {
         assert_eq!(s.cluster.get(key)["data"]["key"], "1", "{key}");
@@ -73,8 +113,12 @@ fn a_deleted_or_replaced_object_is_restored() {
 #[test]
 fn changes_to_lists_are_undone() {
     let s = Scenario::shared();
-    let (a, b) = (json!({"name": "A", "value": "1"}), json!({"name": "B", "value": "$(A)"}));
-    let app = json!({"name": "app", "image": "example.test/app:1", "args": ["x", "y"], "env": [a, b]});
+    let (a, b) = (
+        json!({"name": "A", "value": "1"}),
+        json!({"name": "B", "value": "$(A)"}),
+    );
+    let app =
+        json!({"name": "app", "image": "example.test/app:1", "args": ["x", "y"], "env": [a, b]});
     let edits = [
         app.clone().with("/args", ["y", "x"]),
         app.clone().with("/args", ["x", "y", "z"]),
@@ -84,9 +128,14 @@ fn changes_to_lists_are_undone() {
         app.clone().without("/env"),
         app.clone().with("/env", [&b, &a]),
     ];
-    let web = deployment("web").with("/spec/replicas", 0).with(CONTAINER, app);
+    let web = deployment("web")
+        .with("/spec/replicas", 0)
+        .with(CONTAINER, app);
     assert_repairs(&s, web, "/spec", &edits.map(container));
-    let rules = [json!({"rules": []}), json!({"rules": [rule("", "configmaps", "get"), rule("", "pods", "get")]})];
+    let rules = [
+        json!({"rules": []}),
+        json!({"rules": [rule("", "configmaps", "get"), rule("", "pods", "get")]}),
+    ];
     assert_repairs(&s, role("reader"), "/rules", &rules);
 }
 
@@ -95,22 +144,41 @@ fn what_was_put_in_the_place_of_our_field_gives_way() {
     let s = Scenario::shared();
     let ports = |port: Value| json!({"spec": {"ports": [port]}});
     assert_repairs(&s, service("plain"), "/spec", &[ports(json!({"port": 81}))]);
-    s.add(service("plain").with("/spec/ports/0/port", 82)).sync().shows("changed", "Service/plain");
+    s.add(service("plain").with("/spec/ports/0/port", 82))
+        .sync()
+        .shows("changed", "Service/plain");
     let named = service("named").with("/spec/ports/0/name", "http");
-    assert_repairs(&s, named, "/spec", &[ports(json!({"name": "http", "port": 81}))]);
+    assert_repairs(
+        &s,
+        named,
+        "/spec",
+        &[ports(json!({"name": "http", "port": 81}))],
+    );
 
     let app = json!({
         "name": "app", "image": "example.test/app:1",
         "env": [{"name": "A", "value": "1"}], "livenessProbe": {"tcpSocket": {"port": 80}},
     });
-    let from_field = json!([{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
+    let from_field =
+        json!([{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
     let edits = [
         container(app.clone().with("/env", from_field)),
-        container(app.clone().with("/livenessProbe", json!({"exec": {"command": ["true"]}}))),
-        json!({}).with("/spec/template/spec/volumes", json!([{"name": "work", "hostPath": {"path": "/work"}}])),
+        container(
+            app.clone()
+                .with("/livenessProbe", json!({"exec": {"command": ["true"]}})),
+        ),
+        json!({}).with(
+            "/spec/template/spec/volumes",
+            json!([{"name": "work", "hostPath": {"path": "/work"}}]),
+        ),
     ];
-    let web = deployment("web").with("/spec/replicas", 0).with(CONTAINER, app);
-    let web = web.with("/spec/template/spec/volumes", json!([{"name": "work", "emptyDir": {}}]));
+    let web = deployment("web")
+        .with("/spec/replicas", 0)
+        .with(CONTAINER, app);
+    let web = web.with(
+        "/spec/template/spec/volumes",
+        json!([{"name": "work", "emptyDir": {}}]),
+    );
     assert_repairs(&s, web, "/spec", &edits);
 }
 
@@ -121,7 +189,12 @@ fn an_invalid_manifest_displaces_nothing() {
     s.add(service("web").with("/spec/ports", [&ours])).sync();
     let ports = json!({"spec": {"ports": [ours, {"name": "theirs", "port": 81}]}});
     let before = s.cluster.patch("Service/web", ports);
-    s.add(service("web").with("/spec/ports", json!([ours, {"name": "bad", "port": 70_000}]))).try_sync(&[]).exits(1);
+    s.add(service("web").with(
+        "/spec/ports",
+        json!([ours, {"name": "bad", "port": 70_000}]),
+    ))
+    .try_sync(&[])
+    .exits(1);
     assert_eq!(s.cluster.get("Service/web"), before);
 }
 
@@ -129,8 +202,16 @@ fn an_invalid_manifest_displaces_nothing() {
 fn an_empty_value_that_someone_filled_is_emptied() {
     let s = Scenario::shared();
     let spec = json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": []});
-    let edits = [json!({"spec": {"ingress": [{}]}}), json!({"spec": {"podSelector": {"matchLabels": {"a": "b"}}}})];
-    assert_repairs(&s, object("networking.k8s.io/v1", "NetworkPolicy", "deny").with("/spec", spec), "/spec", &edits);
+    let edits = [
+        json!({"spec": {"ingress": [{}]}}),
+        json!({"spec": {"podSelector": {"matchLabels": {"a": "b"}}}}),
+    ];
+    assert_repairs(
+        &s,
+        object("networking.k8s.io/v1", "NetworkPolicy", "deny").with("/spec", spec),
+        "/spec",
+        &edits,
+    );
 }
 
 #[test]
@@ -167,8 +248,14 @@ fn a_key_swapped_for_another_comes_back_beside_it() {
     s.cluster.install_crd(crd(&s.group(), "Thing"));
     let thing = object(&format!("{}/v1", s.group()), "Thing", "one").with("/spec/limits/cpu", 1);
     s.add(thing.clone()).sync();
-    s.cluster.patch(&thing.key(), json!({"spec": {"limits": {"cpu": null, "memory": 2}}}));
+    s.cluster.patch(
+        &thing.key(),
+        json!({"spec": {"limits": {"cpu": null, "memory": 2}}}),
+    );
     s.sync().shows("changed", &thing.key());
-    assert_eq!(s.cluster.get(&thing.key())["spec"]["limits"], json!({"cpu": 1, "memory": 2}));
+    assert_eq!(
+        s.cluster.get(&thing.key())["spec"]["limits"],
+        json!({"cpu": 1, "memory": 2})
+    );
     s.assert_settled();
 }

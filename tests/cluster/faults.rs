@@ -11,12 +11,16 @@ use crate::harness::*;
 #[test]
 fn the_pod_sits_out_a_frozen_and_a_restarted_server() {
     let s = Scenario::on(&ControlPlane::bare());
-    let pod = s.add_all([config_map("edited", "1"), secret("kept", "1")]).daemon(&[]);
+    let pod = s
+        .add_all([config_map("edited", "1"), secret("kept", "1")])
+        .daemon(&[]);
     pod.wait_until_ready();
     let before = s.cluster.get("Secret/kept");
 
     s.plane.pause_api_server();
-    within(Duration::from_secs(30), "/ready turns 500", || !pod.problems().is_empty());
+    within(Duration::from_secs(30), "/ready turns 500", || {
+        !pod.problems().is_empty()
+    });
     assert_eq!(pod.get("/healthz").0, 200);
     s.plane.restart_api_server();
     s.cluster.delete("ConfigMap/edited");
@@ -29,20 +33,32 @@ fn the_pod_sits_out_a_frozen_and_a_restarted_server() {
 #[test]
 fn a_pass_outlasts_server_errors_and_honours_retry_after() {
     let mut s = Scenario::shared();
-    let (proxy, lists, tries) = (s.proxy(), AtomicUsize::new(0), Arc::new(Mutex::new(Vec::new())));
-    s.add_all([config_map("stays", "1"), secret("old", "1")]).sync();
+    let (proxy, lists, tries) = (
+        s.proxy(),
+        AtomicUsize::new(0),
+        Arc::new(Mutex::new(Vec::new())),
+    );
+    s.add_all([config_map("stays", "1"), secret("old", "1")])
+        .sync();
     let times = tries.clone();
     proxy.rule(move |request| match request.path() {
         "/api/v1/secrets" if lists.fetch_add(1, Ordering::SeqCst) < 6 => Fault::Status(503),
         path if path.ends_with("/configmaps/new") => {
             times.lock().push(Instant::now());
-            if times.lock().len() == 1 { Fault::Throttle(2) } else { Fault::Pass }
+            if times.lock().len() == 1 {
+                Fault::Throttle(2)
+            } else {
+                Fault::Pass
+            }
         }
         _ => Fault::Pass,
     });
 
     let report = s.remove("Secret/old").add(config_map("new", "1")).sync();
-    assert_eq!(report.shows("created", "ConfigMap/new").keys("deleted"), ["Secret/old"]);
+    assert_eq!(
+        report.shows("created", "ConfigMap/new").keys("deleted"),
+        ["Secret/old"]
+    );
     let tries = tries.lock().clone();
     assert!(tries[1] - tries[0] >= Duration::from_secs(2));
 }
@@ -51,15 +67,31 @@ fn a_pass_outlasts_server_errors_and_honours_retry_after() {
 fn every_page_of_a_list_is_read_even_when_one_expires() {
     let mut s = Scenario::shared();
     let (proxy, expired) = (s.proxy(), AtomicBool::new(false));
-    s.add_all(["a", "b", "c", "y", "z"].map(|name| secret(name, "1"))).sync();
+    s.add_all(["a", "b", "c", "y", "z"].map(|name| secret(name, "1")))
+        .sync();
     proxy.rule(move |request| match request.query("continue") {
         Some(_) if !expired.swap(true, Ordering::SeqCst) => Fault::Expired,
-        _ if request.path() == "/api/v1/secrets" => Fault::Rewrite(request.uri.replace("limit=500", "limit=2")),
+        _ if request.path() == "/api/v1/secrets" => {
+            Fault::Rewrite(request.uri.replace("limit=500", "limit=2"))
+        }
         _ => Fault::Pass,
     });
 
-    assert_eq!(s.remove("Secret/a").remove("Secret/z").sync().keys("deleted"), ["Secret/a", "Secret/z"]);
-    assert!(proxy.requests().iter().filter(|request| request.query("continue").is_some()).count() > 2);
+    assert_eq!(
+        s.remove("Secret/a")
+            .remove("Secret/z")
+            .sync()
+            .keys("deleted"),
+        ["Secret/a", "Secret/z"]
+    );
+    assert!(
+        proxy
+            .requests()
+            .iter()
+            .filter(|request| request.query("continue").is_some())
+            .count()
+            > 2
+    );
 }
 
 #[test]
@@ -68,21 +100,36 @@ fn no_change_is_missed_when_a_watch_expires_or_the_token_rotates() {
     let (proxy, files, next) = (s.proxy(), temp_dir(), s.plane.new_user());
     let token = files.path().join("token");
     std::fs::write(&token, &s.identity.token).unwrap();
-    let kubeconfig = s.identity.kubeconfig_json().with("/users/0/user", json!({"tokenFile": token}));
+    let kubeconfig = s
+        .identity
+        .kubeconfig_json()
+        .with("/users/0/user", json!({"tokenFile": token}));
     std::fs::write(s.identity.kubeconfig(), kubeconfig.to_string()).unwrap();
-    let pod = s.add_all([secret("a", "1"), secret("b", "1")]).daemon(&["--interval", "1h"]);
+    let pod = s
+        .add_all([secret("a", "1"), secret("b", "1")])
+        .daemon(&["--interval", "1h"]);
     pod.wait_until_ready();
 
-    proxy.rule(|request| if request.is_watch() { Fault::Expired } else { Fault::Pass });
+    proxy.rule(|request| {
+        if request.is_watch() {
+            Fault::Expired
+        } else {
+            Fault::Pass
+        }
+    });
     proxy.drop_connections();
     s.cluster.delete("Secret/a");
     s.cluster.wait_for("Secret/a");
 
     std::fs::write(&token, &next.token).unwrap();
     let valid = format!("Bearer {}", next.token);
-    proxy.rule(
-        move |request| if request.header("authorization") == Some(&valid) { Fault::Pass } else { Fault::Status(401) },
-    );
+    proxy.rule(move |request| {
+        if request.header("authorization") == Some(&valid) {
+            Fault::Pass
+        } else {
+            Fault::Status(401)
+        }
+    });
     proxy.drop_connections();
     s.cluster.delete("Secret/b");
     s.cluster.wait_for("Secret/b");
@@ -96,7 +143,10 @@ fn closed_output_neither_panics_nor_stops_the_pass() {
     drop(reader);
     let mut command = s.add(config_map("a", "1")).command(&["--run-once"]);
 
-    let status = process::supervised(&mut command).stdout(writer.try_clone().unwrap()).stderr(writer).status();
+    let status = process::supervised(&mut command)
+        .stdout(writer.try_clone().unwrap())
+        .stderr(writer)
+        .status();
 
     assert_eq!(status.unwrap().code(), Some(0));
     s.assert_settled();

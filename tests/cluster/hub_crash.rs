@@ -19,17 +19,29 @@ fn a_kill_at_any_write_leaks_nothing_and_deletes_nothing_wrongly_and_a_restart_w
     let audits = [&east, &west].map(|member| member.plane.audit(&member.identity));
     f.hub.create(config_map("constant", "0"));
     east.push(sending(&["configmaps"]).with("/allowPrune", ["many"]));
-    west.push(sending(&["configmaps"]).with("/allowPrune", ["many"]).with("/deletionPolicy", "Background"));
-    let (mut wanted, mut deleted) = (BTreeMap::from([("constant".to_owned(), "0".to_owned())]), Vec::new());
+    west.push(
+        sending(&["configmaps"])
+            .with("/allowPrune", ["many"])
+            .with("/deletionPolicy", "Background"),
+    );
+    let (mut wanted, mut deleted) = (
+        BTreeMap::from([("constant".to_owned(), "0".to_owned())]),
+        Vec::new(),
+    );
 
     for round in 1..=6 {
         let budget = Arc::new(AtomicIsize::new(random.isize(0..12)));
-        let last = if random.bool() { Fault::DropRequest } else { Fault::DropResponse };
+        let last = if random.bool() {
+            Fault::DropRequest
+        } else {
+            Fault::DropResponse
+        };
         for proxy in &proxies {
             let (budget, last) = (budget.clone(), last.clone());
             proxy.rule(move |request| {
-                let counts =
-                    request.is_write() && !request.path().contains("/leases/") && !request.path().ends_with("reviews");
+                let counts = request.is_write()
+                    && !request.path().contains("/leases/")
+                    && !request.path().ends_with("reviews");
                 match counts.then(|| budget.fetch_sub(1, Ordering::SeqCst)) {
                     None | Some(1..) => Fault::Pass,
                     Some(0) => last.clone(),
@@ -37,7 +49,9 @@ fn a_kill_at_any_write_leaks_nothing_and_deletes_nothing_wrongly_and_a_restart_w
                 }
             });
         }
-        for name in random.choose_multiple(wanted.keys().filter(|name| *name != "constant").cloned(), 2) {
+        for name in
+            random.choose_multiple(wanted.keys().filter(|name| *name != "constant").cloned(), 2)
+        {
             f.hub.delete(&format!("ConfigMap/{name}"));
             wanted.remove(&name);
             deleted.push(name);
@@ -50,7 +64,9 @@ fn a_kill_at_any_write_leaks_nothing_and_deletes_nothing_wrongly_and_a_restart_w
             f.hub.apply(config_map(&name, &round.to_string()));
             wanted.insert(name, round.to_string());
         }
-        eventually("the hub reaches that write", || budget.load(Ordering::SeqCst) < 0);
+        eventually("the hub reaches that write", || {
+            budget.load(Ordering::SeqCst) < 0
+        });
         hub.kill();
         proxies.iter().for_each(Proxy::pass_all);
         hub = start();
@@ -58,17 +74,32 @@ fn a_kill_at_any_write_leaks_nothing_and_deletes_nothing_wrongly_and_a_restart_w
 
     for cluster in [east.copies(), west.copies(), f.hub.clone()] {
         let contents = || {
-            let maps = cluster.list("ConfigMap").into_iter().filter(|map| map.name() != "kube-root-ca.crt");
-            maps.map(|map| (map.name().to_owned(), map.text("/data/key").to_owned())).collect::<BTreeMap<_, _>>()
+            let maps = cluster
+                .list("ConfigMap")
+                .into_iter()
+                .filter(|map| map.name() != "kube-root-ca.crt");
+            maps.map(|map| (map.name().to_owned(), map.text("/data/key").to_owned()))
+                .collect::<BTreeMap<_, _>>()
         };
         eventually_eq(&format!("seed {seed} converges"), contents, wanted.clone());
     }
     let summaries = || {
-        f.hub.list("SyncStatus.syncpod.dev").iter().map(|status| status["summary"]["ready"].clone()).collect::<Vec<_>>()
+        f.hub
+            .list("SyncStatus.syncpod.dev")
+            .iter()
+            .map(|status| status["summary"]["ready"].clone())
+            .collect::<Vec<_>>()
     };
-    eventually_eq("each source has a summary, and nothing else has", summaries, vec![json!(2); wanted.len()]);
+    eventually_eq(
+        "each source has a summary, and nothing else has",
+        summaries,
+        vec![json!(2); wanted.len()],
+    );
     for write in audits.iter().flat_map(|audit| audit.writes()) {
-        assert!(write.verb != "delete" || deleted.contains(&write.name), "seed {seed}: {write:?}");
+        assert!(
+            write.verb != "delete" || deleted.contains(&write.name),
+            "seed {seed}: {write:?}"
+        );
     }
 
     // A timeout that a busy machine cannot miss, because a missed heartbeat is written down.
@@ -77,7 +108,11 @@ fn a_kill_at_any_write_leaks_nothing_and_deletes_nothing_wrongly_and_a_restart_w
     hub = start();
     f.assert_at_rest(&[east.wait_until_ready(), west.wait_until_ready()]);
     hub.stop();
-    let audits = [f.plane.audit(&f.identity), east.plane.audit(&east.identity), west.plane.audit(&west.identity)];
+    let audits = [
+        f.plane.audit(&f.identity),
+        east.plane.audit(&east.identity),
+        west.plane.audit(&west.identity),
+    ];
     let _hub = start();
     f.assert_at_rest(&[&east, &west]);
     for write in audits.iter().flat_map(|audit| audit.writes()) {

@@ -7,7 +7,9 @@ const KEY: &str = "ConfigMap/settings";
 /// Pushes one ConfigMap, and returns once it is on the member.
 fn start(f: &Fleet, member: &Member, policy: &str) {
     f.hub.create(config_map("settings", "1"));
-    member.push(sending(&["configmaps"]).with("/deletionPolicy", policy)).wait_for_state(KEY, "Ready");
+    member
+        .push(sending(&["configmaps"]).with("/deletionPolicy", policy))
+        .wait_for_state(KEY, "Ready");
 }
 
 fn is_ours(copy: &Value) -> bool {
@@ -19,13 +21,21 @@ fn wait_keeps_the_source_until_its_copy_is_gone() {
     let f = Fleet::shared();
     let east = f.east();
     start(&f, &east, "Wait");
-    east.copies().patch(KEY, json!({"metadata": {"finalizers": ["example.test/hold"]}}));
+    east.copies().patch(
+        KEY,
+        json!({"metadata": {"finalizers": ["example.test/hold"]}}),
+    );
 
     f.hub.delete(KEY);
-    assert!(east.wait_for_state(KEY, "Deleting").text("/message").contains("finalizers"));
+    assert!(
+        east.wait_for_state(KEY, "Deleting")
+            .text("/message")
+            .contains("finalizers")
+    );
     assert!(f.hub.exists(KEY));
 
-    east.copies().patch(KEY, json!({"metadata": {"finalizers": null}}));
+    east.copies()
+        .patch(KEY, json!({"metadata": {"finalizers": null}}));
     f.hub.wait_until_gone(KEY);
     f.hub.wait_until_gone(&fleet::status_key(KEY));
 }
@@ -38,14 +48,19 @@ fn wait_adds_its_finalizer_before_the_first_write() {
     let (sender, finalizers) = std::sync::mpsc::channel();
     proxy.rule(move |request| {
         if request.is_write() && request.path().ends_with("/configmaps/settings") {
-            sender.send(hub.get(KEY)["metadata"]["finalizers"].take()).unwrap();
+            sender
+                .send(hub.get(KEY)["metadata"]["finalizers"].take())
+                .unwrap();
         }
         Fault::Pass
     });
 
     start(&f, &east, "Wait");
 
-    assert_eq!(finalizers.try_recv().unwrap(), json!([format!("finalizer.syncpod.dev/{}", east.name)]));
+    assert_eq!(
+        finalizers.try_recv().unwrap(),
+        json!([format!("finalizer.syncpod.dev/{}", east.name)])
+    );
 }
 
 #[test]
@@ -53,14 +68,17 @@ fn background_deletes_the_copy_afterwards_and_orphan_leaves_it_without_our_marks
     let f = Fleet::shared();
     let (east, west) = (f.east(), f.west());
     start(&f, &east, "Background");
-    west.push(sending(&["configmaps"]).with("/deletionPolicy", "Orphan")).wait_for_state(KEY, "Ready");
+    west.push(sending(&["configmaps"]).with("/deletionPolicy", "Orphan"))
+        .wait_for_state(KEY, "Ready");
     assert!(is_ours(&west.copies().get(KEY)));
 
     f.hub.delete(KEY);
 
     assert!(!f.hub.exists(KEY));
     east.copies().wait_until_gone(KEY);
-    eventually("the copy loses our marks", || !is_ours(&west.copies().get(KEY)));
+    eventually("the copy loses our marks", || {
+        !is_ours(&west.copies().get(KEY))
+    });
     f.assert_at_rest(&[&east, &west]);
 }
 
@@ -68,14 +86,18 @@ fn background_deletes_the_copy_afterwards_and_orphan_leaves_it_without_our_marks
 fn an_object_that_is_no_longer_selected_leaves_the_member_and_loses_its_finalizer() {
     let f = Fleet::shared();
     let east = f.east();
-    f.hub.create(config_map("settings", "1").labelled("send", "yes"));
+    f.hub
+        .create(config_map("settings", "1").labelled("send", "yes"));
     f.hub.create(config_map("private", "1"));
-    east.push(sending(&["configmaps"]).with("/objectSelector/matchLabels/send", "yes")).wait_for_state(KEY, "Ready");
+    east.push(sending(&["configmaps"]).with("/objectSelector/matchLabels/send", "yes"))
+        .wait_for_state(KEY, "Ready");
 
     f.hub.patch(KEY, json!({"metadata": {"labels": null}}));
 
     east.copies().wait_until_gone(KEY);
-    eventually("the finalizer goes", || f.hub.get(KEY)["metadata"]["finalizers"].is_null());
+    eventually("the finalizer goes", || {
+        f.hub.get(KEY)["metadata"]["finalizers"].is_null()
+    });
     f.hub.wait_until_gone(&fleet::status_key(KEY));
     assert!(!east.copies().exists("ConfigMap/private"));
 }
@@ -86,13 +108,18 @@ fn finalizers_do_not_outlive_a_dead_target_that_is_orphaned_or_deleted() {
     let (mut east, mut west) = (f.east(), f.west());
     let proxies = [east.proxy(), west.proxy()];
     start(&f, &east, "Wait");
-    west.push(sending(&["configmaps"])).wait_for_state(KEY, "Ready");
+    west.push(sending(&["configmaps"]))
+        .wait_for_state(KEY, "Ready");
     proxies.iter().for_each(Proxy::cut_off);
     f.hub.delete(KEY);
 
     east.edit(json!({"deletionPolicy": "Orphan"}));
     let left = json!([format!("finalizer.syncpod.dev/{}", west.name)]);
-    eventually_eq("one finalizer is left", || f.hub.get(KEY)["metadata"]["finalizers"].take(), left);
+    eventually_eq(
+        "one finalizer is left",
+        || f.hub.get(KEY)["metadata"]["finalizers"].take(),
+        left,
+    );
     f.hub.delete(&west.key());
 
     f.hub.wait_until_gone(KEY);
@@ -106,7 +133,8 @@ fn an_object_deleted_while_its_copy_is_being_made_does_not_stay_on_the_member() 
         let f = Fleet::shared();
         let mut east = f.east();
         let (proxy, hub, once) = (east.proxy(), f.hub.clone(), std::sync::Once::new());
-        east.push(sending(&["configmaps"]).with("/deletionPolicy", policy)).wait_until_ready();
+        east.push(sending(&["configmaps"]).with("/deletionPolicy", policy))
+            .wait_until_ready();
         proxy.rule(move |request| {
             if request.is_write() && request.path().ends_with("/configmaps/settings") {
                 once.call_once(|| hub.delete(KEY));
@@ -117,7 +145,9 @@ fn an_object_deleted_while_its_copy_is_being_made_does_not_stay_on_the_member() 
 
         f.hub.create(config_map("settings", "1"));
 
-        eventually("the copy is made", || audit.written().contains(&"configmaps/settings".into()));
+        eventually("the copy is made", || {
+            audit.written().contains(&"configmaps/settings".into())
+        });
         f.hub.wait_until_gone(KEY);
         east.copies().wait_until_gone(KEY);
     }
@@ -127,7 +157,9 @@ fn an_object_deleted_while_its_copy_is_being_made_does_not_stay_on_the_member() 
 fn mass_deletion_and_volumes_are_held_until_the_target_allows_them() {
     let f = Fleet::shared();
     let east = f.east();
-    let maps: Vec<_> = (0..8).map(|number| config_map(&format!("map-{number}"), "1")).collect();
+    let maps: Vec<_> = (0..8)
+        .map(|number| config_map(&format!("map-{number}"), "1"))
+        .collect();
     let keys: Vec<_> = maps
         .into_iter()
         .chain([claim("data")])
@@ -137,14 +169,19 @@ fn mass_deletion_and_volumes_are_held_until_the_target_allows_them() {
     let copies = east.copies();
     keys.iter().for_each(|key| drop(copies.wait_for(key)));
 
-    east.edit(json!({"objectSelector": {"matchLabels": {"a": "typo"}}})).wait_for_problem("spec.allowPrune: many");
+    east.edit(json!({"objectSelector": {"matchLabels": {"a": "typo"}}}))
+        .wait_for_problem("spec.allowPrune: many");
     assert!(keys.iter().all(|key| copies.exists(key)));
 
-    east.edit(json!({"allowPrune": ["many"]})).wait_for_problem("spec.allowPrune: data");
+    east.edit(json!({"allowPrune": ["many"]}))
+        .wait_for_problem("spec.allowPrune: data");
     keys[..8].iter().for_each(|key| copies.wait_until_gone(key));
     assert!(copies.exists(&keys[8]));
 
-    assert!(!f.process().log().contains("--allow-prune"), "the log names a flag that the hub does not have");
+    assert!(
+        !f.process().log().contains("--allow-prune"),
+        "the log names a flag that the hub does not have"
+    );
 
     east.edit(json!({"allowPrune": ["data"]}));
     copies.wait_until_gone(&keys[8]);
@@ -159,7 +196,8 @@ fn deleting_a_crd_from_the_hub_deletes_no_copy_even_if_it_comes_back_empty() {
     }
     let database = object(&format!("{}/v1", f.group()), "Database", "orders");
     f.hub.create(database.clone());
-    east.push(sending(&[definition.name()])).wait_for_state(&database.key(), "Progressing");
+    east.push(sending(&[definition.name()]))
+        .wait_for_state(&database.key(), "Progressing");
     // West sees the kind gone. Late sees only that it is there and has no objects.
     let late = f.member("late", &west.plane);
     for member in [&west, &late] {
@@ -169,8 +207,11 @@ fn deleting_a_crd_from_the_hub_deletes_no_copy_even_if_it_comes_back_empty() {
     }
     // Timestamps count whole seconds.
     Member::wait_for_heartbeats(&[&east], 3);
-    let wait_for_release =
-        |member: &Member| eventually("the copy is let go", || !is_ours(&member.copies().get(&database.key())));
+    let wait_for_release = |member: &Member| {
+        eventually("the copy is let go", || {
+            !is_ours(&member.copies().get(&database.key()))
+        })
+    };
 
     f.hub.delete(&definition.key());
     f.hub.wait_until_gone(&definition.key());
@@ -183,7 +224,11 @@ fn deleting_a_crd_from_the_hub_deletes_no_copy_even_if_it_comes_back_empty() {
     wait_for_release(&late);
     let members = [&east, &west, &late].map(Member::wait_until_ready);
     f.assert_at_rest(&members);
-    assert!(members.iter().all(|member| member.copies().exists(&database.key())));
+    assert!(
+        members
+            .iter()
+            .all(|member| member.copies().exists(&database.key()))
+    );
 }
 
 #[test]
@@ -195,16 +240,28 @@ fn a_hub_that_is_slow_forbidden_empty_or_down_deletes_nothing() {
     f.hub.create(config_map("settings", "1"));
     // With the guards lifted and no delay, only the live read stands between a fault and a deletion.
     east.pull(sending(&["configmaps"]).with("/allowPrune", ["many", "data"]));
-    let start = || east.agent(&["--cache-sync-timeout", "1s", "--namespace-clean-delay", "1ms"]);
+    let start = || {
+        east.agent(&[
+            "--cache-sync-timeout",
+            "1s",
+            "--namespace-clean-delay",
+            "1ms",
+        ])
+    };
     let mut agent = start();
     east.wait_for_state(KEY, "Ready");
     let (audit, before) = (east.plane.audit(&east.identity), east.copies().get(KEY));
 
-    let empty = Fault::Answer(200, json!({"metadata": {"resourceVersion": "1"}, "items": []}));
+    let empty = Fault::Answer(
+        200,
+        json!({"metadata": {"resourceVersion": "1"}, "items": []}),
+    );
     for list in ["/api/v1/namespaces", "/api/v1/configmaps"] {
-        for (fault, sign) in
-            [(Fault::Hang, "cannot be watched"), (Fault::Status(403), "fault proxy"), (empty.clone(), "")]
-        {
+        for (fault, sign) in [
+            (Fault::Hang, "cannot be watched"),
+            (Fault::Status(403), "fault proxy"),
+            (empty.clone(), ""),
+        ] {
             agent.stop();
             proxy.rule(move |request| match request.path() == list {
                 true if request.is_watch() => Fault::Hang,
@@ -229,5 +286,9 @@ fn a_hub_that_is_slow_forbidden_empty_or_down_deletes_nothing() {
 
     f.assert_at_rest(&[east.wait_until_ready()]);
     assert_eq!(east.copies().get(KEY), before);
-    assert!(audit.writes().iter().all(|write| write.verb != "delete"), "{:#?}", audit.writes());
+    assert!(
+        audit.writes().iter().all(|write| write.verb != "delete"),
+        "{:#?}",
+        audit.writes()
+    );
 }

@@ -9,13 +9,24 @@ fn the_summary_follows_readiness_and_a_member_that_is_down_goes_stale_and_delays
     let f = Fleet::shared();
     let (east, mut west) = (f.east(), f.west());
     let proxy = west.proxy();
-    let expect = |summary: Value| eventually_eq("the summary says so", || f.status(WEB)["summary"].take(), summary);
+    let expect = |summary: Value| {
+        eventually_eq(
+            "the summary says so",
+            || f.status(WEB)["summary"].take(),
+            summary,
+        )
+    };
     west.plane.kubelet().treat(&f.name, Pods::Ignore);
     f.hub.create(deployment("web"));
     east.push(sending(&["deployments.apps"]));
-    west.push(sending(&["deployments.apps"])).wait_for_state(WEB, "Progressing");
+    west.push(sending(&["deployments.apps"]))
+        .wait_for_state(WEB, "Progressing");
     let message = || f.status(WEB)["members"][&west.name]["message"].take();
-    eventually_eq("west says how far it is", message, "1 updated and 0 available of 1");
+    eventually_eq(
+        "west says how far it is",
+        message,
+        "1 updated and 0 available of 1",
+    );
     expect(json!({"selected": 2, "ready": 1, "stale": []}));
     west.plane.kubelet().treat(&f.name, Pods::Run);
     expect(json!({"selected": 2, "ready": 2, "stale": []}));
@@ -23,15 +34,32 @@ fn the_summary_follows_readiness_and_a_member_that_is_down_goes_stale_and_delays
     proxy.rule(|_| Fault::Hang);
     f.hub.patch(WEB, json!({"spec": {"replicas": 2}}));
 
-    eventually_eq("east scales", || f.status(WEB)["members"][&east.name]["status"]["readyReplicas"].take(), 2);
+    eventually_eq(
+        "east scales",
+        || f.status(WEB)["members"][&east.name]["status"]["readyReplicas"].take(),
+        2,
+    );
     expect(json!({"selected": 2, "ready": 1, "stale": [west.name]}));
     west.wait_for("HeartbeatHealthy", "False");
     west.wait_for_reason("Ready", "Unreachable");
-    let table = f.run(&["status", "deploy/web", "-n", &f.name]).exits(0).says("ready on 1 of 2").stdout;
-    assert_eq!(row(&table, &east.name), ["Ready", &east.namespace_for(&f.name), "2"]);
-    assert_eq!(row(&table, &west.name), ["Ready", "(stale)", &west.namespace_for(&f.name), "1"]);
+    let table = f
+        .run(&["status", "deploy/web", "-n", &f.name])
+        .exits(0)
+        .says("ready on 1 of 2")
+        .stdout;
     assert_eq!(
-        row(&f.kubectl(&["get", "syncstatuses"]).stdout, "deployment.apps-web")[..4],
+        row(&table, &east.name),
+        ["Ready", &east.namespace_for(&f.name), "2"]
+    );
+    assert_eq!(
+        row(&table, &west.name),
+        ["Ready", "(stale)", &west.namespace_for(&f.name), "1"]
+    );
+    assert_eq!(
+        row(
+            &f.kubectl(&["get", "syncstatuses"]).stdout,
+            "deployment.apps-web"
+        )[..4],
         ["Deployment", "web", "2", "1"]
     );
 
@@ -43,7 +71,9 @@ fn the_summary_follows_readiness_and_a_member_that_is_down_goes_stale_and_delays
 /// The cells after the first, in the row that starts with `name`.
 fn row<'a>(table: &'a str, name: &str) -> Vec<&'a str> {
     let row = table.lines().find_map(|line| line.strip_prefix(name));
-    row.unwrap_or_else(|| panic!("no {name} in\n{table}")).split_whitespace().collect()
+    row.unwrap_or_else(|| panic!("no {name} in\n{table}"))
+        .split_whitespace()
+        .collect()
 }
 
 #[test]
@@ -51,11 +81,19 @@ fn a_sync_status_that_is_removed_or_edited_is_restored() {
     let f = Fleet::shared();
     let (east, key) = (f.east(), fleet::status_key("ConfigMap/settings"));
     let source = f.hub.create(config_map("settings", "1"));
-    east.push(sending(&["configmaps"])).wait_for_state("ConfigMap/settings", "Ready");
-    assert_eq!(f.hub.get(&key).text("/metadata/ownerReferences/0/uid"), source.uid());
+    east.push(sending(&["configmaps"]))
+        .wait_for_state("ConfigMap/settings", "Ready");
+    assert_eq!(
+        f.hub.get(&key).text("/metadata/ownerReferences/0/uid"),
+        source.uid()
+    );
     let restored = || {
         east.wait_for_state("ConfigMap/settings", "Ready");
-        eventually_eq("the summary is back", || f.status("ConfigMap/settings")["summary"]["ready"].take(), 1);
+        eventually_eq(
+            "the summary is back",
+            || f.status("ConfigMap/settings")["summary"]["ready"].take(),
+            1,
+        );
     };
 
     f.hub.delete(&key);
@@ -74,15 +112,22 @@ fn a_sync_status_that_is_removed_or_edited_is_restored() {
 fn without_collect_status_only_a_failure_is_reported_and_only_while_it_lasts() {
     let f = Fleet::shared();
     let east = f.east();
-    f.hub.create(service("web").with("/spec/externalIPs", ["192.0.2.1"]));
-    east.push(json!({"resources": [{"resource": "services"}]})).wait_for_state("Service/web", "Denied");
+    f.hub
+        .create(service("web").with("/spec/externalIPs", ["192.0.2.1"]));
+    east.push(json!({"resources": [{"resource": "services"}]}))
+        .wait_for_state("Service/web", "Denied");
 
-    f.hub.patch("Service/web", json!({"spec": {"externalIPs": null}}));
+    f.hub
+        .patch("Service/web", json!({"spec": {"externalIPs": null}}));
 
     east.copies().wait_for("Service/web");
     f.hub.wait_until_gone(&fleet::status_key("Service/web"));
-    f.run(&["status", "service/web", "-n", &f.name]).exits(1).says("collectStatus");
-    f.run(&["status", "service/absent", "-n", &f.name]).exits(1).says("does not exist");
+    f.run(&["status", "service/web", "-n", &f.name])
+        .exits(1)
+        .says("collectStatus");
+    f.run(&["status", "service/absent", "-n", &f.name])
+        .exits(1)
+        .says("does not exist");
 }
 
 #[test]
@@ -93,18 +138,30 @@ fn copied_status_counts_in_the_hubs_generations_and_needs_a_sole_target() {
         cluster.install_crd(definition.clone());
     }
     let database = object(&format!("{}/v1", f.group()), "Database", "orders").with("/spec/size", 1);
-    let (key, spec) = (&database.key(), sending(&[definition.name()]).with("/resources/0/copyStatus", true));
+    let (key, spec) = (
+        &database.key(),
+        sending(&[definition.name()]).with("/resources/0/copyStatus", true),
+    );
     f.hub.create(database.clone());
     let copies = east.push(spec.clone()).copies();
-    let wait_for_size =
-        |size| eventually_eq("the copy has its size", || copies.wait_for(key)["spec"]["size"].take(), size);
+    let wait_for_size = |size| {
+        eventually_eq(
+            "the copy has its size",
+            || copies.wait_for(key)["spec"]["size"].take(),
+            size,
+        )
+    };
     let observe = |phase: &str| {
         copies
             .patch_status(key, json!({"phase": phase, "observedGeneration": copies.get(key)["metadata"]["generation"]}))
     };
     let expect = |phase: &str, generation: u32| {
         let status = json!({"phase": phase, "observedGeneration": generation});
-        eventually_eq("the hub has the status", || f.hub.get(key)["status"].take(), status);
+        eventually_eq(
+            "the hub has the status",
+            || f.hub.get(key)["status"].take(),
+            status,
+        );
     };
     wait_for_size(1);
     copies.patch(key, json!({"spec": {"size": 9}}));
@@ -122,9 +179,13 @@ fn copied_status_counts_in_the_hubs_generations_and_needs_a_sole_target() {
     west.push(spec).wait_for_state(key, "Progressing");
     copies.patch_status(key, json!({"phase": "Shared", "log": "x".repeat(5000)}));
     let entry = eventually("the large status is cut", || {
-        Some(f.status(key)["members"][&east.name].take()).filter(|entry| entry["statusTruncated"] == true)
+        Some(f.status(key)["members"][&east.name].take())
+            .filter(|entry| entry["statusTruncated"] == true)
     });
-    assert_eq!(entry["status"], json!({"phase": "Shared", "observedGeneration": 4}));
+    assert_eq!(
+        entry["status"],
+        json!({"phase": "Shared", "observedGeneration": 4})
+    );
     f.assert_at_rest(&[&east, &west]);
     expect("Grown", 2);
 }
@@ -135,7 +196,11 @@ fn copying_the_status_of_a_built_in_kind_needs_an_inert_hub() {
     let (hub, east) = (f.start_hub(&[]), f.east());
     f.hub.create(deployment("web"));
     east.push(json!({"resources": [{"resource": "deployments.apps", "copyStatus": true}]}));
-    assert!(east.wait_for("SpecValid", "False").text("/message").contains("--inert-hub"));
+    assert!(
+        east.wait_for("SpecValid", "False")
+            .text("/message")
+            .contains("--inert-hub")
+    );
     hub.stop();
 
     let _hub = f.start_hub(&["--inert-hub"]);
@@ -151,16 +216,34 @@ fn kubectl_and_sync_status_show_the_targets() {
     east.push(sending(&["configmaps"]));
     west.pull(sending(&["configmaps"]));
 
-    f.kubectl(&["wait", &format!("synctarget/{}", east.name), "--for=condition=Ready", "--timeout=90s"]);
+    f.kubectl(&[
+        "wait",
+        &format!("synctarget/{}", east.name),
+        "--for=condition=Ready",
+        "--timeout=90s",
+    ]);
     west.wait_for_reason("Ready", "HeartbeatMissed");
 
     let table = f.kubectl(&["get", "synctargets"]).stdout;
     assert_eq!(row(&table, &east.name)[..3], ["True", "AsExpected", "True"]);
-    assert_eq!(row(&table, &west.name)[..3], ["False", "HeartbeatMissed", "False"]);
+    assert_eq!(
+        row(&table, &west.name)[..3],
+        ["False", "HeartbeatMissed", "False"]
+    );
     let table = f.run(&["status"]).exits(0).stdout;
     assert_eq!(row(&table, &east.name), ["push", "True", "1/1"]);
     assert_eq!(row(&table, &west.name)[..3], ["pull", "False", "0/1"]);
-    let listed: Value = serde_json::from_str(&f.run(&["status", "-o", "json"]).exits(0).stdout).unwrap();
-    assert!(listed["targets"].as_array().unwrap().iter().any(|row| row["name"] == east.name && row["ready"] == true));
-    assert_eq!(east.target()["status"]["memberID"], east.plane.cluster.get("Namespace/kube-system").uid());
+    let listed: Value =
+        serde_json::from_str(&f.run(&["status", "-o", "json"]).exits(0).stdout).unwrap();
+    assert!(
+        listed["targets"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|row| row["name"] == east.name && row["ready"] == true)
+    );
+    assert_eq!(
+        east.target()["status"]["memberID"],
+        east.plane.cluster.get("Namespace/kube-system").uid()
+    );
 }

@@ -13,14 +13,18 @@ fn with_tier(group: &str) -> Value {
 }
 
 fn has_tier(f: &Fleet) -> bool {
-    f.hub.get(&Operator::crd(&f.group()).key()).pointer(&format!("{SPEC_FIELDS}/tier")).is_some()
+    f.hub
+        .get(&Operator::crd(&f.group()).key())
+        .pointer(&format!("{SPEC_FIELDS}/tier"))
+        .is_some()
 }
 
 #[track_caller]
 fn wait_for_conflict(member: &Member, why: &str) {
     eventually(&format!("{} has a SchemaConflict", member.name), || {
         let resource = member.target()["status"]["resources"][0].clone();
-        let is_conflict = resource["state"] == "SchemaConflict" && resource.text("/message").contains(why);
+        let is_conflict =
+            resource["state"] == "SchemaConflict" && resource.text("/message").contains(why);
         is_conflict.then_some(()).ok_or(resource)
     });
     member.wait_for("SchemaInSync", "False");
@@ -30,7 +34,8 @@ fn wait_for_conflict(member: &Member, why: &str) {
 fn the_imported_crd_follows_the_members_and_an_edit_of_it_is_undone() {
     let f = Fleet::shared();
     let (east, group) = (f.east(), f.group());
-    east.push(importing(&group)).wait_for("SchemaInSync", "False");
+    east.push(importing(&group))
+        .wait_for("SchemaInSync", "False");
     east.plane.cluster.install_crd(Operator::crd(&group));
     east.wait_until_ready();
     assert!(f.hub.get(&Operator::crd(&group).key())["metadata"]["ownerReferences"].is_null());
@@ -41,12 +46,21 @@ fn the_imported_crd_follows_the_members_and_an_edit_of_it_is_undone() {
     east.plane.cluster.apply(with_tier(&group));
 
     // At once, while the hub's open watches still have the old schema.
-    eventually("the hub stores it", || f.hub.patch(&key, json!({"spec": {"tier": "gold"}}))["spec"]["tier"] == "gold");
-    eventually("it goes down", || east.copies().wait_for(&key)["spec"]["tier"] == "gold");
+    eventually("the hub stores it", || {
+        f.hub.patch(&key, json!({"spec": {"tier": "gold"}}))["spec"]["tier"] == "gold"
+    });
+    eventually("it goes down", || {
+        east.copies().wait_for(&key)["spec"]["tier"] == "gold"
+    });
 
     let edited = with_tier(&group).with(&format!("{SPEC_FIELDS}/extra/type"), "string");
     f.hub.apply(edited.clone());
-    eventually("the edit is undone", || f.hub.get(&edited.key()).pointer(&format!("{SPEC_FIELDS}/extra")).is_none());
+    eventually("the edit is undone", || {
+        f.hub
+            .get(&edited.key())
+            .pointer(&format!("{SPEC_FIELDS}/extra"))
+            .is_none()
+    });
     f.assert_at_rest(&[&east]);
 }
 
@@ -55,13 +69,20 @@ fn a_conversion_webhook_stays_behind() {
     let f = Fleet::shared();
     let (east, group) = (f.east(), f.group());
     let mut definition = Operator::crd(&group);
-    let old = definition["spec"]["versions"][0].clone().with("/name", "v1alpha1").with("/storage", false);
-    definition["spec"]["versions"].as_array_mut().unwrap().push(old);
+    let old = definition["spec"]["versions"][0]
+        .clone()
+        .with("/name", "v1alpha1")
+        .with("/storage", false);
+    definition["spec"]["versions"]
+        .as_array_mut()
+        .unwrap()
+        .push(old);
     let mock = Mock::https(&[]);
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": mock.url()}});
-    east.plane
-        .cluster
-        .install_crd(definition.clone().with("/spec/conversion", json!({"strategy": "Webhook", "webhook": webhook})));
+    east.plane.cluster.install_crd(definition.clone().with(
+        "/spec/conversion",
+        json!({"strategy": "Webhook", "webhook": webhook}),
+    ));
 
     east.push(importing(&group)).wait_until_ready();
 
@@ -128,7 +149,9 @@ fn a_provider_that_deletes_its_crd_takes_nothing_from_the_hub() {
 
     east.wait_for("SchemaInSync", "False");
     assert_eq!(f.hub.get(&key).uid(), database.uid());
-    east.plane.cluster.wait_until_gone(&Operator::crd(&group).key());
+    east.plane
+        .cluster
+        .wait_until_gone(&Operator::crd(&group).key());
     east.plane.cluster.install_crd(Operator::crd(&group));
     east.copies().wait_for(&key);
 }

@@ -12,13 +12,21 @@ fn rival(s: &Scenario) -> Scenario {
 }
 
 fn start(s: &Scenario, value: &str, role: &str) -> Daemon {
-    let daemon = s.add(config_map("settings", value)).daemon(&["--leader-elect", "--interval", "1s"]);
+    let daemon =
+        s.add(config_map("settings", value))
+            .daemon(&["--leader-elect", "--interval", "1s"]);
     daemon.wait_for_log(role);
     daemon
 }
 
 fn wait_for_value(s: &Scenario, value: &str) {
-    let live = || s.cluster.find(SETTINGS).unwrap_or_default().text("/data/key").to_owned();
+    let live = || {
+        s.cluster
+            .find(SETTINGS)
+            .unwrap_or_default()
+            .text("/data/key")
+            .to_owned()
+    };
     eventually_eq("the leader's bundle is in place", live, value);
 }
 
@@ -34,19 +42,39 @@ fn a_standby_with_another_bundle_writes_nothing_until_the_leader_stops() {
     standby.wait_for_problem("standby");
     old.cluster.delete(SETTINGS);
     wait_for_value(&old, "old");
-    eventually("the standby has made more passes", || standby.metric("sync_duration_seconds_count") >= Some(3.0));
+    eventually("the standby has made more passes", || {
+        standby.metric("sync_duration_seconds_count") >= Some(3.0)
+    });
     audit.assert_no_writes();
-    assert_eq!([&leader, &standby].map(|pod| pod.metric("sync_writer")), [Some(1.0), Some(0.0)]);
+    assert_eq!(
+        [&leader, &standby].map(|pod| pod.metric("sync_writer")),
+        [Some(1.0), Some(0.0)]
+    );
 
     leader.stop();
     wait_for_value(&new, "new");
     new.cluster.wait_until_gone("ConfigMap/dropped");
-    let applied = || new.cluster.get(&new.record()).annotation("syncpod.dev/applied-hash").to_owned();
-    eventually_eq("its pass is complete", applied, standby.status().0.text("/hash"));
+    let applied = || {
+        new.cluster
+            .get(&new.record())
+            .annotation("syncpod.dev/applied-hash")
+            .to_owned()
+    };
+    eventually_eq(
+        "its pass is complete",
+        applied,
+        standby.status().0.text("/hash"),
+    );
     standby.wait_until_ready();
     standby.stop();
-    let lease = new.cluster.get(&format!("Lease.coordination.k8s.io/sync-{}", new.name));
-    assert_eq!(lease.text("/spec/holderIdentity"), "", "a clean stop frees the Lease");
+    let lease = new
+        .cluster
+        .get(&format!("Lease.coordination.k8s.io/sync-{}", new.name));
+    assert_eq!(
+        lease.text("/spec/holderIdentity"),
+        "",
+        "a clean stop frees the Lease"
+    );
     new.assert_settled();
 }
 
@@ -74,12 +102,25 @@ fn a_leader_that_cannot_renew_stops_writing_before_the_lease_passes_on() {
     let standby = start(&new, "new", "standing by");
     let audit = old.audit();
 
-    proxy.rule(|request| if request.path().contains("/leases/") { Fault::Status(500) } else { Fault::Pass });
+    proxy.rule(|request| {
+        if request.path().contains("/leases/") {
+            Fault::Status(500)
+        } else {
+            Fault::Pass
+        }
+    });
 
     wait_for_value(&new, "new");
     leader.wait_for_problem("standby");
     standby.wait_until_ready();
-    assert!(audit.writes().iter().all(|write| write.resource == "leases"), "{:#?}", audit.writes());
+    assert!(
+        audit
+            .writes()
+            .iter()
+            .all(|write| write.resource == "leases"),
+        "{:#?}",
+        audit.writes()
+    );
 }
 
 #[test]
@@ -90,9 +131,18 @@ fn a_one_off_run_may_look_but_not_write_while_a_pod_leads() {
     let laptop = rival(&s);
     let audit = laptop.add(config_map("settings", "laptop")).audit();
 
-    laptop.run(&["--run-once"]).exits(1).says("holds this set's Lease");
-    laptop.run(&["--uninstall"]).exits(1).says("holds this set's Lease");
-    laptop.run(&["--http-port", "0"]).exits(1).says("holds this set's Lease");
+    laptop
+        .run(&["--run-once"])
+        .exits(1)
+        .says("holds this set's Lease");
+    laptop
+        .run(&["--uninstall"])
+        .exits(1)
+        .says("holds this set's Lease");
+    laptop
+        .run(&["--http-port", "0"])
+        .exits(1)
+        .says("holds this set's Lease");
     laptop.run(&["--diff"]).exits(1).says("laptop");
 
     audit.assert_no_writes();
@@ -109,5 +159,9 @@ fn a_standby_that_is_not_ready_says_that_it_is_a_standby() {
     let standby = start(twin.add(deployment("web")), "same", "standing by");
 
     standby.wait_for_problem("/web is not ready");
-    eventually_eq("it says so first", || standby.problems().remove(0), "sync pod is a standby");
+    eventually_eq(
+        "it says so first",
+        || standby.problems().remove(0),
+        "sync pod is a standby",
+    );
 }

@@ -5,23 +5,42 @@ use crate::harness::*;
 #[test]
 fn another_tools_object_is_untouched_until_that_very_tool_is_named() {
     let s = Scenario::shared();
-    s.cluster.create(config_map("helm", "theirs").annotated("meta.helm.sh/release-name", "web"));
-    s.cluster.create(config_map("flux", "theirs").labelled("kustomize.toolkit.fluxcd.io/name", "web"));
     s.cluster
-        .create(config_map("argocd", "theirs").annotated("argocd.argoproj.io/tracking-id", "web:/ConfigMap:a/argocd"));
+        .create(config_map("helm", "theirs").annotated("meta.helm.sh/release-name", "web"));
+    s.cluster
+        .create(config_map("flux", "theirs").labelled("kustomize.toolkit.fluxcd.io/name", "web"));
+    s.cluster.create(
+        config_map("argocd", "theirs")
+            .annotated("argocd.argoproj.io/tracking-id", "web:/ConfigMap:a/argocd"),
+    );
     s.cluster.create(config_map("nobody", "theirs"));
     s.add_all(["helm", "flux", "argocd", "nobody"].map(|name| config_map(name, "ours")));
 
-    s.try_sync(&[]).exits(1).report().shows("adopted", "ConfigMap/nobody");
+    s.try_sync(&[])
+        .exits(1)
+        .report()
+        .shows("adopted", "ConfigMap/nobody");
     for tool in ["helm", "flux", "argocd"] {
         let key = format!("ConfigMap/{tool}");
         let before = s.cluster.get(&key);
-        s.try_sync(&[]).exits(1).report().explains("conflict", &key, &format!("--take-ownership {tool}"));
-        assert_eq!((s.cluster.get(&key), before.text("/data/key")), (before.clone(), "theirs"));
+        s.try_sync(&[]).exits(1).report().explains(
+            "conflict",
+            &key,
+            &format!("--take-ownership {tool}"),
+        );
+        assert_eq!(
+            (s.cluster.get(&key), before.text("/data/key")),
+            (before.clone(), "theirs")
+        );
 
-        s.try_sync(&["--take-ownership", tool]).report().shows("adopted", &key);
+        s.try_sync(&["--take-ownership", tool])
+            .report()
+            .shows("adopted", &key);
         let after = s.cluster.get(&key);
-        assert_eq!((after.uid(), after.text("/data/key")), (before.uid(), "ours"));
+        assert_eq!(
+            (after.uid(), after.text("/data/key")),
+            (before.uid(), "ours")
+        );
     }
     s.assert_settled();
 }
@@ -30,12 +49,21 @@ fn another_tools_object_is_untouched_until_that_very_tool_is_named() {
 fn an_object_moves_between_sets_by_taking_it_and_then_dropping_it() {
     let old = Scenario::shared();
     let new = old.sibling();
-    old.add_all([config_map("stays", "1"), secret("moves", "1")]).sync();
+    old.add_all([config_map("stays", "1"), secret("moves", "1")])
+        .sync();
     let before = old.cluster.get("Secret/moves");
 
-    new.add(secret("moves", "1")).try_sync(&[]).exits(1).report().explains("conflict", "Secret/moves", &old.name);
-    new.sync_with(&["--take-ownership", &old.name]).shows("adopted", "Secret/moves");
-    old.try_sync(&[]).exits(1).report().explains("conflict", "Secret/moves", &new.name);
+    new.add(secret("moves", "1"))
+        .try_sync(&[])
+        .exits(1)
+        .report()
+        .explains("conflict", "Secret/moves", &old.name);
+    new.sync_with(&["--take-ownership", &old.name])
+        .shows("adopted", "Secret/moves");
+    old.try_sync(&[])
+        .exits(1)
+        .report()
+        .explains("conflict", "Secret/moves", &new.name);
     old.remove("Secret/moves").sync();
 
     assert_eq!(old.cluster.get("Secret/moves").uid(), before.uid());
@@ -47,7 +75,10 @@ fn an_object_moves_between_sets_by_taking_it_and_then_dropping_it() {
 fn the_namespace_that_a_cluster_scoped_manifest_names_is_no_part_of_its_identity() {
     let s = Scenario::shared();
     let class = storage_class(&s.unique("fast"));
-    let (here, there) = (class.clone().in_namespace("here"), class.clone().in_namespace("there"));
+    let (here, there) = (
+        class.clone().in_namespace("here"),
+        class.clone().in_namespace("there"),
+    );
     s.add(here.clone()).sync().shows("created", &class.key());
     let before = s.cluster.get(&class.key());
 

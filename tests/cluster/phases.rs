@@ -10,20 +10,36 @@ use crate::harness::*;
 fn assert_order(writes: &[Entry], steps: &[&[&str]]) {
     let of = |step: &[&str]| {
         for resource in step {
-            assert!(writes.iter().any(|write| write.resource == *resource), "no write of {resource} in {writes:#?}");
+            assert!(
+                writes.iter().any(|write| write.resource == *resource),
+                "no write of {resource} in {writes:#?}"
+            );
         }
-        writes.iter().filter(|write| step.contains(&write.resource.as_str())).collect::<Vec<_>>()
+        writes
+            .iter()
+            .filter(|write| step.contains(&write.resource.as_str()))
+            .collect::<Vec<_>>()
     };
     for pair in steps.windows(2) {
         let last = of(pair[0]).into_iter().map(|write| &write.received).max();
         let first = of(pair[1]).into_iter().map(|write| &write.received).min();
-        assert!(last < first, "{:?} did not precede {:?} in {writes:#?}", pair[0], pair[1]);
+        assert!(
+            last < first,
+            "{:?} did not precede {:?} in {writes:#?}",
+            pair[0],
+            pair[1]
+        );
     }
 }
 
 fn api_service(group: &str) -> Value {
     let spec = json!({"group": group, "version": "v1", "groupPriorityMinimum": 1000, "versionPriority": 10});
-    object("apiregistration.k8s.io/v1", "APIService", &format!("v1.{group}")).with("/spec", spec)
+    object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        &format!("v1.{group}"),
+    )
+    .with("/spec", spec)
 }
 
 #[test]
@@ -75,7 +91,14 @@ fn the_audit_log_shows_the_phases_in_order_and_deletions_in_reverse() {
     let audit = emptied.audit();
     emptied.sync_with(&["--allow-prune", "empty"]);
     steps.reverse();
-    assert_order(&audit.writes().into_iter().filter(is_member).collect::<Vec<_>>(), &steps);
+    assert_order(
+        &audit
+            .writes()
+            .into_iter()
+            .filter(is_member)
+            .collect::<Vec<_>>(),
+        &steps,
+    );
 }
 
 #[test]
@@ -87,11 +110,19 @@ fn a_phase_is_written_concurrently_and_the_next_one_waits_for_all_of_it() {
         if request.is_write() && request.path().contains("/secrets/") {
             all_in_flight.wait();
         }
-        let too_early = request.is_write() && request.path().contains("/services/") && cluster.list("Secret").len() < 3;
-        if too_early { Fault::Status(403) } else { Fault::Pass }
+        let too_early = request.is_write()
+            && request.path().contains("/services/")
+            && cluster.list("Secret").len() < 3;
+        if too_early {
+            Fault::Status(403)
+        } else {
+            Fault::Pass
+        }
     });
 
-    s.add_all(["a", "b", "c"].map(|name| secret(name, "1"))).add(service("later")).sync();
+    s.add_all(["a", "b", "c"].map(|name| secret(name, "1")))
+        .add(service("later"))
+        .sync();
 
     s.assert_settled();
 }
@@ -100,11 +131,18 @@ fn a_phase_is_written_concurrently_and_the_next_one_waits_for_all_of_it() {
 fn a_resource_comes_in_the_same_pass_as_its_crd() {
     let s = Scenario::shared();
     let widget = object(&format!("{}/v1", s.group()), "Widget", "plain");
-    let optional = widget.clone().with("/metadata/name", "optional").annotated("syncpod.dev/if-served", "true");
+    let optional = widget
+        .clone()
+        .with("/metadata/name", "optional")
+        .annotated("syncpod.dev/if-served", "true");
 
-    let report = s.add_all([widget.clone(), optional.clone(), crd(&s.group(), "Widget")]).sync();
+    let report = s
+        .add_all([widget.clone(), optional.clone(), crd(&s.group(), "Widget")])
+        .sync();
 
-    report.shows("created", &widget.key()).shows("created", &optional.key());
+    report
+        .shows("created", &widget.key())
+        .shows("created", &optional.key());
     s.assert_settled();
 }
 
@@ -115,7 +153,9 @@ fn an_unknown_kind_fails_at_once_and_the_pod_applies_it_once_it_is_served() {
     s.add_all([widget.clone(), config_map("settings", "1")]);
 
     let report = s.try_sync(&["--timeout", "1h"]).exits(1).report();
-    report.shows("failed", &widget.key()).shows("created", "ConfigMap/settings");
+    report
+        .shows("failed", &widget.key())
+        .shows("created", "ConfigMap/settings");
 
     let daemon = s.daemon(&["--interval", "1h"]);
     daemon.wait_for_state("failed", &widget.key());
@@ -128,17 +168,23 @@ fn an_unknown_kind_fails_at_once_and_the_pod_applies_it_once_it_is_served() {
 #[test]
 fn the_last_two_phases_wait_for_their_kinds_and_only_the_seventh_holds_readiness_back() {
     let s = Scenario::on(&ControlPlane::bare());
-    let (broker, alert) =
-        (object("servicecatalog.k8s.io/v1", "Broker", "a"), object("monitoring.coreos.com/v1", "Alert", "a"));
+    let (broker, alert) = (
+        object("servicecatalog.k8s.io/v1", "Broker", "a"),
+        object("monitoring.coreos.com/v1", "Alert", "a"),
+    );
     s.add_all([service("earlier"), broker.clone(), alert.clone()]);
 
     let report = s.try_sync(&["--timeout", "2s"]).exits(1).report();
-    report.shows("created", "Service/earlier").shows("failed", &broker.key()).shows("failed", &alert.key());
+    report
+        .shows("created", "Service/earlier")
+        .shows("failed", &broker.key())
+        .shows("failed", &alert.key());
 
     let daemon = s.add(service("marker")).daemon(&["--timeout", "1h"]);
     s.cluster.wait_for("Service/marker");
     assert_eq!(daemon.problems(), ["sync pod has not completed first run"]);
-    s.cluster.install_crd(crd("servicecatalog.k8s.io", "Broker"));
+    s.cluster
+        .install_crd(crd("servicecatalog.k8s.io", "Broker"));
     daemon.wait_until_ready();
     assert!(s.cluster.exists(&broker.key()));
 
@@ -158,6 +204,9 @@ fn a_kind_is_waited_for_when_the_bundle_holds_its_api_service() {
     // An APIService that names no Service is answered by the API server itself, so a CRD can play its backend.
     s.cluster.install_crd(crd(&s.group(), "Widget"));
 
-    pass.wait().exits(0).report().shows("created", &widget.key());
+    pass.wait()
+        .exits(0)
+        .report()
+        .shows("created", &widget.key());
     s.assert_settled();
 }

@@ -3,36 +3,79 @@
 use crate::harness::*;
 
 fn render(s: &Scenario, tool: &str, args: &[&str]) -> String {
-    run(s.plane.admin.tool(tool).args(args).arg(s.folder())).exits(0).stdout
+    run(s.plane.admin.tool(tool).args(args).arg(s.folder()))
+        .exits(0)
+        .stdout
 }
 
 fn pipe(s: &Scenario, manifests: &str, args: &[&str]) -> Run {
-    let mut command = sync(&["--name", &s.name, "-n", &s.namespace, "-f", "-", "--run-once", "-o", "json"]);
-    run_with_input(command.args(args).arg("--kubeconfig").arg(s.identity.kubeconfig()), manifests)
+    let mut command = sync(&[
+        "--name",
+        &s.name,
+        "-n",
+        &s.namespace,
+        "-f",
+        "-",
+        "--run-once",
+        "-o",
+        "json",
+    ]);
+    run_with_input(
+        command
+            .args(args)
+            .arg("--kubeconfig")
+            .arg(s.identity.kubeconfig()),
+        manifests,
+    )
 }
 
 fn write_chart(s: &Scenario) {
-    s.write("Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}").write("values.yaml", "extra: true");
-    s.write("templates/settings.yaml", config_map("settings", "{{ .Release.Name }}").to_string());
-    s.write("templates/extra.yaml", format!("{{{{ if .Values.extra }}}}\n{}\n{{{{ end }}}}", service("extra")));
+    s.write("Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}")
+        .write("values.yaml", "extra: true");
+    s.write(
+        "templates/settings.yaml",
+        config_map("settings", "{{ .Release.Name }}").to_string(),
+    );
+    s.write(
+        "templates/extra.yaml",
+        format!(
+            "{{{{ if .Values.extra }}}}\n{}\n{{{{ end }}}}",
+            service("extra")
+        ),
+    );
 }
 
 #[test]
 fn a_rendered_chart_syncs_and_prunes_without_its_test_hooks() {
     let s = Scenario::shared();
     write_chart(&s);
-    s.write("templates/hook.yaml", secret("seed", "1").annotated("helm.sh/hook", "pre-install").to_string());
-    s.write("templates/test.yaml", pod("smoke").annotated("helm.sh/hook", "test").to_string());
+    s.write(
+        "templates/hook.yaml",
+        secret("seed", "1")
+            .annotated("helm.sh/hook", "pre-install")
+            .to_string(),
+    );
+    s.write(
+        "templates/test.yaml",
+        pod("smoke").annotated("helm.sh/hook", "test").to_string(),
+    );
 
     let pass = pipe(&s, &render(&s, "helm", &["template", "web"]), &[]).exits(0);
 
-    assert_eq!(pass.report().keys("created"), ["ConfigMap/settings", "Secret/seed", "Service/extra"]);
-    pass.says("whatever their event: Secret/seed").says("test hooks are left out: Pod/smoke");
+    assert_eq!(
+        pass.report().keys("created"),
+        ["ConfigMap/settings", "Secret/seed", "Service/extra"]
+    );
+    pass.says("whatever their event: Secret/seed")
+        .says("test hooks are left out: Pod/smoke");
     assert_eq!(s.cluster.get("ConfigMap/settings").text("/data/key"), "web");
     assert!(!s.cluster.exists("Pod/smoke"));
 
     let smaller = render(&s, "helm", &["template", "web", "--set", "extra=false"]);
-    assert_eq!(pipe(&s, &smaller, &[]).exits(0).report().keys("deleted"), ["Service/extra"]);
+    assert_eq!(
+        pipe(&s, &smaller, &[]).exits(0).report().keys("deleted"),
+        ["Service/extra"]
+    );
     let audit = s.audit();
     pipe(&s, &smaller, &[]).exits(0);
     audit.assert_no_writes();
@@ -45,8 +88,16 @@ fn a_helm_release_moves_over_without_losing_its_objects() {
     render(&s, "helm", &["install", "web", "-n", &s.namespace]);
     let before = s.cluster.get("ConfigMap/settings");
     let manifests =
-        run(s.plane.admin.tool("helm").args(["get", "manifest", "web", "-n", &s.namespace])).exits(0).stdout;
-    pipe(&s, &manifests, &[]).exits(1).says("--take-ownership helm");
+        run(s
+            .plane
+            .admin
+            .tool("helm")
+            .args(["get", "manifest", "web", "-n", &s.namespace]))
+        .exits(0)
+        .stdout;
+    pipe(&s, &manifests, &[])
+        .exits(1)
+        .says("--take-ownership helm");
 
     pipe(&s, &manifests, &["--take-ownership", "helm"]).exits(0);
     s.kubectl(&["delete", "secret", "-l", "owner=helm,name=web"]);
@@ -69,8 +120,12 @@ fn a_built_kustomization_syncs_and_its_old_generated_config_goes() {
         );
         render(&s, "kustomize", &["build"])
     };
-    let used =
-        || s.cluster.get("Deployment.apps/web").text(&format!("{CONTAINER}/envFrom/0/configMapRef/name")).to_owned();
+    let used = || {
+        s.cluster
+            .get("Deployment.apps/web")
+            .text(&format!("{CONTAINER}/envFrom/0/configMapRef/name"))
+            .to_owned()
+    };
     pipe(&s, &build("red"), &["--wait"]).exits(0);
     let old = format!("ConfigMap/{}", used());
 
@@ -81,7 +136,12 @@ fn a_built_kustomization_syncs_and_its_old_generated_config_goes() {
         .shows("deleted", &old);
 
     assert!(!s.cluster.exists(&old));
-    assert_eq!(s.cluster.get(&format!("ConfigMap/{}", used())).text("/data/colour"), "blue");
+    assert_eq!(
+        s.cluster
+            .get(&format!("ConfigMap/{}", used()))
+            .text("/data/colour"),
+        "blue"
+    );
 }
 
 #[test]

@@ -19,9 +19,12 @@ fn dropping(dropped: usize, total: usize) -> Scenario {
 #[test]
 fn a_removed_manifest_is_deleted() {
     let s = Scenario::shared();
-    s.add_all([config_map("stays", "1"), config_map("goes", "1")]).sync();
+    s.add_all([config_map("stays", "1"), config_map("goes", "1")])
+        .sync();
 
-    s.remove("ConfigMap/goes").sync().shows("deleted", "ConfigMap/goes");
+    s.remove("ConfigMap/goes")
+        .sync()
+        .shows("deleted", "ConfigMap/goes");
 
     assert!(!s.cluster.exists("ConfigMap/goes") && s.cluster.exists("ConfigMap/stays"));
     s.assert_settled();
@@ -35,7 +38,12 @@ fn an_empty_bundle_deletes_nothing_unless_allowed() {
     s.run(&["--run-once"]).exits(2).says("--allow-prune empty");
     audit.assert_no_writes();
 
-    assert_eq!(s.sync_with(&["--allow-prune", "empty"]).keys("deleted").len(), 7);
+    assert_eq!(
+        s.sync_with(&["--allow-prune", "empty"])
+            .keys("deleted")
+            .len(),
+        7
+    );
     s.assert_settled_with(&["--allow-prune", "empty"]);
 }
 
@@ -45,10 +53,17 @@ fn deleting_most_of_a_set_is_held_while_the_rest_is_applied() {
 
     let report = s.add(config_map("c9", "2")).sync();
 
-    report.explains("held", "ConfigMap/c0", "--allow-prune many").shows("changed", "ConfigMap/c9");
+    report
+        .explains("held", "ConfigMap/c0", "--allow-prune many")
+        .shows("changed", "ConfigMap/c9");
     assert!(numbered(10).all(|manifest| s.cluster.exists(&manifest.key())));
     s.assert_settled();
-    assert_eq!(s.sync_with(&["--allow-prune", "many"]).keys("deleted").len(), 6);
+    assert_eq!(
+        s.sync_with(&["--allow-prune", "many"])
+            .keys("deleted")
+            .len(),
+        6
+    );
     s.assert_settled();
 }
 
@@ -66,18 +81,25 @@ fn more_than_200_deletions_are_held_however_large_the_set() {
     let s = dropping(201, 410);
     assert_eq!(s.sync().keys("held").len(), 201);
 
-    assert_eq!(s.add(config_map("c0", "1")).sync().keys("deleted").len(), 200);
+    assert_eq!(
+        s.add(config_map("c0", "1")).sync().keys("deleted").len(),
+        200
+    );
     s.assert_settled();
 }
 
 #[test]
 fn a_file_that_does_not_parse_or_cannot_be_read_stops_every_write() {
     let s = dropping(1, 2);
-    s.add(config_map("c1", "2")).write("broken.yaml", "kind: ConfigMap\ndata: [unclosed\n");
+    s.add(config_map("c1", "2"))
+        .write("broken.yaml", "kind: ConfigMap\ndata: [unclosed\n");
     std::os::unix::fs::symlink("nowhere", s.folder().join("dangling.yaml")).unwrap();
     let audit = s.audit();
 
-    s.run(&["--run-once"]).exits(2).says("broken.yaml").says("dangling.yaml");
+    s.run(&["--run-once"])
+        .exits(2)
+        .says("broken.yaml")
+        .says("dangling.yaml");
 
     audit.assert_no_writes();
 }
@@ -85,7 +107,9 @@ fn a_file_that_does_not_parse_or_cannot_be_read_stops_every_write() {
 #[test]
 fn a_running_pod_keeps_its_last_good_bundle_and_says_so() {
     let s = Scenario::shared();
-    let daemon = s.add(config_map("settings", "1")).daemon(&["--interval", "1s"]);
+    let daemon = s
+        .add(config_map("settings", "1"))
+        .daemon(&["--interval", "1s"]);
     daemon.wait_until_ready();
 
     s.write("ConfigMap_settings.json", "{\"kind\": ");
@@ -99,14 +123,22 @@ fn a_running_pod_keeps_its_last_good_bundle_and_says_so() {
 fn orphans_are_held_after_a_failure_so_a_renamed_node_port_needs_the_flag() {
     let s = Scenario::shared();
     // The server hands out ports from the low end of its range last.
-    let on_the_port = |name| service(name).with("/spec/type", "NodePort").with("/spec/ports/0/nodePort", 30002);
+    let on_the_port = |name| {
+        service(name)
+            .with("/spec/type", "NodePort")
+            .with("/spec/ports/0/nodePort", 30002)
+    };
     s.add(on_the_port("old")).sync();
     s.remove("Service/old").add(on_the_port("new"));
 
     let report = s.try_sync(&[]).exits(1).report();
-    report.shows("failed", "Service/new").explains("held", "Service/old", "--allow-prune failed");
+    report
+        .shows("failed", "Service/new")
+        .explains("held", "Service/old", "--allow-prune failed");
 
-    s.try_sync(&["--allow-prune", "failed"]).report().shows("deleted", "Service/old");
+    s.try_sync(&["--allow-prune", "failed"])
+        .report()
+        .shows("deleted", "Service/old");
     s.sync();
     assert!(s.cluster.exists("Service/new"));
     s.assert_settled();
@@ -118,18 +150,36 @@ fn an_orphan_webhook_goes_even_though_it_blocks_objects_and_the_record() {
     let mock = Mock::https(&[]);
     mock.admit(|_| Ok(Value::Null));
     let webhook = mock.webhook("Validating", &s.namespace, "configmaps");
-    s.add_all([webhook.clone(), config_map("blocked", "1"), secret("free", "1"), secret("orphan", "1")]).sync();
+    s.add_all([
+        webhook.clone(),
+        config_map("blocked", "1"),
+        secret("free", "1"),
+        secret("orphan", "1"),
+    ])
+    .sync();
     mock.cut_off();
     let dry_run = format!("/api/v1/namespaces/{}/configmaps?dryRun=All", s.namespace);
-    let is_blocked = || s.cluster.request("POST", &dry_run, &config_map("trial", "1")).is_err();
+    let is_blocked = || {
+        s.cluster
+            .request("POST", &dry_run, &config_map("trial", "1"))
+            .is_err()
+    };
     eventually("the webhook is in force", is_blocked);
 
     s.remove(&webhook.key()).remove("Secret/orphan");
-    s.add_all([config_map("blocked", "2"), secret("free", "2"), service("of-a-new-kind")]);
+    s.add_all([
+        config_map("blocked", "2"),
+        secret("free", "2"),
+        service("of-a-new-kind"),
+    ]);
     let report = s.try_sync(&[]).exits(1).report();
 
-    report.shows("failed", "ConfigMap/blocked").shows("changed", "Secret/free");
-    report.shows("deleted", &webhook.key()).shows("held", "Secret/orphan");
+    report
+        .shows("failed", "ConfigMap/blocked")
+        .shows("changed", "Secret/free");
+    report
+        .shows("deleted", &webhook.key())
+        .shows("held", "Secret/orphan");
     eventually("the webhook is out of the way", || !is_blocked());
     s.sync().shows("deleted", "Secret/orphan");
     assert!(s.cluster.exists("Service/of-a-new-kind"));
@@ -140,22 +190,42 @@ fn an_orphan_webhook_goes_even_though_it_blocks_objects_and_the_record() {
 fn objects_that_merely_carry_our_marks_are_kept() {
     let s = Scenario::shared();
     let endpoints = object("v1", "Endpoints", "ours");
-    s.add_all([config_map("ours", "1"), claim("ours"), endpoints, service("web"), config_map("taken", "1")]).sync();
+    s.add_all([
+        config_map("ours", "1"),
+        claim("ours"),
+        endpoints,
+        service("web"),
+        config_map("taken", "1"),
+    ])
+    .sync();
     let ours = s.cluster.get("ConfigMap/ours");
     for copy in [config_map("copy", "1"), claim("copy")] {
-        let marked = |copy: Value, map| copy.with(&format!("/metadata/{map}"), &ours["metadata"][map]);
-        s.cluster.create(["labels", "annotations"].into_iter().fold(copy, marked));
+        let marked =
+            |copy: Value, map| copy.with(&format!("/metadata/{map}"), &ours["metadata"][map]);
+        s.cluster
+            .create(["labels", "annotations"].into_iter().fold(copy, marked));
     }
-    let controller =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "ours", "uid": ours.uid(), "controller": true});
-    s.cluster.patch("ConfigMap/taken", json!({"metadata": {"ownerReferences": [controller]}}));
-    assert_ne!(s.cluster.wait_for("Endpoints/web").label("applyset.kubernetes.io/part-of"), "");
+    let controller = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "ours", "uid": ours.uid(), "controller": true});
+    s.cluster.patch(
+        "ConfigMap/taken",
+        json!({"metadata": {"ownerReferences": [controller]}}),
+    );
+    assert_ne!(
+        s.cluster
+            .wait_for("Endpoints/web")
+            .label("applyset.kubernetes.io/part-of"),
+        ""
+    );
     let audit = s.audit();
 
-    s.remove("ConfigMap/taken").sync_with(&["--allow-prune", "many,data,failed"]);
+    s.remove("ConfigMap/taken")
+        .sync_with(&["--allow-prune", "many,data,failed"]);
 
     let writes = audit.writes();
-    assert!(writes.iter().all(|write| write.verb != "delete"), "{writes:#?}");
+    assert!(
+        writes.iter().all(|write| write.verb != "delete"),
+        "{writes:#?}"
+    );
     s.assert_settled();
 }
 
@@ -200,7 +270,8 @@ fn an_object_that_moves_to_another_version_keeps_its_uid() {
 #[test]
 fn an_object_that_moves_to_another_group_keeps_its_uid() {
     let s = Scenario::shared();
-    let subject = json!({"apiVersion": "v1", "kind": "Pod", "name": "web", "namespace": s.namespace});
+    let subject =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": "web", "namespace": s.namespace});
     let event = |version| {
         object(version, "Event", "note")
             .with("/eventTime", "2020-01-01T00:00:00.000000Z")
@@ -209,12 +280,21 @@ fn an_object_that_moves_to_another_group_keeps_its_uid() {
             .with("/action", "Note")
             .with("/reportingInstance", "test")
     };
-    s.add(event("v1").with("/involvedObject", &subject).with("/reportingComponent", "example.test/test")).sync();
+    s.add(
+        event("v1")
+            .with("/involvedObject", &subject)
+            .with("/reportingComponent", "example.test/test"),
+    )
+    .sync();
     let before = s.cluster.get("Event/note");
 
     s.remove("Event/note");
-    s.add(event("events.k8s.io/v1").with("/regarding", &subject).with("/reportingController", "example.test/test"))
-        .sync();
+    s.add(
+        event("events.k8s.io/v1")
+            .with("/regarding", &subject)
+            .with("/reportingController", "example.test/test"),
+    )
+    .sync();
 
     assert_eq!(s.cluster.get("Event/note").uid(), before.uid());
     s.assert_settled();
@@ -224,13 +304,21 @@ fn an_object_that_moves_to_another_group_keeps_its_uid() {
 fn the_last_object_of_a_kind_or_a_namespace_is_deleted_by_a_later_process() {
     let s = Scenario::shared();
     let elsewhere = s.cluster.create(namespace(&s.unique("elsewhere")));
-    let last =
-        [role("of-its-kind"), storage_class(&s.unique("class")), config_map("far", "1").in_namespace(elsewhere.name())];
+    let last = [
+        role("of-its-kind"),
+        storage_class(&s.unique("class")),
+        config_map("far", "1").in_namespace(elsewhere.name()),
+    ];
     s.add(config_map("stays", "1")).add_all(last.clone()).sync();
 
-    last.iter().fold(&s, |s, manifest| s.remove(&manifest.key())).sync();
+    last.iter()
+        .fold(&s, |s, manifest| s.remove(&manifest.key()))
+        .sync();
 
-    assert!(last.iter().all(|manifest| !s.cluster.exists(&manifest.key())));
+    assert!(
+        last.iter()
+            .all(|manifest| !s.cluster.exists(&manifest.key()))
+    );
     s.assert_settled();
 }
 
@@ -238,13 +326,21 @@ fn the_last_object_of_a_kind_or_a_namespace_is_deleted_by_a_later_process() {
 fn the_records_namespace_and_those_of_kubernetes_are_never_deleted() {
     let s = Scenario::on(&ControlPlane::bare());
     let vital = [&s.namespace, "default", "kube-node-lease", "kube-custom"].map(namespace);
-    s.add_all(vital.clone()).add(config_map("stays", "1")).sync();
+    s.add_all(vital.clone())
+        .add(config_map("stays", "1"))
+        .sync();
     let (audit, everything) = (s.audit(), ["--allow-prune", "empty,many,data,failed"]);
 
-    vital.iter().fold(&s, |s, manifest| s.remove(&manifest.key())).sync_with(&everything);
+    vital
+        .iter()
+        .fold(&s, |s, manifest| s.remove(&manifest.key()))
+        .sync_with(&everything);
 
     let writes = audit.writes();
-    assert!(writes.iter().all(|write| write.verb != "delete"), "{writes:#?}");
+    assert!(
+        writes.iter().all(|write| write.verb != "delete"),
+        "{writes:#?}"
+    );
     s.assert_settled_with(&everything);
 }
 
@@ -253,15 +349,27 @@ fn what_the_pod_itself_runs_on_is_never_deleted() {
     let mut s = Scenario::shared();
     let with_its_account = |name| {
         let workload = deployment(name).with("/spec/template/spec/serviceAccountName", name);
-        [workload, role(name), role_binding(name), service_account(name)]
+        [
+            workload,
+            role(name),
+            role_binding(name),
+            service_account(name),
+        ]
     };
     let (own, other) = (with_its_account("sync"), with_its_account("other"));
-    s.add_all(own.clone()).add_all(other.clone()).add(config_map("stays", "1")).sync();
+    s.add_all(own.clone())
+        .add_all(other.clone())
+        .add(config_map("stays", "1"))
+        .sync();
     s.identity = s.plane.service_account(&s.namespace, "sync");
     s.plane.grant(&s.identity, None, &[rule("*", "*", "*")]);
     let everything = ["--allow-prune", "empty,many,data,failed"];
 
-    let report = own.iter().chain(&other).fold(&s, |s, manifest| s.remove(&manifest.key())).sync_with(&everything);
+    let report = own
+        .iter()
+        .chain(&other)
+        .fold(&s, |s, manifest| s.remove(&manifest.key()))
+        .sync_with(&everything);
 
     assert_eq!(report.keys("held"), own.map(|manifest| manifest.key()));
     assert_eq!(report.keys("deleted"), other.map(|manifest| manifest.key()));

@@ -11,10 +11,22 @@ fn the_record_is_an_apply_set_parent_with_the_id_that_kubectl_computes() {
     let s = Scenario::shared();
     let parent = format!("--applyset=configmap/sync-{}", s.name);
     let mut kubectl = s.plane.admin.tool("kubectl");
-    kubectl.env("KUBECTL_APPLYSET", "true").args(["apply", "--prune", &parent, "-n", &s.namespace, "-f", "-"]);
+    kubectl.env("KUBECTL_APPLYSET", "true").args([
+        "apply",
+        "--prune",
+        &parent,
+        "-n",
+        &s.namespace,
+        "-f",
+        "-",
+    ]);
     run_with_input(&mut kubectl, secret("by-kubectl", "1").to_string()).exits(0);
     let kubectls = s.cluster.get(&s.record());
-    s.add_all([service("web"), role("reader"), config_map(&s.unique("far"), "1").in_namespace("default")]);
+    s.add_all([
+        service("web"),
+        role("reader"),
+        config_map(&s.unique("far"), "1").in_namespace("default"),
+    ]);
 
     let audit = s.audit();
     s.run(&["--run-once"]).exits(1).says("kubectl");
@@ -23,12 +35,28 @@ fn the_record_is_an_apply_set_parent_with_the_id_that_kubectl_computes() {
     s.cluster.delete(&s.record());
     s.cluster.delete("Secret/by-kubectl");
     s.sync();
-    let (record, id) = (s.cluster.get(&s.record()), kubectls.label("applyset.kubernetes.io/id"));
+    let (record, id) = (
+        s.cluster.get(&s.record()),
+        kubectls.label("applyset.kubernetes.io/id"),
+    );
     assert_eq!(record.label("applyset.kubernetes.io/id"), id);
-    assert_eq!(s.cluster.get("Service/web").label("applyset.kubernetes.io/part-of"), id);
-    assert_eq!(record.annotation(KINDS), "ConfigMap,Role.rbac.authorization.k8s.io,Service");
+    assert_eq!(
+        s.cluster
+            .get("Service/web")
+            .label("applyset.kubernetes.io/part-of"),
+        id
+    );
+    assert_eq!(
+        record.annotation(KINDS),
+        "ConfigMap,Role.rbac.authorization.k8s.io,Service"
+    );
     assert_eq!(record.annotation(NAMESPACES), "default");
-    assert!(record.annotation("applyset.kubernetes.io/tooling").starts_with("sync"), "{record}");
+    assert!(
+        record
+            .annotation("applyset.kubernetes.io/tooling")
+            .starts_with("sync"),
+        "{record}"
+    );
     s.assert_settled();
 }
 
@@ -36,12 +64,19 @@ fn the_record_is_an_apply_set_parent_with_the_id_that_kubectl_computes() {
 fn a_record_of_a_newer_format_or_a_plain_config_map_in_its_place_is_refused() {
     let (newer, plain) = (Scenario::shared(), Scenario::shared());
     newer.add(config_map("settings", "1")).sync();
-    newer.cluster.annotate(&newer.record(), "syncpod.dev/format", "999");
-    plain.cluster.create(config_map(&format!("sync-{}", plain.name), "somebody's data"));
+    newer
+        .cluster
+        .annotate(&newer.record(), "syncpod.dev/format", "999");
+    plain.cluster.create(config_map(
+        &format!("sync-{}", plain.name),
+        "somebody's data",
+    ));
 
     for s in [newer, plain] {
         let audit = s.add(config_map("settings", "2")).audit();
-        s.run(&["--run-once"]).exits(1).says(&format!("sync-{}", s.name));
+        s.run(&["--run-once"])
+            .exits(1)
+            .says(&format!("sync-{}", s.name));
         audit.assert_no_writes();
     }
 }
@@ -49,12 +84,16 @@ fn a_record_of_a_newer_format_or_a_plain_config_map_in_its_place_is_refused() {
 #[test]
 fn a_lost_record_is_rebuilt_and_that_pass_deletes_nothing() {
     let s = Scenario::shared();
-    s.add_all([config_map("stays", "1"), config_map("goes", "1")]).sync();
+    s.add_all([config_map("stays", "1"), config_map("goes", "1")])
+        .sync();
     s.cluster.delete(&s.record());
 
     let report = s.remove("ConfigMap/goes").sync();
 
-    assert!(report.0["notes"].to_string().contains("was lost"), "{report}");
+    assert!(
+        report.0["notes"].to_string().contains("was lost"),
+        "{report}"
+    );
     assert!(s.cluster.exists(&s.record()) && s.cluster.exists("ConfigMap/goes"));
     s.sync().shows("deleted", "ConfigMap/goes");
     s.assert_settled();
@@ -63,13 +102,26 @@ fn a_lost_record_is_rebuilt_and_that_pass_deletes_nothing() {
 #[test]
 fn the_applied_hash_moves_only_when_everything_was_applied() {
     let s = Scenario::shared();
-    let hash = || run(sync(&["--hash", "-f"]).arg(s.folder())).exits(0).stdout.trim().to_owned();
-    let applied = || s.cluster.get(&s.record()).annotation(APPLIED_HASH).to_owned();
+    let hash = || {
+        run(sync(&["--hash", "-f"]).arg(s.folder()))
+            .exits(0)
+            .stdout
+            .trim()
+            .to_owned()
+    };
+    let applied = || {
+        s.cluster
+            .get(&s.record())
+            .annotation(APPLIED_HASH)
+            .to_owned()
+    };
     s.add(config_map("settings", "1")).sync();
     let first = hash();
     assert_eq!(applied(), first);
 
-    s.add(service("invalid").without("/spec/ports")).try_sync(&[]).exits(1);
+    s.add(service("invalid").without("/spec/ports"))
+        .try_sync(&[])
+        .exits(1);
     assert_eq!(applied(), first);
 
     s.add(service("invalid")).sync();
@@ -83,12 +135,25 @@ fn the_record_is_widened_before_the_first_write_and_narrowed_after_the_last_dele
     let proxy = s.proxy();
     let kinds = || s.cluster.get(&s.record()).annotation(KINDS).to_owned();
     s.add(secret("old", "1")).sync();
-    proxy
-        .rule(|request| if request.is_write() && request.path().ends_with("/new") { Fault::Hang } else { Fault::Pass });
+    proxy.rule(|request| {
+        if request.is_write() && request.path().ends_with("/new") {
+            Fault::Hang
+        } else {
+            Fault::Pass
+        }
+    });
 
-    let pass = Process::spawn(&mut s.remove("Secret/old").add(service("new")).command(&["--run-once"]));
+    let pass = Process::spawn(
+        &mut s
+            .remove("Secret/old")
+            .add(service("new"))
+            .command(&["--run-once"]),
+    );
     eventually("the write hangs", || {
-        proxy.requests().iter().any(|request| request.is_write() && request.path().ends_with("/new"))
+        proxy
+            .requests()
+            .iter()
+            .any(|request| request.is_write() && request.path().ends_with("/new"))
     });
     assert_eq!(kinds(), "Secret,Service");
     pass.stop(Signal::KILL);
@@ -104,14 +169,25 @@ fn the_records_namespace_is_created_first_whether_or_not_the_bundle_holds_it() {
     for in_bundle in [false, true] {
         let mut s = Scenario::shared();
         s.namespace = s.unique("unborn");
-        s.add(crd(&s.group(), "Widget")).add_all(in_bundle.then(|| namespace(&s.namespace)));
+        s.add(crd(&s.group(), "Widget"))
+            .add_all(in_bundle.then(|| namespace(&s.namespace)));
         let audit = s.audit();
 
         s.sync();
 
-        let written: Vec<_> =
-            audit.writes().iter().filter(|write| write.succeeded()).map(|write| write.target()).collect();
-        assert_eq!(written[..2], [format!("namespaces/{}", s.namespace), format!("configmaps/sync-{}", s.name)]);
+        let written: Vec<_> = audit
+            .writes()
+            .iter()
+            .filter(|write| write.succeeded())
+            .map(|write| write.target())
+            .collect();
+        assert_eq!(
+            written[..2],
+            [
+                format!("namespaces/{}", s.namespace),
+                format!("configmaps/sync-{}", s.name)
+            ]
+        );
         s.assert_settled();
     }
 }

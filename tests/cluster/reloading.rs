@@ -12,22 +12,43 @@ use crate::watching::idle_pod;
 const SETTLE_SECONDS: i64 = 10;
 
 fn await_value(s: &Scenario, key: &str, value: &str) {
-    let read = || s.cluster.find(key).unwrap_or_default().text("/data/key").to_owned();
+    let read = || {
+        s.cluster
+            .find(key)
+            .unwrap_or_default()
+            .text("/data/key")
+            .to_owned()
+    };
     eventually_eq(&format!("{key} holds {value}"), read, value);
 }
 
 fn await_applied(s: &Scenario) {
-    let applied = || s.cluster.get(&s.record()).annotation("syncpod.dev/applied-hash").to_owned();
-    eventually_eq("the record has the bundle's hash", applied, s.run(&["--hash"]).exits(0).stdout.trim());
+    let applied = || {
+        s.cluster
+            .get(&s.record())
+            .annotation("syncpod.dev/applied-hash")
+            .to_owned()
+    };
+    eventually_eq(
+        "the record has the bundle's hash",
+        applied,
+        s.run(&["--hash"]).exits(0).stdout.trim(),
+    );
 }
 
 fn await_rejection(pod: &Daemon, why: &str) {
     eventually("/status says that the last good bundle is in use", || {
         let notes = pod.status().0["notes"].to_string();
-        (notes.contains("last good bundle") && notes.contains(why)).then_some(()).ok_or(notes)
+        (notes.contains("last good bundle") && notes.contains(why))
+            .then_some(())
+            .ok_or(notes)
     });
     pod.wait_for_log(why);
-    eventually_eq("the metric shows it", || pod.metric("sync_bundle_valid"), Some(0.0));
+    eventually_eq(
+        "the metric shows it",
+        || pod.metric("sync_bundle_valid"),
+        Some(0.0),
+    );
 }
 
 /// Updates a folder as the kubelet does a mounted ConfigMap: the files are links through `..data`, which is swapped.
@@ -41,23 +62,39 @@ fn mount(folder: &Path, version: &str, files: &[(&str, Value)]) {
     }
     symlink(&hidden, folder.join("..data_tmp")).unwrap();
     fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
-    for (name, _) in files.iter().filter(|(name, _)| !folder.join(name).is_symlink()) {
+    for (name, _) in files
+        .iter()
+        .filter(|(name, _)| !folder.join(name).is_symlink())
+    {
         symlink(Path::new("..data").join(name), folder.join(name)).unwrap();
     }
-    old.into_iter().for_each(|old| fs::remove_dir_all(folder.join(old)).unwrap());
+    old.into_iter()
+        .for_each(|old| fs::remove_dir_all(folder.join(old)).unwrap());
 }
 
 #[test]
 fn a_changed_config_map_is_written_with_its_deployment_and_nothing_else() {
     let s = Scenario::shared();
-    s.add_all([config_map("a", "1"), deployment_using("a", "a"), config_map("b", "1"), deployment_using("b", "b")]);
+    s.add_all([
+        config_map("a", "1"),
+        deployment_using("a", "a"),
+        config_map("b", "1"),
+        deployment_using("b", "b"),
+    ]);
     let pod = idle_pod(&s);
     let audit = s.audit();
 
     s.add(config_map("a", "2"));
 
     await_applied(&s);
-    assert_eq!(audit.written(), ["configmaps/a", &format!("configmaps/sync-{}", s.name), "deployments/a"]);
+    assert_eq!(
+        audit.written(),
+        [
+            "configmaps/a",
+            &format!("configmaps/sync-{}", s.name),
+            "deployments/a"
+        ]
+    );
     s.assert_settled_after(pod);
 }
 
@@ -82,7 +119,8 @@ fn changed_values_are_reloaded() {
         json!({"values": {"greeting": greeting}, "translations": {"ConfigMap/settings": translation}}).to_string()
     };
     fs::write(&values, "name: one").unwrap();
-    s.add(config_map("settings", "")).write("sync.yaml", settings("hello"));
+    s.add(config_map("settings", ""))
+        .write("sync.yaml", settings("hello"));
     let _pod = s.daemon(&["--interval", "1h", "--values", values.to_str().unwrap()]);
     await_value(&s, "ConfigMap/settings", "hello one");
 
@@ -102,7 +140,14 @@ fn the_swap_of_a_mounted_config_map_is_noticed_although_sizes_and_times_stay() {
     mount(s.folder(), "v2", &[("a.json", config_map("a", "2"))]);
     await_value(&s, "ConfigMap/a", "2");
 
-    mount(s.folder(), "v3", &[("a.json", config_map("a", "2")), ("b.json", config_map("b", "3"))]);
+    mount(
+        s.folder(),
+        "v3",
+        &[
+            ("a.json", config_map("a", "2")),
+            ("b.json", config_map("b", "3")),
+        ],
+    );
     await_value(&s, "ConfigMap/b", "3");
     await_applied(&s);
     s.assert_settled_after(pod);
@@ -113,17 +158,29 @@ fn a_broken_tree_keeps_the_last_good_bundle_in_force_until_it_is_mended() {
     let s = Scenario::shared();
     let pod = idle_pod(s.add(config_map("settings", "1")));
 
-    s.write("broken.yaml", "kind: [").add(config_map("settings", "2"));
+    s.write("broken.yaml", "kind: [")
+        .add(config_map("settings", "2"));
 
     await_rejection(&pod, "broken.yaml");
     s.cluster.delete("ConfigMap/settings");
-    assert_eq!(s.cluster.wait_for("ConfigMap/settings").text("/data/key"), "1");
+    assert_eq!(
+        s.cluster.wait_for("ConfigMap/settings").text("/data/key"),
+        "1"
+    );
     pod.wait_until_ready();
 
     s.write("broken.yaml", "");
     await_value(&s, "ConfigMap/settings", "2");
-    eventually_eq("the complaint is gone", || pod.status().0["notes"].clone(), json!([]));
-    eventually_eq("the metric shows it", || pod.metric("sync_bundle_valid"), Some(1.0));
+    eventually_eq(
+        "the complaint is gone",
+        || pod.status().0["notes"].clone(),
+        json!([]),
+    );
+    eventually_eq(
+        "the metric shows it",
+        || pod.metric("sync_bundle_valid"),
+        Some(1.0),
+    );
 }
 
 #[test]
@@ -155,10 +212,24 @@ fn nothing_is_deleted_until_the_tree_has_been_still_for_ten_seconds() {
     s.add(config_map("returns", "1"));
 
     s.cluster.wait_until_gone("ConfigMap/goes");
-    let deletes: Vec<_> = audit.writes().into_iter().filter(|write| write.verb == "delete").collect();
-    assert_eq!(deletes.iter().map(audit::Entry::target).collect::<Vec<_>>(), ["configmaps/goes"]);
-    let stillness = deletes[0].received.parse::<Timestamp>().unwrap().duration_since(last_change);
-    assert!(stillness.as_secs() >= SETTLE_SECONDS, "deleted after {stillness:?}");
+    let deletes: Vec<_> = audit
+        .writes()
+        .into_iter()
+        .filter(|write| write.verb == "delete")
+        .collect();
+    assert_eq!(
+        deletes.iter().map(audit::Entry::target).collect::<Vec<_>>(),
+        ["configmaps/goes"]
+    );
+    let stillness = deletes[0]
+        .received
+        .parse::<Timestamp>()
+        .unwrap()
+        .duration_since(last_change);
+    assert!(
+        stillness.as_secs() >= SETTLE_SECONDS,
+        "deleted after {stillness:?}"
+    );
     await_applied(&s);
     s.assert_settled_after(pod);
 }
@@ -167,7 +238,8 @@ fn nothing_is_deleted_until_the_tree_has_been_still_for_ten_seconds() {
 fn a_tree_that_was_caught_on_its_way_to_empty_deletes_nothing() {
     let (s, clock) = (Scenario::shared(), Scenario::shared());
     let pod = idle_pod(s.add_all(["first", "second"].map(|name| config_map(name, "1"))));
-    let _other_pod = idle_pod(clock.add_all(["stays", "tick", "tock"].map(|name| config_map(name, "1"))));
+    let _other_pod =
+        idle_pod(clock.add_all(["stays", "tick", "tock"].map(|name| config_map(name, "1"))));
 
     s.remove("ConfigMap/first");
     pod.wait_for_state("held", "ConfigMap/first");
@@ -180,14 +252,21 @@ fn a_tree_that_was_caught_on_its_way_to_empty_deletes_nothing() {
     }
     assert!(s.cluster.exists("ConfigMap/first"));
 
-    s.add(config_map("second", "1")).cluster.wait_until_gone("ConfigMap/first");
+    s.add(config_map("second", "1"))
+        .cluster
+        .wait_until_gone("ConfigMap/first");
 }
 
 #[test]
 fn a_new_bundle_supersedes_the_wait_for_a_kind() {
     let s = Scenario::shared();
     let awaited = object("monitoring.coreos.com/v1", "NeverServed", "awaited");
-    let pod = s.add_all([config_map("settings", "1"), awaited]).daemon(&["--timeout", "1h", "--interval", "1h"]);
+    let pod = s.add_all([config_map("settings", "1"), awaited]).daemon(&[
+        "--timeout",
+        "1h",
+        "--interval",
+        "1h",
+    ]);
     pod.wait_for_log("waiting for the API");
 
     s.add(config_map("settings", "2"));
@@ -199,9 +278,22 @@ fn a_new_bundle_supersedes_the_wait_for_a_kind() {
 fn a_new_bundle_supersedes_the_wait_for_a_server_that_throttles_one_object() {
     let mut s = Scenario::shared();
     let proxy = s.proxy();
-    proxy.rule(|request| if request.json()["data"]["key"] == "1" { Fault::Throttle(600) } else { Fault::Pass });
-    let _pod = s.add(config_map("settings", "1")).daemon(&["--timeout", "1h", "--interval", "1h"]);
-    eventually("the write is refused", || proxy.requests().iter().any(|request| request.path().ends_with("/settings")));
+    proxy.rule(|request| {
+        if request.json()["data"]["key"] == "1" {
+            Fault::Throttle(600)
+        } else {
+            Fault::Pass
+        }
+    });
+    let _pod = s
+        .add(config_map("settings", "1"))
+        .daemon(&["--timeout", "1h", "--interval", "1h"]);
+    eventually("the write is refused", || {
+        proxy
+            .requests()
+            .iter()
+            .any(|request| request.path().ends_with("/settings"))
+    });
 
     s.add(config_map("settings", "2"));
 

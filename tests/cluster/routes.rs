@@ -4,14 +4,19 @@ use std::sync::{Barrier, Once};
 
 use crate::harness::*;
 
-const HOSTS: [&str; 3] = ["a.apps.example.test", "b.apps.example.test", "c.apps.example.test"];
+const HOSTS: [&str; 3] = [
+    "a.apps.example.test",
+    "b.apps.example.test",
+    "c.apps.example.test",
+];
 
 fn scenario() -> Scenario {
     static CRD: Once = Once::new();
     let s = Scenario::shared();
     CRD.call_once(|| {
-        s.cluster
-            .install_crd(yaml(&std::fs::read_to_string(corpus().join("openshift-route/routes.crd.yaml")).unwrap()));
+        s.cluster.install_crd(yaml(
+            &std::fs::read_to_string(corpus().join("openshift-route/routes.crd.yaml")).unwrap(),
+        ));
     });
     s
 }
@@ -22,15 +27,22 @@ fn route(name: &str) -> Value {
 }
 
 fn probing(s: &Scenario, router: &Mock, trusted: &Mock) -> Daemon {
-    s.daemon(&["--router-address", &router.address(), "--router-ca", trusted.ca_file().to_str().unwrap()])
+    s.daemon(&[
+        "--router-address",
+        &router.address(),
+        "--router-ca",
+        trusted.ca_file().to_str().unwrap(),
+    ])
 }
 
 #[test]
 #[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn routes_are_probed_together_at_the_router_under_their_own_host_and_path() {
     let (s, router) = (scenario(), Mock::https(&HOSTS));
-    s.add(route("a")).add(route("b").annotated("syncpod.dev/readiness-path", "/healthz"));
-    s.add(route("c").annotated("azure.openshift.io/sync-pod-readiness-path", "/ping")).sync();
+    s.add(route("a"))
+        .add(route("b").annotated("syncpod.dev/readiness-path", "/healthz"));
+    s.add(route("c").annotated("azure.openshift.io/sync-pod-readiness-path", "/ping"))
+        .sync();
     let all_in_flight = Barrier::new(3);
     router.answer(move |_| {
         all_in_flight.wait();
@@ -46,7 +58,11 @@ fn routes_are_probed_together_at_the_router_under_their_own_host_and_path() {
     }
     assert_eq!(
         Vec::from_iter(probed),
-        ["a.apps.example.test/", "b.apps.example.test/healthz", "c.apps.example.test/ping"]
+        [
+            "a.apps.example.test/",
+            "b.apps.example.test/healthz",
+            "c.apps.example.test/ping"
+        ]
     );
     s.assert_settled();
 }
@@ -55,11 +71,27 @@ fn routes_are_probed_together_at_the_router_under_their_own_host_and_path() {
 #[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn a_route_that_answers_503_is_listed_until_it_recovers() {
     let (s, router) = (scenario(), Mock::https(&HOSTS));
-    router.answer(|probe| (if probe.sni.as_deref() == Some(HOSTS[1]) { 503 } else { 200 }, ""));
+    router.answer(|probe| {
+        (
+            if probe.sni.as_deref() == Some(HOSTS[1]) {
+                503
+            } else {
+                200
+            },
+            "",
+        )
+    });
     let daemon = probing(s.add_all([route("a"), route("b")]), &router, &router);
 
-    let line = format!("Route.route.openshift.io {}/b is not ready: 503", s.namespace);
-    eventually_eq("/ready lists that Route alone", || daemon.problems(), [line]);
+    let line = format!(
+        "Route.route.openshift.io {}/b is not ready: 503",
+        s.namespace
+    );
+    eventually_eq(
+        "/ready lists that Route alone",
+        || daemon.problems(),
+        [line],
+    );
 
     router.answer(|_| (200, ""));
     daemon.wait_until_ready();
@@ -75,7 +107,13 @@ fn a_router_with_a_certificate_from_another_ca_or_for_another_host_is_not_truste
 
         let line = daemon.wait_for_problem("certificate");
 
-        assert!(line.starts_with(&format!("Route.route.openshift.io {}/a is not ready: ", s.namespace)), "{line}");
+        assert!(
+            line.starts_with(&format!(
+                "Route.route.openshift.io {}/a is not ready: ",
+                s.namespace
+            )),
+            "{line}"
+        );
         assert!(router.requests().is_empty());
     }
 }

@@ -32,7 +32,9 @@ impl Load {
 }
 
 fn secrets(count: usize) -> Vec<Value> {
-    (0..count).map(|number| secret(&format!("s{number}"), "1")).collect()
+    (0..count)
+        .map(|number| secret(&format!("s{number}"), "1"))
+        .collect()
 }
 
 fn is_for_a_secret(request: &Request) -> bool {
@@ -43,14 +45,32 @@ fn is_for_a_secret(request: &Request) -> bool {
 fn a_pass_and_a_storm_of_repairs_keep_to_the_bound_on_concurrency() {
     let (mut s, load) = (Scenario::shared(), Arc::new(Load::default()));
     let (proxy, server) = (s.proxy(), load.clone());
-    proxy.rule(move |request| if is_for_a_secret(request) { server.serve() } else { Fault::Pass });
-    let pod = s.add_all(secrets(24)).daemon(&["--concurrency", "3", "--interval", "1h"]);
+    proxy.rule(move |request| {
+        if is_for_a_secret(request) {
+            server.serve()
+        } else {
+            Fault::Pass
+        }
+    });
+    let pod = s
+        .add_all(secrets(24))
+        .daemon(&["--concurrency", "3", "--interval", "1h"]);
     pod.wait_until_ready();
 
-    s.cluster.request("DELETE", &format!("/api/v1/namespaces/{}/secrets", s.namespace), &Value::Null).unwrap();
+    s.cluster
+        .request(
+            "DELETE",
+            &format!("/api/v1/namespaces/{}/secrets", s.namespace),
+            &Value::Null,
+        )
+        .unwrap();
 
     eventually_eq("all are back", || s.cluster.list("Secret").len(), 24);
-    assert!(load.peak_of_first(usize::MAX) <= Some(3), "{:?}", load.peaks.lock());
+    assert!(
+        load.peak_of_first(usize::MAX) <= Some(3),
+        "{:?}",
+        load.peaks.lock()
+    );
     s.assert_settled_after(pod);
 }
 
@@ -67,7 +87,14 @@ fn after_429s_fewer_requests_go_at_once_and_all_still_arrive() {
     let report = s.add_all(secrets(16)).sync_with(&["--concurrency", "16"]);
 
     assert_eq!(report.keys("created").len(), 16);
-    assert_eq!(proxy.requests().iter().filter(|request| is_for_a_secret(request)).count(), 32);
+    assert_eq!(
+        proxy
+            .requests()
+            .iter()
+            .filter(|request| is_for_a_secret(request))
+            .count(),
+        32
+    );
     assert!(load.peak_of_first(8) <= Some(4), "{:?}", load.peaks.lock());
     s.assert_settled();
 }
@@ -77,9 +104,11 @@ fn a_repair_that_is_throttled_is_made_later() {
     let mut s = Scenario::shared();
     let (proxy, refusals) = (s.proxy(), AtomicUsize::new(0));
     let _pod = idle_pod(s.add_all(secrets(1)));
-    proxy.rule(move |request| match is_for_a_secret(request) && refusals.fetch_add(1, SeqCst) < 2 {
-        true => Fault::Throttle(1),
-        false => Fault::Pass,
+    proxy.rule(move |request| {
+        match is_for_a_secret(request) && refusals.fetch_add(1, SeqCst) < 2 {
+            true => Fault::Throttle(1),
+            false => Fault::Pass,
+        }
     });
 
     s.cluster.delete("Secret/s0");

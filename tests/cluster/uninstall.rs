@@ -4,34 +4,61 @@ use crate::harness::*;
 
 #[track_caller]
 fn uninstall(s: &Scenario, flags: &[&str], code: i32) -> Report {
-    s.run(&[&["--uninstall", "-o", "json"], flags].concat()).exits(code).report()
+    s.run(&[&["--uninstall", "-o", "json"], flags].concat())
+        .exits(code)
+        .report()
 }
 
 #[test]
 fn the_record_goes_last_and_only_once_nothing_is_held() {
     let s = Scenario::shared();
-    s.add_all((0..6).map(|number| secret(&format!("s{number}"), "1"))).add(claim("data")).sync();
+    s.add_all((0..6).map(|number| secret(&format!("s{number}"), "1")))
+        .add(claim("data"))
+        .sync();
 
-    assert_eq!(uninstall(&s, &[], 0).shows("held", "PersistentVolumeClaim/data").keys("deleted").len(), 6);
+    assert_eq!(
+        uninstall(&s, &[], 0)
+            .shows("held", "PersistentVolumeClaim/data")
+            .keys("deleted")
+            .len(),
+        6
+    );
     let audit = s.audit();
     uninstall(&s, &["--allow-prune", "data"], 0);
 
     let targets: Vec<_> = audit.writes().iter().map(|write| write.target()).collect();
-    assert_eq!(targets, ["persistentvolumeclaims/data".into(), format!("configmaps/sync-{}", s.name)]);
+    assert_eq!(
+        targets,
+        [
+            "persistentvolumeclaims/data".into(),
+            format!("configmaps/sync-{}", s.name)
+        ]
+    );
 }
 
 #[test]
 fn keep_objects_removes_only_our_marks_and_honours_protection() {
     let s = Scenario::shared();
-    s.add_all([config_map("plain", "1"), secret("guarded", "1")]).sync();
-    s.cluster.annotate("Secret/guarded", "syncpod.dev/protect", "true");
+    s.add_all([config_map("plain", "1"), secret("guarded", "1")])
+        .sync();
+    s.cluster
+        .annotate("Secret/guarded", "syncpod.dev/protect", "true");
 
-    uninstall(&s, &["--keep-objects"], 0).shows("released", "ConfigMap/plain").shows("protected", "Secret/guarded");
-    s.cluster.annotate("Secret/guarded", "syncpod.dev/protect", Value::Null);
+    uninstall(&s, &["--keep-objects"], 0)
+        .shows("released", "ConfigMap/plain")
+        .shows("protected", "Secret/guarded");
+    s.cluster
+        .annotate("Secret/guarded", "syncpod.dev/protect", Value::Null);
     uninstall(&s, &["--keep-objects"], 0).shows("released", "Secret/guarded");
 
     let plain = s.cluster.get("ConfigMap/plain");
-    assert_eq!([plain.text("/data/key"), plain.annotation("syncpod.dev/owner")], ["1", ""]);
+    assert_eq!(
+        [
+            plain.text("/data/key"),
+            plain.annotation("syncpod.dev/owner")
+        ],
+        ["1", ""]
+    );
     assert!(!s.cluster.exists(&s.record()));
     s.run(&["--uninstall"]).exits(0).says("there is no set");
 }
@@ -42,7 +69,13 @@ fn the_records_namespace_goes_with_it_and_a_refused_delete_can_be_repeated() {
     let (proxy, home) = (s.proxy(), namespace(&s.namespace));
     s.add(home.clone()).sync();
 
-    proxy.rule(|request| if request.method == "DELETE" { Fault::Status(403) } else { Fault::Pass });
+    proxy.rule(|request| {
+        if request.method == "DELETE" {
+            Fault::Status(403)
+        } else {
+            Fault::Pass
+        }
+    });
     uninstall(&s, &[], 1).shows("failed", &home.key());
     proxy.pass_all();
     uninstall(&s, &[], 0).shows("deleted", &home.key());

@@ -14,8 +14,13 @@ pub fn exported(name: &str, value: &str) -> Value {
 
 #[track_caller]
 pub fn wait_for_secret(cluster: &Client, name: &str, value: &str) {
-    let look = || cluster.find(&format!("Secret/{name}")).unwrap_or_default()["data"]["key"].clone();
-    eventually_eq(&format!("the Secret {name} holds {value}"), look, BASE64_STANDARD.encode(value));
+    let look =
+        || cluster.find(&format!("Secret/{name}")).unwrap_or_default()["data"]["key"].clone();
+    eventually_eq(
+        &format!("the Secret {name} holds {value}"),
+        look,
+        BASE64_STANDARD.encode(value),
+    );
 }
 
 #[test]
@@ -24,8 +29,7 @@ fn a_mirror_follows_its_source_without_the_members_bookkeeping() {
     let east = f.east();
     let there = east.push(exporting_secrets()).copies();
     let owner = there.create(config_map("owner", "1"));
-    let owner =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner.uid(), "controller": true});
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner.uid(), "controller": true});
     let source = exported("login", "1")
         .annotated("note", "kept")
         .annotated("meta.helm.sh/release-name", "theirs")
@@ -35,10 +39,23 @@ fn a_mirror_follows_its_source_without_the_members_bookkeeping() {
 
     let mirror = f.hub.wait_for("Secret/login");
     assert_eq!(mirror.annotation("syncpod.dev/mirror-of"), east.name);
-    assert_eq!((mirror.annotation("note"), mirror.annotation("meta.helm.sh/release-name")), ("kept", ""));
-    assert!(mirror["metadata"]["ownerReferences"].is_null() && mirror["metadata"]["finalizers"].is_null(), "{mirror}");
+    assert_eq!(
+        (
+            mirror.annotation("note"),
+            mirror.annotation("meta.helm.sh/release-name")
+        ),
+        ("kept", "")
+    );
+    assert!(
+        mirror["metadata"]["ownerReferences"].is_null()
+            && mirror["metadata"]["finalizers"].is_null(),
+        "{mirror}"
+    );
 
-    there.patch("Secret/login", json!({"stringData": {"key": "2"}, "metadata": {"finalizers": null}}));
+    there.patch(
+        "Secret/login",
+        json!({"stringData": {"key": "2"}, "metadata": {"finalizers": null}}),
+    );
     wait_for_secret(&f.hub, "login", "2");
     f.assert_at_rest(&[&east]);
 
@@ -60,26 +77,51 @@ fn a_status_comes_up_even_after_a_crash_between_the_two_writes() {
     let (mut east, group) = (f.east(), f.group());
     let proxy = Proxy::https(&east.hub_identity);
     east.hub_identity = proxy.identity();
-    proxy.rule(|request| if request.path().ends_with("/reports/daily/status") { Fault::Hang } else { Fault::Pass });
+    proxy.rule(|request| {
+        if request.path().ends_with("/reports/daily/status") {
+            Fault::Hang
+        } else {
+            Fault::Pass
+        }
+    });
     for cluster in [&f.hub, &east.plane.cluster] {
         cluster.install_crd(crd(&group, "Report"));
     }
-    let agent = east.pull(json!({"upsync": [{"resource": format!("reports.{group}")}]})).agent(&[]);
+    let agent = east
+        .pull(json!({"upsync": [{"resource": format!("reports.{group}")}]}))
+        .agent(&[]);
     let (there, key) = (east.copies(), format!("Report.{group}/daily"));
     there.create(object(&format!("{group}/v1"), "Report", "daily"));
     there.patch_status(&key, json!({"rows": 1, "draft": true}));
-    eventually("the status is on its way", || proxy.requests().iter().any(|r| r.path().ends_with("/daily/status")));
+    eventually("the status is on its way", || {
+        proxy
+            .requests()
+            .iter()
+            .any(|r| r.path().ends_with("/daily/status"))
+    });
     agent.kill();
     assert!(f.hub.get(&key)["status"].is_null());
 
     proxy.pass_all();
     let _agent = east.agent(&[]);
-    eventually_eq("the status arrives", || f.hub.get(&key)["status"].take(), json!({"rows": 1, "draft": true}));
+    eventually_eq(
+        "the status arrives",
+        || f.hub.get(&key)["status"].take(),
+        json!({"rows": 1, "draft": true}),
+    );
 
     there.patch_status(&key, json!({"rows": 2, "draft": null}));
-    eventually_eq("a change of status alone arrives", || f.hub.get(&key)["status"].take(), json!({"rows": 2}));
+    eventually_eq(
+        "a change of status alone arrives",
+        || f.hub.get(&key)["status"].take(),
+        json!({"rows": 2}),
+    );
     f.hub.patch_status(&key, json!({"rows": 9, "forged": true}));
-    eventually_eq("an edit of the status is undone", || f.hub.get(&key)["status"].take(), json!({"rows": 2}));
+    eventually_eq(
+        "an edit of the status is undone",
+        || f.hub.get(&key)["status"].take(),
+        json!({"rows": 2}),
+    );
     f.assert_at_rest(&[&east]);
 }
 
@@ -90,11 +132,15 @@ fn a_status_without_a_subresource_comes_to_rest() {
     for cluster in [&f.hub, &east.plane.cluster] {
         cluster.install_crd(crd(&group, "Report").without("/spec/versions/0/subresources"));
     }
-    let there = east.push(json!({"upsync": [{"resource": format!("reports.{group}")}]})).copies();
+    let there = east
+        .push(json!({"upsync": [{"resource": format!("reports.{group}")}]}))
+        .copies();
     let status = json!({"rows": 1, "observedGeneration": 1});
     there.create(object(&format!("{group}/v1"), "Report", "daily").with("/status", status));
 
-    eventually("the status arrives", || f.hub.wait_for(&format!("Report.{group}/daily"))["status"]["rows"] == 1);
+    eventually("the status arrives", || {
+        f.hub.wait_for(&format!("Report.{group}/daily"))["status"]["rows"] == 1
+    });
     f.assert_at_rest(&[&east]);
 }
 
@@ -104,10 +150,18 @@ fn what_went_while_we_were_down_goes_and_nothing_else_is_written() {
     let (east, other) = (f.east(), f.add_namespace("other"));
     let agent = east.pull(exporting_secrets()).agent(&[]);
     let (there, doomed) = (east.copies(), east.namespace_for(&other));
-    for source in [exported("stays", "1"), exported("goes", "1"), exported("inside", "1").in_namespace(&doomed)] {
+    for source in [
+        exported("stays", "1"),
+        exported("goes", "1"),
+        exported("inside", "1").in_namespace(&doomed),
+    ] {
         there.create(source);
     }
-    let mirrors = ["Secret/goes".into(), format!("Secret/{other}/inside"), "Secret/stays".into()];
+    let mirrors = [
+        "Secret/goes".into(),
+        format!("Secret/{other}/inside"),
+        "Secret/stays".into(),
+    ];
     mirrors.iter().for_each(|key| drop(f.hub.wait_for(key)));
     agent.stop();
     there.delete("Secret/goes");
@@ -117,9 +171,15 @@ fn what_went_while_we_were_down_goes_and_nothing_else_is_written() {
 
     let _agent = east.agent(&[]);
 
-    mirrors[..2].iter().for_each(|key| f.hub.wait_until_gone(key));
+    mirrors[..2]
+        .iter()
+        .for_each(|key| f.hub.wait_until_gone(key));
     f.assert_at_rest(&[&east]);
-    let secrets: Vec<_> = audit.written().into_iter().filter(|target| target.starts_with("secrets/")).collect();
+    let secrets: Vec<_> = audit
+        .written()
+        .into_iter()
+        .filter(|target| target.starts_with("secrets/"))
+        .collect();
     assert_eq!(secrets, ["secrets/goes", "secrets/inside"]);
 }
 
@@ -130,11 +190,17 @@ fn a_mirror_goes_with_the_namespace_on_either_side() {
     let there = east.push(exporting_secrets()).copies();
     there.create(exported("deleted", "1"));
     there.create(exported("deselected", "1").in_namespace(&east.namespace_for(&other)));
-    let mirrors = ["Secret/deleted".into(), format!("Secret/{other}/deselected")];
+    let mirrors = [
+        "Secret/deleted".into(),
+        format!("Secret/{other}/deselected"),
+    ];
     mirrors.iter().for_each(|key| drop(f.hub.wait_for(key)));
 
     there.delete(&format!("Namespace/{}", east.namespace_for(&f.name)));
-    f.hub.patch(&format!("Namespace/{other}"), json!({"metadata": {"labels": {"fleet": null}}}));
+    f.hub.patch(
+        &format!("Namespace/{other}"),
+        json!({"metadata": {"labels": {"fleet": null}}}),
+    );
 
     mirrors.iter().for_each(|key| f.hub.wait_until_gone(key));
     assert!(there.exists(&format!("Secret/{}/deselected", east.namespace_for(&other))));
@@ -148,10 +214,20 @@ fn an_edit_or_deletion_of_a_mirror_is_undone() {
     let source = there.create(exported("login", "1"));
     f.hub.wait_for("Secret/login");
 
-    f.hub.patch("Secret/login", json!({"stringData": {"key": "edited"}}));
+    f.hub
+        .patch("Secret/login", json!({"stringData": {"key": "edited"}}));
     wait_for_secret(&f.hub, "login", "1");
-    f.kubectl(&["patch", "secret/login", "-p", r#"{"stringData": {"added": "1"}}"#]);
-    eventually_eq("the added key goes", || f.hub.get("Secret/login")["data"].take(), source["data"].clone());
+    f.kubectl(&[
+        "patch",
+        "secret/login",
+        "-p",
+        r#"{"stringData": {"added": "1"}}"#,
+    ]);
+    eventually_eq(
+        "the added key goes",
+        || f.hub.get("Secret/login")["data"].take(),
+        source["data"].clone(),
+    );
     f.hub.delete("Secret/login");
     wait_for_secret(&f.hub, "login", "1");
 
@@ -166,7 +242,10 @@ fn a_users_object_of_the_same_name_is_neither_overwritten_nor_deleted() {
     there.create(exported("mirrored", "1"));
     let marks = f.hub.wait_for("Secret/mirrored")["metadata"].take();
     let lookalike = secret("lookalike", "mine").with("/metadata/labels", &marks["labels"]);
-    let users = [lookalike.with("/metadata/annotations", &marks["annotations"]), exported("login", "mine")];
+    let users = [
+        lookalike.with("/metadata/annotations", &marks["annotations"]),
+        exported("login", "mine"),
+    ];
     let users = users.map(|object| f.hub.create(object));
 
     there.create(exported("login", "theirs"));
@@ -176,17 +255,23 @@ fn a_users_object_of_the_same_name_is_neither_overwritten_nor_deleted() {
 
     f.hub.wait_until_gone("Secret/mirrored");
     f.assert_at_rest(&[&east]);
-    users.iter().for_each(|object| assert_eq!(f.hub.get(&object.key()), *object));
+    users
+        .iter()
+        .for_each(|object| assert_eq!(f.hub.get(&object.key()), *object));
 }
 
 #[test]
 fn of_two_members_that_offer_one_name_the_first_keeps_it_until_it_lets_go() {
     let f = Fleet::shared();
     let (east, west) = (f.east(), f.west());
-    east.push(exporting_secrets()).copies().create(exported("login", "east"));
+    east.push(exporting_secrets())
+        .copies()
+        .create(exported("login", "east"));
     let mirror = f.hub.wait_for("Secret/login");
 
-    west.push(exporting_secrets()).copies().create(exported("login", "west"));
+    west.push(exporting_secrets())
+        .copies()
+        .create(exported("login", "west"));
 
     assert!(west.wait_for_problem("/login").contains(&east.name));
     f.assert_at_rest(&[&east, &west]);
@@ -199,7 +284,8 @@ fn of_two_members_that_offer_one_name_the_first_keeps_it_until_it_lets_go() {
 fn a_resource_that_flows_both_ways_makes_no_loop() {
     let f = Fleet::shared();
     let (east, west) = (f.east(), f.west());
-    let both_ways = json!({"resources": [{"resource": "configmaps"}], "upsync": [{"resource": "configmaps"}]});
+    let both_ways =
+        json!({"resources": [{"resource": "configmaps"}], "upsync": [{"resource": "configmaps"}]});
     east.push(both_ways.clone());
     west.push(both_ways);
 
@@ -207,15 +293,23 @@ fn a_resource_that_flows_both_ways_makes_no_loop() {
     east.copies().create(config_map("up", "1"));
 
     f.hub.wait_for("ConfigMap/up");
-    [&east, &west].iter().for_each(|member| member.wait_for_value("down", "1"));
+    [&east, &west]
+        .iter()
+        .for_each(|member| member.wait_for_value("down", "1"));
     f.assert_at_rest(&[&east, &west]);
     assert!(!west.copies().exists("ConfigMap/up"));
-    assert!([&east, &west].iter().all(|member| member.target()["status"]["problems"].is_null()));
+    assert!(
+        [&east, &west]
+            .iter()
+            .all(|member| member.target()["status"]["problems"].is_null())
+    );
 
     f.hub.delete("ConfigMap/down");
     east.copies().delete("ConfigMap/up");
     for cluster in [&f.hub, &east.copies(), &west.copies()] {
-        ["ConfigMap/down", "ConfigMap/up"].iter().for_each(|key| cluster.wait_until_gone(key));
+        ["ConfigMap/down", "ConfigMap/up"]
+            .iter()
+            .for_each(|key| cluster.wait_until_gone(key));
     }
 }
 
@@ -231,14 +325,20 @@ fn rights_tokens_and_what_is_not_selected_never_travel_up() {
         "endpoints",
         "endpointslices.discovery.k8s.io",
     ];
-    let mut rules = refused.map(|resource| json!({"resource": resource})).to_vec();
+    let mut rules = refused
+        .map(|resource| json!({"resource": resource}))
+        .to_vec();
     rules.push(exporting_secrets()["upsync"][0].take());
     let there = east.push(json!({"upsync": rules})).copies();
     let unmapped = there.create(namespace(&f.name));
     there.wait_for("ServiceAccount/default");
     let token = exported("token", "1").annotated("kubernetes.io/service-account.name", "default");
     there.create(token.with("/type", "kubernetes.io/service-account-token"));
-    for source in [role("reader"), secret("private", "1"), exported("stray", "1").in_namespace(unmapped.name())] {
+    for source in [
+        role("reader"),
+        secret("private", "1"),
+        exported("stray", "1").in_namespace(unmapped.name()),
+    ] {
         there.create(source);
     }
 
@@ -247,11 +347,25 @@ fn rights_tokens_and_what_is_not_selected_never_travel_up() {
     f.hub.wait_for("Secret/last");
     east.wait_for("SpecValid", "False");
     let status = east.target()["status"]["upsync"].take();
-    for (index, why) in ["grants rights", "cluster-scoped"].into_iter().chain(["--inert-hub"; 4]).enumerate() {
-        assert!(status[index]["state"] == "Forbidden" && status[index].text("/message").contains(why), "{status:#}");
+    for (index, why) in ["grants rights", "cluster-scoped"]
+        .into_iter()
+        .chain(["--inert-hub"; 4])
+        .enumerate()
+    {
+        assert!(
+            status[index]["state"] == "Forbidden" && status[index].text("/message").contains(why),
+            "{status:#}"
+        );
     }
     f.assert_at_rest(&[&east]);
-    assert_eq!(f.hub.list("Secret").iter().map(Manifest::name).collect::<Vec<_>>(), ["last"]);
+    assert_eq!(
+        f.hub
+            .list("Secret")
+            .iter()
+            .map(Manifest::name)
+            .collect::<Vec<_>>(),
+        ["last"]
+    );
     assert!(f.hub.list("Role.rbac.authorization.k8s.io").is_empty());
 }
 
@@ -260,16 +374,28 @@ fn a_member_that_cannot_be_read_or_lists_nothing_costs_no_mirror() {
     let f = Fleet::shared();
     let mut east = f.east();
     let proxy = east.proxy();
-    east.push(exporting_secrets()).copies().create(exported("login", "1"));
+    east.push(exporting_secrets())
+        .copies()
+        .create(exported("login", "1"));
     let mirror = f.hub.wait_for("Secret/login");
-    let restart = |round: &str| east.edit(json!({"objectSelector": {"matchLabels": {"round": round}}}));
+    let restart =
+        |round: &str| east.edit(json!({"objectSelector": {"matchLabels": {"round": round}}}));
 
-    proxy.rule(|request| if request.path().contains("/secrets") { Fault::Status(403) } else { Fault::Pass });
+    proxy.rule(|request| {
+        if request.path().contains("/secrets") {
+            Fault::Status(403)
+        } else {
+            Fault::Pass
+        }
+    });
     restart("forbidden").wait_for("InformersSynced", "False");
 
     proxy.rule(|request| match request.path() {
         "/api/v1/secrets" if request.is_watch() => Fault::Hang,
-        "/api/v1/secrets" => Fault::Answer(200, json!({"metadata": {"resourceVersion": "1"}, "items": []})),
+        "/api/v1/secrets" => Fault::Answer(
+            200,
+            json!({"metadata": {"resourceVersion": "1"}, "items": []}),
+        ),
         _ => Fault::Pass,
     });
     restart("empty").wait_for_problem("still has its source");
@@ -284,12 +410,19 @@ fn another_cluster_at_the_members_address_costs_no_mirror() {
     let f = Fleet::shared();
     let mut east = f.east();
     let proxy = east.proxy();
-    let _agent = east.pull(exporting_secrets()).agent(&["--heartbeat-interval", "1h", "--heartbeat-timeout", "2h"]);
+    let _agent = east.pull(exporting_secrets()).agent(&[
+        "--heartbeat-interval",
+        "1h",
+        "--heartbeat-timeout",
+        "2h",
+    ]);
     east.copies().create(exported("login", "1"));
     f.hub.wait_for("Secret/login");
 
     proxy.rule(|request| match request.path() {
-        "/api/v1/namespaces/kube-system" => Fault::Answer(200, namespace("kube-system").with("/metadata/uid", "other")),
+        "/api/v1/namespaces/kube-system" => {
+            Fault::Answer(200, namespace("kube-system").with("/metadata/uid", "other"))
+        }
         _ => Fault::Pass,
     });
     east.copies().delete("Secret/login");
@@ -317,12 +450,19 @@ fn a_hub_with_another_id_deletes_no_mirror() {
 fn dropping_the_rule_leaves_the_mirrors() {
     let f = Fleet::shared();
     let east = f.east();
-    east.push(exporting_secrets()).copies().create(exported("login", "1"));
+    east.push(exporting_secrets())
+        .copies()
+        .create(exported("login", "1"));
     let mirror = f.hub.wait_for("Secret/login");
 
     east.edit(json!({"upsync": null}));
 
-    eventually("our marks go", || f.hub.get("Secret/login").annotation("syncpod.dev/owner").is_empty());
+    eventually("our marks go", || {
+        f.hub
+            .get("Secret/login")
+            .annotation("syncpod.dev/owner")
+            .is_empty()
+    });
     assert_ne!(mirror.annotation("syncpod.dev/owner"), "");
     assert_eq!(f.hub.get("Secret/login")["data"], mirror["data"]);
 }

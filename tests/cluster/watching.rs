@@ -9,17 +9,28 @@ use crate::harness::*;
 pub fn idle_pod(s: &Scenario) -> Daemon {
     let daemon = s.daemon(&["--interval", "1h"]);
     daemon.wait_until_ready();
-    eventually("the first pass has ended", || daemon.status().0["lastPass"].is_object());
+    eventually("the first pass has ended", || {
+        daemon.status().0["lastPass"].is_object()
+    });
     daemon
 }
 
 /// What was asked of the server, watches and Events aside.
 fn work(audit: &Audit) -> Vec<Entry> {
-    audit.requests().into_iter().filter(|entry| entry.verb != "watch" && entry.resource != "events").collect()
+    audit
+        .requests()
+        .into_iter()
+        .filter(|entry| entry.verb != "watch" && entry.resource != "events")
+        .collect()
 }
 
 fn touched(audit: &Audit) -> Vec<String> {
-    work(audit).iter().map(Entry::target).collect::<BTreeSet<_>>().into_iter().collect()
+    work(audit)
+        .iter()
+        .map(Entry::target)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// A watch keeps its order, so afterwards the pod has also seen all earlier changes of this kind.
@@ -35,16 +46,41 @@ fn edit_and_await_repair(s: &Scenario, key: &str, field: &str, value: impl serde
 fn only_the_sets_own_objects_are_listed_and_watched() {
     let s = Scenario::shared();
     let audit = s.audit();
-    let _pod = idle_pod(s.add_all([config_map("settings", "1"), secret("password", "1"), deployment("web")]));
-    let id = s.cluster.get("ConfigMap/settings").label("applyset.kubernetes.io/part-of").to_owned();
-    let watched = || audit.requests().into_iter().filter(|entry| entry.verb == "watch").map(|entry| entry.resource);
+    let _pod = idle_pod(s.add_all([
+        config_map("settings", "1"),
+        secret("password", "1"),
+        deployment("web"),
+    ]));
+    let id = s
+        .cluster
+        .get("ConfigMap/settings")
+        .label("applyset.kubernetes.io/part-of")
+        .to_owned();
+    let watched = || {
+        audit
+            .requests()
+            .into_iter()
+            .filter(|entry| entry.verb == "watch")
+            .map(|entry| entry.resource)
+    };
 
     let kinds = BTreeSet::from(["configmaps", "deployments", "secrets"].map(String::from));
-    eventually_eq("each kind is watched", || watched().collect::<BTreeSet<_>>(), kinds);
+    eventually_eq(
+        "each kind is watched",
+        || watched().collect::<BTreeSet<_>>(),
+        kinds,
+    );
 
-    for entry in audit.requests().iter().filter(|entry| matches!(entry.verb.as_str(), "list" | "watch")) {
+    for entry in audit
+        .requests()
+        .iter()
+        .filter(|entry| matches!(entry.verb.as_str(), "list" | "watch"))
+    {
         let is_record = entry.name == format!("sync-{}", s.name);
-        assert!(is_record || entry.uri.contains("labelSelector=") && entry.uri.contains(&id), "{entry:?}");
+        assert!(
+            is_record || entry.uri.contains("labelSelector=") && entry.uri.contains(&id),
+            "{entry:?}"
+        );
     }
 }
 
@@ -60,7 +96,10 @@ fn an_edit_or_a_deletion_is_repaired_and_nothing_else_is_touched() {
     s.cluster.wait_for("ConfigMap/deleted");
 
     assert_eq!(touched(&audit), ["configmaps/deleted", "configmaps/edited"]);
-    assert_eq!(work(&audit).iter().filter(|entry| entry.is_write()).count(), 2);
+    assert_eq!(
+        work(&audit).iter().filter(|entry| entry.is_write()).count(),
+        2
+    );
     s.assert_settled_after(pod);
 }
 
@@ -83,13 +122,22 @@ fn status_updates_and_other_peoples_objects_cause_no_request() {
     let widget = |name| object(&format!("{}/v1", s.group()), "Widget", name).with("/spec/size", 1);
     let balancer = |name| service(name).with("/spec/type", "LoadBalancer");
     s.cluster.install_crd(crd(&s.group(), "Widget"));
-    let _pod = idle_pod(s.add_all([widget("busy"), widget("last"), balancer("busy"), service("last")]));
+    let _pod = idle_pod(s.add_all([
+        widget("busy"),
+        widget("last"),
+        balancer("busy"),
+        service("last"),
+    ]));
     let audit = s.audit();
 
     for round in 0..10 {
-        s.cluster.patch_status(&widget("busy").key(), json!({"round": round}));
+        s.cluster
+            .patch_status(&widget("busy").key(), json!({"round": round}));
         let address = json!([{"hostname": format!("lb{round}.example.test")}]);
-        s.cluster.patch_status("Service/busy", json!({"loadBalancer": {"ingress": address}}));
+        s.cluster.patch_status(
+            "Service/busy",
+            json!({"loadBalancer": {"ingress": address}}),
+        );
         s.cluster.apply(widget("foreign").with("/spec/size", round));
     }
     edit_and_await_repair(&s, &widget("last").key(), "/spec/size", 2);
@@ -102,13 +150,20 @@ fn status_updates_and_other_peoples_objects_cause_no_request() {
 fn neither_its_own_writes_nor_a_rollout_make_the_pod_write_twice() {
     let s = Scenario::shared();
     let audit = s.audit();
-    s.add_all([config_map("settings", "1"), config_map("last", "1"), stateful_set("db").with("/spec/replicas", 2)]);
+    s.add_all([
+        config_map("settings", "1"),
+        config_map("last", "1"),
+        stateful_set("db").with("/spec/replicas", 2),
+    ]);
     let _pod = idle_pod(s.add(deployment_using("web", "settings").with("/spec/replicas", 3)));
 
     edit_and_await_repair(&s, "ConfigMap/last", "/data/key", "2");
 
     for target in ["configmaps/settings", "deployments/web", "statefulsets/db"] {
-        let requests: Vec<_> = work(&audit).into_iter().filter(|entry| entry.target() == target).collect();
+        let requests: Vec<_> = work(&audit)
+            .into_iter()
+            .filter(|entry| entry.target() == target)
+            .collect();
         assert_eq!(requests.len(), 1, "{requests:#?}");
     }
 }
@@ -120,7 +175,15 @@ fn a_flood_of_probes_sends_nothing_to_the_server() {
     let audit = s.audit();
 
     std::thread::scope(|scope| {
-        for path in ["/ready", "/ready", "/healthz/ready", "/healthz", "/status", "/metrics", "/"] {
+        for path in [
+            "/ready",
+            "/ready",
+            "/healthz/ready",
+            "/healthz",
+            "/status",
+            "/metrics",
+            "/",
+        ] {
             let pod = &pod;
             scope.spawn(move || (0..100).for_each(|_| assert_eq!(pod.get(path).0, 200, "{path}")));
         }
@@ -131,12 +194,23 @@ fn a_flood_of_probes_sends_nothing_to_the_server() {
 
 #[test]
 fn a_pod_whose_watch_is_down_is_not_ready_and_catches_up_when_it_is_back() {
-    for fault in [Fault::DropRequest, Fault::Hang, Fault::Status(500), Fault::Status(403)] {
+    for fault in [
+        Fault::DropRequest,
+        Fault::Hang,
+        Fault::Status(500),
+        Fault::Status(403),
+    ] {
         let mut s = Scenario::shared();
         let proxy = s.proxy();
         let pod = idle_pod(s.add(deployment("web").with("/spec/minReadySeconds", 0)));
 
-        proxy.rule(move |request| if request.path().ends_with("/deployments") { fault.clone() } else { Fault::Pass });
+        proxy.rule(move |request| {
+            if request.path().ends_with("/deployments") {
+                fault.clone()
+            } else {
+                Fault::Pass
+            }
+        });
         proxy.drop_connections();
         pod.wait_for_problem("cannot be watched");
         s.cluster.delete("Deployment.apps/web");
@@ -164,23 +238,48 @@ fn a_server_that_freezes_with_its_connections_open_makes_the_pod_unready() {
 
 fn one_of_each_kind(name: &str) -> [Value; 7] {
     let (config, workload) = (config_map(name, "1"), deployment_using(name, name));
-    [config, workload, secret(name, "1"), service_account(name), role(name), role_binding(name), service(name)]
+    [
+        config,
+        workload,
+        secret(name, "1"),
+        service_account(name),
+        role(name),
+        role_binding(name),
+        service(name),
+    ]
 }
 
 #[test]
 fn a_new_process_on_a_converged_cluster_lists_each_kind_once_and_reads_no_object() {
     let s = Scenario::shared();
-    s.add_all(["a", "b", "c"].into_iter().flat_map(one_of_each_kind)).sync();
-    let kinds = ["configmaps", "deployments", "rolebindings", "roles", "secrets", "serviceaccounts", "services"];
+    s.add_all(["a", "b", "c"].into_iter().flat_map(one_of_each_kind))
+        .sync();
+    let kinds = [
+        "configmaps",
+        "deployments",
+        "rolebindings",
+        "roles",
+        "secrets",
+        "serviceaccounts",
+        "services",
+    ];
 
-    for start in [|s: &Scenario| drop(s.sync()), |s: &Scenario| drop(idle_pod(s))] {
+    for start in [
+        |s: &Scenario| drop(s.sync()),
+        |s: &Scenario| drop(idle_pod(s)),
+    ] {
         let audit = s.audit();
         start(&s);
 
         audit.assert_no_writes();
-        let is_bookkeeping = |entry: &Entry| entry.resource.is_empty() || entry.name.starts_with("sync-");
-        let reads = work(&audit).into_iter().filter(|entry| !is_bookkeeping(entry));
-        let mut reads: Vec<_> = reads.map(|entry| format!("{} {}", entry.verb, entry.resource)).collect();
+        let is_bookkeeping =
+            |entry: &Entry| entry.resource.is_empty() || entry.name.starts_with("sync-");
+        let reads = work(&audit)
+            .into_iter()
+            .filter(|entry| !is_bookkeeping(entry));
+        let mut reads: Vec<_> = reads
+            .map(|entry| format!("{} {}", entry.verb, entry.resource))
+            .collect();
         reads.sort();
         assert_eq!(reads, kinds.map(|kind| format!("list {kind}")));
     }
@@ -189,15 +288,21 @@ fn a_new_process_on_a_converged_cluster_lists_each_kind_once_and_reads_no_object
 #[test]
 fn a_new_pod_sees_what_was_changed_while_it_was_away_and_writes_only_that() {
     let s = Scenario::shared();
-    s.add_all(["a", "b"].into_iter().flat_map(one_of_each_kind)).sync();
-    s.cluster.patch("ConfigMap/a", json!({"data": {"key": "2"}}));
+    s.add_all(["a", "b"].into_iter().flat_map(one_of_each_kind))
+        .sync();
+    s.cluster
+        .patch("ConfigMap/a", json!({"data": {"key": "2"}}));
     s.cluster.patch("Secret/b", json!({"data": {"key": null}}));
     s.cluster.delete("Service/a");
     let audit = s.audit();
 
     let pod = idle_pod(&s);
 
-    let written: Vec<_> = audit.written().into_iter().filter(|target| !target.starts_with("events/")).collect();
+    let written: Vec<_> = audit
+        .written()
+        .into_iter()
+        .filter(|target| !target.starts_with("events/"))
+        .collect();
     assert_eq!(written, ["configmaps/a", "secrets/b", "services/a"]);
     assert_eq!(s.cluster.get("ConfigMap/a").text("/data/key"), "1");
     s.assert_settled_after(pod);
@@ -206,8 +311,18 @@ fn a_new_pod_sees_what_was_changed_while_it_was_away_and_writes_only_that() {
 #[test]
 fn a_kind_that_comes_later_or_comes_back_is_applied_and_then_watched() {
     let s = Scenario::shared();
-    let (definition, widget) = (crd(&s.group(), "Widget"), object(&format!("{}/v1", s.group()), "Widget", "late"));
-    let pod = idle_pod(s.add(widget.clone().with("/spec/size", 1).annotated("syncpod.dev/if-served", "true")));
+    let (definition, widget) = (
+        crd(&s.group(), "Widget"),
+        object(&format!("{}/v1", s.group()), "Widget", "late"),
+    );
+    let pod = idle_pod(
+        s.add(
+            widget
+                .clone()
+                .with("/spec/size", 1)
+                .annotated("syncpod.dev/if-served", "true"),
+        ),
+    );
     pod.status().shows("skipped", &widget.key());
 
     for _ in 0..2 {

@@ -53,7 +53,8 @@ impl Entry {
 
     /// An attempt to change something, successful or not. Dry runs and access reviews store nothing.
     pub fn is_write(&self) -> bool {
-        let reads = matches!(self.verb.as_str(), "get" | "list" | "watch") || self.resource.ends_with("reviews");
+        let reads = matches!(self.verb.as_str(), "get" | "list" | "watch")
+            || self.resource.ends_with("reviews");
         !reads && !self.is_dry_run()
     }
 
@@ -69,7 +70,11 @@ impl Entry {
 
 impl std::fmt::Debug for Entry {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{} {} {} -> {}", self.user, self.verb, self.uri, self.code)
+        write!(
+            f,
+            "{} {} {} -> {}",
+            self.user, self.verb, self.uri, self.code
+        )
     }
 }
 
@@ -84,7 +89,12 @@ pub(super) struct Log {
 impl Log {
     pub fn create(path: &Path) -> Arc<Mutex<Self>> {
         let file = BufReader::new(File::create_new(path).unwrap());
-        Arc::new(Mutex::new(Self { file, partial_line: Vec::new(), entries: Vec::new(), unanswered: HashMap::new() }))
+        Arc::new(Mutex::new(Self {
+            file,
+            partial_line: Vec::new(),
+            entries: Vec::new(),
+            unanswered: HashMap::new(),
+        }))
     }
 
     /// The server was killed, so what it had not answered it never will.
@@ -94,8 +104,11 @@ impl Log {
     }
 
     fn catch_up(&mut self) -> usize {
-        while self.file.read_until(b'\n', &mut self.partial_line).unwrap() > 0 && self.partial_line.ends_with(b"\n") {
-            let event: Value = serde_json::from_slice(&std::mem::take(&mut self.partial_line)).unwrap_or_default();
+        while self.file.read_until(b'\n', &mut self.partial_line).unwrap() > 0
+            && self.partial_line.ends_with(b"\n")
+        {
+            let event: Value =
+                serde_json::from_slice(&std::mem::take(&mut self.partial_line)).unwrap_or_default();
             let id = event.text("/auditID");
             if event["stage"] == "RequestReceived" {
                 self.unanswered.insert(id.into(), self.entries.len());
@@ -117,7 +130,11 @@ pub struct Audit {
 
 impl Audit {
     pub(super) fn from_now(log: &Arc<Mutex<Log>>, user: &str) -> Self {
-        Self { log: log.clone(), user: user.into(), start: log.lock().catch_up() }
+        Self {
+            log: log.clone(),
+            user: user.into(),
+            start: log.lock().catch_up(),
+        }
     }
 
     pub fn requests(&self) -> Vec<Entry> {
@@ -126,22 +143,36 @@ impl Audit {
             let mut log = self.log.lock();
             log.catch_up();
             let is_ours = |entry: &&Entry| entry.user == self.user;
-            let open = log.unanswered.values().filter(|index| range.contains(index));
+            let open = log
+                .unanswered
+                .values()
+                .filter(|index| range.contains(index));
             match open.map(|&index| &log.entries[index]).find(is_ours) {
                 Some(entry) => Err(format!("{entry:?}")),
-                None => Ok(log.entries[range.clone()].iter().filter(is_ours).cloned().collect()),
+                None => Ok(log.entries[range.clone()]
+                    .iter()
+                    .filter(is_ours)
+                    .cloned()
+                    .collect()),
             }
         })
     }
 
     pub fn writes(&self) -> Vec<Entry> {
-        self.requests().into_iter().filter(Entry::is_write).collect()
+        self.requests()
+            .into_iter()
+            .filter(Entry::is_write)
+            .collect()
     }
 
     /// The targets of successful writes, sorted and each once.
     pub fn written(&self) -> Vec<String> {
         let writes = self.writes().into_iter().filter(Entry::succeeded);
-        writes.map(|entry| entry.target()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        writes
+            .map(|entry| entry.target())
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     #[track_caller]

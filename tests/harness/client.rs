@@ -42,13 +42,24 @@ struct Resource {
 
 impl Resource {
     fn path(&self, namespace: Option<&str>) -> String {
-        let scope = namespace.filter(|_| self.namespaced).map(|name| format!("/namespaces/{name}"));
-        format!("{}{}/{}", api_path(&self.api_version), scope.unwrap_or_default(), self.plural)
+        let scope = namespace
+            .filter(|_| self.namespaced)
+            .map(|name| format!("/namespaces/{name}"));
+        format!(
+            "{}{}/{}",
+            api_path(&self.api_version),
+            scope.unwrap_or_default(),
+            self.plural
+        )
     }
 }
 
 fn api_path(api_version: &str) -> String {
-    if api_version.contains('/') { format!("/apis/{api_version}") } else { format!("/api/{api_version}") }
+    if api_version.contains('/') {
+        format!("/apis/{api_version}")
+    } else {
+        format!("/api/{api_version}")
+    }
 }
 
 #[derive(Clone)]
@@ -62,23 +73,36 @@ pub struct Client {
 impl Client {
     pub fn new(identity: &Identity) -> Self {
         let http = http_client(identity.ca_pem.as_deref());
-        Self { identity: identity.clone(), namespace: "default".into(), http, built_in: Arc::default() }
+        Self {
+            identity: identity.clone(),
+            namespace: "default".into(),
+            http,
+            built_in: Arc::default(),
+        }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self.clone() }
+        Self {
+            namespace: namespace.into(),
+            ..self.clone()
+        }
     }
 
     #[track_caller]
     pub fn get(&self, key: &str) -> Value {
-        let Some(object) = self.find(key) else { panic!("{key} does not exist") };
+        let Some(object) = self.find(key) else {
+            panic!("{key} does not exist")
+        };
         object
     }
 
     /// `None` where the object is absent or its kind is not served.
     #[track_caller]
     pub fn find(&self, key: &str) -> Option<Value> {
-        match self.path(key).and_then(|path| self.request("GET", &path, &Value::Null)) {
+        match self
+            .path(key)
+            .and_then(|path| self.request("GET", &path, &Value::Null))
+        {
             Err(Refusal { code: 404, .. }) => None,
             answer => Some(accepted("get", key, answer)),
         }
@@ -113,9 +137,15 @@ impl Client {
     #[track_caller]
     fn list_in(&self, kind: &str, namespace: Option<&str>) -> Vec<Value> {
         let resource = accepted("list", kind, self.resource(kind));
-        let list = accepted("list", kind, self.request("GET", &resource.path(namespace), &Value::Null));
+        let list = accepted(
+            "list",
+            kind,
+            self.request("GET", &resource.path(namespace), &Value::Null),
+        );
         let typed = |item: &Value| {
-            item.clone().with("/apiVersion", &resource.api_version).with("/kind", kind.split('.').next())
+            item.clone()
+                .with("/apiVersion", &resource.api_version)
+                .with("/kind", kind.split('.').next())
         };
         items(&list["items"]).map(typed).collect()
     }
@@ -126,13 +156,21 @@ impl Client {
     }
 
     pub fn try_create(&self, object: &Value) -> Result<Value, Refusal> {
-        self.request("POST", &format!("{}?fieldManager={MANAGER}", self.collection(object)?), object)
+        self.request(
+            "POST",
+            &format!("{}?fieldManager={MANAGER}", self.collection(object)?),
+            object,
+        )
     }
 
     /// Creates a CRD unless it exists, and waits until its kind is served.
     #[track_caller]
     pub fn install_crd(&self, crd: Value) {
-        let kind = format!("{}.{}", crd.text("/spec/names/kind"), crd.text("/spec/group"));
+        let kind = format!(
+            "{}.{}",
+            crd.text("/spec/names/kind"),
+            crd.text("/spec/group")
+        );
         self.apply(crd);
         eventually(&format!("{kind} is served"), || self.resource(&kind));
     }
@@ -146,7 +184,10 @@ impl Client {
     #[track_caller]
     pub fn apply_as(&self, manager: &str, object: Value) -> Value {
         let answer = self.collection(&object).and_then(|collection| {
-            let path = format!("{collection}/{}?fieldManager={manager}&force=true", object.name());
+            let path = format!(
+                "{collection}/{}?fieldManager={manager}&force=true",
+                object.name()
+            );
             RUNTIME.block_on(self.send("PATCH", &path, "application/apply-patch+yaml", &object))
         });
         accepted("apply", &object.key(), answer)
@@ -160,24 +201,40 @@ impl Client {
 
     #[track_caller]
     pub fn patch_as(&self, manager: &str, key: &str, patch: Value) -> Value {
-        accepted("patch", key, self.merge(key, &format!("?fieldManager={manager}"), &patch))
+        accepted(
+            "patch",
+            key,
+            self.merge(key, &format!("?fieldManager={manager}"), &patch),
+        )
     }
 
     #[track_caller]
     pub fn annotate(&self, key: &str, name: &str, value: impl Into<Value>) -> Value {
-        self.patch(key, json!({"metadata": {"annotations": {name: value.into()}}}))
+        self.patch(
+            key,
+            json!({"metadata": {"annotations": {name: value.into()}}}),
+        )
     }
 
     #[track_caller]
     pub fn patch_status(&self, key: &str, status: Value) -> Value {
         let suffix = format!("/status?fieldManager={MANAGER}");
-        accepted("patch the status of", key, self.merge(key, &suffix, &json!({"status": status})))
+        accepted(
+            "patch the status of",
+            key,
+            self.merge(key, &suffix, &json!({"status": status})),
+        )
     }
 
     #[track_caller]
     pub fn delete(&self, key: &str) {
         let options = json!({"propagationPolicy": "Background"});
-        accepted("delete", key, self.path(key).and_then(|path| self.request("DELETE", &path, &options)));
+        accepted(
+            "delete",
+            key,
+            self.path(key)
+                .and_then(|path| self.request("DELETE", &path, &options)),
+        );
     }
 
     /// Any request; a null body is none. An answer that is not JSON comes back as a string.
@@ -192,25 +249,45 @@ impl Client {
             [kind, namespace, name] => (kind, namespace, name),
             _ => panic!("{key} is not of the form Kind.group/namespace/name"),
         };
-        Ok(format!("{}/{name}", self.resource(kind)?.path(Some(namespace))))
+        Ok(format!(
+            "{}/{name}",
+            self.resource(kind)?.path(Some(namespace))
+        ))
     }
 
     pub(super) fn prepare(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
-        let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.identity.server));
+        let request = self.http.request(
+            method.parse().unwrap(),
+            format!("{}{path}", self.identity.server),
+        );
         request.bearer_auth(&self.identity.token)
     }
 
-    pub(super) async fn send(&self, method: &str, path: &str, format: &str, body: &Value) -> Result<Value, Refusal> {
+    pub(super) async fn send(
+        &self,
+        method: &str,
+        path: &str,
+        format: &str,
+        body: &Value,
+    ) -> Result<Value, Refusal> {
         let mut request = self.prepare(method, path).timeout(PATIENCE);
         if !body.is_null() {
-            request = request.header("content-type", format).body(body.to_string());
+            request = request
+                .header("content-type", format)
+                .body(body.to_string());
         }
-        let unanswered = |error: reqwest::Error| Refusal { code: 0, message: format!("{error:?}") };
+        let unanswered = |error: reqwest::Error| Refusal {
+            code: 0,
+            message: format!("{error:?}"),
+        };
         let response = request.send().await.map_err(unanswered)?;
         let status = response.status();
         let text = response.text().await.map_err(unanswered)?;
         if !status.is_success() {
-            return Err(Refusal { code: status.as_u16(), message: text });
+            return Err(Refusal {
+                code: status.as_u16(),
+                message: text,
+            });
         }
         Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
@@ -221,8 +298,15 @@ impl Client {
     }
 
     fn collection(&self, object: &Value) -> Result<String, Refusal> {
-        let resource = Resource { api_version: object.text("/apiVersion").into(), ..self.resource(&object.kind())? };
-        Ok(resource.path(object["metadata"]["namespace"].as_str().or(Some(&self.namespace))))
+        let resource = Resource {
+            api_version: object.text("/apiVersion").into(),
+            ..self.resource(&object.kind())?
+        };
+        Ok(resource.path(
+            object["metadata"]["namespace"]
+                .as_str()
+                .or(Some(&self.namespace)),
+        ))
     }
 
     /// Custom kinds come, go and change versions during a test, so only built-in ones are remembered.
@@ -245,13 +329,22 @@ impl Client {
         };
         for api_version in items(&versions).map(|version| version.text("/groupVersion")) {
             let served = self.request("GET", &api_path(api_version), &Value::Null)?;
-            let is_wanted = |entry: &&Value| entry["kind"] == kind && !entry.text("/name").contains('/');
+            let is_wanted =
+                |entry: &&Value| entry["kind"] == kind && !entry.text("/name").contains('/');
             if let Some(entry) = items(&served["resources"]).find(is_wanted) {
-                let (plural, namespaced) = (entry.text("/name").into(), entry["namespaced"] == true);
-                return Ok(Resource { api_version: api_version.into(), plural, namespaced });
+                let (plural, namespaced) =
+                    (entry.text("/name").into(), entry["namespaced"] == true);
+                return Ok(Resource {
+                    api_version: api_version.into(),
+                    plural,
+                    namespaced,
+                });
             }
         }
-        Err(Refusal { code: 404, message: format!("the group {group:?} has no kind {kind}") })
+        Err(Refusal {
+            code: 404,
+            message: format!("the group {group:?} has no kind {kind}"),
+        })
     }
 }
 

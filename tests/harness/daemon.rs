@@ -26,13 +26,22 @@ impl Daemon {
             let (port, _) = rest.split_once(|c: char| !c.is_ascii_digit())?;
             Some(format!("127.0.0.1:{port}"))
         });
-        Self { process, address, http: http_client(None) }
+        Self {
+            process,
+            address,
+            http: http_client(None),
+        }
     }
 
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
         let answer: reqwest::Result<_> = RUNTIME.block_on(async {
-            let response = self.http.get(format!("http://{}{path}", self.address)).timeout(PATIENCE).send().await?;
+            let response = self
+                .http
+                .get(format!("http://{}{path}", self.address))
+                .timeout(PATIENCE)
+                .send()
+                .await?;
             Ok((response.status().as_u16(), response.text().await?))
         });
         answer.expect("sync answers HTTP")
@@ -58,7 +67,11 @@ impl Daemon {
     pub fn wait_for_problem(&self, text: &str) -> String {
         eventually(&format!("/ready mentions {text:?}"), || {
             let problems = self.problems();
-            problems.iter().find(|line| line.contains(text)).cloned().ok_or(format!("{problems:?}"))
+            problems
+                .iter()
+                .find(|line| line.contains(text))
+                .cloned()
+                .ok_or(format!("{problems:?}"))
         })
     }
 
@@ -70,7 +83,11 @@ impl Daemon {
 
     #[track_caller]
     pub fn wait_for_state(&self, state: &str, key: &str) {
-        eventually_eq(&format!("/status shows {key} as {state}"), || self.status().state(key).to_owned(), state);
+        eventually_eq(
+            &format!("/status shows {key} as {state}"),
+            || self.status().state(key).to_owned(),
+            state,
+        );
     }
 
     /// The sum of the samples that start with `series`, such as `sync_errors_total` or `sync_objects{state="held"`.
@@ -79,7 +96,9 @@ impl Daemon {
         let (_, text) = self.get("/metrics");
         let samples = text.lines().filter_map(|line| line.strip_prefix(series));
         let samples = samples.filter(|rest| rest.starts_with([' ', '{', ',', '}']));
-        samples.filter_map(|rest| rest.rsplit(' ').next()?.parse().ok()).reduce(|sum: f64, value| sum + value)
+        samples
+            .filter_map(|rest| rest.rsplit(' ').next()?.parse().ok())
+            .reduce(|sum: f64, value| sum + value)
     }
 
     pub fn log(&self) -> String {
@@ -88,7 +107,9 @@ impl Daemon {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        eventually(&format!("the log mentions {text:?}"), || self.log().contains(text));
+        eventually(&format!("the log mentions {text:?}"), || {
+            self.log().contains(text)
+        });
     }
 
     /// Sends SIGTERM and expects a clean exit.

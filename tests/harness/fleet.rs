@@ -42,7 +42,11 @@ impl Fleet {
             (first, process)
         });
         let (first, process) = &*SHARED;
-        Self { identity: first.identity.clone(), process: Some(process.clone()), ..Self::on(&first.plane) }
+        Self {
+            identity: first.identity.clone(),
+            process: Some(process.clone()),
+            ..Self::on(&first.plane)
+        }
     }
 
     /// On a new hub without controllers, on which the test starts `sync hub` itself.
@@ -53,9 +57,17 @@ impl Fleet {
     pub fn on(plane: &ControlPlane) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(1);
         let name = format!("fleet{:03}", COUNT.fetch_add(1, Ordering::Relaxed));
-        plane.cluster.create(namespace(&name).labelled("fleet", &name));
+        plane
+            .cluster
+            .create(namespace(&name).labelled("fleet", &name));
         let hub = plane.cluster.in_namespace(&name);
-        Self { name, hub, identity: plane.new_user(), plane: plane.clone(), process: None }
+        Self {
+            name,
+            hub,
+            identity: plane.new_user(),
+            plane: plane.clone(),
+            process: None,
+        }
     }
 
     /// A member on the first of two shared control planes with controllers. It has no target yet.
@@ -90,7 +102,10 @@ impl Fleet {
 
     /// Makes one more Namespace that this fleet's targets select, and returns its name.
     pub fn add_namespace(&self, name: &str) -> String {
-        self.hub.create(namespace(&self.unique(name)).labelled("fleet", &self.name)).name().into()
+        self.hub
+            .create(namespace(&self.unique(name)).labelled("fleet", &self.name))
+            .name()
+            .into()
     }
 
     /// Sends `sync hub` through a new fault proxy from now on.
@@ -114,7 +129,9 @@ impl Fleet {
 
     #[track_caller]
     pub fn kubectl(&self, args: &[&str]) -> Run {
-        self.plane.admin.kubectl(&[&["--namespace", &self.name], args].concat())
+        self.plane
+            .admin
+            .kubectl(&[&["--namespace", &self.name], args].concat())
     }
 
     /// Returns once the hub serves our two kinds.
@@ -123,16 +140,24 @@ impl Fleet {
         let hub = start(&mut self.command(&["hub"]), flags);
         for plural in ["synctargets", "syncstatuses"] {
             let path = format!("/apis/syncpod.dev/v1alpha1/{plural}");
-            eventually("the hub serves our kinds", || self.hub.request("GET", &path, &Value::Null));
+            eventually("the hub serves our kinds", || {
+                self.hub.request("GET", &path, &Value::Null)
+            });
         }
-        eventually("discovery knows our kinds", || self.hub.path("SyncStatus.syncpod.dev/any"));
-        eventually("discovery knows our kinds", || self.hub.path("SyncTarget.syncpod.dev/any"));
+        eventually("discovery knows our kinds", || {
+            self.hub.path("SyncStatus.syncpod.dev/any")
+        });
+        eventually("discovery knows our kinds", || {
+            self.hub.path("SyncTarget.syncpod.dev/any")
+        });
         hub
     }
 
     /// The shared `sync hub`.
     pub fn process(&self) -> &Daemon {
-        self.process.as_ref().expect("only the shared hub comes with a process")
+        self.process
+            .as_ref()
+            .expect("only the shared hub comes with a process")
     }
 
     /// The SyncStatus of a hub object such as `Deployment.apps/web`; null if there is none.
@@ -145,13 +170,26 @@ impl Fleet {
     pub fn assert_at_rest(&self, members: &[&Member]) {
         eventually("nothing but Leases is written", || {
             let hub = self.plane.audit(&self.identity);
-            let links = members.iter().flat_map(|m| [m.plane.audit(&m.identity), self.plane.audit(&m.hub_identity)]);
+            let links = members.iter().flat_map(|m| {
+                [
+                    m.plane.audit(&m.identity),
+                    self.plane.audit(&m.hub_identity),
+                ]
+            });
             let links: Vec<_> = links.collect();
             Member::wait_for_heartbeats(members, 3);
             let is_ours = |write: &Entry| self.process.is_none() || write.uri.contains(&self.name);
-            let writes = hub.writes().into_iter().filter(is_ours).chain(links.iter().flat_map(|audit| audit.writes()));
+            let writes = hub
+                .writes()
+                .into_iter()
+                .filter(is_ours)
+                .chain(links.iter().flat_map(|audit| audit.writes()));
             let writes: Vec<_> = writes.filter(|write| write.resource != "leases").collect();
-            if writes.is_empty() { Ok(()) } else { Err(format!("{writes:#?}")) }
+            if writes.is_empty() {
+                Ok(())
+            } else {
+                Err(format!("{writes:#?}"))
+            }
         });
     }
 }
@@ -190,19 +228,26 @@ impl Member {
         if spec.get("namespaceSelector").is_none() {
             spec["namespaceSelector"] = json!({"matchLabels": {"fleet": self.fleet}});
         }
-        self.hub.create(object("syncpod.dev/v1alpha1", "SyncTarget", &self.name).with("/spec", spec));
+        self.hub
+            .create(object("syncpod.dev/v1alpha1", "SyncTarget", &self.name).with("/spec", spec));
         self
     }
 
     #[track_caller]
     pub fn store_kubeconfig(&self, text: &str) {
-        self.hub.apply(object("v1", "Secret", &self.name).in_namespace(HOME).with("/stringData/value", text));
+        self.hub.apply(
+            object("v1", "Secret", &self.name)
+                .in_namespace(HOME)
+                .with("/stringData/value", text),
+        );
     }
 
     /// `sync agent` for this target.
     pub fn agent_command(&self) -> Command {
         let mut command = sync(&["agent", "--target", &self.name]);
-        command.arg("--hub-kubeconfig").arg(self.hub_identity.kubeconfig());
+        command
+            .arg("--hub-kubeconfig")
+            .arg(self.hub_identity.kubeconfig());
         command.arg("--kubeconfig").arg(self.identity.kubeconfig());
         command
     }
@@ -241,13 +286,23 @@ impl Member {
 
     #[track_caller]
     fn wait_for_condition(&self, condition: &str, field: &str, value: &str) -> Value {
-        eventually(&format!("{condition} of {} has the {field} {value}", self.name), || {
-            let target = self.target();
-            let is_current = |found: &&Value| found["observedGeneration"] == target["metadata"]["generation"];
-            let mut conditions = target["status"]["conditions"].as_array().into_iter().flatten().filter(is_current);
-            let found = conditions.find(|found| found["type"] == condition && found[field] == value);
-            found.cloned().ok_or(format!("{:#}", target["status"]))
-        })
+        eventually(
+            &format!("{condition} of {} has the {field} {value}", self.name),
+            || {
+                let target = self.target();
+                let is_current = |found: &&Value| {
+                    found["observedGeneration"] == target["metadata"]["generation"]
+                };
+                let mut conditions = target["status"]["conditions"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter(is_current);
+                let found =
+                    conditions.find(|found| found["type"] == condition && found[field] == value);
+                found.cloned().ok_or(format!("{:#}", target["status"]))
+            },
+        )
     }
 
     #[track_caller]
@@ -259,11 +314,21 @@ impl Member {
     /// Waits for a line of `status.problems` that holds the text, and returns it.
     #[track_caller]
     pub fn wait_for_problem(&self, text: &str) -> String {
-        eventually(&format!("the problems of {} mention {text:?}", self.name), || {
-            let status = self.target()["status"].take();
-            let mut lines = status["problems"].as_array().into_iter().flatten().filter_map(Value::as_str);
-            lines.find(|line| line.contains(text)).map(String::from).ok_or(format!("{status:#}"))
-        })
+        eventually(
+            &format!("the problems of {} mention {text:?}", self.name),
+            || {
+                let status = self.target()["status"].take();
+                let mut lines = status["problems"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(Value::as_str);
+                lines
+                    .find(|line| line.contains(text))
+                    .map(String::from)
+                    .ok_or(format!("{status:#}"))
+            },
+        )
     }
 
     /// Waits until this member's entry for a hub object is in a state, and returns the entry.
@@ -272,7 +337,11 @@ impl Member {
         eventually(&format!("{key} is {state} on {}", self.name), || {
             let status = self.hub.find(&status_key(key)).unwrap_or_default();
             let entry = &status["members"][&self.name];
-            if entry["state"] == state { Ok(entry.clone()) } else { Err(entry.to_string()) }
+            if entry["state"] == state {
+                Ok(entry.clone())
+            } else {
+                Err(entry.to_string())
+            }
         })
     }
 
@@ -282,30 +351,44 @@ impl Member {
         for _ in 0..count {
             let before: Vec<_> = members.iter().map(|member| member.heartbeat()).collect();
             for (member, before) in members.iter().zip(before) {
-                eventually(&format!("{} renews its Lease", member.name), || member.heartbeat() != before);
+                eventually(&format!("{} renews its Lease", member.name), || {
+                    member.heartbeat() != before
+                });
             }
         }
     }
 
     fn heartbeat(&self) -> Option<Value> {
-        self.hub.find(&format!("Lease.coordination.k8s.io/{HOME}/sync-target-{}", self.name))
+        self.hub.find(&format!(
+            "Lease.coordination.k8s.io/{HOME}/sync-target-{}",
+            self.name
+        ))
     }
 
     /// Hands on the member, at home in the Namespace that stands for the fleet's. Waits until that exists.
     #[track_caller]
     pub fn copies(&self) -> Client {
-        self.plane.cluster.in_namespace(&self.namespace_for(&self.fleet))
+        self.plane
+            .cluster
+            .in_namespace(&self.namespace_for(&self.fleet))
     }
 
     /// Waits for the member's Namespace that stands for one of the hub's, and returns its name.
     #[track_caller]
     pub fn namespace_for(&self, hub_namespace: &str) -> String {
         let locator = format!("/{}/{hub_namespace}", self.name);
-        eventually(&format!("{} has a Namespace for {hub_namespace}", self.name), || {
-            let all = self.plane.cluster.list("Namespace");
-            let found = all.iter().find(|namespace| namespace.annotation("syncpod.dev/locator").ends_with(&locator));
-            found.map(|namespace| namespace.name().to_owned())
-        })
+        eventually(
+            &format!("{} has a Namespace for {hub_namespace}", self.name),
+            || {
+                let all = self.plane.cluster.list("Namespace");
+                let found = all.iter().find(|namespace| {
+                    namespace
+                        .annotation("syncpod.dev/locator")
+                        .ends_with(&locator)
+                });
+                found.map(|namespace| namespace.name().to_owned())
+            },
+        )
     }
 
     /// Waits until the copy of one of the fleet's ConfigMaps holds this value.
@@ -313,7 +396,11 @@ impl Member {
     pub fn wait_for_value(&self, config_map: &str, value: &str) {
         let (copies, key) = (self.copies(), format!("ConfigMap/{config_map}"));
         let look = || copies.find(&key).unwrap_or_default()["data"]["key"].clone();
-        eventually_eq(&format!("{key} holds {value} on {}", self.name), look, value);
+        eventually_eq(
+            &format!("{key} holds {value} on {}", self.name),
+            look,
+            value,
+        );
     }
 }
 
@@ -321,8 +408,14 @@ impl Drop for Member {
     fn drop(&mut self) {
         let path = format!("/apis/syncpod.dev/v1alpha1/synctargets/{}", self.name);
         if std::thread::panicking() {
-            let target = self.hub.request("GET", &path, &Value::Null).unwrap_or_default();
-            eprintln!("--- status of the target {}\n{}", self.name, target["status"]);
+            let target = self
+                .hub
+                .request("GET", &path, &Value::Null)
+                .unwrap_or_default();
+            eprintln!(
+                "--- status of the target {}\n{}",
+                self.name, target["status"]
+            );
         }
         let _ = self.hub.request("DELETE", &path, &Value::Null);
     }
@@ -338,11 +431,17 @@ pub fn sending(resources: &[&str]) -> Value {
 pub fn status_key(key: &str) -> String {
     let (kind, path) = key.split_once('/').expect("a key");
     let (namespace, name) = path.split_at(path.find('/').map_or(0, |slash| slash + 1));
-    format!("SyncStatus.syncpod.dev/{namespace}{}-{name}", kind.to_lowercase())
+    format!(
+        "SyncStatus.syncpod.dev/{namespace}{}-{name}",
+        kind.to_lowercase()
+    )
 }
 
 #[track_caller]
 fn start(command: &mut Command, flags: &[&str]) -> Daemon {
-    let haste = HASTE.iter().filter(|(flag, _)| !flags.contains(flag)).flat_map(|(flag, time)| [flag, time]);
+    let haste = HASTE
+        .iter()
+        .filter(|(flag, _)| !flags.contains(flag))
+        .flat_map(|(flag, time)| [flag, time]);
     Daemon::start(command.args(haste).args(flags))
 }

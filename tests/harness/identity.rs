@@ -24,8 +24,18 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(user: String, token: String, server: String, ca_pem: Option<String>) -> Self {
-        let identity = Self { user, token, server, ca_pem, files: Arc::new(temp_dir()) };
-        std::fs::write(identity.kubeconfig(), identity.kubeconfig_json().to_string()).unwrap();
+        let identity = Self {
+            user,
+            token,
+            server,
+            ca_pem,
+            files: Arc::new(temp_dir()),
+        };
+        std::fs::write(
+            identity.kubeconfig(),
+            identity.kubeconfig_json().to_string(),
+        )
+        .unwrap();
         identity
     }
 
@@ -82,11 +92,22 @@ pub struct Grant {
 
 impl Grant {
     /// Returns once the server honours it.
-    pub(super) fn new(cluster: &Client, user: &str, namespace: Option<&str>, rules: &[Value]) -> Self {
+    pub(super) fn new(
+        cluster: &Client,
+        user: &str,
+        namespace: Option<&str>,
+        rules: &[Value],
+    ) -> Self {
         let name = format!("grant-{:08x}", fastrand::u32(..));
-        let role = if namespace.is_some() { "Role" } else { "ClusterRole" };
-        let rbac =
-            |kind: &str| object("rbac.authorization.k8s.io/v1", kind, &name).with("/metadata/namespace", namespace);
+        let role = if namespace.is_some() {
+            "Role"
+        } else {
+            "ClusterRole"
+        };
+        let rbac = |kind: &str| {
+            object("rbac.authorization.k8s.io/v1", kind, &name)
+                .with("/metadata/namespace", namespace)
+        };
         cluster.create(rbac(role).with("/rules", rules));
         let binding = cluster.create(
             rbac(&format!("{role}Binding"))
@@ -98,7 +119,11 @@ impl Grant {
             "namespace": namespace, "group": first("apiGroups"), "resource": first("resources"),
             "verb": first("verbs"), "name": first("resourceNames"),
         }}});
-        let grant = Self { cluster: cluster.clone(), binding: binding.key(), review };
+        let grant = Self {
+            cluster: cluster.clone(),
+            binding: binding.key(),
+            review,
+        };
         eventually("the server honours the new role", || grant.is_honoured());
         grant
     }
@@ -110,7 +135,11 @@ impl Grant {
     }
 
     fn is_honoured(&self) -> bool {
-        let answer = self.cluster.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &self.review);
+        let answer = self.cluster.request(
+            "POST",
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+            &self.review,
+        );
         answer.unwrap()["status"]["allowed"] == true
     }
 }

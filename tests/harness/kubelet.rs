@@ -32,8 +32,7 @@ impl Pods {
     }
 
     pub fn unschedulable(message: &str) -> Self {
-        let condition =
-            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
         Self::Report(json!({"conditions": [condition]}))
     }
 
@@ -51,7 +50,11 @@ impl Kubelet {
     pub(super) fn start(cluster: &Client) -> Self {
         cluster.create(object("v1", "Node", "stand-in").labelled("kubernetes.io/os", "linux"));
         cluster.patch("Node/stand-in", json!({"spec": {"taints": null}}));
-        let node = Arc::new(Node { cluster: cluster.clone(), rules: Mutex::default(), turn: Default::default() });
+        let node = Arc::new(Node {
+            cluster: cluster.clone(),
+            rules: Mutex::default(),
+            turn: Default::default(),
+        });
         let watcher = node.clone();
         let task = Task::spawn(async move {
             loop {
@@ -66,7 +69,13 @@ impl Kubelet {
     /// Sets the fate of the present and future pods whose `namespace/name` starts with `prefix`. Later calls win.
     pub fn treat(&self, prefix: &str, fate: Pods) {
         self.node.rules.lock().push((prefix.into(), fate));
-        for pod in self.node.cluster.list_everywhere("Pod").iter().filter(|pod| full_name(pod).starts_with(prefix)) {
+        for pod in self
+            .node
+            .cluster
+            .list_everywhere("Pod")
+            .iter()
+            .filter(|pod| full_name(pod).starts_with(prefix))
+        {
             RUNTIME.block_on(self.node.tend(pod));
         }
     }
@@ -81,7 +90,11 @@ struct Node {
 
 impl Node {
     async fn watch(&self) -> reqwest::Result<()> {
-        let mut stream = self.cluster.prepare("GET", "/api/v1/pods?watch=true&resourceVersion=0").send().await?;
+        let mut stream = self
+            .cluster
+            .prepare("GET", "/api/v1/pods?watch=true&resourceVersion=0")
+            .send()
+            .await?;
         let mut buffer = Vec::new();
         while let Some(chunk) = stream.chunk().await? {
             buffer.extend_from_slice(&chunk);
@@ -100,25 +113,47 @@ impl Node {
     async fn tend(&self, pod: &Value) {
         let _turn = self.turn.lock().await;
         let name = full_name(pod);
-        let rule = self.rules.lock().iter().rfind(|(prefix, _)| name.starts_with(prefix)).cloned();
-        let path = format!("/api/v1/namespaces/{}/pods/{}", pod.text("/metadata/namespace"), pod.name());
+        let rule = self
+            .rules
+            .lock()
+            .iter()
+            .rfind(|(prefix, _)| name.starts_with(prefix))
+            .cloned();
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{}",
+            pod.text("/metadata/namespace"),
+            pod.name()
+        );
         let status = match rule.map_or(Pods::Run, |(_, fate)| fate) {
             Pods::Ignore => return,
             _ if is_terminating(pod) => {
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
-                let _ = self.cluster.send("DELETE", &path, "application/json", &options).await;
+                let _ = self
+                    .cluster
+                    .send("DELETE", &path, "application/json", &options)
+                    .await;
                 return;
             }
             _ if matches!(pod.text("/status/phase"), "Succeeded" | "Failed") => return,
             Pods::Report(status) => status,
-            Pods::Run if pod.text("/metadata/ownerReferences/0/kind") == "Job" => json!({"phase": "Succeeded"}),
+            Pods::Run if pod.text("/metadata/ownerReferences/0/kind") == "Job" => {
+                json!({"phase": "Succeeded"})
+            }
             Pods::Run => {
                 let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
                 let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": now});
                 json!({"phase": "Running", "conditions": [ready], "containerStatuses": null})
             }
         };
-        let _ = self.cluster.send("PATCH", &format!("{path}/status"), MERGE_PATCH, &json!({"status": status})).await;
+        let _ = self
+            .cluster
+            .send(
+                "PATCH",
+                &format!("{path}/status"),
+                MERGE_PATCH,
+                &json!({"status": status}),
+            )
+            .await;
     }
 }
 
@@ -127,5 +162,7 @@ fn full_name(pod: &Value) -> String {
 }
 
 fn is_terminating(pod: &Value) -> bool {
-    pod["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0)
+    pod["metadata"]["deletionGracePeriodSeconds"]
+        .as_u64()
+        .is_some_and(|seconds| seconds > 0)
 }

@@ -57,9 +57,11 @@ pub trait Manifest: Sized {
 
 impl Manifest for Value {
     fn with(mut self, pointer: &str, value: impl Serialize) -> Self {
-        let field = pointer.split('/').skip(1).fold(&mut self, |parent, step| match step.parse::<usize>() {
-            Ok(index) if parent.is_array() => &mut parent[index],
-            _ => &mut parent[step.replace("~1", "/")],
+        let field = pointer.split('/').skip(1).fold(&mut self, |parent, step| {
+            match step.parse::<usize>() {
+                Ok(index) if parent.is_array() => &mut parent[index],
+                _ => &mut parent[step.replace("~1", "/")],
+            }
         });
         *field = json!(value);
         self
@@ -67,13 +69,17 @@ impl Manifest for Value {
 
     fn without(mut self, pointer: &str) -> Self {
         let (parent, name) = pointer.rsplit_once('/').unwrap();
-        let removed = self.pointer_mut(parent).and_then(|map| map.as_object_mut()?.remove(&name.replace("~1", "/")));
+        let removed = self
+            .pointer_mut(parent)
+            .and_then(|map| map.as_object_mut()?.remove(&name.replace("~1", "/")));
         assert!(removed.is_some(), "{self} has no {pointer}");
         self
     }
 
     fn text(&self, pointer: &str) -> &str {
-        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        self.pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 }
 
@@ -108,11 +114,15 @@ pub fn secret(name: &str, value: &str) -> Value {
 }
 
 pub fn service(name: &str) -> Value {
-    object("v1", "Service", name).with("/spec", json!({"selector": {"app": name}, "ports": [{"port": 80}]}))
+    object("v1", "Service", name).with(
+        "/spec",
+        json!({"selector": {"app": name}, "ports": [{"port": 80}]}),
+    )
 }
 
 pub fn claim(name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     object("v1", "PersistentVolumeClaim", name).with("/spec", spec)
 }
 
@@ -122,14 +132,21 @@ pub fn storage_class(name: &str) -> Value {
 
 /// May read ConfigMaps.
 pub fn role(name: &str) -> Value {
-    object("rbac.authorization.k8s.io/v1", "Role", name).with("/rules", [super::rule("", "configmaps", "get")])
+    object("rbac.authorization.k8s.io/v1", "Role", name)
+        .with("/rules", [super::rule("", "configmaps", "get")])
 }
 
 /// Binds the Role of this name to the ServiceAccount of this name.
 pub fn role_binding(name: &str) -> Value {
     object("rbac.authorization.k8s.io/v1", "RoleBinding", name)
-        .with("/roleRef", json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name}))
-        .with("/subjects", json!([{"kind": "ServiceAccount", "name": name}]))
+        .with(
+            "/roleRef",
+            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name}),
+        )
+        .with(
+            "/subjects",
+            json!([{"kind": "ServiceAccount", "name": name}]),
+        )
 }
 
 /// The pointer to the one container of a workload.
@@ -146,7 +163,10 @@ pub fn pod(name: &str) -> Value {
 fn workload(kind: &str, name: &str) -> Value {
     object("apps/v1", kind, name)
         .with("/spec/selector/matchLabels/app", name)
-        .with("/spec/template", json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec()}))
+        .with(
+            "/spec/template",
+            json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec()}),
+        )
 }
 
 pub fn deployment(name: &str) -> Value {
@@ -155,7 +175,10 @@ pub fn deployment(name: &str) -> Value {
 
 /// A Deployment that takes its environment from a ConfigMap.
 pub fn deployment_using(name: &str, config_map: &str) -> Value {
-    deployment(name).with(&format!("{CONTAINER}/envFrom"), json!([{"configMapRef": {"name": config_map}}]))
+    deployment(name).with(
+        &format!("{CONTAINER}/envFrom"),
+        json!([{"configMapRef": {"name": config_map}}]),
+    )
 }
 
 pub fn daemon_set(name: &str) -> Value {
@@ -167,7 +190,10 @@ pub fn stateful_set(name: &str) -> Value {
 }
 
 pub fn job(name: &str) -> Value {
-    object("batch/v1", "Job", name).with("/spec/template/spec", pod_spec().with("/restartPolicy", "Never"))
+    object("batch/v1", "Job", name).with(
+        "/spec/template/spec",
+        pod_spec().with("/restartPolicy", "Never"),
+    )
 }
 
 /// A namespaced kind at `v1` that takes any content and has a status. Its plural is its name and an `s`.
@@ -180,7 +206,15 @@ pub fn crd(group: &str, kind: &str) -> Value {
             "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
         }],
     });
-    let crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"));
-    if group.ends_with(".k8s.io") { crd.annotated("api-approved.kubernetes.io", "unapproved, a test") } else { crd }
-        .with("/spec", spec)
+    let crd = object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &format!("{plural}.{group}"),
+    );
+    if group.ends_with(".k8s.io") {
+        crd.annotated("api-approved.kubernetes.io", "unapproved, a test")
+    } else {
+        crd
+    }
+    .with("/spec", spec)
 }

@@ -40,13 +40,27 @@ impl Mock {
         let shared = script.clone();
         let handler = Arc::new(move |request| {
             let script = shared.clone();
-            async move { script.decide(request).await.map(|(code, body)| response(code, body)) }.boxed()
+            async move {
+                script
+                    .decide(request)
+                    .await
+                    .map(|(code, body)| response(code, body))
+            }
+            .boxed()
         });
-        Self { server: Server::start(tls, handler), scheme, script, files: temp_dir() }
+        Self {
+            server: Server::start(tls, handler),
+            scheme,
+            script,
+            files: temp_dir(),
+        }
     }
 
     /// Sets the status and body of each answer. The closure may block.
-    pub fn answer<B: Into<Vec<u8>>>(&self, answer: impl Fn(&Request) -> (u16, B) + Send + Sync + 'static) {
+    pub fn answer<B: Into<Vec<u8>>>(
+        &self,
+        answer: impl Fn(&Request) -> (u16, B) + Send + Sync + 'static,
+    ) {
         self.script.replace(move |request| {
             let (code, body) = answer(request);
             (code, body.into())

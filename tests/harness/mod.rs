@@ -48,7 +48,8 @@ pub use self::scenario::Scenario;
 pub use self::wait::{eventually, eventually_eq, within};
 
 /// Carries the harness's servers and clients, so that its callers need not be `async`.
-static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// A background task that ends with its owner.
 struct Task(tokio::task::JoinHandle<()>);
@@ -67,19 +68,28 @@ impl Drop for Task {
 
 /// The folder of real manifests. Mark its users `#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]`.
 pub fn corpus() -> PathBuf {
-    std::env::var_os("SYNC_CORPUS").expect("set SYNC_CORPUS to the folder of real manifests").into()
+    std::env::var_os("SYNC_CORPUS")
+        .expect("set SYNC_CORPUS to the folder of real manifests")
+        .into()
 }
 
 /// The program under test: `SYNC_TEST_BINARY`, else the one that Cargo built beside the caller.
 pub fn sync_binary() -> PathBuf {
     let chosen = std::env::var_os("SYNC_TEST_BINARY").map(PathBuf::from);
     let built = option_env!("CARGO_BIN_EXE_sync").map(PathBuf::from);
-    chosen.or(built).unwrap_or_else(|| profile_dir().join("sync"))
+    chosen
+        .or(built)
+        .unwrap_or_else(|| profile_dir().join("sync"))
 }
 
 /// `target/debug` or `target/release`: tests and examples both run from one folder below it.
 pub fn profile_dir() -> PathBuf {
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+    std::env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .to_owned()
 }
 
 /// `sync ARGS`, knowing of no cluster but one that the arguments name.

@@ -42,7 +42,13 @@ impl Operator {
 }
 
 async fn watch(cluster: &Client, api: &str) -> reqwest::Result<()> {
-    let mut stream = cluster.prepare("GET", &format!("{api}/databases?watch=true&resourceVersion=0")).send().await?;
+    let mut stream = cluster
+        .prepare(
+            "GET",
+            &format!("{api}/databases?watch=true&resourceVersion=0"),
+        )
+        .send()
+        .await?;
     let mut buffer = Vec::new();
     while let Some(chunk) = stream.chunk().await? {
         buffer.extend_from_slice(&chunk);
@@ -68,8 +74,13 @@ async fn fulfil(cluster: &Client, api: &str, database: &Value) {
         .labelled("export", "true")
         .with("/metadata/ownerReferences", [owner])
         .with("/stringData/url", format!("postgres://{name}.example.test"));
-    let path = format!("/api/v1/namespaces/{namespace}/secrets/{}?fieldManager=operator", secret.name());
-    let _ = cluster.send("PATCH", &path, "application/apply-patch+yaml", &secret).await;
+    let path = format!(
+        "/api/v1/namespaces/{namespace}/secrets/{}?fieldManager=operator",
+        secret.name()
+    );
+    let _ = cluster
+        .send("PATCH", &path, "application/apply-patch+yaml", &secret)
+        .await;
 
     let status = json!({"status": {
         "phase": "Ready", "size": database["spec"]["size"], "secret": secret.name(),

@@ -16,7 +16,9 @@ use super::kubelet::Kubelet;
 use super::port::Port;
 use super::process::isolated;
 use super::tls::Authority;
-use super::{Client, Identity, Manifest, Process, Signal, eventually, service_account, temp_dir, tools};
+use super::{
+    Client, Identity, Manifest, Process, Signal, eventually, service_account, temp_dir, tools,
+};
 
 /// The user behind [`ControlPlane::cluster`] and the controllers, which the audit log leaves out.
 const ADMIN: &str = "admin";
@@ -44,7 +46,12 @@ impl ControlPlane {
     pub fn bare() -> Self {
         let servers = Arc::new(Servers::start());
         let admin = servers.identity(ADMIN);
-        let plane = Self { cluster: Client::new(&admin), admin, controllers: None, servers };
+        let plane = Self {
+            cluster: Client::new(&admin),
+            admin,
+            controllers: None,
+            servers,
+        };
         plane.start_api_server();
         plane
     }
@@ -58,11 +65,18 @@ impl ControlPlane {
             manager.assert_running();
             plane.cluster.exists("ServiceAccount/default")
         });
-        Self { controllers: Some(Arc::new((kubelet, manager))), ..plane }
+        Self {
+            controllers: Some(Arc::new((kubelet, manager))),
+            ..plane
+        }
     }
 
     pub fn kubelet(&self) -> &Kubelet {
-        &self.controllers.as_ref().expect("a bare control plane has no kubelet").0
+        &self
+            .controllers
+            .as_ref()
+            .expect("a bare control plane has no kubelet")
+            .0
     }
 
     /// An administrator whose name nobody else has, so that the audit log tells its requests apart.
@@ -79,9 +93,24 @@ impl ControlPlane {
             self.cluster.create(account);
         }
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        let issued = self.cluster.request("POST", &path, &json!({"spec": {"expirationSeconds": 86400}})).unwrap();
-        let (user, token) = (format!("system:serviceaccount:{namespace}:{name}"), issued.text("/status/token"));
-        Identity::new(user, token.into(), self.admin.server.clone(), self.admin.ca_pem.clone())
+        let issued = self
+            .cluster
+            .request(
+                "POST",
+                &path,
+                &json!({"spec": {"expirationSeconds": 86400}}),
+            )
+            .unwrap();
+        let (user, token) = (
+            format!("system:serviceaccount:{namespace}:{name}"),
+            issued.text("/status/token"),
+        );
+        Identity::new(
+            user,
+            token.into(),
+            self.admin.server.clone(),
+            self.admin.ca_pem.clone(),
+        )
     }
 
     /// Gives rights in one Namespace, or everywhere.
@@ -90,7 +119,10 @@ impl ControlPlane {
     }
 
     pub fn audit(&self, identity: &Identity) -> Audit {
-        assert_ne!(identity.user, ADMIN, "the audit log leaves this user out; take one from new_user()");
+        assert_ne!(
+            identity.user, ADMIN,
+            "the audit log leaves this user out; take one from new_user()"
+        );
         Audit::from_now(&self.servers.audit, &identity.user)
     }
 
@@ -105,9 +137,13 @@ impl ControlPlane {
         eventually("kube-apiserver is ready", || {
             self.servers.etcd.lock().assert_running();
             server.assert_running();
-            ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"]
-                .into_iter()
-                .try_for_each(|path| self.cluster.request("GET", path, &Value::Null).map(drop))
+            [
+                "/readyz",
+                "/api/v1/namespaces/default",
+                "/api/v1/namespaces/kube-system",
+            ]
+            .into_iter()
+            .try_for_each(|path| self.cluster.request("GET", path, &Value::Null).map(drop))
         });
         *self.servers.api_server.lock() = Some(server);
     }
@@ -127,7 +163,12 @@ impl ControlPlane {
     }
 
     fn signal_api_server(&self, signal: Signal) {
-        self.servers.api_server.lock().as_ref().expect("the API server is stopped").signal(signal);
+        self.servers
+            .api_server
+            .lock()
+            .as_ref()
+            .expect("the API server is stopped")
+            .signal(signal);
     }
 }
 
@@ -146,10 +187,17 @@ struct Servers {
 
 impl Servers {
     fn start() -> Self {
-        let (dir, authority, etcd_ports) = (temp_dir(), Authority::generate(), [Port::reserve(), Port::reserve()]);
+        let (dir, authority, etcd_ports) = (
+            temp_dir(),
+            Authority::generate(),
+            [Port::reserve(), Port::reserve()],
+        );
         let servers = Self {
             api_server: Mutex::new(None),
-            etcd: Mutex::new(Process::spawn(&mut etcd(dir.path().join("etcd"), &etcd_ports))),
+            etcd: Mutex::new(Process::spawn(&mut etcd(
+                dir.path().join("etcd"),
+                &etcd_ports,
+            ))),
             api_port: Port::reserve(),
             etcd_ports,
             ca_pem: authority.pem(),
@@ -168,14 +216,23 @@ impl Servers {
 
     fn identity(&self, user: &str) -> Identity {
         let server = format!("https://127.0.0.1:{}", self.api_port.number);
-        Identity::new(user.into(), self.token(user), server, Some(self.ca_pem.clone()))
+        Identity::new(
+            user.into(),
+            self.token(user),
+            server,
+            Some(self.ca_pem.clone()),
+        )
     }
 
     fn write_files(&self, authority: &Authority) {
         let (certificate, key) = authority.issue(&["kubernetes.default.svc"]);
         let signing_key = rcgen::KeyPair::generate().unwrap();
-        let users = (0..USERS).map(|number| format!("user-{number}")).chain([ADMIN.to_owned()]);
-        let tokens = users.map(|user| format!("{},{user},{user},system:masters\n", self.token(&user))).collect();
+        let users = (0..USERS)
+            .map(|number| format!("user-{number}"))
+            .chain([ADMIN.to_owned()]);
+        let tokens = users
+            .map(|user| format!("{},{user},{user},system:masters\n", self.token(&user)))
+            .collect();
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
             {"level": "None", "users": [ADMIN, "system:apiserver"]},
             {"level": "Metadata"},
@@ -197,8 +254,14 @@ impl Servers {
         let mut command = isolated(tools::path("kube-apiserver"));
         command.current_dir(&self.dir);
         command.arg(format!("--secure-port={}", self.api_port.number));
-        command.arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_ports[0].number));
-        command.arg(format!("--audit-log-path={}/audit.log", self.dir.path().display()));
+        command.arg(format!(
+            "--etcd-servers=http://127.0.0.1:{}",
+            self.etcd_ports[0].number
+        ));
+        command.arg(format!(
+            "--audit-log-path={}/audit.log",
+            self.dir.path().display()
+        ));
         command.args([
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -222,30 +285,46 @@ impl Servers {
 
     fn controller_manager(&self, admin: &Identity) -> Command {
         let mut command = isolated(tools::path("kube-controller-manager"));
-        command.current_dir(&self.dir).arg("--kubeconfig").arg(admin.kubeconfig()).args([
-            // The stand-in kubelet sends no heartbeats, for which this controller would taint its Node.
-            "--controllers=*,-nodelifecycle",
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--kube-api-qps=500",
-            "--kube-api-burst=500",
-            "--root-ca-file=ca.crt",
-            "--service-account-private-key-file=accounts.key",
-            "--flex-volume-plugin-dir=volume-plugins",
-        ]);
+        command
+            .current_dir(&self.dir)
+            .arg("--kubeconfig")
+            .arg(admin.kubeconfig())
+            .args([
+                // The stand-in kubelet sends no heartbeats, for which this controller would taint its Node.
+                "--controllers=*,-nodelifecycle",
+                "--secure-port=0",
+                "--leader-elect=false",
+                "--kube-api-qps=500",
+                "--kube-api-burst=500",
+                "--root-ca-file=ca.crt",
+                "--service-account-private-key-file=accounts.key",
+                "--flex-volume-plugin-dir=volume-plugins",
+            ]);
         command
     }
 }
 
 fn etcd(data: PathBuf, ports: &[Port; 2]) -> Command {
-    let [client, peer] = ports.each_ref().map(|port| format!("http://127.0.0.1:{}", port.number));
+    let [client, peer] = ports
+        .each_ref()
+        .map(|port| format!("http://127.0.0.1:{}", port.number));
     let mut command = isolated(tools::path("etcd"));
     if cfg!(target_arch = "aarch64") {
         command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
     }
     command.arg("--data-dir").arg(data).arg("--unsafe-no-fsync");
-    command.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
-    command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+    command.args([
+        "--listen-client-urls",
+        &client,
+        "--advertise-client-urls",
+        &client,
+    ]);
+    command.args([
+        "--listen-peer-urls",
+        &peer,
+        "--initial-advertise-peer-urls",
+        &peer,
+    ]);
     command.args(["--initial-cluster", &format!("default={peer}")]);
     command
 }

@@ -14,8 +14,13 @@ impl Port {
         let claim = |number| {
             let lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
             TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-            Some(Self { number, _lock: lock })
+            Some(Self {
+                number,
+                _lock: lock,
+            })
         };
-        (0..1000).find_map(|_| claim(fastrand::u16(15000..30000))).expect("no free port on 127.0.0.1")
+        (0..1000)
+            .find_map(|_| claim(fastrand::u16(15000..30000)))
+            .expect("no free port on 127.0.0.1")
     }
 }

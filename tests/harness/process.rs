@@ -29,12 +29,28 @@ struct Watchdog {
 static WATCHDOG: LazyLock<Watchdog> = LazyLock::new(|| {
     const CLEAN_UP: &str = r#"read -r _; kill -s KILL -- "-$1" 2>/dev/null
         rm -rf "$2" 2>/dev/null || { sleep 1; rm -rf "$2"; }"#;
-    let on_a_pipe = |command: &mut Command| command.stdin(Stdio::piped()).process_group(0).spawn().unwrap();
-    let root = TempDir::with_prefix("syncpod-").expect("create a temporary folder").keep();
+    let on_a_pipe = |command: &mut Command| {
+        command
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap()
+    };
+    let root = TempDir::with_prefix("syncpod-")
+        .expect("create a temporary folder")
+        .keep();
     let group_leader = on_a_pipe(&mut Command::new("cat"));
     let group = group_leader.id().to_string();
-    let shell = on_a_pipe(Command::new("sh").args(["-c", CLEAN_UP, "watchdog", &group]).arg(&root));
-    Watchdog { root, group_leader, _shell: shell }
+    let shell = on_a_pipe(
+        Command::new("sh")
+            .args(["-c", CLEAN_UP, "watchdog", &group])
+            .arg(&root),
+    );
+    Watchdog {
+        root,
+        group_leader,
+        _shell: shell,
+    }
 });
 
 pub fn temp_dir() -> TempDir {
@@ -50,7 +66,13 @@ pub fn supervised(command: &mut Command) -> &mut Command {
 pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("HOME", &WATCHDOG.root);
-    for name in ["KUBECONFIG", "KUBERNETES_SERVICE_HOST", "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"] {
+    for name in [
+        "KUBECONFIG",
+        "KUBERNETES_SERVICE_HOST",
+        "HTTPS_PROXY",
+        "HTTP_PROXY",
+        "ALL_PROXY",
+    ] {
         command.env_remove(name).env_remove(name.to_lowercase());
     }
     command
@@ -83,11 +105,24 @@ impl Process {
         let path = |name| streams.path().join(name);
         fs::write(path("stdin"), input).unwrap();
         command.stdin(File::open(path("stdin")).unwrap());
-        command.stdout(File::create(path("stdout")).unwrap()).stderr(File::create(path("stderr")).unwrap());
-        let words = [command.get_program()].into_iter().chain(command.get_args());
-        let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
-        let child = supervised(command).spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
-        Self { command: line, child, streams }
+        command
+            .stdout(File::create(path("stdout")).unwrap())
+            .stderr(File::create(path("stderr")).unwrap());
+        let words = [command.get_program()]
+            .into_iter()
+            .chain(command.get_args());
+        let line = words
+            .map(OsStr::to_string_lossy)
+            .collect::<Vec<_>>()
+            .join(" ");
+        let child = supervised(command)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
+        Self {
+            command: line,
+            child,
+            streams,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -117,8 +152,15 @@ impl Process {
 
     #[track_caller]
     pub fn wait(mut self) -> Run {
-        let status = within(RUN_LIMIT, &format!("{} exits", self.command), || self.child.try_wait().unwrap());
-        Run { command: self.command.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
+        let status = within(RUN_LIMIT, &format!("{} exits", self.command), || {
+            self.child.try_wait().unwrap()
+        });
+        Run {
+            command: self.command.clone(),
+            status,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     #[track_caller]
@@ -128,7 +170,8 @@ impl Process {
     }
 
     fn stream(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.streams.path().join(name)).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.streams.path().join(name)).unwrap_or_default())
+            .into_owned()
     }
 }
 
@@ -140,7 +183,10 @@ impl Drop for Process {
             let log = self.stderr();
             let lines: Vec<_> = log.lines().collect();
             let program = self.command.split(' ').next().unwrap_or_default();
-            eprintln!("--- end of the log of {program}\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
+            eprintln!(
+                "--- end of the log of {program}\n{}",
+                lines[lines.len().saturating_sub(15)..].join("\n")
+            );
         }
     }
 }
@@ -156,14 +202,20 @@ pub struct Run {
 impl Run {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert!(self.status.code() == Some(code), "expected exit code {code}\n{self}");
+        assert!(
+            self.status.code() == Some(code),
+            "expected exit code {code}\n{self}"
+        );
         self
     }
 
     /// Asserts that stdout or stderr holds the text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.mentions(text), "expected {text:?} in the output\n{self}");
+        assert!(
+            self.mentions(text),
+            "expected {text:?} in the output\n{self}"
+        );
         self
     }
 
@@ -174,6 +226,10 @@ impl Run {
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "$ {}\n{}\n--- stdout\n{}\n--- stderr\n{}", self.command, self.status, self.stdout, self.stderr)
+        write!(
+            f,
+            "$ {}\n{}\n--- stdout\n{}\n--- stderr\n{}",
+            self.command, self.status, self.stdout, self.stderr
+        )
     }
 }

@@ -58,8 +58,15 @@ impl Proxy {
         let handler = Arc::new(move |request| route.clone().handle(request).boxed());
         let server = Server::start(authority.as_ref().map(|ca| ca.server_config(&[])), handler);
         let scheme = if authority.is_some() { "https" } else { "http" };
-        let identity = upstream.via(format!("{scheme}://{}", server.address), authority.map(|ca| ca.pem()));
-        Self { server, script, identity }
+        let identity = upstream.via(
+            format!("{scheme}://{}", server.address),
+            authority.map(|ca| ca.pem()),
+        );
+        Self {
+            server,
+            script,
+            identity,
+        }
     }
 
     /// The same user, reaching the cluster through this proxy.
@@ -123,7 +130,9 @@ impl Route {
                 response.headers_mut().insert(RETRY_AFTER, seconds.into());
                 Ok(response)
             }
-            Fault::Expired if request.is_watch() => Ok(answer(200, json!({"type": "ERROR", "object": status(410)}))),
+            Fault::Expired if request.is_watch() => {
+                Ok(answer(200, json!({"type": "ERROR", "object": status(410)})))
+            }
             Fault::Expired => Ok(answer(410, status(410))),
             Fault::Answer(code, body) => Ok(answer(code, body)),
         }
@@ -134,8 +143,15 @@ impl Route {
         // kubectl keeps its token to itself over plain HTTP.
         let token = format!("Bearer {}", self.upstream.token).parse().unwrap();
         request.headers.entry(AUTHORIZATION).or_insert(token);
-        let outgoing = self.http.request(request.method, format!("{}{}", self.upstream.server, request.uri));
-        let response = outgoing.headers(request.headers).body(request.body).send().await;
+        let outgoing = self.http.request(
+            request.method,
+            format!("{}{}", self.upstream.server, request.uri),
+        );
+        let response = outgoing
+            .headers(request.headers)
+            .body(request.body)
+            .send()
+            .await;
         response.map(Response::from).map_err(io::Error::other)
     }
 }
@@ -146,7 +162,11 @@ fn status(code: u16) -> Value {
         422 => "Invalid".to_owned(),
         500 => "InternalError".to_owned(),
         504 => "Timeout".to_owned(),
-        _ => http::StatusCode::from_u16(code).unwrap().canonical_reason().unwrap_or_default().replace(' ', ""),
+        _ => http::StatusCode::from_u16(code)
+            .unwrap()
+            .canonical_reason()
+            .unwrap_or_default()
+            .replace(' ', ""),
     };
     let message = format!("{reason}, says the fault proxy");
     json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message})

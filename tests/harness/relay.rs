@@ -30,7 +30,10 @@ impl Relay {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Self { identity: upstream.via(format!("{scheme}://{address}"), upstream.ca_pem.clone()), _task: task }
+        Self {
+            identity: upstream.via(format!("{scheme}://{address}"), upstream.ca_pem.clone()),
+            _task: task,
+        }
     }
 
     /// The same user, further away.
@@ -45,8 +48,12 @@ async fn relay(client: TcpStream, target: String, round_trip: Duration) -> io::R
     let server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
-    tokio::try_join!(carry(from_client, to_server, round_trip / 2), carry(from_server, to_client, round_trip / 2))?;
+    let ((from_client, to_client), (from_server, to_server)) =
+        (client.into_split(), server.into_split());
+    tokio::try_join!(
+        carry(from_client, to_server, round_trip / 2),
+        carry(from_server, to_client, round_trip / 2)
+    )?;
     Ok(())
 }
 

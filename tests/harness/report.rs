@@ -12,7 +12,9 @@ pub struct Report(pub Value);
 impl Run {
     #[track_caller]
     pub fn report(&self) -> Report {
-        let Ok(json) = serde_json::from_str(&self.stdout) else { panic!("stdout is not JSON\n{self}") };
+        let Ok(json) = serde_json::from_str(&self.stdout) else {
+            panic!("stdout is not JSON\n{self}")
+        };
         Report(json)
     }
 }
@@ -23,7 +25,9 @@ impl Report {
     }
 
     pub fn find(&self, key: &str) -> Option<&Value> {
-        self.objects().iter().find(|object| self.short(object.text("/key")) == self.short(key))
+        self.objects()
+            .iter()
+            .find(|object| self.short(object.text("/key")) == self.short(key))
     }
 
     /// "" for an object that the report does not list.
@@ -33,15 +37,23 @@ impl Report {
 
     /// The keys in a state, sorted.
     pub fn keys(&self, state: &str) -> Vec<String> {
-        let in_state = self.objects().iter().filter(|object| object["state"] == state);
-        let mut keys: Vec<_> = in_state.map(|object| self.short(object.text("/key"))).collect();
+        let in_state = self
+            .objects()
+            .iter()
+            .filter(|object| object["state"] == state);
+        let mut keys: Vec<_> = in_state
+            .map(|object| self.short(object.text("/key")))
+            .collect();
         keys.sort();
         keys
     }
 
     #[track_caller]
     pub fn shows(&self, state: &str, key: &str) -> &Self {
-        assert!(self.state(key) == state, "expected {key} to be {state}\n{self}");
+        assert!(
+            self.state(key) == state,
+            "expected {key} to be {state}\n{self}"
+        );
         self
     }
 
@@ -49,8 +61,12 @@ impl Report {
     #[track_caller]
     pub fn explains(&self, state: &str, key: &str, text: &str) -> &Self {
         let object = self.shows(state, key).find(key).unwrap();
-        let explained = object.text("/reason").contains(text) || object.text("/release").contains(text);
-        assert!(explained, "expected {text:?} in the reason for {key}\n{self}");
+        let explained =
+            object.text("/reason").contains(text) || object.text("/release").contains(text);
+        assert!(
+            explained,
+            "expected {text:?} in the reason for {key}\n{self}"
+        );
         self
     }
 
@@ -62,9 +78,14 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for object in self.objects() {
-            let [state, key, reason, release] = ["/state", "/key", "/reason", "/release"].map(|at| object.text(at));
+            let [state, key, reason, release] =
+                ["/state", "/key", "/reason", "/release"].map(|at| object.text(at));
             writeln!(f, "{state} {key} {reason} {release}")?;
         }
-        write!(f, "problems: {}\nnotes: {}", self.0["problems"], self.0["notes"])
+        write!(
+            f,
+            "problems: {}\nnotes: {}",
+            self.0["problems"], self.0["notes"]
+        )
     }
 }

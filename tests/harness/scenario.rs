@@ -52,7 +52,11 @@ impl Scenario {
 
     /// Another set, with its own bundle and user, in the same Namespace.
     pub fn sibling(&self) -> Self {
-        Self { namespace: self.namespace.clone(), cluster: self.cluster.clone(), ..Self::on(&self.plane) }
+        Self {
+            namespace: self.namespace.clone(),
+            cluster: self.cluster.clone(),
+            ..Self::on(&self.plane)
+        }
     }
 
     /// A name for a cluster-scoped object that no other scenario uses.
@@ -82,7 +86,10 @@ impl Scenario {
     /// Takes a manifest out of the bundle, by its key as written.
     #[track_caller]
     pub fn remove(&self, key: &str) -> &Self {
-        assert!(fs::remove_file(self.folder().join(file_name(key))).is_ok(), "the bundle has no {key}");
+        assert!(
+            fs::remove_file(self.folder().join(file_name(key))).is_ok(),
+            "the bundle has no {key}"
+        );
         self
     }
 
@@ -110,12 +117,16 @@ impl Scenario {
 
     /// Sets the fate of the pods in this Namespace whose names start with `prefix`.
     pub fn treat_pods(&self, prefix: &str, fate: Pods) {
-        self.plane.kubelet().treat(&format!("{}/{prefix}", self.namespace), fate);
+        self.plane
+            .kubelet()
+            .treat(&format!("{}/{prefix}", self.namespace), fate);
     }
 
     #[track_caller]
     pub fn kubectl(&self, args: &[&str]) -> Run {
-        self.plane.admin.kubectl(&[&["--namespace", &self.namespace], args].concat())
+        self.plane
+            .admin
+            .kubectl(&[&["--namespace", &self.namespace], args].concat())
     }
 
     /// The requests of `sync` from now on.
@@ -126,7 +137,12 @@ impl Scenario {
     /// `sync ARGS` for this set, bundle and identity.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = sync(&["--name", &self.name, "--namespace", &self.namespace]);
-        command.arg("--kubeconfig").arg(self.identity.kubeconfig()).arg("-f").arg(&self.bundle).args(args);
+        command
+            .arg("--kubeconfig")
+            .arg(self.identity.kubeconfig())
+            .arg("-f")
+            .arg(&self.bundle)
+            .args(args);
         command
     }
 
@@ -167,7 +183,9 @@ impl Scenario {
     /// another user, because an Event of the pod may reach the server after the pod has gone.
     #[track_caller]
     pub fn assert_settled_after(mut self, pod: Daemon) {
-        super::eventually("a pass has succeeded", || pod.status().0["lastPass"]["succeeded"] == true);
+        super::eventually("a pass has succeeded", || {
+            pod.status().0["lastPass"]["succeeded"] == true
+        });
         pod.stop();
         self.identity = self.plane.new_user();
         self.assert_settled();
@@ -177,9 +195,16 @@ impl Scenario {
     pub fn assert_settled_with(&self, args: &[&str]) {
         let audit = self.audit();
         let report = self.sync_with(args);
-        assert!(!audit.requests().is_empty(), "the audit log shows no request of {}", self.identity.user);
+        assert!(
+            !audit.requests().is_empty(),
+            "the audit log shows no request of {}",
+            self.identity.user
+        );
         let writes = audit.writes();
-        assert!(writes.is_empty(), "one more pass wrote {writes:#?}\n{report}");
+        assert!(
+            writes.is_empty(),
+            "one more pass wrote {writes:#?}\n{report}"
+        );
     }
 }
 

@@ -38,7 +38,11 @@ impl Request {
 
     /// A query parameter, still percent-encoded.
     pub fn query(&self, name: &str) -> Option<&str> {
-        self.uri.split_once('?')?.1.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        self.uri
+            .split_once('?')?
+            .1
+            .split('&')
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -62,7 +66,11 @@ impl Request {
 pub type Response = http::Response<reqwest::Body>;
 
 pub fn response(code: u16, body: impl Into<reqwest::Body>) -> Response {
-    http::Response::builder().status(code).header("content-type", "application/json").body(body.into()).unwrap()
+    http::Response::builder()
+        .status(code)
+        .header("content-type", "application/json")
+        .body(body.into())
+        .unwrap()
 }
 
 /// An error closes the connection without an answer.
@@ -91,7 +99,11 @@ impl Server {
                 }
             }
         });
-        Self { address, reachable, _task: task }
+        Self {
+            address,
+            reachable,
+            _task: task,
+        }
     }
 
     /// Closes every open connection, and new ones too for as long as the server is not reachable.
@@ -101,29 +113,49 @@ impl Server {
 }
 
 pub fn listen() -> (TcpListener, SocketAddr) {
-    let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).expect("listen on loopback");
+    let listener = RUNTIME
+        .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
+        .expect("listen on loopback");
     let address = listener.local_addr().unwrap();
     (listener, address)
 }
 
-async fn accept(stream: TcpStream, tls: Option<Arc<ServerConfig>>, handler: Handler) -> io::Result<()> {
+async fn accept(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    handler: Handler,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let Some(config) = tls else { return serve(stream, None, handler).await };
+    let Some(config) = tls else {
+        return serve(stream, None, handler).await;
+    };
     let stream = TlsAcceptor::from(config).accept(stream).await?;
     let sni = stream.get_ref().1.server_name().map(str::to_owned);
     serve(stream, sni, handler).await
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, sni: Option<String>, handler: Handler) -> io::Result<()> {
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    sni: Option<String>,
+    handler: Handler,
+) -> io::Result<()> {
     let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
         let (handler, sni) = (handler.clone(), sni.clone());
         async move {
             let (head, body) = request.into_parts();
             let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-            handler(Request { method: head.method, uri: head.uri.to_string(), headers: head.headers, body, sni }).await
+            handler(Request {
+                method: head.method,
+                uri: head.uri.to_string(),
+                headers: head.headers,
+                body,
+                sni,
+            })
+            .await
         }
     });
-    let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    let connection =
+        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
     connection.await.map_err(io::Error::other)
 }
 
@@ -137,7 +169,10 @@ type Decide<T> = Arc<dyn Fn(&Request) -> T + Send + Sync>;
 
 impl<T: Send + 'static> Script<T> {
     pub fn new(decide: impl Fn(&Request) -> T + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { decide: parking_lot::Mutex::new(Arc::new(decide)), seen: Default::default() })
+        Arc::new(Self {
+            decide: parking_lot::Mutex::new(Arc::new(decide)),
+            seen: Default::default(),
+        })
     }
 
     pub fn replace(&self, decide: impl Fn(&Request) -> T + Send + Sync + 'static) {

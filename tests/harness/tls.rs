@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 
@@ -12,7 +14,9 @@ impl Authority {
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, format!("test CA {}", fastrand::u32(..)));
+        params
+            .distinguished_name
+            .push(DnType::CommonName, format!("test CA {}", fastrand::u32(..)));
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
@@ -22,23 +26,43 @@ impl Authority {
 
     /// A serving certificate for loopback and these host names.
     pub fn issue(&self, hosts: &[&str]) -> (Certificate, KeyPair) {
-        let names: Vec<_> = ["127.0.0.1", "localhost"].iter().chain(hosts).map(ToString::to_string).collect();
+        let names: Vec<_> = ["127.0.0.1", "localhost"]
+            .iter()
+            .chain(hosts)
+            .map(ToString::to_string)
+            .collect();
         let key = KeyPair::generate().unwrap();
-        (CertificateParams::new(names).unwrap().signed_by(&key, &self.0).unwrap(), key)
+        (
+            CertificateParams::new(names)
+                .unwrap()
+                .signed_by(&key, &self.0)
+                .unwrap(),
+            key,
+        )
     }
 
     pub fn server_config(&self, hosts: &[&str]) -> Arc<ServerConfig> {
         let (certificate, key) = self.issue(hosts);
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap();
         let config = config.with_no_client_auth();
-        Arc::new(config.with_single_cert(vec![certificate.der().clone()], key).unwrap())
+        Arc::new(
+            config
+                .with_single_cert(vec![certificate.der().clone()], key)
+                .unwrap(),
+        )
     }
 }
 
 /// A client for loopback servers that trusts this CA, if any, and no other.
 pub fn http_client(ca_pem: Option<&str>) -> reqwest::Client {
     let roots = ca_pem.map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).unwrap());
-    reqwest::Client::builder().no_proxy().tls_certs_only(roots).build().unwrap()
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only(roots)
+        .build()
+        .unwrap()
 }

@@ -39,7 +39,11 @@ pub fn eventually<A: Attempt>(what: &str, look: impl FnMut() -> A) -> A::Output 
 }
 
 #[track_caller]
-pub fn eventually_eq<T: PartialEq<U> + Debug, U: Debug>(what: &str, mut look: impl FnMut() -> T, expected: U) {
+pub fn eventually_eq<T: PartialEq<U> + Debug, U: Debug>(
+    what: &str,
+    mut look: impl FnMut() -> T,
+    expected: U,
+) {
     eventually(what, || match look() {
         seen if seen == expected => Ok(()),
         seen => Err(format!("{seen:?}, expected {expected:?}")),
@@ -54,7 +58,8 @@ pub fn within<A: Attempt>(limit: Duration, what: &str, mut look: impl FnMut() ->
             Ok(value) => return value,
             Err(seen) if start.elapsed() > limit => panic!("waited {limit:?} until {what}; {seen}"),
             Err(_) => {
-                let pause = (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200));
+                let pause = (start.elapsed() / 10)
+                    .clamp(Duration::from_millis(5), Duration::from_millis(200));
                 std::thread::sleep(pause);
             }
         }

@@ -20,7 +20,10 @@ spec:
 /// Clusters and pipelines store the hash. If this fails, the change is wrong, not the figure.
 #[test]
 fn the_hash_is_frozen() {
-    assert_eq!(Folder::of(GOLDEN).hash(), "75094ac09496616c3a3dbbfe9240772678042244bcb07faa645e8d3631bb7b7d\n");
+    assert_eq!(
+        Folder::of(GOLDEN).hash(),
+        "75094ac09496616c3a3dbbfe9240772678042244bcb07faa645e8d3631bb7b7d\n"
+    );
 }
 
 #[test]
@@ -31,8 +34,9 @@ fn the_hash_leaves_out_the_name_and_namespace_of_the_set() {
 
 #[test]
 fn objects_print_in_the_order_of_their_keys() {
-    let folder =
-        Folder::of(format!("{}---\n{}", named("c"), named("a"))).with("0.yaml", named("b")).with("z.yml", GOLDEN);
+    let folder = Folder::of(format!("{}---\n{}", named("c"), named("a")))
+        .with("0.yaml", named("b"))
+        .with("z.yml", GOLDEN);
     assert_eq!(names(&folder.objects()), ["d", "s", "a", "b", "c"]);
 }
 
@@ -43,11 +47,20 @@ fn secrets_print_folded_and_only_on_request() {
          data: {a: b2xk, b: \"aHVu\\ndGVy\\n\"}\nstringData: {a: new}\n",
     );
     let secret = &folder.objects()[0];
-    assert_eq!((&secret["data"], secret.get("stringData")), (&json!({"a": "bmV3", "b": "aHVudGVy"}), None));
+    assert_eq!(
+        (&secret["data"], secret.get("stringData")),
+        (&json!({"a": "bmV3", "b": "aHVudGVy"}), None)
+    );
 
     let redacted = folder.sync(&["-f", ".", "--print-db"]).exits(0).stdout;
-    assert_eq!(documents(&redacted)[0]["data"], json!({"a": "*** REDACTED ***", "b": "*** REDACTED ***"}));
-    Folder::of(redacted).print(&[]).exits(0).says("a.yaml:1: Secret/s: data.a holds a placeholder");
+    assert_eq!(
+        documents(&redacted)[0]["data"],
+        json!({"a": "*** REDACTED ***", "b": "*** REDACTED ***"})
+    );
+    Folder::of(redacted)
+        .print(&[])
+        .exits(0)
+        .says("a.yaml:1: Secret/s: data.a holds a placeholder");
 }
 
 #[test]
@@ -66,16 +79,27 @@ fn an_export_is_the_same_as_the_manifest_that_it_came_from() {
         },
         "status": {"ready": true},
     });
-    assert_eq!(Folder::of_objects(&[exported]).hash(), Folder::of(THING).hash());
+    assert_eq!(
+        Folder::of_objects(&[exported]).hash(),
+        Folder::of(THING).hash()
+    );
 }
 
 #[test]
 fn helm_hooks_are_named_and_test_hooks_left_out() {
     let hook = |name, event| named(&format!("{name}, annotations: {{helm.sh/hook: '{event}'}}"));
-    let run = Folder::of(hook("migrate", "pre-install,test")).with("b.yaml", hook("smoke", "test")).print(&[]).exits(0);
+    let run = Folder::of(hook("migrate", "pre-install,test"))
+        .with("b.yaml", hook("smoke", "test"))
+        .print(&[])
+        .exits(0);
     assert_eq!(names(&documents(&run.stdout)), ["migrate"]);
-    let [warning] = run.stderr.lines().collect::<Vec<_>>()[..] else { panic!("expected one warning\n{run}") };
-    assert!(warning.contains("/migrate; Helm test hooks are left out: Thing.example.test/smoke"), "{warning}");
+    let [warning] = run.stderr.lines().collect::<Vec<_>>()[..] else {
+        panic!("expected one warning\n{run}")
+    };
+    assert!(
+        warning.contains("/migrate; Helm test hooks are left out: Thing.example.test/smoke"),
+        "{warning}"
+    );
 }
 
 #[test]
@@ -85,6 +109,9 @@ fn the_embedded_bundle_is_complete_and_prints_to_its_own_hash() {
     assert_eq!(printed.stderr, "");
     assert_eq!(hash_of_piped(&printed.stdout), sync(&["--hash"]).stdout);
     let data = concat!(env!("CARGO_MANIFEST_DIR"), "/data");
-    assert_eq!(sync(&["-f", data, "--hash"]).stdout, sync(&["--hash"]).stdout);
+    assert_eq!(
+        sync(&["-f", data, "--hash"]).stdout,
+        sync(&["--hash"]).stdout
+    );
     sync(&["--print-db", "--set", "domain=other.test"]).says("host: example.other.test");
 }

@@ -24,7 +24,12 @@ impl Folder {
     }
 
     pub fn of_objects(objects: &[Value]) -> Self {
-        Self::of(objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>())
+        Self::of(
+            objects
+                .iter()
+                .map(|object| format!("{object}\n---\n"))
+                .collect::<String>(),
+        )
     }
 
     pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -72,17 +77,23 @@ impl Folder {
 
 /// Reads printed YAML with a parser that is not the one under test.
 pub fn documents(printed: &str) -> Vec<Value> {
-    let documents = serde_yaml::Deserializer::from_str(printed).map(|document| Value::deserialize(document).unwrap());
+    let documents = serde_yaml::Deserializer::from_str(printed)
+        .map(|document| Value::deserialize(document).unwrap());
     documents.filter(|document| !document.is_null()).collect()
 }
 
 #[track_caller]
 pub fn hash_of_piped(input: &str) -> String {
-    harness::run_with_input(&mut harness::sync(&["-f", "-", "--hash"]), input).exits(0).stdout
+    harness::run_with_input(&mut harness::sync(&["-f", "-", "--hash"]), input)
+        .exits(0)
+        .stdout
 }
 
 pub fn names(objects: &[Value]) -> Vec<&str> {
-    objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap()).collect()
+    objects
+        .iter()
+        .map(|object| object["metadata"]["name"].as_str().unwrap())
+        .collect()
 }
 
 pub fn named(name: &str) -> String {

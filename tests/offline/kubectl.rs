@@ -16,10 +16,23 @@ pub const WORDS: &str = "y Y n N yes No ON off oN true False tRUE ~ null Null nU
 /// The objects that kubectl reads, in the order of their names.
 pub fn read(text: impl AsRef<[u8]>) -> Vec<Value> {
     let mut command = harness::process::isolated(harness::tools::path("kubectl"));
-    let run = harness::run_with_input(command.args(["annotate", "--local", "-o", "json", "z=z", "-f", "-"]), text);
+    let run = harness::run_with_input(
+        command.args(["annotate", "--local", "-o", "json", "z=z", "-f", "-"]),
+        text,
+    );
     let output = run.exits(0).stdout;
-    let mut objects: Vec<Value> = serde_json::Deserializer::from_str(&output).into_iter().map(Result::unwrap).collect();
-    objects.iter_mut().for_each(|object| drop(object["metadata"].as_object_mut().unwrap().remove("annotations")));
+    let mut objects: Vec<Value> = serde_json::Deserializer::from_str(&output)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect();
+    objects.iter_mut().for_each(|object| {
+        drop(
+            object["metadata"]
+                .as_object_mut()
+                .unwrap()
+                .remove("annotations"),
+        )
+    });
     objects.sort_by_key(|object| object["metadata"]["name"].to_string());
     objects
 }
@@ -27,16 +40,29 @@ pub fn read(text: impl AsRef<[u8]>) -> Vec<Value> {
 /// What we print goes through kubectl too, so that only one program's way of writing numbers is compared.
 #[track_caller]
 fn assert_same_as_kubectl(text: &str) {
-    let (ours, theirs) = (read(Folder::of(text).print(&[]).exits(0).stdout), read(text));
+    let (ours, theirs) = (
+        read(Folder::of(text).print(&[]).exits(0).stdout),
+        read(text),
+    );
     assert_eq!(ours.len(), theirs.len(), "{text}");
     for (ours, theirs) in ours.iter().zip(&theirs) {
         let name = format!("name: {}}}", theirs["metadata"]["name"].as_str().unwrap());
-        assert_eq!(ours, theirs, "{}", text.split("\n---").find(|document| document.contains(&name)).unwrap_or(text));
+        assert_eq!(
+            ours,
+            theirs,
+            "{}",
+            text.split("\n---")
+                .find(|document| document.contains(&name))
+                .unwrap_or(text)
+        );
     }
 }
 
 fn things(bodies: impl Iterator<Item = String>) -> String {
-    bodies.enumerate().map(|(index, body)| format!("{}{body}\n---\n", named(&format!("a{index}")))).collect()
+    bodies
+        .enumerate()
+        .map(|(index, body)| format!("{}{body}\n---\n", named(&format!("a{index}"))))
+        .collect()
 }
 
 #[test]
@@ -44,7 +70,10 @@ fn scalars_and_keys_have_the_types_that_kubectl_gives_them() {
     let values = WORDS.split(' ').map(|word| format!("x: {word}"));
     // kubectl refuses these as keys.
     let is_key = |word: &&str| !["~", "null", "Null", "<<", "9223372036854775808"].contains(word);
-    let keys = WORDS.split(' ').filter(is_key).map(|word| format!("x:\n  {word}: 1"));
+    let keys = WORDS
+        .split(' ')
+        .filter(is_key)
+        .map(|word| format!("x:\n  {word}: 1"));
     assert_same_as_kubectl(&things(values.chain(keys)));
 }
 
@@ -84,10 +113,13 @@ fn streams_and_lists_hold_the_objects_that_kubectl_finds() {
 
 #[test]
 fn random_documents_mean_what_they_mean_to_kubectl() {
-    let seed = std::env::var("SYNC_TEST_SEED").map_or(1, |seed| seed.parse().expect("SYNC_TEST_SEED is a number"));
+    let seed = std::env::var("SYNC_TEST_SEED")
+        .map_or(1, |seed| seed.parse().expect("SYNC_TEST_SEED is a number"));
     let mut rng = Rng::with_seed(seed);
     let base = "base: &base {a: 1, b: [on]}";
-    assert_same_as_kubectl(&things((0..1000).map(|_| format!("{base}\nx:{}", block(&mut rng, 1)))));
+    assert_same_as_kubectl(&things(
+        (0..1000).map(|_| format!("{base}\nx:{}", block(&mut rng, 1))),
+    ));
 }
 
 /// A node in block context, from just after its `:` or `-`.
@@ -99,11 +131,17 @@ fn block(rng: &mut Rng, depth: usize) -> String {
         1 | 2 => format!(" {}", flow(rng, depth)),
         3 => {
             let header = pick(rng, "| |- |+ > >- >+");
-            let lines =
-                (0..count).map(|_| format!("{indent}{}", rng.choice(["a", "", "  b", "# c", "---", "d: e "]).unwrap()));
+            let lines = (0..count).map(|_| {
+                format!(
+                    "{indent}{}",
+                    rng.choice(["a", "", "  b", "# c", "---", "d: e "]).unwrap()
+                )
+            });
             format!(" {header}{indent}first{}", lines.collect::<String>())
         }
-        4 | 5 => (0..count).map(|_| format!("{indent}-{}", block(rng, depth + 1))).collect(),
+        4 | 5 => (0..count)
+            .map(|_| format!("{indent}-{}", block(rng, depth + 1)))
+            .collect(),
         _ => (0..count)
             .map(|_| match pick(rng, "a b c 'a' on 0x10 1.50 <<") {
                 "<<" => format!("{indent}<<: *base"),
@@ -118,10 +156,17 @@ fn flow(rng: &mut Rng, depth: usize) -> String {
     match rng.u8(..if depth < 4 { 6 } else { 4 }) {
         0 => "*base".into(),
         1..4 => scalar(rng),
-        4 => format!("[{}]", (0..count).map(|_| flow(rng, depth + 1) + ", ").collect::<String>()),
+        4 => format!(
+            "[{}]",
+            (0..count)
+                .map(|_| flow(rng, depth + 1) + ", ")
+                .collect::<String>()
+        ),
         _ => format!(
             "{{{}}}",
-            (0..count).map(|_| format!("{}: {}, ", pick(rng, "a b no"), flow(rng, depth + 1))).collect::<String>()
+            (0..count)
+                .map(|_| format!("{}: {}, ", pick(rng, "a b no"), flow(rng, depth + 1)))
+                .collect::<String>()
         ),
     }
 }
@@ -131,7 +176,9 @@ fn scalar(rng: &mut Rng) -> String {
         pick(rng, WORDS).into()
     } else {
         let start = pick(rng, "0 1 9 . -0 +1 -.");
-        (0..rng.usize(1..5)).fold(start.to_owned(), |word, _| word + pick(rng, "0 1 7 8 _ . e E x o b f - +"))
+        (0..rng.usize(1..5)).fold(start.to_owned(), |word, _| {
+            word + pick(rng, "0 1 7 8 _ . e E x o b f - +")
+        })
     };
     match rng.u8(..8) {
         0 => format!("'{word}'"),

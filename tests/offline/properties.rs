@@ -36,7 +36,8 @@ fn value() -> impl Strategy<Value = Value> {
 
 fn objects() -> impl Strategy<Value = Vec<Value>> {
     let thing = |(index, x)| json!({"apiVersion": "example.test/v1", "kind": "Thing", "metadata": {"name": format!("a{index:02}")}, "x": x});
-    collection::vec(value(), 1..30).prop_map(move |values| values.into_iter().enumerate().map(thing).collect())
+    collection::vec(value(), 1..30)
+        .prop_map(move |values| values.into_iter().enumerate().map(thing).collect())
 }
 
 fn json_lines(objects: &[Value]) -> String {
@@ -46,9 +47,19 @@ fn json_lines(objects: &[Value]) -> String {
 /// JSON with its keys in reverse order, and white space everywhere.
 fn reformatted(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[ {} ]", items.iter().map(reformatted).collect::<Vec<_>>().join(" ,\n\t")),
+        Value::Array(items) => format!(
+            "[ {} ]",
+            items
+                .iter()
+                .map(reformatted)
+                .collect::<Vec<_>>()
+                .join(" ,\n\t")
+        ),
         Value::Object(map) => {
-            let entries = map.iter().rev().map(|(key, value)| format!("{} : {}", json!(key), reformatted(value)));
+            let entries = map
+                .iter()
+                .rev()
+                .map(|(key, value)| format!("{} : {}", json!(key), reformatted(value)));
             format!("{{\r\n{}\n}}", entries.collect::<Vec<_>>().join(",\n"))
         }
         scalar => scalar.to_string(),

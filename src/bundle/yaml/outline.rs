@@ -38,7 +38,10 @@ impl Outline {
 
     /// The line of a value, or else of the nearest value around it.
     pub fn line(&self, location: &[Step]) -> usize {
-        (0..=location.len()).rev().find_map(|length| self.place(&location[..length])).map_or(1, |place| place.line)
+        (0..=location.len())
+            .rev()
+            .find_map(|length| self.place(&location[..length]))
+            .map_or(1, |place| place.line)
     }
 
     /// Records a node and all inside it, and returns the offset of its end.
@@ -59,11 +62,15 @@ impl Outline {
                         end = if is_flow { offset(closer.end)? } else { end };
                         break;
                     }
-                    item if matches!(event, Event::SequenceStart { .. }) => (Step::Index(index), None, item),
+                    item if matches!(event, Event::SequenceStart { .. }) => {
+                        (Step::Index(index), None, item)
+                    }
                     (key, span) => {
                         first_key.get_or_insert((offset(span.start)?, is_flow));
                         let (text, style) = key.scalar()?;
-                        let name = Scalar::resolve(text, style, key.tag()).and_then(Scalar::into_key).ok()?;
+                        let name = Scalar::resolve(text, style, key.tag())
+                            .and_then(Scalar::into_key)
+                            .ok()?;
                         (Step::Field(name), Some(span), events.next()?)
                     }
                 };
@@ -74,7 +81,15 @@ impl Outline {
         }
         let line = key.unwrap_or(span).start.line();
         let key = key.and_then(|key| key.byte_range());
-        self.0.insert(here.clone(), Place { line, key, value: offset(span.start)?..end, first_key });
+        self.0.insert(
+            here.clone(),
+            Place {
+                line,
+                key,
+                value: offset(span.start)?..end,
+                first_key,
+            },
+        );
         Some(end)
     }
 }

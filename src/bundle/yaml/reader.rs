@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag, options};
+use serde_saphyr::granit_parser::{
+    ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag, options,
+};
 
 use super::scalar::{self, Scalar};
 use crate::bundle::{
@@ -45,7 +47,17 @@ type Read<T> = Result<T, Fault>;
 impl<'a> Reader<'a> {
     pub fn new(file: &'a str, text: &'a str, lines_before: usize, set_items_aside: bool) -> Self {
         let (anchors, items) = Default::default();
-        Self { file, text, parser: parser(text), lines_before, set_items_aside, line: 1, anchors, weight: 0, items }
+        Self {
+            file,
+            text,
+            parser: parser(text),
+            lines_before,
+            set_items_aside,
+            line: 1,
+            anchors,
+            weight: 0,
+            items,
+        }
     }
 
     /// The next document that is not empty. After an error the reader is of no more use.
@@ -65,13 +77,21 @@ impl<'a> Reader<'a> {
             self.anchors.clear();
             let (value, _) = self.node(event, 0, findings)?;
             if !value.is_null() {
-                return Ok(Some(Document { line, value, items: std::mem::take(&mut self.items) }));
+                return Ok(Some(Document {
+                    line,
+                    value,
+                    items: std::mem::take(&mut self.items),
+                }));
             }
         }
     }
 
     fn event(&mut self) -> Read<Event<'a>> {
-        match self.parser.next().ok_or("the text ends too early; complete it")? {
+        match self
+            .parser
+            .next()
+            .ok_or("the text ends too early; complete it")?
+        {
             Ok((event, span)) => {
                 self.line = self.lines_before + span.start.line();
                 Ok(event)
@@ -84,13 +104,24 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the node that `event` starts, inside `depth` collections.
-    fn node(&mut self, event: Event<'a>, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
+    fn node(
+        &mut self,
+        event: Event<'a>,
+        depth: usize,
+        findings: &mut Findings,
+    ) -> Read<(Value, Size)> {
         let anchor = event.anchor_id();
         let (value, size) = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth, findings),
-            Event::Scalar { value, style, tag, .. } => {
+            Event::Scalar {
+                value, style, tag, ..
+            } => {
                 let size = self.count(Size::scalar(&value), depth, findings)?;
-                (self.scalar(&value, style, tag.as_deref(), findings)?.into_value()?, size)
+                (
+                    self.scalar(&value, style, tag.as_deref(), findings)?
+                        .into_value()?,
+                    size,
+                )
             }
             Event::SequenceStart { .. } => self.sequence(depth, findings)?,
             _ => self.mapping(depth, findings)?,
@@ -107,7 +138,10 @@ impl<'a> Reader<'a> {
         findings: &mut Findings,
     ) -> Read<Scalar<'t>> {
         if tag.is_some_and(|tag| scalar::standard_tag(tag).is_none()) {
-            self.warn("an unknown tag is dropped; put a value that starts with ! in quotes", findings);
+            self.warn(
+                "an unknown tag is dropped; put a value that starts with ! in quotes",
+                findings,
+            );
         }
         Ok(Scalar::resolve(text, style, tag)?)
     }
@@ -133,22 +167,34 @@ impl<'a> Reader<'a> {
             let event = self.event()?;
             let is_merge = match &event {
                 Event::MappingEnd { .. } => return Ok((map.into(), size)),
-                Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, .. } => value == "<<",
-                Event::Scalar { value, tag: Some(tag), .. } => {
-                    value == "<<" && scalar::standard_tag(tag).as_deref() == Some("merge")
-                }
+                Event::Scalar {
+                    value,
+                    style: ScalarStyle::Plain { .. },
+                    tag: None,
+                    ..
+                } => value == "<<",
+                Event::Scalar {
+                    value,
+                    tag: Some(tag),
+                    ..
+                } => value == "<<" && scalar::standard_tag(tag).as_deref() == Some("merge"),
                 _ => false,
             };
             let key = self.key(event, depth + 1, findings)?;
             if !is_merge && map.contains_key(&key) && !merged.remove(&key) {
-                self.warn(&format!("the key {key:?} is repeated; the last one counts"), findings);
+                self.warn(
+                    &format!("the key {key:?} is repeated; the last one counts"),
+                    findings,
+                );
             }
             let is_list = self.set_items_aside && depth == 0 && key == "items";
             if is_list {
                 self.items.clear();
             }
             let (value, value_size) = match self.event()? {
-                Event::SequenceStart { anchor_id: 0, .. } if is_list => self.list_items(findings)?,
+                Event::SequenceStart { anchor_id: 0, .. } if is_list => {
+                    self.list_items(findings)?
+                }
                 event => self.node(event, depth + 1, findings)?,
             };
             size = size.holding(Size::scalar(&key)).holding(value_size);
@@ -205,18 +251,36 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
-        let (value, size) = self.anchors.get(&anchor).ok_or("an alias lies inside its own anchor; remove it")?;
+    fn alias(
+        &mut self,
+        anchor: usize,
+        depth: usize,
+        findings: &mut Findings,
+    ) -> Read<(Value, Size)> {
+        let (value, size) = self
+            .anchors
+            .get(&anchor)
+            .ok_or("an alias lies inside its own anchor; remove it")?;
         self.weight += size.weight;
         if self.weight > limits::OBJECT {
             return Err(Limit::Object.into());
         }
-        Size { weight: 0, depth: depth + size.depth }.check()?;
+        Size {
+            weight: 0,
+            depth: depth + size.depth,
+        }
+        .check()?;
         findings.budget.spend(size.weight)?;
         Ok((value.clone(), *size))
     }
 
-    fn remember(&mut self, anchor: Option<usize>, value: &Value, size: Size, findings: &mut Findings) -> Read<()> {
+    fn remember(
+        &mut self,
+        anchor: Option<usize>,
+        value: &Value,
+        size: Size,
+        findings: &mut Findings,
+    ) -> Read<()> {
         if let Some(anchor) = anchor {
             findings.budget.spend(size.weight)?;
             self.anchors.insert(anchor, (value.clone(), size));
@@ -227,7 +291,11 @@ impl<'a> Reader<'a> {
     /// Accounts for a node that is written out.
     fn count(&mut self, size: Size, depth: usize, findings: &mut Findings) -> Read<Size> {
         self.weight += size.weight;
-        Size { weight: self.weight, depth: depth + size.depth }.check()?;
+        Size {
+            weight: self.weight,
+            depth: depth + size.depth,
+        }
+        .check()?;
         findings.budget.earn(size.weight);
         Ok(size)
     }
@@ -245,7 +313,9 @@ fn merge(source: Value, map: &mut Map<String, Value>, merged: &mut BTreeSet<Stri
     };
     for source in sources.into_iter().rev() {
         let Value::Object(source) = source else {
-            return Err("<< merges a map or a list of maps; correct it, or put the key in quotes".into());
+            return Err(
+                "<< merges a map or a list of maps; correct it, or put the key in quotes".into(),
+            );
         };
         merged.extend(source.keys().cloned());
         map.extend(source);
@@ -258,11 +328,17 @@ fn explain(error: &ScanError, text: &str) -> Fault {
         ErrorKind::RecursionLimitExceeded => return Limit::Depth.into(),
         // The parser's own text quotes the character, which may be part of a Secret.
         ErrorKind::UnexpectedCharacter { .. } => "this character must be quoted or escaped".into(),
-        ErrorKind::UnknownAnchor => "an alias has no anchor, or a value that starts with * lacks quotes".into(),
+        ErrorKind::UnknownAnchor => {
+            "an alias has no anchor, or a value that starts with * lacks quotes".into()
+        }
         _ => error.info(),
     };
     let remedy = remedy(text, error.marker().line());
-    format!("not valid YAML at column {}: {cause}; {remedy}", error.marker().col() + 1).into()
+    format!(
+        "not valid YAML at column {}: {cause}; {remedy}",
+        error.marker().col() + 1
+    )
+    .into()
 }
 
 /// The parser often trips a line or two after the slip itself, which pasted text tends to bring.
@@ -272,7 +348,9 @@ fn remedy(text: &str, line: usize) -> &'static str {
         line if line.starts_with("```") => Some("remove the Markdown fence"),
         line if line.starts_with("//") => Some("remove the // comment"),
         line if line.starts_with("<<<<<<<") => Some("resolve the merge conflict"),
-        line if line.contains(INVISIBLE) => Some("replace the non-breaking or invisible space here or just above"),
+        line if line.contains(INVISIBLE) => {
+            Some("replace the non-breaking or invisible space here or just above")
+        }
         _ => None,
     });
     remedy.unwrap_or("correct the syntax")

@@ -12,7 +12,11 @@ use crate::bundle::{
 };
 
 /// Hands over each document of a file as soon as it is read, and tells whether all could be.
-pub fn read_manifests(file: &File, findings: &mut Findings, mut each: impl FnMut(Document, &mut Findings)) -> bool {
+pub fn read_manifests(
+    file: &File,
+    findings: &mut Findings,
+    mut each: impl FnMut(Document, &mut Findings),
+) -> bool {
     let text = match file.text() {
         Ok(text) => text,
         Err(fault) => {
@@ -53,9 +57,13 @@ pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFaul
 pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
     let yaml = as_yaml(text);
     let mut reader = Reader::new(name, &yaml, 0, false);
-    let Some(first) = reader.next(findings)? else { return Ok(Value::Null) };
+    let Some(first) = reader.next(findings)? else {
+        return Ok(Value::Null);
+    };
     match reader.next(findings)? {
-        Some(second) => Err(Fault::from("a second document starts here; join the two").at(second.line)),
+        Some(second) => {
+            Err(Fault::from("a second document starts here; join the two").at(second.line))
+        }
         None => Ok(first.value),
     }
 }
@@ -81,7 +89,12 @@ fn json_end(text: &str) -> Option<usize> {
 
 /// JSON is YAML, except that it allows a few more characters to go unescaped.
 fn as_yaml(text: &str) -> Cow<'_, str> {
-    let needs_escape = |char| matches!(char, '\x7f'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let needs_escape = |char| {
+        matches!(
+            char,
+            '\x7f'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
     if !starts_object(text) || !text.contains(needs_escape) || json_length(text).is_none() {
         return text.into();
     }
@@ -103,7 +116,9 @@ fn yaml_end(text: &str) -> usize {
     for line in text.split_inclusive('\n') {
         end += line.len();
         let is_blank = |text: &str| matches!(text.trim_start().as_bytes(), [] | [b'#', ..]);
-        let is_separator = line.strip_prefix("---").is_some_and(|rest| is_blank(rest) && !rest.starts_with('#'));
+        let is_separator = line
+            .strip_prefix("---")
+            .is_some_and(|rest| is_blank(rest) && !rest.starts_with('#'));
         if is_separator && !after_directive {
             break;
         }

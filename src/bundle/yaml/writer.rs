@@ -15,8 +15,13 @@ pub fn to_yaml(value: &Value) -> String {
 pub fn inline(value: &Value) -> String {
     let is_word = |text: &str| {
         text.starts_with(|char: char| char.is_ascii_alphabetic())
-            && text.chars().all(|char| char.is_ascii_alphanumeric() || "._/-".contains(char))
+            && text
+                .chars()
+                .all(|char| char.is_ascii_alphanumeric() || "._/-".contains(char))
             && Scalar::plain(text) == Scalar::Text(text)
     };
-    value.as_str().filter(|text| is_word(text)).map_or_else(|| value.to_string(), Into::into)
+    value
+        .as_str()
+        .filter(|text| is_word(text))
+        .map_or_else(|| value.to_string(), Into::into)
 }

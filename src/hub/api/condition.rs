@@ -44,16 +44,28 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn yes() -> Self {
-        Self { holds: true, reason: "AsExpected".into(), message: String::new() }
+        Self {
+            holds: true,
+            reason: "AsExpected".into(),
+            message: String::new(),
+        }
     }
 
     pub fn no(reason: &str, message: impl ToString) -> Self {
-        Self { holds: false, reason: reason.into(), message: message.to_string() }
+        Self {
+            holds: false,
+            reason: reason.into(),
+            message: message.to_string(),
+        }
     }
 
     /// Holds if there are no complaints.
     pub fn unless(reason: &str, complaints: &[String]) -> Self {
-        if complaints.is_empty() { Self::yes() } else { Self::no(reason, complaints.join("; ")) }
+        if complaints.is_empty() {
+            Self::yes()
+        } else {
+            Self::no(reason, complaints.join("; "))
+        }
     }
 }
 
@@ -77,7 +89,12 @@ impl Conditions {
 
     /// The part that one writer applies.
     pub fn only(&self, checks: &[Check]) -> Self {
-        Self(checks.iter().filter_map(|check| self.get(*check).cloned()).collect())
+        Self(
+            checks
+                .iter()
+                .filter_map(|check| self.get(*check).cloned())
+                .collect(),
+        )
     }
 
     pub fn set(&mut self, check: Check, verdict: &Verdict, generation: i64) {
@@ -89,8 +106,10 @@ impl Conditions {
             reason: verdict.reason.clone(),
             message: verdict.message.clone(),
             observed_generation: Some(generation),
-            last_transition_time: unchanged
-                .map_or_else(|| Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+            last_transition_time: unchanged.map_or_else(
+                || Time(Timestamp::now()),
+                |old| old.last_transition_time.clone(),
+            ),
         };
         match self.0.iter_mut().find(|old| old.type_ == condition.type_) {
             Some(old) => *old = condition,
@@ -104,13 +123,21 @@ impl Conditions {
         let mut checks = [&Check::OF_LINK[..], &[Check::HeartbeatHealthy]].concat();
         checks.sort();
         let is_current = |condition: &&Condition| condition.observed_generation == Some(generation);
-        if let Some(failed) =
-            checks.iter().filter_map(|check| self.get(*check).filter(is_current)).find(|found| found.status != "True")
+        if let Some(failed) = checks
+            .iter()
+            .filter_map(|check| self.get(*check).filter(is_current))
+            .find(|found| found.status != "True")
         {
             return Verdict::no(&failed.reason, &failed.message);
         }
-        match checks.iter().find(|check| self.get(**check).filter(is_current).is_none()) {
-            Some(missing) => Verdict::no("Pending", format!("the link has not reported {missing:?} yet")),
+        match checks
+            .iter()
+            .find(|check| self.get(**check).filter(is_current).is_none())
+        {
+            Some(missing) => Verdict::no(
+                "Pending",
+                format!("the link has not reported {missing:?} yet"),
+            ),
             None => Verdict::yes(),
         }
     }
@@ -123,7 +150,9 @@ mod tests {
     #[test]
     fn ready_needs_every_condition_at_the_current_generation() {
         let mut conditions = Conditions::default();
-        Check::OF_LINK.into_iter().for_each(|check| conditions.set(check, &Verdict::yes(), 1));
+        Check::OF_LINK
+            .into_iter()
+            .for_each(|check| conditions.set(check, &Verdict::yes(), 1));
         assert_eq!(conditions.readiness(1).reason, "Pending");
         conditions.set(Check::HeartbeatHealthy, &Verdict::yes(), 1);
         assert!(conditions.readiness(1).holds);

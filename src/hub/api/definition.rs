@@ -22,17 +22,30 @@ pub fn statuses() -> Arc<Api> {
 
 fn api(kind: &str, plural: &str, namespaced: bool) -> Arc<Api> {
     let (kind, version, plural) = (Kind::new(GROUP, kind), VERSION.into(), plural.into());
-    Arc::new(Api { kind, version, plural, namespaced, stored: true, has_status: !namespaced })
+    Arc::new(Api {
+        kind,
+        version,
+        plural,
+        namespaced,
+        stored: true,
+        has_status: !namespaced,
+    })
 }
 
 pub fn definitions() -> [Value; 2] {
-    let condition = |name: &str, field: &str| format!(".status.conditions[?(@.type==\"{name}\")].{field}");
+    let condition =
+        |name: &str, field: &str| format!(".status.conditions[?(@.type==\"{name}\")].{field}");
     let column = |name: &str, kind: &str, path: &str, priority: u8| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority});
     let age = column("Age", "date", ".metadata.creationTimestamp", 0);
     let target_columns = json!([
         column("Ready", "string", &condition("Ready", "status"), 0),
         column("Reason", "string", &condition("Ready", "reason"), 0),
-        column("Heartbeat", "string", &condition("HeartbeatHealthy", "status"), 0),
+        column(
+            "Heartbeat",
+            "string",
+            &condition("HeartbeatHealthy", "status"),
+            0
+        ),
         column("Paused", "boolean", ".spec.paused", 0),
         age,
         column("Member", "string", ".status.memberID", 1),
@@ -46,14 +59,20 @@ pub fn definitions() -> [Value; 2] {
         column("Stale", "string", ".summary.stale", 0),
         age,
     ]);
-    [definition::<SyncTarget>(&targets(), target_columns), definition::<SyncStatus>(&statuses(), status_columns)]
+    [
+        definition::<SyncTarget>(&targets(), target_columns),
+        definition::<SyncStatus>(&statuses(), status_columns),
+    ]
 }
 
 fn definition<T: JsonSchema>(api: &Api, columns: Value) -> Value {
-    let settings =
-        SchemaSettings::openapi3().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-    let mut schema =
-        settings.with_transform(StructuralSchemaRewriter).into_generator().into_root_schema_for::<T>().to_value();
+    let settings = SchemaSettings::openapi3()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    let mut schema = settings
+        .with_transform(StructuralSchemaRewriter)
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value();
     tidy(&mut schema);
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -77,7 +96,9 @@ fn definition<T: JsonSchema>(api: &Api, columns: Value) -> Value {
 
 /// An optional field is left out rather than null, and Kubernetes knows no unsigned formats.
 fn tidy(schema: &mut Value) {
-    let Some(map) = schema.as_object_mut() else { return };
+    let Some(map) = schema.as_object_mut() else {
+        return;
+    };
     map.retain(|name, value| name != "nullable" && !(name == "format" && *value == "uint32"));
     if let Some(Value::Array(choices)) = map.get_mut("enum") {
         choices.retain(|choice| !choice.is_null());

@@ -10,6 +10,6 @@ pub use condition::{Check, Conditions, Verdict};
 pub use definition::{GROUP, definitions, statuses, targets};
 pub use status::{Member, MemberState, Source, Summary, SyncStatus};
 pub use target::{
-    DeletionPolicy, Guard, NamespaceMapping, ResourceRule, ResourceState, ResourceStatus, SecretRef, Spec, Status,
-    Target, UpsyncRule,
+    DeletionPolicy, Guard, NamespaceMapping, ResourceRule, ResourceState, ResourceStatus,
+    SecretRef, Spec, Status, Target, UpsyncRule,
 };

@@ -92,16 +92,25 @@ impl SyncStatus {
     /// Such as `deployment.apps-web`. A hash stands in for what a name may not hold.
     pub fn key_for(source: &Key) -> Key {
         let plain = format!("{}-{}", source.kind_str().to_lowercase(), source.name());
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+        let is_allowed =
+            |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
         let name = match plain.len() <= 253 && plain.chars().all(is_allowed) {
             true => plain,
-            false => format!("{}-{:.32}", source.kind().name().to_lowercase(), Digest::of_bytes(source.as_str())),
+            false => format!(
+                "{}-{:.32}",
+                source.kind().name().to_lowercase(),
+                Digest::of_bytes(source.as_str())
+            ),
         };
         Key::new(&super::statuses().kind, source.namespace(), &name)
     }
 
     pub fn source_key(&self, own_key: &Key) -> Key {
-        Key::new(&Kind::of(&self.source.api_version, &self.source.kind), own_key.namespace(), &self.source.name)
+        Key::new(
+            &Kind::of(&self.source.api_version, &self.source.kind),
+            own_key.namespace(),
+            &self.source.name,
+        )
     }
 }
 
@@ -126,10 +135,24 @@ impl MemberState {
 impl Member {
     /// Drops the largest fields until the rest fits.
     pub fn set_status(&mut self, status: &Value) {
-        let Some(mut status) = status.as_object().filter(|status| !status.is_empty()).cloned() else { return };
-        let size = |value: &Value| if is_too_deep(value) { STATUS_BYTES } else { value.to_string().len() };
-        let mut sizes: Vec<_> =
-            status.iter().map(|(name, value)| (name.len() + size(value) + 4, name.clone())).collect();
+        let Some(mut status) = status
+            .as_object()
+            .filter(|status| !status.is_empty())
+            .cloned()
+        else {
+            return;
+        };
+        let size = |value: &Value| {
+            if is_too_deep(value) {
+                STATUS_BYTES
+            } else {
+                value.to_string().len()
+            }
+        };
+        let mut sizes: Vec<_> = status
+            .iter()
+            .map(|(name, value)| (name.len() + size(value) + 4, name.clone()))
+            .collect();
         sizes.sort();
         let mut total = 1;
         for (size, name) in sizes {
@@ -153,14 +176,24 @@ mod tests {
     fn a_large_status_loses_its_largest_fields_and_says_so() {
         let mut member = MemberState::Ready.because("");
         member.set_status(&json!({"phase": "Up", "log": "x".repeat(5000)}));
-        assert_eq!((json!(member.status), member.status_truncated), (json!({"phase": "Up"}), true));
+        assert_eq!(
+            (json!(member.status), member.status_truncated),
+            (json!({"phase": "Up"}), true)
+        );
     }
 
     /// Stored objects have these names.
     #[test]
     fn names_are_frozen() {
-        let name = |key: &str| SyncStatus::key_for(&Key::parse(key).unwrap()).name().to_owned();
+        let name = |key: &str| {
+            SyncStatus::key_for(&Key::parse(key).unwrap())
+                .name()
+                .to_owned()
+        };
         assert_eq!(name("Deployment.apps/ns/web"), "deployment.apps-web");
-        assert_eq!(name("Secret/ns/a:b"), format!("secret-{:.32}", Digest::of_bytes("Secret/ns/a:b")));
+        assert_eq!(
+            name("Secret/ns/a:b"),
+            format!("secret-{:.32}", Digest::of_bytes("Secret/ns/a:b"))
+        );
     }
 }

@@ -109,7 +109,11 @@ pub struct ResourceRule {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub copy_status: bool,
     /// Copy the member's CRD to the hub, and follow its changes.
-    #[serde(default, rename = "importCRD", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        rename = "importCRD",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub import_crd: bool,
 }
 
@@ -184,17 +188,22 @@ pub struct Target {
 impl Target {
     pub fn read(live: &Live) -> Self {
         let (object, mut flaw) = (live.value(), None);
-        let SyncTarget { spec, status } = SyncTarget::deserialize(&object).unwrap_or_else(|error| {
-            flaw = Some(format!("it cannot be read: {error}"));
-            SyncTarget::default()
-        });
+        let SyncTarget { spec, status } =
+            SyncTarget::deserialize(&object).unwrap_or_else(|error| {
+                flaw = Some(format!("it cannot be read: {error}"));
+                SyncTarget::default()
+            });
         let mut parse = |field: &str, selector: &Option<LabelSelector>| {
             let parsed = crate::object::selector::parse(selector.as_ref()?);
-            parsed.inspect_err(|error| flaw = Some(format!("spec.{field} is not valid: {error}"))).ok()
+            parsed
+                .inspect_err(|error| flaw = Some(format!("spec.{field} is not valid: {error}")))
+                .ok()
         };
         let namespaces = parse("namespaceSelector", &spec.namespace_selector);
         let objects = parse("objectSelector", &spec.object_selector).unwrap_or_default();
-        spec.upsync.iter().for_each(|rule| drop(parse("upsync.selector", &rule.selector)));
+        spec.upsync
+            .iter()
+            .for_each(|rule| drop(parse("upsync.selector", &rule.selector)));
         Self {
             key: live.key.clone(),
             uid: live.uid.clone(),
@@ -236,11 +245,17 @@ impl Target {
     }
 
     pub fn rule(&self, resource: &str) -> Option<&ResourceRule> {
-        self.spec.resources.iter().find(|rule| rule.resource == resource).filter(|_| !self.deleting)
+        self.spec
+            .resources
+            .iter()
+            .find(|rule| rule.resource == resource)
+            .filter(|_| !self.deleting)
     }
 
     pub fn selects_namespace(&self, namespace: &Value) -> bool {
-        self.namespaces.as_ref().is_some_and(|selector| selector.matches(&labels(namespace)))
+        self.namespaces
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&labels(namespace)))
     }
 
     pub fn selects_object(&self, object: &Value) -> bool {
@@ -250,7 +265,13 @@ impl Target {
     /// Whether what its link last reported may be out of date.
     pub fn is_stale(&self) -> bool {
         let has_failed = |check| self.status.conditions.holds(check) == Some(false);
-        [Check::SecretValid, Check::ControlPlaneHealthy, Check::HeartbeatHealthy].into_iter().any(has_failed)
+        [
+            Check::SecretValid,
+            Check::ControlPlaneHealthy,
+            Check::HeartbeatHealthy,
+        ]
+        .into_iter()
+        .any(has_failed)
     }
 }
 

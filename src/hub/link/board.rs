@@ -53,20 +53,32 @@ impl Board {
     }
 
     pub fn has_failed(&self, check: Check) -> bool {
-        self.findings.lock().verdicts.get(&check).is_some_and(|verdict| !verdict.holds)
+        self.findings
+            .lock()
+            .verdicts
+            .get(&check)
+            .is_some_and(|verdict| !verdict.holds)
     }
 
     pub fn has_pending_resource(&self) -> bool {
         let findings = self.findings.lock();
-        let mut all = findings.resources.iter().flat_map(|(down, up)| down.iter().chain(up));
+        let mut all = findings
+            .resources
+            .iter()
+            .flat_map(|(down, up)| down.iter().chain(up));
         all.any(|resource| resource.state == ResourceState::Pending)
     }
 
     /// The lines of an agent's `/ready`.
     pub fn problems(&self) -> Vec<String> {
         let findings = self.findings.lock();
-        let failed = findings.verdicts.iter().filter(|(_, verdict)| !verdict.holds);
-        let lines: Vec<_> = failed.map(|(check, verdict)| format!("{check:?} is False: {}", verdict.message)).collect();
+        let failed = findings
+            .verdicts
+            .iter()
+            .filter(|(_, verdict)| !verdict.holds);
+        let lines: Vec<_> = failed
+            .map(|(check, verdict)| format!("{check:?} is False: {}", verdict.message))
+            .collect();
         if lines.is_empty() && findings.verdicts.len() < Check::OF_LINK.len() {
             vec!["the link is starting".into()]
         } else {
@@ -90,7 +102,11 @@ impl Link {
         loop {
             let _ = timeout(LOOK_AGAIN, self.board.changed.notified()).await;
             sleep(GATHER).await;
-            let Some(target) = self.hub.target(self.target.name()).filter(|target| self.may_report(target)) else {
+            let Some(target) = self
+                .hub
+                .target(self.target.name())
+                .filter(|target| self.may_report(target))
+            else {
                 continue;
             };
             let before = Status {
@@ -100,10 +116,9 @@ impl Link {
             };
             let (findings, mut after) = (self.board.findings.lock().clone(), before.clone());
             after.member_id = after.member_id.or(findings.member_id);
-            findings
-                .verdicts
-                .iter()
-                .for_each(|(check, verdict)| after.conditions.set(*check, verdict, target.generation));
+            findings.verdicts.iter().for_each(|(check, verdict)| {
+                after.conditions.set(*check, verdict, target.generation)
+            });
             if let Some(resources) = findings.resources {
                 (after.resources, after.upsync) = resources;
             }

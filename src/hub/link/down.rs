@@ -63,22 +63,46 @@ pub(super) enum Intent {
 
 impl Down {
     pub fn new(ground: &Arc<Ground>, routes: &[Route]) -> Self {
-        let ((on_hub, hub_changes), (on_member, touched)) = (unbounded_channel(), unbounded_channel());
+        let ((on_hub, hub_changes), (on_member, touched)) =
+            (unbounded_channel(), unbounded_channel());
         let lane = |route: &Route| {
-            (route.hub.kind.clone(), Lane { route: route.clone(), feed: ground.hub.watches.of(&route.hub, &on_hub) })
+            (
+                route.hub.kind.clone(),
+                Lane {
+                    route: route.clone(),
+                    feed: ground.hub.watches.of(&route.hub, &on_hub),
+                },
+            )
         };
         let lanes: Lanes = Arc::new(routes.iter().map(lane).collect());
         let witness = Arc::new(HubWitness::new(ground.clone(), lanes.clone()));
 
-        let detail =
-            |route: &Route| if route.collect_status || route.copy_status { Detail::Whole } else { Detail::Metadata };
-        let kinds =
-            routes.iter().map(|route| (route.member.clone(), detail(route))).chain([(namespaces(), Detail::Metadata)]);
+        let detail = |route: &Route| {
+            if route.collect_status || route.copy_status {
+                Detail::Whole
+            } else {
+                Detail::Metadata
+            }
+        };
+        let kinds = routes
+            .iter()
+            .map(|route| (route.member.clone(), detail(route)))
+            .chain([(namespaces(), Detail::Metadata)]);
         let lifted = |guard| ground.target.spec.allow_prune.contains(&guard);
         // One tenant's invalid object must not hold up another's deletion.
-        let allow = Allow { many: lifted(Guard::Many), data: lifted(Guard::Data), failed: true };
-        let (owner, policy) =
-            (ground.id.copies(&ground.hub.options.namespace), Policy { allow, never_adopt: true, ..Policy::default() });
+        let allow = Allow {
+            many: lifted(Guard::Many),
+            data: lifted(Guard::Data),
+            failed: true,
+        };
+        let (owner, policy) = (
+            ground.id.copies(&ground.hub.options.namespace),
+            Policy {
+                allow,
+                never_adopt: true,
+                ..Policy::default()
+            },
+        );
         Self {
             engine: Engine::new(
                 ground.ends.member.clone(),
@@ -95,7 +119,10 @@ impl Down {
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.lanes.values().map(|lane| &*lane.feed).chain([&*self.statuses])
+        self.lanes
+            .values()
+            .map(|lane| &*lane.feed)
+            .chain([&*self.statuses])
     }
 
     pub fn engine(&self) -> &Engine {
@@ -104,35 +131,63 @@ impl Down {
 
     /// What no SyncStatus may be there to show: trouble with Namespaces, and deletions that are held.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems = self.engine.troubles(|key, state| key.namespace().is_none() || state == State::Held);
+        let mut problems = self
+            .engine
+            .troubles(|key, state| key.namespace().is_none() || state == State::Held);
         let atlas = self.ground.atlas.lock();
         for hub_name in atlas.selected() {
             if let Some(Place::Taken(name)) = atlas.place(hub_name) {
                 problems.push(atlas.conflict(hub_name, &name));
             }
         }
-        problems.iter().map(|line| super::entry::in_hub_terms(line)).collect()
+        problems
+            .iter()
+            .map(|line| super::entry::in_hub_terms(line))
+            .collect()
     }
 
     /// Looks again at one hub Namespace and all in it, or at everything.
     pub fn requeue(&self, namespace: Option<&str>) {
-        self.keys(namespace).into_iter().for_each(|key| self.queue.push(key));
+        self.keys(namespace)
+            .into_iter()
+            .for_each(|key| self.queue.push(key));
     }
 
     fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
         let placed = |kind: &Kind| {
-            Vec::from_iter(self.placed.lock().range(Key::span(kind, namespace)).map(|(key, _)| key.clone()))
+            Vec::from_iter(
+                self.placed
+                    .lock()
+                    .range(Key::span(kind, namespace))
+                    .map(|(key, _)| key.clone()),
+            )
         };
         let mut keys: Vec<_> = match namespace {
             Some(name) => vec![namespace_key(name)],
-            None => self.ground.atlas.lock().selected().map(|name| namespace_key(name)).collect(),
+            None => self
+                .ground
+                .atlas
+                .lock()
+                .selected()
+                .map(|name| namespace_key(name))
+                .collect(),
         };
         keys.extend(placed(&namespaces().kind));
         for (kind, lane) in self.lanes.iter() {
-            keys.extend(lane.feed.within(namespace).iter().map(|live| live.key.clone()));
+            keys.extend(
+                lane.feed
+                    .within(namespace)
+                    .iter()
+                    .map(|live| live.key.clone()),
+            );
             keys.extend(placed(kind));
         }
-        keys.extend(self.statuses.within(namespace).iter().filter_map(|live| self.source_of(live)));
+        keys.extend(
+            self.statuses
+                .within(namespace)
+                .iter()
+                .filter_map(|live| self.source_of(live)),
+        );
         keys
     }
 
@@ -203,14 +258,25 @@ impl Down {
             Some(lane) => {
                 lane.feed.check().ok()?;
                 let source = lane.feed.get(key);
-                (source.as_ref().map_or(Intent::Withdraw, |source| self.intend(source)), source)
+                (
+                    source
+                        .as_ref()
+                        .map_or(Intent::Withdraw, |source| self.intend(source)),
+                    source,
+                )
             }
         };
         let old = match &intent {
             Intent::Send(copy) => {
                 let source = source.as_ref().map_or_else(Weak::new, Arc::downgrade);
-                let placed = Placed { copy: self.engine.upsert(copy.clone()), source };
-                self.placed.lock().insert(key.clone(), placed).filter(|old| old.copy.key != copy.key)
+                let placed = Placed {
+                    copy: self.engine.upsert(copy.clone()),
+                    source,
+                };
+                self.placed
+                    .lock()
+                    .insert(key.clone(), placed)
+                    .filter(|old| old.copy.key != copy.key)
             }
             _ => self.placed.lock().remove(key),
         };
@@ -222,22 +288,33 @@ impl Down {
         // A provider is not given a Namespace for each of a consumer's, only for those that use it.
         let rules = &self.ground.target.spec.resources;
         let is_binding = !rules.is_empty() && rules.iter().all(|rule| rule.import_crd);
-        let is_used = || self.lanes.values().any(|lane| !lane.feed.within(Some(hub_name)).is_empty());
+        let is_used = || {
+            self.lanes
+                .values()
+                .any(|lane| !lane.feed.within(Some(hub_name)).is_empty())
+        };
         let place = self.ground.atlas.lock().place(hub_name);
         if place.is_some() {
             self.witness.reprieve(hub_name);
         }
         match place {
             Some(Place::Awaited(_)) if is_binding && !is_used() => Intent::Withdraw,
-            Some(Place::Ours(name) | Place::Awaited(name)) => copy::namespace(&self.ground.id, hub_name, &name)
-                .map_or(Intent::Withdraw, |namespace| Intent::Send(namespace.into())),
+            Some(Place::Ours(name) | Place::Awaited(name)) => {
+                copy::namespace(&self.ground.id, hub_name, &name)
+                    .map_or(Intent::Withdraw, |namespace| Intent::Send(namespace.into()))
+            }
             _ => Intent::Withdraw,
         }
     }
 
     fn intend(&self, source: &Arc<Live>) -> Intent {
-        let (target, hub_name) = (&self.ground.target, source.key.namespace().unwrap_or_default());
-        let Some(place) = self.ground.atlas.lock().place(hub_name) else { return Intent::Withdraw };
+        let (target, hub_name) = (
+            &self.ground.target,
+            source.key.namespace().unwrap_or_default(),
+        );
+        let Some(place) = self.ground.atlas.lock().place(hub_name) else {
+            return Intent::Withdraw;
+        };
         if let Some(placed) = self.placed.lock().get(&source.key)
             && placed.source.as_ptr() == Arc::as_ptr(source)
             && placed.copy.key.namespace() == place.usable()
@@ -252,17 +329,22 @@ impl Down {
             Place::Ours(name) | Place::Lent(name) => name,
             Place::Taken(name) => {
                 return Intent::Blocked(
-                    MemberState::Conflict.because(&self.ground.atlas.lock().conflict(hub_name, name)),
+                    MemberState::Conflict
+                        .because(&self.ground.atlas.lock().conflict(hub_name, name)),
                 );
             }
             Place::Awaited(_) => {
                 self.queue.push(namespace_key(hub_name));
-                return Intent::Blocked(MemberState::Pending.because("its Namespace on the member is not ready"));
+                return Intent::Blocked(
+                    MemberState::Pending.because("its Namespace on the member is not ready"),
+                );
             }
         };
         match copy::make(target.name(), &object, namespace) {
             Err(entry) => Intent::Blocked(entry),
-            Ok(_) if self.waits() && !has_finalizer(&object, &target.finalizer()) => Intent::Finalize,
+            Ok(_) if self.waits() && !has_finalizer(&object, &target.finalizer()) => {
+                Intent::Finalize
+            }
             Ok(copy) => Intent::Send(copy.into()),
         }
     }
@@ -279,8 +361,12 @@ impl Down {
             }
             return self.withdraw_if_dropped(key).await;
         };
-        let Some((intent, source)) = self.desire(key) else { return Ok(()) };
-        let Some(source) = source else { return self.write_entry(key, None).await };
+        let Some((intent, source)) = self.desire(key) else {
+            return Ok(());
+        };
+        let Some(source) = source else {
+            return self.write_entry(key, None).await;
+        };
         match intent {
             Intent::Finalize => {
                 self.finalize(lane, &source, &source.value(), true).await?;
@@ -295,20 +381,37 @@ impl Down {
 
     /// Keeps our finalizer on a hub object for as long as its copy exists.
     async fn see_off(&self, lane: &Lane, source: &Live) -> Result<(), ApiError> {
-        let (finalizer, json) = (self.ground.target.finalizer(), source.json.as_deref().unwrap_or_default());
+        let (finalizer, json) = (
+            self.ground.target.finalizer(),
+            source.json.as_deref().unwrap_or_default(),
+        );
         // Most objects are another member's business, and not worth parsing.
-        let object = if json.contains(&finalizer) { source.value() } else { Value::Null };
+        let object = if json.contains(&finalizer) {
+            source.value()
+        } else {
+            Value::Null
+        };
         if !has_finalizer(&object, &finalizer) {
             return self.write_entry(&source.key, None).await;
         }
-        let home = source.key.namespace().and_then(|name| self.ground.atlas.lock().member_name(name).map(String::from));
-        if let Some(key) = home.map(|home| source.key.in_namespace(Some(&home))).filter(|_| self.waits())
+        let home = source
+            .key
+            .namespace()
+            .and_then(|name| self.ground.atlas.lock().member_name(name).map(String::from));
+        if let Some(key) = home
+            .map(|home| source.key.in_namespace(Some(&home)))
+            .filter(|_| self.waits())
             && let Some(copy) = self.engine.find_ours(&lane.route.member, &key).await?
         {
             // The watch cannot tell of a copy that has lost its labels.
             self.queue.push_after(source.key.clone(), RETRY.cap);
-            let Some(why) = self.why_it_stays(&copy) else { return Ok(()) };
-            let entry = Member { namespace: key.namespace().map(Into::into), ..MemberState::Deleting.because(&why) };
+            let Some(why) = self.why_it_stays(&copy) else {
+                return Ok(());
+            };
+            let entry = Member {
+                namespace: key.namespace().map(Into::into),
+                ..MemberState::Deleting.because(&why)
+            };
             return self.write_entry(&source.key, Some((source, entry))).await;
         }
         self.write_entry(&source.key, None).await?;
@@ -320,17 +423,38 @@ impl Down {
         if copy.terminating {
             return Some("the copy's finalizers have yet to run".into());
         }
-        let outcome = self.engine.outcome(&copy.key).filter(|outcome| !outcome.state.is_write())?;
-        outcome.explanation().map(|why| super::entry::in_hub_terms(&why))
+        let outcome = self
+            .engine
+            .outcome(&copy.key)
+            .filter(|outcome| !outcome.state.is_write())?;
+        outcome
+            .explanation()
+            .map(|why| super::entry::in_hub_terms(&why))
     }
 
-    async fn finalize(&self, lane: &Lane, source: &Live, object: &Value, present: bool) -> Result<(), ApiError> {
+    async fn finalize(
+        &self,
+        lane: &Lane,
+        source: &Live,
+        object: &Value,
+        present: bool,
+    ) -> Result<(), ApiError> {
         let (ground, api) = (&self.ground, &lane.route.hub);
-        match set_finalizer(&ground.ends.hub, api, &source.key, object, &ground.target.finalizer(), present).await {
+        match set_finalizer(
+            &ground.ends.hub,
+            api,
+            &source.key,
+            object,
+            &ground.target.finalizer(),
+            present,
+        )
+        .await
+        {
             Ok(written) => ground.hub.watches.note(api, written),
             Err(error) if error.cause == Cause::NotFound => {}
             Err(error) if present && !error.is_transient() => {
-                let entry = MemberState::Failed.because(&format!("cannot add the finalizer on the hub: {error}"));
+                let entry = MemberState::Failed
+                    .because(&format!("cannot add the finalizer on the hub: {error}"));
                 return self.report(lane, source, Some(entry)).await.and(Err(error));
             }
             Err(error) => return Err(error),

@@ -22,9 +22,16 @@ pub fn in_hub_terms(text: &str) -> String {
 }
 
 impl Down {
-    pub(super) async fn report_copy(&self, lane: &Lane, source: &Live, copy: &Object) -> Result<(), ApiError> {
+    pub(super) async fn report_copy(
+        &self,
+        lane: &Lane,
+        source: &Live,
+        copy: &Object,
+    ) -> Result<(), ApiError> {
         // Until the engine has tried this version, or while it cannot see, the last word stands.
-        let Some(outcome) = self.engine.outcome(&copy.key) else { return Ok(()) };
+        let Some(outcome) = self.engine.outcome(&copy.key) else {
+            return Ok(());
+        };
         let live = match self.engine.seen(&copy.key) {
             Seen::Present(live) => Some(live),
             Seen::Absent => None,
@@ -33,77 +40,145 @@ impl Down {
         if outcome.transient || outcome.state == State::Pending {
             return Ok(());
         }
-        let is_current =
-            outcome.state.is_applied() && live.as_ref().is_some_and(|live| live.digest == Some(copy.digest));
+        let is_current = outcome.state.is_applied()
+            && live
+                .as_ref()
+                .is_some_and(|live| live.digest == Some(copy.digest));
         let mut entry = judge(&outcome, live.as_deref());
         entry.namespace = copy.key.namespace().map(Into::into);
         entry.applied_generation = match is_current {
             true => source.generation,
-            false => self.entry(&source.key).and_then(|(_, entry)| entry?.applied_generation),
+            false => self
+                .entry(&source.key)
+                .and_then(|(_, entry)| entry?.applied_generation),
         };
-        let object = live.filter(|_| outcome.state != State::Conflict).map(|live| live.value()).unwrap_or_default();
+        let object = live
+            .filter(|_| outcome.state != State::Conflict)
+            .map(|live| live.value())
+            .unwrap_or_default();
         if lane.route.collect_status {
             entry.set_status(&object["status"]);
         }
         if lane.route.copy_status && !object.is_null() && self.is_sole_target(lane, source) {
-            let written = copy_status(&self.ground.ends.hub, &lane.route.hub, &object, source, is_current).await?;
-            written.into_iter().for_each(|written| self.ground.hub.watches.note(&lane.route.hub, written));
+            let written = copy_status(
+                &self.ground.ends.hub,
+                &lane.route.hub,
+                &object,
+                source,
+                is_current,
+            )
+            .await?;
+            written
+                .into_iter()
+                .for_each(|written| self.ground.hub.watches.note(&lane.route.hub, written));
         }
         self.report(lane, source, Some(entry)).await
     }
 
-    pub(super) async fn report(&self, lane: &Lane, source: &Live, entry: Option<Member>) -> Result<(), ApiError> {
+    pub(super) async fn report(
+        &self,
+        lane: &Lane,
+        source: &Live,
+        entry: Option<Member>,
+    ) -> Result<(), ApiError> {
         let entry = entry.filter(|entry| lane.route.collect_status || entry.state.is_failure());
-        self.write_entry(&source.key, entry.map(|entry| (source, entry))).await
+        self.write_entry(&source.key, entry.map(|entry| (source, entry)))
+            .await
     }
 
     fn is_sole_target(&self, lane: &Lane, source: &Live) -> bool {
         let (ground, name) = (&self.ground, source.key.namespace().unwrap_or_default());
-        let Some(namespace) = ground.hub_namespaces.get(&namespace_key(name)) else { return false };
-        let recipients = ground.hub.recipients(&lane.route.hub.resource(), source, &namespace);
-        recipients.iter().all(|target| target.uid == ground.target.uid)
+        let Some(namespace) = ground.hub_namespaces.get(&namespace_key(name)) else {
+            return false;
+        };
+        let recipients = ground
+            .hub
+            .recipients(&lane.route.hub.resource(), source, &namespace);
+        recipients
+            .iter()
+            .all(|target| target.uid == ground.target.uid)
     }
 
     /// An entry for a resource that is merely blocked stays; one for a resource that was dropped goes.
     pub(super) async fn withdraw_if_dropped(&self, source: &Key) -> Result<(), ApiError> {
-        if self.entry(source).is_none_or(|(_, entry)| entry.is_none()) || self.is_named(&source.kind()) {
+        if self.entry(source).is_none_or(|(_, entry)| entry.is_none())
+            || self.is_named(&source.kind())
+        {
             return Ok(());
         }
         if !self.engine.has_passed() {
-            return Err(ApiError::new(Cause::Busy, "the member's kinds are not known yet"));
+            return Err(ApiError::new(
+                Cause::Busy,
+                "the member's kinds are not known yet",
+            ));
         }
         self.write_entry(source, None).await
     }
 
     fn is_named(&self, kind: &crate::object::Kind) -> bool {
-        self.engine.catalog().preferred(kind).is_some_and(|api| self.ground.target.rule(&api.resource()).is_some())
+        self.engine
+            .catalog()
+            .preferred(kind)
+            .is_some_and(|api| self.ground.target.rule(&api.resource()).is_some())
     }
 
     /// The source that the SyncStatus is about, and our entry in it.
     fn entry(&self, source: &Key) -> Option<(Source, Option<Member>)> {
         let mut status = SyncStatus::read(&*self.statuses.get(&SyncStatus::key_for(source))?)?;
-        Some((status.source, status.members.remove(self.ground.target.name())))
+        Some((
+            status.source,
+            status.members.remove(self.ground.target.name()),
+        ))
     }
 
     /// Applies or removes our own entry, and only on change.
-    pub(super) async fn write_entry(&self, source_key: &Key, entry: Option<(&Live, Member)>) -> Result<(), ApiError> {
+    pub(super) async fn write_entry(
+        &self,
+        source_key: &Key,
+        entry: Option<(&Live, Member)>,
+    ) -> Result<(), ApiError> {
         if self.statuses.check().is_err() {
             return Ok(());
         }
-        let (api, key, name) = (api::statuses(), SyncStatus::key_for(source_key), self.ground.target.name());
-        let (cluster, stored) = (self.ground.ends.hub.managed_by(&format!("sync-link-{name}")), self.entry(source_key));
+        let (api, key, name) = (
+            api::statuses(),
+            SyncStatus::key_for(source_key),
+            self.ground.target.name(),
+        );
+        let (cluster, stored) = (
+            self.ground
+                .ends
+                .hub
+                .managed_by(&format!("sync-link-{name}")),
+            self.entry(source_key),
+        );
         let written = match entry {
             None if stored.as_ref().is_none_or(|(_, entry)| entry.is_none()) => return Ok(()),
-            None => cluster.edit(&api, &key, "", &json!({"members": {name: {}}}), &json!({"members": {}})).await,
+            None => {
+                cluster
+                    .edit(
+                        &api,
+                        &key,
+                        "",
+                        &json!({"members": {name: {}}}),
+                        &json!({"members": {}}),
+                    )
+                    .await
+            }
             Some((source, entry)) => {
-                let api_version = source.value()["apiVersion"].as_str().unwrap_or_default().into();
+                let api_version = source.value()["apiVersion"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .into();
                 let source = Source {
                     api_version,
                     kind: source_key.kind().name().into(),
                     name: source_key.name().into(),
                     uid: source.uid.to_string(),
                 };
-                if stored.is_some_and(|(about, stored)| about.uid == source.uid && stored.as_ref() == Some(&entry)) {
+                if stored.is_some_and(|(about, stored)| {
+                    about.uid == source.uid && stored.as_ref() == Some(&entry)
+                }) {
                     return Ok(());
                 }
                 let metadata = json!({"name": key.name(), "ownerReferences": [source]});
@@ -123,10 +198,14 @@ impl Down {
 fn judge(outcome: &Outcome, live: Option<&Live>) -> Member {
     let why = outcome.reason.as_deref().unwrap_or_default();
     match (outcome.state, live.map(|live| live.health.as_ref())) {
-        (State::Conflict | State::Protected | State::Contested, _) => MemberState::Conflict.because(why),
+        (State::Conflict | State::Protected | State::Contested, _) => {
+            MemberState::Conflict.because(why)
+        }
         (state, _) if !state.is_applied() => MemberState::Failed.because(why),
         (_, None) => MemberState::Missing.because("the copy was deleted on the member"),
-        (_, Some(Some(Health::Progressing(why)))) => MemberState::Progressing.because(&spelled_out(why)),
+        (_, Some(Some(Health::Progressing(why)))) => {
+            MemberState::Progressing.because(&spelled_out(why))
+        }
         (_, Some(Some(Health::Unbound(_)))) => MemberState::Progressing.because("it is not bound"),
         (_, Some(Some(Health::Failed(why)))) => MemberState::Failed.because(why),
         (_, Some(_)) => MemberState::Ready.because(""),
@@ -135,8 +214,15 @@ fn judge(outcome: &Outcome, live: Option<&Live>) -> Member {
 
 /// A rollout's `2,1/3` is in the terse form of `/ready`.
 fn spelled_out(why: &str) -> String {
-    match why.split([',', '/']).map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-        Ok([updated, available, wanted]) => format!("{updated} updated and {available} available of {wanted}"),
+    match why
+        .split([',', '/'])
+        .map(str::parse)
+        .collect::<Result<Vec<u32>, _>>()
+        .as_deref()
+    {
+        Ok([updated, available, wanted]) => {
+            format!("{updated} updated and {available} available of {wanted}")
+        }
         _ => why.into(),
     }
 }

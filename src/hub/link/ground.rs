@@ -36,14 +36,18 @@ pub struct Ground {
 
 impl Ground {
     pub(super) fn new(link: &Link, ends: &Ends) -> Self {
-        let ((on_hub, hub_changes), (on_member, member_changes)) = (unbounded_channel(), unbounded_channel());
+        let ((on_hub, hub_changes), (on_member, member_changes)) =
+            (unbounded_channel(), unbounded_channel());
         let all_namespaces = Query::all(&namespaces(), None, Detail::Whole);
         Self {
             hub: link.hub.clone(),
             id: link.id.clone(),
             target: link.target.clone(),
             ends: ends.clone(),
-            atlas: Mutex::new(Atlas::new(link.id.clone(), link.target.spec.namespace_mapping)),
+            atlas: Mutex::new(Atlas::new(
+                link.id.clone(),
+                link.target.spec.namespace_mapping,
+            )),
             hub_namespaces: link.hub.watches.of(&namespaces(), &on_hub),
             member_namespaces: Feed::start(&ends.member, all_namespaces, Some(on_member)),
             changes: [hub_changes, member_changes].into(),
@@ -93,8 +97,17 @@ impl Ground {
         let listener = move |notice: Notice| {
             match notice {
                 Notice::Outcome(key, outcome) if outcome.release.is_some() => {
-                    let release = outcome.release.as_deref().map(|release| in_hub_terms(release).into());
-                    journal.note(Notice::Outcome(key, &Outcome { release, ..outcome.clone() }));
+                    let release = outcome
+                        .release
+                        .as_deref()
+                        .map(|release| in_hub_terms(release).into());
+                    journal.note(Notice::Outcome(
+                        key,
+                        &Outcome {
+                            release,
+                            ..outcome.clone()
+                        },
+                    ));
                 }
                 _ => journal.note(notice),
             }
@@ -120,22 +133,44 @@ impl Ground {
     /// Takes in a change to a Namespace on the hub, or to any. Returns those that are affected.
     fn remap_hub(&self, key: Option<&Key>) -> Vec<String> {
         let mut atlas = self.atlas.lock();
-        let all = || self.hub_namespaces.all().iter().map(|live| live.key.name().to_owned()).collect();
+        let all = || {
+            self.hub_namespaces
+                .all()
+                .iter()
+                .map(|live| live.key.name().to_owned())
+                .collect()
+        };
         let mut names: Vec<String> = key.map_or_else(all, |key| vec![key.name().into()]);
         names.retain(|name| {
             let live = self.hub_namespaces.get(&namespace_key(name));
-            atlas.set_selected(name, live.is_some_and(|live| self.hub.selects(&self.target, &live.value())))
+            atlas.set_selected(
+                name,
+                live.is_some_and(|live| self.hub.selects(&self.target, &live.value())),
+            )
         });
         names
     }
 
     fn remap_member(&self, key: Option<&Key>) -> Vec<String> {
-        let (mut atlas, owner) = (self.atlas.lock(), self.id.copies(&self.hub.options.namespace));
+        let (mut atlas, owner) = (
+            self.atlas.lock(),
+            self.id.copies(&self.hub.options.namespace),
+        );
         let keys = key.map_or_else(
-            || self.member_namespaces.all().iter().map(|live| live.key.clone()).collect(),
+            || {
+                self.member_namespaces
+                    .all()
+                    .iter()
+                    .map(|live| live.key.clone())
+                    .collect()
+            },
             |key| vec![key.clone()],
         );
-        keys.iter().flat_map(|key| atlas.set_member(&owner, key, self.member_namespaces.get(key).as_deref())).collect()
+        keys.iter()
+            .flat_map(|key| {
+                atlas.set_member(&owner, key, self.member_namespaces.get(key).as_deref())
+            })
+            .collect()
     }
 }
 
@@ -163,5 +198,9 @@ pub async fn copy_status(
     let mut after = before.clone();
     after["status"] = status;
     let subresource = if api.has_status { "/status" } else { "" };
-    cluster.managed_by("sync-link").edit(api, &to.key, subresource, &before, &after).await.map(Some)
+    cluster
+        .managed_by("sync-link")
+        .edit(api, &to.key, subresource, &before, &after)
+        .await
+        .map(Some)
 }

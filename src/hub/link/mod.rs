@@ -64,8 +64,18 @@ struct Ends {
 
 impl Link {
     pub(super) fn new(hub: Arc<Hub>, target: Arc<Target>, access: Access) -> Self {
-        let id = LinkId { hub: hub.id().into(), target: target.name().into() };
-        Self { hub, id, target, access, board: Board::default(), lease: OnceLock::new() }
+        let id = LinkId {
+            hub: hub.id().into(),
+            target: target.name().into(),
+        };
+        Self {
+            hub,
+            id,
+            target,
+            access,
+            board: Board::default(),
+            lease: OnceLock::new(),
+        }
     }
 
     pub fn serves(&self, target: &Target) -> bool {
@@ -82,7 +92,11 @@ impl Link {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        if self.has_rival() || self.target.spec.paused { Vec::new() } else { self.board.problems() }
+        if self.has_rival() || self.target.spec.paused {
+            Vec::new()
+        } else {
+            self.board.problems()
+        }
     }
 
     pub async fn release(&self) {
@@ -101,26 +115,34 @@ impl Link {
     /// Two links with one identity would overwrite each other's reports without end. So one that follows says
     /// nothing, nor does an agent without the Lease while there is a heartbeat: that may be another agent's.
     fn may_report(&self, target: &Target) -> bool {
-        let is_leading = self.lease.get().is_some_and(|lease| lease.standing().borrow().is_leading());
-        let is_served =
-            target.status.member_id.is_some() && target.status.conditions.holds(Check::HeartbeatHealthy) == Some(true);
+        let is_leading = self
+            .lease
+            .get()
+            .is_some_and(|lease| lease.standing().borrow().is_leading());
+        let is_served = target.status.member_id.is_some()
+            && target.status.conditions.holds(Check::HeartbeatHealthy) == Some(true);
         let has_floor = is_leading && !self.board.has_failed(Check::ControlPlaneHealthy);
         self.serves(target) && !self.has_rival() && (target.is_push() || has_floor || !is_served)
     }
 
     fn has_rival(&self) -> bool {
-        self.lease.get().is_some_and(|lease| matches!(*lease.standing().borrow(), Standing::Following(_)))
+        self.lease
+            .get()
+            .is_some_and(|lease| matches!(*lease.standing().borrow(), Standing::Following(_)))
     }
 
     async fn work(&self) -> ! {
         if let Some(flaw) = &self.target.flaw {
-            self.board.set(Check::SpecValid, Verdict::no("Malformed", flaw));
+            self.board
+                .set(Check::SpecValid, Verdict::no("Malformed", flaw));
         }
         let member = match self.connect().await {
             Ok(member) => member,
             Err(verdict) => {
-                self.board
-                    .set(Check::ControlPlaneHealthy, Verdict::no("NoCredential", "there is no usable kubeconfig"));
+                self.board.set(
+                    Check::ControlPlaneHealthy,
+                    Verdict::no("NoCredential", "there is no usable kubeconfig"),
+                );
                 self.board.set(Check::SecretValid, verdict);
                 match pending::<Infallible>().await {}
             }
@@ -129,9 +151,18 @@ impl Link {
         let options = &self.hub.options;
         let key = self.id.copies(&options.namespace).lease_key();
         let lease = self.lease.get_or_init(|| {
-            Lease::new(&member, key, options.heartbeat_timeout.clamp(Duration::from_secs(3), Lease::DURATION))
+            Lease::new(
+                &member,
+                key,
+                options
+                    .heartbeat_timeout
+                    .clamp(Duration::from_secs(3), Lease::DURATION),
+            )
         });
-        let ends = Ends { hub: self.hub.cluster.fenced(lease.fence()), member: member.fenced(lease.fence()) };
+        let ends = Ends {
+            hub: self.hub.cluster.fenced(lease.fence()),
+            member: member.fenced(lease.fence()),
+        };
         loop {
             let mut round = 0;
             while self.probe(&member).await != Probe::Healthy {
@@ -153,18 +184,30 @@ impl Link {
             Access::Kubeconfig(secret, text) => (secret, text),
         };
         let invalid = |why: &dyn std::fmt::Display| {
-            Verdict::no("SecretInvalid", format!("the kubeconfig in {secret} is refused: {why}"))
+            Verdict::no(
+                "SecretInvalid",
+                format!("the kubeconfig in {secret} is refused: {why}"),
+            )
         };
         let options = &self.hub.options;
-        let kubeconfig = Credential::read(text, None).and_then(|found| found.to_kubeconfig(&options.exec_plugins));
-        let member = Cluster::from_kubeconfig(kubeconfig.map_err(|error| invalid(&error))?, &options.settings).await;
+        let kubeconfig = Credential::read(text, None)
+            .and_then(|found| found.to_kubeconfig(&options.exec_plugins));
+        let member = Cluster::from_kubeconfig(
+            kubeconfig.map_err(|error| invalid(&error))?,
+            &options.settings,
+        )
+        .await;
         // The client's own words may quote the credential.
         member.map_err(|_| invalid(&"no client can be made from its certificates, token or plugin"))
     }
 
     /// Asks with the client that does the work, and pins the member's identity on first contact.
     async fn probe(&self, member: &Cluster) -> Probe {
-        let pinned = || self.hub.target(self.target.name()).and_then(|target| target.status.member_id.clone());
+        let pinned = || {
+            self.hub
+                .target(self.target.name())
+                .and_then(|target| target.status.member_id.clone())
+        };
         let (probe, verdict) = match cluster_id(&member.urgent()).await {
             Ok(id) if pinned().is_some_and(|pinned| pinned != id) => {
                 let message = format!(
@@ -182,11 +225,22 @@ impl Link {
                     }
                 };
                 let _ = timeout(self.hub.options.heartbeat_interval, stored).await;
-                (if pinned() == Some(id) { Probe::Healthy } else { Probe::Down }, Verdict::yes())
+                (
+                    if pinned() == Some(id) {
+                        Probe::Healthy
+                    } else {
+                        Probe::Down
+                    },
+                    Verdict::yes(),
+                )
             }
-            Err(error) => {
-                (Probe::Down, Verdict::no(reason_for(&error), format!("cannot read the member's kube-system: {error}")))
-            }
+            Err(error) => (
+                Probe::Down,
+                Verdict::no(
+                    reason_for(&error),
+                    format!("cannot read the member's kube-system: {error}"),
+                ),
+            ),
         };
         self.board.set(Check::ControlPlaneHealthy, verdict);
         probe
@@ -197,7 +251,11 @@ impl Link {
         let (interval, mut standing) = (self.hub.options.heartbeat_interval, lease.standing());
         loop {
             // Losing or winning the member's Lease is the first sign that the member went or came back.
-            let _ = timeout(interval.mul_f32(1.0 - fastrand::f32() / 5.0), standing.changed()).await;
+            let _ = timeout(
+                interval.mul_f32(1.0 - fastrand::f32() / 5.0),
+                standing.changed(),
+            )
+            .await;
             match self.probe(member).await {
                 Probe::Impostor => return,
                 Probe::Healthy if lease.fence().is_open() => self.beat().await,
@@ -208,7 +266,11 @@ impl Link {
 
     async fn beat(&self) {
         let (api, targets) = (Lease::api(), api::targets());
-        let key = Key::new(&api.kind, Some(&self.hub.options.namespace), &self.target.lease_name());
+        let key = Key::new(
+            &api.kind,
+            Some(&self.hub.options.namespace),
+            &self.target.lease_name(),
+        );
         let mut body = Lease::renewal(&key, Lease::identity(), self.hub.options.heartbeat_timeout);
         body["metadata"]["ownerReferences"] = json!([{"apiVersion": targets.api_version(), "kind": targets.kind.name(), "name": self.target.name(), "uid": self.target.uid}]);
         if let Err(error) = self.hub.cluster.urgent().apply(&api, &key, &body).await {
@@ -224,11 +286,16 @@ impl Link {
             let sync = async {
                 match now {
                     Standing::Leading => self.sync(ends).await,
-                    Standing::Following(holder) => tracing::warn!("standing by: {holder} runs this link"),
+                    Standing::Following(holder) => {
+                        tracing::warn!("standing by: {holder} runs this link")
+                    }
                     Standing::Unsure(Some(error)) if error.cause == Cause::Forbidden => {
                         self.board.set(
                             Check::Authorized,
-                            Verdict::no("Forbidden", format!("cannot take its Lease on the member: {error}")),
+                            Verdict::no(
+                                "Forbidden",
+                                format!("cannot take its Lease on the member: {error}"),
+                            ),
                         );
                     }
                     Standing::Unsure(_) => {}

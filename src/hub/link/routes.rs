@@ -10,7 +10,10 @@ use super::{Ends, Link};
 use crate::{
     cluster::{ApiError, Cause, Cluster, Feed, Query},
     hub::{
-        api::{Check, DeletionPolicy, ResourceRule, ResourceState, ResourceStatus, Target, UpsyncRule, Verdict},
+        api::{
+            Check, DeletionPolicy, ResourceRule, ResourceState, ResourceStatus, Target, UpsyncRule,
+            Verdict,
+        },
         definitions, namespaces,
         rules::{
             self,
@@ -49,18 +52,32 @@ struct Block {
     message: String,
 }
 
-fn block<T>(state: ResourceState, check: Option<Check>, message: impl ToString) -> Result<T, Block> {
-    Err(Block { state, check, message: message.to_string() })
+fn block<T>(
+    state: ResourceState,
+    check: Option<Check>,
+    message: impl ToString,
+) -> Result<T, Block> {
+    Err(Block {
+        state,
+        check,
+        message: message.to_string(),
+    })
 }
 
 impl From<ApiError> for Block {
     fn from(error: ApiError) -> Self {
         let (state, check) = match error.cause {
             Cause::Forbidden => (ResourceState::Forbidden, Some(Check::Authorized)),
-            Cause::Invalid | Cause::Rejected => (ResourceState::SchemaConflict, Some(Check::SchemaInSync)),
+            Cause::Invalid | Cause::Rejected => {
+                (ResourceState::SchemaConflict, Some(Check::SchemaInSync))
+            }
             _ => (ResourceState::Pending, None),
         };
-        Self { state, check, message: error.message }
+        Self {
+            state,
+            check,
+            message: error.message,
+        }
     }
 }
 
@@ -78,15 +95,32 @@ impl<'a> Router<'a> {
         // Their changes are found by polling `inputs`.
         let (ignored, _) = unbounded_channel();
         let watch = |rule: &'a ResourceRule| {
-            let query = Query::one(&definitions(), &Key::new(&definitions().kind, None, &rule.resource));
-            let on_member = Arc::new(Feed::start(&ends.member, query.clone(), Some(ignored.clone())));
-            (rule.resource.as_str(), [on_member, link.hub.watches.join(query, &ignored)])
+            let query = Query::one(
+                &definitions(),
+                &Key::new(&definitions().kind, None, &rule.resource),
+            );
+            let on_member = Arc::new(Feed::start(
+                &ends.member,
+                query.clone(),
+                Some(ignored.clone()),
+            ));
+            (
+                rule.resource.as_str(),
+                [on_member, link.hub.watches.join(query, &ignored)],
+            )
         };
         Self {
             link,
             ends,
             last_inputs: RefCell::default(),
-            imports: link.target.spec.resources.iter().filter(|rule| rule.import_crd).map(watch).collect(),
+            imports: link
+                .target
+                .spec
+                .resources
+                .iter()
+                .filter(|rule| rule.import_crd)
+                .map(watch)
+                .collect(),
         }
     }
 
@@ -104,13 +138,17 @@ impl<'a> Router<'a> {
             .unwrap_or_default();
         for (resource, feeds) in &self.imports {
             inputs.extend(feeds.iter().map(|feed| {
-                format!("{} {:?}", feed.check().is_ok(), feed.all().first().map(|live| &live.resource_version))
+                format!(
+                    "{} {:?}",
+                    feed.check().is_ok(),
+                    feed.all().first().map(|live| &live.resource_version)
+                )
             }));
-            inputs.extend(
-                self.peers(resource)
-                    .iter()
-                    .map(|peer| schema::reported_digest(peer, resource).unwrap_or_default().to_owned()),
-            );
+            inputs.extend(self.peers(resource).iter().map(|peer| {
+                schema::reported_digest(peer, resource)
+                    .unwrap_or_default()
+                    .to_owned()
+            }));
         }
         inputs
     }
@@ -130,8 +168,15 @@ impl<'a> Router<'a> {
             };
             match result {
                 Ok(route) => into.push(route),
-                Err(Block { state, check, message }) => {
-                    complaints.entry(check).or_default().push(format!("{resource}: {message}"));
+                Err(Block {
+                    state,
+                    check,
+                    message,
+                }) => {
+                    complaints
+                        .entry(check)
+                        .or_default()
+                        .push(format!("{resource}: {message}"));
                     (status.state, status.message) = (state, Some(message));
                 }
             }
@@ -145,26 +190,41 @@ impl<'a> Router<'a> {
         let (has_namespaces, routes_down, routes_up) = tokio::join!(
             require(&self.ends.member, "member", &namespaces, MANAGE),
             join_all(spec.resources.iter().map(route_down)),
-            join_all(spec.upsync.iter().map(|rule| self.route_up(rule, &catalogs))),
+            join_all(
+                spec.upsync
+                    .iter()
+                    .map(|rule| self.route_up(rule, &catalogs))
+            ),
         );
         let (mut down, mut up) = (Vec::new(), Vec::new());
         for (rule, (route, digest)) in spec.resources.iter().zip(routes_down) {
-            down.push(ResourceStatus { schema_digest: digest, ..judge(&rule.resource, route, &mut routes.down) });
+            down.push(ResourceStatus {
+                schema_digest: digest,
+                ..judge(&rule.resource, route, &mut routes.down)
+            });
         }
         for (rule, route) in spec.upsync.iter().zip(routes_up) {
             up.push(judge(&rule.resource, route, &mut routes.up));
         }
         if let Err(Block { check, message, .. }) = has_namespaces {
-            complaints.entry(check).or_default().push(format!("namespaces: {message}"));
+            complaints
+                .entry(check)
+                .or_default()
+                .push(format!("namespaces: {message}"));
         }
 
-        routes.incomplete = complaints.keys().any(|check| *check != Some(Check::SpecValid));
+        routes.incomplete = complaints
+            .keys()
+            .any(|check| *check != Some(Check::SpecValid));
         for (check, reason) in [
             (Check::SpecValid, "NotAllowed"),
             (Check::Authorized, "Forbidden"),
             (Check::SchemaInSync, "SchemaMismatch"),
         ] {
-            board.set(check, Verdict::unless(reason, &complaints.remove(&Some(check)).unwrap_or_default()));
+            board.set(
+                check,
+                Verdict::unless(reason, &complaints.remove(&Some(check)).unwrap_or_default()),
+            );
         }
         board.set_resources(down, up);
         Ok(routes)
@@ -183,7 +243,11 @@ impl<'a> Router<'a> {
         }
         let mut route = match pair(&rule.resource, catalogs) {
             Err(_) if rule.import_crd => {
-                return block(ResourceState::Pending, None, "the hub does not serve the imported CRD yet");
+                return block(
+                    ResourceState::Pending,
+                    None,
+                    "the hub does not serve the imported CRD yet",
+                );
             }
             paired => paired?,
         };
@@ -191,31 +255,61 @@ impl<'a> Router<'a> {
         if let Some(why) = rules::refusal_down(&route.hub) {
             return not_allowed(format!("it is never sent to a member, because {why}"));
         }
-        if rule.copy_status && rules::copied_status_needs_inert_hub(&route.hub) && !hub.options.inert_hub {
+        if rule.copy_status
+            && rules::copied_status_needs_inert_hub(&route.hub)
+            && !hub.options.inert_hub
+        {
             return not_allowed(
                 "copyStatus on a built-in kind needs --inert-hub, as the hub's controllers would fight it; use collectStatus",
             );
         }
         let waits = target.deletion_policy() == DeletionPolicy::Wait;
         require(&self.ends.member, "member", &route.member, MANAGE).await?;
-        require(&self.ends.hub, "hub", &route.hub, if waits { &["get", "list", "watch", "patch"] } else { READ })
-            .await?;
-        if waits && hub.target(target.name()).is_none_or(|target| !target.status.finalized.contains(&rule.resource)) {
-            return block(ResourceState::Pending, None, "`sync hub` has yet to register it for finalizers");
+        require(
+            &self.ends.hub,
+            "hub",
+            &route.hub,
+            if waits {
+                &["get", "list", "watch", "patch"]
+            } else {
+                READ
+            },
+        )
+        .await?;
+        if waits
+            && hub
+                .target(target.name())
+                .is_none_or(|target| !target.status.finalized.contains(&rule.resource))
+        {
+            return block(
+                ResourceState::Pending,
+                None,
+                "`sync hub` has yet to register it for finalizers",
+            );
         }
         Ok(route)
     }
 
-    async fn route_up(&self, rule: &UpsyncRule, catalogs: &(Catalog, Catalog)) -> Result<Route, Block> {
+    async fn route_up(
+        &self,
+        rule: &UpsyncRule,
+        catalogs: &(Catalog, Catalog),
+    ) -> Result<Route, Block> {
         self.check_ceiling(&rule.resource)?;
         let mut route = pair(&rule.resource, catalogs)?;
-        route.labels =
-            rule.selector.as_ref().and_then(|found| selector::parse(found).ok()).unwrap_or_default().to_string();
+        route.labels = rule
+            .selector
+            .as_ref()
+            .and_then(|found| selector::parse(found).ok())
+            .unwrap_or_default()
+            .to_string();
         if let Some(why) = rules::refusal_up(&route.member) {
             return not_allowed(format!("it never travels up, because {why}"));
         }
         if rules::mirror_needs_inert_hub(&route.hub) && !self.link.hub.options.inert_hub {
-            return not_allowed("its upsync needs --inert-hub, as the hub's controllers would act on the mirrors");
+            return not_allowed(
+                "its upsync needs --inert-hub, as the hub's controllers would act on the mirrors",
+            );
         }
         require(&self.ends.member, "member", &route.member, READ).await?;
         require(&self.ends.hub, "hub", &route.hub, MANAGE).await?;
@@ -240,11 +334,21 @@ impl<'a> Router<'a> {
         [on_member, on_hub]: &[Arc<Feed>; 2],
         digest: &mut Option<String>,
     ) -> Result<(), Block> {
-        let conflict = |why: String| block(ResourceState::SchemaConflict, Some(Check::SchemaInSync), why);
+        let conflict = |why: String| {
+            block(
+                ResourceState::SchemaConflict,
+                Some(Check::SchemaInSync),
+                why,
+            )
+        };
         tokio::join!(on_member.started(), on_hub.started());
         on_member.check().and(on_hub.check())?;
         let Some(definition) = on_member.all().pop() else {
-            return block(ResourceState::NotServed, Some(Check::SchemaInSync), "the member has no CRD of that name");
+            return block(
+                ResourceState::NotServed,
+                Some(Check::SchemaInSync),
+                "the member has no CRD of that name",
+            );
         };
         let mut import = match Import::new(self.link.target.name(), &definition.value()) {
             Ok(import) => import,
@@ -256,9 +360,14 @@ impl<'a> Router<'a> {
             Decision::InSync => Ok(()),
             Decision::Conflict(why) => conflict(why),
             Decision::Write => {
-                import.body["metadata"]["resourceVersion"] =
-                    existing.as_ref().map_or(Cluster::IF_ABSENT, |live| &live.resource_version).into();
-                self.ends.hub.apply(&definitions(), &definition.key, &import.body).await?;
+                import.body["metadata"]["resourceVersion"] = existing
+                    .as_ref()
+                    .map_or(Cluster::IF_ABSENT, |live| &live.resource_version)
+                    .into();
+                self.ends
+                    .hub
+                    .apply(&definitions(), &definition.key, &import.body)
+                    .await?;
                 tracing::info!(object = %definition.key, "imported");
                 Ok(())
             }
@@ -267,9 +376,15 @@ impl<'a> Router<'a> {
 
     fn peers(&self, resource: &str) -> Vec<Arc<Target>> {
         let imports_it = |peer: &Arc<Target>| {
-            peer.uid != self.link.target.uid && peer.rule(resource).is_some_and(|rule| rule.import_crd)
+            peer.uid != self.link.target.uid
+                && peer.rule(resource).is_some_and(|rule| rule.import_crd)
         };
-        self.link.hub.targets().into_iter().filter(imports_it).collect()
+        self.link
+            .hub
+            .targets()
+            .into_iter()
+            .filter(imports_it)
+            .collect()
     }
 }
 
@@ -279,27 +394,49 @@ fn not_allowed<T>(message: impl ToString) -> Result<T, Block> {
 
 fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<Route, Block> {
     let (on_hub, on_member) = (hub.resource(resource), member.resource(resource));
-    let same = |a: &Api, b: &Api| (&a.kind, &a.version, a.namespaced) == (&b.kind, &b.version, b.namespaced);
-    let shared =
-        on_hub.iter().find_map(|hub| Some((hub.clone(), on_member.iter().find(|member| same(hub, member))?.clone())));
+    let same = |a: &Api, b: &Api| {
+        (&a.kind, &a.version, a.namespaced) == (&b.kind, &b.version, b.namespaced)
+    };
+    let shared = on_hub.iter().find_map(|hub| {
+        Some((
+            hub.clone(),
+            on_member.iter().find(|member| same(hub, member))?.clone(),
+        ))
+    });
     let why = match shared {
         Some((hub, member)) => {
-            return Ok(Route { hub, member, collect_status: false, copy_status: false, labels: String::new() });
+            return Ok(Route {
+                hub,
+                member,
+                collect_status: false,
+                copy_status: false,
+                labels: String::new(),
+            });
         }
-        None if on_hub.is_empty() => "the hub does not serve it; name it as plural.group, such as deployments.apps",
+        None if on_hub.is_empty() => {
+            "the hub does not serve it; name it as plural.group, such as deployments.apps"
+        }
         None if on_member.is_empty() => "the member does not serve it",
         None => "the hub and the member serve no version of it in common",
     };
     block(ResourceState::NotServed, Some(Check::SchemaInSync), why)
 }
 
-async fn require(cluster: &Cluster, side: &str, api: &Api, verbs: &[&'static str]) -> Result<(), Block> {
+async fn require(
+    cluster: &Cluster,
+    side: &str,
+    api: &Api,
+    verbs: &[&'static str],
+) -> Result<(), Block> {
     match lacking(cluster, api, (None, None), verbs).await?[..] {
         [] => Ok(()),
         ref verbs => block(
             ResourceState::Forbidden,
             Some(Check::Authorized),
-            format!("we may not {} it on the {side}; see --print-rbac", verbs.join(", ")),
+            format!(
+                "we may not {} it on the {side}; see --print-rbac",
+                verbs.join(", ")
+            ),
         ),
     }
 }
@@ -311,11 +448,22 @@ pub async fn lacking(
     (namespace, name): (Option<&str>, Option<&str>),
     verbs: &[&'static str],
 ) -> Result<Vec<&'static str>, ApiError> {
-    let review = Api::v1("SelfSubjectAccessReview.authorization.k8s.io", "selfsubjectaccessreviews", false);
+    let review = Api::v1(
+        "SelfSubjectAccessReview.authorization.k8s.io",
+        "selfsubjectaccessreviews",
+        false,
+    );
     let ask = async |verb: &&'static str| {
         let attributes = json!({"group": api.kind.group(), "resource": api.plural, "namespace": namespace, "name": name, "verb": verb});
         let body = json!({"apiVersion": review.api_version(), "kind": review.kind.name(), "spec": {"resourceAttributes": attributes}});
-        Ok::<_, ApiError>((cluster.create(&review, None, &body).await?["status"]["allowed"] != true).then_some(*verb))
+        Ok::<_, ApiError>(
+            (cluster.create(&review, None, &body).await?["status"]["allowed"] != true)
+                .then_some(*verb),
+        )
     };
-    Ok(try_join_all(verbs.iter().map(ask)).await?.into_iter().flatten().collect())
+    Ok(try_join_all(verbs.iter().map(ask))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }

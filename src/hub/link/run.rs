@@ -29,7 +29,10 @@ const PROBLEMS_SHOWN: usize = 10;
 impl Link {
     pub(super) async fn sync(&self, ends: &Ends) -> ! {
         if self.target.spec.paused {
-            self.board.set(Check::InformersSynced, Verdict::no("Paused", "spec.paused is set"));
+            self.board.set(
+                Check::InformersSynced,
+                Verdict::no("Paused", "spec.paused is set"),
+            );
         }
         if self.target.spec.paused || self.target.flaw.is_some() {
             match pending::<Infallible>().await {}
@@ -52,11 +55,18 @@ impl Link {
     }
 
     /// Asks the servers only while something is missing or failing, or after an input has changed.
-    async fn next_routes(&self, router: &Router<'_>, current: Option<&Routes>, refused: &Cell<bool>) -> Routes {
+    async fn next_routes(
+        &self,
+        router: &Router<'_>,
+        current: Option<&Routes>,
+        refused: &Cell<bool>,
+    ) -> Routes {
         let (mut round, mut asked, mut has_failed) = (0, Instant::now(), false);
         loop {
-            let is_unsettled = has_failed || refused.get() || current.is_some_and(|routes| routes.incomplete);
-            let is_time = asked.elapsed() > RETRY.after(round).min(self.hub.options.heartbeat_interval);
+            let is_unsettled =
+                has_failed || refused.get() || current.is_some_and(|routes| routes.incomplete);
+            let is_time =
+                asked.elapsed() > RETRY.after(round).min(self.hub.options.heartbeat_interval);
             if !(router.has_new_inputs() || is_unsettled && is_time) {
                 sleep(POLL).await;
                 continue;
@@ -76,29 +86,44 @@ impl Link {
         let mut unsynced_since = Some(Instant::now());
         loop {
             let (blind_spot, is_pending) = (flows.blind_spot(), self.board.has_pending_resource());
-            let (has_passed, is_stuck) =
-                (flows.engines().all(Engine::has_passed), flows.engines().any(Engine::is_stuck));
-            let is_refusal = |(_, error): &(_, ApiError)| matches!(error.cause, Cause::Forbidden | Cause::NotServed);
-            refused.set(blind_spot.as_ref().is_some_and(is_refusal) || flows.engines().any(Engine::is_refused));
+            let (has_passed, is_stuck) = (
+                flows.engines().all(Engine::has_passed),
+                flows.engines().any(Engine::is_stuck),
+            );
+            let is_refusal = |(_, error): &(_, ApiError)| {
+                matches!(error.cause, Cause::Forbidden | Cause::NotServed)
+            };
+            refused.set(
+                blind_spot.as_ref().is_some_and(is_refusal)
+                    || flows.engines().any(Engine::is_refused),
+            );
 
             let obstacle = match blind_spot {
                 Some((kind, error)) => Some(format!("{kind} cannot be watched: {error}")),
-                None => {
-                    (is_pending || is_stuck && !has_passed).then(|| "see status.resources and status.problems".into())
-                }
+                None => (is_pending || is_stuck && !has_passed)
+                    .then(|| "see status.resources and status.problems".into()),
             };
             if has_passed && obstacle.is_none() {
                 unsynced_since = None;
                 self.board.set(Check::InformersSynced, Verdict::yes());
-            } else if unsynced_since.get_or_insert_with(Instant::now).elapsed() > self.hub.options.cache_sync_timeout
+            } else if unsynced_since.get_or_insert_with(Instant::now).elapsed()
+                > self.hub.options.cache_sync_timeout
                 && let Some(obstacle) = obstacle
             {
-                self.board.set(Check::InformersSynced, Verdict::no("CacheSyncTimeout", obstacle));
+                self.board.set(
+                    Check::InformersSynced,
+                    Verdict::no("CacheSyncTimeout", obstacle),
+                );
             }
             if has_passed || is_stuck {
                 self.board.set_problems(flows.problems());
             }
-            sleep(if unsynced_since.is_some() { POLL } else { POLL_AT_REST }).await;
+            sleep(if unsynced_since.is_some() {
+                POLL
+            } else {
+                POLL_AT_REST
+            })
+            .await;
         }
     }
 }
@@ -113,12 +138,20 @@ struct Flows {
 impl Flows {
     async fn new(ground: Ground, routes: &Routes) -> Self {
         let ground = Arc::new(ground);
-        Self { down: Down::new(&ground, &routes.down), up: Up::new(&ground, &routes.up).await, ground }
+        Self {
+            down: Down::new(&ground, &routes.down),
+            up: Up::new(&ground, &routes.up).await,
+            ground,
+        }
     }
 
     async fn run(&self) -> ! {
         // One slow list must not hold the others up for ever. What it hides is never pruned.
-        let _ = timeout(self.ground.hub.options.cache_sync_timeout, join_all(self.feeds().map(Feed::started))).await;
+        let _ = timeout(
+            self.ground.hub.options.cache_sync_timeout,
+            join_all(self.feeds().map(Feed::started)),
+        )
+        .await;
         while !self.ground.is_mapped() {
             sleep(POLL).await;
         }
@@ -141,7 +174,11 @@ impl Flows {
     }
 
     fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.ground.feeds().into_iter().chain(self.down.feeds()).chain(self.up.iter().flat_map(Up::feeds))
+        self.ground
+            .feeds()
+            .into_iter()
+            .chain(self.down.feeds())
+            .chain(self.up.iter().flat_map(Up::feeds))
     }
 
     fn engines(&self) -> impl Iterator<Item = &Engine> {
@@ -150,11 +187,18 @@ impl Flows {
 
     /// A kind that cannot be watched on either side, and why.
     fn blind_spot(&self) -> Option<(Kind, ApiError)> {
-        let unlisted = self.feeds().find_map(|feed| Some((feed.query().api.kind.clone(), feed.check().err()?)));
+        let unlisted = self
+            .feeds()
+            .find_map(|feed| Some((feed.query().api.kind.clone(), feed.check().err()?)));
         unlisted.or_else(|| self.engines().find_map(Engine::blind_spot))
     }
 
     fn problems(&self) -> Vec<String> {
-        self.down.problems().into_iter().chain(self.up.iter().flat_map(Up::problems)).take(PROBLEMS_SHOWN).collect()
+        self.down
+            .problems()
+            .into_iter()
+            .chain(self.up.iter().flat_map(Up::problems))
+            .take(PROBLEMS_SHOWN)
+            .collect()
     }
 }

@@ -73,16 +73,42 @@ impl Up {
         if ground.target.spec.upsync.is_empty() && never_flowed().await {
             return None;
         }
-        let ((on_member, member_changes), (on_hub, touched)) = (unbounded_channel(), unbounded_channel());
+        let ((on_member, member_changes), (on_hub, touched)) =
+            (unbounded_channel(), unbounded_channel());
         let lane = |route: &Route| {
             let query = Query::all(&route.member, None, Detail::Whole).labelled(&route.labels);
-            let feed = Arc::new(Feed::start(&ground.ends.member, query, Some(on_member.clone())));
-            (route.member.kind.clone(), Lane { route: route.clone(), feed })
+            let feed = Arc::new(Feed::start(
+                &ground.ends.member,
+                query,
+                Some(on_member.clone()),
+            ));
+            (
+                route.member.kind.clone(),
+                Lane {
+                    route: route.clone(),
+                    feed,
+                },
+            )
         };
-        let sources = Arc::new(Sources { ground: ground.clone(), lanes: Arc::new(routes.iter().map(lane).collect()) });
-        let allow = Allow { many: true, data: true, failed: true };
-        let policy = Policy { allow, never_adopt: true, mirrors: true, ..Policy::default() };
-        let kinds = routes.iter().map(|route| (route.hub.clone(), Detail::Whole)).collect();
+        let sources = Arc::new(Sources {
+            ground: ground.clone(),
+            lanes: Arc::new(routes.iter().map(lane).collect()),
+        });
+        let allow = Allow {
+            many: true,
+            data: true,
+            failed: true,
+        };
+        let policy = Policy {
+            allow,
+            never_adopt: true,
+            mirrors: true,
+            ..Policy::default()
+        };
+        let kinds = routes
+            .iter()
+            .map(|route| (route.hub.clone(), Detail::Whole))
+            .collect();
         Some(Self {
             engine: Engine::new(
                 ground.ends.hub.clone(),
@@ -105,7 +131,11 @@ impl Up {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        self.engine.troubles(|_, _| true).into_iter().map(|line| format!("on the hub, {line}")).collect()
+        self.engine
+            .troubles(|_, _| true)
+            .into_iter()
+            .map(|line| format!("on the hub, {line}"))
+            .collect()
     }
 
     /// Looks again at all that would be mirrored into one hub Namespace, or at everything.
@@ -113,10 +143,22 @@ impl Up {
         for Lane { route, feed } in self.sources.lanes.values() {
             // A volume's key does not say which Namespace it belongs to.
             let hub_name = hub_name.filter(|_| route.member.namespaced);
-            let home = hub_name.map(|name| self.sources.ground.atlas.lock().member_name_or_expected(name));
-            feed.within(home.as_deref()).iter().for_each(|source| self.queue.push(source.key.clone()));
+            let home = hub_name.map(|name| {
+                self.sources
+                    .ground
+                    .atlas
+                    .lock()
+                    .member_name_or_expected(name)
+            });
+            feed.within(home.as_deref())
+                .iter()
+                .for_each(|source| self.queue.push(source.key.clone()));
             let mirrors = Key::span(&route.member.kind, hub_name);
-            self.placed.lock().source_of.range(mirrors).for_each(|(_, source)| self.queue.push(source.clone()));
+            self.placed
+                .lock()
+                .source_of
+                .range(mirrors)
+                .for_each(|(_, source)| self.queue.push(source.clone()));
         }
     }
 
@@ -172,11 +214,19 @@ impl Up {
         (ground.is_mapped() && lane.feed.check().is_ok()).then_some(())?;
         let wanted = lane.feed.get(key).and_then(|source| {
             let object = source.value();
-            let mirror = mirror::make(&ground.id, &object, &self.sources.hub_name(&source, &object)?);
+            let mirror = mirror::make(
+                &ground.id,
+                &object,
+                &self.sources.hub_name(&source, &object)?,
+            );
             Some((
                 source,
                 Arc::new(
-                    mirror.inspect_err(|error| tracing::warn!(object = %key, "cannot be mirrored: {error}")).ok()?,
+                    mirror
+                        .inspect_err(
+                            |error| tracing::warn!(object = %key, "cannot be mirrored: {error}"),
+                        )
+                        .ok()?,
                 ),
             ))
         });
@@ -198,12 +248,27 @@ impl Up {
 
     /// The status is compared afresh each time, so a crash after the object's own write loses nothing.
     async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(lane) = self.sources.lanes.get(&key.kind()) else { return Ok(()) };
-        let Some((source, mirror)) = self.desire(key) else { return Ok(()) };
-        let Some(live) = self.standing_mirror(&mirror.key) else { return Ok(()) };
+        let Some(lane) = self.sources.lanes.get(&key.kind()) else {
+            return Ok(());
+        };
+        let Some((source, mirror)) = self.desire(key) else {
+            return Ok(());
+        };
+        let Some(live) = self.standing_mirror(&mirror.key) else {
+            return Ok(());
+        };
         let (hub, api) = (&self.sources.ground.ends.hub, &lane.route.hub);
-        let written = copy_status(hub, api, &source.value(), &live, live.digest == Some(mirror.digest)).await?;
-        written.into_iter().for_each(|written| self.engine.note(api, &live.key, written));
+        let written = copy_status(
+            hub,
+            api,
+            &source.value(),
+            &live,
+            live.digest == Some(mirror.digest),
+        )
+        .await?;
+        written
+            .into_iter()
+            .for_each(|written| self.engine.note(api, &live.key, written));
         Ok(())
     }
 
@@ -216,17 +281,30 @@ impl Up {
 
     /// Finishes a mirror's deletion. It is read afresh, as the engine forgets what it has deleted.
     async fn let_go(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(lane) = self.sources.lanes.get(&key.kind()) else { return Ok(()) };
+        let Some(lane) = self.sources.lanes.get(&key.kind()) else {
+            return Ok(());
+        };
         let (hub, api) = (&self.sources.ground.ends.hub, &lane.route.hub);
-        let Some(object) = hub.get(api, key).await? else { return Ok(()) };
+        let Some(object) = hub.get(api, key).await? else {
+            return Ok(());
+        };
         let live = Live::new(&api.kind, &object);
         if !live.terminating || !self.engine.owns(&live) {
             return Ok(());
         }
-        let finalizers = ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"];
-        if let Some(name) = finalizers.into_iter().find(|name| has_finalizer(&object, name)) {
+        let finalizers = [
+            "kubernetes.io/pv-protection",
+            "kubernetes.io/pvc-protection",
+        ];
+        if let Some(name) = finalizers
+            .into_iter()
+            .find(|name| has_finalizer(&object, name))
+        {
             set_finalizer(hub, api, key, &object, name, false).await?;
-        } else if object["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0) {
+        } else if object["metadata"]["deletionGracePeriodSeconds"]
+            .as_u64()
+            .is_some_and(|seconds| seconds > 0)
+        {
             hub.delete(api, &live, Propagation::Immediate).await?;
         }
         Ok(())
@@ -243,7 +321,13 @@ impl Sources {
 
     async fn fate(&self, api: &Api, mirror: &Live) -> Result<Fate, ApiError> {
         let ground = &self.ground;
-        let Some(rule) = ground.target.spec.upsync.iter().find(|rule| rule.resource == api.resource()) else {
+        let Some(rule) = ground
+            .target
+            .spec
+            .upsync
+            .iter()
+            .find(|rule| rule.resource == api.resource())
+        else {
             return Ok(Fate::Release);
         };
         let Some(lane) = self.lanes.get(&api.kind) else {
@@ -253,9 +337,18 @@ impl Sources {
             return Ok(Hold::Wanted("it was mirrored under another --hub-id").into());
         }
         lane.feed.check()?;
-        let home = mirror.key.namespace().map(|hub_name| ground.atlas.lock().member_name_or_expected(hub_name));
-        let Some(object) =
-            ground.ends.member.get(&lane.route.member, &mirror.key.in_namespace(home.as_deref())).await?
+        let home = mirror
+            .key
+            .namespace()
+            .map(|hub_name| ground.atlas.lock().member_name_or_expected(hub_name));
+        let Some(object) = ground
+            .ends
+            .member
+            .get(
+                &lane.route.member,
+                &mirror.key.in_namespace(home.as_deref()),
+            )
+            .await?
         else {
             return Ok(Fate::Delete);
         };
@@ -276,16 +369,28 @@ impl Sources {
 
     /// A volume outlives the Namespace of its claim, so that Namespace is read too.
     async fn confirm_mapped(&self, home: &str) -> Result<bool, ApiError> {
-        let Some(hub_name) = self.ground.atlas.lock().hub_name(home).map(String::from) else { return Ok(false) };
-        let namespace = self.ground.ends.member.get(&namespaces(), &namespace_key(home)).await?;
-        let is_there = namespace.is_some_and(|namespace| namespace["metadata"]["deletionTimestamp"].is_null());
+        let Some(hub_name) = self.ground.atlas.lock().hub_name(home).map(String::from) else {
+            return Ok(false);
+        };
+        let namespace = self
+            .ground
+            .ends
+            .member
+            .get(&namespaces(), &namespace_key(home))
+            .await?;
+        let is_there =
+            namespace.is_some_and(|namespace| namespace["metadata"]["deletionTimestamp"].is_null());
         Ok(is_there && self.ground.confirm_selected(&hub_name).await?)
     }
 
     /// Between two probes, an empty cluster at the member's address would look like one whose sources have all gone.
     async fn confirm_member(&self) -> Result<(), ApiError> {
         let id = cluster_id(&self.ground.ends.member).await?;
-        let pinned = self.ground.hub.target(self.ground.target.name()).and_then(|now| now.status.member_id.clone());
+        let pinned = self
+            .ground
+            .hub
+            .target(self.ground.target.name())
+            .and_then(|now| now.status.member_id.clone());
         (pinned == Some(id))
             .then_some(())
             .ok_or_else(|| ApiError::new(Cause::Conflict, "the member is another cluster"))
@@ -295,8 +400,12 @@ impl Sources {
 impl Witness for Sources {
     fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
         let testify = async move {
-            let fates =
-                self.ground.testify(orphans, async |api: &Api, mirror: &Live| self.fate(api, mirror).await).await;
+            let fates = self
+                .ground
+                .testify(orphans, async |api: &Api, mirror: &Live| {
+                    self.fate(api, mirror).await
+                })
+                .await;
             match self.confirm_member().await {
                 Ok(()) => fates,
                 Err(error) => vec![Hold::Unconfirmed(error.message).into(); orphans.len()],

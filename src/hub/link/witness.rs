@@ -31,7 +31,11 @@ pub struct HubWitness {
 
 impl Witness for HubWitness {
     fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
-        self.ground.testify(orphans, async |api: &Api, copy: &Live| self.fate(api, copy).await).boxed_local()
+        self.ground
+            .testify(orphans, async |api: &Api, copy: &Live| {
+                self.fate(api, copy).await
+            })
+            .boxed_local()
     }
 }
 
@@ -44,31 +48,54 @@ impl Ground {
         judge: impl AsyncFn(&Api, &Live) -> Result<Fate, ApiError>,
     ) -> Vec<Fate> {
         let unconfirmed = |error: ApiError| Fate::from(Hold::Unconfirmed(error.message));
-        let target = self.ends.hub.get(&api::targets(), &self.target.key).await.and_then(|found| {
-            let live = found.map(|object| Live::new(&api::targets().kind, &object));
-            let is_same = live.is_some_and(|live| {
-                live.uid == self.target.uid && live.generation == Some(self.target.generation) && !live.terminating
+        let target = self
+            .ends
+            .hub
+            .get(&api::targets(), &self.target.key)
+            .await
+            .and_then(|found| {
+                let live = found.map(|object| Live::new(&api::targets().kind, &object));
+                let is_same = live.is_some_and(|live| {
+                    live.uid == self.target.uid
+                        && live.generation == Some(self.target.generation)
+                        && !live.terminating
+                });
+                (is_same && self.is_mapped()).then_some(()).ok_or_else(|| {
+                    ApiError::new(
+                        Cause::Conflict,
+                        "the target has changed, or its Namespaces are not known",
+                    )
+                })
             });
-            (is_same && self.is_mapped()).then_some(()).ok_or_else(|| {
-                ApiError::new(Cause::Conflict, "the target has changed, or its Namespaces are not known")
-            })
-        });
         if let Err(error) = target {
             return vec![unconfirmed(error); orphans.len()];
         }
-        let judge = async |(api, live): &Sighting| judge(api, live).await.unwrap_or_else(unconfirmed);
-        stream::iter(orphans).map(judge).buffered(READS_AT_ONCE).collect().await
+        let judge =
+            async |(api, live): &Sighting| judge(api, live).await.unwrap_or_else(unconfirmed);
+        stream::iter(orphans)
+            .map(judge)
+            .buffered(READS_AT_ONCE)
+            .collect()
+            .await
     }
 
     pub async fn confirm_selected(&self, hub_name: &str) -> Result<bool, ApiError> {
-        let namespace = self.ends.hub.get(&namespaces(), &namespace_key(hub_name)).await?;
+        let namespace = self
+            .ends
+            .hub
+            .get(&namespaces(), &namespace_key(hub_name))
+            .await?;
         Ok(namespace.is_some_and(|namespace| self.hub.selects(&self.target, &namespace)))
     }
 }
 
 impl HubWitness {
     pub fn new(ground: Arc<Ground>, lanes: Lanes) -> Self {
-        Self { ground, lanes, leaving: Mutex::default() }
+        Self {
+            ground,
+            lanes,
+            leaving: Mutex::default(),
+        }
     }
 
     /// This hub Namespace is selected again.
@@ -81,17 +108,26 @@ impl HubWitness {
         if home.is_some() && target.rule(&api.resource()).is_none() {
             return Ok(Fate::Release);
         }
-        let hub_name = self.ground.atlas.lock().hub_name(home.unwrap_or(copy.key.name())).map(String::from);
-        let Some(hub_name) = hub_name else { return Ok(Hold::Wanted("its Namespace has lost its locator").into()) };
+        let hub_name = self
+            .ground
+            .atlas
+            .lock()
+            .hub_name(home.unwrap_or(copy.key.name()))
+            .map(String::from);
+        let Some(hub_name) = hub_name else {
+            return Ok(Hold::Wanted("its Namespace has lost its locator").into());
+        };
         let fate = match home {
             None => self.fate_of_namespace(&hub_name).await?,
             Some(_) => self.fate_of_copy(api, &copy.key, &hub_name).await?,
         };
-        Ok(if fate == Fate::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
-            Fate::Release
-        } else {
-            fate
-        })
+        Ok(
+            if fate == Fate::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
+                Fate::Release
+            } else {
+                fate
+            },
+        )
     }
 
     async fn fate_of_namespace(&self, hub_name: &str) -> Result<Fate, ApiError> {
@@ -99,7 +135,11 @@ impl HubWitness {
             self.reprieve(hub_name);
             return Ok(Hold::Wanted("the hub still selects its source").into());
         }
-        let since = *self.leaving.lock().entry(hub_name.into()).or_insert_with(Instant::now);
+        let since = *self
+            .leaving
+            .lock()
+            .entry(hub_name.into())
+            .or_insert_with(Instant::now);
         if since.elapsed() < self.ground.hub.options.namespace_clean_delay {
             return Ok(Hold::Delayed.into());
         }
@@ -111,15 +151,26 @@ impl HubWitness {
         let (hub, lane) = (&self.ground.ends.hub, self.lanes.get(&source.kind()));
         let Some(lane) = lane.filter(|lane| lane.feed.check().is_ok()) else {
             let is_undefined = is_being_undefined(hub, api).await?;
-            return Ok(if is_undefined { Fate::Release } else { Hold::Wanted("its resource is not syncing").into() });
+            return Ok(if is_undefined {
+                Fate::Release
+            } else {
+                Hold::Wanted("its resource is not syncing").into()
+            });
         };
         let api = &lane.route.hub;
-        let found = hub.get_leniently(api, source).await?.map(|object| (Live::new(&api.kind, &object), object));
+        let found = hub
+            .get_leniently(api, source)
+            .await?
+            .map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
             Some((live, object)) => {
                 let is_wanted = copy::is_selected(&self.ground.target, &live, &object)
                     && self.ground.confirm_selected(hub_name).await?;
-                Ok(if is_wanted { Hold::Wanted("the hub still selects its source").into() } else { Fate::Delete })
+                Ok(if is_wanted {
+                    Hold::Wanted("the hub still selects its source").into()
+                } else {
+                    Fate::Delete
+                })
             }
             // Deleting a CRD deletes all its objects, which nobody means as "destroy every copy".
             None if self.has_lost_definition(api, copy).await? => Ok(Fate::Release),
@@ -132,7 +183,13 @@ impl HubWitness {
         if is_built_in(api.kind.group()) {
             return Ok(false);
         }
-        let copy = self.ground.ends.member.get(api, copy).await?.unwrap_or_default();
+        let copy = self
+            .ground
+            .ends
+            .member
+            .get(api, copy)
+            .await?
+            .unwrap_or_default();
         let created = copy["metadata"]["annotations"][copy::SOURCE_CREATED].as_str();
         was_undefined(&self.ground.ends.hub, api, created).await
     }
@@ -143,8 +200,18 @@ pub async fn is_being_undefined(cluster: &Cluster, api: &Api) -> Result<bool, Ap
 }
 
 /// Whether a custom kind's CRD is gone, is going, or was made after `since`.
-async fn was_undefined(cluster: &Cluster, api: &Api, since: Option<&str>) -> Result<bool, ApiError> {
-    match cluster.get(&definitions(), &Key::new(&definitions().kind, None, &api.resource())).await? {
+async fn was_undefined(
+    cluster: &Cluster,
+    api: &Api,
+    since: Option<&str>,
+) -> Result<bool, ApiError> {
+    match cluster
+        .get(
+            &definitions(),
+            &Key::new(&definitions().kind, None, &api.resource()),
+        )
+        .await?
+    {
         Some(definition) => {
             let metadata = &definition["metadata"];
             // Timestamps of fixed width order as strings.

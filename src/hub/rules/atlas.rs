@@ -55,8 +55,11 @@ struct MemberNamespace {
 /// `own` is the Namespace that sync itself uses. A hub may be its own member, and would then copy its copies without end.
 pub fn may_be_sent(hub_id: &str, own: &str, namespace: &Value) -> bool {
     let metadata = &namespace["metadata"];
-    let locator = metadata["annotations"][LOCATOR].as_str().and_then(|locator| locator.split_once('/'));
-    !is_reserved(own, metadata["name"].as_str().unwrap_or_default()) && locator.is_none_or(|(hub, _)| hub != hub_id)
+    let locator = metadata["annotations"][LOCATOR]
+        .as_str()
+        .and_then(|locator| locator.split_once('/'));
+    !is_reserved(own, metadata["name"].as_str().unwrap_or_default())
+        && locator.is_none_or(|(hub, _)| hub != hub_id)
 }
 
 fn is_reserved(own: &str, name: &str) -> bool {
@@ -65,7 +68,13 @@ fn is_reserved(own: &str, name: &str) -> bool {
 
 impl Atlas {
     pub fn new(link: LinkId, mapping: NamespaceMapping) -> Self {
-        Self { link, mapping, selected: BTreeMap::new(), member: HashMap::new(), located: HashMap::new() }
+        Self {
+            link,
+            mapping,
+            selected: BTreeMap::new(),
+            member: HashMap::new(),
+            located: HashMap::new(),
+        }
     }
 
     /// Returns whether that is news.
@@ -80,27 +89,42 @@ impl Atlas {
     /// Returns the hub Namespaces whose place may have changed.
     pub fn set_member(&mut self, owner: &Owner, key: &Key, live: Option<&Live>) -> Vec<String> {
         let name = key.name();
-        let new = live.filter(|_| !is_reserved(&owner.namespace, name)).map(|live| {
-            let object = live.value();
-            let located = object["metadata"]["annotations"][LOCATOR]
-                .as_str()
-                .and_then(|locator| self.link.hub_namespace(locator));
-            let locates = located.filter(|hub_name| self.mapping == NamespaceMapping::Hashed || *hub_name == name);
-            MemberNamespace { locates: locates.map(Into::into), ours: owner.owns(live), terminating: live.terminating }
-        });
+        let new = live
+            .filter(|_| !is_reserved(&owner.namespace, name))
+            .map(|live| {
+                let object = live.value();
+                let located = object["metadata"]["annotations"][LOCATOR]
+                    .as_str()
+                    .and_then(|locator| self.link.hub_namespace(locator));
+                let locates = located.filter(|hub_name| {
+                    self.mapping == NamespaceMapping::Hashed || *hub_name == name
+                });
+                MemberNamespace {
+                    locates: locates.map(Into::into),
+                    ours: owner.owns(live),
+                    terminating: live.terminating,
+                }
+            });
         if self.member.get(name) == new.as_ref() {
             return Vec::new();
         }
         let mut affected: Vec<_> = self.selected.get(name).cloned().into_iter().collect();
         if let Some(hub_name) = self.member.remove(name).and_then(|old| old.locates) {
-            if self.located.get_mut(&hub_name).is_some_and(|names| names.remove(name) && names.is_empty()) {
+            if self
+                .located
+                .get_mut(&hub_name)
+                .is_some_and(|names| names.remove(name) && names.is_empty())
+            {
                 self.located.remove(&hub_name);
             }
             affected.push(hub_name);
         }
         if let Some(new) = new {
             if let Some(hub_name) = &new.locates {
-                self.located.entry(hub_name.clone()).or_default().insert(name.into());
+                self.located
+                    .entry(hub_name.clone())
+                    .or_default()
+                    .insert(name.into());
                 affected.push(hub_name.clone());
             }
             self.member.insert(name.into(), new);
@@ -117,7 +141,10 @@ impl Atlas {
         self.selected.get(&self.name_for(hub_name))?;
         let name = self.member_name_or_expected(hub_name);
         Some(match self.member.get(&name) {
-            None | Some(MemberNamespace { terminating: true, .. }) => Place::Awaited(name),
+            None
+            | Some(MemberNamespace {
+                terminating: true, ..
+            }) => Place::Awaited(name),
             Some(MemberNamespace { ours: true, .. }) => Place::Ours(name),
             Some(found) if found.locates.as_deref() == Some(hub_name) => Place::Lent(name),
             Some(_) => Place::Taken(name),
@@ -128,18 +155,28 @@ impl Atlas {
     pub fn member_name(&self, hub_name: &str) -> Option<&str> {
         let names = self.located.get(hub_name)?;
         let is_ours = |name: &&String| self.member.get(*name).is_some_and(|found| found.ours);
-        names.iter().find(is_ours).or(names.first()).map(String::as_str)
+        names
+            .iter()
+            .find(is_ours)
+            .or(names.first())
+            .map(String::as_str)
     }
 
     pub fn member_name_or_expected(&self, hub_name: &str) -> String {
-        self.member_name(hub_name).map_or_else(|| self.name_for(hub_name), Into::into)
+        self.member_name(hub_name)
+            .map_or_else(|| self.name_for(hub_name), Into::into)
     }
 
     pub fn hub_name(&self, member_name: &str) -> Option<&str> {
         let found = self.member.get(member_name);
         // A locator that someone changed on our own Namespace is drift, not a new address.
-        let expected = self.selected.get(member_name).filter(|_| found.is_none_or(|found| found.ours));
-        expected.or(found.and_then(|found| found.locates.as_ref())).map(String::as_str)
+        let expected = self
+            .selected
+            .get(member_name)
+            .filter(|_| found.is_none_or(|found| found.ours));
+        expected
+            .or(found.and_then(|found| found.locates.as_ref()))
+            .map(String::as_str)
     }
 
     /// Frozen: members have Namespaces with these names.
@@ -149,8 +186,15 @@ impl Atlas {
             NamespaceMapping::Hashed => {
                 let readable = hub_name[..hub_name.floor_char_boundary(50)].trim_end_matches('-');
                 // A hub Namespace called `kube` must not give a name that Kubernetes reserves.
-                let readable = if readable == "kube" { "kube0" } else { readable };
-                format!("{readable}-{:.12}", Digest::of_bytes(self.link.locator(hub_name)))
+                let readable = if readable == "kube" {
+                    "kube0"
+                } else {
+                    readable
+                };
+                format!(
+                    "{readable}-{:.12}",
+                    Digest::of_bytes(self.link.locator(hub_name))
+                )
             }
         }
     }
@@ -171,10 +215,16 @@ mod tests {
     use crate::cluster::Detail;
 
     fn place(mapping: NamespaceMapping, name: &str, locator: &str) -> Option<Place> {
-        let link = LinkId { hub: "hub".into(), target: "east".into() };
+        let link = LinkId {
+            hub: "hub".into(),
+            target: "east".into(),
+        };
         let (owner, mut atlas) = (link.copies("sync-system"), Atlas::new(link, mapping));
         let object = json!({"metadata": {"name": name, "annotations": {LOCATOR: locator}}});
-        let live = Detail::Whole.summarize(&crate::object::Api::v1("Namespace", "namespaces", false), object);
+        let live = Detail::Whole.summarize(
+            &crate::object::Api::v1("Namespace", "namespaces", false),
+            object,
+        );
         atlas.set_selected("shop", true);
         atlas.set_member(&owner, &live.key, Some(&live));
         atlas.place("shop")
@@ -183,13 +233,25 @@ mod tests {
     #[test]
     fn hashed_names_are_frozen() {
         let name = format!("shop-{:.12}", Digest::of_bytes("hub/east/shop"));
-        assert_eq!(place(NamespaceMapping::Hashed, "other", ""), Some(Place::Awaited(name)));
+        assert_eq!(
+            place(NamespaceMapping::Hashed, "other", ""),
+            Some(Place::Awaited(name))
+        );
     }
 
     #[test]
     fn the_locator_comes_before_the_name() {
-        assert_eq!(place(NamespaceMapping::Hashed, "moved", "hub/east/shop"), Some(Place::Lent("moved".into())));
-        assert_eq!(place(NamespaceMapping::Same, "shop", "hub/east/shop"), Some(Place::Lent("shop".into())));
-        assert_eq!(place(NamespaceMapping::Same, "shop", "other-hub/east/shop"), Some(Place::Taken("shop".into())));
+        assert_eq!(
+            place(NamespaceMapping::Hashed, "moved", "hub/east/shop"),
+            Some(Place::Lent("moved".into()))
+        );
+        assert_eq!(
+            place(NamespaceMapping::Same, "shop", "hub/east/shop"),
+            Some(Place::Lent("shop".into()))
+        );
+        assert_eq!(
+            place(NamespaceMapping::Same, "shop", "other-hub/east/shop"),
+            Some(Place::Taken("shop".into()))
+        );
     }
 }

@@ -34,17 +34,21 @@ pub fn is_selected(target: &Target, live: &Live, object: &Value) -> bool {
 pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, Member> {
     let mut copy = strip::strip(source);
     copy["metadata"]["namespace"] = namespace.into();
-    let group =
-        source["apiVersion"].as_str().and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
+    let group = source["apiVersion"]
+        .as_str()
+        .and_then(|version| version.split_once('/'))
+        .map_or("", |(group, _)| group);
     if !is_built_in(group) {
-        copy["metadata"]["annotations"][SOURCE_CREATED] = source["metadata"]["creationTimestamp"].clone();
+        copy["metadata"]["annotations"][SOURCE_CREATED] =
+            source["metadata"]["creationTimestamp"].clone();
     }
     if copy["kind"] == "Pod" {
         unschedule(&mut copy);
     }
     let annotation = format!("patch.syncpod.dev/{target}");
     if let Some(patch) = source["metadata"]["annotations"][&annotation].as_str() {
-        patch_spec(&mut copy, patch).map_err(|error| MemberState::Failed.because(&format!("{annotation}: {error}")))?;
+        patch_spec(&mut copy, patch)
+            .map_err(|error| MemberState::Failed.because(&format!("{annotation}: {error}")))?;
     }
     if let Some(refusal) = refusal(&copy) {
         return Err(MemberState::Denied.because(refusal));
@@ -58,14 +62,22 @@ pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str) -> Option<Obj
         "labels": {"pod-security.kubernetes.io/enforce": "baseline"},
         "annotations": {LOCATOR: link.locator(hub_name)},
     });
-    Object::new(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}), None).ok()
+    Object::new(
+        &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+        None,
+    )
+    .ok()
 }
 
 /// Takes away the hub's node, and the token volume that the member will add for itself.
 fn unschedule(pod: &mut Value) {
     fn drop_token(parent: &mut Value, list: &str) {
         if let Some(items) = parent.get_mut(list).and_then(Value::as_array_mut) {
-            items.retain(|item| !item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-")));
+            items.retain(|item| {
+                !item["name"]
+                    .as_str()
+                    .is_some_and(|name| name.starts_with("kube-api-access-"))
+            });
         }
     }
     strip::remove(pod, "/spec", &["nodeName"]);
@@ -83,10 +95,18 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
     if operations.len() > PATCH_OPERATIONS {
         return Err(format!("it has more than {PATCH_OPERATIONS} operations"));
     }
-    let spec = copy.get_mut("spec").ok_or("the object has no spec to patch")?;
+    let spec = copy
+        .get_mut("spec")
+        .ok_or("the object has no spec to patch")?;
     let names_spec = spec.get("spec").is_none()
-        && operations.iter().all(|operation| operation.path().as_str().starts_with("/spec/"));
-    let mut document = if names_spec { json!({"spec": spec.take()}) } else { spec.take() };
+        && operations
+            .iter()
+            .all(|operation| operation.path().as_str().starts_with("/spec/"));
+    let mut document = if names_spec {
+        json!({"spec": spec.take()})
+    } else {
+        spec.take()
+    };
     let mut work = 0;
     for (index, operation) in operations.into_iter().enumerate() {
         let path = operation.path().to_string();
@@ -102,21 +122,29 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
             return Err(TOO_MUCH.into());
         }
     }
-    *spec = if names_spec { document["spec"].take() } else { document };
-    spec.is_object().then_some(()).ok_or_else(|| "it leaves a spec that is not a map".into())
+    *spec = if names_spec {
+        document["spec"].take()
+    } else {
+        document
+    };
+    spec.is_object()
+        .then_some(())
+        .ok_or_else(|| "it leaves a spec that is not a map".into())
 }
 
 fn refusal(copy: &Value) -> Option<&'static str> {
     let is_set = |value: &Value| !(value.is_null() || *value == "" || *value == json!([]));
-    let escapes = |claim: &Value| is_set(&claim["volumeName"]) || is_set(&claim["dataSourceRef"]["namespace"]);
+    let escapes = |claim: &Value| {
+        is_set(&claim["volumeName"]) || is_set(&claim["dataSourceRef"]["namespace"])
+    };
     match copy["kind"].as_str() {
         _ if strip::is_token(copy) => Some("token Secrets are never sent"),
         Some("Service") if is_set(&copy["spec"]["externalIPs"]) => {
             Some("spec.externalIPs could capture the member's traffic; remove it")
         }
-        _ if claims(copy).into_iter().any(escapes) => {
-            Some("a claim may name neither a volume (volumeName) nor a data source in another Namespace; remove that")
-        }
+        _ if claims(copy).into_iter().any(escapes) => Some(
+            "a claim may name neither a volume (volumeName) nor a data source in another Namespace; remove that",
+        ),
         _ => None,
     }
 }
@@ -125,9 +153,10 @@ fn refusal(copy: &Value) -> Option<&'static str> {
 fn claims(object: &Value) -> Vec<&Value> {
     use crate::object::pod::{self, items};
     let own = (object["kind"] == "PersistentVolumeClaim").then(|| &object["spec"]);
-    let templates = items(&object["spec"]["volumeClaimTemplates"]).map(|template| &template["spec"]);
-    let ephemeral =
-        items(&pod::spec(object)["volumes"]).map(|volume| &volume["ephemeral"]["volumeClaimTemplate"]["spec"]);
+    let templates =
+        items(&object["spec"]["volumeClaimTemplates"]).map(|template| &template["spec"]);
+    let ephemeral = items(&pod::spec(object)["volumes"])
+        .map(|volume| &volume["ephemeral"]["volumeClaimTemplate"]["spec"]);
     own.into_iter().chain(templates).chain(ephemeral).collect()
 }
 
@@ -136,17 +165,28 @@ mod tests {
     use super::*;
 
     fn sent(kind: &str, spec: Value, patch: Value) -> Result<Value, MemberState> {
-        let annotations =
-            if patch.is_null() { json!({}) } else { json!({"patch.syncpod.dev/east": patch.to_string()}) };
+        let annotations = if patch.is_null() {
+            json!({})
+        } else {
+            json!({"patch.syncpod.dev/east": patch.to_string()})
+        };
         let source = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a", "annotations": annotations}, "spec": spec});
-        make("east", &source, "there").map(|copy| copy.value()["spec"].take()).map_err(|member| member.state)
+        make("east", &source, "there")
+            .map(|copy| copy.value()["spec"].take())
+            .map_err(|member| member.state)
     }
 
     #[test]
     fn a_service_loses_what_the_hub_allocated_and_stays_headless() {
         let allocated = json!({"clusterIP": "127.96.0.9", "clusterIPs": ["127.96.0.9"], "ports": [{"port": 80, "nodePort": 30080}]});
-        assert_eq!(sent("Service", allocated, Value::Null), Ok(json!({"ports": [{"port": 80}]})));
-        assert_eq!(sent("Service", json!({"clusterIP": "None"}), Value::Null), Ok(json!({"clusterIP": "None"})));
+        assert_eq!(
+            sent("Service", allocated, Value::Null),
+            Ok(json!({"ports": [{"port": 80}]}))
+        );
+        assert_eq!(
+            sent("Service", json!({"clusterIP": "None"}), Value::Null),
+            Ok(json!({"clusterIP": "None"}))
+        );
     }
 
     #[test]
@@ -160,9 +200,13 @@ mod tests {
     fn a_patch_reaches_the_spec_and_nothing_else() {
         for path in ["/replicas", "/spec/replicas"] {
             let patch = json!([{"op": "replace", "path": path, "value": 3}]);
-            assert_eq!(sent("Thing", json!({"replicas": 1}), patch), Ok(json!({"replicas": 3})));
+            assert_eq!(
+                sent("Thing", json!({"replicas": 1}), patch),
+                Ok(json!({"replicas": 3}))
+            );
         }
-        let escape = json!([{"op": "replace", "path": "/metadata/namespace", "value": "kube-system"}]);
+        let escape =
+            json!([{"op": "replace", "path": "/metadata/namespace", "value": "kube-system"}]);
         assert_eq!(sent("Thing", json!({}), escape), Err(MemberState::Failed));
     }
 
@@ -171,21 +215,37 @@ mod tests {
         let patch = json!([{"op": "add", "path": "/externalIPs", "value": ["127.0.0.9"]}]);
         assert_eq!(sent("Service", json!({}), patch), Err(MemberState::Denied));
         let template = json!({"volumeClaimTemplates": [{"spec": {"volumeName": "theirs"}}]});
-        assert_eq!(sent("StatefulSet", template, Value::Null), Err(MemberState::Denied));
+        assert_eq!(
+            sent("StatefulSet", template, Value::Null),
+            Err(MemberState::Denied)
+        );
     }
 
     #[test]
     fn a_long_patch_of_a_large_spec_is_refused() {
         let spec = json!({"n": 0, "text": "x".repeat(100_000)});
-        let patch = |length| json!(vec![json!({"op": "replace", "path": "/n", "value": 0}); length]);
+        let patch = |length| {
+            json!(vec![
+                json!({"op": "replace", "path": "/n", "value": 0});
+                length
+            ])
+        };
         assert_eq!(sent("Thing", spec.clone(), patch(62)), Ok(spec.clone()));
         assert_eq!(sent("Thing", spec, patch(63)), Err(MemberState::Failed));
     }
 
     #[test]
     fn a_patch_cannot_grow_without_bound() {
-        let doubling: Vec<_> =
-            (0..64).map(|n| json!({"op": "copy", "from": "/a", "path": format!("/a/{n}")})).collect();
-        assert_eq!(sent("Thing", json!({"a": {"text": "x".repeat(1000)}}), json!(doubling)), Err(MemberState::Failed));
+        let doubling: Vec<_> = (0..64)
+            .map(|n| json!({"op": "copy", "from": "/a", "path": format!("/a/{n}")}))
+            .collect();
+        assert_eq!(
+            sent(
+                "Thing",
+                json!({"a": {"text": "x".repeat(1000)}}),
+                json!(doubling)
+            ),
+            Err(MemberState::Failed)
+        );
     }
 }

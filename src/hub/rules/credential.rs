@@ -45,13 +45,28 @@ impl Credential {
         }
         let named = |what: &'static str, name: &Value| {
             let entry = items(&config[format!("{what}s")]).find(|entry| entry["name"] == *name);
-            entry.and_then(|entry| entry[what].as_object()).cloned().ok_or(Unusable::Missing(what))
+            entry
+                .and_then(|entry| entry[what].as_object())
+                .cloned()
+                .ok_or(Unusable::Missing(what))
         };
-        let only =
-            config["contexts"].as_array().filter(|contexts| contexts.len() == 1).map(|contexts| &contexts[0]["name"]);
-        let current = config.get("current-context").filter(|name| *name != "").or(only).unwrap_or(&Value::Null);
-        let context = Value::Object(named("context", &context.map_or_else(|| current.clone(), Into::into))?);
-        Ok(Self { cluster: named("cluster", &context["cluster"])?, user: named("user", &context["user"])? })
+        let only = config["contexts"]
+            .as_array()
+            .filter(|contexts| contexts.len() == 1)
+            .map(|contexts| &contexts[0]["name"]);
+        let current = config
+            .get("current-context")
+            .filter(|name| *name != "")
+            .or(only)
+            .unwrap_or(&Value::Null);
+        let context = Value::Object(named(
+            "context",
+            &context.map_or_else(|| current.clone(), Into::into),
+        )?);
+        Ok(Self {
+            cluster: named("cluster", &context["cluster"])?,
+            user: named("user", &context["user"])?,
+        })
     }
 
     /// A kubeconfig with nothing but the allowed fields.
@@ -61,25 +76,36 @@ impl Credential {
         });
         let exec = user.remove("exec").filter(is_set);
         let keep = |fields: &Map<String, Value>, allowed: &[&str]| {
-            let set = fields.iter().filter(|(name, value)| is_set(value) && !IGNORED.contains(&name.as_str()));
+            let set = fields
+                .iter()
+                .filter(|(name, value)| is_set(value) && !IGNORED.contains(&name.as_str()));
             set.map(|(name, value)| match allowed.contains(&name.as_str()) {
                 true => Ok((name.clone(), value.clone())),
                 false => Err(Unusable::Forbidden(name.chars().take(40).collect())),
             })
             .collect::<Result<Value, _>>()
         };
-        let (cluster, mut user) = (keep(&self.cluster, &CLUSTER_FIELDS)?, keep(&user, &USER_FIELDS)?);
-        let server =
-            cluster["server"].as_str().and_then(|server| server.parse::<http::Uri>().ok()).ok_or(Unusable::NotHttps)?;
+        let (cluster, mut user) = (
+            keep(&self.cluster, &CLUSTER_FIELDS)?,
+            keep(&user, &USER_FIELDS)?,
+        );
+        let server = cluster["server"]
+            .as_str()
+            .and_then(|server| server.parse::<http::Uri>().ok())
+            .ok_or(Unusable::NotHttps)?;
         if server.scheme_str() != Some("https")
             || server.query().is_some()
-            || server.authority().is_none_or(|host| host.as_str().contains('@'))
+            || server
+                .authority()
+                .is_none_or(|host| host.as_str().contains('@'))
         {
             return Err(Unusable::NotHttps);
         }
         if let Some(exec) = exec {
             let is_allowed = exec["command"].as_str().is_some_and(|command| {
-                allowed_plugins.iter().any(|path| path.as_os_str() == Path::new(command).as_os_str())
+                allowed_plugins
+                    .iter()
+                    .any(|path| path.as_os_str() == Path::new(command).as_os_str())
             });
             if !is_allowed || is_set(&exec["env"]) {
                 return Err(Unusable::Exec);
@@ -106,35 +132,79 @@ mod tests {
     use super::*;
 
     fn check(cluster: Value, user: Value) -> Result<(), Unusable> {
-        let mut credential =
-            Credential { cluster: cluster.as_object().unwrap().clone(), user: user.as_object().unwrap().clone() };
-        credential.cluster.entry("server").or_insert("https://127.0.0.1:1".into());
+        let mut credential = Credential {
+            cluster: cluster.as_object().unwrap().clone(),
+            user: user.as_object().unwrap().clone(),
+        };
+        credential
+            .cluster
+            .entry("server")
+            .or_insert("https://127.0.0.1:1".into());
         credential.to_kubeconfig(&["/bin/allowed".into()]).map(drop)
     }
 
     #[test]
     fn every_field_outside_the_list_is_refused_by_name() {
-        for name in ["certificate-authority", "proxy-url", "insecure-skip-tls-verify", "invented"] {
-            assert_eq!(check(json!({name: "x"}), json!({})), Err(Unusable::Forbidden(name.into())));
+        for name in [
+            "certificate-authority",
+            "proxy-url",
+            "insecure-skip-tls-verify",
+            "invented",
+        ] {
+            assert_eq!(
+                check(json!({name: "x"}), json!({})),
+                Err(Unusable::Forbidden(name.into()))
+            );
         }
-        for name in ["auth-provider", "tokenFile", "client-certificate", "client-key", "as", "as-groups", "username"] {
-            assert_eq!(check(json!({}), json!({name: "x"})), Err(Unusable::Forbidden(name.into())));
+        for name in [
+            "auth-provider",
+            "tokenFile",
+            "client-certificate",
+            "client-key",
+            "as",
+            "as-groups",
+            "username",
+        ] {
+            assert_eq!(
+                check(json!({}), json!({name: "x"})),
+                Err(Unusable::Forbidden(name.into()))
+            );
         }
-        assert_eq!(check(json!({"insecure-skip-tls-verify": false}), json!({"token": "t"})), Ok(()));
+        assert_eq!(
+            check(
+                json!({"insecure-skip-tls-verify": false}),
+                json!({"token": "t"})
+            ),
+            Ok(())
+        );
     }
 
     #[test]
     fn the_server_must_be_plain_https() {
-        for server in ["http://127.0.0.1", "https://user:password@127.0.0.1", "127.0.0.1"] {
-            assert_eq!(check(json!({"server": server}), json!({})), Err(Unusable::NotHttps), "{server}");
+        for server in [
+            "http://127.0.0.1",
+            "https://user:password@127.0.0.1",
+            "127.0.0.1",
+        ] {
+            assert_eq!(
+                check(json!({"server": server}), json!({})),
+                Err(Unusable::NotHttps),
+                "{server}"
+            );
         }
     }
 
     #[test]
     fn only_the_very_program_that_was_allowed_may_run() {
         let exec = |exec| check(json!({}), json!({"exec": exec}));
-        assert_eq!(exec(json!({"command": "/bin/allowed", "args": ["a"]})), Ok(()));
+        assert_eq!(
+            exec(json!({"command": "/bin/allowed", "args": ["a"]})),
+            Ok(())
+        );
         assert_eq!(exec(json!({"command": "allowed"})), Err(Unusable::Exec));
-        assert_eq!(exec(json!({"command": "/bin/allowed", "env": [{"name": "A", "value": "b"}]})), Err(Unusable::Exec));
+        assert_eq!(
+            exec(json!({"command": "/bin/allowed", "env": [{"name": "A", "value": "b"}]})),
+            Err(Unusable::Exec)
+        );
     }
 }

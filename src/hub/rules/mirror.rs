@@ -14,21 +14,32 @@ const MIRRORED_BY: &str = "syncpod.dev/mirrored-by";
 /// The member Namespace that decides where the mirror goes; `None` for what never travels up.
 pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
     // Any link's copy, but not an object that merely inherited a copy's annotations.
-    let mark = live.owner_mark.as_deref().and_then(|mark| mark.split_once('/')?.1.split_once(':'));
-    let is_copy = mark.is_some_and(|(set, key)| set.starts_with(LinkId::COPIES) && key == live.key.as_str());
+    let mark = live
+        .owner_mark
+        .as_deref()
+        .and_then(|mark| mark.split_once('/')?.1.split_once(':'));
+    let is_copy =
+        mark.is_some_and(|(set, key)| set.starts_with(LinkId::COPIES) && key == live.key.as_str());
     if is_copy || live.key.is_cluster_made() || strip::is_token(object) {
         return None;
     }
-    live.key.namespace().or(object["spec"]["claimRef"]["namespace"].as_str())
+    live.key
+        .namespace()
+        .or(object["spec"]["claimRef"]["namespace"].as_str())
 }
 
 /// An inert hub has no kubelet to end a Pod's grace period, and no controller to free a volume.
 pub fn lingers(key: &Key) -> bool {
-    matches!(key.kind_str(), "Pod" | "PersistentVolume" | "PersistentVolumeClaim")
+    matches!(
+        key.kind_str(),
+        "Pod" | "PersistentVolume" | "PersistentVolumeClaim"
+    )
 }
 
 pub fn is_of_another_hub(link: &LinkId, mirror: &Value) -> bool {
-    mirror["metadata"]["annotations"][MIRRORED_BY].as_str().is_some_and(|hub| hub != link.hub)
+    mirror["metadata"]["annotations"][MIRRORED_BY]
+        .as_str()
+        .is_some_and(|hub| hub != link.hub)
 }
 
 pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object, String> {
@@ -36,7 +47,10 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
     mirror["metadata"]["annotations"][MIRROR_OF] = link.target.as_str().into();
     mirror["metadata"]["annotations"][MIRRORED_BY] = link.hub.as_str().into();
     let rehome = |parent: &mut Value, name: &str| {
-        if let Some(reference) = parent.get_mut(name).filter(|reference| reference["namespace"].is_string()) {
+        if let Some(reference) = parent
+            .get_mut(name)
+            .filter(|reference| reference["namespace"].is_string())
+        {
             reference["namespace"] = hub_namespace.into();
             strip::remove(reference, "", &["uid", "resourceVersion"]);
         }
@@ -48,7 +62,11 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
             return strip::finish(&mirror);
         }
         // The hub need not have the member's classes.
-        (Some("v1"), Some("Pod")) => strip::remove(&mut mirror, "/spec", &["priorityClassName", "runtimeClassName"]),
+        (Some("v1"), Some("Pod")) => strip::remove(
+            &mut mirror,
+            "/spec",
+            &["priorityClassName", "runtimeClassName"],
+        ),
         (Some("v1"), Some("Endpoints")) => {
             for subset in strip::list(&mut mirror, "/subsets") {
                 for addresses in ["/addresses", "/notReadyAddresses"] {
@@ -57,7 +75,8 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
             }
         }
         (Some("discovery.k8s.io/v1"), Some("EndpointSlice")) => {
-            strip::list(&mut mirror, "/endpoints").for_each(|endpoint| rehome(endpoint, "targetRef"))
+            strip::list(&mut mirror, "/endpoints")
+                .for_each(|endpoint| rehome(endpoint, "targetRef"))
         }
         _ => {}
     }

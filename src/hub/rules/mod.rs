@@ -25,7 +25,11 @@ impl LinkId {
     /// The set of copies on the member.
     pub fn copies(&self, namespace: &str) -> Owner {
         Owner::new(
-            &format!("{}{:.16}", Self::COPIES, Digest::of_bytes(format!("{}/{}", self.hub, self.target))),
+            &format!(
+                "{}{:.16}",
+                Self::COPIES,
+                Digest::of_bytes(format!("{}/{}", self.hub, self.target))
+            ),
             namespace,
         )
     }
@@ -43,14 +47,20 @@ impl LinkId {
     }
 
     pub fn hub_namespace<'a>(&self, locator: &'a str) -> Option<&'a str> {
-        locator.strip_prefix(&self.hub)?.strip_prefix('/')?.strip_prefix(&self.target)?.strip_prefix('/')
+        locator
+            .strip_prefix(&self.hub)?
+            .strip_prefix('/')?
+            .strip_prefix(&self.target)?
+            .strip_prefix('/')
     }
 }
 
 /// Why tenants may not send this resource down, if they may not.
 pub fn refusal_down(api: &Api) -> Option<&'static str> {
     match api.kind.as_str() {
-        "Endpoints" | "EndpointSlice.discovery.k8s.io" => Some("it could steer a member's traffic anywhere"),
+        "Endpoints" | "EndpointSlice.discovery.k8s.io" => {
+            Some("it could steer a member's traffic anywhere")
+        }
         _ if !api.namespaced => Some("it is cluster-scoped"),
         _ => refusal_either_way(api),
     }
@@ -82,6 +92,10 @@ pub fn mirror_needs_inert_hub(api: &Api) -> bool {
     matches!(api.kind.group(), "apps" | "batch" | "discovery.k8s.io")
         || matches!(
             api.kind.as_str(),
-            "Pod" | "ReplicationController" | "PersistentVolume" | "PersistentVolumeClaim" | "Endpoints"
+            "Pod"
+                | "ReplicationController"
+                | "PersistentVolume"
+                | "PersistentVolumeClaim"
+                | "Endpoints"
         )
 }

@@ -23,13 +23,28 @@ fn status_of(resource: &str) -> String {
 pub fn hub(targets: &[Arc<Target>], namespace: &str) -> Grants {
     let mut grants = watcher();
     for api in [api::targets(), api::statuses()] {
-        grants.allow(None, DEFINITIONS, Some(&api.resource()), &["get", "create", "patch"]);
+        grants.allow(
+            None,
+            DEFINITIONS,
+            Some(&api.resource()),
+            &["get", "create", "patch"],
+        );
     }
     grants.allow(None, &api::targets().resource(), None, &["patch"]);
-    grants.allow(None, &status_of(&api::targets().resource()), None, &["patch"]);
+    grants.allow(
+        None,
+        &status_of(&api::targets().resource()),
+        None,
+        &["patch"],
+    );
     grants.allow(None, &api::statuses().resource(), None, MANAGE);
     grants.allow(Some(namespace), "secrets", None, &["list", "watch"]);
-    grants.allow(Some(namespace), LEASES, None, &["get", "list", "watch", "create", "patch"]);
+    grants.allow(
+        Some(namespace),
+        LEASES,
+        None,
+        &["get", "list", "watch", "create", "patch"],
+    );
     for target in targets {
         if target.is_push() {
             add_link(&mut grants, target, namespace);
@@ -38,8 +53,15 @@ pub fn hub(targets: &[Arc<Target>], namespace: &str) -> Grants {
         for rule in &target.spec.resources {
             grants.allow(None, &rule.resource, None, READ);
         }
-        let waits = target.spec.resources.iter().filter(|_| target.deletion_policy() == DeletionPolicy::Wait);
-        for resource in waits.map(|rule| &rule.resource).chain(&target.status.finalized) {
+        let waits = target
+            .spec
+            .resources
+            .iter()
+            .filter(|_| target.deletion_policy() == DeletionPolicy::Wait);
+        for resource in waits
+            .map(|rule| &rule.resource)
+            .chain(&target.status.finalized)
+        {
             grants.allow(None, resource, None, &["get", "list", "patch"]);
         }
     }
@@ -62,10 +84,29 @@ fn watcher() -> Grants {
 }
 
 fn add_link(grants: &mut Grants, target: &Target, namespace: &str) {
-    grants.allow(None, &status_of(&api::targets().resource()), Some(target.name()), &["patch"]);
-    grants.allow(None, &api::statuses().resource(), None, &["list", "watch", "create", "patch"]);
-    grants.allow(Some(namespace), LEASES, Some(&target.lease_name()), &["create", "patch"]);
-    let unconfined = |grants: &mut Grants, feature: &str, resource: &str, name: Option<&str>, verbs| {
+    grants.allow(
+        None,
+        &status_of(&api::targets().resource()),
+        Some(target.name()),
+        &["patch"],
+    );
+    grants.allow(
+        None,
+        &api::statuses().resource(),
+        None,
+        &["list", "watch", "create", "patch"],
+    );
+    grants.allow(
+        Some(namespace),
+        LEASES,
+        Some(&target.lease_name()),
+        &["create", "patch"],
+    );
+    let unconfined = |grants: &mut Grants,
+                      feature: &str,
+                      resource: &str,
+                      name: Option<&str>,
+                      verbs| {
         grants.allow(None, resource, name, verbs);
         grants.warnings.insert(format!(
             "{feature} needs writes on the hub that RBAC cannot confine to one member: this agent could change what other members receive"
@@ -73,17 +114,36 @@ fn add_link(grants: &mut Grants, target: &Target, namespace: &str) {
     };
     for rule in &target.spec.resources {
         grants.allow(None, &rule.resource, None, READ);
-        if !crate::object::is_built_in(rule.resource.split_once('.').map_or("", |(_, group)| group)) {
+        if !crate::object::is_built_in(rule.resource.split_once('.').map_or("", |(_, group)| group))
+        {
             grants.allow(None, DEFINITIONS, Some(&rule.resource), &["get"]);
         }
         if target.deletion_policy() == DeletionPolicy::Wait {
-            unconfined(grants, "deletionPolicy Wait", &rule.resource, None, &["patch"]);
+            unconfined(
+                grants,
+                "deletionPolicy Wait",
+                &rule.resource,
+                None,
+                &["patch"],
+            );
         }
         if rule.copy_status {
-            unconfined(grants, "copyStatus", &status_of(&rule.resource), None, &["patch"]);
+            unconfined(
+                grants,
+                "copyStatus",
+                &status_of(&rule.resource),
+                None,
+                &["patch"],
+            );
         }
         if rule.import_crd {
-            unconfined(grants, "importCRD", DEFINITIONS, Some(&rule.resource), &["list", "watch", "create", "patch"]);
+            unconfined(
+                grants,
+                "importCRD",
+                DEFINITIONS,
+                Some(&rule.resource),
+                &["list", "watch", "create", "patch"],
+            );
         }
     }
     for rule in &target.spec.upsync {
@@ -103,7 +163,12 @@ fn add_link(grants: &mut Grants, target: &Target, namespace: &str) {
 pub fn member(targets: &[Arc<Target>], namespace: &str) -> Grants {
     let mut grants = Grants::default();
     grants.allow(None, "namespaces", None, MANAGE);
-    grants.allow(Some(namespace), "configmaps", None, &["get", "list", "watch", "create", "patch"]);
+    grants.allow(
+        Some(namespace),
+        "configmaps",
+        None,
+        &["get", "list", "watch", "create", "patch"],
+    );
     grants.allow(Some(namespace), LEASES, None, &["get", "create", "patch"]);
     grants.allow_deletion_guards(None);
     grants.allow(None, "*.*", None, &["list"]);
@@ -117,7 +182,11 @@ pub fn member(targets: &[Arc<Target>], namespace: &str) -> Grants {
                 grants.allow(None, DEFINITIONS, Some(&rule.resource), READ);
             }
         }
-        target.spec.upsync.iter().for_each(|rule| grants.allow(None, &rule.resource, None, READ));
+        target
+            .spec
+            .upsync
+            .iter()
+            .for_each(|rule| grants.allow(None, &rule.resource, None, READ));
     }
     grants
 }

@@ -29,8 +29,14 @@ impl Import {
     pub fn new(target: &str, definition: &Value) -> Result<Self, String> {
         let mut spec = definition["spec"].clone();
         let group = format!(".{}", spec["group"].as_str().unwrap_or_default());
-        if ["k8s.io", "kubernetes.io", GROUP].iter().any(|reserved| group.ends_with(&format!(".{reserved}"))) {
-            return Err(format!("the group {} is reserved, so it is never imported", &group[1..]));
+        if ["k8s.io", "kubernetes.io", GROUP]
+            .iter()
+            .any(|reserved| group.ends_with(&format!(".{reserved}")))
+        {
+            return Err(format!(
+                "the group {} is reserved, so it is never imported",
+                &group[1..]
+            ));
         }
         if spec["scope"] != "Namespaced" {
             return Err("it is cluster-scoped, so it is never imported".into());
@@ -40,7 +46,9 @@ impl Import {
             && let Some(versions) = spec["versions"].as_array_mut()
         {
             versions.retain(|version| version["storage"] == true);
-            versions.iter_mut().for_each(|version| version["served"] = true.into());
+            versions
+                .iter_mut()
+                .for_each(|version| version["served"] = true.into());
         }
         spec["conversion"] = json!({"strategy": "None"});
         let digest = Digest::of(&spec).to_string();
@@ -53,7 +61,9 @@ impl Import {
 
     /// `peers` are the other targets that import this resource.
     pub fn decide(&self, on_hub: Option<&Live>, peers: &[Arc<Target>]) -> Decision {
-        let Some(live) = on_hub else { return Decision::Write };
+        let Some(live) = on_hub else {
+            return Decision::Write;
+        };
         let (resource, object) = (live.key.name(), live.value());
         let annotations = &object["metadata"]["annotations"];
         let Some(importer) = annotations[IMPORTED_BY].as_str() else {
@@ -63,7 +73,11 @@ impl Import {
         };
         if annotations[SCHEMA_DIGEST] == self.digest {
             let is_intact = fields::gaps(&self.body, &live.our_fields()).is_empty();
-            return if is_intact { Decision::InSync } else { Decision::Write };
+            return if is_intact {
+                Decision::InSync
+            } else {
+                Decision::Write
+            };
         }
         let disagrees = |peer: &&Arc<Target>| match reported_digest(peer, resource) {
             Some(digest) => digest != self.digest,
@@ -80,5 +94,11 @@ impl Import {
 }
 
 pub fn reported_digest<'a>(target: &'a Target, resource: &str) -> Option<&'a str> {
-    target.status.resources.iter().find(|status| status.resource == resource)?.schema_digest.as_deref()
+    target
+        .status
+        .resources
+        .iter()
+        .find(|status| status.resource == resource)?
+        .schema_digest
+        .as_deref()
 }

@@ -9,20 +9,37 @@ use crate::{health::generation, object::pod::items};
 /// `same_spec` says that the two now have one spec. An `observedGeneration` becomes `to`'s own only
 /// when `from`'s controller has seen that very spec; until then it stays behind.
 pub fn translate(from: &Value, to: &Value, same_spec: bool) -> Value {
-    let (theirs, ours) = (generation(&from["metadata"]["generation"]), generation(&to["metadata"]["generation"]));
+    let (theirs, ours) = (
+        generation(&from["metadata"]["generation"]),
+        generation(&to["metadata"]["generation"]),
+    );
     let translate_part = |part: &mut Value, previous: &Value| {
-        let Some(observed) = part.get_mut("observedGeneration") else { return };
+        let Some(observed) = part.get_mut("observedGeneration") else {
+            return;
+        };
         let current = ours.unwrap_or_default();
         let number = match same_spec && generation(observed) >= theirs {
             true => current,
-            false => generation(&previous["observedGeneration"]).unwrap_or(0).min(current),
+            false => generation(&previous["observedGeneration"])
+                .unwrap_or(0)
+                .min(current),
         };
-        *observed = if observed.is_string() { number.to_string().into() } else { number.into() };
+        *observed = if observed.is_string() {
+            number.to_string().into()
+        } else {
+            number.into()
+        };
     };
     let mut status = from["status"].clone();
     translate_part(&mut status, &to["status"]);
-    for condition in status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten() {
-        let previous = items(&to["status"]["conditions"]).find(|previous| previous["type"] == condition["type"]);
+    for condition in status
+        .get_mut("conditions")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        let previous = items(&to["status"]["conditions"])
+            .find(|previous| previous["type"] == condition["type"]);
         translate_part(condition, previous.unwrap_or(&Value::Null));
     }
     status
@@ -30,13 +47,16 @@ pub fn translate(from: &Value, to: &Value, same_spec: bool) -> Value {
 
 /// Built-in kinds leave out a zero `observedGeneration`, which is no difference.
 pub fn is_same(a: &Value, b: &Value) -> bool {
-    let is_blank = |name: &String, value: &Value| value.is_null() || name == "observedGeneration" && *value == 0;
+    let is_blank = |name: &String, value: &Value| {
+        value.is_null() || name == "observedGeneration" && *value == 0
+    };
     match (a, b) {
-        (Value::Object(x), Value::Object(y)) => x
-            .keys()
-            .chain(y.keys())
-            .all(|name| is_same(&a[name], &b[name]) || is_blank(name, &a[name]) && is_blank(name, &b[name])),
-        (Value::Array(x), Value::Array(y)) => x.len() == y.len() && x.iter().zip(y).all(|(x, y)| is_same(x, y)),
+        (Value::Object(x), Value::Object(y)) => x.keys().chain(y.keys()).all(|name| {
+            is_same(&a[name], &b[name]) || is_blank(name, &a[name]) && is_blank(name, &b[name])
+        }),
+        (Value::Array(x), Value::Array(y)) => {
+            x.len() == y.len() && x.iter().zip(y).all(|(x, y)| is_same(x, y))
+        }
         _ => a == b,
     }
 }
@@ -56,8 +76,12 @@ mod tests {
             (false, json!(40), json!(2)),
             (true, json!("40"), json!("3")),
         ] {
-            let member = json!({"metadata": {"generation": 40}, "status": {"observedGeneration": observed}});
-            assert_eq!(translate(&member, &hub, same_spec), json!({"observedGeneration": expected}));
+            let member =
+                json!({"metadata": {"generation": 40}, "status": {"observedGeneration": observed}});
+            assert_eq!(
+                translate(&member, &hub, same_spec),
+                json!({"observedGeneration": expected})
+            );
         }
     }
 }

@@ -25,7 +25,9 @@ pub fn strip(object: &Value) -> Value {
             metadata[map] = kept.into();
         }
     }
-    let was_bound_here = object["metadata"]["annotations"].get("pv.kubernetes.io/bound-by-controller").is_some();
+    let was_bound_here = object["metadata"]["annotations"]
+        .get("pv.kubernetes.io/bound-by-controller")
+        .is_some();
     object["metadata"] = metadata;
     remove(&mut object, "", &["status"]);
 
@@ -34,14 +36,27 @@ pub fn strip(object: &Value) -> Value {
             if object["spec"]["clusterIP"] != "None" {
                 remove(&mut object, "/spec", &["clusterIP"]);
             }
-            remove(&mut object, "/spec", &["clusterIPs", "ipFamilies", "healthCheckNodePort"]);
+            remove(
+                &mut object,
+                "/spec",
+                &["clusterIPs", "ipFamilies", "healthCheckNodePort"],
+            );
             list(&mut object, "/spec/ports").for_each(|port| remove(port, "", &["nodePort"]));
         }
-        (Some("v1"), Some("PersistentVolumeClaim")) if was_bound_here => remove(&mut object, "/spec", &["volumeName"]),
-        (Some("v1"), Some("ServiceAccount")) => remove(&mut object, "", &["secrets"]),
-        (Some("v1"), Some("Pod")) => {
-            remove(&mut object, "/spec", &["ephemeralContainers", "priority", "preemptionPolicy", "overhead"])
+        (Some("v1"), Some("PersistentVolumeClaim")) if was_bound_here => {
+            remove(&mut object, "/spec", &["volumeName"])
         }
+        (Some("v1"), Some("ServiceAccount")) => remove(&mut object, "", &["secrets"]),
+        (Some("v1"), Some("Pod")) => remove(
+            &mut object,
+            "/spec",
+            &[
+                "ephemeralContainers",
+                "priority",
+                "preemptionPolicy",
+                "overhead",
+            ],
+        ),
         (Some("batch/v1"), Some("Job")) => {
             // The copy would remove itself, and be made and run again.
             remove(&mut object, "/spec", &["ttlSecondsAfterFinished"]);
@@ -96,7 +111,9 @@ pub fn is_token(object: &Value) -> bool {
 /// change that cannot be made in place, as when the source was replaced, replaces the object.
 pub fn finish(value: &Value) -> Result<Object, String> {
     if is_too_deep(value) {
-        return Err(format!("it is nested more than {MAX_DEPTH} levels deep; flatten it"));
+        return Err(format!(
+            "it is nested more than {MAX_DEPTH} levels deep; flatten it"
+        ));
     }
     let mut object = Object::new(value, None).map_err(|error| error.to_string())?;
     (object.directives.recreate, object.directives.exclusive) = (true, true);
@@ -111,6 +128,13 @@ pub fn remove(object: &mut Value, pointer: &str, names: &[&str]) {
     }
 }
 
-pub fn list<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+pub fn list<'a>(
+    object: &'a mut Value,
+    pointer: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object
+        .pointer_mut(pointer)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }

@@ -9,14 +9,23 @@ use std::process::Command;
 
 use self::release::Release;
 
-pub const ALL: [&str; 6] = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "kustomize"];
+pub const ALL: [&str; 6] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kubectl",
+    "helm",
+    "kustomize",
+];
 
 /// The newest and the oldest supported release. The first is the default.
 const KUBERNETES: [&str; 2] = ["1.34.3", "1.29.4"];
 
 /// The path of one of [`ALL`].
 pub fn path(name: &str) -> PathBuf {
-    Toolbox::from_env().find(name).unwrap_or_else(|problem| panic!("{problem}"))
+    Toolbox::from_env()
+        .find(name)
+        .unwrap_or_else(|problem| panic!("{problem}"))
 }
 
 pub struct Toolbox {
@@ -32,11 +41,15 @@ pub struct Toolbox {
 impl Toolbox {
     pub fn from_env() -> Self {
         let var = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let user_cache = var("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+        let user_cache = var("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(env::home_dir()?.join(".cache")));
         let default_cache = user_cache.unwrap_or_else(env::temp_dir).join("syncpod");
         let lists = ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(var);
         Self {
-            search: lists.flat_map(|list| env::split_paths(&list).collect::<Vec<_>>()).collect(),
+            search: lists
+                .flat_map(|list| env::split_paths(&list).collect::<Vec<_>>())
+                .collect(),
             cache: var("SYNC_TEST_CACHE").map_or(default_cache, PathBuf::from),
             kubernetes: var("SYNC_TEST_KUBERNETES"),
             mirror: var("SYNC_TEST_MIRROR"),
@@ -59,26 +72,46 @@ impl Toolbox {
     }
 
     fn kubernetes_version(&self) -> &str {
-        let Some(chosen) = &self.kubernetes else { return KUBERNETES[0] };
-        KUBERNETES.into_iter().find(|pinned| pinned.starts_with(&format!("{chosen}."))).unwrap_or(chosen)
+        let Some(chosen) = &self.kubernetes else {
+            return KUBERNETES[0];
+        };
+        KUBERNETES
+            .into_iter()
+            .find(|pinned| pinned.starts_with(&format!("{chosen}.")))
+            .unwrap_or(chosen)
     }
 
     fn search_for(&self, name: &str) -> Option<PathBuf> {
-        self.search.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+        self.search
+            .iter()
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file())
     }
 
     fn install(&self, release: &Release) -> Result<PathBuf, String> {
         let in_cache = |error| format!("{}: {error}", self.cache.display());
-        let prefix = self.cache.join(format!("{}-{}", release.name, release.version));
-        let (program, complete) = (prefix.join("bin").join(&release.name), prefix.join("complete"));
+        let prefix = self
+            .cache
+            .join(format!("{}-{}", release.name, release.version));
+        let (program, complete) = (
+            prefix.join("bin").join(&release.name),
+            prefix.join("complete"),
+        );
 
         fs::create_dir_all(&self.cache).map_err(in_cache)?;
         let lock = File::create(self.cache.join("lock")).map_err(in_cache)?;
         lock.lock().map_err(in_cache)?;
         if !complete.exists() {
-            eprintln!("installing {} {} into {}", release.name, release.version, prefix.display());
+            eprintln!(
+                "installing {} {} into {}",
+                release.name,
+                release.version,
+                prefix.display()
+            );
             self.install_with_conda(release, &prefix).or_else(|conda| {
-                release.download(self.mirror.as_deref(), &program).map_err(|download| format!("{conda}; {download}"))
+                release
+                    .download(self.mirror.as_deref(), &program)
+                    .map_err(|download| format!("{conda}; {download}"))
             })?;
             fs::write(complete, "").map_err(in_cache)?;
         }
@@ -86,13 +119,23 @@ impl Toolbox {
     }
 
     fn install_with_conda(&self, release: &Release, prefix: &Path) -> Result<(), String> {
-        let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.search_for(name));
+        let conda = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(|name| self.search_for(name));
         let conda = conda.ok_or("found no micromamba, mamba or conda")?;
         // An interrupted install leaves a folder that conda would refuse.
         let _ = fs::remove_dir_all(prefix);
         succeed(
             Command::new(conda)
-                .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
+                .args([
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
                 .arg(prefix)
                 .arg(format!("{}={}", release.conda_package, release.version)),
         )
@@ -102,9 +145,14 @@ impl Toolbox {
 /// Installing takes as long as the network does, so unlike [`super::run`] this has no deadline.
 fn succeed(command: &mut Command) -> Result<(), String> {
     let program = command.get_program().display().to_string();
-    let output = super::process::supervised(command).output().map_err(|error| format!("{program}: {error}"))?;
+    let output = super::process::supervised(command)
+        .output()
+        .map_err(|error| format!("{program}: {error}"))?;
     if output.status.success() {
         return Ok(());
     }
-    Err(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim()))
+    Err(format!(
+        "{program} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    ))
 }

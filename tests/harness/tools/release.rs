@@ -27,13 +27,18 @@ pub struct Release {
 
 impl Release {
     pub fn of(name: &str, kubernetes: &str) -> Self {
-        let os = if cfg!(target_os = "macos") { "darwin" } else { env::consts::OS };
+        let os = if cfg!(target_os = "macos") {
+            "darwin"
+        } else {
+            env::consts::OS
+        };
         let arch = match env::consts::ARCH {
             "x86_64" => "amd64",
             "aarch64" => "arm64",
             other => other,
         };
-        let pinned = |version: &str, conda_package| (name.to_owned(), version.to_owned(), conda_package);
+        let pinned =
+            |version: &str, conda_package| (name.to_owned(), version.to_owned(), conda_package);
         let (name, version, conda_package) = match name {
             "etcd" => pinned("3.4.16", "etcd"),
             "helm" => pinned("4.2.0", "kubernetes-helm"),
@@ -56,16 +61,29 @@ impl Release {
                 Some(format!("{os}-{arch}/helm")),
             ),
             "kustomize" => (
-                format!("github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}"),
+                format!(
+                    "github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2Fv{version}"
+                ),
                 format!("kustomize_v{version}_{os}_{arch}.tar.gz"),
                 "checksums.txt".to_owned(),
                 Some(name.clone()),
             ),
-            _ => {
-                (format!("dl.k8s.io/release/v{version}/bin/{os}/{arch}"), name.clone(), format!("{name}.sha256"), None)
-            }
+            _ => (
+                format!("dl.k8s.io/release/v{version}/bin/{os}/{arch}"),
+                name.clone(),
+                format!("{name}.sha256"),
+                None,
+            ),
         };
-        Self { name, version, conda_package, folder, file, checksums, member }
+        Self {
+            name,
+            version,
+            conda_package,
+            folder,
+            file,
+            checksums,
+            member,
+        }
     }
 
     /// Writes the program to `target`, provided that the download matches its published checksum.
@@ -78,9 +96,14 @@ impl Release {
         let content = fetch(&url(&self.file))?;
         let actual = hex::encode(Sha256::digest(&content));
         if self.published_checksum(&String::from_utf8_lossy(&checksums)) != Some(&actual) {
-            return Err(format!("{} does not match its checksum in {}", url(&self.file), self.checksums));
+            return Err(format!(
+                "{} does not match its checksum in {}",
+                url(&self.file),
+                self.checksums
+            ));
         }
-        self.unpack(&content, target).map_err(|error| format!("unpacking {}: {error}", self.file))
+        self.unpack(&content, target)
+            .map_err(|error| format!("unpacking {}: {error}", self.file))
     }
 
     /// Checksum files hold lines of `DIGEST  FILE`, or one bare digest.
@@ -88,7 +111,10 @@ impl Release {
         checksums.lines().find_map(|line| {
             let mut words = line.split_whitespace();
             let digest = words.next()?;
-            words.next().is_none_or(|file| file.trim_start_matches('*') == self.file).then_some(digest)
+            words
+                .next()
+                .is_none_or(|file| file.trim_start_matches('*') == self.file)
+                .then_some(digest)
         })
     }
 
@@ -96,11 +122,20 @@ impl Release {
         let scratch = temp_dir();
         fs::write(scratch.path().join(&self.file), content)?;
         if let Some(member) = &self.member {
-            succeed(Command::new("tar").args(["-xzf", &self.file, member]).current_dir(&scratch))
-                .map_err(io::Error::other)?;
+            succeed(
+                Command::new("tar")
+                    .args(["-xzf", &self.file, member])
+                    .current_dir(&scratch),
+            )
+            .map_err(io::Error::other)?;
         }
         fs::create_dir_all(target.parent().unwrap())?;
-        fs::copy(scratch.path().join(self.member.as_ref().unwrap_or(&self.file)), target)?;
+        fs::copy(
+            scratch
+                .path()
+                .join(self.member.as_ref().unwrap_or(&self.file)),
+            target,
+        )?;
         fs::set_permissions(target, Permissions::from_mode(0o755))
     }
 }
@@ -108,8 +143,19 @@ impl Release {
 fn fetch(url: &str) -> Result<Bytes, String> {
     let stall = Duration::from_secs(60);
     let download = async {
-        let client = reqwest::Client::builder().connect_timeout(stall).read_timeout(stall).build()?;
-        client.get(url).send().await?.error_for_status()?.bytes().await
+        let client = reqwest::Client::builder()
+            .connect_timeout(stall)
+            .read_timeout(stall)
+            .build()?;
+        client
+            .get(url)
+            .send()
+            .await?
+            .error_for_status()?
+            .bytes()
+            .await
     };
-    RUNTIME.block_on(download).map_err(|error| error.to_string())
+    RUNTIME
+        .block_on(download)
+        .map_err(|error| error.to_string())
 }
