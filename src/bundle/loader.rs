@@ -1,4 +1,4 @@
-//! Turns each document into objects as it is read, so that only one parsed tree is held at a time.
+//! KeyedMutex each document into objects as it is read, so that only one parsed tree is held at a time.
 
 use serde_json::Value;
 

@@ -15,7 +15,7 @@ use super::{
     output::{print, print_json, print_objects},
 };
 use crate::{
-    cluster::{self, Cluster, Lease, Standing},
+    cluster::{self, Cluster, LeaderState, Lease},
     daemon::{leading, stop_signal},
     hub::{
         self, Fleet, Options, Part,
@@ -183,7 +183,7 @@ impl HubArgs {
         let hub = self.link.cluster.connect(&options.settings).await;
         if let Some(side) = self.link.print_rbac {
             let listed = match hub {
-                Ok(hub) => hub::read_targets(&hub.urgent())
+                Ok(hub) => hub::read_targets(&hub.unqueued())
                     .await
                     .map_err(|error| error.message),
                 Err(Fatal(_, message)) => Err(message),
@@ -318,13 +318,13 @@ impl LinkArgs {
         );
         let fleet = Arc::new(Fleet::new(hub, part, options));
         let while_leading = async {
-            let Some(mut standing) = lease.map(Lease::standing) else {
+            let Some(mut leader_state) = lease.map(Lease::leader_state) else {
                 fleet.run().await
             };
-            while standing.wait_for(Standing::is_leading).await.is_ok() {
+            while leader_state.wait_for(LeaderState::is_leading).await.is_ok() {
                 tokio::select! {
                     never = fleet.run() => never,
-                    _ = standing.wait_for(|standing| !standing.is_leading()) => {}
+                    _ = leader_state.wait_for(|leader_state| !leader_state.is_leading()) => {}
                 }
                 fleet.stop().await;
             }

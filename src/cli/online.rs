@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     bundle::Bundle,
-    cluster::{self, Backoff, Cause, Cluster, Lease, Settings, Standing},
+    cluster::{self, Backoff, Cause, Cluster, LeaderState, Lease, Settings},
     daemon::{self, Reloader, leading, stop_signal},
     inventory::Owner,
     plan::State,
@@ -86,7 +86,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         timeout: cli.cluster.timeout,
         prober: Some(prober),
         standing_kinds: Vec::new(),
-        witness: None,
+        verifier: None,
         metrics: settings.metrics,
         listener: Box::new(|_| {}),
     };
@@ -148,12 +148,12 @@ async fn once(
     }
     let work = async {
         if let Some(lease) = held {
-            let mut standing = lease.standing();
-            if timeout(patience, standing.wait_for(Standing::is_leading))
+            let mut leader_state = lease.leader_state();
+            if timeout(patience, leader_state.wait_for(LeaderState::is_leading))
                 .await
                 .is_err()
             {
-                return Err(failure(&*lease.standing().borrow()));
+                return Err(failure(&*lease.leader_state().borrow()));
             }
         }
         Ok(match mode {

@@ -1,4 +1,4 @@
-//! The objects of several kinds, from as few feeds as our rights allow.
+//! The objects of several kinds, from as few reflectors as our rights allow.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{ApiError, Cause, Change, Cluster, Detail, Feed, Query};
+use super::{ApiError, Cause, Change, Cluster, Detail, Query, Reflector};
 use crate::object::{Api, Key, Kind, Live};
 
 /// "Could not read" is never "absent".
@@ -24,13 +24,13 @@ pub enum Seen {
 pub struct Cache {
     cluster: Cluster,
     changes: Option<UnboundedSender<Change>>,
-    shelves: Mutex<BTreeMap<Kind, Shelf>>,
+    kinds: Mutex<BTreeMap<Kind, KindCache>>,
 }
 
-/// One feed for the whole cluster or, where that is forbidden, one for each Namespace.
-struct Shelf {
+/// One reflector for the whole cluster or, where that is forbidden, one for each Namespace.
+struct KindCache {
     query: Query,
-    feeds: BTreeMap<Option<String>, Arc<Feed>>,
+    reflectors: BTreeMap<Option<String>, Arc<Reflector>>,
 }
 
 impl Cache {
@@ -39,14 +39,15 @@ impl Cache {
         Self {
             cluster,
             changes,
-            shelves: Mutex::default(),
+            kinds: Mutex::default(),
         }
     }
 
     /// Follows these kinds and no others; `namespaces` are where to look if a cluster-wide list is forbidden.
     pub async fn track(&self, queries: Vec<Query>, namespaces: &BTreeSet<String>) {
-        let wanted = |shelf: &Shelf| self.changes.is_some() && queries.contains(&shelf.query);
-        self.shelves.lock().retain(|_, shelf| wanted(shelf));
+        let wanted =
+            |kind_cache: &KindCache| self.changes.is_some() && queries.contains(&kind_cache.query);
+        self.kinds.lock().retain(|_, kind_cache| wanted(kind_cache));
         join_all(queries.into_iter().map(|query| self.add(query, namespaces))).await;
     }
 
@@ -58,18 +59,18 @@ impl Cache {
                 namespace: namespace.clone(),
                 ..query.clone()
             };
-            Arc::new(Feed::start(&self.cluster, query, self.changes.clone()))
+            Arc::new(Reflector::start(&self.cluster, query, self.changes.clone()))
         };
-        let shelf = || Shelf {
+        let kind_cache = || KindCache {
             query: query.clone(),
-            feeds: [(None, start(&None))].into(),
+            reflectors: [(None, start(&None))].into(),
         };
         let whole = self
-            .shelves
+            .kinds
             .lock()
             .entry(kind.clone())
-            .or_insert_with(shelf)
-            .feeds
+            .or_insert_with(kind_cache)
+            .reflectors
             .get(&None)
             .cloned();
         if let Some(whole) = whole {
@@ -82,98 +83,109 @@ impl Cache {
                 return;
             }
         }
-        if let Some(shelf) = self.shelves.lock().get_mut(&kind) {
+        if let Some(kind_cache) = self.kinds.lock().get_mut(&kind) {
             let scopes = namespaces.iter().cloned().map(Some);
-            let feeds = scopes
+            let reflectors = scopes
                 .map(|scope| {
                     (
                         scope.clone(),
-                        shelf.feeds.remove(&scope).unwrap_or_else(|| start(&scope)),
+                        kind_cache
+                            .reflectors
+                            .remove(&scope)
+                            .unwrap_or_else(|| start(&scope)),
                     )
                 })
                 .collect();
-            shelf.feeds = feeds;
+            kind_cache.reflectors = reflectors;
         }
-        join_all(self.feeds(&kind).iter().map(|feed| feed.started())).await;
+        join_all(
+            self.reflectors(&kind)
+                .iter()
+                .map(|reflector| reflector.started()),
+        )
+        .await;
     }
 
     pub fn get(&self, key: &Key) -> Seen {
-        let Some(feed) = self.feed(key) else {
+        let Some(reflector) = self.reflector(key) else {
             return Seen::Unknown(ApiError::new(Cause::NotServed, "its kind is not listed"));
         };
-        match feed.check() {
-            Ok(()) => feed.get(key).map_or(Seen::Absent, Seen::Present),
+        match reflector.check() {
+            Ok(()) => reflector.get(key).map_or(Seen::Absent, Seen::Present),
             Err(error) => Seen::Unknown(error),
         }
     }
 
-    /// The objects of every feed that is current.
+    /// The objects of every reflector that is current.
     pub fn all(&self) -> Vec<Arc<Live>> {
-        let shelves = self.shelves.lock();
-        let feeds = shelves.values().flat_map(|shelf| shelf.feeds.values());
-        feeds
-            .filter(|feed| feed.check().is_ok())
-            .flat_map(|feed| feed.all())
+        let kinds = self.kinds.lock();
+        let reflectors = kinds
+            .values()
+            .flat_map(|kind_cache| kind_cache.reflectors.values());
+        reflectors
+            .filter(|reflector| reflector.check().is_ok())
+            .flat_map(|reflector| reflector.all())
             .collect()
     }
 
     /// Each kind, and Namespace if it is listed by Namespace, of which we cannot be sure.
-    pub fn blind_spots(&self) -> Vec<(Kind, Option<String>, ApiError)> {
-        let shelves = self.shelves.lock();
-        let feeds = shelves.iter().flat_map(|(kind, shelf)| {
-            shelf
-                .feeds
+    pub fn failed_lists(&self) -> Vec<(Kind, Option<String>, ApiError)> {
+        let kinds = self.kinds.lock();
+        let reflectors = kinds.iter().flat_map(|(kind, kind_cache)| {
+            kind_cache
+                .reflectors
                 .iter()
-                .map(move |(scope, feed)| (kind, scope, feed))
+                .map(move |(scope, reflector)| (kind, scope, reflector))
         });
-        feeds
-            .filter_map(|(kind, scope, feed)| {
-                Some((kind.clone(), scope.clone(), feed.check().err()?))
+        reflectors
+            .filter_map(|(kind, scope, reflector)| {
+                Some((kind.clone(), scope.clone(), reflector.check().err()?))
             })
             .collect()
     }
 
     pub fn api(&self, kind: &Kind) -> Option<Arc<Api>> {
-        self.shelves
+        self.kinds
             .lock()
             .get(kind)
-            .map(|shelf| shelf.query.api.clone())
+            .map(|kind_cache| kind_cache.query.api.clone())
     }
 
     /// Takes in an object that we have just written.
     pub fn note(&self, api: &Api, key: &Key, object: Value) -> Arc<Live> {
-        let feed = self.feed(key);
+        let reflector = self.reflector(key);
         let live = Arc::new(
-            feed.as_ref()
-                .map_or(Detail::Health, |feed| feed.query().detail)
+            reflector
+                .as_ref()
+                .map_or(Detail::Health, |reflector| reflector.query().detail)
                 .summarize(api, object),
         );
-        if let Some(feed) = feed {
-            feed.note(live.clone());
+        if let Some(reflector) = reflector {
+            reflector.note(live.clone());
         }
         live
     }
 
     pub fn forget(&self, live: &Live) {
-        if let Some(feed) = self.feed(&live.key) {
-            feed.forget(&live.key, &live.uid);
+        if let Some(reflector) = self.reflector(&live.key) {
+            reflector.forget(&live.key, &live.uid);
         }
     }
 
-    fn feed(&self, key: &Key) -> Option<Arc<Feed>> {
-        let shelves = self.shelves.lock();
-        let feeds = &shelves.get(&key.kind())?.feeds;
-        feeds
+    fn reflector(&self, key: &Key) -> Option<Arc<Reflector>> {
+        let kinds = self.kinds.lock();
+        let reflectors = &kinds.get(&key.kind())?.reflectors;
+        reflectors
             .get(&None)
-            .or_else(|| feeds.get(&key.namespace().map(Into::into)))
+            .or_else(|| reflectors.get(&key.namespace().map(Into::into)))
             .cloned()
     }
 
-    fn feeds(&self, kind: &Kind) -> Vec<Arc<Feed>> {
-        self.shelves
+    fn reflectors(&self, kind: &Kind) -> Vec<Arc<Reflector>> {
+        self.kinds
             .lock()
             .get(kind)
-            .map(|shelf| shelf.feeds.values().cloned().collect())
+            .map(|kind_cache| kind_cache.reflectors.values().cloned().collect())
             .unwrap_or_default()
     }
 }

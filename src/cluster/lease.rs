@@ -30,7 +30,7 @@ impl Fence {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum LeaderState {
     Leading,
     /// Another holds it.
     Following(String),
@@ -38,18 +38,20 @@ pub enum Standing {
     Unsure(Option<ApiError>),
 }
 
-impl Standing {
+impl LeaderState {
     pub fn is_leading(&self) -> bool {
         *self == Self::Leading
     }
 }
 
-impl std::fmt::Display for Standing {
+impl std::fmt::Display for LeaderState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Leading => f.write_str("leading"),
             Self::Following(holder) => write!(f, "standing by: {holder} holds the Lease"),
-            Self::Unsure(Some(error)) => write!(f, "standing by: cannot take the Lease: {error}"),
+            Self::Unsure(Some(error)) => {
+                write!(f, "standing by: cannot take the Lease: {error}")
+            }
             Self::Unsure(None) => f.write_str("standing by: the Lease has not been read yet"),
         }
     }
@@ -63,7 +65,7 @@ pub struct Lease {
     fence: Fence,
     /// The Lease as last seen, and since when it has been so.
     seen: Mutex<Option<(Value, Instant)>>,
-    standing: watch::Sender<Standing>,
+    leader_state: watch::Sender<LeaderState>,
 }
 
 impl Lease {
@@ -86,14 +88,14 @@ impl Lease {
     }
 
     pub fn new(cluster: &Cluster, key: Key, duration: Duration) -> Self {
-        let standing = watch::Sender::new(Standing::Unsure(None));
+        let leader_state = watch::Sender::new(LeaderState::Unsure(None));
         Self {
-            cluster: cluster.urgent(),
+            cluster: cluster.unqueued(),
             key,
             duration,
             fence: Fence::default(),
             seen: Mutex::default(),
-            standing,
+            leader_state,
         }
     }
 
@@ -101,8 +103,8 @@ impl Lease {
         self.fence.clone()
     }
 
-    pub fn standing(&self) -> watch::Receiver<Standing> {
-        self.standing.subscribe()
+    pub fn leader_state(&self) -> watch::Receiver<LeaderState> {
+        self.leader_state.subscribe()
     }
 
     /// Who holds it now, judged by the wall clock, for a process that cannot wait to see.
@@ -127,34 +129,34 @@ impl Lease {
     pub async fn keep(&self) -> ! {
         loop {
             let began = Instant::now();
-            let standing = match self.contend().await {
+            let leader_state = match self.contend().await {
                 Ok(None) => {
                     // The fence may have closed for a moment, and writes been put off.
                     if !self.fence.is_open() {
-                        self.standing
-                            .send_modify(|standing| *standing = Standing::Leading);
+                        self.leader_state
+                            .send_modify(|leader_state| *leader_state = LeaderState::Leading);
                     }
                     *self.fence.0.lock() = Some(began + self.duration * 2 / 3);
-                    Standing::Leading
+                    LeaderState::Leading
                 }
                 Ok(Some(holder)) => {
                     *self.fence.0.lock() = None;
-                    Standing::Following(holder)
+                    LeaderState::Following(holder)
                 }
                 Err(_) if self.fence.is_open() => {
                     sleep(POLL).await;
                     continue;
                 }
-                Err(error) => Standing::Unsure(Some(error)),
+                Err(error) => LeaderState::Unsure(Some(error)),
             };
             // With jitter, so that many holders do not renew in step.
-            let pause = if standing.is_leading() {
+            let pause = if leader_state.is_leading() {
                 self.duration.mul_f32(0.2 + fastrand::f32() / 15.0)
             } else {
                 POLL
             };
-            self.standing
-                .send_if_modified(|old| std::mem::replace(old, standing) != *old);
+            self.leader_state
+                .send_if_modified(|old| std::mem::replace(old, leader_state) != *old);
             sleep_until(began + pause).await;
         }
     }

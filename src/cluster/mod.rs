@@ -6,9 +6,9 @@ mod connect;
 mod depth;
 mod discovery;
 mod error;
-mod feed;
 mod lease;
 mod read;
+mod reflector;
 mod throttle;
 mod transport;
 mod write;
@@ -19,10 +19,10 @@ pub use cache::{Cache, Seen};
 pub use connect::{ConnectError, in_pod, kubeconfig};
 pub use depth::{MAX_DEPTH, is_too_deep};
 pub use error::{ApiError, Cause, root_cause};
-pub use feed::{Change, Feed};
-pub use lease::{Fence, Lease, Standing};
+pub use lease::{Fence, LeaderState, Lease};
 use parking_lot::Mutex;
 pub use read::{Detail, Query};
+pub use reflector::{Change, Reflector};
 use serde_json::Value;
 pub use throttle::Backoff;
 pub use write::Propagation;
@@ -40,7 +40,7 @@ pub struct Cluster {
     fence: Option<Fence>,
     manager: Arc<str>,
     dry_run: bool,
-    urgent: bool,
+    unqueued: bool,
 }
 
 struct Shared {
@@ -80,7 +80,7 @@ impl Cluster {
             fence: None,
             manager: MANAGER.into(),
             dry_run: false,
-            urgent: false,
+            unqueued: false,
         })
     }
 
@@ -132,15 +132,15 @@ impl Cluster {
     }
 
     /// A handle whose requests do not queue behind the others, and are tried once.
-    pub fn urgent(&self) -> Self {
+    pub fn unqueued(&self) -> Self {
         Self {
-            urgent: true,
+            unqueued: true,
             ..self.clone()
         }
     }
 
     /// A handle that keeps the values of this object, if it is a Secret, out of errors and warnings.
-    pub fn discreet(&self, object: &Value) -> Self {
+    pub fn redacting(&self, object: &Value) -> Self {
         if object["kind"] != "Secret" {
             return self.clone();
         }

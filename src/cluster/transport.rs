@@ -18,7 +18,7 @@ const ATTEMPTS: u32 = 5;
 const RETRY: Backoff = Backoff::millis(100, 2000);
 /// The server gives a write 34 s, its webhooks included.
 const ANSWER: Duration = Duration::from_secs(35);
-const URGENT_ANSWER: Duration = Duration::from_secs(5);
+const UNQUEUED_ANSWER: Duration = Duration::from_secs(5);
 const WARNINGS_REMEMBERED: usize = 1000;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -109,17 +109,18 @@ impl Cluster {
     pub(super) async fn send(&self, request: &Request) -> Result<Bytes, ApiError> {
         let (mut deadline, mut attempt) = (None, 0);
         loop {
-            let slot = if self.urgent {
+            let slot = if self.unqueued {
                 None
             } else {
                 self.shared.throttle.enter().await
             };
             // Time in our own queue does not count against the server.
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.shared.timeout);
-            let patience =
-                self.shared
-                    .timeout
-                    .min(if self.urgent { URGENT_ANSWER } else { ANSWER });
+            let patience = self.shared.timeout.min(if self.unqueued {
+                UNQUEUED_ANSWER
+            } else {
+                ANSWER
+            });
             let exchange = async {
                 self.open(request)
                     .await?
@@ -151,7 +152,7 @@ impl Cluster {
                 Cause::Busy | Cause::Unreachable => attempt < ATTEMPTS,
                 _ => false,
             };
-            if !worth_retrying || self.urgent || Instant::now() + delay > deadline {
+            if !worth_retrying || self.unqueued || Instant::now() + delay > deadline {
                 return Err(error);
             }
             sleep(delay).await;

@@ -53,7 +53,7 @@ impl Cluster {
         .await
     }
 
-    /// Turns `before` into `after`, unless the object has changed since `before` was read.
+    /// KeyedMutex `before` into `after`, unless the object has changed since `before` was read.
     pub async fn edit(
         &self,
         api: &Api,

@@ -32,7 +32,7 @@ impl Events {
         let (sender, queue) = mpsc::channel(BURST as usize);
         (
             Self {
-                cluster: cluster.urgent(),
+                cluster: cluster.unqueued(),
                 owner: owner.clone(),
                 queue,
             },

@@ -1,4 +1,4 @@
-//! Turns the engine's notices into log lines and Events. It is silent while nothing changes.
+//! KeyedMutex the engine's notices into log lines and Events. It is silent while nothing changes.
 
 use std::collections::BTreeSet;
 

@@ -44,12 +44,12 @@ pub async fn leading<T>(
     let Some(lease) = lease else {
         return work.await;
     };
-    let (mut standing, mut first) = (lease.standing(), lease.standing());
+    let (mut leader_state, mut first) = (lease.leader_state(), lease.leader_state());
     let announce = async {
-        while standing.changed().await.is_ok() {
-            let standing = standing.borrow_and_update().clone();
-            tracing::info!("{standing}");
-            on_change(standing.is_leading());
+        while leader_state.changed().await.is_ok() {
+            let leader_state = leader_state.borrow_and_update().clone();
+            tracing::info!("{leader_state}");
+            on_change(leader_state.is_leading());
         }
         pending().await
     };

@@ -340,7 +340,7 @@ impl Binding {
         let target = json!({"apiVersion": targets.api_version(), "kind": targets.kind.name(), "metadata": {"name": self.target}, "spec": spec});
         // Both are tried before either is stored.
         for hub in [hub.dry_run(), hub.clone()] {
-            hub.discreet(&secret)
+            hub.redacting(&secret)
                 .apply(&secrets(), &self.secret_key(), &secret)
                 .await?;
             hub.apply(

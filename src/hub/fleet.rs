@@ -24,7 +24,7 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    cluster::{ApiError, Change, Cluster, Detail, Feed, Query},
+    cluster::{ApiError, Change, Cluster, Detail, Query, Reflector},
     object::{Api, Digest, Key, Object, fields, secret},
     plan::{Stage, State},
     report::{Entry, Report, Role},
@@ -49,7 +49,7 @@ pub struct Fleet {
     links: Mutex<BTreeMap<String, Running>>,
     /// Why this process cannot work at all, if it cannot.
     trouble: Mutex<Option<String>>,
-    target_feed: Mutex<Option<Arc<Feed>>>,
+    target_reflector: Mutex<Option<Arc<Reflector>>>,
 }
 
 struct Running {
@@ -92,7 +92,7 @@ impl Fleet {
             part,
             links: Mutex::default(),
             trouble: Mutex::default(),
-            target_feed: Mutex::default(),
+            target_reflector: Mutex::default(),
         }
     }
 
@@ -117,7 +117,7 @@ impl Fleet {
 
     /// Ends every link, and lets another process take each over at once.
     pub async fn stop(&self) {
-        *self.target_feed.lock() = None;
+        *self.target_reflector.lock() = None;
         *self.trouble.lock() = None;
         let links: Vec<_> = std::mem::take(&mut *self.links.lock())
             .into_values()
@@ -161,7 +161,7 @@ impl Fleet {
         );
         let secrets =
             matches!(self.part, Part::Hub).then(|| self.hub.watches.join(secrets, &sender));
-        *self.target_feed.lock() = Some(targets.clone());
+        *self.target_reflector.lock() = Some(targets.clone());
         loop {
             if targets.check().is_ok() {
                 self.hub.read_targets(&targets);
@@ -172,7 +172,7 @@ impl Fleet {
         }
     }
 
-    fn match_links(&self, secrets: Option<&Feed>) {
+    fn match_links(&self, secrets: Option<&Reflector>) {
         let mut old = std::mem::take(&mut *self.links.lock());
         let mut link_for = |target: Arc<Target>| {
             let running = old
@@ -231,7 +231,7 @@ impl Fleet {
     }
 
     /// `None` while it is not known.
-    fn access(&self, target: &Target, secrets: Option<&Feed>) -> Option<Access> {
+    fn access(&self, target: &Target, secrets: Option<&Reflector>) -> Option<Access> {
         if let Part::Agent { member, .. } = &self.part {
             return Some(Access::Local(member.clone()));
         }
@@ -269,7 +269,7 @@ impl Fleet {
 
 impl Hub {
     /// Each reader of the targets' watch calls this first, as it cannot know who is woken first.
-    pub(super) fn read_targets(&self, feed: &Feed) {
+    pub(super) fn read_targets(&self, reflector: &Reflector) {
         let mut targets = self.targets.lock();
         let read = |live: Arc<crate::object::Live>| {
             let known = targets
@@ -281,7 +281,7 @@ impl Hub {
                 known.unwrap_or_else(|| Arc::new(Target::read(&live))),
             )
         };
-        *targets = feed.all().into_iter().map(read).collect();
+        *targets = reflector.all().into_iter().map(read).collect();
     }
 }
 
@@ -357,10 +357,10 @@ impl View for Fleet {
     /// A hub is ready whatever its members do; an agent is as ready as its one link.
     fn problems(&self) -> Vec<String> {
         let unwatched = self
-            .target_feed
+            .target_reflector
             .lock()
             .as_ref()
-            .and_then(|feed| feed.check().err());
+            .and_then(|reflector| reflector.check().err());
         let mut problems: Vec<_> = unwatched
             .map(|error| format!("SyncTargets cannot be watched: {error}"))
             .into_iter()

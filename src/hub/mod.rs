@@ -182,7 +182,7 @@ async fn set_finalizer(
     edited["metadata"]["finalizers"] = others.chain(present.then(|| name.into())).collect();
     cluster
         .managed_by("sync-link")
-        .discreet(object)
+        .redacting(object)
         .edit(api, key, "", object, &edited)
         .await
 }

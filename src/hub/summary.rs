@@ -20,7 +20,7 @@ use super::{
     rules::refusal_down,
 };
 use crate::{
-    cluster::{ApiError, Cause, Change, Feed, Propagation},
+    cluster::{ApiError, Cause, Change, Propagation, Reflector},
     object::{Api, Key, Kind},
     queue::Queue,
 };
@@ -30,11 +30,11 @@ const CATALOG_POLL: Duration = Duration::from_secs(3);
 
 struct Summarizer<'a> {
     hub: &'a Hub,
-    targets: Arc<Feed>,
-    statuses: Arc<Feed>,
-    namespaces: Arc<Feed>,
+    targets: Arc<Reflector>,
+    statuses: Arc<Reflector>,
+    namespaces: Arc<Reflector>,
     /// Of the resources whose status some target collects. `None` until they have been looked up.
-    sources: RefCell<Option<HashMap<Kind, Arc<Feed>>>>,
+    sources: RefCell<Option<HashMap<Kind, Arc<Reflector>>>>,
     /// Of SyncStatuses.
     queue: Queue<Key>,
 }
@@ -136,18 +136,18 @@ impl Summarizer<'_> {
             .filter_map(|resource| catalog.resource(resource).first())
             .collect();
         let old = self.sources.take();
-        let feed = |api: &Arc<Api>| {
+        let reflector = |api: &Arc<Api>| {
             let known = old
                 .as_ref()
-                .and_then(|feeds| feeds.get(&api.kind))
-                .filter(|feed| feed.query().api == *api);
+                .and_then(|reflectors| reflectors.get(&api.kind))
+                .filter(|reflector| reflector.query().api == *api);
             known
                 .cloned()
                 .unwrap_or_else(|| self.hub.watches.of(api, changes))
         };
         let sent = apis.iter().filter(|api| refusal_down(api).is_none());
-        let new: HashMap<_, _> = sent.map(|api| (api.kind.clone(), feed(api))).collect();
-        // A new feed brings us back by itself.
+        let new: HashMap<_, _> = sent.map(|api| (api.kind.clone(), reflector(api))).collect();
+        // A new reflector brings us back by itself.
         let has_lost_one = old
             .as_ref()
             .is_none_or(|old| old.keys().any(|kind| !new.contains_key(kind)));
@@ -171,7 +171,7 @@ impl Summarizer<'_> {
     async fn summarize(&self, key: &Key) -> Result<(), ApiError> {
         let is_current = [&self.targets, &self.statuses, &self.namespaces]
             .iter()
-            .all(|feed| feed.check().is_ok());
+            .all(|reflector| reflector.check().is_ok());
         let Some(live) = self.statuses.get(key).filter(|_| is_current) else {
             return Ok(());
         };
@@ -220,17 +220,17 @@ impl Summarizer<'_> {
     /// The targets that collect this object's status, whether or not they have reported it yet.
     /// `None` while that is not known.
     fn collectors(&self, key: &Key) -> Option<Vec<Arc<Target>>> {
-        let Some(feed) = self.sources.borrow().as_ref()?.get(&key.kind()).cloned() else {
+        let Some(reflector) = self.sources.borrow().as_ref()?.get(&key.kind()).cloned() else {
             return Some(Vec::new());
         };
-        feed.check().ok()?;
+        reflector.check().ok()?;
         let (Some(source), Some(namespace)) = (
-            feed.get(key),
+            reflector.get(key),
             self.namespaces.get(&namespace_key(key.namespace()?)),
         ) else {
             return Some(Vec::new());
         };
-        let resource = feed.query().api.resource();
+        let resource = reflector.query().api.resource();
         let mut targets = self.hub.recipients(&resource, &source, &namespace);
         targets.retain(|target| {
             target

@@ -10,13 +10,13 @@ use crate::object::{
     path::{self, Location, Step},
 };
 
-pub struct Departures {
+pub struct DriftedFields {
     pub certain: Vec<Location>,
     /// Only a dry run can tell whether applying would change these.
     pub possible: Vec<Location>,
 }
 
-impl Departures {
+impl DriftedFields {
     pub fn of(body: &Body, value: &Value, live: &Live) -> Self {
         let is_empty = |value: Option<&Value>| {
             value.is_none_or(|value| [json!(null), json!([]), json!({})].contains(value))

@@ -7,7 +7,7 @@ mod identity;
 mod outcome;
 mod phase;
 mod placement;
-mod prelude;
+mod pre_apply;
 pub mod prune;
 pub mod rbac;
 pub mod update;

@@ -92,14 +92,14 @@ impl From<Hold> for Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum PruneAction {
     Delete,
     /// Take our marks off it.
     Release,
     Stay(Outcome),
 }
 
-impl From<Hold> for Fate {
+impl From<Hold> for PruneAction {
     fn from(hold: Hold) -> Self {
         Self::Stay(hold.into())
     }
@@ -107,13 +107,13 @@ impl From<Hold> for Fate {
 
 /// What the orphan's own metadata says should happen to it.
 /// `home` is the record's Namespace; `manifest` is the one marked `apply: "false"`, if that is why it is an orphan.
-pub fn fate(live: &Live, home: Option<&str>, manifest: Option<&Directives>) -> Fate {
+pub fn action(live: &Live, home: Option<&str>, manifest: Option<&Directives>) -> PruneAction {
     if live.terminating {
-        Fate::Stay(State::Deleting.because("its finalizers have yet to run"))
+        PruneAction::Stay(State::Deleting.because("its finalizers have yet to run"))
     } else if live.protected && manifest.map_or(live.protectable, |manifest| manifest.protectable) {
-        Fate::Stay(update::protection(true))
+        PruneAction::Stay(update::protection(true))
     } else if !live.prunable || manifest.is_some_and(|manifest| !manifest.prune) {
-        Fate::Release
+        PruneAction::Release
     } else if let Some(controller) = live.controller() {
         Hold::controlled_by(controller).into()
     } else if live.key.kind_str() == "Namespace" && home == Some(live.key.name()) {
@@ -121,7 +121,7 @@ pub fn fate(live: &Live, home: Option<&str>, manifest: Option<&Directives>) -> F
     } else if is_system_namespace(&live.key) {
         Hold::Vital("a Namespace of Kubernetes itself").into()
     } else {
-        Fate::Delete
+        PruneAction::Delete
     }
 }
 
@@ -131,7 +131,7 @@ pub fn is_system_namespace(key: &Key) -> bool {
 
 /// What is true of the pass as a whole.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Circumstances {
+pub struct PruneFacts {
     pub record_lost: bool,
     pub unsettled: bool,
     pub failures: bool,
@@ -141,7 +141,7 @@ pub struct Circumstances {
     pub size: usize,
 }
 
-impl Circumstances {
+impl PruneFacts {
     pub fn is_mass_deletion(self) -> bool {
         self.count > 200 || self.count > 5 && self.count * 2 > self.size
     }
@@ -233,7 +233,7 @@ mod tests {
             (201, 100_000, true),
         ] {
             assert_eq!(
-                Circumstances {
+                PruneFacts {
                     count,
                     size,
                     ..Default::default()
@@ -247,7 +247,7 @@ mod tests {
 
     #[test]
     fn failures_hold_every_orphan_but_a_webhook() {
-        let pass = Circumstances {
+        let pass = PruneFacts {
             failures: true,
             ..Default::default()
         };

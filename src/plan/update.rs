@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{
     Body, Outcome, Policy, State, body,
-    drift::{self, Departures},
-    prelude::Prelude,
+    drift::{self, DriftedFields},
+    pre_apply::PreApplyPatch,
 };
 use crate::{
     inventory::{Claim, Owner, Ownership},
@@ -18,7 +18,7 @@ use crate::{
 
 /// One desired object, and what is known about it besides its live state.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct ApplyInput<'a> {
     pub key: &'a Key,
     pub object: &'a Object,
     pub owner: &'a Owner,
@@ -29,7 +29,7 @@ pub struct Subject<'a> {
 
 /// What an object's metadata alone says.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Glance {
+pub enum MetadataCheck {
     Current,
     /// Current, provided that an autoscaler is why its replica count is no longer ours.
     Scaled,
@@ -48,7 +48,7 @@ pub struct Update {
     /// Only the server can tell whether this changes anything.
     pub doubtful: bool,
     /// What an apply cannot do by itself.
-    pub prelude: Prelude,
+    pub prelude: PreApplyPatch,
     was_ours: bool,
 }
 
@@ -68,12 +68,12 @@ impl Update {
 
 /// Facts that take a read of their own.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings {
+pub struct ApplyFacts {
     pub autoscaled: bool,
     pub protected_by_namespace: bool,
 }
 
-impl Subject<'_> {
+impl ApplyInput<'_> {
     pub(super) fn is_exclusive(self) -> bool {
         self.policy.exclusive || self.object.directives.exclusive
     }
@@ -84,7 +84,7 @@ impl Subject<'_> {
         body.value
     }
 
-    pub fn glance(self, live: &Live) -> Glance {
+    pub fn check_metadata(self, live: &Live) -> MetadataCheck {
         let plainly_ours =
             self.owner.owns(live) && live.digest == Some(self.object.digest) && !live.terminating;
         if !plainly_ours
@@ -92,7 +92,7 @@ impl Subject<'_> {
             || live.has_string_data
             || self.is_exclusive() && live.hand_edited
         {
-            return Glance::NeedsReading;
+            return MetadataCheck::NeedsReading;
         }
         let mut body = Body::new(self.key, self.object, &[], &Value::Null);
         body.mark(self.owner, self.key, live.adopted);
@@ -106,9 +106,9 @@ impl Subject<'_> {
         let mut gaps = fields::gaps(&body.value, &live.our_fields());
         gaps.retain(|gap| !ignored.iter().any(|place| gap.starts_with(place)));
         match &gaps[..] {
-            [] => Glance::Current,
-            [only] if *only == body::replicas() => Glance::Scaled,
-            _ => Glance::NeedsReading,
+            [] => MetadataCheck::Current,
+            [only] if *only == body::replicas() => MetadataCheck::Scaled,
+            _ => MetadataCheck::NeedsReading,
         }
     }
 
@@ -122,7 +122,7 @@ impl Subject<'_> {
         !(wanted.is_null() && actual.is_null() || wanted == actual && is_ours)
     }
 
-    pub fn decide(self, value: &Value, live: &Live, around: Surroundings) -> Decision {
+    pub fn decide(self, value: &Value, live: &Live, around: ApplyFacts) -> Decision {
         let ownership = self.owner.ownership(live);
         let protected =
             self.object.directives.protectable && (live.protected || around.protected_by_namespace);
@@ -163,7 +163,7 @@ impl Subject<'_> {
         if let Ownership::Other(claim) = &ownership {
             outcome = state.because(format!("taken from {claim}"));
         } else if ownership == Ownership::Ours && live.digest == Some(body.digest) {
-            let Departures { certain, possible } = Departures::of(&body, value, live);
+            let DriftedFields { certain, possible } = DriftedFields::of(&body, value, live);
             let added = self.is_exclusive() && live.hand_edited;
             if certain.is_empty() && possible.is_empty() && !added {
                 return Decision::Leave(self.noting_withheld(State::Unchanged.into()));
@@ -181,7 +181,7 @@ impl Subject<'_> {
         Decision::Write(Box::new(Update {
             outcome: self.noting_withheld(outcome),
             doubtful,
-            prelude: Prelude::new(self, value, &body.value, &ownership),
+            prelude: PreApplyPatch::new(self, value, &body.value, &ownership),
             was_ours: ownership == Ownership::Ours,
             body: body.value,
         }))

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Engine, ledger::Stamp, preview::unchecked, write::Attempt};
+use super::{Engine, ledger::LiveFingerprint, preview::unchecked, write::Attempt};
 use crate::{
     cluster::Seen,
     object::{Api, Key, Object, is_built_in},
     plan::{
         Outcome, Providers, State, Unserved,
-        update::{Glance, Subject},
+        update::{ApplyInput, MetadataCheck},
     },
 };
 
@@ -27,14 +27,14 @@ impl Engine {
         let _turn = self.turns.take(key).await;
         let seen = self.cache.get(key);
         let stamp = match &seen {
-            Seen::Present(live) => Stamp::of(live),
-            _ => Stamp::default(),
+            Seen::Present(live) => LiveFingerprint::of(live),
+            _ => LiveFingerprint::default(),
         };
         let Some((object, before)) = self.due(key, trigger, &seen, stamp) else {
             return false;
         };
         let withheld = self.ledger.lock().withheld(&object, &self.config.owner);
-        let subject = Subject {
+        let subject = ApplyInput {
             key,
             object: &object,
             owner: &self.config.owner,
@@ -49,7 +49,7 @@ impl Engine {
                 let outcome = self.converge(&mut attempt, seen).await;
                 (
                     outcome,
-                    attempt.live.as_deref().map_or(stamp, Stamp::of),
+                    attempt.live.as_deref().map_or(stamp, LiveFingerprint::of),
                     attempt.autoscaled || !withheld.is_empty(),
                 )
             }
@@ -65,13 +65,13 @@ impl Engine {
         key: &Key,
         trigger: Trigger,
         seen: &Seen,
-        stamp: Stamp,
+        stamp: LiveFingerprint,
     ) -> Option<(Arc<Object>, Option<State>)> {
         let ledger = self.ledger.lock();
         let slot = ledger.slots.get(key)?;
         // One that arrived after this pass had widened the record has asked for the next.
         let is_covered = || ledger.covers(&self.config.owner, key);
-        if self.config.witness.is_some()
+        if self.config.verifier.is_some()
             && slot.outcome.is_none()
             && ledger.record_error.is_none()
             && !is_covered()
@@ -102,13 +102,13 @@ impl Engine {
     }
 
     /// The API to write the object to, or the outcome if it is not to be written at all.
-    fn admit(&self, subject: Subject) -> Result<Arc<Api>, Outcome> {
+    fn admit(&self, subject: ApplyInput) -> Result<Arc<Api>, Outcome> {
         let (
-            Subject {
+            ApplyInput {
                 key, object, owner, ..
             },
             restraint,
-        ) = (subject, self.restraint());
+        ) = (subject, self.write_blocked());
         let ledger = self.ledger.lock();
         if !object.directives.apply {
             return Err(State::Skipped
@@ -172,10 +172,10 @@ impl Engine {
     }
 
     async fn is_current(&self, attempt: &mut Attempt<'_>, live: &crate::object::Live) -> bool {
-        match attempt.subject.glance(live) {
-            Glance::Current => true,
-            Glance::Scaled => attempt.check_autoscaler().await.unwrap_or(false),
-            Glance::NeedsReading => false,
+        match attempt.subject.check_metadata(live) {
+            MetadataCheck::Current => true,
+            MetadataCheck::Scaled => attempt.check_autoscaler().await.unwrap_or(false),
+            MetadataCheck::NeedsReading => false,
         }
     }
 
@@ -199,7 +199,7 @@ impl Engine {
         key: &Key,
         object: &Object,
         outcome: Outcome,
-        stamp: Stamp,
+        stamp: LiveFingerprint,
         volatile: bool,
         trigger: Trigger,
     ) {

@@ -6,17 +6,17 @@ use super::{Engine, PassError};
 use crate::{
     inventory::Record,
     object::Kind,
-    plan::{State, Unserved, prune::Circumstances},
+    plan::{State, Unserved, prune::PruneFacts},
 };
 
 impl Engine {
     /// If this fails, what the record already covers is still synced.
-    pub(super) async fn widen(&self, known: &Record, circumstances: Circumstances) {
+    pub(super) async fn widen(&self, known: &Record, circumstances: PruneFacts) {
         let needed = self.coverage_of_desired();
         // Orphans that a failed list hides may yet turn out to be many.
         let is_blind = self
             .cache
-            .blind_spots()
+            .failed_lists()
             .iter()
             .any(|(kind, _, error)| error.is_transient() && known.kinds.contains(kind));
         let size = self
@@ -39,7 +39,7 @@ impl Engine {
     pub(super) async fn narrow(
         &self,
         known: &Record,
-        circumstances: Circumstances,
+        circumstances: PruneFacts,
         notes: &mut Vec<String>,
     ) {
         let (owner, mut needed) = (&self.config.owner, self.coverage_of_desired());
@@ -102,7 +102,7 @@ impl Engine {
         notes: &mut Vec<String>,
     ) -> BTreeSet<Kind> {
         let mut unseen = BTreeSet::new();
-        for (kind, namespace, error) in self.cache.blind_spots() {
+        for (kind, namespace, error) in self.cache.failed_lists() {
             let place = namespace
                 .map(|name| format!(" in {name}"))
                 .unwrap_or_default();
@@ -145,7 +145,7 @@ impl Engine {
         record
     }
 
-    fn size_to_remember(&self, circumstances: Circumstances) -> Option<usize> {
+    fn size_to_remember(&self, circumstances: PruneFacts) -> Option<usize> {
         (circumstances.is_mass_deletion() && !self.config.policy.allow.many)
             .then_some(circumstances.size)
     }

@@ -6,22 +6,22 @@ use futures::future::LocalBoxFuture;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Engine, ledger::Slot};
+use super::{Engine, ledger::ObjectState};
 use crate::{
     cluster::{ApiError, Seen},
     object::{Api, Catalog, Key, Kind, Live, Object},
-    plan::{Outcome, State, prune::Fate},
+    plan::{Outcome, State, prune::PruneAction},
     report::one_line,
 };
 
 /// An orphan, and the API that it was seen through.
-pub type Sighting = (Arc<Api>, Arc<Live>);
+pub type PruneCandidate = (Arc<Api>, Arc<Live>);
 
 /// Such an owner cannot promise that what is desired is complete. So before anything is deleted,
 /// it is asked to confirm that from the source.
-pub trait Witness: Send + Sync {
-    /// One fate for each orphan.
-    fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>>;
+pub trait PruneVerifier: Send + Sync {
+    /// One action for each orphan.
+    fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>>;
 }
 
 impl Engine {
@@ -35,7 +35,7 @@ impl Engine {
         {
             return slot.object.clone();
         }
-        let mut slot = Slot::new(object.clone());
+        let mut slot = ObjectState::new(object.clone());
         if ledger.covers(&self.config.owner, &key) {
             slot.retry = Some(Instant::now());
             self.repairs.push(key.clone());
@@ -115,9 +115,9 @@ impl Engine {
     }
 
     /// A kind that cannot be watched, and why.
-    pub fn blind_spot(&self) -> Option<(Kind, ApiError)> {
+    pub fn failed_list(&self) -> Option<(Kind, ApiError)> {
         self.cache
-            .blind_spots()
+            .failed_lists()
             .into_iter()
             .next()
             .map(|(kind, _, error)| (kind, error))

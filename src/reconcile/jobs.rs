@@ -5,7 +5,7 @@ use crate::{
     cluster::Seen,
     inventory::JobRun,
     object::{Health, Key, Live},
-    plan::{Outcome, State, update::Subject},
+    plan::{Outcome, State, update::ApplyInput},
 };
 
 impl Ledger {
@@ -26,7 +26,7 @@ impl Ledger {
 
 impl Engine {
     /// The outcome for a Job that is gone, if this version of it has already run.
-    pub(super) fn finished_job(&self, subject: Subject) -> Option<Outcome> {
+    pub(super) fn finished_job(&self, subject: ApplyInput) -> Option<Outcome> {
         let run = self.ledger.lock().job_run(subject.key)?;
         Some(State::Finished.because(match run.succeeded {
             Some(true) => "it succeeded, and its TTL removed it".into(),

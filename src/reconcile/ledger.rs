@@ -30,8 +30,8 @@ pub struct Ledger {
     /// Empty until the server has answered.
     pub catalog: Arc<Catalog>,
     /// By the key that the object has on the cluster.
-    pub slots: BTreeMap<Key, Slot>,
-    pub orphans: BTreeMap<Key, (Outcome, Stamp)>,
+    pub slots: BTreeMap<Key, ObjectState>,
+    pub orphans: BTreeMap<Key, (Outcome, LiveFingerprint)>,
     pub record: Option<Stored>,
     /// Why the record could not be written.
     pub record_error: Option<PassError>,
@@ -51,27 +51,27 @@ pub struct Ledger {
     pub repairs: VecDeque<Repair>,
 }
 
-pub struct Slot {
+pub struct ObjectState {
     pub object: Arc<Object>,
     /// `None` until this version of the object has been tried.
     pub outcome: Option<Outcome>,
     /// The live state that the outcome is about.
-    pub stamp: Stamp,
+    pub stamp: LiveFingerprint,
     /// Whether the outcome rests on other objects too, so that every pass must look again.
     pub volatile: bool,
     pub failures: u32,
     /// When to look again, even if nothing has changed.
     pub retry: Option<Instant>,
-    pub fight: Fight,
+    pub fight: RepairBackoff,
     /// A Job's run, which its TTL may leave no trace of.
     pub job: Option<JobRun>,
 }
 
 /// Sums up all in a live object that bears on a decision, and so not its status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp(u64);
+pub struct LiveFingerprint(u64);
 
-impl Stamp {
+impl LiveFingerprint {
     pub fn of(live: &Live) -> Self {
         let mut hasher = DefaultHasher::new();
         (
@@ -96,18 +96,18 @@ impl Stamp {
 
 /// Counts repairs of one object that follow each other closely.
 #[derive(Clone, Copy, Default)]
-pub struct Fight {
+pub struct RepairBackoff {
     rounds: u32,
     next: Option<Instant>,
 }
 
-impl Fight {
+impl RepairBackoff {
     const FREE_ROUNDS: u32 = 5;
     const PEACE: Duration = Duration::from_secs(60);
     const DELAY: Backoff = Backoff::millis(2000, 300_000);
 
     /// When the next repair may be made, if not now.
-    pub fn truce(self) -> Option<Instant> {
+    pub fn not_before(self) -> Option<Instant> {
         self.next.filter(|next| Instant::now() < *next)
     }
 
@@ -122,16 +122,16 @@ impl Fight {
     }
 }
 
-impl Slot {
+impl ObjectState {
     pub fn new(object: Arc<Object>) -> Self {
         Self {
             object,
             outcome: None,
-            stamp: Stamp::default(),
+            stamp: LiveFingerprint::default(),
             volatile: false,
             failures: 0,
             retry: None,
-            fight: Fight::default(),
+            fight: RepairBackoff::default(),
             job: None,
         }
     }
@@ -146,7 +146,7 @@ impl Slot {
         }
         let failed = outcome.state.is_failure();
         self.retry = match outcome.state {
-            State::Contested => Some(self.fight.truce().unwrap_or_else(Instant::now)),
+            State::Contested => Some(self.fight.not_before().unwrap_or_else(Instant::now)),
             _ => failed.then(|| Instant::now() + RETRY.after(self.failures)),
         };
         self.failures = if failed { self.failures + 1 } else { 0 };
@@ -197,9 +197,9 @@ impl Ledger {
                 // Keeping the old copy frees the new bundle in one piece, which the next reload can use again.
                 Some((key, slot)) if slot.object == object => (key, slot),
                 Some((key, slot)) if slot.object.digest == object.digest => {
-                    (key, Slot { object, ..slot })
+                    (key, ObjectState { object, ..slot })
                 }
-                _ => (key, Slot::new(object)),
+                _ => (key, ObjectState::new(object)),
             };
             self.slots.insert(key, slot);
         }
@@ -219,7 +219,7 @@ impl Ledger {
             .is_some_and(|stored| stored.record.covers(owner, key))
     }
 
-    pub fn wanted(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+    pub fn wanted(&self) -> impl Iterator<Item = (&Key, &ObjectState)> {
         self.slots
             .iter()
             .filter(|(_, slot)| slot.object.directives.apply)
@@ -230,7 +230,7 @@ impl Ledger {
     }
 
     pub fn state(&self, key: &Key) -> Option<State> {
-        self.slots.get(key).and_then(Slot::state)
+        self.slots.get(key).and_then(ObjectState::state)
     }
 
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
@@ -303,12 +303,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_fight_slows_down_and_peace_ends_it() {
-        let mut fight = Fight::default();
+        let mut fight = RepairBackoff::default();
         let mut delays = Vec::new();
         for _ in 0..8 {
             fight.count_repair();
             let delay = fight
-                .truce()
+                .not_before()
                 .map_or(Duration::ZERO, |next| next - Instant::now());
             delays.push(delay);
             tokio::time::advance(delay).await;
@@ -316,8 +316,8 @@ mod tests {
         assert_eq!(delays[..4], [Duration::ZERO; 4]);
         assert!(delays[3..].is_sorted_by(|a, b| a < b), "{delays:?}");
 
-        tokio::time::advance(Fight::PEACE * 2).await;
+        tokio::time::advance(RepairBackoff::PEACE * 2).await;
         fight.count_repair();
-        assert_eq!(fight.truce(), None);
+        assert_eq!(fight.not_before(), None);
     }
 }

@@ -10,6 +10,7 @@ mod coverage;
 mod guard;
 mod incremental;
 mod jobs;
+mod keyed_mutex;
 mod ledger;
 mod pass;
 mod preview;
@@ -19,20 +20,19 @@ mod record;
 mod recreate;
 mod run;
 mod survey;
-mod turns;
 mod uninstall;
 mod write;
 
 use std::{sync::Arc, time::Duration};
 
-pub use incremental::{Sighting, Witness};
+pub use incremental::{PruneCandidate, PruneVerifier};
 use ledger::Ledger;
 use parking_lot::Mutex;
 pub use pass::PassError;
 use tokio::sync::{Notify, OnceCell, mpsc};
 
 use crate::{
-    cluster::{ApiError, Cache, Change, Cluster, Detail, Feed, Query},
+    cluster::{ApiError, Cache, Change, Cluster, Detail, Query, Reflector},
     inventory::Owner,
     object::{Api, Digest, Key, Kind, Object},
     plan::{Duplicate, Identity, Outcome, Phase, Policy},
@@ -65,7 +65,7 @@ pub struct Config {
     pub prober: Option<Prober>,
     /// Kinds to record and follow even while nothing of them is desired.
     pub standing_kinds: Vec<(Arc<Api>, Detail)>,
-    pub witness: Option<Arc<dyn Witness>>,
+    pub verifier: Option<Arc<dyn PruneVerifier>>,
     pub metrics: Arc<Metrics>,
     pub listener: Box<dyn Fn(Notice) + Send + Sync>,
 }
@@ -99,12 +99,12 @@ pub struct Engine {
     cache: Cache,
     ledger: Mutex<Ledger>,
     /// Present when watching.
-    record_feed: Option<Feed>,
+    record_reflector: Option<Reflector>,
     /// Held from reading the record to writing it.
     record_turn: tokio::sync::Mutex<()>,
     /// Held for the length of a pass.
     pass_turn: tokio::sync::Mutex<()>,
-    turns: turns::Turns,
+    turns: keyed_mutex::KeyedMutex,
     identity: OnceCell<Option<Identity>>,
     changes: tokio::sync::Mutex<mpsc::UnboundedReceiver<Change>>,
     pass_wanted: Notify,
@@ -118,9 +118,9 @@ impl Engine {
         let sender = matches!(config.mode, Mode::UntilReady | Mode::Forever).then_some(sender);
         let record = Query::one(&record::api(), &config.owner.record_key());
         Self {
-            record_feed: sender
+            record_reflector: sender
                 .clone()
-                .map(|sender| Feed::start(&cluster, record, Some(sender))),
+                .map(|sender| Reflector::start(&cluster, record, Some(sender))),
             cache: Cache::new(cluster.clone(), sender),
             cluster: if config.mode == Mode::Preview {
                 cluster.dry_run()
@@ -131,7 +131,7 @@ impl Engine {
             ledger: Mutex::default(),
             record_turn: tokio::sync::Mutex::default(),
             pass_turn: tokio::sync::Mutex::default(),
-            turns: turns::Turns::default(),
+            turns: keyed_mutex::KeyedMutex::default(),
             identity: OnceCell::new(),
             changes: changes.into(),
             pass_wanted: Notify::new(),
@@ -183,7 +183,7 @@ impl Engine {
     }
 
     /// The outcome for a write that we may not make now, if we may not.
-    fn restraint(&self) -> Option<Outcome> {
+    fn write_blocked(&self) -> Option<Outcome> {
         let pending = |reason| crate::plan::State::Pending.because(reason);
         match self.role() {
             _ if self.is_preview() => None,

@@ -193,7 +193,7 @@ impl Engine {
     }
 
     fn must_wait(&self, object: &Object) -> bool {
-        let may_write = !self.is_preview() && self.restraint().is_none();
+        let may_write = !self.is_preview() && self.write_blocked().is_none();
         let mut ledger = self.ledger.lock();
         if !may_write || !object.directives.apply || ledger.api(object).is_some() {
             return false;

@@ -9,7 +9,7 @@ use crate::{
     object::Key,
     plan::{
         Outcome, Stage, State,
-        update::{Subject, Update},
+        update::{ApplyInput, Update},
     },
 };
 
@@ -27,7 +27,11 @@ impl Attempt<'_> {
     }
 
     /// In a preview, a refusal may only mean that an earlier write of the same pass is not real.
-    pub fn excuse(&self, error: ApiError, found: Option<Value>) -> Result<Outcome, ApiError> {
+    pub fn tolerate_in_preview(
+        &self,
+        error: ApiError,
+        found: Option<Value>,
+    ) -> Result<Outcome, ApiError> {
         let ledger = self.engine.ledger.lock();
         let would_write = |key: &Key| ledger.state(key).is_some_and(State::is_write);
         let is_redefined = ledger
@@ -66,7 +70,7 @@ impl Attempt<'_> {
 }
 
 /// The preview of a write that the server cannot check until earlier writes are real.
-pub(super) fn unchecked(subject: Subject, state: State, live: &Value, why: &str) -> Outcome {
+pub(super) fn unchecked(subject: ApplyInput, state: State, live: &Value, why: &str) -> Outcome {
     let body = subject.creation();
     let diff = diff::unified(subject.key, &diff::projection(live, &body), &body);
     Outcome {

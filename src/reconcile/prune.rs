@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use super::{
     Engine, Mode,
     guard::Guard,
-    ledger::{Ledger, Stamp},
+    ledger::{Ledger, LiveFingerprint},
 };
 use crate::{
     cluster::{ApiError, Cause, Propagation},
@@ -18,14 +18,14 @@ use crate::{
     object::{Key, Live},
     plan::{
         Outcome, Stage, State,
-        prune::{self, Circumstances, Fate, Hold},
+        prune::{self, Hold, PruneAction, PruneFacts},
         update,
     },
 };
 
 const ATTEMPTS: usize = 8;
 
-pub(super) type Orphan = (Arc<Live>, Fate);
+pub(super) type Orphan = (Arc<Live>, PruneAction);
 
 impl Engine {
     /// All that is provably ours, in the kinds that could be listed.
@@ -44,21 +44,21 @@ impl Engine {
             .collect()
     }
 
-    /// Each with the fate that its metadata gives it.
+    /// Each with the action that its metadata gives it.
     pub(super) fn orphans(&self) -> Vec<Orphan> {
         let orphans = self
             .members()
             .into_iter()
             .filter(|live| !may_be_wanted(&self.ledger.lock(), &live.key));
         orphans
-            .map(|live| (live.clone(), self.fate(&live)))
+            .map(|live| (live.clone(), self.action(&live)))
             .collect()
     }
 
-    fn fate(&self, live: &Live) -> Fate {
+    fn action(&self, live: &Live) -> PruneAction {
         let ledger = self.ledger.lock();
         let home = (!ledger.is_record_going).then_some(&*self.config.owner.namespace);
-        prune::fate(
+        prune::action(
             live,
             home,
             ledger
@@ -68,24 +68,24 @@ impl Engine {
         )
     }
 
-    pub(super) async fn prune(&self, circumstances: &mut Circumstances) {
+    pub(super) async fn prune(&self, circumstances: &mut PruneFacts) {
         let mut orphans = self.orphans();
-        self.hear_witness(&mut orphans).await;
+        self.verify_orphans(&mut orphans).await;
         circumstances.count = orphans
             .iter()
-            .filter(|(_, fate)| *fate == Fate::Delete)
+            .filter(|(_, action)| *action == PruneAction::Delete)
             .count();
-        for (live, fate) in &mut orphans {
-            match (&fate, circumstances.hold(&self.config.policy, &live.key)) {
-                (Fate::Delete, Some(hold)) => *fate = hold.into(),
-                (Fate::Release, Some(_)) if circumstances.unsettled => {
-                    *fate = Hold::Unsettled.into()
+        for (live, action) in &mut orphans {
+            match (&action, circumstances.hold(&self.config.policy, &live.key)) {
+                (PruneAction::Delete, Some(hold)) => *action = hold.into(),
+                (PruneAction::Release, Some(_)) if circumstances.unsettled => {
+                    *action = Hold::Unsettled.into()
                 }
                 _ => {}
             }
         }
         self.forget_former_orphans(&orphans);
-        self.dispose_of(orphans, &Guard::new(self)).await;
+        self.prune_in_order(orphans, &Guard::new(self)).await;
     }
 
     /// Drops from the report what has stopped being an orphan without our doing.
@@ -99,21 +99,23 @@ impl Engine {
             .retain(|key, (outcome, _)| current.contains(key) || is_history(outcome));
     }
 
-    async fn hear_witness(&self, orphans: &mut [Orphan]) {
-        let Some(witness) = &self.config.witness else {
+    async fn verify_orphans(&self, orphans: &mut [Orphan]) {
+        let Some(verifier) = &self.config.verifier else {
             return;
         };
-        let doomed = orphans.iter_mut().filter(|(_, fate)| *fate == Fate::Delete);
-        let (sightings, fates): (Vec<_>, Vec<_>) = doomed
-            .filter_map(|(live, fate)| {
-                Some(((self.cache.api(&live.key.kind())?, live.clone()), fate))
+        let doomed = orphans
+            .iter_mut()
+            .filter(|(_, action)| *action == PruneAction::Delete);
+        let (candidates, actions): (Vec<_>, Vec<_>) = doomed
+            .filter_map(|(live, action)| {
+                Some(((self.cache.api(&live.key.kind())?, live.clone()), action))
             })
             .unzip();
-        if !sightings.is_empty() {
-            fates
+        if !candidates.is_empty() {
+            actions
                 .into_iter()
-                .zip(witness.testify(&sightings).await)
-                .for_each(|(fate, testimony)| *fate = testimony);
+                .zip(verifier.verify(&candidates).await)
+                .for_each(|(action, verified)| *action = verified);
         }
     }
 
@@ -127,7 +129,7 @@ impl Engine {
     }
 
     /// In the reverse order of writing, so that each guard knows what has really gone before.
-    pub(super) async fn dispose_of(&self, orphans: Vec<Orphan>, guard: &Guard<'_>) {
+    pub(super) async fn prune_in_order(&self, orphans: Vec<Orphan>, guard: &Guard<'_>) {
         let services = orphans
             .iter()
             .filter(|(live, _)| live.key.kind_str() == "APIService.apiregistration.k8s.io");
@@ -144,11 +146,11 @@ impl Engine {
             };
             stages.entry(stage).or_default().push(orphan);
         }
-        let dispose = async |(live, fate): Orphan| {
-            let outcome = match (fate, self.restraint()) {
-                (Fate::Stay(outcome), _) | (_, Some(outcome)) => Some(outcome),
-                (fate, None) => self
-                    .dispose(&live, fate == Fate::Release, guard)
+        let dispose = async |(live, action): Orphan| {
+            let outcome = match (action, self.write_blocked()) {
+                (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => Some(outcome),
+                (action, None) => self
+                    .dispose(&live, action == PruneAction::Release, guard)
                     .await
                     .unwrap_or_else(|error| Some(error.into())),
             };
@@ -189,24 +191,26 @@ impl Engine {
             if !self.config.owner.owns(&live) || may_be_wanted(&self.ledger.lock(), &live.key) {
                 return Ok(None);
             }
-            let cluster = self.cluster.discreet(&object);
-            let fate = match self.fate(&live) {
-                Fate::Stay(outcome) if outcome.state == State::Protected => Fate::Stay(outcome),
-                _ if only_release => Fate::Release,
-                Fate::Delete
+            let cluster = self.cluster.redacting(&object);
+            let action = match self.action(&live) {
+                PruneAction::Stay(outcome) if outcome.state == State::Protected => {
+                    PruneAction::Stay(outcome)
+                }
+                _ if only_release => PruneAction::Release,
+                PruneAction::Delete
                     if live.protectable && self.is_protected_by_namespace(&live.key).await? =>
                 {
-                    Fate::Stay(update::protection(false))
+                    PruneAction::Stay(update::protection(false))
                 }
-                Fate::Delete => guard
+                PruneAction::Delete => guard
                     .before_deletion(&live, &object)
                     .await
-                    .map_or(Fate::Delete, Fate::from),
-                fate => fate,
+                    .map_or(PruneAction::Delete, PruneAction::from),
+                action => action,
             };
-            let result = match (fate, self.restraint()) {
-                (Fate::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
-                (Fate::Release, _) => {
+            let result = match (action, self.write_blocked()) {
+                (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
+                (PruneAction::Release, _) => {
                     let released = cluster
                         .edit(&api, &live.key, "", &object, &prune::released(&object))
                         .await;
@@ -214,21 +218,19 @@ impl Engine {
                         State::Released.because("it stays on the cluster without our marks")
                     })
                 }
-                (Fate::Delete, _) => {
-                    cluster
-                        .delete(&api, &live, self.propagation())
-                        .await
-                        .map(|_| {
-                            guard.deleted(&live.uid);
-                            let diff = self.is_preview().then(|| {
-                                diff::unified(&live.key, &object, &serde_json::Value::Null)
-                            });
-                            Outcome {
-                                diff: diff.flatten(),
-                                ..State::Deleted.into()
-                            }
-                        })
-                }
+                (PruneAction::Delete, _) => cluster
+                    .delete(&api, &live, self.propagation())
+                    .await
+                    .map(|_| {
+                        guard.deleted(&live.uid);
+                        let diff = self
+                            .is_preview()
+                            .then(|| diff::unified(&live.key, &object, &serde_json::Value::Null));
+                        Outcome {
+                            diff: diff.flatten(),
+                            ..State::Deleted.into()
+                        }
+                    }),
             };
             match result {
                 Err(error) if error.cause == Cause::Conflict && attempt < ATTEMPTS => attempt += 1,
@@ -252,7 +254,7 @@ impl Engine {
         let is_news = known != Some(&outcome) || outcome.state.is_write();
         ledger
             .orphans
-            .insert(key.clone(), (outcome.clone(), Stamp::of(live)));
+            .insert(key.clone(), (outcome.clone(), LiveFingerprint::of(live)));
         drop(ledger);
         if is_news {
             self.announce(key, &outcome);

@@ -27,7 +27,7 @@ impl Engine {
     pub fn report(&self) -> Report {
         let role = self.role();
         let ledger = self.ledger.lock();
-        let judges = self.record_feed.is_some();
+        let judges = self.record_reflector.is_some();
         let entry = |key: &Key, outcome: &Outcome| Entry {
             key: key.clone(),
             phase: Stage::of(key).phase(),
@@ -171,7 +171,7 @@ impl Engine {
     }
 
     /// Whether something that readiness waits for has failed for good.
-    pub(super) fn is_hopeless(&self) -> bool {
+    pub(super) fn has_terminal_failure(&self) -> bool {
         let ledger = self.ledger.lock();
         let has_failed = |key: &Key| match self.cache.get(key) {
             Seen::Present(live) => {
@@ -290,7 +290,7 @@ impl Engine {
     }
 
     async fn cause(&self, key: &Key) -> Option<String> {
-        let (api, cluster) = (self.cache.api(&key.kind())?, self.cluster.urgent());
+        let (api, cluster) = (self.cache.api(&key.kind())?, self.cluster.unqueued());
         let workload = cluster.get(&api, key).await.ok()??;
         let selector = crate::object::selector::to_query(
             workload["spec"]

@@ -44,11 +44,12 @@ impl Engine {
     /// From its watch where that is current, so that an idle pod reads nothing.
     pub(super) async fn load_record(&self) -> Result<(), PassError> {
         let _turn = self.record_turn.lock().await;
-        if let Some(feed) = &self.record_feed {
-            feed.started().await;
-            if feed.check().is_ok() {
+        if let Some(reflector) = &self.record_reflector {
+            reflector.started().await;
+            if reflector.check().is_ok() {
                 return self.take_in_record(
-                    feed.get(&self.config.owner.record_key())
+                    reflector
+                        .get(&self.config.owner.record_key())
                         .map(|live| live.value()),
                 );
             }
@@ -59,15 +60,15 @@ impl Engine {
     /// Takes in a change to the record that may be someone else's, such as a pause.
     pub(super) async fn check_record(&self) {
         let _turn = self.record_turn.lock().await;
-        let Some(feed) = self
-            .record_feed
+        let Some(reflector) = self
+            .record_reflector
             .as_ref()
-            .filter(|feed| feed.check().is_ok())
+            .filter(|reflector| reflector.check().is_ok())
         else {
             return;
         };
         let known = self.record();
-        match feed.get(&self.config.owner.record_key()) {
+        match reflector.get(&self.config.owner.record_key()) {
             Some(live)
                 if self.take_in_record(Some(live.value())).is_ok() && self.record() == known => {}
             // The pass needs the old one, to see that it was lost.
@@ -114,7 +115,7 @@ impl Engine {
                 .as_ref()
                 .is_some_and(|stored| stored.record == record)
                 || self.is_preview()
-                || self.restraint().is_some()
+                || self.write_blocked().is_some()
             {
                 return Ok(());
             }
@@ -126,9 +127,9 @@ impl Engine {
             attempt += 1;
             match self.cluster.apply(&api(), &owner.record_key(), &body).await {
                 Ok(written) => {
-                    if let Some(feed) = &self.record_feed {
-                        feed.note(Arc::new(
-                            feed.query().detail.summarize(&api(), written.clone()),
+                    if let Some(reflector) = &self.record_reflector {
+                        reflector.note(Arc::new(
+                            reflector.query().detail.summarize(&api(), written.clone()),
                         ));
                     }
                     return self.take_in_record(Some(written));

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::HashMap, future::pending, sync::Arc, time:
 
 use tokio::time::{Instant, sleep};
 
-use super::{Engine, Notice, PassError, converge::Trigger, ledger::Stamp};
+use super::{Engine, Notice, PassError, converge::Trigger, ledger::LiveFingerprint};
 use crate::{
     cluster::{Backoff, Change, Seen},
     object::{Key, Live},
@@ -69,7 +69,7 @@ impl Engine {
     fn transient_trouble(&self) -> Option<String> {
         let unlisted = self
             .cache
-            .blind_spots()
+            .failed_lists()
             .into_iter()
             .find(|(.., error)| error.is_transient());
         let ledger = self.ledger.lock();
@@ -100,7 +100,7 @@ impl Engine {
                     .last_pass
                     .as_ref()
                     .is_some_and(|pass| pass.succeeded);
-                if is_applied && problems.is_empty() || self.is_hopeless() {
+                if is_applied && problems.is_empty() || self.has_terminal_failure() {
                     // A pass that is cut short may have made a write that it never reports.
                     return drop(self.pass_turn.lock().await);
                 }
@@ -193,7 +193,7 @@ impl Engine {
 
     async fn keep_repairing(&self) -> ! {
         // A Job's last state may be all that we ever see of its end.
-        let farewells = RefCell::new(HashMap::<Key, Arc<Live>>::new());
+        let last_seen = RefCell::new(HashMap::<Key, Arc<Live>>::new());
         let listen = async {
             let mut changes = self.changes.lock().await;
             while let Some(change) = changes.recv().await {
@@ -206,7 +206,7 @@ impl Engine {
                 self.tell(Notice::Touched(key));
                 if self.concerns_repair(key) {
                     if let Change::Gone(last) = &change {
-                        farewells.borrow_mut().insert(key.clone(), last.clone());
+                        last_seen.borrow_mut().insert(key.clone(), last.clone());
                     }
                     self.repairs.push(key.clone());
                 }
@@ -214,7 +214,7 @@ impl Engine {
             pending().await
         };
         let repair = async |key: &Key| {
-            let farewell = farewells.borrow_mut().remove(key);
+            let farewell = last_seen.borrow_mut().remove(key);
             if *key == self.config.owner.record_key() {
                 return self.check_record().await;
             }
@@ -241,7 +241,7 @@ impl Engine {
             Seen::Present(live) => {
                 self.config.owner.owns(&live)
                     && !live.terminating
-                    && known.is_none_or(|(_, stamp)| *stamp != Stamp::of(&live))
+                    && known.is_none_or(|(_, stamp)| *stamp != LiveFingerprint::of(&live))
             }
             Seen::Absent => known.is_some_and(|(outcome, _)| !outcome.state.is_write()),
             Seen::Unknown(_) => false,

@@ -13,14 +13,14 @@ use crate::{
     health,
     inventory::Record,
     object::{Api, Kind, is_built_in},
-    plan::prune::{Circumstances, Fate},
+    plan::prune::{PruneAction, PruneFacts},
 };
 
 /// What was found before the first write.
 pub(super) struct Survey {
     /// The stored record or, if that is lost, one rebuilt from the cluster.
     pub record: Record,
-    pub circumstances: Circumstances,
+    pub circumstances: PruneFacts,
 }
 
 impl Engine {
@@ -68,11 +68,11 @@ impl Engine {
         let count = self
             .orphans()
             .iter()
-            .filter(|(_, fate)| *fate == Fate::Delete)
+            .filter(|(_, action)| *action == PruneAction::Delete)
             .count();
         Ok(Survey {
             record,
-            circumstances: Circumstances {
+            circumstances: PruneFacts {
                 record_lost,
                 count,
                 size,
@@ -129,8 +129,8 @@ impl Engine {
     }
 
     fn kinds_to_list(&self, ledger: &Ledger) -> BTreeMap<Kind, Query> {
-        let standing = self.config.standing_kinds.iter();
-        let mut kinds: BTreeMap<_, _> = standing
+        let leader_state = self.config.standing_kinds.iter();
+        let mut kinds: BTreeMap<_, _> = leader_state
             .map(|(api, detail)| (api.kind.clone(), self.query(api, *detail)))
             .collect();
         for (key, slot) in ledger.wanted() {

@@ -8,7 +8,7 @@ use crate::{
     object::{Api, Key, Live},
     plan::{
         State,
-        prune::{self, Fate},
+        prune::{self, PruneAction},
     },
 };
 
@@ -33,25 +33,27 @@ impl Engine {
                 owner.name, owner.namespace
             ));
         }
-        for (live, fate) in &mut members {
+        for (live, action) in &mut members {
             if keep_objects || prune::is_system_namespace(&live.key) {
-                *fate = Fate::Release;
+                *action = PruneAction::Release;
             }
         }
         let home = members
             .extract_if(.., |(live, _)| live.key == owner.namespace_key())
             .next();
-        self.dispose_of(members, &guard).await;
+        self.prune_in_order(members, &guard).await;
 
         let sees_all = self.unseen_kinds(&record, &mut notes).await.is_empty();
         let may_finish = || {
-            sees_all && self.restraint().is_none() && !self.has_leftovers(&owner.namespace_key())
+            sees_all
+                && self.write_blocked().is_none()
+                && !self.has_leftovers(&owner.namespace_key())
         };
         if let Some(home) = home {
             match may_finish() {
                 true => self.dispose_of_home(home, &guard).await?,
-                false if home.1 == Fate::Release => {}
-                false => self.dispose_of(vec![home], &guard).await,
+                false if home.1 == PruneAction::Release => {}
+                false => self.prune_in_order(vec![home], &guard).await,
             }
         }
         if may_finish()
@@ -79,21 +81,22 @@ impl Engine {
     /// The record's Namespace goes with the record. If it holds anything else it stays, unmarked.
     async fn dispose_of_home(
         &self,
-        (home, fate): Orphan,
+        (home, action): Orphan,
         guard: &Guard<'_>,
     ) -> Result<(), PassError> {
-        if fate != Fate::Release {
+        if action != PruneAction::Release {
             self.bookkeeping()
                 .await?
                 .iter()
                 .for_each(|(_, live)| guard.deleted(&live.uid));
             self.ledger.lock().is_record_going = true;
-            self.dispose_of(vec![(home.clone(), Fate::Delete)], guard)
+            self.prune_in_order(vec![(home.clone(), PruneAction::Delete)], guard)
                 .await;
             self.ledger.lock().is_record_going = false;
         }
-        if fate == Fate::Release || self.orphan_state(&home.key) == Some(State::Held) {
-            self.dispose_of(vec![(home, Fate::Release)], guard).await;
+        if action == PruneAction::Release || self.orphan_state(&home.key) == Some(State::Held) {
+            self.prune_in_order(vec![(home, PruneAction::Release)], guard)
+                .await;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::{
     object::{Api, Key, Live},
     plan::{
         Drift, Outcome, State,
-        update::{self, Decision, Subject, Surroundings, Update},
+        update::{self, ApplyFacts, ApplyInput, Decision, Update},
     },
 };
 
@@ -21,7 +21,7 @@ const ATTEMPTS: usize = 8;
 pub(super) struct Attempt<'a> {
     pub engine: &'a Engine,
     pub cluster: Cluster,
-    pub subject: Subject<'a>,
+    pub subject: ApplyInput<'a>,
     pub api: &'a Api,
     /// How this version of the object fared last time.
     pub before: Option<State>,
@@ -35,7 +35,7 @@ pub(super) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(
         engine: &'a Engine,
-        subject: Subject<'a>,
+        subject: ApplyInput<'a>,
         api: &'a Api,
         before: Option<State>,
     ) -> Self {
@@ -53,9 +53,9 @@ impl<'a> Attempt<'a> {
 
     pub async fn run(&mut self, mut presumed_absent: bool) -> Result<Outcome, ApiError> {
         if self.subject.key.kind_str() == "Secret" {
-            self.cluster = self.cluster.discreet(&self.subject.object.value());
+            self.cluster = self.cluster.redacting(&self.subject.object.value());
         }
-        presumed_absent &= self.engine.restraint().is_none();
+        presumed_absent &= self.engine.write_blocked().is_none();
         let mut attempt = 1;
         loop {
             let found = match std::mem::take(&mut presumed_absent) {
@@ -73,7 +73,9 @@ impl<'a> Attempt<'a> {
                 {
                     attempt += 1
                 }
-                Err(error) if self.engine.is_preview() => return self.excuse(error, found),
+                Err(error) if self.engine.is_preview() => {
+                    return self.tolerate_in_preview(error, found);
+                }
                 result => return result,
             }
         }
@@ -90,7 +92,7 @@ impl<'a> Attempt<'a> {
         {
             outcome = outcome.undoing(Drift::default());
         }
-        if let Some(restraint) = self.restraint(&outcome) {
+        if let Some(restraint) = self.write_blocked(&outcome) {
             return Ok(restraint);
         }
         let created = self
@@ -101,7 +103,7 @@ impl<'a> Attempt<'a> {
 
     async fn update(&mut self, value: &Value) -> Result<Outcome, ApiError> {
         let (subject, key) = (self.subject, self.subject.key);
-        self.cluster = self.cluster.discreet(value);
+        self.cluster = self.cluster.redacting(value);
         let live = Arc::new(Detail::Health.summarize(self.api, value.clone()));
         self.live = Some(live.clone());
         if let Some(finished) = self
@@ -111,7 +113,7 @@ impl<'a> Attempt<'a> {
         {
             return Ok(finished);
         }
-        let around = Surroundings {
+        let around = ApplyFacts {
             autoscaled: subject.could_rescale(value)
                 && self.check_autoscaler_or_guess(value).await?,
             protected_by_namespace: self.engine.is_protected_by_namespace(key).await?,
@@ -141,7 +143,7 @@ impl<'a> Attempt<'a> {
         match result {
             Err(error) if error.cause == Cause::Invalid && may_recreate => {
                 // What was refused may have been a dry run, which no restraint stops.
-                match self.restraint(&update.outcome) {
+                match self.write_blocked(&update.outcome) {
                     Some(restraint) => Ok(restraint),
                     None => self.recreate(value, &live, update.body).await,
                 }
@@ -157,7 +159,7 @@ impl<'a> Attempt<'a> {
         if update.doubtful && !diff::differs(live, &self.preview(live, update).await?) {
             return Ok(self.subject.noting_withheld(State::Unchanged.into()));
         }
-        if let Some(restraint) = self.restraint(&update.outcome) {
+        if let Some(restraint) = self.write_blocked(&update.outcome) {
             return Ok(restraint);
         }
         let written = self.write(live, update).await?;
@@ -181,7 +183,7 @@ impl<'a> Attempt<'a> {
                 self.subject.key,
                 "",
                 live,
-                &update.prelude.halfway(),
+                &update.prelude.without_digest(),
             )
             .await?;
         self.begun.get_or_insert_with(|| update.outcome.clone());
@@ -216,8 +218,8 @@ impl<'a> Attempt<'a> {
     }
 
     /// Why this write must not be made now, if it must not.
-    fn restraint(&self, outcome: &Outcome) -> Option<Outcome> {
-        self.engine.restraint().or_else(|| {
+    fn write_blocked(&self, outcome: &Outcome) -> Option<Outcome> {
+        self.engine.write_blocked().or_else(|| {
             let drift = outcome.drift.as_ref()?;
             self.engine
                 .ledger
@@ -225,7 +227,7 @@ impl<'a> Attempt<'a> {
                 .slots
                 .get(self.subject.key)?
                 .fight
-                .truce()?;
+                .not_before()?;
             let contested = State::Contested.because(format!("it keeps being changed: {drift}"));
             Some(contested.until("stop the other writer, or list the field in syncpod.dev/ignore"))
         })

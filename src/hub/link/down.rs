@@ -12,10 +12,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use super::{
     ground::{Ground, Lane},
     routes::Route,
-    witness::HubWitness,
+    verifier::CopyVerifier,
 };
 use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Feed},
+    cluster::{ApiError, Cause, Change, Detail, Reflector},
     hub::{
         RETRY,
         api::{self, DeletionPolicy, Guard, Member, MemberState, SyncStatus},
@@ -34,9 +34,9 @@ pub type Lanes = Arc<HashMap<Kind, Lane>>;
 pub struct Down {
     pub(super) ground: Arc<Ground>,
     pub(super) engine: Engine,
-    pub(super) statuses: Arc<Feed>,
+    pub(super) statuses: Arc<Reflector>,
     lanes: Lanes,
-    witness: Arc<HubWitness>,
+    verifier: Arc<CopyVerifier>,
     /// Of hub objects, Namespaces among them.
     queue: Queue<Key>,
     /// By the key of the hub object.
@@ -70,12 +70,12 @@ impl Down {
                 route.hub.kind.clone(),
                 Lane {
                     route: route.clone(),
-                    feed: ground.hub.watches.of(&route.hub, &on_hub),
+                    reflector: ground.hub.watches.of(&route.hub, &on_hub),
                 },
             )
         };
         let lanes: Lanes = Arc::new(routes.iter().map(lane).collect());
-        let witness = Arc::new(HubWitness::new(ground.clone(), lanes.clone()));
+        let verifier = Arc::new(CopyVerifier::new(ground.clone(), lanes.clone()));
 
         let detail = |route: &Route| {
             if route.collect_status || route.copy_status {
@@ -106,22 +106,22 @@ impl Down {
         Self {
             engine: Engine::new(
                 ground.ends.member.clone(),
-                ground.engine_config(owner, policy, kinds.collect(), witness.clone(), on_member),
+                ground.engine_config(owner, policy, kinds.collect(), verifier.clone(), on_member),
             ),
             statuses: ground.hub.watches.of(&api::statuses(), &on_hub),
             ground: ground.clone(),
             lanes,
-            witness,
+            verifier,
             queue: Queue::default(),
             placed: Mutex::default(),
             inbox: (hub_changes, touched).into(),
         }
     }
 
-    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
+    pub fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
         self.lanes
             .values()
-            .map(|lane| &*lane.feed)
+            .map(|lane| &*lane.reflector)
             .chain([&*self.statuses])
     }
 
@@ -175,7 +175,7 @@ impl Down {
         keys.extend(placed(&namespaces().kind));
         for (kind, lane) in self.lanes.iter() {
             keys.extend(
-                lane.feed
+                lane.reflector
                     .within(namespace)
                     .iter()
                     .map(|live| live.key.clone()),
@@ -256,8 +256,8 @@ impl Down {
             None if key.namespace().is_none() => (self.intend_namespace(key.name()), None),
             None => return None,
             Some(lane) => {
-                lane.feed.check().ok()?;
-                let source = lane.feed.get(key);
+                lane.reflector.check().ok()?;
+                let source = lane.reflector.get(key);
                 (
                     source
                         .as_ref()
@@ -291,11 +291,11 @@ impl Down {
         let is_used = || {
             self.lanes
                 .values()
-                .any(|lane| !lane.feed.within(Some(hub_name)).is_empty())
+                .any(|lane| !lane.reflector.within(Some(hub_name)).is_empty())
         };
         let place = self.ground.atlas.lock().place(hub_name);
         if place.is_some() {
-            self.witness.reprieve(hub_name);
+            self.verifier.cancel_cleanup(hub_name);
         }
         match place {
             Some(Place::Awaited(_)) if is_binding && !is_used() => Intent::Withdraw,
@@ -375,12 +375,12 @@ impl Down {
             }
             Intent::Blocked(entry) => self.report(lane, &source, Some(entry)).await,
             Intent::Send(copy) => self.report_copy(lane, &source, &copy).await,
-            Intent::Withdraw => self.see_off(lane, &source).await,
+            Intent::Withdraw => self.finalize_source(lane, &source).await,
         }
     }
 
     /// Keeps our finalizer on a hub object for as long as its copy exists.
-    async fn see_off(&self, lane: &Lane, source: &Live) -> Result<(), ApiError> {
+    async fn finalize_source(&self, lane: &Lane, source: &Live) -> Result<(), ApiError> {
         let (finalizer, json) = (
             self.ground.target.finalizer(),
             source.json.as_deref().unwrap_or_default(),

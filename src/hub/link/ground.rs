@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{Ends, Link, entry::in_hub_terms, routes::Route};
 use crate::{
-    cluster::{ApiError, Change, Detail, Feed, Query},
+    cluster::{ApiError, Change, Detail, Query, Reflector},
     daemon::Journal,
     hub::{
         Hub,
@@ -18,7 +18,7 @@ use crate::{
     inventory::Owner,
     object::{Api, Key},
     plan::{Outcome, Policy},
-    reconcile::{Config, Mode, Notice, Witness},
+    reconcile::{Config, Mode, Notice, PruneVerifier},
 };
 
 /// What both flows, and their witnesses, work from.
@@ -28,8 +28,8 @@ pub struct Ground {
     pub target: Arc<Target>,
     pub ends: Ends,
     pub atlas: Mutex<Atlas>,
-    pub hub_namespaces: Arc<Feed>,
-    member_namespaces: Feed,
+    pub hub_namespaces: Arc<Reflector>,
+    member_namespaces: Reflector,
     /// Of the hub's Namespaces, and of the member's.
     changes: tokio::sync::Mutex<[UnboundedReceiver<Change>; 2]>,
 }
@@ -49,12 +49,12 @@ impl Ground {
                 link.target.spec.namespace_mapping,
             )),
             hub_namespaces: link.hub.watches.of(&namespaces(), &on_hub),
-            member_namespaces: Feed::start(&ends.member, all_namespaces, Some(on_member)),
+            member_namespaces: Reflector::start(&ends.member, all_namespaces, Some(on_member)),
             changes: [hub_changes, member_changes].into(),
         }
     }
 
-    pub fn feeds(&self) -> [&Feed; 2] {
+    pub fn reflectors(&self) -> [&Reflector; 2] {
         [&self.hub_namespaces, &self.member_namespaces]
     }
 
@@ -90,7 +90,7 @@ impl Ground {
         owner: Owner,
         policy: Policy,
         kinds: Vec<(Arc<Api>, Detail)>,
-        witness: Arc<dyn Witness>,
+        verifier: Arc<dyn PruneVerifier>,
         touched: UnboundedSender<Key>,
     ) -> Config {
         let (options, journal) = (&self.hub.options, Journal::default());
@@ -124,7 +124,7 @@ impl Ground {
             // A tenant's Route must not make the hub dial anything.
             prober: None,
             standing_kinds: kinds,
-            witness: Some(witness),
+            verifier: Some(verifier),
             metrics: options.settings.metrics.clone(),
             listener: Box::new(listener),
         }
@@ -174,10 +174,10 @@ impl Ground {
     }
 }
 
-/// The route, with the feed of its sources.
+/// The route, with the reflector of its sources.
 pub struct Lane {
     pub route: Route,
-    pub feed: Arc<Feed>,
+    pub reflector: Arc<Reflector>,
 }
 
 /// Writes `from`'s status into `to`, if it differs.

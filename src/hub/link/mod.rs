@@ -8,7 +8,7 @@ mod ground;
 mod routes;
 mod run;
 mod up;
-mod witness;
+mod verifier;
 
 use std::{
     convert::Infallible,
@@ -29,7 +29,7 @@ use super::{
     rules::{LinkId, credential::Credential},
 };
 use crate::{
-    cluster::{ApiError, Cause, Cluster, Lease, Standing},
+    cluster::{ApiError, Cause, Cluster, LeaderState, Lease},
     object::Key,
 };
 
@@ -118,7 +118,7 @@ impl Link {
         let is_leading = self
             .lease
             .get()
-            .is_some_and(|lease| lease.standing().borrow().is_leading());
+            .is_some_and(|lease| lease.leader_state().borrow().is_leading());
         let is_served = target.status.member_id.is_some()
             && target.status.conditions.holds(Check::HeartbeatHealthy) == Some(true);
         let has_floor = is_leading && !self.board.has_failed(Check::ControlPlaneHealthy);
@@ -126,9 +126,9 @@ impl Link {
     }
 
     fn has_rival(&self) -> bool {
-        self.lease
-            .get()
-            .is_some_and(|lease| matches!(*lease.standing().borrow(), Standing::Following(_)))
+        self.lease.get().is_some_and(|lease| {
+            matches!(*lease.leader_state().borrow(), LeaderState::Following(_))
+        })
     }
 
     async fn work(&self) -> ! {
@@ -208,7 +208,7 @@ impl Link {
                 .target(self.target.name())
                 .and_then(|target| target.status.member_id.clone())
         };
-        let (probe, verdict) = match cluster_id(&member.urgent()).await {
+        let (probe, verdict) = match cluster_id(&member.unqueued()).await {
             Ok(id) if pinned().is_some_and(|pinned| pinned != id) => {
                 let message = format!(
                     "this is the cluster {id}, not {}, so nothing is synced; correct the kubeconfig, or delete the target and create it again",
@@ -248,12 +248,13 @@ impl Link {
 
     /// Ends if the member turns out to be another cluster.
     async fn keep_beating(&self, member: &Cluster, lease: &Lease) {
-        let (interval, mut standing) = (self.hub.options.heartbeat_interval, lease.standing());
+        let (interval, mut leader_state) =
+            (self.hub.options.heartbeat_interval, lease.leader_state());
         loop {
             // Losing or winning the member's Lease is the first sign that the member went or came back.
             let _ = timeout(
                 interval.mul_f32(1.0 - fastrand::f32() / 5.0),
-                standing.changed(),
+                leader_state.changed(),
             )
             .await;
             match self.probe(member).await {
@@ -273,23 +274,23 @@ impl Link {
         );
         let mut body = Lease::renewal(&key, Lease::identity(), self.hub.options.heartbeat_timeout);
         body["metadata"]["ownerReferences"] = json!([{"apiVersion": targets.api_version(), "kind": targets.kind.name(), "name": self.target.name(), "uid": self.target.uid}]);
-        if let Err(error) = self.hub.cluster.urgent().apply(&api, &key, &body).await {
+        if let Err(error) = self.hub.cluster.unqueued().apply(&api, &key, &body).await {
             tracing::warn!("cannot renew {key} on the hub: {error}");
         }
     }
 
     /// Syncs whenever we hold the member's Lease.
     async fn lead(&self, lease: &Lease, ends: &Ends) -> ! {
-        let mut standing = lease.standing();
+        let mut leader_state = lease.leader_state();
         loop {
-            let now = standing.borrow_and_update().clone();
+            let now = leader_state.borrow_and_update().clone();
             let sync = async {
                 match now {
-                    Standing::Leading => self.sync(ends).await,
-                    Standing::Following(holder) => {
+                    LeaderState::Leading => self.sync(ends).await,
+                    LeaderState::Following(holder) => {
                         tracing::warn!("standing by: {holder} runs this link")
                     }
-                    Standing::Unsure(Some(error)) if error.cause == Cause::Forbidden => {
+                    LeaderState::Unsure(Some(error)) if error.cause == Cause::Forbidden => {
                         self.board.set(
                             Check::Authorized,
                             Verdict::no(
@@ -298,13 +299,13 @@ impl Link {
                             ),
                         );
                     }
-                    Standing::Unsure(_) => {}
+                    LeaderState::Unsure(_) => {}
                 }
                 pending().await
             };
             tokio::select! {
                 never = sync => never,
-                _ = standing.changed() => {}
+                _ = leader_state.changed() => {}
             }
         }
     }

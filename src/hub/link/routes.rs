@@ -8,7 +8,7 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::{Ends, Link};
 use crate::{
-    cluster::{ApiError, Cause, Cluster, Feed, Query},
+    cluster::{ApiError, Cause, Cluster, Query, Reflector},
     hub::{
         api::{
             Check, DeletionPolicy, ResourceRule, ResourceState, ResourceStatus, Target, UpsyncRule,
@@ -85,7 +85,7 @@ pub struct Router<'a> {
     link: &'a Link,
     ends: &'a Ends,
     /// For each imported resource, its CRD on the member and on the hub.
-    imports: BTreeMap<&'a str, [Arc<Feed>; 2]>,
+    imports: BTreeMap<&'a str, [Arc<Reflector>; 2]>,
     /// As they were when the routes were last resolved.
     last_inputs: RefCell<Option<Vec<String>>>,
 }
@@ -99,7 +99,7 @@ impl<'a> Router<'a> {
                 &definitions(),
                 &Key::new(&definitions().kind, None, &rule.resource),
             );
-            let on_member = Arc::new(Feed::start(
+            let on_member = Arc::new(Reflector::start(
                 &ends.member,
                 query.clone(),
                 Some(ignored.clone()),
@@ -136,12 +136,12 @@ impl<'a> Router<'a> {
             .target(self.link.target.name())
             .map(|target| target.status.finalized.clone())
             .unwrap_or_default();
-        for (resource, feeds) in &self.imports {
-            inputs.extend(feeds.iter().map(|feed| {
+        for (resource, reflectors) in &self.imports {
+            inputs.extend(reflectors.iter().map(|reflector| {
                 format!(
                     "{} {:?}",
-                    feed.check().is_ok(),
-                    feed.all().first().map(|live| &live.resource_version)
+                    reflector.check().is_ok(),
+                    reflector.all().first().map(|live| &live.resource_version)
                 )
             }));
             inputs.extend(self.peers(resource).iter().map(|peer| {
@@ -238,8 +238,8 @@ impl<'a> Router<'a> {
     ) -> Result<Route, Block> {
         let (hub, target) = (&self.link.hub, &self.link.target);
         self.check_ceiling(&rule.resource)?;
-        if let Some(feeds) = self.imports.get(rule.resource.as_str()) {
-            self.import(&rule.resource, feeds, digest).await?;
+        if let Some(reflectors) = self.imports.get(rule.resource.as_str()) {
+            self.import(&rule.resource, reflectors, digest).await?;
         }
         let mut route = match pair(&rule.resource, catalogs) {
             Err(_) if rule.import_crd => {
@@ -331,7 +331,7 @@ impl<'a> Router<'a> {
     async fn import(
         &self,
         resource: &str,
-        [on_member, on_hub]: &[Arc<Feed>; 2],
+        [on_member, on_hub]: &[Arc<Reflector>; 2],
         digest: &mut Option<String>,
     ) -> Result<(), Block> {
         let conflict = |why: String| {

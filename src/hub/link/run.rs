@@ -13,7 +13,7 @@ use super::{
     up::Up,
 };
 use crate::{
-    cluster::{ApiError, Cause, Feed},
+    cluster::{ApiError, Cause, Reflector},
     hub::{
         RETRY,
         api::{Check, Verdict},
@@ -85,7 +85,8 @@ impl Link {
     async fn watch_over(&self, flows: &Flows, refused: &Cell<bool>) -> ! {
         let mut unsynced_since = Some(Instant::now());
         loop {
-            let (blind_spot, is_pending) = (flows.blind_spot(), self.board.has_pending_resource());
+            let (failed_list, is_pending) =
+                (flows.failed_list(), self.board.has_pending_resource());
             let (has_passed, is_stuck) = (
                 flows.engines().all(Engine::has_passed),
                 flows.engines().any(Engine::is_stuck),
@@ -94,11 +95,11 @@ impl Link {
                 matches!(error.cause, Cause::Forbidden | Cause::NotServed)
             };
             refused.set(
-                blind_spot.as_ref().is_some_and(is_refusal)
+                failed_list.as_ref().is_some_and(is_refusal)
                     || flows.engines().any(Engine::is_refused),
             );
 
-            let obstacle = match blind_spot {
+            let obstacle = match failed_list {
                 Some((kind, error)) => Some(format!("{kind} cannot be watched: {error}")),
                 None => (is_pending || is_stuck && !has_passed)
                     .then(|| "see status.resources and status.problems".into()),
@@ -149,7 +150,7 @@ impl Flows {
         // One slow list must not hold the others up for ever. What it hides is never pruned.
         let _ = timeout(
             self.ground.hub.options.cache_sync_timeout,
-            join_all(self.feeds().map(Feed::started)),
+            join_all(self.reflectors().map(Reflector::started)),
         )
         .await;
         while !self.ground.is_mapped() {
@@ -173,12 +174,12 @@ impl Flows {
         }
     }
 
-    fn feeds(&self) -> impl Iterator<Item = &Feed> {
+    fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
         self.ground
-            .feeds()
+            .reflectors()
             .into_iter()
-            .chain(self.down.feeds())
-            .chain(self.up.iter().flat_map(Up::feeds))
+            .chain(self.down.reflectors())
+            .chain(self.up.iter().flat_map(Up::reflectors))
     }
 
     fn engines(&self) -> impl Iterator<Item = &Engine> {
@@ -186,11 +187,11 @@ impl Flows {
     }
 
     /// A kind that cannot be watched on either side, and why.
-    fn blind_spot(&self) -> Option<(Kind, ApiError)> {
-        let unlisted = self
-            .feeds()
-            .find_map(|feed| Some((feed.query().api.kind.clone(), feed.check().err()?)));
-        unlisted.or_else(|| self.engines().find_map(Engine::blind_spot))
+    fn failed_list(&self) -> Option<(Kind, ApiError)> {
+        let unlisted = self.reflectors().find_map(|reflector| {
+            Some((reflector.query().api.kind.clone(), reflector.check().err()?))
+        });
+        unlisted.or_else(|| self.engines().find_map(Engine::failed_list))
     }
 
     fn problems(&self) -> Vec<String> {

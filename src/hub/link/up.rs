@@ -15,10 +15,10 @@ use super::{
     down::Lanes,
     ground::{Ground, Lane, copy_status},
     routes::Route,
-    witness::READS_AT_ONCE,
+    verifier::READS_AT_ONCE,
 };
 use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Feed, Propagation, Query, Seen},
+    cluster::{ApiError, Cause, Change, Detail, Propagation, Query, Reflector, Seen},
     hub::{
         RETRY, cluster_id, has_finalizer, namespace_key, namespaces,
         rules::{LinkId, mirror},
@@ -27,10 +27,10 @@ use crate::{
     object::{Api, Key, Live, Object, selector},
     plan::{
         Allow, Policy,
-        prune::{Fate, Hold},
+        prune::{Hold, PruneAction},
     },
     queue::Queue,
-    reconcile::{Engine, Sighting, Witness},
+    reconcile::{Engine, PruneCandidate, PruneVerifier},
 };
 
 pub struct Up {
@@ -50,7 +50,7 @@ struct Placed {
     source_of: BTreeMap<Key, Key>,
 }
 
-/// The member's side of the flow, which is also the witness for pruning mirrors.
+/// The member's side of the flow, which is also the verifier for pruning mirrors.
 struct Sources {
     ground: Arc<Ground>,
     lanes: Lanes,
@@ -77,7 +77,7 @@ impl Up {
             (unbounded_channel(), unbounded_channel());
         let lane = |route: &Route| {
             let query = Query::all(&route.member, None, Detail::Whole).labelled(&route.labels);
-            let feed = Arc::new(Feed::start(
+            let reflector = Arc::new(Reflector::start(
                 &ground.ends.member,
                 query,
                 Some(on_member.clone()),
@@ -86,7 +86,7 @@ impl Up {
                 route.member.kind.clone(),
                 Lane {
                     route: route.clone(),
-                    feed,
+                    reflector,
                 },
             )
         };
@@ -122,8 +122,8 @@ impl Up {
         })
     }
 
-    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.sources.lanes.values().map(|lane| &*lane.feed)
+    pub fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
+        self.sources.lanes.values().map(|lane| &*lane.reflector)
     }
 
     pub fn engine(&self) -> &Engine {
@@ -140,7 +140,7 @@ impl Up {
 
     /// Looks again at all that would be mirrored into one hub Namespace, or at everything.
     pub fn requeue(&self, hub_name: Option<&str>) {
-        for Lane { route, feed } in self.sources.lanes.values() {
+        for Lane { route, reflector } in self.sources.lanes.values() {
             // A volume's key does not say which Namespace it belongs to.
             let hub_name = hub_name.filter(|_| route.member.namespaced);
             let home = hub_name.map(|name| {
@@ -150,7 +150,8 @@ impl Up {
                     .lock()
                     .member_name_or_expected(name)
             });
-            feed.within(home.as_deref())
+            reflector
+                .within(home.as_deref())
                 .iter()
                 .for_each(|source| self.queue.push(source.key.clone()));
             let mirrors = Key::span(&route.member.kind, hub_name);
@@ -164,7 +165,7 @@ impl Up {
 
     pub async fn run(&self) -> ! {
         // The first pass must see all that is desired, or it would take the rest for orphans.
-        for live in self.feeds().flat_map(Feed::all) {
+        for live in self.reflectors().flat_map(Reflector::all) {
             self.desire(&live.key);
         }
         self.requeue(None);
@@ -211,8 +212,8 @@ impl Up {
     /// Tells the engine what is desired for this source, if that can be known.
     fn desire(&self, key: &Key) -> Option<(Arc<Live>, Arc<Object>)> {
         let (ground, lane) = (&self.sources.ground, self.sources.lanes.get(&key.kind())?);
-        (ground.is_mapped() && lane.feed.check().is_ok()).then_some(())?;
-        let wanted = lane.feed.get(key).and_then(|source| {
+        (ground.is_mapped() && lane.reflector.check().is_ok()).then_some(())?;
+        let wanted = lane.reflector.get(key).and_then(|source| {
             let object = source.value();
             let mirror = mirror::make(
                 &ground.id,
@@ -319,7 +320,7 @@ impl Sources {
         (atlas.place(hub_name)?.usable() == Some(home)).then(|| hub_name.into())
     }
 
-    async fn fate(&self, api: &Api, mirror: &Live) -> Result<Fate, ApiError> {
+    async fn action(&self, api: &Api, mirror: &Live) -> Result<PruneAction, ApiError> {
         let ground = &self.ground;
         let Some(rule) = ground
             .target
@@ -328,7 +329,7 @@ impl Sources {
             .iter()
             .find(|rule| rule.resource == api.resource())
         else {
-            return Ok(Fate::Release);
+            return Ok(PruneAction::Release);
         };
         let Some(lane) = self.lanes.get(&api.kind) else {
             return Ok(Hold::Wanted("its resource is not syncing").into());
@@ -336,7 +337,7 @@ impl Sources {
         if mirror::is_of_another_hub(&ground.id, &mirror.value()) {
             return Ok(Hold::Wanted("it was mirrored under another --hub-id").into());
         }
-        lane.feed.check()?;
+        lane.reflector.check()?;
         let home = mirror
             .key
             .namespace()
@@ -350,7 +351,7 @@ impl Sources {
             )
             .await?
         else {
-            return Ok(Fate::Delete);
+            return Ok(PruneAction::Delete);
         };
         let labels = Deserialize::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
         let matches = rule
@@ -363,7 +364,7 @@ impl Sources {
             Some(home) if matches && self.confirm_mapped(home).await? => {
                 Hold::Wanted("the member still has its source").into()
             }
-            _ => Fate::Delete,
+            _ => PruneAction::Delete,
         })
     }
 
@@ -397,20 +398,20 @@ impl Sources {
     }
 }
 
-impl Witness for Sources {
-    fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
-        let testify = async move {
-            let fates = self
+impl PruneVerifier for Sources {
+    fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>> {
+        let verify = async move {
+            let actions = self
                 .ground
-                .testify(orphans, async |api: &Api, mirror: &Live| {
-                    self.fate(api, mirror).await
+                .verify(orphans, async |api: &Api, mirror: &Live| {
+                    self.action(api, mirror).await
                 })
                 .await;
             match self.confirm_member().await {
-                Ok(()) => fates,
+                Ok(()) => actions,
                 Err(error) => vec![Hold::Unconfirmed(error.message).into(); orphans.len()],
             }
         };
-        testify.boxed_local()
+        verify.boxed_local()
     }
 }

@@ -18,7 +18,7 @@ use crate::object::{Key, Live, is_built_in};
 const RECONNECT: Backoff = Backoff::millis(100, 5000);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum FeedState {
+pub enum ReflectorState {
     Starting,
     Current,
     /// What it holds may be out of date.
@@ -30,7 +30,7 @@ pub enum Change {
     Object(Key),
     /// It left the list, perhaps only by losing a label. This is its last state.
     Gone(Arc<Live>),
-    /// A feed became current or stale.
+    /// A reflector became current or stale.
     State,
 }
 
@@ -44,14 +44,14 @@ impl Change {
     }
 }
 
-pub struct Feed {
+pub struct Reflector {
     shared: Arc<Shared>,
     task: JoinHandle<()>,
 }
 
 struct Shared {
     query: Query,
-    state: watch::Sender<FeedState>,
+    state: watch::Sender<ReflectorState>,
     contents: Mutex<Contents>,
     watches: bool,
     listeners: Mutex<Vec<UnboundedSender<Change>>>,
@@ -64,7 +64,7 @@ struct Contents {
     version: String,
 }
 
-impl Feed {
+impl Reflector {
     /// Without `changes` it lists once and does not watch.
     pub fn start(
         cluster: &Cluster,
@@ -73,7 +73,7 @@ impl Feed {
     ) -> Self {
         let shared = Arc::new(Shared {
             query,
-            state: watch::Sender::new(FeedState::Starting),
+            state: watch::Sender::new(ReflectorState::Starting),
             contents: Mutex::default(),
             watches: changes.is_some(),
             listeners: Mutex::new(changes.into_iter().collect()),
@@ -84,7 +84,7 @@ impl Feed {
         }
     }
 
-    /// Adds a listener, which first hears of the feed's state.
+    /// Adds a listener, which first hears of the reflector's state.
     pub fn subscribe(&self, changes: UnboundedSender<Change>) {
         if changes.send(Change::State).is_ok() {
             self.shared.listeners.lock().push(changes);
@@ -95,7 +95,7 @@ impl Feed {
         &self.shared.query
     }
 
-    pub fn state(&self) -> FeedState {
+    pub fn state(&self) -> ReflectorState {
         self.shared.state.borrow().clone()
     }
 
@@ -105,15 +105,17 @@ impl Feed {
             .shared
             .state
             .subscribe()
-            .wait_for(|state| *state != FeedState::Starting)
+            .wait_for(|state| *state != ReflectorState::Starting)
             .await;
     }
 
     pub fn check(&self) -> Result<(), ApiError> {
         match self.state() {
-            FeedState::Current => Ok(()),
-            FeedState::Starting => Err(ApiError::new(Cause::Busy, "it has not been listed yet")),
-            FeedState::Stale(error) => Err(error),
+            ReflectorState::Current => Ok(()),
+            ReflectorState::Starting => {
+                Err(ApiError::new(Cause::Busy, "it has not been listed yet"))
+            }
+            ReflectorState::Stale(error) => Err(error),
         }
     }
 
@@ -158,7 +160,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for Reflector {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -177,7 +179,7 @@ impl Shared {
             match &result {
                 Ok(()) if listed => failures = 0,
                 Ok(()) => {}
-                Err(error) => self.enter(FeedState::Stale(error.clone())),
+                Err(error) => self.enter(ReflectorState::Stale(error.clone())),
             }
             if !self.watches {
                 return;
@@ -210,7 +212,7 @@ impl Shared {
             && watched.as_secs() < *WATCH_SECONDS.start()
     }
 
-    /// After a failure, the feed is current again only once its watch is open too.
+    /// After a failure, the reflector is current again only once its watch is open too.
     async fn list(&self, cluster: &Cluster, trust: bool) -> Result<(), ApiError> {
         let mut objects = BTreeMap::new();
         let keep = |object| {
@@ -219,7 +221,7 @@ impl Shared {
         };
         let version = cluster.list_each(&self.query, keep).await?;
         let old = std::mem::replace(&mut *self.contents.lock(), Contents { objects, version });
-        // Listeners read the first list whole, when the feed turns current.
+        // Listeners read the first list whole, when the reflector turns current.
         if !old.version.is_empty() {
             let contents = self.contents.lock();
             for live in contents.objects.values() {
@@ -236,7 +238,7 @@ impl Shared {
                 .for_each(|old| self.tell(Change::Gone(old)));
         }
         if trust {
-            self.enter(FeedState::Current);
+            self.enter(ReflectorState::Current);
         }
         Ok(())
     }
@@ -244,7 +246,7 @@ impl Shared {
     async fn watch(&self, cluster: &Cluster) -> Result<(), ApiError> {
         let since = self.contents.lock().version.clone();
         let take = |event| match event {
-            Event::Started => self.enter(FeedState::Current),
+            Event::Started => self.enter(ReflectorState::Current),
             Event::Bookmark(version) => self.contents.lock().version = version,
             Event::Present(live) => {
                 let (key, mut contents) = (live.key.clone(), self.contents.lock());
@@ -264,10 +266,10 @@ impl Shared {
         cluster.watch(&self.query, &since, take).await
     }
 
-    fn enter(&self, state: FeedState) {
-        let is_current = state == FeedState::Current;
+    fn enter(&self, state: ReflectorState) {
+        let is_current = state == ReflectorState::Current;
         let old = self.state.send_replace(state);
-        if old == FeedState::Starting || (old == FeedState::Current) != is_current {
+        if old == ReflectorState::Starting || (old == ReflectorState::Current) != is_current {
             self.tell(Change::State);
         }
     }
@@ -294,7 +296,7 @@ impl Contents {
 }
 
 /// Versions of one kind are ordered numbers on every etcd-backed server. Where they are not, the
-/// watch alone keeps the feed, which costs at most a needless read.
+/// watch alone keeps the reflector, which costs at most a needless read.
 fn is_after(version: &str, other: &str) -> bool {
     matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version > other)
 }

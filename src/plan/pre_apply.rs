@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{body::counterpart, update::Subject};
+use super::{body::counterpart, update::ApplyInput};
 use crate::{
     inventory::{Claim, Ownership},
     object::{
@@ -15,7 +15,7 @@ use crate::{
 
 /// An edit of the live object that has to come before the apply. As a rule it changes nothing.
 #[derive(Clone)]
-pub struct Prelude {
+pub struct PreApplyPatch {
     pub edited: Value,
     /// Fields that pass from other managers to us, so that the apply removes those that the
     /// manifest does not have.
@@ -24,13 +24,13 @@ pub struct Prelude {
     replaced: Vec<Location>,
 }
 
-impl Prelude {
-    pub fn new(subject: Subject, live: &Value, body: &Value, ownership: &Ownership) -> Self {
+impl PreApplyPatch {
+    pub fn new(subject: ApplyInput, live: &Value, body: &Value, ownership: &Ownership) -> Self {
         let mut edited = live.clone();
         let taken_from_tool = matches!(ownership, Ownership::Other(Claim::Tool(_)));
         let tools = || Tool::ALL.into_iter().filter(move |_| taken_from_tool);
         let is_new_to_us = !matches!(ownership, Ownership::Ours | Ownership::Alias);
-        let absorbed = absorb(&mut edited, &body["apiVersion"], |manager| {
+        let absorbed = take_over_managers(&mut edited, &body["apiVersion"], |manager| {
             // An earlier prelude leaves an entry apart from our applies.
             manager.name() == MANAGER
                 || is_new_to_us && manager.name() == "kubectl-client-side-apply"
@@ -72,7 +72,7 @@ impl Prelude {
     }
 
     /// What to store. It has no digest, so that the apply is still due if we stop before it.
-    pub fn halfway(&self) -> Value {
+    pub fn without_digest(&self) -> Value {
         let mut edited = self.edited.clone();
         if let Some(annotations) = edited
             .pointer_mut("/metadata/annotations")
@@ -121,7 +121,11 @@ fn put(target: &mut Value, place: &[Step], body: &Value, source: &Value) {
 }
 
 /// Moves the fields of the chosen managers into our entry, and returns them.
-fn absorb(object: &mut Value, api_version: &Value, chosen: impl Fn(Manager) -> bool) -> FieldSet {
+fn take_over_managers(
+    object: &mut Value,
+    api_version: &Value,
+    chosen: impl Fn(Manager) -> bool,
+) -> FieldSet {
     let mut absorbed = FieldSet::default();
     let mut entries = Vec::new();
     for manager in Manager::all(object).filter(|manager| !manager.is_ours()) {

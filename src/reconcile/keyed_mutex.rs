@@ -8,17 +8,17 @@ use tokio::sync::Notify;
 use crate::object::Key;
 
 #[derive(Default)]
-pub struct Turns {
+pub struct KeyedMutex {
     taken: Mutex<HashSet<Key>>,
     ended: Notify,
 }
 
 pub struct Turn<'a> {
-    turns: &'a Turns,
+    turns: &'a KeyedMutex,
     key: Key,
 }
 
-impl Turns {
+impl KeyedMutex {
     pub async fn take(&self, key: &Key) -> Turn<'_> {
         loop {
             let ended = self.ended.notified();

@@ -16,24 +16,24 @@ use crate::{
         rules::copy,
     },
     object::{Api, Key, Live, is_built_in},
-    plan::prune::{Fate, Hold},
-    reconcile::{Sighting, Witness},
+    plan::prune::{Hold, PruneAction},
+    reconcile::{PruneCandidate, PruneVerifier},
 };
 
 pub const READS_AT_ONCE: usize = 8;
 
-pub struct HubWitness {
+pub struct CopyVerifier {
     ground: Arc<Ground>,
     lanes: Lanes,
     /// When each hub Namespace was first found to be gone or no longer selected.
     leaving: Mutex<HashMap<String, Instant>>,
 }
 
-impl Witness for HubWitness {
-    fn testify<'a>(&'a self, orphans: &'a [Sighting]) -> LocalBoxFuture<'a, Vec<Fate>> {
+impl PruneVerifier for CopyVerifier {
+    fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>> {
         self.ground
-            .testify(orphans, async |api: &Api, copy: &Live| {
-                self.fate(api, copy).await
+            .verify(orphans, async |api: &Api, copy: &Live| {
+                self.action(api, copy).await
             })
             .boxed_local()
     }
@@ -42,12 +42,12 @@ impl Witness for HubWitness {
 impl Ground {
     /// Judges each orphan, provided that the hub still has the very target that we act on. A hub
     /// that was emptied or restored would otherwise look like one whose users deleted everything.
-    pub async fn testify(
+    pub async fn verify(
         &self,
-        orphans: &[Sighting],
-        judge: impl AsyncFn(&Api, &Live) -> Result<Fate, ApiError>,
-    ) -> Vec<Fate> {
-        let unconfirmed = |error: ApiError| Fate::from(Hold::Unconfirmed(error.message));
+        orphans: &[PruneCandidate],
+        judge: impl AsyncFn(&Api, &Live) -> Result<PruneAction, ApiError>,
+    ) -> Vec<PruneAction> {
+        let unconfirmed = |error: ApiError| PruneAction::from(Hold::Unconfirmed(error.message));
         let target = self
             .ends
             .hub
@@ -71,7 +71,7 @@ impl Ground {
             return vec![unconfirmed(error); orphans.len()];
         }
         let judge =
-            async |(api, live): &Sighting| judge(api, live).await.unwrap_or_else(unconfirmed);
+            async |(api, live): &PruneCandidate| judge(api, live).await.unwrap_or_else(unconfirmed);
         stream::iter(orphans)
             .map(judge)
             .buffered(READS_AT_ONCE)
@@ -89,7 +89,7 @@ impl Ground {
     }
 }
 
-impl HubWitness {
+impl CopyVerifier {
     pub fn new(ground: Arc<Ground>, lanes: Lanes) -> Self {
         Self {
             ground,
@@ -99,14 +99,14 @@ impl HubWitness {
     }
 
     /// This hub Namespace is selected again.
-    pub fn reprieve(&self, hub_name: &str) {
+    pub fn cancel_cleanup(&self, hub_name: &str) {
         self.leaving.lock().remove(hub_name);
     }
 
-    async fn fate(&self, api: &Api, copy: &Live) -> Result<Fate, ApiError> {
+    async fn action(&self, api: &Api, copy: &Live) -> Result<PruneAction, ApiError> {
         let (target, home) = (&self.ground.target, copy.key.namespace());
         if home.is_some() && target.rule(&api.resource()).is_none() {
-            return Ok(Fate::Release);
+            return Ok(PruneAction::Release);
         }
         let hub_name = self
             .ground
@@ -117,22 +117,22 @@ impl HubWitness {
         let Some(hub_name) = hub_name else {
             return Ok(Hold::Wanted("its Namespace has lost its locator").into());
         };
-        let fate = match home {
-            None => self.fate_of_namespace(&hub_name).await?,
-            Some(_) => self.fate_of_copy(api, &copy.key, &hub_name).await?,
+        let action = match home {
+            None => self.action_for_namespace(&hub_name).await?,
+            Some(_) => self.action_for_copy(api, &copy.key, &hub_name).await?,
         };
         Ok(
-            if fate == Fate::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
-                Fate::Release
+            if action == PruneAction::Delete && target.deletion_policy() == DeletionPolicy::Orphan {
+                PruneAction::Release
             } else {
-                fate
+                action
             },
         )
     }
 
-    async fn fate_of_namespace(&self, hub_name: &str) -> Result<Fate, ApiError> {
+    async fn action_for_namespace(&self, hub_name: &str) -> Result<PruneAction, ApiError> {
         if self.ground.confirm_selected(hub_name).await? {
-            self.reprieve(hub_name);
+            self.cancel_cleanup(hub_name);
             return Ok(Hold::Wanted("the hub still selects its source").into());
         }
         let since = *self
@@ -143,16 +143,21 @@ impl HubWitness {
         if since.elapsed() < self.ground.hub.options.namespace_clean_delay {
             return Ok(Hold::Delayed.into());
         }
-        Ok(Fate::Delete)
+        Ok(PruneAction::Delete)
     }
 
-    async fn fate_of_copy(&self, api: &Api, copy: &Key, hub_name: &str) -> Result<Fate, ApiError> {
+    async fn action_for_copy(
+        &self,
+        api: &Api,
+        copy: &Key,
+        hub_name: &str,
+    ) -> Result<PruneAction, ApiError> {
         let source = &copy.in_namespace(Some(hub_name));
         let (hub, lane) = (&self.ground.ends.hub, self.lanes.get(&source.kind()));
-        let Some(lane) = lane.filter(|lane| lane.feed.check().is_ok()) else {
+        let Some(lane) = lane.filter(|lane| lane.reflector.check().is_ok()) else {
             let is_undefined = is_being_undefined(hub, api).await?;
             return Ok(if is_undefined {
-                Fate::Release
+                PruneAction::Release
             } else {
                 Hold::Wanted("its resource is not syncing").into()
             });
@@ -169,12 +174,12 @@ impl HubWitness {
                 Ok(if is_wanted {
                     Hold::Wanted("the hub still selects its source").into()
                 } else {
-                    Fate::Delete
+                    PruneAction::Delete
                 })
             }
             // Deleting a CRD deletes all its objects, which nobody means as "destroy every copy".
-            None if self.has_lost_definition(api, copy).await? => Ok(Fate::Release),
-            None => Ok(Fate::Delete),
+            None if self.has_lost_definition(api, copy).await? => Ok(PruneAction::Release),
+            None => Ok(PruneAction::Delete),
         }
     }
 
