@@ -76,7 +76,7 @@ pub fn hook_warning(hooks: &[(Hook, Key)]) -> Option<String> {
     let sentences = [
         sentence(
             Hook::Lifecycle,
-            "Helm hooks are applied like any other object, whatever their event",
+            "Helm install and upgrade hooks are applied like any other object, whatever their event",
         ),
         sentence(Hook::Test, "Helm test hooks are left out"),
     ];

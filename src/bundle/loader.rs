@@ -10,7 +10,7 @@ use super::{
     translation::Translations,
     yaml::{self, Document},
 };
-use crate::object::{Key, Object, Origin};
+use crate::object::{Key, Object, Origin, hook};
 
 pub struct Loader {
     translations: Translations,
@@ -130,7 +130,9 @@ impl Loader {
             }
         };
         let hook = Hook::of(&manifest);
-        self.hooks.extend(hook.map(|hook| (hook, key.clone())));
+        let is_unapplied = hook::events_outside_sync(&manifest["metadata"]).is_some();
+        let named = hook.filter(|hook| *hook == Hook::Test || !is_unapplied);
+        self.hooks.extend(named.map(|hook| (hook, key.clone())));
         if hook == Some(Hook::Test) {
             return;
         }

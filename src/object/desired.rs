@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Digest, Key, Kind,
+    Digest, Key, Kind, hook,
     marks::{self, Setting},
     path::JsonPath,
     secret,
@@ -136,6 +136,8 @@ impl Object {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Directives {
     pub apply: bool,
+    /// The events of a delete or rollback hook. It is neither applied nor, while in the bundle, pruned.
+    pub unapplied_hook: Option<Box<str>>,
     pub if_served: bool,
     pub wait: Option<bool>,
     pub readiness_path: Option<Box<str>>,
@@ -170,6 +172,7 @@ impl Directives {
             .map(str::trim);
         Ok(Self {
             apply: flag(marks::APPLY)?.unwrap_or(true),
+            unapplied_hook: hook::events_outside_sync(metadata).map(Into::into),
             if_served: flag(marks::IF_SERVED)?.unwrap_or(false),
             wait: flag(marks::WAIT)?,
             readiness_path: find(marks::READINESS_PATH).map(Into::into),

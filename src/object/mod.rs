@@ -5,6 +5,7 @@ mod desired;
 mod digest;
 mod field_set;
 pub mod fields;
+pub mod hook;
 mod key;
 mod live;
 pub mod marks;

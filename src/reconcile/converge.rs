@@ -115,6 +115,9 @@ impl Engine {
                 .because("it is marked syncpod.dev/apply: \"false\"")
                 .until("remove that mark"));
         }
+        if let Some(events) = &object.directives.unapplied_hook {
+            return Err(State::Skipped.because(format!("it is a {events} hook")));
+        }
         let api = ledger.api(object).cloned();
         let will_be_served = matches!(ledger.providers.unserved(object), Unserved::Await(Some(provider))
             if ledger.state(&provider).is_some_and(State::is_write));

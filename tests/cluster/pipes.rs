@@ -153,3 +153,22 @@ fn a_renderer_that_fails_deletes_nothing() {
 
     s.assert_settled();
 }
+
+#[test]
+fn delete_and_rollback_hooks_are_in_the_database_but_are_not_applied() {
+    let s = Scenario::shared();
+    s.add_all([
+        config_map("settings", "1"),
+        job("uninstall").annotated("helm.sh/hook", "pre-delete"),
+        job("undo").annotated("helm.sh/hook", "post-rollback,test"),
+        job("clean").annotated("argocd.argoproj.io/hook", "PostDelete"),
+    ]);
+
+    let report = s.sync_with(&["--wait"]);
+
+    report.explains("skipped", "Job.batch/uninstall", "pre-delete");
+    assert_eq!(report.keys("created"), ["ConfigMap/settings"]);
+    assert!(s.cluster.list("Job.batch").is_empty());
+    s.run(&["--print-db"]).exits(0).says("name: uninstall");
+    s.assert_settled();
+}

@@ -119,6 +119,8 @@ pub fn finish(value: &Value) -> Result<Object, String> {
     (object.directives.recreate, object.directives.exclusive) = (true, true);
     // Only a bundle has values to fill in; here such text is someone's data.
     object.placeholder = None;
+    // A hook annotation is for the tool that wrote the source.
+    object.directives.unapplied_hook = None;
     Ok(object)
 }
 
