@@ -34,6 +34,8 @@ pub struct Input {
     pub files: Vec<File>,
     pub values: Vec<File>,
     pub sets: Vec<String>,
+    /// The names of the files and values that came through a pipe.
+    pub pipes: Vec<Arc<str>>,
     /// What went wrong while gathering the files. It is reported with what is wrong inside them.
     pub problems: Problems,
 }
@@ -46,6 +48,8 @@ pub struct Bundle {
     pub objects: Vec<Arc<Object>>,
     pub hash: Digest,
     pub warnings: Vec<String>,
+    /// A pipe that brought nothing. The command behind it has probably failed.
+    pub empty_pipe: Option<Arc<str>>,
 }
 
 impl Bundle {
@@ -54,6 +58,7 @@ impl Bundle {
             files,
             values,
             sets,
+            pipes,
             mut problems,
         }: Input,
     ) -> Result<Self, Problems> {
@@ -99,8 +104,17 @@ impl Bundle {
                 ));
             }
         }
+        let empty_pipe = pipes
+            .into_iter()
+            .find(|pipe| is_empty(pipe, &objects, &values));
+        if let Some(pipe) = empty_pipe.as_ref().filter(|_| !objects.is_empty()) {
+            findings.warn(format_args!(
+                "{pipe} is an empty pipe; check the command that feeds it"
+            ));
+        }
         let hash = hash(&objects);
         Ok(Self {
+            empty_pipe,
             name,
             namespace,
             objects: objects.into_iter().map(Arc::new).collect(),
@@ -125,6 +139,13 @@ impl Bundle {
         }
         Ok(())
     }
+}
+
+/// Whether the input of this name gave neither an object nor values.
+fn is_empty(name: &str, objects: &[Object], values: &[File]) -> bool {
+    let mut origins = objects.iter().filter_map(|object| object.origin.as_ref());
+    let has_values = |file: &File| &*file.name == name && !file.bytes.trim_ascii().is_empty();
+    !origins.any(|origin| &*origin.file == name) && !values.iter().any(has_values)
 }
 
 /// SHA-256 of the objects' digests in the order of their keys. Frozen: clusters and pipelines store it.

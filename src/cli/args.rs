@@ -124,7 +124,7 @@ pub struct PolicyArgs {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Guard {
-    /// The bundle has no objects
+    /// The bundle has no objects, or a pipe among the inputs brought nothing
     Empty,
     /// Over 200 objects would go, or over five and over half of the set
     Many,

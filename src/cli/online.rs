@@ -61,6 +61,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if !cli.mode.uninstall {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
         policy.no_prune |= cli.bundle.has_forgotten_file(&bundle);
+        policy.empty_pipe = bundle.empty_pipe.clone().filter(|_| !may_be_empty);
         bundle
             .warnings
             .iter()

@@ -23,6 +23,8 @@ pub use placement::{Duplicate, Providers, Unserved, key_on_cluster, place};
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub no_prune: bool,
+    /// An input that brought nothing, so that the bundle may lack objects.
+    pub empty_pipe: Option<std::sync::Arc<str>>,
     pub allow: Allow,
     /// Owners whose objects we may take.
     pub take: Vec<String>,

@@ -14,6 +14,8 @@ use crate::object::{
 pub enum Hold {
     #[error("pruning is off")]
     NoPrune,
+    #[error("{0} is an empty pipe, so the bundle may be incomplete")]
+    EmptyPipe(String),
     #[error("the set's record was lost and has just been rebuilt")]
     RecordLost,
     #[error("the bundle changed a moment ago")]
@@ -51,6 +53,7 @@ impl Hold {
     fn release(&self) -> &'static str {
         match self {
             Self::NoPrune => "drop --no-prune",
+            Self::EmptyPipe(_) => "--allow-prune empty",
             Self::RecordLost => "the next pass",
             Self::Unsettled => "a valid bundle, and 10 s without another change",
             Self::Failures => "fix them, or --allow-prune failed",
@@ -147,6 +150,9 @@ impl PruneFacts {
     }
 
     pub fn hold(self, policy: &Policy, key: &Key) -> Option<Hold> {
+        if let Some(pipe) = &policy.empty_pipe {
+            return Some(Hold::EmptyPipe(pipe.to_string()));
+        }
         // A webhook whose backend has gone may be the very reason that other objects fail.
         let is_webhook = key
             .kind_str()

@@ -77,7 +77,8 @@ impl Engine {
             .count();
         for (live, action) in &mut orphans {
             match (&action, circumstances.hold(&self.config.policy, &live.key)) {
-                (PruneAction::Delete, Some(hold)) => *action = hold.into(),
+                (PruneAction::Delete, Some(hold))
+                | (PruneAction::Release, Some(hold @ Hold::EmptyPipe(_))) => *action = hold.into(),
                 (PruneAction::Release, Some(_)) if circumstances.unsettled => {
                     *action = Hold::Unsettled.into()
                 }

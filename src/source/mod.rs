@@ -7,6 +7,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use include_dir::{Dir, include_dir};
@@ -85,12 +86,7 @@ impl Source {
 
     /// Whether there are files to follow, and every input can be read a second time.
     pub fn can_reload(&self) -> bool {
-        let is_stream = |path: &PathBuf| {
-            is_stdin(path)
-                || fs::metadata(path)
-                    .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
-        };
-        self.inputs().next().is_some() && !self.inputs().any(is_stream)
+        self.inputs().next().is_some() && !self.inputs().any(|path| is_pipe(path))
     }
 
     fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
@@ -147,7 +143,9 @@ impl Source {
             }
             values.extend(reader.read(path, false)?);
         }
+        let pipes = self.inputs().filter(|path| is_pipe(path));
         Ok(Input {
+            pipes: pipes.map(|path| display_name(path)).collect(),
             files,
             values,
             sets: self.sets.clone(),
@@ -165,11 +163,7 @@ struct Reader {
 impl Reader {
     /// A file that cannot be read is noted, so that the others are still checked. Passing the limit is final.
     fn read(&mut self, path: &Path, at_root: bool) -> Result<Option<File>, Problems> {
-        let name = if is_stdin(path) {
-            "<stdin>".into()
-        } else {
-            path.to_string_lossy()
-        };
+        let name = display_name(path);
         let most = self.room as u64 + 1;
         let mut bytes = Vec::new();
         let read = if is_stdin(path) {
@@ -189,7 +183,7 @@ impl Reader {
             .checked_sub(bytes.len())
             .ok_or_else(|| problem(&name, Limit::Input))?;
         Ok(Some(File {
-            name: name.into(),
+            name,
             bytes: bytes.into(),
             at_root,
         }))
@@ -220,6 +214,19 @@ fn embedded(folder: &'static Dir, files: &mut Vec<File>) {
         }
     }));
     folder.dirs().for_each(|folder| embedded(folder, files));
+}
+
+fn is_pipe(path: &Path) -> bool {
+    is_stdin(path)
+        || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// As messages show it.
+fn display_name(path: &Path) -> Arc<str> {
+    match is_stdin(path) {
+        true => "<stdin>".into(),
+        false => path.to_string_lossy().into(),
+    }
 }
 
 fn is_stdin(path: &Path) -> bool {

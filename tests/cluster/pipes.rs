@@ -172,3 +172,31 @@ fn delete_and_rollback_hooks_are_in_the_database_but_are_not_applied() {
     s.run(&["--print-db"]).exits(0).says("name: uninstall");
     s.assert_settled();
 }
+
+#[test]
+fn an_empty_pipe_among_the_inputs_holds_every_orphan() {
+    let s = Scenario::shared();
+    s.add(config_map("settings", "1"));
+    let with_pipe = |flags: &[&str], input: &str| {
+        let flags = [&["--run-once", "-o", "json"], flags].concat();
+        let command = s.command(&flags);
+        // Through `cat`, so that /dev/stdin is a pipe as it is with `<(...)`.
+        let mut shell = process::isolated("sh");
+        shell.args(["-c", r#"cat | "$0" "$@""#]);
+        shell.arg(command.get_program()).args(command.get_args());
+        run_with_input(&mut shell, input).exits(0).report()
+    };
+    with_pipe(&["-f", "-"], &secret("password", "1").to_string());
+
+    for (flags, input) in [
+        (["-f", "-"], ""),
+        (["-f", "/dev/stdin"], "\n"),
+        (["-f", "-"], "{apiVersion: v1, kind: List, items: []}"),
+        (["--values", "/dev/stdin"], ""),
+    ] {
+        with_pipe(&flags, input).explains("held", "Secret/password", "--allow-prune empty");
+        assert!(s.cluster.exists("Secret/password"));
+    }
+
+    with_pipe(&["-f", "-", "--allow-prune", "empty"], "").shows("deleted", "Secret/password");
+}
