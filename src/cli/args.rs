@@ -136,7 +136,7 @@ pub enum Guard {
 
 #[derive(Args)]
 pub struct ClusterArgs {
-    /// The cluster and credentials [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    /// The cluster and credentials [default: KUBECONFIG, else ~/.kube/config, else the pod's service account]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use

@@ -202,6 +202,7 @@ impl HubArgs {
             return self.link.print(format, &grants, "hub");
         }
         let hub = hub?;
+        tracing::info!("writing to the hub at {}", hub.server());
         let lease = self.link.serve.elects().then(|| {
             Lease::new(
                 &hub,
@@ -253,6 +254,11 @@ impl AgentArgs {
                 .print(format, &grants, &format!("agent:{}", self.target));
         }
         let member = self.link.cluster.connect(&options.settings).await?;
+        tracing::info!(
+            "writing to the member at {} and the hub at {}",
+            member.server(),
+            hub.server()
+        );
         let part = Part::Agent {
             target: self.target.clone(),
             uid: self.target_uid.clone(),
@@ -359,8 +365,10 @@ impl BindArgs {
             namespace_selector: self.namespace_selector.clone().unwrap_or_default(),
             secret_selector: (!self.no_secrets).then(|| self.secret_selector.clone()),
         };
+        let hub = self.cluster.connect(&settings).await?;
+        tracing::info!("writing to the hub at {}", hub.server());
         let resources = binding
-            .establish(&self.cluster.connect(&settings).await?, &settings)
+            .establish(&hub, &settings)
             .await
             .map_err(|error| match error {
                 BindError::Kubeconfig { .. } | BindError::Refused(_) => bad_input(error),

@@ -75,6 +75,9 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
 
     let settings = cli.cluster.settings();
     let cluster = cli.cluster.connect(&settings).await?;
+    if mode != Mode::Preview {
+        tracing::info!("writing to {}", cluster.server());
+    }
     let lease = Lease::new(&cluster, owner.lease_key(), Lease::DURATION);
     let held =
         (cli.serve.elects() && mode != Mode::Preview && !cli.mode.uninstall).then_some(&lease);

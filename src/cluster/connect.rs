@@ -1,7 +1,11 @@
 //! Finds the cluster and our credentials, in kubectl's order.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
+use http::Uri;
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -12,7 +16,7 @@ use kube::{
 };
 use tower::{BoxError, ServiceBuilder};
 
-use super::error::chain;
+use super::error::{chain, host_and_port};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -51,6 +55,10 @@ pub(super) fn client(config: &kube::Config) -> Result<kube::Client, kube::Error>
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
+/// Tries `path`, then `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+///
+/// client-go also falls back to the service account when a kubeconfig that was named selects no
+/// cluster. Here that is an error, so that a typo cannot send writes to the pod's own cluster.
 pub async fn kubeconfig(
     path: Option<&Path>,
     context: Option<&str>,
@@ -58,31 +66,60 @@ pub async fn kubeconfig(
     let from_env = std::env::var_os("KUBECONFIG")
         .filter(|paths| !paths.is_empty())
         .map(PathBuf::from);
-    if path.is_none() && from_env.is_none() && context.is_none() && in_pod() {
+    let named = path.or(from_env.as_deref());
+    let loaded = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    if named.is_none() && context.is_none() && in_pod() && selects_no_cluster(&loaded) {
         return kube::Config::incluster().map_err(|error| ConnectError::InCluster(chain(&error)));
     }
-    let file = path
-        .or(from_env.as_deref())
-        .map_or("~/.kube/config".into(), |path| path.display().to_string());
-    let failed = |error: KubeconfigError| {
-        let problem = match error {
-            // The parser would quote the file, credentials and all.
+    let failed = |error: KubeconfigError| ConnectError::Kubeconfig {
+        file: named.map_or("~/.kube/config".into(), |path| path.display().to_string()),
+        problem: match error {
+            // The parser's message quotes the file, including its credentials.
             KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
             other => chain(&other),
-        };
-        ConnectError::Kubeconfig {
-            file: file.clone(),
-            problem,
-        }
+        },
     };
-    let config = path
-        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-        .map_err(failed)?;
     let options = KubeConfigOptions {
         context: context.map(Into::into),
         ..Default::default()
     };
-    kube::Config::from_custom_kubeconfig(config, &options)
+    kube::Config::from_custom_kubeconfig(loaded.map_err(failed)?, &options)
         .await
         .map_err(failed)
+}
+
+/// client-go's "empty config": there is no file, or it has no current context. A broken file is not empty.
+fn selects_no_cluster(loaded: &Result<Kubeconfig, KubeconfigError>) -> bool {
+    match loaded {
+        Ok(config) => config.current_context.as_deref().is_none_or(str::is_empty),
+        Err(KubeconfigError::FindPath) => true,
+        Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == io::ErrorKind::NotFound,
+        Err(_) => false,
+    }
+}
+
+/// The server's URL without its user, password and query, any of which may be a credential.
+pub(super) fn display_url(server: &Uri) -> String {
+    let scheme = server.scheme_str().unwrap_or("https");
+    let path = server.path().trim_end_matches('/');
+    format!("{scheme}://{}{path}", host_and_port(server))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_displayed_url_has_no_credentials() {
+        for (url, shown) in [
+            ("https://a.test:6443", "https://a.test:6443"),
+            ("https://me:secret@a.test/", "https://a.test"),
+            (
+                "https://[::1]:1/k8s/c-1?token=secret",
+                "https://[::1]:1/k8s/c-1",
+            ),
+        ] {
+            assert_eq!(display_url(&url.parse().unwrap()), shown);
+        }
+    }
 }

@@ -50,11 +50,8 @@ impl ApiError {
     }
 
     pub(super) fn unreachable(server: &Uri, error: &dyn Error) -> Self {
-        // What precedes an `@` is a credential.
-        let address = server
-            .authority()
-            .and_then(|authority| authority.as_str().rsplit('@').next());
-        let (address, cause) = (address.unwrap_or_default(), root_cause(error));
+        let address = host_and_port(server);
+        let cause = root_cause(error);
         Self::new(
             Cause::Unreachable,
             format!("cannot reach the API server at {address}: {cause}"),
@@ -170,6 +167,14 @@ impl From<ApiError> for Outcome {
             ..state.because(error)
         }
     }
+}
+
+/// Leaves out what precedes an `@`, which is a credential.
+pub(super) fn host_and_port(server: &Uri) -> &str {
+    let authority = server
+        .authority()
+        .map_or("", |authority| authority.as_str());
+    authority.rsplit('@').next().unwrap_or_default()
 }
 
 /// An error and its causes on one line, less those that it already quotes.

@@ -99,6 +99,11 @@ impl Cluster {
             .map_err(|error| failed(&error))?
     }
 
+    /// The API server's URL, without credentials.
+    pub fn server(&self) -> String {
+        connect::display_url(&self.shared.config.cluster_url)
+    }
+
     pub fn concurrency(&self) -> usize {
         self.shared.throttle.ceiling()
     }

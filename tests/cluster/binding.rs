@@ -26,6 +26,7 @@ fn bind(f: &Fleet, provider: &Member, resource: &str) -> Run {
             resource,
         ],
     )
+    .says(&format!("writing to the hub at {}", f.plane.admin.server))
 }
 
 fn databases(f: &Fleet) -> String {

@@ -8,6 +8,7 @@ mod awaited;
 mod binding;
 mod chaos;
 mod checksums;
+mod connecting;
 mod corpus;
 mod data_guard;
 mod demo;

@@ -72,7 +72,10 @@ fn a_pipe_gets_plain_lines_with_progress_apart_from_the_report() {
 
     assert_eq!(
         pass.stderr,
-        "phase 4, Secrets and ConfigMaps: 1 to check\nphase 6, Everything else: 1 to check\n"
+        format!(
+            "writing to {}\nphase 4, Secrets and ConfigMaps: 1 to check\nphase 6, Everything else: 1 to check\n",
+            s.identity.server
+        )
     );
     let (set, home) = (&s.name, &s.namespace);
     assert_eq!(

@@ -197,6 +197,9 @@ impl Link {
             &options.settings,
         )
         .await;
+        if let Ok(member) = &member {
+            tracing::info!("writing to the member at {}", member.server());
+        }
         // The client's own words may quote the credential.
         member.map_err(|_| invalid(&"no client can be made from its certificates, token or plugin"))
     }
