@@ -10,6 +10,7 @@
 mod bundle;
 #[path = "../../src/object"]
 mod object {
+    mod api;
     mod desired;
     mod digest;
     mod key;
@@ -18,7 +19,7 @@ mod object {
     pub mod pod;
     pub mod secret;
 
-    pub use self::{desired::*, digest::*, key::*};
+    pub use self::{api::*, desired::*, digest::*, key::*};
 }
 
 use bundle::{Bundle, File, Input};

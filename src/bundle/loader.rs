@@ -6,7 +6,7 @@ use super::{
     File, check,
     foreign::{self, Hook},
     problem::Findings,
-    tidy,
+    sops, tidy,
     translation::Translations,
     yaml::{self, Document},
 };
@@ -75,6 +75,10 @@ impl Loader {
             file: file.name.clone(),
             line,
         };
+        if sops::is_ciphertext(&value["kind"]) {
+            self.incomplete = true;
+            return findings.problem(origin, encrypted_document());
+        }
         let inline = match value.get_mut("items").map(Value::take) {
             None => return self.manifest(value, origin, findings),
             Some(Value::Null) => Vec::new(),
@@ -137,6 +141,13 @@ impl Loader {
             return;
         }
         tidy::drop_exported(&mut manifest);
+        if !sops::is_for_operator(&key)
+            && let Some(location) = sops::find_ciphertext(&manifest)
+        {
+            self.incomplete = true;
+            let message = sops::message(&location, sops::DECRYPT_MANIFEST);
+            return findings.in_object(&origin, &key, message);
+        }
         for mistake in check::mistakes(&key, &manifest) {
             findings.in_object(&origin, &key, mistake);
         }
@@ -161,12 +172,12 @@ fn identify(document: &Value) -> Result<Key, String> {
         );
     }
     if document["sops"]["mac"].is_string() {
-        return Err(
-            "this is encrypted with SOPS; pipe it in: sops decrypt FILE | sync -f -".into(),
-        );
+        return Err(encrypted_document());
     }
     Object::key_of(document).map_err(|error| {
-        if document["metadata"]["name"].is_null()
+        if sops::find_ciphertext(document).is_some() {
+            encrypted_document()
+        } else if document["metadata"]["name"].is_null()
             && document["metadata"]["generateName"].is_string()
         {
             "an object with generateName cannot be found again; give it metadata.name".into()
@@ -180,4 +191,8 @@ fn identify(document: &Value) -> Result<Key, String> {
             error.to_string()
         }
     })
+}
+
+fn encrypted_document() -> String {
+    format!("this is encrypted with SOPS; {}", sops::DECRYPT_MANIFEST)
 }

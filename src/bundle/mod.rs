@@ -12,6 +12,7 @@ mod loader;
 mod nested;
 mod problem;
 mod settings;
+mod sops;
 mod template;
 mod tidy;
 mod translation;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::{
     File,
     problem::{Fault, Findings, LineFault},
+    sops,
     template::Templates,
     translation::{Rule, Translation, Translations},
     values::Values,
@@ -114,6 +115,13 @@ impl<'a> SettingsFile<'a> {
         }
         let mut tree = yaml::read_one(&file.name, &text, findings)?;
         let outline = Outline::of(&text);
+        // `values` is searched by itself too, since an encrypted file may have been pasted there whole.
+        let in_values = sops::find_ciphertext(&tree["values"])
+            .map(|location| [vec![field("values")], location].concat());
+        if let Some(location) = in_values.or_else(|| sops::find_ciphertext(&tree)) {
+            let message = sops::message(&location, sops::DECRYPT_SETTINGS);
+            return Err(Fault::from(message).at(outline.line(&location)));
+        }
         // The one document that is not empty may have empty ones around it.
         let mut documents =
             serde_yaml::Deserializer::from_str(&text).map(Option::<Written>::deserialize);

@@ -8,7 +8,7 @@ use super::{
     File,
     limits::{self, Limit, Size},
     problem::{Fault, Findings},
-    yaml,
+    sops, yaml,
 };
 
 #[derive(Default)]
@@ -30,7 +30,11 @@ impl Values {
             overrides: BTreeMap::new(),
         };
         for file in files {
-            match yaml::read_file(file, findings) {
+            let document = yaml::read_file(file, findings);
+            if let Some(location) = document.as_ref().ok().and_then(sops::find_ciphertext) {
+                findings.problem(&file.name, sops::message(&location, sops::DECRYPT_VALUES));
+            }
+            match document {
                 Ok(Value::Object(map)) => values.add(map, &file.name),
                 Ok(Value::Null) => {}
                 Ok(_) => findings.in_file(
@@ -97,6 +101,9 @@ fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
     let value = typed(value);
     if keys.len() + Size::of(&value).depth > limits::DEPTH {
         return Err(Limit::Depth.into());
+    }
+    if sops::find_ciphertext(&value).is_some() {
+        return Err(format!("the value is encrypted with SOPS; {}", sops::DECRYPT_VALUES).into());
     }
     let mut keys = keys.into_iter().rev();
     let innermost = Map::from_iter([(keys.next().unwrap_or_default(), value)]);

@@ -7,6 +7,7 @@ mod architecture;
 mod checksums;
 mod corpus;
 mod database;
+mod encrypted;
 mod files;
 mod folder;
 mod kubectl;

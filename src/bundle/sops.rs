@@ -1,0 +1,70 @@
+//! Recognises input that is still encrypted with SOPS, whose ciphertext would become live values.
+//!
+//! SOPS replaces whole values, so text that only contains ciphertext, such as an encrypted file in
+//! a ConfigMap, is not encrypted input.
+
+use serde_json::Value;
+
+use crate::object::{
+    Key, is_built_in,
+    path::{self, Location, Step},
+    secret,
+};
+
+const PREFIX: &str = "ENC[AES256_GCM,data:";
+/// `ENC[AES256_GCM,` in base64, as a chart renders an encrypted value into a Secret's `data`.
+const ENCODED_PREFIX: &str = "RU5DW0FFUzI1Nl9HQ00s";
+
+pub const DECRYPT_MANIFEST: &str = "pipe it in: sops decrypt FILE | sync -f -";
+pub const DECRYPT_VALUES: &str = "decrypt it first: --values <(sops decrypt FILE)";
+pub const DECRYPT_SETTINGS: &str =
+    "keep encrypted values in a file of their own, and give --values <(sops decrypt FILE)";
+
+/// Where the first encrypted value is. A nested map with its own `sops` block is skipped: it is a
+/// complete encrypted document, which is there for something else to decrypt.
+pub fn find_ciphertext(document: &Value) -> Option<Location> {
+    let search = |child: &Value| {
+        let is_embedded_document = is_ciphertext(&child["sops"]["mac"]);
+        if is_embedded_document {
+            None
+        } else {
+            find_ciphertext(child)
+        }
+    };
+    let (step, mut location) = match document {
+        Value::Object(map) => map.iter().find_map(|(name, child)| {
+            search(child).map(|location| (Step::Field(name.clone()), location))
+        })?,
+        Value::Array(items) => items.iter().enumerate().find_map(|(index, child)| {
+            search(child).map(|location| (Step::Index(index), location))
+        })?,
+        scalar => return is_ciphertext(scalar).then(Location::new),
+    };
+    location.insert(0, step);
+    Some(location)
+}
+
+/// Whether this is a custom resource such as `SopsSecret`, whose operator decrypts it in the cluster.
+pub fn is_for_operator(key: &Key) -> bool {
+    let kind = key.kind();
+    !is_built_in(kind.group()) && kind.as_str().to_lowercase().contains("sops")
+}
+
+pub fn message(location: &[Step], remedy: &str) -> String {
+    format!(
+        "{} is encrypted with SOPS; {remedy}",
+        path::describe(location)
+    )
+}
+
+pub fn is_ciphertext(value: &Value) -> bool {
+    let is_whole_value = |text: &str| {
+        text.starts_with(PREFIX) && text.ends_with(']') && !text.contains(char::is_whitespace)
+    };
+    match value.as_str().map(str::trim_end) {
+        Some(text) if text.starts_with(ENCODED_PREFIX) => secret::decode(text)
+            .is_some_and(|bytes| is_whole_value(String::from_utf8_lossy(&bytes).trim_end())),
+        Some(text) => is_whole_value(text),
+        None => false,
+    }
+}
