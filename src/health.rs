@@ -1,8 +1,17 @@
 //! Judges from a live object's status whether it is ready.
 
+use std::sync::LazyLock;
+
 use serde_json::Value;
 
-use crate::object::{Health, Key, Kind, Object, is_built_in, pod::items};
+use crate::object::{Health, HealthCheck, Key, Kind, Object, is_built_in, pod::items};
+
+/// [`judge`] as a check. Every call returns the same one, so queries that carry it compare equal.
+pub fn built_in() -> HealthCheck {
+    static CHECK: LazyLock<HealthCheck> =
+        LazyLock::new(|| HealthCheck::new(|kind, object| judge(kind.as_str(), object)));
+    CHECK.clone()
+}
 
 /// Whether readiness takes this object into account.
 pub fn is_awaited(key: &Key, object: &Object) -> bool {

@@ -4,6 +4,8 @@
 mod object;
 mod queue;
 
+mod cluster;
+
 mod bundle;
 mod health;
 mod inventory;
@@ -13,7 +15,6 @@ mod plan;
 
 mod report;
 
-mod cluster;
 mod source;
 
 mod probe;

@@ -13,6 +13,7 @@ mod object {
     mod api;
     mod desired;
     mod digest;
+    mod hook;
     mod key;
     pub mod marks;
     pub mod path;

@@ -276,6 +276,7 @@ impl LinkArgs {
                 "--heartbeat-timeout must be longer than --heartbeat-interval",
             ));
         }
+        let metrics = Arc::default();
         Ok(Options {
             namespace: self.namespace.clone(),
             hub_id: self.hub_id.clone(),
@@ -287,7 +288,8 @@ impl LinkArgs {
             interval: self.serve.interval,
             allowed_resources: Vec::new(),
             exec_plugins: Vec::new(),
-            settings: self.cluster.settings(),
+            settings: self.cluster.settings(&metrics),
+            metrics,
         })
     }
 
@@ -320,7 +322,7 @@ impl LinkArgs {
     ) -> Result<(), Fatal> {
         let (listener, metrics) = (
             self.serve.http().listen().await.map_err(bad_input)?,
-            options.settings.metrics.clone(),
+            options.metrics.clone(),
         );
         let fleet = Arc::new(Fleet::new(hub, part, options));
         let while_leading = async {
@@ -354,7 +356,7 @@ impl LinkArgs {
 
 impl BindArgs {
     async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let settings = self.cluster.settings();
+        let settings = self.cluster.settings(&Arc::default());
         let binding = Binding {
             target: self.target.clone(),
             resources: self.resources.clone(),
@@ -392,7 +394,10 @@ impl BindArgs {
 
 impl StatusArgs {
     async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let hub = self.cluster.connect(&self.cluster.settings()).await?;
+        let hub = self
+            .cluster
+            .connect(&self.cluster.settings(&Arc::default()))
+            .await?;
         let (json, table) = match &self.object {
             None => {
                 let rows = overview::targets(&hub).await.map_err(failure)?;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{
     Exit, Fatal,
@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     bundle::Bundle,
-    cluster::{self, Backoff, Cause, Cluster, LeaderState, Lease, Settings},
+    cluster::{
+        self, ApiError, Backoff, Cause, Cluster, LeaderState, Lease, Settings, retry_transient,
+    },
     daemon::{self, Reloader, leading, stop_signal},
     inventory::Owner,
     plan::State,
@@ -26,12 +28,15 @@ use crate::{
 /// Leaves most of the five seconds that a clean stop may take.
 pub const RELEASE_WITHIN: Duration = Duration::from_secs(2);
 
+const SERVER_RETRY: Backoff = Backoff::millis(100, 2000);
+
 impl ClusterArgs {
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self, metrics: &Arc<Metrics>) -> Settings {
+        let metrics = metrics.clone();
         Settings {
             concurrency: self.concurrency.into(),
             timeout: self.timeout,
-            metrics: Arc::new(Metrics::default()),
+            on_request: Arc::new(move |verb, code| metrics.count_request(verb, code)),
         }
     }
 
@@ -73,7 +78,8 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     )
     .map_err(bad_input)?;
 
-    let settings = cli.cluster.settings();
+    let metrics = Arc::default();
+    let settings = cli.cluster.settings(&metrics);
     let cluster = cli.cluster.connect(&settings).await?;
     if mode != Mode::Preview {
         tracing::info!("writing to {}", cluster.server());
@@ -91,7 +97,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         prober: Some(prober),
         standing_kinds: Vec::new(),
         verifier: None,
-        metrics: settings.metrics,
+        metrics,
         listener: Box::new(|_| {}),
     };
 
@@ -189,29 +195,17 @@ async fn once(
     })
 }
 
-/// This is the first request, so it is also the wait for the server.
+/// Reading the Lease is the run's first request, so this also waits for the server to be reachable.
 async fn refuse_if_held(lease: &Lease, patience: Duration) -> Result<(), Fatal> {
-    let (deadline, mut round) = (Instant::now() + patience, 0);
-    loop {
-        let delay = Backoff::millis(100, 2000).after(round);
-        match lease.holder().await {
-            Ok(Some(holder)) => return Err(is_held(&holder)),
-            Ok(None) => return Ok(()),
-            Err(error) if error.cause == Cause::Forbidden => return Ok(()),
-            Err(error) if !error.is_transient() || Instant::now() + delay > deadline => {
-                return Err(failure(error));
-            }
-            Err(error) => {
-                if round == 0 {
-                    tracing::warn!(
-                        "{error}; trying again for up to {}",
-                        humantime::format_duration(patience)
-                    );
-                }
-                sleep(delay.max(error.retry_after())).await;
-            }
-        }
-        round += 1;
+    let warn = |error: &ApiError| {
+        let patience = humantime::format_duration(patience);
+        tracing::warn!("{error}; trying again for up to {patience}");
+    };
+    let deadline = Instant::now() + patience;
+    match retry_transient(SERVER_RETRY, deadline, async || lease.holder().await, warn).await {
+        Ok(Some(holder)) => Err(is_held(&holder)),
+        Err(error) if error.cause != Cause::Forbidden => Err(failure(error)),
+        _ => Ok(()),
     }
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{ApiError, Cause, Change, Cluster, Detail, Query, Reflector};
+use super::{ApiError, Cause, Change, Cluster, Query, Reflector};
 use crate::object::{Api, Key, Kind, Live};
 
 /// "Could not read" is never "absent".
@@ -153,14 +153,11 @@ impl Cache {
 
     /// Takes in an object that we have just written.
     pub fn note(&self, api: &Api, key: &Key, object: Value) -> Arc<Live> {
-        let reflector = self.reflector(key);
-        let live = Arc::new(
-            reflector
-                .as_ref()
-                .map_or(Detail::Health, |reflector| reflector.query().detail)
-                .summarize(api, object),
-        );
-        if let Some(reflector) = reflector {
+        let live = Arc::new(match self.kinds.lock().get(&key.kind()) {
+            Some(kind_cache) => kind_cache.query.summarize_at(api, object),
+            None => Live::new(&api.kind, &object),
+        });
+        if let Some(reflector) = self.reflector(key) {
             reflector.note(live.clone());
         }
         live

@@ -7,10 +7,7 @@ use super::{
     ApiError, Cause, Cluster,
     transport::{Request, decode},
 };
-use crate::{
-    object::{Api, Catalog, Kind, pod::items},
-    plan::Identity,
-};
+use crate::object::{Api, Catalog, Identity, Kind, apis, pod::items};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
@@ -145,11 +142,7 @@ impl Cluster {
 
     /// The ServiceAccount that we run as, if we run as one.
     pub async fn identity(&self) -> Result<Option<Identity>, ApiError> {
-        let api = Api::v1(
-            "SelfSubjectReview.authentication.k8s.io",
-            "selfsubjectreviews",
-            false,
-        );
+        let api = apis::self_subject_reviews();
         let review = self
             .create(
                 &api,

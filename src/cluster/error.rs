@@ -5,7 +5,7 @@ use std::{error::Error, time::Duration};
 use http::Uri;
 use serde_json::Value;
 
-use crate::plan::{Outcome, State};
+use crate::object::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -47,6 +47,16 @@ impl ApiError {
             message: message.into(),
             retry_after: None,
         }
+    }
+
+    /// Discovery reports the server of this API group as down, so what it holds is unknown.
+    pub fn group_unavailable(group: &str) -> Self {
+        Self::new(Cause::Busy, format!("the API {group} is unavailable"))
+    }
+
+    /// Discovery lists no version of this kind.
+    pub fn not_served(kind: &Kind) -> Self {
+        Self::new(Cause::NotServed, format!("no version of {kind} is served"))
     }
 
     pub(super) fn unreachable(server: &Uri, error: &dyn Error) -> Self {
@@ -138,6 +148,18 @@ impl ApiError {
         )
     }
 
+    /// Whether the authorizer refused the request. Quotas, Pod Security and terminating Namespaces
+    /// answer 403 too, and only the server's message tells them apart.
+    #[allow(dead_code, reason = "outcomes do not carry their errors yet")]
+    pub fn is_rbac_denial(&self) -> bool {
+        self.cause == Cause::Forbidden && self.message.contains("is forbidden: User")
+    }
+
+    /// Whether the object changed, or was created, between our read and our write.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self.cause, Cause::Conflict | Cause::AlreadyExists)
+    }
+
     /// Whether the server's words are those it uses for a field that cannot be updated.
     pub fn mentions_immutability(&self) -> bool {
         let wordings = [
@@ -152,20 +174,6 @@ impl ApiError {
             && wordings
                 .iter()
                 .any(|wording| self.message.contains(wording))
-    }
-}
-
-impl From<ApiError> for Outcome {
-    fn from(error: ApiError) -> Self {
-        let state = if error.cause == Cause::Fenced {
-            State::Pending
-        } else {
-            State::Failed
-        };
-        Self {
-            transient: error.is_transient(),
-            ..state.because(error)
-        }
     }
 }
 
@@ -214,6 +222,24 @@ mod tests {
             ApiError::from_status(404, &Value::Null).cause,
             Cause::NotServed
         );
+    }
+
+    #[test]
+    fn only_the_authorizers_403_is_an_rbac_denial() {
+        for (message, expected) in [
+            (
+                r#"pods "a" is forbidden: User "u" cannot patch resource "pods""#,
+                true,
+            ),
+            (r#"pods "a" is forbidden: exceeded quota: q"#, false),
+            (
+                r#"webhook "w" denied the request: it is forbidden: User error"#,
+                false,
+            ),
+        ] {
+            let error = ApiError::from_status(403, &json!({"message": message}));
+            assert_eq!(error.is_rbac_denial(), expected, "{message}");
+        }
     }
 
     #[test]

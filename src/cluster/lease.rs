@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{ApiError, Cause, Cluster};
-use crate::object::{Api, Key};
+use crate::object::{Api, Key, apis};
 
 const POLL: Duration = Duration::from_millis(750);
 
@@ -72,7 +72,7 @@ impl Lease {
     pub const DURATION: Duration = Duration::from_secs(15);
 
     pub fn api() -> Arc<Api> {
-        Api::v1("Lease.coordination.k8s.io", "leases", true)
+        apis::leases()
     }
 
     /// Unique to the process: a restarted container must not inherit its predecessor's term.

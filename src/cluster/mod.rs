@@ -7,8 +7,10 @@ mod depth;
 mod discovery;
 mod error;
 mod lease;
+mod query;
 mod read;
 mod reflector;
+mod retry;
 mod throttle;
 mod transport;
 mod write;
@@ -21,16 +23,13 @@ pub use depth::{MAX_DEPTH, is_too_deep};
 pub use error::{ApiError, Cause, root_cause};
 pub use lease::{Fence, LeaderState, Lease};
 use parking_lot::Mutex;
-pub use read::{Detail, Query};
+pub use query::{Detail, Query};
 pub use reflector::{Change, Reflector};
+pub use retry::{Backoff, poll_until, retry_on_conflict, retry_transient};
 use serde_json::Value;
-pub use throttle::Backoff;
 pub use write::Propagation;
 
-use crate::{
-    object::{fields::MANAGER, secret::Redactor},
-    report::Metrics,
-};
+use crate::object::{fields::MANAGER, secret::Redactor};
 
 /// A handle on one API server. Clones share its connections and its bound on concurrency.
 #[derive(Clone)]
@@ -48,7 +47,7 @@ struct Shared {
     client: Mutex<kube::Client>,
     throttle: throttle::Throttle,
     timeout: Duration,
-    metrics: Arc<Metrics>,
+    on_request: RequestObserver,
     warned: Mutex<HashSet<String>>,
 }
 
@@ -57,8 +56,11 @@ pub struct Settings {
     pub concurrency: usize,
     /// The bound on one request, its retries included.
     pub timeout: Duration,
-    pub metrics: Arc<Metrics>,
+    pub on_request: RequestObserver,
 }
+
+/// Called after each attempt at a request, with its verb and the status code, if there was an answer.
+pub type RequestObserver = Arc<dyn Fn(&str, Option<u16>) + Send + Sync>;
 
 impl Cluster {
     pub fn new(mut config: kube::Config, settings: &Settings) -> Result<Self, ConnectError> {
@@ -71,7 +73,7 @@ impl Cluster {
             config,
             throttle: throttle::Throttle::new(settings.concurrency),
             timeout: settings.timeout,
-            metrics: settings.metrics.clone(),
+            on_request: settings.on_request.clone(),
             warned: Mutex::default(),
         };
         Ok(Self {

@@ -1,6 +1,6 @@
 //! Gets, lists and watches.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use serde::Deserialize;
@@ -8,39 +8,17 @@ use serde_json::{Value, value::RawValue};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    ApiError, Cause, Cluster,
+    ApiError, Cause, Cluster, Detail, Query,
     depth::decode_leniently,
     transport::{Request, collection_url, decode, object_url},
 };
-use crate::{
-    health,
-    object::{Api, Key, Live},
-};
+use crate::object::{Api, Key, Live};
 
 const PAGE: &str = "500";
 /// The server ends each watch within this range of seconds. One that outlasts it has hung, so a
 /// lost server is noticed within 30 s without any other request.
 pub(super) const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 16..=20;
 const WATCH_GRACE: u64 = 5;
-
-/// How much of each object to fetch and keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Detail {
-    Metadata,
-    /// Fetch it all, and keep a verdict on its status.
-    Health,
-    Whole,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Query {
-    pub api: Arc<Api>,
-    /// `None` for all of them.
-    pub namespace: Option<String>,
-    pub labels: String,
-    pub fields: String,
-    pub detail: Detail,
-}
 
 pub(super) enum Event {
     /// The watch is open.
@@ -50,59 +28,16 @@ pub(super) enum Event {
     Bookmark(String),
 }
 
-impl Query {
-    pub fn all(api: &Arc<Api>, namespace: Option<&str>, detail: Detail) -> Self {
-        Self {
-            api: api.clone(),
-            namespace: namespace.map(Into::into),
-            labels: String::new(),
-            fields: String::new(),
-            detail,
-        }
+/// `metadata_only` is the media type that asks for this verb's answer without the objects' bodies.
+fn collection_request(query: &Query, verb: &'static str, metadata_only: &'static str) -> Request {
+    let mut request = Request::get(collection_url(&query.api, query.namespace.as_deref()));
+    request.verb = verb;
+    if query.detail == Detail::Metadata {
+        request.accept = metadata_only;
     }
-
-    pub fn one(api: &Arc<Api>, key: &Key) -> Self {
-        Self {
-            fields: format!("metadata.name={}", key.name()),
-            ..Self::all(api, key.namespace(), Detail::Whole)
-        }
-    }
-
-    pub fn labelled(self, labels: impl Into<String>) -> Self {
-        Self {
-            labels: labels.into(),
-            ..self
-        }
-    }
-
-    fn request(&self, verb: &'static str, metadata_only: &'static str) -> Request {
-        let mut request = Request::get(collection_url(&self.api, self.namespace.as_deref()));
-        request.verb = verb;
-        if self.detail == Detail::Metadata {
-            request.accept = metadata_only;
-        }
-        request
-            .with("labelSelector", &self.labels)
-            .with("fieldSelector", &self.fields)
-    }
-}
-
-impl Detail {
-    pub fn summarize(self, api: &Api, mut object: Value) -> Live {
-        let mut live = Live::new(&api.kind, &object);
-        if self >= Self::Health {
-            live.health = Some(health::judge(api.kind.as_str(), &object));
-        }
-        if let (Self::Whole, Some(map)) = (self, object.as_object_mut()) {
-            map.insert("apiVersion".into(), api.api_version().into());
-            map.insert("kind".into(), api.kind.name().into());
-            map.get_mut("metadata")
-                .and_then(Value::as_object_mut)
-                .map(|metadata| metadata.remove("managedFields"));
-            live.json = Some(object.to_string().into());
-        }
-        live
-    }
+    request
+        .with("labelSelector", &query.labels)
+        .with("fieldSelector", &query.fields)
 }
 
 impl Cluster {
@@ -131,10 +66,8 @@ impl Cluster {
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Live>, ApiError> {
         let mut all = Vec::new();
-        self.list_each(query, |object| {
-            all.push(query.detail.summarize(&query.api, object))
-        })
-        .await?;
+        self.list_each(query, |object| all.push(query.summarize(object)))
+            .await?;
         Ok(all)
     }
 
@@ -156,8 +89,7 @@ impl Cluster {
         loop {
             let bytes = self
                 .send(
-                    &query
-                        .request("list", accept)
+                    &collection_request(query, "list", accept)
                         .with("limit", PAGE)
                         .with("continue", &next),
                 )
@@ -183,15 +115,15 @@ impl Cluster {
         mut each: impl FnMut(Event),
     ) -> Result<(), ApiError> {
         let seconds = fastrand::u64(WATCH_SECONDS);
-        let request = query
-            .request(
-                "watch",
-                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-            )
-            .with("watch", "true")
-            .with("allowWatchBookmarks", "true")
-            .with("resourceVersion", since)
-            .with("timeoutSeconds", &seconds.to_string());
+        let request = collection_request(
+            query,
+            "watch",
+            "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+        )
+        .with("watch", "true")
+        .with("allowWatchBookmarks", "true")
+        .with("resourceVersion", since)
+        .with("timeoutSeconds", &seconds.to_string());
         let (start, grace) = (Instant::now(), Duration::from_secs(WATCH_GRACE));
         let mut body = timeout_at(start + grace, self.open(&request))
             .await
@@ -230,10 +162,8 @@ fn event(query: &Query, line: &[u8]) -> Result<Event, ApiError> {
     let line: Line = serde_json::from_slice(line).map_err(|error| ApiError::garbled(&error))?;
     let object = decode_leniently(line.object.get().as_bytes())?;
     match line.r#type {
-        Some("ADDED" | "MODIFIED") => {
-            Ok(Event::Present(query.detail.summarize(&query.api, object)))
-        }
-        Some("DELETED") => Ok(Event::Gone(query.detail.summarize(&query.api, object))),
+        Some("ADDED" | "MODIFIED") => Ok(Event::Present(query.summarize(object))),
+        Some("DELETED") => Ok(Event::Gone(query.summarize(object))),
         Some("BOOKMARK") => Ok(Event::Bookmark(
             object["metadata"]["resourceVersion"]
                 .as_str()

@@ -216,7 +216,7 @@ impl Shared {
     async fn list(&self, cluster: &Cluster, trust: bool) -> Result<(), ApiError> {
         let mut objects = BTreeMap::new();
         let keep = |object| {
-            let live = self.query.detail.summarize(&self.query.api, object);
+            let live = self.query.summarize(object);
             objects.insert(live.key.clone(), Arc::new(live));
         };
         let version = cluster.list_each(&self.query, keep).await?;

@@ -1,6 +1,4 @@
-//! Keeps us a good citizen: a bound on requests in flight, and delays that grow.
-
-use std::time::Duration;
+//! The bound on requests in flight, which shrinks while the server answers 429.
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -57,30 +55,6 @@ impl Throttle {
     }
 }
 
-/// Delays that double up to a cap, each shortened by up to a quarter so that clients spread out.
-#[derive(Clone, Copy, Debug)]
-pub struct Backoff {
-    pub first: Duration,
-    pub cap: Duration,
-}
-
-impl Backoff {
-    pub const fn millis(first: u64, cap: u64) -> Self {
-        Self {
-            first: Duration::from_millis(first),
-            cap: Duration::from_millis(cap),
-        }
-    }
-
-    /// The delay after `earlier` failures in a row before this one.
-    pub fn after(self, earlier: u32) -> Duration {
-        self.first
-            .saturating_mul(1 << earlier.min(20))
-            .min(self.cap)
-            .mul_f32(1.0 - fastrand::f32() / 4.0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -96,16 +70,5 @@ mod tests {
             throttle.leave(throttle.enter().await.unwrap(), false);
         }
         assert_eq!(throttle.slots.available_permits(), 4);
-    }
-
-    #[test]
-    fn delays_double_up_to_the_cap() {
-        let backoff = Backoff::millis(1000, 5000);
-        for (earlier, full) in [(0, 1000), (1, 2000), (2, 4000), (3, 5000), (u32::MAX, 5000)] {
-            assert!(
-                (full * 3 / 4 - 1..=full).contains(&backoff.after(earlier).as_millis()),
-                "{earlier}"
-            );
-        }
     }
 }

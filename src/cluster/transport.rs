@@ -185,7 +185,7 @@ impl Cluster {
             })?;
         let client = self.shared.client.lock().clone();
         let response = client.send(outgoing).await;
-        self.shared.metrics.count_request(
+        (self.shared.on_request)(
             request.verb,
             response
                 .as_ref()

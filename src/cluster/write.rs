@@ -7,7 +7,7 @@ use super::{
     ApiError, Cause, Cluster,
     transport::{Request, collection_url, decode, object_url},
 };
-use crate::object::{Api, Key, Live};
+use crate::object::{Api, Key, Live, apis};
 
 /// Always named, because the default differs by kind: a Job would orphan its pods.
 #[derive(Clone, Copy, Debug)]
@@ -103,10 +103,7 @@ impl Cluster {
     pub async fn create_namespace(&self, name: &str) -> Result<(), ApiError> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        match self
-            .create(&Api::v1("Namespace", "namespaces", false), None, &namespace)
-            .await
-        {
+        match self.create(&apis::namespaces(), None, &namespace).await {
             Err(error) if error.cause != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }

@@ -9,7 +9,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{cluster::Cluster, inventory::Owner, object::Api, reconcile::Engine, report::Role};
+use crate::{cluster::Cluster, inventory::Owner, object::apis, reconcile::Engine, report::Role};
 
 const BURST: u32 = 20;
 const THEN_ONE_IN: Duration = Duration::from_secs(10);
@@ -69,7 +69,7 @@ impl Events {
             });
             if let Err(error) = self
                 .cluster
-                .create(&Api::v1("Event", "events", true), Some(namespace), &body)
+                .create(&apis::events(), Some(namespace), &body)
                 .await
             {
                 tracing::debug!("cannot create an Event: {error}");

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cluster, Detail, Lease, Settings},
-    object::{Api, Key, fields::Manager, secret},
+    object::{Api, Key, apis, fields::Manager, secret},
     plan::rbac::MANAGE,
 };
 
@@ -218,7 +218,7 @@ impl Binding {
             (namespaces(), everywhere, MANAGE),
             (Lease::api(), home, &["get", "create", "patch"]),
             (
-                Api::v1("ConfigMap", "configmaps", true),
+                apis::config_maps(),
                 home,
                 &["get", "list", "watch", "create", "patch"],
             ),
@@ -380,5 +380,5 @@ impl Binding {
 }
 
 fn secrets() -> Arc<Api> {
-    Api::v1("Secret", "secrets", true)
+    apis::secrets()
 }

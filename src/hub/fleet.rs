@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Change, Cluster, Detail, Query, Reflector},
-    object::{Api, Digest, Key, Object, fields, secret},
+    object::{Digest, Key, Object, apis, fields, secret},
     plan::{Stage, State},
     report::{Entry, Report, Role},
     server::View,
@@ -155,7 +155,7 @@ impl Fleet {
         let (sender, mut changes) = unbounded_channel();
         let targets = self.hub.watches.of(&api::targets(), &sender);
         let secrets = Query::all(
-            &Api::v1("Secret", "secrets", true),
+            &apis::secrets(),
             Some(&self.hub.options.namespace),
             Detail::Whole,
         );

@@ -25,7 +25,8 @@ use serde_json::{Value, json};
 use self::{api::Target, watches::Watches};
 use crate::{
     cluster::{ApiError, Backoff, Cause, Cluster, Settings},
-    object::{Api, Key, Live},
+    object::{Api, Key, Live, apis},
+    report::Metrics,
 };
 
 const RETRY: Backoff = Backoff::millis(250, 10_000);
@@ -44,6 +45,7 @@ pub struct Options {
     pub allowed_resources: Vec<String>,
     pub exec_plugins: Vec<PathBuf>,
     pub settings: Settings,
+    pub metrics: Arc<Metrics>,
 }
 
 /// What the links of one process share.
@@ -135,15 +137,11 @@ pub async fn read_targets(cluster: &Cluster) -> Result<Vec<Arc<Target>>, ApiErro
 }
 
 fn namespaces() -> Arc<Api> {
-    Api::v1("Namespace", "namespaces", false)
+    apis::namespaces()
 }
 
 fn definitions() -> Arc<Api> {
-    Api::v1(
-        "CustomResourceDefinition.apiextensions.k8s.io",
-        "customresourcedefinitions",
-        false,
-    )
+    apis::custom_resource_definitions()
 }
 
 fn namespace_key(name: &str) -> Key {

@@ -1,11 +1,14 @@
 //! Kubernetes objects as values: their identity, what we want them to be, and what we saw.
 
 mod api;
+pub mod apis;
 mod desired;
 mod digest;
 mod field_set;
 pub mod fields;
+mod health_check;
 pub mod hook;
+mod identity;
 mod key;
 mod live;
 pub mod marks;
@@ -17,5 +20,7 @@ pub mod selector;
 pub use api::{Api, Catalog, is_built_in};
 pub use desired::{Checksum, Directives, Object, Origin};
 pub use digest::Digest;
+pub use health_check::HealthCheck;
+pub use identity::Identity;
 pub use key::{Key, Kind};
 pub use live::{Health, Live, OwnerReference, Tool};

@@ -3,7 +3,6 @@
 mod body;
 mod cascade;
 mod drift;
-mod identity;
 mod outcome;
 mod phase;
 mod placement;
@@ -14,7 +13,6 @@ pub mod update;
 
 pub use body::Body;
 pub use cascade::Cascade;
-pub use identity::Identity;
 pub use outcome::{Drift, Outcome, State};
 pub use phase::{Phase, Stage};
 pub use placement::{Duplicate, Providers, Unserved, key_on_cluster, place};

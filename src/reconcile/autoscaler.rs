@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::write::Attempt;
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
-    object::{Api, Key},
+    object::{Key, apis},
     plan::update,
 };
 
@@ -28,7 +28,7 @@ impl Attempt<'_> {
         };
         if !self.autoscaled && key.namespace().is_some() {
             let query = Query::all(
-                &Api::v1(HPA, "horizontalpodautoscalers", true),
+                &apis::horizontal_pod_autoscalers(),
                 key.namespace(),
                 Detail::Whole,
             );

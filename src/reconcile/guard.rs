@@ -14,9 +14,9 @@ use tokio::sync::OnceCell;
 use super::Engine;
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
-    object::{Api, Key, Kind, Live, pod},
+    object::{Api, Identity, Key, Kind, Live, apis, pod},
     plan::{
-        Cascade, Identity,
+        Cascade,
         prune::{self, Hold},
     },
 };
@@ -152,17 +152,9 @@ impl<'a> Guard<'a> {
         identity: &Identity,
         namespace: Option<&str>,
     ) -> Result<BTreeSet<Key>, ApiError> {
-        let mut apis = vec![Api::v1(
-            "RoleBinding.rbac.authorization.k8s.io",
-            "rolebindings",
-            true,
-        )];
+        let mut apis = vec![apis::role_bindings()];
         if namespace.is_none() {
-            apis.push(Api::v1(
-                "ClusterRoleBinding.rbac.authorization.k8s.io",
-                "clusterrolebindings",
-                false,
-            ));
+            apis.push(apis::cluster_role_bindings());
         }
         let mut roles = BTreeSet::new();
         for api in apis {
@@ -206,20 +198,12 @@ impl<'a> Guard<'a> {
         &self,
         namespace: Option<&str>,
     ) -> Result<HashMap<Box<str>, Key>, ApiError> {
-        let mut apis = vec![Api::v1(
-            "PersistentVolumeClaim",
-            "persistentvolumeclaims",
-            true,
-        )];
+        let mut apis = vec![apis::persistent_volume_claims()];
         if namespace.is_none() {
             apis.extend([
-                Api::v1("PersistentVolume", "persistentvolumes", false),
-                Api::v1("Namespace", "namespaces", false),
-                Api::v1(
-                    "CustomResourceDefinition.apiextensions.k8s.io",
-                    "customresourcedefinitions",
-                    false,
-                ),
+                apis::persistent_volumes(),
+                apis::namespaces(),
+                apis::custom_resource_definitions(),
             ]);
         }
         let mut holders = Vec::new();
@@ -258,7 +242,7 @@ impl<'a> Guard<'a> {
         cluster.check_ready().await?;
         let catalog = cluster.catalog().await?;
         if let Some(group) = catalog.down().first() {
-            return Err(unavailable(group));
+            return Err(ApiError::group_unavailable(group));
         }
         let list = async |api: &Arc<Api>| match cluster
             .list(&Query::all(api, Some(name), Detail::Metadata))
@@ -299,9 +283,7 @@ impl<'a> Guard<'a> {
             }
             ledger.catalog.preferred(&kind).cloned()
         };
-        let api = api.ok_or_else(|| {
-            ApiError::new(Cause::NotServed, format!("no version of {kind} is served"))
-        })?;
+        let api = api.ok_or_else(|| ApiError::not_served(&kind))?;
         self.casualty(
             &self
                 .engine
@@ -353,7 +335,7 @@ impl<'a> Guard<'a> {
     }
 
     async fn list_pods(&self, namespace: Option<&str>) -> Result<Vec<User>, ApiError> {
-        let api = Api::v1("Pod", "pods", true);
+        let api = apis::pods();
         let query = Query {
             fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
             ..Query::all(&api, namespace, Detail::Whole)
@@ -389,7 +371,7 @@ impl<'a> Guard<'a> {
             }
             let catalog = self.engine.catalog();
             if catalog.down().contains(owner.kind.group()) {
-                return Err(unavailable(owner.kind.group()));
+                return Err(ApiError::group_unavailable(owner.kind.group()));
             }
             let Some(api) = catalog.preferred(&owner.kind) else {
                 continue;
@@ -415,10 +397,6 @@ impl<'a> Guard<'a> {
         }
         Ok(())
     }
-}
-
-fn unavailable(group: &str) -> ApiError {
-    ApiError::new(Cause::Busy, format!("the API {group} is unavailable"))
 }
 
 fn held(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {

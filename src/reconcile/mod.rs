@@ -4,6 +4,7 @@
 //! changes or deletes it, so a stale cache can cost a request but never cause a wrong write. Any
 //! step can be dropped and run again.
 
+mod api_error;
 mod autoscaler;
 mod converge;
 mod coverage;
@@ -34,8 +35,8 @@ use tokio::sync::{Notify, OnceCell, mpsc};
 use crate::{
     cluster::{ApiError, Cache, Change, Cluster, Detail, Query, Reflector},
     inventory::Owner,
-    object::{Api, Digest, Key, Kind, Object},
-    plan::{Duplicate, Identity, Outcome, Phase, Policy},
+    object::{Api, Digest, Identity, Key, Kind, Object},
+    plan::{Duplicate, Outcome, Phase, Policy},
     probe::Prober,
     queue::Queue,
     report::{Metrics, Role},

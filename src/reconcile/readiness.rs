@@ -10,7 +10,7 @@ use super::{Engine, Mode, ledger::Ledger};
 use crate::{
     cluster::{Cause, Detail, Query, Seen, in_pod},
     health,
-    object::{Api, Health, Key, Object},
+    object::{Health, Key, Object, apis},
     plan::{Outcome, Stage, State},
     probe::Prober,
     report::{Entry, Report, Role, one_line, problem},
@@ -253,7 +253,7 @@ impl Engine {
             // A class's binding mode cannot change.
             _ if self.ledger.lock().checks.get(key) == Some(&(health.clone(), Ok(()))) => Ok(()),
             Health::Unbound(class) => {
-                let api = Api::v1("StorageClass.storage.k8s.io", "storageclasses", false);
+                let api = apis::storage_classes();
                 match self
                     .cluster
                     .get(&api, &Key::new(&api.kind, None, class))
@@ -298,12 +298,7 @@ impl Engine {
                 .filter(|_| key.kind_str() != "Service")?,
         )?;
         let mut pod_trouble = None;
-        let query = Query::all(
-            &Api::v1("Pod", "pods", true),
-            key.namespace(),
-            Detail::Whole,
-        )
-        .labelled(selector);
+        let query = Query::all(&apis::pods(), key.namespace(), Detail::Whole).labelled(selector);
         let each = |pod: Value| {
             let trouble = || {
                 Some(format!(

@@ -8,7 +8,7 @@ use super::{Engine, PassError, converge::Trigger};
 use crate::{
     cluster::{Cause, Cluster},
     inventory::Record,
-    object::Api,
+    object::{Api, apis},
 };
 
 const ATTEMPTS: usize = 5;
@@ -21,7 +21,7 @@ pub struct Stored {
 }
 
 pub fn api() -> Arc<Api> {
-    Api::v1("ConfigMap", "configmaps", true)
+    apis::config_maps()
 }
 
 impl Engine {

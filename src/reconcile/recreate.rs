@@ -1,11 +1,11 @@
 //! Objects that cannot be updated, and have to be deleted and created again.
 
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Engine, guard::Guard, write::Attempt};
 use crate::{
-    cluster::{ApiError, Backoff, Cause, Cluster, Propagation},
+    cluster::{ApiError, Backoff, Cause, Cluster, Propagation, poll_until},
     diff,
     object::{Api, Key, Live, marks},
     plan::{Outcome, State, prune::Hold, update},
@@ -87,20 +87,13 @@ impl Attempt<'_> {
 impl Engine {
     /// Whether a deleted object went within the timeout.
     pub(super) async fn await_gone(&self, api: &Api, live: &Live) -> Result<bool, ApiError> {
-        let (deadline, mut round) = (Instant::now() + self.config.timeout, 0);
-        while self
-            .cluster
-            .get(api, &live.key)
-            .await?
-            .is_some_and(|found| found["metadata"]["uid"] == *live.uid)
-        {
-            if Instant::now() > deadline {
-                return Ok(false);
-            }
-            sleep(DELETION_POLL.after(round)).await;
-            round += 1;
-        }
-        Ok(true)
+        let deadline = Instant::now() + self.config.timeout;
+        let gone = poll_until(DELETION_POLL, deadline, async || {
+            let found = self.cluster.get(api, &live.key).await?;
+            let is_gone = found.is_none_or(|found| found["metadata"]["uid"] != *live.uid);
+            Ok::<_, ApiError>(is_gone.then_some(()))
+        });
+        Ok(gone.await?.is_some())
     }
 }
 

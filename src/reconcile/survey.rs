@@ -142,7 +142,7 @@ impl Engine {
                 || !is_built_in(api.kind.group())
                 || key.kind_str() == "Job.batch";
             let detail = if needs_body {
-                Detail::Health
+                Detail::Summary
             } else {
                 Detail::Metadata
             };
@@ -155,7 +155,9 @@ impl Engine {
     }
 
     fn query(&self, api: &Arc<Api>, detail: Detail) -> Query {
-        Query::all(api, None, detail).labelled(self.config.owner.selector())
+        Query::all(api, None, detail)
+            .labelled(self.config.owner.selector())
+            .with_health(health::built_in())
     }
 
     fn namespaces(&self, ledger: &Ledger, record: &Record) -> BTreeSet<String> {

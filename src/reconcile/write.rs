@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{Engine, recreate};
 use crate::{
-    cluster::{ApiError, Cause, Cluster, Detail},
-    diff,
-    object::{Api, Key, Live},
+    cluster::{ApiError, Cause, Cluster, retry_on_conflict},
+    diff, health,
+    object::{Api, Key, Live, apis},
     plan::{
         Drift, Outcome, State,
         update::{self, ApplyFacts, ApplyInput, Decision, Update},
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// How often to start over when the object changes between our read and our write.
-const ATTEMPTS: usize = 8;
+const ATTEMPTS: u32 = 8;
 
 pub(super) struct Attempt<'a> {
     pub engine: &'a Engine,
@@ -56,28 +56,24 @@ impl<'a> Attempt<'a> {
             self.cluster = self.cluster.redacting(&self.subject.object.value());
         }
         presumed_absent &= self.engine.write_blocked().is_none();
-        let mut attempt = 1;
-        loop {
+        let mut last_read = None;
+        let result = retry_on_conflict(ATTEMPTS, async || {
+            last_read = None;
             let found = match std::mem::take(&mut presumed_absent) {
                 true => None,
                 false => self.cluster.get(self.api, self.subject.key).await?,
             };
-            let result = match &found {
+            match last_read.insert(found) {
                 None => self.create().await,
                 Some(value) => self.update(value).await,
-            };
-            match result {
-                Err(error)
-                    if matches!(error.cause, Cause::Conflict | Cause::AlreadyExists)
-                        && attempt < ATTEMPTS =>
-                {
-                    attempt += 1
-                }
-                Err(error) if self.engine.is_preview() => {
-                    return self.tolerate_in_preview(error, found);
-                }
-                result => return result,
             }
+        })
+        .await;
+        match (result, last_read) {
+            (Err(error), Some(found)) if self.engine.is_preview() => {
+                self.tolerate_in_preview(error, found)
+            }
+            (result, _) => result,
         }
     }
 
@@ -104,7 +100,10 @@ impl<'a> Attempt<'a> {
     async fn update(&mut self, value: &Value) -> Result<Outcome, ApiError> {
         let (subject, key) = (self.subject, self.subject.key);
         self.cluster = self.cluster.redacting(value);
-        let live = Arc::new(Detail::Health.summarize(self.api, value.clone()));
+        let live = Arc::new(Live {
+            health: Some(health::built_in().judge(&self.api.kind, value)),
+            ..Live::new(&self.api.kind, value)
+        });
         self.live = Some(live.clone());
         if let Some(finished) = self
             .engine
@@ -242,7 +241,7 @@ impl Engine {
         else {
             return Ok(false);
         };
-        let api = Api::v1("Namespace", "namespaces", false);
+        let api = apis::namespaces();
         let namespace = self
             .cluster
             .get(&api, &Key::new(&api.kind, None, name))

@@ -125,7 +125,7 @@ impl Ground {
             prober: None,
             standing_kinds: kinds,
             verifier: Some(verifier),
-            metrics: options.settings.metrics.clone(),
+            metrics: options.metrics.clone(),
             listener: Box::new(listener),
         }
     }

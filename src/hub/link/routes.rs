@@ -21,7 +21,7 @@ use crate::{
             schema::{self, Decision, Import},
         },
     },
-    object::{Api, Catalog, Key, selector},
+    object::{Api, Catalog, Key, apis, selector},
     plan::rbac::MANAGE,
 };
 
@@ -448,11 +448,7 @@ pub async fn lacking(
     (namespace, name): (Option<&str>, Option<&str>),
     verbs: &[&'static str],
 ) -> Result<Vec<&'static str>, ApiError> {
-    let review = Api::v1(
-        "SelfSubjectAccessReview.authorization.k8s.io",
-        "selfsubjectaccessreviews",
-        false,
-    );
+    let review = apis::self_subject_access_reviews();
     let ask = async |verb: &&'static str| {
         let attributes = json!({"group": api.kind.group(), "resource": api.plural, "namespace": namespace, "name": name, "verb": verb});
         let body = json!({"apiVersion": review.api_version(), "kind": review.kind.name(), "spec": {"resourceAttributes": attributes}});

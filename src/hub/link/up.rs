@@ -24,7 +24,7 @@ use crate::{
         rules::{LinkId, mirror},
         set_finalizer,
     },
-    object::{Api, Key, Live, Object, selector},
+    object::{Api, Key, Live, Object, apis, selector},
     plan::{
         Allow, Policy,
         prune::{Hold, PruneAction},
@@ -60,7 +60,7 @@ impl Up {
     /// `None` if nothing flows up, or ever did.
     pub async fn new(ground: &Arc<Ground>, routes: &[Route]) -> Option<Self> {
         let owner = LinkId::mirrors(ground.target.name(), &ground.hub.options.namespace);
-        let records = Api::v1("ConfigMap", "configmaps", true);
+        let records = apis::config_maps();
         // An agent that may not read the record has never written one.
         let never_flowed = async || {
             ground

@@ -221,10 +221,7 @@ mod tests {
         };
         let (owner, mut atlas) = (link.copies("sync-system"), Atlas::new(link, mapping));
         let object = json!({"metadata": {"name": name, "annotations": {LOCATOR: locator}}});
-        let live = Detail::Whole.summarize(
-            &crate::object::Api::v1("Namespace", "namespaces", false),
-            object,
-        );
+        let live = Detail::Whole.summarize(&crate::object::apis::namespaces(), object);
         atlas.set_selected("shop", true);
         atlas.set_member(&owner, &live.key, Some(&live));
         atlas.place("shop")

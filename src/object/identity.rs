@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::object::{
-    Key,
+use super::{
+    Key, Kind,
     pod::{self, items},
 };
 
@@ -70,7 +70,7 @@ impl Identity {
         );
         let namespace = key.namespace().filter(|_| kind == "Role");
         let role = Key::new(
-            &crate::object::Kind::new("rbac.authorization.k8s.io", kind),
+            &Kind::new("rbac.authorization.k8s.io", kind),
             namespace,
             name,
         );
