@@ -21,10 +21,10 @@ mod probe;
 
 mod reconcile;
 
+mod runtime;
 mod server;
 
 mod daemon;
-
 mod hub;
 
 pub mod cli;

@@ -10,7 +10,6 @@ use clap::{ArgGroup, Args, Parser, ValueEnum, ValueHint};
 
 use crate::{
     cluster::in_pod,
-    daemon::Http,
     object::Digest,
     plan::{Allow, Policy},
     source::Source,
@@ -240,16 +239,13 @@ impl PolicyArgs {
 }
 
 impl ServeArgs {
-    pub fn http(&self) -> Http {
+    pub fn http_socket(&self) -> SocketAddr {
         let default = if in_pod() {
             Ipv6Addr::UNSPECIFIED.into()
         } else {
             Ipv4Addr::LOCALHOST.into()
         };
-        Http(SocketAddr::new(
-            self.http_address.unwrap_or(default),
-            self.http_port,
-        ))
+        SocketAddr::new(self.http_address.unwrap_or(default), self.http_port)
     }
 
     pub fn elects(&self) -> bool {

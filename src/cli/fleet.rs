@@ -1,6 +1,6 @@
 //! `sync hub`, `sync agent`, `sync bind` and `sync status`.
 
-use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{Args, Subcommand, ValueEnum, ValueHint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -11,12 +11,10 @@ use super::{
     args::{ClusterArgs, Format, ServeArgs, duration},
     bad_input, failure,
     input::label,
-    online::{RELEASE_WITHIN, release},
     output::{print, print_json, print_objects},
 };
 use crate::{
-    cluster::{self, Cluster, LeaderState, Lease},
-    daemon::{leading, stop_signal},
+    cluster::{self, Cluster, Lease},
     hub::{
         self, Fleet, Options, Part,
         bind::{BindError, Binding},
@@ -24,6 +22,7 @@ use crate::{
         rules::rights,
     },
     object::Key,
+    runtime::{CLEANUP_TIMEOUT, listen, release, stop_signal, while_leading},
     server,
 };
 
@@ -320,31 +319,21 @@ impl LinkArgs {
         options: Options,
         lease: Option<&Lease>,
     ) -> Result<(), Fatal> {
-        let (listener, metrics) = (
-            self.serve.http().listen().await.map_err(bad_input)?,
-            options.metrics.clone(),
-        );
+        let listener = listen(self.serve.http_socket()).await.map_err(bad_input)?;
+        let metrics = options.metrics.clone();
         let fleet = Arc::new(Fleet::new(hub, part, options));
-        let while_leading = async {
-            let Some(mut leader_state) = lease.map(Lease::leader_state) else {
-                fleet.run().await
-            };
-            while leader_state.wait_for(LeaderState::is_leading).await.is_ok() {
-                tokio::select! {
-                    never = fleet.run() => never,
-                    _ = leader_state.wait_for(|leader_state| !leader_state.is_leading()) => {}
-                }
-                fleet.stop().await;
-            }
-            pending().await
-        };
+        let run = while_leading(
+            lease,
+            async || fleet.run().await,
+            async || fleet.stop().await,
+        );
         let until_stopped = async {
             tokio::select! {
                 () = stop_signal() => tracing::info!("stopping"),
                 never = server::serve(listener, fleet.clone(), metrics) => never,
-                never = leading(lease, while_leading, |_| {}) => never,
+                never = run => never,
             }
-            let _ = timeout(RELEASE_WITHIN, fleet.stop()).await;
+            let _ = timeout(CLEANUP_TIMEOUT, fleet.stop()).await;
         };
         LocalSet::new().run_until(until_stopped).await;
         if let Some(lease) = lease {

@@ -17,16 +17,14 @@ use crate::{
     cluster::{
         self, ApiError, Backoff, Cause, Cluster, LeaderState, Lease, Settings, retry_transient,
     },
-    daemon::{self, Reloader, leading, stop_signal},
+    daemon::{self, Reloader},
     inventory::Owner,
     plan::State,
     probe::Prober,
     reconcile::{Config, Engine, Mode, PassError},
     report::Metrics,
+    runtime::{release, stop_signal, with_election},
 };
-
-/// Leaves most of the five seconds that a clean stop may take.
-pub const RELEASE_WITHIN: Duration = Duration::from_secs(2);
 
 const SERVER_RETRY: Backoff = Backoff::millis(100, 2000);
 
@@ -115,10 +113,17 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         {
             return Err(is_held(&holder));
         }
-        daemon::run(cluster, held, config, bundle, reloader, cli.serve.http())
-            .await
-            .map(|()| Exit::Done)
-            .map_err(bad_input)
+        daemon::run(
+            cluster,
+            held,
+            config,
+            bundle,
+            reloader,
+            cli.serve.http_socket(),
+        )
+        .await
+        .map(|()| Exit::Done)
+        .map_err(bad_input)
     } else {
         tokio::select! {
             result = once(cli, cluster, &lease, held, config, bundle) => result,
@@ -127,10 +132,6 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     };
     release(&lease).await;
     result
-}
-
-pub async fn release(lease: &Lease) {
-    let _ = timeout(RELEASE_WITHIN, lease.release()).await;
 }
 
 async fn once(
@@ -172,7 +173,7 @@ async fn once(
             _ => engine.run_once().await,
         })
     };
-    let result = leading(held, work, |_| {}).await?;
+    let result = with_election(held, work, |_| {}).await?;
     progress.finish();
 
     let mut report = engine.report();

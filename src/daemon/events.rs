@@ -9,17 +9,14 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{cluster::Cluster, inventory::Owner, object::apis, reconcile::Engine, report::Role};
+use crate::{
+    cluster::Cluster, inventory::Owner, object::apis, reconcile::Engine, report::Role,
+    runtime::Event,
+};
 
 const BURST: u32 = 20;
 const THEN_ONE_IN: Duration = Duration::from_secs(10);
 const MESSAGE_BYTES: usize = 1000;
-
-pub struct Event {
-    pub warning: bool,
-    pub reason: &'static str,
-    pub message: String,
-}
 
 pub struct Events {
     cluster: Cluster,

@@ -1,21 +1,18 @@
-//! The long-running sync pod, and what every long-running command shares with it.
+//! The long-running sync pod.
 
 mod events;
-mod journal;
-mod process;
 mod reload;
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
-pub use journal::Journal;
 use parking_lot::Mutex;
-pub use process::{Http, ListenError, leading, stop_signal};
 pub use reload::Reloader;
 
 use crate::{
     cluster::{Cluster, Lease},
     reconcile::{Config, Engine},
     report::Report,
+    runtime::{Journal, ListenError, listen, stop_signal, with_election},
     server::{self, View},
 };
 
@@ -52,9 +49,10 @@ pub async fn run(
     mut config: Config,
     bundle: crate::bundle::Bundle,
     reloader: Reloader,
-    http: Http,
+    address: SocketAddr,
 ) -> Result<(), Error> {
-    let (listener, metrics) = (http.listen().await?, config.metrics.clone());
+    let listener = listen(address).await?;
+    let metrics = config.metrics.clone();
     let (events, sender) = events::Events::new(&cluster, &config.owner);
     let journal = Arc::new(Journal::with_events(sender));
     config.listener = Box::new({
@@ -78,7 +76,7 @@ pub async fn run(
     tokio::select! {
         () = stop_signal() => tracing::info!("stopping"),
         never = server::serve(listener, pod.clone(), metrics.clone()) => never,
-        never = leading(lease, pod.engine.run(), |_| pod.engine.request_pass()) => never,
+        never = with_election(lease, pod.engine.run(), |_| pod.engine.request_pass()) => never,
         never = reloader.follow(&pod.engine, on_reload) => never,
         never = events.publish(&pod.engine) => never,
     }

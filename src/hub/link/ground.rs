@@ -8,7 +8,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::{Ends, Link, entry::in_hub_terms, routes::Route};
 use crate::{
     cluster::{ApiError, Change, Detail, Query, Reflector},
-    daemon::Journal,
     hub::{
         Hub,
         api::Target,
@@ -19,6 +18,7 @@ use crate::{
     object::{Api, Key},
     plan::{Outcome, Policy},
     reconcile::{Config, Mode, Notice, PruneVerifier},
+    runtime::Journal,
 };
 
 /// What both flows, and their witnesses, work from.

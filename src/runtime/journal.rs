@@ -1,17 +1,23 @@
-//! KeyedMutex the engine's notices into log lines and Events. It is silent while nothing changes.
+//! Turns the engine's notices into log lines and Events. It is silent while nothing changes.
 
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
-use super::events::Event;
 use crate::{
     object::Key,
     plan::{Outcome, State},
     reconcile::Notice,
     report::one_line,
 };
+
+/// A Kubernetes Event that has yet to be published.
+pub struct Event {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
 
 #[derive(Default)]
 pub struct Journal {
@@ -21,7 +27,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub(super) fn with_events(events: Sender<Event>) -> Self {
+    pub fn with_events(events: Sender<Event>) -> Self {
         Self {
             events: Some(events),
             ..Self::default()

@@ -1,0 +1,11 @@
+//! What every long-running command shares: its port, leader election, stopping, and the log of its engines.
+
+mod journal;
+mod leader;
+mod listen;
+mod signal;
+
+pub use journal::{Event, Journal};
+pub use leader::{release, while_leading, with_election};
+pub use listen::{ListenError, listen};
+pub use signal::{CLEANUP_TIMEOUT, stop_signal};
