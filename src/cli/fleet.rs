@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::{self, Cluster, Lease},
     hub::{
-        self, Fleet, Options, Part,
+        self, Options, ProcessRole, Supervisor,
         bind::{BindError, Binding},
         overview::{self, TargetRow},
         rules::rights,
@@ -217,7 +217,7 @@ impl HubArgs {
             .as_ref()
             .map_or(hub.clone(), |lease| hub.fenced(lease.fence()));
         self.link
-            .serve(hub, Part::Hub, options, lease.as_ref())
+            .serve(hub, ProcessRole::Hub, options, lease.as_ref())
             .await
     }
 }
@@ -258,7 +258,7 @@ impl AgentArgs {
             member.server(),
             hub.server()
         );
-        let part = Part::Agent {
+        let part = ProcessRole::Agent {
             target: self.target.clone(),
             uid: self.target_uid.clone(),
             member,
@@ -315,13 +315,13 @@ impl LinkArgs {
     async fn serve(
         &self,
         hub: Cluster,
-        part: Part,
+        part: ProcessRole,
         options: Options,
         lease: Option<&Lease>,
     ) -> Result<(), Fatal> {
         let listener = listen(self.serve.http_socket()).await.map_err(bad_input)?;
         let metrics = options.metrics.clone();
-        let fleet = Arc::new(Fleet::new(hub, part, options));
+        let fleet = Arc::new(Supervisor::new(hub, part, options));
         let run = while_leading(
             lease,
             async || fleet.run().await,

@@ -12,14 +12,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    api::{self, Check, ResourceRule, SecretRef, Spec, Target, UpsyncRule},
+    api::{self, ConditionType, ResourceRule, SecretRef, SyncTarget, SyncTargetSpec, UpsyncRule},
     cluster_id, definitions,
-    link::lacking,
+    link::missing_verbs,
     namespaces, read_targets,
     rules::{
         credential::Credential,
         rights::READ,
-        schema::{Decision, Import},
+        schema::{Import, ImportAction},
     },
 };
 use crate::{
@@ -178,7 +178,7 @@ impl Binding {
         hub: &Cluster,
         provider: &Cluster,
         resource: &str,
-        others: &[Arc<Target>],
+        others: &[Arc<SyncTarget>],
     ) -> Result<(), String> {
         let (api, key) = (definitions(), Key::new(&definitions().kind, None, resource));
         let definition = provider
@@ -202,8 +202,8 @@ impl Binding {
             .cloned()
             .collect();
         match import.decide(on_hub.as_ref(), &peers) {
-            Decision::Conflict(why) => Err(why),
-            Decision::InSync | Decision::Write => Ok(()),
+            ImportAction::Conflict(why) => Err(why),
+            ImportAction::InSync | ImportAction::Write => Ok(()),
         }
     }
 
@@ -236,7 +236,9 @@ impl Binding {
         );
         let mut problems = Vec::new();
         for (api, scope, verbs) in needs {
-            let verbs = lacking(provider, &api, scope, verbs).await?.join(", ");
+            let verbs = missing_verbs(provider, &api, scope, verbs)
+                .await?
+                .join(", ");
             let place = scope
                 .0
                 .map(|namespace| format!(" in {namespace}"))
@@ -251,7 +253,7 @@ impl Binding {
         Ok(problems)
     }
 
-    fn check_target(&self, existing: &Target, provider_id: &str) -> Option<String> {
+    fn check_target(&self, existing: &SyncTarget, provider_id: &str) -> Option<String> {
         let (name, spec) = (&self.target, &existing.spec);
         let is_this_binding = spec.kubeconfig_secret_ref == Some(self.secret_ref())
             && !spec.resources.is_empty()
@@ -322,7 +324,7 @@ impl Binding {
             copy_status: true,
             collect_status: false,
         };
-        let spec = Spec {
+        let spec = SyncTargetSpec {
             kubeconfig_secret_ref: Some(secret_ref),
             namespace_selector: Some(self.namespace_selector.clone()),
             resources: resources.iter().map(rule).collect(),
@@ -334,7 +336,7 @@ impl Binding {
                     selector: Some(selector.clone()),
                 })
                 .collect(),
-            ..Spec::default()
+            ..SyncTargetSpec::default()
         };
         let targets = api::targets();
         let target = json!({"apiVersion": targets.api_version(), "kind": targets.kind.name(), "metadata": {"name": self.target}, "spec": spec});
@@ -362,7 +364,7 @@ impl Binding {
                 target
                     .status
                     .conditions
-                    .get(Check::Ready)
+                    .get(ConditionType::Ready)
                     .filter(|ready| ready.observed_generation == Some(target.generation))
             });
             if ready.is_some_and(|ready| ready.status == "True") {

@@ -3,12 +3,13 @@
 
 pub mod api;
 pub mod bind;
-mod fleet;
+mod finalizers;
+mod heartbeat;
 mod link;
 pub mod overview;
 pub mod rules;
-mod steward;
 mod summary;
+mod supervisor;
 mod watches;
 
 use std::{
@@ -18,11 +19,11 @@ use std::{
     time::Duration,
 };
 
-pub use fleet::{Fleet, Part};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+pub use supervisor::{ProcessRole, Supervisor};
 
-use self::{api::Target, watches::Watches};
+use self::{api::SyncTarget, watches::Watches};
 use crate::{
     cluster::{ApiError, Backoff, Cause, Cluster, Settings},
     object::{Api, Key, Live, apis},
@@ -55,7 +56,7 @@ struct Hub {
     /// Known before any link starts.
     id: OnceLock<String>,
     watches: Watches,
-    targets: Mutex<BTreeMap<String, Arc<Target>>>,
+    targets: Mutex<BTreeMap<String, Arc<SyncTarget>>>,
 }
 
 impl Hub {
@@ -64,13 +65,13 @@ impl Hub {
     }
 
     /// Whether a target receives this Namespace.
-    fn selects(&self, target: &Target, namespace: &Value) -> bool {
-        rules::atlas::may_be_sent(self.id(), &self.options.namespace, namespace)
+    fn selects(&self, target: &SyncTarget, namespace: &Value) -> bool {
+        rules::namespace_map::may_be_sent(self.id(), &self.options.namespace, namespace)
             && target.selects_namespace(namespace)
     }
 
     /// The targets that this object of this resource is meant for.
-    fn recipients(&self, resource: &str, source: &Live, namespace: &Live) -> Vec<Arc<Target>> {
+    fn recipients(&self, resource: &str, source: &Live, namespace: &Live) -> Vec<Arc<SyncTarget>> {
         let (object, namespace, mut targets) = (source.value(), namespace.value(), self.targets());
         targets.retain(|target| {
             target.rule(resource).is_some()
@@ -80,12 +81,12 @@ impl Hub {
         targets
     }
 
-    fn target(&self, name: &str) -> Option<Arc<Target>> {
+    fn target(&self, name: &str) -> Option<Arc<SyncTarget>> {
         self.targets.lock().get(name).cloned()
     }
 
     /// Those that are not being deleted.
-    fn targets(&self) -> Vec<Arc<Target>> {
+    fn targets(&self) -> Vec<Arc<SyncTarget>> {
         self.targets
             .lock()
             .values()
@@ -98,8 +99,8 @@ impl Hub {
     async fn report(
         &self,
         manager: &str,
-        target: &Target,
-        status: &api::Status,
+        target: &SyncTarget,
+        status: &api::SyncTargetStatus,
     ) -> Result<(), ApiError> {
         let api = api::targets();
         let metadata = json!({"name": target.name(), "uid": target.uid});
@@ -115,7 +116,7 @@ impl Hub {
 }
 
 /// Every target on a hub, for a command that does not watch.
-pub async fn read_targets(cluster: &Cluster) -> Result<Vec<Arc<Target>>, ApiError> {
+pub async fn read_targets(cluster: &Cluster) -> Result<Vec<Arc<SyncTarget>>, ApiError> {
     let listed = cluster
         .list(&crate::cluster::Query::all(
             &api::targets(),
@@ -132,7 +133,7 @@ pub async fn read_targets(cluster: &Cluster) -> Result<Vec<Arc<Target>>, ApiErro
     })?;
     Ok(listed
         .iter()
-        .map(|live| Arc::new(Target::read(live)))
+        .map(|live| Arc::new(SyncTarget::read(live)))
         .collect())
 }
 

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::{
-    api::{self, Check, Member, MemberState, ResourceState, Summary, SyncStatus, Target},
+    api::{
+        self, ConditionType, MemberEntry, MemberState, ResourceState, Summary, SyncStatus,
+        SyncTarget,
+    },
     read_targets,
 };
 use crate::{
@@ -35,12 +38,15 @@ pub async fn targets(hub: &Cluster) -> Result<Vec<TargetRow>, ApiError> {
 }
 
 impl TargetRow {
-    fn of(target: &Target) -> Self {
-        let (status, ready) = (&target.status, target.status.conditions.get(Check::Ready));
+    fn of(target: &SyncTarget) -> Self {
+        let (status, ready) = (
+            &target.status,
+            target.status.conditions.get(ConditionType::Ready),
+        );
         Self {
             name: target.name().into(),
             mode: if target.is_push() { "push" } else { "pull" },
-            ready: status.conditions.holds(Check::Ready) == Some(true),
+            ready: status.conditions.holds(ConditionType::Ready) == Some(true),
             paused: target.spec.paused,
             stale: target.is_stale(),
             syncing: status
@@ -125,7 +131,7 @@ pub fn members_table(status: &SyncStatus) -> String {
             .entry(name.clone())
             .or_insert_with(|| MemberState::Pending.because(""));
     }
-    let cells = |(name, member): (&String, &Member)| {
+    let cells = |(name, member): (&String, &MemberEntry)| {
         let state = format!(
             "{:?}{}",
             member.state,

@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     Hub, RETRY,
-    api::{self, MemberState, Summary, SyncStatus, Target},
+    api::{self, MemberState, Summary, SyncStatus, SyncTarget},
     namespace_key, namespaces,
     rules::refusal_down,
 };
@@ -77,7 +77,7 @@ impl Summarizer<'_> {
         std::future::pending().await
     }
 
-    fn targets(&self) -> Vec<Arc<Target>> {
+    fn targets(&self) -> Vec<Arc<SyncTarget>> {
         self.hub.read_targets(&self.targets);
         self.hub.targets()
     }
@@ -219,7 +219,7 @@ impl Summarizer<'_> {
 
     /// The targets that collect this object's status, whether or not they have reported it yet.
     /// `None` while that is not known.
-    fn collectors(&self, key: &Key) -> Option<Vec<Arc<Target>>> {
+    fn collectors(&self, key: &Key) -> Option<Vec<Arc<SyncTarget>>> {
         let Some(reflector) = self.sources.borrow().as_ref()?.get(&key.kind()).cloned() else {
             return Some(Vec::new());
         };
@@ -241,7 +241,11 @@ impl Summarizer<'_> {
     }
 }
 
-fn summary(status: &SyncStatus, targets: &[Arc<Target>], collectors: &[Arc<Target>]) -> Summary {
+fn summary(
+    status: &SyncStatus,
+    targets: &[Arc<SyncTarget>],
+    collectors: &[Arc<SyncTarget>],
+) -> Summary {
     let mut summary = Summary::default();
     for target in targets {
         let entry = status.members.get(target.name());

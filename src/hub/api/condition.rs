@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Check {
+pub enum ConditionType {
     SpecValid,
     SecretValid,
     ControlPlaneHealthy,
@@ -19,7 +19,7 @@ pub enum Check {
     Ready,
 }
 
-impl Check {
+impl ConditionType {
     /// What a link writes. The hub writes the other two.
     pub const OF_LINK: [Self; 6] = [
         Self::SpecValid,
@@ -36,13 +36,13 @@ impl Check {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ConditionState {
     pub holds: bool,
     pub reason: String,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionState {
     pub fn yes() -> Self {
         Self {
             holds: true,
@@ -78,17 +78,17 @@ impl Conditions {
         self.0.is_empty()
     }
 
-    pub fn get(&self, check: Check) -> Option<&Condition> {
+    pub fn get(&self, check: ConditionType) -> Option<&Condition> {
         let name = check.name();
         self.0.iter().find(|condition| condition.type_ == name)
     }
 
-    pub fn holds(&self, check: Check) -> Option<bool> {
+    pub fn holds(&self, check: ConditionType) -> Option<bool> {
         self.get(check).map(|condition| condition.status == "True")
     }
 
     /// The part that one writer applies.
-    pub fn only(&self, checks: &[Check]) -> Self {
+    pub fn only(&self, checks: &[ConditionType]) -> Self {
         Self(
             checks
                 .iter()
@@ -97,7 +97,7 @@ impl Conditions {
         )
     }
 
-    pub fn set(&mut self, check: Check, verdict: &Verdict, generation: i64) {
+    pub fn set(&mut self, check: ConditionType, verdict: &ConditionState, generation: i64) {
         let status = if verdict.holds { "True" } else { "False" };
         let unchanged = self.get(check).filter(|old| old.status == status);
         let condition = Condition {
@@ -119,8 +119,12 @@ impl Conditions {
 
     /// Ready takes every other condition, each about this generation of the spec. It carries the
     /// first cause, in the order in which one failure brings on the next.
-    pub fn readiness(&self, generation: i64) -> Verdict {
-        let mut checks = [&Check::OF_LINK[..], &[Check::HeartbeatHealthy]].concat();
+    pub fn readiness(&self, generation: i64) -> ConditionState {
+        let mut checks = [
+            &ConditionType::OF_LINK[..],
+            &[ConditionType::HeartbeatHealthy],
+        ]
+        .concat();
         checks.sort();
         let is_current = |condition: &&Condition| condition.observed_generation == Some(generation);
         if let Some(failed) = checks
@@ -128,17 +132,17 @@ impl Conditions {
             .filter_map(|check| self.get(*check).filter(is_current))
             .find(|found| found.status != "True")
         {
-            return Verdict::no(&failed.reason, &failed.message);
+            return ConditionState::no(&failed.reason, &failed.message);
         }
         match checks
             .iter()
             .find(|check| self.get(**check).filter(is_current).is_none())
         {
-            Some(missing) => Verdict::no(
+            Some(missing) => ConditionState::no(
                 "Pending",
                 format!("the link has not reported {missing:?} yet"),
             ),
-            None => Verdict::yes(),
+            None => ConditionState::yes(),
         }
     }
 }
@@ -150,16 +154,24 @@ mod tests {
     #[test]
     fn ready_needs_every_condition_at_the_current_generation() {
         let mut conditions = Conditions::default();
-        Check::OF_LINK
+        ConditionType::OF_LINK
             .into_iter()
-            .for_each(|check| conditions.set(check, &Verdict::yes(), 1));
+            .for_each(|check| conditions.set(check, &ConditionState::yes(), 1));
         assert_eq!(conditions.readiness(1).reason, "Pending");
-        conditions.set(Check::HeartbeatHealthy, &Verdict::yes(), 1);
+        conditions.set(ConditionType::HeartbeatHealthy, &ConditionState::yes(), 1);
         assert!(conditions.readiness(1).holds);
         assert!(!conditions.readiness(2).holds);
 
-        conditions.set(Check::HeartbeatHealthy, &Verdict::no("Silent", ""), 1);
-        conditions.set(Check::SecretValid, &Verdict::no("SecretMissing", ""), 1);
+        conditions.set(
+            ConditionType::HeartbeatHealthy,
+            &ConditionState::no("Silent", ""),
+            1,
+        );
+        conditions.set(
+            ConditionType::SecretValid,
+            &ConditionState::no("SecretMissing", ""),
+            1,
+        );
         assert_eq!(conditions.readiness(1).reason, "SecretMissing");
     }
 }

@@ -6,7 +6,7 @@ use kube::core::schema::StructuralSchemaRewriter;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{SyncStatus, target::SyncTarget};
+use super::{SyncStatus, target::StoredSyncTarget};
 use crate::object::{Api, Kind};
 
 pub const GROUP: &str = "syncpod.dev";
@@ -60,7 +60,7 @@ pub fn definitions() -> [Value; 2] {
         age,
     ]);
     [
-        definition::<SyncTarget>(&targets(), target_columns),
+        definition::<StoredSyncTarget>(&targets(), target_columns),
         definition::<SyncStatus>(&statuses(), status_columns),
     ]
 }

@@ -6,10 +6,10 @@ mod definition;
 mod status;
 mod target;
 
-pub use condition::{Check, Conditions, Verdict};
+pub use condition::{ConditionState, ConditionType, Conditions};
 pub use definition::{GROUP, definitions, statuses, targets};
-pub use status::{Member, MemberState, Source, Summary, SyncStatus};
+pub use status::{MemberEntry, MemberState, SourceRef, Summary, SyncStatus};
 pub use target::{
-    DeletionPolicy, Guard, NamespaceMapping, ResourceRule, ResourceState, ResourceStatus,
-    SecretRef, Spec, Status, Target, UpsyncRule,
+    AllowPrune, DeletionPolicy, NamespaceMapping, ResourceRule, ResourceState, ResourceStatus,
+    SecretRef, SyncTarget, SyncTargetSpec, SyncTargetStatus, UpsyncRule,
 };

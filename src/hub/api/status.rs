@@ -18,17 +18,17 @@ const MESSAGE_BYTES: usize = 1024;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SyncStatus {
     /// The object, which is in the same Namespace.
-    pub source: Source,
+    pub source: SourceRef,
     /// By the name of the SyncTarget. Each link writes only its own entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub members: BTreeMap<String, Member>,
+    pub members: BTreeMap<String, MemberEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Source {
+pub struct SourceRef {
     pub api_version: String,
     pub kind: String,
     pub name: String,
@@ -37,7 +37,7 @@ pub struct Source {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Member {
+pub struct MemberEntry {
     pub state: MemberState,
     /// The copy's Namespace on the member.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,9 +119,9 @@ impl MemberState {
         matches!(self, Self::Conflict | Self::Denied | Self::Failed)
     }
 
-    pub fn because(self, message: &str) -> Member {
+    pub fn because(self, message: &str) -> MemberEntry {
         let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].into();
-        Member {
+        MemberEntry {
             state: self,
             namespace: None,
             applied_generation: None,
@@ -132,7 +132,7 @@ impl MemberState {
     }
 }
 
-impl Member {
+impl MemberEntry {
     /// Drops the largest fields until the rest fits.
     pub fn set_status(&mut self, status: &Value) {
         let Some(mut status) = status

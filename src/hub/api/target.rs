@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Check, Conditions};
+use super::{ConditionType, Conditions};
 use crate::object::{Key, Live};
 
 /// A member cluster, and what flows to and from it.
@@ -17,14 +17,15 @@ use crate::object::{Key, Live};
     "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",
     "message": "the name must be a DNS label: up to 63 lower-case letters, digits and inner hyphens",
 }]))]
-pub(super) struct SyncTarget {
-    spec: Spec,
-    status: Option<Status>,
+#[schemars(rename = "SyncTarget")]
+pub(super) struct StoredSyncTarget {
+    spec: SyncTargetSpec,
+    status: Option<SyncTargetStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Spec {
+pub struct SyncTargetSpec {
     /// The member's kubeconfig, in the hub's own Namespace. Without it, an agent in the member pulls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig_secret_ref: Option<SecretRef>,
@@ -47,7 +48,7 @@ pub struct Spec {
     pub paused: bool,
     /// Guards on deletion to lift.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allow_prune: Vec<Guard>,
+    pub allow_prune: Vec<AllowPrune>,
     /// What flows down to the member.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["resource"]))]
@@ -89,7 +90,7 @@ pub enum DeletionPolicy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Guard {
+pub enum AllowPrune {
     Many,
     Data,
 }
@@ -128,7 +129,7 @@ pub struct UpsyncRule {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Status {
+pub struct SyncTargetStatus {
     /// The UID of the member's kube-system Namespace, pinned on first contact.
     #[serde(rename = "memberID", skip_serializing_if = "Option::is_none")]
     pub member_id: Option<String>,
@@ -170,33 +171,35 @@ pub enum ResourceState {
 
 /// A SyncTarget as it was read.
 #[derive(Debug)]
-pub struct Target {
+pub struct SyncTarget {
     pub key: Key,
     pub uid: Box<str>,
     pub version: Box<str>,
     pub generation: i64,
     pub finalizers: Vec<String>,
     pub deleting: bool,
-    pub spec: Spec,
-    pub status: Status,
+    pub spec: SyncTargetSpec,
+    pub status: SyncTargetStatus,
     /// What is wrong with the spec, which then selects nothing and must not be acted on.
-    pub flaw: Option<String>,
+    pub spec_error: Option<String>,
     namespaces: Option<Selector>,
     objects: Selector,
 }
 
-impl Target {
+impl SyncTarget {
     pub fn read(live: &Live) -> Self {
-        let (object, mut flaw) = (live.value(), None);
-        let SyncTarget { spec, status } =
-            SyncTarget::deserialize(&object).unwrap_or_else(|error| {
-                flaw = Some(format!("it cannot be read: {error}"));
-                SyncTarget::default()
+        let (object, mut spec_error) = (live.value(), None);
+        let StoredSyncTarget { spec, status } = StoredSyncTarget::deserialize(&object)
+            .unwrap_or_else(|error| {
+                spec_error = Some(format!("it cannot be read: {error}"));
+                StoredSyncTarget::default()
             });
         let mut parse = |field: &str, selector: &Option<LabelSelector>| {
             let parsed = crate::object::selector::parse(selector.as_ref()?);
             parsed
-                .inspect_err(|error| flaw = Some(format!("spec.{field} is not valid: {error}")))
+                .inspect_err(|error| {
+                    spec_error = Some(format!("spec.{field} is not valid: {error}"))
+                })
                 .ok()
         };
         let namespaces = parse("namespaceSelector", &spec.namespace_selector);
@@ -211,11 +214,11 @@ impl Target {
             finalizers: Vec::deserialize(&object["metadata"]["finalizers"]).unwrap_or_default(),
             generation: live.generation.unwrap_or_default(),
             deleting: live.terminating,
-            namespaces: namespaces.filter(|_| flaw.is_none()),
+            namespaces: namespaces.filter(|_| spec_error.is_none()),
             objects,
             spec,
             status: status.unwrap_or_default(),
-            flaw,
+            spec_error,
         }
     }
 
@@ -266,9 +269,9 @@ impl Target {
     pub fn is_stale(&self) -> bool {
         let has_failed = |check| self.status.conditions.holds(check) == Some(false);
         [
-            Check::SecretValid,
-            Check::ControlPlaneHealthy,
-            Check::HeartbeatHealthy,
+            ConditionType::SecretValid,
+            ConditionType::ControlPlaneHealthy,
+            ConditionType::HeartbeatHealthy,
         ]
         .into_iter()
         .any(has_failed)

@@ -10,17 +10,17 @@ use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
-    ground::{Ground, Lane},
-    routes::Route,
+    context::{LinkContext, WatchedResource},
+    negotiator::SyncedResource,
     verifier::CopyVerifier,
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Detail, Reflector},
     hub::{
         RETRY,
-        api::{self, DeletionPolicy, Guard, Member, MemberState, SyncStatus},
+        api::{self, AllowPrune, DeletionPolicy, MemberEntry, MemberState, SyncStatus},
         has_finalizer, namespace_key, namespaces,
-        rules::{atlas::Place, copy},
+        rules::{copy, namespace_map::MemberNamespace},
         set_finalizer,
     },
     object::{Key, Kind, Live, Object},
@@ -29,23 +29,23 @@ use crate::{
     reconcile::Engine,
 };
 
-pub type Lanes = Arc<HashMap<Kind, Lane>>;
+pub type WatchedResources = Arc<HashMap<Kind, WatchedResource>>;
 
 pub struct Down {
-    pub(super) ground: Arc<Ground>,
+    pub(super) context: Arc<LinkContext>,
     pub(super) engine: Engine,
     pub(super) statuses: Arc<Reflector>,
-    lanes: Lanes,
+    sources: WatchedResources,
     verifier: Arc<CopyVerifier>,
     /// Of hub objects, Namespaces among them.
     queue: Queue<Key>,
     /// By the key of the hub object.
-    placed: Mutex<BTreeMap<Key, Placed>>,
+    placed: Mutex<BTreeMap<Key, DesiredCopy>>,
     inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
 }
 
 /// A copy that is desired, and the state of the hub object that it was made from.
-struct Placed {
+struct DesiredCopy {
     copy: Arc<Object>,
     source: Weak<Live>,
 }
@@ -55,48 +55,48 @@ pub(super) enum Intent {
     /// It is gone, going, or not for this member.
     Withdraw,
     /// It is for this member but cannot be sent. An earlier copy stays as it is.
-    Blocked(Member),
+    Blocked(MemberEntry),
     /// It needs our finalizer before its copy may exist.
     Finalize,
     Send(Arc<Object>),
 }
 
 impl Down {
-    pub fn new(ground: &Arc<Ground>, routes: &[Route]) -> Self {
+    pub fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Self {
         let ((on_hub, hub_changes), (on_member, touched)) =
             (unbounded_channel(), unbounded_channel());
-        let lane = |route: &Route| {
+        let watched = |synced: &SyncedResource| {
             (
-                route.hub.kind.clone(),
-                Lane {
-                    route: route.clone(),
-                    reflector: ground.hub.watches.of(&route.hub, &on_hub),
+                synced.hub.kind.clone(),
+                WatchedResource {
+                    synced: synced.clone(),
+                    reflector: context.hub.watches.of(&synced.hub, &on_hub),
                 },
             )
         };
-        let lanes: Lanes = Arc::new(routes.iter().map(lane).collect());
-        let verifier = Arc::new(CopyVerifier::new(ground.clone(), lanes.clone()));
+        let sources: WatchedResources = Arc::new(resources.iter().map(watched).collect());
+        let verifier = Arc::new(CopyVerifier::new(context.clone(), sources.clone()));
 
-        let detail = |route: &Route| {
-            if route.collect_status || route.copy_status {
+        let detail = |synced: &SyncedResource| {
+            if synced.collect_status || synced.copy_status {
                 Detail::Whole
             } else {
                 Detail::Metadata
             }
         };
-        let kinds = routes
+        let kinds = resources
             .iter()
-            .map(|route| (route.member.clone(), detail(route)))
+            .map(|synced| (synced.member.clone(), detail(synced)))
             .chain([(namespaces(), Detail::Metadata)]);
-        let lifted = |guard| ground.target.spec.allow_prune.contains(&guard);
+        let lifted = |guard| context.target.spec.allow_prune.contains(&guard);
         // One tenant's invalid object must not hold up another's deletion.
         let allow = Allow {
-            many: lifted(Guard::Many),
-            data: lifted(Guard::Data),
+            many: lifted(AllowPrune::Many),
+            data: lifted(AllowPrune::Data),
             failed: true,
         };
         let (owner, policy) = (
-            ground.id.copies(&ground.hub.options.namespace),
+            context.id.copies(&context.hub.options.namespace),
             Policy {
                 allow,
                 never_adopt: true,
@@ -105,12 +105,12 @@ impl Down {
         );
         Self {
             engine: Engine::new(
-                ground.ends.member.clone(),
-                ground.engine_config(owner, policy, kinds.collect(), verifier.clone(), on_member),
+                context.clusters.member.clone(),
+                context.engine_config(owner, policy, kinds.collect(), verifier.clone(), on_member),
             ),
-            statuses: ground.hub.watches.of(&api::statuses(), &on_hub),
-            ground: ground.clone(),
-            lanes,
+            statuses: context.hub.watches.of(&api::statuses(), &on_hub),
+            context: context.clone(),
+            sources,
             verifier,
             queue: Queue::default(),
             placed: Mutex::default(),
@@ -119,9 +119,9 @@ impl Down {
     }
 
     pub fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
-        self.lanes
+        self.sources
             .values()
-            .map(|lane| &*lane.reflector)
+            .map(|watched| &*watched.reflector)
             .chain([&*self.statuses])
     }
 
@@ -134,15 +134,15 @@ impl Down {
         let mut problems = self
             .engine
             .troubles(|key, state| key.namespace().is_none() || state == State::Held);
-        let atlas = self.ground.atlas.lock();
-        for hub_name in atlas.selected() {
-            if let Some(Place::Taken(name)) = atlas.place(hub_name) {
-                problems.push(atlas.conflict(hub_name, &name));
+        let namespace_map = self.context.namespace_map.lock();
+        for hub_name in namespace_map.selected() {
+            if let Some(MemberNamespace::Foreign(name)) = namespace_map.place(hub_name) {
+                problems.push(namespace_map.conflict(hub_name, &name));
             }
         }
         problems
             .iter()
-            .map(|line| super::entry::in_hub_terms(line))
+            .map(|line| super::down_status::in_hub_terms(line))
             .collect()
     }
 
@@ -165,17 +165,18 @@ impl Down {
         let mut keys: Vec<_> = match namespace {
             Some(name) => vec![namespace_key(name)],
             None => self
-                .ground
-                .atlas
+                .context
+                .namespace_map
                 .lock()
                 .selected()
                 .map(|name| namespace_key(name))
                 .collect(),
         };
         keys.extend(placed(&namespaces().kind));
-        for (kind, lane) in self.lanes.iter() {
+        for (kind, watched) in self.sources.iter() {
             keys.extend(
-                lane.reflector
+                watched
+                    .reflector
                     .within(namespace)
                     .iter()
                     .map(|live| live.key.clone()),
@@ -193,7 +194,7 @@ impl Down {
 
     /// The source of a SyncStatus that has an entry of ours.
     fn source_of(&self, live: &Live) -> Option<Key> {
-        let name = self.ground.target.name();
+        let name = self.context.target.name();
         let status = SyncStatus::read(live).filter(|status| status.members.contains_key(name))?;
         Some(status.source_key(&live.key))
     }
@@ -216,7 +217,7 @@ impl Down {
         tokio::select! {
             never = self.engine.run() => never,
             never = self.dispatch() => never,
-            never = self.queue.work(self.ground.ends.hub.concurrency().div_ceil(2), reconcile) => never,
+            never = self.queue.work(self.context.clusters.hub.concurrency().div_ceil(2), reconcile) => never,
         }
     }
 
@@ -232,15 +233,15 @@ impl Down {
                     Change::Gone(last) if last.key.kind() == api::statuses().kind => self.source_of(&last),
                     // Someone may have removed our entry, so the source is found whether or not it is there.
                     Change::Object(key) if key.kind() == api::statuses().kind => {
-                        let is_mapped = key.namespace().is_some_and(|name| self.ground.atlas.lock().place(name).is_some());
+                        let is_mapped = key.namespace().is_some_and(|name| self.context.namespace_map.lock().place(name).is_some());
                         self.statuses.get(&key).filter(|_| is_mapped).and_then(|live| Some(SyncStatus::read(&live)?.source_key(&key)))
                     }
                     // The copy must not wait in the queue behind status reports.
                     change => change.key().cloned().inspect(|key| drop(self.desire(key))),
                 },
                 Some(copy) = touched.recv() => {
-                    let atlas = self.ground.atlas.lock();
-                    copy.namespace().and_then(|name| atlas.hub_name(name)).map(|name| copy.in_namespace(Some(name)))
+                    let namespace_map = self.context.namespace_map.lock();
+                    copy.namespace().and_then(|name| namespace_map.hub_name(name)).map(|name| copy.in_namespace(Some(name)))
                 }
             };
             key.into_iter().for_each(|key| self.queue.push(key));
@@ -249,15 +250,15 @@ impl Down {
 
     /// Tells the engine what is desired for this hub object. `None` while that cannot be known.
     fn desire(&self, key: &Key) -> Option<(Intent, Option<Arc<Live>>)> {
-        if !self.ground.is_mapped() {
+        if !self.context.is_mapped() {
             return None;
         }
-        let (intent, source) = match self.lanes.get(&key.kind()) {
+        let (intent, source) = match self.sources.get(&key.kind()) {
             None if key.namespace().is_none() => (self.intend_namespace(key.name()), None),
             None => return None,
-            Some(lane) => {
-                lane.reflector.check().ok()?;
-                let source = lane.reflector.get(key);
+            Some(watched) => {
+                watched.reflector.check().ok()?;
+                let source = watched.reflector.get(key);
                 (
                     source
                         .as_ref()
@@ -269,7 +270,7 @@ impl Down {
         let old = match &intent {
             Intent::Send(copy) => {
                 let source = source.as_ref().map_or_else(Weak::new, Arc::downgrade);
-                let placed = Placed {
+                let placed = DesiredCopy {
                     copy: self.engine.upsert(copy.clone()),
                     source,
                 };
@@ -286,21 +287,21 @@ impl Down {
 
     fn intend_namespace(&self, hub_name: &str) -> Intent {
         // A provider is not given a Namespace for each of a consumer's, only for those that use it.
-        let rules = &self.ground.target.spec.resources;
+        let rules = &self.context.target.spec.resources;
         let is_binding = !rules.is_empty() && rules.iter().all(|rule| rule.import_crd);
         let is_used = || {
-            self.lanes
+            self.sources
                 .values()
-                .any(|lane| !lane.reflector.within(Some(hub_name)).is_empty())
+                .any(|watched| !watched.reflector.within(Some(hub_name)).is_empty())
         };
-        let place = self.ground.atlas.lock().place(hub_name);
+        let place = self.context.namespace_map.lock().place(hub_name);
         if place.is_some() {
             self.verifier.cancel_cleanup(hub_name);
         }
         match place {
-            Some(Place::Awaited(_)) if is_binding && !is_used() => Intent::Withdraw,
-            Some(Place::Ours(name) | Place::Awaited(name)) => {
-                copy::namespace(&self.ground.id, hub_name, &name)
+            Some(MemberNamespace::Pending(_)) if is_binding && !is_used() => Intent::Withdraw,
+            Some(MemberNamespace::Owned(name) | MemberNamespace::Pending(name)) => {
+                copy::namespace(&self.context.id, hub_name, &name)
                     .map_or(Intent::Withdraw, |namespace| Intent::Send(namespace.into()))
             }
             _ => Intent::Withdraw,
@@ -309,10 +310,10 @@ impl Down {
 
     fn intend(&self, source: &Arc<Live>) -> Intent {
         let (target, hub_name) = (
-            &self.ground.target,
+            &self.context.target,
             source.key.namespace().unwrap_or_default(),
         );
-        let Some(place) = self.ground.atlas.lock().place(hub_name) else {
+        let Some(place) = self.context.namespace_map.lock().place(hub_name) else {
             return Intent::Withdraw;
         };
         if let Some(placed) = self.placed.lock().get(&source.key)
@@ -326,14 +327,14 @@ impl Down {
             return Intent::Withdraw;
         }
         let namespace = match &place {
-            Place::Ours(name) | Place::Lent(name) => name,
-            Place::Taken(name) => {
+            MemberNamespace::Owned(name) | MemberNamespace::Lent(name) => name,
+            MemberNamespace::Foreign(name) => {
                 return Intent::Blocked(
                     MemberState::Conflict
-                        .because(&self.ground.atlas.lock().conflict(hub_name, name)),
+                        .because(&self.context.namespace_map.lock().conflict(hub_name, name)),
                 );
             }
-            Place::Awaited(_) => {
+            MemberNamespace::Pending(_) => {
                 self.queue.push(namespace_key(hub_name));
                 return Intent::Blocked(
                     MemberState::Pending.because("its Namespace on the member is not ready"),
@@ -350,11 +351,11 @@ impl Down {
     }
 
     fn waits(&self) -> bool {
-        self.ground.target.deletion_policy() == DeletionPolicy::Wait
+        self.context.target.deletion_policy() == DeletionPolicy::Wait
     }
 
     async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(lane) = self.lanes.get(&key.kind()) else {
+        let Some(watched) = self.sources.get(&key.kind()) else {
             if key.namespace().is_none() {
                 self.desire(key);
                 return Ok(());
@@ -369,20 +370,25 @@ impl Down {
         };
         match intent {
             Intent::Finalize => {
-                self.finalize(lane, &source, &source.value(), true).await?;
+                self.finalize(watched, &source, &source.value(), true)
+                    .await?;
                 self.desire(key);
                 Ok(())
             }
-            Intent::Blocked(entry) => self.report(lane, &source, Some(entry)).await,
-            Intent::Send(copy) => self.report_copy(lane, &source, &copy).await,
-            Intent::Withdraw => self.finalize_source(lane, &source).await,
+            Intent::Blocked(entry) => self.report(watched, &source, Some(entry)).await,
+            Intent::Send(copy) => self.report_copy(watched, &source, &copy).await,
+            Intent::Withdraw => self.finalize_source(watched, &source).await,
         }
     }
 
     /// Keeps our finalizer on a hub object for as long as its copy exists.
-    async fn finalize_source(&self, lane: &Lane, source: &Live) -> Result<(), ApiError> {
+    async fn finalize_source(
+        &self,
+        watched: &WatchedResource,
+        source: &Live,
+    ) -> Result<(), ApiError> {
         let (finalizer, json) = (
-            self.ground.target.finalizer(),
+            self.context.target.finalizer(),
             source.json.as_deref().unwrap_or_default(),
         );
         // Most objects are another member's business, and not worth parsing.
@@ -394,28 +400,31 @@ impl Down {
         if !has_finalizer(&object, &finalizer) {
             return self.write_entry(&source.key, None).await;
         }
-        let home = source
-            .key
-            .namespace()
-            .and_then(|name| self.ground.atlas.lock().member_name(name).map(String::from));
+        let home = source.key.namespace().and_then(|name| {
+            self.context
+                .namespace_map
+                .lock()
+                .member_name(name)
+                .map(String::from)
+        });
         if let Some(key) = home
             .map(|home| source.key.in_namespace(Some(&home)))
             .filter(|_| self.waits())
-            && let Some(copy) = self.engine.find_ours(&lane.route.member, &key).await?
+            && let Some(copy) = self.engine.find_ours(&watched.synced.member, &key).await?
         {
             // The watch cannot tell of a copy that has lost its labels.
             self.queue.push_after(source.key.clone(), RETRY.cap);
             let Some(why) = self.why_it_stays(&copy) else {
                 return Ok(());
             };
-            let entry = Member {
+            let entry = MemberEntry {
                 namespace: key.namespace().map(Into::into),
                 ..MemberState::Deleting.because(&why)
             };
             return self.write_entry(&source.key, Some((source, entry))).await;
         }
         self.write_entry(&source.key, None).await?;
-        self.finalize(lane, source, &object, false).await
+        self.finalize(watched, source, &object, false).await
     }
 
     /// `None` while its deletion is merely under way.
@@ -429,33 +438,36 @@ impl Down {
             .filter(|outcome| !outcome.state.is_write())?;
         outcome
             .explanation()
-            .map(|why| super::entry::in_hub_terms(&why))
+            .map(|why| super::down_status::in_hub_terms(&why))
     }
 
     async fn finalize(
         &self,
-        lane: &Lane,
+        watched: &WatchedResource,
         source: &Live,
         object: &Value,
         present: bool,
     ) -> Result<(), ApiError> {
-        let (ground, api) = (&self.ground, &lane.route.hub);
+        let (context, api) = (&self.context, &watched.synced.hub);
         match set_finalizer(
-            &ground.ends.hub,
+            &context.clusters.hub,
             api,
             &source.key,
             object,
-            &ground.target.finalizer(),
+            &context.target.finalizer(),
             present,
         )
         .await
         {
-            Ok(written) => ground.hub.watches.note(api, written),
+            Ok(written) => context.hub.watches.note(api, written),
             Err(error) if error.cause == Cause::NotFound => {}
             Err(error) if present && !error.is_transient() => {
                 let entry = MemberState::Failed
                     .because(&format!("cannot add the finalizer on the hub: {error}"));
-                return self.report(lane, source, Some(entry)).await.and(Err(error));
+                return self
+                    .report(watched, source, Some(entry))
+                    .await
+                    .and(Err(error));
             }
             Err(error) => return Err(error),
         }

@@ -1,12 +1,12 @@
 //! One link: it connects, proves that the member is the right one and that it is the only writer,
 //! and then runs the flows in both directions.
 
-mod board;
+mod context;
 mod down;
-mod entry;
-mod ground;
-mod routes;
-mod run;
+mod down_status;
+mod flows;
+mod negotiator;
+mod status;
 mod up;
 mod verifier;
 
@@ -17,14 +17,14 @@ use std::{
     time::Duration,
 };
 
-use board::Board;
-pub use routes::lacking;
+pub use negotiator::missing_verbs;
 use serde_json::json;
+use status::LinkStatus;
 use tokio::time::{sleep, timeout};
 
 use super::{
     Hub, RETRY,
-    api::{self, Check, Target, Verdict},
+    api::{self, ConditionState, ConditionType, SyncTarget},
     cluster_id,
     rules::{LinkId, credential::Credential},
 };
@@ -36,34 +36,34 @@ use crate::{
 const PIN_POLL: Duration = Duration::from_millis(20);
 
 /// How to reach the member.
-pub enum Access {
+pub enum MemberAccess {
     /// We are an agent inside it.
     Local(Cluster),
     /// The Secret, and the untrusted kubeconfig in it.
     Kubeconfig(Key, Vec<u8>),
-    Refused(Verdict),
+    Refused(ConditionState),
 }
 
 /// It serves one generation of one target with one credential; any change starts a new link.
 pub struct Link {
     hub: Arc<Hub>,
     id: LinkId,
-    target: Arc<Target>,
-    access: Access,
-    board: Board,
+    target: Arc<SyncTarget>,
+    access: MemberAccess,
+    status: LinkStatus,
     /// On the member.
     lease: OnceLock<Lease>,
 }
 
 /// The two clusters of a link that holds its Lease. Neither takes a write once it has lost it.
 #[derive(Clone)]
-struct Ends {
+struct Clusters {
     hub: Cluster,
     member: Cluster,
 }
 
 impl Link {
-    pub(super) fn new(hub: Arc<Hub>, target: Arc<Target>, access: Access) -> Self {
+    pub(super) fn new(hub: Arc<Hub>, target: Arc<SyncTarget>, access: MemberAccess) -> Self {
         let id = LinkId {
             hub: hub.id().into(),
             target: target.name().into(),
@@ -73,20 +73,22 @@ impl Link {
             id,
             target,
             access,
-            board: Board::default(),
+            status: LinkStatus::default(),
             lease: OnceLock::new(),
         }
     }
 
-    pub fn serves(&self, target: &Target) -> bool {
+    pub fn serves(&self, target: &SyncTarget) -> bool {
         (&self.target.uid, self.target.generation) == (&target.uid, target.generation)
     }
 
-    pub fn uses(&self, access: &Access) -> bool {
+    pub fn uses(&self, access: &MemberAccess) -> bool {
         match (&self.access, access) {
-            (Access::Local(_), Access::Local(_)) => true,
-            (Access::Kubeconfig(_, ours), Access::Kubeconfig(_, theirs)) => ours == theirs,
-            (Access::Refused(ours), Access::Refused(theirs)) => ours == theirs,
+            (MemberAccess::Local(_), MemberAccess::Local(_)) => true,
+            (MemberAccess::Kubeconfig(_, ours), MemberAccess::Kubeconfig(_, theirs)) => {
+                ours == theirs
+            }
+            (MemberAccess::Refused(ours), MemberAccess::Refused(theirs)) => ours == theirs,
             _ => false,
         }
     }
@@ -95,7 +97,7 @@ impl Link {
         if self.has_rival() || self.target.spec.paused {
             Vec::new()
         } else {
-            self.board.problems()
+            self.status.problems()
         }
     }
 
@@ -114,14 +116,18 @@ impl Link {
 
     /// Two links with one identity would overwrite each other's reports without end. So one that follows says
     /// nothing, nor does an agent without the Lease while there is a heartbeat: that may be another agent's.
-    fn may_report(&self, target: &Target) -> bool {
+    fn may_report(&self, target: &SyncTarget) -> bool {
         let is_leading = self
             .lease
             .get()
             .is_some_and(|lease| lease.leader_state().borrow().is_leading());
         let is_served = target.status.member_id.is_some()
-            && target.status.conditions.holds(Check::HeartbeatHealthy) == Some(true);
-        let has_floor = is_leading && !self.board.has_failed(Check::ControlPlaneHealthy);
+            && target
+                .status
+                .conditions
+                .holds(ConditionType::HeartbeatHealthy)
+                == Some(true);
+        let has_floor = is_leading && !self.status.has_failed(ConditionType::ControlPlaneHealthy);
         self.serves(target) && !self.has_rival() && (target.is_push() || has_floor || !is_served)
     }
 
@@ -132,22 +138,25 @@ impl Link {
     }
 
     async fn work(&self) -> ! {
-        if let Some(flaw) = &self.target.flaw {
-            self.board
-                .set(Check::SpecValid, Verdict::no("Malformed", flaw));
+        if let Some(spec_error) = &self.target.spec_error {
+            self.status.set(
+                ConditionType::SpecValid,
+                ConditionState::no("Malformed", spec_error),
+            );
         }
         let member = match self.connect().await {
             Ok(member) => member,
             Err(verdict) => {
-                self.board.set(
-                    Check::ControlPlaneHealthy,
-                    Verdict::no("NoCredential", "there is no usable kubeconfig"),
+                self.status.set(
+                    ConditionType::ControlPlaneHealthy,
+                    ConditionState::no("NoCredential", "there is no usable kubeconfig"),
                 );
-                self.board.set(Check::SecretValid, verdict);
+                self.status.set(ConditionType::SecretValid, verdict);
                 match pending::<Infallible>().await {}
             }
         };
-        self.board.set(Check::SecretValid, Verdict::yes());
+        self.status
+            .set(ConditionType::SecretValid, ConditionState::yes());
         let options = &self.hub.options;
         let key = self.id.copies(&options.namespace).lease_key();
         let lease = self.lease.get_or_init(|| {
@@ -159,7 +168,7 @@ impl Link {
                     .clamp(Duration::from_secs(3), Lease::DURATION),
             )
         });
-        let ends = Ends {
+        let clusters = Clusters {
             hub: self.hub.cluster.fenced(lease.fence()),
             member: member.fenced(lease.fence()),
         };
@@ -171,20 +180,20 @@ impl Link {
             }
             tokio::select! {
                 never = lease.keep() => never,
-                never = self.lead(lease, &ends) => never,
-                () = self.keep_beating(&member, lease) => {}
+                never = self.lead(lease, &clusters) => never,
+                () = self.send_heartbeats(&member, lease) => {}
             }
         }
     }
 
-    async fn connect(&self) -> Result<Cluster, Verdict> {
+    async fn connect(&self) -> Result<Cluster, ConditionState> {
         let (secret, text) = match &self.access {
-            Access::Local(member) => return Ok(member.clone()),
-            Access::Refused(verdict) => return Err(verdict.clone()),
-            Access::Kubeconfig(secret, text) => (secret, text),
+            MemberAccess::Local(member) => return Ok(member.clone()),
+            MemberAccess::Refused(verdict) => return Err(verdict.clone()),
+            MemberAccess::Kubeconfig(secret, text) => (secret, text),
         };
         let invalid = |why: &dyn std::fmt::Display| {
-            Verdict::no(
+            ConditionState::no(
                 "SecretInvalid",
                 format!("the kubeconfig in {secret} is refused: {why}"),
             )
@@ -217,10 +226,13 @@ impl Link {
                     "this is the cluster {id}, not {}, so nothing is synced; correct the kubeconfig, or delete the target and create it again",
                     pinned().unwrap_or_default()
                 );
-                (Probe::Impostor, Verdict::no("MemberChanged", message))
+                (
+                    Probe::OtherCluster,
+                    ConditionState::no("MemberChanged", message),
+                )
             }
             Ok(id) => {
-                self.board.pin(id.clone());
+                self.status.pin(id.clone());
                 // Nothing is written to a member before the hub has stored which cluster it is.
                 let stored = async {
                     while pinned().is_none() {
@@ -234,23 +246,23 @@ impl Link {
                     } else {
                         Probe::Down
                     },
-                    Verdict::yes(),
+                    ConditionState::yes(),
                 )
             }
             Err(error) => (
                 Probe::Down,
-                Verdict::no(
+                ConditionState::no(
                     reason_for(&error),
                     format!("cannot read the member's kube-system: {error}"),
                 ),
             ),
         };
-        self.board.set(Check::ControlPlaneHealthy, verdict);
+        self.status.set(ConditionType::ControlPlaneHealthy, verdict);
         probe
     }
 
     /// Ends if the member turns out to be another cluster.
-    async fn keep_beating(&self, member: &Cluster, lease: &Lease) {
+    async fn send_heartbeats(&self, member: &Cluster, lease: &Lease) {
         let (interval, mut leader_state) =
             (self.hub.options.heartbeat_interval, lease.leader_state());
         loop {
@@ -261,7 +273,7 @@ impl Link {
             )
             .await;
             match self.probe(member).await {
-                Probe::Impostor => return,
+                Probe::OtherCluster => return,
                 Probe::Healthy if lease.fence().is_open() => self.beat().await,
                 _ => {}
             }
@@ -283,20 +295,20 @@ impl Link {
     }
 
     /// Syncs whenever we hold the member's Lease.
-    async fn lead(&self, lease: &Lease, ends: &Ends) -> ! {
+    async fn lead(&self, lease: &Lease, clusters: &Clusters) -> ! {
         let mut leader_state = lease.leader_state();
         loop {
             let now = leader_state.borrow_and_update().clone();
             let sync = async {
                 match now {
-                    LeaderState::Leading => self.sync(ends).await,
+                    LeaderState::Leading => self.sync(clusters).await,
                     LeaderState::Following(holder) => {
                         tracing::warn!("standing by: {holder} runs this link")
                     }
                     LeaderState::Unsure(Some(error)) if error.cause == Cause::Forbidden => {
-                        self.board.set(
-                            Check::Authorized,
-                            Verdict::no(
+                        self.status.set(
+                            ConditionType::Authorized,
+                            ConditionState::no(
                                 "Forbidden",
                                 format!("cannot take its Lease on the member: {error}"),
                             ),
@@ -318,7 +330,7 @@ impl Link {
 enum Probe {
     Healthy,
     Down,
-    Impostor,
+    OtherCluster,
 }
 
 fn reason_for(error: &ApiError) -> &'static str {

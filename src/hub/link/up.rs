@@ -12,9 +12,9 @@ use serde::Deserialize;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
-    down::Lanes,
-    ground::{Ground, Lane, copy_status},
-    routes::Route,
+    context::{LinkContext, WatchedResource, copy_status},
+    down::WatchedResources,
+    negotiator::SyncedResource,
     verifier::READS_AT_ONCE,
 };
 use crate::{
@@ -40,59 +40,59 @@ pub struct Up {
     queue: Queue<Key>,
     /// Of mirrors that may be terminating.
     leaving: Queue<Key>,
-    placed: Mutex<Placed>,
+    placed: Mutex<MirrorIndex>,
     inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
 }
 
 #[derive(Default)]
-struct Placed {
+struct MirrorIndex {
     mirror_of: HashMap<Key, Key>,
     source_of: BTreeMap<Key, Key>,
 }
 
 /// The member's side of the flow, which is also the verifier for pruning mirrors.
 struct Sources {
-    ground: Arc<Ground>,
-    lanes: Lanes,
+    context: Arc<LinkContext>,
+    sources: WatchedResources,
 }
 
 impl Up {
     /// `None` if nothing flows up, or ever did.
-    pub async fn new(ground: &Arc<Ground>, routes: &[Route]) -> Option<Self> {
-        let owner = LinkId::mirrors(ground.target.name(), &ground.hub.options.namespace);
+    pub async fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Option<Self> {
+        let owner = LinkId::mirrors(context.target.name(), &context.hub.options.namespace);
         let records = apis::config_maps();
         // An agent that may not read the record has never written one.
         let never_flowed = async || {
-            ground
-                .ends
+            context
+                .clusters
                 .hub
                 .get(&records, &owner.record_key())
                 .await
                 .map_or_else(|error| !error.is_transient(), |found| found.is_none())
         };
-        if ground.target.spec.upsync.is_empty() && never_flowed().await {
+        if context.target.spec.upsync.is_empty() && never_flowed().await {
             return None;
         }
         let ((on_member, member_changes), (on_hub, touched)) =
             (unbounded_channel(), unbounded_channel());
-        let lane = |route: &Route| {
-            let query = Query::all(&route.member, None, Detail::Whole).labelled(&route.labels);
+        let watched = |synced: &SyncedResource| {
+            let query = Query::all(&synced.member, None, Detail::Whole).labelled(&synced.labels);
             let reflector = Arc::new(Reflector::start(
-                &ground.ends.member,
+                &context.clusters.member,
                 query,
                 Some(on_member.clone()),
             ));
             (
-                route.member.kind.clone(),
-                Lane {
-                    route: route.clone(),
+                synced.member.kind.clone(),
+                WatchedResource {
+                    synced: synced.clone(),
                     reflector,
                 },
             )
         };
         let sources = Arc::new(Sources {
-            ground: ground.clone(),
-            lanes: Arc::new(routes.iter().map(lane).collect()),
+            context: context.clone(),
+            sources: Arc::new(resources.iter().map(watched).collect()),
         });
         let allow = Allow {
             many: true,
@@ -105,14 +105,14 @@ impl Up {
             mirrors: true,
             ..Policy::default()
         };
-        let kinds = routes
+        let kinds = resources
             .iter()
-            .map(|route| (route.hub.clone(), Detail::Whole))
+            .map(|synced| (synced.hub.clone(), Detail::Whole))
             .collect();
         Some(Self {
             engine: Engine::new(
-                ground.ends.hub.clone(),
-                ground.engine_config(owner, policy, kinds, sources.clone(), on_hub),
+                context.clusters.hub.clone(),
+                context.engine_config(owner, policy, kinds, sources.clone(), on_hub),
             ),
             sources,
             queue: Queue::default(),
@@ -123,7 +123,10 @@ impl Up {
     }
 
     pub fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
-        self.sources.lanes.values().map(|lane| &*lane.reflector)
+        self.sources
+            .sources
+            .values()
+            .map(|watched| &*watched.reflector)
     }
 
     pub fn engine(&self) -> &Engine {
@@ -140,13 +143,13 @@ impl Up {
 
     /// Looks again at all that would be mirrored into one hub Namespace, or at everything.
     pub fn requeue(&self, hub_name: Option<&str>) {
-        for Lane { route, reflector } in self.sources.lanes.values() {
+        for WatchedResource { synced, reflector } in self.sources.sources.values() {
             // A volume's key does not say which Namespace it belongs to.
-            let hub_name = hub_name.filter(|_| route.member.namespaced);
+            let hub_name = hub_name.filter(|_| synced.member.namespaced);
             let home = hub_name.map(|name| {
                 self.sources
-                    .ground
-                    .atlas
+                    .context
+                    .namespace_map
                     .lock()
                     .member_name_or_expected(name)
             });
@@ -154,7 +157,7 @@ impl Up {
                 .within(home.as_deref())
                 .iter()
                 .for_each(|source| self.queue.push(source.key.clone()));
-            let mirrors = Key::span(&route.member.kind, hub_name);
+            let mirrors = Key::span(&synced.member.kind, hub_name);
             self.placed
                 .lock()
                 .source_of
@@ -176,8 +179,8 @@ impl Up {
             }
             _ => {}
         };
-        let let_go = async |key: &Key| {
-            if let Err(error) = self.let_go(key).await {
+        let finish_deletion = async |key: &Key| {
+            if let Err(error) = self.finish_deletion(key).await {
                 tracing::debug!(object = %key, "will try again to let it go: {error}");
                 self.leaving.push_after(key.clone(), RETRY.after(3));
             }
@@ -186,7 +189,7 @@ impl Up {
             never = self.engine.run() => never,
             never = self.dispatch() => never,
             never = self.queue.work(READS_AT_ONCE, reconcile) => never,
-            never = self.leaving.work(READS_AT_ONCE, let_go) => never,
+            never = self.leaving.work(READS_AT_ONCE, finish_deletion) => never,
         }
     }
 
@@ -211,12 +214,15 @@ impl Up {
 
     /// Tells the engine what is desired for this source, if that can be known.
     fn desire(&self, key: &Key) -> Option<(Arc<Live>, Arc<Object>)> {
-        let (ground, lane) = (&self.sources.ground, self.sources.lanes.get(&key.kind())?);
-        (ground.is_mapped() && lane.reflector.check().is_ok()).then_some(())?;
-        let wanted = lane.reflector.get(key).and_then(|source| {
+        let (context, watched) = (
+            &self.sources.context,
+            self.sources.sources.get(&key.kind())?,
+        );
+        (context.is_mapped() && watched.reflector.check().is_ok()).then_some(())?;
+        let wanted = watched.reflector.get(key).and_then(|source| {
             let object = source.value();
             let mirror = mirror::make(
-                &ground.id,
+                &context.id,
                 &object,
                 &self.sources.hub_name(&source, &object)?,
             );
@@ -249,7 +255,7 @@ impl Up {
 
     /// The status is compared afresh each time, so a crash after the object's own write loses nothing.
     async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(lane) = self.sources.lanes.get(&key.kind()) else {
+        let Some(watched) = self.sources.sources.get(&key.kind()) else {
             return Ok(());
         };
         let Some((source, mirror)) = self.desire(key) else {
@@ -258,7 +264,7 @@ impl Up {
         let Some(live) = self.standing_mirror(&mirror.key) else {
             return Ok(());
         };
-        let (hub, api) = (&self.sources.ground.ends.hub, &lane.route.hub);
+        let (hub, api) = (&self.sources.context.clusters.hub, &watched.synced.hub);
         let written = copy_status(
             hub,
             api,
@@ -281,11 +287,11 @@ impl Up {
     }
 
     /// Finishes a mirror's deletion. It is read afresh, as the engine forgets what it has deleted.
-    async fn let_go(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(lane) = self.sources.lanes.get(&key.kind()) else {
+    async fn finish_deletion(&self, key: &Key) -> Result<(), ApiError> {
+        let Some(watched) = self.sources.sources.get(&key.kind()) else {
             return Ok(());
         };
-        let (hub, api) = (&self.sources.ground.ends.hub, &lane.route.hub);
+        let (hub, api) = (&self.sources.context.clusters.hub, &watched.synced.hub);
         let Some(object) = hub.get(api, key).await? else {
             return Ok(());
         };
@@ -315,14 +321,17 @@ impl Up {
 impl Sources {
     /// The hub Namespace that this object of the member belongs to, if it travels up at all.
     fn hub_name(&self, source: &Live, object: &serde_json::Value) -> Option<String> {
-        let (home, atlas) = (mirror::home(source, object)?, self.ground.atlas.lock());
-        let hub_name = atlas.hub_name(home)?;
-        (atlas.place(hub_name)?.usable() == Some(home)).then(|| hub_name.into())
+        let (home, namespace_map) = (
+            mirror::home(source, object)?,
+            self.context.namespace_map.lock(),
+        );
+        let hub_name = namespace_map.hub_name(home)?;
+        (namespace_map.place(hub_name)?.usable() == Some(home)).then(|| hub_name.into())
     }
 
     async fn action(&self, api: &Api, mirror: &Live) -> Result<PruneAction, ApiError> {
-        let ground = &self.ground;
-        let Some(rule) = ground
+        let context = &self.context;
+        let Some(rule) = context
             .target
             .spec
             .upsync
@@ -331,22 +340,24 @@ impl Sources {
         else {
             return Ok(PruneAction::Release);
         };
-        let Some(lane) = self.lanes.get(&api.kind) else {
+        let Some(watched) = self.sources.get(&api.kind) else {
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
-        if mirror::is_of_another_hub(&ground.id, &mirror.value()) {
+        if mirror::is_of_another_hub(&context.id, &mirror.value()) {
             return Ok(Hold::Wanted("it was mirrored under another --hub-id").into());
         }
-        lane.reflector.check()?;
-        let home = mirror
-            .key
-            .namespace()
-            .map(|hub_name| ground.atlas.lock().member_name_or_expected(hub_name));
-        let Some(object) = ground
-            .ends
+        watched.reflector.check()?;
+        let home = mirror.key.namespace().map(|hub_name| {
+            context
+                .namespace_map
+                .lock()
+                .member_name_or_expected(hub_name)
+        });
+        let Some(object) = context
+            .clusters
             .member
             .get(
-                &lane.route.member,
+                &watched.synced.member,
                 &mirror.key.in_namespace(home.as_deref()),
             )
             .await?
@@ -370,27 +381,33 @@ impl Sources {
 
     /// A volume outlives the Namespace of its claim, so that Namespace is read too.
     async fn confirm_mapped(&self, home: &str) -> Result<bool, ApiError> {
-        let Some(hub_name) = self.ground.atlas.lock().hub_name(home).map(String::from) else {
+        let Some(hub_name) = self
+            .context
+            .namespace_map
+            .lock()
+            .hub_name(home)
+            .map(String::from)
+        else {
             return Ok(false);
         };
         let namespace = self
-            .ground
-            .ends
+            .context
+            .clusters
             .member
             .get(&namespaces(), &namespace_key(home))
             .await?;
         let is_there =
             namespace.is_some_and(|namespace| namespace["metadata"]["deletionTimestamp"].is_null());
-        Ok(is_there && self.ground.confirm_selected(&hub_name).await?)
+        Ok(is_there && self.context.confirm_selected(&hub_name).await?)
     }
 
     /// Between two probes, an empty cluster at the member's address would look like one whose sources have all gone.
     async fn confirm_member(&self) -> Result<(), ApiError> {
-        let id = cluster_id(&self.ground.ends.member).await?;
+        let id = cluster_id(&self.context.clusters.member).await?;
         let pinned = self
-            .ground
+            .context
             .hub
-            .target(self.ground.target.name())
+            .target(self.context.target.name())
             .and_then(|now| now.status.member_id.clone());
         (pinned == Some(id))
             .then_some(())
@@ -402,7 +419,7 @@ impl PruneVerifier for Sources {
     fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>> {
         let verify = async move {
             let actions = self
-                .ground
+                .context
                 .verify(orphans, async |api: &Api, mirror: &Live| {
                     self.action(api, mirror).await
                 })

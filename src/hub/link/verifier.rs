@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{down::Lanes, ground::Ground};
+use super::{context::LinkContext, down::WatchedResources};
 use crate::{
     cluster::{ApiError, Cause, Cluster},
     hub::{
@@ -23,15 +23,15 @@ use crate::{
 pub const READS_AT_ONCE: usize = 8;
 
 pub struct CopyVerifier {
-    ground: Arc<Ground>,
-    lanes: Lanes,
+    context: Arc<LinkContext>,
+    sources: WatchedResources,
     /// When each hub Namespace was first found to be gone or no longer selected.
     leaving: Mutex<HashMap<String, Instant>>,
 }
 
 impl PruneVerifier for CopyVerifier {
     fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>> {
-        self.ground
+        self.context
             .verify(orphans, async |api: &Api, copy: &Live| {
                 self.action(api, copy).await
             })
@@ -39,7 +39,7 @@ impl PruneVerifier for CopyVerifier {
     }
 }
 
-impl Ground {
+impl LinkContext {
     /// Judges each orphan, provided that the hub still has the very target that we act on. A hub
     /// that was emptied or restored would otherwise look like one whose users deleted everything.
     pub async fn verify(
@@ -49,7 +49,7 @@ impl Ground {
     ) -> Vec<PruneAction> {
         let unconfirmed = |error: ApiError| PruneAction::from(Hold::Unconfirmed(error.message));
         let target = self
-            .ends
+            .clusters
             .hub
             .get(&api::targets(), &self.target.key)
             .await
@@ -81,7 +81,7 @@ impl Ground {
 
     pub async fn confirm_selected(&self, hub_name: &str) -> Result<bool, ApiError> {
         let namespace = self
-            .ends
+            .clusters
             .hub
             .get(&namespaces(), &namespace_key(hub_name))
             .await?;
@@ -90,10 +90,10 @@ impl Ground {
 }
 
 impl CopyVerifier {
-    pub fn new(ground: Arc<Ground>, lanes: Lanes) -> Self {
+    pub fn new(context: Arc<LinkContext>, sources: WatchedResources) -> Self {
         Self {
-            ground,
-            lanes,
+            context,
+            sources,
             leaving: Mutex::default(),
         }
     }
@@ -104,13 +104,13 @@ impl CopyVerifier {
     }
 
     async fn action(&self, api: &Api, copy: &Live) -> Result<PruneAction, ApiError> {
-        let (target, home) = (&self.ground.target, copy.key.namespace());
+        let (target, home) = (&self.context.target, copy.key.namespace());
         if home.is_some() && target.rule(&api.resource()).is_none() {
             return Ok(PruneAction::Release);
         }
         let hub_name = self
-            .ground
-            .atlas
+            .context
+            .namespace_map
             .lock()
             .hub_name(home.unwrap_or(copy.key.name()))
             .map(String::from);
@@ -131,7 +131,7 @@ impl CopyVerifier {
     }
 
     async fn action_for_namespace(&self, hub_name: &str) -> Result<PruneAction, ApiError> {
-        if self.ground.confirm_selected(hub_name).await? {
+        if self.context.confirm_selected(hub_name).await? {
             self.cancel_cleanup(hub_name);
             return Ok(Hold::Wanted("the hub still selects its source").into());
         }
@@ -140,7 +140,7 @@ impl CopyVerifier {
             .lock()
             .entry(hub_name.into())
             .or_insert_with(Instant::now);
-        if since.elapsed() < self.ground.hub.options.namespace_clean_delay {
+        if since.elapsed() < self.context.hub.options.namespace_clean_delay {
             return Ok(Hold::Delayed.into());
         }
         Ok(PruneAction::Delete)
@@ -153,8 +153,8 @@ impl CopyVerifier {
         hub_name: &str,
     ) -> Result<PruneAction, ApiError> {
         let source = &copy.in_namespace(Some(hub_name));
-        let (hub, lane) = (&self.ground.ends.hub, self.lanes.get(&source.kind()));
-        let Some(lane) = lane.filter(|lane| lane.reflector.check().is_ok()) else {
+        let (hub, watched) = (&self.context.clusters.hub, self.sources.get(&source.kind()));
+        let Some(watched) = watched.filter(|watched| watched.reflector.check().is_ok()) else {
             let is_undefined = is_being_undefined(hub, api).await?;
             return Ok(if is_undefined {
                 PruneAction::Release
@@ -162,15 +162,15 @@ impl CopyVerifier {
                 Hold::Wanted("its resource is not syncing").into()
             });
         };
-        let api = &lane.route.hub;
+        let api = &watched.synced.hub;
         let found = hub
             .get_leniently(api, source)
             .await?
             .map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
             Some((live, object)) => {
-                let is_wanted = copy::is_selected(&self.ground.target, &live, &object)
-                    && self.ground.confirm_selected(hub_name).await?;
+                let is_wanted = copy::is_selected(&self.context.target, &live, &object)
+                    && self.context.confirm_selected(hub_name).await?;
                 Ok(if is_wanted {
                     Hold::Wanted("the hub still selects its source").into()
                 } else {
@@ -189,14 +189,14 @@ impl CopyVerifier {
             return Ok(false);
         }
         let copy = self
-            .ground
-            .ends
+            .context
+            .clusters
             .member
             .get(api, copy)
             .await?
             .unwrap_or_default();
         let created = copy["metadata"]["annotations"][copy::SOURCE_CREATED].as_str();
-        was_undefined(&self.ground.ends.hub, api, created).await
+        was_undefined(&self.context.clusters.hub, api, created).await
     }
 }
 

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::{
     LinkId,
-    atlas::LOCATOR,
+    namespace_map::LOCATOR,
     strip::{self, MIRROR_OF},
 };
 use crate::{
     cluster::is_too_deep,
-    hub::api::{Member, MemberState, Target},
+    hub::api::{MemberEntry, MemberState, SyncTarget},
     object::{Live, Object, is_built_in},
 };
 
@@ -23,7 +23,7 @@ const PATCHED_BYTES: usize = 1536 * 1024;
 const PATCH_WORK: usize = 4 * PATCHED_BYTES;
 
 /// Whether this object is meant for the target, given that its Namespace and its resource are.
-pub fn is_selected(target: &Target, live: &Live, object: &Value) -> bool {
+pub fn is_selected(target: &SyncTarget, live: &Live, object: &Value) -> bool {
     live.controller().is_none()
         && !live.key.is_cluster_made()
         && object["metadata"]["annotations"].get(MIRROR_OF).is_none()
@@ -31,7 +31,7 @@ pub fn is_selected(target: &Target, live: &Live, object: &Value) -> bool {
 }
 
 /// The error is the member's entry for an object that cannot be sent.
-pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, Member> {
+pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, MemberEntry> {
     let mut copy = strip::strip(source);
     copy["metadata"]["namespace"] = namespace.into();
     let group = source["apiVersion"]

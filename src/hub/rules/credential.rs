@@ -15,7 +15,7 @@ const IGNORED: [&str; 2] = ["extensions", "disable-compression"];
 
 /// No message quotes a value from the kubeconfig.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unusable {
+pub enum CredentialError {
     #[error("it is not a valid kubeconfig")]
     Malformed,
     #[error("it has no {0} for its current context")]
@@ -38,17 +38,17 @@ pub struct Credential {
 
 impl Credential {
     /// `context` overrides the current one.
-    pub fn read(text: &[u8], context: Option<&str>) -> Result<Self, Unusable> {
-        let config: Value = serde_yaml::from_slice(text).map_err(|_| Unusable::Malformed)?;
+    pub fn read(text: &[u8], context: Option<&str>) -> Result<Self, CredentialError> {
+        let config: Value = serde_yaml::from_slice(text).map_err(|_| CredentialError::Malformed)?;
         if !config["contexts"].is_array() {
-            return Err(Unusable::Malformed);
+            return Err(CredentialError::Malformed);
         }
         let named = |what: &'static str, name: &Value| {
             let entry = items(&config[format!("{what}s")]).find(|entry| entry["name"] == *name);
             entry
                 .and_then(|entry| entry[what].as_object())
                 .cloned()
-                .ok_or(Unusable::Missing(what))
+                .ok_or(CredentialError::Missing(what))
         };
         let only = config["contexts"]
             .as_array()
@@ -70,7 +70,7 @@ impl Credential {
     }
 
     /// A kubeconfig with nothing but the allowed fields.
-    pub fn rebuild(&self, allowed_plugins: &[PathBuf]) -> Result<Value, Unusable> {
+    pub fn rebuild(&self, allowed_plugins: &[PathBuf]) -> Result<Value, CredentialError> {
         let (mut user, is_set) = (self.user.clone(), |value: &Value| {
             ![json!(null), json!(false), json!(""), json!([]), json!({})].contains(value)
         });
@@ -81,7 +81,7 @@ impl Credential {
                 .filter(|(name, value)| is_set(value) && !IGNORED.contains(&name.as_str()));
             set.map(|(name, value)| match allowed.contains(&name.as_str()) {
                 true => Ok((name.clone(), value.clone())),
-                false => Err(Unusable::Forbidden(name.chars().take(40).collect())),
+                false => Err(CredentialError::Forbidden(name.chars().take(40).collect())),
             })
             .collect::<Result<Value, _>>()
         };
@@ -92,14 +92,14 @@ impl Credential {
         let server = cluster["server"]
             .as_str()
             .and_then(|server| server.parse::<http::Uri>().ok())
-            .ok_or(Unusable::NotHttps)?;
+            .ok_or(CredentialError::NotHttps)?;
         if server.scheme_str() != Some("https")
             || server.query().is_some()
             || server
                 .authority()
                 .is_none_or(|host| host.as_str().contains('@'))
         {
-            return Err(Unusable::NotHttps);
+            return Err(CredentialError::NotHttps);
         }
         if let Some(exec) = exec {
             let is_allowed = exec["command"].as_str().is_some_and(|command| {
@@ -108,7 +108,7 @@ impl Credential {
                     .any(|path| path.as_os_str() == Path::new(command).as_os_str())
             });
             if !is_allowed || is_set(&exec["env"]) {
-                return Err(Unusable::Exec);
+                return Err(CredentialError::Exec);
             }
             user["exec"] = json!({"apiVersion": exec["apiVersion"], "command": exec["command"], "args": exec["args"], "interactiveMode": "Never"});
         }
@@ -122,8 +122,12 @@ impl Credential {
         }))
     }
 
-    pub fn to_kubeconfig(&self, allowed_plugins: &[PathBuf]) -> Result<Kubeconfig, Unusable> {
-        serde_json::from_value(self.rebuild(allowed_plugins)?).map_err(|_| Unusable::Malformed)
+    pub fn to_kubeconfig(
+        &self,
+        allowed_plugins: &[PathBuf],
+    ) -> Result<Kubeconfig, CredentialError> {
+        serde_json::from_value(self.rebuild(allowed_plugins)?)
+            .map_err(|_| CredentialError::Malformed)
     }
 }
 
@@ -131,7 +135,7 @@ impl Credential {
 mod tests {
     use super::*;
 
-    fn check(cluster: Value, user: Value) -> Result<(), Unusable> {
+    fn check(cluster: Value, user: Value) -> Result<(), CredentialError> {
         let mut credential = Credential {
             cluster: cluster.as_object().unwrap().clone(),
             user: user.as_object().unwrap().clone(),
@@ -153,7 +157,7 @@ mod tests {
         ] {
             assert_eq!(
                 check(json!({name: "x"}), json!({})),
-                Err(Unusable::Forbidden(name.into()))
+                Err(CredentialError::Forbidden(name.into()))
             );
         }
         for name in [
@@ -167,7 +171,7 @@ mod tests {
         ] {
             assert_eq!(
                 check(json!({}), json!({name: "x"})),
-                Err(Unusable::Forbidden(name.into()))
+                Err(CredentialError::Forbidden(name.into()))
             );
         }
         assert_eq!(
@@ -188,7 +192,7 @@ mod tests {
         ] {
             assert_eq!(
                 check(json!({"server": server}), json!({})),
-                Err(Unusable::NotHttps),
+                Err(CredentialError::NotHttps),
                 "{server}"
             );
         }
@@ -201,10 +205,13 @@ mod tests {
             exec(json!({"command": "/bin/allowed", "args": ["a"]})),
             Ok(())
         );
-        assert_eq!(exec(json!({"command": "allowed"})), Err(Unusable::Exec));
+        assert_eq!(
+            exec(json!({"command": "allowed"})),
+            Err(CredentialError::Exec)
+        );
         assert_eq!(
             exec(json!({"command": "/bin/allowed", "env": [{"name": "A", "value": "b"}]})),
-            Err(Unusable::Exec)
+            Err(CredentialError::Exec)
         );
     }
 }

@@ -1,9 +1,9 @@
 //! What may cross between a hub and a member, and in what form. All of it is pure.
 
-pub mod atlas;
 pub mod copy;
 pub mod credential;
 pub mod mirror;
+pub mod namespace_map;
 pub mod rights;
 pub mod schema;
 pub mod status;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::LinkId;
 use crate::{
-    hub::api::{self, DeletionPolicy, Target},
+    hub::api::{self, DeletionPolicy, SyncTarget},
     plan::rbac::{Grants, MANAGE},
 };
 
@@ -20,7 +20,7 @@ fn status_of(resource: &str) -> String {
 }
 
 /// What `sync hub` needs on the hub for these targets.
-pub fn hub(targets: &[Arc<Target>], namespace: &str) -> Grants {
+pub fn hub(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
     let mut grants = watcher();
     for api in [api::targets(), api::statuses()] {
         grants.allow(
@@ -70,7 +70,7 @@ pub fn hub(targets: &[Arc<Target>], namespace: &str) -> Grants {
 }
 
 /// What an agent needs on the hub.
-pub fn agent(target: &Target, namespace: &str) -> Grants {
+pub fn agent(target: &SyncTarget, namespace: &str) -> Grants {
     let mut grants = watcher();
     add_link(&mut grants, target, namespace);
     grants
@@ -83,7 +83,7 @@ fn watcher() -> Grants {
     grants
 }
 
-fn add_link(grants: &mut Grants, target: &Target, namespace: &str) {
+fn add_link(grants: &mut Grants, target: &SyncTarget, namespace: &str) {
     grants.allow(
         None,
         &status_of(&api::targets().resource()),
@@ -160,7 +160,7 @@ fn add_link(grants: &mut Grants, target: &Target, namespace: &str) {
 
 /// What a link needs on the member. The names of its record and Lease depend on the hub's id, so
 /// those rights cover our whole Namespace.
-pub fn member(targets: &[Arc<Target>], namespace: &str) -> Grants {
+pub fn member(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
     let mut grants = Grants::default();
     grants.allow(None, "namespaces", None, MANAGE);
     grants.allow(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    hub::api::{GROUP, Target},
+    hub::api::{GROUP, SyncTarget},
     object::{Digest, Live, fields},
 };
 
@@ -19,7 +19,7 @@ pub struct Import {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Decision {
+pub enum ImportAction {
     InSync,
     Write,
     Conflict(String),
@@ -60,40 +60,40 @@ impl Import {
     }
 
     /// `peers` are the other targets that import this resource.
-    pub fn decide(&self, on_hub: Option<&Live>, peers: &[Arc<Target>]) -> Decision {
+    pub fn decide(&self, on_hub: Option<&Live>, peers: &[Arc<SyncTarget>]) -> ImportAction {
         let Some(live) = on_hub else {
-            return Decision::Write;
+            return ImportAction::Write;
         };
         let (resource, object) = (live.key.name(), live.value());
         let annotations = &object["metadata"]["annotations"];
         let Some(importer) = annotations[IMPORTED_BY].as_str() else {
-            return Decision::Conflict(
+            return ImportAction::Conflict(
                 "the hub has a CRD of that name that was not imported; remove it, or drop importCRD".into(),
             );
         };
         if annotations[SCHEMA_DIGEST] == self.digest {
             let is_intact = fields::gaps(&self.body, &live.our_fields()).is_empty();
             return if is_intact {
-                Decision::InSync
+                ImportAction::InSync
             } else {
-                Decision::Write
+                ImportAction::Write
             };
         }
-        let disagrees = |peer: &&Arc<Target>| match reported_digest(peer, resource) {
+        let disagrees = |peer: &&Arc<SyncTarget>| match reported_digest(peer, resource) {
             Some(digest) => digest != self.digest,
             None => peer.name() == importer,
         };
         match peers.iter().find(disagrees) {
-            Some(peer) => Decision::Conflict(format!(
+            Some(peer) => ImportAction::Conflict(format!(
                 "the member {} has another schema; the hub follows once they agree",
                 peer.name()
             )),
-            None => Decision::Write,
+            None => ImportAction::Write,
         }
     }
 }
 
-pub fn reported_digest<'a>(target: &'a Target, resource: &str) -> Option<&'a str> {
+pub fn reported_digest<'a>(target: &'a SyncTarget, resource: &str) -> Option<&'a str> {
     target
         .status
         .resources

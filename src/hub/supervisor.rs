@@ -16,11 +16,11 @@ use tracing::Instrument;
 
 use super::{
     Hub, Options, RETRY,
-    api::{self, Check, SecretRef, Target, Verdict},
-    cluster_id, definitions,
-    link::{Access, Link},
+    api::{self, ConditionState, ConditionType, SecretRef, SyncTarget},
+    cluster_id, definitions, heartbeat,
+    link::{Link, MemberAccess},
     rules::schema::SCHEMA_DIGEST,
-    steward, summary,
+    summary,
     watches::Watches,
 };
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// Which links this process runs.
-pub enum Part {
+pub enum ProcessRole {
     /// Those of all push targets; and it looks after every target's health and summaries.
     Hub,
     /// That of one pull target, from inside its member.
@@ -43,22 +43,22 @@ pub enum Part {
     },
 }
 
-pub struct Fleet {
+pub struct Supervisor {
     hub: Arc<Hub>,
-    part: Part,
-    links: Mutex<BTreeMap<String, Running>>,
+    role: ProcessRole,
+    links: Mutex<BTreeMap<String, RunningLink>>,
     /// Why this process cannot work at all, if it cannot.
-    trouble: Mutex<Option<String>>,
+    blocker: Mutex<Option<String>>,
     target_reflector: Mutex<Option<Arc<Reflector>>>,
 }
 
-struct Running {
+struct RunningLink {
     link: Arc<Link>,
     task: JoinHandle<()>,
 }
 
-impl Running {
-    fn start(hub: &Arc<Hub>, target: &Arc<Target>, access: Access) -> Self {
+impl RunningLink {
+    fn start(hub: &Arc<Hub>, target: &Arc<SyncTarget>, access: MemberAccess) -> Self {
         let link = Arc::new(Link::new(hub.clone(), target.clone(), access));
         let (running, span) = (
             link.clone(),
@@ -72,14 +72,14 @@ impl Running {
 }
 
 /// With the task go all its watches.
-impl Drop for Running {
+impl Drop for RunningLink {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-impl Fleet {
-    pub fn new(cluster: Cluster, part: Part, options: Options) -> Self {
+impl Supervisor {
+    pub fn new(cluster: Cluster, role: ProcessRole, options: Options) -> Self {
         let hub = Arc::new(Hub {
             watches: Watches::new(cluster.clone()),
             cluster,
@@ -89,27 +89,27 @@ impl Fleet {
         });
         Self {
             hub,
-            part,
+            role,
             links: Mutex::default(),
-            trouble: Mutex::default(),
+            blocker: Mutex::default(),
             target_reflector: Mutex::default(),
         }
     }
 
     /// Must run inside a `LocalSet`, and be followed by [`Self::stop`].
     pub async fn run(&self) -> ! {
-        *self.trouble.lock() = Some("it is starting".into());
+        *self.blocker.lock() = Some("it is starting".into());
         let mut round = 0;
         while let Err(error) = self.prepare().await {
-            self.set_trouble(Some(format!("cannot start on the hub: {error}")));
+            self.set_blocker(Some(format!("cannot start on the hub: {error}")));
             sleep(RETRY.after(round)).await;
             round += 1;
         }
-        match self.part {
-            Part::Agent { .. } => self.supervise().await,
-            Part::Hub => tokio::select! {
+        match self.role {
+            ProcessRole::Agent { .. } => self.supervise().await,
+            ProcessRole::Hub => tokio::select! {
                 never = self.supervise() => never,
-                never = steward::run(&self.hub) => never,
+                never = heartbeat::run(&self.hub) => never,
                 never = summary::run(&self.hub) => never,
             },
         }
@@ -118,7 +118,7 @@ impl Fleet {
     /// Ends every link, and lets another process take each over at once.
     pub async fn stop(&self) {
         *self.target_reflector.lock() = None;
-        *self.trouble.lock() = None;
+        *self.blocker.lock() = None;
         let links: Vec<_> = std::mem::take(&mut *self.links.lock())
             .into_values()
             .map(|running| running.link.clone())
@@ -132,7 +132,7 @@ impl Fleet {
             Some(id) => id.clone(),
             None => cluster_id(cluster).await?,
         };
-        if let Part::Hub = self.part {
+        if let ProcessRole::Hub = self.role {
             if cluster
                 .get(
                     &super::namespaces(),
@@ -160,7 +160,7 @@ impl Fleet {
             Detail::Whole,
         );
         let secrets =
-            matches!(self.part, Part::Hub).then(|| self.hub.watches.join(secrets, &sender));
+            matches!(self.role, ProcessRole::Hub).then(|| self.hub.watches.join(secrets, &sender));
         *self.target_reflector.lock() = Some(targets.clone());
         loop {
             if targets.check().is_ok() {
@@ -174,7 +174,7 @@ impl Fleet {
 
     fn match_links(&self, secrets: Option<&Reflector>) {
         let mut old = std::mem::take(&mut *self.links.lock());
-        let mut link_for = |target: Arc<Target>| {
+        let mut link_for = |target: Arc<SyncTarget>| {
             let running = old
                 .remove(target.name())
                 .filter(|running| running.link.serves(&target));
@@ -183,7 +183,7 @@ impl Fleet {
                 None => running?,
                 Some(access) => running
                     .filter(|running| running.link.uses(&access))
-                    .unwrap_or_else(|| Running::start(&self.hub, &target, access)),
+                    .unwrap_or_else(|| RunningLink::start(&self.hub, &target, access)),
             };
             Some((target.name().to_owned(), running))
         };
@@ -200,12 +200,12 @@ impl Fleet {
         }
     }
 
-    fn served(&self) -> Vec<Arc<Target>> {
-        let Part::Agent {
+    fn served(&self) -> Vec<Arc<SyncTarget>> {
+        let ProcessRole::Agent {
             target: name, uid, ..
-        } = &self.part
+        } = &self.role
         else {
-            self.set_trouble(None);
+            self.set_blocker(None);
             return self
                 .hub
                 .targets()
@@ -214,7 +214,7 @@ impl Fleet {
                 .collect();
         };
         let target = self.hub.target(name).filter(|target| !target.deleting);
-        let trouble = match &target {
+        let blocker = match &target {
             None => Some(format!("the hub has no SyncTarget {name}; create it")),
             Some(target) if uid.as_deref().is_some_and(|uid| *uid != *target.uid) => Some(format!(
                 "the SyncTarget {name} has the UID {}, not that of --target-uid; refusing to sync",
@@ -225,21 +225,25 @@ impl Fleet {
             )),
             Some(_) => None,
         };
-        let served = target.filter(|_| trouble.is_none());
-        self.set_trouble(trouble);
+        let served = target.filter(|_| blocker.is_none());
+        self.set_blocker(blocker);
         served.into_iter().collect()
     }
 
     /// `None` while it is not known.
-    fn access(&self, target: &Target, secrets: Option<&Reflector>) -> Option<Access> {
-        if let Part::Agent { member, .. } = &self.part {
-            return Some(Access::Local(member.clone()));
+    fn access(&self, target: &SyncTarget, secrets: Option<&Reflector>) -> Option<MemberAccess> {
+        if let ProcessRole::Agent { member, .. } = &self.role {
+            return Some(MemberAccess::Local(member.clone()));
         }
         let (secrets, SecretRef { name, key }) =
             (secrets?, target.spec.kubeconfig_secret_ref.as_ref()?);
         let place = Key::new(&"Secret".into(), Some(&self.hub.options.namespace), name);
-        let missing =
-            |message: String| Some(Access::Refused(Verdict::no("SecretMissing", message)));
+        let missing = |message: String| {
+            Some(MemberAccess::Refused(ConditionState::no(
+                "SecretMissing",
+                message,
+            )))
+        };
         match secrets.check() {
             Err(error) if error.is_transient() => return None,
             Err(error) => return missing(format!("{place} cannot be read: {error}")),
@@ -255,14 +259,14 @@ impl Fleet {
             Some(None) => missing(format!(
                 "{place} has no key {key}; add it, or set kubeconfigSecretRef.key"
             )),
-            Some(Some(kubeconfig)) => Some(Access::Kubeconfig(place, kubeconfig)),
+            Some(Some(kubeconfig)) => Some(MemberAccess::Kubeconfig(place, kubeconfig)),
         }
     }
 
-    fn set_trouble(&self, trouble: Option<String>) {
-        let old = std::mem::replace(&mut *self.trouble.lock(), trouble.clone());
-        if let Some(trouble) = trouble.filter(|new| old.as_ref() != Some(new)) {
-            tracing::warn!("{trouble}");
+    fn set_blocker(&self, blocker: Option<String>) {
+        let old = std::mem::replace(&mut *self.blocker.lock(), blocker.clone());
+        if let Some(blocker) = blocker.filter(|new| old.as_ref() != Some(new)) {
+            tracing::warn!("{blocker}");
         }
     }
 }
@@ -278,7 +282,7 @@ impl Hub {
                 .cloned();
             (
                 live.key.name().to_owned(),
-                known.unwrap_or_else(|| Arc::new(Target::read(&live))),
+                known.unwrap_or_else(|| Arc::new(SyncTarget::read(&live))),
             )
         };
         *targets = reflector.all().into_iter().map(read).collect();
@@ -304,19 +308,19 @@ async fn install(cluster: &Cluster, mut definition: serde_json::Value) -> Result
     Ok(())
 }
 
-impl View for Fleet {
+impl View for Supervisor {
     fn report(&self) -> Report {
-        let (set, only) = match &self.part {
-            Part::Hub => ("hub", None),
-            Part::Agent { target, .. } => ("agent", Some(target)),
+        let (set, only) = match &self.role {
+            ProcessRole::Hub => ("hub", None),
+            ProcessRole::Agent { target, .. } => ("agent", Some(target)),
         };
-        let entry = |target: &Arc<Target>| {
+        let entry = |target: &Arc<SyncTarget>| {
             let verdict = target.status.conditions.readiness(target.generation);
             let outcome = match verdict.holds {
                 true if target.status.problems.is_empty() => State::Unchanged.into(),
                 true => State::Held.because(target.status.problems.join("; ")),
                 false
-                    if target.status.conditions.get(Check::Ready).is_none()
+                    if target.status.conditions.get(ConditionType::Ready).is_none()
                         || verdict.reason == "Pending" =>
                 {
                     State::Pending.because(verdict.message)
@@ -331,7 +335,7 @@ impl View for Fleet {
                 not_ready: None,
             }
         };
-        let role = if self.hub.cluster.may_write() {
+        let lease_role = if self.hub.cluster.may_write() {
             Role::Writer
         } else {
             Role::Standby
@@ -339,7 +343,7 @@ impl View for Fleet {
         let mut report = Report {
             set: set.into(),
             namespace: self.hub.options.namespace.clone(),
-            role,
+            role: lease_role,
             problems: self.problems(),
             ..Report::default()
         };
@@ -365,8 +369,8 @@ impl View for Fleet {
             .map(|error| format!("SyncTargets cannot be watched: {error}"))
             .into_iter()
             .collect();
-        problems.extend(self.trouble.lock().clone());
-        if let Part::Agent { .. } = self.part {
+        problems.extend(self.blocker.lock().clone());
+        if let ProcessRole::Agent { .. } = self.role {
             problems.extend(
                 self.links
                     .lock()

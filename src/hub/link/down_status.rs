@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::{
+    context::{WatchedResource, copy_status},
     down::Down,
-    ground::{Lane, copy_status},
 };
 use crate::{
     cluster::{ApiError, Cause, Seen},
     hub::{
-        api::{self, Member, MemberState, Source, SyncStatus},
+        api::{self, MemberEntry, MemberState, SourceRef, SyncStatus},
         namespace_key,
     },
     object::{Health, Key, Live, Object},
@@ -24,7 +24,7 @@ pub fn in_hub_terms(text: &str) -> String {
 impl Down {
     pub(super) async fn report_copy(
         &self,
-        lane: &Lane,
+        watched: &WatchedResource,
         source: &Live,
         copy: &Object,
     ) -> Result<(), ApiError> {
@@ -56,13 +56,13 @@ impl Down {
             .filter(|_| outcome.state != State::Conflict)
             .map(|live| live.value())
             .unwrap_or_default();
-        if lane.route.collect_status {
+        if watched.synced.collect_status {
             entry.set_status(&object["status"]);
         }
-        if lane.route.copy_status && !object.is_null() && self.is_sole_target(lane, source) {
+        if watched.synced.copy_status && !object.is_null() && self.is_sole_target(watched, source) {
             let written = copy_status(
-                &self.ground.ends.hub,
-                &lane.route.hub,
+                &self.context.clusters.hub,
+                &watched.synced.hub,
                 &object,
                 source,
                 is_current,
@@ -70,33 +70,33 @@ impl Down {
             .await?;
             written
                 .into_iter()
-                .for_each(|written| self.ground.hub.watches.note(&lane.route.hub, written));
+                .for_each(|written| self.context.hub.watches.note(&watched.synced.hub, written));
         }
-        self.report(lane, source, Some(entry)).await
+        self.report(watched, source, Some(entry)).await
     }
 
     pub(super) async fn report(
         &self,
-        lane: &Lane,
+        watched: &WatchedResource,
         source: &Live,
-        entry: Option<Member>,
+        entry: Option<MemberEntry>,
     ) -> Result<(), ApiError> {
-        let entry = entry.filter(|entry| lane.route.collect_status || entry.state.is_failure());
+        let entry = entry.filter(|entry| watched.synced.collect_status || entry.state.is_failure());
         self.write_entry(&source.key, entry.map(|entry| (source, entry)))
             .await
     }
 
-    fn is_sole_target(&self, lane: &Lane, source: &Live) -> bool {
-        let (ground, name) = (&self.ground, source.key.namespace().unwrap_or_default());
-        let Some(namespace) = ground.hub_namespaces.get(&namespace_key(name)) else {
+    fn is_sole_target(&self, watched: &WatchedResource, source: &Live) -> bool {
+        let (context, name) = (&self.context, source.key.namespace().unwrap_or_default());
+        let Some(namespace) = context.hub_namespaces.get(&namespace_key(name)) else {
             return false;
         };
-        let recipients = ground
+        let recipients = context
             .hub
-            .recipients(&lane.route.hub.resource(), source, &namespace);
+            .recipients(&watched.synced.hub.resource(), source, &namespace);
         recipients
             .iter()
-            .all(|target| target.uid == ground.target.uid)
+            .all(|target| target.uid == context.target.uid)
     }
 
     /// An entry for a resource that is merely blocked stays; one for a resource that was dropped goes.
@@ -119,15 +119,15 @@ impl Down {
         self.engine
             .catalog()
             .preferred(kind)
-            .is_some_and(|api| self.ground.target.rule(&api.resource()).is_some())
+            .is_some_and(|api| self.context.target.rule(&api.resource()).is_some())
     }
 
     /// The source that the SyncStatus is about, and our entry in it.
-    fn entry(&self, source: &Key) -> Option<(Source, Option<Member>)> {
+    fn entry(&self, source: &Key) -> Option<(SourceRef, Option<MemberEntry>)> {
         let mut status = SyncStatus::read(&*self.statuses.get(&SyncStatus::key_for(source))?)?;
         Some((
             status.source,
-            status.members.remove(self.ground.target.name()),
+            status.members.remove(self.context.target.name()),
         ))
     }
 
@@ -135,7 +135,7 @@ impl Down {
     pub(super) async fn write_entry(
         &self,
         source_key: &Key,
-        entry: Option<(&Live, Member)>,
+        entry: Option<(&Live, MemberEntry)>,
     ) -> Result<(), ApiError> {
         if self.statuses.check().is_err() {
             return Ok(());
@@ -143,11 +143,11 @@ impl Down {
         let (api, key, name) = (
             api::statuses(),
             SyncStatus::key_for(source_key),
-            self.ground.target.name(),
+            self.context.target.name(),
         );
         let (cluster, stored) = (
-            self.ground
-                .ends
+            self.context
+                .clusters
                 .hub
                 .managed_by(&format!("sync-link-{name}")),
             self.entry(source_key),
@@ -170,7 +170,7 @@ impl Down {
                     .as_str()
                     .unwrap_or_default()
                     .into();
-                let source = Source {
+                let source = SourceRef {
                     api_version,
                     kind: source_key.kind().name().into(),
                     name: source_key.name().into(),
@@ -187,7 +187,7 @@ impl Down {
             }
         };
         match written {
-            Ok(written) => self.ground.hub.watches.note(&api, written),
+            Ok(written) => self.context.hub.watches.note(&api, written),
             Err(error) if error.cause == Cause::NotFound => {}
             Err(error) => return Err(error),
         }
@@ -195,7 +195,7 @@ impl Down {
     }
 }
 
-fn judge(outcome: &Outcome, live: Option<&Live>) -> Member {
+fn judge(outcome: &Outcome, live: Option<&Live>) -> MemberEntry {
     let why = outcome.reason.as_deref().unwrap_or_default();
     match (outcome.state, live.map(|live| live.health.as_ref())) {
         (State::Conflict | State::Protected | State::Contested, _) => {

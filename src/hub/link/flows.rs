@@ -6,17 +6,17 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Ends, Link,
+    Clusters, Link,
+    context::LinkContext,
     down::Down,
-    ground::Ground,
-    routes::{Router, Routes},
+    negotiator::{Negotiator, SyncedResources},
     up::Up,
 };
 use crate::{
     cluster::{ApiError, Cause, Reflector},
     hub::{
         RETRY,
-        api::{Check, Verdict},
+        api::{ConditionState, ConditionType},
     },
     object::Kind,
     reconcile::Engine,
@@ -27,54 +27,55 @@ const POLL_AT_REST: Duration = Duration::from_secs(1);
 const PROBLEMS_SHOWN: usize = 10;
 
 impl Link {
-    pub(super) async fn sync(&self, ends: &Ends) -> ! {
+    pub(super) async fn sync(&self, clusters: &Clusters) -> ! {
         if self.target.spec.paused {
-            self.board.set(
-                Check::InformersSynced,
-                Verdict::no("Paused", "spec.paused is set"),
+            self.status.set(
+                ConditionType::InformersSynced,
+                ConditionState::no("Paused", "spec.paused is set"),
             );
         }
-        if self.target.spec.paused || self.target.flaw.is_some() {
+        if self.target.spec.paused || self.target.spec_error.is_some() {
             match pending::<Infallible>().await {}
         }
-        let (router, refused) = (Router::new(self, ends), Cell::new(false));
-        let mut routes = self.next_routes(&router, None, &refused).await;
+        let (negotiator, refused) = (Negotiator::new(self, clusters), Cell::new(false));
+        let mut resources = self.next_resources(&negotiator, None, &refused).await;
         loop {
             let flow = async {
-                let flows = Flows::new(Ground::new(self, ends), &routes).await;
+                let flows = Flows::new(LinkContext::new(self, clusters), &resources).await;
                 tokio::select! {
                     never = flows.run() => never,
-                    never = self.watch_over(&flows, &refused) => never,
+                    never = self.monitor(&flows, &refused) => never,
                 }
             };
-            routes = tokio::select! {
+            resources = tokio::select! {
                 never = flow => never,
-                changed = self.next_routes(&router, Some(&routes), &refused) => changed,
+                changed = self.next_resources(&negotiator, Some(&resources), &refused) => changed,
             };
         }
     }
 
     /// Asks the servers only while something is missing or failing, or after an input has changed.
-    async fn next_routes(
+    async fn next_resources(
         &self,
-        router: &Router<'_>,
-        current: Option<&Routes>,
+        negotiator: &Negotiator<'_>,
+        current: Option<&SyncedResources>,
         refused: &Cell<bool>,
-    ) -> Routes {
+    ) -> SyncedResources {
         let (mut round, mut asked, mut has_failed) = (0, Instant::now(), false);
         loop {
-            let is_unsettled =
-                has_failed || refused.get() || current.is_some_and(|routes| routes.incomplete);
+            let is_unsettled = has_failed
+                || refused.get()
+                || current.is_some_and(|resources| resources.incomplete);
             let is_time =
                 asked.elapsed() > RETRY.after(round).min(self.hub.options.heartbeat_interval);
-            if !(router.has_new_inputs() || is_unsettled && is_time) {
+            if !(negotiator.has_new_inputs() || is_unsettled && is_time) {
                 sleep(POLL).await;
                 continue;
             }
-            let resolved = router.resolve().await;
+            let resolved = negotiator.resolve().await;
             (asked, round, has_failed) = (Instant::now(), round + 1, resolved.is_err());
             match resolved {
-                Ok(routes) if current != Some(&routes) => return routes,
+                Ok(resources) if current != Some(&resources) => return resources,
                 Ok(_) => {}
                 Err(error) => tracing::debug!("cannot check the resources: {error}"),
             }
@@ -82,11 +83,11 @@ impl Link {
     }
 
     /// Keeps `InformersSynced` and the problems on the board, and `refused`, true to what the flows meet.
-    async fn watch_over(&self, flows: &Flows, refused: &Cell<bool>) -> ! {
+    async fn monitor(&self, flows: &Flows, refused: &Cell<bool>) -> ! {
         let mut unsynced_since = Some(Instant::now());
         loop {
             let (failed_list, is_pending) =
-                (flows.failed_list(), self.board.has_pending_resource());
+                (flows.failed_list(), self.status.has_pending_resource());
             let (has_passed, is_stuck) = (
                 flows.engines().all(Engine::has_passed),
                 flows.engines().any(Engine::is_stuck),
@@ -106,18 +107,19 @@ impl Link {
             };
             if has_passed && obstacle.is_none() {
                 unsynced_since = None;
-                self.board.set(Check::InformersSynced, Verdict::yes());
+                self.status
+                    .set(ConditionType::InformersSynced, ConditionState::yes());
             } else if unsynced_since.get_or_insert_with(Instant::now).elapsed()
                 > self.hub.options.cache_sync_timeout
                 && let Some(obstacle) = obstacle
             {
-                self.board.set(
-                    Check::InformersSynced,
-                    Verdict::no("CacheSyncTimeout", obstacle),
+                self.status.set(
+                    ConditionType::InformersSynced,
+                    ConditionState::no("CacheSyncTimeout", obstacle),
                 );
             }
             if has_passed || is_stuck {
-                self.board.set_problems(flows.problems());
+                self.status.set_problems(flows.problems());
             }
             sleep(if unsynced_since.is_some() {
                 POLL
@@ -131,32 +133,32 @@ impl Link {
 
 /// Dropping it ends their watches.
 struct Flows {
-    ground: Arc<Ground>,
+    context: Arc<LinkContext>,
     down: Down,
     up: Option<Up>,
 }
 
 impl Flows {
-    async fn new(ground: Ground, routes: &Routes) -> Self {
-        let ground = Arc::new(ground);
+    async fn new(context: LinkContext, resources: &SyncedResources) -> Self {
+        let context = Arc::new(context);
         Self {
-            down: Down::new(&ground, &routes.down),
-            up: Up::new(&ground, &routes.up).await,
-            ground,
+            down: Down::new(&context, &resources.down),
+            up: Up::new(&context, &resources.up).await,
+            context,
         }
     }
 
     async fn run(&self) -> ! {
         // One slow list must not hold the others up for ever. What it hides is never pruned.
         let _ = timeout(
-            self.ground.hub.options.cache_sync_timeout,
+            self.context.hub.options.cache_sync_timeout,
             join_all(self.reflectors().map(Reflector::started)),
         )
         .await;
-        while !self.ground.is_mapped() {
+        while !self.context.is_mapped() {
             sleep(POLL).await;
         }
-        self.ground.map();
+        self.context.map();
         let requeue = |namespace: Option<&str>| {
             self.down.requeue(namespace);
             self.up.iter().for_each(|up| up.requeue(namespace));
@@ -168,14 +170,14 @@ impl Flows {
             }
         };
         tokio::select! {
-            never = self.ground.keep_mapping(requeue) => never,
+            never = self.context.keep_mapping(requeue) => never,
             never = self.down.run() => never,
             never = up => never,
         }
     }
 
     fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
-        self.ground
+        self.context
             .reflectors()
             .into_iter()
             .chain(self.down.reflectors())

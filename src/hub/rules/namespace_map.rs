@@ -15,38 +15,38 @@ pub const LOCATOR: &str = "syncpod.dev/locator";
 
 /// Where a selected hub Namespace is on the member.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum MemberNamespace {
     /// We made it.
-    Ours(String),
+    Owned(String),
     /// The member's administrator marked it for this link. We never change or delete it.
     Lent(String),
     /// It does not exist yet, or is terminating.
-    Awaited(String),
+    Pending(String),
     /// The name is someone else's.
-    Taken(String),
+    Foreign(String),
 }
 
-impl Place {
+impl MemberNamespace {
     pub fn usable(&self) -> Option<&str> {
         match self {
-            Self::Ours(name) | Self::Lent(name) => Some(name),
-            Self::Awaited(_) | Self::Taken(_) => None,
+            Self::Owned(name) | Self::Lent(name) => Some(name),
+            Self::Pending(_) | Self::Foreign(_) => None,
         }
     }
 }
 
-pub struct Atlas {
+pub struct NamespaceMap {
     link: LinkId,
     mapping: NamespaceMapping,
     /// The hub's Namespaces that are selected, by the name that each gets on the member.
     selected: BTreeMap<String, String>,
-    member: HashMap<String, MemberNamespace>,
+    member: HashMap<String, ObservedNamespace>,
     /// The member's Namespaces that carry our locator, by the hub Namespace that it names.
     located: HashMap<String, BTreeSet<String>>,
 }
 
 #[derive(PartialEq)]
-struct MemberNamespace {
+struct ObservedNamespace {
     locates: Option<String>,
     ours: bool,
     terminating: bool,
@@ -66,7 +66,7 @@ fn is_reserved(own: &str, name: &str) -> bool {
     name == own || name.starts_with("kube-")
 }
 
-impl Atlas {
+impl NamespaceMap {
     pub fn new(link: LinkId, mapping: NamespaceMapping) -> Self {
         Self {
             link,
@@ -99,7 +99,7 @@ impl Atlas {
                 let locates = located.filter(|hub_name| {
                     self.mapping == NamespaceMapping::Hashed || *hub_name == name
                 });
-                MemberNamespace {
+                ObservedNamespace {
                     locates: locates.map(Into::into),
                     ours: owner.owns(live),
                     terminating: live.terminating,
@@ -137,17 +137,19 @@ impl Atlas {
     }
 
     /// `None` unless it is selected.
-    pub fn place(&self, hub_name: &str) -> Option<Place> {
+    pub fn place(&self, hub_name: &str) -> Option<MemberNamespace> {
         self.selected.get(&self.name_for(hub_name))?;
         let name = self.member_name_or_expected(hub_name);
         Some(match self.member.get(&name) {
             None
-            | Some(MemberNamespace {
+            | Some(ObservedNamespace {
                 terminating: true, ..
-            }) => Place::Awaited(name),
-            Some(MemberNamespace { ours: true, .. }) => Place::Ours(name),
-            Some(found) if found.locates.as_deref() == Some(hub_name) => Place::Lent(name),
-            Some(_) => Place::Taken(name),
+            }) => MemberNamespace::Pending(name),
+            Some(ObservedNamespace { ours: true, .. }) => MemberNamespace::Owned(name),
+            Some(found) if found.locates.as_deref() == Some(hub_name) => {
+                MemberNamespace::Lent(name)
+            }
+            Some(_) => MemberNamespace::Foreign(name),
         })
     }
 
@@ -214,17 +216,18 @@ mod tests {
     use super::*;
     use crate::cluster::Detail;
 
-    fn place(mapping: NamespaceMapping, name: &str, locator: &str) -> Option<Place> {
+    fn place(mapping: NamespaceMapping, name: &str, locator: &str) -> Option<MemberNamespace> {
         let link = LinkId {
             hub: "hub".into(),
             target: "east".into(),
         };
-        let (owner, mut atlas) = (link.copies("sync-system"), Atlas::new(link, mapping));
+        let (owner, mut namespace_map) =
+            (link.copies("sync-system"), NamespaceMap::new(link, mapping));
         let object = json!({"metadata": {"name": name, "annotations": {LOCATOR: locator}}});
         let live = Detail::Whole.summarize(&crate::object::apis::namespaces(), object);
-        atlas.set_selected("shop", true);
-        atlas.set_member(&owner, &live.key, Some(&live));
-        atlas.place("shop")
+        namespace_map.set_selected("shop", true);
+        namespace_map.set_member(&owner, &live.key, Some(&live));
+        namespace_map.place("shop")
     }
 
     #[test]
@@ -232,7 +235,7 @@ mod tests {
         let name = format!("shop-{:.12}", Digest::of_bytes("hub/east/shop"));
         assert_eq!(
             place(NamespaceMapping::Hashed, "other", ""),
-            Some(Place::Awaited(name))
+            Some(MemberNamespace::Pending(name))
         );
     }
 
@@ -240,15 +243,15 @@ mod tests {
     fn the_locator_comes_before_the_name() {
         assert_eq!(
             place(NamespaceMapping::Hashed, "moved", "hub/east/shop"),
-            Some(Place::Lent("moved".into()))
+            Some(MemberNamespace::Lent("moved".into()))
         );
         assert_eq!(
             place(NamespaceMapping::Same, "shop", "hub/east/shop"),
-            Some(Place::Lent("shop".into()))
+            Some(MemberNamespace::Lent("shop".into()))
         );
         assert_eq!(
             place(NamespaceMapping::Same, "shop", "other-hub/east/shop"),
-            Some(Place::Taken("shop".into()))
+            Some(MemberNamespace::Foreign("shop".into()))
         );
     }
 }

@@ -6,19 +6,19 @@ use futures::future::{join_all, try_join_all};
 use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
 
-use super::{Ends, Link};
+use super::{Clusters, Link};
 use crate::{
     cluster::{ApiError, Cause, Cluster, Query, Reflector},
     hub::{
         api::{
-            Check, DeletionPolicy, ResourceRule, ResourceState, ResourceStatus, Target, UpsyncRule,
-            Verdict,
+            ConditionState, ConditionType, DeletionPolicy, ResourceRule, ResourceState,
+            ResourceStatus, SyncTarget, UpsyncRule,
         },
         definitions, namespaces,
         rules::{
             self,
             rights::READ,
-            schema::{self, Decision, Import},
+            schema::{self, Import, ImportAction},
         },
     },
     object::{Api, Catalog, Key, apis, selector},
@@ -27,7 +27,7 @@ use crate::{
 
 /// One resource that flows, at a version that both sides serve.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Route {
+pub struct SyncedResource {
     pub hub: Arc<Api>,
     pub member: Arc<Api>,
     pub collect_status: bool,
@@ -37,40 +37,41 @@ pub struct Route {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Routes {
-    pub down: Vec<Route>,
-    pub up: Vec<Route>,
+pub struct SyncedResources {
+    pub down: Vec<SyncedResource>,
+    pub up: Vec<SyncedResource>,
     /// Whether anything is missing that may come by itself.
     pub incomplete: bool,
 }
 
 /// Why a resource does not flow.
-struct Block {
+struct Blocked {
     state: ResourceState,
     /// The condition that it makes false, if any.
-    check: Option<Check>,
+    check: Option<ConditionType>,
     message: String,
 }
 
 fn block<T>(
     state: ResourceState,
-    check: Option<Check>,
+    check: Option<ConditionType>,
     message: impl ToString,
-) -> Result<T, Block> {
-    Err(Block {
+) -> Result<T, Blocked> {
+    Err(Blocked {
         state,
         check,
         message: message.to_string(),
     })
 }
 
-impl From<ApiError> for Block {
+impl From<ApiError> for Blocked {
     fn from(error: ApiError) -> Self {
         let (state, check) = match error.cause {
-            Cause::Forbidden => (ResourceState::Forbidden, Some(Check::Authorized)),
-            Cause::Invalid | Cause::Rejected => {
-                (ResourceState::SchemaConflict, Some(Check::SchemaInSync))
-            }
+            Cause::Forbidden => (ResourceState::Forbidden, Some(ConditionType::Authorized)),
+            Cause::Invalid | Cause::Rejected => (
+                ResourceState::SchemaConflict,
+                Some(ConditionType::SchemaInSync),
+            ),
             _ => (ResourceState::Pending, None),
         };
         Self {
@@ -81,17 +82,17 @@ impl From<ApiError> for Block {
     }
 }
 
-pub struct Router<'a> {
+pub struct Negotiator<'a> {
     link: &'a Link,
-    ends: &'a Ends,
+    clusters: &'a Clusters,
     /// For each imported resource, its CRD on the member and on the hub.
     imports: BTreeMap<&'a str, [Arc<Reflector>; 2]>,
     /// As they were when the routes were last resolved.
     last_inputs: RefCell<Option<Vec<String>>>,
 }
 
-impl<'a> Router<'a> {
-    pub fn new(link: &'a Link, ends: &'a Ends) -> Self {
+impl<'a> Negotiator<'a> {
+    pub fn new(link: &'a Link, clusters: &'a Clusters) -> Self {
         // Their changes are found by polling `inputs`.
         let (ignored, _) = unbounded_channel();
         let watch = |rule: &'a ResourceRule| {
@@ -100,7 +101,7 @@ impl<'a> Router<'a> {
                 &Key::new(&definitions().kind, None, &rule.resource),
             );
             let on_member = Arc::new(Reflector::start(
-                &ends.member,
+                &clusters.member,
                 query.clone(),
                 Some(ignored.clone()),
             ));
@@ -111,7 +112,7 @@ impl<'a> Router<'a> {
         };
         Self {
             link,
-            ends,
+            clusters,
             last_inputs: RefCell::default(),
             imports: link
                 .target
@@ -154,12 +155,16 @@ impl<'a> Router<'a> {
     }
 
     /// Also puts each resource's state, and the conditions that follow from them, on the board.
-    pub async fn resolve(&self) -> Result<Routes, ApiError> {
-        let (spec, board) = (&self.link.target.spec, &self.link.board);
+    pub async fn resolve(&self) -> Result<SyncedResources, ApiError> {
+        let (spec, link_status) = (&self.link.target.spec, &self.link.status);
         self.last_inputs.replace(Some(self.inputs()));
-        let catalogs = tokio::try_join!(self.ends.hub.catalog(), self.ends.member.catalog())?;
-        let (mut routes, mut complaints) = (Routes::default(), BTreeMap::<_, Vec<_>>::new());
-        let mut judge = |resource: &str, result: Result<Route, Block>, into: &mut Vec<Route>| {
+        let catalogs =
+            tokio::try_join!(self.clusters.hub.catalog(), self.clusters.member.catalog())?;
+        let (mut resources, mut complaints) =
+            (SyncedResources::default(), BTreeMap::<_, Vec<_>>::new());
+        let mut judge = |resource: &str,
+                         result: Result<SyncedResource, Blocked>,
+                         into: &mut Vec<SyncedResource>| {
             let mut status = ResourceStatus {
                 resource: resource.into(),
                 state: ResourceState::Syncing,
@@ -167,8 +172,8 @@ impl<'a> Router<'a> {
                 schema_digest: None,
             };
             match result {
-                Ok(route) => into.push(route),
-                Err(Block {
+                Ok(synced) => into.push(synced),
+                Err(Blocked {
                     state,
                     check,
                     message,
@@ -182,66 +187,72 @@ impl<'a> Router<'a> {
             }
             status
         };
-        let route_down = async |rule: &ResourceRule| {
+        let negotiate_down = async |rule: &ResourceRule| {
             let mut digest = None;
-            (self.route_down(rule, &catalogs, &mut digest).await, digest)
+            (
+                self.negotiate_down(rule, &catalogs, &mut digest).await,
+                digest,
+            )
         };
         let namespaces = namespaces();
-        let (has_namespaces, routes_down, routes_up) = tokio::join!(
-            require(&self.ends.member, "member", &namespaces, MANAGE),
-            join_all(spec.resources.iter().map(route_down)),
+        let (has_namespaces, results_down, results_up) = tokio::join!(
+            require(&self.clusters.member, "member", &namespaces, MANAGE),
+            join_all(spec.resources.iter().map(negotiate_down)),
             join_all(
                 spec.upsync
                     .iter()
-                    .map(|rule| self.route_up(rule, &catalogs))
+                    .map(|rule| self.negotiate_up(rule, &catalogs))
             ),
         );
         let (mut down, mut up) = (Vec::new(), Vec::new());
-        for (rule, (route, digest)) in spec.resources.iter().zip(routes_down) {
+        for (rule, (synced, digest)) in spec.resources.iter().zip(results_down) {
             down.push(ResourceStatus {
                 schema_digest: digest,
-                ..judge(&rule.resource, route, &mut routes.down)
+                ..judge(&rule.resource, synced, &mut resources.down)
             });
         }
-        for (rule, route) in spec.upsync.iter().zip(routes_up) {
-            up.push(judge(&rule.resource, route, &mut routes.up));
+        for (rule, synced) in spec.upsync.iter().zip(results_up) {
+            up.push(judge(&rule.resource, synced, &mut resources.up));
         }
-        if let Err(Block { check, message, .. }) = has_namespaces {
+        if let Err(Blocked { check, message, .. }) = has_namespaces {
             complaints
                 .entry(check)
                 .or_default()
                 .push(format!("namespaces: {message}"));
         }
 
-        routes.incomplete = complaints
+        resources.incomplete = complaints
             .keys()
-            .any(|check| *check != Some(Check::SpecValid));
+            .any(|check| *check != Some(ConditionType::SpecValid));
         for (check, reason) in [
-            (Check::SpecValid, "NotAllowed"),
-            (Check::Authorized, "Forbidden"),
-            (Check::SchemaInSync, "SchemaMismatch"),
+            (ConditionType::SpecValid, "NotAllowed"),
+            (ConditionType::Authorized, "Forbidden"),
+            (ConditionType::SchemaInSync, "SchemaMismatch"),
         ] {
-            board.set(
+            link_status.set(
                 check,
-                Verdict::unless(reason, &complaints.remove(&Some(check)).unwrap_or_default()),
+                ConditionState::unless(
+                    reason,
+                    &complaints.remove(&Some(check)).unwrap_or_default(),
+                ),
             );
         }
-        board.set_resources(down, up);
-        Ok(routes)
+        link_status.set_resources(down, up);
+        Ok(resources)
     }
 
-    async fn route_down(
+    async fn negotiate_down(
         &self,
         rule: &ResourceRule,
         catalogs: &(Catalog, Catalog),
         digest: &mut Option<String>,
-    ) -> Result<Route, Block> {
+    ) -> Result<SyncedResource, Blocked> {
         let (hub, target) = (&self.link.hub, &self.link.target);
         self.check_ceiling(&rule.resource)?;
         if let Some(reflectors) = self.imports.get(rule.resource.as_str()) {
             self.import(&rule.resource, reflectors, digest).await?;
         }
-        let mut route = match pair(&rule.resource, catalogs) {
+        let mut synced = match pair(&rule.resource, catalogs) {
             Err(_) if rule.import_crd => {
                 return block(
                     ResourceState::Pending,
@@ -251,12 +262,12 @@ impl<'a> Router<'a> {
             }
             paired => paired?,
         };
-        (route.collect_status, route.copy_status) = (rule.collect_status, rule.copy_status);
-        if let Some(why) = rules::refusal_down(&route.hub) {
+        (synced.collect_status, synced.copy_status) = (rule.collect_status, rule.copy_status);
+        if let Some(why) = rules::refusal_down(&synced.hub) {
             return not_allowed(format!("it is never sent to a member, because {why}"));
         }
         if rule.copy_status
-            && rules::copied_status_needs_inert_hub(&route.hub)
+            && rules::copied_status_needs_inert_hub(&synced.hub)
             && !hub.options.inert_hub
         {
             return not_allowed(
@@ -264,11 +275,11 @@ impl<'a> Router<'a> {
             );
         }
         let waits = target.deletion_policy() == DeletionPolicy::Wait;
-        require(&self.ends.member, "member", &route.member, MANAGE).await?;
+        require(&self.clusters.member, "member", &synced.member, MANAGE).await?;
         require(
-            &self.ends.hub,
+            &self.clusters.hub,
             "hub",
-            &route.hub,
+            &synced.hub,
             if waits {
                 &["get", "list", "watch", "patch"]
             } else {
@@ -287,42 +298,42 @@ impl<'a> Router<'a> {
                 "`sync hub` has yet to register it for finalizers",
             );
         }
-        Ok(route)
+        Ok(synced)
     }
 
-    async fn route_up(
+    async fn negotiate_up(
         &self,
         rule: &UpsyncRule,
         catalogs: &(Catalog, Catalog),
-    ) -> Result<Route, Block> {
+    ) -> Result<SyncedResource, Blocked> {
         self.check_ceiling(&rule.resource)?;
-        let mut route = pair(&rule.resource, catalogs)?;
-        route.labels = rule
+        let mut synced = pair(&rule.resource, catalogs)?;
+        synced.labels = rule
             .selector
             .as_ref()
             .and_then(|found| selector::parse(found).ok())
             .unwrap_or_default()
             .to_string();
-        if let Some(why) = rules::refusal_up(&route.member) {
+        if let Some(why) = rules::refusal_up(&synced.member) {
             return not_allowed(format!("it never travels up, because {why}"));
         }
-        if rules::mirror_needs_inert_hub(&route.hub) && !self.link.hub.options.inert_hub {
+        if rules::mirror_needs_inert_hub(&synced.hub) && !self.link.hub.options.inert_hub {
             return not_allowed(
                 "its upsync needs --inert-hub, as the hub's controllers would act on the mirrors",
             );
         }
-        require(&self.ends.member, "member", &route.member, READ).await?;
-        require(&self.ends.hub, "hub", &route.hub, MANAGE).await?;
-        Ok(route)
+        require(&self.clusters.member, "member", &synced.member, READ).await?;
+        require(&self.clusters.hub, "hub", &synced.hub, MANAGE).await?;
+        Ok(synced)
     }
 
-    fn check_ceiling(&self, resource: &str) -> Result<(), Block> {
+    fn check_ceiling(&self, resource: &str) -> Result<(), Blocked> {
         let allowed = &self.link.hub.options.allowed_resources;
         match allowed.is_empty() || allowed.iter().any(|name| name == resource) {
             true => Ok(()),
             false => block(
                 ResourceState::Forbidden,
-                Some(Check::Authorized),
+                Some(ConditionType::Authorized),
                 "the agent's --allow-resource does not name it",
             ),
         }
@@ -333,11 +344,11 @@ impl<'a> Router<'a> {
         resource: &str,
         [on_member, on_hub]: &[Arc<Reflector>; 2],
         digest: &mut Option<String>,
-    ) -> Result<(), Block> {
+    ) -> Result<(), Blocked> {
         let conflict = |why: String| {
             block(
                 ResourceState::SchemaConflict,
-                Some(Check::SchemaInSync),
+                Some(ConditionType::SchemaInSync),
                 why,
             )
         };
@@ -346,7 +357,7 @@ impl<'a> Router<'a> {
         let Some(definition) = on_member.all().pop() else {
             return block(
                 ResourceState::NotServed,
-                Some(Check::SchemaInSync),
+                Some(ConditionType::SchemaInSync),
                 "the member has no CRD of that name",
             );
         };
@@ -357,14 +368,14 @@ impl<'a> Router<'a> {
         *digest = Some(import.digest.clone());
         let existing = on_hub.all().pop();
         match import.decide(existing.as_deref(), &self.peers(resource)) {
-            Decision::InSync => Ok(()),
-            Decision::Conflict(why) => conflict(why),
-            Decision::Write => {
+            ImportAction::InSync => Ok(()),
+            ImportAction::Conflict(why) => conflict(why),
+            ImportAction::Write => {
                 import.body["metadata"]["resourceVersion"] = existing
                     .as_ref()
                     .map_or(Cluster::IF_ABSENT, |live| &live.resource_version)
                     .into();
-                self.ends
+                self.clusters
                     .hub
                     .apply(&definitions(), &definition.key, &import.body)
                     .await?;
@@ -374,8 +385,8 @@ impl<'a> Router<'a> {
         }
     }
 
-    fn peers(&self, resource: &str) -> Vec<Arc<Target>> {
-        let imports_it = |peer: &Arc<Target>| {
+    fn peers(&self, resource: &str) -> Vec<Arc<SyncTarget>> {
+        let imports_it = |peer: &Arc<SyncTarget>| {
             peer.uid != self.link.target.uid
                 && peer.rule(resource).is_some_and(|rule| rule.import_crd)
         };
@@ -388,11 +399,15 @@ impl<'a> Router<'a> {
     }
 }
 
-fn not_allowed<T>(message: impl ToString) -> Result<T, Block> {
-    block(ResourceState::Forbidden, Some(Check::SpecValid), message)
+fn not_allowed<T>(message: impl ToString) -> Result<T, Blocked> {
+    block(
+        ResourceState::Forbidden,
+        Some(ConditionType::SpecValid),
+        message,
+    )
 }
 
-fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<Route, Block> {
+fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<SyncedResource, Blocked> {
     let (on_hub, on_member) = (hub.resource(resource), member.resource(resource));
     let same = |a: &Api, b: &Api| {
         (&a.kind, &a.version, a.namespaced) == (&b.kind, &b.version, b.namespaced)
@@ -405,7 +420,7 @@ fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<Route, Blo
     });
     let why = match shared {
         Some((hub, member)) => {
-            return Ok(Route {
+            return Ok(SyncedResource {
                 hub,
                 member,
                 collect_status: false,
@@ -419,7 +434,11 @@ fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<Route, Blo
         None if on_member.is_empty() => "the member does not serve it",
         None => "the hub and the member serve no version of it in common",
     };
-    block(ResourceState::NotServed, Some(Check::SchemaInSync), why)
+    block(
+        ResourceState::NotServed,
+        Some(ConditionType::SchemaInSync),
+        why,
+    )
 }
 
 async fn require(
@@ -427,12 +446,12 @@ async fn require(
     side: &str,
     api: &Api,
     verbs: &[&'static str],
-) -> Result<(), Block> {
-    match lacking(cluster, api, (None, None), verbs).await?[..] {
+) -> Result<(), Blocked> {
+    match missing_verbs(cluster, api, (None, None), verbs).await?[..] {
         [] => Ok(()),
         ref verbs => block(
             ResourceState::Forbidden,
-            Some(Check::Authorized),
+            Some(ConditionType::Authorized),
             format!(
                 "we may not {} it on the {side}; see --print-rbac",
                 verbs.join(", ")
@@ -442,7 +461,7 @@ async fn require(
 }
 
 /// The verbs that we may not use on this resource: throughout the cluster, unless a Namespace or name narrows it.
-pub async fn lacking(
+pub async fn missing_verbs(
     cluster: &Cluster,
     api: &Api,
     (namespace, name): (Option<&str>, Option<&str>),

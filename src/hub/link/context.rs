@@ -5,14 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Ends, Link, entry::in_hub_terms, routes::Route};
+use super::{Clusters, Link, down_status::in_hub_terms, negotiator::SyncedResource};
 use crate::{
     cluster::{ApiError, Change, Detail, Query, Reflector},
     hub::{
         Hub,
-        api::Target,
+        api::SyncTarget,
         namespace_key, namespaces,
-        rules::{LinkId, atlas::Atlas},
+        rules::{LinkId, namespace_map::NamespaceMap},
     },
     inventory::Owner,
     object::{Api, Key},
@@ -22,20 +22,20 @@ use crate::{
 };
 
 /// What both flows, and their witnesses, work from.
-pub struct Ground {
+pub struct LinkContext {
     pub hub: Arc<Hub>,
     pub id: LinkId,
-    pub target: Arc<Target>,
-    pub ends: Ends,
-    pub atlas: Mutex<Atlas>,
+    pub target: Arc<SyncTarget>,
+    pub clusters: Clusters,
+    pub namespace_map: Mutex<NamespaceMap>,
     pub hub_namespaces: Arc<Reflector>,
     member_namespaces: Reflector,
     /// Of the hub's Namespaces, and of the member's.
     changes: tokio::sync::Mutex<[UnboundedReceiver<Change>; 2]>,
 }
 
-impl Ground {
-    pub(super) fn new(link: &Link, ends: &Ends) -> Self {
+impl LinkContext {
+    pub(super) fn new(link: &Link, clusters: &Clusters) -> Self {
         let ((on_hub, hub_changes), (on_member, member_changes)) =
             (unbounded_channel(), unbounded_channel());
         let all_namespaces = Query::all(&namespaces(), None, Detail::Whole);
@@ -43,13 +43,13 @@ impl Ground {
             hub: link.hub.clone(),
             id: link.id.clone(),
             target: link.target.clone(),
-            ends: ends.clone(),
-            atlas: Mutex::new(Atlas::new(
+            clusters: clusters.clone(),
+            namespace_map: Mutex::new(NamespaceMap::new(
                 link.id.clone(),
                 link.target.spec.namespace_mapping,
             )),
             hub_namespaces: link.hub.watches.of(&namespaces(), &on_hub),
-            member_namespaces: Reflector::start(&ends.member, all_namespaces, Some(on_member)),
+            member_namespaces: Reflector::start(&clusters.member, all_namespaces, Some(on_member)),
             changes: [hub_changes, member_changes].into(),
         }
     }
@@ -132,7 +132,7 @@ impl Ground {
 
     /// Takes in a change to a Namespace on the hub, or to any. Returns those that are affected.
     fn remap_hub(&self, key: Option<&Key>) -> Vec<String> {
-        let mut atlas = self.atlas.lock();
+        let mut namespace_map = self.namespace_map.lock();
         let all = || {
             self.hub_namespaces
                 .all()
@@ -143,7 +143,7 @@ impl Ground {
         let mut names: Vec<String> = key.map_or_else(all, |key| vec![key.name().into()]);
         names.retain(|name| {
             let live = self.hub_namespaces.get(&namespace_key(name));
-            atlas.set_selected(
+            namespace_map.set_selected(
                 name,
                 live.is_some_and(|live| self.hub.selects(&self.target, &live.value())),
             )
@@ -152,8 +152,8 @@ impl Ground {
     }
 
     fn remap_member(&self, key: Option<&Key>) -> Vec<String> {
-        let (mut atlas, owner) = (
-            self.atlas.lock(),
+        let (mut namespace_map, owner) = (
+            self.namespace_map.lock(),
             self.id.copies(&self.hub.options.namespace),
         );
         let keys = key.map_or_else(
@@ -168,15 +168,15 @@ impl Ground {
         );
         keys.iter()
             .flat_map(|key| {
-                atlas.set_member(&owner, key, self.member_namespaces.get(key).as_deref())
+                namespace_map.set_member(&owner, key, self.member_namespaces.get(key).as_deref())
             })
             .collect()
     }
 }
 
 /// The route, with the reflector of its sources.
-pub struct Lane {
-    pub route: Route,
+pub struct WatchedResource {
+    pub synced: SyncedResource,
     pub reflector: Arc<Reflector>,
 }
 
