@@ -1,4 +1,4 @@
-//! Route probes, with OpenShift's CRD and a loopback server as the router.
+//! Route probes, with a small Route CRD and a loopback server as the router.
 
 use std::sync::{Barrier, Once};
 
@@ -13,11 +13,7 @@ const HOSTS: [&str; 3] = [
 fn scenario() -> Scenario {
     static CRD: Once = Once::new();
     let s = Scenario::shared();
-    CRD.call_once(|| {
-        s.cluster.install_crd(yaml(
-            &std::fs::read_to_string(corpus().join("openshift-route/routes.crd.yaml")).unwrap(),
-        ));
-    });
+    CRD.call_once(|| s.cluster.install_crd(crd("route.openshift.io", "Route")));
     s
 }
 
@@ -36,7 +32,6 @@ fn probing(s: &Scenario, router: &Mock, trusted: &Mock) -> Daemon {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn routes_are_probed_together_at_the_router_under_their_own_host_and_path() {
     let (s, router) = (scenario(), Mock::https(&HOSTS));
     s.add(route("a"))
@@ -68,7 +63,6 @@ fn routes_are_probed_together_at_the_router_under_their_own_host_and_path() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn a_route_that_answers_503_is_listed_until_it_recovers() {
     let (s, router) = (scenario(), Mock::https(&HOSTS));
     router.answer(|probe| {
@@ -98,7 +92,6 @@ fn a_route_that_answers_503_is_listed_until_it_recovers() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn a_router_with_a_certificate_from_another_ca_or_for_another_host_is_not_trusted() {
     let (right_host, wrong_host) = (Mock::https(&HOSTS), Mock::https(&["other.example.test"]));
     for router in [&right_host, &wrong_host] {
@@ -119,7 +112,6 @@ fn a_router_with_a_certificate_from_another_ca_or_for_another_host_is_not_truste
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn a_router_that_goes_away_makes_its_routes_unready() {
     let (s, router) = (scenario(), Mock::https(&HOSTS));
     let daemon = probing(s.add(route("a")), &router, &router);
