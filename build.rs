@@ -19,9 +19,12 @@ fn main() -> io::Result<()> {
         None => println!("cargo::rustc-env=SYNC_VERSION={version}"),
     }
 
-    println!("cargo::rustc-check-cfg=cfg(corpus)");
-    if variable("SYNC_CORPUS").is_some() {
-        println!("cargo::rustc-cfg=corpus");
+    // Tests that need the corpus or a real node are ignored without these.
+    for (name, cfg) in [("SYNC_CORPUS", "corpus"), ("SYNC_TEST_NODE", "node")] {
+        println!("cargo::rustc-check-cfg=cfg({cfg})");
+        if variable(name).is_some() {
+            println!("cargo::rustc-cfg={cfg}");
+        }
     }
     Ok(())
 }

@@ -1,16 +1,15 @@
-//! A long-running `sync` and its HTTP endpoints.
+//! A long-running `sync` process.
 
+use std::ops::Deref;
 use std::process::Command;
 
-use super::tls::http_client;
-use super::wait::PATIENCE;
-use super::{Process, RUNTIME, Report, Run, Signal, eventually, eventually_eq};
+use super::endpoints::Endpoints;
+use super::{Process, Run, Signal, eventually};
 
-/// Dropping it kills it.
+/// It has the methods of its [`Endpoints`]. Dropping it kills it.
 pub struct Daemon {
     pub process: Process,
-    pub address: String,
-    http: reqwest::Client,
+    endpoints: Endpoints,
 }
 
 impl Daemon {
@@ -28,77 +27,8 @@ impl Daemon {
         });
         Self {
             process,
-            address,
-            http: http_client(None),
+            endpoints: Endpoints::at(address),
         }
-    }
-
-    #[track_caller]
-    pub fn get(&self, path: &str) -> (u16, String) {
-        let answer: reqwest::Result<_> = RUNTIME.block_on(async {
-            let response = self
-                .http
-                .get(format!("http://{}{path}", self.address))
-                .timeout(PATIENCE)
-                .send()
-                .await?;
-            Ok((response.status().as_u16(), response.text().await?))
-        });
-        answer.expect("sync answers HTTP")
-    }
-
-    /// The lines of `/ready`; none when it answers 200.
-    #[track_caller]
-    pub fn problems(&self) -> Vec<String> {
-        match self.get("/ready") {
-            (200, _) => Vec::new(),
-            (500, text) if !text.is_empty() => text.lines().map(str::to_owned).collect(),
-            other => panic!("/ready answered {other:?}"),
-        }
-    }
-
-    #[track_caller]
-    pub fn wait_until_ready(&self) {
-        eventually_eq("/ready answers 200", || self.problems(), [""; 0]);
-    }
-
-    /// Waits for a line of `/ready` that holds the text, and returns it.
-    #[track_caller]
-    pub fn wait_for_problem(&self, text: &str) -> String {
-        eventually(&format!("/ready mentions {text:?}"), || {
-            let problems = self.problems();
-            problems
-                .iter()
-                .find(|line| line.contains(text))
-                .cloned()
-                .ok_or(format!("{problems:?}"))
-        })
-    }
-
-    #[track_caller]
-    pub fn status(&self) -> Report {
-        let (_, text) = self.get("/status");
-        Report(serde_json::from_str(&text).expect("/status is JSON"))
-    }
-
-    #[track_caller]
-    pub fn wait_for_state(&self, state: &str, key: &str) {
-        eventually_eq(
-            &format!("/status shows {key} as {state}"),
-            || self.status().state(key).to_owned(),
-            state,
-        );
-    }
-
-    /// The sum of the samples that start with `series`, such as `sync_errors_total` or `sync_objects{state="held"`.
-    #[track_caller]
-    pub fn metric(&self, series: &str) -> Option<f64> {
-        let (_, text) = self.get("/metrics");
-        let samples = text.lines().filter_map(|line| line.strip_prefix(series));
-        let samples = samples.filter(|rest| rest.starts_with([' ', '{', ',', '}']));
-        samples
-            .filter_map(|rest| rest.rsplit(' ').next()?.parse().ok())
-            .reduce(|sum: f64, value| sum + value)
     }
 
     pub fn log(&self) -> String {
@@ -120,5 +50,13 @@ impl Daemon {
 
     pub fn kill(self) -> Run {
         self.process.stop(Signal::KILL)
+    }
+}
+
+impl Deref for Daemon {
+    type Target = Endpoints;
+
+    fn deref(&self) -> &Endpoints {
+        &self.endpoints
     }
 }

@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::node::image::APP_IMAGE;
+
 pub trait Manifest: Sized {
     /// Sets the field at a JSON pointer, creating the maps on the way.
     fn with(self, pointer: &str, value: impl Serialize) -> Self;
@@ -20,6 +22,13 @@ pub trait Manifest: Sized {
 
     fn labelled(self, name: &str, value: &str) -> Self {
         self.with(&metadata_pointer("labels", name), value)
+    }
+
+    /// Makes a workload's container run a shell script on the real node. A shell that is a container's first process
+    /// ignores SIGTERM, so the grace period is short.
+    fn running(self, script: &str) -> Self {
+        self.with(&format!("{CONTAINER}/command"), ["sh", "-c", script])
+            .with("/spec/template/spec/terminationGracePeriodSeconds", 1)
     }
 
     fn annotation(&self, name: &str) -> &str {
@@ -153,7 +162,7 @@ pub fn role_binding(name: &str) -> Value {
 pub const CONTAINER: &str = "/spec/template/spec/containers/0";
 
 fn pod_spec() -> Value {
-    json!({"containers": [{"name": "app", "image": "example.test/app:1"}]})
+    json!({"containers": [{"name": "app", "image": APP_IMAGE}]})
 }
 
 pub fn pod(name: &str) -> Value {

@@ -1,4 +1,4 @@
-//! A real etcd and kube-apiserver on loopback, with or without the controllers.
+//! A real etcd and kube-apiserver on loopback, with or without the controllers and a node.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,6 +13,8 @@ use tempfile::TempDir;
 use super::audit::{Audit, Log};
 use super::identity::Grant;
 use super::kubelet::Kubelet;
+use super::node::Node;
+use super::node::namespaces::{self, KUBERNETES_SERVICE, NODE_ADDRESS, SERVICE_RANGE};
 use super::port::Port;
 use super::process::isolated;
 use super::tls::Authority;
@@ -31,8 +33,13 @@ const USERS: usize = 2000;
 pub struct ControlPlane {
     pub admin: Identity,
     pub cluster: Client,
-    controllers: Option<Arc<(Kubelet, Process)>>,
+    controllers: Option<Arc<(PodRunner, Process)>>,
     servers: Arc<Servers>,
+}
+
+enum PodRunner {
+    StandIn(Kubelet),
+    Real(Node),
 }
 
 impl ControlPlane {
@@ -58,25 +65,42 @@ impl ControlPlane {
 
     /// A new API server with kube-controller-manager, a Node and a stand-in kubelet.
     pub fn with_controllers() -> Self {
+        Self::with_pod_runner(|plane| PodRunner::StandIn(Kubelet::start(&plane.cluster)))
+    }
+
+    /// The one-node cluster with real pods that all tests of a binary share. The first call starts the binary again,
+    /// in namespaces of its own, so call it first in a test, and only in `tests/node`.
+    pub fn with_real_node() -> Self {
+        static SHARED: LazyLock<ControlPlane> = LazyLock::new(|| {
+            namespaces::enter();
+            ControlPlane::with_pod_runner(|plane| PodRunner::Real(Node::start(&plane.admin)))
+        });
+        SHARED.clone()
+    }
+
+    fn with_pod_runner(start: impl FnOnce(&Self) -> PodRunner) -> Self {
         let plane = Self::bare();
         let mut manager = Process::spawn(&mut plane.servers.controller_manager(&plane.admin));
-        let kubelet = Kubelet::start(&plane.cluster);
+        let runner = start(&plane);
         eventually("kube-controller-manager is at work", || {
             manager.assert_running();
             plane.cluster.exists("ServiceAccount/default")
         });
         Self {
-            controllers: Some(Arc::new((kubelet, manager))),
+            controllers: Some(Arc::new((runner, manager))),
             ..plane
         }
     }
 
     pub fn kubelet(&self) -> &Kubelet {
-        &self
-            .controllers
-            .as_ref()
-            .expect("a bare control plane has no kubelet")
-            .0
+        match self.controllers.as_deref() {
+            Some((PodRunner::StandIn(kubelet), _)) => kubelet,
+            _ => panic!("this control plane has no stand-in kubelet"),
+        }
+    }
+
+    pub fn has_real_node(&self) -> bool {
+        matches!(self.controllers.as_deref(), Some((PodRunner::Real(_), _)))
     }
 
     /// An administrator whose name nobody else has, so that the audit log tells its requests apart.
@@ -215,7 +239,7 @@ impl Servers {
     }
 
     fn identity(&self, user: &str) -> Identity {
-        let server = format!("https://127.0.0.1:{}", self.api_port.number);
+        let server = format!("https://{}:{}", api_address(), self.api_port.number);
         Identity::new(
             user.into(),
             self.token(user),
@@ -225,7 +249,8 @@ impl Servers {
     }
 
     fn write_files(&self, authority: &Authority) {
-        let (certificate, key) = authority.issue(&["kubernetes.default.svc"]);
+        let (certificate, key) =
+            authority.issue(&["kubernetes.default.svc", NODE_ADDRESS, KUBERNETES_SERVICE]);
         let signing_key = rcgen::KeyPair::generate().unwrap();
         let users = (0..USERS)
             .map(|number| format!("user-{number}"))
@@ -262,12 +287,18 @@ impl Servers {
             "--audit-log-path={}/audit.log",
             self.dir.path().display()
         ));
+        command.args(["--bind-address", api_address()]);
+        command.args(["--advertise-address", api_address()]);
+        if namespaces::entered() {
+            command.args(["--service-cluster-ip-range", SERVICE_RANGE]);
+            command.arg("--kubelet-preferred-address-types=InternalIP");
+        } else {
+            // With this range and aggregator routing, the webhooks and APIServices of real bundles are never dialled
+            // off this machine.
+            command.arg("--service-cluster-ip-range=127.96.0.0/16");
+            command.arg("--endpoint-reconciler-type=none");
+        }
         command.args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            // With these two, the webhooks and APIServices of real bundles are never dialled off this machine.
-            "--service-cluster-ip-range=127.96.0.0/16",
             "--enable-aggregator-routing",
             "--authorization-mode=RBAC",
             "--allow-privileged",
@@ -290,7 +321,8 @@ impl Servers {
             .arg("--kubeconfig")
             .arg(admin.kubeconfig())
             .args([
-                // The stand-in kubelet sends no heartbeats, for which this controller would taint its Node.
+                // This controller would taint the Node: the stand-in kubelet sends no heartbeats, and on a busy
+                // machine the real one is late with them.
                 "--controllers=*,-nodelifecycle",
                 "--secure-port=0",
                 "--leader-elect=false",
@@ -301,6 +333,15 @@ impl Servers {
                 "--flex-volume-plugin-dir=volume-plugins",
             ]);
         command
+    }
+}
+
+/// In the real node's namespaces every API server listens where pods can reach it.
+fn api_address() -> &'static str {
+    if namespaces::entered() {
+        NODE_ADDRESS
+    } else {
+        "127.0.0.1"
     }
 }
 

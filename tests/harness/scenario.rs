@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::audit::Audit;
+use super::pods::{LivePod, NamespaceCleanup};
 use super::{Client, ControlPlane, Daemon, Identity, Manifest, Pods, Proxy, Report, Run};
-use super::{namespace, run, sync, temp_dir};
+use super::{eventually, namespace, run, sync, temp_dir};
 
 pub struct Scenario {
     /// The set's name, which no other scenario has.
@@ -25,6 +27,7 @@ pub struct Scenario {
     pub bundle: PathBuf,
     pub plane: ControlPlane,
     files: TempDir,
+    cleanup: Option<Arc<NamespaceCleanup>>,
 }
 
 impl Scenario {
@@ -33,12 +36,18 @@ impl Scenario {
         Self::on(&ControlPlane::shared())
     }
 
+    /// On the one-node cluster that the tests in `tests/node` share.
+    pub fn with_real_pods() -> Self {
+        Self::on(&ControlPlane::with_real_node())
+    }
+
     pub fn on(plane: &ControlPlane) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(1);
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let (name, home) = (format!("set{number}"), format!("ns{number}"));
         plane.cluster.create(namespace(&home));
         let files = temp_dir();
+        let cleanup = NamespaceCleanup::of(plane, &home);
         Self {
             name,
             cluster: plane.cluster.in_namespace(&home),
@@ -47,6 +56,7 @@ impl Scenario {
             bundle: files.path().to_owned(),
             plane: plane.clone(),
             files,
+            cleanup,
         }
     }
 
@@ -55,8 +65,18 @@ impl Scenario {
         Self {
             namespace: self.namespace.clone(),
             cluster: self.cluster.clone(),
+            cleanup: self.cleanup.clone(),
             ..Self::on(&self.plane)
         }
+    }
+
+    /// Moves the set into a new Namespace of this name, for a bundle that names its own.
+    pub fn in_namespace(mut self, name: &str) -> Self {
+        self.plane.cluster.create(namespace(name));
+        self.cluster = self.cluster.in_namespace(name);
+        self.namespace = name.into();
+        self.cleanup = NamespaceCleanup::of(&self.plane, name);
+        self
     }
 
     /// A name for a cluster-scoped object that no other scenario uses.
@@ -122,6 +142,23 @@ impl Scenario {
             .treat(&format!("{}/{prefix}", self.namespace), fate);
     }
 
+    /// The pods in this Namespace that a label selector such as `app=web` matches, unless they are being deleted.
+    #[track_caller]
+    pub fn pods(&self, selector: &str) -> Vec<LivePod> {
+        LivePod::list(&self.plane, &self.namespace, selector)
+    }
+
+    /// Waits until there are exactly `N` such pods, all of them ready: `let [web] = s.ready_pods("app=web")`.
+    #[track_caller]
+    pub fn ready_pods<const N: usize>(&self, selector: &str) -> [LivePod; N] {
+        eventually(&format!("{N} pods with {selector} are ready"), || {
+            let pods = self.pods(selector);
+            let ready = pods.iter().filter(|pod| pod.is_ready()).count();
+            let seen = format!("{ready} of {}", pods.len());
+            pods.try_into().ok().filter(|_| ready == N).ok_or(seen)
+        })
+    }
+
     #[track_caller]
     pub fn kubectl(&self, args: &[&str]) -> Run {
         self.plane
@@ -183,7 +220,7 @@ impl Scenario {
     /// another user, because an Event of the pod may reach the server after the pod has gone.
     #[track_caller]
     pub fn assert_settled_after(mut self, pod: Daemon) {
-        super::eventually("a pass has succeeded", || {
+        eventually("a pass has succeeded", || {
             pod.status().0["lastPass"]["succeeded"] == true
         });
         pod.stop();

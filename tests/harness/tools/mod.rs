@@ -8,11 +8,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use self::release::Release;
+pub use self::release::architecture;
 
-pub const ALL: [&str; 6] = [
+/// The tests of the real node install all of these before they leave the network.
+pub const ALL: [&str; 9] = [
     "etcd",
     "kube-apiserver",
     "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "kubelet",
     "kubectl",
     "helm",
     "kustomize",

@@ -32,11 +32,7 @@ impl Release {
         } else {
             env::consts::OS
         };
-        let arch = match env::consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
+        let arch = architecture();
         let pinned =
             |version: &str, conda_package| (name.to_owned(), version.to_owned(), conda_package);
         let (name, version, conda_package) = match name {
@@ -44,7 +40,11 @@ impl Release {
             "helm" => pinned("4.2.0", "kubernetes-helm"),
             "kustomize" => pinned("5.8.1", "kustomize"),
             "kubectl" => pinned(kubernetes, "kubernetes-client"),
-            "kube-apiserver" | "kube-controller-manager" => pinned(kubernetes, "kubernetes-server"),
+            "kube-apiserver"
+            | "kube-controller-manager"
+            | "kube-scheduler"
+            | "kube-proxy"
+            | "kubelet" => pinned(kubernetes, "kubernetes-server"),
             _ => panic!("the harness knows no program named {name}"),
         };
         let (folder, file, checksums, member) = match name.as_str() {
@@ -137,6 +137,15 @@ impl Release {
             target,
         )?;
         fs::set_permissions(target, Permissions::from_mode(0o755))
+    }
+}
+
+/// This machine's architecture, as Go and container images name it.
+pub fn architecture() -> &'static str {
+    match env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
     }
 }
 

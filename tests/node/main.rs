@@ -1,0 +1,11 @@
+//! Tests with real pods. They share a one-node cluster, and the whole binary runs in that cluster's namespaces.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod checksums;
+mod deploy;
+mod leadership;
+mod reloading;
+mod rig;
+mod waiting;
