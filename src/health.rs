@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::object::{Health, HealthCheck, Key, Kind, Object, is_built_in, pod::items};
+use crate::object::{Health, HealthCheck, Key, Kind, NotReady, Object, is_built_in, pod::items};
 
 /// [`judge`] as a check. Every call returns the same one, so queries that carry it compare equal.
 pub fn built_in() -> HealthCheck {
@@ -25,7 +26,7 @@ pub fn is_awaited(key: &Key, object: &Object) -> bool {
 pub fn judge(kind: &str, object: &Value) -> Health {
     let (spec, status) = (&object["spec"], &object["status"]);
     if !object["metadata"]["deletionTimestamp"].is_null() && kind != "Job.batch" {
-        return waiting("it is being deleted");
+        return Health::Progressing(NotReady::Terminating);
     }
     match kind {
         "Deployment.apps" => {
@@ -83,7 +84,7 @@ pub fn judge(kind: &str, object: &Value) -> Health {
                 .into_iter()
                 .find_map(non_empty);
             host.map_or_else(
-                || waiting("it has no host yet"),
+                || Health::Progressing(NotReady::NoHost),
                 |host| Health::Probe(host.into()),
             )
         }
@@ -92,28 +93,24 @@ pub fn judge(kind: &str, object: &Value) -> Health {
             true_condition(object, "Failed"),
         ) {
             (Some(_), _) => Health::Ready,
-            (_, Some(failed)) => Health::Failed(describe(failed).into()),
-            _ => waiting("it has not completed"),
+            (_, Some(failed)) => Health::Failed(reported(describe(failed))),
+            _ => Health::Progressing(NotReady::JobRunning),
         },
         "Pod" => match status["phase"].as_str() {
             Some("Succeeded") => Health::Ready,
-            Some("Failed") => Health::Failed(
-                pod_trouble(object)
-                    .unwrap_or_else(|| "it failed".into())
-                    .into(),
-            ),
+            Some("Failed") => {
+                Health::Failed(pod_trouble(object).map_or(NotReady::PodFailed, reported))
+            }
             _ if true_condition(object, "Ready").is_some() => Health::Ready,
-            _ => waiting(
-                pod_trouble(object)
-                    .as_deref()
-                    .unwrap_or("its containers are not ready"),
+            _ => Health::Progressing(
+                pod_trouble(object).map_or(NotReady::ContainersUnready, reported),
             ),
         },
         "PersistentVolumeClaim" => claim(object),
         "Service"
             if spec["type"] == "LoadBalancer" && status["loadBalancer"]["ingress"][0].is_null() =>
         {
-            waiting("its load balancer has no address")
+            Health::Progressing(NotReady::NoAddress)
         }
         "APIService.apiregistration.k8s.io" => require(object, "Available"),
         "CustomResourceDefinition.apiextensions.k8s.io" => require(object, "Established"),
@@ -121,12 +118,16 @@ pub fn judge(kind: &str, object: &Value) -> Health {
     }
 }
 
-fn rollout(object: &Value, updated: i64, available: i64, wanted: i64, rolled: bool) -> Health {
+fn rollout(object: &Value, updated: i32, available: i32, wanted: i32, rolled: bool) -> Health {
     let observed = generation(&object["status"]["observedGeneration"])
         >= generation(&object["metadata"]["generation"]);
     match observed && rolled && available == wanted {
         true => Health::Ready,
-        false => waiting(&format!("{updated},{available}/{wanted}")),
+        false => Health::Progressing(NotReady::Rollout {
+            updated,
+            available,
+            wanted,
+        }),
     }
 }
 
@@ -141,7 +142,7 @@ fn claim(object: &Value) -> Health {
     ) {
         (Some("Bound"), _) => Health::Ready,
         (Some("Pending"), Some(class)) if !scheduled => Health::Unbound(class.into()),
-        _ => waiting("it is not bound"),
+        _ => Health::Progressing(NotReady::NotBound),
     }
 }
 
@@ -150,16 +151,16 @@ fn conventional(kind: &str, object: &Value) -> Health {
     let status = &object["status"];
     let is_custom = !is_built_in(Kind::from(kind).group());
     if is_custom && status.as_object().is_none_or(|status| status.is_empty()) {
-        return waiting("it has no status yet");
+        return Health::Progressing(NotReady::NoStatus);
     }
     if is_outdated(object, status) {
-        return waiting("its status is from an older generation");
+        return Health::Progressing(NotReady::OutdatedStatus);
     }
     if let Some(stalled) = true_condition(object, "Stalled") {
-        return Health::Failed(describe(stalled).into());
+        return Health::Failed(reported(describe(stalled)));
     }
     if let Some(reconciling) = true_condition(object, "Reconciling") {
-        return waiting(&describe(reconciling));
+        return Health::Progressing(reported(describe(reconciling)));
     }
     match condition(object, "Ready") {
         Some(_) => require(object, "Ready"),
@@ -167,14 +168,14 @@ fn conventional(kind: &str, object: &Value) -> Health {
     }
 }
 
-fn require(object: &Value, name: &str) -> Health {
+fn require(object: &Value, name: &'static str) -> Health {
     match condition(object, name) {
-        None => waiting(&format!("it has no {name} condition yet")),
+        None => Health::Progressing(NotReady::NoCondition(name)),
         Some(found) if is_outdated(object, found) => {
-            waiting(&format!("its {name} condition is from an older generation"))
+            Health::Progressing(NotReady::OutdatedCondition(name))
         }
         Some(found) if found["status"] == "True" => Health::Ready,
-        Some(found) => waiting(&describe(found)),
+        Some(found) => Health::Progressing(reported(describe(found))),
     }
 }
 
@@ -249,20 +250,20 @@ pub fn generation(value: &Value) -> Option<i64> {
     value.as_i64().or_else(|| value.as_str()?.parse().ok())
 }
 
-fn replicas(spec: &Value) -> i64 {
-    spec["replicas"].as_i64().unwrap_or(1)
+fn replicas(spec: &Value) -> i32 {
+    i32::deserialize(&spec["replicas"]).unwrap_or(1)
 }
 
-fn count(value: &Value) -> i64 {
-    value.as_i64().unwrap_or(0)
+fn count(value: &Value) -> i32 {
+    i32::deserialize(value).unwrap_or(0)
 }
 
 fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 
-fn waiting(why: &str) -> Health {
-    Health::Progressing(why.into())
+fn reported(words: String) -> NotReady {
+    NotReady::Reported(words.into())
 }
 
 #[cfg(test)]
@@ -277,7 +278,7 @@ mod tests {
             &json!({"metadata": {"generation": 2}, "spec": spec, "status": status}),
         ) {
             Health::Ready => "ready".into(),
-            Health::Progressing(why) => why.into(),
+            Health::Progressing(why) => why.to_string(),
             Health::Failed(why) => format!("failed: {why}"),
             Health::Probe(host) => format!("probe {host}"),
             Health::Unbound(class) => format!("class {class}"),

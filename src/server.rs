@@ -26,7 +26,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::report::{Metrics, Report};
+use crate::report::{Metrics, Problem, Report};
 
 /// Past this many, the oldest connection makes room for the newest.
 const CONNECTIONS: usize = 256;
@@ -40,7 +40,7 @@ const REUSE: u32 = 10;
 pub trait View: Send + Sync + 'static {
     fn report(&self) -> Report;
     /// The lines of `/ready`.
-    fn problems(&self) -> Vec<String>;
+    fn problems(&self) -> Vec<Problem>;
 }
 
 struct Site {
@@ -160,7 +160,12 @@ impl Site {
         let body = match page {
             Page::Ready => match self.view.problems() {
                 problems if problems.is_empty() => "ok\n".into(),
-                problems => return Err(problems.join("\n") + "\n"),
+                problems => {
+                    return Err(problems
+                        .iter()
+                        .map(|problem| format!("{problem}\n"))
+                        .collect());
+                }
             },
             Page::Metrics => self.metrics.render(&self.view.report()),
             Page::Status => {

@@ -21,7 +21,7 @@ use crate::{
     inventory::Owner,
     plan::State,
     probe::Prober,
-    reconcile::{Config, Engine, Mode, PassError},
+    reconcile::{Config, DesiredChange, Engine, Mode, PassError},
     report::Metrics,
     runtime::{release, stop_signal, with_election},
 };
@@ -154,7 +154,10 @@ async fn once(
     let engine = Engine::new(cluster, config);
     if !cli.mode.uninstall {
         engine
-            .desire(bundle.objects, Some(bundle.hash))
+            .desire(DesiredChange::Bundle {
+                objects: bundle.objects,
+                hash: bundle.hash,
+            })
             .map_err(bad_input)?;
     }
     let work = async {
@@ -182,7 +185,7 @@ async fn once(
         Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {
             return Err(failure(error));
         }
-        _ => engine.explain(&mut report).await,
+        _ => engine.add_causes(&mut report).await,
     }
     print_report(cli.output.output, &report)?;
     // A pause is a hold, but not one that `--wait` can call done; a lost Lease never is.

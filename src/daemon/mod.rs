@@ -10,8 +10,8 @@ pub use reload::Reloader;
 
 use crate::{
     cluster::{Cluster, Lease},
-    reconcile::{Config, Engine},
-    report::Report,
+    reconcile::{Config, DesiredChange, Engine},
+    report::{Problem, Report},
     runtime::{Journal, ListenError, listen, stop_signal, with_election},
     server::{self, View},
 };
@@ -29,7 +29,7 @@ impl View for Pod {
         report
     }
 
-    fn problems(&self) -> Vec<String> {
+    fn problems(&self) -> Vec<Problem> {
         self.engine.problems()
     }
 }
@@ -64,7 +64,10 @@ pub async fn run(
         engine: Engine::new(cluster, config),
         bundle_error: Mutex::default(),
     });
-    pod.engine.desire(bundle.objects, Some(bundle.hash))?;
+    pod.engine.desire(DesiredChange::Bundle {
+        objects: bundle.objects,
+        hash: bundle.hash,
+    })?;
 
     let on_reload = |error: Option<String>| {
         metrics.set_bundle_valid(error.is_none());

@@ -14,7 +14,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{bundle::Bundle, reconcile::Engine, source::Source};
+use crate::{
+    bundle::Bundle,
+    reconcile::{DesiredChange, Engine},
+    source::Source,
+};
 
 /// A tree that is being copied or checked out looks like one with files removed.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -96,14 +100,17 @@ impl Reloader {
             .run(move || load(&source))
             .await
             .ok_or("the loader has stopped; restart")??;
-        if engine.hash() != Some(bundle.hash) {
+        if engine.desired(|desired| desired.hash()) != Some(bundle.hash) {
             bundle
                 .warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));
             let (hash, objects) = (bundle.hash, bundle.objects.len());
             engine
-                .desire(bundle.objects, Some(hash))
+                .desire(DesiredChange::Bundle {
+                    objects: bundle.objects,
+                    hash,
+                })
                 .map_err(|error| error.to_string())?;
             tracing::info!(%hash, objects, "reloaded the bundle");
         }

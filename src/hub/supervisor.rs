@@ -26,8 +26,8 @@ use super::{
 use crate::{
     cluster::{ApiError, Change, Cluster, Detail, Query, Reflector},
     object::{Digest, Key, Object, apis, fields, secret},
-    plan::{Stage, State},
-    report::{Entry, Report, Role},
+    plan::{Reason, State},
+    report::{Entry, Problem, Report, Role},
     server::View,
 };
 
@@ -318,22 +318,19 @@ impl View for Supervisor {
             let verdict = target.status.conditions.readiness(target.generation);
             let outcome = match verdict.holds {
                 true if target.status.problems.is_empty() => State::Unchanged.into(),
-                true => State::Held.because(target.status.problems.join("; ")),
+                true => State::Held.because(Reason::Reported(target.status.problems.join("; "))),
                 false
                     if target.status.conditions.get(ConditionType::Ready).is_none()
                         || verdict.reason == "Pending" =>
                 {
-                    State::Pending.because(verdict.message)
+                    State::Pending.because(Reason::Reported(verdict.message))
                 }
-                false => State::Failed.because(format!("{}: {}", verdict.reason, verdict.message)),
+                false => State::Failed.because(Reason::Reported(format!(
+                    "{}: {}",
+                    verdict.reason, verdict.message
+                ))),
             };
-            Entry {
-                key: target.key.clone(),
-                phase: Stage::Workloads.phase(),
-                outcome,
-                origin: None,
-                not_ready: None,
-            }
+            Entry::new(target.key.clone(), outcome)
         };
         let lease_role = if self.hub.cluster.may_write() {
             Role::Writer
@@ -359,7 +356,7 @@ impl View for Supervisor {
     }
 
     /// A hub is ready whatever its members do; an agent is as ready as its one link.
-    fn problems(&self) -> Vec<String> {
+    fn problems(&self) -> Vec<Problem> {
         let unwatched = self
             .target_reflector
             .lock()
@@ -378,9 +375,6 @@ impl View for Supervisor {
                     .flat_map(|running| running.link.problems()),
             );
         }
-        problems
-            .iter()
-            .map(|line| crate::report::one_line(line))
-            .collect()
+        problems.into_iter().map(Problem::Process).collect()
     }
 }

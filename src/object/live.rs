@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{
     Digest, Key, Kind,
     fields::{self, FieldSet, Manager},
+    health::Health,
     marks,
     pod::items,
 };
@@ -44,18 +45,6 @@ pub struct OwnerReference {
     pub name: Box<str>,
     pub uid: Box<str>,
     pub controller: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Health {
-    Ready,
-    Progressing(Box<str>),
-    /// It has stopped and will not become ready by waiting.
-    Failed(Box<str>),
-    /// Ready if this host answers.
-    Probe(Box<str>),
-    /// A claim that is ready if this StorageClass waits for the first consumer.
-    Unbound(Box<str>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -10,7 +10,7 @@ pub struct Cascade {
     /// The owners of each object that was read, by UID.
     owners: HashMap<Box<str>, Box<[OwnerReference]>>,
     /// What we have deleted, and owners that turned out to be gone.
-    doomed: HashSet<Box<str>>,
+    deleted: HashSet<Box<str>>,
 }
 
 /// Longer than any real chain; it also ends a cycle.
@@ -21,27 +21,29 @@ impl Cascade {
         self.owners.insert(live.uid.clone(), live.owners.clone());
     }
 
-    pub fn doom(&mut self, uid: &str) {
-        self.doomed.insert(uid.into());
+    pub fn mark_deleted(&mut self, uid: &str) {
+        self.deleted.insert(uid.into());
     }
 
-    pub fn is_doomed(&self, uid: &str) -> bool {
-        self.doomed.contains(uid)
+    pub fn is_marked_deleted(&self, uid: &str) -> bool {
+        self.deleted.contains(uid)
     }
 
-    /// Whether the object is doomed itself, or all its owners go.
-    pub fn goes(&self, uid: &str) -> bool {
-        self.goes_within(uid, DEPTH)
+    /// Whether the object is deleted itself, or garbage collection will take it with its owners.
+    pub fn is_collected(&self, uid: &str) -> bool {
+        self.is_collected_within(uid, DEPTH)
     }
 
-    fn goes_within(&self, uid: &str, depth: usize) -> bool {
+    fn is_collected_within(&self, uid: &str, depth: usize) -> bool {
         let owners = self.owners.get(uid).map_or(&[][..], |owners| owners);
-        self.doomed.contains(uid)
-            || depth > 0
+        let loses_all_owners = || {
+            depth > 0
                 && !owners.is_empty()
                 && owners
                     .iter()
-                    .all(|owner| self.goes_within(&owner.uid, depth - 1))
+                    .all(|owner| self.is_collected_within(&owner.uid, depth - 1))
+        };
+        self.deleted.contains(uid) || loses_all_owners()
     }
 
     pub fn ancestors<'a>(&'a self, uid: &'a str) -> HashSet<&'a str> {
@@ -60,19 +62,22 @@ impl Cascade {
     }
 
     /// The first of `contents` that would be lost with the Namespace or CRD that holds them.
-    pub fn casualty<'a>(&self, contents: &'a [Live]) -> Option<&'a Live> {
+    pub fn first_loss<'a>(&self, contents: &'a [Live]) -> Option<&'a Live> {
         let service_stays = |name: &str| {
             contents.iter().any(|other| {
                 other.key.kind_str() == "Service"
                     && other.key.name() == name
-                    && !self.goes(&other.uid)
+                    && !self.is_collected(&other.uid)
             })
         };
         contents
             .iter()
             .find(|live| match (live.key.kind_str(), live.key.name()) {
                 ("PersistentVolumeClaim", _) => true,
-                _ if live.terminating || live.key.is_cluster_made() || self.goes(&live.uid) => {
+                _ if live.terminating
+                    || live.key.is_cluster_made()
+                    || self.is_collected(&live.uid) =>
+                {
                     false
                 }
                 ("Event" | "Event.events.k8s.io", _) => false,
@@ -99,11 +104,13 @@ mod tests {
         )
     }
 
-    fn casualty(contents: &[Live]) -> Option<String> {
+    fn first_loss(contents: &[Live]) -> Option<String> {
         let mut cascade = Cascade::default();
         contents.iter().for_each(|live| cascade.add(live));
-        cascade.doom("ours");
-        cascade.casualty(contents).map(|live| live.key.to_string())
+        cascade.mark_deleted("ours");
+        cascade
+            .first_loss(contents)
+            .map(|live| live.key.to_string())
     }
 
     #[test]
@@ -113,13 +120,13 @@ mod tests {
             live("Pod", "pod", &["rs"]),
             live("ServiceAccount", "default", &[]),
         ];
-        assert_eq!(casualty(&contents), None);
+        assert_eq!(first_loss(&contents), None);
     }
 
     #[test]
     fn a_claim_a_shared_child_and_a_cycle_are_losses() {
-        assert!(casualty(&[live("PersistentVolumeClaim", "data", &["ours"])]).is_some());
-        assert!(casualty(&[live("Secret", "shared", &["ours", "theirs"])]).is_some());
-        assert!(casualty(&[live("Secret", "a", &["b"]), live("Secret", "b", &["a"])]).is_some());
+        assert!(first_loss(&[live("PersistentVolumeClaim", "data", &["ours"])]).is_some());
+        assert!(first_loss(&[live("Secret", "shared", &["ours", "theirs"])]).is_some());
+        assert!(first_loss(&[live("Secret", "a", &["b"]), live("Secret", "b", &["a"])]).is_some());
     }
 }

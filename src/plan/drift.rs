@@ -1,8 +1,11 @@
 //! Finds where a live object has left what we applied, and who made it.
 
+use std::fmt;
+
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Body, Drift, body::counterpart};
+use super::body::{Body, counterpart};
 use crate::object::{
     Live,
     fields::{self, Manager},
@@ -10,6 +13,33 @@ use crate::object::{
     path::{self, Location, Step},
 };
 
+/// Someone's change to what we had applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Drift {
+    /// Empty if the whole object was deleted.
+    pub fields: Vec<String>,
+    /// Empty after a deletion, which leaves no trace of who made it.
+    pub managers: Vec<String>,
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 5;
+        if self.fields.is_empty() {
+            return f.write_str("it was deleted");
+        }
+        f.write_str(&self.fields[..self.fields.len().min(SHOWN)].join(", "))?;
+        if self.fields.len() > SHOWN {
+            write!(f, " and {} more", self.fields.len() - SHOWN)?;
+        }
+        match &self.managers[..] {
+            [] => f.write_str(" removed or reordered"),
+            managers => write!(f, " changed by {}", managers.join(", ")),
+        }
+    }
+}
+
+/// The places where the live object no longer has what we applied.
 pub struct DriftedFields {
     pub certain: Vec<Location>,
     /// Only a dry run can tell whether applying would change these.
@@ -51,7 +81,7 @@ impl DriftedFields {
     }
 }
 
-/// No places means that fields were only added.
+/// Names the drifted fields and who changed them. With no `places`, fields were only added.
 pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
     let is_suspect = |manager: &Manager| match places {
         [] => manager.is_kubectl(),
@@ -72,7 +102,8 @@ pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
 /// The places where something of `body` is missing and another manager has something else: a
 /// `valueFrom` for our `value`, or port 81 for our port 80. An apply would keep both, which may be invalid.
 ///
-/// `absorbed` is the live object after its prelude. Unless it `was_ours`, only what that hands to us gives way.
+/// `absorbed` is the live object after the pre-apply patch. Unless the object `was_ours`, only the
+/// fields that this patch hands to us are replaced.
 pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -> Vec<Location> {
     let (Some(ours), Some(our_fields)) = (Manager::ours(absorbed), fields::ours(absorbed)) else {
         return Vec::new();

@@ -1,43 +1,42 @@
 //! Decides what to do. Everything here is a function of values: no client, clock or `async`.
 
+mod admission;
 mod body;
 mod cascade;
+mod coverage;
+mod desired;
 mod drift;
+mod failure;
+mod hold;
+mod orphans;
 mod outcome;
 mod phase;
 mod placement;
+mod planner;
+mod policy;
 mod pre_apply;
 pub mod prune;
 pub mod rbac;
+mod reason;
+mod remedy;
+mod step;
+#[cfg(test)]
+mod testing;
 pub mod update;
 
-pub use body::Body;
+pub use admission::{Admission, AdmissionFacts, admit};
 pub use cascade::Cascade;
-pub use outcome::{Drift, Outcome, State};
+pub use coverage::{Narrowing, Widening};
+pub use desired::DesiredSet;
+pub use drift::Drift;
+pub use failure::RequestFailure;
+pub use hold::{DataAtRisk, Hold, Vital};
+pub use orphans::{Orphan, members, orphans};
+pub use outcome::{Outcome, State};
 pub use phase::{Phase, Stage};
-pub use placement::{Duplicate, Providers, Unserved, key_on_cluster, place};
-
-/// The choices that a set's operator has made.
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    pub no_prune: bool,
-    /// An input that brought nothing, so that the bundle may lack objects.
-    pub empty_pipe: Option<std::sync::Arc<str>>,
-    pub allow: Allow,
-    /// Owners whose objects we may take.
-    pub take: Vec<String>,
-    /// Leave alone even an object that belongs to nobody.
-    pub never_adopt: bool,
-    /// Remove the fields that people added with kubectl.
-    pub exclusive: bool,
-    /// The objects only reflect those of another cluster, so deleting one loses and stops nothing.
-    pub mirrors: bool,
-}
-
-/// The guards on deletion that are lifted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Allow {
-    pub many: bool,
-    pub data: bool,
-    pub failed: bool,
-}
+pub use placement::{Duplicate, Unserved};
+pub use planner::{Observed, PlanInput};
+pub use policy::{Allow, Policy};
+pub use reason::{NotPreviewed, Reason};
+pub use remedy::Wording;
+pub use step::{Plan, Step};

@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::{drift::Drift, hold::Hold, reason::Reason, remedy::Wording};
+
+/// Reports list the states in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -63,6 +66,19 @@ impl State {
             || matches!(self, Self::Deleted | Self::Released)
     }
 
+    /// How much the state needs a person's attention; 0 if it needs none.
+    pub fn urgency(self) -> u8 {
+        match self {
+            Self::Protected => 1,
+            Self::Held => 2,
+            Self::Pending => 3,
+            Self::Contested => 4,
+            Self::Conflict => 5,
+            Self::Failed => 6,
+            _ => 0,
+        }
+    }
+
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Conflict | Self::Failed)
     }
@@ -74,32 +90,14 @@ impl fmt::Display for State {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub state: State,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Box<str>>,
-    /// What would make us act on an object that we left alone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub release: Option<Box<str>>,
+    pub reason: Option<Box<Reason>>,
     /// In a preview, the change as a unified diff.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<Box<str>>,
     /// Set when the write undid someone's change.
-    #[serde(skip)]
     pub drift: Option<Box<Drift>>,
-    /// Whether the cause lay with the server or the network rather than with the object.
-    #[serde(skip)]
-    pub transient: bool,
-}
-
-/// Someone's change to what we had applied.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Drift {
-    /// Empty if the whole object was deleted.
-    pub fields: Vec<String>,
-    /// Empty after a deletion, which leaves no trace of who made it.
-    pub managers: Vec<String>,
 }
 
 impl From<State> for Outcome {
@@ -107,67 +105,59 @@ impl From<State> for Outcome {
         Self {
             state,
             reason: None,
-            release: None,
             diff: None,
             drift: None,
-            transient: false,
         }
+    }
+}
+
+impl From<Hold> for Outcome {
+    fn from(hold: Hold) -> Self {
+        State::Held.because(Reason::Held(hold))
     }
 }
 
 impl State {
-    pub fn because(self, reason: impl fmt::Display) -> Outcome {
-        Outcome {
-            reason: Some(reason.to_string().into()),
-            ..self.into()
-        }
+    pub fn because(self, reason: Reason) -> Outcome {
+        Outcome::from(self).because(reason)
     }
 }
 
 impl Outcome {
-    pub fn until(self, release: impl fmt::Display) -> Self {
+    pub fn because(self, reason: Reason) -> Self {
         Self {
-            release: Some(release.to_string().into()),
+            reason: Some(reason.into()),
             ..self
         }
     }
 
     pub fn undoing(self, drift: Drift) -> Self {
         Self {
-            reason: Some(drift.to_string().into()),
-            drift: Some(drift.into()),
-            ..self
+            drift: Some(drift.clone().into()),
+            ..self.because(Reason::Drifted(drift))
         }
     }
 
-    /// The reason and the release, on one line.
-    pub fn explanation(&self) -> Option<String> {
-        let reason = self
-            .reason
-            .as_deref()?
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        Some(match &self.release {
-            Some(release) => format!("{reason} (to release: {release})"),
-            None => reason,
+    /// The drift that this outcome repaired, if it did.
+    pub fn repaired(&self) -> Option<&Drift> {
+        self.drift.as_deref().filter(|_| self.state.is_write())
+    }
+
+    /// Whether trying again soon may give another result.
+    pub fn is_transient(&self) -> bool {
+        self.reason
+            .as_ref()
+            .is_some_and(|reason| reason.is_transient())
+    }
+
+    /// The reason and the remedy, on one line.
+    pub fn explanation(&self, wording: Wording) -> Option<String> {
+        let reason = self.reason.as_deref()?;
+        let text = reason.to_string();
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        Some(match reason.remedy() {
+            Some(remedy) => format!("{text} (to release: {})", remedy.worded(wording)),
+            None => text,
         })
-    }
-}
-
-impl fmt::Display for Drift {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 5;
-        if self.fields.is_empty() {
-            return f.write_str("it was deleted");
-        }
-        f.write_str(&self.fields[..self.fields.len().min(SHOWN)].join(", "))?;
-        if self.fields.len() > SHOWN {
-            write!(f, " and {} more", self.fields.len() - SHOWN)?;
-        }
-        match &self.managers[..] {
-            [] => f.write_str(" removed or reordered"),
-            managers => write!(f, " changed by {}", managers.join(", ")),
-        }
     }
 }

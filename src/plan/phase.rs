@@ -32,7 +32,8 @@ impl Phase {
     }
 }
 
-/// A group of objects that are written at the same time. Phase 6 has several.
+/// A group of objects that are written at the same time. Phase 6 has several. Stages are
+/// written in the order in which they are declared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Definitions,
@@ -88,6 +89,12 @@ impl Stage {
             (_, "admissionregistration.k8s.io" | "apiregistration.k8s.io") => Self::Extensions,
             _ => Self::Workloads,
         }
+    }
+
+    /// Whether a kind that the cluster does not serve is waited for, although the bundle does not
+    /// define it. An operator of an earlier stage is expected to.
+    pub fn awaits_unknown_kinds(self) -> bool {
+        matches!(self, Self::ServiceCatalog | Self::Monitoring)
     }
 
     pub fn phase(self) -> Phase {

@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{Outcome, Stage, State};
+use super::{
+    outcome::{Outcome, State},
+    phase::Stage,
+    reason::Reason,
+};
 use crate::object::{Catalog, Key, Kind, Object};
 
 /// The kinds and groups that the bundle itself brings to the cluster.
@@ -114,7 +118,7 @@ impl Providers {
         {
             Some(provider) => Unserved::Await(Some(provider.clone())),
             None if !object.directives.if_served
-                && Stage::of(&object.key) >= Stage::ServiceCatalog =>
+                && Stage::of(&object.key).awaits_unknown_kinds() =>
             {
                 Unserved::Await(None)
             }
@@ -136,30 +140,19 @@ impl Providers {
     /// The outcome for an object whose kind is not served, once any wait is over.
     pub fn not_served(object: &Object, catalog: &Catalog) -> Outcome {
         let kind = object.key.kind();
-        let served: Vec<_> = catalog
-            .versions(&kind)
-            .iter()
-            .map(|api| api.api_version())
-            .collect();
-        let unserved = format!(
-            "the cluster does not serve {} in {}",
-            kind.name(),
-            object.api_version
-        );
+        let api_version = object.api_version.clone();
         if catalog.down().contains(kind.group()) {
-            State::Failed.because(format!(
-                "the API {} is unavailable; check its APIService",
-                object.api_version
-            ))
-        } else if object.directives.if_served {
-            State::Skipped.because(unserved).until("install that API")
-        } else if served.is_empty() {
-            State::Failed.because(format!(
-                "{unserved}; install its CRD, or mark the object syncpod.dev/if-served: \"true\""
-            ))
-        } else {
-            State::Failed.because(format!("{unserved}; use {}", served.join(" or ")))
+            return State::Failed.because(Reason::ApiUnavailable(api_version));
         }
+        if object.directives.if_served {
+            return State::Skipped.because(Reason::OptionalKindNotServed { kind, api_version });
+        }
+        let served = catalog.versions(&kind).iter().map(|api| api.api_version());
+        State::Failed.because(Reason::KindNotServed {
+            served: served.collect(),
+            kind,
+            api_version,
+        })
     }
 }
 
@@ -172,7 +165,7 @@ pub struct Duplicate {
 }
 
 /// A kind of unknown scope is taken to be namespaced.
-pub fn key_on_cluster(
+fn key_on_cluster(
     object: &Object,
     catalog: &Catalog,
     providers: &Providers,

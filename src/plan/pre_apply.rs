@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{body::counterpart, update::ApplyInput};
+use super::body::counterpart;
 use crate::{
     inventory::{Claim, Ownership},
     object::{
-        Tool,
+        Key, Tool,
         fields::{FieldSet, MANAGER, Manager},
         marks,
         path::{self, Location, Step},
@@ -25,17 +25,24 @@ pub struct PreApplyPatch {
 }
 
 impl PreApplyPatch {
-    pub fn new(subject: ApplyInput, live: &Value, body: &Value, ownership: &Ownership) -> Self {
+    pub fn new(
+        key: &Key,
+        live: &Value,
+        body: &Value,
+        ownership: &Ownership,
+        exclusive: bool,
+    ) -> Self {
         let mut edited = live.clone();
         let taken_from_tool = matches!(ownership, Ownership::Other(Claim::Tool(_)));
         let tools = || Tool::ALL.into_iter().filter(move |_| taken_from_tool);
         let is_new_to_us = !matches!(ownership, Ownership::Ours | Ownership::Alias);
         let absorbed = take_over_managers(&mut edited, &body["apiVersion"], |manager| {
-            // An earlier prelude leaves an entry apart from our applies.
-            manager.name() == MANAGER
-                || is_new_to_us && manager.name() == "kubectl-client-side-apply"
-                || subject.is_exclusive() && manager.is_kubectl()
-                || tools().any(|tool| tool.managers().contains(&manager.name()))
+            // An earlier pre-apply patch leaves an entry of its own, apart from our applies.
+            let is_our_patch = manager.name() == MANAGER;
+            let is_adopted = is_new_to_us && manager.name() == "kubectl-client-side-apply";
+            let is_unwanted_edit = exclusive && manager.is_kubectl();
+            let is_former_tool = tools().any(|tool| tool.managers().contains(&manager.name()));
+            is_our_patch || is_adopted || is_unwanted_edit || is_former_tool
         });
         for map in ["labels", "annotations"] {
             if let Some(map) = edited["metadata"]
@@ -45,7 +52,7 @@ impl PreApplyPatch {
                 map.retain(|name, _| !tools().any(|tool| tool.marks().contains(&name.as_str())));
             }
         }
-        let mut prelude = Self {
+        let mut patch = Self {
             edited,
             absorbed,
             replaced: Vec::new(),
@@ -53,17 +60,17 @@ impl PreApplyPatch {
         // The server defaulted `rollingUpdate`, so no apply removes it, and it forbids any other type.
         for strategy in ["strategy", "updateStrategy"] {
             let wanted = &body["spec"][strategy]["type"];
-            if subject.key.kind().group() == "apps"
+            if key.kind().group() == "apps"
                 && (wanted == "Recreate" || wanted == "OnDelete")
                 && *wanted != live["spec"][strategy]["type"]
             {
-                prelude.replace(
+                patch.replace(
                     &[Step::Field("spec".into()), Step::Field(strategy.into())],
                     body,
                 );
             }
         }
-        prelude
+        patch
     }
 
     pub(super) fn replace(&mut self, place: &[Step], body: &Value) {
@@ -71,7 +78,7 @@ impl PreApplyPatch {
         self.replaced.push(place.to_vec());
     }
 
-    /// What to store. It has no digest, so that the apply is still due if we stop before it.
+    /// The patched object to store. It has no digest, so that the apply is still due if we stop before it.
     pub fn without_digest(&self) -> Value {
         let mut edited = self.edited.clone();
         if let Some(annotations) = edited
@@ -83,7 +90,7 @@ impl PreApplyPatch {
         edited
     }
 
-    /// The body less what the server would refuse without this prelude.
+    /// The body less what the server would refuse without this patch.
     pub fn without_dependents(&self, body: &Value, live: &Value) -> Value {
         let mut independent = body.clone();
         self.replaced
@@ -92,8 +99,8 @@ impl PreApplyPatch {
         independent
     }
 
-    /// A dry run stores nothing, so an apply cannot be previewed on top of its prelude. This adds
-    /// the prelude to the result of applying [`Self::without_dependents`], for the server to check.
+    /// A dry run stores nothing, so an apply cannot be previewed on top of its patch. This adds
+    /// the patch to the result of applying [`Self::without_dependents`], for the server to check.
     pub fn simulate(&self, applied: &mut Value, body: &Value) {
         let mut kept = FieldSet::default();
         for manager in Manager::all(&self.edited)

@@ -2,97 +2,17 @@
 
 use serde_json::Value;
 
-use super::{Outcome, Policy, State, update};
+use super::{
+    hold::{DataAtRisk, Hold, Vital},
+    outcome::{Outcome, State},
+    policy::Policy,
+    reason::Reason,
+};
 use crate::object::{
-    Directives, Key, Live, OwnerReference,
+    Directives, Key, Live,
     fields::{FieldSet, Manager},
     marks,
 };
-
-/// Why an orphan stays.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Hold {
-    #[error("pruning is off")]
-    NoPrune,
-    #[error("{0} is an empty pipe, so the bundle may be incomplete")]
-    EmptyPipe(String),
-    #[error("the set's record was lost and has just been rebuilt")]
-    RecordLost,
-    #[error("the bundle changed a moment ago")]
-    Unsettled,
-    #[error("other objects failed to apply")]
-    Failures,
-    #[error("it is one of {count} orphans in a set of {size}")]
-    Many { count: usize, size: usize },
-    #[error("deleting it would lose data: {0}")]
-    Data(String),
-    #[error("could not check what deleting it would take along: {0}")]
-    Unreadable(String),
-    /// Unlike `Unreadable`, no flag lifts it.
-    #[error("could not check whether it is still needed: {0}")]
-    Unchecked(String),
-    #[error("the pod {0} still uses it")]
-    InUse(String),
-    #[error("it is controlled by {0}")]
-    Controlled(String),
-    #[error("{0} is never deleted")]
-    Vital(&'static str),
-    #[error("its source could not be confirmed gone: {0}")]
-    Unconfirmed(String),
-    #[error("{0}")]
-    Wanted(&'static str),
-    #[error("its source went only a moment ago")]
-    Delayed,
-}
-
-impl Hold {
-    pub fn controlled_by(controller: &OwnerReference) -> Self {
-        Self::Controlled(format!("{}/{}", controller.kind, controller.name))
-    }
-
-    fn release(&self) -> &'static str {
-        match self {
-            Self::NoPrune => "drop --no-prune",
-            Self::EmptyPipe(_) => "--allow-prune empty",
-            Self::RecordLost => "the next pass",
-            Self::Unsettled => "a valid bundle, and 10 s without another change",
-            Self::Failures => "fix them, or --allow-prune failed",
-            Self::Many { .. } => "--allow-prune many",
-            Self::Data(_) | Self::Unreadable(_) => "--allow-prune data",
-            Self::Unchecked(_) => "a pass in which that read succeeds",
-            Self::InUse(_) => "the end of that pod",
-            Self::Unconfirmed(_) | Self::Wanted(_) => {
-                "a read that shows its source gone or not selected"
-            }
-            Self::Delayed => "the end of --namespace-clean-delay",
-            Self::Controlled(_) | Self::Vital(_) => {
-                "delete it by hand, or annotate it syncpod.dev/prune=false to let it go"
-            }
-        }
-    }
-
-    /// Whether it may lift by itself before the next scheduled pass.
-    pub fn is_brief(&self) -> bool {
-        matches!(
-            self,
-            Self::InUse(_)
-                | Self::Unreadable(_)
-                | Self::Unchecked(_)
-                | Self::Unconfirmed(_)
-                | Self::Wanted(_)
-                | Self::Delayed
-        )
-    }
-}
-
-impl From<Hold> for Outcome {
-    fn from(hold: Hold) -> Self {
-        Self {
-            transient: hold.is_brief(),
-            ..State::Held.because(&hold).until(hold.release())
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PruneAction {
@@ -109,20 +29,24 @@ impl From<Hold> for PruneAction {
 }
 
 /// What the orphan's own metadata says should happen to it.
-/// `home` is the record's Namespace; `manifest` is the one marked `apply: "false"`, if that is why it is an orphan.
-pub fn action(live: &Live, home: Option<&str>, manifest: Option<&Directives>) -> PruneAction {
+/// `record_namespace` is the Namespace that the record still needs; `manifest` is the one marked `apply: "false"`, if that is why it is an orphan.
+pub fn action(
+    live: &Live,
+    record_namespace: Option<&str>,
+    manifest: Option<&Directives>,
+) -> PruneAction {
     if live.terminating {
-        PruneAction::Stay(State::Deleting.because("its finalizers have yet to run"))
+        PruneAction::Stay(State::Deleting.because(Reason::AwaitsFinalizers))
     } else if live.protected && manifest.map_or(live.protectable, |manifest| manifest.protectable) {
-        PruneAction::Stay(update::protection(true))
+        PruneAction::Stay(State::Protected.because(Reason::Protected))
     } else if !live.prunable || manifest.is_some_and(|manifest| !manifest.prune) {
         PruneAction::Release
     } else if let Some(controller) = live.controller() {
         Hold::controlled_by(controller).into()
-    } else if live.key.kind_str() == "Namespace" && home == Some(live.key.name()) {
-        Hold::Vital("the Namespace of the set's record").into()
+    } else if live.key.kind_str() == "Namespace" && record_namespace == Some(live.key.name()) {
+        Hold::Vital(Vital::RecordNamespace).into()
     } else if is_system_namespace(&live.key) {
-        Hold::Vital("a Namespace of Kubernetes itself").into()
+        Hold::Vital(Vital::SystemNamespace).into()
     } else {
         PruneAction::Delete
     }
@@ -146,66 +70,79 @@ pub struct PruneFacts {
 
 impl PruneFacts {
     pub fn is_mass_deletion(self) -> bool {
-        self.count > 200 || self.count > 5 && self.count * 2 > self.size
+        let is_most_of_the_set = self.count > 5 && self.count * 2 > self.size;
+        self.count > 200 || is_most_of_the_set
     }
 
-    pub fn hold(self, policy: &Policy, key: &Key) -> Option<Hold> {
-        if let Some(pipe) = &policy.empty_pipe {
-            return Some(Hold::EmptyPipe(pipe.to_string()));
-        }
+    pub fn holds_many(self, policy: &Policy) -> bool {
+        self.is_mass_deletion() && !policy.allow.many
+    }
+
+    /// Whether objects may be missing from the bundle that its author did not remove.
+    pub fn is_bundle_in_doubt(self, policy: &Policy) -> bool {
+        self.unsettled || policy.empty_pipe.is_some()
+    }
+
+    /// The orphan's action, unless the pass as a whole holds it. A release is held only while the
+    /// bundle is in doubt, because it deletes nothing.
+    pub fn restrict(self, action: PruneAction, policy: &Policy, key: &Key) -> PruneAction {
+        let hold = match action {
+            PruneAction::Delete => self.hold(policy, key),
+            PruneAction::Release => {
+                let unsettled = self.unsettled.then_some(Hold::Unsettled);
+                policy.empty_pipe.clone().map(Hold::EmptyPipe).or(unsettled)
+            }
+            PruneAction::Stay(_) => None,
+        };
+        hold.map_or(action, PruneAction::from)
+    }
+
+    fn hold(self, policy: &Policy, key: &Key) -> Option<Hold> {
         // A webhook whose backend has gone may be the very reason that other objects fail.
         let is_webhook = key
             .kind_str()
             .ends_with("WebhookConfiguration.admissionregistration.k8s.io");
-        [
-            (policy.no_prune, Hold::NoPrune),
-            (self.record_lost, Hold::RecordLost),
-            (
-                self.is_mass_deletion() && !policy.allow.many,
-                Hold::Many {
-                    count: self.count,
-                    size: self.size,
-                },
-            ),
-            (
-                self.failures && !policy.allow.failed && !is_webhook,
-                Hold::Failures,
-            ),
-            (self.unsettled, Hold::Unsettled),
-        ]
-        .into_iter()
-        .find_map(|(applies, hold)| applies.then_some(hold))
+        if policy.no_prune {
+            Some(Hold::NoPrune)
+        } else if let Some(pipe) = &policy.empty_pipe {
+            Some(Hold::EmptyPipe(pipe.clone()))
+        } else if self.record_lost {
+            Some(Hold::RecordLost)
+        } else if self.holds_many(policy) {
+            Some(Hold::Many {
+                count: self.count,
+                size: self.size,
+            })
+        } else if self.failures && !policy.allow.failed && !is_webhook {
+            Some(Hold::Failures)
+        } else {
+            self.unsettled.then_some(Hold::Unsettled)
+        }
     }
 }
 
 /// The data that the object itself shows it would take along.
 pub fn own_data(live: &Live, object: &Value) -> Option<Hold> {
     match live.key.kind_str() {
-        "PersistentVolumeClaim" | "PersistentVolume" => {
-            Some(Hold::Data("it holds a volume".into()))
-        }
+        "PersistentVolumeClaim" | "PersistentVolume" => Some(Hold::Data(DataAtRisk::Volume)),
         "StatefulSet.apps"
             if object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"]
                 == "Delete" =>
         {
-            Some(Hold::Data(
-                "its volume claims go with it (whenDeleted: Delete)".into(),
-            ))
+            Some(Hold::Data(DataAtRisk::VolumeClaims))
         }
         _ => foreign_content(live, object),
     }
 }
 
+/// Holds an adopted object that still has content of the manager that made it.
 pub fn foreign_content(live: &Live, object: &Value) -> Option<Hold> {
     let ours = Manager::ours(object)
         .map(|ours| FieldSet::read(ours.fields()))
         .unwrap_or_default();
     let other = Manager::others(object)
         .find(|other| live.adopted && FieldSet::read(other.fields()).has_content_beyond(&ours))?;
-    Some(Hold::Data(format!(
-        "it was adopted and still has fields set by {}",
-        other.name()
-    )))
+    Some(Hold::Data(DataAtRisk::FieldsOf(other.name().into())))
 }
 
 /// The object without our marks.

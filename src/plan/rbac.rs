@@ -8,7 +8,7 @@ use std::{
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use super::{Providers, update};
+use super::{placement::Providers, update};
 use crate::{
     health,
     inventory::Owner,

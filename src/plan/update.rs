@@ -3,16 +3,18 @@
 use serde_json::Value;
 
 use super::{
-    Body, Outcome, Policy, State, body,
+    body::{self, Body},
     drift::{self, DriftedFields},
+    outcome::{Outcome, State},
+    policy::Policy,
     pre_apply::PreApplyPatch,
+    reason::Reason,
 };
 use crate::{
     inventory::{Claim, Owner, Ownership},
     object::{
         Key, Live, Object,
         fields::{self, Manager},
-        marks,
     },
 };
 
@@ -48,19 +50,19 @@ pub struct Update {
     /// Only the server can tell whether this changes anything.
     pub doubtful: bool,
     /// What an apply cannot do by itself.
-    pub prelude: PreApplyPatch,
+    pub pre_apply: PreApplyPatch,
     was_ours: bool,
 }
 
 impl Update {
     /// For when the server refuses this update: the same, less what others put in the place of our fields.
     pub fn displacing(&self, live: &Value) -> Option<Self> {
-        let places = drift::displaced(&self.body, live, &self.prelude.edited, self.was_ours);
+        let places = drift::displaced(&self.body, live, &self.pre_apply.edited, self.was_ours);
         (!places.is_empty()).then(|| {
             let mut update = self.clone();
             places
                 .iter()
-                .for_each(|place| update.prelude.replace(place, &self.body));
+                .for_each(|place| update.pre_apply.replace(place, &self.body));
             update
         })
     }
@@ -74,7 +76,7 @@ pub struct ApplyFacts {
 }
 
 impl ApplyInput<'_> {
-    pub(super) fn is_exclusive(self) -> bool {
+    fn is_exclusive(self) -> bool {
         self.policy.exclusive || self.object.directives.exclusive
     }
 
@@ -87,10 +89,8 @@ impl ApplyInput<'_> {
     pub fn check_metadata(self, live: &Live) -> MetadataCheck {
         let plainly_ours =
             self.owner.owns(live) && live.digest == Some(self.object.digest) && !live.terminating;
-        if !plainly_ours
-            || !self.withheld.is_empty()
-            || live.has_string_data
-            || self.is_exclusive() && live.hand_edited
+        let has_unwanted_fields = self.is_exclusive() && live.hand_edited;
+        if !plainly_ours || !self.withheld.is_empty() || live.has_string_data || has_unwanted_fields
         {
             return MetadataCheck::NeedsReading;
         }
@@ -114,54 +114,49 @@ impl ApplyInput<'_> {
 
     /// Whether applying could move the replica count, so that an autoscaler would matter.
     pub fn could_rescale(self, live: &Value) -> bool {
-        let (wanted, actual) = (
-            &self.object.value()["spec"]["replicas"],
-            &live["spec"]["replicas"],
-        );
+        let wanted = &self.object.value()["spec"]["replicas"];
+        let actual = &live["spec"]["replicas"];
         let is_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &body::replicas()));
-        !(wanted.is_null() && actual.is_null() || wanted == actual && is_ours)
+        let has_no_count = wanted.is_null() && actual.is_null();
+        let is_as_applied = wanted == actual && is_ours;
+        !has_no_count && !is_as_applied
     }
 
-    pub fn decide(self, value: &Value, live: &Live, around: ApplyFacts) -> Decision {
+    pub fn decide(self, value: &Value, live: &Live, facts: ApplyFacts) -> Decision {
         let ownership = self.owner.ownership(live);
         let protected =
-            self.object.directives.protectable && (live.protected || around.protected_by_namespace);
+            self.object.directives.protectable && (live.protected || facts.protected_by_namespace);
         let state = match &ownership {
             Ownership::Ours | Ownership::Alias => State::Changed,
             Ownership::Other(claim)
                 if !self.policy.take.iter().any(|name| claim.is_named(name)) =>
             {
-                let conflict = State::Conflict.because(format!("it belongs to {claim}"));
-                return Decision::Leave(match self.policy.never_adopt {
-                    true => conflict,
-                    false => conflict.until(format!("--take-ownership {}", claim.name())),
-                });
+                return Decision::Leave(State::Conflict.because(Reason::OwnedBy {
+                    claim: claim.clone(),
+                    can_be_taken: !self.policy.never_adopt,
+                }));
             }
             Ownership::Nobody if self.policy.never_adopt => {
-                return Decision::Leave(
-                    State::Conflict.because("an object of that name exists and is not ours"),
-                );
+                return Decision::Leave(State::Conflict.because(Reason::NameInUse));
             }
             _ => State::Adopted,
         };
         if live.terminating {
-            return Decision::Leave(
-                State::Failed
-                    .because("it is terminating; it will be created again once it is gone"),
-            );
+            return Decision::Leave(State::Failed.because(Reason::Terminating));
         }
 
         let mut body = Body::new(self.key, self.object, self.withheld, value);
-        body.leave_alone(self.object, around.autoscaled, value);
+        body.leave_alone(self.object, facts.autoscaled, value);
         let was_made_by_a_set = matches!(
             ownership,
             Ownership::Ours | Ownership::Alias | Ownership::Other(Claim::Set(_))
         );
         body.mark(self.owner, self.key, live.adopted || !was_made_by_a_set);
 
-        let (mut outcome, mut doubtful) = (Outcome::from(state), false);
+        let mut outcome = Outcome::from(state);
+        let mut doubtful = false;
         if let Ownership::Other(claim) = &ownership {
-            outcome = state.because(format!("taken from {claim}"));
+            outcome = state.because(Reason::TakenFrom(claim.clone()));
         } else if ownership == Ownership::Ours && live.digest == Some(body.digest) {
             let DriftedFields { certain, possible } = DriftedFields::of(&body, value, live);
             let added = self.is_exclusive() && live.hand_edited;
@@ -176,39 +171,40 @@ impl ApplyInput<'_> {
             ));
         }
         if protected {
-            return Decision::Leave(protection(live.protected));
+            return Decision::Leave(State::Protected.because(match live.protected {
+                true => Reason::Protected,
+                false => Reason::ProtectedByNamespace,
+            }));
         }
         Decision::Write(Box::new(Update {
             outcome: self.noting_withheld(outcome),
             doubtful,
-            prelude: PreApplyPatch::new(self, value, &body.value, &ownership),
+            pre_apply: PreApplyPatch::new(
+                self.key,
+                value,
+                &body.value,
+                &ownership,
+                self.is_exclusive(),
+            ),
             was_ours: ownership == Ownership::Ours,
             body: body.value,
         }))
     }
 
+    /// Whether the object may be deleted and created again when an immutable field changes.
+    pub fn may_recreate(self) -> bool {
+        let is_allowed =
+            self.object.directives.recreate || self.key.kind_str() == "StorageClass.storage.k8s.io";
+        let loses_nothing = is_allowed && !holds_data(self.key);
+        loses_nothing || self.policy.recreate_any_kind
+    }
+
     pub fn noting_withheld(self, outcome: Outcome) -> Outcome {
         match self.withheld {
             [] => outcome,
-            names => {
-                let reason = format!(
-                    "{} not updated, because that config is not what is live",
-                    names.join(", ")
-                );
-                Outcome {
-                    reason: Some(reason.into()),
-                    ..outcome
-                }
-            }
+            names => outcome.because(Reason::ChecksumsWithheld(names.to_vec())),
         }
     }
-}
-
-pub fn protection(on_object: bool) -> Outcome {
-    let holder = if on_object { "it" } else { "its Namespace" };
-    State::Protected
-        .because(format!("{holder} is marked as protected"))
-        .until(format!("remove {}", marks::PROTECT.name()))
 }
 
 /// Whether protection on its Namespace also covers this object.
@@ -218,12 +214,6 @@ pub fn shares_namespace_protection(key: &Key) -> bool {
             key.kind_str(),
             "ImageStream.image.openshift.io" | "Template.template.openshift.io"
         )
-}
-
-/// Whether the object may be deleted and created again when an immutable field changes.
-pub fn may_recreate(key: &Key, object: &Object) -> bool {
-    !holds_data(key)
-        && (object.directives.recreate || key.kind_str() == "StorageClass.storage.k8s.io")
 }
 
 pub fn holds_data(key: &Key) -> bool {

@@ -1,96 +1,103 @@
-//! Jobs that their TTL removes. Their absence is not drift, so the record remembers that they ran.
+//! Remembers the Jobs that their TTL removes, so that their absence is not taken for drift.
 
-use super::{Engine, Mode, PassError, ledger::Ledger};
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{config::SharedDesiredSet, error::PassError, record_store::RecordStore};
 use crate::{
-    cluster::Seen,
     inventory::JobRun,
-    object::{Health, Key, Live},
-    plan::{Outcome, State, update::ApplyInput},
+    object::{Health, Key, Live, Object},
 };
 
-impl Ledger {
-    /// The run of the version that is desired.
-    pub fn job_run(&self, key: &Key) -> Option<JobRun> {
-        let slot = self
-            .slots
-            .get(key)
-            .filter(|_| key.kind_str() == "Job.batch")?;
-        let recorded = || self.record.as_ref()?.record.jobs.get(key);
-        slot.job
-            .as_ref()
-            .or_else(recorded)
-            .filter(|run| run.digest == slot.object.digest.to_string())
-            .cloned()
-    }
+pub struct JobRuns {
+    desired: SharedDesiredSet,
+    records: Arc<RecordStore>,
+    /// The runs that this process has seen. The record may not have them yet.
+    seen: Mutex<HashMap<Key, JobRun>>,
 }
 
-impl Engine {
-    /// The outcome for a Job that is gone, if this version of it has already run.
-    pub(super) fn finished_job(&self, subject: ApplyInput) -> Option<Outcome> {
-        let run = self.ledger.lock().job_run(subject.key)?;
-        Some(State::Finished.because(match run.succeeded {
-            Some(true) => "it succeeded, and its TTL removed it".into(),
-            Some(false) => format!("it failed, and its TTL removed it: {}", run.message),
-            None => "it ran and is gone; its outcome is unknown".into(),
-        }))
+impl JobRuns {
+    pub fn new(desired: SharedDesiredSet, records: Arc<RecordStore>) -> Self {
+        Self {
+            desired,
+            records,
+            seen: Mutex::default(),
+        }
     }
 
-    /// Whether a Job has ended and the record does not say so yet. `--wait` must not exit before it does.
-    pub(super) fn owes_job_outcome(&self, ledger: &Ledger, key: &Key) -> bool {
-        let Some(run) = ledger
-            .job_run(key)
-            .filter(|_| self.config.mode == Mode::UntilReady)
-        else {
+    /// The run of the version that is desired.
+    pub fn run(&self, key: &Key) -> Option<JobRun> {
+        let digest = self.desired_job(key)?.digest.to_string();
+        let seen = self.seen.lock().get(key).cloned();
+        let run = seen.or_else(|| self.recorded(key));
+        run.filter(|run| run.digest == digest)
+    }
+
+    /// Whether this process has seen the Job start, but not end.
+    pub fn is_running(&self, key: &Key) -> bool {
+        let seen = self.seen.lock();
+        seen.get(key).is_some_and(|run| run.succeeded.is_none())
+    }
+
+    /// Whether the Job has ended and the record does not say so yet.
+    pub fn is_end_unrecorded(&self, key: &Key, health: Option<&Health>) -> bool {
+        let Some(run) = self.run(key) else {
             return false;
         };
-        let has_ended = run.succeeded.is_some()
-            || matches!(self.cache.get(key), Seen::Present(live)
-                if matches!(live.health, Some(Health::Ready | Health::Failed(_))));
-        let recorded = ledger
-            .record
-            .as_ref()
-            .and_then(|stored| stored.record.jobs.get(key));
-        has_ended && recorded.is_some_and(|recorded| recorded.succeeded.is_none())
+        let has_ended =
+            run.succeeded.is_some() || matches!(health, Some(Health::Ready | Health::Failed(_)));
+        has_ended
+            && self
+                .recorded(key)
+                .is_some_and(|run| run.succeeded.is_none())
     }
 
-    /// Remembers what this state of a Job shows, if it is one with a TTL.
-    pub(super) async fn note_job(&self, key: &Key, live: &Live) -> Result<(), PassError> {
-        let known = self
-            .ledger
-            .lock()
-            .job_run(key)
-            .filter(|run| run.succeeded.is_some());
-        let run = {
-            let mut ledger = self.ledger.lock();
-            let Some(slot) = ledger
-                .slots
-                .get_mut(key)
-                .filter(|_| key.kind_str() == "Job.batch")
-            else {
-                return Ok(());
-            };
-            if live.digest != Some(slot.object.digest)
-                || slot.object.value()["spec"]["ttlSecondsAfterFinished"].is_null()
-            {
-                return Ok(());
-            }
-            let run = |succeeded, message: &str| JobRun {
-                digest: slot.object.digest.to_string(),
-                succeeded,
-                message: message.into(),
-            };
-            let run = match &live.health {
-                Some(Health::Ready) => run(Some(true), ""),
-                Some(Health::Failed(why)) => run(Some(false), why),
-                _ => known.unwrap_or_else(|| run(None, "")),
-            };
-            slot.job.insert(run).clone()
+    /// Remembers what this state of an object shows, if it is a desired Job with a TTL.
+    pub async fn note(&self, key: &Key, live: &Live) -> Result<(), PassError> {
+        let job = self
+            .desired_job(key)
+            .filter(|job| live.digest == Some(job.digest));
+        let has_ttl = |job: &Arc<Object>| !job.value()["spec"]["ttlSecondsAfterFinished"].is_null();
+        let Some(job) = job.filter(has_ttl) else {
+            return Ok(());
         };
-        // Without a record there is nothing to add to; the next pass rebuilds it.
-        if self.ledger.lock().record.is_none() {
+        let run = |succeeded, message| JobRun {
+            digest: job.digest.to_string(),
+            succeeded,
+            message,
+        };
+        let run = match &live.health {
+            Some(Health::Ready) => run(Some(true), String::new()),
+            Some(Health::Failed(why)) => run(Some(false), why.to_string()),
+            _ => self.run(key).unwrap_or_else(|| run(None, String::new())),
+        };
+        self.seen.lock().insert(key.clone(), run.clone());
+        // Without a record there is nothing to add to. The next pass rebuilds it.
+        if self.records.uid().is_none() {
             return Ok(());
         }
-        self.edit_record(|record| drop(record.jobs.insert(key.clone(), run.clone())))
+        self.records
+            .edit(|record| drop(record.jobs.insert(key.clone(), run.clone())))
             .await
+    }
+
+    /// Forgets the runs of versions that are no longer desired.
+    pub fn retain_desired(&self) {
+        let desired = self.desired.read();
+        self.seen.lock().retain(|key, run| {
+            desired
+                .get(key)
+                .is_some_and(|job| job.digest.to_string() == run.digest)
+        });
+    }
+
+    fn desired_job(&self, key: &Key) -> Option<Arc<Object>> {
+        let is_job = key.kind_str() == "Job.batch";
+        is_job.then(|| self.desired.read().get(key).cloned())?
+    }
+
+    fn recorded(&self, key: &Key) -> Option<JobRun> {
+        self.records.read(|record| record.jobs.get(key).cloned())?
     }
 }

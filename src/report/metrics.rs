@@ -1,6 +1,6 @@
 //! The Prometheus metrics. No label names an object.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use prometheus_client::{
     metrics::{
@@ -12,6 +12,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use super::model::{PassSummary, Report, Role};
 use crate::plan::{Outcome, State};
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -123,8 +124,7 @@ impl Metrics {
     }
 
     pub fn count_outcome(&self, outcome: &Outcome) {
-        self.repairs
-            .inc_by((outcome.state.is_write() && outcome.drift.is_some()).into());
+        self.repairs.inc_by(outcome.repaired().is_some().into());
         self.deletions
             .inc_by((outcome.state == State::Deleted).into());
     }
@@ -134,10 +134,10 @@ impl Metrics {
         InFlight(self.in_flight.clone())
     }
 
-    pub fn count_pass(&self, finished: i64, took: Duration, succeeded: bool) {
-        self.last_executed.set(finished);
-        self.duration.observe(took.as_secs_f64());
-        self.errors.inc_by((!succeeded).into());
+    pub fn count_pass(&self, pass: &PassSummary) {
+        self.last_executed.set(pass.finished.as_second());
+        self.duration.observe(pass.seconds);
+        self.errors.inc_by((!pass.succeeded).into());
     }
 
     pub fn set_bundle_valid(&self, valid: bool) {
@@ -145,7 +145,7 @@ impl Metrics {
     }
 
     /// The text exposition, with the gauges taken from this report.
-    pub fn render(&self, report: &super::Report) -> String {
+    pub fn render(&self, report: &Report) -> String {
         self.info.clear();
         let hash = report.hash.clone().unwrap_or_default();
         self.info
@@ -162,7 +162,7 @@ impl Metrics {
                 .set(counts.get(&state).map_or(0, |count| *count as i64));
         }
         self.ready.set(report.problems.is_empty().into());
-        self.writer.set((report.role == super::Role::Writer).into());
+        self.writer.set((report.role == Role::Writer).into());
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use minijinja::{Environment, context, value::Serde};
 use serde::Serialize;
 
-use super::{Entry, Report};
-use crate::plan::State;
+use super::model::{Entry, Report};
 
 /// Longer lists start folded, which keeps the page quick at 10,000 objects.
 const UNFOLDED: usize = 50;
@@ -21,9 +20,11 @@ struct Group<'a> {
 impl Report {
     pub fn to_page(&self) -> Result<String, minijinja::Error> {
         let needs_attention =
-            |entry: &&Entry| entry.outcome.state >= State::Protected || entry.not_ready.is_some();
+            |entry: &&Entry| entry.outcome.state.urgency() > 0 || entry.not_ready.is_some();
         let mut attention: Vec<_> = self.objects.iter().filter(needs_attention).collect();
-        attention.sort_by_key(|entry| std::cmp::Reverse(entry.outcome.state));
+        attention.sort_by_key(|entry| {
+            std::cmp::Reverse((entry.outcome.state.urgency(), entry.outcome.state))
+        });
 
         let mut phases = BTreeMap::<_, Vec<_>>::new();
         self.objects

@@ -1,14 +1,15 @@
 //! The report for a terminal. The caller's stream drops the colours where they do not belong.
 
-use std::{
-    collections::HashSet,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Entry, Report, Role, one_line};
-use crate::plan::State;
+use super::{
+    line::one_line,
+    model::{Entry, Report, Role},
+    problem::Problem,
+};
+use crate::plan::{State, Wording};
 
 impl Report {
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
@@ -17,35 +18,35 @@ impl Report {
         };
         let mut entries: Vec<_> = self.objects.iter().filter(is_news).collect();
         // What needs attention comes last, next to the prompt.
-        entries.sort_by_key(|entry| (entry.outcome.state.max(State::Finished), entry.phase));
+        entries.sort_by_key(|entry| {
+            let state = entry.outcome.state;
+            let group = if state.is_applied() {
+                State::Finished
+            } else {
+                state
+            };
+            (state.urgency(), group, entry.phase)
+        });
         for entry in entries {
             write_entry(entry, out)?;
         }
-        let (warning, error) = (colour(State::Held), colour(State::Failed));
+        let warning = colour(State::Held);
+        let error = colour(State::Failed);
         for note in &self.notes {
             writeln!(out, "{warning}note{warning:#} {}", one_line(note))?;
         }
-        // A failure has had its line above.
-        let failures = self
-            .objects
+        // An object that failed has had its line above.
+        let problems = self
+            .problems
             .iter()
-            .filter(|entry| entry.outcome.state.is_failure());
-        let failed: HashSet<_> = failures
-            .map(|entry| (entry.key.kind_str(), entry.key.path()))
-            .collect();
-        let is_unsaid = |line: &&String| {
-            let mut words = line.split(' ');
-            words
-                .next()
-                .zip(words.next())
-                .is_none_or(|subject| !failed.contains(&subject))
-        };
+            .filter(|problem| !matches!(problem, Problem::FailedToApply { .. }));
         for line in self
             .errors
             .iter()
-            .chain(self.problems.iter().filter(is_unsaid))
+            .cloned()
+            .chain(problems.map(ToString::to_string))
         {
-            writeln!(out, "{error}error{error:#} {}", one_line(line))?;
+            writeln!(out, "{error}error{error:#} {}", one_line(&line))?;
         }
         let bold = Style::new().bold();
         writeln!(out, "{bold}{}{bold:#}", self.headline())
@@ -81,9 +82,10 @@ impl Report {
 }
 
 fn write_entry(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
-    let (state, style) = (entry.outcome.state, colour(entry.outcome.state));
+    let state = entry.outcome.state;
+    let style = colour(state);
     write!(out, "{style}{state}{style:#} {}", entry.key)?;
-    if let Some(explanation) = entry.outcome.explanation() {
+    if let Some(explanation) = entry.outcome.explanation(Wording::Flags) {
         write!(out, ": {}", one_line(&explanation))?;
     }
     if let Some(origin) = entry.origin.as_ref().filter(|_| state.is_failure()) {

@@ -7,7 +7,7 @@ use tokio::sync::mpsc::Sender;
 
 use crate::{
     object::Key,
-    plan::{Outcome, State},
+    plan::{Outcome, State, Wording},
     reconcile::Notice,
     report::one_line,
 };
@@ -21,6 +21,7 @@ pub struct Event {
 
 #[derive(Default)]
 pub struct Journal {
+    wording: Wording,
     events: Option<Sender<Event>>,
     /// What the last pass had to say, so that it is not said again.
     said: Mutex<BTreeSet<String>>,
@@ -30,6 +31,13 @@ impl Journal {
     pub fn with_events(events: Sender<Event>) -> Self {
         Self {
             events: Some(events),
+            ..Self::default()
+        }
+    }
+
+    pub fn worded(wording: Wording) -> Self {
+        Self {
+            wording,
             ..Self::default()
         }
     }
@@ -62,10 +70,10 @@ impl Journal {
     }
 
     fn note_outcome(&self, object: &Key, outcome: &Outcome) {
-        let (state, explanation) = (
-            outcome.state,
-            outcome.explanation().map(|text| one_line(&text)),
-        );
+        let state = outcome.state;
+        let explanation = outcome
+            .explanation(self.wording)
+            .map(|text| one_line(&text));
         let reason = explanation.as_deref();
         let event = match (state, &outcome.drift) {
             (_, Some(drift)) if state.is_write() => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Clusters, Link, down_status::in_hub_terms, negotiator::SyncedResource};
+use super::{Clusters, Link, negotiator::SyncedResource};
 use crate::{
     cluster::{ApiError, Change, Detail, Query, Reflector},
     hub::{
@@ -16,7 +16,7 @@ use crate::{
     },
     inventory::Owner,
     object::{Api, Key},
-    plan::{Outcome, Policy},
+    plan::{Policy, Wording},
     reconcile::{Config, Mode, Notice, PruneVerifier},
     runtime::Journal,
 };
@@ -93,24 +93,10 @@ impl LinkContext {
         verifier: Arc<dyn PruneVerifier>,
         touched: UnboundedSender<Key>,
     ) -> Config {
-        let (options, journal) = (&self.hub.options, Journal::default());
+        let options = &self.hub.options;
+        let journal = Journal::worded(Wording::TargetSpec);
         let listener = move |notice: Notice| {
-            match notice {
-                Notice::Outcome(key, outcome) if outcome.release.is_some() => {
-                    let release = outcome
-                        .release
-                        .as_deref()
-                        .map(|release| in_hub_terms(release).into());
-                    journal.note(Notice::Outcome(
-                        key,
-                        &Outcome {
-                            release,
-                            ..outcome.clone()
-                        },
-                    ));
-                }
-                _ => journal.note(notice),
-            }
+            journal.note(notice);
             if let Notice::Outcome(key, _) | Notice::Touched(key) = notice {
                 let _ = touched.send(key.clone());
             }

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
     context::{LinkContext, WatchedResource},
+    engine_access::EngineAccess,
     negotiator::SyncedResource,
     verifier::CopyVerifier,
 };
@@ -24,7 +25,7 @@ use crate::{
         set_finalizer,
     },
     object::{Key, Kind, Live, Object},
-    plan::{Allow, Policy, State},
+    plan::{Allow, Policy, State, Wording},
     queue::Queue,
     reconcile::Engine,
 };
@@ -141,9 +142,6 @@ impl Down {
             }
         }
         problems
-            .iter()
-            .map(|line| super::down_status::in_hub_terms(line))
-            .collect()
     }
 
     /// Looks again at one hub Namespace and all in it, or at everything.
@@ -436,9 +434,7 @@ impl Down {
             .engine
             .outcome(&copy.key)
             .filter(|outcome| !outcome.state.is_write())?;
-        outcome
-            .explanation()
-            .map(|why| super::down_status::in_hub_terms(&why))
+        outcome.explanation(Wording::TargetSpec)
     }
 
     async fn finalize(

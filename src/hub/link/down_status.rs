@@ -16,11 +16,6 @@ use crate::{
     plan::{Outcome, State},
 };
 
-/// The engine names the sync pod's flags.
-pub fn in_hub_terms(text: &str) -> String {
-    text.replace("--allow-prune ", "spec.allowPrune: ")
-}
-
 impl Down {
     pub(super) async fn report_copy(
         &self,
@@ -32,12 +27,12 @@ impl Down {
         let Some(outcome) = self.engine.outcome(&copy.key) else {
             return Ok(());
         };
-        let live = match self.engine.seen(&copy.key) {
+        let live = match self.engine.cache().get(&copy.key) {
             Seen::Present(live) => Some(live),
             Seen::Absent => None,
             Seen::Unknown(_) => return Ok(()),
         };
-        if outcome.transient || outcome.state == State::Pending {
+        if outcome.is_transient() || outcome.state == State::Pending {
             return Ok(());
         }
         let is_current = outcome.state.is_applied()
@@ -106,7 +101,7 @@ impl Down {
         {
             return Ok(());
         }
-        if !self.engine.has_passed() {
+        if !self.engine.is_first_run_done() {
             return Err(ApiError::new(
                 Cause::Busy,
                 "the member's kinds are not known yet",
@@ -117,7 +112,7 @@ impl Down {
 
     fn is_named(&self, kind: &crate::object::Kind) -> bool {
         self.engine
-            .catalog()
+            .desired(|desired| desired.catalog().clone())
             .preferred(kind)
             .is_some_and(|api| self.context.target.rule(&api.resource()).is_some())
     }
@@ -196,7 +191,11 @@ impl Down {
 }
 
 fn judge(outcome: &Outcome, live: Option<&Live>) -> MemberEntry {
-    let why = outcome.reason.as_deref().unwrap_or_default();
+    let why = &outcome
+        .reason
+        .as_ref()
+        .map(ToString::to_string)
+        .unwrap_or_default();
     match (outcome.state, live.map(|live| live.health.as_ref())) {
         (State::Conflict | State::Protected | State::Contested, _) => {
             MemberState::Conflict.because(why)
@@ -204,25 +203,10 @@ fn judge(outcome: &Outcome, live: Option<&Live>) -> MemberEntry {
         (state, _) if !state.is_applied() => MemberState::Failed.because(why),
         (_, None) => MemberState::Missing.because("the copy was deleted on the member"),
         (_, Some(Some(Health::Progressing(why)))) => {
-            MemberState::Progressing.because(&spelled_out(why))
+            MemberState::Progressing.because(&why.in_words())
         }
         (_, Some(Some(Health::Unbound(_)))) => MemberState::Progressing.because("it is not bound"),
-        (_, Some(Some(Health::Failed(why)))) => MemberState::Failed.because(why),
+        (_, Some(Some(Health::Failed(why)))) => MemberState::Failed.because(&why.in_words()),
         (_, Some(_)) => MemberState::Ready.because(""),
-    }
-}
-
-/// A rollout's `2,1/3` is in the terse form of `/ready`.
-fn spelled_out(why: &str) -> String {
-    match why
-        .split([',', '/'])
-        .map(str::parse)
-        .collect::<Result<Vec<u32>, _>>()
-        .as_deref()
-    {
-        Ok([updated, available, wanted]) => {
-            format!("{updated} updated and {available} available of {wanted}")
-        }
-        _ => why.into(),
     }
 }

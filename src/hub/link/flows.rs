@@ -9,6 +9,7 @@ use super::{
     Clusters, Link,
     context::LinkContext,
     down::Down,
+    engine_access::EngineAccess,
     negotiator::{Negotiator, SyncedResources},
     up::Up,
 };
@@ -89,7 +90,7 @@ impl Link {
             let (failed_list, is_pending) =
                 (flows.failed_list(), self.status.has_pending_resource());
             let (has_passed, is_stuck) = (
-                flows.engines().all(Engine::has_passed),
+                flows.engines().all(Engine::is_first_run_done),
                 flows.engines().any(Engine::is_stuck),
             );
             let is_refusal = |(_, error): &(_, ApiError)| {

@@ -4,6 +4,7 @@
 mod context;
 mod down;
 mod down_status;
+mod engine_access;
 mod flows;
 mod negotiator;
 mod status;

@@ -14,6 +14,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use super::{
     context::{LinkContext, WatchedResource, copy_status},
     down::WatchedResources,
+    engine_access::EngineAccess,
     negotiator::SyncedResource,
     verifier::READS_AT_ONCE,
 };
@@ -25,10 +26,7 @@ use crate::{
         set_finalizer,
     },
     object::{Api, Key, Live, Object, apis, selector},
-    plan::{
-        Allow, Policy,
-        prune::{Hold, PruneAction},
-    },
+    plan::{Allow, Hold, Policy, prune::PruneAction},
     queue::Queue,
     reconcile::{Engine, PruneCandidate, PruneVerifier},
 };
@@ -102,7 +100,10 @@ impl Up {
         let policy = Policy {
             allow,
             never_adopt: true,
-            mirrors: true,
+            // A mirror only reflects its source, so deleting one loses and stops nothing.
+            skip_dependent_checks: true,
+            no_grace_period: true,
+            recreate_any_kind: true,
             ..Policy::default()
         };
         let kinds = resources
@@ -275,13 +276,15 @@ impl Up {
         .await?;
         written
             .into_iter()
-            .for_each(|written| self.engine.note(api, &live.key, written));
+            .for_each(|written| drop(self.engine.cache().note(api, &live.key, written)));
         Ok(())
     }
 
     fn standing_mirror(&self, key: &Key) -> Option<Arc<Live>> {
-        match self.engine.seen(key) {
-            Seen::Present(live) if self.engine.owns(&live) && !live.terminating => Some(live),
+        match self.engine.cache().get(key) {
+            Seen::Present(live) if self.engine.owner().owns(&live) && !live.terminating => {
+                Some(live)
+            }
             _ => None,
         }
     }
@@ -296,7 +299,7 @@ impl Up {
             return Ok(());
         };
         let live = Live::new(&api.kind, &object);
-        if !live.terminating || !self.engine.owns(&live) {
+        if !live.terminating || !self.engine.owner().owns(&live) {
             return Ok(());
         }
         let finalizers = [
@@ -426,7 +429,7 @@ impl PruneVerifier for Sources {
                 .await;
             match self.confirm_member().await {
                 Ok(()) => actions,
-                Err(error) => vec![Hold::Unconfirmed(error.message).into(); orphans.len()],
+                Err(error) => vec![Hold::Unconfirmed(error.into()).into(); orphans.len()],
             }
         };
         verify.boxed_local()

@@ -16,7 +16,7 @@ use crate::{
         rules::copy,
     },
     object::{Api, Key, Live, is_built_in},
-    plan::prune::{Hold, PruneAction},
+    plan::{Hold, prune::PruneAction},
     reconcile::{PruneCandidate, PruneVerifier},
 };
 
@@ -47,7 +47,7 @@ impl LinkContext {
         orphans: &[PruneCandidate],
         judge: impl AsyncFn(&Api, &Live) -> Result<PruneAction, ApiError>,
     ) -> Vec<PruneAction> {
-        let unconfirmed = |error: ApiError| PruneAction::from(Hold::Unconfirmed(error.message));
+        let unconfirmed = |error: ApiError| PruneAction::from(Hold::Unconfirmed(error.into()));
         let target = self
             .clusters
             .hub

@@ -11,13 +11,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::Engine;
 use crate::{
-    cluster::{ApiError, Cause, Detail, Query},
+    cluster::{ApiError, Cause, Cluster, Detail, Query},
     object::{Api, Identity, Key, Kind, Live, apis, pod},
-    plan::{
-        Cascade,
-        prune::{self, Hold},
+    plan::{Cascade, DataAtRisk, Hold, Vital, prune, update},
+    reconcile::{
+        config::{Config, SharedDesiredSet},
+        identity::OwnIdentity,
     },
 };
 
@@ -49,21 +49,32 @@ impl<T> Memo<T> {
 }
 
 /// A pod that has not ended, and the keys of what it needs.
-type User = (Live, BTreeSet<Key>);
+type RunningPod = (Live, BTreeSet<Key>);
 
-pub(super) struct Guard<'a> {
-    engine: &'a Engine,
+pub struct Guard<'a> {
+    config: &'a Config,
+    cluster: &'a Cluster,
+    desired: &'a SharedDesiredSet,
+    identity: &'a OwnIdentity,
     cascade: RefCell<Cascade>,
     /// For each UID that owns a volume, Namespace or CRD, directly or not, that object.
     data_owners: Memo<HashMap<Box<str>, Key>>,
-    pods: Memo<Vec<User>>,
+    pods: Memo<Vec<RunningPod>>,
     our_roles: Memo<BTreeSet<Key>>,
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(engine: &'a Engine) -> Self {
+    pub fn new(
+        config: &'a Config,
+        cluster: &'a Cluster,
+        desired: &'a SharedDesiredSet,
+        identity: &'a OwnIdentity,
+    ) -> Self {
         Self {
-            engine,
+            config,
+            cluster,
+            desired,
+            identity,
             cascade: RefCell::default(),
             data_owners: Memo::new(),
             pods: Memo::new(),
@@ -71,58 +82,58 @@ impl<'a> Guard<'a> {
         }
     }
 
-    pub fn deleted(&self, uid: &str) {
-        self.cascade.borrow_mut().doom(uid);
+    pub fn mark_deleted(&self, uid: &str) {
+        self.cascade.borrow_mut().mark_deleted(uid);
     }
 
     pub async fn before_deletion(&self, live: &Live, object: &Value) -> Option<Hold> {
-        if self.engine.config.policy.mirrors {
+        if self.config.policy.skip_dependent_checks {
             return None;
         }
-        let allow_data = self.engine.config.policy.allow.data;
-        match self.vital(live, object).await {
+        let allow_data = self.config.policy.allow.data;
+        match self.check_own_pod(live, object).await {
             Ok(None) => {}
             Ok(hold) => return hold,
-            Err(error) => return Some(Hold::Unchecked(error.to_string())),
+            Err(error) => return Some(Hold::Unchecked(error.into())),
         }
-        if !allow_data && let Some(hold) = held(self.data(live, object).await) {
+        if !allow_data && let Some(hold) = hold_if_unreadable(self.check_data(live, object).await) {
             return Some(hold);
         }
-        match self.user(live).await {
-            // The flag stands in for a missing right, not for an answer that the next try may bring.
-            Err(error) if error.cause != Cause::Forbidden => {
-                Some(Hold::Unchecked(error.to_string()))
-            }
+        match self.check_pods(live).await {
+            // `--allow-prune data` makes up for a missing right, but not for a read that may succeed next time.
+            Err(error) if error.cause != Cause::Forbidden => Some(Hold::Unchecked(error.into())),
             Err(_) if allow_data => None,
-            verdict => held(verdict),
+            verdict => hold_if_unreadable(verdict),
         }
     }
 
-    /// With `keeps_children`, what the object owns is orphaned rather than deleted.
+    /// With `keeps_dependents`, what the object owns is orphaned rather than deleted.
     pub async fn before_recreation(
         &self,
         live: &Live,
         object: &Value,
-        keeps_children: bool,
+        keeps_dependents: bool,
     ) -> Option<Hold> {
-        if let Some(hold) = held(self.vital(live, object).await).filter(|_| !keeps_children) {
+        if let Some(hold) =
+            hold_if_unreadable(self.check_own_pod(live, object).await).filter(|_| !keeps_dependents)
+        {
             return Some(hold);
         }
-        if self.engine.config.policy.allow.data {
+        if self.config.policy.allow.data {
             return None;
         }
         let live = Live {
-            adopted: live.adopted || !self.engine.config.owner.owns(live),
+            adopted: live.adopted || !self.config.owner.owns(live),
             ..live.clone()
         };
-        match keeps_children {
+        match keeps_dependents {
             true => prune::foreign_content(&live, object),
-            false => held(self.data(&live, object).await),
+            false => hold_if_unreadable(self.check_data(&live, object).await),
         }
     }
 
-    /// Whether we would be cutting off our own pod.
-    async fn vital(&self, live: &Live, object: &Value) -> Result<Option<Hold>, ApiError> {
+    /// Holds the Namespace, ServiceAccount, workload, roles and bindings that our own pod runs on.
+    async fn check_own_pod(&self, live: &Live, object: &Value) -> Result<Option<Hold>, ApiError> {
         let is_rbac = live.key.kind().group() == "rbac.authorization.k8s.io";
         if !is_rbac
             && !matches!(live.key.kind_str(), "Namespace" | "ServiceAccount")
@@ -130,21 +141,19 @@ impl<'a> Guard<'a> {
         {
             return Ok(None);
         }
-        let Some(identity) = self.engine.identity().await? else {
+        let Some(identity) = self.identity.fetch().await? else {
             return Ok(None);
         };
         let is_role = is_rbac && live.key.kind().name().ends_with("Role");
-        let is_vital = identity.depends_on(&live.key, object)
-            || is_role
-                && self
-                    .our_roles
-                    .get(
-                        live.key.namespace(),
-                        self.roles_of(identity, live.key.namespace()),
-                    )
-                    .await?
-                    .contains(&live.key);
-        Ok(is_vital.then_some(Hold::Vital("what sync itself runs on")))
+        let mut is_vital = identity.depends_on(&live.key, object);
+        if is_role && !is_vital {
+            let namespace = live.key.namespace();
+            let roles = self
+                .our_roles
+                .get(namespace, self.roles_of(identity, namespace));
+            is_vital = roles.await?.contains(&live.key);
+        }
+        Ok(is_vital.then_some(Hold::Vital(Vital::OwnPod)))
     }
 
     async fn roles_of(
@@ -161,27 +170,26 @@ impl<'a> Guard<'a> {
             let each = |binding: Value| {
                 roles.extend(identity.role_from(&Live::new(&api.kind, &binding).key, &binding))
             };
-            self.engine
-                .cluster
+            self.cluster
                 .list_each(&Query::all(&api, namespace, Detail::Whole), each)
                 .await?;
         }
         Ok(roles)
     }
 
-    async fn data(&self, live: &Live, object: &Value) -> Result<Option<Hold>, ApiError> {
+    async fn check_data(&self, live: &Live, object: &Value) -> Result<Option<Hold>, ApiError> {
         if let Some(hold) = prune::own_data(live, object) {
             return Ok(Some(hold));
         }
-        let casualty = match live.key.kind_str() {
-            "Namespace" => self.namespace_casualty(live.key.name()).await?,
+        let first_loss = match live.key.kind_str() {
+            "Namespace" => self.loss_in_namespace(live.key.name()).await?,
             "CustomResourceDefinition.apiextensions.k8s.io" => {
-                self.definition_casualty(object).await?
+                self.loss_of_definition(object).await?
             }
             _ => None,
         };
-        if let Some(casualty) = casualty {
-            return Ok(Some(Hold::Data(format!("{casualty} would go with it"))));
+        if let Some(first_loss) = first_loss {
+            return Ok(Some(Hold::Data(DataAtRisk::Content(first_loss))));
         }
         let namespace = live.key.namespace();
         let holders = self
@@ -190,10 +198,10 @@ impl<'a> Guard<'a> {
             .await?;
         Ok(holders
             .get(&live.uid)
-            .map(|holder| Hold::Data(format!("it owns {holder}"))))
+            .map(|holder| Hold::Data(DataAtRisk::Dependent(holder.clone()))))
     }
 
-    /// What holds data is deleted only by its own guard's leave, never in an owner's wake.
+    /// An owner must not be deleted if garbage collection would take a PVC, PV, Namespace or CRD with it.
     async fn find_data_owners(
         &self,
         namespace: Option<&str>,
@@ -209,14 +217,14 @@ impl<'a> Guard<'a> {
         let mut holders = Vec::new();
         for api in apis {
             holders.extend(
-                self.engine
-                    .cluster
+                self.cluster
                     .list(&Query::all(&api, namespace, Detail::Metadata))
                     .await?,
             );
         }
-        self.trace(&holders).await?;
-        let (cascade, mut owners) = (self.cascade.borrow(), HashMap::new());
+        self.read_owners(&holders).await?;
+        let cascade = self.cascade.borrow();
+        let mut owners = HashMap::new();
         for holder in &holders {
             owners.extend(
                 cascade
@@ -228,17 +236,16 @@ impl<'a> Guard<'a> {
         Ok(owners)
     }
 
-    async fn namespace_casualty(&self, name: &str) -> Result<Option<Key>, ApiError> {
+    async fn loss_in_namespace(&self, name: &str) -> Result<Option<Key>, ApiError> {
         if let Some((key, _)) = self
-            .engine
-            .ledger
-            .lock()
+            .desired
+            .read()
             .wanted()
             .find(|(key, _)| key.namespace() == Some(name))
         {
             return Ok(Some(key.clone()));
         }
-        let cluster = &self.engine.cluster;
+        let cluster = self.cluster;
         cluster.check_ready().await?;
         let catalog = cluster.catalog().await?;
         if let Some(group) = catalog.down().first() {
@@ -248,7 +255,7 @@ impl<'a> Guard<'a> {
             .list(&Query::all(api, Some(name), Detail::Metadata))
             .await
         {
-            // Its CRD went after discovery, perhaps by our own hand.
+            // The CRD was deleted after discovery, perhaps by this very pass.
             Err(error) if error.cause == Cause::NotServed && cluster.is_gone(&api.kind).await? => {
                 Ok(Vec::new())
             }
@@ -257,7 +264,7 @@ impl<'a> Guard<'a> {
         let apis = catalog
             .stored()
             .filter(|api| api.namespaced && api.kind.name() != "Event");
-        self.casualty(
+        self.first_loss(
             &stream::iter(apis)
                 .map(list)
                 .buffered(cluster.concurrency())
@@ -267,26 +274,22 @@ impl<'a> Guard<'a> {
         .await
     }
 
-    async fn definition_casualty(&self, definition: &Value) -> Result<Option<Key>, ApiError> {
+    async fn loss_of_definition(&self, definition: &Value) -> Result<Option<Key>, ApiError> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let kind = Kind::new(
             &text(&definition["spec"]["group"]),
             &text(&definition["spec"]["names"]["kind"]),
         );
         let api = {
-            let ledger = self.engine.ledger.lock();
-            if let Some((key, _)) = ledger
-                .wanted()
-                .find(|(key, _)| key.kind_str() == kind.as_str())
-            {
+            let desired = self.desired.read();
+            if let Some((key, _)) = desired.wanted_of(&kind, None).next() {
                 return Ok(Some(key.clone()));
             }
-            ledger.catalog.preferred(&kind).cloned()
+            desired.catalog().preferred(&kind).cloned()
         };
         let api = api.ok_or_else(|| ApiError::not_served(&kind))?;
-        self.casualty(
+        self.first_loss(
             &self
-                .engine
                 .cluster
                 .list(&Query::all(&api, None, Detail::Metadata))
                 .await?,
@@ -294,26 +297,26 @@ impl<'a> Guard<'a> {
         .await
     }
 
-    async fn casualty(&self, contents: &[Live]) -> Result<Option<Key>, ApiError> {
-        self.trace(contents).await?;
+    async fn first_loss(&self, contents: &[Live]) -> Result<Option<Key>, ApiError> {
+        self.read_owners(contents).await?;
         // The rights that we were given in a Namespace are of no use without it.
-        let role_name = self.engine.config.owner.role_name();
+        let role_name = self.config.owner.role_name();
         let is_our_grant = |live: &&Live| {
             live.key.kind().group() == "rbac.authorization.k8s.io" && live.key.name() == role_name
         };
         contents
             .iter()
             .filter(is_our_grant)
-            .for_each(|live| self.deleted(&live.uid));
+            .for_each(|live| self.mark_deleted(&live.uid));
         Ok(self
             .cascade
             .borrow()
-            .casualty(contents)
+            .first_loss(contents)
             .map(|live| live.key.clone()))
     }
 
-    /// A pod that stays and still needs this object.
-    async fn user(&self, live: &Live) -> Result<Option<Hold>, ApiError> {
+    /// Holds a ConfigMap, Secret or ServiceAccount that a remaining pod needs.
+    async fn check_pods(&self, live: &Live) -> Result<Option<Hold>, ApiError> {
         if !matches!(
             live.key.kind_str(),
             "ConfigMap" | "Secret" | "ServiceAccount"
@@ -325,16 +328,16 @@ impl<'a> Guard<'a> {
             .get(live.key.namespace(), self.list_pods(live.key.namespace()))
             .await?;
         for (pod, _) in pods.iter().filter(|(_, needs)| needs.contains(&live.key)) {
-            if self.trace(std::slice::from_ref(pod)).await.is_err()
-                || !self.cascade.borrow().goes(&pod.uid)
+            if self.read_owners(std::slice::from_ref(pod)).await.is_err()
+                || !self.cascade.borrow().is_collected(&pod.uid)
             {
-                return Ok(Some(Hold::InUse(pod.key.path().into())));
+                return Ok(Some(Hold::InUse(pod.key.clone())));
             }
         }
         Ok(None)
     }
 
-    async fn list_pods(&self, namespace: Option<&str>) -> Result<Vec<User>, ApiError> {
+    async fn list_pods(&self, namespace: Option<&str>) -> Result<Vec<RunningPod>, ApiError> {
         let api = apis::pods();
         let query = Query {
             fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
@@ -347,12 +350,12 @@ impl<'a> Guard<'a> {
                 .map(|(kind, name)| Key::new(&kind.into(), namespace, name));
             users.push((Live::new(&api.kind, &pod), needs.collect()));
         };
-        self.engine.cluster.list_each(&query, each).await?;
+        self.cluster.list_each(&query, each).await?;
         Ok(users)
     }
 
     /// Adds these objects and all their owners to the graph.
-    async fn trace(&self, objects: &[Live]) -> Result<(), ApiError> {
+    async fn read_owners(&self, objects: &[Live]) -> Result<(), ApiError> {
         let owners_of = |live: &Live| {
             live.owners
                 .iter()
@@ -363,13 +366,16 @@ impl<'a> Guard<'a> {
             .iter()
             .for_each(|live| self.cascade.borrow_mut().add(live));
         let mut pending: Vec<_> = objects.iter().flat_map(owners_of).collect();
-        // Another trace may have added an owner but not yet that owner's owners, so each goes to the top.
-        let mut traced: BTreeSet<_> = objects.iter().map(|live| live.uid.clone()).collect();
+        // A concurrent call may have added an owner but not yet that owner's owners. So each call follows
+        // every chain to its end, whatever the graph already has.
+        let mut visited: BTreeSet<_> = objects.iter().map(|live| live.uid.clone()).collect();
         while let Some((child, owner)) = pending.pop() {
-            if self.cascade.borrow().is_doomed(&owner.uid) || !traced.insert(owner.uid.clone()) {
+            if self.cascade.borrow().is_marked_deleted(&owner.uid)
+                || !visited.insert(owner.uid.clone())
+            {
                 continue;
             }
-            let catalog = self.engine.catalog();
+            let catalog = self.desired.read().catalog().clone();
             if catalog.down().contains(owner.kind.group()) {
                 return Err(ApiError::group_unavailable(owner.kind.group()));
             }
@@ -382,7 +388,6 @@ impl<'a> Guard<'a> {
                 &owner.name,
             );
             let found = self
-                .engine
                 .cluster
                 .get(api, &key)
                 .await?
@@ -392,13 +397,26 @@ impl<'a> Guard<'a> {
                     pending.extend(owners_of(&live));
                     self.cascade.borrow_mut().add(&live);
                 }
-                None => self.deleted(&owner.uid),
+                None => self.mark_deleted(&owner.uid),
             }
         }
         Ok(())
     }
 }
 
-fn held(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {
-    verdict.unwrap_or_else(|error| Some(Hold::Unreadable(error.to_string())))
+fn hold_if_unreadable(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {
+    verdict.unwrap_or_else(|error| Some(Hold::Unreadable(error.into())))
+}
+
+/// Whether the object's Namespace is protected, for the kinds that this covers.
+pub async fn is_protected_by_namespace(cluster: &Cluster, key: &Key) -> Result<bool, ApiError> {
+    let Some(name) = key
+        .namespace()
+        .filter(|_| update::shares_namespace_protection(key))
+    else {
+        return Ok(false);
+    };
+    let api = apis::namespaces();
+    let namespace = cluster.get(&api, &Key::new(&api.kind, None, name)).await?;
+    Ok(namespace.is_some_and(|namespace| Live::new(&api.kind, &namespace).protected))
 }

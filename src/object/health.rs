@@ -1,0 +1,76 @@
+//! Whether a live object is ready, and why not.
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Health {
+    Ready,
+    Progressing(NotReady),
+    /// It has stopped, and waiting will not make it ready.
+    Failed(NotReady),
+    /// A Route that is ready if this host answers.
+    Probe(Box<str>),
+    /// A claim that is ready if this StorageClass waits for the first consumer.
+    Unbound(Box<str>),
+}
+
+/// Why an object is not ready.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum NotReady {
+    #[error("{updated},{available}/{wanted}")]
+    Rollout {
+        updated: i32,
+        available: i32,
+        wanted: i32,
+    },
+    /// The words of its controller, from a condition or a container's state.
+    #[error("{0}")]
+    Reported(Box<str>),
+    #[error("it is being deleted")]
+    Terminating,
+    #[error("it has no status yet")]
+    NoStatus,
+    #[error("its status is from an older generation")]
+    OutdatedStatus,
+    #[error("it has no {0} condition yet")]
+    NoCondition(&'static str),
+    #[error("its {0} condition is from an older generation")]
+    OutdatedCondition(&'static str),
+    #[error("it has not completed")]
+    JobRunning,
+    #[error("it failed")]
+    PodFailed,
+    #[error("its containers are not ready")]
+    ContainersUnready,
+    #[error("its load balancer has no address")]
+    NoAddress,
+    #[error("it has no host yet")]
+    NoHost,
+    /// The status code of a Route's answer, or why there was none.
+    #[error("{0}")]
+    ProbeFailed(Box<str>),
+    #[error("it is not bound")]
+    NotBound,
+    #[error("it is not bound, and its class cannot be read: {0}")]
+    ClassUnreadable(Box<str>),
+    #[error("it has not been checked yet")]
+    NotChecked,
+    #[error("it does not exist")]
+    Missing,
+    #[error("it cannot be watched: {0}")]
+    Unwatched(Box<str>),
+    #[error("its outcome is yet to be recorded")]
+    OutcomeNotRecorded,
+}
+
+impl NotReady {
+    /// As it is displayed, but with a rollout's counts named.
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Rollout {
+                updated,
+                available,
+                wanted,
+            } => format!("{updated} updated and {available} available of {wanted}"),
+            other => other.to_string(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The two edits that keep the record covering all that may be ours. It is widened before the
+//! writes of a pass, and narrowed after its deletes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{desired::DesiredSet, placement::Unserved};
+use crate::{
+    inventory::{Owner, Record},
+    object::{Digest, Key, Kind, Live},
+};
+
+/// The kinds and Namespaces of every desired object that may come to be written.
+fn of_desired(desired: &DesiredSet, owner: &Owner, standing_kinds: &[Kind]) -> Record {
+    let mut record = Record::default();
+    record.kinds.extend(standing_kinds.iter().cloned());
+    for (key, object) in desired.wanted() {
+        if desired.unserved(object) != Some(Unserved::GiveUp) {
+            record.cover(owner, key);
+        }
+    }
+    record
+}
+
+/// What to add to the record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Widening(Record);
+
+impl Widening {
+    /// `known` is the record as the pass found or rebuilt it.
+    pub fn new(
+        known: &Record,
+        desired: &DesiredSet,
+        owner: &Owner,
+        standing_kinds: &[Kind],
+    ) -> Self {
+        let mut needed = of_desired(desired, owner, standing_kinds);
+        needed.kinds.extend(known.kinds.iter().cloned());
+        needed.namespaces.extend(known.namespaces.iter().cloned());
+        Self(needed)
+    }
+
+    /// Also puts back the Jobs of a record that was lost.
+    pub fn restoring_jobs(mut self, lost: &Record) -> Self {
+        self.0.jobs.clone_from(&lost.jobs);
+        self
+    }
+
+    /// Also stores the set's size, against which later passes count their orphans.
+    pub fn remembering_size(mut self, size: Option<usize>) -> Self {
+        self.0.size_before = size;
+        self
+    }
+
+    pub fn apply_to(&self, record: &mut Record) {
+        record.kinds.extend(self.0.kinds.iter().cloned());
+        record.namespaces.extend(self.0.namespaces.iter().cloned());
+        record.jobs.extend(self.0.jobs.clone());
+        record.size_before = self.0.size_before.or(record.size_before);
+    }
+}
+
+/// What to drop from the record, and what the pass leaves in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Narrowing {
+    kinds: BTreeSet<Kind>,
+    namespaces: BTreeSet<String>,
+    jobs: BTreeSet<Key>,
+    /// The set's earlier size, while the guard on mass deletion holds.
+    pub size_before: Option<usize>,
+    /// Whether orphans may exist that the pass has not dealt with. The stored size then stays.
+    pub keeps_size: bool,
+    /// The bundle's hash, if every object was applied.
+    pub applied_hash: Option<Digest>,
+}
+
+impl Narrowing {
+    /// Only what `known` has is dropped, so that what was added since the pass began stays.
+    /// `unseen` are the kinds that could not be listed.
+    pub fn new(
+        known: &Record,
+        desired: &DesiredSet,
+        members: &[Arc<Live>],
+        unseen: &BTreeSet<Kind>,
+        owner: &Owner,
+        standing_kinds: &[Kind],
+    ) -> Self {
+        let mut needed = of_desired(desired, owner, standing_kinds);
+        for live in members.iter().filter(|live| !live.terminating) {
+            needed.cover(owner, &live.key);
+        }
+        needed.kinds.extend(unseen.iter().cloned());
+        if !unseen.is_empty() {
+            needed.namespaces.extend(known.namespaces.iter().cloned());
+        }
+        let unwanted_jobs = known.jobs.keys().filter(|key| !desired.wants(key));
+        Self {
+            kinds: &known.kinds - &needed.kinds,
+            namespaces: &known.namespaces - &needed.namespaces,
+            jobs: unwanted_jobs.cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn apply_to(&self, record: &mut Record) {
+        record.kinds.retain(|kind| !self.kinds.contains(kind));
+        record
+            .namespaces
+            .retain(|name| !self.namespaces.contains(name));
+        record.jobs.retain(|key, _| !self.jobs.contains(key));
+        let stored_size = record.size_before.filter(|_| self.keeps_size);
+        record.size_before = self.size_before.or(stored_size);
+        if let Some(hash) = self.applied_hash {
+            record.applied_hash = Some(hash.to_string());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{self, manifest, member};
+
+    fn record(kinds: &[&str], namespaces: &[&str]) -> Record {
+        Record {
+            kinds: kinds.iter().copied().map(Kind::from).collect(),
+            namespaces: namespaces.iter().map(|name| name.to_string()).collect(),
+            ..Record::default()
+        }
+    }
+
+    #[test]
+    fn widening_adds_what_may_be_written_and_drops_nothing() {
+        let desired = testing::desired([
+            manifest("Secret/a/x"),
+            manifest("Thing.x.test/b/x"),
+            manifest("Unknown.x.test/c/x"),
+            testing::crd("Thing"),
+        ]);
+        let mut stored = record(&["Job.batch"], &["old"]);
+        Widening::new(&Record::default(), &desired, &testing::owner(), &[]).apply_to(&mut stored);
+        let kinds = [
+            "CustomResourceDefinition.apiextensions.k8s.io",
+            "Job.batch",
+            "Secret",
+            "Thing.x.test",
+        ];
+        assert_eq!(stored, record(&kinds, &["a", "b", "old"]));
+    }
+
+    #[test]
+    fn narrowing_keeps_what_is_desired_held_unseen_or_new() {
+        let known = record(&["ConfigMap", "Secret"], &["a", "b"]);
+        let desired = testing::desired([manifest("Secret/a/x")]);
+        let all = record(&["ConfigMap", "Secret", "Service"], &["a", "b", "new"]);
+        for (members, unseen, expected) in [
+            (None, None, record(&["Secret", "Service"], &["a", "new"])),
+            (Some(member("ConfigMap/b/held")), None, all.clone()),
+            (None, Some(Kind::from("ConfigMap")), all.clone()),
+        ] {
+            let members = Vec::from_iter(members);
+            let unseen = BTreeSet::from_iter(unseen);
+            let mut stored = all.clone();
+            Narrowing::new(&known, &desired, &members, &unseen, &testing::owner(), &[])
+                .apply_to(&mut stored);
+            assert_eq!(stored, expected);
+        }
+    }
+}

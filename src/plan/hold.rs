@@ -1,0 +1,110 @@
+//! Why an orphan is not deleted.
+
+use std::sync::Arc;
+
+use super::{failure::RequestFailure, remedy::Remedy};
+use crate::object::{Key, Kind, OwnerReference};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Hold {
+    #[error("pruning is off")]
+    NoPrune,
+    #[error("{0} is an empty pipe, so the bundle may be incomplete")]
+    EmptyPipe(Arc<str>),
+    #[error("the set's record was lost and has just been rebuilt")]
+    RecordLost,
+    #[error("the bundle changed a moment ago")]
+    Unsettled,
+    #[error("other objects failed to apply")]
+    Failures,
+    #[error("it is one of {count} orphans in a set of {size}")]
+    Many { count: usize, size: usize },
+    #[error("deleting it would lose data: {0}")]
+    Data(DataAtRisk),
+    #[error("could not check what deleting it would take along: {0}")]
+    Unreadable(RequestFailure),
+    /// Unlike `Unreadable`, no flag lifts it.
+    #[error("could not check whether it is still needed: {0}")]
+    Unchecked(RequestFailure),
+    #[error("the pod {} still uses it", .0.path())]
+    InUse(Key),
+    #[error("it is controlled by {kind}/{name}")]
+    Controlled { kind: Kind, name: Box<str> },
+    #[error("{0} is never deleted")]
+    Vital(Vital),
+    #[error("its source could not be confirmed gone: {0}")]
+    Unconfirmed(RequestFailure),
+    /// A verifier's reason to think that the object's source still exists.
+    #[error("{0}")]
+    Wanted(&'static str),
+    #[error("its source went only a moment ago")]
+    Delayed,
+}
+
+/// What deleting an object would lose.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DataAtRisk {
+    #[error("it holds a volume")]
+    Volume,
+    #[error("its volume claims go with it (whenDeleted: Delete)")]
+    VolumeClaims,
+    #[error("it was adopted and still has fields set by {0}")]
+    FieldsOf(String),
+    /// An object in the Namespace, or of the CRD's kind.
+    #[error("{0} would go with it")]
+    Content(Key),
+    #[error("it owns {0}")]
+    Dependent(Key),
+}
+
+/// What no pass deletes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Vital {
+    #[error("the Namespace of the set's record")]
+    RecordNamespace,
+    #[error("a Namespace of Kubernetes itself")]
+    SystemNamespace,
+    #[error("what sync itself runs on")]
+    OwnPod,
+}
+
+impl Hold {
+    pub fn controlled_by(controller: &OwnerReference) -> Self {
+        Self::Controlled {
+            kind: controller.kind.clone(),
+            name: controller.name.clone(),
+        }
+    }
+
+    pub fn remedy(&self) -> Remedy {
+        match self {
+            Self::NoPrune => Remedy::DropNoPrune,
+            Self::EmptyPipe(_) => Remedy::AllowPrune("empty"),
+            Self::RecordLost => Remedy::NextPass,
+            Self::Unsettled => Remedy::SettledBundle,
+            Self::Failures => Remedy::FixFailures,
+            Self::Many { .. } => Remedy::AllowPrune("many"),
+            Self::Data(_) | Self::Unreadable(_) => Remedy::AllowPrune("data"),
+            Self::Unchecked(_) => Remedy::SuccessfulRead,
+            Self::InUse(_) => Remedy::EndOfPod,
+            Self::Unconfirmed(_) | Self::Wanted(_) => Remedy::SourceGone,
+            Self::Delayed => Remedy::EndOfCleanDelay,
+            Self::Controlled { .. } | Self::Vital(_) => Remedy::DeleteOrRelease,
+        }
+    }
+
+    /// Whether the hold may lift by itself before the next scheduled pass.
+    pub fn is_transient(&self) -> bool {
+        self.failure().is_some() || matches!(self, Self::InUse(_) | Self::Wanted(_) | Self::Delayed)
+    }
+
+    /// The read that a guard could not make.
+    pub fn failure(&self) -> Option<&RequestFailure> {
+        match self {
+            Self::Unreadable(failure) | Self::Unchecked(failure) | Self::Unconfirmed(failure) => {
+                Some(failure)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Finds the set's objects among those that were listed, and the ones that are no longer desired.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{
+    desired::DesiredSet,
+    prune::{self, PruneAction},
+};
+use crate::{inventory::Owner, object::Live};
+
+/// An object that is provably ours and no longer desired.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    pub live: Arc<Live>,
+    /// What its metadata calls for. The guards may still hold it.
+    pub action: PruneAction,
+}
+
+impl Orphan {
+    pub fn is_to_be_deleted(&self) -> bool {
+        self.action == PruneAction::Delete
+    }
+}
+
+/// The listed objects that are provably ours.
+pub fn members(listed: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Arc<Live>> {
+    // One stored object may be served under two groups. It is a member only under the key that
+    // the bundle uses.
+    let wanted = listed.iter().filter(|live| desired.wants(&live.key));
+    let wanted_uids: HashSet<_> = wanted.map(|live| &live.uid).collect();
+    let is_alias = |live: &Live| wanted_uids.contains(&live.uid) && !desired.wants(&live.key);
+    let members = listed.iter().filter(|live| owner.owns(live));
+    members.filter(|live| !is_alias(live)).cloned().collect()
+}
+
+pub fn orphans(members: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Orphan> {
+    let orphan = |live: &Arc<Live>| {
+        let manifest = desired.get(&live.key).map(|object| &object.directives);
+        Orphan {
+            action: prune::action(live, Some(&owner.namespace), manifest),
+            live: live.clone(),
+        }
+    };
+    let unwanted = members.iter().filter(|live| !desired.may_want(&live.key));
+    unwanted.map(orphan).collect()
+}

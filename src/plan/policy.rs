@@ -1,0 +1,31 @@
+//! The choices that a set's operator has made.
+
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub no_prune: bool,
+    /// An input that brought nothing, so that the bundle may lack objects.
+    pub empty_pipe: Option<Arc<str>>,
+    pub allow: Allow,
+    /// Owners whose objects we may take.
+    pub take: Vec<String>,
+    /// Leave alone even an object that belongs to nobody.
+    pub never_adopt: bool,
+    /// Remove the fields that people added with kubectl.
+    pub exclusive: bool,
+    /// Delete an orphan without looking for what uses it or what it holds.
+    pub skip_dependent_checks: bool,
+    /// Delete without a grace period, for a cluster in which no kubelet would end it.
+    pub no_grace_period: bool,
+    /// Recreate an object of any kind when an immutable field changes, even a claim or volume.
+    pub recreate_any_kind: bool,
+}
+
+/// The guards on deletion that are lifted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Allow {
+    pub many: bool,
+    pub data: bool,
+    pub failed: bool,
+}

@@ -1,0 +1,170 @@
+//! Why an object is in its state.
+
+use super::{drift::Drift, failure::RequestFailure, hold::Hold, remedy::Remedy};
+use crate::{
+    inventory::{Claim, JobRun},
+    object::{Kind, marks},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Reason {
+    #[error("it is marked syncpod.dev/apply: \"false\"")]
+    MarkedNotToApply,
+    #[error("it is a {0} hook")]
+    UnappliedHook(Box<str>),
+    #[error("the API {0} is unavailable; check its APIService")]
+    ApiUnavailable(Box<str>),
+    #[error("the cluster does not serve {} in {api_version}", kind.name())]
+    OptionalKindNotServed { kind: Kind, api_version: Box<str> },
+    #[error("the cluster does not serve {} in {api_version}; {}", kind.name(), advice_on_versions(served))]
+    KindNotServed {
+        kind: Kind,
+        api_version: Box<str>,
+        /// The versions of the kind that it does serve.
+        served: Vec<String>,
+    },
+    #[error("{0} still holds a placeholder; give it a value with a translation")]
+    Placeholder(Box<str>),
+    #[error("that name is taken by the set's own bookkeeping; rename the object")]
+    ReservedName,
+    #[error("the set's record does not cover it, so it could not be pruned later")]
+    NotInRecord,
+    #[error("this process is a standby")]
+    Standby,
+    #[error("the set is paused")]
+    Paused,
+
+    #[error("it belongs to {claim}")]
+    OwnedBy { claim: Claim, can_be_taken: bool },
+    #[error("an object of that name exists and is not ours")]
+    NameInUse,
+    #[error("taken from {0}")]
+    TakenFrom(Claim),
+    #[error("it is terminating; it will be created again once it is gone")]
+    Terminating,
+    #[error("it is marked as protected")]
+    Protected,
+    #[error("its Namespace is marked as protected")]
+    ProtectedByNamespace,
+    #[error("{0}")]
+    Drifted(Drift),
+    #[error("it keeps being changed: {0}")]
+    Contested(Drift),
+    #[error("{} not updated, because that config is not what is live", .0.join(", "))]
+    ChecksumsWithheld(Vec<String>),
+    /// A Job that has run and is gone.
+    #[error("{}", describe_run(.0))]
+    JobRan(JobRun),
+
+    #[error("an immutable field changed")]
+    ImmutableFieldChanged,
+    #[error("{message}; {}{}", differences(fields), advice_on_recreation(*holds_data))]
+    Immutable {
+        message: String,
+        /// Where the manifest differs, if the server's message does not say.
+        fields: Vec<String>,
+        holds_data: bool,
+    },
+    #[error("it cannot be updated, and is not recreated: {0}")]
+    RecreationHeld(Hold),
+    #[error("it cannot be updated, and is not recreated: its replacement was refused: {0}")]
+    ReplacementRefused(RequestFailure),
+    #[error("it was deleted for recreation, but its finalizers have yet to run")]
+    RecreationAwaitsFinalizers,
+
+    #[error("{0}")]
+    Held(Hold),
+    #[error("its finalizers have yet to run")]
+    AwaitsFinalizers,
+    #[error("it stays on the cluster without our marks")]
+    Released,
+
+    #[error("only our marks")]
+    OnlyMarksChange,
+    #[error("not checked by the server: {0}")]
+    NotPreviewed(NotPreviewed),
+
+    #[error("{0}")]
+    RequestFailed(RequestFailure),
+    /// The words of a status that another process wrote, such as a SyncTarget's.
+    #[error("{0}")]
+    Reported(String),
+}
+
+/// Why a dry run cannot check a write.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotPreviewed {
+    #[error("its kind is not served yet")]
+    KindNotServedYet,
+    #[error("its CRD changes first")]
+    DefinitionChanges,
+    /// The server's message, which names an object that an earlier step would create.
+    #[error("{0}")]
+    NeedsEarlierWrite(String),
+}
+
+impl Reason {
+    pub fn remedy(&self) -> Option<Remedy> {
+        Some(match self {
+            Self::MarkedNotToApply => Remedy::RemoveApplyMark,
+            Self::OptionalKindNotServed { .. } => Remedy::InstallApi,
+            Self::Paused => Remedy::RemovePause,
+            Self::OwnedBy {
+                claim,
+                can_be_taken: true,
+            } => Remedy::TakeOwnership(claim.name().into()),
+            Self::Protected | Self::ProtectedByNamespace => Remedy::RemoveProtection,
+            Self::Contested(_) => Remedy::StopOtherWriter,
+            Self::Held(hold) | Self::RecreationHeld(hold) => hold.remedy(),
+            _ => return None,
+        })
+    }
+
+    /// Whether trying again soon may give another result.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::RequestFailed(failure) | Self::ReplacementRefused(failure) => failure.transient,
+            Self::Held(hold) => hold.is_transient(),
+            _ => false,
+        }
+    }
+
+    /// The failed request behind this reason.
+    pub fn failure(&self) -> Option<&RequestFailure> {
+        match self {
+            Self::RequestFailed(failure) | Self::ReplacementRefused(failure) => Some(failure),
+            Self::Held(hold) | Self::RecreationHeld(hold) => hold.failure(),
+            _ => None,
+        }
+    }
+}
+
+fn advice_on_versions(served: &[String]) -> String {
+    match served {
+        [] => "install its CRD, or mark the object syncpod.dev/if-served: \"true\"".into(),
+        _ => format!("use {}", served.join(" or ")),
+    }
+}
+
+fn differences(fields: &[String]) -> String {
+    match fields {
+        [] => String::new(),
+        _ => format!("the manifest differs in {}; ", fields.join(", ")),
+    }
+}
+
+fn advice_on_recreation(holds_data: bool) -> String {
+    let mark = marks::RECREATE.name();
+    match holds_data {
+        true => "an object of this kind is never recreated, so replace it by hand".into(),
+        false => format!("to have it deleted and created again, mark it {mark}: \"true\""),
+    }
+}
+
+fn describe_run(run: &JobRun) -> String {
+    match run.succeeded {
+        Some(true) => "it succeeded, and its TTL removed it".into(),
+        Some(false) => format!("it failed, and its TTL removed it: {}", run.message),
+        None => "it ran and is gone; its outcome is unknown".into(),
+    }
+}

@@ -1,0 +1,68 @@
+//! What would make us act on an object that we left alone.
+
+use std::fmt;
+
+use crate::object::marks;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Lift the guard of this name.
+    AllowPrune(&'static str),
+    FixFailures,
+    DropNoPrune,
+    NextPass,
+    SettledBundle,
+    SuccessfulRead,
+    EndOfPod,
+    SourceGone,
+    EndOfCleanDelay,
+    DeleteOrRelease,
+    /// Take it from the owner of this name.
+    TakeOwnership(String),
+    RemoveApplyMark,
+    RemoveProtection,
+    RemovePause,
+    InstallApi,
+    StopOtherWriter,
+}
+
+/// Where the reader lifts a guard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wording {
+    /// On the command line.
+    #[default]
+    Flags,
+    /// In a SyncTarget.
+    TargetSpec,
+}
+
+impl Remedy {
+    pub fn worded(&self, wording: Wording) -> impl fmt::Display {
+        let allow_prune = match wording {
+            Wording::Flags => "--allow-prune",
+            Wording::TargetSpec => "spec.allowPrune:",
+        };
+        fmt::from_fn(move |f| match self {
+            Self::AllowPrune(guard) => write!(f, "{allow_prune} {guard}"),
+            Self::FixFailures => write!(f, "fix them, or {allow_prune} failed"),
+            Self::DropNoPrune => f.write_str("drop --no-prune"),
+            Self::NextPass => f.write_str("the next pass"),
+            Self::SettledBundle => f.write_str("a valid bundle, and 10 s without another change"),
+            Self::SuccessfulRead => f.write_str("a pass in which that read succeeds"),
+            Self::EndOfPod => f.write_str("the end of that pod"),
+            Self::SourceGone => f.write_str("a read that shows its source gone or not selected"),
+            Self::EndOfCleanDelay => f.write_str("the end of --namespace-clean-delay"),
+            Self::DeleteOrRelease => f.write_str(
+                "delete it by hand, or annotate it syncpod.dev/prune=false to let it go",
+            ),
+            Self::TakeOwnership(owner) => write!(f, "--take-ownership {owner}"),
+            Self::RemoveApplyMark => f.write_str("remove that mark"),
+            Self::RemoveProtection => write!(f, "remove {}", marks::PROTECT.name()),
+            Self::RemovePause => f.write_str("remove syncpod.dev/paused from its record"),
+            Self::InstallApi => f.write_str("install that API"),
+            Self::StopOtherWriter => {
+                f.write_str("stop the other writer, or list the field in syncpod.dev/ignore")
+            }
+        })
+    }
+}

@@ -1,0 +1,218 @@
+//! Decides whether a desired object is due for a try, makes the try, and stores its outcome.
+
+use std::sync::Arc;
+
+use super::{
+    attempt::{ApplyContext, Attempt},
+    keyed_mutex::KeyedMutex,
+    preview::{PreviewWriter, not_previewed},
+    writer::{ClusterWriter, Destination, Writer},
+};
+use crate::{
+    cluster::{ApiError, Cluster, Seen},
+    object::{Api, Digest, Key, Live, Object, is_built_in},
+    plan::{
+        self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State, update::ApplyInput,
+    },
+    reconcile::{
+        config::{Config, Mode},
+        object_state::{LiveFingerprint, Tried, Trigger},
+        triggers::Triggers,
+    },
+};
+
+pub struct Applier {
+    config: Arc<Config>,
+    cluster: Cluster,
+    context: ApplyContext,
+    triggers: Arc<Triggers>,
+    in_progress: KeyedMutex,
+}
+
+impl Applier {
+    pub fn new(
+        config: Arc<Config>,
+        cluster: Cluster,
+        context: ApplyContext,
+        triggers: Arc<Triggers>,
+    ) -> Self {
+        Self {
+            config,
+            cluster,
+            context,
+            triggers,
+            in_progress: KeyedMutex::default(),
+        }
+    }
+
+    /// Returns the outcome, or `None` if the object was not due.
+    pub async fn apply(&self, key: &Key, trigger: Trigger) -> Option<Outcome> {
+        let _in_progress = self.in_progress.lock(key).await;
+        let ApplyContext {
+            desired,
+            outcomes,
+            jobs,
+            observer,
+            ..
+        } = &self.context;
+        let object = desired.read().get(key)?.clone();
+        let seen = observer.cache().get(key);
+        let is_running_job = jobs.is_running(key);
+        let is_due = outcomes.read(key, |state| state.is_due(trigger, &seen, is_running_job));
+        if is_due == Some(false) {
+            return None;
+        }
+        let withheld = self.withheld_checksums(&object);
+        let input = ApplyInput {
+            key,
+            object: &object,
+            owner: &self.config.owner,
+            policy: &self.config.policy,
+            withheld: &withheld,
+        };
+        let tried = self.admit_and_try(input, seen).await?;
+        let outcome = tried.outcome.clone();
+        // The desired version may have changed during the try.
+        if desired.read().has_version(key, object.digest) {
+            let follow_up = outcomes.store(key, object.digest, tried);
+            if let Some(time) = follow_up.retry {
+                self.triggers.repairs.push_at(key.clone(), time);
+            }
+            // Checksums, held orphans and the applied hash may all have been waiting for this object.
+            if follow_up.has_recovered && trigger != Trigger::Step {
+                self.triggers.request_pass();
+            }
+        }
+        Some(outcome)
+    }
+
+    /// The object, if the cluster has it as ours. A `None` comes from a read of the server, made
+    /// after any write of the object that was under way.
+    pub async fn find_ours(&self, api: &Api, key: &Key) -> Result<Option<Arc<Live>>, ApiError> {
+        let _in_progress = self.in_progress.lock(key).await;
+        let owner = &self.config.owner;
+        if let Seen::Present(live) = self.context.observer.cache().get(key)
+            && owner.owns(&live)
+        {
+            return Ok(Some(live));
+        }
+        let found = self.cluster.get(api, key).await?;
+        let live = found.map(|object| Arc::new(Live::new(&api.kind, &object)));
+        Ok(live.filter(|live| owner.owns(live)))
+    }
+
+    /// `None` if the object is left for the next pass.
+    async fn admit_and_try(&self, input: ApplyInput<'_>, seen: Seen) -> Option<Tried> {
+        let ApplyContext {
+            desired,
+            outcomes,
+            records,
+            observer,
+            ..
+        } = &self.context;
+        let is_preview = self.config.mode == Mode::Preview;
+        let facts = AdmissionFacts {
+            in_record: records.covers(input.key) || !records.writes_take_effect(),
+            would_write: &|key| is_preview && outcomes.state(key).is_some_and(State::is_write),
+        };
+        let admission = plan::admit(input.key, input.object, &desired.read(), input.owner, facts);
+        let outcome = match admission {
+            Admission::Send(api) => {
+                let to = Destination {
+                    cluster: self.cluster.clone(),
+                    api: &api,
+                    input,
+                };
+                return Some(if is_preview {
+                    self.try_with(PreviewWriter { desired, outcomes }, to, seen)
+                        .await
+                } else {
+                    let writer = ClusterWriter::new(observer.cache(), self.config.timeout);
+                    self.try_with(writer, to, seen).await
+                });
+            }
+            Admission::NotInRecord if self.can_wait_for_record(input.key) => {
+                self.triggers.request_pass();
+                return None;
+            }
+            Admission::NotInRecord => State::Failed.because(Reason::NotInRecord),
+            Admission::ServedLater => not_previewed(input, None, NotPreviewed::KindNotServedYet),
+            Admission::Refuse(outcome) => outcome,
+        };
+        Some(Tried {
+            outcome,
+            fingerprint: LiveFingerprint::of_seen(&seen),
+            depends_on_others: true,
+        })
+    }
+
+    /// An object that became desired after the record was widened is not in it yet. The next pass
+    /// adds it, so it is skipped rather than failed.
+    fn can_wait_for_record(&self, key: &Key) -> bool {
+        let is_new = self.context.outcomes.state(key).is_none();
+        is_new && self.config.mode.watches() && self.context.records.error().is_none()
+    }
+
+    async fn try_with(&self, writer: impl Writer, to: Destination<'_>, seen: Seen) -> Tried {
+        let input = to.input;
+        let mut attempt = Attempt::new(&self.context, to, writer);
+        let mut outcome = match &seen {
+            Seen::Present(cached) if attempt.is_current(cached).await => State::Unchanged.into(),
+            Seen::Absent => attempt.run(self.is_likely_new(input.key)).await,
+            _ => attempt.run(false).await,
+        };
+        let mut fingerprint = LiveFingerprint::of_seen(&seen);
+        if let Some(live) = &attempt.live {
+            fingerprint = LiveFingerprint::of(live);
+            if let Err(error) = self.context.jobs.note(input.key, live).await
+                && !outcome.state.is_failure()
+            {
+                outcome = error.into();
+            }
+        }
+        Tried {
+            outcome,
+            fingerprint,
+            depends_on_others: attempt.autoscaled || !input.withheld.is_empty(),
+        }
+    }
+
+    /// Whether to create the object without reading first. That relies on a precondition which an
+    /// aggregated API may ignore, and saves a request only if the object does not exist.
+    fn is_likely_new(&self, key: &Key) -> bool {
+        let ApplyContext {
+            desired,
+            outcomes,
+            records,
+            ..
+        } = &self.context;
+        let desired = desired.read();
+        let applied_hash = records
+            .read(|record| Digest::parse(record.applied_hash.as_deref()?))
+            .flatten();
+        let was_applied = applied_hash.is_some() && applied_hash == desired.hash();
+        let kind = key.kind();
+        let honours_precondition =
+            is_built_in(kind.group()) || desired.providers().definition(&kind).is_some();
+        outcomes.state(key).is_none()
+            && !was_applied
+            && honours_precondition
+            && records.write_blocked().is_none()
+    }
+
+    /// The checksum annotations of this workload whose ConfigMap or Secret has not been applied.
+    fn withheld_checksums(&self, object: &Object) -> Vec<String> {
+        let desired = self.context.desired.read();
+        let is_applied = |config: &Key| {
+            let state = self.context.outcomes.state(&desired.config_key(config));
+            state.is_some_and(State::is_applied)
+        };
+        let withheld = object
+            .checksums
+            .iter()
+            .filter(|checksum| !is_applied(&checksum.config));
+        withheld
+            .map(|checksum| checksum.annotation.clone())
+            .collect()
+    }
+}

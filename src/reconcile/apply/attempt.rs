@@ -1,0 +1,240 @@
+//! One try at one object: read it, ask the plan module what it needs, and have a writer do that.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    autoscaler::is_autoscaled,
+    recreate,
+    writer::{Destination, Writer, Written},
+};
+use crate::{
+    cluster::{ApiError, Cause, Propagation, retry_on_conflict},
+    diff, health,
+    object::{Live, marks},
+    plan::{
+        Drift, Outcome, Reason, State,
+        update::{self, ApplyFacts, Decision, MetadataCheck, Update},
+    },
+    reconcile::{
+        config::SharedDesiredSet,
+        jobs::JobRuns,
+        observer::Observer,
+        outcomes::Outcomes,
+        prune::{Pruner, is_protected_by_namespace},
+        record_store::RecordStore,
+    },
+};
+
+/// How often to start over when the object changes between our read and our write.
+const ATTEMPTS: u32 = 8;
+
+/// The parts that applying an object consults.
+pub struct ApplyContext {
+    pub desired: SharedDesiredSet,
+    pub observer: Arc<Observer>,
+    pub records: Arc<RecordStore>,
+    pub outcomes: Arc<Outcomes>,
+    pub jobs: Arc<JobRuns>,
+    /// Its guards also apply to the delete of a recreation.
+    pub pruner: Arc<Pruner>,
+}
+
+pub struct Attempt<'a, W> {
+    context: &'a ApplyContext,
+    to: Destination<'a>,
+    writer: W,
+    /// The object as we last read or wrote it.
+    pub live: Option<Arc<Live>>,
+    pub autoscaled: bool,
+}
+
+impl<'a, W: Writer> Attempt<'a, W> {
+    pub fn new(context: &'a ApplyContext, to: Destination<'a>, writer: W) -> Self {
+        Self {
+            context,
+            to,
+            writer,
+            live: None,
+            autoscaled: false,
+        }
+    }
+
+    /// Whether the cached metadata shows that the object needs no write.
+    pub async fn is_current(&mut self, cached: &Arc<Live>) -> bool {
+        let is_current = match self.to.input.check_metadata(cached) {
+            MetadataCheck::Current => true,
+            MetadataCheck::Scaled => self.check_autoscaler().await.unwrap_or(false),
+            MetadataCheck::NeedsReading => false,
+        };
+        self.live = is_current.then(|| cached.clone());
+        is_current
+    }
+
+    /// With `skip_first_read`, it tries to create the object at once.
+    pub async fn run(&mut self, mut skip_first_read: bool) -> Outcome {
+        let input = self.to.input;
+        if input.key.kind_str() == "Secret" {
+            self.to.cluster = self.to.cluster.redacting(&input.object.value());
+        }
+        let mut found = None;
+        let mut is_read_failure = false;
+        let result = retry_on_conflict(ATTEMPTS, async || {
+            if !std::mem::take(&mut skip_first_read) {
+                let read = self.to.cluster.get(self.to.api, input.key).await;
+                is_read_failure = read.is_err();
+                found = read?;
+            }
+            match &found {
+                None => self.create().await,
+                Some(found) => self.update(found).await,
+            }
+        });
+        match result.await {
+            Ok(outcome) => outcome,
+            Err(error) if is_read_failure => error.into(),
+            Err(error) => self.writer.refused(&self.to, error, found.as_ref()),
+        }
+    }
+
+    async fn create(&mut self) -> Result<Outcome, ApiError> {
+        if let Some(finished) = self.finished_job() {
+            return Ok(finished);
+        }
+        let mut outcome = self.to.input.noting_withheld(State::Created.into());
+        let before = self.context.outcomes.state(self.to.input.key);
+        if before.is_some_and(|state| state.is_applied() || state == State::Contested) {
+            outcome = outcome.undoing(Drift::default());
+        }
+        if let Some(blocked) = self.write_blocked(&outcome) {
+            return Ok(blocked);
+        }
+        let written = self.writer.create(&self.to, outcome).await?;
+        Ok(self.keep(written))
+    }
+
+    async fn update(&mut self, found: &Value) -> Result<Outcome, ApiError> {
+        let input = self.to.input;
+        self.to.cluster = self.to.cluster.redacting(found);
+        let mut live = Live::new(&self.to.api.kind, found);
+        live.health = Some(health::judge(self.to.api.kind.as_str(), found));
+        let live = self.live.insert(Arc::new(live)).clone();
+        if let Some(finished) = self.finished_job().filter(|_| live.terminating) {
+            return Ok(finished);
+        }
+        let facts = ApplyFacts {
+            autoscaled: input.could_rescale(found) && self.check_autoscaler_or_guess(found).await?,
+            protected_by_namespace: is_protected_by_namespace(&self.to.cluster, input.key).await?,
+        };
+        let update = match input.decide(found, &live, facts) {
+            Decision::Leave(outcome) => return Ok(outcome),
+            Decision::Write(update) => update,
+        };
+        match self.send(found, &update).await {
+            Err(error) if error.cause == Cause::Invalid => {
+                self.after_invalid(found, *update, error).await
+            }
+            result => result,
+        }
+    }
+
+    async fn send(&mut self, found: &Value, update: &Update) -> Result<Outcome, ApiError> {
+        if update.doubtful && !diff::differs(found, &self.to.dry_run(found, update).await?) {
+            return Ok(self.to.input.noting_withheld(State::Unchanged.into()));
+        }
+        if let Some(blocked) = self.write_blocked(&update.outcome) {
+            return Ok(blocked);
+        }
+        let written = self.writer.update(&self.to, found, update).await?;
+        Ok(self.keep(written))
+    }
+
+    /// The server found the update invalid. Another manager's field may exclude one of ours, or an
+    /// immutable field may have changed.
+    async fn after_invalid(
+        &mut self,
+        found: &Value,
+        update: Update,
+        error: ApiError,
+    ) -> Result<Outcome, ApiError> {
+        let input = self.to.input;
+        if let Some(displacing) = update
+            .displacing(found)
+            .filter(|_| !update::holds_data(input.key))
+        {
+            match self.send(found, &displacing).await {
+                Err(error) if error.cause == Cause::Invalid => {}
+                result => return result,
+            }
+        }
+        if input.may_recreate() {
+            self.recreate(found, update).await
+        } else if error.mentions_immutability() {
+            Ok(State::Failed.because(recreate::immutable(input.key, &error, found, &update.body)))
+        } else {
+            Err(error)
+        }
+    }
+
+    async fn recreate(&mut self, found: &Value, update: Update) -> Result<Outcome, ApiError> {
+        // What was refused may have been a dry run, which is sent even while writes are blocked.
+        if let Some(blocked) = self.write_blocked(&update.outcome) {
+            return Ok(blocked);
+        }
+        let mut body = update.body;
+        if let Some(annotations) = body["metadata"]["annotations"].as_object_mut() {
+            annotations.remove(marks::ADOPTED);
+        }
+        let pruner = &self.context.pruner;
+        if let Some(reason) = recreate::objection(&self.to, &pruner.guard(), found, &body).await {
+            return Ok(State::Failed.because(reason));
+        }
+        let propagation = match recreate::keeps_dependents(self.to.input.key) {
+            true => Propagation::Orphan,
+            false => pruner.propagation(),
+        };
+        let written = self
+            .writer
+            .replace(&self.to, found, body, propagation)
+            .await?;
+        Ok(self.keep(written))
+    }
+
+    fn keep(&mut self, written: Written) -> Outcome {
+        self.live = written.live.or(self.live.take());
+        written.outcome
+    }
+
+    /// The outcome for a Job that is gone, if this version of it has already run.
+    fn finished_job(&self) -> Option<Outcome> {
+        let run = self.context.jobs.run(self.to.input.key)?;
+        Some(State::Finished.because(Reason::JobRan(run)))
+    }
+
+    /// What to report in place of a write that must not be made now.
+    fn write_blocked(&self, outcome: &Outcome) -> Option<Outcome> {
+        self.context.records.write_blocked().or_else(|| {
+            let drift = outcome.drift.as_deref()?;
+            let backoff = self
+                .context
+                .outcomes
+                .read(self.to.input.key, |object| object.backoff)?;
+            let contested = || State::Contested.because(Reason::Contested(drift.clone()));
+            backoff.not_before().is_some().then(contested)
+        })
+    }
+
+    async fn check_autoscaler(&mut self) -> Result<bool, ApiError> {
+        self.autoscaled =
+            is_autoscaled(self.to.input.key, &self.context.desired, &self.to.cluster).await?;
+        Ok(self.autoscaled)
+    }
+
+    async fn check_autoscaler_or_guess(&mut self, found: &Value) -> Result<bool, ApiError> {
+        match self.check_autoscaler().await {
+            Err(error) if error.cause == Cause::Forbidden => Ok(update::looks_autoscaled(found)),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Finds out whether an autoscaler sets a workload's replica count.
+
+use serde_json::Value;
+
+use crate::{
+    cluster::{ApiError, Cluster, Detail, Query},
+    object::{Key, apis},
+    plan::update,
+    reconcile::config::SharedDesiredSet,
+};
+
+/// Whether an HPA, in the bundle or on the cluster, targets this object.
+pub async fn is_autoscaled(
+    key: &Key,
+    desired: &SharedDesiredSet,
+    cluster: &Cluster,
+) -> Result<bool, ApiError> {
+    if key.namespace().is_none() {
+        return Ok(false);
+    }
+    let api = apis::horizontal_pod_autoscalers();
+    let targets_it = |autoscaler: &Value| update::is_scaled_by(key, autoscaler);
+    let mut found = desired
+        .read()
+        .wanted_of(&api.kind, key.namespace())
+        .any(|(_, autoscaler)| targets_it(&autoscaler.value()));
+    if !found {
+        let query = Query::all(&api, key.namespace(), Detail::Whole);
+        cluster
+            .list_each(&query, |autoscaler| found |= targets_it(&autoscaler))
+            .await?;
+    }
+    Ok(found)
+}

@@ -1,0 +1,12 @@
+//! Creates or updates one desired object.
+
+mod applier;
+mod attempt;
+mod autoscaler;
+mod keyed_mutex;
+mod preview;
+mod recreate;
+mod writer;
+
+pub use applier::Applier;
+pub use attempt::ApplyContext;

@@ -1,0 +1,126 @@
+//! Says what a write would do, as far as the server's dry runs can tell.
+
+use serde_json::Value;
+
+use super::writer::{Destination, Writer, Written};
+use crate::{
+    cluster::{ApiError, Cause, Cluster, Propagation},
+    diff,
+    object::Key,
+    plan::{
+        NotPreviewed, Outcome, Reason, Stage, State,
+        update::{ApplyInput, Update},
+    },
+    reconcile::{config::SharedDesiredSet, outcomes::Outcomes},
+};
+
+/// Its destination's cluster makes only dry runs.
+pub struct PreviewWriter<'a> {
+    pub desired: &'a SharedDesiredSet,
+    pub outcomes: &'a Outcomes,
+}
+
+impl Writer for PreviewWriter<'_> {
+    async fn create(
+        &mut self,
+        to: &Destination<'_>,
+        outcome: Outcome,
+    ) -> Result<Written, ApiError> {
+        let created = to.apply(to.input.creation(), Cluster::IF_ABSENT).await?;
+        Ok(with_diff(to.input.key, outcome, &Value::Null, &created))
+    }
+
+    async fn update(
+        &mut self,
+        to: &Destination<'_>,
+        found: &Value,
+        update: &Update,
+    ) -> Result<Written, ApiError> {
+        let updated = to.dry_run(found, update).await?;
+        Ok(with_diff(
+            to.input.key,
+            update.outcome.clone(),
+            found,
+            &updated,
+        ))
+    }
+
+    async fn replace(
+        &mut self,
+        to: &Destination<'_>,
+        found: &Value,
+        body: Value,
+        _: Propagation,
+    ) -> Result<Written, ApiError> {
+        let outcome = State::Recreated.because(Reason::ImmutableFieldChanged);
+        Ok(with_diff(
+            to.input.key,
+            outcome,
+            &diff::projection(found, &body),
+            &body,
+        ))
+    }
+
+    fn refused(&self, to: &Destination, error: ApiError, found: Option<&Value>) -> Outcome {
+        match self.tolerate(to, &error) {
+            Some(why) => not_previewed(to.input, found, why),
+            None => error.into(),
+        }
+    }
+}
+
+impl PreviewWriter<'_> {
+    /// A refusal may only mean that an earlier write of the same pass was not real.
+    fn tolerate(&self, to: &Destination, error: &ApiError) -> Option<NotPreviewed> {
+        if error.is_transient() {
+            return None;
+        }
+        let ApplyInput { key, owner, .. } = to.input;
+        let desired = self.desired.read();
+        let would_write = |key: &Key| self.outcomes.state(key).is_some_and(State::is_write);
+        let is_missing = |earlier: &Key| {
+            Stage::of(earlier) < Stage::of(key)
+                && would_write(earlier)
+                && names_as_missing(error, earlier)
+        };
+        let lacks_record_namespace =
+            error.cause == Cause::NotFound && key.namespace() == Some(&owner.namespace);
+        if lacks_record_namespace || desired.all().any(|(key, _)| is_missing(key)) {
+            return Some(NotPreviewed::NeedsEarlierWrite(error.message.clone()));
+        }
+        let definition = desired.providers().definition(&to.api.kind)?;
+        would_write(&definition.key).then_some(NotPreviewed::DefinitionChanges)
+    }
+}
+
+/// Admission plugins have no field for the object that they miss, so this reads the server's words.
+fn names_as_missing(error: &ApiError, key: &Key) -> bool {
+    let name = key.name();
+    let says = |words: &str| error.message.contains(words);
+    let is_named = || says(&format!("\"{name}\"")) || says(&format!("name {name} "));
+    matches!(error.cause, Cause::NotFound | Cause::Forbidden) && says("found") && is_named()
+}
+
+fn with_diff(key: &Key, mut outcome: Outcome, before: &Value, after: &Value) -> Written {
+    outcome.diff = diff::unified(key, before, after);
+    if outcome.diff.is_none() && outcome.reason.is_none() {
+        outcome = outcome.because(Reason::OnlyMarksChange);
+    }
+    Written {
+        outcome,
+        live: None,
+    }
+}
+
+/// The preview of a write that the server cannot check until earlier writes are real.
+pub fn not_previewed(input: ApplyInput, found: Option<&Value>, why: NotPreviewed) -> Outcome {
+    let body = input.creation();
+    let (state, before) = match found {
+        Some(found) => (State::Changed, diff::projection(found, &body)),
+        None => (State::Created, Value::Null),
+    };
+    Outcome {
+        diff: diff::unified(input.key, &before, &body),
+        ..state.because(Reason::NotPreviewed(why))
+    }
+}

@@ -1,0 +1,103 @@
+//! What the owner of an engine gives it, and what the engine tells its owner.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::LocalBoxFuture;
+use parking_lot::RwLock;
+
+use crate::{
+    cluster::Detail,
+    inventory::Owner,
+    object::{Api, Key, Kind, Live},
+    plan::{DesiredSet, Outcome, Phase, Policy, prune::PruneAction},
+    probe::Prober,
+    report::{Metrics, Problem},
+};
+
+/// Every part reads it. The engine replaces its objects, and the observer its catalog.
+pub type SharedDesiredSet = Arc<RwLock<DesiredSet>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Works out what a pass would do, with the server's dry runs.
+    Preview,
+    /// Lists for each pass, and reports all that the passes did.
+    Once,
+    /// Watches, and reports all that the passes did.
+    UntilReady,
+    /// Watches, and reports the present.
+    Forever,
+}
+
+impl Mode {
+    pub fn watches(self) -> bool {
+        matches!(self, Self::UntilReady | Self::Forever)
+    }
+
+    /// Whether the report keeps the writes and notes of earlier passes.
+    pub fn keeps_history(self) -> bool {
+        self != Self::Forever
+    }
+}
+
+pub struct Config {
+    pub owner: Owner,
+    pub policy: Policy,
+    pub mode: Mode,
+    /// Between full passes when all is well.
+    pub interval: Duration,
+    /// The bound on each wait.
+    pub timeout: Duration,
+    /// Without one, Routes are not probed.
+    pub prober: Option<Prober>,
+    /// Kinds to record and watch even while nothing of them is desired.
+    pub standing_kinds: Vec<(Arc<Api>, Detail)>,
+    pub verifier: Option<Arc<dyn PruneVerifier>>,
+    pub metrics: Arc<Metrics>,
+    pub listener: Box<dyn Fn(Notice) + Send + Sync>,
+}
+
+impl Config {
+    pub(super) fn notify(&self, notice: Notice) {
+        (self.listener)(notice);
+    }
+
+    pub(super) fn standing_kinds(&self) -> Vec<Kind> {
+        let apis = self.standing_kinds.iter();
+        apis.map(|(api, _)| api.kind.clone()).collect()
+    }
+}
+
+/// An orphan, and the API through which it was listed.
+pub type PruneCandidate = (Arc<Api>, Arc<Live>);
+
+/// For an owner whose desired objects come from a watch, and so may be incomplete. Before anything
+/// is deleted, it is asked to confirm that with a read of the source.
+pub trait PruneVerifier: Send + Sync {
+    /// One action for each orphan.
+    fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>>;
+}
+
+/// What the engine tells its owner as it works.
+#[derive(Clone, Copy)]
+pub enum Notice<'a> {
+    Phase {
+        phase: Phase,
+        objects: usize,
+    },
+    /// One more object of the phase has been tried.
+    Tried,
+    /// The pass waits for the cluster to serve this kind.
+    Waiting(&'a Kind),
+    /// While waiting for readiness: the problems have changed in number.
+    NotReady(&'a [Problem]),
+    /// An object was written, or its outcome is not what it was.
+    Outcome(&'a Key, &'a Outcome),
+    /// The watch reported a change to this object.
+    Touched(&'a Key),
+    /// A pass ended with these errors and notes.
+    PassEnded {
+        errors: &'a [String],
+        notes: &'a [String],
+    },
+}

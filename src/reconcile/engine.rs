@@ -1,0 +1,314 @@
+//! Connects the parts, and is the one way in for the pod, a one-off run and the hub.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::mpsc;
+
+use super::{
+    apply::{Applier, ApplyContext},
+    causes,
+    checks::Checks,
+    config::{Config, Mode, SharedDesiredSet},
+    error::PassError,
+    executor::{ApplyStep, Executor, StepContext},
+    identity::OwnIdentity,
+    jobs::JobRuns,
+    observer::Observer,
+    outcomes::Outcomes,
+    pass_log::PassLog,
+    prune::Pruner,
+    readiness::Readiness,
+    record_store::RecordStore,
+    scheduler::Scheduler,
+    triggers::Triggers,
+};
+use crate::{
+    cluster::{ApiError, Cache, Cluster},
+    inventory::Owner,
+    object::{Api, Digest, Key, Live, Object},
+    plan::{DesiredSet, Duplicate, Outcome},
+    report::{Problem, Report, Role},
+};
+
+/// A change to what the set should have. Whatever else is ours is an orphan.
+pub enum DesiredChange {
+    /// These objects are the whole set. A pass that is under way is abandoned.
+    Bundle {
+        objects: Vec<Arc<Object>>,
+        hash: Digest,
+    },
+    /// Adds or updates one object. Its key must be the one that it has on the cluster.
+    Insert(Arc<Object>),
+    Remove(Key),
+}
+
+pub struct Engine {
+    config: Arc<Config>,
+    desired: SharedDesiredSet,
+    cluster: Cluster,
+    observer: Arc<Observer>,
+    records: Arc<RecordStore>,
+    outcomes: Arc<Outcomes>,
+    jobs: Arc<JobRuns>,
+    passes: Arc<PassLog>,
+    triggers: Arc<Triggers>,
+    applier: Arc<Applier>,
+    executor: Arc<Executor>,
+    readiness: Arc<Readiness>,
+    scheduler: Scheduler,
+}
+
+impl Engine {
+    pub fn new(cluster: Cluster, config: Config) -> Self {
+        let config = Arc::new(config);
+        let cluster = match config.mode {
+            Mode::Preview => cluster.dry_run(),
+            _ => cluster,
+        };
+        let (sender, changes) = mpsc::unbounded_channel();
+        let sender = config.mode.watches().then_some(sender);
+
+        let desired = Arc::new(RwLock::new(DesiredSet::new(&config.owner.namespace)));
+        let identity = Arc::new(OwnIdentity::new(cluster.clone()));
+        let triggers = Arc::new(Triggers::default());
+        let passes = Arc::new(PassLog::default());
+        let outcomes = Arc::new(Outcomes::new(config.clone()));
+        let records = Arc::new(RecordStore::new(
+            config.clone(),
+            cluster.clone(),
+            sender.clone(),
+        ));
+        let observer = Arc::new(Observer::new(
+            config.clone(),
+            cluster.clone(),
+            desired.clone(),
+            sender,
+        ));
+        let jobs = Arc::new(JobRuns::new(desired.clone(), records.clone()));
+        let pruner = Arc::new(Pruner {
+            config: config.clone(),
+            cluster: cluster.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            identity: identity.clone(),
+        });
+        let apply_context = ApplyContext {
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            outcomes: outcomes.clone(),
+            jobs: jobs.clone(),
+            pruner: pruner.clone(),
+        };
+        let applier = Arc::new(Applier::new(
+            config.clone(),
+            cluster.clone(),
+            apply_context,
+            triggers.clone(),
+        ));
+        let apply_step = ApplyStep {
+            config: config.clone(),
+            cluster: cluster.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            outcomes: outcomes.clone(),
+            applier: applier.clone(),
+            kind_deadlines: Default::default(),
+        };
+        let executor = Arc::new(Executor::new(StepContext {
+            config: config.clone(),
+            cluster: cluster.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            outcomes: outcomes.clone(),
+            passes: passes.clone(),
+            applier: applier.clone(),
+            apply_step,
+            pruner,
+        }));
+        let readiness = Arc::new(Readiness {
+            config: config.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            outcomes: outcomes.clone(),
+            jobs: jobs.clone(),
+            passes: passes.clone(),
+            identity: identity.clone(),
+            checks: Checks::new(cluster.clone(), desired.clone(), observer.clone()),
+        });
+        let scheduler = Scheduler {
+            config: config.clone(),
+            cluster: cluster.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            outcomes: outcomes.clone(),
+            jobs: jobs.clone(),
+            passes: passes.clone(),
+            identity,
+            triggers: triggers.clone(),
+            applier: applier.clone(),
+            executor: executor.clone(),
+            readiness: readiness.clone(),
+            changes: changes.into(),
+        };
+        Self {
+            config,
+            desired,
+            cluster,
+            observer,
+            records,
+            outcomes,
+            jobs,
+            passes,
+            triggers,
+            applier,
+            executor,
+            readiness,
+            scheduler,
+        }
+    }
+
+    /// Only a whole bundle can be refused.
+    pub fn desire(&self, change: DesiredChange) -> Result<(), Duplicate> {
+        match change {
+            DesiredChange::Bundle { objects, hash } => {
+                self.desired.write().replace(objects, hash)?;
+                self.outcomes.retain_desired(&self.desired.read());
+                self.jobs.retain_desired();
+                self.executor.reset();
+                self.triggers.supersede_pass();
+            }
+            DesiredChange::Insert(object) => {
+                let key = object.key.clone();
+                if self.desired.write().insert(object) {
+                    self.outcomes.forget(&key);
+                    self.jobs.retain_desired();
+                    match self.records.covers(&key) {
+                        true => self.triggers.request_apply(key),
+                        false => self.triggers.request_pass(),
+                    }
+                }
+            }
+            DesiredChange::Remove(key) => {
+                if self.desired.write().remove(&key) {
+                    self.outcomes.forget(&key);
+                    self.jobs.retain_desired();
+                    self.triggers.request_pass();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes nothing while the source may be in the middle of a change.
+    pub fn suspend_pruning(&self, suspended: bool) {
+        self.desired.write().set_unsettled(suspended);
+        if !suspended {
+            self.triggers.request_pass();
+        }
+    }
+
+    /// One pass. It is repeated, up to the timeout, only if the server got in its way.
+    pub async fn run_once(&self) -> Result<(), PassError> {
+        self.scheduler
+            .until_answered(async || self.executor.sync().await)
+            .await
+    }
+
+    /// Retries and waits until everything is applied and ready, or cannot be, or the time is up.
+    pub async fn run_until_ready(&self) -> Result<(), PassError> {
+        self.run_once().await?;
+        self.scheduler.run_until_ready().await
+    }
+
+    /// Keeps the cluster matching the desired set for as long as this runs.
+    pub async fn run(&self) -> ! {
+        self.scheduler.run().await
+    }
+
+    /// Removes the set. Nothing may be desired. With `keep_objects`, only our marks are removed.
+    pub async fn uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
+        self.scheduler
+            .until_answered(async || self.executor.uninstall(keep_objects).await)
+            .await
+    }
+
+    pub fn request_pass(&self) {
+        self.triggers.request_pass();
+    }
+
+    /// Sends no request.
+    pub fn report(&self) -> Report {
+        self.readiness.report()
+    }
+
+    /// The lines of `/ready`; none if the set is ready. Sends no request.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.readiness.problems()
+    }
+
+    /// Adds to each workload that is not ready what its pods or its controller say is wrong.
+    pub async fn add_causes(&self, report: &mut Report) {
+        for key in report.unready_keys() {
+            if let Some(cause) = causes::find(&key, &self.cluster, self.observer.cache()).await {
+                report.add_cause(&key, &cause);
+            }
+        }
+    }
+
+    /// Reads the desired set. `read` must not call the engine.
+    pub fn desired<T>(&self, read: impl FnOnce(&DesiredSet) -> T) -> T {
+        read(&self.desired.read())
+    }
+
+    /// The outcome of a desired object or an orphan. `None` until the desired version has been tried.
+    pub fn outcome(&self, key: &Key) -> Option<Outcome> {
+        match self.desired.read().get(key) {
+            Some(_) => self.outcomes.of_desired(key),
+            None => self.outcomes.of_orphan(key).map(|(outcome, _)| outcome),
+        }
+    }
+
+    /// The chosen outcomes of desired objects, and then of orphans.
+    pub fn outcomes(&self, is_chosen: impl Fn(&Key, &Outcome) -> bool) -> Vec<(Key, Outcome)> {
+        self.outcomes.select(is_chosen)
+    }
+
+    /// What kept the last pass from doing all its work, failures of single objects aside.
+    pub fn errors(&self) -> Vec<String> {
+        self.passes.errors(self.records.error())
+    }
+
+    pub fn is_first_run_done(&self) -> bool {
+        self.passes.history().first_run_done
+    }
+
+    /// The set's objects as the watches have them.
+    pub fn cache(&self) -> &Cache {
+        self.observer.cache()
+    }
+
+    /// The object, if the cluster has it as ours. A `None` comes from a read of the server, made
+    /// after any write of the object that was under way.
+    pub async fn find_ours(&self, api: &Api, key: &Key) -> Result<Option<Arc<Live>>, ApiError> {
+        self.applier.find_ours(api, key).await
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.config.owner
+    }
+
+    pub fn role(&self) -> Role {
+        self.records.role()
+    }
+
+    pub fn record_uid(&self) -> Option<String> {
+        self.records.uid()
+    }
+}

@@ -1,0 +1,68 @@
+//! What a failure means for a pass, and for one object.
+
+use crate::{
+    cluster::{ApiError, Cause},
+    inventory::RecordError,
+    plan::{Duplicate, Outcome, Reason, RequestFailure, State},
+};
+
+/// What ends a pass early. The failure of one object does not.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PassError {
+    #[error("could not {operation}: {error}")]
+    Api {
+        operation: &'static str,
+        error: ApiError,
+    },
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    #[error(transparent)]
+    Duplicate(#[from] Duplicate),
+}
+
+impl PassError {
+    pub(super) fn during(operation: &'static str) -> impl Fn(ApiError) -> Self {
+        move |error| Self::Api { operation, error }
+    }
+
+    pub(super) fn api_error(&self) -> Option<&ApiError> {
+        match self {
+            Self::Api { error, .. } => Some(error),
+            Self::Record(_) | Self::Duplicate(_) => None,
+        }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.api_error().is_some_and(ApiError::is_transient)
+    }
+}
+
+impl From<ApiError> for RequestFailure {
+    fn from(error: ApiError) -> Self {
+        Self {
+            transient: error.is_transient(),
+            denied: error.is_rbac_denial(),
+            message: error.message,
+        }
+    }
+}
+
+impl From<ApiError> for Outcome {
+    fn from(error: ApiError) -> Self {
+        let state = match error.cause {
+            Cause::Fenced => State::Pending,
+            _ => State::Failed,
+        };
+        state.because(Reason::RequestFailed(error.into()))
+    }
+}
+
+impl From<PassError> for Outcome {
+    fn from(error: PassError) -> Self {
+        State::Failed.because(Reason::RequestFailed(RequestFailure {
+            message: error.to_string(),
+            transient: error.is_transient(),
+            denied: error.api_error().is_some_and(ApiError::is_rbac_denial),
+        }))
+    }
+}

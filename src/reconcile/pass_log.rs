@@ -1,0 +1,86 @@
+//! How far the running pass has got, and how the last one ended.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::error::PassError;
+use crate::{object::Key, plan::Plan, report::PassSummary};
+
+#[derive(Default)]
+pub struct PassLog {
+    /// The plan of the running pass, and the index of its running step.
+    running: Mutex<Option<(Arc<Plan>, usize)>>,
+    history: Mutex<PassHistory>,
+}
+
+#[derive(Clone, Default)]
+pub struct PassHistory {
+    /// Whether each object that gates readiness has been tried in this process.
+    pub first_run_done: bool,
+    pub last: Option<PassSummary>,
+    /// What ended the last pass early.
+    pub aborted: Option<PassError>,
+    pub notes: Vec<String>,
+    /// Whether orphans appeared after the last pass was planned.
+    pub has_unplanned_orphans: bool,
+}
+
+impl PassLog {
+    pub fn begin_step(&self, plan: &Arc<Plan>, index: usize) {
+        *self.running.lock() = Some((plan.clone(), index));
+    }
+
+    /// The plan has ended, or is for objects that are no longer the desired ones.
+    pub fn drop_plan(&self) {
+        *self.running.lock() = None;
+    }
+
+    /// Whether the running pass has come to the step that applies this object.
+    pub fn has_reached(&self, key: &Key) -> bool {
+        let running = self.running.lock();
+        running
+            .as_ref()
+            .is_some_and(|(plan, index)| plan.has_reached(key, *index))
+    }
+
+    pub fn end_first_run(&self) {
+        self.history.lock().first_run_done = true;
+    }
+
+    pub fn set_unplanned_orphans(&self, found: bool) {
+        self.history.lock().has_unplanned_orphans = found;
+    }
+
+    /// An uninstall has no summary. With `keep_notes`, the notes of earlier passes stay.
+    pub fn end_pass(
+        &self,
+        summary: Option<PassSummary>,
+        aborted: Option<PassError>,
+        mut notes: Vec<String>,
+        keep_notes: bool,
+    ) {
+        let mut history = self.history.lock();
+        history.last = summary;
+        history.aborted = aborted;
+        if !keep_notes {
+            history.notes.clear();
+        }
+        notes.retain(|note| !history.notes.contains(note));
+        history.notes.extend(notes);
+    }
+
+    /// What kept the last pass from doing all its work: its own error, and then the record's.
+    pub fn errors(&self, of_record: Option<PassError>) -> Vec<String> {
+        let aborted = self.history.lock().aborted.clone();
+        aborted
+            .iter()
+            .chain(&of_record)
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    pub fn history(&self) -> PassHistory {
+        self.history.lock().clone()
+    }
+}

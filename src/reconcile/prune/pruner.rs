@@ -1,0 +1,179 @@
+//! Carries out the action for each orphan, after a fresh read and the guards.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::guard::{Guard, is_protected_by_namespace};
+use crate::{
+    cluster::{ApiError, Cluster, Propagation, retry_on_conflict},
+    diff,
+    object::{Api, Key, Live},
+    plan::{
+        Orphan, Outcome, Reason, State,
+        prune::{self, PruneAction},
+    },
+    reconcile::{
+        config::{Config, Mode, SharedDesiredSet},
+        identity::OwnIdentity,
+        observer::Observer,
+        record_store::RecordStore,
+    },
+};
+
+/// How often to start over when the object changes between our read and our write.
+const ATTEMPTS: u32 = 8;
+
+pub struct Pruner {
+    pub config: Arc<Config>,
+    pub cluster: Cluster,
+    pub desired: SharedDesiredSet,
+    pub observer: Arc<Observer>,
+    pub records: Arc<RecordStore>,
+    pub identity: Arc<OwnIdentity>,
+}
+
+/// Whether the record still needs its Namespace. It does not at the end of an uninstall.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RecordNamespace {
+    Needed,
+    NotNeeded,
+}
+
+impl Pruner {
+    /// A guard remembers its reads and our deletes, so one serves one pass.
+    pub fn guard(&self) -> Guard<'_> {
+        Guard::new(&self.config, &self.cluster, &self.desired, &self.identity)
+    }
+
+    /// How to delete an object whose dependents are to be deleted too.
+    pub fn propagation(&self) -> Propagation {
+        match self.config.policy.no_grace_period {
+            true => Propagation::Immediate,
+            false => Propagation::Background,
+        }
+    }
+
+    /// The action for each orphan, once the verifier, if there is one, has seen those to be deleted.
+    pub async fn verify(
+        &self,
+        orphans: impl Iterator<Item = &Orphan>,
+    ) -> HashMap<Key, PruneAction> {
+        let mut actions = HashMap::new();
+        let mut candidates = Vec::new();
+        for orphan in orphans {
+            actions.insert(orphan.live.key.clone(), orphan.action.clone());
+            let api = self.observer.cache().api(&orphan.live.key.kind());
+            if let Some(api) = api.filter(|_| orphan.is_to_be_deleted()) {
+                candidates.push((api, orphan.live.clone()));
+            }
+        }
+        if let Some(verifier) = self
+            .config
+            .verifier
+            .as_ref()
+            .filter(|_| !candidates.is_empty())
+        {
+            let keys = candidates.iter().map(|(_, live)| live.key.clone());
+            actions.extend(keys.zip(verifier.verify(&candidates).await));
+        }
+        actions
+    }
+
+    /// Returns the outcome, or `None` if the object turns out to be no orphan.
+    pub async fn prune(
+        &self,
+        orphan: &Orphan,
+        guard: &Guard<'_>,
+        namespace: RecordNamespace,
+    ) -> Option<Outcome> {
+        if orphan.live.terminating {
+            guard.mark_deleted(&orphan.live.uid);
+        }
+        if let PruneAction::Stay(outcome) = &orphan.action {
+            return Some(outcome.clone());
+        }
+        if let Some(blocked) = self.records.write_blocked() {
+            return Some(blocked);
+        }
+        let api = self.observer.cache().api(&orphan.live.key.kind())?;
+        let result = retry_on_conflict(ATTEMPTS, async || {
+            self.try_prune(&api, orphan, guard, namespace).await
+        });
+        result.await.unwrap_or_else(|error| Some(error.into()))
+    }
+
+    /// Decides again on a fresh read, and acts on the very version that was read.
+    async fn try_prune(
+        &self,
+        api: &Api,
+        orphan: &Orphan,
+        guard: &Guard<'_>,
+        namespace: RecordNamespace,
+    ) -> Result<Option<Outcome>, ApiError> {
+        let listed = &orphan.live;
+        let found = self.cluster.get(api, &listed.key).await?;
+        let Some(object) = found.filter(|object| object["metadata"]["uid"] == *listed.uid) else {
+            self.observer.cache().forget(listed);
+            guard.mark_deleted(&listed.uid);
+            return Ok(None);
+        };
+        let live = Live::new(&api.kind, &object);
+        if !self.config.owner.owns(&live) || self.desired.read().may_want(&live.key) {
+            return Ok(None);
+        }
+        let action = match self.action(&live, namespace) {
+            PruneAction::Stay(outcome) if outcome.state == State::Protected => {
+                PruneAction::Stay(outcome)
+            }
+            _ if orphan.action == PruneAction::Release => PruneAction::Release,
+            PruneAction::Delete => self.check_guards(&live, &object, guard).await?,
+            action => action,
+        };
+        let cluster = self.cluster.redacting(&object);
+        let outcome = match (action, self.records.write_blocked()) {
+            (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
+            (PruneAction::Release, None) => {
+                cluster
+                    .edit(api, &live.key, "", &object, &prune::released(&object))
+                    .await?;
+                State::Released.because(Reason::Released)
+            }
+            (PruneAction::Delete, None) => {
+                cluster.delete(api, &live, self.propagation()).await?;
+                guard.mark_deleted(&live.uid);
+                let is_preview = self.config.mode == Mode::Preview;
+                let diff = is_preview.then(|| diff::unified(&live.key, &object, &Value::Null));
+                Outcome {
+                    diff: diff.flatten(),
+                    ..State::Deleted.into()
+                }
+            }
+        };
+        self.observer.cache().forget(&live);
+        Ok(Some(outcome))
+    }
+
+    fn action(&self, live: &Live, namespace: RecordNamespace) -> PruneAction {
+        let desired = self.desired.read();
+        let manifest = desired.get(&live.key).map(|object| &object.directives);
+        let needed =
+            (namespace == RecordNamespace::Needed).then_some(&*self.config.owner.namespace);
+        prune::action(live, needed, manifest)
+    }
+
+    async fn check_guards(
+        &self,
+        live: &Live,
+        object: &Value,
+        guard: &Guard<'_>,
+    ) -> Result<PruneAction, ApiError> {
+        if live.protectable && is_protected_by_namespace(&self.cluster, &live.key).await? {
+            return Ok(PruneAction::Stay(
+                State::Protected.because(Reason::ProtectedByNamespace),
+            ));
+        }
+        let hold = guard.before_deletion(live, object).await;
+        Ok(hold.map_or(PruneAction::Delete, PruneAction::from))
+    }
+}

@@ -1,0 +1,206 @@
+//! Reads and writes the set's record, and knows from it and the Lease whether we may write.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{
+    config::{Config, Mode},
+    error::PassError,
+};
+use crate::{
+    cluster::{Cause, Change, Cluster, Query, Reflector},
+    inventory::Record,
+    object::{Key, apis},
+    plan::{Outcome, Reason, State},
+    report::Role,
+};
+
+const ATTEMPTS: usize = 5;
+
+pub struct RecordStore {
+    config: Arc<Config>,
+    cluster: Cluster,
+    /// Present when the engine watches.
+    reflector: Option<Reflector>,
+    /// Held from reading the record to writing it.
+    access: tokio::sync::Mutex<()>,
+    stored: Mutex<Option<Stored>>,
+    /// Why the record could not be widened or narrowed.
+    error: Mutex<Option<PassError>>,
+}
+
+#[derive(Clone)]
+struct Stored {
+    record: Record,
+    uid: String,
+    version: String,
+}
+
+impl RecordStore {
+    pub fn new(
+        config: Arc<Config>,
+        cluster: Cluster,
+        changes: Option<UnboundedSender<Change>>,
+    ) -> Self {
+        let query = Query::one(&apis::config_maps(), &config.owner.record_key());
+        Self {
+            reflector: changes.map(|changes| Reflector::start(&cluster, query, Some(changes))),
+            config,
+            cluster,
+            access: tokio::sync::Mutex::default(),
+            stored: Mutex::default(),
+            error: Mutex::default(),
+        }
+    }
+
+    /// Reads the record as it was last seen; `None` if there is none that we can use.
+    pub fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Option<T> {
+        self.stored
+            .lock()
+            .as_ref()
+            .map(|stored| read(&stored.record))
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        self.read(Record::clone)
+    }
+
+    pub fn uid(&self) -> Option<String> {
+        self.stored.lock().as_ref().map(|stored| stored.uid.clone())
+    }
+
+    /// Whether the stored record lets a later process find this object.
+    pub fn covers(&self, key: &Key) -> bool {
+        self.read(|record| record.covers(&self.config.owner, key)) == Some(true)
+    }
+
+    pub fn error(&self) -> Option<PassError> {
+        self.error.lock().clone()
+    }
+
+    pub fn role(&self) -> Role {
+        if !self.cluster.may_write() {
+            Role::Standby
+        } else if self.read(|record| record.paused) == Some(true) {
+            Role::Paused
+        } else {
+            Role::Writer
+        }
+    }
+
+    /// The outcome for a write that we may not make now, if we may not. Dry runs are always allowed.
+    pub fn write_blocked(&self) -> Option<Outcome> {
+        let reason = match self.role() {
+            Role::Writer => return None,
+            Role::Standby => Reason::Standby,
+            Role::Paused => Reason::Paused,
+        };
+        (self.config.mode != Mode::Preview).then(|| State::Pending.because(reason))
+    }
+
+    /// Whether a write made now would change the cluster.
+    pub fn writes_take_effect(&self) -> bool {
+        self.config.mode != Mode::Preview && self.role() == Role::Writer
+    }
+
+    /// Takes the record from its watch where that is current, so that an idle pod reads nothing.
+    pub async fn load(&self) -> Result<(), PassError> {
+        let _access = self.access.lock().await;
+        if let Some(reflector) = &self.reflector {
+            reflector.started().await;
+            if reflector.check().is_ok() {
+                return self.remember(self.watched(reflector));
+            }
+        }
+        self.fetch().await
+    }
+
+    /// Takes in a change that the watch reported. Returns whether it needs a pass, as a pause does.
+    pub async fn refresh(&self) -> bool {
+        let _access = self.access.lock().await;
+        let current = self
+            .reflector
+            .as_ref()
+            .filter(|reflector| reflector.check().is_ok());
+        let Some(reflector) = current else {
+            return false;
+        };
+        let before = self.record();
+        match self.watched(reflector) {
+            Some(object) => self.remember(Some(object)).is_err() || self.record() != before,
+            // The old record stays in memory, so that the pass can tell that it was lost.
+            None => true,
+        }
+    }
+
+    pub fn set_error(&self, error: Option<PassError>) {
+        *self.error.lock() = error;
+    }
+
+    /// Writes the record if `edit` changes it, or if there is none.
+    pub async fn edit(&self, edit: impl Fn(&mut Record)) -> Result<(), PassError> {
+        let _access = self.access.lock().await;
+        let owner = &self.config.owner;
+        let mut attempt = 1;
+        loop {
+            let stored = self.stored.lock().clone();
+            let before = stored.as_ref().map(|stored| &stored.record);
+            let mut record = before.cloned().unwrap_or_default();
+            edit(&mut record);
+            if before == Some(&record) || !self.writes_take_effect() {
+                return Ok(());
+            }
+            let version = stored
+                .as_ref()
+                .map_or(Cluster::IF_ABSENT, |stored| &stored.version);
+            let mut body = record.to_object(owner);
+            body["metadata"]["resourceVersion"] = version.into();
+            match self
+                .cluster
+                .apply(&apis::config_maps(), &owner.record_key(), &body)
+                .await
+            {
+                Ok(written) => {
+                    if let Some(reflector) = &self.reflector {
+                        reflector.note(Arc::new(reflector.query().summarize(written.clone())));
+                    }
+                    return self.remember(Some(written));
+                }
+                Err(error) if error.cause == Cause::Conflict && attempt < ATTEMPTS => {
+                    self.fetch().await?
+                }
+                Err(error) => return Err(PassError::during("write the set's record")(error)),
+            }
+            attempt += 1;
+        }
+    }
+
+    fn watched(&self, reflector: &Reflector) -> Option<Value> {
+        let live = reflector.get(&self.config.owner.record_key());
+        live.map(|live| live.value())
+    }
+
+    async fn fetch(&self) -> Result<(), PassError> {
+        let key = self.config.owner.record_key();
+        let object = self.cluster.get(&apis::config_maps(), &key).await;
+        self.remember(object.map_err(PassError::during("read the set's record"))?)
+    }
+
+    fn remember(&self, object: Option<Value>) -> Result<(), PassError> {
+        let parse = |object: Value| {
+            let text = |name: &str| object["metadata"][name].as_str().unwrap_or_default().into();
+            Record::read(&self.config.owner, &object).map(|record| Stored {
+                record,
+                uid: text("uid"),
+                version: text("resourceVersion"),
+            })
+        };
+        let stored = object.map(parse).transpose();
+        // A record that we cannot read covers nothing, which stops repairs too.
+        *self.stored.lock() = stored.clone().unwrap_or_default();
+        Ok(stored.map(drop)?)
+    }
+}

@@ -1,0 +1,148 @@
+//! The report as data, and its form in JSON.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+use super::problem::{Problem, Unready};
+use crate::{
+    object::{Key, Origin},
+    plan::{Drift, Outcome, Phase, Stage, State, Wording},
+};
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub set: String,
+    pub namespace: String,
+    pub hash: Option<String>,
+    pub role: Role,
+    /// Whether the states say what a pass would do.
+    pub dry_run: bool,
+    pub last_pass: Option<PassSummary>,
+    /// Why the set is not ready, sorted by key. Empty where readiness was not asked for.
+    pub problems: Vec<Problem>,
+    /// What kept the last pass from doing all its work, failures of single objects aside.
+    pub errors: Vec<String>,
+    pub notes: Vec<String>,
+    pub summary: BTreeMap<State, usize>,
+    /// The newest first.
+    pub repairs: Vec<Repair>,
+    /// Sorted by key.
+    pub objects: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Writer,
+    Standby,
+    Paused,
+}
+
+/// One object of the report.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: Key,
+    pub phase: Phase,
+    pub outcome: Outcome,
+    pub origin: Option<Origin>,
+    pub not_ready: Option<Unready>,
+}
+
+impl Entry {
+    pub fn new(key: Key, outcome: Outcome) -> Self {
+        Self {
+            phase: Stage::of(&key).phase(),
+            key,
+            outcome,
+            origin: None,
+            not_ready: None,
+        }
+    }
+}
+
+impl Serialize for Entry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let reason = self.outcome.reason.as_deref();
+        let remedy = reason.and_then(|reason| reason.remedy());
+        let optional = [
+            ("reason", reason.map(ToString::to_string)),
+            (
+                "release",
+                remedy.map(|remedy| remedy.worded(Wording::Flags).to_string()),
+            ),
+            ("diff", self.outcome.diff.as_deref().map(Into::into)),
+            ("origin", self.origin.as_ref().map(ToString::to_string)),
+            ("notReady", self.not_ready.as_ref().map(ToString::to_string)),
+        ];
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("key", &self.key)?;
+        map.serialize_entry("phase", &self.phase)?;
+        map.serialize_entry("state", &self.outcome.state)?;
+        for (name, text) in optional.iter().filter(|(_, text)| text.is_some()) {
+            map.serialize_entry(name, text)?;
+        }
+        map.end()
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PassSummary {
+    pub finished: Timestamp,
+    pub seconds: f64,
+    pub succeeded: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Repair {
+    pub time: Timestamp,
+    pub key: Key,
+    #[serde(flatten)]
+    pub drift: Drift,
+}
+
+impl Report {
+    pub fn set_objects(&mut self, mut objects: Vec<Entry>) {
+        objects.sort_by(|a, b| a.key.cmp(&b.key));
+        self.summary.clear();
+        for entry in &objects {
+            *self.summary.entry(entry.outcome.state).or_default() += 1;
+        }
+        self.objects = objects;
+    }
+
+    pub fn unready_keys(&self) -> Vec<Key> {
+        let unready = self
+            .objects
+            .iter()
+            .filter(|entry| entry.not_ready.is_some());
+        unready.map(|entry| entry.key.clone()).collect()
+    }
+
+    /// Adds to an object that is not ready, and to its problem, what its pods or controller say.
+    pub fn add_cause(&mut self, key: &Key, cause: &str) {
+        let entries = self.objects.iter_mut().filter(|entry| entry.key == *key);
+        let of_entries = entries.filter_map(|entry| entry.not_ready.as_mut());
+        let of_problems = self
+            .problems
+            .iter_mut()
+            .filter_map(|problem| match problem {
+                Problem::NotReady { key: about, why } if about == key => Some(why),
+                _ => None,
+            });
+        for why in of_entries.chain(of_problems) {
+            why.cause = Some(cause.into());
+        }
+    }
+
+    pub fn has_failures(&self) -> bool {
+        !self.errors.is_empty() || self.summary.keys().any(|state| state.is_failure())
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.summary.keys().any(|state| state.is_write())
+    }
+}
