@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use base64::prelude::*;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -17,9 +18,10 @@ use super::node::Node;
 use super::node::namespaces::{self, KUBERNETES_SERVICE, NODE_ADDRESS, SERVICE_RANGE};
 use super::port::Port;
 use super::process::isolated;
-use super::tls::Authority;
+use super::tls::{Authority, http_client};
 use super::{
-    Client, Identity, Manifest, Process, Signal, eventually, service_account, temp_dir, tools,
+    Client, Identity, Manifest, Process, RUNTIME, Signal, eventually, service_account, temp_dir,
+    tools,
 };
 
 /// The user behind [`ControlPlane::cluster`] and the controllers, which the audit log leaves out.
@@ -148,6 +150,16 @@ impl ControlPlane {
             "the audit log leaves this user out; take one from new_user()"
         );
         Audit::from_now(&self.servers.audit, &identity.user)
+    }
+
+    /// Stores a value in this control plane's etcd, through etcd's JSON gateway.
+    pub fn put_in_etcd(&self, key: &str, value: &str) {
+        let port = self.servers.etcd_ports[0].number;
+        let entry =
+            json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
+        let request = http_client(None).post(format!("http://127.0.0.1:{port}/v3/kv/put"));
+        let answer = RUNTIME.block_on(async { request.body(entry.to_string()).send().await });
+        answer.unwrap().error_for_status().unwrap();
     }
 
     /// Kills the API server. Its data and its address stay.
