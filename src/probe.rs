@@ -13,7 +13,7 @@ use reqwest::{
 
 use crate::cluster::root_cause;
 
-const ANSWER: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -79,7 +79,7 @@ impl Prober {
             Ok(response) if response.status() == 200 => Ok(()),
             Ok(response) => Err(response.status().as_u16().to_string()),
             Err(error) if error.is_timeout() => {
-                Err(format!("no answer within {}s", ANSWER.as_secs()))
+                Err(format!("no answer within {}s", TIMEOUT.as_secs()))
             }
             Err(error) => Err(root_cause(&error)),
         }
@@ -87,11 +87,13 @@ impl Prober {
 
     fn build(&self) -> Result<Client, String> {
         let mut builder = Client::builder()
-            .timeout(ANSWER)
+            .timeout(TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .pool_max_idle_per_host(0);
         if let Some(router) = &self.router {
-            builder = builder.no_proxy().dns_resolver(Router(router.clone()));
+            builder = builder
+                .no_proxy()
+                .dns_resolver(RouterResolver(router.clone()));
         }
         if let Some(roots) = &self.roots {
             builder = builder.tls_certs_only(roots.clone());
@@ -103,9 +105,9 @@ impl Prober {
 }
 
 /// Resolves every name to the router.
-struct Router(String);
+struct RouterResolver(String);
 
-impl Resolve for Router {
+impl Resolve for RouterResolver {
     fn resolve(&self, _: Name) -> Resolving {
         let address = self.0.clone();
         Box::pin(async move { Ok(Box::new(tokio::net::lookup_host(address).await?) as Addrs) })

@@ -14,11 +14,11 @@ use tokio::{
 };
 
 pub struct Queue<K> {
-    state: Mutex<State<K>>,
+    state: Mutex<QueueState<K>>,
     pushed: Notify,
 }
 
-struct State<K> {
+struct QueueState<K> {
     order: VecDeque<K>,
     /// Keys in `order`, and running keys that were pushed again.
     waiting: HashSet<K>,
@@ -30,7 +30,7 @@ struct State<K> {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        let state = State {
+        let state = QueueState {
             order: VecDeque::new(),
             waiting: HashSet::new(),
             running: HashSet::new(),
@@ -92,7 +92,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
     }
 }
 
-impl<K: Clone + Ord + Hash> State<K> {
+impl<K: Clone + Ord + Hash> QueueState<K> {
     fn push(&mut self, key: K) {
         if self.waiting.insert(key.clone()) && !self.running.contains(&key) {
             self.order.push_back(key);

@@ -29,9 +29,9 @@ use tokio::{
 use crate::report::{Metrics, Problem, Report};
 
 /// Past this many, the oldest connection makes room for the newest.
-const CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 /// It also closes idle connections, so it is no common scrape interval.
-const HEADERS_WITHIN: Duration = Duration::from_secs(7);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(7);
 /// An answer is reused for this many times as long as it took to make, which bounds the share of
 /// our time that a flood of requests can take.
 const REUSE: u32 = 10;
@@ -43,26 +43,26 @@ pub trait View: Send + Sync + 'static {
     fn problems(&self) -> Vec<Problem>;
 }
 
-struct Site {
+struct Endpoints {
     view: Arc<dyn View>,
     metrics: Arc<Metrics>,
-    answers: Mutex<HashMap<Page, Answer>>,
+    responses: Mutex<HashMap<Endpoint, CachedResponse>>,
 }
 
-struct Answer {
+struct CachedResponse {
     until: Instant,
     code: StatusCode,
     body: Bytes,
 }
 
-impl Answer {
+impl CachedResponse {
     fn is_fresh(&self) -> bool {
         Instant::now() < self.until
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Page {
+enum Endpoint {
     Ready,
     Metrics,
     Status,
@@ -70,19 +70,22 @@ enum Page {
 }
 
 pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metrics>) -> ! {
-    let page =
-        |page: Page| get(move |State(site): State<Arc<Site>>| async move { site.answer(page) });
+    let endpoint = |endpoint: Endpoint| {
+        get(
+            move |State(endpoints): State<Arc<Endpoints>>| async move { endpoints.answer(endpoint) },
+        )
+    };
     let router = Router::new()
-        .route("/ready", page(Page::Ready))
-        .route("/healthz/ready", page(Page::Ready))
+        .route("/ready", endpoint(Endpoint::Ready))
+        .route("/healthz/ready", endpoint(Endpoint::Ready))
         .route("/healthz", get(async || "ok\n"))
-        .route("/metrics", page(Page::Metrics))
-        .route("/status", page(Page::Status))
-        .route("/", page(Page::Home))
-        .with_state(Arc::new(Site {
+        .route("/metrics", endpoint(Endpoint::Metrics))
+        .route("/status", endpoint(Endpoint::Status))
+        .route("/", endpoint(Endpoint::Home))
+        .with_state(Arc::new(Endpoints {
             view,
             metrics,
-            answers: Mutex::default(),
+            responses: Mutex::default(),
         }));
 
     let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
@@ -90,7 +93,7 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
         let accepted = listener.accept().await;
         while tasks.try_join_next().is_some() {}
         open.retain(|connection| !connection.is_finished());
-        if open.len() >= CONNECTIONS || accepted.is_err() {
+        if open.len() >= MAX_CONNECTIONS || accepted.is_err() {
             open.pop_front().inspect(AbortHandle::abort);
         }
         let Ok((stream, _)) = accepted else {
@@ -101,7 +104,7 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
-            .header_read_timeout(HEADERS_WITHIN)
+            .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(32 * 1024);
         open.push_back(tasks.spawn(builder.serve_connection(
             TokioIo::new(stream),
@@ -112,20 +115,20 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
     }
 }
 
-impl Site {
-    fn answer(&self, page: Page) -> Response {
-        let mut answers = self.answers.lock();
-        answers.retain(|_, answer| answer.is_fresh() || !answer.body.is_unique());
-        let answer = match answers.remove(&page) {
+impl Endpoints {
+    fn answer(&self, endpoint: Endpoint) -> Response {
+        let mut responses = self.responses.lock();
+        responses.retain(|_, answer| answer.is_fresh() || !answer.body.is_unique());
+        let answer = match responses.remove(&endpoint) {
             Some(answer) if answer.is_fresh() => answer,
-            stale => self.renew(page, stale),
+            stale => self.renew(endpoint, stale),
         };
-        let Answer { code, body, .. } = answers.entry(page).or_insert(answer);
-        let content_type = match page {
-            Page::Ready => "text/plain; charset=utf-8",
-            Page::Metrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            Page::Status => "application/json",
-            Page::Home => "text/html; charset=utf-8",
+        let CachedResponse { code, body, .. } = responses.entry(endpoint).or_insert(answer);
+        let content_type = match endpoint {
+            Endpoint::Ready => "text/plain; charset=utf-8",
+            Endpoint::Metrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Endpoint::Status => "application/json",
+            Endpoint::Home => "text/html; charset=utf-8",
         };
         let headers = [
             (header::CONTENT_TYPE, content_type),
@@ -140,25 +143,25 @@ impl Site {
     }
 
     /// Clients that are slow to read share one copy of a body for as long as it stays the same.
-    fn renew(&self, page: Page, stale: Option<Answer>) -> Answer {
+    fn renew(&self, endpoint: Endpoint, stale: Option<CachedResponse>) -> CachedResponse {
         let began = Instant::now();
         let (code, text) = self
-            .render(page)
+            .render(endpoint)
             .unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error));
         let body = stale
             .map(|answer| answer.body)
             .filter(|body| *body == text)
             .unwrap_or_else(|| text.into());
-        Answer {
+        CachedResponse {
             until: Instant::now() + began.elapsed() * REUSE,
             code,
             body,
         }
     }
 
-    fn render(&self, page: Page) -> Result<(StatusCode, String), String> {
-        let body = match page {
-            Page::Ready => match self.view.problems() {
+    fn render(&self, endpoint: Endpoint) -> Result<(StatusCode, String), String> {
+        let body = match endpoint {
+            Endpoint::Ready => match self.view.problems() {
                 problems if problems.is_empty() => "ok\n".into(),
                 problems => {
                     return Err(problems
@@ -167,11 +170,11 @@ impl Site {
                         .collect());
                 }
             },
-            Page::Metrics => self.metrics.render(&self.view.report()),
-            Page::Status => {
+            Endpoint::Metrics => self.metrics.render(&self.view.report()),
+            Endpoint::Status => {
                 serde_json::to_string(&self.view.report()).map_err(|error| error.to_string())?
             }
-            Page::Home => self
+            Endpoint::Home => self
                 .view
                 .report()
                 .to_page()

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::object::{Key, Kind, marks, pod, secret};
 
 pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
-    let mut check = Check::default();
+    let mut check = Validator::default();
     check.kind(&key.kind());
     check.metadata("metadata", &manifest["metadata"]);
     match key.kind_str() {
@@ -40,9 +40,9 @@ pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
 }
 
 #[derive(Default)]
-struct Check(Vec<String>);
+struct Validator(Vec<String>);
 
-impl Check {
+impl Validator {
     /// A misspelt Secret would be printed like any other object.
     fn kind(&mut self, kind: &Kind) {
         let name = kind.name();

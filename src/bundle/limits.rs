@@ -103,15 +103,15 @@ impl Size {
 
 /// The weight that may still be made by copying, shared by the whole load.
 #[derive(Debug)]
-pub struct Budget(usize);
+pub struct ExpansionBudget(usize);
 
-impl Default for Budget {
+impl Default for ExpansionBudget {
     fn default() -> Self {
         Self(EXPANSION)
     }
 }
 
-impl Budget {
+impl ExpansionBudget {
     pub fn earn(&mut self, weight: usize) {
         self.0 = self
             .0

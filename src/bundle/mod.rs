@@ -26,7 +26,7 @@ pub use file::File;
 pub use problem::Problems;
 pub use yaml::to_yaml;
 
-use self::{loader::Loader, problem::Findings, settings::Settings};
+use self::{loader::Loader, problem::Findings, settings::BundleSettings};
 use crate::object::{Digest, Object, secret};
 
 #[derive(Clone, Default)]
@@ -76,12 +76,12 @@ impl Bundle {
 
         let (settings, manifests): (Vec<_>, Vec<_>) =
             files.into_iter().partition(settings::is_settings);
-        let Settings {
+        let BundleSettings {
             name,
             namespace,
             salt,
             translations,
-        } = Settings::read(&settings, &values, &sets, &mut findings);
+        } = BundleSettings::read(&settings, &values, &sets, &mut findings);
         let mut loader = Loader::new(translations);
         for file in manifests {
             loader.read(&file, &mut findings);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::limits::{self, Budget, Limit};
+use super::limits::{self, ExpansionBudget, Limit};
 use crate::object::{Key, Origin};
 
 /// A fault, with its remedy, before it is known where it lies.
@@ -86,7 +86,7 @@ fn one_line(text: String) -> String {
 pub struct Findings {
     pub problems: Problems,
     pub warnings: Vec<String>,
-    pub budget: Budget,
+    pub budget: ExpansionBudget,
     stopped: bool,
 }
 

@@ -10,7 +10,7 @@ use super::{
     problem::{Fault, Findings, LineFault},
     sops,
     template::Templates,
-    translation::{Rule, Translation, Translations},
+    translation::{Translation, TranslationSpec, Translations},
     values::Values,
     yaml::{self, Outline},
 };
@@ -18,7 +18,7 @@ use crate::object::{Key, Origin, path::Step};
 
 /// The settings, with every template rendered.
 #[derive(Default)]
-pub struct Settings {
+pub struct BundleSettings {
     pub name: Option<String>,
     pub namespace: Option<String>,
     pub salt: String,
@@ -32,19 +32,19 @@ pub struct Settings {
     rename_all = "camelCase",
     expecting = "a map of settings"
 )]
-struct Written {
+struct SettingsSpec {
     name: Option<String>,
     namespace: Option<String>,
     checksum_salt: Option<String>,
     /// These end up in manifests, so they are read by the rules of manifests instead.
     #[serde(rename = "values")]
     _values: IgnoredAny,
-    translations: Option<BTreeMap<String, Vec<Rule>>>,
+    translations: Option<BTreeMap<String, Vec<TranslationSpec>>>,
 }
 
 struct SettingsFile<'a> {
     file: &'a File,
-    written: Written,
+    written: SettingsSpec,
     values: Map<String, Value>,
     outline: Outline,
 }
@@ -61,7 +61,7 @@ pub fn is_settings(file: &File) -> bool {
     !is_manifest
 }
 
-impl Settings {
+impl BundleSettings {
     pub fn read(files: &[File], values: &[File], sets: &[String], findings: &mut Findings) -> Self {
         for extra in files.iter().skip(1) {
             let message = format!(
@@ -124,7 +124,7 @@ impl<'a> SettingsFile<'a> {
         }
         // The one document that is not empty may have empty ones around it.
         let mut documents =
-            serde_yaml::Deserializer::from_str(&text).map(Option::<Written>::deserialize);
+            serde_yaml::Deserializer::from_str(&text).map(Option::<SettingsSpec>::deserialize);
         let written = documents
             .find_map(Result::transpose)
             .transpose()
@@ -147,8 +147,8 @@ impl<'a> SettingsFile<'a> {
         })
     }
 
-    fn render(self, templates: &mut Templates, findings: &mut Findings) -> Settings {
-        let Written {
+    fn render(self, templates: &mut Templates, findings: &mut Findings) -> BundleSettings {
+        let SettingsSpec {
             name,
             namespace,
             checksum_salt,
@@ -159,10 +159,10 @@ impl<'a> SettingsFile<'a> {
             file: self.file.name.clone(),
             line: self.outline.line(location),
         };
-        let mut settings = Settings {
+        let mut settings = BundleSettings {
             name,
             namespace,
-            ..Settings::default()
+            ..BundleSettings::default()
         };
         match templates.render(checksum_salt.unwrap_or_default()) {
             Ok(salt) => settings.salt = salt,

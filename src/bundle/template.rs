@@ -12,17 +12,17 @@ use serde_json::{Map, Value};
 use super::{
     limits::{self, Limit, Size},
     problem::Fault,
-    worker::Worker,
+    worker::TimedWorker,
     yaml,
 };
 
 const UNDEFINED: &str = "define it under `values`, or with --values or --set";
 
-pub struct Templates(Worker<Interpreter>);
+pub struct Templates(TimedWorker<Interpreter>);
 
 impl Templates {
     pub fn new(values: &Map<String, Value>) -> io::Result<Self> {
-        Worker::start(Interpreter::new(values)).map(Self)
+        TimedWorker::start(Interpreter::new(values)).map(Self)
     }
 
     pub fn render(&mut self, source: String) -> Result<String, Fault> {

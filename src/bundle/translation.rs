@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    limits::{Budget, Size},
+    limits::{ExpansionBudget, Size},
     nested,
     problem::{Fault, Findings},
     template::Templates,
@@ -24,7 +24,7 @@ use crate::object::{
     rename_all = "camelCase",
     expecting = "a map with `path`, and `template` or `value`"
 )]
-pub struct Rule {
+pub struct TranslationSpec {
     path: String,
     nested_path: Option<String>,
     #[serde(default)]
@@ -43,10 +43,10 @@ pub struct Translation {
 
 impl Translation {
     pub fn new(
-        rule: Rule,
+        rule: TranslationSpec,
         origin: Origin,
         templates: &mut Templates,
-        budget: &mut Budget,
+        budget: &mut ExpansionBudget,
     ) -> Result<Self, Fault> {
         let path = JsonPath::parse(&rule.path)?;
         let nested_path = rule
@@ -127,9 +127,9 @@ impl Translation {
 
 /// The translations of each object, by its key as written.
 #[derive(Default)]
-pub struct Translations(BTreeMap<Key, Target>);
+pub struct Translations(BTreeMap<Key, TranslationTarget>);
 
-struct Target {
+struct TranslationTarget {
     origin: Origin,
     translations: Vec<Translation>,
     found: bool,
@@ -139,7 +139,7 @@ impl Translations {
     pub fn insert(&mut self, key: Key, origin: Origin, translations: Vec<Translation>) {
         self.0.insert(
             key,
-            Target {
+            TranslationTarget {
                 origin,
                 translations,
                 found: false,

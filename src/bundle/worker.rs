@@ -17,9 +17,9 @@ const TICK: Duration = Duration::from_millis(100);
 
 type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 
-pub struct Worker<S>(Option<Sender<Job<S>>>);
+pub struct TimedWorker<S>(Option<Sender<Job<S>>>);
 
-impl<S: Send + 'static> Worker<S> {
+impl<S: Send + 'static> TimedWorker<S> {
     pub fn start(mut state: S) -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<Job<S>>();
         thread::Builder::new()

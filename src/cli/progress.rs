@@ -18,11 +18,11 @@ const BAR: usize = 24;
 
 pub struct Progress {
     draws: bool,
-    state: Mutex<State>,
+    state: Mutex<ProgressState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ProgressState {
     /// Retries go through the phases again, which is not news.
     begun: BTreeSet<Phase>,
     current: Option<(Phase, usize)>,

@@ -23,7 +23,7 @@ pub(super) fn decode_leniently(json: &[u8]) -> Result<Value, ApiError> {
     };
     serde_json::from_slice(json)
         .or_else(|_| in_part())
-        .map_err(|error| ApiError::garbled(&error))
+        .map_err(|error| ApiError::undecodable(&error))
 }
 
 fn readable_fields(

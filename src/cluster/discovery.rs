@@ -13,15 +13,15 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 #[derive(Deserialize)]
-struct Groups {
-    items: Vec<Group>,
+struct GroupDiscoveryList {
+    items: Vec<GroupDiscovery>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Group {
+struct GroupDiscovery {
     metadata: Named,
-    versions: Vec<Version>,
+    versions: Vec<VersionDiscovery>,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,15 +33,15 @@ struct Named {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Version {
+struct VersionDiscovery {
     version: String,
     freshness: String,
-    resources: Vec<Resource>,
+    resources: Vec<ResourceDiscovery>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Resource {
+struct ResourceDiscovery {
     resource: String,
     response_kind: Option<Named>,
     scope: String,
@@ -55,7 +55,7 @@ impl Cluster {
         let fetch = async |url| {
             let mut request = Request::get(url);
             (request.verb, request.accept) = ("discover", AGGREGATED);
-            decode::<Groups>(&self.send(&request).await?)
+            decode::<GroupDiscoveryList>(&self.send(&request).await?)
         };
         let (core, named) = tokio::try_join!(fetch("/api"), fetch("/apis"))?;
         let mut catalog = Catalog::default();

@@ -68,7 +68,7 @@ impl ApiError {
         )
     }
 
-    pub(super) fn silent(waited: Duration) -> Self {
+    pub(super) fn timed_out(waited: Duration) -> Self {
         Self::new(
             Cause::Unreachable,
             format!(
@@ -79,7 +79,7 @@ impl ApiError {
     }
 
     /// serde's own text may quote a value.
-    pub(super) fn garbled(error: &serde_json::Error) -> Self {
+    pub(super) fn undecodable(error: &serde_json::Error) -> Self {
         if error.to_string().starts_with("recursion limit") {
             return Self::new(
                 Cause::Rejected,

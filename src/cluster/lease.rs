@@ -129,7 +129,7 @@ impl Lease {
     pub async fn keep(&self) -> ! {
         loop {
             let began = Instant::now();
-            let leader_state = match self.contend().await {
+            let leader_state = match self.try_acquire_or_renew().await {
                 Ok(None) => {
                     // The fence may have closed for a moment, and writes been put off.
                     if !self.fence.is_open() {
@@ -162,7 +162,7 @@ impl Lease {
     }
 
     /// Returns the holder, if it is another.
-    async fn contend(&self) -> Result<Option<String>, ApiError> {
+    async fn try_acquire_or_renew(&self) -> Result<Option<String>, ApiError> {
         let is_ours = |lease: &Value| holder(lease) == Some(Self::identity());
         let remembered = self.seen.lock().take();
         let (lease, since) = match remembered {

@@ -34,7 +34,7 @@ use crate::object::{fields::MANAGER, secret::Redactor};
 /// A handle on one API server. Clones share its connections and its bound on concurrency.
 #[derive(Clone)]
 pub struct Cluster {
-    shared: Arc<Shared>,
+    connection: Arc<Connection>,
     redactor: Option<Arc<Redactor>>,
     fence: Option<Fence>,
     manager: Arc<str>,
@@ -42,7 +42,7 @@ pub struct Cluster {
     unqueued: bool,
 }
 
-struct Shared {
+struct Connection {
     config: kube::Config,
     client: Mutex<kube::Client>,
     throttle: throttle::Throttle,
@@ -65,7 +65,7 @@ pub type RequestObserver = Arc<dyn Fn(&str, Option<u16>) + Send + Sync>;
 impl Cluster {
     pub fn new(mut config: kube::Config, settings: &Settings) -> Result<Self, ConnectError> {
         config.default_retry = false;
-        let shared = Shared {
+        let connection = Connection {
             client: Mutex::new(
                 connect::client(&config)
                     .map_err(|error| ConnectError::Client(error::chain(&error)))?,
@@ -77,7 +77,7 @@ impl Cluster {
             warned: Mutex::default(),
         };
         Ok(Self {
-            shared: Arc::new(shared),
+            connection: Arc::new(connection),
             redactor: None,
             fence: None,
             manager: MANAGER.into(),
@@ -103,11 +103,11 @@ impl Cluster {
 
     /// The API server's URL, without credentials.
     pub fn server(&self) -> String {
-        connect::display_url(&self.shared.config.cluster_url)
+        connect::display_url(&self.connection.config.cluster_url)
     }
 
     pub fn concurrency(&self) -> usize {
-        self.shared.throttle.ceiling()
+        self.connection.throttle.ceiling()
     }
 
     /// A handle whose writes the server checks but does not store.

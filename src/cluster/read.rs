@@ -14,13 +14,13 @@ use super::{
 };
 use crate::object::{Api, Key, Live};
 
-const PAGE: &str = "500";
+const PAGE_SIZE: &str = "500";
 /// The server ends each watch within this range of seconds. One that outlasts it has hung, so a
 /// lost server is noticed within 30 s without any other request.
 pub(super) const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 16..=20;
 const WATCH_GRACE: u64 = 5;
 
-pub(super) enum Event {
+pub(super) enum WatchEvent {
     /// The watch is open.
     Started,
     Present(Live),
@@ -78,7 +78,7 @@ impl Cluster {
         mut each: impl FnMut(Value),
     ) -> Result<String, ApiError> {
         #[derive(Deserialize)]
-        struct Page<'a> {
+        struct ListPage<'a> {
             metadata: Value,
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
@@ -90,12 +90,12 @@ impl Cluster {
             let bytes = self
                 .send(
                     &collection_request(query, "list", accept)
-                        .with("limit", PAGE)
+                        .with("limit", PAGE_SIZE)
                         .with("continue", &next),
                 )
                 .await?;
-            let page: Page =
-                serde_json::from_slice(&bytes).map_err(|error| ApiError::garbled(&error))?;
+            let page: ListPage =
+                serde_json::from_slice(&bytes).map_err(|error| ApiError::undecodable(&error))?;
             for item in page.items.unwrap_or_default() {
                 each(decode_leniently(item.get().as_bytes())?);
             }
@@ -112,7 +112,7 @@ impl Cluster {
         &self,
         query: &Query,
         since: &str,
-        mut each: impl FnMut(Event),
+        mut each: impl FnMut(WatchEvent),
     ) -> Result<(), ApiError> {
         let seconds = fastrand::u64(WATCH_SECONDS);
         let request = collection_request(
@@ -127,14 +127,14 @@ impl Cluster {
         let (start, grace) = (Instant::now(), Duration::from_secs(WATCH_GRACE));
         let mut body = timeout_at(start + grace, self.open(&request))
             .await
-            .map_err(|_| ApiError::silent(grace))??;
-        each(Event::Started);
+            .map_err(|_| ApiError::timed_out(grace))??;
+        each(WatchEvent::Started);
 
         let mut deadline = start + Duration::from_secs(seconds) + grace;
         let mut buffer = Vec::new();
         while let Some(frame) = timeout_at(deadline, body.frame())
             .await
-            .map_err(|_| ApiError::silent(start.elapsed()))?
+            .map_err(|_| ApiError::timed_out(start.elapsed()))?
         {
             let Ok(data) = frame.map_err(|error| self.unreachable(&error))?.into_data() else {
                 continue;
@@ -152,19 +152,20 @@ impl Cluster {
     }
 }
 
-fn event(query: &Query, line: &[u8]) -> Result<Event, ApiError> {
+fn event(query: &Query, line: &[u8]) -> Result<WatchEvent, ApiError> {
     #[derive(Deserialize)]
-    struct Line<'a> {
+    struct WatchLine<'a> {
         r#type: Option<&'a str>,
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    let line: Line = serde_json::from_slice(line).map_err(|error| ApiError::garbled(&error))?;
+    let line: WatchLine =
+        serde_json::from_slice(line).map_err(|error| ApiError::undecodable(&error))?;
     let object = decode_leniently(line.object.get().as_bytes())?;
     match line.r#type {
-        Some("ADDED" | "MODIFIED") => Ok(Event::Present(query.summarize(object))),
-        Some("DELETED") => Ok(Event::Gone(query.summarize(object))),
-        Some("BOOKMARK") => Ok(Event::Bookmark(
+        Some("ADDED" | "MODIFIED") => Ok(WatchEvent::Present(query.summarize(object))),
+        Some("DELETED") => Ok(WatchEvent::Gone(query.summarize(object))),
+        Some("BOOKMARK") => Ok(WatchEvent::Bookmark(
             object["metadata"]["resourceVersion"]
                 .as_str()
                 .unwrap_or_default()

@@ -11,14 +11,14 @@ use tokio::{
 
 use super::{
     ApiError, Backoff, Cause, Cluster, Detail, Query,
-    read::{Event, WATCH_SECONDS},
+    read::{WATCH_SECONDS, WatchEvent},
 };
 use crate::object::{Key, Live, is_built_in};
 
 const RECONNECT: Backoff = Backoff::millis(100, 5000);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ReflectorState {
+pub enum Freshness {
     Starting,
     Current,
     /// What it holds may be out of date.
@@ -45,20 +45,20 @@ impl Change {
 }
 
 pub struct Reflector {
-    shared: Arc<Shared>,
+    shared: Arc<ListWatcher>,
     task: JoinHandle<()>,
 }
 
-struct Shared {
+struct ListWatcher {
     query: Query,
-    state: watch::Sender<ReflectorState>,
-    contents: Mutex<Contents>,
+    state: watch::Sender<Freshness>,
+    store: Mutex<Store>,
     watches: bool,
     listeners: Mutex<Vec<UnboundedSender<Change>>>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct Store {
     objects: BTreeMap<Key, Arc<Live>>,
     /// How far the list and the watch have got.
     version: String,
@@ -71,10 +71,10 @@ impl Reflector {
         query: Query,
         changes: Option<UnboundedSender<Change>>,
     ) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ListWatcher {
             query,
-            state: watch::Sender::new(ReflectorState::Starting),
-            contents: Mutex::default(),
+            state: watch::Sender::new(Freshness::Starting),
+            store: Mutex::default(),
             watches: changes.is_some(),
             listeners: Mutex::new(changes.into_iter().collect()),
         });
@@ -95,7 +95,7 @@ impl Reflector {
         &self.shared.query
     }
 
-    pub fn state(&self) -> ReflectorState {
+    pub fn state(&self) -> Freshness {
         self.shared.state.borrow().clone()
     }
 
@@ -105,22 +105,20 @@ impl Reflector {
             .shared
             .state
             .subscribe()
-            .wait_for(|state| *state != ReflectorState::Starting)
+            .wait_for(|state| *state != Freshness::Starting)
             .await;
     }
 
     pub fn check(&self) -> Result<(), ApiError> {
         match self.state() {
-            ReflectorState::Current => Ok(()),
-            ReflectorState::Starting => {
-                Err(ApiError::new(Cause::Busy, "it has not been listed yet"))
-            }
-            ReflectorState::Stale(error) => Err(error),
+            Freshness::Current => Ok(()),
+            Freshness::Starting => Err(ApiError::new(Cause::Busy, "it has not been listed yet")),
+            Freshness::Stale(error) => Err(error),
         }
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Live>> {
-        self.shared.contents.lock().objects.get(key).cloned()
+        self.shared.store.lock().objects.get(key).cloned()
     }
 
     pub fn all(&self) -> Vec<Arc<Live>> {
@@ -131,7 +129,7 @@ impl Reflector {
     pub fn within(&self, namespace: Option<&str>) -> Vec<Arc<Live>> {
         let span = Key::span(&self.query().api.kind, namespace);
         self.shared
-            .contents
+            .store
             .lock()
             .objects
             .range(span)
@@ -141,21 +139,17 @@ impl Reflector {
 
     /// Takes in the answer to one of our own requests, unless the watch is already past it.
     pub fn note(&self, live: Arc<Live>) {
-        let mut contents = self.shared.contents.lock();
-        if !self.shared.watches || is_after(&live.resource_version, &contents.version) {
-            contents.keep(live);
+        let mut store = self.shared.store.lock();
+        if !self.shared.watches || is_after(&live.resource_version, &store.version) {
+            store.keep(live);
         }
     }
 
     /// Takes in one of our own deletes.
     pub fn forget(&self, key: &Key, uid: &str) {
-        let mut contents = self.shared.contents.lock();
-        if contents
-            .objects
-            .get(key)
-            .is_some_and(|live| *live.uid == *uid)
-        {
-            contents.objects.remove(key);
+        let mut store = self.shared.store.lock();
+        if store.objects.get(key).is_some_and(|live| *live.uid == *uid) {
+            store.objects.remove(key);
         }
     }
 }
@@ -166,7 +160,7 @@ impl Drop for Reflector {
     }
 }
 
-impl Shared {
+impl ListWatcher {
     async fn run(self: Arc<Self>, cluster: Cluster) {
         let (mut listed, mut failures) = (false, 0);
         loop {
@@ -179,7 +173,7 @@ impl Shared {
             match &result {
                 Ok(()) if listed => failures = 0,
                 Ok(()) => {}
-                Err(error) => self.enter(ReflectorState::Stale(error.clone())),
+                Err(error) => self.enter(Freshness::Stale(error.clone())),
             }
             if !self.watches {
                 return;
@@ -220,68 +214,68 @@ impl Shared {
             objects.insert(live.key.clone(), Arc::new(live));
         };
         let version = cluster.list_each(&self.query, keep).await?;
-        let old = std::mem::replace(&mut *self.contents.lock(), Contents { objects, version });
+        let old = std::mem::replace(&mut *self.store.lock(), Store { objects, version });
         // Listeners read the first list whole, when the reflector turns current.
         if !old.version.is_empty() {
-            let contents = self.contents.lock();
-            for live in contents.objects.values() {
+            let store = self.store.lock();
+            for live in store.objects.values() {
                 let differs = |old: &Arc<Live>| {
                     old.resource_version != live.resource_version || old.json != live.json
                 };
                 if old.objects.get(&live.key).is_none_or(differs) {
-                    self.tell(Change::Object(live.key.clone()));
+                    self.notify(Change::Object(live.key.clone()));
                 }
             }
             old.objects
                 .into_values()
-                .filter(|old| !contents.objects.contains_key(&old.key))
-                .for_each(|old| self.tell(Change::Gone(old)));
+                .filter(|old| !store.objects.contains_key(&old.key))
+                .for_each(|old| self.notify(Change::Gone(old)));
         }
         if trust {
-            self.enter(ReflectorState::Current);
+            self.enter(Freshness::Current);
         }
         Ok(())
     }
 
     async fn watch(&self, cluster: &Cluster) -> Result<(), ApiError> {
-        let since = self.contents.lock().version.clone();
+        let since = self.store.lock().version.clone();
         let take = |event| match event {
-            Event::Started => self.enter(ReflectorState::Current),
-            Event::Bookmark(version) => self.contents.lock().version = version,
-            Event::Present(live) => {
-                let (key, mut contents) = (live.key.clone(), self.contents.lock());
-                contents.version = live.resource_version.to_string();
-                contents.keep(Arc::new(live));
-                self.tell(Change::Object(key));
+            WatchEvent::Started => self.enter(Freshness::Current),
+            WatchEvent::Bookmark(version) => self.store.lock().version = version,
+            WatchEvent::Present(live) => {
+                let (key, mut store) = (live.key.clone(), self.store.lock());
+                store.version = live.resource_version.to_string();
+                store.keep(Arc::new(live));
+                self.notify(Change::Object(key));
             }
-            Event::Gone(live) => {
-                let mut contents = self.contents.lock();
-                contents.version = live.resource_version.to_string();
-                if !contents.has_newer(&live) {
-                    contents.objects.remove(&live.key);
+            WatchEvent::Gone(live) => {
+                let mut store = self.store.lock();
+                store.version = live.resource_version.to_string();
+                if !store.has_newer(&live) {
+                    store.objects.remove(&live.key);
                 }
-                self.tell(Change::Gone(Arc::new(live)));
+                self.notify(Change::Gone(Arc::new(live)));
             }
         };
         cluster.watch(&self.query, &since, take).await
     }
 
-    fn enter(&self, state: ReflectorState) {
-        let is_current = state == ReflectorState::Current;
+    fn enter(&self, state: Freshness) {
+        let is_current = state == Freshness::Current;
         let old = self.state.send_replace(state);
-        if old == ReflectorState::Starting || (old == ReflectorState::Current) != is_current {
-            self.tell(Change::State);
+        if old == Freshness::Starting || (old == Freshness::Current) != is_current {
+            self.notify(Change::State);
         }
     }
 
-    fn tell(&self, change: Change) {
+    fn notify(&self, change: Change) {
         self.listeners
             .lock()
             .retain(|listener| listener.send(change.clone()).is_ok());
     }
 }
 
-impl Contents {
+impl Store {
     fn keep(&mut self, live: Arc<Live>) {
         if !self.has_newer(&live) {
             self.objects.insert(live.key.clone(), live);

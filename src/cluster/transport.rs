@@ -17,8 +17,8 @@ use crate::object::{Api, Key};
 const ATTEMPTS: u32 = 5;
 const RETRY: Backoff = Backoff::millis(100, 2000);
 /// The server gives a write 34 s, its webhooks included.
-const ANSWER: Duration = Duration::from_secs(35);
-const UNQUEUED_ANSWER: Duration = Duration::from_secs(5);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(35);
+const UNQUEUED_TIMEOUT: Duration = Duration::from_secs(5);
 const WARNINGS_REMEMBERED: usize = 1000;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -102,7 +102,7 @@ pub(super) fn object_url(api: &Api, key: &Key) -> String {
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(bytes).map_err(|error| ApiError::garbled(&error))
+    serde_json::from_slice(bytes).map_err(|error| ApiError::undecodable(&error))
 }
 
 impl Cluster {
@@ -112,14 +112,15 @@ impl Cluster {
             let slot = if self.unqueued {
                 None
             } else {
-                self.shared.throttle.enter().await
+                self.connection.throttle.enter().await
             };
             // Time in our own queue does not count against the server.
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.shared.timeout);
-            let patience = self.shared.timeout.min(if self.unqueued {
-                UNQUEUED_ANSWER
+            let deadline =
+                *deadline.get_or_insert_with(|| Instant::now() + self.connection.timeout);
+            let attempt_timeout = self.connection.timeout.min(if self.unqueued {
+                UNQUEUED_TIMEOUT
             } else {
-                ANSWER
+                ATTEMPT_TIMEOUT
             });
             let exchange = async {
                 self.open(request)
@@ -128,11 +129,11 @@ impl Cluster {
                     .await
                     .map_err(|error| self.unreachable(&error))
             };
-            let result = timeout(patience, exchange)
+            let result = timeout(attempt_timeout, exchange)
                 .await
-                .unwrap_or_else(|_| Err(ApiError::silent(patience)));
+                .unwrap_or_else(|_| Err(ApiError::timed_out(attempt_timeout)));
             if let Some(slot) = slot {
-                self.shared.throttle.leave(
+                self.connection.throttle.leave(
                     slot,
                     result
                         .as_ref()
@@ -183,9 +184,9 @@ impl Cluster {
                     format!("cannot address the object: {error}"),
                 )
             })?;
-        let client = self.shared.client.lock().clone();
+        let client = self.connection.client.lock().clone();
         let response = client.send(outgoing).await;
-        (self.shared.on_request)(
+        (self.connection.on_request)(
             request.verb,
             response
                 .as_ref()
@@ -200,14 +201,14 @@ impl Cluster {
         if response.status().is_success() {
             return Ok(response.into_body());
         }
-        Err(self.refusal(response).await)
+        Err(self.read_error(response).await)
     }
 
     pub(super) fn unreachable(&self, error: &dyn std::error::Error) -> ApiError {
-        ApiError::unreachable(&self.shared.config.cluster_url, error)
+        ApiError::unreachable(&self.connection.config.cluster_url, error)
     }
 
-    async fn refusal(&self, response: Response<Body>) -> ApiError {
+    async fn read_error(&self, response: Response<Body>) -> ApiError {
         let code = response.status().as_u16();
         let asked = response
             .headers()
@@ -225,9 +226,9 @@ impl Cluster {
             .map(|seconds| Duration::from_secs(seconds.into()));
         // kube rereads a token file once a minute, and never renews a plugin's certificate.
         if error.cause == Cause::Unauthorized
-            && let Ok(client) = super::connect::client(&self.shared.config)
+            && let Ok(client) = super::connect::client(&self.connection.config)
         {
-            *self.shared.client.lock() = client;
+            *self.connection.client.lock() = client;
         }
         error
     }
@@ -238,7 +239,7 @@ impl Cluster {
             let quoted = value.find('"').map_or("", |start| &value[start..]);
             let text =
                 self.scrub(serde_json::from_str(quoted).unwrap_or_else(|_| value.to_string()));
-            let mut warned = self.shared.warned.lock();
+            let mut warned = self.connection.warned.lock();
             if warned.len() < WARNINGS_REMEMBERED && warned.insert(text.clone()) {
                 tracing::warn!("the API server warns: {text}");
             }

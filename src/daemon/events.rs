@@ -11,21 +11,21 @@ use tokio::{
 
 use crate::{
     cluster::Cluster, inventory::Owner, object::apis, reconcile::Engine, report::Role,
-    runtime::Event,
+    runtime::PendingEvent,
 };
 
 const BURST: u32 = 20;
-const THEN_ONE_IN: Duration = Duration::from_secs(10);
+const REFILL_INTERVAL: Duration = Duration::from_secs(10);
 const MESSAGE_BYTES: usize = 1000;
 
-pub struct Events {
+pub struct EventRecorder {
     cluster: Cluster,
     owner: Owner,
-    queue: Receiver<Event>,
+    queue: Receiver<PendingEvent>,
 }
 
-impl Events {
-    pub fn new(cluster: &Cluster, owner: &Owner) -> (Self, Sender<Event>) {
+impl EventRecorder {
+    pub fn new(cluster: &Cluster, owner: &Owner) -> (Self, Sender<PendingEvent>) {
         let (sender, queue) = mpsc::channel(BURST as usize);
         (
             Self {
@@ -38,11 +38,11 @@ impl Events {
     }
 
     pub async fn publish(mut self, engine: &Engine) -> ! {
-        let mut budget = Budget::default();
+        let mut bucket = TokenBucket::default();
         while let Some(event) = self.queue.recv().await {
             let Some(uid) = engine
                 .record_uid()
-                .filter(|_| engine.role() == Role::Writer && budget.spend())
+                .filter(|_| engine.role() == Role::Writer && bucket.spend())
             else {
                 continue;
             };
@@ -78,13 +78,13 @@ impl Events {
 
 /// A token bucket, kept as the time at which it will be full again.
 #[derive(Default)]
-struct Budget(Option<Instant>);
+struct TokenBucket(Option<Instant>);
 
-impl Budget {
+impl TokenBucket {
     fn spend(&mut self) -> bool {
         let now = Instant::now();
-        let full = self.0.map_or(now, |full| full.max(now)) + THEN_ONE_IN;
-        let affordable = full <= now + THEN_ONE_IN * BURST;
+        let full = self.0.map_or(now, |full| full.max(now)) + REFILL_INTERVAL;
+        let affordable = full <= now + REFILL_INTERVAL * BURST;
         if affordable {
             self.0 = Some(full);
         }
@@ -98,10 +98,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_is_followed_by_a_trickle() {
-        let mut budget = Budget::default();
-        let mut spend_all = || (0..100).filter(|_| budget.spend()).count();
+        let mut bucket = TokenBucket::default();
+        let mut spend_all = || (0..100).filter(|_| bucket.spend()).count();
         assert_eq!(spend_all(), 20);
-        tokio::time::advance(THEN_ONE_IN * 3).await;
+        tokio::time::advance(REFILL_INTERVAL * 3).await;
         assert_eq!(spend_all(), 3);
     }
 }

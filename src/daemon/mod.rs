@@ -16,13 +16,13 @@ use crate::{
     server::{self, View},
 };
 
-struct Pod {
+struct SyncPod {
     engine: Engine,
     /// Why the bundle on disk is not the one in use.
     bundle_error: Mutex<Option<String>>,
 }
 
-impl View for Pod {
+impl View for SyncPod {
     fn report(&self) -> Report {
         let mut report = self.engine.report();
         report.notes.extend(self.bundle_error.lock().clone());
@@ -53,14 +53,14 @@ pub async fn run(
 ) -> Result<(), Error> {
     let listener = listen(address).await?;
     let metrics = config.metrics.clone();
-    let (events, sender) = events::Events::new(&cluster, &config.owner);
+    let (events, sender) = events::EventRecorder::new(&cluster, &config.owner);
     let journal = Arc::new(Journal::with_events(sender));
     config.listener = Box::new({
         let journal = journal.clone();
         move |notice| journal.note(notice)
     });
     tracing::info!(version = env!("SYNC_VERSION"), set = %config.owner, hash = %bundle.hash, objects = bundle.objects.len(), "starting");
-    let pod = Arc::new(Pod {
+    let pod = Arc::new(SyncPod {
         engine: Engine::new(cluster, config),
         bundle_error: Mutex::default(),
     });

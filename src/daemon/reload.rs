@@ -52,11 +52,11 @@ impl Reloader {
         if !self.source.can_reload() {
             std::future::pending::<()>().await;
         }
-        let worker = Worker::start();
+        let worker = LoaderThread::start();
         let (mut loaded_at, mut pause, mut cost) = (None::<Instant>, POLL, Duration::MAX);
         loop {
             sleep(pause).await;
-            let (fingerprint, took) = self.look().await;
+            let (fingerprint, took) = self.timed_fingerprint().await;
             // A look that took longer than others at the same tree was only kept waiting.
             cost = cost.min(took);
             pause = if loaded_at.is_some() {
@@ -83,18 +83,18 @@ impl Reloader {
         }
     }
 
-    async fn look(&self) -> (u64, Duration) {
+    async fn timed_fingerprint(&self) -> (u64, Duration) {
         let source = self.source.clone();
-        let look = move || {
+        let timed_fingerprint = move || {
             let began = std::time::Instant::now();
             (source.fingerprint(), began.elapsed())
         };
-        spawn_blocking(look)
+        spawn_blocking(timed_fingerprint)
             .await
             .unwrap_or((self.fingerprint, Duration::ZERO))
     }
 
-    async fn reload(&self, engine: &Engine, worker: &Worker) -> Result<(), String> {
+    async fn reload(&self, engine: &Engine, worker: &LoaderThread) -> Result<(), String> {
         let (source, load) = (self.source.clone(), self.load.clone());
         let bundle = worker
             .run(move || load(&source))
@@ -120,9 +120,9 @@ impl Reloader {
 
 /// One thread for every load. glibc keeps a heap for each thread, so on a pool each would come to
 /// hold a bundle's worth of freed memory.
-struct Worker(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+struct LoaderThread(mpsc::Sender<Box<dyn FnOnce() + Send>>);
 
-impl Worker {
+impl LoaderThread {
     fn start() -> Self {
         let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
         spawn_blocking(move || jobs.into_iter().for_each(|job| job()));

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{Health, Kind};
 
-type Rule = dyn Fn(&Kind, &Value) -> Health + Send + Sync;
+type JudgeFn = dyn Fn(&Kind, &Value) -> Health + Send + Sync;
 
 /// Only clones are equal. A cache lists a kind again when its query changes, so a new check
 /// replaces every verdict of the old one.
 #[derive(Clone)]
-pub struct HealthCheck(Arc<Rule>);
+pub struct HealthCheck(Arc<JudgeFn>);
 
 impl HealthCheck {
     pub fn new(rule: impl Fn(&Kind, &Value) -> Health + Send + Sync + 'static) -> Self {

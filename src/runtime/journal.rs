@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A Kubernetes Event that has yet to be published.
-pub struct Event {
+pub struct PendingEvent {
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
@@ -22,13 +22,13 @@ pub struct Event {
 #[derive(Default)]
 pub struct Journal {
     wording: Wording,
-    events: Option<Sender<Event>>,
+    events: Option<Sender<PendingEvent>>,
     /// What the last pass had to say, so that it is not said again.
-    said: Mutex<BTreeSet<String>>,
+    last_logged: Mutex<BTreeSet<String>>,
 }
 
 impl Journal {
-    pub fn with_events(events: Sender<Event>) -> Self {
+    pub fn with_events(events: Sender<PendingEvent>) -> Self {
         Self {
             events: Some(events),
             ..Self::default()
@@ -48,11 +48,11 @@ impl Journal {
             Notice::Waiting(kind) => tracing::info!(%kind, "waiting for the API"),
             Notice::PassEnded { errors, notes } => {
                 let lines: BTreeSet<_> = errors.iter().chain(notes).cloned().collect();
-                let said = std::mem::replace(&mut *self.said.lock(), lines.clone());
+                let last_logged = std::mem::replace(&mut *self.last_logged.lock(), lines.clone());
                 lines
-                    .difference(&said)
+                    .difference(&last_logged)
                     .for_each(|line| self.warn("PassIncomplete", line));
-                if lines.is_empty() && !said.is_empty() {
+                if lines.is_empty() && !last_logged.is_empty() {
                     tracing::info!("passes are complete again");
                 }
             }
@@ -62,7 +62,7 @@ impl Journal {
 
     pub fn warn(&self, reason: &'static str, message: &str) {
         tracing::warn!("{}", one_line(message));
-        self.publish(Event {
+        self.publish(PendingEvent {
             warning: true,
             reason,
             message: message.into(),
@@ -105,7 +105,7 @@ impl Journal {
             }
         };
         if let Some(event) = event {
-            self.publish(Event {
+            self.publish(PendingEvent {
                 warning: !state.is_write(),
                 reason: event,
                 message: format!("{object}: {}", reason.unwrap_or_default()),
@@ -113,7 +113,7 @@ impl Journal {
         }
     }
 
-    fn publish(&self, event: Event) {
+    fn publish(&self, event: PendingEvent) {
         if let Some(events) = &self.events {
             // A full queue drops the Event; the log has it.
             let _ = events.try_send(event);

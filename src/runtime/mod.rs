@@ -5,7 +5,7 @@ mod leader;
 mod listen;
 mod signal;
 
-pub use journal::{Event, Journal};
+pub use journal::{Journal, PendingEvent};
 pub use leader::{release, while_leading, with_election};
 pub use listen::{ListenError, listen};
 pub use signal::{CLEANUP_TIMEOUT, stop_signal};

@@ -105,8 +105,8 @@ impl Source {
             .iter()
             .filter(|path| !is_stdin(path))
             .for_each(|path| walk.add(path));
-        let mut reader = Reader {
-            room: limits::INPUT,
+        let mut reader = FileReader {
+            bytes_left: limits::INPUT,
             problems: Problems::default(),
         };
         walk.errors
@@ -154,17 +154,17 @@ impl Source {
     }
 }
 
-struct Reader {
+struct FileReader {
     /// Bytes left before the limit on input.
-    room: usize,
+    bytes_left: usize,
     problems: Problems,
 }
 
-impl Reader {
+impl FileReader {
     /// A file that cannot be read is noted, so that the others are still checked. Passing the limit is final.
     fn read(&mut self, path: &Path, at_root: bool) -> Result<Option<File>, Problems> {
         let name = display_name(path);
-        let most = self.room as u64 + 1;
+        let most = self.bytes_left as u64 + 1;
         let mut bytes = Vec::new();
         let read = if is_stdin(path) {
             io::stdin().take(most).read_to_end(&mut bytes)
@@ -178,8 +178,8 @@ impl Reader {
             self.unreadable(path, &error);
             return Ok(None);
         }
-        self.room = self
-            .room
+        self.bytes_left = self
+            .bytes_left
             .checked_sub(bytes.len())
             .ok_or_else(|| problem(&name, Limit::Input))?;
         Ok(Some(File {

@@ -9,10 +9,10 @@ use crate::object::path::{Location, Step};
 
 /// Values that come from an alias or a merge have no place of their own.
 #[derive(Default)]
-pub struct Outline(BTreeMap<Location, Place>);
+pub struct Outline(BTreeMap<Location, TextPosition>);
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct TextPosition {
     /// The line of its key, if it has one.
     pub line: usize,
     pub key: Option<Range<usize>>,
@@ -32,7 +32,7 @@ impl Outline {
         outline
     }
 
-    pub fn place(&self, location: &[Step]) -> Option<&Place> {
+    pub fn place(&self, location: &[Step]) -> Option<&TextPosition> {
         self.0.get(location)
     }
 
@@ -83,7 +83,7 @@ impl Outline {
         let key = key.and_then(|key| key.byte_range());
         self.0.insert(
             here.clone(),
-            Place {
+            TextPosition {
                 line,
                 key,
                 value: offset(span.start)?..end,
