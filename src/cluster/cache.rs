@@ -13,7 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{ApiError, Cause, Change, Cluster, Query, Reflector};
 use crate::object::{Api, Key, Kind, Live};
 
-/// "Could not read" is never "absent".
+/// What the cache knows of one object. A failed list or watch gives `Unknown`, never `Absent`.
 #[derive(Clone, Debug)]
 pub enum Seen {
     Present(Arc<Live>),
@@ -53,57 +53,43 @@ impl Cache {
 
     /// Follows one more kind, if it is not followed yet.
     pub async fn add(&self, query: Query, namespaces: &BTreeSet<String>) {
-        let (kind, namespaced) = (query.api.kind.clone(), query.api.namespaced);
-        let start = |namespace: &Option<String>| {
+        let kind = &query.api.kind;
+        let start = |namespace: Option<String>| {
             let query = Query {
-                namespace: namespace.clone(),
+                namespace,
                 ..query.clone()
             };
             Arc::new(Reflector::start(&self.cluster, query, self.changes.clone()))
         };
-        let kind_cache = || KindCache {
+        let new_cache = || KindCache {
             query: query.clone(),
-            reflectors: [(None, start(&None))].into(),
+            reflectors: [(None, start(None))].into(),
         };
-        let whole = self
-            .kinds
-            .lock()
-            .entry(kind.clone())
-            .or_insert_with(kind_cache)
-            .reflectors
-            .get(&None)
-            .cloned();
-        if let Some(whole) = whole {
-            whole.started().await;
-            if !namespaced
-                || !whole
-                    .check()
-                    .is_err_and(|error| error.cause == Cause::Forbidden)
-            {
+        let cluster_wide = {
+            let mut kinds = self.kinds.lock();
+            let kind_cache = kinds.entry(kind.clone()).or_insert_with(new_cache);
+            kind_cache.reflectors.get(&None).cloned()
+        };
+        if let Some(cluster_wide) = cluster_wide {
+            cluster_wide.started().await;
+            let is_forbidden = cluster_wide
+                .check()
+                .is_err_and(|error| error.cause == Cause::Forbidden);
+            if !(is_forbidden && query.api.namespaced) {
                 return;
             }
         }
-        if let Some(kind_cache) = self.kinds.lock().get_mut(&kind) {
-            let scopes = namespaces.iter().cloned().map(Some);
-            let reflectors = scopes
-                .map(|scope| {
-                    (
-                        scope.clone(),
-                        kind_cache
-                            .reflectors
-                            .remove(&scope)
-                            .unwrap_or_else(|| start(&scope)),
-                    )
-                })
-                .collect();
-            kind_cache.reflectors = reflectors;
+        if let Some(kind_cache) = self.kinds.lock().get_mut(kind) {
+            let mut running = std::mem::take(&mut kind_cache.reflectors);
+            for scope in namespaces.iter().cloned().map(Some) {
+                let reflector = running
+                    .remove(&scope)
+                    .unwrap_or_else(|| start(scope.clone()));
+                kind_cache.reflectors.insert(scope, reflector);
+            }
         }
-        join_all(
-            self.reflectors(&kind)
-                .iter()
-                .map(|reflector| reflector.started()),
-        )
-        .await;
+        let reflectors = self.reflectors(kind);
+        join_all(reflectors.iter().map(|reflector| reflector.started())).await;
     }
 
     pub fn get(&self, key: &Key) -> Seen {
@@ -128,7 +114,7 @@ impl Cache {
             .collect()
     }
 
-    /// Each kind, and Namespace if it is listed by Namespace, of which we cannot be sure.
+    /// The kind, Namespace (if it is listed by Namespace) and error of each reflector that is not current.
     pub fn failed_lists(&self) -> Vec<(Kind, Option<String>, ApiError)> {
         let kinds = self.kinds.lock();
         let reflectors = kinds.iter().flat_map(|(kind, kind_cache)| {
@@ -151,7 +137,7 @@ impl Cache {
             .map(|kind_cache| kind_cache.query.api.clone())
     }
 
-    /// Takes in an object that we have just written.
+    /// Stores an object that we have just written.
     pub fn note(&self, api: &Api, key: &Key, object: Value) -> Arc<Live> {
         let live = Arc::new(match self.kinds.lock().get(&key.kind()) {
             Some(kind_cache) => kind_cache.query.summarize_at(api, object),

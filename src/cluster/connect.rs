@@ -1,22 +1,14 @@
-//! Finds the cluster and our credentials, in kubectl's order.
-
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+//! Builds the HTTP client for a cluster.
 
 use http::Uri;
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{
-    client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::client::ConfigExt;
 use tower::{BoxError, ServiceBuilder};
 
-use super::error::{chain, host_and_port};
+use super::error::host_and_port;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -28,12 +20,8 @@ pub enum ConnectError {
     Client(String),
 }
 
-pub fn in_pod() -> bool {
-    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
-}
-
 /// kube's own stack leaves Nagle's algorithm on, which holds the first request of each connection
-/// back until the server's delayed ACK, 40 ms later. Only for a proxy do we keep that stack.
+/// back until the server's delayed ACK, 40 ms later. That stack is used only with a proxy.
 pub(super) fn client(config: &kube::Config) -> Result<kube::Client, kube::Error> {
     if config.proxy_url.is_some() {
         return config.clone().try_into();
@@ -53,49 +41,6 @@ pub(super) fn client(config: &kube::Config) -> Result<kube::Client, kube::Error>
                 .build(tls),
         );
     Ok(kube::Client::new(service, &config.default_namespace))
-}
-
-/// Tries `path`, then `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
-///
-/// client-go also falls back to the service account when a kubeconfig that was named selects no
-/// cluster. Here that is an error, so that a typo cannot send writes to the pod's own cluster.
-pub async fn kubeconfig(
-    path: Option<&Path>,
-    context: Option<&str>,
-) -> Result<kube::Config, ConnectError> {
-    let from_env = std::env::var_os("KUBECONFIG")
-        .filter(|paths| !paths.is_empty())
-        .map(PathBuf::from);
-    let named = path.or(from_env.as_deref());
-    let loaded = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    if named.is_none() && context.is_none() && in_pod() && selects_no_cluster(&loaded) {
-        return kube::Config::incluster().map_err(|error| ConnectError::InCluster(chain(&error)));
-    }
-    let failed = |error: KubeconfigError| ConnectError::Kubeconfig {
-        file: named.map_or("~/.kube/config".into(), |path| path.display().to_string()),
-        problem: match error {
-            // The parser's message quotes the file, including its credentials.
-            KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
-            other => chain(&other),
-        },
-    };
-    let options = KubeConfigOptions {
-        context: context.map(Into::into),
-        ..Default::default()
-    };
-    kube::Config::from_custom_kubeconfig(loaded.map_err(failed)?, &options)
-        .await
-        .map_err(failed)
-}
-
-/// client-go's "empty config": there is no file, or it has no current context. A broken file is not empty.
-fn selects_no_cluster(loaded: &Result<Kubeconfig, KubeconfigError>) -> bool {
-    match loaded {
-        Ok(config) => config.current_context.as_deref().is_none_or(str::is_empty),
-        Err(KubeconfigError::FindPath) => true,
-        Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == io::ErrorKind::NotFound,
-        Err(_) => false,
-    }
 }
 
 /// The server's URL without its user, password and query, any of which may be a credential.

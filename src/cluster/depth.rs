@@ -1,4 +1,5 @@
-//! A custom resource may be nested deeper than we can parse. It must then fail alone, and never look absent.
+//! Reads a custom resource that is nested deeper than serde_json can parse. Its deep fields are
+//! dropped, so that it neither fails the list that holds it nor looks absent.
 
 use std::collections::BTreeMap;
 

@@ -1,13 +1,13 @@
-//! Asks the server what it serves, and who we are.
+//! Asks the server which APIs it serves.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     ApiError, Cause, Cluster,
-    transport::{Request, decode},
+    request::{Request, decode},
 };
-use crate::object::{Api, Catalog, Identity, Kind, apis, pod::items};
+use crate::object::{Api, Catalog, Kind, pod::items};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
@@ -50,11 +50,36 @@ struct ResourceDiscovery {
     subresources: Vec<Named>,
 }
 
+impl ResourceDiscovery {
+    fn add_to(self, catalog: &mut Catalog, group: &str, version: &str) {
+        let Some(kind) = self.response_kind.filter(|kind| !kind.name.is_empty()) else {
+            return;
+        };
+        let kind = Kind::new(group, &kind.name);
+        for name in self.short_names {
+            catalog.add_short_name(name, &kind);
+        }
+        let allows = |verb| self.verbs.iter().flatten().any(|allowed| allowed == verb);
+        catalog.add(Api {
+            kind,
+            version: version.into(),
+            namespaced: self.scope == "Namespaced",
+            stored: allows("list") && allows("delete"),
+            has_status: self
+                .subresources
+                .iter()
+                .any(|subresource| subresource.name == "status"),
+            plural: self.resource,
+        });
+    }
+}
+
 impl Cluster {
     pub async fn catalog(&self) -> Result<Catalog, ApiError> {
         let fetch = async |url| {
             let mut request = Request::get(url);
-            (request.verb, request.accept) = ("discover", AGGREGATED);
+            request.verb = "discover";
+            request.accept = AGGREGATED;
             decode::<GroupDiscoveryList>(&self.send(&request).await?)
         };
         let (core, named) = tokio::try_join!(fetch("/api"), fetch("/apis"))?;
@@ -66,33 +91,7 @@ impl Cluster {
                     continue;
                 }
                 for resource in version.resources {
-                    let Some(kind) = resource.response_kind.filter(|kind| !kind.name.is_empty())
-                    else {
-                        continue;
-                    };
-                    let allows = |verb| {
-                        resource
-                            .verbs
-                            .iter()
-                            .flatten()
-                            .any(|allowed| allowed == verb)
-                    };
-                    let kind = Kind::new(&group.metadata.name, &kind.name);
-                    resource
-                        .short_names
-                        .into_iter()
-                        .for_each(|name| catalog.add_short_name(name, &kind));
-                    catalog.add(Api {
-                        kind,
-                        version: version.version.clone(),
-                        namespaced: resource.scope == "Namespaced",
-                        stored: allows("list") && allows("delete"),
-                        has_status: resource
-                            .subresources
-                            .iter()
-                            .any(|subresource| subresource.name == "status"),
-                        plural: resource.resource,
-                    });
+                    resource.add_to(&mut catalog, &group.metadata.name, &version.version);
                 }
             }
         }
@@ -119,7 +118,7 @@ impl Cluster {
         }
     }
 
-    /// Confirms, apart from the catalog, that no version of the kind is served.
+    /// Confirms with the group's own discovery documents that no version of the kind is served.
     pub async fn is_gone(&self, kind: &Kind) -> Result<bool, ApiError> {
         let fetch = async |url: String| match self.send(&Request::get(url)).await {
             Ok(bytes) => decode::<Value>(&bytes),
@@ -138,18 +137,5 @@ impl Cluster {
             }
         }
         Ok(true)
-    }
-
-    /// The ServiceAccount that we run as, if we run as one.
-    pub async fn identity(&self) -> Result<Option<Identity>, ApiError> {
-        let api = apis::self_subject_reviews();
-        let review = self
-            .create(
-                &api,
-                None,
-                &json!({"apiVersion": api.api_version(), "kind": api.kind.name()}),
-            )
-            .await?;
-        Ok(Identity::read(&review["status"]["userInfo"]))
     }
 }

@@ -17,7 +17,7 @@ pub enum Cause {
     Forbidden,
     /// The server says that a named object does not exist.
     NotFound,
-    /// Any other 404. It proves nothing about any object.
+    /// A 404 that names no object, as for an unknown resource. It does not prove that an object is absent.
     NotServed,
     AlreadyExists,
     /// A precondition failed.
@@ -78,7 +78,7 @@ impl ApiError {
         )
     }
 
-    /// serde's own text may quote a value.
+    /// An answer that does not parse. serde's message is left out, because it may quote a Secret's value.
     pub(super) fn undecodable(error: &serde_json::Error) -> Self {
         if error.to_string().starts_with("recursion limit") {
             return Self::new(
@@ -136,7 +136,7 @@ impl ApiError {
         }
     }
 
-    /// How long the server asked us to stay away.
+    /// The server's `Retry-After`, or zero.
     pub fn retry_after(&self) -> Duration {
         self.retry_after.unwrap_or_default()
     }

@@ -1,40 +1,33 @@
-//! One writer at a time, by way of a Lease.
+//! Leader election with a Lease.
 //!
-//! Nobody trusts another's clock: a Lease has expired when we have seen it unchanged for its whole
-//! duration. The holder stops writing after two thirds of that, counted from before it sent its
-//! last successful renewal.
+//! Clocks of different processes are never compared: a Lease has expired when we have seen it
+//! unchanged for its whole duration. The holder stops writing after two thirds of that, counted
+//! from before it sent its last successful renewal.
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::{self as coordination, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    jiff::Timestamp,
+};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{ApiError, Cause, Cluster};
+use super::{ApiError, Cause, Cluster, Fence};
 use crate::object::{Api, Key, apis};
 
 const POLL: Duration = Duration::from_millis(750);
 
-/// Open while it is certain that nobody else holds the Lease.
-#[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<Instant>>>);
-
-impl Fence {
-    pub fn is_open(&self) -> bool {
-        self.0.lock().is_some_and(|until| Instant::now() < until)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LeaderState {
     Leading,
-    /// Another holds it.
+    /// This other process holds the Lease.
     Following(String),
-    /// It has not been read yet, or cannot be.
+    /// The Lease has not been read yet, or cannot be.
     Unsure(Option<ApiError>),
 }
 
@@ -57,14 +50,13 @@ impl std::fmt::Display for LeaderState {
     }
 }
 
+/// One candidate for one Lease, like client-go's `LeaderElector`.
 pub struct Lease {
     cluster: Cluster,
     key: Key,
-
     duration: Duration,
     fence: Fence,
-    /// The Lease as last seen, and since when it has been so.
-    seen: Mutex<Option<(Value, Instant)>>,
+    observed: Mutex<Option<Observed>>,
     leader_state: watch::Sender<LeaderState>,
 }
 
@@ -94,7 +86,7 @@ impl Lease {
             key,
             duration,
             fence: Fence::default(),
-            seen: Mutex::default(),
+            observed: Mutex::default(),
             leader_state,
         }
     }
@@ -107,21 +99,19 @@ impl Lease {
         self.leader_state.subscribe()
     }
 
-    /// Who holds it now, judged by the wall clock, for a process that cannot wait to see.
+    /// The other process that holds the Lease, if any. This compares the holder's clock with ours,
+    /// for a caller that cannot watch the Lease for a whole duration.
     pub async fn holder(&self) -> Result<Option<String>, ApiError> {
-        let lease = self
-            .cluster
-            .get(&Self::api(), &self.key)
-            .await?
-            .unwrap_or_default();
-        let renewed = lease["spec"]["renewTime"]
-            .as_str()
-            .and_then(|time| time.parse::<Timestamp>().ok());
-        let is_fresh = renewed.is_some_and(|renewed| {
+        let lease = self.read().await?.unwrap_or_default();
+        let renewed = lease
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.renew_time.as_ref());
+        let is_fresh = renewed.is_some_and(|MicroTime(renewed)| {
             Timestamp::now().as_second() - renewed.as_second() <= duration(&lease).as_secs() as i64
         });
         Ok(holder(&lease)
-            .filter(|holder| is_fresh && *holder != Self::identity())
+            .filter(|_| is_fresh && !is_ours(&lease))
             .map(Into::into))
     }
 
@@ -131,16 +121,17 @@ impl Lease {
             let began = Instant::now();
             let leader_state = match self.try_acquire_or_renew().await {
                 Ok(None) => {
-                    // The fence may have closed for a moment, and writes been put off.
+                    // A late renewal lets the fence close without a change of leader. Notify
+                    // subscribers anyway, so that they retry the writes that it refused.
                     if !self.fence.is_open() {
                         self.leader_state
                             .send_modify(|leader_state| *leader_state = LeaderState::Leading);
                     }
-                    *self.fence.0.lock() = Some(began + self.duration * 2 / 3);
+                    self.fence.open_until(began + self.duration * 2 / 3);
                     LeaderState::Leading
                 }
                 Ok(Some(holder)) => {
-                    *self.fence.0.lock() = None;
+                    self.fence.close();
                     LeaderState::Following(holder)
                 }
                 Err(_) if self.fence.is_open() => {
@@ -161,90 +152,155 @@ impl Lease {
         }
     }
 
-    /// Returns the holder, if it is another.
+    /// Returns the holder, if it is another process.
     async fn try_acquire_or_renew(&self) -> Result<Option<String>, ApiError> {
-        let is_ours = |lease: &Value| holder(lease) == Some(Self::identity());
-        let remembered = self.seen.lock().take();
-        let (lease, since) = match remembered {
-            Some((lease, since)) if is_ours(&lease) => (lease, since),
-            remembered => {
-                let lease = self.cluster.get(&Self::api(), &self.key).await?;
-                match (lease, remembered) {
-                    (Some(lease), Some((old, since))) if lease["spec"] == old["spec"] => {
-                        (lease, since)
-                    }
-                    // Deleting a Lease does not end its holder's term.
-                    (None, Some((old, since)))
-                        if holder(&old).is_some() && since.elapsed() < duration(&old) =>
-                    {
-                        (old, since)
-                    }
-                    (lease, _) => (lease.unwrap_or_default(), Instant::now()),
-                }
-            }
+        let previous = self.observed.lock().take();
+        let observed = match previous {
+            // A renewal needs no read: its `resourceVersion` makes it fail if the Lease has changed.
+            Some(previous) if is_ours(&previous.lease) => previous,
+            previous => Observed::update(previous, self.read().await?),
         };
-        if let Some(holder) = holder(&lease)
-            .filter(|_| !is_ours(&lease) && since.elapsed() < duration(&lease))
-            .map(String::from)
+        if let Some(holder) = observed
+            .current_holder()
+            .filter(|_| !is_ours(&observed.lease))
         {
-            *self.seen.lock() = Some((lease, since));
+            let holder = holder.to_owned();
+            *self.observed.lock() = Some(observed);
             return Ok(Some(holder));
         }
-        let written = match self.write(&lease, Self::identity()).await {
-            Err(error) if error.cause == Cause::NotFound && lease.is_null() => {
+        let is_new = observed.lease.metadata.resource_version.is_none();
+        let written = match self.write(&observed.lease, Self::identity()).await {
+            Err(error) if error.cause == Cause::NotFound && is_new => {
                 self.cluster
                     .create_namespace(self.key.namespace().unwrap_or_default())
                     .await?;
-                self.write(&lease, Self::identity()).await
+                self.write(&observed.lease, Self::identity()).await
             }
             result => result,
         };
-        *self.seen.lock() = Some((written?, Instant::now()));
+        *self.observed.lock() = Some(Observed::now(written?));
         Ok(None)
     }
 
-    /// Closes the fence, and lets the next process take over at once.
+    /// Closes the fence, and clears the holder so that the next process can take over at once.
     pub async fn release(&self) {
-        if self.fence.0.lock().take().is_some()
-            && let Ok(Some(lease)) = self.cluster.get(&Self::api(), &self.key).await
-            && holder(&lease) == Some(Self::identity())
+        if self.fence.close()
+            && let Ok(Some(lease)) = self.read().await
+            && is_ours(&lease)
             && let Err(error) = self.write(&lease, "").await
         {
             tracing::warn!("cannot release {}; it will expire: {error}", self.key);
         }
     }
 
-    async fn write(&self, seen: &Value, holder: &str) -> Result<Value, ApiError> {
+    async fn read(&self) -> Result<Option<coordination::Lease>, ApiError> {
+        self.cluster.get_typed(&Self::api(), &self.key).await
+    }
+
+    /// Sets the holder, unless the Lease has changed since `read`.
+    async fn write(
+        &self,
+        read: &coordination::Lease,
+        holder: &str,
+    ) -> Result<coordination::Lease, ApiError> {
+        let version = read.metadata.resource_version.as_deref();
         let mut lease = Self::renewal(&self.key, holder, self.duration);
-        lease["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"]
-            .as_str()
-            .unwrap_or(Cluster::IF_ABSENT)
-            .into();
-        self.cluster.apply(&Self::api(), &self.key, &lease).await
+        lease.metadata.resource_version = Some(version.unwrap_or(Cluster::IF_ABSENT).into());
+        self.cluster
+            .apply_typed(&Self::api(), &self.key, &lease)
+            .await
     }
 
-    pub fn renewal(key: &Key, holder: &str, duration: Duration) -> Value {
-        json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": key.name()},
-            "spec": {
-                "holderIdentity": holder,
-                "leaseDurationSeconds": duration.as_secs_f32().ceil() as u32,
-                "renewTime": MicroTime(Timestamp::now()),
+    /// A Lease that `holder` has renewed just now.
+    pub fn renewal(key: &Key, holder: &str, duration: Duration) -> coordination::Lease {
+        coordination::Lease {
+            metadata: ObjectMeta {
+                name: Some(key.name().into()),
+                ..Default::default()
             },
-        })
+            spec: Some(LeaseSpec {
+                holder_identity: Some(holder.into()),
+                lease_duration_seconds: Some(duration.as_secs_f32().ceil() as i32),
+                renew_time: Some(MicroTime(Timestamp::now())),
+                ..Default::default()
+            }),
+        }
     }
 }
 
-fn holder(lease: &Value) -> Option<&str> {
-    lease["spec"]["holderIdentity"]
-        .as_str()
-        .filter(|holder| !holder.is_empty())
+/// The Lease as last read, and since when its spec has been unchanged.
+struct Observed {
+    lease: coordination::Lease,
+    since: Instant,
 }
 
-fn duration(lease: &Value) -> Duration {
-    lease["spec"]["leaseDurationSeconds"]
-        .as_u64()
-        .map_or(Lease::DURATION, Duration::from_secs)
+impl Observed {
+    fn now(lease: coordination::Lease) -> Self {
+        Self {
+            lease,
+            since: Instant::now(),
+        }
+    }
+
+    /// Takes in a new read, which is `None` if the Lease does not exist.
+    fn update(previous: Option<Self>, read: Option<coordination::Lease>) -> Self {
+        match (previous, read) {
+            (Some(previous), Some(lease)) if lease.spec == previous.lease.spec => {
+                Self { lease, ..previous }
+            }
+            // The holder of a deleted Lease may go on writing until its term ends.
+            (Some(previous), None) if previous.current_holder().is_some() => previous,
+            (_, read) => Self::now(read.unwrap_or_default()),
+        }
+    }
+
+    /// The holder, unless its term has ended.
+    fn current_holder(&self) -> Option<&str> {
+        holder(&self.lease).filter(|_| self.since.elapsed() < duration(&self.lease))
+    }
+}
+
+fn holder(lease: &coordination::Lease) -> Option<&str> {
+    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
+    holder.filter(|holder| !holder.is_empty())
+}
+
+fn is_ours(lease: &coordination::Lease) -> bool {
+    holder(lease) == Some(Lease::identity())
+}
+
+fn duration(lease: &coordination::Lease) -> Duration {
+    let seconds = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+    seconds.map_or(Lease::DURATION, Duration::from_secs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_term_ends_once_the_lease_has_gone_unrenewed_for_its_duration() {
+        let key = Key::parse("Lease.coordination.k8s.io/a/b").unwrap();
+        let held_by = |holder| Lease::renewal(&key, holder, Duration::from_secs(10));
+        let first = held_by("a");
+        let mut renewed = first.clone();
+        renewed.spec.as_mut().unwrap().renew_time = Some(MicroTime(Timestamp::UNIX_EPOCH));
+        for (case, seconds, read, expected) in [
+            ("unchanged", 9, Some(first.clone()), Some("a")),
+            ("expired", 10, Some(first.clone()), None),
+            ("renewed", 10, Some(renewed), Some("a")),
+            ("taken over", 10, Some(held_by("b")), Some("b")),
+            ("released", 1, Some(held_by("")), None),
+            ("deleted during the term", 9, None, Some("a")),
+            ("deleted after the term", 10, None, None),
+        ] {
+            let previous = Observed::now(first.clone());
+            tokio::time::advance(Duration::from_secs(seconds)).await;
+            let observed = Observed::update(Some(previous), read);
+            assert_eq!(observed.current_holder(), expected, "{case}");
+        }
+    }
 }

@@ -1,35 +1,23 @@
-//! Gets, lists and watches.
+//! Gets and lists.
 
-use std::time::Duration;
-
-use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use tokio::time::{Instant, timeout_at};
 
 use super::{
     ApiError, Cause, Cluster, Detail, Query,
     depth::decode_leniently,
-    transport::{Request, collection_url, decode, object_url},
+    request::{Request, collection_url, decode, object_url},
 };
 use crate::object::{Api, Key, Live};
 
 const PAGE_SIZE: &str = "500";
-/// The server ends each watch within this range of seconds. One that outlasts it has hung, so a
-/// lost server is noticed within 30 s without any other request.
-pub(super) const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 16..=20;
-const WATCH_GRACE: u64 = 5;
-
-pub(super) enum WatchEvent {
-    /// The watch is open.
-    Started,
-    Present(Live),
-    Gone(Live),
-    Bookmark(String),
-}
 
 /// `metadata_only` is the media type that asks for this verb's answer without the objects' bodies.
-fn collection_request(query: &Query, verb: &'static str, metadata_only: &'static str) -> Request {
+pub(super) fn collection_request(
+    query: &Query,
+    verb: &'static str,
+    metadata_only: &'static str,
+) -> Request {
     let mut request = Request::get(collection_url(&query.api, query.namespace.as_deref()));
     request.verb = verb;
     if query.detail == Detail::Metadata {
@@ -46,7 +34,8 @@ impl Cluster {
         self.fetch(api, key, decode).await
     }
 
-    /// For a caller that needs only the metadata, and so can do with an object that is too deep.
+    /// Like [`Self::get`], but drops fields that are nested too deeply instead of failing. For callers
+    /// that need only the metadata.
     pub async fn get_leniently(&self, api: &Api, key: &Key) -> Result<Option<Value>, ApiError> {
         self.fetch(api, key, decode_leniently).await
     }
@@ -71,7 +60,7 @@ impl Cluster {
         Ok(all)
     }
 
-    /// Hands over one object at a time, and returns the version that the list was at.
+    /// Hands over one object at a time, and returns the list's `resourceVersion`.
     pub async fn list_each(
         &self,
         query: &Query,
@@ -105,75 +94,5 @@ impl Cluster {
                 return Ok(field("resourceVersion"));
             }
         }
-    }
-
-    /// Runs one watch until the server ends it.
-    pub(super) async fn watch(
-        &self,
-        query: &Query,
-        since: &str,
-        mut each: impl FnMut(WatchEvent),
-    ) -> Result<(), ApiError> {
-        let seconds = fastrand::u64(WATCH_SECONDS);
-        let request = collection_request(
-            query,
-            "watch",
-            "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-        )
-        .with("watch", "true")
-        .with("allowWatchBookmarks", "true")
-        .with("resourceVersion", since)
-        .with("timeoutSeconds", &seconds.to_string());
-        let (start, grace) = (Instant::now(), Duration::from_secs(WATCH_GRACE));
-        let mut body = timeout_at(start + grace, self.open(&request))
-            .await
-            .map_err(|_| ApiError::timed_out(grace))??;
-        each(WatchEvent::Started);
-
-        let mut deadline = start + Duration::from_secs(seconds) + grace;
-        let mut buffer = Vec::new();
-        while let Some(frame) = timeout_at(deadline, body.frame())
-            .await
-            .map_err(|_| ApiError::timed_out(start.elapsed()))?
-        {
-            let Ok(data) = frame.map_err(|error| self.unreachable(&error))?.into_data() else {
-                continue;
-            };
-            // A watch that is still catching up has not hung.
-            deadline = deadline.max(Instant::now() + grace);
-            for part in data.split_inclusive(|byte| *byte == b'\n') {
-                buffer.extend_from_slice(part);
-                if part.ends_with(b"\n") {
-                    each(event(query, &std::mem::take(&mut buffer))?);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn event(query: &Query, line: &[u8]) -> Result<WatchEvent, ApiError> {
-    #[derive(Deserialize)]
-    struct WatchLine<'a> {
-        r#type: Option<&'a str>,
-        #[serde(borrow)]
-        object: &'a RawValue,
-    }
-    let line: WatchLine =
-        serde_json::from_slice(line).map_err(|error| ApiError::undecodable(&error))?;
-    let object = decode_leniently(line.object.get().as_bytes())?;
-    match line.r#type {
-        Some("ADDED" | "MODIFIED") => Ok(WatchEvent::Present(query.summarize(object))),
-        Some("DELETED") => Ok(WatchEvent::Gone(query.summarize(object))),
-        Some("BOOKMARK") => Ok(WatchEvent::Bookmark(
-            object["metadata"]["resourceVersion"]
-                .as_str()
-                .unwrap_or_default()
-                .into(),
-        )),
-        _ => Err(ApiError::from_status(
-            serde_json::from_value(object["code"].clone()).unwrap_or(500),
-            &object,
-        )),
     }
 }

@@ -1,34 +1,31 @@
-//! One list, kept current by a watch. It always says whether it can be trusted.
+//! A local copy of one list, kept current by a watch. Unlike client-go's, it says when it is stale.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc::UnboundedSender, watch},
     task::JoinHandle,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep},
 };
 
-use super::{
-    ApiError, Backoff, Cause, Cluster, Detail, Query,
-    read::{WATCH_SECONDS, WatchEvent},
-};
-use crate::object::{Key, Live, is_built_in};
+use super::{ApiError, Cause, Cluster, Query, list_watch::ListWatch, watch::WatchEvent};
+use crate::object::{Key, Live};
 
-const RECONNECT: Backoff = Backoff::millis(100, 5000);
-
+/// Whether a reflector's store can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Freshness {
+enum Freshness {
     Starting,
     Current,
-    /// What it holds may be out of date.
+    /// The last list or watch failed, so the store may be out of date.
     Stale(ApiError),
 }
 
 #[derive(Clone, Debug)]
 pub enum Change {
+    /// The object was added or modified.
     Object(Key),
-    /// It left the list, perhaps only by losing a label. This is its last state.
+    /// The object left the list, perhaps only by losing a label. This is its last state.
     Gone(Arc<Live>),
     /// A reflector became current or stale.
     State,
@@ -49,6 +46,7 @@ pub struct Reflector {
     task: JoinHandle<()>,
 }
 
+/// What a reflector shares with the task that lists and watches for it.
 struct ListWatcher {
     query: Query,
     state: watch::Sender<Freshness>,
@@ -60,7 +58,7 @@ struct ListWatcher {
 #[derive(Default)]
 struct Store {
     objects: BTreeMap<Key, Arc<Live>>,
-    /// How far the list and the watch have got.
+    /// The `resourceVersion` from which the next watch starts.
     version: String,
 }
 
@@ -84,7 +82,7 @@ impl Reflector {
         }
     }
 
-    /// Adds a listener, which first hears of the reflector's state.
+    /// Adds a listener, and sends it a [`Change::State`] so that it reads what is already stored.
     pub fn subscribe(&self, changes: UnboundedSender<Change>) {
         if changes.send(Change::State).is_ok() {
             self.shared.listeners.lock().push(changes);
@@ -95,7 +93,7 @@ impl Reflector {
         &self.shared.query
     }
 
-    pub fn state(&self) -> Freshness {
+    fn state(&self) -> Freshness {
         self.shared.state.borrow().clone()
     }
 
@@ -137,7 +135,7 @@ impl Reflector {
             .collect()
     }
 
-    /// Takes in the answer to one of our own requests, unless the watch is already past it.
+    /// Stores an object that we have just written, unless the watch has already passed its version.
     pub fn note(&self, live: Arc<Live>) {
         let mut store = self.shared.store.lock();
         if !self.shared.watches || is_after(&live.resource_version, &store.version) {
@@ -145,7 +143,7 @@ impl Reflector {
         }
     }
 
-    /// Takes in one of our own deletes.
+    /// Removes an object that we have just deleted, without waiting for the watch.
     pub fn forget(&self, key: &Key, uid: &str) {
         let mut store = self.shared.store.lock();
         if store.objects.get(key).is_some_and(|live| *live.uid == *uid) {
@@ -162,52 +160,31 @@ impl Drop for Reflector {
 
 impl ListWatcher {
     async fn run(self: Arc<Self>, cluster: Cluster) {
-        let (mut listed, mut failures) = (false, 0);
+        let mut state = ListWatch::START;
         loop {
             let began = Instant::now();
-            let result = if listed {
-                self.watch(&cluster).await
-            } else {
-                self.list(&cluster, failures == 0).await
+            let result = match state {
+                ListWatch::List { .. } => self.list(&cluster).await,
+                ListWatch::Watch { .. } => self.watch(&cluster).await,
             };
             match &result {
-                Ok(()) if listed => failures = 0,
-                Ok(()) => {}
                 Err(error) => self.enter(Freshness::Stale(error.clone())),
+                Ok(()) if state == ListWatch::START => self.enter(Freshness::Current),
+                // After a failure a list is not enough: the store is current again once the watch opens.
+                Ok(()) => {}
             }
             if !self.watches {
                 return;
             }
-            match result {
-                // A proxy that ends every watch at once must not make us spin.
-                Ok(()) if listed => {
-                    listed = !self.may_have_lost_fields(began.elapsed());
-                    sleep_until(began + Duration::from_millis(250)).await;
-                }
-                Ok(()) => listed = true,
-                Err(error) => {
-                    // After a lost connection the watch can go on from where it was.
-                    listed &= error.cause == Cause::Unreachable;
-                    if began.elapsed() > RECONNECT.cap {
-                        failures = 0;
-                    }
-                    sleep(RECONNECT.after(failures).max(error.retry_after())).await;
-                    failures += 1;
-                }
+            let (next, delay) = state.step(&self.query, &result, began.elapsed());
+            state = next;
+            if !delay.is_zero() {
+                sleep(delay).await;
             }
         }
     }
 
-    /// When a CRD changes, the server ends its watches early. Until it does, they leave out the new fields.
-    fn may_have_lost_fields(&self, watched: Duration) -> bool {
-        let is_custom = !is_built_in(self.query.api.kind.group());
-        is_custom
-            && self.query.detail == Detail::Whole
-            && watched.as_secs() < *WATCH_SECONDS.start()
-    }
-
-    /// After a failure, the reflector is current again only once its watch is open too.
-    async fn list(&self, cluster: &Cluster, trust: bool) -> Result<(), ApiError> {
+    async fn list(&self, cluster: &Cluster) -> Result<(), ApiError> {
         let mut objects = BTreeMap::new();
         let keep = |object| {
             let live = self.query.summarize(object);
@@ -215,7 +192,7 @@ impl ListWatcher {
         };
         let version = cluster.list_each(&self.query, keep).await?;
         let old = std::mem::replace(&mut *self.store.lock(), Store { objects, version });
-        // Listeners read the first list whole, when the reflector turns current.
+        // The first list sends no change for each object: listeners read it all on `Change::State`.
         if !old.version.is_empty() {
             let store = self.store.lock();
             for live in store.objects.values() {
@@ -231,9 +208,6 @@ impl ListWatcher {
                 .filter(|old| !store.objects.contains_key(&old.key))
                 .for_each(|old| self.notify(Change::Gone(old)));
         }
-        if trust {
-            self.enter(Freshness::Current);
-        }
         Ok(())
     }
 
@@ -243,7 +217,8 @@ impl ListWatcher {
             WatchEvent::Started => self.enter(Freshness::Current),
             WatchEvent::Bookmark(version) => self.store.lock().version = version,
             WatchEvent::Present(live) => {
-                let (key, mut store) = (live.key.clone(), self.store.lock());
+                let key = live.key.clone();
+                let mut store = self.store.lock();
                 store.version = live.resource_version.to_string();
                 store.keep(Arc::new(live));
                 self.notify(Change::Object(key));
@@ -289,8 +264,8 @@ impl Store {
     }
 }
 
-/// Versions of one kind are ordered numbers on every etcd-backed server. Where they are not, the
-/// watch alone keeps the reflector, which costs at most a needless read.
+/// Versions of one kind are ordered numbers on every etcd-backed server. Where they are not, our
+/// own writes reach the store only through the watch, which costs at most a needless read.
 fn is_after(version: &str, other: &str) -> bool {
     matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version > other)
 }

@@ -1,15 +1,16 @@
 //! Applies, edits, creates and deletes.
 
 use http::Method;
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
 use super::{
     ApiError, Cause, Cluster,
-    transport::{Request, collection_url, decode, object_url},
+    request::{Request, collection_url, decode, object_url},
 };
 use crate::object::{Api, Key, Live, apis};
 
-/// Always named, because the default differs by kind: a Job would orphan its pods.
+/// A delete's `propagationPolicy`. It is always sent, because the default for a Job orphans its pods.
 #[derive(Clone, Copy, Debug)]
 pub enum Propagation {
     Background,
@@ -53,7 +54,7 @@ impl Cluster {
         .await
     }
 
-    /// KeyedMutex `before` into `after`, unless the object has changed since `before` was read.
+    /// Turns `before` into `after` with a merge patch, unless the object has changed since `before` was read.
     pub async fn edit(
         &self,
         api: &Api,
@@ -93,7 +94,7 @@ impl Cluster {
             "application/json",
             body,
         );
-        // A review is a question, although it is posted.
+        // A review is posted but stores nothing, so the fence does not apply to it.
         request.writes = !api.kind.name().ends_with("Review");
         self.write(request.with("fieldValidation", "Strict"), &self.manager)
             .await
@@ -101,15 +102,19 @@ impl Cluster {
 
     /// Makes a Namespace for our own bookkeeping. It gets no marks, so we never delete it.
     pub async fn create_namespace(&self, name: &str) -> Result<(), ApiError> {
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        match self.create(&apis::namespaces(), None, &namespace).await {
+        let mut namespace = Namespace::default();
+        namespace.metadata.name = Some(name.into());
+        match self
+            .create_typed(&apis::namespaces(), None, &namespace)
+            .await
+        {
             Err(error) if error.cause != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }
     }
 
-    /// Deletes the very object and version that were seen. Returns it if finalizers keep it for now.
+    /// Deletes with the UID and `resourceVersion` of `live` as preconditions. Returns the object if
+    /// finalizers keep it for now.
     pub async fn delete(
         &self,
         api: &Api,

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use serde_json::json;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
 use tokio::{
     sync::mpsc::{self, Receiver, Sender},
     time::Instant,
@@ -40,39 +43,56 @@ impl EventRecorder {
     pub async fn publish(mut self, engine: &Engine) -> ! {
         let mut bucket = TokenBucket::default();
         while let Some(event) = self.queue.recv().await {
-            let Some(uid) = engine
-                .record_uid()
-                .filter(|_| engine.role() == Role::Writer && bucket.spend())
-            else {
+            let Some(record_uid) = engine.record_uid() else {
                 continue;
             };
-            let (name, namespace, now) = (
-                self.owner.record_name(),
-                &self.owner.namespace,
-                Time(Timestamp::now()),
-            );
-            let body = json!({
-                "apiVersion": "v1",
-                "kind": "Event",
-                "metadata": {"generateName": format!("{name}.")},
-                "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name, "uid": uid},
-                "type": if event.warning { "Warning" } else { "Normal" },
-                "reason": event.reason,
-                "message": event.message[..event.message.floor_char_boundary(MESSAGE_BYTES)],
-                "source": {"component": "sync"},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            });
+            if engine.role() != Role::Writer || !bucket.spend() {
+                continue;
+            }
+            let event = self.event_on_record(event, record_uid.to_string());
+            let namespace = Some(self.owner.namespace.as_str());
             if let Err(error) = self
                 .cluster
-                .create(&apis::events(), Some(namespace), &body)
+                .create_typed(&apis::events(), namespace, &event)
                 .await
             {
                 tracing::debug!("cannot create an Event: {error}");
             }
         }
         std::future::pending().await
+    }
+
+    fn event_on_record(&self, mut event: PendingEvent, record_uid: String) -> Event {
+        let name = self.owner.record_name();
+        let now = Time(Timestamp::now());
+        event
+            .message
+            .truncate(event.message.floor_char_boundary(MESSAGE_BYTES));
+        Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{name}.")),
+                ..Default::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some("v1".into()),
+                kind: Some("ConfigMap".into()),
+                namespace: Some(self.owner.namespace.clone()),
+                name: Some(name),
+                uid: Some(record_uid),
+                ..Default::default()
+            },
+            type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.into()),
+            message: Some(event.message),
+            source: Some(EventSource {
+                component: Some("sync".into()),
+                host: None,
+            }),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            count: Some(1),
+            ..Default::default()
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    fields::position,
+    list_keys::position,
     marks,
     path::{self, Step},
 };

@@ -1,5 +1,6 @@
 //! Recognises the objects that the running pod itself depends on.
 
+use k8s_openapi::api::authentication::v1::UserInfo;
 use serde_json::Value;
 
 use super::{
@@ -17,14 +18,18 @@ pub struct Identity {
 
 impl Identity {
     /// From the `userInfo` of a SelfSubjectReview; `None` for anyone but a ServiceAccount.
-    pub fn read(user: &Value) -> Option<Self> {
-        let (namespace, name) = user["username"]
-            .as_str()?
-            .strip_prefix("system:serviceaccount:")?
-            .split_once(':')?;
-        let pod = user["extra"]["authentication.kubernetes.io/pod-name"][0]
-            .as_str()
-            .map(Into::into);
+    pub fn read(user: &UserInfo) -> Option<Self> {
+        let account = user
+            .username
+            .as_ref()?
+            .strip_prefix("system:serviceaccount:")?;
+        let (namespace, name) = account.split_once(':')?;
+        let pod = user.extra.as_ref().and_then(|extra| {
+            extra
+                .get("authentication.kubernetes.io/pod-name")?
+                .first()
+                .cloned()
+        });
         Some(Self {
             namespace: namespace.into(),
             service_account: name.into(),
@@ -32,6 +37,8 @@ impl Identity {
         })
     }
 
+    /// Whether `object` is our pod, or the workload that made it.
+    ///
     /// A pod's name starts with its workload's, cut to leave room for a random suffix. Judging by
     /// that and the ServiceAccount needs no right to read pods.
     pub fn runs_in(&self, key: &Key, object: &Value) -> bool {
@@ -64,10 +71,8 @@ impl Identity {
             }
             _ => false,
         };
-        let (kind, name) = (
-            binding["roleRef"]["kind"].as_str()?,
-            binding["roleRef"]["name"].as_str()?,
-        );
+        let kind = binding["roleRef"]["kind"].as_str()?;
+        let name = binding["roleRef"]["name"].as_str()?;
         let namespace = key.namespace().filter(|_| kind == "Role");
         let role = Key::new(
             &Kind::new("rbac.authorization.k8s.io", kind),

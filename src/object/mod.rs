@@ -2,6 +2,7 @@
 
 mod api;
 pub mod apis;
+mod catalog;
 mod desired;
 mod digest;
 mod field_set;
@@ -11,6 +12,7 @@ mod health_check;
 pub mod hook;
 mod identity;
 mod key;
+mod list_keys;
 mod live;
 pub mod marks;
 pub mod path;
@@ -18,7 +20,8 @@ pub mod pod;
 pub mod secret;
 pub mod selector;
 
-pub use api::{Api, Catalog, is_built_in};
+pub use api::{Api, is_built_in};
+pub use catalog::Catalog;
 pub use desired::{Checksum, Directives, Object, Origin};
 pub use digest::Digest;
 pub use health::{Health, NotReady};

@@ -18,8 +18,8 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 pub use negotiator::missing_verbs;
-use serde_json::json;
 use status::LinkStatus;
 use tokio::time::{sleep, timeout};
 
@@ -289,8 +289,20 @@ impl Link {
             &self.target.lease_name(),
         );
         let mut body = Lease::renewal(&key, Lease::identity(), self.hub.options.heartbeat_timeout);
-        body["metadata"]["ownerReferences"] = json!([{"apiVersion": targets.api_version(), "kind": targets.kind.name(), "name": self.target.name(), "uid": self.target.uid}]);
-        if let Err(error) = self.hub.cluster.unqueued().apply(&api, &key, &body).await {
+        body.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: targets.api_version(),
+            kind: targets.kind.name().into(),
+            name: self.target.name().into(),
+            uid: self.target.uid.to_string(),
+            ..Default::default()
+        }]);
+        if let Err(error) = self
+            .hub
+            .cluster
+            .unqueued()
+            .apply_typed(&api, &key, &body)
+            .await
+        {
             tracing::warn!("cannot renew {key} on the hub: {error}");
         }
     }

@@ -3,7 +3,6 @@
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use futures::future::{join_all, try_join_all};
-use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::{Clusters, Link};
@@ -21,7 +20,7 @@ use crate::{
             schema::{self, Import, ImportAction},
         },
     },
-    object::{Api, Catalog, Key, apis, selector},
+    object::{Api, Catalog, Key, selector},
     plan::rbac::MANAGE,
 };
 
@@ -467,14 +466,9 @@ pub async fn missing_verbs(
     (namespace, name): (Option<&str>, Option<&str>),
     verbs: &[&'static str],
 ) -> Result<Vec<&'static str>, ApiError> {
-    let review = apis::self_subject_access_reviews();
     let ask = async |verb: &&'static str| {
-        let attributes = json!({"group": api.kind.group(), "resource": api.plural, "namespace": namespace, "name": name, "verb": verb});
-        let body = json!({"apiVersion": review.api_version(), "kind": review.kind.name(), "spec": {"resourceAttributes": attributes}});
-        Ok::<_, ApiError>(
-            (cluster.create(&review, None, &body).await?["status"]["allowed"] != true)
-                .then_some(*verb),
-        )
+        let allowed = cluster.can_i(verb, api, namespace, name).await?;
+        Ok::<_, ApiError>((!allowed).then_some(*verb))
     };
     Ok(try_join_all(verbs.iter().map(ask))
         .await?
