@@ -1,4 +1,4 @@
-//! The command line.
+//! The groups of flags, which plain `sync` and the subcommands share.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -6,51 +6,15 @@ use std::{
     time::Duration,
 };
 
-use clap::{ArgGroup, Args, Parser, ValueEnum, ValueHint};
+use clap::{Args, ValueEnum, ValueHint};
 
+use super::parse::{duration, hash, host_and_port};
 use crate::{
     cluster::in_pod,
     object::Digest,
     plan::{Allow, Policy},
     source::Source,
 };
-
-const EXAMPLES: &str = "\
-Examples:
-  sync --name web -f manifests/ --diff             Show what would change
-  sync --name web -f manifests/ --run-once --wait  Apply, prune, and wait until ready
-  sync --name web -f manifests/                    Keep the cluster matching, and serve /ready
-  helm template web ./chart | sync --name web -n web -f - --run-once
-  sync -f manifests/ --set replicas=3 --hash       The database's hash, without a cluster
-
-Exit codes: 0 done; 1 an object failed, the cluster could not be reached, or a wait ran out;
-2 bad usage or input. With --diff: 0 no change, 1 changes, 2 any error.";
-
-/// Keeps a Kubernetes cluster matching a bundle of manifests.
-///
-/// Without a mode it runs until it is stopped: it repairs drift as it happens, follows the files,
-/// and serves /ready, /metrics and a status page.
-#[derive(Parser)]
-#[command(name = "sync", version = env!("SYNC_VERSION"), after_help = EXAMPLES, max_term_width = 110)]
-#[command(group = ArgGroup::new("mode"), args_conflicts_with_subcommands = true)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Option<super::fleet::Command>,
-    #[command(flatten, next_help_heading = "Modes")]
-    pub mode: ModeArgs,
-    #[command(flatten, next_help_heading = "Bundle")]
-    pub bundle: BundleArgs,
-    #[command(flatten, next_help_heading = "Deleting and overwriting")]
-    pub policy: PolicyArgs,
-    #[command(flatten, next_help_heading = "Cluster")]
-    pub cluster: ClusterArgs,
-    #[command(flatten, next_help_heading = "Running")]
-    pub serve: ServeArgs,
-    #[command(flatten, next_help_heading = "Route probes")]
-    pub router: RouterArgs,
-    #[command(flatten, next_help_heading = "Output")]
-    pub output: OutputArgs,
-}
 
 #[derive(Args)]
 pub struct ModeArgs {
@@ -251,25 +215,4 @@ impl ServeArgs {
     pub fn elects(&self) -> bool {
         self.leader_elect.unwrap_or_else(in_pod)
     }
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let parsed = humantime::parse_duration(text)
-        .ok()
-        .filter(|time| !time.is_zero() && *time <= YEAR);
-    parsed.ok_or_else(|| "expected a time above zero and up to a year, such as 90s or 3m".into())
-}
-
-fn hash(text: &str) -> Result<Digest, &'static str> {
-    Digest::parse(text.trim()).ok_or("expected 64 hex digits, as sync --hash prints them")
-}
-
-fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
-        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
-    });
-    is_valid
-        .then(|| text.into())
-        .ok_or("expected HOST:PORT, such as router.example.test:443")
 }

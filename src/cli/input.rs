@@ -1,22 +1,52 @@
 //! The checks on a bundle that depend on the command line.
 
-use super::args::BundleArgs;
-use crate::{bundle::Bundle, inventory::Owner, source::Source};
+use super::{
+    args::BundleArgs,
+    parse::{ValueError, dns_label},
+};
+use crate::{
+    bundle::{Bundle, Problems},
+    inventory::Owner,
+    object::Digest,
+    source::Source,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error(transparent)]
+    Bundle(#[from] Problems),
+    #[error(
+        "the database's hash is {found}, not the expected {expected}; check that the input is whole and the values are right"
+    )]
+    WrongHash { found: Digest, expected: Digest },
+    #[error(
+        "the set has no name; give --name, or put `name:` in sync.yaml. Two bundles under one name would prune each other"
+    )]
+    Unnamed,
+    #[error(transparent)]
+    BadName(#[from] ValueError),
+    #[error(
+        "the bundle is empty, which would delete the whole set; check -f, or give --allow-prune empty"
+    )]
+    Empty,
+    #[error("sync.yaml now names the set {loaded}, not {running}; restart to switch sets")]
+    OtherSet { running: String, loaded: String },
+}
 
 impl BundleArgs {
-    pub fn load(&self, source: &Source) -> Result<Bundle, String> {
-        let bundle = source.load().map_err(|problems| problems.to_string())?;
+    pub fn load(&self, source: &Source) -> Result<Bundle, InputError> {
+        let bundle = source.load()?;
         match self.expect_hash {
-            Some(expected) if expected != bundle.hash => Err(format!(
-                "the database's hash is {}, not the expected {expected}; check that the input is whole and the values are right",
-                bundle.hash
-            )),
+            Some(expected) if expected != bundle.hash => Err(InputError::WrongHash {
+                found: bundle.hash,
+                expected,
+            }),
             _ => Ok(bundle),
         }
     }
 
-    /// A forgotten `-f` would replace the named set's objects with the embedded ones. That gets a
-    /// warning; the result says whether they are only our example, which nobody can have meant.
+    /// Warns if `--name` without `-f` would give another set the embedded bundle. Returns true if
+    /// that bundle is only the shipped example, in which case the caller must not prune.
     pub fn has_forgotten_file(&self, bundle: &Bundle) -> bool {
         let (Some(given), Some(embedded), []) = (&self.name, &bundle.name, &self.filename[..])
         else {
@@ -36,41 +66,38 @@ impl BundleArgs {
         given != embedded && is_example
     }
 
-    pub fn owner(&self, bundle: &Bundle) -> Result<Owner, String> {
-        let name = self.name.as_ref().or(bundle.name.as_ref()).ok_or(
-            "the set has no name; give --name, or put `name:` in sync.yaml. Two bundles under one name would prune each other",
-        )?;
+    pub fn owner(&self, bundle: &Bundle) -> Result<Owner, InputError> {
+        let name = self
+            .name
+            .as_ref()
+            .or(bundle.name.as_ref())
+            .ok_or(InputError::Unnamed)?;
         let namespace = self
             .namespace
             .as_ref()
             .or(bundle.namespace.as_ref())
             .map_or("default", String::as_str);
         Ok(Owner::new(
-            label("the set's name", name)?,
-            label("the Namespace", namespace)?,
+            dns_label("the set's name", name)?,
+            dns_label("the Namespace", namespace)?,
         ))
     }
 }
 
-pub fn refuse_empty(bundle: &Bundle, allowed: bool) -> Result<(), String> {
-    match bundle.objects.is_empty() && !allowed {
-        true => {
-            Err("the bundle is empty, which would delete the whole set; check -f, or give --allow-prune empty".into())
-        }
-        false => Ok(()),
+pub fn refuse_empty(bundle: &Bundle, allowed: bool) -> Result<(), InputError> {
+    if bundle.objects.is_empty() && !allowed {
+        return Err(InputError::Empty);
     }
+    Ok(())
 }
 
-/// An RFC 1123 label.
-pub fn label<'a>(what: &str, text: &'a str) -> Result<&'a str, String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    match (1..=63).contains(&text.len())
-        && text.chars().all(is_allowed)
-        && text.trim_matches('-') == text
-    {
-        true => Ok(text),
-        false => Err(format!(
-            "{what} {text:?} is not valid; use up to 63 lower-case letters, digits and inner hyphens"
-        )),
+/// A reload may not change the set, whose record and Lease the running process holds.
+pub fn refuse_other_set(running: &Owner, loaded: &Owner) -> Result<(), InputError> {
+    if running.id != loaded.id {
+        return Err(InputError::OtherSet {
+            running: running.to_string(),
+            loaded: loaded.to_string(),
+        });
     }
+    Ok(())
 }

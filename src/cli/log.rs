@@ -17,7 +17,7 @@ use super::{
     progress::CLEAR_LINE,
 };
 
-/// A long-running process stamps its lines; a command that ends speaks plainly.
+/// Text lines get a timestamp and a level only in a long-running process.
 pub fn start(args: &OutputArgs, long_running: bool) {
     let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
     let layer = tracing_subscriber::fmt::layer()
@@ -51,7 +51,7 @@ pub fn is_interactive() -> bool {
 }
 
 struct Plain {
-    /// Whether a progress line may be in the way.
+    /// Whether to erase the progress bar before each line.
     clear: bool,
 }
 

@@ -1,89 +1,21 @@
 //! The entry point: arguments, wiring and exit codes.
 
+mod agent;
 mod args;
-mod fleet;
+mod bind;
+mod command;
+mod connect;
+mod entry;
+mod exit;
+mod hub;
 mod input;
+mod link;
 mod log;
 mod offline;
 mod online;
 mod output;
+mod parse;
 mod progress;
+mod status;
 
-use std::{fmt::Display, process::ExitCode};
-
-use args::Cli;
-use clap::{CommandFactory, Parser};
-
-use crate::cluster::in_pod;
-
-/// How the program ends. `--diff` has its own meaning for the codes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    Failed = 1,
-    BadInput = 2,
-}
-
-/// An error that ends the program, with its code.
-struct Fatal(Exit, String);
-
-fn bad_input(error: impl Display) -> Fatal {
-    Fatal(Exit::BadInput, error.to_string())
-}
-
-fn failure(error: impl Display) -> Fatal {
-    Fatal(Exit::Failed, error.to_string())
-}
-
-/// Runs `sync` with the process's arguments.
-pub fn main() -> ExitCode {
-    // Whoever types a bare `sync` may mean the one that flushes disks.
-    if std::env::args_os().len() <= 1 && !in_pod() {
-        let _ = Cli::command().write_help(&mut anstream::stderr());
-        return ExitCode::from(Exit::BadInput as u8);
-    }
-    let cli = Cli::parse();
-    let exit = run(&cli).unwrap_or_else(|Fatal(exit, message)| {
-        message.lines().for_each(|line| tracing::error!("{line}"));
-        if cli.mode.diff { Exit::BadInput } else { exit }
-    });
-    ExitCode::from(exit as u8)
-}
-
-fn run(cli: &Cli) -> Result<Exit, Fatal> {
-    if let Some(command) = &cli.command {
-        log::start(&cli.output, command.is_long_running());
-        return block_on(command.run(cli.output.output));
-    }
-    let mode = &cli.mode;
-    let is_offline = mode.print_db || mode.hash || mode.print_rbac || mode.completions.is_some();
-    log::start(
-        &cli.output,
-        !(is_offline || mode.run_once || mode.diff || mode.uninstall),
-    );
-    if is_offline {
-        offline::run(cli)
-    } else {
-        block_on(online::run(cli))
-    }
-}
-
-/// One thread is plenty for work that waits on a server, and it keeps memory small.
-fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fatal> {
-    // It fails only if a provider is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    // AWS-LC takes 40 ms to gather its first entropy, which can pass while the bundle loads.
-    let _ = std::thread::Builder::new().spawn(|| {
-        rustls::crypto::aws_lc_rs::default_provider()
-            .secure_random
-            .fill(&mut [0])
-    });
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(failure)?;
-    let result = runtime.block_on(Box::pin(work));
-    // A name lookup or a read that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
-}
+pub use entry::main;

@@ -1,81 +1,81 @@
 //! The modes that need no cluster.
 
+use std::path::PathBuf;
+
 use clap::CommandFactory;
+use clap_complete::Shell;
 use serde_json::json;
 
 use super::{
-    Exit, Fatal,
-    args::{Cli, Format},
-    bad_input,
-    output::{print, print_json, print_objects},
+    args::{Format, OutputArgs},
+    command::Cli,
+    exit::{Exit, Fatal, bad_input},
+    output::{log_warnings, print, print_json, print_objects},
 };
-use crate::{
-    object::{Object, secret},
-    plan::rbac::Grants,
-};
+use crate::{bundle::Bundle, object::secret, plan::rbac::Grants};
 
 pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if let Some(shell) = cli.mode.completions {
-        let called = std::env::args_os().next().and_then(|path| {
-            Some(
-                std::path::Path::new(&path)
-                    .file_stem()?
-                    .to_str()?
-                    .to_owned(),
-            )
-        });
-        let mut script = Vec::new();
-        clap_complete::generate(
-            shell,
-            &mut Cli::command(),
-            called.as_deref().unwrap_or("sync"),
-            &mut script,
-        );
-        return print(|out| out.write_all(&script)).map(|()| Exit::Done);
+        print_completions(shell)?;
+        return Ok(Exit::Done);
     }
     let bundle = cli.bundle.load(&cli.bundle.source()).map_err(bad_input)?;
-    bundle
-        .warnings
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
+    log_warnings(&bundle.warnings);
     if bundle.objects.is_empty() {
         tracing::warn!("the bundle is empty");
     }
-    let (format, show_secrets) = (cli.output.output, cli.output.show_secrets);
+    if cli.mode.print_rbac {
+        print_roles(cli, &bundle)?;
+    } else if cli.mode.hash {
+        print_hash(cli.output.output, &bundle)?;
+    } else {
+        print_database(&cli.output, &bundle)?;
+    }
+    Ok(Exit::Done)
+}
+
+/// The script completes the name that we were called by, `sync` or `kubectl-sync`.
+fn print_completions(shell: Shell) -> Result<(), Fatal> {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_stem().and_then(|name| name.to_str());
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut Cli::command(),
+        name.unwrap_or("sync"),
+        &mut script,
+    );
+    print(|out| out.write_all(&script))
+}
+
+fn print_roles(cli: &Cli, bundle: &Bundle) -> Result<(), Fatal> {
+    let owner = cli.bundle.owner(bundle).map_err(bad_input)?;
+    let grants = Grants::for_bundle(&bundle.objects, &owner);
+    log_warnings(&grants.warnings);
+    let roles = grants.to_objects(
+        &owner.role_name(),
+        &owner.namespace,
+        &cli.serve.service_account,
+    );
+    print_objects(cli.output.output, &roles)
+}
+
+fn print_hash(format: Format, bundle: &Bundle) -> Result<(), Fatal> {
     match format {
-        _ if cli.mode.print_rbac => {
-            let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
-            let grants = Grants::for_bundle(&bundle.objects, &owner);
-            grants
-                .warnings
-                .iter()
-                .for_each(|warning| tracing::warn!("{warning}"));
-            print_objects(
-                format,
-                &grants.to_objects(
-                    &owner.role_name(),
-                    &owner.namespace,
-                    &cli.serve.service_account,
-                ),
-            )
-        }
-        Format::Text if cli.mode.hash => print(|out| writeln!(out, "{}", bundle.hash)),
-        Format::Json if cli.mode.hash => {
+        Format::Text => print(|out| writeln!(out, "{}", bundle.hash)),
+        Format::Json => {
             print_json(&json!({"hash": bundle.hash.to_string(), "objects": bundle.objects.len()}))
         }
-        Format::Text => print(|mut out| bundle.print(&mut out, show_secrets)),
-        Format::Json => {
-            let mut objects: Vec<_> = bundle
-                .objects
-                .iter()
-                .map(|object| Object::value(object))
-                .collect();
-            objects
-                .iter_mut()
-                .filter(|_| !show_secrets)
-                .for_each(secret::redact);
-            print_objects(format, &objects)
-        }
-    }?;
-    Ok(Exit::Done)
+    }
+}
+
+fn print_database(args: &OutputArgs, bundle: &Bundle) -> Result<(), Fatal> {
+    if args.output == Format::Text {
+        return print(|mut out| bundle.print(&mut out, args.show_secrets));
+    }
+    let mut objects: Vec<_> = bundle.objects.iter().map(|object| object.value()).collect();
+    if !args.show_secrets {
+        objects.iter_mut().for_each(secret::redact);
+    }
+    print_objects(args.output, &objects)
 }

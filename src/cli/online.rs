@@ -5,44 +5,25 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Exit, Fatal,
-    args::{Cli, ClusterArgs, Guard},
-    bad_input, failure,
-    input::refuse_empty,
-    output::print_report,
+    args::Guard,
+    command::Cli,
+    exit::{Exit, Fatal, bad_input, failure},
+    input::{refuse_empty, refuse_other_set},
+    output::{log_warnings, print_report},
     progress::Progress,
 };
 use crate::{
     bundle::Bundle,
-    cluster::{
-        self, ApiError, Backoff, Cause, Cluster, LeaderState, Lease, Settings, retry_transient,
-    },
+    cluster::{ApiError, Backoff, Cause, Cluster, LeaderState, Lease, retry_transient},
     daemon::{self, Reloader},
-    inventory::Owner,
     plan::State,
     probe::Prober,
     reconcile::{Config, DesiredChange, Engine, Mode, PassError},
-    report::Metrics,
+    report::Role,
     runtime::{release, stop_signal, with_election},
 };
 
 const SERVER_RETRY: Backoff = Backoff::millis(100, 2000);
-
-impl ClusterArgs {
-    pub fn settings(&self, metrics: &Arc<Metrics>) -> Settings {
-        let metrics = metrics.clone();
-        Settings {
-            concurrency: self.concurrency.into(),
-            timeout: self.timeout,
-            on_request: Arc::new(move |verb, code| metrics.count_request(verb, code)),
-        }
-    }
-
-    pub async fn connect(&self, settings: &Settings) -> Result<Cluster, Fatal> {
-        let config = cluster::kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await;
-        Cluster::new(config.map_err(bad_input)?, settings).map_err(bad_input)
-    }
-}
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let mode = match &cli.mode {
@@ -65,10 +46,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
         policy.no_prune |= cli.bundle.has_forgotten_file(&bundle);
         policy.empty_pipe = bundle.empty_pipe.clone().filter(|_| !may_be_empty);
-        bundle
-            .warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+        log_warnings(&bundle.warnings);
     }
     let prober = Prober::new(
         cli.router.router_address.clone(),
@@ -104,9 +82,11 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         let reloader = Reloader::new(source, fingerprint, move |source| {
             let bundle = args.load(source)?;
             refuse_empty(&bundle, may_be_empty)?;
-            refuse_other_set(&owner, &args.owner(&bundle)?).map(|()| bundle)
+            refuse_other_set(&owner, &args.owner(&bundle)?)?;
+            Ok(bundle)
         });
-        // Unless it contends for the Lease, it must not write beside a pod that holds it.
+        // Outside a pod this process does not contend for the Lease, so it refuses to start while
+        // another holds it. `--leader-elect=false` skips the check.
         if cli.serve.leader_elect.is_none()
             && held.is_none()
             && let Ok(Some(holder)) = lease.holder().await
@@ -142,7 +122,8 @@ async fn once(
     mut config: Config,
     bundle: Bundle,
 ) -> Result<Exit, Fatal> {
-    let (mode, patience) = (config.mode, config.timeout);
+    let mode = config.mode;
+    let patience = config.timeout;
     if mode != Mode::Preview && cli.serve.leader_elect != Some(false) {
         refuse_if_held(lease, patience).await?;
     }
@@ -188,9 +169,9 @@ async fn once(
         _ => engine.add_causes(&mut report).await,
     }
     print_report(cli.output.output, &report)?;
-    // A pause is a hold, but not one that `--wait` can call done; a lost Lease never is.
-    let is_unfinished = report.summary.contains_key(&State::Pending)
-        && (mode == Mode::UntilReady || report.role != crate::report::Role::Paused);
+    // Pending objects fail the run, unless the set is paused and the run does not `--wait`.
+    let may_leave_pending = report.role == Role::Paused && mode != Mode::UntilReady;
+    let is_unfinished = report.summary.contains_key(&State::Pending) && !may_leave_pending;
     Ok(match mode {
         Mode::Preview if report.has_failures() => Exit::BadInput,
         Mode::Preview if report.has_writes() => Exit::Failed,
@@ -217,13 +198,4 @@ fn is_held(holder: &str) -> Fatal {
     failure(format!(
         "{holder} holds this set's Lease and keeps it in sync; change its bundle, or stop it first"
     ))
-}
-
-fn refuse_other_set(running: &Owner, loaded: &Owner) -> Result<(), String> {
-    match running.id == loaded.id {
-        true => Ok(()),
-        false => Err(format!(
-            "sync.yaml now names the set {loaded}, not {running}; restart to switch sets"
-        )),
-    }
 }

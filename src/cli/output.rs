@@ -1,14 +1,17 @@
-//! Standard output.
+//! What a command prints: results on standard output, warnings in the log.
 
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Fatal, args::Format, failure};
+use super::{
+    args::Format,
+    exit::{Fatal, failure},
+};
 use crate::{bundle::to_yaml, report::Report};
 
-/// A reader that has gone, as `head` does, is no error.
+/// A broken pipe is not an error: `head` closes its input early.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fatal> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -53,4 +56,10 @@ pub fn print_report(format: Format, report: &Report) -> Result<(), Fatal> {
         report.write_text(&mut text)?;
         out.write_all(&text.into_inner())
     })
+}
+
+pub fn log_warnings<'a>(warnings: impl IntoIterator<Item = &'a String>) {
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{plan::Phase, reconcile::Notice};
 
 pub const CLEAR_LINE: &str = "\r\x1b[K";
-/// A line that wrapped could not be cleared.
+/// Wrapping is turned off for the bar, because [`CLEAR_LINE`] erases only one row.
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 const BAR: usize = 24;
@@ -23,7 +23,7 @@ pub struct Progress {
 
 #[derive(Default)]
 struct ProgressState {
-    /// Retries go through the phases again, which is not news.
+    /// The phases that have been shown. A retry repeats them, and they are not shown again.
     begun: BTreeSet<Phase>,
     current: Option<(Phase, usize)>,
     tried: usize,

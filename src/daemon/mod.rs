@@ -8,7 +8,9 @@ use std::{net::SocketAddr, sync::Arc};
 use parking_lot::Mutex;
 pub use reload::Reloader;
 
+use self::reload::ReloadError;
 use crate::{
+    bundle::Bundle,
     cluster::{Cluster, Lease},
     reconcile::{Config, DesiredChange, Engine},
     report::{Problem, Report},
@@ -35,7 +37,7 @@ impl View for SyncPod {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum StartError {
     #[error(transparent)]
     Listen(#[from] ListenError),
     #[error(transparent)]
@@ -47,10 +49,10 @@ pub async fn run(
     cluster: Cluster,
     lease: Option<&Lease>,
     mut config: Config,
-    bundle: crate::bundle::Bundle,
+    bundle: Bundle,
     reloader: Reloader,
     address: SocketAddr,
-) -> Result<(), Error> {
+) -> Result<(), StartError> {
     let listener = listen(address).await?;
     let metrics = config.metrics.clone();
     let (events, sender) = events::EventRecorder::new(&cluster, &config.owner);
@@ -69,7 +71,8 @@ pub async fn run(
         hash: bundle.hash,
     })?;
 
-    let on_reload = |error: Option<String>| {
+    let on_reload = |error: Option<ReloadError>| {
+        let error = error.map(|error| format!("the last good bundle stays in use: {error}"));
         metrics.set_bundle_valid(error.is_none());
         error
             .iter()

@@ -16,17 +16,30 @@ use tokio::{
 
 use crate::{
     bundle::Bundle,
+    plan::Duplicate,
     reconcile::{DesiredChange, Engine},
     source::Source,
 };
 
-/// A tree that is being copied or checked out looks like one with files removed.
+/// Pruning waits until the tree has been unchanged for this long, because a tree that is being
+/// copied or checked out looks like one with files removed.
 const SETTLE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(500);
 /// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
 const REST_PER_WORK: u32 = 400;
 
-type Load = dyn Fn(&Source) -> Result<Bundle, String> + Send + Sync;
+type LoadError = Box<dyn std::error::Error + Send + Sync>;
+type Load = dyn Fn(&Source) -> Result<Bundle, LoadError> + Send + Sync;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReloadError {
+    #[error(transparent)]
+    Load(LoadError),
+    #[error("the loader has stopped; restart")]
+    LoaderStopped,
+    #[error(transparent)]
+    Duplicate(#[from] Duplicate),
+}
 
 pub struct Reloader {
     source: Source,
@@ -39,7 +52,7 @@ impl Reloader {
     pub fn new(
         source: Source,
         fingerprint: u64,
-        load: impl Fn(&Source) -> Result<Bundle, String> + Send + Sync + 'static,
+        load: impl Fn(&Source) -> Result<Bundle, LoadError> + Send + Sync + 'static,
     ) -> Self {
         Self {
             source,
@@ -48,16 +61,23 @@ impl Reloader {
         }
     }
 
-    pub(super) async fn follow(mut self, engine: &Engine, on_reload: impl Fn(Option<String>)) -> ! {
+    pub(super) async fn follow(
+        mut self,
+        engine: &Engine,
+        on_reload: impl Fn(Option<ReloadError>),
+    ) -> ! {
         if !self.source.can_reload() {
             std::future::pending::<()>().await;
         }
         let worker = LoaderThread::start();
-        let (mut loaded_at, mut pause, mut cost) = (None::<Instant>, POLL, Duration::MAX);
+        // When the last change was loaded, for as long as pruning waits for the tree to settle.
+        let mut loaded_at: Option<Instant> = None;
+        let mut pause = POLL;
+        let mut cost = Duration::MAX;
         loop {
             sleep(pause).await;
             let (fingerprint, took) = self.timed_fingerprint().await;
-            // A look that took longer than others at the same tree was only kept waiting.
+            // The fastest fingerprint of a tree is its cost; slower ones also waited for the CPU or disk.
             cost = cost.min(took);
             pause = if loaded_at.is_some() {
                 POLL
@@ -71,47 +91,47 @@ impl Reloader {
                 continue;
             }
             engine.suspend_pruning(true);
-            (self.fingerprint, pause, cost) = (fingerprint, POLL, took);
+            self.fingerprint = fingerprint;
+            pause = POLL;
+            cost = took;
             let result = self.reload(engine, &worker).await;
-            // A broken tree never settles: the last good bundle may be a glimpse of it on its way there.
+            // Pruning stays suspended after a failed load: the last good bundle may itself have been
+            // read from a half-copied tree.
             loaded_at = result.is_ok().then(Instant::now);
-            on_reload(
-                result
-                    .err()
-                    .map(|error| format!("the last good bundle stays in use: {error}")),
-            );
+            on_reload(result.err());
         }
     }
 
     async fn timed_fingerprint(&self) -> (u64, Duration) {
         let source = self.source.clone();
-        let timed_fingerprint = move || {
+        let measure = move || {
             let began = std::time::Instant::now();
             (source.fingerprint(), began.elapsed())
         };
-        spawn_blocking(timed_fingerprint)
+        spawn_blocking(measure)
             .await
             .unwrap_or((self.fingerprint, Duration::ZERO))
     }
 
-    async fn reload(&self, engine: &Engine, worker: &LoaderThread) -> Result<(), String> {
-        let (source, load) = (self.source.clone(), self.load.clone());
+    async fn reload(&self, engine: &Engine, worker: &LoaderThread) -> Result<(), ReloadError> {
+        let source = self.source.clone();
+        let load = self.load.clone();
         let bundle = worker
             .run(move || load(&source))
             .await
-            .ok_or("the loader has stopped; restart")??;
+            .ok_or(ReloadError::LoaderStopped)?
+            .map_err(ReloadError::Load)?;
         if engine.desired(|desired| desired.hash()) != Some(bundle.hash) {
             bundle
                 .warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));
-            let (hash, objects) = (bundle.hash, bundle.objects.len());
-            engine
-                .desire(DesiredChange::Bundle {
-                    objects: bundle.objects,
-                    hash,
-                })
-                .map_err(|error| error.to_string())?;
+            let hash = bundle.hash;
+            let objects = bundle.objects.len();
+            engine.desire(DesiredChange::Bundle {
+                objects: bundle.objects,
+                hash,
+            })?;
             tracing::info!(%hash, objects, "reloaded the bundle");
         }
         Ok(())

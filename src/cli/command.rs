@@ -1,0 +1,88 @@
+//! The whole command line: the flags of plain `sync`, and the subcommands.
+
+use clap::{ArgGroup, Parser, Subcommand};
+
+use super::{
+    agent::AgentArgs,
+    args::{
+        BundleArgs, ClusterArgs, Format, ModeArgs, OutputArgs, PolicyArgs, RouterArgs, ServeArgs,
+    },
+    bind::BindArgs,
+    exit::{Exit, Fatal},
+    hub::HubArgs,
+    status::StatusArgs,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  sync --name web -f manifests/ --diff             Show what would change
+  sync --name web -f manifests/ --run-once --wait  Apply, prune, and wait until ready
+  sync --name web -f manifests/                    Keep the cluster matching, and serve /ready
+  helm template web ./chart | sync --name web -n web -f - --run-once
+  sync -f manifests/ --set replicas=3 --hash       The database's hash, without a cluster
+
+Exit codes: 0 done; 1 an object failed, the cluster could not be reached, or a wait ran out;
+2 bad usage or input. With --diff: 0 no change, 1 changes, 2 any error.";
+
+/// Keeps a Kubernetes cluster matching a bundle of manifests.
+///
+/// Without a mode it runs until it is stopped: it repairs drift as it happens, follows the files,
+/// and serves /ready, /metrics and a status page.
+#[derive(Parser)]
+#[command(name = "sync", version = env!("SYNC_VERSION"), after_help = EXAMPLES, max_term_width = 110)]
+#[command(group = ArgGroup::new("mode"), args_conflicts_with_subcommands = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten, next_help_heading = "Modes")]
+    pub mode: ModeArgs,
+    #[command(flatten, next_help_heading = "Bundle")]
+    pub bundle: BundleArgs,
+    #[command(flatten, next_help_heading = "Deleting and overwriting")]
+    pub policy: PolicyArgs,
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: ClusterArgs,
+    #[command(flatten, next_help_heading = "Running")]
+    pub serve: ServeArgs,
+    #[command(flatten, next_help_heading = "Route probes")]
+    pub router: RouterArgs,
+    #[command(flatten, next_help_heading = "Output")]
+    pub output: OutputArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Sync a hub's objects to its members, and their status back
+    Hub(HubArgs),
+    /// Pull one SyncTarget's objects from a hub, from inside the member
+    Agent(AgentArgs),
+    /// Import a provider cluster's custom resources into a hub
+    #[command(
+        after_help = "Example:\n  sync bind --provider-kubeconfig provider.yaml --target acme databases.example.test"
+    )]
+    Bind(BindArgs),
+    /// Show a hub's targets, or one object across its members
+    #[command(after_help = "Examples:\n  sync status\n  sync status deployment/web -n shop")]
+    Status(StatusArgs),
+}
+
+impl Command {
+    pub fn is_long_running(&self) -> bool {
+        match self {
+            Self::Hub(HubArgs { link, .. }) | Self::Agent(AgentArgs { link, .. }) => {
+                link.print_rbac.is_none()
+            }
+            Self::Bind(_) | Self::Status(_) => false,
+        }
+    }
+
+    pub async fn run(&self, format: Format) -> Result<Exit, Fatal> {
+        match self {
+            Self::Hub(args) => args.run(format).await,
+            Self::Agent(args) => args.run(format).await,
+            Self::Bind(args) => args.run(format).await,
+            Self::Status(args) => args.run(format).await,
+        }
+        .map(|()| Exit::Done)
+    }
+}

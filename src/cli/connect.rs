@@ -1,0 +1,28 @@
+//! From the cluster flags to a client.
+
+use std::sync::Arc;
+
+use super::{
+    args::ClusterArgs,
+    exit::{Fatal, bad_input},
+};
+use crate::{
+    cluster::{self, Cluster, Settings},
+    report::Metrics,
+};
+
+impl ClusterArgs {
+    pub fn settings(&self, metrics: &Arc<Metrics>) -> Settings {
+        let metrics = metrics.clone();
+        Settings {
+            concurrency: self.concurrency.into(),
+            timeout: self.timeout,
+            on_request: Arc::new(move |verb, code| metrics.count_request(verb, code)),
+        }
+    }
+
+    pub async fn connect(&self, settings: &Settings) -> Result<Cluster, Fatal> {
+        let config = cluster::kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await;
+        Cluster::new(config.map_err(bad_input)?, settings).map_err(bad_input)
+    }
+}

@@ -1,0 +1,63 @@
+//! Parses the command line, starts the log and the async runtime, and runs the chosen command.
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use super::{
+    command::Cli,
+    exit::{Exit, Fatal, failure},
+    log, offline, online,
+};
+use crate::cluster::in_pod;
+
+/// Runs `sync` with the process's arguments.
+pub fn main() -> ExitCode {
+    // A bare `sync` may be meant for coreutils' `sync`, so outside a pod it must not touch a cluster.
+    if std::env::args_os().len() <= 1 && !in_pod() {
+        let _ = Cli::command().write_help(&mut anstream::stderr());
+        return ExitCode::from(Exit::BadInput as u8);
+    }
+    let cli = Cli::parse();
+    let exit = run(&cli).unwrap_or_else(|Fatal { exit, message }| {
+        message.lines().for_each(|line| tracing::error!("{line}"));
+        if cli.mode.diff { Exit::BadInput } else { exit }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(cli: &Cli) -> Result<Exit, Fatal> {
+    if let Some(command) = &cli.command {
+        log::start(&cli.output, command.is_long_running());
+        return block_on(command.run(cli.output.output));
+    }
+    let mode = &cli.mode;
+    let is_offline = mode.print_db || mode.hash || mode.print_rbac || mode.completions.is_some();
+    let is_one_off = is_offline || mode.run_once || mode.diff || mode.uninstall;
+    log::start(&cli.output, !is_one_off);
+    if is_offline {
+        offline::run(cli)
+    } else {
+        block_on(online::run(cli))
+    }
+}
+
+/// One thread is plenty for work that waits on a server, and it keeps memory small.
+fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fatal> {
+    // Installing fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    // AWS-LC takes 40 ms to gather its first entropy, so another thread does that while the bundle loads.
+    let _ = std::thread::Builder::new().spawn(|| {
+        rustls::crypto::aws_lc_rs::default_provider()
+            .secure_random
+            .fill(&mut [0])
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(failure)?;
+    let result = runtime.block_on(Box::pin(work));
+    // A name lookup or a read that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

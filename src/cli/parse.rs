@@ -1,0 +1,82 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use crate::object::{Digest, selector};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ValueError {
+    #[error("expected a time above zero and up to a year, such as 90s or 3m")]
+    Duration,
+    #[error("expected 64 hex digits, as sync --hash prints them")]
+    Hash,
+    #[error("expected HOST:PORT, such as router.example.test:443")]
+    HostAndPort,
+    #[error("expected KIND/NAME, such as deployment/web")]
+    KindAndName,
+    #[error("expected labels, such as region=east,tier=prod")]
+    Labels,
+    #[error(
+        "{what} {text:?} is not valid; use up to 63 lower-case letters, digits and inner hyphens"
+    )]
+    DnsLabel { what: &'static str, text: String },
+}
+
+pub fn duration(text: &str) -> Result<Duration, ValueError> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| !time.is_zero() && *time <= YEAR)
+        .ok_or(ValueError::Duration)
+}
+
+pub fn hash(text: &str) -> Result<Digest, ValueError> {
+    Digest::parse(text.trim()).ok_or(ValueError::Hash)
+}
+
+pub fn host_and_port(text: &str) -> Result<String, ValueError> {
+    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    });
+    is_valid.then(|| text.into()).ok_or(ValueError::HostAndPort)
+}
+
+pub fn name(text: &str) -> Result<String, ValueError> {
+    dns_label("the name", text).map(Into::into)
+}
+
+/// Checks for an RFC 1123 label. The error calls the text `what`.
+pub fn dns_label<'a>(what: &'static str, text: &'a str) -> Result<&'a str, ValueError> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_valid = (1..=63).contains(&text.len())
+        && text.chars().all(is_allowed)
+        && text.trim_matches('-') == text;
+    is_valid
+        .then_some(text)
+        .ok_or_else(|| ValueError::DnsLabel {
+            what,
+            text: text.into(),
+        })
+}
+
+pub fn kind_and_name(text: &str) -> Result<(String, String), ValueError> {
+    text.split_once('/')
+        .filter(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'))
+        .map(|(kind, name)| (kind.into(), name.into()))
+        .ok_or(ValueError::KindAndName)
+}
+
+pub fn labels(text: &str) -> Result<LabelSelector, ValueError> {
+    let pair = |pair: &str| {
+        let (key, value) = pair.split_once('=').ok_or(ValueError::Labels)?;
+        Ok((key.trim().into(), value.trim().into()))
+    };
+    let parsed = LabelSelector {
+        match_labels: Some(text.split(',').map(pair).collect::<Result<_, _>>()?),
+        ..Default::default()
+    };
+    selector::parse(&parsed).map_err(|_| ValueError::Labels)?;
+    Ok(parsed)
+}
