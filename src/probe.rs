@@ -24,12 +24,27 @@ pub struct BadCa {
     problem: String,
 }
 
+/// Why a Route's host does not count as answering.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProbeError {
+    #[error("{0}; give --router-ca")]
+    NoClient(String),
+    #[error("{0} is not a host name")]
+    NotAHost(String),
+    #[error("{0}")]
+    Status(u16),
+    #[error("no answer within {}s", TIMEOUT.as_secs())]
+    Timeout,
+    #[error("{0}")]
+    Connection(String),
+}
+
 #[derive(Default)]
 pub struct Prober {
     router: Option<String>,
     roots: Option<Vec<Certificate>>,
-    /// Built on first use: that fails where there are no system roots, which most bundles never need.
-    client: OnceLock<Result<Client, String>>,
+    /// Built on first use, because building fails without system roots and most bundles have no Route.
+    client: OnceLock<Result<Client, ProbeError>>,
 }
 
 impl Prober {
@@ -55,8 +70,8 @@ impl Prober {
         })
     }
 
-    /// The error is the status, or why there was none.
-    pub async fn probe(&self, host: &str, path: &str) -> Result<(), String> {
+    /// Succeeds if `https://HOST/PATH` answers 200.
+    pub async fn probe(&self, host: &str, path: &str) -> Result<(), ProbeError> {
         let client = self
             .client
             .get_or_init(|| self.build())
@@ -66,26 +81,24 @@ impl Prober {
             "https://{host}/{}",
             path.strip_prefix('/').unwrap_or(path)
         ));
-        // Anything but a plain name would bypass --router-address.
+        // An IP address or a port in `host` would bypass the resolver, and so --router-address.
         let url = url.ok().filter(|url| {
             url.domain()
                 .is_some_and(|name| name.eq_ignore_ascii_case(host))
         });
         match client
-            .get(url.ok_or_else(|| format!("{host} is not a host name"))?)
+            .get(url.ok_or_else(|| ProbeError::NotAHost(host.into()))?)
             .send()
             .await
         {
             Ok(response) if response.status() == 200 => Ok(()),
-            Ok(response) => Err(response.status().as_u16().to_string()),
-            Err(error) if error.is_timeout() => {
-                Err(format!("no answer within {}s", TIMEOUT.as_secs()))
-            }
-            Err(error) => Err(root_cause(&error)),
+            Ok(response) => Err(ProbeError::Status(response.status().as_u16())),
+            Err(error) if error.is_timeout() => Err(ProbeError::Timeout),
+            Err(error) => Err(ProbeError::Connection(root_cause(&error))),
         }
     }
 
-    fn build(&self) -> Result<Client, String> {
+    fn build(&self) -> Result<Client, ProbeError> {
         let mut builder = Client::builder()
             .timeout(TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
@@ -100,7 +113,7 @@ impl Prober {
         }
         builder
             .build()
-            .map_err(|error| format!("{}; give --router-ca", root_cause(&error)))
+            .map_err(|error| ProbeError::NoClient(root_cause(&error)))
     }
 }
 

@@ -1,7 +1,8 @@
-//! The HTTP endpoints. They answer from memory, and no client can keep another from `/ready`.
+//! The HTTP endpoints. They answer from memory, and a slow or flooding client cannot block `/ready`.
 
 use std::{
     collections::{HashMap, VecDeque},
+    fmt::Display,
     sync::Arc,
     time::Duration,
 };
@@ -30,13 +31,14 @@ use crate::report::{Metrics, Problem, Report};
 
 /// Past this many, the oldest connection makes room for the newest.
 const MAX_CONNECTIONS: usize = 256;
-/// It also closes idle connections, so it is no common scrape interval.
+/// This also closes idle connections. It differs from the usual scrape intervals, so that a close
+/// does not race with the next scrape.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(7);
 /// An answer is reused for this many times as long as it took to make, which bounds the share of
 /// our time that a flood of requests can take.
 const REUSE: u32 = 10;
 
-/// What a process shows of itself.
+/// The state of a process, as the endpoints read it.
 pub trait View: Send + Sync + 'static {
     fn report(&self) -> Report;
     /// The lines of `/ready`.
@@ -88,7 +90,8 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
             responses: Mutex::default(),
         }));
 
-    let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+    let mut tasks = JoinSet::new();
+    let mut open = VecDeque::<AbortHandle>::new();
     loop {
         let accepted = listener.accept().await;
         while tasks.try_join_next().is_some() {}
@@ -145,9 +148,7 @@ impl Endpoints {
     /// Clients that are slow to read share one copy of a body for as long as it stays the same.
     fn renew(&self, endpoint: Endpoint, stale: Option<CachedResponse>) -> CachedResponse {
         let began = Instant::now();
-        let (code, text) = self
-            .render(endpoint)
-            .unwrap_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error));
+        let (code, text) = self.render(endpoint);
         let body = stale
             .map(|answer| answer.body)
             .filter(|body| *body == text)
@@ -159,27 +160,25 @@ impl Endpoints {
         }
     }
 
-    fn render(&self, endpoint: Endpoint) -> Result<(StatusCode, String), String> {
-        let body = match endpoint {
+    fn render(&self, endpoint: Endpoint) -> (StatusCode, String) {
+        match endpoint {
             Endpoint::Ready => match self.view.problems() {
-                problems if problems.is_empty() => "ok\n".into(),
+                problems if problems.is_empty() => (StatusCode::OK, "ok\n".into()),
                 problems => {
-                    return Err(problems
-                        .iter()
-                        .map(|problem| format!("{problem}\n"))
-                        .collect());
+                    let lines = problems.iter().map(|problem| format!("{problem}\n"));
+                    (StatusCode::INTERNAL_SERVER_ERROR, lines.collect())
                 }
             },
-            Endpoint::Metrics => self.metrics.render(&self.view.report()),
-            Endpoint::Status => {
-                serde_json::to_string(&self.view.report()).map_err(|error| error.to_string())?
-            }
-            Endpoint::Home => self
-                .view
-                .report()
-                .to_page()
-                .map_err(|error| error.to_string())?,
-        };
-        Ok((StatusCode::OK, body))
+            Endpoint::Metrics => (StatusCode::OK, self.metrics.render(&self.view.report())),
+            Endpoint::Status => ok_or_500(serde_json::to_string(&self.view.report())),
+            Endpoint::Home => ok_or_500(self.view.report().to_page()),
+        }
+    }
+}
+
+fn ok_or_500(rendered: Result<String, impl Display>) -> (StatusCode, String) {
+    match rendered {
+        Ok(body) => (StatusCode::OK, body),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
     }
 }

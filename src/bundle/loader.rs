@@ -1,11 +1,11 @@
-//! KeyedMutex each document into objects as it is read, so that only one parsed tree is held at a time.
+//! Turns each document into objects as it is read, so that only one parsed tree is held at a time.
 
 use serde_json::Value;
 
 use super::{
     File, check,
     foreign::{self, Hook},
-    problem::Findings,
+    problem::{Fault, Findings},
     sops, tidy,
     translation::Translations,
     yaml::{self, Document},
@@ -16,7 +16,8 @@ pub struct Loader {
     translations: Translations,
     objects: Vec<Object>,
     hooks: Vec<(Hook, Key)>,
-    /// Whether some manifest could not be identified, so that its translations look unknown.
+    /// Whether some manifest was not loaded. Translations without an object are then not reported,
+    /// since they may be for that manifest.
     incomplete: bool,
 }
 
@@ -128,9 +129,9 @@ impl Loader {
         });
         let key = match identified {
             Ok(key) => key,
-            Err(message) => {
+            Err(fault) => {
                 self.incomplete = true;
-                return findings.problem(origin, message);
+                return findings.problem(origin, fault);
             }
         };
         let hook = Hook::of(&manifest);
@@ -159,12 +160,13 @@ impl Loader {
     }
 }
 
-fn identify(document: &Value) -> Result<Key, String> {
+fn identify(document: &Value) -> Result<Key, Fault> {
     if !document.is_object() {
         let found = check::type_name(document);
         return Err(format!(
             "this is {found}, not a manifest; write a map with apiVersion, kind and metadata.name"
-        ));
+        )
+        .into());
     }
     if foreign::is_kustomization(document) {
         return Err(
@@ -188,11 +190,11 @@ fn identify(document: &Value) -> Result<Key, String> {
         {
             "this is not a manifest; settings belong in sync.yaml at the root of the bundle".into()
         } else {
-            error.to_string()
+            error.to_string().into()
         }
     })
 }
 
-fn encrypted_document() -> String {
-    format!("this is encrypted with SOPS; {}", sops::DECRYPT_MANIFEST)
+fn encrypted_document() -> Fault {
+    format!("this is encrypted with SOPS; {}", sops::DECRYPT_MANIFEST).into()
 }

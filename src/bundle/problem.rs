@@ -3,15 +3,21 @@
 use std::fmt;
 
 use super::limits::{self, ExpansionBudget, Limit};
-use crate::object::{Key, Origin};
+use crate::object::{Key, Origin, path::PathError};
 
-/// A fault, with its remedy, before it is known where it lies.
+/// A mistake in the input and its remedy, without its file and line. Passing a limit also ends the load.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
     Limit(#[from] Limit),
+}
+
+impl From<PathError> for Fault {
+    fn from(error: PathError) -> Self {
+        Self::Invalid(error.to_string())
+    }
 }
 
 impl From<String> for Fault {
@@ -81,7 +87,7 @@ fn one_line(text: String) -> String {
         .collect()
 }
 
-/// What one load has found so far, and what it may still spend.
+/// The problems and warnings of one load so far, and what is left of its budget for expansion.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub problems: Problems,

@@ -111,7 +111,7 @@ impl Translation {
         }
     }
 
-    fn document(&self, holder: Option<&Value>) -> Result<String, String> {
+    fn document(&self, holder: Option<&Value>) -> Result<String, Fault> {
         let path = &self.path;
         let text = holder
             .and_then(Value::as_str)
@@ -120,8 +120,9 @@ impl Translation {
             return Ok(text.into());
         }
         let decoded = secret::decode(text).and_then(|bytes| String::from_utf8(bytes).ok());
-        decoded
-            .ok_or_else(|| format!("{path} is not text in base64; correct it, or remove `base64`"))
+        decoded.ok_or_else(|| {
+            format!("{path} is not text in base64; correct it, or remove `base64`").into()
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Digest, Key, Kind, hook,
     marks::{self, Setting},
-    path::JsonPath,
+    path::{JsonPath, PathError},
     secret,
 };
 
@@ -58,7 +58,7 @@ pub enum InvalidObject {
     #[error("{name} is {value:?}; write \"true\" or \"false\"")]
     NotBoolean { name: &'static str, value: String },
     #[error("syncpod.dev/ignore: {0}; write one JSONPath on each line, such as $.spec.replicas")]
-    Ignore(String),
+    Ignore(PathError),
 }
 
 impl Object {

@@ -27,21 +27,28 @@ pub struct JsonPath {
     query: JpQuery,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error("{0:?} is not a JSONPath, which starts with $")]
+    NoRoot(String),
+    #[error("{0:?} is not a JSONPath (a key with - . or / goes in brackets: $.data['a-b'])")]
+    Syntax(String),
+    #[error("a JSONPath is longer than the limit of 1024 bytes")]
+    TooLong,
+    #[error("{0:?} passes the limit of 5 nested brackets, one descent (..) and 8 commas")]
+    TooComplex(String),
+}
+
 impl JsonPath {
-    /// The error quotes the text and says what is wrong with it.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, PathError> {
         check_cost(text)?;
         match parse_json_path(text) {
             Ok(query) => Ok(Self {
                 text: text.into(),
                 query,
             }),
-            Err(_) if !text.starts_with('$') => {
-                Err(format!("{text:?} is not a JSONPath, which starts with $"))
-            }
-            Err(_) => Err(format!(
-                "{text:?} is not a JSONPath (a key with - . or / goes in brackets: $.data['a-b'])"
-            )),
+            Err(_) if !text.starts_with('$') => Err(PathError::NoRoot(text.into())),
+            Err(_) => Err(PathError::Syntax(text.into())),
         }
     }
 
@@ -73,11 +80,14 @@ impl fmt::Display for JsonPath {
 }
 
 /// Nested filters, descents and unions each multiply the work of parsing or running a query.
-fn check_cost(text: &str) -> Result<(), String> {
+fn check_cost(text: &str) -> Result<(), PathError> {
     if text.len() > 1024 {
-        return Err("a JSONPath is longer than the limit of 1024 bytes".into());
+        return Err(PathError::TooLong);
     }
-    let (mut depth, mut deepest, mut descents, mut commas) = (0, 0, 0, 0);
+    let mut depth = 0;
+    let mut deepest = 0;
+    let mut descents = 0;
+    let mut commas = 0;
     let mut quote = None;
     let mut chars = text.chars().peekable();
     while let Some(char) = chars.next() {
@@ -94,9 +104,7 @@ fn check_cost(text: &str) -> Result<(), String> {
         deepest = deepest.max(depth);
     }
     if deepest > 5 || descents > 1 || commas > 8 {
-        return Err(format!(
-            "{text:?} passes the limit of 5 nested brackets, one descent (..) and 8 commas"
-        ));
+        return Err(PathError::TooComplex(text.into()));
     }
     Ok(())
 }
@@ -286,7 +294,7 @@ mod tests {
             ("$.a-b", "brackets"),
             ("$..a..b", "limit"),
         ] {
-            let error = JsonPath::parse(query).unwrap_err();
+            let error = JsonPath::parse(query).unwrap_err().to_string();
             assert!(error.contains(query) && error.contains(cause), "{error}");
         }
     }

@@ -1,12 +1,20 @@
 //! Label selectors.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::Selector;
+use kube::core::{ParseExpressionError, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 
+#[derive(Debug, thiserror::Error)]
+pub enum SelectorError {
+    #[error("{0:?} or one of its values cannot be a label")]
+    NotALabel(String),
+    #[error(transparent)]
+    Expression(#[from] ParseExpressionError),
+}
+
 /// Refuses keys and values that no label can have, which as a query would mean something else.
-pub fn parse(selector: &LabelSelector) -> Result<Selector, String> {
+pub fn parse(selector: &LabelSelector) -> Result<Selector, SelectorError> {
     let labels = selector
         .match_labels
         .iter()
@@ -24,10 +32,10 @@ pub fn parse(selector: &LabelSelector) -> Result<Selector, String> {
             || !is_plain(key, "-_./")
             || !values.iter().all(|value| is_plain(value, "-_."))
         {
-            return Err(format!("{key:?} or one of its values cannot be a label"));
+            return Err(SelectorError::NotALabel(key.clone()));
         }
     }
-    Selector::try_from(selector.clone()).map_err(|error| error.to_string())
+    Ok(Selector::try_from(selector.clone())?)
 }
 
 /// A workload's selector as a list request takes it; `None` if it is malformed or selects everything.
