@@ -1,4 +1,4 @@
-//! Work by key: bounded, without repeats, and never on one key twice at once.
+//! A work queue like client-go's: a key waits in it at most once, and never runs twice at the same time.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
@@ -68,7 +68,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         let mut running = FuturesUnordered::new();
         let run = async |key: K| {
             handle(&key).await;
-            // Work that needs no request would otherwise keep the thread until the queue is empty.
+            // Yield now and then: handlers that never await would hold the thread until the queue is empty.
             tokio::task::coop::consume_budget().await;
             key
         };
@@ -136,7 +136,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn pushes_during_a_run_end_in_one_more_run_after_it() {
-        let (queue, began, starts) = (Queue::default(), Instant::now(), RefCell::new(Vec::new()));
+        let queue = Queue::default();
+        let began = Instant::now();
+        let starts = RefCell::new(Vec::new());
         queue.push("a");
         queue.push_after("b", Duration::from_secs(5));
         queue.push_after("b", Duration::from_secs(30));

@@ -43,12 +43,13 @@ pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
 struct Validator(Vec<String>);
 
 impl Validator {
-    /// A misspelt Secret would be printed like any other object.
+    /// Refuses kinds such as `secret`, which would not be recognised as a Secret and so not be redacted.
     fn kind(&mut self, kind: &Kind) {
         let name = kind.name();
         let is_camel_case =
             name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
-        if !name.is_ascii() || (kind.group().is_empty() && !is_camel_case) {
+        let is_misspelt_core_kind = kind.group().is_empty() && !is_camel_case;
+        if !name.is_ascii() || is_misspelt_core_kind {
             self.0.push(
                 "no kind is spelt this way; write it in ASCII and in CamelCase, such as ConfigMap"
                     .into(),
@@ -94,7 +95,7 @@ impl Validator {
                     .chars()
                     .all(|char| char.is_ascii_alphanumeric() || "-_.".contains(char))
             {
-                // With a space missing after the colon, the key holds the value.
+                // The key is not quoted in the message: in `{password:secret}` it includes the value.
                 self.0.push(format!(
                     "a key of {field} is not made of letters, digits, '-', '_' and '.'; correct it"
                 ));

@@ -23,7 +23,8 @@ pub fn annotate(objects: &mut [Object], salt: &str) {
             continue;
         }
         let mut manifest = workload.value();
-        let (mut checksums, mut annotations) = (Vec::new(), Vec::new());
+        let mut checksums = Vec::new();
+        let mut annotations = Vec::new();
         for (kind, name) in pod::configs(pod::spec(&manifest)) {
             let used = configs.find(kind, workload.key.namespace(), name);
             let digests: Vec<_> = used
@@ -69,6 +70,7 @@ fn annotation(kind: &str, name: &str) -> String {
 }
 
 /// The ConfigMaps and Secrets that are to be applied, as indexes into the objects.
+#[derive(Default)]
 struct Configs<'a> {
     salt: &'a str,
     by_key: HashMap<Key, usize>,
@@ -78,12 +80,9 @@ struct Configs<'a> {
 
 impl<'a> Configs<'a> {
     fn of(objects: &[Object], salt: &'a str) -> Self {
-        let (by_key, by_name, checksums) = Default::default();
         let mut configs = Self {
             salt,
-            by_key,
-            by_name,
-            checksums,
+            ..Self::default()
         };
         for (
             index,
@@ -104,7 +103,8 @@ impl<'a> Configs<'a> {
         configs
     }
 
-    /// The default namespace is not known yet, so an object that names none may be in any.
+    /// The configs that a workload's reference may mean. The default Namespace is not known while
+    /// loading, so an object without a Namespace matches one in any Namespace.
     fn find(&self, kind: &str, namespace: Option<&str>, name: &str) -> Vec<usize> {
         if name.contains('/') {
             return Vec::new();

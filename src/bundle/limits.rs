@@ -18,10 +18,10 @@ const EXPANSION_RATIO: usize = 4;
 pub const FUEL: u64 = 100_000;
 /// Bytes in one template or expression.
 pub const TEMPLATE: usize = 64 << 10;
-/// Problems, and warnings, that are worth listing.
+/// The most problems, and the most warnings, that one load reports.
 pub const MESSAGES: usize = 1000;
 
-/// For work that no step accounts for. The most steps that are allowed take a small part of it.
+/// The time for one template, which bounds work that uses no fuel. Using all of [`FUEL`] takes far less.
 pub const TEMPLATE_TIME: std::time::Duration =
     std::time::Duration::from_millis(if cfg!(debug_assertions) { 8000 } else { 1500 });
 

@@ -63,7 +63,7 @@ impl Bundle {
             mut problems,
         }: Input,
     ) -> Result<Self, Problems> {
-        // Their other files are not manifests either, and would bury the one useful message.
+        // Stop at a chart or kustomization: errors about its other files would bury this message.
         if let Some((file, advice)) = files
             .iter()
             .find_map(|file| Some((file, foreign::how_to_render(file)?)))

@@ -116,7 +116,8 @@ fn edit(
 
 fn splice(text: &str, mut edits: Vec<Edit>) -> Option<String> {
     edits.sort_by_key(|(range, _)| range.start);
-    let (mut edited, mut done) = (String::new(), 0);
+    let mut edited = String::new();
+    let mut done = 0;
     for (range, replacement) in edits {
         edited += text.get(done..range.start)?;
         edited += &replacement;

@@ -36,7 +36,7 @@ struct SettingsSpec {
     name: Option<String>,
     namespace: Option<String>,
     checksum_salt: Option<String>,
-    /// These end up in manifests, so they are read by the rules of manifests instead.
+    /// Ignored here. Values end up in manifests, so they are read with kubectl's YAML rules instead.
     #[serde(rename = "values")]
     _values: IgnoredAny,
     translations: Option<BTreeMap<String, Vec<TranslationSpec>>>,
@@ -122,7 +122,7 @@ impl<'a> SettingsFile<'a> {
             let message = sops::message(&location, sops::DECRYPT_SETTINGS);
             return Err(Fault::from(message).at(outline.line(&location)));
         }
-        // The one document that is not empty may have empty ones around it.
+        // Skip the empty documents that a leading or trailing `---` makes.
         let mut documents =
             serde_yaml::Deserializer::from_str(&text).map(Option::<SettingsSpec>::deserialize);
         let written = documents

@@ -62,7 +62,7 @@ impl Interpreter {
         environment.set_fuel(Some(limits::FUEL));
         environment.set_recursion_limit(limits::DEPTH);
         environment.set_debug(false);
-        // One prints every value, and the other can build a value that contains itself.
+        // `debug` prints every value, and `namespace` can build a value that contains itself.
         environment.remove_global("debug");
         environment.remove_global("namespace");
         environment.set_syntax(
@@ -111,7 +111,8 @@ impl Interpreter {
     }
 }
 
-/// These filters would take an undefined name for empty text, or walk a list of any size.
+/// Wraps the filters that would take an undefined name for empty text, or walk a list of any size,
+/// so that they refuse the first and pay fuel for the second.
 fn check_arguments(environment: &mut Environment) {
     for (name, filter) in [
         ("chain", Dynamic::from_function(filters::chain)),

@@ -16,7 +16,7 @@ const SERVER_METADATA: [&str; 9] = [
     "uid",
 ];
 
-/// Applying the two counters would fight the controllers that keep them.
+/// kubectl's copy of the manifest, and two counters that controllers would keep changing back.
 const FOREIGN_ANNOTATIONS: [&str; 3] = [
     marks::LAST_APPLIED,
     "deployment.kubernetes.io/revision",
@@ -33,7 +33,8 @@ pub fn drop_exported(manifest: &mut Value) {
         return;
     };
     metadata.retain(|field, value| {
-        let is_unset_namespace = field == "namespace" && (value.is_null() || value == "");
+        let is_unset = value.is_null() || value == "";
+        let is_unset_namespace = field == "namespace" && is_unset;
         !is_unset_namespace && !SERVER_METADATA.contains(&field.as_str())
     });
     drop_keys(metadata, "labels", |key| marks::LABELS.contains(&key));

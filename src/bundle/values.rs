@@ -71,7 +71,7 @@ fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
     }
 }
 
-/// A name without a value is undefined. Filters would otherwise turn it into the text `None`.
+/// Makes null values undefined. Filters would otherwise turn them into the text `None`.
 fn drop_nulls(map: &mut Map<String, Value>) {
     map.retain(|_, value| !value.is_null());
     map.values_mut()
@@ -112,7 +112,8 @@ fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
     }))
 }
 
-/// JSON has its type. All else is text, as is a number that would lose its spelling, such as `1.10`.
+/// Parses a `--set` value as JSON. It stays text if it is not JSON, or is a number that would lose
+/// its spelling, such as `1.10`.
 fn typed(text: &str) -> Value {
     match serde_json::from_str(text) {
         Ok(Value::Number(number)) if number.to_string() != text => text.into(),

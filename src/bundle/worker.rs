@@ -1,4 +1,4 @@
-//! A thread for work that cannot bound itself.
+//! A thread with a deep stack and a time limit for each job.
 //!
 //! MiniJinja recurses once for each link of a chain such as `a + b + c`, and counts no steps while
 //! it compares a list or turns it into text. So it runs on a deep stack, and can be given up on.
@@ -10,9 +10,9 @@ use std::{
     time::Duration,
 };
 
-/// Only the pages in use take memory.
+/// The stack is only reserved; pages take memory once they are used.
 const STACK: usize = 256 << 20;
-/// Waiting in ticks keeps a suspended process from taking the pause for work.
+/// The time limit is counted in ticks, so that time spent suspended (Ctrl-Z) counts as one tick.
 const TICK: Duration = Duration::from_millis(100);
 
 type Job<S> = Box<dyn FnOnce(&mut S) + Send>;

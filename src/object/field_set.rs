@@ -41,7 +41,7 @@ impl FieldSet {
 
     pub fn to_value(&self) -> Value {
         let mut root = json!({});
-        // Children first, so that a member knows whether it needs its `.`.
+        // Children are added first: a path that has children is marked with `.`, and a leaf is `{}`.
         for path in self.0.iter().rev() {
             match path.iter().fold(&mut root, |node, key| &mut node[key]) {
                 Value::Object(children) => drop(children.insert(".".into(), json!({}))),
@@ -60,7 +60,7 @@ impl FieldSet {
     }
 
     /// Splits off the fields that we leave with whoever set them, whatever flags were given:
-    /// finalizers, owners, restarts, and the marks that keep an object from us.
+    /// finalizers, owners, restarts, and the protect and prune marks.
     pub fn split_off_reserved(&mut self) -> Self {
         let is_reserved = |path: &[String]| {
             let names: Vec<_> = path

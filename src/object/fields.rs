@@ -27,7 +27,7 @@ impl<'a> Manager<'a> {
         items(&object["metadata"]["managedFields"]).map(Self)
     }
 
-    /// Those who wrote the object itself rather than a subresource, we aside.
+    /// The other managers that wrote the object itself, not a subresource.
     pub fn others(object: &'a Value) -> impl Iterator<Item = Self> {
         Self::all(object)
             .filter(|manager| manager.name() != MANAGER && manager.subresource().is_none())
@@ -142,7 +142,7 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
     }
 }
 
-/// Our entry's fields, with what they cannot say taken from as much of the object as was fetched.
+/// Our entry's `fieldsV1`, with two facts added from the object that `fieldsV1` cannot express.
 ///
 /// A free-form map of a custom resource stays in our entry after all its keys have left, and then
 /// looks like an atomic value that is still ours. Such a map is empty or has keys that are another
@@ -169,7 +169,8 @@ pub fn ours(object: &Value) -> Option<Value> {
                 .iter()
                 .any(|other| other.as_object().is_some_and(|keys| !keys.is_empty()))
         };
-        if children.is_empty() && (map.is_empty() || divided()) {
+        let is_granular_map = || map.is_empty() || divided();
+        if children.is_empty() && is_granular_map() {
             children.insert(".".into(), json!({}));
         }
         for (key, child) in children {

@@ -95,7 +95,8 @@ impl Tool {
         }
     }
 
-    /// A mark that came from our own manifest, as in one exported from a cluster, is no claim.
+    /// Whether this tool manages the object. A mark that we applied ourselves, as from a manifest
+    /// that was exported from a cluster, does not count.
     pub fn claims(self, object: &Value) -> bool {
         let ours = Manager::ours(object).map_or(&Value::Null, |ours| &ours.fields()["f:metadata"]);
         let marked = |name: &str| {
@@ -107,13 +108,14 @@ impl Tool {
                 })
         };
         // Before version 3, Argo CD tracked by a label that charts also use; its manager tells them apart.
-        let argo_label = || {
-            object["metadata"]["labels"]
-                .get("app.kubernetes.io/instance")
-                .is_some()
+        let has_argo_label = || {
+            self == Self::Argo
+                && object["metadata"]["labels"]
+                    .get("app.kubernetes.io/instance")
+                    .is_some()
                 && Manager::others(object).any(|manager| self.managers().contains(&manager.name()))
         };
-        self.marks().iter().any(|name| marked(name)) || (self == Self::Argo && argo_label())
+        self.marks().iter().any(|name| marked(name)) || has_argo_label()
     }
 }
 

@@ -54,7 +54,7 @@ impl Setting {
         })
     }
 
-    /// Whether any of its spellings has this value. For marks that keep an object safe, one is enough.
+    /// Whether any of its spellings has this value. For protect and prune, one spelling is enough even if another disagrees.
     pub fn any_is(self, metadata: &Value, wanted: bool) -> bool {
         let values = self
             .0

@@ -23,7 +23,7 @@ pub struct PendingEvent {
 pub struct Journal {
     wording: Wording,
     events: Option<Sender<PendingEvent>>,
-    /// What the last pass had to say, so that it is not said again.
+    /// The errors and notes of the last pass. The next pass logs only those that are new.
     last_logged: Mutex<BTreeSet<String>>,
 }
 

@@ -38,7 +38,7 @@ impl Source {
         if !self.can_reload() {
             return Bundle::build(self.read()?);
         }
-        // Half of one version and half of the next is a bundle that nobody wrote.
+        // Read again if a file changed meanwhile, so that two versions of the tree are never mixed.
         for _ in 0..ATTEMPTS {
             let before = self.fingerprint();
             let input = self.read()?;

@@ -96,7 +96,7 @@ fn resolve(entry: &fs::DirEntry, real_folder: &Path) -> io::Result<(PathBuf, fs:
     Ok((real_path, metadata))
 }
 
-/// A `Kustomization` is no manifest, but it has to be seen to be refused.
+/// Includes a file named `Kustomization`, so that the loader can refuse it with advice.
 fn is_manifest(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     ["yaml", "yml", "json"]
@@ -105,7 +105,7 @@ fn is_manifest(path: &Path) -> bool {
         || path.ends_with("Kustomization")
 }
 
-/// Whether manifests may lie behind an entry that cannot be followed. None lie behind a loop.
+/// Whether an entry that cannot be followed may be a folder of manifests. A loop of links is not.
 fn may_be_folder(path: &Path, error: &io::Error) -> bool {
     match error.kind() {
         io::ErrorKind::NotFound => path.extension().is_none_or(|extension| extension == "d"),

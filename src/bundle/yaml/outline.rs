@@ -53,7 +53,8 @@ impl Outline {
         here: &mut Location,
     ) -> Option<usize> {
         let offset = |marker: Marker| marker.byte_offset();
-        let (mut end, mut first_key) = (offset(span.end)?, None);
+        let mut end = offset(span.end)?;
+        let mut first_key = None;
         if let Event::SequenceStart { style, .. } | Event::MappingStart { style, .. } = event {
             let is_flow = style == StructureStyle::Flow;
             for index in 0.. {

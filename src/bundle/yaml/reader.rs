@@ -13,7 +13,7 @@ use crate::bundle::{
     problem::{Fault, Findings, LineFault},
 };
 
-/// They look like spaces, but to YAML they are letters.
+/// Characters that look like spaces, but that YAML does not treat as indentation.
 const INVISIBLE: [char; 4] = ['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}'];
 
 pub struct Document {
@@ -46,7 +46,6 @@ type Read<T> = Result<T, Fault>;
 
 impl<'a> Reader<'a> {
     pub fn new(file: &'a str, text: &'a str, lines_before: usize, set_items_aside: bool) -> Self {
-        let (anchors, items) = Default::default();
         Self {
             file,
             text,
@@ -54,9 +53,9 @@ impl<'a> Reader<'a> {
             lines_before,
             set_items_aside,
             line: 1,
-            anchors,
+            anchors: HashMap::new(),
             weight: 0,
-            items,
+            items: Vec::new(),
         }
     }
 
@@ -239,7 +238,8 @@ impl<'a> Reader<'a> {
             if matches!(event, Event::SequenceEnd { .. }) {
                 return Ok((Value::Array(Vec::new()), Size::COLLECTION));
             }
-            let (line, weight) = (self.line, self.weight);
+            let line = self.line;
+            let weight = self.weight;
             let set_aside = std::mem::replace(&mut self.set_items_aside, false);
             let (item, _) = self.node(event, 0, findings)?;
             self.set_items_aside = set_aside;
@@ -341,7 +341,8 @@ fn explain(error: &ScanError, text: &str) -> Fault {
     .into()
 }
 
-/// The parser often trips a line or two after the slip itself, which pasted text tends to bring.
+/// Looks for common mistakes of pasted text, also in the two lines above the error: the parser
+/// often fails a little after the cause.
 fn remedy(text: &str, line: usize) -> &'static str {
     let mut nearby = text.lines().take(line).skip(line.saturating_sub(3));
     let remedy = nearby.find_map(|line| match line.trim_start_matches([' ', '\t']) {

@@ -25,7 +25,8 @@ pub fn read_manifests(
         }
     };
     let mut rest = &*text;
-    let (mut lines_before, mut read_all) = (0, true);
+    let mut lines_before = 0;
+    let mut read_all = true;
     while !rest.is_empty() && !findings.stopped() {
         let part;
         (part, rest) = rest.split_at(json_end(rest).unwrap_or_else(|| yaml_end(rest)));
@@ -122,7 +123,8 @@ fn yaml_end(text: &str) -> usize {
         if is_separator && !after_directive {
             break;
         }
-        after_directive = line.starts_with('%') || (after_directive && is_blank(line));
+        let is_gap_after_directive = after_directive && is_blank(line);
+        after_directive = line.starts_with('%') || is_gap_after_directive;
     }
     end
 }

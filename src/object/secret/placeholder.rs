@@ -61,11 +61,13 @@ fn holds_placeholder(text: &str) -> bool {
             after.is_empty() || after.starts_with(['\n', '\r', ',', ';', ']', '}', '#', '<']);
         closed && before.ends_with([':', '=', '-', '[', ',', '|', '>']) && !ends_in_prose(before)
     };
-    text.contains("***")
-        && (is_placeholder(text)
-            || [REDACTED, GENERATED]
-                .iter()
-                .any(|placeholder| text.match_indices(placeholder).any(stands_alone)))
+    if !text.contains("***") {
+        return false;
+    }
+    is_placeholder(text)
+        || [REDACTED, GENERATED]
+            .iter()
+            .any(|placeholder| text.match_indices(placeholder).any(stands_alone))
 }
 
 /// Whether the last line is a comment, or words that lead up to a colon or comma and are no key.
