@@ -12,7 +12,7 @@ use super::parse::{duration, hash, host_and_port};
 use crate::{
     cluster::in_pod,
     object::Digest,
-    plan::{Allow, Policy},
+    plan::{Allow, Policy, PruneGuard},
     source::Source,
 };
 
@@ -76,25 +76,13 @@ pub struct PolicyArgs {
     pub no_prune: bool,
     /// Lift these guards on deletion
     #[arg(long, value_name = "GUARDS", value_delimiter = ',')]
-    pub allow_prune: Vec<Guard>,
+    pub allow_prune: Vec<PruneGuard>,
     /// Take objects from this set, or from helm, flux or argocd
     #[arg(long, value_name = "OWNER", value_delimiter = ',')]
     pub take_ownership: Vec<String>,
     /// Also remove fields that people added with kubectl
     #[arg(long)]
     pub exclusive: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Guard {
-    /// The bundle has no objects, or a pipe among the inputs brought nothing
-    Empty,
-    /// Over 200 objects would go, or over five and over half of the set
-    Many,
-    /// Volumes, or objects and fields of others, would go too
-    Data,
-    /// Other objects failed to apply
-    Failed,
 }
 
 #[derive(Args)]
@@ -181,20 +169,14 @@ impl BundleArgs {
 }
 
 impl PolicyArgs {
-    pub fn allows(&self, guard: Guard) -> bool {
+    pub fn allows(&self, guard: PruneGuard) -> bool {
         self.allow_prune.contains(&guard)
     }
 
     pub fn policy(&self) -> Policy {
-        let many = self.allows(Guard::Many) || self.allows(Guard::Empty);
-        let allow = Allow {
-            many,
-            data: self.allows(Guard::Data),
-            failed: self.allows(Guard::Failed),
-        };
         Policy {
             no_prune: self.no_prune,
-            allow,
+            allow: Allow::lifting(&self.allow_prune),
             take: self.take_ownership.clone(),
             exclusive: self.exclusive,
             ..Policy::default()

@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    args::Guard,
     command::Cli,
     exit::{Exit, Fatal, bad_input, failure},
     input::{refuse_empty, refuse_other_set},
@@ -16,7 +15,7 @@ use crate::{
     bundle::Bundle,
     cluster::{ApiError, Backoff, Cause, Cluster, LeaderState, Lease, retry_transient},
     daemon::{self, Reloader},
-    plan::State,
+    plan::{PruneGuard, State},
     probe::Prober,
     reconcile::{Config, DesiredChange, Engine, Mode, PassError},
     report::Role,
@@ -40,7 +39,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     };
     let bundle = cli.bundle.load(&source).map_err(bad_input)?;
     let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
-    let may_be_empty = cli.policy.allows(Guard::Empty);
+    let may_be_empty = cli.policy.allows(PruneGuard::Empty);
     let mut policy = cli.policy.policy();
     if !cli.mode.uninstall {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;

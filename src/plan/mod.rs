@@ -36,7 +36,7 @@ pub use outcome::{Outcome, State};
 pub use phase::{Phase, Stage};
 pub use placement::{Duplicate, Unserved};
 pub use planner::{Observed, PlanInput};
-pub use policy::{Allow, Policy};
+pub use policy::{Allow, Policy, PruneGuard};
 pub use reason::{NotPreviewed, Reason};
 pub use remedy::Wording;
 pub use step::{Plan, Step};

@@ -22,10 +22,34 @@ pub struct Policy {
     pub recreate_any_kind: bool,
 }
 
+/// A guard on deletion that can be lifted. The variants' comments are the help of `--allow-prune`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum PruneGuard {
+    /// The bundle has no objects, or a pipe among the inputs brought nothing
+    Empty,
+    /// Over 200 objects would go, or over five and over half of the set
+    Many,
+    /// Volumes, or objects and fields of others, would go too
+    Data,
+    /// Other objects failed to apply
+    Failed,
+}
+
 /// The guards on deletion that are lifted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allow {
     pub many: bool,
     pub data: bool,
     pub failed: bool,
+}
+
+impl Allow {
+    pub fn lifting(guards: &[PruneGuard]) -> Self {
+        Self {
+            // An empty bundle deletes the whole set, which `many` would otherwise hold.
+            many: guards.contains(&PruneGuard::Many) || guards.contains(&PruneGuard::Empty),
+            data: guards.contains(&PruneGuard::Data),
+            failed: guards.contains(&PruneGuard::Failed),
+        }
+    }
 }
