@@ -150,7 +150,6 @@ impl ApiError {
 
     /// Whether the authorizer refused the request. Quotas, Pod Security and terminating Namespaces
     /// answer 403 too, and only the server's message tells them apart.
-    #[allow(dead_code, reason = "outcomes do not carry their errors yet")]
     pub fn is_rbac_denial(&self) -> bool {
         self.cause == Cause::Forbidden && self.message.contains("is forbidden: User")
     }

@@ -19,6 +19,7 @@ pub mod path;
 pub mod pod;
 pub mod secret;
 pub mod selector;
+mod tool;
 
 pub use api::{Api, is_built_in};
 pub use catalog::Catalog;
@@ -28,4 +29,5 @@ pub use health::{Health, NotReady};
 pub use health_check::HealthCheck;
 pub use identity::Identity;
 pub use key::{Key, Kind};
-pub use live::{Live, OwnerReference, Tool};
+pub use live::{Live, OwnerReference};
+pub use tool::Tool;
