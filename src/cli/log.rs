@@ -12,10 +12,9 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-use super::{
-    args::{Format, OutputArgs},
-    progress::CLEAR_LINE,
-};
+use super::args::{Format, OutputArgs};
+
+pub const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// Text lines get a timestamp and a level only in a long-running process.
 pub fn start(args: &OutputArgs, long_running: bool) {

@@ -6,11 +6,10 @@ use parking_lot::Mutex;
 
 use super::{
     args::{Format, OutputArgs},
-    log::is_interactive,
+    log::{CLEAR_LINE, is_interactive},
 };
 use crate::{plan::Phase, reconcile::Notice};
 
-pub const CLEAR_LINE: &str = "\r\x1b[K";
 /// Wrapping is turned off for the bar, because [`CLEAR_LINE`] erases only one row.
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";

@@ -19,11 +19,10 @@ pub struct Api {
 impl Api {
     /// A kind that every supported cluster serves at `v1`.
     pub fn v1(kind: &str, plural: &str, namespaced: bool) -> Arc<Self> {
-        let (kind, version, plural) = (kind.into(), "v1".into(), plural.into());
         Arc::new(Self {
-            kind,
-            version,
-            plural,
+            kind: kind.into(),
+            version: "v1".into(),
+            plural: plural.into(),
             namespaced,
             stored: true,
             has_status: false,
