@@ -9,7 +9,7 @@ use crate::{
         Key,
         fields::Manager,
         marks,
-        path::{self, Location, Step},
+        path::{self, Location, PathStep},
         secret::{self, REDACTED, Redactor},
     },
 };
@@ -48,13 +48,13 @@ pub fn projection(live: &Value, body: &Value) -> Value {
     fn project(
         live: &Value,
         body: &Value,
-        at: &[Step],
-        is_ours: &impl Fn(&[Step]) -> bool,
+        at: &[PathStep],
+        is_ours: &impl Fn(&[PathStep]) -> bool,
     ) -> Value {
         match live {
             Value::Object(map) if body.is_object() => {
                 let part = |(name, value): (&String, &Value)| {
-                    let at = below(at, Step::Field(name.clone()));
+                    let at = below(at, PathStep::Field(name.clone()));
                     let is_kept = body.get(name).is_some() || is_ours(&at);
                     is_kept.then(|| (name.clone(), project(value, &body[name], &at, is_ours)))
                 };
@@ -62,7 +62,12 @@ pub fn projection(live: &Value, body: &Value) -> Value {
             }
             Value::Array(items) => {
                 let part = |(index, item)| {
-                    project(item, &body[index], &below(at, Step::Index(index)), is_ours)
+                    project(
+                        item,
+                        &body[index],
+                        &below(at, PathStep::Index(index)),
+                        is_ours,
+                    )
                 };
                 items.iter().enumerate().map(part).collect()
             }
@@ -81,11 +86,17 @@ pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
             (Value::Object(_), Value::Object(map)) => map
                 .iter()
                 .flat_map(|(name, value)| {
-                    find(&live[name], value, below(&at, Step::Field(name.clone())))
+                    find(
+                        &live[name],
+                        value,
+                        below(&at, PathStep::Field(name.clone())),
+                    )
                 })
                 .collect(),
             (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..new.len())
-                .flat_map(|index| find(&old[index], &new[index], below(&at, Step::Index(index))))
+                .flat_map(|index| {
+                    find(&old[index], &new[index], below(&at, PathStep::Index(index)))
+                })
                 .collect(),
             _ if body.is_null() || live == body => Vec::new(),
             _ => vec![at],
@@ -94,14 +105,14 @@ pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
     find(
         &live["spec"],
         &body["spec"],
-        vec![Step::Field("spec".into())],
+        vec![PathStep::Field("spec".into())],
     )
     .iter()
     .map(|at| path::describe(at))
     .collect()
 }
 
-fn below(at: &[Step], step: Step) -> Location {
+fn below(at: &[PathStep], step: PathStep) -> Location {
     [at, &[step]].concat()
 }
 

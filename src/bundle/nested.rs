@@ -12,7 +12,7 @@ use super::{
     problem::{Fault, Findings, LineFault},
     yaml::{self, Outline},
 };
-use crate::object::path::{self, JsonPath, Step};
+use crate::object::path::{self, JsonPath, PathStep};
 
 pub fn set(
     text: &str,
@@ -75,7 +75,7 @@ type Edit = (Range<usize>, String);
 fn edit(
     text: &str,
     outline: &Outline,
-    location: &[Step],
+    location: &[PathStep],
     document: &Value,
     spell: fn(&Value) -> String,
 ) -> Option<Edit> {
@@ -92,7 +92,7 @@ fn edit(
         let old = text.get(colon..place.value.end).unwrap_or_default();
         return Some((colon..colon + old.trim_end().len(), format!(" {value}")));
     }
-    let (Step::Field(name), parent) = location.split_last()? else {
+    let (PathStep::Field(name), parent) = location.split_last()? else {
         return None;
     };
     let Some((start, is_flow)) = outline.place(parent)?.first_key else {

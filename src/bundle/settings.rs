@@ -14,7 +14,7 @@ use super::{
     values::Values,
     yaml::{self, Outline},
 };
-use crate::object::{Key, Origin, path::Step};
+use crate::object::{Key, Origin, path::PathStep};
 
 /// The settings, with every template rendered.
 #[derive(Default)]
@@ -155,7 +155,7 @@ impl<'a> SettingsFile<'a> {
             translations,
             ..
         } = self.written;
-        let origin = |location: &[Step]| Origin {
+        let origin = |location: &[PathStep]| Origin {
             file: self.file.name.clone(),
             line: self.outline.line(location),
         };
@@ -184,7 +184,7 @@ impl<'a> SettingsFile<'a> {
                 if findings.stopped() {
                     return settings;
                 }
-                let origin = origin(&[&location[..], &[Step::Index(index)]].concat());
+                let origin = origin(&[&location[..], &[PathStep::Index(index)]].concat());
                 match Translation::new(rule, origin.clone(), templates, &mut findings.budget) {
                     Ok(translation) => translations.push(translation),
                     Err(fault) => findings.in_object(&origin, &key, fault),
@@ -198,8 +198,8 @@ impl<'a> SettingsFile<'a> {
     }
 }
 
-fn field(name: &str) -> Step {
-    Step::Field(name.into())
+fn field(name: &str) -> PathStep {
+    PathStep::Field(name.into())
 }
 
 /// serde quotes a value of the wrong type, so that part of its message is left out.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::object::{
     Key, is_built_in,
-    path::{self, Location, Step},
+    path::{self, Location, PathStep},
     secret,
 };
 
@@ -33,10 +33,10 @@ pub fn find_ciphertext(document: &Value) -> Option<Location> {
     };
     let (step, mut location) = match document {
         Value::Object(map) => map.iter().find_map(|(name, child)| {
-            search(child).map(|location| (Step::Field(name.clone()), location))
+            search(child).map(|location| (PathStep::Field(name.clone()), location))
         })?,
         Value::Array(items) => items.iter().enumerate().find_map(|(index, child)| {
-            search(child).map(|location| (Step::Index(index), location))
+            search(child).map(|location| (PathStep::Index(index), location))
         })?,
         scalar => return is_ciphertext(scalar).then(Location::new),
     };
@@ -50,7 +50,7 @@ pub fn is_for_operator(key: &Key) -> bool {
     !is_built_in(kind.group()) && kind.as_str().to_lowercase().contains("sops")
 }
 
-pub fn message(location: &[Step], remedy: &str) -> String {
+pub fn message(location: &[PathStep], remedy: &str) -> String {
     format!(
         "{} is encrypted with SOPS; {remedy}",
         path::describe(location)

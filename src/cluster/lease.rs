@@ -56,7 +56,7 @@ pub struct Lease {
     key: Key,
     duration: Duration,
     fence: Fence,
-    observed: Mutex<Option<Observed>>,
+    observed: Mutex<Option<ObservedLease>>,
     leader_state: watch::Sender<LeaderState>,
 }
 
@@ -158,7 +158,7 @@ impl Lease {
         let observed = match previous {
             // A renewal needs no read: its `resourceVersion` makes it fail if the Lease has changed.
             Some(previous) if is_ours(&previous.lease) => previous,
-            previous => Observed::update(previous, self.read().await?),
+            previous => ObservedLease::update(previous, self.read().await?),
         };
         if let Some(holder) = observed
             .current_holder()
@@ -178,7 +178,7 @@ impl Lease {
             }
             result => result,
         };
-        *self.observed.lock() = Some(Observed::now(written?));
+        *self.observed.lock() = Some(ObservedLease::now(written?));
         Ok(None)
     }
 
@@ -229,12 +229,12 @@ impl Lease {
 }
 
 /// The Lease as last read, and since when its spec has been unchanged.
-struct Observed {
+struct ObservedLease {
     lease: coordination::Lease,
     since: Instant,
 }
 
-impl Observed {
+impl ObservedLease {
     fn now(lease: coordination::Lease) -> Self {
         Self {
             lease,
@@ -297,9 +297,9 @@ mod tests {
             ("deleted during the term", 9, None, Some("a")),
             ("deleted after the term", 10, None, None),
         ] {
-            let previous = Observed::now(first.clone());
+            let previous = ObservedLease::now(first.clone());
             tokio::time::advance(Duration::from_secs(seconds)).await;
-            let observed = Observed::update(Some(previous), read);
+            let observed = ObservedLease::update(Some(previous), read);
             assert_eq!(observed.current_holder(), expected, "{case}");
         }
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     list_keys::position,
     marks,
-    path::{self, Step},
+    path::{self, PathStep},
 };
 
 /// A set of fields as paths, for moving them from one manager to another.
@@ -118,8 +118,8 @@ impl FieldSet {
         fn prune(value: &mut Value, doomed: &Value, kept: &Value) {
             for (key, child) in doomed.as_object().into_iter().flatten() {
                 let step = match (&*value, key.strip_prefix("f:")) {
-                    (Value::Array(list), None) => position(list, key).map(Step::Index),
-                    (_, name) => name.map(|name| Step::Field(name.into())),
+                    (Value::Array(list), None) => position(list, key).map(PathStep::Index),
+                    (_, name) => name.map(|name| PathStep::Field(name.into())),
                 };
                 let Some(step) = step else { continue };
                 match (

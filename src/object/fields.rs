@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub use super::field_set::FieldSet;
 use super::{
     list_keys::{pair, position},
-    path::{Location, Step},
+    path::{Location, PathStep},
     pod::items,
 };
 
@@ -58,12 +58,12 @@ impl<'a> Manager<'a> {
     }
 
     /// Whether this manager set the field of `object` at `location`, or any part of it.
-    pub fn holds(self, object: &Value, location: &[Step]) -> bool {
+    pub fn holds(self, object: &Value, location: &[PathStep]) -> bool {
         let found = location
             .iter()
             .try_fold((object, self.fields()), |(value, node), step| match step {
-                Step::Field(name) => Some((&value[name], node.get(format!("f:{name}"))?)),
-                Step::Index(index) => Some((
+                PathStep::Field(name) => Some((&value[name], node.get(format!("f:{name}"))?)),
+                PathStep::Index(index) => Some((
                     &value[index],
                     (*pair(value.as_array()?, node.as_object()?).get(*index)?)?,
                 )),
@@ -84,7 +84,10 @@ pub fn gaps(body: &Value, fields: &Value) -> Vec<Location> {
                     .iter()
                     .filter(|(name, _)| !matches!(name.as_str(), "name" | "namespace"))
                 {
-                    let mut at = vec![Step::Field("metadata".into()), Step::Field(name.clone())];
+                    let mut at = vec![
+                        PathStep::Field("metadata".into()),
+                        PathStep::Field(name.clone()),
+                    ];
                     find_gaps(
                         value,
                         fields["f:metadata"].get(format!("f:{name}")),
@@ -96,7 +99,7 @@ pub fn gaps(body: &Value, fields: &Value) -> Vec<Location> {
             _ => find_gaps(
                 value,
                 fields.get(format!("f:{name}")),
-                &mut vec![Step::Field(name.clone())],
+                &mut vec![PathStep::Field(name.clone())],
                 &mut gaps,
             ),
         }
@@ -117,7 +120,7 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
         (Value::Object(map), node) if !map.is_empty() => {
             for (name, value) in map {
                 descend(
-                    Step::Field(name.clone()),
+                    PathStep::Field(name.clone()),
                     value,
                     node.and_then(|node| node.get(&format!("f:{name}"))),
                 );
@@ -126,7 +129,7 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
         (Value::Array(list), Some(node)) => {
             let nodes = pair(list, node);
             for (index, (item, node)) in list.iter().zip(&nodes).enumerate() {
-                descend(Step::Index(index), item, *node);
+                descend(PathStep::Index(index), item, *node);
             }
             if !nodes
                 .iter()

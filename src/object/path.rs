@@ -13,12 +13,12 @@ use serde_json::Value;
 
 /// One step from a value to a child.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
+pub enum PathStep {
     Field(String),
     Index(usize),
 }
 
-pub type Location = Vec<Step>;
+pub type Location = Vec<PathStep>;
 
 /// An RFC 9535 query, displayed as it was written.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +68,7 @@ impl JsonPath {
         places.retain(|place| matches!(get(root, place), Some(Value::Object(_) | Value::Null)));
         places
             .iter_mut()
-            .for_each(|place| place.push(Step::Field(key.clone())));
+            .for_each(|place| place.push(PathStep::Field(key.clone())));
         places
     }
 }
@@ -139,46 +139,46 @@ fn locate(query: &JpQuery, root: &Value) -> Vec<Location> {
     found
 }
 
-fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
+fn children(value: &Value) -> impl Iterator<Item = (PathStep, &Value)> {
     let fields = value
         .as_object()
         .into_iter()
         .flatten()
-        .map(|(name, child)| (Step::Field(name.clone()), child));
+        .map(|(name, child)| (PathStep::Field(name.clone()), child));
     let items = value
         .as_array()
         .into_iter()
         .flatten()
         .enumerate()
-        .map(|(index, child)| (Step::Index(index), child));
+        .map(|(index, child)| (PathStep::Index(index), child));
     fields.chain(items)
 }
 
 /// Puts `value` at a place, adding its last key if need be. Does nothing if the place has no parent.
-pub fn set(root: &mut Value, location: &[Step], value: Value) {
+pub fn set(root: &mut Value, location: &[PathStep], value: Value) {
     let Some((last, parent)) = location.split_last() else {
         return *root = value;
     };
     match (get_mut(root, parent), last) {
-        (Some(map @ (Value::Object(_) | Value::Null)), Step::Field(name)) => map[name] = value,
-        (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => {
+        (Some(map @ (Value::Object(_) | Value::Null)), PathStep::Field(name)) => map[name] = value,
+        (Some(Value::Array(items)), PathStep::Index(index)) if *index < items.len() => {
             items[*index] = value
         }
         _ => {}
     }
 }
 
-pub fn get<'a>(root: &'a Value, location: &[Step]) -> Option<&'a Value> {
+pub fn get<'a>(root: &'a Value, location: &[PathStep]) -> Option<&'a Value> {
     location.iter().try_fold(root, |value, step| match step {
-        Step::Field(name) => value.get(name),
-        Step::Index(index) => value.get(index),
+        PathStep::Field(name) => value.get(name),
+        PathStep::Index(index) => value.get(index),
     })
 }
 
-pub fn get_mut<'a>(root: &'a mut Value, location: &[Step]) -> Option<&'a mut Value> {
+pub fn get_mut<'a>(root: &'a mut Value, location: &[PathStep]) -> Option<&'a mut Value> {
     location.iter().try_fold(root, |value, step| match step {
-        Step::Field(name) => value.get_mut(name),
-        Step::Index(index) => value.get_mut(index),
+        PathStep::Field(name) => value.get_mut(name),
+        PathStep::Index(index) => value.get_mut(index),
     })
 }
 
@@ -192,8 +192,8 @@ pub fn remove_all(root: &mut Value, mut locations: Vec<Location>) {
         .filter_map(|location| location.split_last())
     {
         match (get_mut(root, parent), last) {
-            (Some(Value::Object(map)), Step::Field(name)) => drop(map.remove(name)),
-            (Some(Value::Array(items)), Step::Index(index)) if *index < items.len() => {
+            (Some(Value::Object(map)), PathStep::Field(name)) => drop(map.remove(name)),
+            (Some(Value::Array(items)), PathStep::Index(index)) if *index < items.len() => {
                 drop(items.remove(*index))
             }
             _ => {}
@@ -202,13 +202,13 @@ pub fn remove_all(root: &mut Value, mut locations: Vec<Location>) {
 }
 
 /// A location as people write it, such as `spec.containers[0].image`.
-pub fn describe(location: &[Step]) -> String {
+pub fn describe(location: &[PathStep]) -> String {
     let mut text = String::new();
     for step in location {
         match step {
-            Step::Field(name) if text.is_empty() => text.push_str(name),
-            Step::Field(name) => text.push_str(&format!(".{name}")),
-            Step::Index(index) => text.push_str(&format!("[{index}]")),
+            PathStep::Field(name) if text.is_empty() => text.push_str(name),
+            PathStep::Field(name) => text.push_str(&format!(".{name}")),
+            PathStep::Index(index) => text.push_str(&format!("[{index}]")),
         }
     }
     text
@@ -250,7 +250,7 @@ mod tests {
                 "$.data.*".into(),
                 "$..[?@ == 1]".into(),
             ] {
-                let expected = vec![Step::Field("data".into()), Step::Field(key.into())];
+                let expected = vec![PathStep::Field("data".into()), PathStep::Field(key.into())];
                 assert_eq!(
                     JsonPath::parse(&query).unwrap().locate(&root),
                     [expected],

@@ -7,7 +7,7 @@ use crate::{
     object::{
         Digest, Key, Object,
         fields::Manager,
-        path::{self, Location, Step},
+        path::{self, Location, PathStep},
     },
 };
 
@@ -102,15 +102,20 @@ impl Body {
 }
 
 pub fn replicas() -> Location {
-    vec![Step::Field("spec".into()), Step::Field("replicas".into())]
+    vec![
+        PathStep::Field("spec".into()),
+        PathStep::Field("replicas".into()),
+    ]
 }
 
 /// Whether this is, or holds, a field that says which object and which version of it this is.
-fn is_identity(location: &[Step]) -> bool {
+fn is_identity(location: &[PathStep]) -> bool {
     match location {
         [] => true,
-        [Step::Field(top)] => matches!(top.as_str(), "apiVersion" | "kind" | "metadata" | "status"),
-        [Step::Field(top), Step::Field(field), ..] if top == "metadata" => {
+        [PathStep::Field(top)] => {
+            matches!(top.as_str(), "apiVersion" | "kind" | "metadata" | "status")
+        }
+        [PathStep::Field(top), PathStep::Field(field), ..] if top == "metadata" => {
             !matches!(field.as_str(), "labels" | "annotations")
         }
         _ => false,
@@ -119,22 +124,22 @@ fn is_identity(location: &[Step]) -> bool {
 
 /// Where `location` of `from` is in `to`. List items correspond by name where they have one,
 /// since others may have added items.
-pub fn counterpart(location: &[Step], mut from: &Value, mut to: &Value) -> Option<Location> {
+pub fn counterpart(location: &[PathStep], mut from: &Value, mut to: &Value) -> Option<Location> {
     let mut found = Vec::new();
     for step in location {
         let step = match step {
-            Step::Field(name) => {
+            PathStep::Field(name) => {
                 (from, to) = (&from[name], &to[name]);
                 step.clone()
             }
-            Step::Index(index) => {
+            PathStep::Index(index) => {
                 let (item, list) = (&from[index], to.as_array()?);
                 let index = match item.get("name") {
                     Some(name) => list.iter().position(|other| other["name"] == *name)?,
                     None => *index,
                 };
                 (from, to) = (item, list.get(index)?);
-                Step::Index(index)
+                PathStep::Index(index)
             }
         };
         found.push(step);
@@ -143,11 +148,11 @@ pub fn counterpart(location: &[Step], mut from: &Value, mut to: &Value) -> Optio
 }
 
 /// Sets a value, making the maps above it where they are missing.
-fn set(root: &mut Value, location: &[Step], value: Value) -> bool {
+fn set(root: &mut Value, location: &[PathStep], value: Value) -> bool {
     let place = location.iter().try_fold(root, |parent, step| match step {
-        Step::Field(name) if parent.is_object() || parent.is_null() => Some(&mut parent[name]),
-        Step::Field(_) => None,
-        Step::Index(index) => parent.get_mut(index),
+        PathStep::Field(name) if parent.is_object() || parent.is_null() => Some(&mut parent[name]),
+        PathStep::Field(_) => None,
+        PathStep::Index(index) => parent.get_mut(index),
     });
     place.map(|place| *place = value).is_some()
 }

@@ -10,7 +10,7 @@ use crate::object::{
     Live,
     fields::{self, Manager},
     is_built_in,
-    path::{self, Location, Step},
+    path::{self, Location, PathStep},
 };
 
 /// Someone's change to what we had applied.
@@ -72,10 +72,12 @@ impl DriftedFields {
         if live.has_string_data {
             let data = body.value["data"].as_object().into_iter().flatten();
             let differing = data.filter(|(name, data)| value["data"][name] != **data);
-            certain.extend(
-                differing
-                    .map(|(name, _)| vec![Step::Field("data".into()), Step::Field(name.clone())]),
-            );
+            certain.extend(differing.map(|(name, _)| {
+                vec![
+                    PathStep::Field("data".into()),
+                    PathStep::Field(name.clone()),
+                ]
+            }));
         }
         Self { certain, possible }
     }
@@ -108,13 +110,13 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
     let (Some(ours), Some(our_fields)) = (Manager::ours(absorbed), fields::ours(absorbed)) else {
         return Vec::new();
     };
-    let gives_way = |place: &[Step]| was_ours || ours.holds(live, place);
+    let gives_way = |place: &[PathStep]| was_ours || ours.holds(live, place);
     let others = || {
         Manager::all(live).filter(|manager| !manager.is_ours() && manager.subresource().is_none())
     };
-    let is_theirs = |place: &[Step]| others().any(|manager| manager.holds(live, place));
-    let is_missing = |place: &&[Step]| match place.last() {
-        Some(Step::Index(_)) => !ours.holds(body, place),
+    let is_theirs = |place: &[PathStep]| others().any(|manager| manager.holds(live, place));
+    let is_missing = |place: &&[PathStep]| match place.last() {
+        Some(PathStep::Index(_)) => !ours.holds(body, place),
         _ => in_live(place, body, live).is_none(),
     };
     let mut places = Vec::new();
@@ -123,7 +125,7 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
         gap.extend(
             path::get(body, &gap)
                 .and_then(|list| list.get(0))
-                .map(|_| Step::Index(0)),
+                .map(|_| PathStep::Index(0)),
         );
         let Some(missing) = (1..=gap.len()).map(|depth| &gap[..depth]).find(is_missing) else {
             continue;
@@ -132,18 +134,18 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
         let Some(there) = counterpart(parent, body, live).filter(|_| is_content(parent)) else {
             continue;
         };
-        let below = |place: &[Step], step: Step| [place, &[step]].concat();
+        let below = |place: &[PathStep], step: PathStep| [place, &[step]].concat();
         match path::get(live, &there) {
             Some(Value::Array(items)) => {
                 let items: Vec<_> = (0..items.len())
-                    .map(|index| below(&there, Step::Index(index)))
+                    .map(|index| below(&there, PathStep::Index(index)))
                     .collect();
                 let is_displaced = items.iter().any(|item| is_theirs(item))
                     && items.iter().all(|item| gives_way(item));
                 places.extend(is_displaced.then(|| parent.to_vec()));
             }
             Some(Value::Object(map)) => {
-                let is_rival = |step: &Step| {
+                let is_rival = |step: &PathStep| {
                     let theirs = below(&there, step.clone());
                     is_theirs(&theirs)
                         && gives_way(&theirs)
@@ -152,7 +154,7 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
                 let rivals: Vec<_> = map
                     .keys()
                     .cloned()
-                    .map(Step::Field)
+                    .map(PathStep::Field)
                     .filter(is_rival)
                     .collect();
                 places.extend((!rivals.is_empty()).then(|| missing.to_vec()));
@@ -165,12 +167,11 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
 }
 
 /// Labels, annotations and the keys of `data` do not exclude each other.
-fn is_content(place: &[Step]) -> bool {
-    let is_free_form =
-        |step: &Step| matches!(step, Step::Field(name) if name == "metadata" || name == "data");
+fn is_content(place: &[PathStep]) -> bool {
+    let is_free_form = |step: &PathStep| matches!(step, PathStep::Field(name) if name == "metadata" || name == "data");
     !place.is_empty() && !place.iter().any(is_free_form)
 }
 
-fn in_live<'a>(place: &[Step], body: &Value, live: &'a Value) -> Option<&'a Value> {
+fn in_live<'a>(place: &[PathStep], body: &Value, live: &'a Value) -> Option<&'a Value> {
     path::get(live, &counterpart(place, body, live)?)
 }

@@ -9,7 +9,7 @@ use crate::{
         Key, Tool,
         fields::{FieldSet, MANAGER, Manager},
         marks,
-        path::{self, Location, Step},
+        path::{self, Location, PathStep},
     },
 };
 
@@ -65,7 +65,10 @@ impl PreApplyPatch {
                 && *wanted != live["spec"][strategy]["type"]
             {
                 patch.replace(
-                    &[Step::Field("spec".into()), Step::Field(strategy.into())],
+                    &[
+                        PathStep::Field("spec".into()),
+                        PathStep::Field(strategy.into()),
+                    ],
                     body,
                 );
             }
@@ -73,7 +76,7 @@ impl PreApplyPatch {
         patch
     }
 
-    pub(super) fn replace(&mut self, place: &[Step], body: &Value) {
+    pub(super) fn replace(&mut self, place: &[PathStep], body: &Value) {
         put(&mut self.edited, place, body, body);
         self.replaced.push(place.to_vec());
     }
@@ -117,7 +120,7 @@ impl PreApplyPatch {
 }
 
 /// Gives `target` what `source` has, or lacks, at this place of `body`.
-fn put(target: &mut Value, place: &[Step], body: &Value, source: &Value) {
+fn put(target: &mut Value, place: &[PathStep], body: &Value, source: &Value) {
     let Some(there) = counterpart(place, body, target) else {
         return;
     };

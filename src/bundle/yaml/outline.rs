@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use serde_saphyr::granit_parser::{Event, Marker, Span, StructureStyle};
 
 use super::{reader, scalar::Scalar};
-use crate::object::path::{Location, Step};
+use crate::object::path::{Location, PathStep};
 
 /// Values that come from an alias or a merge have no place of their own.
 #[derive(Default)]
@@ -32,12 +32,12 @@ impl Outline {
         outline
     }
 
-    pub fn place(&self, location: &[Step]) -> Option<&TextPosition> {
+    pub fn place(&self, location: &[PathStep]) -> Option<&TextPosition> {
         self.0.get(location)
     }
 
     /// The line of a value, or else of the nearest value around it.
-    pub fn line(&self, location: &[Step]) -> usize {
+    pub fn line(&self, location: &[PathStep]) -> usize {
         (0..=location.len())
             .rev()
             .find_map(|length| self.place(&location[..length]))
@@ -64,7 +64,7 @@ impl Outline {
                         break;
                     }
                     item if matches!(event, Event::SequenceStart { .. }) => {
-                        (Step::Index(index), None, item)
+                        (PathStep::Index(index), None, item)
                     }
                     (key, span) => {
                         first_key.get_or_insert((offset(span.start)?, is_flow));
@@ -72,7 +72,7 @@ impl Outline {
                         let name = Scalar::resolve(text, style, key.tag())
                             .and_then(Scalar::into_key)
                             .ok()?;
-                        (Step::Field(name), Some(span), events.next()?)
+                        (PathStep::Field(name), Some(span), events.next()?)
                     }
                 };
                 here.push(step);

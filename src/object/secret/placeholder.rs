@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::values::{REDACTED, decode, is_secret};
-use crate::object::path::{self, Location, Step};
+use crate::object::path::{self, Location, PathStep};
 
 const GENERATED: &str = "*** GENERATED ***";
 
@@ -35,12 +35,11 @@ pub fn placeholder(object: &Value) -> Option<String> {
 fn find_placeholder(value: &Value) -> Option<Location> {
     let (step, mut location) = match value {
         Value::String(text) => return holds_placeholder(text).then(Vec::new),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(at, item)| find_placeholder(item).map(|rest| (Step::Index(at), rest)))?,
+        Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| {
+            find_placeholder(item).map(|rest| (PathStep::Index(at), rest))
+        })?,
         Value::Object(map) => map.iter().find_map(|(key, item)| {
-            find_placeholder(item).map(|rest| (Step::Field(key.clone()), rest))
+            find_placeholder(item).map(|rest| (PathStep::Field(key.clone()), rest))
         })?,
         _ => return None,
     };
