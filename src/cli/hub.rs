@@ -35,7 +35,7 @@ impl HubArgs {
             let listed = match hub {
                 Ok(hub) => hub::read_targets(&hub.unqueued())
                     .await
-                    .map_err(|error| error.message),
+                    .map_err(|error| error.to_string()),
                 Err(Fatal { message, .. }) => Err(message),
             };
             let mut targets = listed.unwrap_or_else(|error| {

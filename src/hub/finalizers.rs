@@ -1,4 +1,8 @@
-//! Removes a target's finalizers from hub objects once it no longer waits for their copies.
+//! Removes a target's finalizers from hub objects once the target no longer waits for their copies.
+//!
+//! `status.finalized` lists the resources that may carry the finalizer. A resource is added before
+//! a link may use the finalizer on it, and removed only after a sweep has found none. While the
+//! list is not empty, a finalizer on the target itself keeps the list from being deleted.
 
 use std::time::Duration;
 
@@ -7,9 +11,9 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
-    Hub,
-    api::{self, DeletionPolicy, SyncTarget, SyncTargetStatus},
-    has_finalizer, set_finalizer,
+    api::{self, SyncTarget, SyncTargetStatus},
+    requests::{has_finalizer, set_finalizer},
+    state::Hub,
 };
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
@@ -20,59 +24,62 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(1);
 const TARGET_FINALIZER: &str = "syncpod.dev/free-finalizers";
 
-/// `status.finalized` is widened before a link may add a finalizer, and narrowed only after a sweep.
-pub(super) async fn keep_finalizers(hub: &Hub, target: &SyncTarget) -> Result<(), ApiError> {
-    let waits = target.deletion_policy() == DeletionPolicy::Wait && !target.deleting;
-    let wanted: Vec<_> = target
-        .spec
-        .resources
-        .iter()
-        .filter(|_| waits)
-        .map(|rule| rule.resource.clone())
-        .collect();
-    let is_held = target
+#[derive(Debug, thiserror::Error)]
+pub enum FinalizerError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("the API of {0} is unavailable")]
+    Unavailable(String),
+}
+
+impl FinalizerError {
+    /// Whether someone else changed or deleted the object first.
+    pub fn is_lost_race(&self) -> bool {
+        matches!(self, Self::Api(error) if matches!(error.cause, Cause::Conflict | Cause::NotFound))
+    }
+}
+
+/// What `status.finalized` should become. `None` if there is nothing to do.
+fn wanted_resources(target: &SyncTarget) -> Option<Vec<String>> {
+    if target.spec_error.is_some() && !target.deleting {
+        return None;
+    }
+    let mut wanted = Vec::new();
+    if target.waits_for_copies() && !target.deleting {
+        wanted.extend(
+            target
+                .spec
+                .resources
+                .iter()
+                .map(|rule| rule.resource.clone()),
+        );
+    }
+    let needs_finalizer = !wanted.is_empty();
+    let has_finalizer = target
         .finalizers
         .iter()
         .any(|name| name == TARGET_FINALIZER);
-    if target.spec_error.is_some() && !target.deleting
-        || wanted == target.status.finalized && is_held != wanted.is_empty()
-    {
+    let is_settled = wanted == target.status.finalized && has_finalizer == needs_finalizer;
+    (!is_settled).then_some(wanted)
+}
+
+pub async fn reconcile(hub: &Hub, target: &SyncTarget) -> Result<(), FinalizerError> {
+    let Some(wanted) = wanted_resources(target) else {
         return Ok(());
-    }
-    let hold = async |held| {
-        let object = hub
-            .cluster
-            .get(&api::targets(), &target.key)
-            .await?
-            .filter(|object| object["metadata"]["uid"] == *target.uid);
-        let Some(object) = object.filter(|object| has_finalizer(object, TARGET_FINALIZER) != held)
-        else {
-            return Ok(());
-        };
-        set_finalizer(
-            &hub.cluster,
-            &api::targets(),
-            &target.key,
-            &object,
-            TARGET_FINALIZER,
-            held,
-        )
-        .await
-        .map(drop)
     };
     if !wanted.is_empty() {
-        hold(true).await?;
+        set_target_finalizer(hub, target, true).await?;
     }
-    let dropped: Vec<_> = target
-        .status
-        .finalized
+    let finalized = &target.status.finalized;
+    let dropped: Vec<_> = finalized
         .iter()
         .filter(|resource| !wanted.contains(resource))
         .collect();
     if !dropped.is_empty() {
         sleep(GRACE).await;
     }
-    // After another edit the link may be adding them again. The next tick starts over.
+    // After another edit of the spec, the link may be adding finalizers again. Stop, and let the
+    // next tick start over from the new spec.
     let is_edited = || {
         hub.target(target.name())
             .is_none_or(|now| now.generation != target.generation)
@@ -83,63 +90,132 @@ pub(super) async fn keep_finalizers(hub: &Hub, target: &SyncTarget) -> Result<()
     if is_edited() {
         return Ok(());
     }
-    if wanted != target.status.finalized {
-        hub.report(
-            "sync-finalizers",
-            target,
-            &SyncTargetStatus {
-                finalized: wanted.clone(),
-                ..SyncTargetStatus::default()
-            },
+    if wanted != *finalized {
+        let status = SyncTargetStatus {
+            finalized: wanted.clone(),
+            ..SyncTargetStatus::default()
+        };
+        hub.apply_status("sync-finalizers", target, &status).await?;
+    }
+    if wanted.is_empty() {
+        set_target_finalizer(hub, target, false).await?;
+    }
+    Ok(())
+}
+
+async fn set_target_finalizer(
+    hub: &Hub,
+    target: &SyncTarget,
+    present: bool,
+) -> Result<(), ApiError> {
+    let api = api::targets();
+    if let Some(object) = hub.cluster.get(&api, &target.key).await?
+        && object["metadata"]["uid"] == *target.uid
+        && has_finalizer(&object, TARGET_FINALIZER) != present
+    {
+        set_finalizer(
+            &hub.cluster,
+            &api,
+            &target.key,
+            &object,
+            TARGET_FINALIZER,
+            present,
         )
         .await?;
     }
-    if wanted.is_empty() {
-        hold(false).await
-    } else {
-        Ok(())
-    }
+    Ok(())
 }
 
-/// Takes the finalizer off every object of a resource. Returns whether it found any.
-async fn sweep(hub: &Hub, resource: &str, finalizer: &str) -> Result<bool, ApiError> {
+/// Removes the finalizer from every object of a resource. Returns whether any had it.
+async fn sweep(hub: &Hub, resource: &str, finalizer: &str) -> Result<bool, FinalizerError> {
     hub.cluster.check_ready().await?;
     let catalog = hub.cluster.catalog().await?;
     let Some(api) = catalog.resource(resource).first() else {
-        let is_down = catalog
+        if catalog
             .down()
             .iter()
-            .any(|group| resource.ends_with(group.as_str()));
-        return if is_down {
-            Err(ApiError::new(
-                Cause::Busy,
-                format!("the API of {resource} is unavailable"),
-            ))
-        } else {
-            Ok(false)
-        };
+            .any(|group| resource.ends_with(group.as_str()))
+        {
+            return Err(FinalizerError::Unavailable(resource.into()));
+        }
+        return Ok(false);
     };
-    let mut held = Vec::new();
-    let each = |object: Value| held.extend(has_finalizer(&object, finalizer).then_some(object));
+    let mut found = Vec::new();
+    let collect = |object: Value| found.extend(has_finalizer(&object, finalizer).then_some(object));
     hub.cluster
-        .list_each(&Query::all(api, None, Detail::Metadata), each)
+        .list_each(&Query::all(api, None, Detail::Metadata), collect)
         .await?;
-    let free = async |object: &Value| match set_finalizer(
-        &hub.cluster,
-        api,
-        &Live::new(&api.kind, object).key,
-        object,
-        finalizer,
-        false,
-    )
-    .await
-    {
-        Err(error) if !matches!(error.cause, Cause::NotFound | Cause::Conflict) => Err(error),
-        _ => Ok(()),
+    let remove = async |object: &Value| {
+        let key = Live::new(&api.kind, object).key;
+        let written = set_finalizer(&hub.cluster, api, &key, object, finalizer, false).await;
+        match written.map_err(FinalizerError::from) {
+            Err(error) if !error.is_lost_race() => Err(error),
+            _ => Ok(()),
+        }
     };
-    stream::iter(&held)
+    stream::iter(&found)
         .map(Ok)
-        .try_for_each_concurrent(8, free)
+        .try_for_each_concurrent(8, remove)
         .await?;
-    Ok(!held.is_empty())
+    Ok(!found.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn resources_are_finalized_only_while_the_target_waits_for_copies() {
+        let spec = |policy| json!({"deletionPolicy": policy, "resources": [{"resource": "a"}]});
+        let malformed = json!({"objectSelector": {"matchLabels": {"a": "no spaces"}}});
+        let a = || vec!["a".to_owned()];
+        for (case, spec, finalized, has_finalizer, deleting, expected) in [
+            ("new", spec("Wait"), vec![], false, false, Some(a())),
+            ("settled", spec("Wait"), a(), true, false, None),
+            (
+                "finalizer removed",
+                spec("Wait"),
+                a(),
+                false,
+                false,
+                Some(a()),
+            ),
+            ("deleted", spec("Wait"), a(), true, true, Some(vec![])),
+            (
+                "stops waiting",
+                spec("Orphan"),
+                a(),
+                true,
+                false,
+                Some(vec![]),
+            ),
+            (
+                "never waited",
+                spec("Background"),
+                vec![],
+                false,
+                false,
+                None,
+            ),
+            ("malformed", malformed.clone(), a(), true, false, None),
+            (
+                "malformed and deleted",
+                malformed,
+                a(),
+                true,
+                true,
+                Some(vec![]),
+            ),
+        ] {
+            let mut target = SyncTarget::for_test("east", &spec);
+            target.status.finalized = finalized;
+            target
+                .finalizers
+                .extend(has_finalizer.then(|| TARGET_FINALIZER.into()));
+            target.deleting = deleting;
+            assert_eq!(wanted_resources(&target), expected, "{case}");
+        }
+    }
 }

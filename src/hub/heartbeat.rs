@@ -1,140 +1,54 @@
-//! What the hub does for every target, push or pull, alive or dead: it judges heartbeats by its own
-//! clock, sets Ready, and sees to it that no finalizer outlives its purpose.
+//! Judges each link's heartbeat by the hub's own clock, and sets `HeartbeatHealthy` and `Ready`.
 
-use std::{cell::RefCell, collections::HashMap, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
-use tokio::{
-    sync::mpsc::unbounded_channel,
-    time::{Instant, interval, sleep},
-};
+use tokio::time::Instant;
 
 use super::{
-    Hub,
-    api::{self, ConditionState, ConditionType, SyncTarget, SyncTargetStatus},
-    finalizers::keep_finalizers,
+    api::{ConditionReason, ConditionState, ConditionType, SyncTarget, SyncTargetStatus},
+    state::Hub,
 };
-use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Lease, Query},
-    queue::Queue,
-};
+use crate::cluster::ApiError;
 
-const TICK: Duration = Duration::from_millis(500);
-
-pub(super) async fn run(hub: &Hub) -> ! {
-    let (sender, mut changes) = unbounded_channel();
-    let targets = hub.watches.of(&api::targets(), &sender);
-    let leases = hub.watches.join(
-        Query::all(
-            &Lease::api(),
-            Some(&hub.options.namespace),
-            Detail::Metadata,
-        ),
-        &sender,
-    );
-    let (health, finalizers, heartbeats) = (
-        Queue::default(),
-        Queue::default(),
-        RefCell::new(Heartbeats::default()),
-    );
-    let dispatch = async {
-        let mut tick = interval(TICK);
-        loop {
-            let change = tokio::select! {
-                change = changes.recv() => change,
-                _ = tick.tick() => None,
-            };
-            // While we cannot see the Leases, their silence says nothing about the members.
-            if targets.check().is_err() || leases.check().is_err() {
-                heartbeats.borrow_mut().listening.clear();
-                continue;
-            }
-            hub.read_targets(&targets);
-            let names = match change {
-                Some(Change::Object(key)) if key.namespace().is_some() => {
-                    let Some(target) = key
-                        .name()
-                        .strip_prefix("sync-target-")
-                        .and_then(|name| hub.target(name))
-                    else {
-                        continue;
-                    };
-                    heartbeats
-                        .borrow_mut()
-                        .last
-                        .insert(target.uid.clone(), Instant::now());
-                    vec![target.name().into()]
-                }
-                Some(Change::Object(key)) => vec![key.name().into()],
-                _ => hub.targets.lock().keys().cloned().collect(),
-            };
-            for name in names {
-                health.push(name.clone());
-                finalizers.push(name);
-            }
-        }
-    };
-    // A failure is tried again on the next tick.
-    let judge = async |name: &String| {
-        let Some(target) = hub.target(name) else {
-            return;
-        };
-        let heartbeat = heartbeats
-            .borrow_mut()
-            .judge(&target, hub.options.heartbeat_timeout);
-        if let Err(error) = report_health(hub, &target, heartbeat).await {
-            tracing::debug!(target = name, "cannot write the status: {error}");
-        }
-    };
-    let free = async |name: &String| {
-        let Some(target) = hub.target(name) else {
-            return;
-        };
-        if let Err(error) = keep_finalizers(hub, &target).await
-            && !matches!(error.cause, Cause::Conflict | Cause::NotFound)
-        {
-            tracing::warn!(target = name, "cannot look after its finalizers: {error}");
-            sleep(super::RETRY.cap).await;
-        }
-    };
-    tokio::select! {
-        never = dispatch => never,
-        never = health.work(16, judge) => never,
-        never = finalizers.work(16, free) => never,
-    }
-}
-
-/// By UID, so that a new target inherits nothing from an old one of its name.
+/// Keyed by UID, so that a new target inherits nothing from an old one of its name.
 #[derive(Default)]
-struct Heartbeats {
+pub struct Heartbeats {
     /// When we last saw each target's Lease change.
-    last: HashMap<Box<str>, Instant>,
-    /// Since when we could have seen that.
-    listening: HashMap<Box<str>, Instant>,
+    last_renewal: HashMap<Box<str>, Instant>,
+    /// Since when we have watched each target's Lease without a gap.
+    watched_since: HashMap<Box<str>, Instant>,
 }
 
 impl Heartbeats {
-    /// `None` while it is too early to say.
-    fn judge(&mut self, target: &SyncTarget, timeout: Duration) -> Option<ConditionState> {
+    pub fn record(&mut self, target: &SyncTarget) {
+        self.last_renewal.insert(target.uid.clone(), Instant::now());
+    }
+
+    /// Call this while the Leases cannot be watched. Missing renewals then says nothing about the links.
+    pub fn restart_timeouts(&mut self) {
+        self.watched_since.clear();
+    }
+
+    /// `None` until there has been a renewal, or we have watched for a whole timeout.
+    pub fn judge(&mut self, target: &SyncTarget, timeout: Duration) -> Option<ConditionState> {
         let since = *self
-            .listening
+            .watched_since
             .entry(target.uid.clone())
             .or_insert_with(Instant::now);
-        if self
-            .last
-            .get(&target.uid)
-            .is_some_and(|last| last.elapsed() <= timeout)
-        {
+        let last_renewal = self.last_renewal.get(&target.uid);
+        if last_renewal.is_some_and(|last| last.elapsed() <= timeout) {
             return Some(ConditionState::yes());
         }
-        let silence = format!(
+        let message = format!(
             "its link has not renewed its Lease for {}",
             humantime::format_duration(timeout)
         );
-        (since.elapsed() > timeout).then(|| ConditionState::no("HeartbeatMissed", silence))
+        (since.elapsed() > timeout)
+            .then(|| ConditionState::no(ConditionReason::HeartbeatMissed, message))
     }
 }
 
-async fn report_health(
+pub async fn report_health(
     hub: &Hub,
     target: &SyncTarget,
     heartbeat: Option<ConditionState>,
@@ -148,39 +62,61 @@ async fn report_health(
         );
     }
     let ready = match &target.spec_error {
-        _ if target.deleting => ConditionState::no("Deleting", "it is being deleted"),
-        // There may be no link to say so.
-        Some(spec_error) => ConditionState::no("Malformed", spec_error),
+        _ if target.deleting => {
+            ConditionState::no(ConditionReason::Deleting, "it is being deleted")
+        }
+        // `SpecValid` says the same, but only if a link is running.
+        Some(error) => ConditionState::no(ConditionReason::Malformed, error),
         None => conditions.readiness(target.generation),
     };
     conditions.set(ConditionType::Ready, &ready, target.generation);
     if conditions == target.status.conditions {
         return Ok(());
     }
-    let conditions = conditions.only(&[ConditionType::HeartbeatHealthy, ConditionType::Ready]);
-    hub.report(
-        "sync-hub",
-        target,
-        &SyncTargetStatus {
-            conditions,
-            ..SyncTargetStatus::default()
-        },
-    )
-    .await?;
-    match (
-        target.status.conditions.holds(ConditionType::Ready),
-        ready.holds,
-    ) {
-        (Some(false) | None, true) => tracing::info!(target = target.name(), "ready"),
-        (Some(true), false) => {
-            tracing::warn!(
-                target = target.name(),
-                reason = ready.reason,
-                "not ready: {}",
-                ready.message
-            )
-        }
-        _ => {}
+    let status = SyncTargetStatus {
+        conditions: conditions.only(&[ConditionType::HeartbeatHealthy, ConditionType::Ready]),
+        ..SyncTargetStatus::default()
+    };
+    hub.apply_status("sync-hub", target, &status).await?;
+    let was_ready = target.status.conditions.holds(ConditionType::Ready) == Some(true);
+    if ready.holds && !was_ready {
+        tracing::info!(target = target.name(), "ready");
+    } else if was_ready && !ready.holds {
+        tracing::warn!(
+            target = target.name(),
+            reason = ready.reason,
+            "not ready: {}",
+            ready.message
+        );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_heartbeat_is_missed_only_after_a_whole_timeout_of_watching() {
+        type Action = fn(&mut Heartbeats, &SyncTarget);
+        let wait: Action = |_, _| {};
+        let lose_watch: Action = |heartbeats, _| heartbeats.restart_timeouts();
+        let target = SyncTarget::for_test("east", &json!({}));
+        let mut heartbeats = Heartbeats::default();
+        for (step, action, seconds, expected) in [
+            ("just started", wait, 0, None),
+            ("never renewed", wait, 11, Some(false)),
+            ("renewed", Heartbeats::record, 10, Some(true)),
+            ("watch lost", lose_watch, 60, None),
+            ("watching again", wait, 10, None),
+            ("still silent", wait, 1, Some(false)),
+        ] {
+            action(&mut heartbeats, &target);
+            tokio::time::advance(Duration::from_secs(seconds)).await;
+            let state = heartbeats.judge(&target, Duration::from_secs(10));
+            assert_eq!(state.map(|state| state.holds), expected, "{step}");
+        }
+    }
 }

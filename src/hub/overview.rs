@@ -7,11 +7,11 @@ use super::{
         self, ConditionType, MemberEntry, MemberState, ResourceState, Summary, SyncStatus,
         SyncTarget,
     },
-    read_targets,
+    requests::{RequestError, read_targets},
 };
 use crate::{
-    cluster::{ApiError, Cause, Cluster},
-    object::{Key, Live},
+    cluster::{ApiError, Cluster, Detail},
+    object::Key,
     report::one_line,
 };
 
@@ -29,7 +29,7 @@ pub struct TargetRow {
     problems: Vec<String>,
 }
 
-pub async fn targets(hub: &Cluster) -> Result<Vec<TargetRow>, ApiError> {
+pub async fn targets(hub: &Cluster) -> Result<Vec<TargetRow>, RequestError> {
     Ok(read_targets(hub)
         .await?
         .iter()
@@ -39,10 +39,8 @@ pub async fn targets(hub: &Cluster) -> Result<Vec<TargetRow>, ApiError> {
 
 impl TargetRow {
     fn of(target: &SyncTarget) -> Self {
-        let (status, ready) = (
-            &target.status,
-            target.status.conditions.get(ConditionType::Ready),
-        );
+        let status = &target.status;
+        let ready = status.conditions.get(ConditionType::Ready);
         Self {
             name: target.name().into(),
             mode: if target.is_push() { "push" } else { "pull" },
@@ -91,32 +89,45 @@ impl TargetRow {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("the hub serves no kind called {0}")]
+    UnknownKind(String),
+    #[error("{0} does not exist; check -n")]
+    NoSource(Key),
+    #[error(
+        "no member has reported on {0}; no target selects it, its members are down, or none has collectStatus and nothing has failed"
+    )]
+    NoStatus(Key),
+    #[error("{0} cannot be read")]
+    Unreadable(Key),
+}
+
 /// `kind` is a kind, a plural or a short name, with or without its group, in any letter case.
 pub async fn object(
     hub: &Cluster,
     kind: &str,
     namespace: &str,
     name: &str,
-) -> Result<SyncStatus, ApiError> {
-    let missing = |message: String| ApiError::new(Cause::NotFound, message);
+) -> Result<SyncStatus, LookupError> {
     let catalog = hub.catalog().await?;
     let api = catalog
         .search(kind)
-        .ok_or_else(|| missing(format!("the hub serves no kind called {kind}")))?;
+        .ok_or_else(|| LookupError::UnknownKind(kind.into()))?;
     let source = Key::new(&api.kind, Some(namespace), name);
     let Some(found) = hub
         .get(&api::statuses(), &SyncStatus::key_for(&source))
         .await?
     else {
-        return Err(missing(match hub.get(api, &source).await {
-            Ok(None) => format!("{source} does not exist; check -n"),
-            _ => format!(
-                "no member has reported on {source}; no target selects it, its members are down, or none has collectStatus and nothing has failed"
-            ),
-        }));
+        return Err(match hub.get(api, &source).await {
+            Ok(None) => LookupError::NoSource(source),
+            _ => LookupError::NoStatus(source),
+        });
     };
-    let live: Live = crate::cluster::Detail::Whole.summarize(&api::statuses(), found);
-    SyncStatus::read(&live).ok_or_else(|| missing(format!("{} cannot be read", live.key)))
+    let live = Detail::Whole.summarize(&api::statuses(), found);
+    SyncStatus::read(&live).ok_or(LookupError::Unreadable(live.key))
 }
 
 pub fn members_table(status: &SyncStatus) -> String {

@@ -1,4 +1,4 @@
-//! Keeps each SyncStatus's summary true, and removes those that have nothing left to say.
+//! Keeps each SyncStatus's summary current, and deletes a SyncStatus that has no entries left.
 
 use std::{
     cell::RefCell,
@@ -14,14 +14,15 @@ use tokio::{
 };
 
 use super::{
-    Hub, RETRY,
     api::{self, MemberState, Summary, SyncStatus, SyncTarget},
-    namespace_key, namespaces,
-    rules::refusal_down,
+    options::RETRY,
+    requests::namespace_key,
+    rules::kinds::refusal_down,
+    state::Hub,
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Propagation, Reflector},
-    object::{Api, Key, Kind},
+    object::{Api, Key, Kind, apis},
     queue::Queue,
 };
 
@@ -39,15 +40,13 @@ struct Summarizer<'a> {
     queue: Queue<Key>,
 }
 
-pub(super) async fn run(hub: &Hub) -> ! {
+pub async fn run(hub: &Hub) -> ! {
     let (sender, changes) = unbounded_channel();
-    let [targets, statuses, namespaces] =
-        [api::targets(), api::statuses(), namespaces()].map(|api| hub.watches.of(&api, &sender));
     let summarizer = Summarizer {
         hub,
-        targets,
-        statuses,
-        namespaces,
+        targets: hub.watches.of(&api::targets(), &sender),
+        statuses: hub.watches.of(&api::statuses(), &sender),
+        namespaces: hub.watches.of(&apis::namespaces(), &sender),
         sources: RefCell::default(),
         queue: Queue::default(),
     };
@@ -68,7 +67,7 @@ impl Summarizer<'_> {
                 Some(key) if key.kind_str() == "Namespace" => self.requeue(Some(key.name())),
                 Some(key) if key.namespace().is_some() => self.queue.push(SyncStatus::key_for(key)),
                 Some(_target) => {
-                    if std::mem::replace(&mut known, self.outline()) != known {
+                    if std::mem::replace(&mut known, self.target_inputs()) != known {
                         self.requeue(None);
                     }
                 }
@@ -78,12 +77,12 @@ impl Summarizer<'_> {
     }
 
     fn targets(&self) -> Vec<Arc<SyncTarget>> {
-        self.hub.read_targets(&self.targets);
+        self.hub.refresh_targets(&self.targets);
         self.hub.targets()
     }
 
-    /// All that summaries take from the targets.
-    fn outline(&self) -> Vec<(Box<str>, i64, bool)> {
+    /// For each target, what a summary depends on: its UID, its generation, and whether it is stale.
+    fn target_inputs(&self) -> Vec<(Box<str>, i64, bool)> {
         self.targets()
             .iter()
             .map(|target| (target.uid.clone(), target.generation, target.is_stale()))
@@ -98,18 +97,17 @@ impl Summarizer<'_> {
 
     /// Watches the collected resources, and looks again now and then for those that are not served.
     async fn follow_sources(&self, changes: &UnboundedSender<Change>) -> ! {
-        let (mut known, mut look_again) = (None, None);
+        let mut watched = None;
+        let mut retry_at = None;
         loop {
             let collected = self.collected();
-            if self.targets.check().is_ok()
-                && (known.as_ref() != Some(&collected)
-                    || look_again.is_some_and(|time| time <= Instant::now()))
-            {
+            let has_changed = watched.as_ref() != Some(&collected);
+            let is_retry_due = retry_at.is_some_and(|time| time <= Instant::now());
+            let needs_update = has_changed || is_retry_due;
+            if needs_update && self.targets.check().is_ok() {
                 let is_complete = self.watch(&collected, changes).await.unwrap_or(false);
-                (known, look_again) = (
-                    Some(collected),
-                    (!is_complete).then(|| Instant::now() + CATALOG_POLL),
-                );
+                watched = Some(collected);
+                retry_at = (!is_complete).then(|| Instant::now() + CATALOG_POLL);
             }
             sleep(TICK).await;
         }
@@ -147,7 +145,7 @@ impl Summarizer<'_> {
         };
         let sent = apis.iter().filter(|api| refusal_down(api).is_none());
         let new: HashMap<_, _> = sent.map(|api| (api.kind.clone(), reflector(api))).collect();
-        // A new reflector brings us back by itself.
+        // A new reflector requeues everything when its first list arrives. A dropped one sends no event.
         let has_lost_one = old
             .as_ref()
             .is_none_or(|old| old.keys().any(|kind| !new.contains_key(kind)));
@@ -159,7 +157,7 @@ impl Summarizer<'_> {
     }
 
     async fn attempt(&self, key: &Key) {
-        // After a conflict, the change that got in our way brings us back.
+        // A conflicting write or a delete arrives as a watch event, which requeues the key.
         if let Err(error) = self.summarize(key).await
             && !matches!(error.cause, Cause::Conflict | Cause::NotFound)
         {
@@ -178,7 +176,8 @@ impl Summarizer<'_> {
         let Some(before) = SyncStatus::read(&live) else {
             return Ok(());
         };
-        let (targets, mut after) = (self.targets(), before.clone());
+        let targets = self.targets();
+        let mut after = before.clone();
         after
             .members
             .retain(|name, _| targets.iter().any(|target| target.name() == name));
@@ -264,4 +263,45 @@ fn summary(
         }
     }
     summary
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hub::api::{ConditionReason, ConditionState, ConditionType};
+
+    #[test]
+    fn a_member_counts_if_it_reports_or_should_and_is_ready_only_while_it_is_up() {
+        for (state, collects, is_stale, selected, ready) in [
+            (None, false, false, 0, 0),
+            (None, true, false, 1, 0),
+            (Some(MemberState::Failed), false, false, 1, 0),
+            (Some(MemberState::Ready), true, false, 1, 1),
+            (Some(MemberState::Ready), true, true, 1, 0),
+        ] {
+            let mut target = SyncTarget::for_test("east", &json!({}));
+            if is_stale {
+                let missed = ConditionState::no(ConditionReason::HeartbeatMissed, "");
+                target
+                    .status
+                    .conditions
+                    .set(ConditionType::HeartbeatHealthy, &missed, 1);
+            }
+            let targets = [Arc::new(target)];
+            let collectors = if collects { &targets[..] } else { &[] };
+            let mut status = SyncStatus::default();
+            status
+                .members
+                .extend(state.map(|state| ("east".into(), state.because(""))));
+            let stale = Vec::from_iter(is_stale.then(|| "east".into()));
+            assert_eq!(
+                summary(&status, &targets, collectors),
+                Summary {
+                    selected,
+                    ready,
+                    stale
+                }
+            );
+        }
+    }
 }

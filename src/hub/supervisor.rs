@@ -1,9 +1,6 @@
 //! Keeps one link running for each target that this process serves.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -15,41 +12,40 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Hub, Options, RETRY,
-    api::{self, ConditionState, ConditionType, SecretRef, SyncTarget},
-    cluster_id, definitions, heartbeat,
+    api::{self, SyncTarget},
+    install,
     link::{Link, MemberAccess},
-    rules::schema::SCHEMA_DIGEST,
-    summary,
-    watches::Watches,
+    options::{Options, ProcessRole, RETRY},
+    requests::{RequestError, cluster_id},
+    state::Hub,
+    summary, target_controller,
 };
 use crate::{
-    cluster::{ApiError, Change, Cluster, Detail, Query, Reflector},
-    object::{Digest, Key, Object, apis, fields, secret},
-    plan::{Reason, State},
-    report::{Entry, Problem, Report, Role},
-    server::View,
+    cluster::{Change, Cluster, Detail, Query, Reflector},
+    object::apis,
 };
 
-/// Which links this process runs.
-pub enum ProcessRole {
-    /// Those of all push targets; and it looks after every target's health and summaries.
-    Hub,
-    /// That of one pull target, from inside its member.
-    Agent {
-        target: String,
-        uid: Option<String>,
-        member: Cluster,
-    },
+pub struct Supervisor {
+    pub(super) hub: Arc<Hub>,
+    pub(super) role: ProcessRole,
+    links: Mutex<BTreeMap<String, RunningLink>>,
+    blocker: Mutex<Option<Blocker>>,
+    target_reflector: Mutex<Option<Arc<Reflector>>>,
 }
 
-pub struct Supervisor {
-    hub: Arc<Hub>,
-    role: ProcessRole,
-    links: Mutex<BTreeMap<String, RunningLink>>,
-    /// Why this process cannot work at all, if it cannot.
-    blocker: Mutex<Option<String>>,
-    target_reflector: Mutex<Option<Arc<Reflector>>>,
+/// Why this process cannot work at all.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+enum Blocker {
+    #[error("it is starting")]
+    Starting,
+    #[error("cannot start on the hub: {0}")]
+    CannotStart(String),
+    #[error("the hub has no SyncTarget {0}; create it")]
+    NoTarget(String),
+    #[error("the SyncTarget {name} has the UID {uid}, not that of --target-uid; refusing to sync")]
+    OtherUid { name: String, uid: Box<str> },
+    #[error("the SyncTarget {0} names a Secret, so the hub serves it; refusing to sync")]
+    PushTarget(String),
 }
 
 struct RunningLink {
@@ -60,18 +56,15 @@ struct RunningLink {
 impl RunningLink {
     fn start(hub: &Arc<Hub>, target: &Arc<SyncTarget>, access: MemberAccess) -> Self {
         let link = Arc::new(Link::new(hub.clone(), target.clone(), access));
-        let (running, span) = (
-            link.clone(),
-            tracing::error_span!("link", target = target.name()),
-        );
+        let span = tracing::error_span!("link", target = target.name());
         Self {
-            link,
-            task: spawn_local(async move { running.run().await }.instrument(span)),
+            link: link.clone(),
+            task: spawn_local(async move { link.run().await }.instrument(span)),
         }
     }
 }
 
-/// With the task go all its watches.
+/// Aborting the task also ends all of the link's watches.
 impl Drop for RunningLink {
     fn drop(&mut self) {
         self.task.abort();
@@ -80,15 +73,8 @@ impl Drop for RunningLink {
 
 impl Supervisor {
     pub fn new(cluster: Cluster, role: ProcessRole, options: Options) -> Self {
-        let hub = Arc::new(Hub {
-            watches: Watches::new(cluster.clone()),
-            cluster,
-            options,
-            id: OnceLock::new(),
-            targets: Mutex::default(),
-        });
         Self {
-            hub,
+            hub: Arc::new(Hub::new(cluster, options)),
             role,
             links: Mutex::default(),
             blocker: Mutex::default(),
@@ -98,24 +84,24 @@ impl Supervisor {
 
     /// Must run inside a `LocalSet`, and be followed by [`Self::stop`].
     pub async fn run(&self) -> ! {
-        *self.blocker.lock() = Some("it is starting".into());
-        let mut round = 0;
+        *self.blocker.lock() = Some(Blocker::Starting);
+        let mut failures = 0;
         while let Err(error) = self.prepare().await {
-            self.set_blocker(Some(format!("cannot start on the hub: {error}")));
-            sleep(RETRY.after(round)).await;
-            round += 1;
+            self.set_blocker(Some(Blocker::CannotStart(error.to_string())));
+            sleep(RETRY.after(failures)).await;
+            failures += 1;
         }
         match self.role {
             ProcessRole::Agent { .. } => self.supervise().await,
             ProcessRole::Hub => tokio::select! {
                 never = self.supervise() => never,
-                never = heartbeat::run(&self.hub) => never,
+                never = target_controller::run(&self.hub) => never,
                 never = summary::run(&self.hub) => never,
             },
         }
     }
 
-    /// Ends every link, and lets another process take each over at once.
+    /// Ends every link, and releases its Lease so that another process can take over at once.
     pub async fn stop(&self) {
         *self.target_reflector.lock() = None;
         *self.blocker.lock() = None;
@@ -126,60 +112,68 @@ impl Supervisor {
         join_all(links.iter().map(|link| link.release())).await;
     }
 
-    async fn prepare(&self) -> Result<(), ApiError> {
-        let (cluster, options) = (&self.hub.cluster, &self.hub.options);
+    /// Why this process is not ready. A hub is ready whatever its members do; an agent is ready
+    /// only if its one link is.
+    pub(super) fn readiness_problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        if let Some(reflector) = &*self.target_reflector.lock()
+            && let Err(error) = reflector.check()
+        {
+            problems.push(format!("SyncTargets cannot be watched: {error}"));
+        }
+        problems.extend(self.blocker.lock().as_ref().map(Blocker::to_string));
+        if let ProcessRole::Agent { .. } = self.role {
+            let links = self.links.lock();
+            problems.extend(links.values().flat_map(|running| running.link.problems()));
+        }
+        problems
+    }
+
+    async fn prepare(&self) -> Result<(), RequestError> {
+        let Hub {
+            cluster, options, ..
+        } = &*self.hub;
         let id = match &options.hub_id {
             Some(id) => id.clone(),
             None => cluster_id(cluster).await?,
         };
         if let ProcessRole::Hub = self.role {
-            if cluster
-                .get(
-                    &super::namespaces(),
-                    &super::namespace_key(&options.namespace),
-                )
-                .await?
-                .is_none()
-            {
-                cluster.create_namespace(&options.namespace).await?;
-            }
-            for definition in api::definitions() {
-                install(cluster, definition).await?;
-            }
+            install::run(cluster, &options.namespace).await?;
         }
-        self.hub.id.get_or_init(|| id);
+        self.hub.set_id(id);
         Ok(())
     }
 
     async fn supervise(&self) -> ! {
         let (sender, mut changes) = unbounded_channel();
         let targets = self.hub.watches.of(&api::targets(), &sender);
-        let secrets = Query::all(
-            &apis::secrets(),
-            Some(&self.hub.options.namespace),
-            Detail::Whole,
-        );
-        let secrets =
-            matches!(self.role, ProcessRole::Hub).then(|| self.hub.watches.join(secrets, &sender));
+        let secrets = matches!(self.role, ProcessRole::Hub).then(|| {
+            let query = Query::all(
+                &apis::secrets(),
+                Some(&self.hub.options.namespace),
+                Detail::Whole,
+            );
+            self.hub.watches.join(query, &sender)
+        });
         *self.target_reflector.lock() = Some(targets.clone());
         loop {
             if targets.check().is_ok() {
-                self.hub.read_targets(&targets);
-                self.match_links(secrets.as_deref());
+                self.hub.refresh_targets(&targets);
+                self.reconcile_links(secrets.as_deref());
             }
             let mut burst: Vec<Change> = Vec::new();
             changes.recv_many(&mut burst, 1024).await;
         }
     }
 
-    fn match_links(&self, secrets: Option<&Reflector>) {
+    fn reconcile_links(&self, secrets: Option<&Reflector>) {
         let mut old = std::mem::take(&mut *self.links.lock());
-        let mut link_for = |target: Arc<SyncTarget>| {
+        let link_for = |target: Arc<SyncTarget>| {
             let running = old
                 .remove(target.name())
                 .filter(|running| running.link.serves(&target));
             let running = match self.access(&target, secrets) {
-                // Not knowing the Secret for a while is no reason to stop a link that works.
+                // A running link is kept while its Secret cannot be read for a moment.
                 None => running?,
                 Some(access) => running
                     .filter(|running| running.link.uses(&access))
@@ -187,11 +181,9 @@ impl Supervisor {
             };
             Some((target.name().to_owned(), running))
         };
-        let links = self
-            .served()
-            .into_iter()
-            .filter_map(&mut link_for)
-            .collect();
+        let served = self.served_targets();
+        self.set_blocker(served.as_ref().err().cloned());
+        let links = served.into_iter().flatten().filter_map(link_for).collect();
         *self.links.lock() = links;
         for (name, running) in old {
             tracing::info!(target = name, "link stopped");
@@ -200,70 +192,32 @@ impl Supervisor {
         }
     }
 
-    fn served(&self) -> Vec<Arc<SyncTarget>> {
+    fn served_targets(&self) -> Result<Vec<Arc<SyncTarget>>, Blocker> {
         let ProcessRole::Agent {
             target: name, uid, ..
         } = &self.role
         else {
-            self.set_blocker(None);
-            return self
-                .hub
-                .targets()
-                .into_iter()
-                .filter(|target| target.is_push())
-                .collect();
+            let mut targets = self.hub.targets();
+            targets.retain(|target| target.is_push());
+            return Ok(targets);
         };
-        let target = self.hub.target(name).filter(|target| !target.deleting);
-        let blocker = match &target {
-            None => Some(format!("the hub has no SyncTarget {name}; create it")),
-            Some(target) if uid.as_deref().is_some_and(|uid| *uid != *target.uid) => Some(format!(
-                "the SyncTarget {name} has the UID {}, not that of --target-uid; refusing to sync",
-                target.uid
-            )),
-            Some(target) if target.is_push() => Some(format!(
-                "the SyncTarget {name} names a Secret, so the hub serves it; refusing to sync"
-            )),
-            Some(_) => None,
-        };
-        let served = target.filter(|_| blocker.is_none());
-        self.set_blocker(blocker);
-        served.into_iter().collect()
+        Ok(vec![agent_target(
+            name,
+            uid.as_deref(),
+            self.hub.target(name),
+        )?])
     }
 
-    /// `None` while it is not known.
+    /// `None` while that is not known.
     fn access(&self, target: &SyncTarget, secrets: Option<&Reflector>) -> Option<MemberAccess> {
         if let ProcessRole::Agent { member, .. } = &self.role {
             return Some(MemberAccess::Local(member.clone()));
         }
-        let (secrets, SecretRef { name, key }) =
-            (secrets?, target.spec.kubeconfig_secret_ref.as_ref()?);
-        let place = Key::new(&"Secret".into(), Some(&self.hub.options.namespace), name);
-        let missing = |message: String| {
-            Some(MemberAccess::Refused(ConditionState::no(
-                "SecretMissing",
-                message,
-            )))
-        };
-        match secrets.check() {
-            Err(error) if error.is_transient() => return None,
-            Err(error) => return missing(format!("{place} cannot be read: {error}")),
-            Ok(()) => {}
-        }
-        match secrets
-            .get(&place)
-            .map(|live| live.value()["data"][key].as_str().and_then(secret::decode))
-        {
-            None => missing(format!(
-                "{place} does not exist; create it with the member's kubeconfig under the key {key}"
-            )),
-            Some(None) => missing(format!(
-                "{place} has no key {key}; add it, or set kubeconfigSecretRef.key"
-            )),
-            Some(Some(kubeconfig)) => Some(MemberAccess::Kubeconfig(place, kubeconfig)),
-        }
+        let reference = target.spec.kubeconfig_secret_ref.as_ref()?;
+        MemberAccess::from_secret(secrets?, &self.hub.options.namespace, reference)
     }
 
-    fn set_blocker(&self, blocker: Option<String>) {
+    fn set_blocker(&self, blocker: Option<Blocker>) {
         let old = std::mem::replace(&mut *self.blocker.lock(), blocker.clone());
         if let Some(blocker) = blocker.filter(|new| old.as_ref() != Some(new)) {
             tracing::warn!("{blocker}");
@@ -271,110 +225,50 @@ impl Supervisor {
     }
 }
 
-impl Hub {
-    /// Each reader of the targets' watch calls this first, as it cannot know who is woken first.
-    pub(super) fn read_targets(&self, reflector: &Reflector) {
-        let mut targets = self.targets.lock();
-        let read = |live: Arc<crate::object::Live>| {
-            let known = targets
-                .get(live.key.name())
-                .filter(|known| known.version == live.resource_version)
-                .cloned();
-            (
-                live.key.name().to_owned(),
-                known.unwrap_or_else(|| Arc::new(SyncTarget::read(&live))),
-            )
-        };
-        *targets = reflector.all().into_iter().map(read).collect();
-    }
-}
-
-/// Writes one of our CRDs unless it is in place. It gets no set's marks, so it is never pruned.
-async fn install(cluster: &Cluster, mut definition: serde_json::Value) -> Result<(), ApiError> {
-    let Ok(key) = Object::key_of(&definition) else {
-        return Ok(());
+/// Checks that an agent may serve the target that the hub has under its `--target` name.
+fn agent_target(
+    name: &str,
+    pinned_uid: Option<&str>,
+    found: Option<Arc<SyncTarget>>,
+) -> Result<Arc<SyncTarget>, Blocker> {
+    let Some(target) = found.filter(|target| !target.deleting) else {
+        return Err(Blocker::NoTarget(name.into()));
     };
-    definition["metadata"]["annotations"][SCHEMA_DIGEST] =
-        Digest::of(&definition).to_string().into();
-    let live = cluster.get(&definitions(), &key).await?.unwrap_or_default();
-    let is_current = live["metadata"]["annotations"][SCHEMA_DIGEST]
-        == definition["metadata"]["annotations"][SCHEMA_DIGEST];
-    if !is_current
-        || !fields::gaps(&definition, &fields::ours(&live).unwrap_or_default()).is_empty()
-    {
-        cluster.apply(&definitions(), &key, &definition).await?;
-        tracing::info!(object = %key, "installed");
+    if pinned_uid.is_some_and(|uid| *uid != *target.uid) {
+        return Err(Blocker::OtherUid {
+            name: name.into(),
+            uid: target.uid.clone(),
+        });
     }
-    Ok(())
+    if target.is_push() {
+        return Err(Blocker::PushTarget(name.into()));
+    }
+    Ok(target)
 }
 
-impl View for Supervisor {
-    fn report(&self) -> Report {
-        let (set, only) = match &self.role {
-            ProcessRole::Hub => ("hub", None),
-            ProcessRole::Agent { target, .. } => ("agent", Some(target)),
-        };
-        let entry = |target: &Arc<SyncTarget>| {
-            let verdict = target.status.conditions.readiness(target.generation);
-            let outcome = match verdict.holds {
-                true if target.status.problems.is_empty() => State::Unchanged.into(),
-                true => State::Held.because(Reason::Reported(target.status.problems.join("; "))),
-                false
-                    if target.status.conditions.get(ConditionType::Ready).is_none()
-                        || verdict.reason == "Pending" =>
-                {
-                    State::Pending.because(Reason::Reported(verdict.message))
-                }
-                false => State::Failed.because(Reason::Reported(format!(
-                    "{}: {}",
-                    verdict.reason, verdict.message
-                ))),
-            };
-            Entry::new(target.key.clone(), outcome)
-        };
-        let lease_role = if self.hub.cluster.may_write() {
-            Role::Writer
-        } else {
-            Role::Standby
-        };
-        let mut report = Report {
-            set: set.into(),
-            namespace: self.hub.options.namespace.clone(),
-            role: lease_role,
-            problems: self.problems(),
-            ..Report::default()
-        };
-        report.set_objects(
-            self.hub
-                .targets()
-                .iter()
-                .filter(|target| only.is_none_or(|name| name == target.name()))
-                .map(entry)
-                .collect(),
-        );
-        report
-    }
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-    /// A hub is ready whatever its members do; an agent is as ready as its one link.
-    fn problems(&self) -> Vec<Problem> {
-        let unwatched = self
-            .target_reflector
-            .lock()
-            .as_ref()
-            .and_then(|reflector| reflector.check().err());
-        let mut problems: Vec<_> = unwatched
-            .map(|error| format!("SyncTargets cannot be watched: {error}"))
-            .into_iter()
-            .collect();
-        problems.extend(self.blocker.lock().clone());
-        if let ProcessRole::Agent { .. } = self.role {
-            problems.extend(
-                self.links
-                    .lock()
-                    .values()
-                    .flat_map(|running| running.link.problems()),
-            );
+    use super::*;
+
+    #[test]
+    fn an_agent_serves_only_its_own_pull_target() {
+        let pull = json!({});
+        let push = json!({"kubeconfigSecretRef": {"name": "a"}});
+        let other_uid = Blocker::OtherUid {
+            name: "east".into(),
+            uid: "uid-east".into(),
+        };
+        for (spec, pinned_uid, expected) in [
+            (Some(&pull), None, None),
+            (Some(&pull), Some("uid-east"), None),
+            (Some(&pull), Some("other"), Some(other_uid)),
+            (Some(&push), None, Some(Blocker::PushTarget("east".into()))),
+            (None, None, Some(Blocker::NoTarget("east".into()))),
+        ] {
+            let found = spec.map(|spec| Arc::new(SyncTarget::for_test("east", spec)));
+            assert_eq!(agent_target("east", pinned_uid, found).err(), expected);
         }
-        problems.into_iter().map(Problem::Process).collect()
     }
 }

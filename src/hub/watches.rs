@@ -13,7 +13,7 @@ use crate::{
 
 pub struct Watches {
     cluster: Cluster,
-    /// A reflector ends with its last reader.
+    /// Weak, so that a reflector stops when its last reader drops it.
     reflectors: Mutex<Vec<Weak<Reflector>>>,
 }
 
@@ -50,7 +50,7 @@ impl Watches {
         reflector
     }
 
-    /// Takes in an object that we have just written, so that nobody writes it again meanwhile.
+    /// Caches an object that we have just written, so that the write is not repeated before its watch event arrives.
     pub fn note(&self, api: &Arc<Api>, object: Value) {
         let query = Query::all(api, None, Detail::Whole);
         let reflector = self
@@ -59,7 +59,7 @@ impl Watches {
             .iter()
             .filter_map(Weak::upgrade)
             .find(|reflector| *reflector.query() == query);
-        // The last write before finalizers let go of an object is not stored.
+        // Removing the last finalizer of a terminating object deletes it, although the server returns it.
         let is_gone = !object["metadata"]["deletionTimestamp"].is_null()
             && object["metadata"]["finalizers"][0].is_null();
         if let Some(reflector) = reflector.filter(|_| !is_gone) {

@@ -23,7 +23,7 @@ mod tool;
 
 pub use api::{Api, is_built_in};
 pub use catalog::Catalog;
-pub use desired::{Checksum, Directives, Object, Origin};
+pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
 pub use digest::Digest;
 pub use health::{Health, NotReady};
 pub use health_check::HealthCheck;

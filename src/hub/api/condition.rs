@@ -7,7 +7,7 @@ use k8s_openapi::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ConditionType {
     SpecValid,
     SecretValid,
@@ -20,11 +20,23 @@ pub enum ConditionType {
 }
 
 impl ConditionType {
-    /// What a link writes. The hub writes the other two.
+    /// The conditions that a link writes. The hub writes `HeartbeatHealthy` and `Ready`.
     pub const OF_LINK: [Self; 6] = [
         Self::SpecValid,
         Self::SecretValid,
         Self::ControlPlaneHealthy,
+        Self::Authorized,
+        Self::SchemaInSync,
+        Self::InformersSynced,
+    ];
+
+    /// The conditions that make up `Ready`. An earlier failure often causes the later ones, so
+    /// `Ready` reports the first.
+    const OF_READY: [Self; 7] = [
+        Self::SpecValid,
+        Self::SecretValid,
+        Self::ControlPlaneHealthy,
+        Self::HeartbeatHealthy,
         Self::Authorized,
         Self::SchemaInSync,
         Self::InformersSynced,
@@ -35,9 +47,38 @@ impl ConditionType {
     }
 }
 
+/// The name of each variant is what a condition stores as its `reason`.
+#[derive(Clone, Copy, Debug)]
+pub enum ConditionReason {
+    AsExpected,
+    CacheSyncTimeout,
+    Deleting,
+    Forbidden,
+    HeartbeatMissed,
+    Malformed,
+    MemberChanged,
+    NoCredential,
+    NotAllowed,
+    Paused,
+    Pending,
+    SchemaMismatch,
+    SecretInvalid,
+    SecretMissing,
+    Unauthorized,
+    Unreachable,
+}
+
+impl ConditionReason {
+    fn name(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+/// A condition without its type, generation and time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionState {
     pub holds: bool,
+    /// Text, because another release may have stored a reason that [`ConditionReason`] lacks.
     pub reason: String,
     pub message: String,
 }
@@ -46,25 +87,29 @@ impl ConditionState {
     pub fn yes() -> Self {
         Self {
             holds: true,
-            reason: "AsExpected".into(),
+            reason: ConditionReason::AsExpected.name(),
             message: String::new(),
         }
     }
 
-    pub fn no(reason: &str, message: impl ToString) -> Self {
+    pub fn no(reason: ConditionReason, message: impl ToString) -> Self {
         Self {
             holds: false,
-            reason: reason.into(),
+            reason: reason.name(),
             message: message.to_string(),
         }
     }
 
-    /// Holds if there are no complaints.
-    pub fn unless(reason: &str, complaints: &[String]) -> Self {
-        if complaints.is_empty() {
+    pub fn has_reason(&self, reason: ConditionReason) -> bool {
+        self.reason == reason.name()
+    }
+
+    /// True if there are no failures.
+    pub fn unless(reason: ConditionReason, failures: &[String]) -> Self {
+        if failures.is_empty() {
             Self::yes()
         } else {
-            Self::no(reason, complaints.join("; "))
+            Self::no(reason, failures.join("; "))
         }
     }
 }
@@ -87,7 +132,13 @@ impl Conditions {
         self.get(check).map(|condition| condition.status == "True")
     }
 
-    /// The part that one writer applies.
+    /// The condition, if it was set for this generation of the spec.
+    pub fn current(&self, check: ConditionType, generation: i64) -> Option<&Condition> {
+        self.get(check)
+            .filter(|condition| condition.observed_generation == Some(generation))
+    }
+
+    /// The subset that one field manager applies.
     pub fn only(&self, checks: &[ConditionType]) -> Self {
         Self(
             checks
@@ -97,14 +148,14 @@ impl Conditions {
         )
     }
 
-    pub fn set(&mut self, check: ConditionType, verdict: &ConditionState, generation: i64) {
-        let status = if verdict.holds { "True" } else { "False" };
+    pub fn set(&mut self, check: ConditionType, state: &ConditionState, generation: i64) {
+        let status = if state.holds { "True" } else { "False" };
         let unchanged = self.get(check).filter(|old| old.status == status);
         let condition = Condition {
             type_: check.name(),
             status: status.into(),
-            reason: verdict.reason.clone(),
-            message: verdict.message.clone(),
+            reason: state.reason.clone(),
+            message: state.message.clone(),
             observed_generation: Some(generation),
             last_transition_time: unchanged.map_or_else(
                 || Time(Timestamp::now()),
@@ -117,33 +168,28 @@ impl Conditions {
         }
     }
 
-    /// Ready takes every other condition, each about this generation of the spec. It carries the
-    /// first cause, in the order in which one failure brings on the next.
+    /// `Ready` is true if every other condition is true for this generation of the spec.
     pub fn readiness(&self, generation: i64) -> ConditionState {
-        let mut checks = [
-            &ConditionType::OF_LINK[..],
-            &[ConditionType::HeartbeatHealthy],
-        ]
-        .concat();
-        checks.sort();
-        let is_current = |condition: &&Condition| condition.observed_generation == Some(generation);
-        if let Some(failed) = checks
-            .iter()
-            .filter_map(|check| self.get(*check).filter(is_current))
-            .find(|found| found.status != "True")
-        {
-            return ConditionState::no(&failed.reason, &failed.message);
+        let mut unreported = None;
+        for check in ConditionType::OF_READY {
+            match self.current(check, generation) {
+                Some(failed) if failed.status != "True" => {
+                    return ConditionState {
+                        holds: false,
+                        reason: failed.reason.clone(),
+                        message: failed.message.clone(),
+                    };
+                }
+                Some(_) => {}
+                None => unreported = unreported.or(Some(check)),
+            }
         }
-        match checks
-            .iter()
-            .find(|check| self.get(**check).filter(is_current).is_none())
-        {
-            Some(missing) => ConditionState::no(
-                "Pending",
-                format!("the link has not reported {missing:?} yet"),
-            ),
-            None => ConditionState::yes(),
-        }
+        unreported.map_or_else(ConditionState::yes, |check| {
+            ConditionState::no(
+                ConditionReason::Pending,
+                format!("the link has not reported {check:?} yet"),
+            )
+        })
     }
 }
 
@@ -164,12 +210,12 @@ mod tests {
 
         conditions.set(
             ConditionType::HeartbeatHealthy,
-            &ConditionState::no("Silent", ""),
+            &ConditionState::no(ConditionReason::HeartbeatMissed, ""),
             1,
         );
         conditions.set(
             ConditionType::SecretValid,
-            &ConditionState::no("SecretMissing", ""),
+            &ConditionState::no(ConditionReason::SecretMissing, ""),
             1,
         );
         assert_eq!(conditions.readiness(1).reason, "SecretMissing");

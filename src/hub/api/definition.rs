@@ -1,36 +1,18 @@
 //! The CRDs, derived from the Rust types.
-
-use std::sync::Arc;
+//!
+//! A hub stores each CRD's digest, and applies the CRD again when that differs. kube's
+//! `#[derive(CustomResource)]` is not used, because it generates different CRDs.
 
 use kube::core::schema::StructuralSchemaRewriter;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{SyncStatus, target::StoredSyncTarget};
-use crate::object::{Api, Kind};
-
-pub const GROUP: &str = "syncpod.dev";
-const VERSION: &str = "v1alpha1";
-
-pub fn targets() -> Arc<Api> {
-    api("SyncTarget", "synctargets", false)
-}
-
-pub fn statuses() -> Arc<Api> {
-    api("SyncStatus", "syncstatuses", true)
-}
-
-fn api(kind: &str, plural: &str, namespaced: bool) -> Arc<Api> {
-    let (kind, version, plural) = (Kind::new(GROUP, kind), VERSION.into(), plural.into());
-    Arc::new(Api {
-        kind,
-        version,
-        plural,
-        namespaced,
-        stored: true,
-        has_status: !namespaced,
-    })
-}
+use super::{
+    resources::{GROUP, VERSION, statuses, targets},
+    status::SyncStatus,
+    target::StoredSyncTarget,
+};
+use crate::object::Api;
 
 pub fn definitions() -> [Value; 2] {
     let condition =
@@ -66,8 +48,9 @@ pub fn definitions() -> [Value; 2] {
 }
 
 fn definition<T: JsonSchema>(api: &Api, columns: Value) -> Value {
-    let settings = SchemaSettings::openapi3()
-        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    let mut settings = SchemaSettings::openapi3();
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     let mut schema = settings
         .with_transform(StructuralSchemaRewriter)
         .into_generator()
@@ -94,14 +77,37 @@ fn definition<T: JsonSchema>(api: &Api, columns: Value) -> Value {
     })
 }
 
-/// An optional field is left out rather than null, and Kubernetes knows no unsigned formats.
+/// Removes `nullable`, since we omit optional fields, and the `uint32` format, which Kubernetes lacks.
 fn tidy(schema: &mut Value) {
     let Some(map) = schema.as_object_mut() else {
         return;
     };
-    map.retain(|name, value| name != "nullable" && !(name == "format" && *value == "uint32"));
+    map.retain(|name, value| {
+        let is_unsigned_format = name == "format" && *value == "uint32";
+        name != "nullable" && !is_unsigned_format
+    });
     if let Some(Value::Array(choices)) = map.get_mut("enum") {
         choices.retain(|choice| !choice.is_null());
     }
     map.values_mut().for_each(tidy);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::Digest;
+
+    /// Even an edited doc comment changes these, and makes every hub apply its CRDs again.
+    #[test]
+    fn the_definitions_have_the_digests_that_hubs_store() {
+        let [targets, statuses] = definitions().map(|crd| Digest::of(&crd).to_string());
+        assert_eq!(
+            targets,
+            "5e898b859a54b42e0f52cb8736ec6afdb8a4f6c196c71fbcd0a984ab9a59f162"
+        );
+        assert_eq!(
+            statuses,
+            "becbc273b7d17afebcd48211648de2ab3561b2e8a11baf8de0748e156724ad44"
+        );
+    }
 }

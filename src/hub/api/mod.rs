@@ -1,13 +1,16 @@
 //! The two custom resources of `syncpod.dev/v1alpha1`. Doc comments on their fields become the
 //! descriptions that `kubectl explain` shows.
 
+pub mod body;
 mod condition;
 mod definition;
+mod resources;
 mod status;
 mod target;
 
-pub use condition::{ConditionState, ConditionType, Conditions};
-pub use definition::{GROUP, definitions, statuses, targets};
+pub use condition::{ConditionReason, ConditionState, ConditionType};
+pub use definition::definitions;
+pub use resources::{GROUP, statuses, targets};
 pub use status::{MemberEntry, MemberState, SourceRef, Summary, SyncStatus};
 pub use target::{
     AllowPrune, DeletionPolicy, NamespaceMapping, ResourceRule, ResourceState, ResourceStatus,

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::resources::statuses;
 use crate::{
     cluster::is_too_deep,
     object::{Digest, Key, Kind, Live},
@@ -89,7 +91,7 @@ impl SyncStatus {
         serde_json::from_str(live.json.as_deref()?).ok()
     }
 
-    /// Such as `deployment.apps-web`. A hash stands in for what a name may not hold.
+    /// Such as `deployment.apps-web`. If that is not a valid name, a hash replaces the source's name.
     pub fn key_for(source: &Key) -> Key {
         let plain = format!("{}-{}", source.kind_str().to_lowercase(), source.name());
         let is_allowed =
@@ -102,7 +104,7 @@ impl SyncStatus {
                 Digest::of_bytes(source.as_str())
             ),
         };
-        Key::new(&super::statuses().kind, source.namespace(), &name)
+        Key::new(&statuses().kind, source.namespace(), &name)
     }
 
     pub fn source_key(&self, own_key: &Key) -> Key {
@@ -111,6 +113,30 @@ impl SyncStatus {
             own_key.namespace(),
             &self.source.name,
         )
+    }
+}
+
+impl SourceRef {
+    pub fn to(source: &Live) -> Self {
+        Self {
+            api_version: source.value()["apiVersion"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+            kind: source.key.kind().name().into(),
+            name: source.key.name().into(),
+            uid: source.uid.to_string(),
+        }
+    }
+
+    pub fn owner_reference(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: self.api_version.clone(),
+            kind: self.kind.clone(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            ..OwnerReference::default()
+        }
     }
 }
 

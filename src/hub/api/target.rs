@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::core::{Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ConditionType, Conditions};
-use crate::object::{Key, Live};
+use super::{
+    condition::{ConditionType, Conditions},
+    resources::targets,
+};
+use crate::object::{Key, Live, selector};
+
+const LEASE_PREFIX: &str = "sync-target-";
 
 /// A member cluster, and what flows to and from it.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -68,7 +73,7 @@ pub struct SecretRef {
 }
 
 impl SecretRef {
-    /// Cluster API's.
+    /// The key that Cluster API uses in its kubeconfig Secrets.
     pub fn default_key() -> String {
         "value".into()
     }
@@ -128,6 +133,21 @@ pub struct UpsyncRule {
     pub selector: Option<LabelSelector>,
 }
 
+impl UpsyncRule {
+    /// An invalid selector gives the one that selects everything. No link syncs such a rule,
+    /// because its target has a `spec_error`.
+    pub fn label_selector(&self) -> Selector {
+        self.selector
+            .as_ref()
+            .and_then(|found| selector::parse(found).ok())
+            .unwrap_or_default()
+    }
+
+    pub fn selects(&self, object: &Value) -> bool {
+        self.label_selector().matches(&labels(object))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SyncTargetStatus {
     /// The UID of the member's kube-system Namespace, pinned on first contact.
@@ -169,7 +189,7 @@ pub enum ResourceState {
     SchemaConflict,
 }
 
-/// A SyncTarget as it was read.
+/// A SyncTarget read from the hub, with its selectors parsed.
 #[derive(Debug)]
 pub struct SyncTarget {
     pub key: Key,
@@ -188,14 +208,15 @@ pub struct SyncTarget {
 
 impl SyncTarget {
     pub fn read(live: &Live) -> Self {
-        let (object, mut spec_error) = (live.value(), None);
+        let object = live.value();
+        let mut spec_error = None;
         let StoredSyncTarget { spec, status } = StoredSyncTarget::deserialize(&object)
             .unwrap_or_else(|error| {
                 spec_error = Some(format!("it cannot be read: {error}"));
                 StoredSyncTarget::default()
             });
         let mut parse = |field: &str, selector: &Option<LabelSelector>| {
-            let parsed = crate::object::selector::parse(selector.as_ref()?);
+            let parsed = selector::parse(selector.as_ref()?);
             parsed
                 .inspect_err(|error| {
                     spec_error = Some(format!("spec.{field} is not valid: {error}"))
@@ -238,13 +259,40 @@ impl SyncTarget {
         })
     }
 
+    /// Whether its link keeps a finalizer on each hub object until the copy is deleted.
+    pub fn waits_for_copies(&self) -> bool {
+        self.deletion_policy() == DeletionPolicy::Wait
+    }
+
+    /// Whether it sends only imported resources, as a target written by `sync bind` does.
+    pub fn is_binding(&self) -> bool {
+        let rules = &self.spec.resources;
+        !rules.is_empty() && rules.iter().all(|rule| rule.import_crd)
+    }
+
+    pub fn owner_reference(&self) -> OwnerReference {
+        let api = targets();
+        OwnerReference {
+            api_version: api.api_version(),
+            kind: api.kind.name().into(),
+            name: self.name().into(),
+            uid: self.uid.to_string(),
+            ..OwnerReference::default()
+        }
+    }
+
     pub fn finalizer(&self) -> String {
         format!("finalizer.syncpod.dev/{}", self.name())
     }
 
     /// The name of its heartbeat Lease on the hub.
     pub fn lease_name(&self) -> String {
-        format!("sync-target-{}", self.name())
+        format!("{LEASE_PREFIX}{}", self.name())
+    }
+
+    /// The inverse of [`Self::lease_name`].
+    pub fn name_of_lease(lease_name: &str) -> Option<&str> {
+        lease_name.strip_prefix(LEASE_PREFIX)
     }
 
     pub fn rule(&self, resource: &str) -> Option<&ResourceRule> {
@@ -253,6 +301,17 @@ impl SyncTarget {
             .iter()
             .find(|rule| rule.resource == resource)
             .filter(|_| !self.deleting)
+    }
+
+    pub fn imports(&self, resource: &str) -> bool {
+        self.rule(resource).is_some_and(|rule| rule.import_crd)
+    }
+
+    pub fn upsync_rule(&self, resource: &str) -> Option<&UpsyncRule> {
+        self.spec
+            .upsync
+            .iter()
+            .find(|rule| rule.resource == resource)
     }
 
     pub fn selects_namespace(&self, namespace: &Value) -> bool {
@@ -280,4 +339,15 @@ impl SyncTarget {
 
 fn labels(object: &Value) -> BTreeMap<String, String> {
     BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
+}
+
+#[cfg(test)]
+impl SyncTarget {
+    /// Its UID is `uid-NAME`.
+    pub fn for_test(name: &str, spec: &Value) -> Self {
+        let metadata =
+            serde_json::json!({"name": name, "uid": format!("uid-{name}"), "generation": 1});
+        let object = serde_json::json!({"metadata": metadata, "spec": spec});
+        Self::read(&crate::cluster::Detail::Whole.summarize(&targets(), object))
+    }
 }

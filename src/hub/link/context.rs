@@ -1,32 +1,22 @@
-//! What the two flows share: both clusters, and the map between their Namespaces.
+//! What both directions of a link share: the connection, and the map between Namespaces.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::{Clusters, Link, negotiator::SyncedResource};
+use super::connection::{Clusters, MemberConnection};
 use crate::{
     cluster::{ApiError, Change, Detail, Query, Reflector},
     hub::{
-        Hub,
-        api::SyncTarget,
-        namespace_key, namespaces,
-        rules::{LinkId, namespace_map::NamespaceMap},
+        api::SyncTarget, requests::namespace_key, rules::namespace_map::NamespaceMap, state::Hub,
     },
     inventory::Owner,
-    object::{Api, Key},
-    plan::{Policy, Wording},
-    reconcile::{Config, Mode, Notice, PruneVerifier},
-    runtime::Journal,
+    object::{Key, apis},
 };
 
-/// What both flows, and their witnesses, work from.
 pub struct LinkContext {
-    pub hub: Arc<Hub>,
-    pub id: LinkId,
-    pub target: Arc<SyncTarget>,
-    pub clusters: Clusters,
+    pub connection: Arc<MemberConnection>,
     pub namespace_map: Mutex<NamespaceMap>,
     pub hub_namespaces: Arc<Reflector>,
     member_namespaces: Reflector,
@@ -35,42 +25,65 @@ pub struct LinkContext {
 }
 
 impl LinkContext {
-    pub(super) fn new(link: &Link, clusters: &Clusters) -> Self {
-        let ((on_hub, hub_changes), (on_member, member_changes)) =
-            (unbounded_channel(), unbounded_channel());
-        let all_namespaces = Query::all(&namespaces(), None, Detail::Whole);
+    pub fn new(connection: &Arc<MemberConnection>) -> Self {
+        let (on_hub, hub_changes) = unbounded_channel();
+        let (on_member, member_changes) = unbounded_channel();
+        let query = Query::all(&apis::namespaces(), None, Detail::Whole);
+        let mapping = connection.target.spec.namespace_mapping;
         Self {
-            hub: link.hub.clone(),
-            id: link.id.clone(),
-            target: link.target.clone(),
-            clusters: clusters.clone(),
-            namespace_map: Mutex::new(NamespaceMap::new(
-                link.id.clone(),
-                link.target.spec.namespace_mapping,
-            )),
-            hub_namespaces: link.hub.watches.of(&namespaces(), &on_hub),
-            member_namespaces: Reflector::start(&clusters.member, all_namespaces, Some(on_member)),
+            connection: connection.clone(),
+            namespace_map: NamespaceMap::new(connection.id.clone(), mapping).into(),
+            hub_namespaces: connection.hub.watches.of(&apis::namespaces(), &on_hub),
+            member_namespaces: Reflector::start(
+                &connection.clusters.member,
+                query,
+                Some(on_member),
+            ),
             changes: [hub_changes, member_changes].into(),
         }
+    }
+
+    pub fn hub(&self) -> &Hub {
+        &self.connection.hub
+    }
+
+    pub fn target(&self) -> &SyncTarget {
+        &self.connection.target
+    }
+
+    pub fn clusters(&self) -> &Clusters {
+        &self.connection.clusters
+    }
+
+    /// The set of copies on the member.
+    pub fn copies_owner(&self) -> Owner {
+        self.connection.id.copies(&self.hub().options.namespace)
     }
 
     pub fn reflectors(&self) -> [&Reflector; 2] {
         [&self.hub_namespaces, &self.member_namespaces]
     }
 
-    /// Whether the atlas can be trusted.
+    /// Whether both lists of Namespaces are current, so that the map can be trusted.
     pub fn is_mapped(&self) -> bool {
         self.hub_namespaces.check().is_ok() && self.member_namespaces.check().is_ok()
     }
 
-    /// Fills the atlas for the first time.
-    pub fn map(&self) {
+    /// Whether a live read of the hub shows this Namespace selected.
+    pub async fn confirm_selected(&self, hub_name: &str) -> Result<bool, ApiError> {
+        let key = namespace_key(hub_name);
+        let namespace = self.clusters().hub.get(&apis::namespaces(), &key).await?;
+        Ok(namespace.is_some_and(|namespace| self.hub().selects(self.target(), &namespace)))
+    }
+
+    pub fn fill_map(&self) {
         self.remap_hub(None);
         self.remap_member(None);
     }
 
-    /// Keeps the atlas current, and names each hub Namespace whose place may have changed; `None` is all of them.
-    pub async fn keep_mapping(&self, moved: impl Fn(Option<&str>)) -> ! {
+    /// Keeps the map current. Calls `requeue` with each hub Namespace whose mapping may have
+    /// changed, or with `None` for all of them.
+    pub async fn maintain_map(&self, requeue: impl Fn(Option<&str>)) -> ! {
         let [on_hub, on_member] = &mut *self.changes.lock().await;
         loop {
             let (affected, change) = tokio::select! {
@@ -78,115 +91,45 @@ impl LinkContext {
                 Some(change) = on_member.recv() => (self.remap_member(change.key()), change),
             };
             match change {
-                Change::State => moved(None),
-                _ => affected.iter().for_each(|name| moved(Some(name))),
+                Change::State => requeue(None),
+                _ => affected.iter().for_each(|name| requeue(Some(name))),
             }
         }
     }
 
-    /// An engine that tells `touched` of each object that it, or anyone else, has changed.
-    pub fn engine_config(
-        &self,
-        owner: Owner,
-        policy: Policy,
-        kinds: Vec<(Arc<Api>, Detail)>,
-        verifier: Arc<dyn PruneVerifier>,
-        touched: UnboundedSender<Key>,
-    ) -> Config {
-        let options = &self.hub.options;
-        let journal = Journal::worded(Wording::TargetSpec);
-        let listener = move |notice: Notice| {
-            journal.note(notice);
-            if let Notice::Outcome(key, _) | Notice::Touched(key) = notice {
-                let _ = touched.send(key.clone());
+    /// Updates the map for one hub Namespace, or for all. Returns those whose selection changed.
+    fn remap_hub(&self, changed: Option<&Key>) -> Vec<String> {
+        let mut map = self.namespace_map.lock();
+        let mut affected = Vec::new();
+        for key in one_or_all(changed, &self.hub_namespaces) {
+            let live = self.hub_namespaces.get(&key);
+            let is_selected =
+                live.is_some_and(|live| self.hub().selects(self.target(), &live.value()));
+            if map.set_selected(key.name(), is_selected) {
+                affected.push(key.name().into());
             }
-        };
-        Config {
-            owner,
-            policy,
-            mode: Mode::Forever,
-            interval: options.interval,
-            timeout: options.settings.timeout,
-            // A tenant's Route must not make the hub dial anything.
-            prober: None,
-            standing_kinds: kinds,
-            verifier: Some(verifier),
-            metrics: options.metrics.clone(),
-            listener: Box::new(listener),
         }
+        affected
     }
 
-    /// Takes in a change to a Namespace on the hub, or to any. Returns those that are affected.
-    fn remap_hub(&self, key: Option<&Key>) -> Vec<String> {
-        let mut namespace_map = self.namespace_map.lock();
-        let all = || {
-            self.hub_namespaces
-                .all()
-                .iter()
-                .map(|live| live.key.name().to_owned())
-                .collect()
-        };
-        let mut names: Vec<String> = key.map_or_else(all, |key| vec![key.name().into()]);
-        names.retain(|name| {
-            let live = self.hub_namespaces.get(&namespace_key(name));
-            namespace_map.set_selected(
-                name,
-                live.is_some_and(|live| self.hub.selects(&self.target, &live.value())),
-            )
-        });
-        names
-    }
-
-    fn remap_member(&self, key: Option<&Key>) -> Vec<String> {
-        let (mut namespace_map, owner) = (
-            self.namespace_map.lock(),
-            self.id.copies(&self.hub.options.namespace),
-        );
-        let keys = key.map_or_else(
-            || {
-                self.member_namespaces
-                    .all()
-                    .iter()
-                    .map(|live| live.key.clone())
-                    .collect()
-            },
-            |key| vec![key.clone()],
-        );
-        keys.iter()
-            .flat_map(|key| {
-                namespace_map.set_member(&owner, key, self.member_namespaces.get(key).as_deref())
-            })
+    /// Updates the map for one member Namespace, or for all. Returns the affected hub Namespaces.
+    fn remap_member(&self, changed: Option<&Key>) -> Vec<String> {
+        let mut map = self.namespace_map.lock();
+        let owner = self.copies_owner();
+        one_or_all(changed, &self.member_namespaces)
+            .iter()
+            .flat_map(|key| map.set_member(&owner, key, self.member_namespaces.get(key).as_deref()))
             .collect()
     }
 }
 
-/// The route, with the reflector of its sources.
-pub struct WatchedResource {
-    pub synced: SyncedResource,
-    pub reflector: Arc<Reflector>,
-}
-
-/// Writes `from`'s status into `to`, if it differs.
-pub async fn copy_status(
-    cluster: &crate::cluster::Cluster,
-    api: &Api,
-    from: &serde_json::Value,
-    to: &crate::object::Live,
-    same_spec: bool,
-) -> Result<Option<serde_json::Value>, ApiError> {
-    use crate::hub::rules::status;
-    let before = to.value();
-    // Without the subresource, each write of the status makes a new generation, which we would chase for ever.
-    let status = status::translate(from, &before, same_spec && api.has_status);
-    if status::is_same(&status, &before["status"]) {
-        return Ok(None);
+fn one_or_all(key: Option<&Key>, reflector: &Reflector) -> Vec<Key> {
+    match key {
+        Some(key) => vec![key.clone()],
+        None => reflector
+            .all()
+            .iter()
+            .map(|live| live.key.clone())
+            .collect(),
     }
-    let mut after = before.clone();
-    after["status"] = status;
-    let subresource = if api.has_status { "/status" } else { "" };
-    cluster
-        .managed_by("sync-link")
-        .edit(api, &to.key, subresource, &before, &after)
-        .await
-        .map(Some)
 }

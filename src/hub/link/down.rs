@@ -1,324 +1,240 @@
-//! Spec flows down: each hub object becomes a desired copy for the member's engine.
+//! The mapping from hub objects to their copies on the member.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::{
-    context::{LinkContext, WatchedResource},
-    engine_access::EngineAccess,
-    negotiator::SyncedResource,
-    verifier::CopyVerifier,
+    context::LinkContext,
+    destination::DestinationSpec,
+    down_prune::CopyPruneRule,
+    down_status::CopyReporter,
+    replicator::{Mapping, Replicator},
+    resource::{SyncedResource, WatchedResource},
 };
 use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Reflector},
+    cluster::{ApiError, Cause, Change, Reflector},
     hub::{
-        RETRY,
-        api::{self, AllowPrune, DeletionPolicy, MemberEntry, MemberState, SyncStatus},
-        has_finalizer, namespace_key, namespaces,
+        api::{self, MemberEntry, MemberState},
+        options::RETRY,
+        requests::{has_finalizer, namespace_key, set_finalizer},
         rules::{copy, namespace_map::MemberNamespace},
-        set_finalizer,
     },
-    object::{Key, Kind, Live, Object},
-    plan::{Allow, Policy, State, Wording},
-    queue::Queue,
-    reconcile::Engine,
+    object::{Key, Live, Object, apis},
 };
 
-pub type WatchedResources = Arc<HashMap<Kind, WatchedResource>>;
-
+/// Its sources are the hub's objects, and the hub's Namespaces.
 pub struct Down {
-    pub(super) context: Arc<LinkContext>,
-    pub(super) engine: Engine,
-    pub(super) statuses: Arc<Reflector>,
-    sources: WatchedResources,
-    verifier: Arc<CopyVerifier>,
-    /// Of hub objects, Namespaces among them.
-    queue: Queue<Key>,
-    /// By the key of the hub object.
-    placed: Mutex<BTreeMap<Key, DesiredCopy>>,
-    inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
+    replicator: Replicator,
+    reporter: CopyReporter,
+    prune_rule: Arc<CopyPruneRule>,
 }
 
-/// A copy that is desired, and the state of the hub object that it was made from.
-struct DesiredCopy {
-    copy: Arc<Object>,
-    source: Weak<Live>,
-}
-
-/// What should become of one hub object on this member.
-pub(super) enum Intent {
-    /// It is gone, going, or not for this member.
+/// What should happen on this member for one hub object.
+enum Intent {
+    /// The object is deleted, terminating, or not selected.
     Withdraw,
-    /// It is for this member but cannot be sent. An earlier copy stays as it is.
+    /// The object is selected but cannot be sent. An earlier copy stays as it is.
     Blocked(MemberEntry),
-    /// It needs our finalizer before its copy may exist.
-    Finalize,
+    /// The object needs our finalizer before its copy may exist.
+    AddFinalizer,
     Send(Arc<Object>),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum DownError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("the member's kinds are not known yet")]
+    KindsUnknown,
+}
+
+impl Mapping for Down {
+    fn replicator(&self) -> &Replicator {
+        &self.replicator
+    }
+
+    fn sources(&self, hub_namespace: Option<&str>) -> Vec<Key> {
+        let mut keys: Vec<_> = match hub_namespace {
+            Some(name) => vec![namespace_key(name)],
+            None => {
+                let map = self.context().namespace_map.lock();
+                map.selected().map(|name| namespace_key(name)).collect()
+            }
+        };
+        let index = self.replicator.index();
+        keys.extend(index.sources_in(Key::span(&apis::namespaces().kind, hub_namespace)));
+        for WatchedResource { synced, reflector } in self.replicator.resources() {
+            keys.extend(
+                reflector
+                    .within(hub_namespace)
+                    .iter()
+                    .map(|live| live.key.clone()),
+            );
+            keys.extend(index.sources_in(Key::span(&synced.hub.kind, hub_namespace)));
+        }
+        let statuses = self.reporter.statuses.within(hub_namespace);
+        keys.extend(
+            statuses
+                .iter()
+                .filter_map(|status| self.reporter.reported_source(status)),
+        );
+        keys
+    }
+
+    fn desire(&self, source: &Key) {
+        if source.namespace().is_none() {
+            self.desire_namespace(source);
+        } else {
+            self.desire_copy(source);
+        }
+    }
+
+    fn on_source_change(&self, change: &Change) -> Option<Key> {
+        let key = change.key()?;
+        if key.kind() != api::statuses().kind {
+            // Desire the copy now, so that its write does not wait in the queue behind status reports.
+            self.desire(key);
+            return Some(key.clone());
+        }
+        match change {
+            Change::Gone(status) => self.reporter.reported_source(status),
+            // The change may have removed our entry, so the source is reconciled even without one.
+            _ => self.reporter.selected_source(key),
+        }
+    }
+
+    fn on_replica_change(&self, copy: Key) -> Option<Key> {
+        // The index would not do here: it has no entry for a copy that is being deleted.
+        let map = self.context().namespace_map.lock();
+        let hub_name = map.hub_name(copy.namespace()?)?;
+        Some(copy.in_namespace(Some(hub_name)))
+    }
+
+    async fn reconcile(&self, source: &Key) -> Option<Duration> {
+        match self.try_reconcile(source).await.err()? {
+            // The write that caused the conflict arrives as a watch event, which requeues the source.
+            DownError::Api(error) if error.cause == Cause::Conflict => None,
+            error => {
+                tracing::debug!(object = %source, "will try again: {error}");
+                Some(RETRY.after(3))
+            }
+        }
+    }
 }
 
 impl Down {
     pub fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Self {
-        let ((on_hub, hub_changes), (on_member, touched)) =
-            (unbounded_channel(), unbounded_channel());
-        let watched = |synced: &SyncedResource| {
-            (
-                synced.hub.kind.clone(),
-                WatchedResource {
-                    synced: synced.clone(),
-                    reflector: context.hub.watches.of(&synced.hub, &on_hub),
-                },
-            )
+        let (on_hub, hub_changes) = unbounded_channel();
+        let watch = |synced: &SyncedResource| {
+            let watched = WatchedResource {
+                synced: synced.clone(),
+                reflector: context.hub().watches.of(&synced.hub, &on_hub),
+            };
+            (synced.hub.kind.clone(), watched)
         };
-        let sources: WatchedResources = Arc::new(resources.iter().map(watched).collect());
-        let verifier = Arc::new(CopyVerifier::new(context.clone(), sources.clone()));
-
-        let detail = |synced: &SyncedResource| {
-            if synced.collect_status || synced.copy_status {
-                Detail::Whole
-            } else {
-                Detail::Metadata
-            }
-        };
-        let kinds = resources
-            .iter()
-            .map(|synced| (synced.member.clone(), detail(synced)))
-            .chain([(namespaces(), Detail::Metadata)]);
-        let lifted = |guard| context.target.spec.allow_prune.contains(&guard);
-        // One tenant's invalid object must not hold up another's deletion.
-        let allow = Allow {
-            many: lifted(AllowPrune::Many),
-            data: lifted(AllowPrune::Data),
-            failed: true,
-        };
-        let (owner, policy) = (
-            context.id.copies(&context.hub.options.namespace),
-            Policy {
-                allow,
-                never_adopt: true,
-                ..Policy::default()
-            },
+        let watched: Arc<HashMap<_, _>> = Arc::new(resources.iter().map(watch).collect());
+        let prune_rule = Arc::new(CopyPruneRule::new(context.clone(), watched.clone()));
+        let destination = DestinationSpec::copies(
+            &context.clusters().member,
+            context.copies_owner(),
+            resources,
+            &context.target().spec.allow_prune,
         );
         Self {
-            engine: Engine::new(
-                context.clusters.member.clone(),
-                context.engine_config(owner, policy, kinds.collect(), verifier.clone(), on_member),
+            replicator: Replicator::new(
+                context,
+                watched,
+                hub_changes,
+                destination,
+                prune_rule.clone(),
             ),
-            statuses: context.hub.watches.of(&api::statuses(), &on_hub),
-            context: context.clone(),
-            sources,
-            verifier,
-            queue: Queue::default(),
-            placed: Mutex::default(),
-            inbox: (hub_changes, touched).into(),
+            reporter: CopyReporter::new(context, &on_hub),
+            prune_rule,
         }
     }
 
+    pub async fn run(&self) -> ! {
+        let workers = self.context().clusters().hub.concurrency().div_ceil(2);
+        self.replicator.run(self, workers).await
+    }
+
     pub fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
-        self.sources
-            .values()
-            .map(|watched| &*watched.reflector)
-            .chain([&*self.statuses])
+        self.replicator
+            .reflectors()
+            .chain([&*self.reporter.statuses])
     }
 
-    pub fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    /// What no SyncStatus may be there to show: trouble with Namespaces, and deletions that are held.
+    /// The problems that may have no SyncStatus to show them: Namespaces, and held deletions.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems = self
-            .engine
-            .troubles(|key, state| key.namespace().is_none() || state == State::Held);
-        let namespace_map = self.context.namespace_map.lock();
-        for hub_name in namespace_map.selected() {
-            if let Some(MemberNamespace::Foreign(name)) = namespace_map.place(hub_name) {
-                problems.push(namespace_map.conflict(hub_name, &name));
+        let mut problems = self.replicator.destination.copy_problems();
+        let map = self.context().namespace_map.lock();
+        for hub_name in map.selected() {
+            if let Some(MemberNamespace::Foreign(name)) = map.place(hub_name) {
+                problems.push(map.conflict(hub_name, &name));
             }
         }
         problems
     }
 
-    /// Looks again at one hub Namespace and all in it, or at everything.
-    pub fn requeue(&self, namespace: Option<&str>) {
-        self.keys(namespace)
-            .into_iter()
-            .for_each(|key| self.queue.push(key));
+    fn context(&self) -> &LinkContext {
+        &self.replicator.context
     }
 
-    fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
-        let placed = |kind: &Kind| {
-            Vec::from_iter(
-                self.placed
-                    .lock()
-                    .range(Key::span(kind, namespace))
-                    .map(|(key, _)| key.clone()),
-            )
-        };
-        let mut keys: Vec<_> = match namespace {
-            Some(name) => vec![namespace_key(name)],
-            None => self
-                .context
-                .namespace_map
-                .lock()
-                .selected()
-                .map(|name| namespace_key(name))
-                .collect(),
-        };
-        keys.extend(placed(&namespaces().kind));
-        for (kind, watched) in self.sources.iter() {
-            keys.extend(
-                watched
-                    .reflector
-                    .within(namespace)
-                    .iter()
-                    .map(|live| live.key.clone()),
-            );
-            keys.extend(placed(kind));
+    fn desire_namespace(&self, key: &Key) {
+        if !self.context().is_mapped() {
+            return;
         }
-        keys.extend(
-            self.statuses
-                .within(namespace)
-                .iter()
-                .filter_map(|live| self.source_of(live)),
-        );
-        keys
-    }
-
-    /// The source of a SyncStatus that has an entry of ours.
-    fn source_of(&self, live: &Live) -> Option<Key> {
-        let name = self.context.target.name();
-        let status = SyncStatus::read(live).filter(|status| status.members.contains_key(name))?;
-        Some(status.source_key(&live.key))
-    }
-
-    pub async fn run(&self) -> ! {
-        // The first pass must see all that is desired, or it would take the rest for orphans.
-        for key in self.keys(None) {
-            self.desire(&key);
-            self.queue.push(key);
-            tokio::task::coop::consume_budget().await;
+        let hub_name = key.name();
+        let place = self.context().namespace_map.lock().place(hub_name);
+        if place.is_some() {
+            self.prune_rule.cancel_cleanup(hub_name);
         }
-        let reconcile = async |key: &Key| match self.reconcile(key).await {
-            // The change that got in our way brings us back.
-            Err(error) if error.cause != Cause::Conflict => {
-                tracing::debug!(object = %key, "will try again: {error}");
-                self.queue.push_after(key.clone(), RETRY.after(3));
+        let is_used = || {
+            let mut reflectors = self.replicator.reflectors();
+            reflectors.any(|reflector| !reflector.within(Some(hub_name)).is_empty())
+        };
+        let namespace = match place {
+            // A provider gets a Namespace only for those of the hub that use its API.
+            Some(MemberNamespace::Pending(_))
+                if self.context().target().is_binding() && !is_used() =>
+            {
+                None
             }
-            _ => {}
+            Some(MemberNamespace::Owned(name) | MemberNamespace::Pending(name)) => {
+                copy::namespace(&self.context().connection.id, hub_name, &name)
+            }
+            Some(MemberNamespace::Lent(_) | MemberNamespace::Foreign(_)) | None => None,
         };
-        tokio::select! {
-            never = self.engine.run() => never,
-            never = self.dispatch() => never,
-            never = self.queue.work(self.context.clusters.hub.concurrency().div_ceil(2), reconcile) => never,
-        }
+        self.replicator
+            .set_replica(key, None, namespace.map(Arc::new));
     }
 
-    async fn dispatch(&self) -> ! {
-        let (hub_changes, touched) = &mut *self.inbox.lock().await;
-        loop {
-            let key = tokio::select! {
-                Some(change) = hub_changes.recv() => match change {
-                    Change::State => {
-                        self.requeue(None);
-                        None
-                    }
-                    Change::Gone(last) if last.key.kind() == api::statuses().kind => self.source_of(&last),
-                    // Someone may have removed our entry, so the source is found whether or not it is there.
-                    Change::Object(key) if key.kind() == api::statuses().kind => {
-                        let is_mapped = key.namespace().is_some_and(|name| self.context.namespace_map.lock().place(name).is_some());
-                        self.statuses.get(&key).filter(|_| is_mapped).and_then(|live| Some(SyncStatus::read(&live)?.source_key(&key)))
-                    }
-                    // The copy must not wait in the queue behind status reports.
-                    change => change.key().cloned().inspect(|key| drop(self.desire(key))),
-                },
-                Some(copy) = touched.recv() => {
-                    let namespace_map = self.context.namespace_map.lock();
-                    copy.namespace().and_then(|name| namespace_map.hub_name(name)).map(|name| copy.in_namespace(Some(name)))
-                }
-            };
-            key.into_iter().for_each(|key| self.queue.push(key));
-        }
-    }
-
-    /// Tells the engine what is desired for this hub object. `None` while that cannot be known.
-    fn desire(&self, key: &Key) -> Option<(Intent, Option<Arc<Live>>)> {
-        if !self.context.is_mapped() {
-            return None;
-        }
-        let (intent, source) = match self.sources.get(&key.kind()) {
-            None if key.namespace().is_none() => (self.intend_namespace(key.name()), None),
-            None => return None,
-            Some(watched) => {
-                watched.reflector.check().ok()?;
-                let source = watched.reflector.get(key);
-                (
-                    source
-                        .as_ref()
-                        .map_or(Intent::Withdraw, |source| self.intend(source)),
-                    source,
-                )
-            }
+    /// Returns the intent, and the source if it exists. `None` while the caches cannot tell.
+    fn desire_copy(&self, key: &Key) -> Option<(Intent, Option<Arc<Live>>)> {
+        let source = self.replicator.cached_source(key)?;
+        let intent = source
+            .as_ref()
+            .map_or(Intent::Withdraw, |source| self.intent(source));
+        let copy = match &intent {
+            Intent::Send(copy) => Some(copy.clone()),
+            _ => None,
         };
-        let old = match &intent {
-            Intent::Send(copy) => {
-                let source = source.as_ref().map_or_else(Weak::new, Arc::downgrade);
-                let placed = DesiredCopy {
-                    copy: self.engine.upsert(copy.clone()),
-                    source,
-                };
-                self.placed
-                    .lock()
-                    .insert(key.clone(), placed)
-                    .filter(|old| old.copy.key != copy.key)
-            }
-            _ => self.placed.lock().remove(key),
-        };
-        old.inspect(|old| self.engine.remove(&old.copy.key));
+        self.replicator.set_replica(key, source.as_ref(), copy);
         Some((intent, source))
     }
 
-    fn intend_namespace(&self, hub_name: &str) -> Intent {
-        // A provider is not given a Namespace for each of a consumer's, only for those that use it.
-        let rules = &self.context.target.spec.resources;
-        let is_binding = !rules.is_empty() && rules.iter().all(|rule| rule.import_crd);
-        let is_used = || {
-            self.sources
-                .values()
-                .any(|watched| !watched.reflector.within(Some(hub_name)).is_empty())
-        };
-        let place = self.context.namespace_map.lock().place(hub_name);
-        if place.is_some() {
-            self.verifier.cancel_cleanup(hub_name);
-        }
-        match place {
-            Some(MemberNamespace::Pending(_)) if is_binding && !is_used() => Intent::Withdraw,
-            Some(MemberNamespace::Owned(name) | MemberNamespace::Pending(name)) => {
-                copy::namespace(&self.context.id, hub_name, &name)
-                    .map_or(Intent::Withdraw, |namespace| Intent::Send(namespace.into()))
-            }
-            _ => Intent::Withdraw,
-        }
-    }
-
-    fn intend(&self, source: &Arc<Live>) -> Intent {
-        let (target, hub_name) = (
-            &self.context.target,
-            source.key.namespace().unwrap_or_default(),
-        );
-        let Some(place) = self.context.namespace_map.lock().place(hub_name) else {
+    fn intent(&self, source: &Arc<Live>) -> Intent {
+        let target = self.context().target();
+        let hub_name = source.key.namespace().unwrap_or_default();
+        let Some(place) = self.context().namespace_map.lock().place(hub_name) else {
             return Intent::Withdraw;
         };
-        if let Some(placed) = self.placed.lock().get(&source.key)
-            && placed.source.as_ptr() == Arc::as_ptr(source)
-            && placed.copy.key.namespace() == place.usable()
+        if let Some(copy) = self.replicator.index().made_from(source)
+            && copy.key.namespace() == place.usable()
         {
-            return Intent::Send(placed.copy.clone());
+            return Intent::Send(copy);
         }
         let object = source.value();
         if source.terminating || !copy::is_selected(target, source, &object) {
@@ -327,144 +243,160 @@ impl Down {
         let namespace = match &place {
             MemberNamespace::Owned(name) | MemberNamespace::Lent(name) => name,
             MemberNamespace::Foreign(name) => {
-                return Intent::Blocked(
-                    MemberState::Conflict
-                        .because(&self.context.namespace_map.lock().conflict(hub_name, name)),
-                );
+                let conflict = self.context().namespace_map.lock().conflict(hub_name, name);
+                return Intent::Blocked(MemberState::Conflict.because(&conflict));
             }
             MemberNamespace::Pending(_) => {
-                self.queue.push(namespace_key(hub_name));
+                self.replicator.queue.push(namespace_key(hub_name));
                 return Intent::Blocked(
                     MemberState::Pending.because("its Namespace on the member is not ready"),
                 );
             }
         };
+        let lacks_finalizer =
+            target.waits_for_copies() && !has_finalizer(&object, &target.finalizer());
         match copy::make(target.name(), &object, namespace) {
             Err(entry) => Intent::Blocked(entry),
-            Ok(_) if self.waits() && !has_finalizer(&object, &target.finalizer()) => {
-                Intent::Finalize
-            }
+            Ok(_) if lacks_finalizer => Intent::AddFinalizer,
             Ok(copy) => Intent::Send(copy.into()),
         }
     }
 
-    fn waits(&self) -> bool {
-        self.context.target.deletion_policy() == DeletionPolicy::Wait
-    }
-
-    async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(watched) = self.sources.get(&key.kind()) else {
-            if key.namespace().is_none() {
-                self.desire(key);
-                return Ok(());
-            }
-            return self.withdraw_if_dropped(key).await;
-        };
-        let Some((intent, source)) = self.desire(key) else {
+    async fn try_reconcile(&self, key: &Key) -> Result<(), DownError> {
+        if key.namespace().is_none() {
+            self.desire_namespace(key);
             return Ok(());
-        };
-        let Some(source) = source else {
-            return self.write_entry(key, None).await;
-        };
-        match intent {
-            Intent::Finalize => {
-                self.finalize(watched, &source, &source.value(), true)
-                    .await?;
-                self.desire(key);
-                Ok(())
-            }
-            Intent::Blocked(entry) => self.report(watched, &source, Some(entry)).await,
-            Intent::Send(copy) => self.report_copy(watched, &source, &copy).await,
-            Intent::Withdraw => self.finalize_source(watched, &source).await,
+        }
+        match self.replicator.resource(key) {
+            Some(resource) => Ok(self.reconcile_copy(&resource.synced, key).await?),
+            None => self.reconcile_unsynced(key).await,
         }
     }
 
-    /// Keeps our finalizer on a hub object for as long as its copy exists.
+    async fn reconcile_copy(&self, resource: &SyncedResource, key: &Key) -> Result<(), ApiError> {
+        let Some((intent, source)) = self.desire_copy(key) else {
+            return Ok(());
+        };
+        let Some(source) = source else {
+            return self.reporter.remove_entry(key).await;
+        };
+        match intent {
+            Intent::AddFinalizer => {
+                self.add_finalizer(resource, &source).await?;
+                self.desire_copy(key);
+                Ok(())
+            }
+            Intent::Blocked(entry) => self.reporter.report(resource, &source, entry).await,
+            Intent::Send(copy) => match self.replicator.destination.copy_state(&copy) {
+                Some(state) => {
+                    self.reporter
+                        .report_copy(resource, &source, &copy, state)
+                        .await
+                }
+                // The stored entry stays until there is something newer to report.
+                None => Ok(()),
+            },
+            Intent::Withdraw => self.finalize_source(resource, &source).await,
+        }
+    }
+
+    /// Removes our entry for a source whose resource has left the target's spec. The entry stays
+    /// if the spec still names the resource, which is then only blocked.
+    async fn reconcile_unsynced(&self, source: &Key) -> Result<(), DownError> {
+        if !self.reporter.has_entry(source) {
+            return Ok(());
+        }
+        let destination = &self.replicator.destination;
+        let resource = destination.resource_name(&source.kind());
+        if resource.is_some_and(|resource| self.context().target().rule(&resource).is_some()) {
+            return Ok(());
+        }
+        if !destination.is_first_run_done() {
+            return Err(DownError::KindsUnknown);
+        }
+        Ok(self.reporter.remove_entry(source).await?)
+    }
+
+    /// Removes our entry and our finalizer from a withdrawn source, once its copy no longer exists.
     async fn finalize_source(
         &self,
-        watched: &WatchedResource,
+        resource: &SyncedResource,
         source: &Live,
     ) -> Result<(), ApiError> {
-        let (finalizer, json) = (
-            self.context.target.finalizer(),
-            source.json.as_deref().unwrap_or_default(),
-        );
-        // Most objects are another member's business, and not worth parsing.
-        let object = if json.contains(&finalizer) {
+        let finalizer = self.context().target().finalizer();
+        // Most withdrawn objects were never for this member. Searching the text saves parsing them.
+        let may_have_finalizer = source
+            .json
+            .as_deref()
+            .is_some_and(|json| json.contains(&finalizer));
+        let object = if may_have_finalizer {
             source.value()
         } else {
             Value::Null
         };
         if !has_finalizer(&object, &finalizer) {
-            return self.write_entry(&source.key, None).await;
+            return self.reporter.remove_entry(&source.key).await;
         }
-        let home = source.key.namespace().and_then(|name| {
-            self.context
-                .namespace_map
-                .lock()
-                .member_name(name)
-                .map(String::from)
-        });
-        if let Some(key) = home
-            .map(|home| source.key.in_namespace(Some(&home)))
-            .filter(|_| self.waits())
-            && let Some(copy) = self.engine.find_ours(&watched.synced.member, &key).await?
+        let destination = &self.replicator.destination;
+        if self.context().target().waits_for_copies()
+            && let Some(copy_key) = self.copy_key(&source.key)
+            && let Some(copy) = destination.find_ours(&resource.member, &copy_key).await?
         {
-            // The watch cannot tell of a copy that has lost its labels.
-            self.queue.push_after(source.key.clone(), RETRY.cap);
-            let Some(why) = self.why_it_stays(&copy) else {
+            // Poll too, because the engine's watch does not see a copy that has lost its labels.
+            self.replicator
+                .queue
+                .push_after(source.key.clone(), RETRY.cap);
+            let Some(why) = destination.why_not_deleted(&copy) else {
                 return Ok(());
             };
             let entry = MemberEntry {
-                namespace: key.namespace().map(Into::into),
+                namespace: copy_key.namespace().map(Into::into),
                 ..MemberState::Deleting.because(&why)
             };
-            return self.write_entry(&source.key, Some((source, entry))).await;
+            return self.reporter.set_entry(source, entry).await;
         }
-        self.write_entry(&source.key, None).await?;
-        self.finalize(watched, source, &object, false).await
+        self.reporter.remove_entry(&source.key).await?;
+        self.write_finalizer(resource, &source.key, &object, false)
+            .await
     }
 
-    /// `None` while its deletion is merely under way.
-    fn why_it_stays(&self, copy: &Live) -> Option<String> {
-        if copy.terminating {
-            return Some("the copy's finalizers have yet to run".into());
-        }
-        let outcome = self
-            .engine
-            .outcome(&copy.key)
-            .filter(|outcome| !outcome.state.is_write())?;
-        outcome.explanation(Wording::TargetSpec)
+    /// `None` if the member has no Namespace for this source.
+    fn copy_key(&self, source: &Key) -> Option<Key> {
+        let map = self.context().namespace_map.lock();
+        let member_name = map.member_name(source.namespace()?)?;
+        Some(source.in_namespace(Some(member_name)))
     }
 
-    async fn finalize(
+    async fn add_finalizer(
         &self,
-        watched: &WatchedResource,
+        resource: &SyncedResource,
         source: &Live,
+    ) -> Result<(), ApiError> {
+        let result = self
+            .write_finalizer(resource, &source.key, &source.value(), true)
+            .await;
+        if let Err(error) = &result
+            && !error.is_transient()
+        {
+            let entry = MemberState::Failed
+                .because(&format!("cannot add the finalizer on the hub: {error}"));
+            self.reporter.report(resource, source, entry).await?;
+        }
+        result
+    }
+
+    async fn write_finalizer(
+        &self,
+        resource: &SyncedResource,
+        key: &Key,
         object: &Value,
         present: bool,
     ) -> Result<(), ApiError> {
-        let (context, api) = (&self.context, &watched.synced.hub);
-        match set_finalizer(
-            &context.clusters.hub,
-            api,
-            &source.key,
-            object,
-            &context.target.finalizer(),
-            present,
-        )
-        .await
-        {
-            Ok(written) => context.hub.watches.note(api, written),
+        let hub = &self.context().clusters().hub;
+        let finalizer = self.context().target().finalizer();
+        match set_finalizer(hub, &resource.hub, key, object, &finalizer, present).await {
+            Ok(written) => self.context().hub().watches.note(&resource.hub, written),
             Err(error) if error.cause == Cause::NotFound => {}
-            Err(error) if present && !error.is_transient() => {
-                let entry = MemberState::Failed
-                    .because(&format!("cannot add the finalizer on the hub: {error}"));
-                return self
-                    .report(watched, source, Some(entry))
-                    .await
-                    .and(Err(error));
-            }
             Err(error) => return Err(error),
         }
         Ok(())

@@ -1,212 +1,168 @@
-//! Status flows back: this member's entry in each SyncStatus, and `copyStatus`.
+//! Reports copies on the hub: in this member's entry of each SyncStatus, and by `copyStatus`.
 
-use serde_json::json;
+use std::sync::Arc;
 
-use super::{
-    context::{WatchedResource, copy_status},
-    down::Down,
-};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{context::LinkContext, destination::CopyState, resource::SyncedResource};
 use crate::{
-    cluster::{ApiError, Cause, Seen},
+    cluster::{ApiError, Cause, Change, Cluster, Reflector},
     hub::{
-        api::{self, MemberEntry, MemberState, SourceRef, SyncStatus},
-        namespace_key,
+        api::{self, MemberEntry, SourceRef, SyncStatus},
+        requests::{copy_status, namespace_key},
     },
-    object::{Health, Key, Live, Object},
-    plan::{Outcome, State},
+    object::{Key, Live, Object},
 };
 
-impl Down {
-    pub(super) async fn report_copy(
+pub struct CopyReporter {
+    context: Arc<LinkContext>,
+    pub statuses: Arc<Reflector>,
+}
+
+impl CopyReporter {
+    pub fn new(context: &Arc<LinkContext>, changes: &UnboundedSender<Change>) -> Self {
+        Self {
+            context: context.clone(),
+            statuses: context.hub().watches.of(&api::statuses(), changes),
+        }
+    }
+
+    /// The source of a SyncStatus, if that has an entry for this member.
+    pub fn reported_source(&self, status: &Live) -> Option<Key> {
+        let parsed = SyncStatus::read(status)?;
+        let has_entry = parsed.members.contains_key(self.context.target().name());
+        has_entry.then(|| parsed.source_key(&status.key))
+    }
+
+    /// The source of a SyncStatus in a selected Namespace, with or without an entry for this member.
+    pub fn selected_source(&self, status: &Key) -> Option<Key> {
+        self.context
+            .namespace_map
+            .lock()
+            .place(status.namespace()?)?;
+        Some(SyncStatus::read(&*self.statuses.get(status)?)?.source_key(status))
+    }
+
+    pub fn has_entry(&self, source: &Key) -> bool {
+        self.stored(source).is_some()
+    }
+
+    pub async fn report_copy(
         &self,
-        watched: &WatchedResource,
+        resource: &SyncedResource,
         source: &Live,
         copy: &Object,
+        state: CopyState,
     ) -> Result<(), ApiError> {
-        // Until the engine has tried this version, or while it cannot see, the last word stands.
-        let Some(outcome) = self.engine.outcome(&copy.key) else {
-            return Ok(());
-        };
-        let live = match self.engine.cache().get(&copy.key) {
-            Seen::Present(live) => Some(live),
-            Seen::Absent => None,
-            Seen::Unknown(_) => return Ok(()),
-        };
-        if outcome.is_transient() || outcome.state == State::Pending {
-            return Ok(());
-        }
-        let is_current = outcome.state.is_applied()
-            && live
-                .as_ref()
-                .is_some_and(|live| live.digest == Some(copy.digest));
-        let mut entry = judge(&outcome, live.as_deref());
+        let CopyState {
+            mut entry,
+            is_current,
+            live,
+        } = state;
         entry.namespace = copy.key.namespace().map(Into::into);
-        entry.applied_generation = match is_current {
-            true => source.generation,
-            false => self
-                .entry(&source.key)
-                .and_then(|(_, entry)| entry?.applied_generation),
+        entry.applied_generation = if is_current {
+            source.generation
+        } else {
+            self.stored(&source.key)
+                .and_then(|(_, entry)| entry.applied_generation)
         };
-        let object = live
-            .filter(|_| outcome.state != State::Conflict)
-            .map(|live| live.value())
-            .unwrap_or_default();
-        if watched.synced.collect_status {
+        let object = live.map(|live| live.value()).unwrap_or_default();
+        if resource.collect_status {
             entry.set_status(&object["status"]);
         }
-        if watched.synced.copy_status && !object.is_null() && self.is_sole_target(watched, source) {
-            let written = copy_status(
-                &self.context.clusters.hub,
-                &watched.synced.hub,
-                &object,
-                source,
-                is_current,
-            )
-            .await?;
-            written
-                .into_iter()
-                .for_each(|written| self.context.hub.watches.note(&watched.synced.hub, written));
+        if resource.copy_status && !object.is_null() && self.is_sole_target(resource, source) {
+            let hub = &self.context.clusters().hub;
+            if let Some(written) =
+                copy_status(hub, &resource.hub, &object, source, is_current).await?
+            {
+                self.context.hub().watches.note(&resource.hub, written);
+            }
         }
-        self.report(watched, source, Some(entry)).await
+        self.report(resource, source, entry).await
     }
 
-    pub(super) async fn report(
+    /// Without `collectStatus`, only a failure gets an entry.
+    pub async fn report(
         &self,
-        watched: &WatchedResource,
+        resource: &SyncedResource,
         source: &Live,
-        entry: Option<MemberEntry>,
+        entry: MemberEntry,
     ) -> Result<(), ApiError> {
-        let entry = entry.filter(|entry| watched.synced.collect_status || entry.state.is_failure());
-        self.write_entry(&source.key, entry.map(|entry| (source, entry)))
-            .await
+        if resource.collect_status || entry.state.is_failure() {
+            self.set_entry(source, entry).await
+        } else {
+            self.remove_entry(&source.key).await
+        }
     }
 
-    fn is_sole_target(&self, watched: &WatchedResource, source: &Live) -> bool {
-        let (context, name) = (&self.context, source.key.namespace().unwrap_or_default());
-        let Some(namespace) = context.hub_namespaces.get(&namespace_key(name)) else {
-            return false;
-        };
-        let recipients = context
-            .hub
-            .recipients(&watched.synced.hub.resource(), source, &namespace);
-        recipients
-            .iter()
-            .all(|target| target.uid == context.target.uid)
-    }
-
-    /// An entry for a resource that is merely blocked stays; one for a resource that was dropped goes.
-    pub(super) async fn withdraw_if_dropped(&self, source: &Key) -> Result<(), ApiError> {
-        if self.entry(source).is_none_or(|(_, entry)| entry.is_none())
-            || self.is_named(&source.kind())
-        {
+    /// Applies this member's entry, unless it is stored already.
+    pub async fn set_entry(&self, source: &Live, entry: MemberEntry) -> Result<(), ApiError> {
+        let is_stored = self
+            .stored(&source.key)
+            .is_some_and(|(about, stored)| about.uid == *source.uid && stored == entry);
+        if is_stored || self.statuses.check().is_err() {
             return Ok(());
         }
-        if !self.engine.is_first_run_done() {
-            return Err(ApiError::new(
-                Cause::Busy,
-                "the member's kinds are not known yet",
-            ));
-        }
-        self.write_entry(source, None).await
+        let key = SyncStatus::key_for(&source.key);
+        let status = SyncStatus {
+            source: SourceRef::to(source),
+            members: [(self.context.target().name().into(), entry)].into(),
+            summary: None,
+        };
+        let body = api::body::sync_status(key.name(), &status);
+        self.note(self.writer().apply(&api::statuses(), &key, &body).await)
     }
 
-    fn is_named(&self, kind: &crate::object::Kind) -> bool {
-        self.engine
-            .desired(|desired| desired.catalog().clone())
-            .preferred(kind)
-            .is_some_and(|api| self.context.target.rule(&api.resource()).is_some())
-    }
-
-    /// The source that the SyncStatus is about, and our entry in it.
-    fn entry(&self, source: &Key) -> Option<(SourceRef, Option<MemberEntry>)> {
-        let mut status = SyncStatus::read(&*self.statuses.get(&SyncStatus::key_for(source))?)?;
-        Some((
-            status.source,
-            status.members.remove(self.context.target.name()),
-        ))
-    }
-
-    /// Applies or removes our own entry, and only on change.
-    pub(super) async fn write_entry(
-        &self,
-        source_key: &Key,
-        entry: Option<(&Live, MemberEntry)>,
-    ) -> Result<(), ApiError> {
-        if self.statuses.check().is_err() {
+    pub async fn remove_entry(&self, source: &Key) -> Result<(), ApiError> {
+        if self.statuses.check().is_err() || !self.has_entry(source) {
             return Ok(());
         }
-        let (api, key, name) = (
-            api::statuses(),
-            SyncStatus::key_for(source_key),
-            self.context.target.name(),
-        );
-        let (cluster, stored) = (
-            self.context
-                .clusters
-                .hub
-                .managed_by(&format!("sync-link-{name}")),
-            self.entry(source_key),
-        );
-        let written = match entry {
-            None if stored.as_ref().is_none_or(|(_, entry)| entry.is_none()) => return Ok(()),
-            None => {
-                cluster
-                    .edit(
-                        &api,
-                        &key,
-                        "",
-                        &json!({"members": {name: {}}}),
-                        &json!({"members": {}}),
-                    )
-                    .await
-            }
-            Some((source, entry)) => {
-                let api_version = source.value()["apiVersion"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .into();
-                let source = SourceRef {
-                    api_version,
-                    kind: source_key.kind().name().into(),
-                    name: source_key.name().into(),
-                    uid: source.uid.to_string(),
-                };
-                if stored.is_some_and(|(about, stored)| {
-                    about.uid == source.uid && stored.as_ref() == Some(&entry)
-                }) {
-                    return Ok(());
-                }
-                let metadata = json!({"name": key.name(), "ownerReferences": [source]});
-                let body = json!({"apiVersion": api.api_version(), "kind": api.kind.name(), "metadata": metadata, "source": source, "members": {name: entry}});
-                cluster.apply(&api, &key, &body).await
-            }
-        };
+        let key = SyncStatus::key_for(source);
+        // The merge patch between these two removes our entry and touches no other.
+        let before = json!({"members": {self.context.target().name(): {}}});
+        let after = json!({"members": {}});
+        self.note(
+            self.writer()
+                .edit(&api::statuses(), &key, "", &before, &after)
+                .await,
+        )
+    }
+
+    /// Each link is its own field manager, so that an apply leaves the other members' entries alone.
+    fn writer(&self) -> Cluster {
+        let manager = format!("sync-link-{}", self.context.target().name());
+        self.context.clusters().hub.managed_by(&manager)
+    }
+
+    fn note(&self, written: Result<Value, ApiError>) -> Result<(), ApiError> {
         match written {
-            Ok(written) => self.context.hub.watches.note(&api, written),
+            Ok(written) => self.context.hub().watches.note(&api::statuses(), written),
             Err(error) if error.cause == Cause::NotFound => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
-}
 
-fn judge(outcome: &Outcome, live: Option<&Live>) -> MemberEntry {
-    let why = &outcome
-        .reason
-        .as_ref()
-        .map(ToString::to_string)
-        .unwrap_or_default();
-    match (outcome.state, live.map(|live| live.health.as_ref())) {
-        (State::Conflict | State::Protected | State::Contested, _) => {
-            MemberState::Conflict.because(why)
-        }
-        (state, _) if !state.is_applied() => MemberState::Failed.because(why),
-        (_, None) => MemberState::Missing.because("the copy was deleted on the member"),
-        (_, Some(Some(Health::Progressing(why)))) => {
-            MemberState::Progressing.because(&why.in_words())
-        }
-        (_, Some(Some(Health::Unbound(_)))) => MemberState::Progressing.because("it is not bound"),
-        (_, Some(Some(Health::Failed(why)))) => MemberState::Failed.because(&why.in_words()),
-        (_, Some(_)) => MemberState::Ready.because(""),
+    /// This member's cached entry for a source, and the object that the entry is about.
+    fn stored(&self, source: &Key) -> Option<(SourceRef, MemberEntry)> {
+        let live = self.statuses.get(&SyncStatus::key_for(source))?;
+        let mut status = SyncStatus::read(&live)?;
+        let entry = status.members.remove(self.context.target().name())?;
+        Some((status.source, entry))
+    }
+
+    fn is_sole_target(&self, resource: &SyncedResource, source: &Live) -> bool {
+        let name = source.key.namespace().unwrap_or_default();
+        let Some(namespace) = self.context.hub_namespaces.get(&namespace_key(name)) else {
+            return false;
+        };
+        let recipients =
+            self.context
+                .hub()
+                .recipients(&resource.hub.resource(), source, &namespace);
+        recipients
+            .iter()
+            .all(|target| target.uid == self.context.target().uid)
     }
 }

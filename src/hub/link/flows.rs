@@ -1,138 +1,98 @@
-//! Runs the two flows over the routes that are open, and starts them anew when the routes change.
+//! Runs both directions over the negotiated resources, and restarts them when those change.
 
-use std::{cell::Cell, convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{cell::Cell, future::pending, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Clusters, Link,
+    connection::MemberConnection,
     context::LinkContext,
+    destination::Destination,
     down::Down,
-    engine_access::EngineAccess,
     negotiator::{Negotiator, SyncedResources},
+    replicator::Mapping,
     up::Up,
 };
 use crate::{
     cluster::{ApiError, Cause, Reflector},
     hub::{
-        RETRY,
-        api::{ConditionState, ConditionType},
+        api::{ConditionReason, ConditionState, ConditionType},
+        options::RETRY,
     },
     object::Kind,
-    reconcile::Engine,
 };
 
 const POLL: Duration = Duration::from_millis(200);
 const POLL_AT_REST: Duration = Duration::from_secs(1);
 const PROBLEMS_SHOWN: usize = 10;
 
-impl Link {
-    pub(super) async fn sync(&self, clusters: &Clusters) -> ! {
-        if self.target.spec.paused {
-            self.status.set(
-                ConditionType::InformersSynced,
-                ConditionState::no("Paused", "spec.paused is set"),
-            );
-        }
-        if self.target.spec.paused || self.target.spec_error.is_some() {
-            match pending::<Infallible>().await {}
-        }
-        let (negotiator, refused) = (Negotiator::new(self, clusters), Cell::new(false));
-        let mut resources = self.next_resources(&negotiator, None, &refused).await;
-        loop {
-            let flow = async {
-                let flows = Flows::new(LinkContext::new(self, clusters), &resources).await;
-                tokio::select! {
-                    never = flows.run() => never,
-                    never = self.monitor(&flows, &refused) => never,
-                }
-            };
-            resources = tokio::select! {
-                never = flow => never,
-                changed = self.next_resources(&negotiator, Some(&resources), &refused) => changed,
-            };
-        }
+/// Returns only if the target is paused or its spec is invalid.
+pub async fn run(connection: &Arc<MemberConnection>) {
+    let target = &connection.target;
+    if target.spec.paused {
+        let paused = ConditionState::no(ConditionReason::Paused, "spec.paused is set");
+        connection
+            .status
+            .set(ConditionType::InformersSynced, paused);
     }
-
-    /// Asks the servers only while something is missing or failing, or after an input has changed.
-    async fn next_resources(
-        &self,
-        negotiator: &Negotiator<'_>,
-        current: Option<&SyncedResources>,
-        refused: &Cell<bool>,
-    ) -> SyncedResources {
-        let (mut round, mut asked, mut has_failed) = (0, Instant::now(), false);
-        loop {
-            let is_unsettled = has_failed
-                || refused.get()
-                || current.is_some_and(|resources| resources.incomplete);
-            let is_time =
-                asked.elapsed() > RETRY.after(round).min(self.hub.options.heartbeat_interval);
-            if !(negotiator.has_new_inputs() || is_unsettled && is_time) {
-                sleep(POLL).await;
-                continue;
-            }
-            let resolved = negotiator.resolve().await;
-            (asked, round, has_failed) = (Instant::now(), round + 1, resolved.is_err());
-            match resolved {
-                Ok(resources) if current != Some(&resources) => return resources,
-                Ok(_) => {}
-                Err(error) => tracing::debug!("cannot check the resources: {error}"),
-            }
-        }
+    if target.spec.paused || target.spec_error.is_some() {
+        return;
     }
-
-    /// Keeps `InformersSynced` and the problems on the board, and `refused`, true to what the flows meet.
-    async fn monitor(&self, flows: &Flows, refused: &Cell<bool>) -> ! {
-        let mut unsynced_since = Some(Instant::now());
-        loop {
-            let (failed_list, is_pending) =
-                (flows.failed_list(), self.status.has_pending_resource());
-            let (has_passed, is_stuck) = (
-                flows.engines().all(Engine::is_first_run_done),
-                flows.engines().any(Engine::is_stuck),
-            );
-            let is_refusal = |(_, error): &(_, ApiError)| {
-                matches!(error.cause, Cause::Forbidden | Cause::NotServed)
-            };
-            refused.set(
-                failed_list.as_ref().is_some_and(is_refusal)
-                    || flows.engines().any(Engine::is_refused),
-            );
-
-            let obstacle = match failed_list {
-                Some((kind, error)) => Some(format!("{kind} cannot be watched: {error}")),
-                None => (is_pending || is_stuck && !has_passed)
-                    .then(|| "see status.resources and status.problems".into()),
-            };
-            if has_passed && obstacle.is_none() {
-                unsynced_since = None;
-                self.status
-                    .set(ConditionType::InformersSynced, ConditionState::yes());
-            } else if unsynced_since.get_or_insert_with(Instant::now).elapsed()
-                > self.hub.options.cache_sync_timeout
-                && let Some(obstacle) = obstacle
-            {
-                self.status.set(
-                    ConditionType::InformersSynced,
-                    ConditionState::no("CacheSyncTimeout", obstacle),
-                );
+    let negotiator = Negotiator::new(connection);
+    // Set while a watch or a write fails in a way that a lost right or a removed kind would explain.
+    let is_refused = Cell::new(false);
+    let mut resources = next_resources(connection, &negotiator, None, &is_refused).await;
+    loop {
+        let replicate = async {
+            let flows = Flows::new(connection, &resources).await;
+            tokio::select! {
+                never = flows.run() => never,
+                never = flows.monitor(&is_refused) => never,
             }
-            if has_passed || is_stuck {
-                self.status.set_problems(flows.problems());
-            }
-            sleep(if unsynced_since.is_some() {
-                POLL
-            } else {
-                POLL_AT_REST
-            })
-            .await;
+        };
+        resources = tokio::select! {
+            never = replicate => never,
+            changed = next_resources(connection, &negotiator, Some(&resources), &is_refused) => changed,
+        };
+    }
+}
+
+/// Waits for a negotiation whose result differs from `current`. It negotiates only after an input
+/// has changed, or with backoff while something is missing or failing.
+async fn next_resources(
+    connection: &MemberConnection,
+    negotiator: &Negotiator<'_>,
+    current: Option<&SyncedResources>,
+    is_refused: &Cell<bool>,
+) -> SyncedResources {
+    let is_incomplete = current.is_some_and(|resources| resources.incomplete);
+    let mut attempts = 0;
+    let mut last_attempt = Instant::now();
+    let mut has_failed = false;
+    loop {
+        let is_unsettled = has_failed || is_incomplete || is_refused.get();
+        let delay = RETRY
+            .after(attempts)
+            .min(connection.hub.options.heartbeat_interval);
+        let is_retry_due = is_unsettled && last_attempt.elapsed() > delay;
+        if !negotiator.has_new_inputs() && !is_retry_due {
+            sleep(POLL).await;
+            continue;
+        }
+        let result = negotiator.negotiate().await;
+        attempts += 1;
+        last_attempt = Instant::now();
+        has_failed = result.is_err();
+        match result {
+            Ok(resources) if current != Some(&resources) => return resources,
+            Ok(_) => {}
+            Err(error) => tracing::debug!("cannot check the resources: {error}"),
         }
     }
 }
 
-/// Dropping it ends their watches.
+/// Both directions of a link. Dropping this ends their watches.
 struct Flows {
     context: Arc<LinkContext>,
     down: Down,
@@ -140,8 +100,8 @@ struct Flows {
 }
 
 impl Flows {
-    async fn new(context: LinkContext, resources: &SyncedResources) -> Self {
-        let context = Arc::new(context);
+    async fn new(connection: &Arc<MemberConnection>, resources: &SyncedResources) -> Self {
+        let context = Arc::new(LinkContext::new(connection));
         Self {
             down: Down::new(&context, &resources.down),
             up: Up::new(&context, &resources.up).await,
@@ -150,16 +110,14 @@ impl Flows {
     }
 
     async fn run(&self) -> ! {
-        // One slow list must not hold the others up for ever. What it hides is never pruned.
-        let _ = timeout(
-            self.context.hub.options.cache_sync_timeout,
-            join_all(self.reflectors().map(Reflector::started)),
-        )
-        .await;
+        // One slow list must not hold up the other kinds for ever. Starting without it is safe,
+        // because nothing is pruned for a kind whose sources are not listed.
+        let listed = join_all(self.reflectors().map(Reflector::started));
+        let _ = timeout(self.context.hub().options.cache_sync_timeout, listed).await;
         while !self.context.is_mapped() {
             sleep(POLL).await;
         }
-        self.context.map();
+        self.context.fill_map();
         let requeue = |namespace: Option<&str>| {
             self.down.requeue(namespace);
             self.up.iter().for_each(|up| up.requeue(namespace));
@@ -171,9 +129,47 @@ impl Flows {
             }
         };
         tokio::select! {
-            never = self.context.keep_mapping(requeue) => never,
+            never = self.context.maintain_map(requeue) => never,
             never = self.down.run() => never,
             never = up => never,
+        }
+    }
+
+    /// Keeps `InformersSynced`, `status.problems` and `is_refused` current.
+    async fn monitor(&self, is_refused: &Cell<bool>) -> ! {
+        let status = &self.context.connection.status;
+        let sync_timeout = self.context.hub().options.cache_sync_timeout;
+        let mut unsynced_since = Some(Instant::now());
+        loop {
+            let failed_list = self.failed_list();
+            let is_list_refused = failed_list.as_ref().is_some_and(|(_, error)| {
+                matches!(error.cause, Cause::Forbidden | Cause::NotServed)
+            });
+            is_refused.set(is_list_refused || self.destinations().any(Destination::is_refused));
+
+            let is_first_run_done = self.destinations().all(Destination::is_first_run_done);
+            let is_stuck = self.destinations().any(Destination::is_stuck);
+            let is_first_pass_stuck = is_stuck && !is_first_run_done;
+            let obstacle = match failed_list {
+                Some((kind, error)) => Some(format!("{kind} cannot be watched: {error}")),
+                None if is_first_pass_stuck || status.has_pending_resource() => {
+                    Some("see status.resources and status.problems".into())
+                }
+                None => None,
+            };
+            if is_first_run_done && obstacle.is_none() {
+                unsynced_since = None;
+                status.set(ConditionType::InformersSynced, ConditionState::yes());
+            } else if unsynced_since.get_or_insert_with(Instant::now).elapsed() > sync_timeout
+                && let Some(obstacle) = obstacle
+            {
+                let timed_out = ConditionState::no(ConditionReason::CacheSyncTimeout, obstacle);
+                status.set(ConditionType::InformersSynced, timed_out);
+            }
+            if is_first_run_done || is_stuck {
+                status.set_problems(self.problems());
+            }
+            sleep(unsynced_since.map_or(POLL_AT_REST, |_| POLL)).await;
         }
     }
 
@@ -182,19 +178,21 @@ impl Flows {
             .reflectors()
             .into_iter()
             .chain(self.down.reflectors())
-            .chain(self.up.iter().flat_map(Up::reflectors))
+            .chain(self.up.iter().flat_map(|up| up.replicator().reflectors()))
     }
 
-    fn engines(&self) -> impl Iterator<Item = &Engine> {
-        self.up.iter().map(Up::engine).chain([self.down.engine()])
+    fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        let up = self.up.iter().map(Up::replicator);
+        up.chain([self.down.replicator()])
+            .map(|replicator| &replicator.destination)
     }
 
-    /// A kind that cannot be watched on either side, and why.
+    /// A kind that cannot be watched on one of the two sides, and why.
     fn failed_list(&self) -> Option<(Kind, ApiError)> {
         let unlisted = self.reflectors().find_map(|reflector| {
             Some((reflector.query().api.kind.clone(), reflector.check().err()?))
         });
-        unlisted.or_else(|| self.engines().find_map(Engine::failed_list))
+        unlisted.or_else(|| self.destinations().find_map(Destination::failed_list))
     }
 
     fn problems(&self) -> Vec<String> {

@@ -1,126 +1,95 @@
-//! Works out which of a target's resources can flow: served on both sides, allowed, and authorized.
+//! Works out which of a target's resources can be synced: served on both sides, allowed, and authorized.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap};
 
-use futures::future::{join_all, try_join_all};
-use tokio::sync::mpsc::unbounded_channel;
+use futures::future::join_all;
 
-use super::{Clusters, Link};
+use super::{
+    connection::MemberConnection,
+    crd_import::{CrdImporter, ImportInputs},
+    resource::{Blocked, SyncedResource},
+};
 use crate::{
-    cluster::{ApiError, Cause, Cluster, Query, Reflector},
+    cluster::{ApiError, Cluster},
     hub::{
         api::{
-            ConditionState, ConditionType, DeletionPolicy, ResourceRule, ResourceState,
-            ResourceStatus, SyncTarget, UpsyncRule,
+            ConditionReason, ConditionState, ConditionType, ResourceRule, ResourceState,
+            ResourceStatus, UpsyncRule,
         },
-        definitions, namespaces,
-        rules::{
-            self,
-            rights::READ,
-            schema::{self, Import, ImportAction},
-        },
+        requests::{Permission, missing_verbs},
+        rules::{kinds, rights::READ},
     },
-    object::{Api, Catalog, Key, selector},
+    object::{Api, Catalog, apis},
     plan::rbac::MANAGE,
 };
-
-/// One resource that flows, at a version that both sides serve.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SyncedResource {
-    pub hub: Arc<Api>,
-    pub member: Arc<Api>,
-    pub collect_status: bool,
-    pub copy_status: bool,
-    /// Going up, the label selector.
-    pub labels: String,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SyncedResources {
     pub down: Vec<SyncedResource>,
     pub up: Vec<SyncedResource>,
-    /// Whether anything is missing that may come by itself.
+    /// Whether a resource is blocked for a reason that may clear, so that asking again is worthwhile.
     pub incomplete: bool,
 }
 
-/// Why a resource does not flow.
-struct Blocked {
-    state: ResourceState,
-    /// The condition that it makes false, if any.
-    check: Option<ConditionType>,
-    message: String,
+pub struct Negotiator<'a> {
+    connection: &'a MemberConnection,
+    /// By resource.
+    importers: BTreeMap<&'a str, CrdImporter<'a>>,
+    last_inputs: RefCell<Option<NegotiationInputs>>,
 }
 
-fn block<T>(
-    state: ResourceState,
-    check: Option<ConditionType>,
-    message: impl ToString,
-) -> Result<T, Blocked> {
-    Err(Blocked {
-        state,
-        check,
-        message: message.to_string(),
-    })
+/// All that affects a negotiation and that can be read without a request.
+#[derive(PartialEq)]
+struct NegotiationInputs {
+    finalized: Vec<String>,
+    imports: Vec<ImportInputs>,
 }
 
-impl From<ApiError> for Blocked {
-    fn from(error: ApiError) -> Self {
-        let (state, check) = match error.cause {
-            Cause::Forbidden => (ResourceState::Forbidden, Some(ConditionType::Authorized)),
-            Cause::Invalid | Cause::Rejected => (
-                ResourceState::SchemaConflict,
-                Some(ConditionType::SchemaInSync),
-            ),
-            _ => (ResourceState::Pending, None),
-        };
-        Self {
-            state,
-            check,
-            message: error.message,
+struct Catalogs {
+    hub: Catalog,
+    member: Catalog,
+}
+
+impl Catalogs {
+    fn find(&self, resource: &str) -> Result<SyncedResource, Blocked> {
+        SyncedResource::at_shared_version(
+            self.hub.resource(resource),
+            self.member.resource(resource),
+        )
+    }
+}
+
+/// The result for one rule of the spec.
+struct Negotiated<'a> {
+    resource: &'a str,
+    result: Result<SyncedResource, Blocked>,
+    schema_digest: Option<String>,
+}
+
+impl Negotiated<'_> {
+    fn status(&self) -> ResourceStatus {
+        let blocked = self.result.as_ref().err();
+        ResourceStatus {
+            resource: self.resource.into(),
+            state: blocked.map_or(ResourceState::Syncing, Blocked::state),
+            message: blocked.map(Blocked::to_string),
+            schema_digest: self.schema_digest.clone(),
         }
     }
 }
 
-pub struct Negotiator<'a> {
-    link: &'a Link,
-    clusters: &'a Clusters,
-    /// For each imported resource, its CRD on the member and on the hub.
-    imports: BTreeMap<&'a str, [Arc<Reflector>; 2]>,
-    /// As they were when the routes were last resolved.
-    last_inputs: RefCell<Option<Vec<String>>>,
-}
-
 impl<'a> Negotiator<'a> {
-    pub fn new(link: &'a Link, clusters: &'a Clusters) -> Self {
-        // Their changes are found by polling `inputs`.
-        let (ignored, _) = unbounded_channel();
-        let watch = |rule: &'a ResourceRule| {
-            let query = Query::one(
-                &definitions(),
-                &Key::new(&definitions().kind, None, &rule.resource),
-            );
-            let on_member = Arc::new(Reflector::start(
-                &clusters.member,
-                query.clone(),
-                Some(ignored.clone()),
-            ));
-            (
-                rule.resource.as_str(),
-                [on_member, link.hub.watches.join(query, &ignored)],
-            )
-        };
+    pub fn new(connection: &'a MemberConnection) -> Self {
+        let rules = connection.target.spec.resources.iter();
+        let importers = rules
+            .filter(|rule| rule.import_crd)
+            .map(|rule| rule.resource.as_str())
+            .map(|resource| (resource, CrdImporter::new(connection, resource)))
+            .collect();
         Self {
-            link,
-            clusters,
+            connection,
+            importers,
             last_inputs: RefCell::default(),
-            imports: link
-                .target
-                .spec
-                .resources
-                .iter()
-                .filter(|rule| rule.import_crd)
-                .map(watch)
-                .collect(),
         }
     }
 
@@ -128,174 +97,151 @@ impl<'a> Negotiator<'a> {
         *self.last_inputs.borrow() != Some(self.inputs())
     }
 
-    /// All that bears on the routes and that can be had without a request.
-    fn inputs(&self) -> Vec<String> {
-        let mut inputs = self
-            .link
-            .hub
-            .target(self.link.target.name())
-            .map(|target| target.status.finalized.clone())
-            .unwrap_or_default();
-        for (resource, reflectors) in &self.imports {
-            inputs.extend(reflectors.iter().map(|reflector| {
-                format!(
-                    "{} {:?}",
-                    reflector.check().is_ok(),
-                    reflector.all().first().map(|live| &live.resource_version)
-                )
-            }));
-            inputs.extend(self.peers(resource).iter().map(|peer| {
-                schema::reported_digest(peer, resource)
-                    .unwrap_or_default()
-                    .to_owned()
-            }));
+    fn inputs(&self) -> NegotiationInputs {
+        NegotiationInputs {
+            finalized: self.finalized(),
+            imports: self.importers.values().map(CrdImporter::inputs).collect(),
         }
-        inputs
     }
 
-    /// Also puts each resource's state, and the conditions that follow from them, on the board.
-    pub async fn resolve(&self) -> Result<SyncedResources, ApiError> {
-        let (spec, link_status) = (&self.link.target.spec, &self.link.status);
-        self.last_inputs.replace(Some(self.inputs()));
-        let catalogs =
-            tokio::try_join!(self.clusters.hub.catalog(), self.clusters.member.catalog())?;
-        let (mut resources, mut complaints) =
-            (SyncedResources::default(), BTreeMap::<_, Vec<_>>::new());
-        let mut judge = |resource: &str,
-                         result: Result<SyncedResource, Blocked>,
-                         into: &mut Vec<SyncedResource>| {
-            let mut status = ResourceStatus {
-                resource: resource.into(),
-                state: ResourceState::Syncing,
-                message: None,
-                schema_digest: None,
-            };
-            match result {
-                Ok(synced) => into.push(synced),
-                Err(Blocked {
-                    state,
-                    check,
-                    message,
-                }) => {
-                    complaints
-                        .entry(check)
-                        .or_default()
-                        .push(format!("{resource}: {message}"));
-                    (status.state, status.message) = (state, Some(message));
-                }
-            }
-            status
-        };
-        let negotiate_down = async |rule: &ResourceRule| {
-            let mut digest = None;
-            (
-                self.negotiate_down(rule, &catalogs, &mut digest).await,
-                digest,
-            )
-        };
-        let namespaces = namespaces();
-        let (has_namespaces, results_down, results_up) = tokio::join!(
-            require(&self.clusters.member, "member", &namespaces, MANAGE),
-            join_all(spec.resources.iter().map(negotiate_down)),
-            join_all(
-                spec.upsync
-                    .iter()
-                    .map(|rule| self.negotiate_up(rule, &catalogs))
-            ),
-        );
-        let (mut down, mut up) = (Vec::new(), Vec::new());
-        for (rule, (synced, digest)) in spec.resources.iter().zip(results_down) {
-            down.push(ResourceStatus {
-                schema_digest: digest,
-                ..judge(&rule.resource, synced, &mut resources.down)
-            });
-        }
-        for (rule, synced) in spec.upsync.iter().zip(results_up) {
-            up.push(judge(&rule.resource, synced, &mut resources.up));
-        }
-        if let Err(Blocked { check, message, .. }) = has_namespaces {
-            complaints
-                .entry(check)
-                .or_default()
-                .push(format!("namespaces: {message}"));
-        }
+    /// The resources on whose hub objects the link may put its finalizer.
+    fn finalized(&self) -> Vec<String> {
+        let current = self.connection.hub.target(self.connection.target.name());
+        current
+            .map(|target| target.status.finalized.clone())
+            .unwrap_or_default()
+    }
 
-        resources.incomplete = complaints
-            .keys()
-            .any(|check| *check != Some(ConditionType::SpecValid));
-        for (check, reason) in [
-            (ConditionType::SpecValid, "NotAllowed"),
-            (ConditionType::Authorized, "Forbidden"),
-            (ConditionType::SchemaInSync, "SchemaMismatch"),
+    /// Also records each resource's state, and the conditions that follow, in the link's status.
+    pub async fn negotiate(&self) -> Result<SyncedResources, ApiError> {
+        let MemberConnection {
+            target,
+            clusters,
+            status,
+            ..
+        } = self.connection;
+        self.last_inputs.replace(Some(self.inputs()));
+        let (hub, member) = tokio::try_join!(clusters.hub.catalog(), clusters.member.catalog())?;
+        let catalogs = Catalogs { hub, member };
+        let down = async |rule: &'a ResourceRule| {
+            let mut schema_digest = None;
+            let result = self
+                .negotiate_down(rule, &catalogs, &mut schema_digest)
+                .await;
+            Negotiated {
+                resource: &rule.resource,
+                result,
+                schema_digest,
+            }
+        };
+        let up = async |rule: &'a UpsyncRule| Negotiated {
+            resource: &rule.resource,
+            result: self.negotiate_up(rule, &catalogs).await,
+            schema_digest: None,
+        };
+        let namespaces = apis::namespaces();
+        let (namespace_rights, down, up) = tokio::join!(
+            require(&clusters.member, "member", &namespaces, MANAGE),
+            join_all(target.spec.resources.iter().map(down)),
+            join_all(target.spec.upsync.iter().map(up)),
+        );
+
+        let blocked: Vec<_> = down
+            .iter()
+            .chain(&up)
+            .filter_map(|rule| Some((rule.resource, rule.result.as_ref().err()?)))
+            .chain(
+                namespace_rights
+                    .as_ref()
+                    .err()
+                    .map(|why| ("namespaces", why)),
+            )
+            .collect();
+        self.set_conditions(&blocked);
+        let statuses = |rules: &[Negotiated]| rules.iter().map(Negotiated::status).collect();
+        status.set_resources(statuses(&down), statuses(&up));
+
+        let synced = |rules: Vec<Negotiated>| {
+            rules
+                .into_iter()
+                .filter_map(|rule| rule.result.ok())
+                .collect()
+        };
+        Ok(SyncedResources {
+            incomplete: blocked.iter().any(|(_, why)| why.may_clear()),
+            down: synced(down),
+            up: synced(up),
+        })
+    }
+
+    fn set_conditions(&self, blocked: &[(&str, &Blocked)]) {
+        for (condition, reason) in [
+            (ConditionType::SpecValid, ConditionReason::NotAllowed),
+            (ConditionType::Authorized, ConditionReason::Forbidden),
+            (ConditionType::SchemaInSync, ConditionReason::SchemaMismatch),
         ] {
-            link_status.set(
-                check,
-                ConditionState::unless(
-                    reason,
-                    &complaints.remove(&Some(check)).unwrap_or_default(),
-                ),
-            );
+            let failures: Vec<_> = blocked
+                .iter()
+                .filter(|(_, why)| why.condition() == Some(condition))
+                .map(|(resource, why)| format!("{resource}: {why}"))
+                .collect();
+            self.connection
+                .status
+                .set(condition, ConditionState::unless(reason, &failures));
         }
-        link_status.set_resources(down, up);
-        Ok(resources)
     }
 
     async fn negotiate_down(
         &self,
         rule: &ResourceRule,
-        catalogs: &(Catalog, Catalog),
-        digest: &mut Option<String>,
+        catalogs: &Catalogs,
+        schema_digest: &mut Option<String>,
     ) -> Result<SyncedResource, Blocked> {
-        let (hub, target) = (&self.link.hub, &self.link.target);
-        self.check_ceiling(&rule.resource)?;
-        if let Some(reflectors) = self.imports.get(rule.resource.as_str()) {
-            self.import(&rule.resource, reflectors, digest).await?;
+        let MemberConnection {
+            hub,
+            target,
+            clusters,
+            ..
+        } = self.connection;
+        self.check_allowed_resources(&rule.resource)?;
+        if let Some(importer) = self.importers.get(rule.resource.as_str()) {
+            importer.import(schema_digest).await?;
         }
-        let mut synced = match pair(&rule.resource, catalogs) {
+        let mut synced = match catalogs.find(&rule.resource) {
             Err(_) if rule.import_crd => {
-                return block(
-                    ResourceState::Pending,
-                    None,
-                    "the hub does not serve the imported CRD yet",
-                );
+                return Err(Blocked::Pending(
+                    "the hub does not serve the imported CRD yet".into(),
+                ));
             }
-            paired => paired?,
+            found => found?,
         };
-        (synced.collect_status, synced.copy_status) = (rule.collect_status, rule.copy_status);
-        if let Some(why) = rules::refusal_down(&synced.hub) {
-            return not_allowed(format!("it is never sent to a member, because {why}"));
+        synced.collect_status = rule.collect_status;
+        synced.copy_status = rule.copy_status;
+        if let Some(why) = kinds::refusal_down(&synced.hub) {
+            return Err(Blocked::NotAllowed(format!(
+                "it is never sent to a member, because {why}"
+            )));
         }
         if rule.copy_status
-            && rules::copied_status_needs_inert_hub(&synced.hub)
+            && kinds::copied_status_needs_inert_hub(&synced.hub)
             && !hub.options.inert_hub
         {
-            return not_allowed(
-                "copyStatus on a built-in kind needs --inert-hub, as the hub's controllers would fight it; use collectStatus",
-            );
+            return Err(Blocked::NotAllowed(
+                "copyStatus on a built-in kind needs --inert-hub, as the hub's controllers would fight it; use collectStatus".into(),
+            ));
         }
-        let waits = target.deletion_policy() == DeletionPolicy::Wait;
-        require(&self.clusters.member, "member", &synced.member, MANAGE).await?;
-        require(
-            &self.clusters.hub,
-            "hub",
-            &synced.hub,
-            if waits {
-                &["get", "list", "watch", "patch"]
-            } else {
-                READ
-            },
-        )
-        .await?;
-        if waits
-            && hub
-                .target(target.name())
-                .is_none_or(|target| !target.status.finalized.contains(&rule.resource))
-        {
-            return block(
-                ResourceState::Pending,
-                None,
-                "`sync hub` has yet to register it for finalizers",
-            );
+        let uses_finalizers = target.waits_for_copies();
+        let hub_verbs = if uses_finalizers {
+            &["get", "list", "watch", "patch"]
+        } else {
+            READ
+        };
+        require(&clusters.member, "member", &synced.member, MANAGE).await?;
+        require(&clusters.hub, "hub", &synced.hub, hub_verbs).await?;
+        if uses_finalizers && !self.finalized().contains(&rule.resource) {
+            return Err(Blocked::Pending(
+                "`sync hub` has yet to register it for finalizers".into(),
+            ));
         }
         Ok(synced)
     }
@@ -303,141 +249,37 @@ impl<'a> Negotiator<'a> {
     async fn negotiate_up(
         &self,
         rule: &UpsyncRule,
-        catalogs: &(Catalog, Catalog),
+        catalogs: &Catalogs,
     ) -> Result<SyncedResource, Blocked> {
-        self.check_ceiling(&rule.resource)?;
-        let mut synced = pair(&rule.resource, catalogs)?;
-        synced.labels = rule
-            .selector
-            .as_ref()
-            .and_then(|found| selector::parse(found).ok())
-            .unwrap_or_default()
-            .to_string();
-        if let Some(why) = rules::refusal_up(&synced.member) {
-            return not_allowed(format!("it never travels up, because {why}"));
+        let MemberConnection { hub, clusters, .. } = self.connection;
+        self.check_allowed_resources(&rule.resource)?;
+        let mut synced = catalogs.find(&rule.resource)?;
+        synced.labels = rule.label_selector().to_string();
+        if let Some(why) = kinds::refusal_up(&synced.member) {
+            return Err(Blocked::NotAllowed(format!(
+                "it never travels up, because {why}"
+            )));
         }
-        if rules::mirror_needs_inert_hub(&synced.hub) && !self.link.hub.options.inert_hub {
-            return not_allowed(
-                "its upsync needs --inert-hub, as the hub's controllers would act on the mirrors",
-            );
+        if kinds::mirror_needs_inert_hub(&synced.hub) && !hub.options.inert_hub {
+            return Err(Blocked::NotAllowed(
+                "its upsync needs --inert-hub, as the hub's controllers would act on the mirrors"
+                    .into(),
+            ));
         }
-        require(&self.clusters.member, "member", &synced.member, READ).await?;
-        require(&self.clusters.hub, "hub", &synced.hub, MANAGE).await?;
+        require(&clusters.member, "member", &synced.member, READ).await?;
+        require(&clusters.hub, "hub", &synced.hub, MANAGE).await?;
         Ok(synced)
     }
 
-    fn check_ceiling(&self, resource: &str) -> Result<(), Blocked> {
-        let allowed = &self.link.hub.options.allowed_resources;
-        match allowed.is_empty() || allowed.iter().any(|name| name == resource) {
-            true => Ok(()),
-            false => block(
-                ResourceState::Forbidden,
-                Some(ConditionType::Authorized),
-                "the agent's --allow-resource does not name it",
-            ),
+    fn check_allowed_resources(&self, resource: &str) -> Result<(), Blocked> {
+        let allowed = &self.connection.hub.options.allowed_resources;
+        if allowed.is_empty() || allowed.iter().any(|name| name == resource) {
+            return Ok(());
         }
-    }
-
-    async fn import(
-        &self,
-        resource: &str,
-        [on_member, on_hub]: &[Arc<Reflector>; 2],
-        digest: &mut Option<String>,
-    ) -> Result<(), Blocked> {
-        let conflict = |why: String| {
-            block(
-                ResourceState::SchemaConflict,
-                Some(ConditionType::SchemaInSync),
-                why,
-            )
-        };
-        tokio::join!(on_member.started(), on_hub.started());
-        on_member.check().and(on_hub.check())?;
-        let Some(definition) = on_member.all().pop() else {
-            return block(
-                ResourceState::NotServed,
-                Some(ConditionType::SchemaInSync),
-                "the member has no CRD of that name",
-            );
-        };
-        let mut import = match Import::new(self.link.target.name(), &definition.value()) {
-            Ok(import) => import,
-            Err(why) => return conflict(why),
-        };
-        *digest = Some(import.digest.clone());
-        let existing = on_hub.all().pop();
-        match import.decide(existing.as_deref(), &self.peers(resource)) {
-            ImportAction::InSync => Ok(()),
-            ImportAction::Conflict(why) => conflict(why),
-            ImportAction::Write => {
-                import.body["metadata"]["resourceVersion"] = existing
-                    .as_ref()
-                    .map_or(Cluster::IF_ABSENT, |live| &live.resource_version)
-                    .into();
-                self.clusters
-                    .hub
-                    .apply(&definitions(), &definition.key, &import.body)
-                    .await?;
-                tracing::info!(object = %definition.key, "imported");
-                Ok(())
-            }
-        }
-    }
-
-    fn peers(&self, resource: &str) -> Vec<Arc<SyncTarget>> {
-        let imports_it = |peer: &Arc<SyncTarget>| {
-            peer.uid != self.link.target.uid
-                && peer.rule(resource).is_some_and(|rule| rule.import_crd)
-        };
-        self.link
-            .hub
-            .targets()
-            .into_iter()
-            .filter(imports_it)
-            .collect()
-    }
-}
-
-fn not_allowed<T>(message: impl ToString) -> Result<T, Blocked> {
-    block(
-        ResourceState::Forbidden,
-        Some(ConditionType::SpecValid),
-        message,
-    )
-}
-
-fn pair(resource: &str, (hub, member): &(Catalog, Catalog)) -> Result<SyncedResource, Blocked> {
-    let (on_hub, on_member) = (hub.resource(resource), member.resource(resource));
-    let same = |a: &Api, b: &Api| {
-        (&a.kind, &a.version, a.namespaced) == (&b.kind, &b.version, b.namespaced)
-    };
-    let shared = on_hub.iter().find_map(|hub| {
-        Some((
-            hub.clone(),
-            on_member.iter().find(|member| same(hub, member))?.clone(),
+        Err(Blocked::Forbidden(
+            "the agent's --allow-resource does not name it".into(),
         ))
-    });
-    let why = match shared {
-        Some((hub, member)) => {
-            return Ok(SyncedResource {
-                hub,
-                member,
-                collect_status: false,
-                copy_status: false,
-                labels: String::new(),
-            });
-        }
-        None if on_hub.is_empty() => {
-            "the hub does not serve it; name it as plural.group, such as deployments.apps"
-        }
-        None if on_member.is_empty() => "the member does not serve it",
-        None => "the hub and the member serve no version of it in common",
-    };
-    block(
-        ResourceState::NotServed,
-        Some(ConditionType::SchemaInSync),
-        why,
-    )
+    }
 }
 
 async fn require(
@@ -446,33 +288,12 @@ async fn require(
     api: &Api,
     verbs: &[&'static str],
 ) -> Result<(), Blocked> {
-    match missing_verbs(cluster, api, (None, None), verbs).await?[..] {
-        [] => Ok(()),
-        ref verbs => block(
-            ResourceState::Forbidden,
-            Some(ConditionType::Authorized),
-            format!(
-                "we may not {} it on the {side}; see --print-rbac",
-                verbs.join(", ")
-            ),
-        ),
+    let missing = missing_verbs(cluster, &Permission::everywhere(api, verbs)).await?;
+    if missing.is_empty() {
+        return Ok(());
     }
-}
-
-/// The verbs that we may not use on this resource: throughout the cluster, unless a Namespace or name narrows it.
-pub async fn missing_verbs(
-    cluster: &Cluster,
-    api: &Api,
-    (namespace, name): (Option<&str>, Option<&str>),
-    verbs: &[&'static str],
-) -> Result<Vec<&'static str>, ApiError> {
-    let ask = async |verb: &&'static str| {
-        let allowed = cluster.can_i(verb, api, namespace, name).await?;
-        Ok::<_, ApiError>((!allowed).then_some(*verb))
-    };
-    Ok(try_join_all(verbs.iter().map(ask))
-        .await?
-        .into_iter()
-        .flatten()
-        .collect())
+    let verbs = missing.join(", ");
+    Err(Blocked::Forbidden(format!(
+        "we may not {verbs} it on the {side}; see --print-rbac"
+    )))
 }

@@ -1,437 +1,235 @@
-//! Objects born on a member flow up: each becomes a desired mirror for an engine on the hub.
+//! The mapping from a member's own objects to their mirrors on the hub.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::LocalBoxFuture};
-use kube::core::SelectorExt;
-use parking_lot::Mutex;
-use serde::Deserialize;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::{
-    context::{LinkContext, WatchedResource, copy_status},
-    down::WatchedResources,
-    engine_access::EngineAccess,
-    negotiator::SyncedResource,
+    context::LinkContext,
+    destination::DestinationSpec,
+    replicator::{Mapping, Replicator},
+    resource::{SyncedResource, WatchedResource},
+    up_prune::MirrorPruneRule,
     verifier::READS_AT_ONCE,
 };
 use crate::{
-    cluster::{ApiError, Cause, Change, Detail, Propagation, Query, Reflector, Seen},
+    cluster::{ApiError, Cause, Change, Cluster, Detail, Propagation, Query, Reflector},
     hub::{
-        RETRY, cluster_id, has_finalizer, namespace_key, namespaces,
+        options::RETRY,
+        requests::{copy_status, has_finalizer, set_finalizer},
         rules::{LinkId, mirror},
-        set_finalizer,
     },
-    object::{Api, Key, Live, Object, apis, selector},
-    plan::{Allow, Hold, Policy, prune::PruneAction},
+    inventory::Owner,
+    object::{Key, Live, Object, apis},
     queue::Queue,
-    reconcile::{Engine, PruneCandidate, PruneVerifier},
 };
 
+const PROTECTION_FINALIZERS: [&str; 2] = [
+    "kubernetes.io/pv-protection",
+    "kubernetes.io/pvc-protection",
+];
+
 pub struct Up {
-    sources: Arc<Sources>,
-    engine: Engine,
-    /// Of the member's objects.
-    queue: Queue<Key>,
-    /// Of mirrors that may be terminating.
-    leaving: Queue<Key>,
-    placed: Mutex<MirrorIndex>,
-    inbox: tokio::sync::Mutex<(UnboundedReceiver<Change>, UnboundedReceiver<Key>)>,
+    replicator: Replicator,
+    /// Mirrors that may be stuck in termination.
+    terminating: Queue<Key>,
 }
 
-#[derive(Default)]
-struct MirrorIndex {
-    mirror_of: HashMap<Key, Key>,
-    source_of: BTreeMap<Key, Key>,
-}
-
-/// The member's side of the flow, which is also the verifier for pruning mirrors.
-struct Sources {
-    context: Arc<LinkContext>,
-    sources: WatchedResources,
-}
-
-impl Up {
-    /// `None` if nothing flows up, or ever did.
-    pub async fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Option<Self> {
-        let owner = LinkId::mirrors(context.target.name(), &context.hub.options.namespace);
-        let records = apis::config_maps();
-        // An agent that may not read the record has never written one.
-        let never_flowed = async || {
-            context
-                .clusters
-                .hub
-                .get(&records, &owner.record_key())
-                .await
-                .map_or_else(|error| !error.is_transient(), |found| found.is_none())
-        };
-        if context.target.spec.upsync.is_empty() && never_flowed().await {
-            return None;
-        }
-        let ((on_member, member_changes), (on_hub, touched)) =
-            (unbounded_channel(), unbounded_channel());
-        let watched = |synced: &SyncedResource| {
-            let query = Query::all(&synced.member, None, Detail::Whole).labelled(&synced.labels);
-            let reflector = Arc::new(Reflector::start(
-                &context.clusters.member,
-                query,
-                Some(on_member.clone()),
-            ));
-            (
-                synced.member.kind.clone(),
-                WatchedResource {
-                    synced: synced.clone(),
-                    reflector,
-                },
-            )
-        };
-        let sources = Arc::new(Sources {
-            context: context.clone(),
-            sources: Arc::new(resources.iter().map(watched).collect()),
-        });
-        let allow = Allow {
-            many: true,
-            data: true,
-            failed: true,
-        };
-        let policy = Policy {
-            allow,
-            never_adopt: true,
-            // A mirror only reflects its source, so deleting one loses and stops nothing.
-            skip_dependent_checks: true,
-            no_grace_period: true,
-            recreate_any_kind: true,
-            ..Policy::default()
-        };
-        let kinds = resources
-            .iter()
-            .map(|synced| (synced.hub.clone(), Detail::Whole))
-            .collect();
-        Some(Self {
-            engine: Engine::new(
-                context.clusters.hub.clone(),
-                context.engine_config(owner, policy, kinds, sources.clone(), on_hub),
-            ),
-            sources,
-            queue: Queue::default(),
-            leaving: Queue::default(),
-            placed: Mutex::default(),
-            inbox: (member_changes, touched).into(),
-        })
+impl Mapping for Up {
+    fn replicator(&self) -> &Replicator {
+        &self.replicator
     }
 
-    pub fn reflectors(&self) -> impl Iterator<Item = &Reflector> {
-        self.sources
-            .sources
-            .values()
-            .map(|watched| &*watched.reflector)
-    }
-
-    pub fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    pub fn problems(&self) -> Vec<String> {
-        self.engine
-            .troubles(|_, _| true)
-            .into_iter()
-            .map(|line| format!("on the hub, {line}"))
-            .collect()
-    }
-
-    /// Looks again at all that would be mirrored into one hub Namespace, or at everything.
-    pub fn requeue(&self, hub_name: Option<&str>) {
-        for WatchedResource { synced, reflector } in self.sources.sources.values() {
-            // A volume's key does not say which Namespace it belongs to.
-            let hub_name = hub_name.filter(|_| synced.member.namespaced);
-            let home = hub_name.map(|name| {
-                self.sources
-                    .context
+    fn sources(&self, hub_namespace: Option<&str>) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for WatchedResource { synced, reflector } in self.replicator.resources() {
+            // A PersistentVolume's key does not say which Namespace it belongs to, so all are taken.
+            let hub_name = hub_namespace.filter(|_| synced.member.namespaced);
+            let member_name = hub_name.map(|name| {
+                self.context()
                     .namespace_map
                     .lock()
                     .member_name_or_expected(name)
             });
-            reflector
-                .within(home.as_deref())
-                .iter()
-                .for_each(|source| self.queue.push(source.key.clone()));
-            let mirrors = Key::span(&synced.member.kind, hub_name);
-            self.placed
-                .lock()
-                .source_of
-                .range(mirrors)
-                .for_each(|(_, source)| self.queue.push(source.clone()));
+            keys.extend(
+                reflector
+                    .within(member_name.as_deref())
+                    .iter()
+                    .map(|live| live.key.clone()),
+            );
+            keys.extend(
+                self.replicator
+                    .index()
+                    .sources_of(Key::span(&synced.member.kind, hub_name)),
+            );
         }
+        keys
+    }
+
+    fn desire(&self, source: &Key) {
+        self.desire_mirror(source);
+    }
+
+    fn on_source_change(&self, change: &Change) -> Option<Key> {
+        change.key().cloned()
+    }
+
+    fn on_replica_change(&self, mirror: Key) -> Option<Key> {
+        let source = self.replicator.index().source_of(&mirror);
+        if mirror::can_stick_in_termination(&mirror)
+            && self
+                .replicator
+                .destination
+                .active_replica(&mirror)
+                .is_none()
+        {
+            self.terminating.push(mirror);
+        }
+        source
+    }
+
+    async fn reconcile(&self, source: &Key) -> Option<Duration> {
+        let error = self.try_reconcile(source).await.err()?;
+        // Both mean that the mirror has changed, and its watch event requeues the source.
+        if matches!(error.cause, Cause::Conflict | Cause::NotFound) {
+            return None;
+        }
+        tracing::warn!(object = %source, "cannot mirror its status: {error}");
+        Some(RETRY.cap)
+    }
+}
+
+impl Up {
+    /// `None` if the target has no upsync rule, and no mirrors of a former rule to release.
+    pub async fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Option<Self> {
+        let target = context.target();
+        let clusters = context.clusters();
+        let owner = LinkId::mirrors(target.name(), &context.hub().options.namespace);
+        if target.spec.upsync.is_empty() && !may_have_record(&clusters.hub, &owner).await {
+            return None;
+        }
+        let (on_member, member_changes) = unbounded_channel();
+        let watch = |synced: &SyncedResource| {
+            let query = Query::all(&synced.member, None, Detail::Whole).labelled(&synced.labels);
+            let watched = WatchedResource {
+                synced: synced.clone(),
+                reflector: Reflector::start(&clusters.member, query, Some(on_member.clone()))
+                    .into(),
+            };
+            (synced.member.kind.clone(), watched)
+        };
+        let watched: Arc<HashMap<_, _>> = Arc::new(resources.iter().map(watch).collect());
+        let prune_rule = Arc::new(MirrorPruneRule::new(context.clone(), watched.clone()));
+        let destination = DestinationSpec::mirrors(&clusters.hub, owner, resources);
+        Some(Self {
+            replicator: Replicator::new(context, watched, member_changes, destination, prune_rule),
+            terminating: Queue::default(),
+        })
     }
 
     pub async fn run(&self) -> ! {
-        // The first pass must see all that is desired, or it would take the rest for orphans.
-        for live in self.reflectors().flat_map(Reflector::all) {
-            self.desire(&live.key);
-        }
-        self.requeue(None);
-        let reconcile = async |key: &Key| match self.reconcile(key).await {
-            Err(error) if !matches!(error.cause, Cause::Conflict | Cause::NotFound) => {
-                tracing::warn!(object = %key, "cannot mirror its status: {error}");
-                self.queue.push_after(key.clone(), RETRY.cap);
-            }
-            _ => {}
-        };
         let finish_deletion = async |key: &Key| {
             if let Err(error) = self.finish_deletion(key).await {
                 tracing::debug!(object = %key, "will try again to let it go: {error}");
-                self.leaving.push_after(key.clone(), RETRY.after(3));
+                self.terminating.push_after(key.clone(), RETRY.after(3));
             }
         };
         tokio::select! {
-            never = self.engine.run() => never,
-            never = self.dispatch() => never,
-            never = self.queue.work(READS_AT_ONCE, reconcile) => never,
-            never = self.leaving.work(READS_AT_ONCE, finish_deletion) => never,
+            never = self.replicator.run(self, READS_AT_ONCE) => never,
+            never = self.terminating.work(READS_AT_ONCE, finish_deletion) => never,
         }
     }
 
-    async fn dispatch(&self) -> ! {
-        let (member_changes, touched) = &mut *self.inbox.lock().await;
-        loop {
-            tokio::select! {
-                Some(change) = member_changes.recv() => match change.key() {
-                    Some(key) => self.queue.push(key.clone()),
-                    None => self.requeue(None),
-                },
-                Some(mirror) = touched.recv() => {
-                    let source = self.placed.lock().source_of.get(&mirror).cloned();
-                    source.into_iter().for_each(|source| self.queue.push(source));
-                    if mirror::lingers(&mirror) && self.standing_mirror(&mirror).is_none() {
-                        self.leaving.push(mirror);
-                    }
-                }
-            }
-        }
+    pub fn problems(&self) -> Vec<String> {
+        let lines = self.replicator.destination.mirror_problems();
+        lines
+            .iter()
+            .map(|line| format!("on the hub, {line}"))
+            .collect()
     }
 
-    /// Tells the engine what is desired for this source, if that can be known.
-    fn desire(&self, key: &Key) -> Option<(Arc<Live>, Arc<Object>)> {
-        let (context, watched) = (
-            &self.sources.context,
-            self.sources.sources.get(&key.kind())?,
-        );
-        (context.is_mapped() && watched.reflector.check().is_ok()).then_some(())?;
-        let wanted = watched.reflector.get(key).and_then(|source| {
-            let object = source.value();
-            let mirror = mirror::make(
-                &context.id,
-                &object,
-                &self.sources.hub_name(&source, &object)?,
-            );
-            Some((
-                source,
-                Arc::new(
-                    mirror
-                        .inspect_err(
-                            |error| tracing::warn!(object = %key, "cannot be mirrored: {error}"),
-                        )
-                        .ok()?,
-                ),
-            ))
-        });
-        let mut placed = self.placed.lock();
-        if let Some(old) =
-            placed.mirror_of.remove(key).filter(|old| wanted.as_ref().is_none_or(|(_, mirror)| mirror.key != *old))
-            // When the Namespace moves, a source of the same name there may have taken the mirror over already.
-            && placed.source_of.get(&old) == Some(key)
-        {
-            placed.source_of.remove(&old);
-            self.engine.remove(&old);
-        }
-        let (source, mirror) = wanted?;
-        placed.mirror_of.insert(key.clone(), mirror.key.clone());
-        placed.source_of.insert(mirror.key.clone(), key.clone());
-        self.engine.upsert(mirror.clone());
-        Some((source, mirror))
+    fn context(&self) -> &LinkContext {
+        &self.replicator.context
     }
 
-    /// The status is compared afresh each time, so a crash after the object's own write loses nothing.
-    async fn reconcile(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(watched) = self.sources.sources.get(&key.kind()) else {
+    /// Returns the source and its mirror, if one is desired.
+    fn desire_mirror(&self, key: &Key) -> Option<(Arc<Live>, Arc<Object>)> {
+        let source = self.replicator.cached_source(key)?;
+        let mirror = source.as_ref().and_then(|source| self.mirror_of(source));
+        self.replicator.set_replica(key, None, mirror.clone());
+        source.zip(mirror)
+    }
+
+    fn mirror_of(&self, source: &Live) -> Option<Arc<Object>> {
+        let object = source.value();
+        let member_name = mirror::source_namespace(source, &object)?;
+        let map = self.context().namespace_map.lock();
+        let hub_name = map.hub_name(member_name)?;
+        if map.place(hub_name)?.usable() != Some(member_name) {
+            return None;
+        }
+        mirror::make(&self.context().connection.id, &object, hub_name)
+            .inspect_err(
+                |error| tracing::warn!(object = %source.key, "cannot be mirrored: {error}"),
+            )
+            .ok()
+            .map(Arc::new)
+    }
+
+    /// The engine writes a mirror without its status. The status is compared here on every call, so
+    /// a crash between the two writes loses nothing.
+    async fn try_reconcile(&self, key: &Key) -> Result<(), ApiError> {
+        let destination = &self.replicator.destination;
+        let Some(resource) = self.replicator.resource(key) else {
             return Ok(());
         };
-        let Some((source, mirror)) = self.desire(key) else {
+        let Some((source, mirror)) = self.desire_mirror(key) else {
             return Ok(());
         };
-        let Some(live) = self.standing_mirror(&mirror.key) else {
+        let Some(live) = destination.active_replica(&mirror.key) else {
             return Ok(());
         };
-        let (hub, api) = (&self.sources.context.clusters.hub, &watched.synced.hub);
-        let written = copy_status(
-            hub,
-            api,
-            &source.value(),
-            &live,
-            live.digest == Some(mirror.digest),
-        )
-        .await?;
-        written
-            .into_iter()
-            .for_each(|written| drop(self.engine.cache().note(api, &live.key, written)));
+        let hub = &self.context().clusters().hub;
+        let api = &resource.synced.hub;
+        let is_current = live.digest == Some(mirror.digest);
+        if let Some(written) = copy_status(hub, api, &source.value(), &live, is_current).await? {
+            destination.note(api, &live.key, written);
+        }
         Ok(())
     }
 
-    fn standing_mirror(&self, key: &Key) -> Option<Arc<Live>> {
-        match self.engine.cache().get(key) {
-            Seen::Present(live) if self.engine.owner().owns(&live) && !live.terminating => {
-                Some(live)
-            }
-            _ => None,
-        }
-    }
-
-    /// Finishes a mirror's deletion. It is read afresh, as the engine forgets what it has deleted.
+    /// Does for a terminating mirror what a kubelet or a volume controller would. The mirror is
+    /// read from the server, because the engine drops what it has deleted from its cache.
     async fn finish_deletion(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(watched) = self.sources.sources.get(&key.kind()) else {
+        let Some(resource) = self.replicator.resource(key) else {
             return Ok(());
         };
-        let (hub, api) = (&self.sources.context.clusters.hub, &watched.synced.hub);
+        let hub = &self.context().clusters().hub;
+        let api = &resource.synced.hub;
         let Some(object) = hub.get(api, key).await? else {
             return Ok(());
         };
         let live = Live::new(&api.kind, &object);
-        if !live.terminating || !self.engine.owner().owns(&live) {
+        if !live.terminating || !self.replicator.destination.owns(&live) {
             return Ok(());
         }
-        let finalizers = [
-            "kubernetes.io/pv-protection",
-            "kubernetes.io/pvc-protection",
-        ];
-        if let Some(name) = finalizers
+        let finalizer = PROTECTION_FINALIZERS
             .into_iter()
-            .find(|name| has_finalizer(&object, name))
-        {
+            .find(|name| has_finalizer(&object, name));
+        let grace_period = object["metadata"]["deletionGracePeriodSeconds"].as_u64();
+        if let Some(name) = finalizer {
             set_finalizer(hub, api, key, &object, name, false).await?;
-        } else if object["metadata"]["deletionGracePeriodSeconds"]
-            .as_u64()
-            .is_some_and(|seconds| seconds > 0)
-        {
+        } else if grace_period.is_some_and(|seconds| seconds > 0) {
             hub.delete(api, &live, Propagation::Immediate).await?;
         }
         Ok(())
     }
 }
 
-impl Sources {
-    /// The hub Namespace that this object of the member belongs to, if it travels up at all.
-    fn hub_name(&self, source: &Live, object: &serde_json::Value) -> Option<String> {
-        let (home, namespace_map) = (
-            mirror::home(source, object)?,
-            self.context.namespace_map.lock(),
-        );
-        let hub_name = namespace_map.hub_name(home)?;
-        (namespace_map.place(hub_name)?.usable() == Some(home)).then(|| hub_name.into())
-    }
-
-    async fn action(&self, api: &Api, mirror: &Live) -> Result<PruneAction, ApiError> {
-        let context = &self.context;
-        let Some(rule) = context
-            .target
-            .spec
-            .upsync
-            .iter()
-            .find(|rule| rule.resource == api.resource())
-        else {
-            return Ok(PruneAction::Release);
-        };
-        let Some(watched) = self.sources.get(&api.kind) else {
-            return Ok(Hold::Wanted("its resource is not syncing").into());
-        };
-        if mirror::is_of_another_hub(&context.id, &mirror.value()) {
-            return Ok(Hold::Wanted("it was mirrored under another --hub-id").into());
-        }
-        watched.reflector.check()?;
-        let home = mirror.key.namespace().map(|hub_name| {
-            context
-                .namespace_map
-                .lock()
-                .member_name_or_expected(hub_name)
-        });
-        let Some(object) = context
-            .clusters
-            .member
-            .get(
-                &watched.synced.member,
-                &mirror.key.in_namespace(home.as_deref()),
-            )
-            .await?
-        else {
-            return Ok(PruneAction::Delete);
-        };
-        let labels = Deserialize::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
-        let matches = rule
-            .selector
-            .as_ref()
-            .and_then(|found| selector::parse(found).ok())
-            .is_none_or(|found| found.matches(&labels));
-        let source = Live::new(&api.kind, &object);
-        Ok(match mirror::home(&source, &object) {
-            Some(home) if matches && self.confirm_mapped(home).await? => {
-                Hold::Wanted("the member still has its source").into()
-            }
-            _ => PruneAction::Delete,
-        })
-    }
-
-    /// A volume outlives the Namespace of its claim, so that Namespace is read too.
-    async fn confirm_mapped(&self, home: &str) -> Result<bool, ApiError> {
-        let Some(hub_name) = self
-            .context
-            .namespace_map
-            .lock()
-            .hub_name(home)
-            .map(String::from)
-        else {
-            return Ok(false);
-        };
-        let namespace = self
-            .context
-            .clusters
-            .member
-            .get(&namespaces(), &namespace_key(home))
-            .await?;
-        let is_there =
-            namespace.is_some_and(|namespace| namespace["metadata"]["deletionTimestamp"].is_null());
-        Ok(is_there && self.context.confirm_selected(&hub_name).await?)
-    }
-
-    /// Between two probes, an empty cluster at the member's address would look like one whose sources have all gone.
-    async fn confirm_member(&self) -> Result<(), ApiError> {
-        let id = cluster_id(&self.context.clusters.member).await?;
-        let pinned = self
-            .context
-            .hub
-            .target(self.context.target.name())
-            .and_then(|now| now.status.member_id.clone());
-        (pinned == Some(id))
-            .then_some(())
-            .ok_or_else(|| ApiError::new(Cause::Conflict, "the member is another cluster"))
-    }
-}
-
-impl PruneVerifier for Sources {
-    fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>> {
-        let verify = async move {
-            let actions = self
-                .context
-                .verify(orphans, async |api: &Api, mirror: &Live| {
-                    self.action(api, mirror).await
-                })
-                .await;
-            match self.confirm_member().await {
-                Ok(()) => actions,
-                Err(error) => vec![Hold::Unconfirmed(error.into()).into(); orphans.len()],
-            }
-        };
-        verify.boxed_local()
+async fn may_have_record(hub: &Cluster, owner: &Owner) -> bool {
+    match hub.get(&apis::config_maps(), &owner.record_key()).await {
+        Ok(record) => record.is_some(),
+        // An agent that is forbidden to read the record has never written one.
+        Err(error) => error.is_transient(),
     }
 }

@@ -1,6 +1,6 @@
 //! From a hub object to its copy on a member.
 
-use json_patch::PatchOperation;
+use json_patch::{PatchErrorKind, PatchOperation};
 use serde_json::{Value, json};
 
 use super::{
@@ -14,13 +14,35 @@ use crate::{
     object::{Live, Object, is_built_in},
 };
 
-/// On the copy of a custom resource: when its source was created. A CRD that is younger is not the source's.
+/// On the copy of a custom resource: when its source was created. If the hub's CRD is younger than
+/// that, the CRD was deleted and created again.
 pub const SOURCE_CREATED: &str = "syncpod.dev/source-created";
 const PATCH_OPERATIONS: usize = 256;
 /// etcd's limit on an object.
 const PATCHED_BYTES: usize = 1536 * 1024;
-/// The sizes after each operation, added up. All links share one thread.
+/// A limit on the sum of the sizes after each operation. All links share one thread, so a costly
+/// patch would delay them all.
 const PATCH_WORK: usize = 4 * PATCHED_BYTES;
+
+#[derive(Debug, thiserror::Error)]
+enum PatchError {
+    #[error("it is not a JSON Patch: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("it has more than {} operations", PATCH_OPERATIONS)]
+    TooLong,
+    #[error("the object has no spec to patch")]
+    NoSpec,
+    #[error("operation {number} at {path}: {kind}")]
+    Operation {
+        number: usize,
+        path: String,
+        kind: PatchErrorKind,
+    },
+    #[error("it makes the object too large or too deep")]
+    TooLarge,
+    #[error("it leaves a spec that is not a map")]
+    SpecNotMap,
+}
 
 /// Whether this object is meant for the target, given that its Namespace and its resource are.
 pub fn is_selected(target: &SyncTarget, live: &Live, object: &Value) -> bool {
@@ -53,7 +75,7 @@ pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, Mem
     if let Some(refusal) = refusal(&copy) {
         return Err(MemberState::Denied.because(refusal));
     }
-    strip::finish(&copy).map_err(|error| MemberState::Failed.because(&error))
+    strip::finish(&copy).map_err(|error| MemberState::Failed.because(&error.to_string()))
 }
 
 pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str) -> Option<Object> {
@@ -69,7 +91,7 @@ pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str) -> Option<Obj
     .ok()
 }
 
-/// Takes away the hub's node, and the token volume that the member will add for itself.
+/// Removes the hub's node, and the token volume that the member will add for itself.
 fn unschedule(pod: &mut Value) {
     fn drop_token(parent: &mut Value, list: &str) {
         if let Some(items) = parent.get_mut(list).and_then(Value::as_array_mut) {
@@ -88,16 +110,12 @@ fn unschedule(pod: &mut Value) {
 }
 
 /// Paths start inside `spec`. Those that all start with `/spec` are taken as starting at the object.
-fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
-    const TOO_MUCH: &str = "it makes the object too large or too deep";
-    let operations: Vec<PatchOperation> =
-        serde_json::from_str(patch).map_err(|error| format!("it is not a JSON Patch: {error}"))?;
+fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), PatchError> {
+    let operations: Vec<PatchOperation> = serde_json::from_str(patch)?;
     if operations.len() > PATCH_OPERATIONS {
-        return Err(format!("it has more than {PATCH_OPERATIONS} operations"));
+        return Err(PatchError::TooLong);
     }
-    let spec = copy
-        .get_mut("spec")
-        .ok_or("the object has no spec to patch")?;
+    let spec = copy.get_mut("spec").ok_or(PatchError::NoSpec)?;
     let names_spec = spec.get("spec").is_none()
         && operations
             .iter()
@@ -110,16 +128,19 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
     let mut work = 0;
     for (index, operation) in operations.into_iter().enumerate() {
         let path = operation.path().to_string();
-        json_patch::patch(&mut document, &[operation])
-            .map_err(|error| format!("operation {} at {path}: {}", index + 1, error.kind))?;
-        // A few copies can double the size, or the depth, again and again.
+        json_patch::patch(&mut document, &[operation]).map_err(|error| PatchError::Operation {
+            number: index + 1,
+            path,
+            kind: error.kind,
+        })?;
+        // Check after every operation, because each `copy` can double the size or the depth.
         if is_too_deep(&document) {
-            return Err(TOO_MUCH.into());
+            return Err(PatchError::TooLarge);
         }
         let size = document.to_string().len();
         work += size;
         if size > PATCHED_BYTES || work > PATCH_WORK {
-            return Err(TOO_MUCH.into());
+            return Err(PatchError::TooLarge);
         }
     }
     *spec = if names_spec {
@@ -127,9 +148,7 @@ fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), String> {
     } else {
         document
     };
-    spec.is_object()
-        .then_some(())
-        .ok_or_else(|| "it leaves a spec that is not a map".into())
+    spec.is_object().then_some(()).ok_or(PatchError::SpecNotMap)
 }
 
 fn refusal(copy: &Value) -> Option<&'static str> {

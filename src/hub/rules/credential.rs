@@ -10,7 +10,7 @@ use crate::object::pod::items;
 
 const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
 const USER_FIELDS: [&str; 3] = ["token", "client-certificate-data", "client-key-data"];
-/// Harmless, and dropped.
+/// These fields are harmless, so they are dropped instead of refused.
 const IGNORED: [&str; 2] = ["extensions", "disable-compression"];
 
 /// No message quotes a value from the kubeconfig.
@@ -28,6 +28,8 @@ pub enum CredentialError {
     Forbidden(String),
     #[error("it sets exec; only a program named by --allow-exec-plugin may run, and without env")]
     Exec,
+    #[error("no client can be made from its certificates, token or plugin")]
+    NoClient,
 }
 
 /// The `cluster` and the `user` of a kubeconfig's current context.
@@ -71,9 +73,10 @@ impl Credential {
 
     /// A kubeconfig with nothing but the allowed fields.
     pub fn rebuild(&self, allowed_plugins: &[PathBuf]) -> Result<Value, CredentialError> {
-        let (mut user, is_set) = (self.user.clone(), |value: &Value| {
+        let is_set = |value: &Value| {
             ![json!(null), json!(false), json!(""), json!([]), json!({})].contains(value)
-        });
+        };
+        let mut user = self.user.clone();
         let exec = user.remove("exec").filter(is_set);
         let keep = |fields: &Map<String, Value>, allowed: &[&str]| {
             let set = fields
@@ -85,10 +88,8 @@ impl Credential {
             })
             .collect::<Result<Value, _>>()
         };
-        let (cluster, mut user) = (
-            keep(&self.cluster, &CLUSTER_FIELDS)?,
-            keep(&user, &USER_FIELDS)?,
-        );
+        let cluster = keep(&self.cluster, &CLUSTER_FIELDS)?;
+        let mut user = keep(&user, &USER_FIELDS)?;
         let server = cluster["server"]
             .as_str()
             .and_then(|server| server.parse::<http::Uri>().ok())

@@ -4,16 +4,17 @@ use serde_json::Value;
 
 use super::{
     LinkId,
-    strip::{self, MIRROR_OF},
+    strip::{self, MIRROR_OF, ReplicaError},
 };
 use crate::object::{Key, Live, Object};
 
 /// The id of the hub that made a mirror. Under another id, its source would be sought in the wrong Namespace.
 const MIRRORED_BY: &str = "syncpod.dev/mirrored-by";
 
-/// The member Namespace that decides where the mirror goes; `None` for what never travels up.
-pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
-    // Any link's copy, but not an object that merely inherited a copy's annotations.
+/// The member Namespace that decides where the mirror goes; `None` if the object is never mirrored.
+pub fn source_namespace<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
+    // A copy made by any link is never mirrored. The owner mark includes the object's key, which
+    // tells a copy from an object that only inherited a copy's annotations.
     let mark = live
         .owner_mark
         .as_deref()
@@ -29,7 +30,7 @@ pub fn home<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
 }
 
 /// An inert hub has no kubelet to end a Pod's grace period, and no controller to free a volume.
-pub fn lingers(key: &Key) -> bool {
+pub fn can_stick_in_termination(key: &Key) -> bool {
     matches!(
         key.kind_str(),
         "Pod" | "PersistentVolume" | "PersistentVolumeClaim"
@@ -42,11 +43,11 @@ pub fn is_of_another_hub(link: &LinkId, mirror: &Value) -> bool {
         .is_some_and(|hub| hub != link.hub)
 }
 
-pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object, String> {
+pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object, ReplicaError> {
     let mut mirror = strip::strip(source);
     mirror["metadata"]["annotations"][MIRROR_OF] = link.target.as_str().into();
     mirror["metadata"]["annotations"][MIRRORED_BY] = link.hub.as_str().into();
-    let rehome = |parent: &mut Value, name: &str| {
+    let retarget = |parent: &mut Value, name: &str| {
         if let Some(reference) = parent
             .get_mut(name)
             .filter(|reference| reference["namespace"].is_string())
@@ -58,7 +59,7 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
     match (source["apiVersion"].as_str(), source["kind"].as_str()) {
         (Some("v1"), Some("PersistentVolume")) => {
             mirror["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
-            rehome(&mut mirror["spec"], "claimRef");
+            retarget(&mut mirror["spec"], "claimRef");
             return strip::finish(&mirror);
         }
         // The hub need not have the member's classes.
@@ -70,13 +71,14 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
         (Some("v1"), Some("Endpoints")) => {
             for subset in strip::list(&mut mirror, "/subsets") {
                 for addresses in ["/addresses", "/notReadyAddresses"] {
-                    strip::list(subset, addresses).for_each(|address| rehome(address, "targetRef"));
+                    strip::list(subset, addresses)
+                        .for_each(|address| retarget(address, "targetRef"));
                 }
             }
         }
         (Some("discovery.k8s.io/v1"), Some("EndpointSlice")) => {
             strip::list(&mut mirror, "/endpoints")
-                .for_each(|endpoint| rehome(endpoint, "targetRef"))
+                .for_each(|endpoint| retarget(endpoint, "targetRef"))
         }
         _ => {}
     }

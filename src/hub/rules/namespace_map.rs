@@ -16,13 +16,13 @@ pub const LOCATOR: &str = "syncpod.dev/locator";
 /// Where a selected hub Namespace is on the member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MemberNamespace {
-    /// We made it.
+    /// This link created it.
     Owned(String),
     /// The member's administrator marked it for this link. We never change or delete it.
     Lent(String),
     /// It does not exist yet, or is terminating.
     Pending(String),
-    /// The name is someone else's.
+    /// A Namespace of that name exists, but has neither our marks nor our locator.
     Foreign(String),
 }
 
@@ -52,7 +52,9 @@ struct ObservedNamespace {
     terminating: bool,
 }
 
-/// `own` is the Namespace that sync itself uses. A hub may be its own member, and would then copy its copies without end.
+/// Whether any target may select this hub Namespace. `own` is the Namespace that sync itself uses.
+/// Namespaces with this hub's locator are excluded: a hub that is its own member would otherwise
+/// copy its copies without end.
 pub fn may_be_sent(hub_id: &str, own: &str, namespace: &Value) -> bool {
     let metadata = &namespace["metadata"];
     let locator = metadata["annotations"][LOCATOR]
@@ -77,7 +79,7 @@ impl NamespaceMap {
         }
     }
 
-    /// Returns whether that is news.
+    /// Returns whether the selection changed.
     pub fn set_selected(&mut self, hub_name: &str, selected: bool) -> bool {
         let name = self.name_for(hub_name);
         match selected {
@@ -86,7 +88,7 @@ impl NamespaceMap {
         }
     }
 
-    /// Returns the hub Namespaces whose place may have changed.
+    /// Records a member Namespace, or its deletion. Returns the hub Namespaces whose mapping may have changed.
     pub fn set_member(&mut self, owner: &Owner, key: &Key, live: Option<&Live>) -> Vec<String> {
         let name = key.name();
         let new = live
@@ -136,7 +138,7 @@ impl NamespaceMap {
         self.selected.values()
     }
 
-    /// `None` unless it is selected.
+    /// `None` unless the hub Namespace is selected.
     pub fn place(&self, hub_name: &str) -> Option<MemberNamespace> {
         self.selected.get(&self.name_for(hub_name))?;
         let name = self.member_name_or_expected(hub_name);
@@ -171,7 +173,8 @@ impl NamespaceMap {
 
     pub fn hub_name(&self, member_name: &str) -> Option<&str> {
         let found = self.member.get(member_name);
-        // A locator that someone changed on our own Namespace is drift, not a new address.
+        // If someone edits the locator on a Namespace that we own, that is drift to repair. The
+        // Namespace stays mapped by its name.
         let expected = self
             .selected
             .get(member_name)
@@ -181,7 +184,7 @@ impl NamespaceMap {
             .map(String::as_str)
     }
 
-    /// Frozen: members have Namespaces with these names.
+    /// This must never change, because members have Namespaces with these names.
     fn name_for(&self, hub_name: &str) -> String {
         match self.mapping {
             NamespaceMapping::Same => hub_name.into(),
@@ -221,8 +224,8 @@ mod tests {
             hub: "hub".into(),
             target: "east".into(),
         };
-        let (owner, mut namespace_map) =
-            (link.copies("sync-system"), NamespaceMap::new(link, mapping));
+        let owner = link.copies("sync-system");
+        let mut namespace_map = NamespaceMap::new(link, mapping);
         let object = json!({"metadata": {"name": name, "annotations": {LOCATOR: locator}}});
         let live = Detail::Whole.summarize(&crate::object::apis::namespaces(), object);
         namespace_map.set_selected("shop", true);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::LinkId;
 use crate::{
-    hub::api::{self, DeletionPolicy, SyncTarget},
+    hub::api::{self, SyncTarget},
     plan::rbac::{Grants, MANAGE},
 };
 
@@ -57,7 +57,7 @@ pub fn hub(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
             .spec
             .resources
             .iter()
-            .filter(|_| target.deletion_policy() == DeletionPolicy::Wait);
+            .filter(|_| target.waits_for_copies());
         for resource in waits
             .map(|rule| &rule.resource)
             .chain(&target.status.finalized)
@@ -118,7 +118,7 @@ fn add_link(grants: &mut Grants, target: &SyncTarget, namespace: &str) {
         {
             grants.allow(None, DEFINITIONS, Some(&rule.resource), &["get"]);
         }
-        if target.deletion_policy() == DeletionPolicy::Wait {
+        if target.waits_for_copies() {
             unconfined(
                 grants,
                 "deletionPolicy Wait",

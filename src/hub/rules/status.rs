@@ -9,10 +9,8 @@ use crate::{health::generation, object::pod::items};
 /// `same_spec` says that the two now have one spec. An `observedGeneration` becomes `to`'s own only
 /// when `from`'s controller has seen that very spec; until then it stays behind.
 pub fn translate(from: &Value, to: &Value, same_spec: bool) -> Value {
-    let (theirs, ours) = (
-        generation(&from["metadata"]["generation"]),
-        generation(&to["metadata"]["generation"]),
-    );
+    let theirs = generation(&from["metadata"]["generation"]);
+    let ours = generation(&to["metadata"]["generation"]);
     let translate_part = |part: &mut Value, previous: &Value| {
         let Some(observed) = part.get_mut("observedGeneration") else {
             return;
@@ -45,14 +43,16 @@ pub fn translate(from: &Value, to: &Value, same_spec: bool) -> Value {
     status
 }
 
-/// Built-in kinds leave out a zero `observedGeneration`, which is no difference.
+/// Built-in kinds omit an `observedGeneration` of zero, so zero and absent count as equal.
 pub fn is_same(a: &Value, b: &Value) -> bool {
     let is_blank = |name: &String, value: &Value| {
-        value.is_null() || name == "observedGeneration" && *value == 0
+        let is_zero_generation = name == "observedGeneration" && *value == 0;
+        value.is_null() || is_zero_generation
     };
     match (a, b) {
         (Value::Object(x), Value::Object(y)) => x.keys().chain(y.keys()).all(|name| {
-            is_same(&a[name], &b[name]) || is_blank(name, &a[name]) && is_blank(name, &b[name])
+            let are_both_blank = is_blank(name, &a[name]) && is_blank(name, &b[name]);
+            are_both_blank || is_same(&a[name], &b[name])
         }),
         (Value::Array(x), Value::Array(y)) => {
             x.len() == y.len() && x.iter().zip(y).all(|(x, y)| is_same(x, y))

@@ -4,14 +4,23 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     cluster::{MAX_DEPTH, is_too_deep},
-    object::{Object, Tool, marks},
+    object::{InvalidObject, Object, Tool, marks},
 };
 
 /// Marks a mirror, with the name of the target that it came from. It outlives our other marks, so
 /// that a mirror never travels down.
 pub const MIRROR_OF: &str = "syncpod.dev/mirror-of";
 
-/// Without what its cluster, or we, wrote into it.
+/// Why an object cannot be written to another cluster.
+#[derive(Debug, thiserror::Error)]
+pub enum ReplicaError {
+    #[error("it is nested more than {} levels deep; flatten it", MAX_DEPTH)]
+    TooDeep,
+    #[error(transparent)]
+    Invalid(#[from] InvalidObject),
+}
+
+/// Removes the status, our marks, and the fields that the object's own cluster filled in.
 pub fn strip(object: &Value) -> Value {
     let mut object = object.clone();
     let mut metadata = json!({"name": object["metadata"]["name"]});
@@ -58,7 +67,7 @@ pub fn strip(object: &Value) -> Value {
             ],
         ),
         (Some("batch/v1"), Some("Job")) => {
-            // The copy would remove itself, and be made and run again.
+            // With a TTL the finished copy would be deleted, and we would create and run it again.
             remove(&mut object, "/spec", &["ttlSecondsAfterFinished"]);
             if object["spec"]["manualSelector"] != true {
                 let generated = [
@@ -107,17 +116,16 @@ pub fn is_token(object: &Value) -> bool {
             || object["type"] == "bootstrap.kubernetes.io/token")
 }
 
-/// As the engine takes it. The source is the whole truth, so what people add is removed, and a
-/// change that cannot be made in place, as when the source was replaced, replaces the object.
-pub fn finish(value: &Value) -> Result<Object, String> {
+/// Makes the desired object for the engine. A replica must equal its source, so it is `exclusive`,
+/// which removes fields that people add, and `recreate`, which handles changes to immutable fields.
+pub fn finish(value: &Value) -> Result<Object, ReplicaError> {
     if is_too_deep(value) {
-        return Err(format!(
-            "it is nested more than {MAX_DEPTH} levels deep; flatten it"
-        ));
+        return Err(ReplicaError::TooDeep);
     }
-    let mut object = Object::new(value, None).map_err(|error| error.to_string())?;
-    (object.directives.recreate, object.directives.exclusive) = (true, true);
-    // Only a bundle has values to fill in; here such text is someone's data.
+    let mut object = Object::new(value, None)?;
+    object.directives.recreate = true;
+    object.directives.exclusive = true;
+    // Only bundles have placeholders. In a replica, text that looks like one is ordinary data.
     object.placeholder = None;
     // A hook annotation is for the tool that wrote the source.
     object.directives.unapplied_hook = None;

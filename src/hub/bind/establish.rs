@@ -1,0 +1,111 @@
+//! The steps of `sync bind`: connect, check, write the Secret and the target, and wait for Ready.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    binding::{BindError, Binding, MANAGER},
+    checks,
+    kubeconfig::{ProviderKubeconfigError, read_credential},
+};
+use crate::{
+    bundle::to_yaml,
+    cluster::{ApiError, Cluster, Settings},
+    hub::{
+        api::{self, ConditionType},
+        requests::read_targets,
+        rules::credential::CredentialError,
+    },
+    object::{Key, apis, secret},
+};
+
+const READY_POLL: Duration = Duration::from_millis(200);
+
+impl Binding {
+    /// Returns the target's resources under their full names.
+    pub async fn establish(
+        &self,
+        hub: &Cluster,
+        settings: &Settings,
+    ) -> Result<Vec<String>, BindError> {
+        let (provider, kubeconfig) =
+            self.connect(settings)
+                .await
+                .map_err(|problem| BindError::Kubeconfig {
+                    file: self.provider_kubeconfig.clone(),
+                    problem,
+                })?;
+        let resources = checks::run(self, hub, &provider).await?;
+        self.write(&hub.managed_by(MANAGER), &kubeconfig, &resources)
+            .await
+            .map_err(BindError::on_hub)?;
+        self.await_ready(hub, settings.timeout).await?;
+        Ok(resources)
+    }
+
+    /// Returns a client for the provider, and the kubeconfig to store for the hub.
+    async fn connect(
+        &self,
+        settings: &Settings,
+    ) -> Result<(Cluster, Value), ProviderKubeconfigError> {
+        let credential =
+            read_credential(&self.provider_kubeconfig, self.provider_context.as_deref())?;
+        let kubeconfig = credential.rebuild(&self.exec_plugins)?;
+        let parsed = credential.to_kubeconfig(&self.exec_plugins)?;
+        let provider = Cluster::from_kubeconfig(parsed, settings)
+            .await
+            .map_err(|_| CredentialError::NoClient)?;
+        Ok((provider, kubeconfig))
+    }
+
+    async fn write(
+        &self,
+        hub: &Cluster,
+        kubeconfig: &Value,
+        resources: &[String],
+    ) -> Result<(), ApiError> {
+        let secret_ref = self.secret_ref();
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": secret_ref.name},
+            "data": {&secret_ref.key: secret::encode(to_yaml(kubeconfig))},
+        });
+        let target = api::body::target_spec(&self.target, &self.target_spec(resources));
+        let target_key = Key::new(&api::targets().kind, None, &self.target);
+        // Dry-run both first, so that a refused target leaves no Secret behind.
+        for hub in [hub.dry_run(), hub.clone()] {
+            hub.redacting(&secret)
+                .apply(&apis::secrets(), &self.secret_key(), &secret)
+                .await?;
+            hub.apply(&api::targets(), &target_key, &target).await?;
+        }
+        Ok(())
+    }
+
+    async fn await_ready(&self, hub: &Cluster, timeout: Duration) -> Result<(), BindError> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            let targets = read_targets(hub).await.map_err(BindError::Hub)?;
+            let target = targets.iter().find(|target| target.name() == self.target);
+            let ready = target.and_then(|target| {
+                target
+                    .status
+                    .conditions
+                    .current(ConditionType::Ready, target.generation)
+            });
+            if ready.is_some_and(|ready| ready.status == "True") {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                let why = ready.map_or("no `sync hub` has seen it; is one running?", |ready| {
+                    &ready.message
+                });
+                return Err(BindError::NotReady(self.target.clone(), why.into()));
+            }
+            sleep(READY_POLL).await;
+        }
+    }
+}

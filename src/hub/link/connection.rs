@@ -1,0 +1,238 @@
+//! The connection to one member: its client, its pinned id, the Lease that fences writes, and the
+//! heartbeat. Whatever talks to a member attaches to this, through [`MemberConnection::serve`].
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use tokio::time::{sleep, timeout};
+
+use super::status::LinkStatus;
+use crate::{
+    cluster::{Cause, Cluster, LeaderState, Lease},
+    hub::{
+        api::{ConditionReason, ConditionState, ConditionType, SyncTarget},
+        options::RETRY,
+        requests::{RequestError, cluster_id},
+        rules::LinkId,
+        state::Hub,
+    },
+    object::{Key, apis},
+};
+
+const PIN_POLL: Duration = Duration::from_millis(20);
+const SHORTEST_LEASE: Duration = Duration::from_secs(3);
+
+pub struct MemberConnection {
+    pub hub: Arc<Hub>,
+    pub id: LinkId,
+    pub target: Arc<SyncTarget>,
+    pub status: Arc<LinkStatus>,
+    pub clusters: Clusters,
+    /// On the member. Its holder is the only process that runs this link.
+    lease: Lease,
+}
+
+/// Clients for both sides. Each refuses writes unless we hold the link's Lease.
+pub struct Clusters {
+    pub hub: Cluster,
+    pub member: Cluster,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    Healthy,
+    /// The member does not answer, or the hub has not stored its id yet.
+    Down,
+    /// The cluster that answers is not the one pinned in `status.memberID`.
+    OtherCluster,
+}
+
+impl MemberConnection {
+    pub fn new(
+        hub: Arc<Hub>,
+        target: Arc<SyncTarget>,
+        status: Arc<LinkStatus>,
+        member: &Cluster,
+    ) -> Self {
+        let id = LinkId {
+            hub: hub.id().into(),
+            target: target.name().into(),
+        };
+        let key = id.copies(&hub.options.namespace).lease_key();
+        let duration = hub
+            .options
+            .heartbeat_timeout
+            .clamp(SHORTEST_LEASE, Lease::DURATION);
+        let lease = Lease::new(member, key, duration);
+        let clusters = Clusters {
+            hub: hub.cluster.fenced(lease.fence()),
+            member: member.fenced(lease.fence()),
+        };
+        Self {
+            hub,
+            id,
+            target,
+            status,
+            clusters,
+            lease,
+        }
+    }
+
+    /// Keeps the Lease and the heartbeat, and runs `flows` while the member is the pinned cluster
+    /// and we hold the Lease. `flows` is dropped when either ends, and called again when both hold.
+    pub async fn serve(&self, flows: impl AsyncFn()) -> ! {
+        loop {
+            let mut failures = 0;
+            while self.probe().await != Probe::Healthy {
+                sleep(
+                    RETRY
+                        .after(failures)
+                        .min(self.hub.options.heartbeat_interval),
+                )
+                .await;
+                failures += 1;
+            }
+            tokio::select! {
+                never = self.lease.keep() => never,
+                never = self.while_leading(&flows) => never,
+                () = self.send_heartbeats() => {}
+            }
+        }
+    }
+
+    pub fn leader_state(&self) -> LeaderState {
+        self.lease.leader_state().borrow().clone()
+    }
+
+    /// Lets another process take the Lease at once.
+    pub async fn release(&self) {
+        self.lease.release().await;
+    }
+
+    /// Reads the member's id now, for a caller that cannot rely on the last probe.
+    pub async fn is_pinned_cluster(&self) -> Result<bool, RequestError> {
+        let id = cluster_id(&self.clusters.member).await?;
+        Ok(self.pinned_id() == Some(id))
+    }
+
+    fn pinned_id(&self) -> Option<String> {
+        self.hub
+            .target(self.target.name())?
+            .status
+            .member_id
+            .clone()
+    }
+
+    /// Reads the member's id with the client that does the work, and sets `ControlPlaneHealthy`.
+    async fn probe(&self) -> Probe {
+        let report = |state| self.status.set(ConditionType::ControlPlaneHealthy, state);
+        let id = match cluster_id(&self.clusters.member.unqueued()).await {
+            Ok(id) => id,
+            Err(error) => {
+                let message = format!("cannot read the member's kube-system: {error}");
+                report(ConditionState::no(reason_for(&error), message));
+                return Probe::Down;
+            }
+        };
+        if let Some(pinned) = self.pinned_id().filter(|pinned| *pinned != id) {
+            let message = format!(
+                "this is the cluster {id}, not {pinned}, so nothing is synced; correct the kubeconfig, or delete the target and create it again"
+            );
+            report(ConditionState::no(ConditionReason::MemberChanged, message));
+            return Probe::OtherCluster;
+        }
+        let is_pinned = self.pin(id).await;
+        report(ConditionState::yes());
+        if is_pinned {
+            Probe::Healthy
+        } else {
+            Probe::Down
+        }
+    }
+
+    /// Returns whether the hub has stored this id. Nothing is written to a member before that.
+    async fn pin(&self, id: String) -> bool {
+        self.status.set_member_id(id.clone());
+        let stored = async {
+            while self.pinned_id().is_none() {
+                sleep(PIN_POLL).await;
+            }
+        };
+        let _ = timeout(self.hub.options.heartbeat_interval, stored).await;
+        self.pinned_id() == Some(id)
+    }
+
+    /// Returns if the member turns out to be another cluster.
+    async fn send_heartbeats(&self) {
+        let mut leader_state = self.lease.leader_state();
+        loop {
+            let jitter = 1.0 - fastrand::f32() / 5.0;
+            let interval = self.hub.options.heartbeat_interval.mul_f32(jitter);
+            // Probe at once when the Lease is lost or won: that is the first sign that the member
+            // went down or came back.
+            let _ = timeout(interval, leader_state.changed()).await;
+            match self.probe().await {
+                Probe::OtherCluster => return,
+                Probe::Healthy if self.lease.fence().is_open() => self.send_heartbeat().await,
+                Probe::Healthy | Probe::Down => {}
+            }
+        }
+    }
+
+    /// Renews the target's Lease on the hub, which is not the link's Lease on the member.
+    async fn send_heartbeat(&self) {
+        let options = &self.hub.options;
+        let api = apis::leases();
+        let key = Key::new(
+            &api.kind,
+            Some(&options.namespace),
+            &self.target.lease_name(),
+        );
+        let mut lease = Lease::renewal(&key, Lease::identity(), options.heartbeat_timeout);
+        lease.metadata.owner_references = Some(vec![self.target.owner_reference()]);
+        if let Err(error) = self
+            .hub
+            .cluster
+            .unqueued()
+            .apply_typed(&api, &key, &lease)
+            .await
+        {
+            tracing::warn!("cannot renew {key} on the hub: {error}");
+        }
+    }
+
+    async fn while_leading(&self, flows: &impl AsyncFn()) -> ! {
+        let mut leader_state = self.lease.leader_state();
+        loop {
+            let state = leader_state.borrow_and_update().clone();
+            let act = async {
+                match state {
+                    LeaderState::Leading => flows().await,
+                    LeaderState::Following(holder) => {
+                        tracing::warn!("standing by: {holder} runs this link")
+                    }
+                    LeaderState::Unsure(Some(error)) if error.cause == Cause::Forbidden => {
+                        let message = format!("cannot take its Lease on the member: {error}");
+                        let state = ConditionState::no(ConditionReason::Forbidden, message);
+                        self.status.set(ConditionType::Authorized, state);
+                    }
+                    LeaderState::Unsure(_) => {}
+                }
+                pending().await
+            };
+            tokio::select! {
+                never = act => never,
+                _ = leader_state.changed() => {}
+            }
+        }
+    }
+}
+
+fn reason_for(error: &RequestError) -> ConditionReason {
+    match error {
+        RequestError::Api(error) if error.cause == Cause::Unauthorized => {
+            ConditionReason::Unauthorized
+        }
+        RequestError::Api(error) if error.cause == Cause::Forbidden => ConditionReason::Forbidden,
+        _ => ConditionReason::Unreachable,
+    }
+}

@@ -1,0 +1,106 @@
+//! Which replica is desired for which source, in both directions of lookup.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Arc, Weak},
+};
+
+use crate::object::{Key, Live, Object};
+
+#[derive(Default)]
+pub struct ReplicaIndex {
+    by_source: BTreeMap<Key, Replica>,
+    /// The source that each desired replica was last made from.
+    by_replica: BTreeMap<Key, Key>,
+}
+
+pub struct Replica {
+    pub object: Arc<Object>,
+    /// The cached version of the source that `object` was made from.
+    pub made_from: Weak<Live>,
+}
+
+impl ReplicaIndex {
+    /// Records what is desired for a source. Returns the key of a replica that is no longer desired.
+    pub fn set(&mut self, source: &Key, replica: Option<Replica>) -> Option<Key> {
+        let new_key = replica.as_ref().map(|replica| replica.object.key.clone());
+        let old = match replica {
+            Some(replica) => self.by_source.insert(source.clone(), replica),
+            None => self.by_source.remove(source),
+        };
+        if let Some(key) = &new_key {
+            self.by_replica.insert(key.clone(), source.clone());
+        }
+        let old_key = &old?.object.key;
+        // After a Namespace is remapped, a source of the same name in the new Namespace may have
+        // taken the replica over already.
+        let is_taken_over = self.by_replica.get(old_key) != Some(source);
+        if is_taken_over || new_key.as_ref() == Some(old_key) {
+            return None;
+        }
+        self.by_replica.remove(old_key);
+        Some(old_key.clone())
+    }
+
+    /// The replica that was made from this very version of the source.
+    pub fn made_from(&self, source: &Arc<Live>) -> Option<Arc<Object>> {
+        let replica = self.by_source.get(&source.key)?;
+        (replica.made_from.as_ptr() == Arc::as_ptr(source)).then(|| replica.object.clone())
+    }
+
+    pub fn source_of(&self, replica: &Key) -> Option<Key> {
+        self.by_replica.get(replica).cloned()
+    }
+
+    /// The sources in this range of keys that have a replica.
+    pub fn sources_in(&self, sources: Range<Key>) -> impl Iterator<Item = Key> {
+        self.by_source
+            .range(sources)
+            .map(|(source, _)| source.clone())
+    }
+
+    /// The sources of the replicas in this range of keys.
+    pub fn sources_of(&self, replicas: Range<Key>) -> impl Iterator<Item = Key> {
+        self.by_replica
+            .range(replicas)
+            .map(|(_, source)| source.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_replica_is_dropped_only_by_the_source_that_last_desired_it() {
+        let key = |namespace: &str| Key::parse(&format!("Secret/{namespace}/a")).unwrap();
+        let replica = |namespace: &str| {
+            let metadata = json!({"name": "a", "namespace": namespace});
+            let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+            Replica {
+                object: Object::new(&object, None).unwrap().into(),
+                made_from: Weak::new(),
+            }
+        };
+        let mut index = ReplicaIndex::default();
+        for (step, source, desired, dropped) in [
+            ("unknown source", "old", None, None),
+            ("created", "old", Some("x"), None),
+            ("updated", "old", Some("x"), None),
+            ("moved", "old", Some("y"), Some("x")),
+            ("taken over", "new", Some("y"), None),
+            ("former source deleted", "old", None, None),
+            ("current source deleted", "new", None, Some("y")),
+        ] {
+            assert_eq!(
+                index.set(&key(source), desired.map(replica)),
+                dropped.map(key),
+                "{step}"
+            );
+        }
+        assert!(index.by_source.is_empty() && index.by_replica.is_empty());
+    }
+}

@@ -1,0 +1,38 @@
+//! The settings of `sync hub` and `sync agent`.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use crate::{
+    cluster::{Backoff, Cluster, Settings},
+    report::Metrics,
+};
+
+pub const RETRY: Backoff = Backoff::millis(250, 10_000);
+
+pub struct Options {
+    /// For Secrets, Leases and records, on the hub and on members.
+    pub namespace: String,
+    pub hub_id: Option<String>,
+    pub inert_hub: bool,
+    pub heartbeat_interval: Duration,
+    pub heartbeat_timeout: Duration,
+    pub cache_sync_timeout: Duration,
+    pub namespace_clean_delay: Duration,
+    pub interval: Duration,
+    /// If not empty, no target may sync any other resource.
+    pub allowed_resources: Vec<String>,
+    pub exec_plugins: Vec<PathBuf>,
+    pub settings: Settings,
+    pub metrics: Arc<Metrics>,
+}
+
+pub enum ProcessRole {
+    /// Runs the links of all push targets, and keeps every target's health, finalizers and summaries.
+    Hub,
+    /// Runs the link of one pull target, from inside its member.
+    Agent {
+        target: String,
+        uid: Option<String>,
+        member: Cluster,
+    },
+}

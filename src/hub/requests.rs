@@ -1,0 +1,143 @@
+//! Single reads and writes that several parts of the hub make.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::{
+    api::{self, SyncTarget},
+    rules::status,
+};
+use crate::{
+    cluster::{ApiError, Cause, Cluster, Detail, Query},
+    object::{Api, Key, Live, apis, pod::items},
+};
+
+const MANAGER: &str = "sync-link";
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("this cluster has no SyncTarget kind; start `sync hub` on it first")]
+    NoTargetKind,
+    #[error("kube-system does not exist yet")]
+    NoKubeSystem,
+}
+
+pub fn namespace_key(name: &str) -> Key {
+    Key::new(&apis::namespaces().kind, None, name)
+}
+
+/// The key of the CRD for a `plural.group` name.
+pub fn definition_key(resource: &str) -> Key {
+    Key::new(&apis::custom_resource_definitions().kind, None, resource)
+}
+
+/// Every target on a hub, for a command that does not watch.
+pub async fn read_targets(hub: &Cluster) -> Result<Vec<Arc<SyncTarget>>, RequestError> {
+    match hub
+        .list(&Query::all(&api::targets(), None, Detail::Whole))
+        .await
+    {
+        Ok(listed) => Ok(listed.iter().map(SyncTarget::read).map(Arc::new).collect()),
+        Err(error) if error.cause == Cause::NotServed => Err(RequestError::NoTargetKind),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A cluster's identity: the UID of its `kube-system`.
+pub async fn cluster_id(cluster: &Cluster) -> Result<String, RequestError> {
+    let namespace = cluster
+        .get(&apis::namespaces(), &namespace_key("kube-system"))
+        .await?
+        .unwrap_or_default();
+    let uid = namespace["metadata"]["uid"].as_str();
+    uid.map(Into::into).ok_or(RequestError::NoKubeSystem)
+}
+
+/// Verbs on a resource, throughout the cluster unless a Namespace or a name narrows them.
+pub struct Permission<'a> {
+    pub api: &'a Api,
+    pub verbs: &'a [&'static str],
+    pub namespace: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+impl<'a> Permission<'a> {
+    pub fn everywhere(api: &'a Api, verbs: &'a [&'static str]) -> Self {
+        Self {
+            api,
+            verbs,
+            namespace: None,
+            name: None,
+        }
+    }
+}
+
+/// The verbs of this permission that access reviews deny us.
+pub async fn missing_verbs(
+    cluster: &Cluster,
+    needed: &Permission<'_>,
+) -> Result<Vec<&'static str>, ApiError> {
+    let review =
+        |verb: &&'static str| cluster.can_i(verb, needed.api, needed.namespace, needed.name);
+    let answers = try_join_all(needed.verbs.iter().map(review)).await?;
+    let denied = needed
+        .verbs
+        .iter()
+        .zip(answers)
+        .filter(|(_, is_allowed)| !is_allowed);
+    Ok(denied.map(|(verb, _)| *verb).collect())
+}
+
+pub fn has_finalizer(object: &Value, name: &str) -> bool {
+    items(&object["metadata"]["finalizers"]).any(|finalizer| finalizer == name)
+}
+
+/// Adds or removes one finalizer, and returns the object as written.
+pub async fn set_finalizer(
+    cluster: &Cluster,
+    api: &Api,
+    key: &Key,
+    object: &Value,
+    name: &str,
+    present: bool,
+) -> Result<Value, ApiError> {
+    let others = items(&object["metadata"]["finalizers"])
+        .filter(|finalizer| *finalizer != name)
+        .cloned();
+    let mut edited = object.clone();
+    edited["metadata"]["finalizers"] = others.chain(present.then(|| name.into())).collect();
+    cluster
+        .managed_by(MANAGER)
+        .redacting(object)
+        .edit(api, key, "", object, &edited)
+        .await
+}
+
+/// Writes `from`'s status into `to` if it differs, and then returns the object as written.
+pub async fn copy_status(
+    cluster: &Cluster,
+    api: &Api,
+    from: &Value,
+    to: &Live,
+    same_spec: bool,
+) -> Result<Option<Value>, ApiError> {
+    let before = to.value();
+    // Without a status subresource, writing the status increments the generation. Advancing
+    // `observedGeneration` would then cause the next write, without end.
+    let status = status::translate(from, &before, same_spec && api.has_status);
+    if status::is_same(&status, &before["status"]) {
+        return Ok(None);
+    }
+    let mut after = before.clone();
+    after["status"] = status;
+    let subresource = if api.has_status { "/status" } else { "" };
+    cluster
+        .managed_by(MANAGER)
+        .edit(api, &to.key, subresource, &before, &after)
+        .await
+        .map(Some)
+}
