@@ -7,9 +7,9 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::{
     context::LinkContext,
-    destination::DestinationSpec,
     down_prune::CopyPruneRule,
     down_status::CopyReporter,
+    replica_writer::WriterSpec,
     replicator::{Mapping, Replicator},
     resource::{SyncedResource, WatchedResource},
 };
@@ -136,20 +136,14 @@ impl Down {
         };
         let watched: Arc<HashMap<_, _>> = Arc::new(resources.iter().map(watch).collect());
         let prune_rule = Arc::new(CopyPruneRule::new(context.clone(), watched.clone()));
-        let destination = DestinationSpec::copies(
+        let writer = WriterSpec::copies(
             &context.clusters().member,
             context.copies_owner(),
             resources,
             &context.target().spec.allow_prune,
         );
         Self {
-            replicator: Replicator::new(
-                context,
-                watched,
-                hub_changes,
-                destination,
-                prune_rule.clone(),
-            ),
+            replicator: Replicator::new(context, watched, hub_changes, writer, prune_rule.clone()),
             reporter: CopyReporter::new(context, &on_hub),
             prune_rule,
         }
@@ -168,7 +162,7 @@ impl Down {
 
     /// The problems that may have no SyncStatus to show them: Namespaces, and held deletions.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems = self.replicator.destination.copy_problems();
+        let mut problems = self.replicator.writer.copy_problems();
         let map = self.context().namespace_map.lock();
         for hub_name in map.selected() {
             if let Some(MemberNamespace::Foreign(name)) = map.place(hub_name) {
@@ -287,7 +281,7 @@ impl Down {
                 Ok(())
             }
             Intent::Blocked(entry) => self.reporter.report(resource, &source, entry).await,
-            Intent::Send(copy) => match self.replicator.destination.copy_state(&copy) {
+            Intent::Send(copy) => match self.replicator.writer.copy_state(&copy) {
                 Some(state) => {
                     self.reporter
                         .report_copy(resource, &source, &copy, state)
@@ -306,12 +300,12 @@ impl Down {
         if !self.reporter.has_entry(source) {
             return Ok(());
         }
-        let destination = &self.replicator.destination;
-        let resource = destination.resource_name(&source.kind());
+        let writer = &self.replicator.writer;
+        let resource = writer.resource_name(&source.kind());
         if resource.is_some_and(|resource| self.context().target().rule(&resource).is_some()) {
             return Ok(());
         }
-        if !destination.is_first_run_done() {
+        if !writer.is_first_run_done() {
             return Err(DownError::KindsUnknown);
         }
         Ok(self.reporter.remove_entry(source).await?)
@@ -337,16 +331,16 @@ impl Down {
         if !has_finalizer(&object, &finalizer) {
             return self.reporter.remove_entry(&source.key).await;
         }
-        let destination = &self.replicator.destination;
+        let writer = &self.replicator.writer;
         if self.context().target().waits_for_copies()
             && let Some(copy_key) = self.copy_key(&source.key)
-            && let Some(copy) = destination.find_ours(&resource.member, &copy_key).await?
+            && let Some(copy) = writer.find_ours(&resource.member, &copy_key).await?
         {
             // Poll too, because the engine's watch does not see a copy that has lost its labels.
             self.replicator
                 .queue
                 .push_after(source.key.clone(), RETRY.cap);
-            let Some(why) = destination.why_not_deleted(&copy) else {
+            let Some(why) = writer.why_not_deleted(&copy) else {
                 return Ok(());
             };
             let entry = MemberEntry {

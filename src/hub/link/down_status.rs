@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{context::LinkContext, destination::CopyState, resource::SyncedResource};
+use super::{context::LinkContext, replica_writer::CopyState, resource::SyncedResource};
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Reflector},
     hub::{

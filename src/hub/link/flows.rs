@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     connection::MemberConnection,
     context::LinkContext,
-    destination::Destination,
     down::Down,
     negotiator::{Negotiator, SyncedResources},
+    replica_writer::ReplicaWriter,
     replicator::Mapping,
     up::Up,
 };
@@ -145,10 +145,10 @@ impl Flows {
             let is_list_refused = failed_list.as_ref().is_some_and(|(_, error)| {
                 matches!(error.cause, Cause::Forbidden | Cause::NotServed)
             });
-            is_refused.set(is_list_refused || self.destinations().any(Destination::is_refused));
+            is_refused.set(is_list_refused || self.writers().any(ReplicaWriter::is_refused));
 
-            let is_first_run_done = self.destinations().all(Destination::is_first_run_done);
-            let is_stuck = self.destinations().any(Destination::is_stuck);
+            let is_first_run_done = self.writers().all(ReplicaWriter::is_first_run_done);
+            let is_stuck = self.writers().any(ReplicaWriter::is_stuck);
             let is_first_pass_stuck = is_stuck && !is_first_run_done;
             let obstacle = match failed_list {
                 Some((kind, error)) => Some(format!("{kind} cannot be watched: {error}")),
@@ -181,10 +181,10 @@ impl Flows {
             .chain(self.up.iter().flat_map(|up| up.replicator().reflectors()))
     }
 
-    fn destinations(&self) -> impl Iterator<Item = &Destination> {
+    fn writers(&self) -> impl Iterator<Item = &ReplicaWriter> {
         let up = self.up.iter().map(Up::replicator);
         up.chain([self.down.replicator()])
-            .map(|replicator| &replicator.destination)
+            .map(|replicator| &replicator.writer)
     }
 
     /// A kind that cannot be watched on one of the two sides, and why.
@@ -192,7 +192,7 @@ impl Flows {
         let unlisted = self.reflectors().find_map(|reflector| {
             Some((reflector.query().api.kind.clone(), reflector.check().err()?))
         });
-        unlisted.or_else(|| self.destinations().find_map(Destination::failed_list))
+        unlisted.or_else(|| self.writers().find_map(ReplicaWriter::failed_list))
     }
 
     fn problems(&self) -> Vec<String> {

@@ -14,8 +14,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{
     context::LinkContext,
-    destination::{Destination, DestinationSpec},
     replica_index::{Replica, ReplicaIndex},
+    replica_writer::{ReplicaWriter, WriterSpec},
     resource::{WatchedResource, WatchedResources},
     verifier::{PruneRule, Verifier},
 };
@@ -55,7 +55,7 @@ pub trait Mapping {
 
 pub struct Replicator {
     pub context: Arc<LinkContext>,
-    pub destination: Destination,
+    pub writer: ReplicaWriter,
     /// Of sources.
     pub queue: Queue<Key>,
     resources: WatchedResources,
@@ -70,15 +70,15 @@ impl Replicator {
         context: &Arc<LinkContext>,
         resources: WatchedResources,
         source_changes: UnboundedReceiver<Change>,
-        destination: DestinationSpec,
+        writer: WriterSpec,
         prune_rule: Arc<impl PruneRule>,
     ) -> Self {
         let (on_replica, replica_changes) = unbounded_channel();
         let verifier = Verifier::new(context.clone(), prune_rule);
         Self {
             context: context.clone(),
-            destination: Destination::new(
-                destination,
+            writer: ReplicaWriter::new(
+                writer,
                 &context.hub().options,
                 Arc::new(verifier),
                 on_replica,
@@ -125,12 +125,12 @@ impl Replicator {
         replica: Option<Arc<Object>>,
     ) {
         let replica = replica.map(|object| Replica {
-            object: self.destination.upsert(object),
+            object: self.writer.upsert(object),
             made_from: made_from.map_or_else(Weak::new, Arc::downgrade),
         });
         let dropped = self.index().set(source, replica);
         if let Some(key) = dropped {
-            self.destination.remove(&key);
+            self.writer.remove(&key);
         }
     }
 
@@ -148,7 +148,7 @@ impl Replicator {
             }
         };
         tokio::select! {
-            never = self.destination.run() => never,
+            never = self.writer.run() => never,
             never = self.dispatch(mapping) => never,
             never = self.queue.work(workers, reconcile) => never,
         }

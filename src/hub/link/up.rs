@@ -6,7 +6,7 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::{
     context::LinkContext,
-    destination::DestinationSpec,
+    replica_writer::WriterSpec,
     replicator::{Mapping, Replicator},
     resource::{SyncedResource, WatchedResource},
     up_prune::MirrorPruneRule,
@@ -77,11 +77,7 @@ impl Mapping for Up {
     fn on_replica_change(&self, mirror: Key) -> Option<Key> {
         let source = self.replicator.index().source_of(&mirror);
         if mirror::can_stick_in_termination(&mirror)
-            && self
-                .replicator
-                .destination
-                .active_replica(&mirror)
-                .is_none()
+            && self.replicator.writer.active_replica(&mirror).is_none()
         {
             self.terminating.push(mirror);
         }
@@ -120,9 +116,9 @@ impl Up {
         };
         let watched: Arc<HashMap<_, _>> = Arc::new(resources.iter().map(watch).collect());
         let prune_rule = Arc::new(MirrorPruneRule::new(context.clone(), watched.clone()));
-        let destination = DestinationSpec::mirrors(&clusters.hub, owner, resources);
+        let writer = WriterSpec::mirrors(&clusters.hub, owner, resources);
         Some(Self {
-            replicator: Replicator::new(context, watched, member_changes, destination, prune_rule),
+            replicator: Replicator::new(context, watched, member_changes, writer, prune_rule),
             terminating: Queue::default(),
         })
     }
@@ -141,7 +137,7 @@ impl Up {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        let lines = self.replicator.destination.mirror_problems();
+        let lines = self.replicator.writer.mirror_problems();
         lines
             .iter()
             .map(|line| format!("on the hub, {line}"))
@@ -179,21 +175,21 @@ impl Up {
     /// The engine writes a mirror without its status. The status is compared here on every call, so
     /// a crash between the two writes loses nothing.
     async fn try_reconcile(&self, key: &Key) -> Result<(), ApiError> {
-        let destination = &self.replicator.destination;
+        let writer = &self.replicator.writer;
         let Some(resource) = self.replicator.resource(key) else {
             return Ok(());
         };
         let Some((source, mirror)) = self.desire_mirror(key) else {
             return Ok(());
         };
-        let Some(live) = destination.active_replica(&mirror.key) else {
+        let Some(live) = writer.active_replica(&mirror.key) else {
             return Ok(());
         };
         let hub = &self.context().clusters().hub;
         let api = &resource.synced.hub;
         let is_current = live.digest == Some(mirror.digest);
         if let Some(written) = copy_status(hub, api, &source.value(), &live, is_current).await? {
-            destination.note(api, &live.key, written);
+            writer.note(api, &live.key, written);
         }
         Ok(())
     }
@@ -210,7 +206,7 @@ impl Up {
             return Ok(());
         };
         let live = Live::new(&api.kind, &object);
-        if !live.terminating || !self.replicator.destination.owns(&live) {
+        if !live.terminating || !self.replicator.writer.owns(&live) {
             return Ok(());
         }
         let finalizer = PROTECTION_FINALIZERS

@@ -1,4 +1,4 @@
-//! The cluster that a replicator writes to. This is the hub's only use of the sync pod's engine.
+//! Writes and prunes a replicator's replicas. This is the hub's only use of the sync pod's engine.
 
 use std::sync::Arc;
 
@@ -21,14 +21,14 @@ use crate::{
 };
 
 /// Where an engine writes, as whom, and under which guards.
-pub struct DestinationSpec {
+pub struct WriterSpec {
     cluster: Cluster,
     owner: Owner,
     policy: Policy,
     kinds: Vec<(Arc<Api>, Detail)>,
 }
 
-impl DestinationSpec {
+impl WriterSpec {
     pub fn copies(
         member: &Cluster,
         owner: Owner,
@@ -92,7 +92,7 @@ impl DestinationSpec {
     }
 }
 
-pub struct Destination {
+pub struct ReplicaWriter {
     engine: Engine,
 }
 
@@ -105,10 +105,10 @@ pub struct CopyState {
     pub live: Option<Arc<Live>>,
 }
 
-impl Destination {
+impl ReplicaWriter {
     /// Sends `changes` the key of each replica that the engine, or anyone else, writes.
     pub fn new(
-        spec: DestinationSpec,
+        spec: WriterSpec,
         options: &Options,
         verifier: Arc<dyn PruneVerifier>,
         changes: UnboundedSender<Key>,
