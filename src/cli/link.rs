@@ -100,6 +100,7 @@ impl LinkArgs {
         options: Options,
         lease: Option<&Lease>,
     ) -> Result<(), Fatal> {
+        let stop = stop_signal();
         let listener = listen(self.serve.http_socket()).await.map_err(bad_input)?;
         let metrics = options.metrics.clone();
         let supervisor = Arc::new(Supervisor::new(hub, role, options));
@@ -110,7 +111,7 @@ impl LinkArgs {
         );
         let until_stopped = async {
             tokio::select! {
-                () = stop_signal() => tracing::info!("stopping"),
+                () = stop => tracing::info!("stopping"),
                 never = server::serve(listener, supervisor.clone(), metrics) => never,
                 never = run => never,
             }

@@ -53,6 +53,7 @@ pub async fn run(
     reloader: Reloader,
     address: SocketAddr,
 ) -> Result<(), StartError> {
+    let stop = stop_signal();
     let listener = listen(address).await?;
     let metrics = config.metrics.clone();
     let (events, sender) = events::EventRecorder::new(&cluster, &config.owner);
@@ -80,7 +81,7 @@ pub async fn run(
         *pod.bundle_error.lock() = error;
     };
     tokio::select! {
-        () = stop_signal() => tracing::info!("stopping"),
+        () = stop => tracing::info!("stopping"),
         never = server::serve(listener, pod.clone(), metrics.clone()) => never,
         never = with_election(lease, pod.engine.run(), |_| pod.engine.request_pass()) => never,
         never = reloader.follow(&pod.engine, on_reload) => never,

@@ -6,17 +6,21 @@ use std::{future::pending, time::Duration};
 pub const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Ends on SIGTERM or Ctrl-C. A container's first process ignores both unless it handles them.
-pub async fn stop_signal() {
+///
+/// SIGTERM is handled from this call on, so call it before the port opens.
+pub fn stop_signal() -> impl Future<Output = ()> {
     #[cfg(unix)]
-    if let Ok(mut terminate) =
-        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
-    {
-        tokio::select! {
-            _ = terminate.recv() => return,
-            Ok(()) = tokio::signal::ctrl_c() => return,
+    let terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate());
+    async move {
+        #[cfg(unix)]
+        if let Ok(mut terminate) = terminate {
+            tokio::select! {
+                _ = terminate.recv() => return,
+                Ok(()) = tokio::signal::ctrl_c() => return,
+            }
         }
-    }
-    if tokio::signal::ctrl_c().await.is_err() {
-        pending().await
+        if tokio::signal::ctrl_c().await.is_err() {
+            pending().await
+        }
     }
 }

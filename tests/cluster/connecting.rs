@@ -68,9 +68,7 @@ fn every_mode_that_writes_names_its_server() {
 
     assert!(!s.run(&["--diff"]).exits(1).mentions("writing to"));
     s.run(&["--run-once"]).exits(0).says(&line);
-    let pod = s.daemon(&[]);
-    pod.wait_until_ready();
-    pod.stop().says(&line);
+    s.daemon(&[]).stop().says(&line);
     s.run(&["--uninstall"]).exits(0).says(&line);
 }
 
