@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{failure::RequestFailure, remedy::Remedy};
+use super::{failure::RequestFailure, policy::PruneGuard, remedy::Remedy};
 use crate::object::{Key, Kind, OwnerReference};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,12 +79,12 @@ impl Hold {
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::NoPrune => Remedy::DropNoPrune,
-            Self::EmptyPipe(_) => Remedy::AllowPrune("empty"),
+            Self::EmptyPipe(_) => Remedy::AllowPrune(PruneGuard::Empty),
             Self::RecordLost => Remedy::NextPass,
             Self::Unsettled => Remedy::SettledBundle,
             Self::Failures => Remedy::FixFailures,
-            Self::Many { .. } => Remedy::AllowPrune("many"),
-            Self::Data(_) | Self::Unreadable(_) => Remedy::AllowPrune("data"),
+            Self::Many { .. } => Remedy::AllowPrune(PruneGuard::Many),
+            Self::Data(_) | Self::Unreadable(_) => Remedy::AllowPrune(PruneGuard::Data),
             Self::Unchecked(_) => Remedy::SuccessfulRead,
             Self::InUse(_) => Remedy::EndOfPod,
             Self::Unconfirmed(_) | Self::Wanted(_) => Remedy::SourceGone,

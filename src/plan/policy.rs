@@ -35,6 +35,17 @@ pub enum PruneGuard {
     Failed,
 }
 
+impl PruneGuard {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "empty",
+            Self::Many => "many",
+            Self::Data => "data",
+            Self::Failed => "failed",
+        }
+    }
+}
+
 /// The guards on deletion that are lifted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allow {

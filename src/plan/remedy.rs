@@ -2,12 +2,12 @@
 
 use std::fmt;
 
+use super::policy::PruneGuard;
 use crate::object::marks;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    /// Lift the guard of this name.
-    AllowPrune(&'static str),
+    AllowPrune(PruneGuard),
     FixFailures,
     DropNoPrune,
     NextPass,
@@ -43,7 +43,7 @@ impl Remedy {
             Wording::TargetSpec => "spec.allowPrune:",
         };
         fmt::from_fn(move |f| match self {
-            Self::AllowPrune(guard) => write!(f, "{allow_prune} {guard}"),
+            Self::AllowPrune(guard) => write!(f, "{allow_prune} {}", guard.name()),
             Self::FixFailures => write!(f, "fix them, or {allow_prune} failed"),
             Self::DropNoPrune => f.write_str("drop --no-prune"),
             Self::NextPass => f.write_str("the next pass"),

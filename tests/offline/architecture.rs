@@ -13,8 +13,10 @@ fn root() -> &'static Path {
 /// The row of each module.
 fn rows() -> BTreeMap<String, usize> {
     let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
-    let cells = page
+    let (_, section) = page.split_once("## Modules").unwrap();
+    let cells = section
         .lines()
+        .take_while(|line| !line.starts_with("## "))
         .filter_map(|line| line.split('|').nth(2))
         .enumerate();
     cells
