@@ -49,8 +49,10 @@ pub struct Bundle {
     pub objects: Vec<Arc<Object>>,
     pub hash: Digest,
     pub warnings: Vec<String>,
-    /// A pipe that brought nothing. The command behind it has probably failed.
+    /// A pipe that brought no object. The command behind it has probably failed.
     pub empty_pipe: Option<Arc<str>>,
+    /// The same for `--values`, where it leaves the defaults in place of the real values.
+    pub empty_values_pipe: Option<Arc<str>>,
 }
 
 impl Bundle {
@@ -105,9 +107,15 @@ impl Bundle {
                 ));
             }
         }
+        let is_values = |pipe: &Arc<str>| values.iter().any(|file| file.name == *pipe);
+        let mut blank_values = values
+            .iter()
+            .filter(|file| file.bytes.trim_ascii().is_empty());
+        let empty_values_pipe = blank_values.find(|file| pipes.contains(&file.name));
         let empty_pipe = pipes
-            .into_iter()
-            .find(|pipe| is_empty(pipe, &objects, &values));
+            .iter()
+            .find(|pipe| !is_values(pipe) && gave_no_object(pipe, &objects))
+            .cloned();
         if let Some(pipe) = empty_pipe.as_ref().filter(|_| !objects.is_empty()) {
             findings.warn(format_args!(
                 "{pipe} is an empty pipe; check the command that feeds it"
@@ -116,6 +124,7 @@ impl Bundle {
         let hash = hash(&objects);
         Ok(Self {
             empty_pipe,
+            empty_values_pipe: empty_values_pipe.map(|file| file.name.clone()),
             name,
             namespace,
             objects: objects.into_iter().map(Arc::new).collect(),
@@ -142,11 +151,10 @@ impl Bundle {
     }
 }
 
-/// Whether the input of this name gave neither an object nor values.
-fn is_empty(name: &str, objects: &[Object], values: &[File]) -> bool {
+/// Whether no object came from the input of this name.
+fn gave_no_object(name: &str, objects: &[Object]) -> bool {
     let mut origins = objects.iter().filter_map(|object| object.origin.as_ref());
-    let has_values = |file: &File| &*file.name == name && !file.bytes.trim_ascii().is_empty();
-    !origins.any(|origin| &*origin.file == name) && !values.iter().any(has_values)
+    !origins.any(|origin| &*origin.file == name)
 }
 
 /// SHA-256 of the objects' digests in the order of their keys. Frozen: clusters and pipelines store it.

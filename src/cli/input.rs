@@ -29,6 +29,10 @@ pub enum InputError {
         "the bundle is empty, which would delete the whole set; check -f, or give --allow-prune empty"
     )]
     Empty,
+    #[error(
+        "the values in {0} are an empty pipe, so the defaults would be applied; check the command that feeds it, or give --allow-prune empty"
+    )]
+    EmptyValues(String),
     #[error("sync.yaml now names the set {loaded}, not {running}; restart to switch sets")]
     OtherSet { running: String, loaded: String },
 }
@@ -88,7 +92,10 @@ pub fn refuse_empty(bundle: &Bundle, allowed: bool) -> Result<(), InputError> {
     if bundle.objects.is_empty() && !allowed {
         return Err(InputError::Empty);
     }
-    Ok(())
+    match bundle.empty_values_pipe.as_deref().filter(|_| !allowed) {
+        Some(pipe) => Err(InputError::EmptyValues(pipe.into())),
+        None => Ok(()),
+    }
 }
 
 /// A reload may not change the set, whose record and Lease the running process holds.

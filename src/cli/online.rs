@@ -70,7 +70,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         interval: cli.serve.interval,
         timeout: cli.cluster.timeout,
         prober: Some(prober),
-        standing_kinds: Vec::new(),
+        always_tracked: Vec::new(),
         verifier: None,
         metrics,
         listener: Box::new(|_| {}),

@@ -10,9 +10,9 @@ use crate::{
 };
 
 /// The kinds and Namespaces of every desired object that may come to be written.
-fn of_desired(desired: &DesiredSet, owner: &Owner, standing_kinds: &[Kind]) -> Record {
+fn of_desired(desired: &DesiredSet, owner: &Owner, always_tracked: &[Kind]) -> Record {
     let mut record = Record::default();
-    record.kinds.extend(standing_kinds.iter().cloned());
+    record.kinds.extend(always_tracked.iter().cloned());
     for (key, object) in desired.wanted() {
         if desired.unserved(object) != Some(Unserved::GiveUp) {
             record.cover(owner, key);
@@ -31,9 +31,9 @@ impl Widening {
         known: &Record,
         desired: &DesiredSet,
         owner: &Owner,
-        standing_kinds: &[Kind],
+        always_tracked: &[Kind],
     ) -> Self {
-        let mut needed = of_desired(desired, owner, standing_kinds);
+        let mut needed = of_desired(desired, owner, always_tracked);
         needed.kinds.extend(known.kinds.iter().cloned());
         needed.namespaces.extend(known.namespaces.iter().cloned());
         Self(needed)
@@ -68,7 +68,7 @@ pub struct Narrowing {
     /// The set's earlier size, while the guard on mass deletion holds.
     pub size_before: Option<usize>,
     /// Whether orphans may exist that the pass has not dealt with. The stored size then stays.
-    pub keeps_size: bool,
+    pub keeps_stored_size: bool,
     /// The bundle's hash, if every object was applied.
     pub applied_hash: Option<Digest>,
 }
@@ -82,9 +82,9 @@ impl Narrowing {
         members: &[Arc<Live>],
         unseen: &BTreeSet<Kind>,
         owner: &Owner,
-        standing_kinds: &[Kind],
+        always_tracked: &[Kind],
     ) -> Self {
-        let mut needed = of_desired(desired, owner, standing_kinds);
+        let mut needed = of_desired(desired, owner, always_tracked);
         for live in members.iter().filter(|live| !live.terminating) {
             needed.cover(owner, &live.key);
         }
@@ -107,7 +107,7 @@ impl Narrowing {
             .namespaces
             .retain(|name| !self.namespaces.contains(name));
         record.jobs.retain(|key, _| !self.jobs.contains(key));
-        let stored_size = record.size_before.filter(|_| self.keeps_size);
+        let stored_size = record.size_before.filter(|_| self.keeps_stored_size);
         record.size_before = self.size_before.or(stored_size);
         if let Some(hash) = self.applied_hash {
             record.applied_hash = Some(hash.to_string());

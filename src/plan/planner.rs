@@ -46,7 +46,7 @@ pub struct PlanInput<'a> {
     pub desired: &'a DesiredSet,
     pub observed: &'a Observed,
     /// Kinds to keep in the record even while nothing of them is desired.
-    pub standing_kinds: &'a [Kind],
+    pub always_tracked: &'a [Kind],
     /// Whether no later pass or retry will follow.
     pub is_only_pass: bool,
 }
@@ -62,7 +62,7 @@ impl PlanInput<'_> {
             .into_iter()
             .partition(|(stage, _)| stage.phase().gates_readiness());
         steps.extend(apply_in_phases(gating));
-        steps.push(Step::EndFirstRun);
+        steps.push(Step::OpenReadiness);
         steps.extend(apply_in_phases(monitoring));
         steps.extend(self.is_only_pass.then_some(Step::RetryFailed));
 
@@ -103,14 +103,14 @@ impl PlanInput<'_> {
             ..PruneFacts::default()
         };
         // The orphans that a failed list hides may turn out to be many.
-        let keeps_size = facts.holds_many(self.policy) || observed.is_partial;
+        let keeps_stored_size = facts.holds_many(self.policy) || observed.is_partial;
         let widening = Widening::new(
             &observed.record,
             self.desired,
             self.owner,
-            self.standing_kinds,
+            self.always_tracked,
         )
-        .remembering_size(keeps_size.then_some(facts.size));
+        .remembering_size(keeps_stored_size.then_some(facts.size));
         match observed.record_lost {
             true => widening.restoring_jobs(&observed.record),
             false => widening,
@@ -191,7 +191,7 @@ mod tests {
                 members: members.iter().copied().map(member).collect(),
                 ..Observed::default()
             },
-            standing_kinds: &[],
+            always_tracked: &[],
             is_only_pass: false,
         })
     }

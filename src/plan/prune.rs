@@ -79,7 +79,7 @@ impl PruneFacts {
     }
 
     /// Whether objects may be missing from the bundle that its author did not remove.
-    pub fn is_bundle_in_doubt(self, policy: &Policy) -> bool {
+    pub fn may_lack_objects(self, policy: &Policy) -> bool {
         self.unsettled || policy.empty_pipe.is_some()
     }
 

@@ -18,7 +18,7 @@ pub enum Step {
     /// Apply these objects side by side, each as soon as its kind is served. The keys are sorted.
     Apply(Vec<Key>),
     /// Let `/ready` judge the objects from here on.
-    EndFirstRun,
+    OpenReadiness,
     /// Run the steps that apply once more, if some objects failed and others were written. What
     /// failed may have needed one of those, or a moment for the server to take in a CRD or role.
     RetryFailed,

@@ -107,7 +107,7 @@ pub fn outline(plan: &Plan) -> String {
                     Vec::from_iter(keys.iter().map(Key::name)).join(" ")
                 )
             }
-            Step::EndFirstRun => "first run".into(),
+            Step::OpenReadiness => "first run".into(),
             Step::RetryFailed => "retry".into(),
             Step::CheckOrphans => "check".into(),
             Step::Prune(orphans) => {

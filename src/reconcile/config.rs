@@ -51,7 +51,7 @@ pub struct Config {
     /// Without one, Routes are not probed.
     pub prober: Option<Prober>,
     /// Kinds to record and watch even while nothing of them is desired.
-    pub standing_kinds: Vec<(Arc<Api>, Detail)>,
+    pub always_tracked: Vec<(Arc<Api>, Detail)>,
     pub verifier: Option<Arc<dyn PruneVerifier>>,
     pub metrics: Arc<Metrics>,
     pub listener: Box<dyn Fn(Notice) + Send + Sync>,
@@ -62,8 +62,8 @@ impl Config {
         (self.listener)(notice);
     }
 
-    pub(super) fn standing_kinds(&self) -> Vec<Kind> {
-        let apis = self.standing_kinds.iter();
+    pub(super) fn always_tracked(&self) -> Vec<Kind> {
+        let apis = self.always_tracked.iter();
         apis.map(|(api, _)| api.kind.clone()).collect()
     }
 }

@@ -16,7 +16,7 @@ use super::{
     jobs::JobRuns,
     observer::Observer,
     outcomes::Outcomes,
-    pass_log::PassLog,
+    pass_state::PassState,
     prune::Pruner,
     readiness::Readiness,
     record_store::RecordStore,
@@ -51,7 +51,7 @@ pub struct Engine {
     records: Arc<RecordStore>,
     outcomes: Arc<Outcomes>,
     jobs: Arc<JobRuns>,
-    passes: Arc<PassLog>,
+    passes: Arc<PassState>,
     triggers: Arc<Triggers>,
     applier: Arc<Applier>,
     executor: Arc<Executor>,
@@ -72,7 +72,7 @@ impl Engine {
         let desired = Arc::new(RwLock::new(DesiredSet::new(&config.owner.namespace)));
         let identity = Arc::new(OwnIdentity::new(cluster.clone()));
         let triggers = Arc::new(Triggers::default());
-        let passes = Arc::new(PassLog::default());
+        let passes = Arc::new(PassState::default());
         let outcomes = Arc::new(Outcomes::new(config.clone()));
         let records = Arc::new(RecordStore::new(
             config.clone(),
@@ -100,6 +100,7 @@ impl Engine {
             records: records.clone(),
             outcomes: outcomes.clone(),
             jobs: jobs.clone(),
+            passes: passes.clone(),
             pruner: pruner.clone(),
         };
         let applier = Arc::new(Applier::new(
@@ -214,11 +215,15 @@ impl Engine {
         }
     }
 
-    /// One pass. It is repeated, up to the timeout, only if the server got in its way.
+    /// One pass. It is repeated, up to the timeout, if the server got in its way, and once if it found
+    /// orphans that its plan did not name.
     pub async fn run_once(&self) -> Result<(), PassError> {
-        self.scheduler
-            .until_answered(async || self.executor.sync().await)
-            .await
+        let sync = async || self.executor.sync().await;
+        self.scheduler.retry_while_server_fails(sync).await?;
+        if self.passes.history().has_unplanned_orphans {
+            self.scheduler.retry_while_server_fails(sync).await?;
+        }
+        Ok(())
     }
 
     /// Retries and waits until everything is applied and ready, or cannot be, or the time is up.
@@ -235,7 +240,7 @@ impl Engine {
     /// Removes the set. Nothing may be desired. With `keep_objects`, only our marks are removed.
     pub async fn uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
         self.scheduler
-            .until_answered(async || self.executor.uninstall(keep_objects).await)
+            .retry_while_server_fails(async || self.executor.uninstall(keep_objects).await)
             .await
     }
 

@@ -12,7 +12,7 @@ mod triggers;
 
 mod observer;
 mod outcomes;
-mod pass_log;
+mod pass_state;
 mod record_store;
 
 mod jobs;

@@ -169,7 +169,7 @@ impl Observer {
     fn desired_queries(&self) -> BTreeMap<Kind, Query> {
         let desired = self.desired.read();
         let mut queries = BTreeMap::new();
-        for (api, detail) in &self.config.standing_kinds {
+        for (api, detail) in &self.config.always_tracked {
             queries.insert(api.kind.clone(), self.query(api, *detail));
         }
         for (key, object) in desired.wanted() {

@@ -9,7 +9,7 @@ use super::{
     jobs::JobRuns,
     observer::Observer,
     outcomes::Outcomes,
-    pass_log::PassLog,
+    pass_state::PassState,
     record_store::RecordStore,
 };
 use crate::{
@@ -27,7 +27,7 @@ pub struct Readiness {
     pub records: Arc<RecordStore>,
     pub outcomes: Arc<Outcomes>,
     pub jobs: Arc<JobRuns>,
-    pub passes: Arc<PassLog>,
+    pub passes: Arc<PassState>,
     pub identity: Arc<OwnIdentity>,
     pub checks: Checks,
 }

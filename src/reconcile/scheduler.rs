@@ -18,7 +18,7 @@ use super::{
     object_state::{LiveFingerprint, Trigger},
     observer::Observer,
     outcomes::Outcomes,
-    pass_log::PassLog,
+    pass_state::PassState,
     readiness::Readiness,
     record_store::RecordStore,
     triggers::Triggers,
@@ -46,7 +46,7 @@ pub struct Scheduler {
     pub records: Arc<RecordStore>,
     pub outcomes: Arc<Outcomes>,
     pub jobs: Arc<JobRuns>,
-    pub passes: Arc<PassLog>,
+    pub passes: Arc<PassState>,
     pub identity: Arc<OwnIdentity>,
     pub triggers: Arc<Triggers>,
     pub applier: Arc<Applier>,
@@ -58,7 +58,7 @@ pub struct Scheduler {
 
 impl Scheduler {
     /// Runs a pass, and repeats it up to the timeout for as long as the server gets in its way.
-    pub async fn until_answered(
+    pub async fn retry_while_server_fails(
         &self,
         pass: impl AsyncFn() -> Result<(), PassError>,
     ) -> Result<(), PassError> {
@@ -297,10 +297,7 @@ impl Scheduler {
             // If the record cannot be written now, the run is remembered and written later.
             let _ = self.jobs.note(key, &last).await;
         }
-        // A version that has never been tried must not be written ahead of its step.
-        if self.outcomes.state(key).is_some() || self.passes.has_reached(key) {
-            self.applier.apply(key, Trigger::Repair).await;
-        }
+        self.applier.apply(key, Trigger::Repair).await;
     }
 
     async fn run_checks(&self) -> ! {

@@ -192,11 +192,22 @@ fn an_empty_pipe_among_the_inputs_holds_every_orphan() {
         (["-f", "-"], ""),
         (["-f", "/dev/stdin"], "\n"),
         (["-f", "-"], "{apiVersion: v1, kind: List, items: []}"),
-        (["--values", "/dev/stdin"], ""),
     ] {
         with_pipe(&flags, input).explains("held", "Secret/password", "--allow-prune empty");
         assert!(s.cluster.exists("Secret/password"));
     }
 
     with_pipe(&["-f", "-", "--allow-prune", "empty"], "").shows("deleted", "Secret/password");
+}
+
+#[test]
+fn an_empty_pipe_of_values_writes_nothing() {
+    let s = Scenario::shared();
+    s.add(config_map("settings", "1"));
+    let audit = s.audit();
+
+    let run = run_with_input(&mut s.command(&["--run-once", "--values", "-"]), "\n");
+
+    run.exits(2).says("<stdin> are an empty pipe");
+    audit.assert_no_writes();
 }

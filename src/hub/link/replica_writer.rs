@@ -128,7 +128,7 @@ impl ReplicaWriter {
             timeout: options.settings.timeout,
             // A tenant's Route must not make the hub dial anything.
             prober: None,
-            standing_kinds: spec.kinds,
+            always_tracked: spec.kinds,
             verifier: Some(verifier),
             metrics: options.metrics.clone(),
             listener: Box::new(listener),

@@ -59,7 +59,9 @@ impl Applier {
         let seen = observer.cache().get(key);
         let is_running_job = jobs.is_running(key);
         let is_due = outcomes.read(key, |state| state.is_due(trigger, &seen, is_running_job));
-        if is_due == Some(false) {
+        // A repair must not write a version that has never been tried ahead of its step.
+        let may_try_first = || trigger != Trigger::Repair || self.context.passes.has_reached(key);
+        if !is_due.unwrap_or_else(may_try_first) {
             return None;
         }
         let withheld = self.withheld_checksums(&object);

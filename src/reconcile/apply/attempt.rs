@@ -22,6 +22,7 @@ use crate::{
         jobs::JobRuns,
         observer::Observer,
         outcomes::Outcomes,
+        pass_state::PassState,
         prune::{Pruner, is_protected_by_namespace},
         record_store::RecordStore,
     },
@@ -37,6 +38,7 @@ pub struct ApplyContext {
     pub records: Arc<RecordStore>,
     pub outcomes: Arc<Outcomes>,
     pub jobs: Arc<JobRuns>,
+    pub passes: Arc<PassState>,
     /// Its guards also apply to the delete of a recreation.
     pub pruner: Arc<Pruner>,
 }

@@ -90,6 +90,7 @@ impl ApplyStep {
         let mut polls = 0;
         while !waiting.is_empty() {
             self.observer.discover().await?;
+            self.outcomes.retain_desired(&self.desired.read());
             self.observer
                 .track_new_kinds(&self.records.record().unwrap_or_default())
                 .await;
@@ -111,7 +112,9 @@ impl ApplyStep {
     /// Whether the object's kind is not served yet, but is expected to be.
     fn must_wait(&self, key: &Key) -> bool {
         let desired = self.desired.read();
-        let object = desired.get(key).filter(|object| object.directives.apply);
+        let object = desired
+            .get(key)
+            .filter(|object| object.directives.apply && object.directives.unapplied_hook.is_none());
         let Some(Unserved::Await(provider)) = object.and_then(|object| desired.unserved(object))
         else {
             return false;

@@ -163,7 +163,7 @@ impl Executor {
             policy: &config.policy,
             desired: &desired.read(),
             observed,
-            standing_kinds: &config.standing_kinds(),
+            always_tracked: &config.always_tracked(),
             is_only_pass: config.mode == Mode::Once,
         });
         outcomes.retain_orphans(plan.orphans().map(|orphan| &orphan.live.key));

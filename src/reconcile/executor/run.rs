@@ -25,7 +25,7 @@ use crate::{
         object_state::Trigger,
         observer::Observer,
         outcomes::Outcomes,
-        pass_log::PassLog,
+        pass_state::PassState,
         prune::{Guard, Pruner, RecordNamespace},
         record_store::RecordStore,
     },
@@ -42,7 +42,7 @@ pub struct StepContext {
     pub observer: Arc<Observer>,
     pub records: Arc<RecordStore>,
     pub outcomes: Arc<Outcomes>,
-    pub passes: Arc<PassLog>,
+    pub passes: Arc<PassState>,
     pub applier: Arc<Applier>,
     pub apply_step: ApplyStep,
     pub pruner: Arc<Pruner>,
@@ -105,7 +105,7 @@ impl<'a> PlanRun<'a> {
                 context.config.notify(Notice::Phase { phase, objects })
             }
             Step::Apply(keys) => context.apply_step.run(keys).await?,
-            Step::EndFirstRun => context.passes.end_first_run(),
+            Step::OpenReadiness => context.passes.end_first_run(),
             Step::RetryFailed => self.retry_failed().await?,
             Step::CheckOrphans => self.check_orphans().await,
             Step::Prune(orphans) => self.prune(orphans).await,
@@ -240,7 +240,7 @@ impl<'a> PlanRun<'a> {
         } = self.context;
         let members = observer.members();
         let desired = desired.read();
-        let mut narrowing = match self.facts.is_bundle_in_doubt(&config.policy) {
+        let mut narrowing = match self.facts.may_lack_objects(&config.policy) {
             true => Narrowing::default(),
             false => Narrowing::new(
                 &self.record,
@@ -248,14 +248,14 @@ impl<'a> PlanRun<'a> {
                 &members,
                 &self.unseen_kinds,
                 &config.owner,
-                &config.standing_kinds(),
+                &config.always_tracked(),
             ),
         };
         narrowing.size_before = self
             .facts
             .holds_many(&config.policy)
             .then_some(self.facts.size);
-        narrowing.keeps_size =
+        narrowing.keeps_stored_size =
             !self.unseen_kinds.is_empty() || passes.history().has_unplanned_orphans;
         let is_applied =
             !outcomes.has_failures() && outcomes.count(|state| state == State::Pending) == 0;
@@ -267,7 +267,7 @@ impl<'a> PlanRun<'a> {
     /// The Namespace is deleted with the record in it. If it holds anything else, it is released.
     async fn prune_record_namespace(&self, namespace: &Orphan) -> Result<(), PassError> {
         let is_release = namespace.action == PruneAction::Release;
-        if !self.is_set_gone_but_for(Some(&namespace.live.key)) {
+        if !self.is_all_removed_except(Some(&namespace.live.key)) {
             if !is_release {
                 self.prune(std::slice::from_ref(namespace)).await;
             }
@@ -289,7 +289,7 @@ impl<'a> PlanRun<'a> {
     }
 
     async fn delete_record(&mut self) -> Result<(), PassError> {
-        if !self.is_set_gone_but_for(None) {
+        if !self.is_all_removed_except(None) {
             let record = self.context.config.owner.record_key();
             self.notes.push(format!(
                 "{record} stays, because the set is not empty; run --uninstall again"
@@ -308,7 +308,7 @@ impl<'a> PlanRun<'a> {
     }
 
     /// Whether every kind could be listed, and every object but `except` is deleted or released.
-    fn is_set_gone_but_for(&self, except: Option<&Key>) -> bool {
+    fn is_all_removed_except(&self, except: Option<&Key>) -> bool {
         let has_left = |state| matches!(state, State::Deleted | State::Deleting | State::Released);
         let orphans = self.context.outcomes.orphans();
         let all_have_left = orphans

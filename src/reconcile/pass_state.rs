@@ -8,7 +8,7 @@ use super::error::PassError;
 use crate::{object::Key, plan::Plan, report::PassSummary};
 
 #[derive(Default)]
-pub struct PassLog {
+pub struct PassState {
     /// The plan of the running pass, and the index of its running step.
     running: Mutex<Option<(Arc<Plan>, usize)>>,
     history: Mutex<PassHistory>,
@@ -26,7 +26,7 @@ pub struct PassHistory {
     pub has_unplanned_orphans: bool,
 }
 
-impl PassLog {
+impl PassState {
     pub fn begin_step(&self, plan: &Arc<Plan>, index: usize) {
         *self.running.lock() = Some((plan.clone(), index));
     }
