@@ -79,13 +79,13 @@ impl Narrowing {
     pub fn new(
         known: &Record,
         desired: &DesiredSet,
-        members: &[Arc<Live>],
+        owned: &[Arc<Live>],
         unseen: &BTreeSet<Kind>,
         owner: &Owner,
         always_tracked: &[Kind],
     ) -> Self {
         let mut needed = of_desired(desired, owner, always_tracked);
-        for live in members.iter().filter(|live| !live.terminating) {
+        for live in owned.iter().filter(|live| !live.terminating) {
             needed.cover(owner, &live.key);
         }
         needed.kinds.extend(unseen.iter().cloned());
@@ -118,7 +118,7 @@ impl Narrowing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::testing::{self, manifest, member};
+    use crate::plan::testing::{self, manifest, owned_object};
 
     fn record(kinds: &[&str], namespaces: &[&str]) -> Record {
         Record {
@@ -152,15 +152,15 @@ mod tests {
         let known = record(&["ConfigMap", "Secret"], &["a", "b"]);
         let desired = testing::desired([manifest("Secret/a/x")]);
         let all = record(&["ConfigMap", "Secret", "Service"], &["a", "b", "new"]);
-        for (members, unseen, expected) in [
+        for (owned, unseen, expected) in [
             (None, None, record(&["Secret", "Service"], &["a", "new"])),
-            (Some(member("ConfigMap/b/held")), None, all.clone()),
+            (Some(owned_object("ConfigMap/b/held")), None, all.clone()),
             (None, Some(Kind::from("ConfigMap")), all.clone()),
         ] {
-            let members = Vec::from_iter(members);
+            let owned = Vec::from_iter(owned);
             let unseen = BTreeSet::from_iter(unseen);
             let mut stored = all.clone();
-            Narrowing::new(&known, &desired, &members, &unseen, &testing::owner(), &[])
+            Narrowing::new(&known, &desired, &owned, &unseen, &testing::owner(), &[])
                 .apply_to(&mut stored);
             assert_eq!(stored, expected);
         }

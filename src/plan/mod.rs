@@ -31,7 +31,7 @@ pub use desired::DesiredSet;
 pub use drift::Drift;
 pub use failure::RequestFailure;
 pub use hold::{DataAtRisk, Hold, Vital};
-pub use orphans::{Orphan, members, orphans};
+pub use orphans::{Orphan, orphans, owned};
 pub use outcome::{Outcome, State};
 pub use phase::{Phase, Stage};
 pub use placement::{Duplicate, Unserved};

@@ -23,17 +23,17 @@ impl Orphan {
 }
 
 /// The listed objects that are provably ours.
-pub fn members(listed: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Arc<Live>> {
-    // One stored object may be served under two groups. It is a member only under the key that
+pub fn owned(listed: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Arc<Live>> {
+    // One stored object may be served under two groups. It is ours only under the key that
     // the bundle uses.
     let wanted = listed.iter().filter(|live| desired.wants(&live.key));
     let wanted_uids: HashSet<_> = wanted.map(|live| &live.uid).collect();
     let is_alias = |live: &Live| wanted_uids.contains(&live.uid) && !desired.wants(&live.key);
-    let members = listed.iter().filter(|live| owner.owns(live));
-    members.filter(|live| !is_alias(live)).cloned().collect()
+    let owned = listed.iter().filter(|live| owner.owns(live));
+    owned.filter(|live| !is_alias(live)).cloned().collect()
 }
 
-pub fn orphans(members: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Orphan> {
+pub fn orphans(owned: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Orphan> {
     let orphan = |live: &Arc<Live>| {
         let manifest = desired.get(&live.key).map(|object| &object.directives);
         Orphan {
@@ -41,6 +41,6 @@ pub fn orphans(members: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Ve
             live: live.clone(),
         }
     };
-    let unwanted = members.iter().filter(|live| !desired.may_want(&live.key));
+    let unwanted = owned.iter().filter(|live| !desired.may_want(&live.key));
     unwanted.map(orphan).collect()
 }

@@ -26,7 +26,7 @@ pub struct Observed {
     pub record: Record,
     pub record_lost: bool,
     /// The listed objects that are provably ours.
-    pub members: Vec<Arc<Live>>,
+    pub owned: Vec<Arc<Live>>,
     /// Whether a kind of the record could not be listed for a reason that may pass.
     pub is_partial: bool,
 }
@@ -35,7 +35,7 @@ impl Observed {
     /// The size against which the guard on mass deletion counts orphans.
     pub fn size(&self) -> usize {
         let remembered = self.record.size_before.unwrap_or(usize::MAX);
-        self.members.len().min(remembered)
+        self.owned.len().min(remembered)
     }
 }
 
@@ -54,7 +54,7 @@ pub struct PlanInput<'a> {
 impl PlanInput<'_> {
     /// The steps that make the cluster match the desired set.
     pub fn plan_sync(self) -> Plan {
-        let orphans = orphans(&self.observed.members, self.desired, self.owner);
+        let orphans = orphans(&self.observed.owned, self.desired, self.owner);
         let mut steps = vec![Step::WidenRecord(self.widening(&orphans))];
 
         let stages = by_stage(self.desired, self.desired.all().map(|(key, _)| key));
@@ -75,7 +75,7 @@ impl PlanInput<'_> {
     /// The steps that remove the whole set. The record is deleted last, so that a run that stops
     /// halfway can be repeated. With `keep_objects`, only our marks are removed.
     pub fn plan_uninstall(self, keep_objects: bool) -> Plan {
-        let mut orphans = orphans(&self.observed.members, self.desired, self.owner);
+        let mut orphans = orphans(&self.observed.owned, self.desired, self.owner);
         for orphan in &mut orphans {
             if keep_objects || prune::is_system_namespace(&orphan.live.key) {
                 orphan.action = PruneAction::Release;
@@ -180,15 +180,15 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::plan::testing::{self, annotated, manifest, member, outline};
+    use crate::plan::testing::{self, annotated, manifest, outline, owned_object};
 
-    fn plan(desired: Vec<Value>, members: &[&str], plan: impl Fn(PlanInput) -> Plan) -> Plan {
+    fn plan(desired: Vec<Value>, owned: &[&str], plan: impl Fn(PlanInput) -> Plan) -> Plan {
         plan(PlanInput {
             owner: &testing::owner(),
             policy: &Policy::default(),
             desired: &testing::desired(desired),
             observed: &Observed {
-                members: members.iter().copied().map(member).collect(),
+                owned: owned.iter().copied().map(owned_object).collect(),
                 ..Observed::default()
             },
             always_tracked: &[],
@@ -204,7 +204,7 @@ mod tests {
     fn a_sync_widens_applies_in_stages_prunes_in_reverse_and_narrows() {
         let service = "APIService.apiregistration.k8s.io/v1.apps";
         let not_applied = annotated("Secret/ops/s", "syncpod.dev/apply", "false");
-        for (desired, members, expected) in [
+        for (desired, owned, expected) in [
             (vec![], vec![], "widen; first run; check; unseen; narrow"),
             (
                 manifests(&[
@@ -244,14 +244,14 @@ mod tests {
                 "widen; apply s; first run; check; prune s; unseen; narrow",
             ),
         ] {
-            let plan = plan(desired, &members, |input| input.plan_sync());
+            let plan = plan(desired, &owned, |input| input.plan_sync());
             assert_eq!(outline(&plan), expected);
         }
     }
 
     #[test]
     fn an_uninstall_deletes_the_record_and_its_namespace_last() {
-        let members = ["Namespace/ops", "Namespace/default", "Secret/ops/s"];
+        let owned = ["Namespace/ops", "Namespace/default", "Secret/ops/s"];
         for (keep_objects, expected) in [
             (
                 false,
@@ -262,7 +262,7 @@ mod tests {
                 "prune s(release); prune default(release); unseen; record namespace; delete record",
             ),
         ] {
-            let plan = plan(vec![], &members, |input| input.plan_uninstall(keep_objects));
+            let plan = plan(vec![], &owned, |input| input.plan_uninstall(keep_objects));
             assert_eq!(outline(&plan), expected);
         }
     }

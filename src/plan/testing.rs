@@ -55,7 +55,7 @@ pub fn key(manifest: &Value) -> Key {
 }
 
 /// A live object of the set.
-pub fn member(text: &str) -> Arc<Live> {
+pub fn owned_object(text: &str) -> Arc<Live> {
     let mut object = manifest(text);
     let key = key(&object);
     owner().mark(&mut object, &key, Digest::of_bytes(""), false);

@@ -55,8 +55,8 @@ impl Observer {
     }
 
     /// All that is provably ours, in the kinds that could be listed.
-    pub fn members(&self) -> Vec<Arc<Live>> {
-        plan::members(&self.cache.all(), &self.desired.read(), &self.config.owner)
+    pub fn owned(&self) -> Vec<Arc<Live>> {
+        plan::owned(&self.cache.all(), &self.desired.read(), &self.config.owner)
     }
 
     /// Gives the desired set the cluster's catalog.
@@ -80,12 +80,12 @@ impl Observer {
         self.track(&record).await;
 
         // The record's Namespace is created before the record, so it does not show a lost one.
-        let has_members = || {
-            self.members()
+        let has_owned = || {
+            self.owned()
                 .iter()
                 .any(|live| live.key != owner.namespace_key())
         };
-        let record_lost = !is_stored && (is_known || has_members());
+        let record_lost = !is_stored && (is_known || has_owned());
         let searches_all_kinds = record_lost || search == Search::AllKinds;
         if !is_known && searches_all_kinds {
             let catalog = self.desired.read().catalog().clone();
@@ -95,7 +95,7 @@ impl Observer {
                 ..Record::default()
             })
             .await;
-            for live in self.members() {
+            for live in self.owned() {
                 record.cover(owner, &live.key);
             }
             self.track(&record).await;
@@ -104,7 +104,7 @@ impl Observer {
         Observed {
             is_partial: failed_lists
                 .any(|(kind, _, error)| error.is_transient() && record.kinds.contains(&kind)),
-            members: self.members(),
+            owned: self.owned(),
             record,
             record_lost,
         }

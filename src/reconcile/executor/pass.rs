@@ -104,7 +104,7 @@ impl Executor {
         } = &self.context;
         let observed = self.observe(Search::AllKinds).await?;
         let plan = self.plan(&observed, |input| input.plan_uninstall(keep_objects));
-        if records.uid().is_none() && observed.members.is_empty() && outcomes.orphans().is_empty() {
+        if records.uid().is_none() && observed.owned.is_empty() && outcomes.orphans().is_empty() {
             let owner = &config.owner;
             notes.push(format!(
                 "there is no set {} in the Namespace {}",

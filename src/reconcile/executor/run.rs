@@ -177,7 +177,7 @@ impl<'a> PlanRun<'a> {
         let mut actions = pruner.verify(self.plan.orphans()).await;
 
         // An orphan that appeared after planning waits for the next pass, but counts as one of many.
-        let mut unplanned = plan::orphans(&observer.members(), &desired.read(), &config.owner);
+        let mut unplanned = plan::orphans(&observer.owned(), &desired.read(), &config.owner);
         unplanned.retain(|orphan| !actions.contains_key(&orphan.live.key));
         passes.set_unplanned_orphans(!unplanned.is_empty());
         let all_actions = actions
@@ -238,14 +238,14 @@ impl<'a> PlanRun<'a> {
             passes,
             ..
         } = self.context;
-        let members = observer.members();
+        let owned = observer.owned();
         let desired = desired.read();
         let mut narrowing = match self.facts.may_lack_objects(&config.policy) {
             true => Narrowing::default(),
             false => Narrowing::new(
                 &self.record,
                 &desired,
-                &members,
+                &owned,
                 &self.unseen_kinds,
                 &config.owner,
                 &config.always_tracked(),
