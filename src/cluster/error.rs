@@ -41,7 +41,7 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+    pub(super) fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self {
             cause,
             message: message.into(),

@@ -322,3 +322,26 @@ fn a_kind_that_the_member_lacks_blocks_only_itself_until_it_is_served() {
         .copies()
         .wait_for(&format!("{}/one", widget.kind()));
 }
+
+#[test]
+fn an_edit_that_arrives_before_the_answer_to_the_first_write_is_undone() {
+    let f = Fleet::shared();
+    let mut east = f.east();
+    let proxy = east.proxy();
+    f.hub.create(config_map("first", "1"));
+    east.push(sending(&["configmaps"]))
+        .wait_for_value("first", "1");
+    proxy.rule(
+        |request| match request.is_write() && request.path().ends_with("/second") {
+            true => Fault::DelayResponse(std::time::Duration::from_secs(2)),
+            false => Fault::Pass,
+        },
+    );
+
+    f.hub.create(config_map("second", "1"));
+    east.copies().wait_for("ConfigMap/second");
+    east.copies()
+        .patch("ConfigMap/second", json!({"data": {"key": "edited"}}));
+
+    east.wait_for_value("second", "1");
+}

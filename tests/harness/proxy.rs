@@ -22,6 +22,8 @@ pub enum Fault {
     Hang,
     /// Closes the connection; the server never sees the request.
     DropRequest,
+    /// Forwards at once, and holds the answer back.
+    DelayResponse(Duration),
     /// Closes the connection after the server has acted.
     DropResponse,
     /// Answers with a Kubernetes `Status` of this code.
@@ -118,6 +120,11 @@ impl Route {
             Fault::Delay(delay) => {
                 tokio::time::sleep(delay).await;
                 self.forward(request).await
+            }
+            Fault::DelayResponse(delay) => {
+                let response = self.forward(request).await;
+                tokio::time::sleep(delay).await;
+                response
             }
             Fault::Hang => std::future::pending().await,
             Fault::DropRequest => dropped,
