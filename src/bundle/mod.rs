@@ -27,7 +27,7 @@ pub use problem::Problems;
 pub use yaml::to_yaml;
 
 use self::{loader::Loader, problem::Findings, settings::BundleSettings};
-use crate::object::{Digest, Object, secret};
+use crate::object::{Digest, HealthCheck, Object, secret};
 
 #[derive(Clone, Default)]
 pub struct Input {
@@ -48,6 +48,9 @@ pub struct Bundle {
     /// Sorted by key, and no key twice.
     pub objects: Vec<Arc<Object>>,
     pub hash: Digest,
+    /// `wait: all`: readiness counts every kind.
+    pub wait_all: bool,
+    pub health: HealthCheck,
     pub warnings: Vec<String>,
     /// A pipe that brought no object. The command behind it has probably failed.
     pub empty_pipe: Option<Arc<str>>,
@@ -83,6 +86,8 @@ impl Bundle {
             namespace,
             salt,
             translations,
+            wait_all,
+            health,
         } = BundleSettings::read(&settings, &values, &sets, &mut findings);
         let mut loader = Loader::new(translations);
         for file in manifests {
@@ -129,6 +134,8 @@ impl Bundle {
             namespace,
             objects: objects.into_iter().map(Arc::new).collect(),
             hash,
+            wait_all,
+            health: health.into_check(),
             warnings: findings.warnings,
         })
     }

@@ -1,4 +1,4 @@
-//! `sync.yaml`: the set's name and namespace, values and translations.
+//! `sync.yaml`: the set's name and namespace, values, translations and health rules.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,10 @@ use super::{
     values::Values,
     yaml::{self, Outline},
 };
-use crate::object::{Key, Origin, path::PathStep};
+use crate::{
+    health::{RuleSpec, UserRules},
+    object::{Key, Origin, path::PathStep},
+};
 
 /// The settings, with every template rendered.
 #[derive(Default)]
@@ -23,6 +26,14 @@ pub struct BundleSettings {
     pub namespace: Option<String>,
     pub salt: String,
     pub translations: Translations,
+    pub wait_all: bool,
+    pub health: UserRules,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum WaitSpec {
+    All,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,6 +51,8 @@ struct SettingsSpec {
     #[serde(rename = "values")]
     _values: IgnoredAny,
     translations: Option<BTreeMap<String, Vec<TranslationSpec>>>,
+    wait: Option<WaitSpec>,
+    health: Option<Vec<RuleSpec>>,
 }
 
 struct SettingsFile<'a> {
@@ -153,6 +166,8 @@ impl<'a> SettingsFile<'a> {
             namespace,
             checksum_salt,
             translations,
+            wait,
+            health,
             ..
         } = self.written;
         let origin = |location: &[PathStep]| Origin {
@@ -162,8 +177,22 @@ impl<'a> SettingsFile<'a> {
         let mut settings = BundleSettings {
             name,
             namespace,
+            wait_all: matches!(wait, Some(WaitSpec::All)),
             ..BundleSettings::default()
         };
+        for (index, rule) in health.iter().flatten().enumerate() {
+            if findings.stopped() {
+                return settings;
+            }
+            if let Err(error) = settings.health.add(rule) {
+                let name = error.field();
+                let origin = origin(&[field("health"), PathStep::Index(index), field(name)]);
+                findings.problem(
+                    format_args!("{origin}: health[{index}].{name}"),
+                    error.to_string(),
+                );
+            }
+        }
         match templates.render(checksum_salt.unwrap_or_default()) {
             Ok(salt) => settings.salt = salt,
             Err(fault) => findings.problem(

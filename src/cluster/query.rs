@@ -107,11 +107,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::object::{Health, apis};
+    use crate::object::{Health, HealthRules, Kind, apis};
+
+    struct AlwaysReady(&'static str);
+
+    impl HealthRules for AlwaysReady {
+        fn judge(&self, _: &Kind, _: &Value) -> Health {
+            Health::Ready
+        }
+
+        fn has_rule(&self, _: &Kind) -> bool {
+            false
+        }
+
+        fn identity(&self) -> &str {
+            self.0
+        }
+    }
 
     #[test]
     fn a_query_keeps_what_its_detail_and_health_check_ask_for() {
-        let check = HealthCheck::new(|_, _| Health::Ready);
+        let check = HealthCheck::new(AlwaysReady("a"));
         for (detail, checked, has_health, has_body) in [
             (Detail::Metadata, true, false, false),
             (Detail::Summary, true, true, false),
@@ -127,10 +143,10 @@ mod tests {
     }
 
     #[test]
-    fn queries_are_equal_only_if_they_share_a_health_check() {
-        let check = || HealthCheck::new(|_, _| Health::Ready);
-        let query = Query::all(&apis::pods(), None, Detail::Summary).with_health(check());
-        assert_eq!(query, query.clone());
-        assert_ne!(query, query.clone().with_health(check()));
+    fn queries_are_equal_only_if_their_health_rules_are() {
+        let check = |identity| HealthCheck::new(AlwaysReady(identity));
+        let query = Query::all(&apis::pods(), None, Detail::Summary).with_health(check("a"));
+        assert_eq!(query, query.clone().with_health(check("a")));
+        assert_ne!(query, query.clone().with_health(check("b")));
     }
 }

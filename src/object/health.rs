@@ -34,6 +34,18 @@ pub enum NotReady {
     NoCondition(&'static str),
     #[error("its {0} condition is from an older generation")]
     OutdatedCondition(&'static str),
+    /// A field that a rule reads, as the rule writes it.
+    #[error("it has no {0} yet")]
+    NoField(Box<str>),
+    /// The expression of a user's rule that decided.
+    #[error("its rule's {field} is {is_true}: {source_text}")]
+    Rule {
+        field: &'static str,
+        is_true: bool,
+        source_text: Box<str>,
+    },
+    #[error("its rule {0}")]
+    RuleBroken(&'static str),
     #[error("it has not completed")]
     JobRunning,
     #[error("it failed")]

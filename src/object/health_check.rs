@@ -1,4 +1,4 @@
-//! A rule that judges an object's status, as a value that a query can carry.
+//! The rules that judge an object's status, as a value that a query can carry.
 
 use std::{fmt, sync::Arc};
 
@@ -6,26 +6,40 @@ use serde_json::Value;
 
 use super::{Health, Kind};
 
-type JudgeFn = dyn Fn(&Kind, &Value) -> Health + Send + Sync;
+/// Lets the cache judge objects without importing the `health` module.
+pub trait HealthRules: Send + Sync {
+    fn judge(&self, kind: &Kind, object: &Value) -> Health;
 
-/// Only clones are equal. A cache lists a kind again when its query changes, so a new check
-/// replaces every verdict of the old one.
+    /// Whether the user gave a rule for this kind.
+    fn has_rule(&self, kind: &Kind) -> bool;
+
+    /// A text that is the same exactly when the rules are.
+    fn identity(&self) -> &str;
+}
+
+/// Two checks are equal if their rules are the same. A cache lists a kind again when its query
+/// changes, so changed rules replace every verdict of the old ones.
 #[derive(Clone)]
-pub struct HealthCheck(Arc<JudgeFn>);
+pub struct HealthCheck(Arc<dyn HealthRules>);
 
 impl HealthCheck {
-    pub fn new(rule: impl Fn(&Kind, &Value) -> Health + Send + Sync + 'static) -> Self {
-        Self(Arc::new(rule))
+    pub fn new(rules: impl HealthRules + 'static) -> Self {
+        Self(Arc::new(rules))
     }
 
     pub fn judge(&self, kind: &Kind, object: &Value) -> Health {
-        (self.0)(kind, object)
+        self.0.judge(kind, object)
+    }
+
+    /// Whether the user gave a rule for this kind.
+    pub fn has_rule(&self, kind: &Kind) -> bool {
+        self.0.has_rule(kind)
     }
 }
 
 impl PartialEq for HealthCheck {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.0.identity() == other.0.identity()
     }
 }
 

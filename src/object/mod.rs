@@ -26,7 +26,7 @@ pub use catalog::Catalog;
 pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
 pub use digest::Digest;
 pub use health::{Health, NotReady};
-pub use health_check::HealthCheck;
+pub use health_check::{HealthCheck, HealthRules};
 pub use identity::Identity;
 pub use key::{Key, Kind};
 pub use live::{Live, OwnerReference};

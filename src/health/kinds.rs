@@ -1,17 +1,27 @@
 //! Judges from a live object's status whether it is ready.
 
-use std::sync::LazyLock;
-
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::object::{Health, HealthCheck, Key, Kind, NotReady, Object, is_built_in, pod::items};
+use crate::object::{Health, Key, Kind, NotReady, Object, is_built_in, pod::items};
 
-/// [`judge`] as a check. Every call returns the same one, so queries that carry it compare equal.
-pub fn built_in() -> HealthCheck {
-    static CHECK: LazyLock<HealthCheck> =
-        LazyLock::new(|| HealthCheck::new(|kind, object| judge(kind.as_str(), object)));
-    CHECK.clone()
+/// False for a built-in kind that is ready as soon as it exists.
+pub fn has_status(kind: &Kind) -> bool {
+    !is_built_in(kind.group())
+        || matches!(
+            kind.as_str(),
+            "APIService.apiregistration.k8s.io"
+                | "CustomResourceDefinition.apiextensions.k8s.io"
+                | "DaemonSet.apps"
+                | "Deployment.apps"
+                | "Job.batch"
+                | "PersistentVolumeClaim"
+                | "Pod"
+                | "ReplicaSet.apps"
+                | "ReplicationController"
+                | "Service"
+                | "StatefulSet.apps"
+        )
 }
 
 /// Whether readiness takes this object into account.
@@ -114,6 +124,7 @@ pub fn judge(kind: &str, object: &Value) -> Health {
         }
         "APIService.apiregistration.k8s.io" => require(object, "Available"),
         "CustomResourceDefinition.apiextensions.k8s.io" => require(object, "Established"),
+        _ if !has_status(&kind.into()) => Health::Ready,
         _ => conventional(kind, object),
     }
 }
