@@ -8,11 +8,15 @@
 // The library exports only its command line, so the pure modules are compiled in from their files.
 #[path = "../../src/bundle/mod.rs"]
 mod bundle;
+#[path = "../../src/health/mod.rs"]
+mod health;
 #[path = "../../src/object"]
 mod object {
     mod api;
     mod desired;
     mod digest;
+    mod health;
+    mod health_check;
     mod hook;
     mod key;
     pub mod marks;
@@ -20,7 +24,7 @@ mod object {
     pub mod pod;
     pub mod secret;
 
-    pub use self::{api::*, desired::*, digest::*, key::*};
+    pub use self::{api::*, desired::*, digest::*, health::*, health_check::*, key::*};
 }
 
 use bundle::{Bundle, File, Input};

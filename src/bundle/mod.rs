@@ -8,6 +8,7 @@ mod checksum;
 mod file;
 mod foreign;
 pub mod limits;
+mod live;
 mod loader;
 mod nested;
 mod problem;
@@ -23,6 +24,7 @@ mod yaml;
 use std::{io, sync::Arc};
 
 pub use file::File;
+pub use live::read_live;
 pub use problem::Problems;
 pub use yaml::to_yaml;
 

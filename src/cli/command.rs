@@ -9,6 +9,7 @@ use super::{
     },
     bind::BindArgs,
     exit::{Exit, Fatal},
+    health::HealthArgs,
     hub::HubArgs,
     status::StatusArgs,
 };
@@ -64,6 +65,11 @@ pub enum Command {
     /// Show a hub's targets, or one object across its members
     #[command(after_help = "Examples:\n  sync status\n  sync status deployment/web -n shop")]
     Status(StatusArgs),
+    /// Judge whether live objects are ready; needs no cluster
+    #[command(
+        after_help = "Example:\n  kubectl get databases -o yaml | sync health - -f manifests/"
+    )]
+    Health(HealthArgs),
 }
 
 impl Command {
@@ -72,7 +78,7 @@ impl Command {
             Self::Hub(HubArgs { link, .. }) | Self::Agent(AgentArgs { link, .. }) => {
                 link.print_rbac.is_none()
             }
-            Self::Bind(_) | Self::Status(_) => false,
+            Self::Bind(_) | Self::Status(_) | Self::Health(_) => false,
         }
     }
 
@@ -81,6 +87,7 @@ impl Command {
             Self::Hub(args) => args.run(format).await,
             Self::Agent(args) => args.run(format).await,
             Self::Bind(args) => args.run(format).await,
+            Self::Health(args) => args.run(format),
             Self::Status(args) => args.run(format).await,
         }
         .map(|()| Exit::Done)

@@ -7,6 +7,7 @@ mod command;
 mod connect;
 mod entry;
 mod exit;
+mod health;
 mod hub;
 mod input;
 mod link;

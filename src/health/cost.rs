@@ -48,7 +48,7 @@ pub enum CostError {
     TooDeep,
     #[error("it nests more than {MAX_NESTED_LOOPS} loops such as all() or exists(); simplify it")]
     TooManyLoops,
-    #[error("there is no function {0}() with these arguments; correct it")]
+    #[error("there is no function {0}() for rules; correct it")]
     UnknownFunction(String),
     #[error("the arguments of {0}() must be constants; write them out")]
     NotConstant(String),

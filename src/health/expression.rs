@@ -162,3 +162,123 @@ fn to_cel(value: &Value) -> cel::Value {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::health::testing::{object, rows};
+
+    fn outcome(source: &str, object: &Value) -> String {
+        match Expression::compile(source).map(|expression| expression.evaluate(object)) {
+            Ok(Ok(answer)) => answer.to_string(),
+            Ok(Err(why)) => why.to_string(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_idioms_of_flux_rules_work() {
+        let live = object(
+            "kind: Thing, status: {phase: Up, count: 3, conditions: [Ready=True@2, Old=False]}",
+        );
+        for [source, expected] in rows(
+            "
+            status.conditions.filter(e, e.type == 'Ready').all(e, e.status == 'True') | true
+            status.conditions.filter(e, e.type == 'None').all(e, e.status == 'True') | true
+            status.conditions.exists(e, e.observedGeneration == metadata.generation) | true
+            status.conditions.exists_one(e, e.status == 'False') | true
+            status.conditions.map(e, e.type).join(',') == 'Ready,Old' | true
+            has(status.ready) && status.ready | false
+            status.?ready.orValue(false) || status[?'phase'] == optional.of('Up') | true
+            status.count - 1 == 2 && status.count > 2.5 && -status.count < 0 | true
+            status.phase.lowerAscii() in ['up'] ? kind.matches('^T\\\\w+$') : false | true
+            type(status.phase) == string && size(status.conditions) == 2 | true
+            status.ready || !(status.phase != 'Up') | true
+        ",
+        ) {
+            assert_eq!(outcome(source, &live), expected, "{source}");
+        }
+    }
+
+    #[test]
+    fn a_reason_names_a_missing_field_but_no_value() {
+        let live = object("spec: {phase: a}, status: {list: [{}]}, data: {key: hunter2}");
+        for [source, expected] in rows(
+            "
+            spec.phase == status.phase | it has no status.phase yet
+            status.a.b.c | it has no status.a yet
+            has(other.a) | it has no other yet
+            status.list.all(e, e.type == 'A') | it has no e.type yet
+            data['tls.crt'] != '' | it has no tls.crt yet
+            status.list[1].a | its rule reads past the end of a list
+            data[data.key] == '' | its rule looks up a key that is not there
+            int(data.key) > 1 | its rule meets a value of a type or range that it cannot use
+            data.key | its rule gives neither true nor false
+        ",
+        ) {
+            assert_eq!(outcome(source, &live), expected, "{source}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_bounded_is_refused_at_load() {
+        for (source, expected) in [
+            (String::new(), "not valid CEL"),
+            ("a ==".into(), "not valid CEL"),
+            ("'\\u12' `".into(), "not valid CEL"),
+            ("a".repeat(5000), "longer than"),
+            ("(".repeat(2000) + "a" + &")".repeat(2000), "not valid CEL"),
+            ("[".repeat(4000), "not valid CEL"),
+            ("a?b:".repeat(1000) + "c", "not valid CEL"),
+            ("a".to_owned() + &".b".repeat(2000), "it is n"),
+            ("1".to_owned() + &"+1".repeat(2000), "it is n"),
+            ("a.all(a, ".repeat(4) + "true))))", "more than 3 loops"),
+            ("a.matches('(')".into(), "pattern"),
+            ("a.matches('(a{999}){999}')".into(), "pattern"),
+            ("a.replace(a, a) == a".into(), "must be constants"),
+            ("sets.contains(a, b)".into(), "no function sets.contains()"),
+            ("A{b: 1}".into(), "builds a message"),
+        ] {
+            let found = outcome(&source, &Value::Null);
+            assert!(found.contains(expected), "{source:.40}: {found}");
+        }
+    }
+
+    #[test]
+    fn work_is_bounded_however_large_the_object() {
+        let live = json!({"list": vec![1; 3000], "text": "x".repeat(100_000)});
+        assert_eq!(
+            outcome("list.filter(a, a > 0).all(a, a == 1)", &live),
+            "true"
+        );
+        for source in [
+            "list.all(a, list.all(b, list.all(c, c.missing))) || true".into(),
+            "list.map(a, text + text).size() > 0".into(),
+            "text.matches('(x+)+y')".into(),
+            "['x']".to_owned() + &".map(a, a + a + a + a + a + a)".repeat(9) + " == []",
+            "text".to_owned() + &".replace('x', 'xxxxxxxxxx')".repeat(6) + " == ''",
+        ] {
+            let expected = "its rule takes too much work on this object";
+            assert_eq!(outcome(&source, &live), expected, "{source}");
+        }
+    }
+
+    const TOKENS: &str = r#"a b .b .? [ ] ( ) { } , : ? ! - + % == && in has( .all( .map( ' " r' b' \ \u 0x 1 1u 9223372036854775808 1e999 é ` // null"#;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(200))]
+
+        #[test]
+        fn the_parser_does_not_panic(
+            tokens in prop::collection::vec(prop::sample::select(Vec::from_iter(TOKENS.split(' '))), 0..10),
+        ) {
+            let source = tokens.concat();
+            let parser = thread::Builder::new().stack_size(PARSER_STACK);
+            let parsing = parser.spawn(move || Expression::parse(&source).is_ok()).unwrap();
+            prop_assert!(parsing.join().is_ok());
+        }
+    }
+}

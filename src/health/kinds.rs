@@ -1,28 +1,13 @@
-//! Judges from a live object's status whether it is ready.
+//! The rules for the kinds of Kubernetes itself, and for the Route.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::object::{Health, Key, Kind, NotReady, Object, is_built_in, pod::items};
-
-/// False for a built-in kind that is ready as soon as it exists.
-pub fn has_status(kind: &Kind) -> bool {
-    !is_built_in(kind.group())
-        || matches!(
-            kind.as_str(),
-            "APIService.apiregistration.k8s.io"
-                | "CustomResourceDefinition.apiextensions.k8s.io"
-                | "DaemonSet.apps"
-                | "Deployment.apps"
-                | "Job.batch"
-                | "PersistentVolumeClaim"
-                | "Pod"
-                | "ReplicaSet.apps"
-                | "ReplicationController"
-                | "Service"
-                | "StatefulSet.apps"
-        )
-}
+use super::{
+    condition::{Condition, generation, non_empty, require},
+    trouble::pod_trouble,
+};
+use crate::object::{Health, Key, Kind, NotReady, Object, is_built_in};
 
 /// Whether readiness takes this object into account.
 pub fn is_awaited(key: &Key, object: &Object) -> bool {
@@ -33,112 +18,122 @@ pub fn is_awaited(key: &Key, object: &Object) -> bool {
     object.directives.wait.unwrap_or(by_default)
 }
 
-pub fn judge(kind: &str, object: &Value) -> Health {
-    let (spec, status) = (&object["spec"], &object["status"]);
-    if !object["metadata"]["deletionTimestamp"].is_null() && kind != "Job.batch" {
-        return Health::Progressing(NotReady::Terminating);
-    }
-    match kind {
-        "Deployment.apps" => {
-            let (wanted, updated) = (replicas(spec), count(&status["updatedReplicas"]));
-            let no_old_pods = count(&status["replicas"]) <= updated;
-            rollout(
-                object,
-                updated,
-                count(&status["availableReplicas"]),
-                wanted,
-                updated == wanted && no_old_pods,
-            )
+/// False for a built-in kind that is ready as soon as it exists.
+pub fn has_status(kind: &Kind) -> bool {
+    !is_built_in(kind.group()) || rule_for(kind).is_some()
+}
+
+pub fn rule_for(kind: &Kind) -> Option<fn(&Value) -> Health> {
+    Some(match kind.as_str() {
+        "APIService.apiregistration.k8s.io" => |object| with_condition(object, "Available"),
+        "CustomResourceDefinition.apiextensions.k8s.io" => {
+            |object| with_condition(object, "Established")
         }
-        "DaemonSet.apps" => {
-            let (wanted, updated) = (
-                count(&status["desiredNumberScheduled"]),
-                count(&status["updatedNumberScheduled"]),
-            );
-            rollout(
-                object,
-                updated,
-                count(&status["numberAvailable"]),
-                wanted,
-                updated == wanted,
-            )
-        }
-        "StatefulSet.apps" => {
-            let (wanted, updated, strategy) = (
-                replicas(spec),
-                count(&status["updatedReplicas"]),
-                &spec["updateStrategy"],
-            );
-            let rolled = strategy["type"] == "OnDelete"
-                || updated >= wanted - count(&strategy["rollingUpdate"]["partition"]);
-            rollout(
-                object,
-                updated,
-                count(&status["readyReplicas"]),
-                wanted,
-                rolled,
-            )
-        }
-        "ReplicaSet.apps" | "ReplicationController" => {
-            let (wanted, present) = (replicas(spec), count(&status["replicas"]));
-            rollout(
-                object,
-                present,
-                count(&status["availableReplicas"]),
-                wanted,
-                present == wanted,
-            )
-        }
-        "Route.route.openshift.io" => {
-            let host = [&spec["host"], &status["ingress"][0]["host"]]
-                .into_iter()
-                .find_map(non_empty);
-            host.map_or_else(
-                || Health::Progressing(NotReady::NoHost),
-                |host| Health::Probe(host.into()),
-            )
-        }
-        "Job.batch" => match (
-            true_condition(object, "Complete"),
-            true_condition(object, "Failed"),
-        ) {
-            (Some(_), _) => Health::Ready,
-            (_, Some(failed)) => Health::Failed(reported(describe(failed))),
-            _ => Health::Progressing(NotReady::JobRunning),
-        },
-        "Pod" => match status["phase"].as_str() {
-            Some("Succeeded") => Health::Ready,
-            Some("Failed") => {
-                Health::Failed(pod_trouble(object).map_or(NotReady::PodFailed, reported))
-            }
-            _ if true_condition(object, "Ready").is_some() => Health::Ready,
-            _ => Health::Progressing(
-                pod_trouble(object).map_or(NotReady::ContainersUnready, reported),
-            ),
-        },
-        "PersistentVolumeClaim" => claim(object),
-        "Service"
-            if spec["type"] == "LoadBalancer" && status["loadBalancer"]["ingress"][0].is_null() =>
-        {
-            Health::Progressing(NotReady::NoAddress)
-        }
-        "APIService.apiregistration.k8s.io" => require(object, "Available"),
-        "CustomResourceDefinition.apiextensions.k8s.io" => require(object, "Established"),
-        _ if !has_status(&kind.into()) => Health::Ready,
-        _ => conventional(kind, object),
+        "DaemonSet.apps" => daemon_set,
+        "Deployment.apps" => deployment,
+        "Job.batch" => job,
+        "PersistentVolumeClaim" => claim,
+        "Pod" => pod,
+        "ReplicaSet.apps" | "ReplicationController" => replica_set,
+        "Route.route.openshift.io" => route,
+        "Service" => service,
+        "StatefulSet.apps" => stateful_set,
+        _ => return None,
+    })
+}
+
+fn deployment(object: &Value) -> Health {
+    let status = &object["status"];
+    let wanted = replicas(object);
+    let present = count(&status["replicas"]);
+    let updated = count(&status["updatedReplicas"]);
+    let available = count(&status["availableReplicas"]);
+    // A paused Deployment starts no new version, so only the pods that it has can come up.
+    let is_done = match object["spec"]["paused"] == true {
+        true => available >= wanted.min(present),
+        false => updated == wanted && present <= updated && available == wanted,
+    };
+    let has_timed_out = Condition::find(status, "Progressing")
+        .is_some_and(|found| found.is_false() && found.reason() == "ProgressDeadlineExceeded");
+    match rollout(object, updated, available, wanted, is_done) {
+        Health::Progressing(why) if has_timed_out && is_observed(object) => Health::Failed(why),
+        health => health,
     }
 }
 
-fn rollout(object: &Value, updated: i32, available: i32, wanted: i32, rolled: bool) -> Health {
-    let observed = generation(&object["status"]["observedGeneration"])
-        >= generation(&object["metadata"]["generation"]);
-    match observed && rolled && available == wanted {
+fn daemon_set(object: &Value) -> Health {
+    let status = &object["status"];
+    let wanted = count(&status["desiredNumberScheduled"]);
+    let updated = count(&status["updatedNumberScheduled"]);
+    let available = count(&status["numberAvailable"]);
+    let has_rolled = object["spec"]["updateStrategy"]["type"] == "OnDelete" || updated == wanted;
+    let is_done = has_rolled && available == wanted;
+    rollout(object, updated, available, wanted, is_done)
+}
+
+fn stateful_set(object: &Value) -> Health {
+    let strategy = &object["spec"]["updateStrategy"];
+    let wanted = replicas(object);
+    let updated = count(&object["status"]["updatedReplicas"]);
+    let ready = count(&object["status"]["readyReplicas"]);
+    let held_back = count(&strategy["rollingUpdate"]["partition"]);
+    let has_rolled = strategy["type"] == "OnDelete" || updated >= wanted.saturating_sub(held_back);
+    let is_done = has_rolled && ready == wanted;
+    rollout(object, updated, ready, wanted, is_done)
+}
+
+fn replica_set(object: &Value) -> Health {
+    let wanted = replicas(object);
+    let present = count(&object["status"]["replicas"]);
+    let available = count(&object["status"]["availableReplicas"]);
+    let is_done = present == wanted && available == wanted;
+    rollout(object, present, available, wanted, is_done)
+}
+
+fn rollout(object: &Value, updated: i32, available: i32, wanted: i32, is_done: bool) -> Health {
+    match is_done && is_observed(object) {
         true => Health::Ready,
         false => Health::Progressing(NotReady::Rollout {
             updated,
             available,
             wanted,
         }),
+    }
+}
+
+fn is_observed(object: &Value) -> bool {
+    generation(&object["status"]["observedGeneration"])
+        >= generation(&object["metadata"]["generation"])
+}
+
+fn route(object: &Value) -> Health {
+    let hosts = [
+        &object["spec"]["host"],
+        &object["status"]["ingress"][0]["host"],
+    ];
+    match hosts.into_iter().find_map(non_empty) {
+        Some(host) => Health::Probe(host.into()),
+        None => Health::Progressing(NotReady::NoHost),
+    }
+}
+
+fn job(object: &Value) -> Health {
+    let holds = |name| Condition::find_true(&object["status"], name);
+    match (holds("Complete"), holds("Failed")) {
+        (Some(_), _) => Health::Ready,
+        (_, Some(failed)) => Health::Failed(failed.quote()),
+        _ => Health::Progressing(NotReady::JobRunning),
+    }
+}
+
+fn pod(object: &Value) -> Health {
+    let trouble_or =
+        |other| pod_trouble(object).map_or(other, |words| NotReady::Reported(words.into()));
+    match object["status"]["phase"].as_str() {
+        Some("Succeeded") => Health::Ready,
+        Some("Failed") => Health::Failed(trouble_or(NotReady::PodFailed)),
+        _ if Condition::find_true(&object["status"], "Ready").is_some() => Health::Ready,
+        _ => Health::Progressing(trouble_or(NotReady::ContainersUnready)),
     }
 }
 
@@ -157,218 +152,108 @@ fn claim(object: &Value) -> Health {
     }
 }
 
-/// The kstatus conventions.
-fn conventional(kind: &str, object: &Value) -> Health {
-    let status = &object["status"];
-    let is_custom = !is_built_in(Kind::from(kind).group());
-    if is_custom && status.as_object().is_none_or(|status| status.is_empty()) {
-        return Health::Progressing(NotReady::NoStatus);
-    }
-    if is_outdated(object, status) {
-        return Health::Progressing(NotReady::OutdatedStatus);
-    }
-    if let Some(stalled) = true_condition(object, "Stalled") {
-        return Health::Failed(reported(describe(stalled)));
-    }
-    if let Some(reconciling) = true_condition(object, "Reconciling") {
-        return Health::Progressing(reported(describe(reconciling)));
-    }
-    match condition(object, "Ready") {
-        Some(_) => require(object, "Ready"),
-        None => Health::Ready,
+fn service(object: &Value) -> Health {
+    let has_address = !object["status"]["loadBalancer"]["ingress"][0].is_null();
+    match object["spec"]["type"] == "LoadBalancer" && !has_address {
+        true => Health::Progressing(NotReady::NoAddress),
+        false => Health::Ready,
     }
 }
 
-fn require(object: &Value, name: &'static str) -> Health {
-    match condition(object, name) {
-        None => Health::Progressing(NotReady::NoCondition(name)),
-        Some(found) if is_outdated(object, found) => {
-            Health::Progressing(NotReady::OutdatedCondition(name))
-        }
-        Some(found) if found["status"] == "True" => Health::Ready,
-        Some(found) => Health::Progressing(reported(describe(found))),
-    }
+fn with_condition(object: &Value, name: &str) -> Health {
+    require(object, &object["status"], name).map_or(Health::Ready, Health::Progressing)
 }
 
-/// Why a workload's controller has given up, if it has.
-pub fn rollout_trouble(object: &Value) -> Option<String> {
-    let stuck = condition(object, "Progressing").filter(|found| found["status"] == "False");
-    true_condition(object, "ReplicaFailure")
-        .or(stuck)
-        .map(describe)
-}
-
-/// Why a pod does not run, from its own status.
-pub fn pod_trouble(pod: &Value) -> Option<String> {
-    let status = &pod["status"];
-    let unscheduled = condition(pod, "PodScheduled")
-        .filter(|found| found["status"] == "False")
-        .map(describe);
-    let container = || {
-        items(&status["initContainerStatuses"])
-            .chain(items(&status["containerStatuses"]))
-            .find_map(|container| {
-                let state = &container["state"];
-                let stopped = state
-                    .get("terminated")
-                    .filter(|terminated| terminated["exitCode"] != 0);
-                let cause = state
-                    .get("waiting")
-                    .filter(|waiting| waiting["reason"] != "PodInitializing")
-                    .or(stopped)?;
-                Some(format!(
-                    "container {}: {}",
-                    container["name"].as_str()?,
-                    describe(cause)
-                ))
-            })
-    };
-    unscheduled
-        .or_else(container)
-        .or_else(|| non_empty(&status["reason"]).map(|_| describe(status)))
-}
-
-pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    items(&object["status"]["conditions"]).find(|condition| condition["type"] == name)
-}
-
-fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    condition(object, name).filter(|condition| condition["status"] == "True")
-}
-
-fn describe(condition: &Value) -> String {
-    let parts: Vec<_> = [&condition["reason"], &condition["message"]]
-        .into_iter()
-        .filter_map(non_empty)
-        .collect();
-    match (
-        parts.is_empty(),
-        condition["type"].as_str(),
-        condition["status"].as_str(),
-    ) {
-        (true, Some(name), Some(status)) => format!("{name} is {status}"),
-        _ => parts.join(": "),
-    }
-}
-
-fn is_outdated(object: &Value, part: &Value) -> bool {
-    let observed = generation(&part["observedGeneration"]);
-    observed.is_some() && observed < generation(&object["metadata"]["generation"])
-}
-
-/// Some controllers write a generation as a string.
-pub fn generation(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok())
-}
-
-fn replicas(spec: &Value) -> i32 {
-    i32::deserialize(&spec["replicas"]).unwrap_or(1)
+fn replicas(object: &Value) -> i32 {
+    i32::deserialize(&object["spec"]["replicas"]).unwrap_or(1)
 }
 
 fn count(value: &Value) -> i32 {
     i32::deserialize(value).unwrap_or(0)
 }
 
-fn non_empty(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
-}
-
-fn reported(words: String) -> NotReady {
-    NotReady::Reported(words.into())
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::health::{
+        judge,
+        testing::{object, rows, words},
+    };
 
-    fn verdict(kind: &str, spec: Value, status: Value) -> String {
-        match judge(
-            kind,
-            &json!({"metadata": {"generation": 2}, "spec": spec, "status": status}),
-        ) {
-            Health::Ready => "ready".into(),
-            Health::Progressing(why) => why.to_string(),
-            Health::Failed(why) => format!("failed: {why}"),
-            Health::Probe(host) => format!("probe {host}"),
-            Health::Unbound(class) => format!("class {class}"),
+    #[track_caller]
+    fn check(kind: &str, table: &str) {
+        for [spec, status, expected] in rows(table) {
+            let live = object(&format!("spec: {{{spec}}}, status: {{{status}}}"));
+            assert_eq!(words(judge(kind, &live)), expected, "{spec} {status}");
         }
     }
 
     #[test]
     fn a_deployment_is_ready_when_only_its_new_pods_are_left() {
-        for (observed, total, updated, available, expected) in [
-            (2, 1, 1, 1, "ready"),
-            (1, 1, 1, 1, "1,1/1"),
-            (2, 2, 1, 1, "1,1/1"),
-            (2, 1, 1, 0, "1,0/1"),
-            (2, 1, 0, 1, "0,1/1"),
-        ] {
-            let status = json!({"observedGeneration": observed, "replicas": total, "updatedReplicas": updated, "availableReplicas": available});
-            assert_eq!(verdict("Deployment.apps", json!({}), status), expected);
-        }
+        check("Deployment.apps", "
+            replicas: 1 | observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1 | ready
+            replicas: 1 | observedGeneration: 1, replicas: 1, updatedReplicas: 1, availableReplicas: 1 | 1,1/1
+            replicas: 1 | observedGeneration: 2, replicas: 2, updatedReplicas: 1, availableReplicas: 1 | 1,1/1
+            paused: false | observedGeneration: 2, replicas: 1, updatedReplicas: 1 | 1,0/1
+            paused: false | observedGeneration: 2, replicas: 1, availableReplicas: 1 | 0,1/1
+        ");
     }
 
     #[test]
-    fn a_daemon_set_without_status_is_not_ready() {
-        assert_eq!(verdict("DaemonSet.apps", json!({}), json!({})), "0,0/0");
+    fn a_deployment_fails_only_by_the_deadline_of_its_current_generation() {
+        check("Deployment.apps", "
+            replicas: 1 | observedGeneration: 2, conditions: [Progressing=False/ProgressDeadlineExceeded] | failed: 0,0/1
+            replicas: 1 | observedGeneration: 1, conditions: [Progressing=False/ProgressDeadlineExceeded] | 0,0/1
+            replicas: 1 | observedGeneration: 2, conditions: [Progressing=False/ReplicaSetCreateError] | 0,0/1
+        ");
     }
 
     #[test]
-    fn a_stateful_set_allows_for_partition_and_on_delete() {
-        let status = json!({"observedGeneration": 2, "updatedReplicas": 1, "readyReplicas": 3});
-        for (strategy, expected) in [
-            (json!({}), "1,3/3"),
-            (json!({"type": "OnDelete"}), "ready"),
-            (json!({"rollingUpdate": {"partition": 2}}), "ready"),
-            (json!({"rollingUpdate": {"partition": 1}}), "1,3/3"),
-        ] {
-            assert_eq!(
-                verdict(
-                    "StatefulSet.apps",
-                    json!({"replicas": 3, "updateStrategy": strategy}),
-                    status.clone()
-                ),
-                expected
-            );
-        }
-    }
-
-    #[test]
-    fn a_custom_resource_follows_the_kstatus_conventions() {
-        let ready = |observed: Value| json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": observed}]});
-        for (status, expected) in [
-            (json!(null), "it has no status yet"),
-            (
-                json!({"observedGeneration": "1"}),
-                "its status is from an older generation",
-            ),
-            (json!({"observedGeneration": "2"}), "ready"),
-            (
-                ready(json!(1)),
-                "its Ready condition is from an older generation",
-            ),
-            (ready(json!(2)), "ready"),
-            (
-                json!({"conditions": [{"type": "Ready", "status": "False"}]}),
-                "Ready is False",
-            ),
-            (
-                json!({"conditions": [{"type": "Stalled", "status": "True", "reason": "Quota"}]}),
-                "failed: Quota",
-            ),
-        ] {
-            assert_eq!(verdict("Thing.example.test", json!({}), status), expected);
-        }
+    fn a_workload_that_will_not_roll_needs_only_its_pods_to_be_up() {
+        check(
+            "Deployment.apps",
+            "
+            paused: true | observedGeneration: 2, replicas: 1, availableReplicas: 1 | ready
+            paused: true | observedGeneration: 2 | ready
+            paused: true | observedGeneration: 2, replicas: 1 | 0,0/1
+            paused: true | observedGeneration: 1, replicas: 1, availableReplicas: 1 | 0,1/1
+        ",
+        );
+        check("DaemonSet.apps", "
+            updateStrategy: {type: OnDelete} | observedGeneration: 2, desiredNumberScheduled: 2, numberAvailable: 2 | ready
+            updateStrategy: {type: OnDelete} | observedGeneration: 2, desiredNumberScheduled: 2, numberAvailable: 1 | 0,1/2
+            updateStrategy: {} | observedGeneration: 2, desiredNumberScheduled: 2, numberAvailable: 2 | 0,2/2
+            updateStrategy: {} |  | 0,0/0
+        ");
+        check("StatefulSet.apps", "
+            replicas: 3 | observedGeneration: 2, updatedReplicas: 1, readyReplicas: 3 | 1,3/3
+            replicas: 3, updateStrategy: {type: OnDelete} | observedGeneration: 2, readyReplicas: 3 | ready
+            replicas: 3, updateStrategy: {rollingUpdate: {partition: 2}} | observedGeneration: 2, updatedReplicas: 1, readyReplicas: 3 | ready
+            replicas: 3, updateStrategy: {rollingUpdate: {partition: 1}} | observedGeneration: 2, updatedReplicas: 1, readyReplicas: 3 | 1,3/3
+        ");
     }
 
     #[test]
     fn a_pod_says_why_it_does_not_run() {
-        let status = json!({"containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]});
-        assert_eq!(
-            verdict("Pod", json!({}), status),
-            "container app: ImagePullBackOff"
-        );
+        check("Pod", "
+            nodeName: a | containerStatuses: [{name: app, state: {waiting: {reason: ImagePullBackOff}}}] | container app: ImagePullBackOff
+            nodeName: a | phase: Failed, reason: Evicted | failed: Evicted
+        ");
+    }
+
+    #[test]
+    fn other_built_in_kinds_are_ready_whatever_their_status() {
+        let live = object("status: {observedGeneration: 1, conditions: [Ready=False]}");
+        for kind in [
+            "ConfigMap",
+            "CronJob.batch",
+            "HorizontalPodAutoscaler.autoscaling",
+            "Ingress.networking.k8s.io",
+            "PodDisruptionBudget.policy",
+        ] {
+            assert!(!has_status(&kind.into()), "{kind}");
+            assert_eq!(judge(kind, &live), Health::Ready, "{kind}");
+        }
+        assert!(has_status(&"Service".into()) && has_status(&"Thing.example.test".into()));
     }
 }

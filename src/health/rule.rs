@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    condition::is_outdated,
     expression::{CompileError, Expression},
-    kinds::generation,
 };
 use crate::object::{Health, Kind, NotReady};
 
@@ -103,12 +103,8 @@ impl Rule {
         ]
     }
 
-    pub fn judge(&self, kind: &Kind, object: &Value) -> Health {
-        if !object["metadata"]["deletionTimestamp"].is_null() && kind.as_str() != "Job.batch" {
-            return Health::Progressing(NotReady::Terminating);
-        }
-        let observed = generation(&object["status"]["observedGeneration"]);
-        if observed.is_some() && observed < generation(&object["metadata"]["generation"]) {
+    pub fn judge(&self, object: &Value) -> Health {
+        if is_outdated(object, &object["status"]) {
             return Health::Progressing(NotReady::OutdatedStatus);
         }
         self.evaluate(object).unwrap_or_else(Health::Progressing)

@@ -31,9 +31,9 @@ pub enum NotReady {
     #[error("its status is from an older generation")]
     OutdatedStatus,
     #[error("it has no {0} condition yet")]
-    NoCondition(&'static str),
+    NoCondition(Box<str>),
     #[error("its {0} condition is from an older generation")]
-    OutdatedCondition(&'static str),
+    OutdatedCondition(Box<str>),
     /// A field that a rule reads, as the rule writes it.
     #[error("it has no {0} yet")]
     NoField(Box<str>),

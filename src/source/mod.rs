@@ -52,6 +52,19 @@ impl Source {
         ))
     }
 
+    /// The bytes of a file, of a folder's files, or of stdin for `-`. This blocks.
+    pub fn read_path(path: &Path) -> Result<Vec<File>, Problems> {
+        let source = Self {
+            paths: vec![path.into()],
+            ..Self::default()
+        };
+        let input = source.read()?;
+        match input.problems.is_empty() {
+            true => Ok(input.files),
+            false => Err(input.problems),
+        }
+    }
+
     /// Changes when a file that [`Self::load`] reads is edited, added, removed or swapped. Reads none.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();

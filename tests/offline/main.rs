@@ -10,6 +10,7 @@ mod database;
 mod encrypted;
 mod files;
 mod folder;
+mod health;
 mod imports;
 mod kubectl;
 mod limits;

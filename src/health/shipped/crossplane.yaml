@@ -1,0 +1,44 @@
+- groups: [pkg.crossplane.io]
+  kinds: [Provider, Configuration, Function]
+  steps:
+    - require: [Installed, Healthy]
+- groups: [pkg.crossplane.io]
+  kinds: [ProviderRevision, ConfigurationRevision, FunctionRevision]
+  steps: [general]
+- groups: [apiextensions.crossplane.io]
+  kinds: [CompositeResourceDefinition]
+  steps:
+    - require: [Established]
+    - ifPresent: [Offered]
+- groups: [crossplane.io, upbound.io]
+  kinds:
+    - ClusterProviderConfig
+    - Composition
+    - CompositionRevision
+    - ControllerConfig
+    - DeploymentRuntimeConfig
+    - EnvironmentConfig
+    - ImageConfig
+    - Lock
+    - ProviderConfig
+    - ProviderConfigUsage
+    - StoreConfig
+  steps: []
+# Managed resources. Synced alone says only that the provider's last call went through.
+- groups:
+    - aws.crossplane.io
+    - azure.crossplane.io
+    - gcp.crossplane.io
+    - helm.crossplane.io
+    - kubernetes.crossplane.io
+    - m.crossplane.io
+    - sql.crossplane.io
+    - aws.upbound.io
+    - azure.upbound.io
+    - azuread.upbound.io
+    - gcp.upbound.io
+    - m.upbound.io
+    - tf.upbound.io
+  steps:
+    - ifPresent: [Synced, LastAsyncOperation]
+    - require: [Ready]

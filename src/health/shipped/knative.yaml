@@ -1,0 +1,11 @@
+# Ready sums up every condition that matters. Even when false it may recover.
+- groups:
+    - eventing.knative.dev
+    - flows.knative.dev
+    - messaging.knative.dev
+    - operator.knative.dev
+    - serving.knative.dev
+    - sinks.knative.dev
+    - sources.knative.dev
+  steps:
+    - require: [Ready]

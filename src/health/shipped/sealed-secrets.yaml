@@ -1,0 +1,4 @@
+- groups: [bitnami.com]
+  kinds: [SealedSecret]
+  steps:
+    - require: [Synced]

@@ -1,0 +1,231 @@
+//! The form in which the shipped rules are written, and what each step does.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    condition::{Condition, generation, quote_field, require, unobserved},
+    counts::too_few,
+    general,
+};
+use crate::object::{Health, Kind, NotReady, pod::items};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ShippedRule {
+    /// Each group includes those below it.
+    groups: Vec<String>,
+    /// Without any, the rule is for all kinds of its groups.
+    #[serde(default)]
+    kinds: Vec<String>,
+    /// Marks objects that no controller reports on.
+    ready_if: Option<Test>,
+    /// The first step that gives a verdict decides, and an object that passes all is ready.
+    /// Without any, it is ready once applied.
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+enum Step {
+    Ready(Test),
+    Progressing(Test),
+    Failed(Test),
+    /// These conditions must be there, true and current.
+    Require(Vec<String>),
+    /// These conditions must be true and current if they are there.
+    IfPresent(Vec<String>),
+    /// The field must have one of these values.
+    Expect {
+        field: Pointer,
+        values: Vec<Value>,
+    },
+    /// The count must reach another. One that is left out is 0.
+    Reach {
+        field: Pointer,
+        wanted: Pointer,
+    },
+    Each(Each),
+    /// The general rule decides.
+    General,
+}
+
+/// Runs steps on the conditions of each entry of a list, which must not be empty.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Each {
+    list: Pointer,
+    /// A list in the spec. There must be as many current entries as it has. Outdated ones are then
+    /// skipped, since a controller may leave behind those of a former spec.
+    one_for: Option<Pointer>,
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+enum Test {
+    /// A current condition has this status and, if any are given, one of these reasons.
+    Condition {
+        condition: String,
+        is: bool,
+        #[serde(default)]
+        reasons: Vec<String>,
+    },
+    OneOf {
+        field: Pointer,
+        values: Vec<Value>,
+    },
+    /// Both fields are there, and differ.
+    Differs {
+        field: Pointer,
+        from: Pointer,
+    },
+    Present {
+        field: Pointer,
+    },
+}
+
+/// A JSON pointer into the object.
+#[derive(Deserialize)]
+struct Pointer(String);
+
+impl Pointer {
+    fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
+        let found = object.pointer(&self.0);
+        found.filter(|value| !value.is_null() && **value != "")
+    }
+
+    fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn quote(&self, object: &Value) -> NotReady {
+        match self.get(object) {
+            Some(value) => quote_field(&object["status"], self.name(), value),
+            None => NotReady::NoField(self.name().into()),
+        }
+    }
+}
+
+/// Whether `group` is `parent`, or lies below it.
+pub fn is_within(group: &str, parent: &str) -> bool {
+    let prefix = group.strip_suffix(parent);
+    prefix.is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+}
+
+impl ShippedRule {
+    pub fn is_for(&self, kind: &Kind) -> bool {
+        let has_kind = self.kinds.is_empty() || self.kinds.iter().any(|name| name == kind.name());
+        let mut groups = self.groups.iter();
+        has_kind && groups.any(|group| is_within(kind.group(), group))
+    }
+
+    pub fn judge(&self, object: &Value) -> Health {
+        let status = &object["status"];
+        let is_unreported = |test: &Test| test.holds(object, status).is_some();
+        if self.steps.is_empty() || self.ready_if.as_ref().is_some_and(is_unreported) {
+            return Health::Ready;
+        }
+        match unobserved(object) {
+            Some(why) => Health::Progressing(why),
+            None => run(&self.steps, object, status).unwrap_or(Health::Ready),
+        }
+    }
+}
+
+/// `part` is the status, or the entry in it, whose conditions the steps read.
+fn run(steps: &[Step], object: &Value, part: &Value) -> Option<Health> {
+    steps.iter().find_map(|step| step.verdict(object, part))
+}
+
+impl Step {
+    fn verdict(&self, object: &Value, part: &Value) -> Option<Health> {
+        let why = match self {
+            Self::Ready(test) => return test.holds(object, part).map(|_| Health::Ready),
+            Self::Failed(test) => return test.holds(object, part).map(Health::Failed),
+            Self::Each(each) => return each.verdict(object),
+            Self::General => return Some(general::judge(object)),
+            Self::Progressing(test) => test.holds(object, part)?,
+            Self::Require(names) => names.iter().find_map(|name| require(object, part, name))?,
+            Self::IfPresent(names) => names
+                .iter()
+                .find_map(|name| Condition::find(part, name)?.unmet(object))?,
+            Self::Expect { field, values } => match field.get(object) {
+                Some(value) if values.contains(value) => return None,
+                _ => field.quote(object),
+            },
+            Self::Reach { field, wanted } => {
+                let count = field.get(object).and_then(Value::as_i64).unwrap_or(0);
+                let wanted = wanted.get(object)?.as_i64()?;
+                (count < wanted).then(|| too_few(field.name(), count, wanted))?
+            }
+        };
+        Some(Health::Progressing(why))
+    }
+}
+
+impl Each {
+    fn verdict(&self, object: &Value) -> Option<Health> {
+        let entries = |list: &Pointer| Vec::from_iter(list.get(object).into_iter().flat_map(items));
+        let mut reported = entries(&self.list);
+        if reported.is_empty() {
+            return Some(Health::Progressing(NotReady::NoField(
+                self.list.name().into(),
+            )));
+        }
+        let mut wanted = 0;
+        if let Some(one_for) = &self.one_for {
+            wanted = entries(one_for).len().max(1);
+            reported.retain(|entry| {
+                Condition::all(entry)
+                    .iter()
+                    .any(|one| !one.is_outdated(object))
+            });
+        }
+        let verdict = reported
+            .iter()
+            .find_map(|entry| run(&self.steps, object, entry));
+        let is_incomplete = reported.len() < wanted;
+        verdict.or_else(|| {
+            let name = format!("the count of current {}", self.list.name());
+            is_incomplete
+                .then(|| Health::Progressing(too_few(&name, reported.len() as i64, wanted as i64)))
+        })
+    }
+}
+
+impl Test {
+    /// What the object says, if the test holds.
+    fn holds(&self, object: &Value, part: &Value) -> Option<NotReady> {
+        match self {
+            Self::Condition {
+                condition,
+                is,
+                reasons,
+            } => {
+                let found = Condition::find(part, condition)?;
+                let has_status = if *is {
+                    found.is_true()
+                } else {
+                    found.is_false()
+                };
+                let has_reason =
+                    reasons.is_empty() || reasons.iter().any(|reason| reason == found.reason());
+                (has_status && has_reason && !found.is_outdated(object)).then(|| found.quote())
+            }
+            Self::OneOf { field, values } => {
+                let value = field.get(object)?;
+                values.contains(value).then(|| field.quote(object))
+            }
+            Self::Differs { field, from } => {
+                let one = field.get(object)?;
+                let other = from.get(object)?;
+                let is_same_number =
+                    generation(one).is_some() && generation(one) == generation(other);
+                let words = || format!("{} is {one}, not {other}", field.name());
+                (one != other && !is_same_number).then(|| NotReady::Reported(words().into()))
+            }
+            Self::Present { field } => field.get(object).map(|_| field.quote(object)),
+        }
+    }
+}
