@@ -52,7 +52,7 @@ fn a_piped_list_is_judged_without_a_probe_or_a_storage_class() {
         "spec": {"storageClassName": "slow"}, "status": {"phase": "Pending"}});
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [route("True"), route("False"), claim]});
     let mut command = harness::sync(&["health", "-", "-o", "json"]);
-    let run = harness::run_with_input(&mut command, &list.to_string()).exits(0);
+    let run = harness::run_with_input(&mut command, list.to_string()).exits(0);
     assert_eq!(
         serde_json::from_str::<Value>(&run.stdout).unwrap(),
         json!([
