@@ -51,9 +51,11 @@ pub fn annotate(objects: &mut [Object], salt: &str) {
             // `check` has made sure that each of these is a map or missing.
             manifest["spec"]["template"]["metadata"]["annotations"][annotation] = value.into();
         }
+        let directives = workload.directives.clone();
         objects[index] = Object::new(&manifest, workload.origin.clone())
             .expect("key and directives are unchanged");
         objects[index].checksums = checksums;
+        objects[index].directives = directives;
     }
 }
 

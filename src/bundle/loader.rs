@@ -1,32 +1,35 @@
 //! Turns each document into objects as it is read, so that only one parsed tree is held at a time.
 
+use std::error::Error;
+
 use serde_json::Value;
 
 use super::{
-    File, check,
-    foreign::{self, Hook},
+    File, check, dependencies, foreign,
     problem::{Fault, Findings},
     sops, tidy,
     translation::Translations,
     yaml::{self, Document},
 };
-use crate::object::{Key, Object, Origin, hook};
+use crate::object::{Hook, Key, Object, Order, Origin};
 
 pub struct Loader {
     translations: Translations,
     objects: Vec<Object>,
-    hooks: Vec<(Hook, Key)>,
+    ignore_waves: bool,
+    test_hooks: Vec<Key>,
     /// Whether some manifest was not loaded. Translations without an object are then not reported,
     /// since they may be for that manifest.
     incomplete: bool,
 }
 
 impl Loader {
-    pub fn new(translations: Translations) -> Self {
+    pub fn new(translations: Translations, ignore_waves: bool) -> Self {
         Self {
             translations,
             objects: Vec::new(),
-            hooks: Vec::new(),
+            ignore_waves,
+            test_hooks: Vec::new(),
             incomplete: false,
         }
     }
@@ -54,9 +57,12 @@ impl Loader {
         }
         if !self.incomplete {
             self.translations.report_unknown(&self.objects, findings);
+            dependencies::resolve(&mut self.objects, findings);
         }
-        if let Some(warning) = foreign::hook_warning(&self.hooks) {
-            findings.warn(warning);
+        if !self.test_hooks.is_empty() {
+            self.test_hooks.sort();
+            let keys = Vec::from_iter(self.test_hooks.iter().map(Key::as_str)).join(", ");
+            findings.warn(format_args!("Helm test hooks are left out: {keys}"));
         }
         self.objects
     }
@@ -134,12 +140,8 @@ impl Loader {
                 return findings.problem(origin, fault);
             }
         };
-        let hook = Hook::of(&manifest);
-        let is_unapplied = hook::events_outside_sync(&manifest["metadata"]).is_some();
-        let named = hook.filter(|hook| *hook == Hook::Test || !is_unapplied);
-        self.hooks.extend(named.map(|hook| (hook, key.clone())));
-        if hook == Some(Hook::Test) {
-            return;
+        if Hook::is_test(&manifest["metadata"]) {
+            return self.test_hooks.push(key);
         }
         tidy::drop_exported(&mut manifest);
         if !sops::is_for_operator(&key)
@@ -153,10 +155,22 @@ impl Loader {
             findings.in_object(&origin, &key, mistake);
         }
         tidy::fold_data(&key, &mut manifest);
-        match Object::new(&manifest, Some(origin.clone())) {
+        match self.object(&manifest, &origin) {
             Ok(object) => self.objects.push(object),
-            Err(error) => findings.in_object(&origin, &key, error.to_string()),
+            Err(error) => {
+                self.incomplete = true;
+                findings.in_object(&origin, &key, error.to_string());
+            }
         }
+    }
+
+    fn object(&self, manifest: &Value, origin: &Origin) -> Result<Object, Box<dyn Error>> {
+        let mut object = Object::new(manifest, Some(origin.clone()))?;
+        object.directives.hook = Hook::read(&manifest["metadata"])?.map(Box::new);
+        if !self.ignore_waves {
+            object.directives.order = Order::read(&manifest["metadata"])?.map(Box::new);
+        }
+        Ok(object)
     }
 }
 
@@ -182,7 +196,7 @@ fn identify(document: &Value) -> Result<Key, Fault> {
         } else if document["metadata"]["name"].is_null()
             && document["metadata"]["generateName"].is_string()
         {
-            "an object with generateName cannot be found again; give it metadata.name".into()
+            "an object with generateName cannot be found again; give it metadata.name, unless it is a Job or Pod that is a hook".into()
         } else if document["kind"].is_null()
             && ["values", "translations"]
                 .iter()

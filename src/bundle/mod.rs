@@ -5,6 +5,7 @@
 
 mod check;
 mod checksum;
+mod dependencies;
 mod file;
 mod foreign;
 pub mod limits;
@@ -39,6 +40,8 @@ pub struct Input {
     pub sets: Vec<String>,
     /// The names of the files and values that came through a pipe.
     pub pipes: Vec<Arc<str>>,
+    /// Whether waves and dependencies are left unread.
+    pub ignore_waves: bool,
     /// What went wrong while gathering the files. It is reported with what is wrong inside them.
     pub problems: Problems,
 }
@@ -67,6 +70,7 @@ impl Bundle {
             values,
             sets,
             pipes,
+            ignore_waves,
             mut problems,
         }: Input,
     ) -> Result<Self, Problems> {
@@ -91,7 +95,7 @@ impl Bundle {
             wait_all,
             health,
         } = BundleSettings::read(&settings, &values, &sets, &mut findings);
-        let mut loader = Loader::new(translations);
+        let mut loader = Loader::new(translations, ignore_waves);
         for file in manifests {
             loader.read(&file, &mut findings);
         }

@@ -22,7 +22,7 @@ pub struct ModeArgs {
     #[arg(long, group = "mode")]
     pub run_once: bool,
     /// With --run-once: retry and wait until everything is applied and ready
-    #[arg(long, requires = "run_once", conflicts_with_all = ["diff", "uninstall", "print_db", "hash", "print_rbac"])]
+    #[arg(long, requires = "run_once", conflicts_with_all = ["diff", "uninstall", "print_db", "hash", "print_rbac", "print_plan"])]
     pub wait: bool,
     /// Show what a pass would do, and write nothing
     #[arg(long, visible_alias = "dry-run", group = "mode")]
@@ -31,7 +31,7 @@ pub struct ModeArgs {
     #[arg(long, group = "mode")]
     pub uninstall: bool,
     /// With --uninstall: only remove our marks from the objects
-    #[arg(long, requires = "uninstall", conflicts_with_all = ["diff", "run_once", "print_db", "hash", "print_rbac"])]
+    #[arg(long, requires = "uninstall", conflicts_with_all = ["diff", "run_once", "print_db", "hash", "print_rbac", "print_plan"])]
     pub keep_objects: bool,
     /// Print the database; needs no cluster
     #[arg(long, group = "mode")]
@@ -42,6 +42,9 @@ pub struct ModeArgs {
     /// Print the narrowest roles that can sync the bundle; needs no cluster
     #[arg(long, group = "mode")]
     pub print_rbac: bool,
+    /// Print the steps of an install, an upgrade and an uninstall; needs no cluster
+    #[arg(long, group = "mode")]
+    pub print_plan: bool,
     /// Print a completion script for this shell
     #[arg(long, group = "mode", value_name = "SHELL")]
     pub completions: Option<clap_complete::Shell>,
@@ -67,6 +70,20 @@ pub struct BundleArgs {
     /// Refuse the bundle unless its database has this hash
     #[arg(long, value_name = "HEX", value_parser = hash)]
     pub expect_hash: Option<Digest>,
+    /// Ignore waves and dependencies
+    #[arg(long)]
+    pub no_waves: bool,
+    /// Run no hook
+    #[arg(long)]
+    pub no_hooks: bool,
+    /// Count every kind for /ready and --wait, as `wait: all` in sync.yaml does
+    #[arg(long, value_name = "KINDS")]
+    pub wait_for: Option<WaitFor>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum WaitFor {
+    All,
 }
 
 #[derive(Args)]
@@ -164,6 +181,7 @@ impl BundleArgs {
             paths: self.filename.clone(),
             values: self.values.clone(),
             sets: self.set.clone(),
+            ignore_waves: self.no_waves,
         }
     }
 }
@@ -173,8 +191,10 @@ impl PolicyArgs {
         self.allow_prune.contains(&guard)
     }
 
-    pub fn policy(&self) -> Policy {
+    pub fn policy(&self, bundle: &BundleArgs) -> Policy {
         Policy {
+            ignore_waves: bundle.no_waves,
+            waits_for_finalizers: true,
             no_prune: self.no_prune,
             allow: Allow::lifting(&self.allow_prune),
             take: self.take_ownership.clone(),

@@ -32,7 +32,11 @@ fn run(cli: &Cli) -> Result<Exit, Fatal> {
         return block_on(command.run(cli.output.output));
     }
     let mode = &cli.mode;
-    let is_offline = mode.print_db || mode.hash || mode.print_rbac || mode.completions.is_some();
+    let is_offline = mode.print_db
+        || mode.hash
+        || mode.print_rbac
+        || mode.print_plan
+        || mode.completions.is_some();
     let is_one_off = is_offline || mode.run_once || mode.diff || mode.uninstall;
     log::start(&cli.output, !is_one_off);
     if is_offline {

@@ -77,6 +77,7 @@ impl HealthArgs {
             return Ok(health::built_in());
         }
         let source = Source {
+            ignore_waves: false,
             paths: self.filename.clone(),
             values: self.values.clone(),
             sets: self.set.clone(),

@@ -8,6 +8,7 @@ use crate::{
     bundle::{Bundle, Problems},
     inventory::Owner,
     object::Digest,
+    plan::DesiredBundle,
     source::Source,
 };
 
@@ -49,6 +50,25 @@ impl BundleArgs {
         }
     }
 
+    /// Adds the flags that say how it is released.
+    pub fn desired(&self, bundle: Bundle) -> DesiredBundle {
+        DesiredBundle {
+            objects: bundle.objects,
+            hash: bundle.hash,
+            health: bundle.health,
+            wait_all: bundle.wait_all || self.wait_for.is_some(),
+            no_hooks: self.no_hooks,
+        }
+    }
+
+    /// Whether `--name` without `-f` names another set than the embedded bundle's.
+    pub fn names_other_set(&self, bundle: &Bundle) -> bool {
+        self.filename.is_empty()
+            && self.name.is_some()
+            && bundle.name.is_some()
+            && self.name != bundle.name
+    }
+
     /// Warns if `--name` without `-f` would give another set the embedded bundle. Returns true if
     /// that bundle is only the shipped example, in which case the caller must not prune.
     pub fn has_forgotten_file(&self, bundle: &Bundle) -> bool {
@@ -70,17 +90,21 @@ impl BundleArgs {
         given != embedded && is_example
     }
 
+    /// The Namespace of the record, and of objects that name none.
+    pub fn home<'a>(&'a self, bundle: &'a Bundle) -> &'a str {
+        self.namespace
+            .as_ref()
+            .or(bundle.namespace.as_ref())
+            .map_or("default", String::as_str)
+    }
+
     pub fn owner(&self, bundle: &Bundle) -> Result<Owner, InputError> {
         let name = self
             .name
             .as_ref()
             .or(bundle.name.as_ref())
             .ok_or(InputError::Unnamed)?;
-        let namespace = self
-            .namespace
-            .as_ref()
-            .or(bundle.namespace.as_ref())
-            .map_or("default", String::as_str);
+        let namespace = self.home(bundle);
         Ok(Owner::new(
             dns_label("the set's name", name)?,
             dns_label("the Namespace", namespace)?,

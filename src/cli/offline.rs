@@ -1,6 +1,6 @@
 //! The modes that need no cluster.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf, time::Instant};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -10,9 +10,16 @@ use super::{
     args::{Format, OutputArgs},
     command::Cli,
     exit::{Exit, Fatal, bad_input},
+    input::InputError,
     output::{log_warnings, print, print_json, print_objects},
 };
-use crate::{bundle::Bundle, object::secret, plan::rbac::Grants};
+use crate::{
+    bundle::Bundle,
+    inventory::Owner,
+    object::secret,
+    plan::{offline::OfflinePlanner, rbac::Grants},
+    report::PlanView,
+};
 
 pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if let Some(shell) = cli.mode.completions {
@@ -25,7 +32,9 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
         tracing::warn!("the bundle is empty");
     }
     if cli.mode.print_rbac {
-        print_roles(cli, &bundle)?;
+        print_roles(cli, bundle)?;
+    } else if cli.mode.print_plan {
+        print_plans(cli, bundle)?;
     } else if cli.mode.hash {
         print_hash(cli.output.output, &bundle)?;
     } else {
@@ -48,9 +57,39 @@ fn print_completions(shell: Shell) -> Result<(), Fatal> {
     print(|out| out.write_all(&script))
 }
 
-fn print_roles(cli: &Cli, bundle: &Bundle) -> Result<(), Fatal> {
-    let owner = cli.bundle.owner(bundle).map_err(bad_input)?;
-    let grants = Grants::for_bundle(&bundle.objects, &owner);
+fn print_plans(cli: &Cli, bundle: Bundle) -> Result<(), Fatal> {
+    let owner = match cli.bundle.owner(&bundle) {
+        // A plan does not depend on the set's name.
+        Err(InputError::Unnamed) => Owner::new("", cli.bundle.home(&bundle)),
+        owner => owner.map_err(bad_input)?,
+    };
+    let policy = cli.policy.policy(&cli.bundle);
+    let planner =
+        OfflinePlanner::new(cli.bundle.desired(bundle), &owner, &policy).map_err(bad_input)?;
+    let began = Instant::now();
+    let upgrade = planner.sync(false);
+    tracing::debug!(
+        "planned in {:.1} ms",
+        began.elapsed().as_secs_f64() * 1000.0
+    );
+    let views = [
+        ("install", PlanView::new(&planner.sync(true), false)),
+        ("upgrade", PlanView::new(&upgrade, true)),
+        ("uninstall", PlanView::new(&planner.uninstall(), false)),
+    ];
+    match cli.output.output {
+        Format::Json => print_json(&BTreeMap::from(views)),
+        Format::Text => print(|out| {
+            views
+                .iter()
+                .try_for_each(|(name, view)| view.write_text(name, out))
+        }),
+    }
+}
+
+fn print_roles(cli: &Cli, bundle: Bundle) -> Result<(), Fatal> {
+    let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
+    let grants = Grants::for_bundle(&cli.bundle.desired(bundle), &owner);
     log_warnings(&grants.warnings);
     let roles = grants.to_objects(
         &owner.role_name(),

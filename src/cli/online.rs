@@ -12,10 +12,9 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    bundle::Bundle,
     cluster::{ApiError, Backoff, Cause, Cluster, LeaderState, Lease, retry_transient},
     daemon::{self, Reloader},
-    plan::{PruneGuard, State},
+    plan::{DesiredBundle, PruneGuard, State},
     probe::Prober,
     reconcile::{Config, DesiredChange, Engine, Mode, PassError},
     report::Role,
@@ -40,13 +39,17 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let bundle = cli.bundle.load(&source).map_err(bad_input)?;
     let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
     let may_be_empty = cli.policy.allows(PruneGuard::Empty);
-    let mut policy = cli.policy.policy();
+    let mut policy = cli.policy.policy(&cli.bundle);
     if !cli.mode.uninstall {
         refuse_empty(&bundle, may_be_empty).map_err(bad_input)?;
         policy.no_prune |= cli.bundle.has_forgotten_file(&bundle);
         policy.empty_pipe = bundle.empty_pipe.clone().filter(|_| !may_be_empty);
         log_warnings(&bundle.warnings);
     }
+    // The embedded bundle's delete hooks are not for another set.
+    let is_other_set = cli.mode.uninstall && cli.bundle.names_other_set(&bundle);
+    let mut bundle = cli.bundle.desired(bundle);
+    bundle.no_hooks |= is_other_set || cli.mode.keep_objects;
     let prober = Prober::new(
         cli.router.router_address.clone(),
         cli.router.router_ca.as_deref(),
@@ -67,6 +70,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         owner: owner.clone(),
         policy,
         mode,
+        has_gates: bundle.is_ordered(),
         interval: cli.serve.interval,
         timeout: cli.cluster.timeout,
         prober: Some(prober),
@@ -79,10 +83,11 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let result = if mode == Mode::Forever {
         let args = cli.bundle.clone();
         let reloader = Reloader::new(source, fingerprint, move |source| {
-            let bundle = args.load(source)?;
+            let mut bundle = args.load(source)?;
             refuse_empty(&bundle, may_be_empty)?;
             refuse_other_set(&owner, &args.owner(&bundle)?)?;
-            Ok(bundle)
+            let warnings = std::mem::take(&mut bundle.warnings);
+            Ok((args.desired(bundle), warnings))
         });
         // Outside a pod this process does not contend for the Lease, so it refuses to start while
         // another holds it. `--leader-elect=false` skips the check.
@@ -119,7 +124,7 @@ async fn once(
     lease: &Lease,
     held: Option<&Lease>,
     mut config: Config,
-    bundle: Bundle,
+    bundle: DesiredBundle,
 ) -> Result<Exit, Fatal> {
     let mode = config.mode;
     let patience = config.timeout;
@@ -132,14 +137,9 @@ async fn once(
         move |notice| progress.note(notice)
     });
     let engine = Engine::new(cluster, config);
-    if !cli.mode.uninstall {
-        engine
-            .desire(DesiredChange::Bundle {
-                objects: bundle.objects,
-                hash: bundle.hash,
-            })
-            .map_err(bad_input)?;
-    }
+    engine
+        .desire(DesiredChange::Bundle(bundle))
+        .map_err(bad_input)?;
     let work = async {
         if let Some(lease) = held {
             let mut leader_state = lease.leader_state();

@@ -26,6 +26,9 @@ struct ProgressState {
     begun: BTreeSet<Phase>,
     current: Option<(Phase, usize)>,
     tried: usize,
+    waves: BTreeSet<i32>,
+    /// The last line about a wait.
+    shown: Option<String>,
 }
 
 impl Progress {
@@ -53,6 +56,32 @@ impl Progress {
                     );
                 }
             }
+            Notice::Wave(wave) => {
+                if state.waves.insert(wave) {
+                    state.begun.clear();
+                    tracing::info!("wave {wave}");
+                }
+                return;
+            }
+            Notice::Hook { event, key } => {
+                return self.show(&mut state, format!("{event} hook {key}"));
+            }
+            Notice::Stalled(stall) if stall.halt.is_none() => {
+                state.current = None;
+                return self.show(&mut state, stall.to_string());
+            }
+            Notice::Deleting { first, objects } => {
+                return self.show(
+                    &mut state,
+                    format!("waiting for the finalizers of {objects}: {first}"),
+                );
+            }
+            Notice::WaitingForWebhook(kind) => {
+                return self.show(
+                    &mut state,
+                    format!("waiting for the webhook of {kind} to answer"),
+                );
+            }
             Notice::Tried => state.tried += 1,
             Notice::Waiting(kind) => tracing::info!("waiting for the cluster to serve {kind}"),
             Notice::NotReady([first, rest @ ..]) => {
@@ -77,6 +106,15 @@ impl Progress {
                 state.tried
             ));
         }
+    }
+
+    fn show(&self, state: &mut ProgressState, line: String) {
+        if self.draws {
+            self.draw(&line);
+        } else if state.shown.as_ref() != Some(&line) {
+            tracing::info!("{line}");
+        }
+        state.shown = Some(line);
     }
 
     pub fn finish(&self) {

@@ -148,6 +148,11 @@ impl ApiError {
         )
     }
 
+    /// Whether an admission webhook gave no answer. Only the server's message says so.
+    pub fn is_webhook_unreachable(&self) -> bool {
+        self.cause == Cause::Rejected && self.message.contains("failed calling webhook")
+    }
+
     /// Whether the authorizer refused the request. Quotas, Pod Security and terminating Namespaces
     /// answer 403 too, and only the server's message tells them apart.
     pub fn is_rbac_denial(&self) -> bool {

@@ -10,8 +10,8 @@ pub use reload::Reloader;
 
 use self::reload::ReloadError;
 use crate::{
-    bundle::Bundle,
     cluster::{Cluster, Lease},
+    plan::DesiredBundle,
     reconcile::{Config, DesiredChange, Engine},
     report::{Problem, Report},
     runtime::{Journal, ListenError, listen, stop_signal, with_election},
@@ -49,7 +49,7 @@ pub async fn run(
     cluster: Cluster,
     lease: Option<&Lease>,
     mut config: Config,
-    bundle: Bundle,
+    bundle: DesiredBundle,
     reloader: Reloader,
     address: SocketAddr,
 ) -> Result<(), StartError> {
@@ -67,10 +67,7 @@ pub async fn run(
         engine: Engine::new(cluster, config),
         bundle_error: Mutex::default(),
     });
-    pod.engine.desire(DesiredChange::Bundle {
-        objects: bundle.objects,
-        hash: bundle.hash,
-    })?;
+    pod.engine.desire(DesiredChange::Bundle(bundle))?;
 
     let on_reload = |error: Option<ReloadError>| {
         let error = error.map(|error| format!("the last good bundle stays in use: {error}"));

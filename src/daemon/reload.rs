@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    bundle::Bundle,
+    plan::DesiredBundle,
     plan::Duplicate,
     reconcile::{DesiredChange, Engine},
     source::Source,
@@ -28,8 +28,10 @@ const POLL: Duration = Duration::from_millis(500);
 /// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
 const REST_PER_WORK: u32 = 400;
 
+/// A bundle, and the warnings to log if it is new.
+type Loaded = (DesiredBundle, Vec<String>);
 type LoadError = Box<dyn std::error::Error + Send + Sync>;
-type Load = dyn Fn(&Source) -> Result<Bundle, LoadError> + Send + Sync;
+type Load = dyn Fn(&Source) -> Result<Loaded, LoadError> + Send + Sync;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReloadError {
@@ -52,7 +54,7 @@ impl Reloader {
     pub fn new(
         source: Source,
         fingerprint: u64,
-        load: impl Fn(&Source) -> Result<Bundle, LoadError> + Send + Sync + 'static,
+        load: impl Fn(&Source) -> Result<Loaded, LoadError> + Send + Sync + 'static,
     ) -> Self {
         Self {
             source,
@@ -116,22 +118,18 @@ impl Reloader {
     async fn reload(&self, engine: &Engine, worker: &LoaderThread) -> Result<(), ReloadError> {
         let source = self.source.clone();
         let load = self.load.clone();
-        let bundle = worker
+        let (bundle, warnings) = worker
             .run(move || load(&source))
             .await
             .ok_or(ReloadError::LoaderStopped)?
             .map_err(ReloadError::Load)?;
-        if engine.desired(|desired| desired.hash()) != Some(bundle.hash) {
-            bundle
-                .warnings
+        if !engine.desired(|desired| desired.is_same_as(&bundle)) {
+            warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));
             let hash = bundle.hash;
             let objects = bundle.objects.len();
-            engine.desire(DesiredChange::Bundle {
-                objects: bundle.objects,
-                hash,
-            })?;
+            engine.desire(DesiredChange::Bundle(bundle))?;
             tracing::info!(%hash, objects, "reloaded the bundle");
         }
         Ok(())

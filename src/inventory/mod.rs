@@ -2,6 +2,8 @@
 
 mod owner;
 mod record;
+mod revision;
 
 pub use owner::{Claim, Owner, Ownership};
 pub use record::{JobRun, Record, RecordError};
+pub use revision::{HookRun, Revision, RunState};

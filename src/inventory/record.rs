@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Owner;
+use super::{owner::Owner, revision::Revision};
 use crate::object::{Key, Kind, marks};
 
 const FORMAT: u32 = 1;
@@ -23,6 +23,7 @@ const APPLIED_HASH: &str = "syncpod.dev/applied-hash";
 const SIZE_BEFORE: &str = "syncpod.dev/size-before";
 const PAUSED: &str = "syncpod.dev/paused";
 const JOBS: &str = "jobs";
+const REVISION: &str = "revision";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
@@ -35,6 +36,8 @@ pub struct Record {
     pub size_before: Option<usize>,
     /// Jobs that their TTL will remove, so that they are not started again.
     pub jobs: BTreeMap<Key, JobRun>,
+    /// Absent until the set has had a bundle with waves, dependencies or hooks.
+    pub revision: Option<Revision>,
     /// Set by people; we never write it.
     pub paused: bool,
 }
@@ -47,6 +50,9 @@ pub struct JobRun {
     pub succeeded: Option<bool>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// The hash of the bundle in which it ran. It is kept only where a later bundle has to know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -111,6 +117,8 @@ impl Record {
                 .map_err(|_| damaged(SIZE_BEFORE))?,
             jobs: serde_json::from_str(object["data"][JOBS].as_str().unwrap_or("{}"))
                 .map_err(|_| damaged(JOBS))?,
+            revision: serde_json::from_str(object["data"][REVISION].as_str().unwrap_or("null"))
+                .map_err(|_| damaged(REVISION))?,
             paused: marks::Setting(&[PAUSED]).any_is(metadata, true),
         })
     }
@@ -141,7 +149,10 @@ impl Record {
             },
         });
         if !self.jobs.is_empty() {
-            object["data"] = json!({JOBS: json!(self.jobs).to_string()});
+            object["data"][JOBS] = json!(self.jobs).to_string().into();
+        }
+        if let Some(revision) = &self.revision {
+            object["data"][REVISION] = json!(revision).to_string().into();
         }
         object
     }

@@ -32,6 +32,10 @@ pub fn secrets() -> Arc<Api> {
     Api::v1("Secret", "secrets", true)
 }
 
+pub fn services() -> Arc<Api> {
+    Api::v1("Service", "services", true)
+}
+
 pub fn cluster_role_bindings() -> Arc<Api> {
     Api::v1(
         "ClusterRoleBinding.rbac.authorization.k8s.io",

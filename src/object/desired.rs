@@ -5,8 +5,10 @@ use std::{fmt, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Digest, Key, Kind, hook,
+    Digest, Key, Kind,
+    hook::{self, Hook},
     marks::{self, Setting},
+    order::Order,
     path::{JsonPath, PathError},
     secret,
 };
@@ -106,13 +108,20 @@ impl Object {
             });
         }
         let kind = part("kind", &value["kind"], &['/', '.', ' ', ','])?;
-        let name = part("metadata.name", &value["metadata"]["name"], &['/', '%'])?;
+        let kind = Kind::of(api_version, kind);
+        let metadata = &value["metadata"];
+        // Each run of such a hook gets a name of its own, and the prefix stands for all of them.
+        let is_generated = metadata["name"].is_null()
+            && hook::runs_to_completion(kind.as_str())
+            && Hook::is_marked(metadata);
+        let name = &metadata[if is_generated { "generateName" } else { "name" }];
+        let name = part("metadata.name", name, &['/', '%'])?;
         let namespace = match &value["metadata"]["namespace"] {
             Value::Null => None,
             Value::String(text) if text.is_empty() => None,
             written => Some(part("metadata.namespace", written, &['/', '%', ' ', ','])?),
         };
-        Ok(Key::new(&Kind::of(api_version, kind), namespace, name))
+        Ok(Key::new(&kind, namespace, name))
     }
 
     pub fn version(&self) -> &str {
@@ -136,8 +145,9 @@ impl Object {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Directives {
     pub apply: bool,
-    /// The events of a delete or rollback hook. It is neither applied nor, while in the bundle, pruned.
-    pub unapplied_hook: Option<Box<str>>,
+    /// Only the loader of a bundle sets these two. On a hub's objects they are other tools' keys.
+    pub hook: Option<Box<Hook>>,
+    pub order: Option<Box<Order>>,
     pub if_served: bool,
     pub wait: Option<bool>,
     pub readiness_path: Option<Box<str>>,
@@ -150,6 +160,17 @@ pub struct Directives {
 }
 
 impl Directives {
+    pub fn wave(&self) -> i32 {
+        self.order
+            .as_ref()
+            .and_then(|order| order.wave)
+            .unwrap_or_default()
+    }
+
+    pub fn depends_on(&self) -> &[Key] {
+        self.order.as_ref().map_or(&[], |order| &order.depends_on)
+    }
+
     pub fn read(metadata: &Value) -> Result<Self, InvalidObject> {
         // A placeholder makes its object fail by itself, so here it counts as no value.
         let find = |setting: Setting| {
@@ -172,7 +193,8 @@ impl Directives {
             .map(str::trim);
         Ok(Self {
             apply: flag(marks::APPLY)?.unwrap_or(true),
-            unapplied_hook: hook::events_outside_sync(metadata).map(Into::into),
+            hook: None,
+            order: None,
             if_served: flag(marks::IF_SERVED)?.unwrap_or(false),
             wait: flag(marks::WAIT)?,
             readiness_path: find(marks::READINESS_PATH).map(Into::into),

@@ -65,6 +65,12 @@ pub enum NotReady {
     ClassUnreadable(Box<str>),
     #[error("it has not been checked yet")]
     NotChecked,
+    #[error("it has not been applied yet")]
+    NotAppliedYet,
+    #[error("it could not be applied: {0}")]
+    NotApplied(Box<str>),
+    #[error("its TTL removed it before its end was seen")]
+    OutcomeUnknown,
     #[error("it does not exist")]
     Missing,
     #[error("it cannot be watched: {0}")]

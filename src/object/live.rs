@@ -7,6 +7,7 @@ use super::{
     fields::{self, FieldSet, Manager},
     health::Health,
     marks,
+    order::Order,
     pod::items,
 };
 
@@ -17,6 +18,9 @@ pub struct Live {
     pub resource_version: Box<str>,
     pub generation: Option<i64>,
     pub terminating: bool,
+    pub finalizers: Box<[Box<str>]>,
+    /// The wave and dependencies that it was applied with.
+    pub order: Option<Box<Order>>,
     pub owners: Box<[OwnerReference]>,
     /// The values of our marks, which may be another set's or a copy.
     pub owner_mark: Option<Box<str>>,
@@ -74,6 +78,8 @@ impl Live {
             resource_version: text(&metadata["resourceVersion"]),
             generation: metadata["generation"].as_i64(),
             terminating: !metadata["deletionTimestamp"].is_null(),
+            finalizers: items(&metadata["finalizers"]).map(text).collect(),
+            order: Order::read(metadata).unwrap_or_default().map(Box::new),
             owners: items(&metadata["ownerReferences"]).map(owner).collect(),
             owner_mark: metadata["annotations"][marks::OWNER]
                 .as_str()
@@ -100,6 +106,12 @@ impl Live {
 
     pub fn controller(&self) -> Option<&OwnerReference> {
         self.owners.iter().find(|owner| owner.controller)
+    }
+
+    /// What would keep the object after a delete. A Namespace has one more in its spec.
+    pub fn blocking_finalizers(&self) -> Vec<Box<str>> {
+        let of_spec = (self.key.kind_str() == "Namespace").then(|| "kubernetes".into());
+        self.finalizers.iter().cloned().chain(of_spec).collect()
     }
 
     pub fn our_fields(&self) -> Value {

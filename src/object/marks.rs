@@ -8,6 +8,8 @@ pub const OWNER: &str = "syncpod.dev/owner";
 pub const DIGEST: &str = "syncpod.dev/digest";
 /// Set on an object that existed before we first wrote it.
 pub const ADOPTED: &str = "syncpod.dev/adopted";
+/// Set on a hook's Job or Pod: the id of its run in the record.
+pub const HOOK_RUN: &str = "syncpod.dev/hook-run";
 
 pub const LABELS: [&str; 2] = [OWNED, PART_OF];
 pub const ANNOTATIONS: [&str; 3] = [OWNER, DIGEST, ADOPTED];
@@ -39,6 +41,10 @@ pub const PROTECT: Setting = Setting(&["syncpod.dev/protect", "openshift.io/reco
 pub const PROTECTABLE: Setting = Setting(&["syncpod.dev/protectable"]);
 pub const PRUNE: Setting = Setting(&["syncpod.dev/prune"]);
 pub const RECREATE: Setting = Setting(&["syncpod.dev/recreate"]);
+pub const WAVE: Setting = Setting(&["syncpod.dev/wave", "argocd.argoproj.io/sync-wave"]);
+pub const DEPENDS_ON: Setting = Setting(&["syncpod.dev/depends-on"]);
+/// The same in the syntax of kpt and cli-utils.
+pub const KPT_DEPENDS_ON: Setting = Setting(&["config.kubernetes.io/depends-on"]);
 pub const IGNORE: Setting = Setting(&["syncpod.dev/ignore"]);
 
 impl Setting {

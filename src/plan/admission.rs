@@ -41,9 +41,6 @@ pub fn admit(
     if !object.directives.apply {
         return refuse(State::Skipped, Reason::MarkedNotToApply);
     }
-    if let Some(events) = &object.directives.unapplied_hook {
-        return refuse(State::Skipped, Reason::UnappliedHook(events.clone()));
-    }
     match desired.unserved(object) {
         None => {}
         Some(Unserved::Await(Some(provider))) if (facts.would_write)(&provider) => {}

@@ -1,19 +1,19 @@
 //! The two edits that keep the record covering all that may be ours. It is widened before the
 //! writes of a pass, and narrowed after its deletes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use super::{desired::DesiredSet, placement::Unserved};
 use crate::{
-    inventory::{Owner, Record},
-    object::{Digest, Key, Kind, Live},
+    inventory::{Owner, Record, Revision},
+    object::{Digest, Key, Kind},
 };
 
 /// The kinds and Namespaces of every desired object that may come to be written.
 fn of_desired(desired: &DesiredSet, owner: &Owner, always_tracked: &[Kind]) -> Record {
     let mut record = Record::default();
     record.kinds.extend(always_tracked.iter().cloned());
-    for (key, object) in desired.wanted() {
+    for (key, object) in desired.applicable() {
         if desired.unserved(object) != Some(Unserved::GiveUp) {
             record.cover(owner, key);
         }
@@ -21,9 +21,20 @@ fn of_desired(desired: &DesiredSet, owner: &Owner, always_tracked: &[Kind]) -> R
     record
 }
 
-/// What to add to the record.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Widening(Record);
+/// The edit of the record at the start of a pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Widening {
+    /// Kinds and Namespaces to add, and the Jobs of a record that was lost.
+    needed: Record,
+    /// The set's size, against which later passes count their orphans.
+    pub size_before: Option<usize>,
+    /// The revision to begin, unless the record has it already.
+    pub revision: Option<Revision>,
+    /// Whether hooks that failed run again.
+    pub retries_hooks: bool,
+    /// Jobs that their TTL has removed, and that run again.
+    pub retried_jobs: BTreeSet<Key>,
+}
 
 impl Widening {
     /// `known` is the record as the pass found or rebuilt it.
@@ -36,26 +47,35 @@ impl Widening {
         let mut needed = of_desired(desired, owner, always_tracked);
         needed.kinds.extend(known.kinds.iter().cloned());
         needed.namespaces.extend(known.namespaces.iter().cloned());
-        Self(needed)
+        Self {
+            needed,
+            ..Self::default()
+        }
     }
 
-    /// Also puts back the Jobs of a record that was lost.
-    pub fn restoring_jobs(mut self, lost: &Record) -> Self {
-        self.0.jobs.clone_from(&lost.jobs);
-        self
-    }
-
-    /// Also stores the set's size, against which later passes count their orphans.
-    pub fn remembering_size(mut self, size: Option<usize>) -> Self {
-        self.0.size_before = size;
-        self
+    pub fn restore_jobs(&mut self, lost: &Record) {
+        self.needed.jobs.clone_from(&lost.jobs);
     }
 
     pub fn apply_to(&self, record: &mut Record) {
-        record.kinds.extend(self.0.kinds.iter().cloned());
-        record.namespaces.extend(self.0.namespaces.iter().cloned());
-        record.jobs.extend(self.0.jobs.clone());
-        record.size_before = self.0.size_before.or(record.size_before);
+        record.kinds.extend(self.needed.kinds.iter().cloned());
+        record
+            .namespaces
+            .extend(self.needed.namespaces.iter().cloned());
+        record.jobs.extend(self.needed.jobs.clone());
+        record
+            .jobs
+            .retain(|key, _| !self.retried_jobs.contains(key));
+        record.size_before = self.size_before.or(record.size_before);
+        match (&mut record.revision, &self.revision) {
+            (_, None) => {}
+            (Some(stored), Some(wanted)) if stored.hash == wanted.hash => {
+                if self.retries_hooks {
+                    stored.forget_failures();
+                }
+            }
+            (stored, wanted) => stored.clone_from(wanted),
+        }
     }
 }
 
@@ -75,18 +95,18 @@ pub struct Narrowing {
 
 impl Narrowing {
     /// Only what `known` has is dropped, so that what was added since the pass began stays.
-    /// `unseen` are the kinds that could not be listed.
+    /// `owned` are the objects that are still there, and `unseen` the kinds that could not be listed.
     pub fn new(
         known: &Record,
         desired: &DesiredSet,
-        owned: &[Arc<Live>],
+        owned: &[Key],
         unseen: &BTreeSet<Kind>,
         owner: &Owner,
         always_tracked: &[Kind],
     ) -> Self {
         let mut needed = of_desired(desired, owner, always_tracked);
-        for live in owned.iter().filter(|live| !live.terminating) {
-            needed.cover(owner, &live.key);
+        for key in owned {
+            needed.cover(owner, key);
         }
         needed.kinds.extend(unseen.iter().cloned());
         if !unseen.is_empty() {
@@ -118,7 +138,7 @@ impl Narrowing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::testing::{self, manifest, owned_object};
+    use crate::plan::testing::{self, manifest};
 
     fn record(kinds: &[&str], namespaces: &[&str]) -> Record {
         Record {
@@ -154,7 +174,7 @@ mod tests {
         let all = record(&["ConfigMap", "Secret", "Service"], &["a", "b", "new"]);
         for (owned, unseen, expected) in [
             (None, None, record(&["Secret", "Service"], &["a", "new"])),
-            (Some(owned_object("ConfigMap/b/held")), None, all.clone()),
+            (Key::parse("ConfigMap/b/held"), None, all.clone()),
             (None, Some(Kind::from("ConfigMap")), all.clone()),
         ] {
             let owned = Vec::from_iter(owned);

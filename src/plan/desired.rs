@@ -1,9 +1,46 @@
 //! The objects that a set should have, each under the key that it has on the cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::placement::{self, Duplicate, Providers, Unserved};
-use crate::object::{Api, Catalog, Digest, Key, Kind, Object};
+use super::{
+    phase::Stage,
+    placement::{self, Duplicate, Providers, Unserved},
+};
+use crate::health;
+use crate::object::{Api, Catalog, Digest, HealthCheck, Hook, HookEvent, Key, Kind, Object, hook};
+
+/// A whole bundle, with the settings that say how it is released.
+pub struct DesiredBundle {
+    pub objects: Vec<Arc<Object>>,
+    pub hash: Digest,
+    pub health: HealthCheck,
+    /// Whether readiness counts every kind.
+    pub wait_all: bool,
+    pub no_hooks: bool,
+}
+
+impl DesiredBundle {
+    /// Whether anything in it waits for anything else.
+    pub fn is_ordered(&self) -> bool {
+        let mut directives = self.objects.iter().map(|object| &object.directives);
+        let first_wave = self.first_wave();
+        directives.any(|directives| match &directives.hook {
+            Some(hook) => !self.no_hooks && !hook.events.is_empty(),
+            None => directives.wave() != first_wave || !directives.depends_on().is_empty(),
+        })
+    }
+
+    fn first_wave(&self) -> i32 {
+        let ordinary = self
+            .objects
+            .iter()
+            .filter(|object| object.directives.hook.is_none());
+        ordinary
+            .map(|object| object.directives.wave())
+            .min()
+            .unwrap_or_default()
+    }
+}
 
 pub struct DesiredSet {
     /// For objects that name no Namespace.
@@ -14,6 +51,13 @@ pub struct DesiredSet {
     catalog: Arc<Catalog>,
     hash: Option<Digest>,
     unsettled: bool,
+    health: HealthCheck,
+    wait_all: bool,
+    no_hooks: bool,
+    is_ordered: bool,
+    first_wave: i32,
+    /// In an uninstall nothing is wanted, and only the delete hooks are kept.
+    is_uninstalling: bool,
 }
 
 impl DesiredSet {
@@ -25,16 +69,50 @@ impl DesiredSet {
             catalog: Arc::default(),
             hash: None,
             unsettled: false,
+            health: health::built_in(),
+            wait_all: false,
+            no_hooks: false,
+            is_ordered: false,
+            first_wave: 0,
+            is_uninstalling: false,
         }
     }
 
-    pub fn replace(&mut self, objects: Vec<Arc<Object>>, hash: Digest) -> Result<(), Duplicate> {
-        let providers = Providers::of(&objects);
-        let placed = placement::place(objects, &self.catalog, &providers, &self.default_namespace)?;
+    pub fn replace(&mut self, bundle: DesiredBundle) -> Result<(), Duplicate> {
+        let providers = Providers::of(&bundle.objects);
+        let is_ordered = bundle.is_ordered();
+        let first_wave = bundle.first_wave();
+        let placed = placement::place(
+            bundle.objects,
+            &self.catalog,
+            &providers,
+            &self.default_namespace,
+        )?;
         self.store(placed);
         self.providers = providers;
-        self.hash = Some(hash);
+        self.hash = Some(bundle.hash);
+        self.health = bundle.health;
+        self.wait_all = bundle.wait_all;
+        self.no_hooks = bundle.no_hooks;
+        self.is_ordered = is_ordered;
+        self.first_wave = first_wave;
         Ok(())
+    }
+
+    /// The settings for health are not part of the hash.
+    pub fn is_same_as(&self, bundle: &DesiredBundle) -> bool {
+        self.hash == Some(bundle.hash)
+            && self.health == bundle.health
+            && self.wait_all == bundle.wait_all
+    }
+
+    pub fn begin_uninstall(&mut self) {
+        let hooks = [HookEvent::PreDelete, HookEvent::PostDelete]
+            .map(|event| self.hooks_of(event))
+            .concat();
+        self.objects.retain(|key, _| hooks.contains(key));
+        self.hash = None;
+        self.is_uninstalling = true;
     }
 
     /// Places the objects again, because a kind's scope is known only from the catalog.
@@ -93,6 +171,86 @@ impl DesiredSet {
         self.hash
     }
 
+    pub fn health(&self) -> &HealthCheck {
+        &self.health
+    }
+
+    /// Whether the bundle has waves, dependencies or hooks.
+    pub fn is_ordered(&self) -> bool {
+        self.is_ordered
+    }
+
+    /// Whether `/ready` and `--wait` take this object into account.
+    pub fn is_awaited(&self, key: &Key, object: &Object) -> bool {
+        let by_default = self.wait_all && object.directives.wait.is_none();
+        let is_ordinary = object.directives.apply && object.directives.hook.is_none();
+        is_ordinary && (by_default || health::is_awaited(key, object))
+    }
+
+    /// Whether readiness or a gate may ask for this object's health.
+    pub fn needs_health(&self, key: &Key, object: &Object) -> bool {
+        let is_counted =
+            (self.is_ordered && object.directives.hook.is_none()) || self.is_awaited(key, object);
+        is_counted && self.has_health(&key.kind())
+    }
+
+    /// False for a kind whose objects are ready once they are applied.
+    pub fn has_health(&self, kind: &Kind) -> bool {
+        health::has_status(kind) || self.health.has_rule(kind)
+    }
+
+    pub fn with_api(&self, key: &Key) -> Option<(Arc<Api>, Arc<Object>)> {
+        let object = self.get(key)?;
+        Some((self.api(object)?.clone(), object.clone()))
+    }
+
+    /// An object that is marked `apply: "false"` is no hook, whatever else it says.
+    pub fn hook(&self, key: &Key) -> Option<&Hook> {
+        let directives = &self.get(key)?.directives;
+        directives.hook.as_deref().filter(|_| directives.apply)
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.is_ordered && self.runs_hooks() && self.all().any(|(key, _)| self.hook(key).is_some())
+    }
+
+    pub fn runs_hooks(&self) -> bool {
+        !self.no_hooks
+    }
+
+    /// The hooks to run for this event, in their order.
+    pub fn hooks_of(&self, event: HookEvent) -> Vec<Key> {
+        let mut hooks = Vec::new();
+        for (key, object) in self
+            .applicable()
+            .filter(|_| self.runs_hooks() && self.is_ordered)
+        {
+            if let Some(hook) = object
+                .directives
+                .hook
+                .as_ref()
+                .filter(|hook| hook.events.contains(&event))
+            {
+                let is_late = hook.is_argo && hook::runs_to_completion(key.kind_str());
+                hooks.push((
+                    hook.weight,
+                    is_late,
+                    key.name(),
+                    Stage::of(key),
+                    Reverse(key.kind_str()),
+                    key,
+                ));
+            }
+        }
+        hooks.sort();
+        hooks.into_iter().map(|(.., key)| key.clone()).collect()
+    }
+
+    /// The key on the cluster of the object that the database knows under `key`.
+    pub fn key_on_cluster(&self, key: &Key) -> Key {
+        placement::key_on_cluster(key, &self.catalog, &self.providers, &self.default_namespace)
+    }
+
     pub fn catalog(&self) -> &Arc<Catalog> {
         &self.catalog
     }
@@ -118,19 +276,19 @@ impl DesiredSet {
         }
     }
 
-    /// The key on the cluster of a ConfigMap or Secret that the database knows under `key`.
-    pub fn config_key(&self, key: &Key) -> Key {
-        key.in_namespace(key.namespace().or(Some(&self.default_namespace)))
-    }
-
     /// Every object, those marked `apply: "false"` included.
     pub fn all(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
         self.objects.iter()
     }
 
-    /// The objects that should be on the cluster.
-    pub fn wanted(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
+    /// The objects that may be written, hooks included.
+    pub fn applicable(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
         self.all().filter(|(_, object)| object.directives.apply)
+    }
+
+    /// The objects that are no orphans if they are on the cluster.
+    pub fn wanted(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
+        self.applicable().filter(|_| !self.is_uninstalling)
     }
 
     /// The wanted objects of one kind, in one Namespace or anywhere.
@@ -140,11 +298,11 @@ impl DesiredSet {
         namespace: Option<&str>,
     ) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
         let objects = self.objects.range(Key::span(kind, namespace));
-        objects.filter(|(_, object)| object.directives.apply)
+        objects.filter(|(_, object)| object.directives.apply && !self.is_uninstalling)
     }
 
     pub fn wants(&self, key: &Key) -> bool {
-        self.get(key).is_some_and(|object| object.directives.apply)
+        !self.is_uninstalling && self.get(key).is_some_and(|object| object.directives.apply)
     }
 
     /// Also true if the catalog lacks the kind: its scope is then unknown, and so are the keys of
@@ -159,12 +317,22 @@ impl DesiredSet {
 
     /// Whether the cluster serves the kind and version of every wanted object.
     pub fn is_fully_served(&self) -> bool {
-        self.wanted().all(|(_, object)| self.api(object).is_some())
+        let mut ordinary = self
+            .wanted()
+            .filter(|(_, object)| object.directives.hook.is_none());
+        ordinary.all(|(_, object)| self.api(object).is_some())
     }
 
     /// What to do about the object if the cluster does not serve its kind and version.
     pub fn unserved(&self, object: &Object) -> Option<Unserved> {
+        let directives = &object.directives;
+        // An operator that an earlier step starts may define the kind.
+        let follows_gate =
+            || directives.wave() > self.first_wave || !directives.depends_on().is_empty();
         let is_unserved = self.api(object).is_none();
-        is_unserved.then(|| self.providers.unserved(object))
+        is_unserved.then(|| match self.providers.unserved(object) {
+            Unserved::GiveUp if !directives.if_served && follows_gate() => Unserved::Await(None),
+            unserved => unserved,
+        })
     }
 }

@@ -8,4 +8,6 @@ pub struct RequestFailure {
     pub transient: bool,
     /// Whether RBAC refused the request.
     pub denied: bool,
+    /// Whether an admission webhook gave no answer, as when its server is still starting.
+    pub webhook_unreachable: bool,
 }

@@ -17,6 +17,14 @@ pub enum Hold {
     Unsettled,
     #[error("other objects failed to apply")]
     Failures,
+    #[error("the release has not got past its waves and hooks")]
+    ReleaseStopped,
+    #[error("the delete hooks have not run")]
+    DeleteHooksDue,
+    #[error("{0} has to be gone first, and may need it to run its finalizers")]
+    AfterDeletionOf(Key),
+    #[error("{0} would refuse requests without it")]
+    ServesWebhook(Key),
     #[error("it is one of {count} orphans in a set of {size}")]
     Many { count: usize, size: usize },
     #[error("deleting it would lose data: {0}")]
@@ -83,6 +91,11 @@ impl Hold {
             Self::RecordLost => Remedy::NextPass,
             Self::Unsettled => Remedy::SettledBundle,
             Self::Failures => Remedy::FixFailures,
+            Self::ReleaseStopped => Remedy::FinishRelease,
+            Self::DeleteHooksDue => Remedy::LiftHoldsOrSkipHooks,
+            Self::AfterDeletionOf(key) | Self::ServesWebhook(key) => {
+                Remedy::RemoveObject(key.clone())
+            }
             Self::Many { .. } => Remedy::AllowPrune(PruneGuard::Many),
             Self::Data(_) | Self::Unreadable(_) => Remedy::AllowPrune(PruneGuard::Data),
             Self::Unchecked(_) => Remedy::SuccessfulRead,

@@ -6,7 +6,10 @@ use super::{
     desired::DesiredSet,
     prune::{self, PruneAction},
 };
-use crate::{inventory::Owner, object::Live};
+use crate::{
+    inventory::{Owner, Revision},
+    object::Live,
+};
 
 /// An object that is provably ours and no longer desired.
 #[derive(Clone, Debug)]
@@ -33,7 +36,13 @@ pub fn owned(listed: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<A
     owned.filter(|live| !is_alias(live)).cloned().collect()
 }
 
-pub fn orphans(owned: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<Orphan> {
+/// The object of a hook with `generateName` is no orphan for as long as its `revision` is the current one.
+pub fn orphans(
+    owned: &[Arc<Live>],
+    desired: &DesiredSet,
+    revision: Option<&Revision>,
+    owner: &Owner,
+) -> Vec<Orphan> {
     let orphan = |live: &Arc<Live>| {
         let manifest = desired.get(&live.key).map(|object| &object.directives);
         Orphan {
@@ -42,5 +51,9 @@ pub fn orphans(owned: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<
         }
     };
     let unwanted = owned.iter().filter(|live| !desired.may_want(&live.key));
-    unwanted.map(orphan).collect()
+    let is_hook_run = |live: &Live| revision.is_some_and(|revision| revision.has_run_as(&live.key));
+    unwanted
+        .filter(|live| !is_hook_run(live))
+        .map(orphan)
+        .collect()
 }

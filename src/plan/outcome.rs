@@ -150,6 +150,12 @@ impl Outcome {
             .is_some_and(|reason| reason.is_transient())
     }
 
+    /// Whether it failed only because an admission webhook gave no answer.
+    pub fn awaits_webhook(&self) -> bool {
+        let failure = self.reason.as_ref().and_then(|reason| reason.failure());
+        failure.is_some_and(|failure| failure.webhook_unreachable)
+    }
+
     /// The reason and the remedy, on one line.
     pub fn explanation(&self, wording: Wording) -> Option<String> {
         let reason = self.reason.as_deref()?;

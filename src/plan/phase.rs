@@ -48,6 +48,8 @@ pub enum Stage {
     Workloads,
     /// What intercepts or serves API requests, and so must not exist before its backend.
     Extensions,
+    /// Custom resources that a webhook of the bundle has to see.
+    Admitted,
     /// Kinds that an APIService of the bundle has yet to serve.
     Aggregated,
     ServiceCatalog,
@@ -108,6 +110,7 @@ impl Stage {
             | Self::Bindings
             | Self::Workloads
             | Self::Extensions
+            | Self::Admitted
             | Self::Aggregated => 6,
             Self::ServiceCatalog => 7,
             Self::Monitoring => 8,

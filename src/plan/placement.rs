@@ -9,6 +9,7 @@ use super::{
     outcome::{Outcome, State},
     phase::Stage,
     reason::Reason,
+    webhooks,
 };
 use crate::object::{Catalog, Key, Kind, Object};
 
@@ -18,6 +19,8 @@ pub struct Providers {
     definitions: HashMap<Kind, Definition>,
     /// The key of the APIService for each group.
     services: HashMap<String, Key>,
+    /// For each kind that the bundle defines, the keys of its webhook configurations that see that kind.
+    webhooks: HashMap<Kind, Vec<Key>>,
 }
 
 #[derive(Debug)]
@@ -37,7 +40,7 @@ pub enum Unserved {
 }
 
 impl Providers {
-    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Arc<Object>>) -> Self {
+    pub fn of(objects: &[Arc<Object>]) -> Self {
         #[derive(serde::Deserialize)]
         struct Manifest {
             spec: Spec,
@@ -64,7 +67,7 @@ impl Providers {
         }
 
         let mut providers = Self::default();
-        for object in objects.into_iter().filter(|object| object.directives.apply) {
+        for object in objects.iter().filter(|object| object.directives.apply) {
             let is_definition = match object.key.kind_str() {
                 "CustomResourceDefinition.apiextensions.k8s.io" => true,
                 "APIService.apiregistration.k8s.io" => false,
@@ -94,7 +97,37 @@ impl Providers {
                 providers.services.insert(spec.group, key);
             }
         }
+        providers.find_webhooks(objects);
         providers
+    }
+
+    fn find_webhooks(&mut self, objects: &[Arc<Object>]) {
+        for object in objects
+            .iter()
+            .filter(|object| webhooks::is_configuration(&object.key))
+        {
+            if !object.directives.apply || object.directives.hook.is_some() {
+                continue;
+            }
+            let configuration = object.value();
+            for (kind, definition) in &self.definitions {
+                if webhooks::intercepts(&configuration, kind.group(), &definition.plural) {
+                    self.webhooks
+                        .entry(kind.clone())
+                        .or_default()
+                        .push(object.key.in_namespace(None));
+                }
+            }
+        }
+    }
+
+    pub fn webhooks_for(&self, kind: &Kind) -> &[Key] {
+        self.webhooks.get(kind).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those that see a kind of the bundle. A key may come more than once.
+    pub fn webhook_configurations(&self) -> impl Iterator<Item = &Key> {
+        self.webhooks.values().flatten()
     }
 
     pub fn definition(&self, kind: &Kind) -> Option<&Definition> {
@@ -126,14 +159,17 @@ impl Providers {
         }
     }
 
-    /// An object that an APIService of the bundle has yet to serve must come after that APIService.
+    /// An object comes after the bundle's APIService that has yet to serve it, and after its webhooks.
     pub fn stage(&self, object: &Object, catalog: &Catalog) -> Stage {
-        let (stage, kind) = (Stage::of(&object.key), object.key.kind());
-        match self.services.contains_key(kind.group())
-            && catalog.at(&kind, object.version()).is_none()
+        let stage = Stage::of(&object.key);
+        let kind = object.key.kind();
+        if self.services.contains_key(kind.group()) && catalog.at(&kind, object.version()).is_none()
         {
-            true => stage.max(Stage::Aggregated),
-            false => stage,
+            stage.max(Stage::Aggregated)
+        } else if self.webhooks.contains_key(&kind) {
+            stage.max(Stage::Admitted)
+        } else {
+            stage
         }
     }
 
@@ -165,19 +201,17 @@ pub struct Duplicate {
 }
 
 /// A kind of unknown scope is taken to be namespaced.
-fn key_on_cluster(
-    object: &Object,
+pub fn key_on_cluster(
+    key: &Key,
     catalog: &Catalog,
     providers: &Providers,
     default_namespace: &str,
 ) -> Key {
-    let kind = object.key.kind();
+    let kind = key.kind();
     let served = catalog.preferred(&kind).map(|api| api.namespaced);
     match served.or_else(|| providers.definition(&kind).map(|found| found.namespaced)) {
-        Some(false) => object.key.in_namespace(None),
-        _ => object
-            .key
-            .in_namespace(object.key.namespace().or(Some(default_namespace))),
+        Some(false) => key.in_namespace(None),
+        _ => key.in_namespace(key.namespace().or(Some(default_namespace))),
     }
 }
 
@@ -190,7 +224,7 @@ pub fn place(
     let mut placed = BTreeMap::new();
     for object in objects {
         match placed.entry(key_on_cluster(
-            &object,
+            &object.key,
             catalog,
             providers,
             default_namespace,

@@ -14,6 +14,10 @@ pub struct Policy {
     pub never_adopt: bool,
     /// Remove the fields that people added with kubectl.
     pub exclusive: bool,
+    /// Whether the waves and dependencies of orphans are ignored.
+    pub ignore_waves: bool,
+    /// Whether an object that a finalizer keeps counts as still there, and holds later deletes.
+    pub waits_for_finalizers: bool,
     /// Delete an orphan without looking for what uses it or what it holds.
     pub skip_dependent_checks: bool,
     /// Delete without a grace period, for a cluster in which no kubelet would end it.

@@ -7,6 +7,7 @@ use super::{
     outcome::{Outcome, State},
     policy::Policy,
     reason::Reason,
+    webhooks,
 };
 use crate::object::{
     Directives, Key, Live,
@@ -36,7 +37,9 @@ pub fn action(
     manifest: Option<&Directives>,
 ) -> PruneAction {
     if live.terminating {
-        PruneAction::Stay(State::Deleting.because(Reason::AwaitsFinalizers))
+        PruneAction::Stay(
+            State::Deleting.because(Reason::AwaitsFinalizers(live.blocking_finalizers())),
+        )
     } else if live.protected && manifest.map_or(live.protectable, |manifest| manifest.protectable) {
         PruneAction::Stay(State::Protected.because(Reason::Protected))
     } else if !live.prunable || manifest.is_some_and(|manifest| !manifest.prune) {
@@ -62,6 +65,8 @@ pub struct PruneFacts {
     pub record_lost: bool,
     pub unsettled: bool,
     pub failures: bool,
+    /// Whether a gate or hook has stopped the release, so that older versions are still in use.
+    pub release_stopped: bool,
     /// How many orphans the pass would delete.
     pub count: usize,
     /// How many objects the set had before the pass.
@@ -99,9 +104,7 @@ impl PruneFacts {
 
     fn hold(self, policy: &Policy, key: &Key) -> Option<Hold> {
         // A webhook whose backend has gone may be the very reason that other objects fail.
-        let is_webhook = key
-            .kind_str()
-            .ends_with("WebhookConfiguration.admissionregistration.k8s.io");
+        let may_cause_failures = self.failures && webhooks::is_configuration(key);
         if policy.no_prune {
             Some(Hold::NoPrune)
         } else if let Some(pipe) = &policy.empty_pipe {
@@ -113,7 +116,9 @@ impl PruneFacts {
                 count: self.count,
                 size: self.size,
             })
-        } else if self.failures && !policy.allow.failed && !is_webhook {
+        } else if self.release_stopped && !may_cause_failures {
+            Some(Hold::ReleaseStopped)
+        } else if self.failures && !policy.allow.failed && !may_cause_failures {
             Some(Hold::Failures)
         } else {
             self.unsettled.then_some(Hold::Unsettled)

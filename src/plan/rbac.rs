@@ -1,14 +1,11 @@
 //! The narrowest roles that can sync a bundle.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use super::{placement::Providers, update};
+use super::{desired::DesiredBundle, placement::Providers, update};
 use crate::{
     health,
     inventory::Owner,
@@ -61,7 +58,9 @@ impl Grants {
             .is_some_and(|verbs| verbs.contains(verb))
     }
 
-    pub fn for_bundle(objects: &[Arc<Object>], owner: &Owner) -> Self {
+    pub fn for_bundle(bundle: &DesiredBundle, owner: &Owner) -> Self {
+        let objects = &bundle.objects;
+        let awaits_all = bundle.wait_all || bundle.is_ordered();
         let (mut grants, providers) = (Self::default(), Providers::of(objects));
         let (home, record) = (Some(owner.namespace.as_str()), owner.record_name());
         grants.allow(home, "configmaps", Some(&record), MANAGE);
@@ -83,6 +82,9 @@ impl Grants {
             namespaces.extend(namespace);
             grants.allow(namespace, resource, None, MANAGE);
             grants.allow_guards(&object.key.in_namespace(namespace), object, &providers);
+            if awaits_all || health::is_awaited(&object.key, object) {
+                grants.allow_health_checks(&object.key, resource);
+            }
         }
         // The record has one list of kinds and one of Namespaces, so orphans are sought in every pair.
         let resources: BTreeSet<_> = placed
@@ -119,6 +121,20 @@ impl Grants {
             ] {
                 self.allow(None, resource, None, &["list"]);
             }
+        }
+    }
+
+    /// An unbound claim is judged by its class, and a custom resource without a status by its CRD.
+    fn allow_health_checks(&mut self, key: &Key, resource: &str) {
+        if key.kind_str() == "PersistentVolumeClaim" {
+            self.allow(None, "storageclasses.storage.k8s.io", None, &["get"]);
+        } else if !is_built_in(key.kind().group()) && key.kind().group() != "route.openshift.io" {
+            self.allow(
+                None,
+                "customresourcedefinitions.apiextensions.k8s.io",
+                Some(resource),
+                &["get"],
+            );
         }
     }
 
@@ -183,9 +199,7 @@ impl Grants {
                     self.allow(namespace, &role_resource(kind), Some(name), &["bind"]);
                 }
             }
-            ("PersistentVolumeClaim", "") if health::is_awaited(key, object) => {
-                self.allow(None, "storageclasses.storage.k8s.io", None, &["get"]);
-            }
+
             ("Route", "route.openshift.io") => self.allow(
                 namespace,
                 "routes/custom-host.route.openshift.io",
@@ -196,8 +210,8 @@ impl Grants {
         }
     }
 
-    /// The resource's name and whether it is namespaced.
-    fn resource_of(&mut self, object: &Object, providers: &Providers) -> (String, bool) {
+    /// The resource's `plural.group`, and whether it is namespaced.
+    pub(super) fn resource_of(&mut self, object: &Object, providers: &Providers) -> (String, bool) {
         let kind = object.key.kind();
         let (plural, namespaced) = match providers.definition(&kind) {
             Some(definition) => (definition.plural.clone(), definition.namespaced),

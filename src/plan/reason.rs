@@ -1,17 +1,37 @@
 //! Why an object is in its state.
 
+use std::sync::Arc;
+
 use super::{drift::Drift, failure::RequestFailure, hold::Hold, remedy::Remedy};
 use crate::{
     inventory::{Claim, JobRun},
-    object::{Kind, marks},
+    object::{HookEvent, Key, Kind, marks},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Reason {
     #[error("it is marked syncpod.dev/apply: \"false\"")]
     MarkedNotToApply,
-    #[error("it is a {0} hook")]
-    UnappliedHook(Box<str>),
+    #[error("{}", describe_events(.0))]
+    HookOfOtherEvents(Vec<HookEvent>),
+    #[error("it is a hook, and --no-hooks is given")]
+    HooksAreOff,
+    #[error("it would run as a {0} hook")]
+    HookWouldRun(HookEvent),
+    #[error("it is running as a {0} hook")]
+    HookRunning(HookEvent),
+    #[error("it ran as a {0} hook")]
+    HookRan(HookEvent),
+    #[error("it is a hook, and has no more to do in this revision")]
+    HookDone,
+    #[error("the {event} hook failed: {message}")]
+    HookFailed { event: HookEvent, message: String },
+    #[error("its turn in the release has not come")]
+    Gated,
+    #[error("it waits for {}", some_of(.0))]
+    WaitsFor(Arc<[Key]>),
+    #[error("it must pass {0}, which could not be applied")]
+    WebhookNotApplied(Key),
     #[error("the API {0} is unavailable; check its APIService")]
     ApiUnavailable(Box<str>),
     #[error("the cluster does not serve {} in {api_version}", kind.name())]
@@ -74,8 +94,8 @@ pub enum Reason {
 
     #[error("{0}")]
     Held(Hold),
-    #[error("its finalizers have yet to run")]
-    AwaitsFinalizers,
+    #[error("its finalizers have yet to run{}", after_colon(.0))]
+    AwaitsFinalizers(Vec<Box<str>>),
     #[error("it stays on the cluster without our marks")]
     Released,
 
@@ -108,6 +128,7 @@ impl Reason {
         Some(match self {
             Self::MarkedNotToApply => Remedy::RemoveApplyMark,
             Self::OptionalKindNotServed { .. } => Remedy::InstallApi,
+            Self::HookFailed { .. } => Remedy::RunAgain,
             Self::Paused => Remedy::RemovePause,
             Self::OwnedBy {
                 claim,
@@ -166,5 +187,31 @@ fn describe_run(run: &JobRun) -> String {
         Some(true) => "it succeeded, and its TTL removed it".into(),
         Some(false) => format!("it failed, and its TTL removed it: {}", run.message),
         None => "it ran and is gone; its outcome is unknown".into(),
+    }
+}
+
+fn describe_events(events: &[HookEvent]) -> String {
+    match events {
+        [] => "it is a hook that never runs".into(),
+        _ => format!(
+            "it is a {} hook",
+            Vec::from_iter(events.iter().map(ToString::to_string)).join(", ")
+        ),
+    }
+}
+
+fn some_of(keys: &[Key]) -> String {
+    const SHOWN: usize = 3;
+    let shown = Vec::from_iter(keys.iter().take(SHOWN).map(Key::as_str)).join(", ");
+    match keys.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+fn after_colon(names: &[Box<str>]) -> String {
+    match names {
+        [] => String::new(),
+        _ => format!(": {}", names.join(", ")),
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::policy::PruneGuard;
-use crate::object::marks;
+use crate::object::{Key, marks};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Remedy {
@@ -24,6 +24,10 @@ pub enum Remedy {
     RemovePause,
     InstallApi,
     StopOtherWriter,
+    RunAgain,
+    FinishRelease,
+    RemoveObject(Key),
+    LiftHoldsOrSkipHooks,
 }
 
 /// Where the reader lifts a guard.
@@ -59,6 +63,10 @@ impl Remedy {
             Self::RemoveApplyMark => f.write_str("remove that mark"),
             Self::RemoveProtection => write!(f, "remove {}", marks::PROTECT.name()),
             Self::RemovePause => f.write_str("remove syncpod.dev/paused from its record"),
+            Self::RunAgain => f.write_str("a new bundle, or another one-off run"),
+            Self::FinishRelease => f.write_str("a release whose waves and hooks all succeed"),
+            Self::RemoveObject(key) => write!(f, "the deletion of {key}"),
+            Self::LiftHoldsOrSkipHooks => f.write_str("let the delete hooks run, or --no-hooks"),
             Self::InstallApi => f.write_str("install that API"),
             Self::StopOtherWriter => {
                 f.write_str("stop the other writer, or list the field in syncpod.dev/ignore")

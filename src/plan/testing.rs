@@ -5,14 +5,16 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    desired::DesiredSet,
+    desired::{DesiredBundle, DesiredSet},
+    offline,
     orphans::Orphan,
     prune::PruneAction,
-    step::{Plan, Step},
+    step::{Dependent, Plan, Step},
 };
 use crate::{
+    health,
     inventory::Owner,
-    object::{Api, Catalog, Digest, Key, Live, Object},
+    object::{Api, Catalog, Digest, Hook, Key, Live, Object, Order},
 };
 
 pub fn owner() -> Owner {
@@ -54,12 +56,24 @@ pub fn key(manifest: &Value) -> Key {
     Object::key_of(manifest).unwrap()
 }
 
+pub fn hook(key: &str, events: &str) -> Value {
+    annotated(key, "helm.sh/hook", events)
+}
+
 /// A live object of the set.
-pub fn owned_object(text: &str) -> Arc<Live> {
-    let mut object = manifest(text);
-    let key = key(&object);
-    owner().mark(&mut object, &key, Digest::of_bytes(""), false);
-    Arc::new(Live::new(&key.kind(), &object))
+pub fn owned_object(key: &str) -> Arc<Live> {
+    owned_from(manifest(key))
+}
+
+pub fn owned_from(mut manifest: Value) -> Arc<Live> {
+    let key = key(&manifest);
+    owner().mark(&mut manifest, &key, Digest::of_bytes(""), false);
+    Arc::new(Live::new(&key.kind(), &manifest))
+}
+
+pub fn live_as_applied(desired: &DesiredSet, key: &str) -> Arc<Live> {
+    let key = Key::parse(key).unwrap();
+    offline::as_applied(&key, desired.get(&key).unwrap())
 }
 
 /// On a cluster that serves a few built-in kinds.
@@ -69,6 +83,12 @@ pub fn desired(manifests: impl IntoIterator<Item = Value>) -> DesiredSet {
         ("Namespace", false),
         ("CustomResourceDefinition.apiextensions.k8s.io", false),
         ("APIService.apiregistration.k8s.io", false),
+        (
+            "ValidatingWebhookConfiguration.admissionregistration.k8s.io",
+            false,
+        ),
+        ("Served.x.test", true),
+        ("Job.batch", true),
         ("ConfigMap", true),
         ("Secret", true),
         ("Service", true),
@@ -83,43 +103,54 @@ pub fn desired(manifests: impl IntoIterator<Item = Value>) -> DesiredSet {
             has_status: false,
         });
     }
-    let object = |manifest| Arc::new(Object::new(&manifest, None).unwrap());
+    let object = |manifest: Value| {
+        let mut object = Object::new(&manifest, None).unwrap();
+        object.directives.hook = Hook::read(&manifest["metadata"]).unwrap().map(Box::new);
+        object.directives.order = Order::read(&manifest["metadata"]).unwrap().map(Box::new);
+        Arc::new(object)
+    };
     let objects = manifests.into_iter().map(object).collect();
     let mut desired = DesiredSet::new(&owner().namespace);
     desired.set_catalog(catalog).unwrap();
-    desired.replace(objects, Digest::of_bytes("")).unwrap();
+    let bundle = DesiredBundle {
+        objects,
+        hash: Digest::of_bytes(""),
+        health: health::built_in(),
+        wait_all: false,
+        no_hooks: false,
+    };
+    desired.replace(bundle).unwrap();
     desired
 }
 
-/// The steps on one line, with objects by name.
+/// The steps that write or wait, on one line, with objects by name.
 pub fn outline(plan: &Plan) -> String {
     let orphan = |orphan: &Orphan| match orphan.action {
         PruneAction::Release => format!("{}(release)", orphan.live.key.name()),
         _ => orphan.live.key.name().into(),
     };
+    let names = |keys: &[Key]| Vec::from_iter(keys.iter().map(Key::name)).join(" ");
+    let dependent = |(_, Dependent { key, needs }): &(usize, Dependent)| {
+        format!("{}<{}", key.name(), names(needs))
+    };
     let step = |step: &Step| {
         Some(match step {
-            Step::WidenRecord(_) => "widen".into(),
-            Step::BeginPhase { .. } => return None,
-            Step::Apply(keys) => {
-                format!(
-                    "apply {}",
-                    Vec::from_iter(keys.iter().map(Key::name)).join(" ")
-                )
-            }
-            Step::OpenReadiness => "first run".into(),
-            Step::RetryFailed => "retry".into(),
-            Step::CheckOrphans => "check".into(),
-            Step::Prune(orphans) => {
-                format!(
-                    "prune {}",
-                    Vec::from_iter(orphans.iter().map(orphan)).join(" ")
-                )
-            }
-            Step::FindUnseenKinds => "unseen".into(),
-            Step::NarrowRecord => "narrow".into(),
+            Step::Apply(keys) => format!("apply {}", names(keys)),
+            Step::CreateMissing(keys) => format!("create {}", names(keys)),
+            Step::WaitUntilReady { keys, .. } => format!("wait {}", names(keys)),
+            Step::ApplyWhenReady { dependents, .. } => format!(
+                "when ready {}",
+                Vec::from_iter(dependents.iter().map(dependent)).join(" ")
+            ),
+            Step::RunHooks { event, keys } => format!("{event} {}", names(keys)),
+            Step::CheckGuards => "check guards".into(),
+            Step::Prune(orphans) => format!(
+                "prune {}",
+                Vec::from_iter(orphans.iter().map(orphan)).join(" ")
+            ),
+            Step::WaitUntilGone => "gone".into(),
             Step::PruneRecordNamespace(_) => "record namespace".into(),
-            Step::DeleteRecord => "delete record".into(),
+            _ => return None,
         })
     };
     Vec::from_iter(plan.steps.iter().filter_map(step)).join("; ")

@@ -1,5 +1,5 @@
-//! The readiness checks that need a request: Route probes and StorageClass lookups. They run in the
-//! background, so that `/ready` never sends one.
+//! The health checks that need a request: Route probes, and lookups of a claim's StorageClass or a
+//! resource's CRD. They run in the background, so that `/ready` never sends one.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use super::{config::SharedDesiredSet, observer::Observer};
 use crate::{
     cluster::{Cluster, Seen},
-    health,
-    object::{Health, Key, NotReady, Object, apis},
+    object::{Api, Health, Key, Kind, NotReady, Object, apis, is_built_in, pod::items},
     probe::Prober,
 };
 
@@ -21,10 +20,12 @@ pub struct Checks {
     desired: SharedDesiredSet,
     observer: Arc<Observer>,
     last: Mutex<HashMap<Key, Checked>>,
+    declares_status: Mutex<HashMap<Kind, bool>>,
 }
 
+#[derive(Clone, PartialEq)]
 struct Checked {
-    /// The host or class that was checked.
+    /// What was checked, such as the host.
     health: Health,
     result: Result<(), NotReady>,
 }
@@ -36,36 +37,64 @@ impl Checks {
             desired,
             observer,
             last: Mutex::default(),
+            declares_status: Mutex::default(),
         }
     }
 
-    /// The result of the last check of this object, if it was about this very host or class.
+    /// Whether the object's status alone does not say if it is ready.
+    pub fn is_needed(&self, key: &Key, health: &Health) -> bool {
+        match health {
+            Health::Probe(_) | Health::Unbound(_) => true,
+            Health::Progressing(NotReady::NoStatus) => self.api_without_status(key).is_some(),
+            _ => false,
+        }
+    }
+
+    /// The result of the last check of this object, if that was about the same host, class or status.
     pub fn result(&self, key: &Key, health: &Health) -> Result<(), NotReady> {
         let last = self.last.lock();
         let checked = last.get(key).filter(|checked| checked.health == *health);
         checked.map_or(Err(NotReady::NotChecked), |checked| checked.result.clone())
     }
 
-    /// Checks each object that needs it once.
-    pub async fn refresh(&self, prober: &Prober) {
+    /// Checks each object that needs it once, and calls `on_change` for each result that is new.
+    pub async fn refresh(&self, prober: &Prober, on_change: impl Fn(&Key)) {
         let due = self.due();
         self.last.lock().retain(|key, _| due.contains_key(key));
+        let without_status = due.keys().filter_map(|key| self.api_without_status(key));
+        let custom = without_status.filter(|api| !is_built_in(api.kind.group()));
+        for api in HashMap::<_, _>::from_iter(custom.map(|api| (api.kind.clone(), api))).values() {
+            self.look_up_definition(api).await;
+        }
         let check = async |(key, (object, health)): (Key, (Arc<Object>, Health))| {
-            let result = match &health {
-                Health::Probe(host) => {
-                    let path = object.directives.readiness_path.as_deref().unwrap_or("/");
-                    let answer = prober.probe(host, path).await;
-                    answer.map_err(|error| NotReady::ProbeFailed(error.to_string().into()))
-                }
-                // A class's binding mode cannot change, so one good answer is enough.
-                Health::Unbound(class) if self.result(&key, &health).is_err() => {
-                    self.check_class(class).await
-                }
-                _ => Ok(()),
-            };
-            self.last.lock().insert(key, Checked { health, result });
+            let result = self.check(prober, &key, &object, &health).await;
+            let checked = Checked { health, result };
+            if self.last.lock().insert(key.clone(), checked.clone()) != Some(checked) {
+                on_change(&key);
+            }
         };
         stream::iter(due).for_each_concurrent(AT_ONCE, check).await;
+    }
+
+    async fn check(
+        &self,
+        prober: &Prober,
+        key: &Key,
+        object: &Object,
+        health: &Health,
+    ) -> Result<(), NotReady> {
+        match health {
+            Health::Probe(host) => {
+                let path = object.directives.readiness_path.as_deref().unwrap_or("/");
+                let answer = prober.probe(host, path).await;
+                answer.map_err(|error| NotReady::ProbeFailed(error.to_string().into()))
+            }
+            // A class's binding mode cannot change, so one good answer is enough.
+            Health::Unbound(_) if self.result(key, health).is_ok() => Ok(()),
+            Health::Unbound(class) => self.check_class(class).await,
+            _ if self.declares_status.lock().get(&key.kind()) == Some(&false) => Ok(()),
+            _ => Err(NotReady::NoStatus),
+        }
     }
 
     fn due(&self) -> HashMap<Key, (Arc<Object>, Health)> {
@@ -73,10 +102,13 @@ impl Checks {
         let mut due = HashMap::new();
         for (key, object) in desired
             .wanted()
-            .filter(|(key, object)| health::is_awaited(key, object))
+            .filter(|(key, object)| desired.needs_health(key, object))
         {
             if let Seen::Present(live) = self.observer.cache().get(key)
-                && let Some(health @ (Health::Probe(_) | Health::Unbound(_))) = &live.health
+                && let Some(health) = live
+                    .health
+                    .as_ref()
+                    .filter(|health| self.is_needed(key, health))
             {
                 due.insert(key.clone(), (object.clone(), health.clone()));
             }
@@ -96,5 +128,44 @@ impl Checks {
             Ok(_) => Err(NotReady::NotBound),
             Err(error) => Err(NotReady::ClassUnreadable(error.message.into())),
         }
+    }
+
+    fn api_without_status(&self, key: &Key) -> Option<Arc<Api>> {
+        let desired = self.desired.read();
+        desired
+            .api(desired.get(key)?)
+            .filter(|api| !api.has_status)
+            .cloned()
+    }
+
+    /// A CRD without the status subresource may still have a status in its schema. Where the CRD
+    /// may not be read, or an aggregated server has none, discovery's word stands.
+    async fn look_up_definition(&self, api: &Api) {
+        if self.declares_status.lock().contains_key(&api.kind) {
+            return;
+        }
+        let definitions = apis::custom_resource_definitions();
+        let definition = match self
+            .cluster
+            .get(
+                &definitions,
+                &Key::new(&definitions.kind, None, &api.resource()),
+            )
+            .await
+        {
+            Ok(found) => found.unwrap_or_default(),
+            Err(error) if error.is_rbac_denial() => serde_json::Value::Null,
+            Err(_) => return,
+        };
+        let mut versions =
+            items(&definition["spec"]["versions"]).filter(|version| version["name"] == api.version);
+        let has_status = versions.any(|version| {
+            version
+                .pointer("/schema/openAPIV3Schema/properties/status")
+                .is_some()
+        });
+        self.declares_status
+            .lock()
+            .insert(api.kind.clone(), has_status);
     }
 }

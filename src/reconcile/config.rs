@@ -8,10 +8,10 @@ use parking_lot::RwLock;
 use crate::{
     cluster::Detail,
     inventory::Owner,
-    object::{Api, Key, Kind, Live},
+    object::{Api, HookEvent, Key, Kind, Live},
     plan::{DesiredSet, Outcome, Phase, Policy, prune::PruneAction},
     probe::Prober,
-    report::{Metrics, Problem},
+    report::{Metrics, Problem, Stall},
 };
 
 /// Every part reads it. The engine replaces its objects, and the observer its catalog.
@@ -30,7 +30,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub fn watches(self) -> bool {
+    pub fn judges_readiness(self) -> bool {
         matches!(self, Self::UntilReady | Self::Forever)
     }
 
@@ -44,6 +44,8 @@ pub struct Config {
     pub owner: Owner,
     pub policy: Policy,
     pub mode: Mode,
+    /// Whether a run of one pass watches too, because its gates and hooks wait for the cluster.
+    pub has_gates: bool,
     /// Between full passes when all is well.
     pub interval: Duration,
     /// The bound on each wait.
@@ -58,6 +60,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub(super) fn watches(&self) -> bool {
+        self.mode.judges_readiness() || (self.mode == Mode::Once && self.has_gates)
+    }
+
     pub(super) fn notify(&self, notice: Notice) {
         (self.listener)(notice);
     }
@@ -85,6 +91,20 @@ pub enum Notice<'a> {
         phase: Phase,
         objects: usize,
     },
+    Wave(i32),
+    Hook {
+        event: HookEvent,
+        key: &'a Key,
+    },
+    /// The release has come to a gate that it cannot pass yet. This repeats as the cluster changes.
+    Stalled(&'a Stall),
+    /// The pass waits for finalizers.
+    Deleting {
+        first: &'a Key,
+        objects: usize,
+    },
+    /// The pass waits for a webhook to answer for this kind.
+    WaitingForWebhook(&'a Kind),
     /// One more object of the phase has been tried.
     Tried,
     /// The pass waits for the cluster to serve this kind.

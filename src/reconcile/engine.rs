@@ -10,8 +10,10 @@ use super::{
     causes,
     checks::Checks,
     config::{Config, Mode, SharedDesiredSet},
+    deadlines::Deadlines,
     error::PassError,
     executor::{ApplyStep, Executor, StepContext},
+    gates::Gates,
     identity::OwnIdentity,
     jobs::JobRuns,
     observer::Observer,
@@ -22,22 +24,20 @@ use super::{
     record_store::RecordStore,
     scheduler::Scheduler,
     triggers::Triggers,
+    verdicts::Verdicts,
 };
 use crate::{
     cluster::{ApiError, Cache, Cluster},
     inventory::Owner,
-    object::{Api, Digest, Key, Live, Object},
-    plan::{DesiredSet, Duplicate, Outcome},
+    object::{Api, Key, Live, Object},
+    plan::{DesiredBundle, DesiredSet, Duplicate, Outcome},
     report::{Problem, Report, Role},
 };
 
 /// A change to what the set should have. Whatever else is ours is an orphan.
 pub enum DesiredChange {
     /// These objects are the whole set. A pass that is under way is abandoned.
-    Bundle {
-        objects: Vec<Arc<Object>>,
-        hash: Digest,
-    },
+    Bundle(DesiredBundle),
     /// Adds or updates one object. Its key must be the one that it has on the cluster.
     Insert(Arc<Object>),
     Remove(Key),
@@ -67,12 +67,14 @@ impl Engine {
             _ => cluster,
         };
         let (sender, changes) = mpsc::unbounded_channel();
-        let sender = config.mode.watches().then_some(sender);
+        let sender = config.watches().then_some(sender);
 
         let desired = Arc::new(RwLock::new(DesiredSet::new(&config.owner.namespace)));
         let identity = Arc::new(OwnIdentity::new(cluster.clone()));
         let triggers = Arc::new(Triggers::default());
         let passes = Arc::new(PassState::default());
+        let gates = Arc::new(Gates::default());
+        let deadlines = Arc::new(Deadlines::new(config.timeout));
         let outcomes = Arc::new(Outcomes::new(config.clone()));
         let records = Arc::new(RecordStore::new(
             config.clone(),
@@ -101,6 +103,7 @@ impl Engine {
             outcomes: outcomes.clone(),
             jobs: jobs.clone(),
             passes: passes.clone(),
+            gates: gates.clone(),
             pruner: pruner.clone(),
         };
         let applier = Arc::new(Applier::new(
@@ -117,9 +120,35 @@ impl Engine {
             records: records.clone(),
             outcomes: outcomes.clone(),
             applier: applier.clone(),
-            kind_deadlines: Default::default(),
+            gates: gates.clone(),
+            deadlines: deadlines.clone(),
+            webhook_written: Default::default(),
         };
+        let verdicts = Arc::new(Verdicts {
+            config: config.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            outcomes: outcomes.clone(),
+            jobs: jobs.clone(),
+            identity: identity.clone(),
+            checks: Checks::new(cluster.clone(), desired.clone(), observer.clone()),
+        });
+        let readiness = Arc::new(Readiness {
+            config: config.clone(),
+            desired: desired.clone(),
+            observer: observer.clone(),
+            records: records.clone(),
+            outcomes: outcomes.clone(),
+            passes: passes.clone(),
+            gates: gates.clone(),
+            verdicts: verdicts.clone(),
+        });
         let executor = Arc::new(Executor::new(StepContext {
+            triggers: triggers.clone(),
+            gates: gates.clone(),
+            deadlines,
+            verdicts: verdicts.clone(),
+            readiness: readiness.clone(),
             config: config.clone(),
             cluster: cluster.clone(),
             desired: desired.clone(),
@@ -131,17 +160,6 @@ impl Engine {
             apply_step,
             pruner,
         }));
-        let readiness = Arc::new(Readiness {
-            config: config.clone(),
-            desired: desired.clone(),
-            observer: observer.clone(),
-            records: records.clone(),
-            outcomes: outcomes.clone(),
-            jobs: jobs.clone(),
-            passes: passes.clone(),
-            identity: identity.clone(),
-            checks: Checks::new(cluster.clone(), desired.clone(), observer.clone()),
-        });
         let scheduler = Scheduler {
             config: config.clone(),
             cluster: cluster.clone(),
@@ -152,6 +170,8 @@ impl Engine {
             jobs: jobs.clone(),
             passes: passes.clone(),
             identity,
+            gates,
+            verdicts,
             triggers: triggers.clone(),
             applier: applier.clone(),
             executor: executor.clone(),
@@ -178,8 +198,12 @@ impl Engine {
     /// Only a whole bundle can be refused.
     pub fn desire(&self, change: DesiredChange) -> Result<(), Duplicate> {
         match change {
-            DesiredChange::Bundle { objects, hash } => {
-                self.desired.write().replace(objects, hash)?;
+            DesiredChange::Bundle(bundle) => {
+                let is_new_revision = self.desired.read().hash() != Some(bundle.hash);
+                self.desired.write().replace(bundle)?;
+                if is_new_revision {
+                    self.outcomes.forget_hooks(&self.desired.read());
+                }
                 self.outcomes.retain_desired(&self.desired.read());
                 self.jobs.retain_desired();
                 self.executor.reset();
@@ -218,6 +242,10 @@ impl Engine {
     /// One pass. It is repeated, up to the timeout, if the server got in its way, and once if it found
     /// orphans that its plan did not name.
     pub async fn run_once(&self) -> Result<(), PassError> {
+        self.scheduler.while_watching(self.first_pass()).await
+    }
+
+    async fn first_pass(&self) -> Result<(), PassError> {
         let sync = async || self.executor.sync().await;
         self.scheduler.retry_while_server_fails(sync).await?;
         if self.passes.history().has_unplanned_orphans {
@@ -228,8 +256,16 @@ impl Engine {
 
     /// Retries and waits until everything is applied and ready, or cannot be, or the time is up.
     pub async fn run_until_ready(&self) -> Result<(), PassError> {
-        self.run_once().await?;
-        self.scheduler.run_until_ready().await
+        if !self.config.has_gates {
+            self.first_pass().await?;
+        }
+        let until_ready = async {
+            if self.config.has_gates {
+                self.first_pass().await?;
+            }
+            self.scheduler.run_until_ready().await
+        };
+        self.scheduler.while_watching(until_ready).await
     }
 
     /// Keeps the cluster matching the desired set for as long as this runs.
@@ -237,10 +273,12 @@ impl Engine {
         self.scheduler.run().await
     }
 
-    /// Removes the set. Nothing may be desired. With `keep_objects`, only our marks are removed.
+    /// Removes the set. Of the bundle, only the delete hooks count. With `keep_objects`, only our marks are removed.
     pub async fn uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
+        self.desired.write().begin_uninstall();
+        let uninstall = async || self.executor.uninstall(keep_objects).await;
         self.scheduler
-            .retry_while_server_fails(async || self.executor.uninstall(keep_objects).await)
+            .while_watching(self.scheduler.retry_while_server_fails(uninstall))
             .await
     }
 
@@ -287,7 +325,7 @@ impl Engine {
 
     /// What kept the last pass from doing all its work, failures of single objects aside.
     pub fn errors(&self) -> Vec<String> {
-        self.passes.errors(self.records.error())
+        self.readiness.errors()
     }
 
     pub fn is_first_run_done(&self) -> bool {

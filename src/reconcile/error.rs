@@ -3,7 +3,8 @@
 use crate::{
     cluster::{ApiError, Cause},
     inventory::RecordError,
-    plan::{Duplicate, Outcome, Reason, RequestFailure, State},
+    object::Key,
+    plan::{Duplicate, Outcome, Reason, RequestFailure, State, Wording},
 };
 
 /// What ends a pass early. The failure of one object does not.
@@ -14,6 +15,8 @@ pub enum PassError {
         operation: &'static str,
         error: ApiError,
     },
+    #[error("could not delete the hook {key}: {}", outcome.explanation(Wording::Flags).unwrap_or_default())]
+    HookCleanup { key: Key, outcome: Outcome },
     #[error(transparent)]
     Record(#[from] RecordError),
     #[error(transparent)]
@@ -28,12 +31,15 @@ impl PassError {
     pub(super) fn api_error(&self) -> Option<&ApiError> {
         match self {
             Self::Api { error, .. } => Some(error),
-            Self::Record(_) | Self::Duplicate(_) => None,
+            Self::HookCleanup { .. } | Self::Record(_) | Self::Duplicate(_) => None,
         }
     }
 
     pub fn is_transient(&self) -> bool {
-        self.api_error().is_some_and(ApiError::is_transient)
+        match self {
+            Self::HookCleanup { outcome, .. } => outcome.is_transient(),
+            _ => self.api_error().is_some_and(ApiError::is_transient),
+        }
     }
 }
 
@@ -42,6 +48,7 @@ impl From<ApiError> for RequestFailure {
         Self {
             transient: error.is_transient(),
             denied: error.is_rbac_denial(),
+            webhook_unreachable: error.is_webhook_unreachable(),
             message: error.message,
         }
     }
@@ -63,6 +70,7 @@ impl From<PassError> for Outcome {
             message: error.to_string(),
             transient: error.is_transient(),
             denied: error.api_error().is_some_and(ApiError::is_rbac_denial),
+            webhook_unreachable: false,
         }))
     }
 }

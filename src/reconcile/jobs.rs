@@ -62,16 +62,29 @@ impl JobRuns {
         let Some(job) = job.filter(has_ttl) else {
             return Ok(());
         };
-        let run = |succeeded, message| JobRun {
-            digest: job.digest.to_string(),
-            succeeded,
-            message,
+        let (succeeded, message) = match &live.health {
+            Some(Health::Ready) => (Some(true), String::new()),
+            Some(Health::Failed(why)) => (Some(false), why.to_string()),
+            _ => (None, String::new()),
         };
-        let run = match &live.health {
-            Some(Health::Ready) => run(Some(true), String::new()),
-            Some(Health::Failed(why)) => run(Some(false), why.to_string()),
-            _ => self.run(key).unwrap_or_else(|| run(None, String::new())),
-        };
+        let known = self
+            .run(key)
+            .filter(|known| succeeded.is_none() || known.succeeded == succeeded);
+        let run = known.unwrap_or_else(|| {
+            let desired = self.desired.read();
+            let matters_later =
+                succeeded == Some(false) || (succeeded.is_none() && desired.is_ordered());
+            let bundle = desired
+                .hash()
+                .filter(|_| matters_later)
+                .map(|hash| hash.to_string());
+            JobRun {
+                digest: job.digest.to_string(),
+                succeeded,
+                message,
+                bundle,
+            }
+        });
         self.seen.lock().insert(key.clone(), run.clone());
         // Without a record there is nothing to add to. The next pass rebuilds it.
         if self.records.uid().is_none() {
@@ -82,19 +95,23 @@ impl JobRuns {
             .await
     }
 
-    /// Forgets the runs of versions that are no longer desired.
+    /// Forgets the runs of versions that are no longer desired. A failed run is left to the record,
+    /// which drops it when a new revision begins.
     pub fn retain_desired(&self) {
         let desired = self.desired.read();
         self.seen.lock().retain(|key, run| {
-            desired
+            let is_desired = desired
                 .get(key)
-                .is_some_and(|job| job.digest.to_string() == run.digest)
+                .is_some_and(|job| job.digest.to_string() == run.digest);
+            is_desired && run.succeeded != Some(false)
         });
     }
 
     fn desired_job(&self, key: &Key) -> Option<Arc<Object>> {
         let is_job = key.kind_str() == "Job.batch";
-        is_job.then(|| self.desired.read().get(key).cloned())?
+        let job = is_job.then(|| self.desired.read().get(key).cloned())?;
+        // The revision remembers the runs of hooks.
+        job.filter(|job| job.directives.hook.is_none())
     }
 
     fn recorded(&self, key: &Key) -> Option<JobRun> {

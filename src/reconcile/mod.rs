@@ -6,6 +6,8 @@
 mod config;
 mod error;
 
+mod deadlines;
+mod gates;
 mod identity;
 mod object_state;
 mod triggers;
@@ -21,8 +23,11 @@ mod apply;
 mod checks;
 mod prune;
 
-mod executor;
+mod verdicts;
+
 mod readiness;
+
+mod executor;
 
 mod causes;
 mod scheduler;

@@ -33,6 +33,19 @@ pub struct Tried {
     pub fingerprint: LiveFingerprint,
     /// Whether the outcome depends on other objects too, so that every pass must look again.
     pub depends_on_others: bool,
+    /// The `resourceVersion` that our last write gave the object.
+    pub written_version: Option<Box<str>>,
+}
+
+impl From<Outcome> for Tried {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            fingerprint: LiveFingerprint::default(),
+            depends_on_others: false,
+            written_version: None,
+        }
+    }
 }
 
 pub struct ObjectState {
@@ -48,11 +61,7 @@ pub struct ObjectState {
 impl ObjectState {
     /// Before its first try.
     pub fn new(digest: Digest) -> Self {
-        let last = Tried {
-            outcome: State::Pending.into(),
-            fingerprint: LiveFingerprint::default(),
-            depends_on_others: false,
-        };
+        let last = Outcome::from(State::Pending).into();
         Self {
             digest,
             last,
@@ -86,6 +95,7 @@ impl ObjectState {
         if state == State::Unchanged && self.state().is_write() {
             tried.outcome = self.last.outcome.clone();
         }
+        tried.written_version = tried.written_version.or(self.last.written_version.take());
         self.last = tried;
     }
 
@@ -215,6 +225,7 @@ mod tests {
                 outcome: state.into(),
                 fingerprint: LiveFingerprint::of_seen(&present(1)),
                 depends_on_others: false,
+                written_version: None,
             });
             let is_due = |trigger| object.is_due(trigger, &seen, false);
             assert_eq!(is_due(Trigger::Step), in_a_step, "{state} {seen:?}");

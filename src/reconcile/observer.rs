@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
@@ -14,10 +14,9 @@ use super::{
 };
 use crate::{
     cluster::{Cache, Change, Cluster, Detail, Query},
-    health,
     inventory::Record,
-    object::{Api, Kind, Live, is_built_in},
-    plan::{self, Observed},
+    object::{Api, Key, Kind, Live, is_built_in},
+    plan::{self, Observed, teardown},
 };
 
 pub struct Observer {
@@ -105,9 +104,35 @@ impl Observer {
             is_partial: failed_lists
                 .any(|(kind, _, error)| error.is_transient() && record.kinds.contains(&kind)),
             owned: self.owned(),
+            is_first_install: false,
             record,
             record_lost,
         }
+    }
+
+    /// Whether an ordinary object of the bundle exists already, whoever owns it. Namespaces, CRDs and
+    /// what Kubernetes makes by itself do not count: they are often there before an install.
+    pub async fn finds_any_object(&self) -> Result<bool, PassError> {
+        let candidates: Vec<_> = {
+            let desired = self.desired.read();
+            let is_counted = |key: &Key| {
+                desired.hook(key).is_none()
+                    && !teardown::is_pruned_last(key)
+                    && !key.is_cluster_made()
+            };
+            let counted = desired.wanted().filter(|(key, _)| is_counted(key));
+            counted
+                .filter_map(|(key, object)| Some((desired.api(object)?.clone(), key.clone())))
+                .collect()
+        };
+        let reads =
+            stream::iter(&candidates).map(|(api, key)| self.cluster.get_leniently(api, key));
+        let exists = reads
+            .buffer_unordered(self.cluster.concurrency())
+            .try_any(async |found| found.is_some());
+        exists
+            .await
+            .map_err(PassError::during("tell an install from an upgrade"))
     }
 
     /// Also lists the desired kinds that the cluster has begun to serve since `observe`.
@@ -172,11 +197,11 @@ impl Observer {
         for (api, detail) in &self.config.always_tracked {
             queries.insert(api.kind.clone(), self.query(api, *detail));
         }
-        for (key, object) in desired.wanted() {
+        for (key, object) in desired.applicable() {
             let Some(api) = desired.api(object) else {
                 continue;
             };
-            let needs_status = health::is_awaited(key, object) || key.kind_str() == "Job.batch";
+            let needs_status = desired.needs_health(key, object) || key.kind_str() == "Job.batch";
             // Drift in a custom resource does not always show in its metadata.
             let detail = match needs_status || !is_built_in(api.kind.group()) {
                 true => Detail::Summary,
@@ -193,14 +218,14 @@ impl Observer {
     fn query(&self, api: &Arc<Api>, detail: Detail) -> Query {
         Query::all(api, None, detail)
             .labelled(self.config.owner.selector())
-            .with_health(health::built_in())
+            .with_health(self.desired.read().health().clone())
     }
 
     /// Where to list if a list across the cluster is forbidden.
     fn namespaces(&self, record: &Record) -> BTreeSet<String> {
         let desired = self.desired.read();
         let mut names: BTreeSet<_> = desired
-            .wanted()
+            .applicable()
             .filter_map(|(key, _)| key.namespace())
             .collect();
         names.extend(record.namespaces.iter().map(String::as_str));

@@ -138,6 +138,10 @@ impl Outcomes {
         follow_up
     }
 
+    pub fn store_hook(&self, key: &Key, digest: Digest, outcome: Outcome) {
+        self.store(key, digest, outcome.into());
+    }
+
     /// With no outcome, the object has turned out to be no orphan.
     pub fn store_orphan(&self, live: &Live, outcome: Option<Outcome>) {
         let mut tables = self.tables.lock();
@@ -167,6 +171,14 @@ impl Outcomes {
         tables
             .desired
             .retain(|key, object| desired.has_version(key, object.digest));
+    }
+
+    /// A new revision runs its hooks again, even those that have not changed.
+    pub fn forget_hooks(&self, desired: &DesiredSet) {
+        self.tables
+            .lock()
+            .desired
+            .retain(|key, _| desired.hook(key).is_none());
     }
 
     pub fn forget(&self, key: &Key) {

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::error::PassError;
-use crate::{object::Key, plan::Plan, report::PassSummary};
+use crate::{
+    object::Key,
+    plan::Plan,
+    report::{PassSummary, StuckDeletion},
+};
 
 #[derive(Default)]
 pub struct PassState {
@@ -24,6 +28,10 @@ pub struct PassHistory {
     pub notes: Vec<String>,
     /// Whether orphans appeared after the last pass was planned.
     pub has_unplanned_orphans: bool,
+    /// The deletions that the last pass waited for in vain.
+    pub stuck: Vec<StuckDeletion>,
+    /// Whether this process has already let the failed hooks and Jobs of its revision run again.
+    pub has_retried_failures: bool,
 }
 
 impl PassState {
@@ -70,14 +78,12 @@ impl PassState {
         history.notes.extend(notes);
     }
 
-    /// What kept the last pass from doing all its work: its own error, and then the record's.
-    pub fn errors(&self, of_record: Option<PassError>) -> Vec<String> {
-        let aborted = self.history.lock().aborted.clone();
-        aborted
-            .iter()
-            .chain(&of_record)
-            .map(ToString::to_string)
-            .collect()
+    pub fn set_stuck(&self, stuck: Vec<StuckDeletion>) {
+        self.history.lock().stuck = stuck;
+    }
+
+    pub fn note_failures_retried(&self) {
+        self.history.lock().has_retried_failures = true;
     }
 
     pub fn history(&self) -> PassHistory {

@@ -1,22 +1,23 @@
 //! Says from memory whether the set is ready, and builds its report. Nothing here sends a request.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
-    checks::Checks,
     config::{Config, Mode, SharedDesiredSet},
-    identity::OwnIdentity,
-    jobs::JobRuns,
+    gates::{Blockage, Gates},
     observer::Observer,
     outcomes::Outcomes,
     pass_state::PassState,
     record_store::RecordStore,
+    verdicts::{Verdict, Verdicts},
 };
 use crate::{
-    cluster::{Cause, Seen, in_pod},
-    health,
-    object::{Health, Key, NotReady, Object},
-    plan::{Stage, State},
+    cluster::{Cause, Seen},
+    object::{Key, NotReady, Object},
+    plan::{Outcome, Reason, Stage, State},
     report::{Entry, Problem, Report, Role, Unready},
 };
 
@@ -26,16 +27,23 @@ pub struct Readiness {
     pub observer: Arc<Observer>,
     pub records: Arc<RecordStore>,
     pub outcomes: Arc<Outcomes>,
-    pub jobs: Arc<JobRuns>,
     pub passes: Arc<PassState>,
-    pub identity: Arc<OwnIdentity>,
-    pub checks: Checks,
+    pub gates: Arc<Gates>,
+    pub verdicts: Arc<Verdicts>,
 }
 
 impl Readiness {
     pub fn report(&self) -> Report {
         let history = self.passes.history();
-        let watches = self.config.mode.watches();
+        let problems = match self.config.mode.judges_readiness() {
+            true => self.problems(),
+            false => self
+                .gates
+                .failure()
+                .iter()
+                .flat_map(|blockage| self.blocker_problems(blockage))
+                .collect(),
+        };
         let mut report = Report {
             set: self.config.owner.name.clone(),
             namespace: self.config.owner.namespace.clone(),
@@ -43,33 +51,70 @@ impl Readiness {
             role: self.records.role(),
             dry_run: self.config.mode == Mode::Preview,
             last_pass: history.last,
-            problems: if watches { self.problems() } else { Vec::new() },
-            errors: self.passes.errors(self.records.error()),
+            problems,
+            errors: self.errors(),
             notes: history.notes,
             repairs: self.outcomes.repairs(),
             ..Report::default()
         };
-        report.set_objects(self.entries(watches));
+        report.set_objects(self.entries());
         report
     }
 
-    fn entries(&self, with_readiness: bool) -> Vec<Entry> {
+    /// What kept the last pass from doing all its work, failures of single objects aside.
+    pub fn errors(&self) -> Vec<String> {
+        let history = self.passes.history();
+        let of_pass = history
+            .aborted
+            .into_iter()
+            .chain(self.records.error())
+            .map(|error| error.to_string());
+        let of_gate = self
+            .gates
+            .failure()
+            .map(|blockage| blockage.stall().to_string());
+        of_pass
+            .chain(of_gate)
+            .chain(history.stuck.iter().map(ToString::to_string))
+            .collect()
+    }
+
+    fn entries(&self) -> Vec<Entry> {
         let desired = self.desired.read();
+        let blockage = self.gates.blockage();
+        let blockers = blockage.iter().flat_map(|blockage| &blockage.blockers);
+        let blocker_keys: Arc<[Key]> = blockers.clone().map(|(key, _)| key.clone()).collect();
+        let why_blocking: HashMap<_, _> = blockers.map(|(key, why)| (key, why)).collect();
         let mut orphans = self.outcomes.orphans();
         orphans.retain(|key, _| !desired.wants(key));
         let mut entries = Vec::new();
         // An object marked `apply: "false"` is shown as an orphan for as long as it is one.
         for (key, object) in desired.all().filter(|(key, _)| !orphans.contains_key(key)) {
-            let outcome = self
+            let mut outcome = self
                 .outcomes
                 .of_desired(key)
                 .unwrap_or(State::Pending.into());
-            let not_ready = with_readiness
-                .then(|| self.why_not_ready(key, object))
-                .flatten();
+            let is_gated = outcome.reason.as_deref() == Some(&Reason::Gated);
+            if is_gated && !blocker_keys.is_empty() {
+                let needs = blockage
+                    .as_ref()
+                    .and_then(|blockage| blockage.needs.get(key));
+                outcome = outcome.because(Reason::WaitsFor(needs.unwrap_or(&blocker_keys).clone()));
+            }
+            let not_ready = match why_blocking.get(key) {
+                _ if is_gated || outcome.state.is_failure() => None,
+                Some(why) => Some((*why).clone()),
+                None if self.config.mode.judges_readiness() => {
+                    self.verdicts.for_readiness(key, object).why_not_ready()
+                }
+                None => None,
+            };
+            let hook = desired.hook(key);
             entries.push(Entry {
                 origin: object.origin.clone(),
                 not_ready: not_ready.map(Unready::from),
+                wave: (desired.is_ordered() && hook.is_none()).then(|| object.directives.wave()),
+                hook: hook.map(|hook| hook.events.iter().copied().collect()),
                 ..Entry::new(key.clone(), outcome)
             });
         }
@@ -92,15 +137,34 @@ impl Readiness {
                 .aborted
                 .map(|error| Problem::Process(error.to_string())),
         );
+        let blockage = self.gates.blockage();
+        if self.gates.is_releasing() {
+            problems.push(Problem::Releasing(
+                blockage.as_ref().map(|blockage| blockage.stall()),
+            ));
+        }
+        problems.extend(
+            blockage
+                .iter()
+                .flat_map(|blockage| self.blocker_problems(blockage)),
+        );
+        let blockers: BTreeSet<_> = blockage
+            .iter()
+            .flat_map(|blockage| &blockage.blockers)
+            .map(|(key, _)| key)
+            .collect();
+
         let desired = self.desired.read();
         let mut unwatched_kinds = BTreeSet::new();
-        for (key, object) in desired
+        let counted = desired
             .wanted()
-            .filter(|(key, _)| Stage::of(key).phase().gates_readiness())
+            .filter(|(key, _)| Stage::of(key).phase().gates_readiness());
+        for (key, object) in
+            counted.filter(|(key, _)| !blockers.contains(key) && desired.hook(key).is_none())
         {
             let problem = self
                 .problem(key, object)
-                .filter(|_| !self.is_own_workload(key, object));
+                .filter(|_| !self.verdicts.is_own_workload(key, object));
             let is_repeated = matches!(problem, Some(Problem::Unwatched { .. }))
                 && !unwatched_kinds.insert(key.kind_str());
             problems.extend(problem.filter(|_| !is_repeated));
@@ -120,12 +184,30 @@ impl Readiness {
         problems
     }
 
-    fn problem(&self, key: &Key, object: &Object) -> Option<Problem> {
-        if self.outcomes.state(key).is_some_and(State::is_failure) {
-            return Some(Problem::FailedToApply {
+    fn blocker_problems(&self, blockage: &Blockage) -> Vec<Problem> {
+        let problem = |(key, why): &(Key, NotReady)| {
+            self.failure(key).unwrap_or_else(|| Problem::NotReady {
                 key: key.clone(),
-                outcome: self.outcomes.of_desired(key)?,
-            });
+                why: why.clone().into(),
+            })
+        };
+        blockage.blockers.iter().map(problem).collect()
+    }
+
+    fn failure(&self, key: &Key) -> Option<Problem> {
+        let failure = |outcome: &Outcome| outcome.state.is_failure().then(|| outcome.clone());
+        let outcome = self
+            .outcomes
+            .read(key, |object| failure(&object.last.outcome))??;
+        Some(Problem::FailedToApply {
+            key: key.clone(),
+            outcome,
+        })
+    }
+
+    fn problem(&self, key: &Key, object: &Object) -> Option<Problem> {
+        if let Some(failure) = self.failure(key) {
+            return Some(failure);
         }
         // What we cannot see is never ready. A kind that we may not list matters only for its health.
         if let Seen::Unknown(error) = self.observer.cache().get(key)
@@ -136,89 +218,26 @@ impl Readiness {
                 error: error.message,
             });
         }
-        let why = self.why_not_ready(key, object)?.into();
-        Some(Problem::NotReady {
+        let why = self.verdicts.for_readiness(key, object).why_not_ready()?;
+        // The line of the gate covers what waits behind it and does not exist yet.
+        let is_expected = why == NotReady::Missing && self.gates.is_closed(key);
+        (!is_expected).then(|| Problem::NotReady {
             key: key.clone(),
-            why,
+            why: why.into(),
         })
     }
 
-    /// A pod that waited for its own Deployment would never become ready.
-    fn is_own_workload(&self, key: &Key, object: &Object) -> bool {
-        let is_pod = self.config.mode == Mode::Forever && in_pod();
-        self.identity
-            .known()
-            .filter(|_| is_pod)
-            .is_some_and(|identity| {
-                key.namespace() == Some(&identity.namespace)
-                    && identity.runs_in(key, &object.value())
-            })
-    }
-
-    /// `None` also for an object that readiness does not wait for.
-    fn why_not_ready(&self, key: &Key, object: &Object) -> Option<NotReady> {
-        if !object.directives.apply || !health::is_awaited(key, object) {
-            return None;
-        }
-        let state = self.outcomes.state(key);
-        if state.is_some_and(|state| state == State::Skipped || state.is_failure()) {
-            return None;
-        }
-        let seen = self.observer.cache().get(key);
-        if self.must_record_job_first(key, &seen) {
-            return Some(NotReady::OutcomeNotRecorded);
-        }
-        match seen {
-            Seen::Present(live) => match &live.health {
-                Some(Health::Ready) => None,
-                Some(Health::Progressing(why) | Health::Failed(why)) => Some(why.clone()),
-                Some(health) => self.checks.result(key, health).err(),
-                None => Some(NotReady::NotChecked),
-            },
-            Seen::Unknown(error) => Some(NotReady::Unwatched(error.message.into())),
-            Seen::Absent if state == Some(State::Finished) => {
-                let failed = self
-                    .jobs
-                    .run(key)
-                    .filter(|run| run.succeeded == Some(false));
-                failed.map(|run| NotReady::Reported(run.message.into()))
-            }
-            // A protected object that we never wrote has none of our labels, so it is not watched.
-            Seen::Absent if state == Some(State::Protected) => None,
-            Seen::Absent => Some(NotReady::Missing),
-        }
-    }
-
-    /// `--wait` must not exit before the record has the end of a Job that its TTL will remove.
-    fn must_record_job_first(&self, key: &Key, seen: &Seen) -> bool {
-        let health = match seen {
-            Seen::Present(live) => live.health.as_ref(),
-            _ => None,
-        };
-        self.config.mode == Mode::UntilReady && self.jobs.is_end_unrecorded(key, health)
-    }
-
-    /// Whether a Job or Pod that readiness waits for has failed.
+    /// Whether waiting longer is pointless: a gate, a deletion or an awaited object has failed.
     pub fn has_terminal_failure(&self) -> bool {
-        let has_failed = |key: &Key| {
-            let seen = self.observer.cache().get(key);
-            let has_failed = match &seen {
-                Seen::Present(live) => matches!(live.health, Some(Health::Failed(_))),
-                _ => self
-                    .jobs
-                    .run(key)
-                    .is_some_and(|run| run.succeeded == Some(false)),
-            };
-            has_failed && !self.must_record_job_first(key, &seen)
+        let has_failed = |(key, object): (&Key, &Arc<Object>)| {
+            let is_applied = self
+                .outcomes
+                .state(key)
+                .is_some_and(|state| state != State::Pending);
+            is_applied && matches!(self.verdicts.for_readiness(key, object), Verdict::Failed(_))
         };
-        self.desired.read().wanted().any(|(key, object)| {
-            matches!(key.kind_str(), "Job.batch" | "Pod")
-                && health::is_awaited(key, object)
-                && self
-                    .outcomes
-                    .state(key)
-                    .is_some_and(|state| !state.is_failure())
-                && has_failed(key)
-        })
+        self.gates.failure().is_some()
+            || !self.passes.history().stuck.is_empty()
+            || self.desired.read().wanted().any(has_failed)
     }
 }

@@ -118,6 +118,12 @@ impl RecordStore {
         self.fetch().await
     }
 
+    /// Reads the record from the server, whatever the watch has.
+    pub async fn reload(&self) -> Result<(), PassError> {
+        let _access = self.access.lock().await;
+        self.fetch().await
+    }
+
     /// Takes in a change that the watch reported. Returns whether it needs a pass, as a pause does.
     pub async fn refresh(&self) -> bool {
         let _access = self.access.lock().await;

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::HashMap, future::pending, sync::Arc, time:
 use futures::{StreamExt, stream};
 use tokio::{
     sync::{Mutex, mpsc::UnboundedReceiver},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -13,6 +13,7 @@ use super::{
     config::{Config, Mode, Notice, SharedDesiredSet},
     error::PassError,
     executor::Executor,
+    gates::Gates,
     identity::OwnIdentity,
     jobs::JobRuns,
     object_state::{LiveFingerprint, Trigger},
@@ -22,6 +23,7 @@ use super::{
     readiness::Readiness,
     record_store::RecordStore,
     triggers::Triggers,
+    verdicts::Verdicts,
 };
 use crate::{
     cluster::{Backoff, Change, Cluster, Seen, in_pod},
@@ -48,6 +50,8 @@ pub struct Scheduler {
     pub jobs: Arc<JobRuns>,
     pub passes: Arc<PassState>,
     pub identity: Arc<OwnIdentity>,
+    pub gates: Arc<Gates>,
+    pub verdicts: Arc<Verdicts>,
     pub triggers: Arc<Triggers>,
     pub applier: Arc<Applier>,
     pub executor: Arc<Executor>,
@@ -113,10 +117,22 @@ impl Scheduler {
             .map(|error| error.to_string())
     }
 
-    /// After a first pass: retries and waits until all is applied and ready, or cannot be, or the time is up.
-    pub async fn run_until_ready(&self) -> Result<(), PassError> {
+    /// Runs `work` beside the repairs and checks that its gates rely on.
+    pub async fn while_watching<T>(&self, work: impl Future<Output = T>) -> T {
         tokio::select! {
-            never = self.run() => never,
+            never = self.watch(), if self.config.watches() => never,
+            done = work => done,
+        }
+    }
+
+    /// After a first pass: retries and waits until all is applied and ready, or cannot be, or the
+    /// time is up. It has to run within `while_watching`.
+    pub async fn run_until_ready(&self) -> Result<(), PassError> {
+        if self.gates.failure().is_some() || !self.passes.history().stuck.is_empty() {
+            return Ok(());
+        }
+        tokio::select! {
+            never = self.run_passes() => never,
             () = sleep(self.config.timeout) => return Ok(()),
             () = self.wait_until_ready() => {}
         }
@@ -154,6 +170,12 @@ impl Scheduler {
         tokio::select! {
             never = self.run_passes() => never,
             never = self.apply_changes() => never,
+            never = self.watch() => never,
+        }
+    }
+
+    async fn watch(&self) -> ! {
+        tokio::select! {
             never = self.run_repairs() => never,
             never = self.run_checks() => never,
         }
@@ -190,6 +212,10 @@ impl Scheduler {
     fn needs_another_pass(&self) -> bool {
         let mut orphans = self.outcomes.orphans().into_values();
         self.records.error().is_some()
+            || self
+                .gates
+                .failure()
+                .is_some_and(|blockage| blockage.needs_retry)
             || self.passes.history().has_unplanned_orphans
             || orphans.any(|outcome| outcome.is_transient() || outcome.state == State::Failed)
     }
@@ -255,6 +281,7 @@ impl Scheduler {
 
     /// The object to look at after this change, if any. Other changes may ask for a pass.
     fn key_to_repair<'a>(&self, change: &'a Change) -> Option<&'a Key> {
+        self.triggers.note_change();
         let Some(key) = change.key() else {
             // A reflector became current or stale.
             if self.passes.history().last.is_some() {
@@ -263,6 +290,7 @@ impl Scheduler {
             return None;
         };
         self.config.notify(Notice::Touched(key));
+        self.resume_release_for(key);
         if self.desired.read().wants(key) || *key == self.config.owner.record_key() {
             return Some(key);
         }
@@ -272,6 +300,17 @@ impl Scheduler {
         None
     }
 
+    /// A pass that has stopped at a gate is not waiting any more, so a change behind it needs a new one.
+    fn resume_release_for(&self, key: &Key) {
+        if self
+            .gates
+            .failure()
+            .is_some_and(|blockage| blockage.depends_on(key))
+        {
+            self.triggers.request_pass();
+        }
+    }
+
     /// Whether this unwanted object is not as the last pass left it.
     fn is_orphan_changed(&self, key: &Key) -> bool {
         let known = self.outcomes.of_orphan(key);
@@ -279,7 +318,11 @@ impl Scheduler {
             Seen::Present(live) => {
                 let is_new_state =
                     known.is_none_or(|(_, known)| known != LiveFingerprint::of(&live));
-                is_new_state && self.config.owner.owns(&live) && !live.terminating
+                let is_hook_run = self
+                    .records
+                    .read(|record| Some(record.revision.as_ref()?.has_run_as(key)))
+                    == Some(Some(true));
+                is_new_state && self.config.owner.owns(&live) && !live.terminating && !is_hook_run
             }
             Seen::Absent => known.is_some_and(|(outcome, _)| !outcome.state.is_write()),
             Seen::Unknown(_) => false,
@@ -290,6 +333,7 @@ impl Scheduler {
         if *key == self.config.owner.record_key() {
             if self.records.refresh().await {
                 self.triggers.request_pass();
+                self.triggers.note_change();
             }
             return;
         }
@@ -307,16 +351,23 @@ impl Scheduler {
         loop {
             if self.config.mode == Mode::Forever && in_pod() {
                 // Until this succeeds, our own workload counts for readiness like any other.
-                let _ = self.identity.fetch().await;
+                let is_new = self.identity.known().is_none();
+                if matches!(self.identity.fetch().await, Ok(Some(_))) && is_new {
+                    self.triggers.note_change();
+                }
             }
-            self.readiness.checks.refresh(prober).await;
+            let on_change = |key: &Key| {
+                self.triggers.note_change();
+                self.resume_release_for(key);
+            };
+            self.verdicts.checks.refresh(prober, on_change).await;
             let is_ready = self.readiness.problems().is_empty();
-            sleep(if is_ready {
+            let pause = if is_ready {
                 CHECK_WHEN_READY
             } else {
                 CHECK_WHEN_NOT_READY
-            })
-            .await;
+            };
+            let _ = timeout(pause, self.triggers.checks_requested()).await;
         }
     }
 }

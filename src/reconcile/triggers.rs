@@ -13,6 +13,8 @@ pub struct Triggers {
     superseded: Notify,
     changed: Mutex<BTreeSet<Key>>,
     change_added: Notify,
+    something_changed: Notify,
+    checks_requested: Notify,
     /// Objects to look at again, after a watch event or when a retry is due.
     pub repairs: Queue<Key>,
 }
@@ -34,6 +36,24 @@ impl Triggers {
     /// Ends at the first `supersede_pass` after this call, even if it has not been polled by then.
     pub fn pass_superseded(&self) -> Notified<'_> {
         self.superseded.notified()
+    }
+
+    /// Wakes whatever waits for an object's health or outcome.
+    pub fn note_change(&self) {
+        self.something_changed.notify_waiters();
+    }
+
+    /// Ends at the first `note_change` after this call, even if it has not been polled by then.
+    pub fn something_changed(&self) -> Notified<'_> {
+        self.something_changed.notified()
+    }
+
+    pub fn request_checks(&self) {
+        self.checks_requested.notify_one();
+    }
+
+    pub async fn checks_requested(&self) {
+        self.checks_requested.notified().await;
     }
 
     /// Asks for a desired object that has changed to be applied without a full pass.

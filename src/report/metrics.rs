@@ -125,8 +125,10 @@ impl Metrics {
 
     pub fn count_outcome(&self, outcome: &Outcome) {
         self.repairs.inc_by(outcome.repaired().is_some().into());
-        self.deletions
-            .inc_by((outcome.state == State::Deleted).into());
+    }
+
+    pub fn count_deletion(&self) {
+        self.deletions.inc();
     }
 
     pub fn start_pass(&self) -> InFlight {

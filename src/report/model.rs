@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::problem::{Problem, Unready};
 use crate::{
-    object::{Key, Origin},
+    object::{HookEvent, Key, Origin},
     plan::{Drift, Outcome, Phase, Stage, State, Wording},
 };
 
@@ -48,6 +48,10 @@ pub struct Entry {
     pub key: Key,
     pub phase: Phase,
     pub outcome: Outcome,
+    /// For an ordinary object of a bundle with waves, dependencies or hooks.
+    pub wave: Option<i32>,
+    /// The events of a hook.
+    pub hook: Option<Vec<HookEvent>>,
     pub origin: Option<Origin>,
     pub not_ready: Option<Unready>,
 }
@@ -58,6 +62,8 @@ impl Entry {
             phase: Stage::of(&key).phase(),
             key,
             outcome,
+            wave: None,
+            hook: None,
             origin: None,
             not_ready: None,
         }
@@ -81,6 +87,12 @@ impl Serialize for Entry {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("key", &self.key)?;
         map.serialize_entry("phase", &self.phase)?;
+        if let Some(wave) = &self.wave {
+            map.serialize_entry("wave", wave)?;
+        }
+        if let Some(events) = &self.hook {
+            map.serialize_entry("hook", events)?;
+        }
         map.serialize_entry("state", &self.outcome.state)?;
         for (name, text) in optional.iter().filter(|(_, text)| text.is_some()) {
             map.serialize_entry(name, text)?;

@@ -6,6 +6,7 @@ use minijinja::{Environment, context, value::Serde};
 use serde::Serialize;
 
 use super::model::{Entry, Report};
+use crate::{object::HookEvent, plan::Phase};
 
 /// Longer lists start folded, which keeps the page quick at 10,000 objects.
 const UNFOLDED: usize = 50;
@@ -17,6 +18,38 @@ struct Group<'a> {
     entries: Vec<&'a Entry>,
 }
 
+/// In the order of a release.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Section {
+    PreHooks,
+    Wave(i32),
+    OtherHooks,
+    Phase(Phase),
+}
+
+impl Section {
+    fn of(entry: &Entry) -> Self {
+        let is_pre =
+            |event: &HookEvent| matches!(event, HookEvent::PreInstall | HookEvent::PreUpgrade);
+        match (&entry.hook, entry.wave) {
+            (Some(events), _) if events.iter().any(is_pre) => Self::PreHooks,
+            (Some(_), _) => Self::OtherHooks,
+            (None, Some(wave)) => Self::Wave(wave),
+            (None, None) => Self::Phase(entry.phase),
+        }
+    }
+
+    fn title(self, is_ordered: bool) -> String {
+        match self {
+            Self::PreHooks => "Hooks before the first wave".into(),
+            Self::Wave(wave) => format!("Wave {wave}"),
+            Self::OtherHooks => "Other hooks".into(),
+            Self::Phase(phase) if is_ordered => phase.title().into(),
+            Self::Phase(phase) => format!("{}. {}", phase.number(), phase.title()),
+        }
+    }
+}
+
 impl Report {
     pub fn to_page(&self) -> Result<String, minijinja::Error> {
         let needs_attention =
@@ -26,12 +59,15 @@ impl Report {
             std::cmp::Reverse((entry.outcome.state.urgency(), entry.outcome.state))
         });
 
-        let mut phases = BTreeMap::<_, Vec<_>>::new();
-        self.objects
-            .iter()
-            .for_each(|entry| phases.entry(entry.phase).or_default().push(entry));
-        let phases = phases.into_iter().map(|(phase, entries)| Group {
-            title: format!("{}. {}", phase.number(), phase.title()),
+        let mut sections = BTreeMap::<_, Vec<_>>::new();
+        for entry in &self.objects {
+            sections.entry(Section::of(entry)).or_default().push(entry);
+        }
+        let is_ordered = sections
+            .keys()
+            .any(|section| !matches!(section, Section::Phase(_)));
+        let phases = sections.into_iter().map(|(section, entries)| Group {
+            title: section.title(is_ordered),
             open: entries.len() <= UNFOLDED,
             entries,
         });
@@ -43,6 +79,7 @@ impl Report {
             report => Serde(&heading),
             attention => Serde(&attention),
             phases => Serde(phases.collect::<Vec<_>>()),
+            ordered => is_ordered,
             version => env!("SYNC_VERSION"),
         };
         // The name's extension turns on HTML escaping.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::line::one_line;
+use super::{line::one_line, stall::Stall};
 use crate::{
     object::{Key, Kind, NotReady},
     plan::{Outcome, Wording},
@@ -14,6 +14,8 @@ use crate::{
 pub enum Problem {
     FirstRun,
     Standby,
+    /// A gate or a hook is still to come.
+    Releasing(Option<Stall>),
     /// A standby that has found objects which only the leader could write.
     StandbyWithOtherBundle,
     /// An error of the process as a whole, such as the one that ended the last pass.
@@ -67,6 +69,8 @@ impl fmt::Display for Problem {
             Self::StandbyWithOtherBundle => {
                 "sync pod is a standby, and the cluster does not match its bundle".into()
             }
+            Self::Releasing(None) => "the release is under way".into(),
+            Self::Releasing(Some(stall)) => stall.to_string(),
             Self::Process(error) => error.clone(),
             Self::Unwatched { kind, error } => format!("{kind} cannot be watched: {error}"),
             Self::FailedToApply { key, outcome } => {

@@ -35,11 +35,13 @@ impl Report {
         for note in &self.notes {
             writeln!(out, "{warning}note{warning:#} {}", one_line(note))?;
         }
-        // An object that failed has had its line above.
-        let problems = self
-            .problems
-            .iter()
-            .filter(|problem| !matches!(problem, Problem::FailedToApply { .. }));
+        // An object that failed has had its line above, and a release that stopped is among the errors.
+        let is_said = |problem: &&Problem| match problem {
+            Problem::FailedToApply { .. } => true,
+            Problem::Releasing(stall) => stall.as_ref().is_some_and(|stall| stall.halt.is_some()),
+            _ => false,
+        };
+        let problems = self.problems.iter().filter(|problem| !is_said(problem));
         for line in self
             .errors
             .iter()

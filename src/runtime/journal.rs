@@ -22,6 +22,7 @@ pub struct PendingEvent {
 #[derive(Default)]
 pub struct Journal {
     wording: Wording,
+    last_wait: Mutex<Option<String>>,
     events: Option<Sender<PendingEvent>>,
     /// The errors and notes of the last pass. The next pass logs only those that are new.
     last_logged: Mutex<BTreeSet<String>>,
@@ -46,6 +47,10 @@ impl Journal {
         match notice {
             Notice::Outcome(key, outcome) => self.note_outcome(key, outcome),
             Notice::Waiting(kind) => tracing::info!(%kind, "waiting for the API"),
+            Notice::WaitingForWebhook(kind) => {
+                self.note_wait(format!("waiting for the webhook of {kind} to answer"))
+            }
+            Notice::Stalled(stall) if stall.halt.is_none() => self.note_wait(stall.to_string()),
             Notice::PassEnded { errors, notes } => {
                 let lines: BTreeSet<_> = errors.iter().chain(notes).cloned().collect();
                 let last_logged = std::mem::replace(&mut *self.last_logged.lock(), lines.clone());
@@ -57,6 +62,12 @@ impl Journal {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn note_wait(&self, line: String) {
+        if self.last_wait.lock().replace(line.clone()).as_ref() != Some(&line) {
+            tracing::info!("{line}");
         }
     }
 

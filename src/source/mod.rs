@@ -30,6 +30,7 @@ pub struct Source {
     pub paths: Vec<PathBuf>,
     pub values: Vec<PathBuf>,
     pub sets: Vec<String>,
+    pub ignore_waves: bool,
 }
 
 impl Source {
@@ -162,6 +163,7 @@ impl Source {
             files,
             values,
             sets: self.sets.clone(),
+            ignore_waves: self.ignore_waves,
             problems: reader.problems,
         })
     }
@@ -271,7 +273,7 @@ mod tests {
         let source = Source {
             paths: vec![path("")],
             values: vec![path("values.txt")],
-            sets: Vec::new(),
+            ..Source::default()
         };
         let changes = |change: &dyn Fn() -> io::Result<()>| {
             let before = source.fingerprint();
@@ -297,7 +299,7 @@ mod tests {
             Source {
                 paths,
                 values,
-                sets: Vec::new(),
+                ..Source::default()
             }
             .can_reload()
         };

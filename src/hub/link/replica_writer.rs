@@ -54,6 +54,7 @@ impl WriterSpec {
             cluster: member.clone(),
             owner,
             policy: Policy {
+                ignore_waves: true,
                 allow,
                 never_adopt: true,
                 ..Policy::default()
@@ -76,6 +77,7 @@ impl WriterSpec {
             cluster: hub.clone(),
             owner,
             policy: Policy {
+                ignore_waves: true,
                 allow,
                 never_adopt: true,
                 // A mirror only reflects its source, so deleting one loses and stops nothing.
@@ -121,6 +123,7 @@ impl ReplicaWriter {
             }
         };
         let config = Config {
+            has_gates: false,
             owner: spec.owner,
             policy: spec.policy,
             mode: Mode::Forever,

@@ -40,6 +40,7 @@ impl Unconfirmed {
             other => RequestFailure {
                 message: other.to_string(),
                 transient: true,
+                webhook_unreachable: false,
                 denied: false,
             },
         };

@@ -127,8 +127,6 @@ pub fn finish(value: &Value) -> Result<Object, ReplicaError> {
     object.directives.exclusive = true;
     // Only bundles have placeholders. In a replica, text that looks like one is ordinary data.
     object.placeholder = None;
-    // A hook annotation is for the tool that wrote the source.
-    object.directives.unapplied_hook = None;
     Ok(object)
 }
 

@@ -56,6 +56,9 @@ impl Applier {
             ..
         } = &self.context;
         let object = desired.read().get(key)?.clone();
+        if trigger != Trigger::Forced && desired.read().hook(key).is_some() {
+            return None;
+        }
         let seen = observer.cache().get(key);
         let is_running_job = jobs.is_running(key);
         let is_due = outcomes.read(key, |state| state.is_due(trigger, &seen, is_running_job));
@@ -72,7 +75,16 @@ impl Applier {
             policy: &self.config.policy,
             withheld: &withheld,
         };
-        let tried = self.admit_and_try(input, seen).await?;
+        let tried = match self
+            .held_back(input, &seen)
+            .filter(|_| trigger != Trigger::Forced)
+        {
+            Some(outcome) => Tried {
+                fingerprint: LiveFingerprint::of_seen(&seen),
+                ..outcome.into()
+            },
+            None => self.admit_and_try(input, seen, trigger).await?,
+        };
         let outcome = tried.outcome.clone();
         // The desired version may have changed during the try.
         if desired.read().has_version(key, object.digest) {
@@ -84,8 +96,38 @@ impl Applier {
             if follow_up.has_recovered && trigger != Trigger::Step {
                 self.triggers.request_pass();
             }
+            self.triggers.note_change();
         }
         Some(outcome)
+    }
+
+    /// The outcome for new content whose turn has not come. Content that the cluster already has,
+    /// or had until someone deleted it, may be repaired behind any gate.
+    fn held_back(&self, input: ApplyInput, seen: &Seen) -> Option<Outcome> {
+        let ApplyContext {
+            desired,
+            outcomes,
+            gates,
+            ..
+        } = &self.context;
+        let is_live = matches!(seen, Seen::Present(live) if live.digest == Some(input.object.digest) && input.owner.owns(live));
+        let was_live = |state: State| {
+            state.is_applied() || matches!(state, State::Finished | State::Contested)
+        };
+        if is_live
+            || outcomes.state(input.key).is_some_and(was_live)
+            || !input.object.directives.apply
+        {
+            return None;
+        }
+        if gates.is_closed(input.key) {
+            return Some(State::Pending.because(Reason::Gated));
+        }
+        let desired = desired.read();
+        let mut configurations = desired.providers().webhooks_for(&input.key.kind()).iter();
+        let failed =
+            configurations.find(|key| outcomes.state(key).is_some_and(State::is_failure))?;
+        Some(State::Failed.because(Reason::WebhookNotApplied(failed.clone())))
     }
 
     /// The object, if the cluster has it as ours. A `None` comes from a read of the server, made
@@ -104,7 +146,12 @@ impl Applier {
     }
 
     /// `None` if the object is left for the next pass.
-    async fn admit_and_try(&self, input: ApplyInput<'_>, seen: Seen) -> Option<Tried> {
+    async fn admit_and_try(
+        &self,
+        input: ApplyInput<'_>,
+        seen: Seen,
+        trigger: Trigger,
+    ) -> Option<Tried> {
         let ApplyContext {
             desired,
             outcomes,
@@ -126,11 +173,11 @@ impl Applier {
                     input,
                 };
                 return Some(if is_preview {
-                    self.try_with(PreviewWriter { desired, outcomes }, to, seen)
+                    self.try_with(PreviewWriter { desired, outcomes }, to, seen, trigger)
                         .await
                 } else {
                     let writer = ClusterWriter::new(observer.cache(), self.config.timeout);
-                    self.try_with(writer, to, seen).await
+                    self.try_with(writer, to, seen, trigger).await
                 });
             }
             Admission::NotInRecord if self.can_wait_for_record(input.key) => {
@@ -145,6 +192,7 @@ impl Applier {
             outcome,
             fingerprint: LiveFingerprint::of_seen(&seen),
             depends_on_others: true,
+            written_version: None,
         })
     }
 
@@ -152,14 +200,25 @@ impl Applier {
     /// adds it, so it is skipped rather than failed.
     fn can_wait_for_record(&self, key: &Key) -> bool {
         let is_new = self.context.outcomes.state(key).is_none();
-        is_new && self.config.mode.watches() && self.context.records.error().is_none()
+        is_new && self.config.mode.judges_readiness() && self.context.records.error().is_none()
     }
 
-    async fn try_with(&self, writer: impl Writer, to: Destination<'_>, seen: Seen) -> Tried {
+    async fn try_with(
+        &self,
+        writer: impl Writer,
+        to: Destination<'_>,
+        seen: Seen,
+        trigger: Trigger,
+    ) -> Tried {
         let input = to.input;
         let mut attempt = Attempt::new(&self.context, to, writer);
         let mut outcome = match &seen {
-            Seen::Present(cached) if attempt.is_current(cached).await => State::Unchanged.into(),
+            // A hook may have been deleted a moment ago, after the event before this one.
+            Seen::Present(cached)
+                if trigger != Trigger::Forced && attempt.is_current(cached).await =>
+            {
+                State::Unchanged.into()
+            }
             Seen::Absent => attempt.run(self.is_likely_new(input.key)).await,
             _ => attempt.run(false).await,
         };
@@ -172,7 +231,9 @@ impl Applier {
                 outcome = error.into();
             }
         }
+        let written = attempt.live.as_ref().filter(|_| outcome.state.is_write());
         Tried {
+            written_version: written.map(|live| live.resource_version.clone()),
             outcome,
             fingerprint,
             depends_on_others: attempt.autoscaled || !input.withheld.is_empty(),
@@ -196,7 +257,9 @@ impl Applier {
         let kind = key.kind();
         let honours_precondition =
             is_built_in(kind.group()) || desired.providers().definition(&kind).is_some();
-        outcomes.state(key).is_none()
+        outcomes
+            .state(key)
+            .is_none_or(|state| state == State::Pending)
             && !was_applied
             && honours_precondition
             && records.write_blocked().is_none()
@@ -206,8 +269,22 @@ impl Applier {
     fn withheld_checksums(&self, object: &Object) -> Vec<String> {
         let desired = self.context.desired.read();
         let is_applied = |config: &Key| {
-            let state = self.context.outcomes.state(&desired.config_key(config));
-            state.is_some_and(State::is_applied)
+            let config = &desired.key_on_cluster(config);
+            // A hook is applied only in its events, so the cluster says which version there is.
+            match (
+                desired.hook(config),
+                self.context.observer.cache().get(config),
+            ) {
+                (Some(_), Seen::Present(live)) => live
+                    .digest
+                    .is_some_and(|digest| desired.has_version(config, digest)),
+                (Some(_), _) => true,
+                (None, _) => self
+                    .context
+                    .outcomes
+                    .state(config)
+                    .is_some_and(State::is_applied),
+            }
         };
         let withheld = object
             .checksums

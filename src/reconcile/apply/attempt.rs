@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Propagation, retry_on_conflict},
-    diff, health,
+    diff,
     object::{Live, marks},
     plan::{
         Drift, Outcome, Reason, State,
@@ -19,6 +19,7 @@ use crate::{
     },
     reconcile::{
         config::SharedDesiredSet,
+        gates::Gates,
         jobs::JobRuns,
         observer::Observer,
         outcomes::Outcomes,
@@ -39,6 +40,7 @@ pub struct ApplyContext {
     pub outcomes: Arc<Outcomes>,
     pub jobs: Arc<JobRuns>,
     pub passes: Arc<PassState>,
+    pub gates: Arc<Gates>,
     /// Its guards also apply to the delete of a recreation.
     pub pruner: Arc<Pruner>,
 }
@@ -120,7 +122,13 @@ impl<'a, W: Writer> Attempt<'a, W> {
         let input = self.to.input;
         self.to.cluster = self.to.cluster.redacting(found);
         let mut live = Live::new(&self.to.api.kind, found);
-        live.health = Some(health::judge(self.to.api.kind.as_str(), found));
+        live.health = Some(
+            self.context
+                .desired
+                .read()
+                .health()
+                .judge(&self.to.api.kind, found),
+        );
         let live = self.live.insert(Arc::new(live)).clone();
         if let Some(finished) = self.finished_job().filter(|_| live.terminating) {
             return Ok(finished);

@@ -27,6 +27,12 @@ impl Writer for PreviewWriter<'_> {
         outcome: Outcome,
     ) -> Result<Written, ApiError> {
         let created = to.apply(to.input.creation(), Cluster::IF_ABSENT).await?;
+        // An object that an earlier step would have created early is absent, but nobody deleted it.
+        let outcome = if outcome.drift.is_some() {
+            State::Created.into()
+        } else {
+            outcome
+        };
         Ok(with_diff(to.input.key, outcome, &Value::Null, &created))
     }
 

@@ -1,9 +1,16 @@
 //! Runs the steps of a plan. A preview runs the same steps, on a cluster handle that makes dry runs.
 
 mod apply_step;
+mod context;
+mod gate_steps;
+mod hook_cleanup;
+mod hook_job;
+mod hook_steps;
 mod pass;
+mod prune_steps;
+mod release;
 mod run;
 
 pub use apply_step::ApplyStep;
+pub use context::StepContext;
 pub use pass::Executor;
-pub use run::StepContext;

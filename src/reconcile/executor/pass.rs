@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::run::{PlanRun, StepContext};
+use super::{context::StepContext, run::PlanRun};
 use crate::{
     object::Key,
     plan::{Observed, Plan, PlanInput},
@@ -38,6 +38,8 @@ impl Executor {
             records,
             outcomes,
             passes,
+            gates,
+            readiness,
             ..
         } = &self.context;
         let _in_pass = self.in_pass.lock().await;
@@ -47,7 +49,9 @@ impl Executor {
         let result = self.try_sync(&mut notes).await;
         passes.drop_plan();
 
-        let succeeded = result.is_ok() && records.error().is_none() && !outcomes.has_failures();
+        let is_stopped = gates.failure().is_some() || !passes.history().stuck.is_empty();
+        let succeeded =
+            result.is_ok() && records.error().is_none() && !outcomes.has_failures() && !is_stopped;
         let summary = PassSummary {
             finished: Timestamp::now(),
             seconds: began.elapsed().as_secs_f64(),
@@ -61,14 +65,15 @@ impl Executor {
             config.mode.keeps_history(),
         );
         config.notify(Notice::PassEnded {
-            errors: &passes.errors(records.error()),
+            errors: &readiness.errors(),
             notes: &passes.history().notes,
         });
         result
     }
 
     async fn try_sync(&self, notes: &mut Vec<String>) -> Result<(), PassError> {
-        let observed = self.observe(Search::BundleFirst).await?;
+        let mut observed = self.observe(Search::BundleFirst).await?;
+        observed.is_first_install = self.is_first_install(&observed).await?;
         if observed.record_lost {
             let record = self.context.config.owner.record_key();
             notes.push(format!(
@@ -79,6 +84,19 @@ impl Executor {
         PlanRun::new(&self.context, plan, observed, notes)
             .run()
             .await
+    }
+
+    /// Only hooks tell an install from an upgrade, so a bundle without any is spared the reads.
+    async fn is_first_install(&self, observed: &Observed) -> Result<bool, PassError> {
+        let StepContext {
+            desired,
+            observer,
+            records,
+            ..
+        } = &self.context;
+        let has_hooks = desired.read().has_hooks();
+        let is_new_set = records.uid().is_none() && !observed.record_lost;
+        Ok(has_hooks && is_new_set && !observer.finds_any_object().await?)
     }
 
     /// Removes the whole set. With `keep_objects`, only our marks are removed.
@@ -119,13 +137,15 @@ impl Executor {
     /// Applies objects that have changed one by one, in their stages but without a full pass.
     pub async fn apply_changes(&self, keys: &BTreeSet<Key>) -> Result<(), PassError> {
         let plan = self.context.desired.read().plan_changes(keys);
-        self.context.apply_step.run_all(&plan).await
+        self.context.apply_step.run_all(&plan.steps).await
     }
 
     /// Forgets what held only for the bundle that has just been replaced.
     pub fn reset(&self) {
         self.context.passes.drop_plan();
-        self.context.apply_step.reset_deadlines();
+        self.context.deadlines.restart_all();
+        let is_ordered = self.context.desired.read().is_ordered();
+        self.context.gates.begin_bundle(is_ordered);
     }
 
     /// Ends once no pass is running.
@@ -156,8 +176,10 @@ impl Executor {
             config,
             desired,
             outcomes,
+            passes,
             ..
         } = &self.context;
+        passes.set_stuck(Vec::new());
         let plan = planner(PlanInput {
             owner: &config.owner,
             policy: &config.policy,
@@ -165,6 +187,8 @@ impl Executor {
             observed,
             always_tracked: &config.always_tracked(),
             is_only_pass: config.mode == Mode::Once,
+            retries_failures: config.mode != Mode::Forever
+                && !passes.history().has_retried_failures,
         });
         outcomes.retain_orphans(plan.orphans().map(|orphan| &orphan.live.key));
         plan

@@ -1,64 +1,41 @@
-//! One run of one plan: what each kind of step does, and what earlier steps leave for later ones.
+//! One run of one plan: which code each kind of step runs, and the steps that keep the record.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
 use tokio::time::sleep;
 
-use super::apply_step::ApplyStep;
+use super::{
+    context::StepContext,
+    gate_steps, hook_steps,
+    prune_steps::PruneSteps,
+    release::{Flow, Release},
+};
 use crate::{
-    cluster::{Cause, Cluster, Propagation},
+    cluster::{Cause, Propagation},
     inventory::Record,
-    object::{Api, Key, Kind, Live, apis},
-    plan::{
-        self, Narrowing, Observed, Orphan, Plan, State, Step, Widening,
-        prune::{PruneAction, PruneFacts},
-    },
+    object::{Api, HookEvent, Key, Kind, Live, apis},
+    plan::{Hold, Narrowing, Observed, Orphan, Plan, State, Step, Widening, prune::PruneAction},
     reconcile::{
-        apply::Applier,
-        config::{Config, Notice, SharedDesiredSet},
+        config::{Mode, Notice},
         error::PassError,
         object_state::Trigger,
-        observer::Observer,
-        outcomes::Outcomes,
-        pass_state::PassState,
-        prune::{Guard, Pruner, RecordNamespace},
-        record_store::RecordStore,
+        prune::Purpose,
     },
 };
 
 /// Time for the server to take in a new CRD or role before failed objects are tried again.
 const RETRY_DELAY: Duration = Duration::from_millis(700);
 
-/// The parts that steps use.
-pub struct StepContext {
-    pub config: Arc<Config>,
-    pub cluster: Cluster,
-    pub desired: SharedDesiredSet,
-    pub observer: Arc<Observer>,
-    pub records: Arc<RecordStore>,
-    pub outcomes: Arc<Outcomes>,
-    pub passes: Arc<PassState>,
-    pub applier: Arc<Applier>,
-    pub apply_step: ApplyStep,
-    pub pruner: Arc<Pruner>,
-}
-
 pub struct PlanRun<'a> {
     context: &'a StepContext,
     plan: Arc<Plan>,
     /// The record as the pass found or rebuilt it.
     record: Record,
-    guard: Guard<'a>,
-    /// How many desired objects had been written before this run.
+    release: Release<'a>,
+    flow: Flow,
+    pruning: PruneSteps<'a>,
+    /// How many desired objects had been written when failed ones were last tried.
     earlier_writes: usize,
-    facts: PruneFacts,
-    /// From `CheckOrphans`: the actions that replace the planned ones.
-    checked_actions: HashMap<Key, PruneAction>,
     /// From `FindUnseenKinds`.
     unseen_kinds: BTreeSet<Kind>,
     notes: &'a mut Vec<String>,
@@ -73,16 +50,12 @@ impl<'a> PlanRun<'a> {
     ) -> Self {
         Self {
             context,
+            release: Release::new(context, &plan),
             plan: Arc::new(plan),
-            facts: PruneFacts {
-                record_lost: observed.record_lost,
-                size: observed.size(),
-                ..PruneFacts::default()
-            },
+            flow: Flow::Continue,
+            pruning: PruneSteps::new(context, &observed),
             record: observed.record,
-            guard: context.pruner.guard(),
             earlier_writes: context.outcomes.count(State::is_write),
-            checked_actions: HashMap::new(),
             unseen_kinds: BTreeSet::new(),
             notes,
         }
@@ -90,25 +63,69 @@ impl<'a> PlanRun<'a> {
 
     pub async fn run(mut self) -> Result<(), PassError> {
         let plan = self.plan.clone();
+        self.context.gates.begin_plan(&plan);
+        hook_steps::note_hooks(self.context, plan.revision.as_ref());
         for (index, step) in plan.steps.iter().enumerate() {
-            self.context.passes.begin_step(&plan, index);
-            self.step(step).await?;
+            if self.flow == Flow::Stop && step.advances_release() {
+                continue;
+            }
+            if self.flow == Flow::Continue {
+                self.context.passes.begin_step(&plan, index);
+            }
+            if self.step(step, index).await? == Flow::Stop {
+                self.flow = Flow::Stop;
+                self.pruning.facts.release_stopped = true;
+                self.pruning.hold = self
+                    .pruning
+                    .hold
+                    .take()
+                    .or(plan.is_uninstall().then_some(Hold::DeleteHooksDue));
+            }
         }
         Ok(())
     }
 
-    async fn step(&mut self, step: &Step) -> Result<(), PassError> {
+    async fn step(&mut self, step: &Step, index: usize) -> Result<Flow, PassError> {
         let context = self.context;
+        let release = &self.release;
         match step {
             Step::WidenRecord(widening) => self.widen_record(widening).await,
+            &Step::BeginWave(wave) => context.config.notify(Notice::Wave(wave)),
             &Step::BeginPhase { phase, objects } => {
                 context.config.notify(Notice::Phase { phase, objects })
             }
             Step::Apply(keys) => context.apply_step.run(keys).await?,
+            Step::CreateMissing(keys) => context.apply_step.create_missing(keys).await?,
+            Step::WaitUntilReady { gate, keys } => {
+                return gate_steps::wait_until_ready(release, *gate, keys).await;
+            }
+            Step::ApplyWhenReady { wave, dependents } => {
+                return gate_steps::apply_when_ready(release, *wave, dependents).await;
+            }
+            Step::RunHooks {
+                event: HookEvent::PostDelete,
+                ..
+            } if !self.pruning.have_all_left() => return Ok(Flow::Stop),
+            Step::RunHooks { event, keys } => {
+                return hook_steps::run_hooks(release, *event, keys).await;
+            }
+            Step::EndHooks { event, keys } => {
+                return hook_steps::end_hooks(release, *event, keys).await;
+            }
+            Step::CompleteRevision => self.complete_revision().await?,
+            Step::OnFailure(steps) => self.on_failure(steps, index).await?,
             Step::OpenReadiness => context.passes.end_first_run(),
-            Step::RetryFailed => self.retry_failed().await?,
-            Step::CheckOrphans => self.check_orphans().await,
-            Step::Prune(orphans) => self.prune(orphans).await,
+            Step::RetryFailed => self.retry_failed(index).await?,
+            Step::CheckOrphans => self.pruning.check_orphans(&self.plan).await,
+            Step::CheckGuards if self.pruning.check_guards(&self.plan).await => {}
+            Step::CheckGuards => return Ok(Flow::Stop),
+            Step::Prune(orphans) => self.pruning.prune(orphans).await,
+            Step::WaitUntilGone => self.pruning.wait_until_gone().await,
+            Step::ConfirmDeletions => {
+                let must_be_gone =
+                    self.plan.is_uninstall() || context.config.mode == Mode::UntilReady;
+                self.pruning.confirm_deletions(must_be_gone).await;
+            }
             Step::FindUnseenKinds => {
                 let (kinds, notes) = context.observer.unseen_kinds(&self.record).await;
                 self.unseen_kinds = kinds;
@@ -118,7 +135,7 @@ impl<'a> PlanRun<'a> {
             Step::PruneRecordNamespace(namespace) => self.prune_record_namespace(namespace).await?,
             Step::DeleteRecord => self.delete_record().await?,
         }
-        Ok(())
+        Ok(Flow::Continue)
     }
 
     /// If this fails, what the record already covers is still synced.
@@ -137,6 +154,9 @@ impl<'a> PlanRun<'a> {
                 error => error,
             };
         }
+        if result.is_ok() && records.writes_take_effect() {
+            self.context.passes.note_failures_retried();
+        }
         records.set_error(result.err());
     }
 
@@ -151,73 +171,43 @@ impl<'a> PlanRun<'a> {
         created.map_err(PassError::during("create the record's Namespace"))
     }
 
-    async fn retry_failed(&self) -> Result<(), PassError> {
+    async fn retry_failed(&mut self, index: usize) -> Result<(), PassError> {
         let outcomes = &self.context.outcomes;
         let has_failures = outcomes.count(|state| state == State::Failed) > 0;
-        if !has_failures || outcomes.count(State::is_write) <= self.earlier_writes {
+        if has_failures && outcomes.count(State::is_write) > self.earlier_writes {
+            sleep(RETRY_DELAY).await;
+            self.context
+                .apply_step
+                .run_all(&self.plan.steps[..index])
+                .await?;
+            self.earlier_writes = outcomes.count(State::is_write);
+        }
+        Ok(())
+    }
+
+    async fn complete_revision(&self) -> Result<(), PassError> {
+        let completed = self.release.advance(|revision| {
+            revision.complete = true;
+            revision.dependents.clear();
+        });
+        completed.await?;
+        self.context.gates.complete();
+        Ok(())
+    }
+
+    /// The report keeps the failure that these steps follow, whatever becomes of them.
+    async fn on_failure(&mut self, steps: &[Step], index: usize) -> Result<(), PassError> {
+        let Some(failure) = self.context.gates.failure() else {
             return Ok(());
-        }
-        sleep(RETRY_DELAY).await;
-        self.context.apply_step.run_all(&self.plan).await
-    }
-
-    async fn check_orphans(&mut self) {
-        let StepContext {
-            config,
-            desired,
-            observer,
-            records,
-            outcomes,
-            passes,
-            pruner,
-            ..
-        } = self.context;
-        self.facts.failures = outcomes.count(State::is_failure) > 0 || records.error().is_some();
-        self.facts.unsettled = desired.read().is_unsettled();
-        let mut actions = pruner.verify(self.plan.orphans()).await;
-
-        // An orphan that appeared after planning waits for the next pass, but counts as one of many.
-        let mut unplanned = plan::orphans(&observer.owned(), &desired.read(), &config.owner);
-        unplanned.retain(|orphan| !actions.contains_key(&orphan.live.key));
-        passes.set_unplanned_orphans(!unplanned.is_empty());
-        let all_actions = actions
-            .values()
-            .chain(unplanned.iter().map(|orphan| &orphan.action));
-        self.facts.count = all_actions
-            .filter(|action| **action == PruneAction::Delete)
-            .count();
-
-        for (key, action) in &mut actions {
-            *action = self.facts.restrict(action.clone(), &config.policy, key);
-        }
-        self.checked_actions = actions;
-    }
-
-    async fn prune(&self, orphans: &[Orphan]) {
-        let prune = async |orphan: &Orphan| {
-            let action = self
-                .checked_actions
-                .get(&orphan.live.key)
-                .unwrap_or(&orphan.action);
-            self.prune_one(orphan, action.clone(), RecordNamespace::Needed)
-                .await;
         };
-        stream::iter(orphans)
-            .for_each_concurrent(self.context.cluster.concurrency(), prune)
-            .await;
-    }
-
-    async fn prune_one(&self, orphan: &Orphan, action: PruneAction, namespace: RecordNamespace) {
-        let orphan = Orphan {
-            live: orphan.live.clone(),
-            action,
-        };
-        let outcome = self
-            .context
-            .pruner
-            .prune(&orphan, &self.guard, namespace)
-            .await;
-        self.context.outcomes.store_orphan(&orphan.live, outcome);
+        let mut result = Ok(Flow::Continue);
+        for step in steps {
+            if matches!(result, Ok(Flow::Continue)) {
+                result = Box::pin(self.step(step, index)).await;
+            }
+        }
+        self.context.gates.set_blockage(Some(failure));
+        result.map(drop)
     }
 
     async fn narrow_record(&self) {
@@ -238,9 +228,12 @@ impl<'a> PlanRun<'a> {
             passes,
             ..
         } = self.context;
-        let owned = observer.owned();
+        let facts = self.pruning.facts;
+        let mut owned = observer.owned();
+        owned.retain(|live| !live.terminating || config.policy.waits_for_finalizers);
+        let owned = Vec::from_iter(owned.iter().map(|live| live.key.clone()));
         let desired = desired.read();
-        let mut narrowing = match self.facts.may_lack_objects(&config.policy) {
+        let mut narrowing = match facts.may_lack_objects(&config.policy) {
             true => Narrowing::default(),
             false => Narrowing::new(
                 &self.record,
@@ -251,40 +244,42 @@ impl<'a> PlanRun<'a> {
                 &config.always_tracked(),
             ),
         };
-        narrowing.size_before = self
-            .facts
-            .holds_many(&config.policy)
-            .then_some(self.facts.size);
+        narrowing.size_before = facts.holds_many(&config.policy).then_some(facts.size);
         narrowing.keeps_stored_size =
             !self.unseen_kinds.is_empty() || passes.history().has_unplanned_orphans;
         let is_applied =
             !outcomes.has_failures() && outcomes.count(|state| state == State::Pending) == 0;
         let is_all_tried = outcomes.count(|_| true) == desired.all().count();
-        narrowing.applied_hash = desired.hash().filter(|_| is_applied && is_all_tried);
+        narrowing.applied_hash = desired
+            .hash()
+            .filter(|_| is_applied && is_all_tried && self.flow == Flow::Continue);
         narrowing
     }
 
     /// The Namespace is deleted with the record in it. If it holds anything else, it is released.
-    async fn prune_record_namespace(&self, namespace: &Orphan) -> Result<(), PassError> {
+    async fn prune_record_namespace(&mut self, namespace: &Orphan) -> Result<(), PassError> {
         let is_release = namespace.action == PruneAction::Release;
         if !self.is_all_removed_except(Some(&namespace.live.key)) {
             if !is_release {
-                self.prune(std::slice::from_ref(namespace)).await;
+                self.pruning.prune(std::slice::from_ref(namespace)).await;
             }
             return Ok(());
         }
         if !is_release {
             for (_, live) in self.lease_and_record().await? {
-                self.guard.mark_deleted(&live.uid);
+                self.pruning.guard.mark_deleted(&live.uid);
             }
-            self.prune_one(namespace, PruneAction::Delete, RecordNamespace::NotNeeded)
+            self.pruning
+                .prune_one(namespace, PruneAction::Delete, Purpose::RecordNamespace)
                 .await;
         }
         let outcome = self.context.outcomes.of_orphan(&namespace.live.key);
         if is_release || outcome.is_some_and(|(outcome, _)| outcome.state == State::Held) {
-            self.prune_one(namespace, PruneAction::Release, RecordNamespace::Needed)
+            self.pruning
+                .prune_one(namespace, PruneAction::Release, Purpose::Orphan)
                 .await;
         }
+        self.pruning.add_pruned(&namespace.live);
         Ok(())
     }
 
@@ -307,16 +302,15 @@ impl<'a> PlanRun<'a> {
         Ok(())
     }
 
-    /// Whether every kind could be listed, and every object but `except` is deleted or released.
+    /// Whether the hooks have run, every kind could be listed, and every object but `except` is gone or released.
     fn is_all_removed_except(&self, except: Option<&Key>) -> bool {
-        let has_left = |state| matches!(state, State::Deleted | State::Deleting | State::Released);
         let orphans = self.context.outcomes.orphans();
         let all_have_left = orphans
             .iter()
-            .all(|(key, outcome)| Some(key) == except || has_left(outcome.state));
-        all_have_left
-            && self.unseen_kinds.is_empty()
-            && self.context.records.write_blocked().is_none()
+            .all(|(key, outcome)| Some(key) == except || outcome.state.is_write());
+        let may_write =
+            self.flow == Flow::Continue && self.context.records.write_blocked().is_none();
+        all_have_left && self.unseen_kinds.is_empty() && may_write
     }
 
     /// The set's Lease and then its record, where they exist.

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use super::webhook_guard::{self, Configuration};
 use crate::{
     cluster::{ApiError, Cause, Cluster, Detail, Query},
     object::{Api, Identity, Key, Kind, Live, apis, pod},
@@ -61,6 +62,9 @@ pub struct Guard<'a> {
     data_owners: Memo<HashMap<Box<str>, Key>>,
     pods: Memo<Vec<RunningPod>>,
     our_roles: Memo<BTreeSet<Key>>,
+    /// The webhook configurations that were ours when the pass began.
+    webhook_keys: Vec<Key>,
+    webhooks: Memo<Vec<Configuration>>,
 }
 
 impl<'a> Guard<'a> {
@@ -79,7 +83,20 @@ impl<'a> Guard<'a> {
             data_owners: Memo::new(),
             pods: Memo::new(),
             our_roles: Memo::new(),
+            webhook_keys: Vec::new(),
+            webhooks: Memo::new(),
         }
+    }
+
+    pub fn with_webhooks(self, webhook_keys: Vec<Key>) -> Self {
+        Self {
+            webhook_keys,
+            ..self
+        }
+    }
+
+    pub fn webhooks(&self) -> &[Key] {
+        &self.webhook_keys
     }
 
     pub fn mark_deleted(&self, uid: &str) {
@@ -92,6 +109,11 @@ impl<'a> Guard<'a> {
         }
         let allow_data = self.config.policy.allow.data;
         match self.check_own_pod(live, object).await {
+            Ok(None) => {}
+            Ok(hold) => return hold,
+            Err(error) => return Some(Hold::Unchecked(error.into())),
+        }
+        match self.check_webhooks(live, object).await {
             Ok(None) => {}
             Ok(hold) => return hold,
             Err(error) => return Some(Hold::Unchecked(error.into())),
@@ -154,6 +176,31 @@ impl<'a> Guard<'a> {
             is_vital = roles.await?.contains(&live.key);
         }
         Ok(is_vital.then_some(Hold::Vital(Vital::OwnPod)))
+    }
+
+    async fn check_webhooks(&self, live: &Live, object: &Value) -> Result<Option<Hold>, ApiError> {
+        if self.webhook_keys.is_empty() || !webhook_guard::could_serve(&live.key, object) {
+            return Ok(None);
+        }
+        let read = webhook_guard::read(&self.webhook_keys, self.cluster, self.desired);
+        for configuration in self.webhooks.get(None, read).await?.iter() {
+            let Live {
+                key,
+                uid,
+                terminating,
+                ..
+            } = &configuration.live;
+            let is_gone = self.cascade.borrow().is_marked_deleted(uid) && !terminating;
+            let is_wanted = self.desired.read().wants(key);
+            if !is_gone
+                && configuration
+                    .needs(&live.key, object, is_wanted, self.cluster)
+                    .await?
+            {
+                return Ok(Some(Hold::ServesWebhook(key.clone())));
+            }
+        }
+        Ok(None)
     }
 
     async fn roles_of(

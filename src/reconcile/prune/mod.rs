@@ -2,6 +2,7 @@
 
 mod guard;
 mod pruner;
+mod webhook_guard;
 
 pub use guard::{Guard, is_protected_by_namespace};
-pub use pruner::{Pruner, RecordNamespace};
+pub use pruner::{Pruner, Purpose};

@@ -33,11 +33,16 @@ pub struct Pruner {
     pub identity: Arc<OwnIdentity>,
 }
 
-/// Whether the record still needs its Namespace. It does not at the end of an uninstall.
+/// Why an object is pruned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RecordNamespace {
-    Needed,
-    NotNeeded,
+pub enum Purpose {
+    Orphan,
+    /// At the end of an uninstall, when the record no longer needs its Namespace.
+    RecordNamespace,
+    /// A hook's delete policy. The hook is still in the bundle.
+    Hook,
+    /// Only to learn whether a guard would hold it. Nothing is written.
+    Trial,
 }
 
 impl Pruner {
@@ -85,7 +90,7 @@ impl Pruner {
         &self,
         orphan: &Orphan,
         guard: &Guard<'_>,
-        namespace: RecordNamespace,
+        purpose: Purpose,
     ) -> Option<Outcome> {
         if orphan.live.terminating {
             guard.mark_deleted(&orphan.live.uid);
@@ -98,7 +103,7 @@ impl Pruner {
         }
         let api = self.observer.cache().api(&orphan.live.key.kind())?;
         let result = retry_on_conflict(ATTEMPTS, async || {
-            self.try_prune(&api, orphan, guard, namespace).await
+            self.try_prune(&api, orphan, guard, purpose).await
         });
         result.await.unwrap_or_else(|error| Some(error.into()))
     }
@@ -109,7 +114,7 @@ impl Pruner {
         api: &Api,
         orphan: &Orphan,
         guard: &Guard<'_>,
-        namespace: RecordNamespace,
+        purpose: Purpose,
     ) -> Result<Option<Outcome>, ApiError> {
         let listed = &orphan.live;
         let found = self.cluster.get(api, &listed.key).await?;
@@ -119,10 +124,11 @@ impl Pruner {
             return Ok(None);
         };
         let live = Live::new(&api.kind, &object);
-        if !self.config.owner.owns(&live) || self.desired.read().may_want(&live.key) {
+        let is_wanted = purpose != Purpose::Hook && self.desired.read().may_want(&live.key);
+        if is_wanted || !self.config.owner.owns(&live) {
             return Ok(None);
         }
-        let action = match self.action(&live, namespace) {
+        let action = match self.action(&live, purpose) {
             PruneAction::Stay(outcome) if outcome.state == State::Protected => {
                 PruneAction::Stay(outcome)
             }
@@ -133,32 +139,62 @@ impl Pruner {
         let cluster = self.cluster.redacting(&object);
         let outcome = match (action, self.records.write_blocked()) {
             (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
+            (PruneAction::Release, None) if purpose == Purpose::Trial => State::Released.into(),
             (PruneAction::Release, None) => {
                 cluster
                     .edit(api, &live.key, "", &object, &prune::released(&object))
                     .await?;
+                self.observer.cache().forget(&live);
                 State::Released.because(Reason::Released)
             }
             (PruneAction::Delete, None) => {
-                cluster.delete(api, &live, self.propagation()).await?;
+                let outcome = match purpose {
+                    Purpose::Trial => State::Deleted.into(),
+                    _ => self.delete(&cluster, api, &live, &object).await?,
+                };
                 guard.mark_deleted(&live.uid);
-                let is_preview = self.config.mode == Mode::Preview;
-                let diff = is_preview.then(|| diff::unified(&live.key, &object, &Value::Null));
-                Outcome {
-                    diff: diff.flatten(),
-                    ..State::Deleted.into()
-                }
+                outcome
             }
         };
-        self.observer.cache().forget(&live);
         Ok(Some(outcome))
     }
 
-    fn action(&self, live: &Live, namespace: RecordNamespace) -> PruneAction {
+    async fn delete(
+        &self,
+        cluster: &Cluster,
+        api: &Api,
+        live: &Live,
+        object: &Value,
+    ) -> Result<Outcome, ApiError> {
+        let terminating = cluster.delete(api, live, self.propagation()).await?;
+        self.config.metrics.count_deletion();
+        let cache = self.observer.cache();
+        if self.config.mode == Mode::Preview {
+            cache.forget(live);
+            return Ok(Outcome {
+                diff: diff::unified(&live.key, object, &Value::Null),
+                ..State::Deleted.into()
+            });
+        }
+        let finalizers = live.blocking_finalizers();
+        match terminating
+            .filter(|_| self.config.policy.waits_for_finalizers && !finalizers.is_empty())
+        {
+            Some(terminating) => {
+                cache.note(api, &live.key, terminating);
+                Ok(State::Deleting.because(Reason::AwaitsFinalizers(finalizers)))
+            }
+            None => {
+                cache.forget(live);
+                Ok(State::Deleted.into())
+            }
+        }
+    }
+
+    fn action(&self, live: &Live, purpose: Purpose) -> PruneAction {
         let desired = self.desired.read();
         let manifest = desired.get(&live.key).map(|object| &object.directives);
-        let needed =
-            (namespace == RecordNamespace::Needed).then_some(&*self.config.owner.namespace);
+        let needed = (purpose != Purpose::RecordNamespace).then_some(&*self.config.owner.namespace);
         prune::action(live, needed, manifest)
     }
 

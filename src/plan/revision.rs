@@ -1,0 +1,193 @@
+//! Decides whether a bundle is a new revision, and whether that is an install or an upgrade.
+
+use std::collections::HashMap;
+
+use super::{desired::DesiredSet, observed::Observed};
+use crate::{
+    inventory::Revision,
+    object::{HookEvent, Key, Object},
+};
+
+/// The revision that the record should have for this bundle. `None` if there is nothing to resume
+/// and nothing to store, as for a bundle without waves, dependencies or hooks.
+pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
+    let hash = desired.hash()?.to_string();
+    let stored = observed.record.revision.as_ref();
+    let is_applied = observed.record.applied_hash.as_ref() == Some(&hash);
+    let (pre, post) = match stored {
+        Some(stored) if stored.hash == hash => return Some(stored.clone()),
+        Some(earlier) => events_after(earlier),
+        None if is_applied || !desired.is_ordered() => return None,
+        None if observed.is_first_install => (HookEvent::PreInstall, HookEvent::PostInstall),
+        None => (HookEvent::PreUpgrade, HookEvent::PostUpgrade),
+    };
+    let is_on_cluster = stored.is_none() && matches_cluster(desired, observed);
+    let mut revision = with_empty_events_done(Revision::new(hash, pre, post), desired);
+    revision.complete = is_on_cluster || !desired.is_ordered();
+    Some(revision)
+}
+
+/// The revision in which an uninstall notes its hooks. It also makes the next sync a new revision.
+pub fn for_uninstall(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
+    let stored = observed.record.revision.as_ref();
+    if let Some(stored) = stored.filter(|stored| stored.is_uninstall()) {
+        return Some(stored.clone());
+    }
+    let is_installed = !observed.owned.is_empty();
+    let is_needed = stored.is_some() || desired.is_ordered();
+    let revision = Revision::new(String::new(), HookEvent::PreDelete, HookEvent::PostDelete);
+    (is_installed && is_needed).then(|| with_empty_events_done(revision, desired))
+}
+
+/// An install hook that has not succeeded is still owed, so a corrected bundle runs it.
+fn events_after(earlier: &Revision) -> (HookEvent, HookEvent) {
+    let was_uninstalled = earlier.is_uninstall() && !earlier.is_due(HookEvent::PreDelete);
+    if was_uninstalled || earlier.is_due(HookEvent::PreInstall) {
+        (HookEvent::PreInstall, HookEvent::PostInstall)
+    } else if earlier.is_due(HookEvent::PostInstall) {
+        (HookEvent::PreUpgrade, HookEvent::PostInstall)
+    } else {
+        (HookEvent::PreUpgrade, HookEvent::PostUpgrade)
+    }
+}
+
+fn with_empty_events_done(mut revision: Revision, desired: &DesiredSet) -> Revision {
+    let events = [revision.pre, revision.post].into_iter();
+    revision
+        .done
+        .extend(events.filter(|event| desired.hooks_of(*event).is_empty()));
+    revision
+}
+
+/// Whether the live objects show that this bundle was applied, although the record does not say
+/// so. That is the case if the record was lost, or if a `sync` that applied hooks as ordinary
+/// objects had a failure and so stored no hash.
+fn matches_cluster(desired: &DesiredSet, observed: &Observed) -> bool {
+    let digests: HashMap<_, _> = observed
+        .owned
+        .iter()
+        .map(|live| (&live.key, live.digest))
+        .collect();
+    // `None` for an object that is absent.
+    let is_current = |key: &Key, object: &Object| {
+        let has_run = || Some(observed.record.jobs.get(key)?.digest == object.digest.to_string());
+        digests
+            .get(key)
+            .map(|digest| *digest == Some(object.digest))
+            .or_else(has_run)
+    };
+    let is_hook = |(_, object): &(_, &std::sync::Arc<Object>)| object.directives.hook.is_some();
+    let (hooks, ordinary): (Vec<_>, Vec<_>) = desired.wanted().partition(is_hook);
+    let may_be_absent = !observed.record_lost && observed.record.applied_hash.is_none();
+    let ordinary_match = ordinary.iter().all(|(key, object)| {
+        is_current(key, object).unwrap_or(may_be_absent || object.directives.if_served)
+    });
+    let hooks_match = !hooks.is_empty()
+        && hooks
+            .iter()
+            .all(|(key, object)| is_current(key, object) == Some(true));
+    ordinary_match && (observed.record_lost || hooks_match)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        inventory::Record,
+        object::HookEvent::*,
+        plan::testing::{self, hook, live_as_applied, manifest},
+    };
+
+    fn bundle() -> DesiredSet {
+        let events = "pre-install,pre-upgrade,post-install,post-upgrade";
+        testing::desired([manifest("Secret/a/s"), hook("Job.batch/a/j", events)])
+    }
+
+    fn outline(revision: Option<Revision>) -> String {
+        match revision {
+            None => "none".into(),
+            Some(revision) if revision.complete => "complete".into(),
+            Some(revision) => format!("{} {}", revision.pre, revision.post),
+        }
+    }
+
+    #[test]
+    fn an_install_hook_is_owed_until_it_has_succeeded() {
+        for (pre, post, done, expected) in [
+            (PreInstall, PostInstall, &[][..], "pre-install post-install"),
+            (
+                PreInstall,
+                PostInstall,
+                &[PreInstall],
+                "pre-upgrade post-install",
+            ),
+            (
+                PreInstall,
+                PostInstall,
+                &[PreInstall, PostInstall],
+                "pre-upgrade post-upgrade",
+            ),
+            (PreUpgrade, PostUpgrade, &[], "pre-upgrade post-upgrade"),
+            (PreDelete, PostDelete, &[], "pre-upgrade post-upgrade"),
+            (
+                PreDelete,
+                PostDelete,
+                &[PreDelete],
+                "pre-install post-install",
+            ),
+        ] {
+            let mut earlier = Revision::new("earlier".into(), pre, post);
+            earlier.done.extend(done);
+            let mut observed = Observed::default();
+            observed.record.revision = Some(earlier);
+            assert_eq!(
+                outline(for_sync(&bundle(), &observed)),
+                expected,
+                "{pre} {done:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn without_a_stored_revision_hooks_run_only_for_a_bundle_that_is_not_on_the_cluster() {
+        let desired = bundle();
+        let same = desired.hash().map(|hash| hash.to_string());
+        let other = || Some("other".to_owned());
+        let upgrade = "pre-upgrade post-upgrade";
+        for (is_first_install, record_lost, applied_hash, live, expected) in [
+            (true, false, None, &[][..], "pre-install post-install"),
+            (false, false, None, &[], upgrade),
+            (false, false, same, &[], "none"),
+            (false, false, other(), &["Secret/a/s"], upgrade),
+            (false, false, other(), &["Job.batch/a/j"], upgrade),
+            (false, false, None, &["Job.batch/a/j"], "complete"),
+            (false, true, None, &["Secret/a/s"], "complete"),
+            (false, true, None, &["Job.batch/a/j"], upgrade),
+        ] {
+            let observed = Observed {
+                is_first_install,
+                record_lost,
+                record: Record {
+                    applied_hash,
+                    ..Record::default()
+                },
+                owned: live
+                    .iter()
+                    .map(|key| live_as_applied(&desired, key))
+                    .collect(),
+                ..Observed::default()
+            };
+            assert_eq!(
+                outline(for_sync(&desired, &observed)),
+                expected,
+                "{observed:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_plain_bundle_stores_no_revision() {
+        let plain = testing::desired([manifest("Secret/a/s")]);
+        assert_eq!(for_sync(&plain, &Observed::default()), None);
+    }
+}

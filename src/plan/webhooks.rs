@@ -1,0 +1,74 @@
+//! Reads admission webhook configurations: which resources they see, and which Services answer them.
+
+use serde_json::Value;
+
+use crate::object::{Key, pod::items};
+
+pub fn is_configuration(key: &Key) -> bool {
+    key.kind_str()
+        .ends_with("WebhookConfiguration.admissionregistration.k8s.io")
+}
+
+/// Whether a webhook of this configuration is called when such a resource is created or updated.
+pub fn intercepts(configuration: &Value, group: &str, plural: &str) -> bool {
+    let has = |list: &Value, names: &[&str]| {
+        items(list).any(|item| item == "*" || names.iter().any(|name| item == name))
+    };
+    let mut rules = items(&configuration["webhooks"]).flat_map(|webhook| items(&webhook["rules"]));
+    rules.any(|rule| {
+        has(&rule["apiGroups"], &[group])
+            && has(&rule["resources"], &[plural, &format!("{plural}/*"), "*/*"])
+            && has(&rule["operations"], &["CREATE", "UPDATE"])
+    })
+}
+
+/// The Services without which this configuration makes the server refuse requests.
+pub fn required_services(configuration: &Value) -> Vec<Key> {
+    let service = |webhook: &Value| {
+        let service = &webhook["clientConfig"]["service"];
+        Some(Key::new(
+            &"Service".into(),
+            service["namespace"].as_str(),
+            service["name"].as_str()?,
+        ))
+    };
+    let fail_closed =
+        items(&configuration["webhooks"]).filter(|webhook| webhook["failurePolicy"] != "Ignore");
+    fail_closed.filter_map(service).collect()
+}
+
+/// Whether the Service sends its traffic to this workload's pods.
+pub fn is_behind(workload: &Value, service: &Value) -> bool {
+    let labels = &workload["spec"]["template"]["metadata"]["labels"];
+    let selector = service["spec"]["selector"]
+        .as_object()
+        .filter(|selector| !selector.is_empty());
+    selector.is_some_and(|selector| selector.iter().all(|(name, value)| labels[name] == *value))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rule_matches_by_group_resource_and_operation() {
+        for (group, resource, operation, expected) in [
+            ("x.test", "things", "CREATE", true),
+            ("*", "*/*", "*", true),
+            ("x.test", "things/status", "UPDATE", false),
+            ("x.test", "things", "DELETE", false),
+            ("y.test", "things", "CREATE", false),
+        ] {
+            let rule =
+                json!({"apiGroups": [group], "resources": [resource], "operations": [operation]});
+            let configuration = json!({"webhooks": [{"rules": [rule]}]});
+            assert_eq!(
+                intercepts(&configuration, "x.test", "things"),
+                expected,
+                "{rule}"
+            );
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The steps that wait for objects to be ready.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+
+use super::{
+    context::StepContext,
+    release::{Flow, Release},
+};
+use crate::{
+    object::{Key, NotReady},
+    plan::{Dependent, Gate, Widening},
+    reconcile::{deadlines::Wait, error::PassError, gates::Blockage, verdicts::Verdict},
+    report::Halt,
+};
+
+pub async fn wait_until_ready(
+    release: &Release<'_>,
+    gate: Gate,
+    keys: &[Key],
+) -> Result<Flow, PassError> {
+    let StepContext {
+        triggers,
+        verdicts,
+        gates,
+        ..
+    } = release.context;
+    if release.is_preview() {
+        return Ok(Flow::Continue);
+    }
+    let mut unready = keys.to_vec();
+    loop {
+        if release.revision().is_none() {
+            return release.stand_by(gate).await;
+        }
+        let woken = triggers.something_changed();
+        let judged = unready
+            .iter()
+            .map(|key| (key, verdicts.for_gate(key, gate)));
+        let blockage = blockage(release, gate, judged);
+        if blockage.blockers.is_empty() {
+            if unready.len() == keys.len() {
+                break;
+            }
+            // One that was ready earlier may no longer be.
+            unready = keys.to_vec();
+            continue;
+        }
+        unready = blockage
+            .blockers
+            .iter()
+            .map(|(key, _)| key.clone())
+            .collect();
+        if release.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
+            return Ok(Flow::Stop);
+        }
+    }
+    gates.set_blockage(None);
+    let passed = release.advance(|revision| match gate {
+        Gate::Wave(wave) => revision.pass_wave(wave),
+        _ => revision.ready = true,
+    });
+    passed.await?;
+    find_new_kinds(release.context).await?;
+    Ok(Flow::Continue)
+}
+
+/// Applies go on side by side with the wait, so that one that is slow holds up only what needs it.
+pub async fn apply_when_ready(
+    release: &Release<'_>,
+    wave: i32,
+    dependents: &[(usize, Dependent)],
+) -> Result<Flow, PassError> {
+    let StepContext {
+        triggers,
+        verdicts,
+        gates,
+        deadlines,
+        ..
+    } = release.context;
+    let gate = Gate::Dependencies(wave);
+    let mut waiting = Vec::from_iter(dependents);
+    let mut applying = FuturesUnordered::new();
+    while !waiting.is_empty() {
+        if !release.is_preview() && release.revision().is_none() {
+            return release.stand_by(gate).await;
+        }
+        let woken = triggers.something_changed();
+        let mut judged = BTreeMap::new();
+        let mut is_ready = |need: &Key| {
+            let is_ready = || {
+                *judged
+                    .entry(need.clone())
+                    .or_insert_with(|| verdicts.for_gate(need, gate))
+                    == Verdict::Ready
+            };
+            // An object that is unchanged still waits for its own dependencies.
+            !gates.is_closed(need) && (release.is_preview() || { is_ready }())
+        };
+        let ready = Vec::from_iter(waiting.extract_if(.., |(_, dependent)| {
+            dependent.needs.iter().all(&mut is_ready)
+        }));
+        if !ready.is_empty() {
+            gates.set_blockage(None);
+            deadlines.restart(&Wait::Gate(gate));
+            applying.push(apply_dependents(release, wave, ready));
+        }
+        if !applying.is_empty() {
+            tokio::select! {
+                Some(applied) = applying.next() => applied?,
+                () = woken => {}
+            }
+            continue;
+        }
+        let mut needs = HashMap::new();
+        for (_, dependent) in &waiting {
+            let unready = dependent.needs.iter().filter(|need| !is_ready(need));
+            needs.insert(dependent.key.clone(), unready.cloned().collect());
+        }
+        let judged = judged.iter().map(|(key, verdict)| (key, verdict.clone()));
+        let blockage = Blockage {
+            needs,
+            ..blockage(release, gate, judged)
+        };
+        if release.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
+            return Ok(Flow::Stop);
+        }
+    }
+    while let Some(applied) = applying.next().await {
+        applied?;
+    }
+    Ok(Flow::Continue)
+}
+
+async fn apply_dependents(
+    release: &Release<'_>,
+    wave: i32,
+    ready: Vec<&(usize, Dependent)>,
+) -> Result<(), PassError> {
+    let passed = release.advance(|revision| {
+        revision.pass_wave(wave);
+        revision
+            .dependents
+            .extend(ready.iter().map(|(index, _)| index));
+    });
+    passed.await?;
+    let context = release.context;
+    find_new_kinds(context).await?;
+    let plan = context
+        .desired
+        .read()
+        .plan_changes(ready.iter().map(|(_, dependent)| &dependent.key));
+    context.apply_step.run_all(&plan.steps).await
+}
+
+fn blockage<'k>(
+    release: &Release,
+    gate: Gate,
+    judged: impl Iterator<Item = (&'k Key, Verdict)>,
+) -> Blockage {
+    let mut failed = Vec::new();
+    let mut progressing = Vec::new();
+    for (key, verdict) in judged {
+        match verdict {
+            Verdict::Ready => {}
+            Verdict::Progressing(why) => progressing.push((key.clone(), why)),
+            Verdict::Failed(why) => failed.push((key.clone(), why)),
+        }
+    }
+    if progressing
+        .iter()
+        .any(|(_, why)| *why == NotReady::NotChecked)
+    {
+        release.context.triggers.request_checks();
+    }
+    let halt = (!failed.is_empty()).then_some(Halt::Failed);
+    Blockage {
+        halt,
+        ..Blockage::new(gate, [failed, progressing].concat())
+    }
+}
+
+/// An operator that has just become ready may have defined kinds that the bundle uses.
+async fn find_new_kinds(context: &StepContext) -> Result<(), PassError> {
+    let StepContext {
+        config,
+        desired,
+        records,
+        apply_step,
+        ..
+    } = context;
+    if desired.read().is_fully_served() {
+        return Ok(());
+    }
+    apply_step.rediscover().await?;
+    let widening = Widening::new(&Default::default(), &desired.read(), &config.owner, &[]);
+    records.edit(|record| widening.apply_to(record)).await
+}

@@ -1,0 +1,332 @@
+//! The steps that prune orphans, and that wait for them to be gone.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+
+use super::context::StepContext;
+use crate::{
+    cluster::{ApiError, Backoff, Cause, poll_until},
+    object::{Key, Live},
+    plan::{
+        self, Hold, Observed, Orphan, Outcome, Plan, Reason, State, Step,
+        prune::{PruneAction, PruneFacts},
+        teardown, webhooks,
+    },
+    reconcile::{
+        config::{Mode, Notice},
+        deadlines::Wait,
+        prune::{Guard, Purpose},
+    },
+    report::StuckDeletion,
+};
+
+const DELETION_POLL: Backoff = Backoff::millis(20, 500);
+/// A run that was not asked to wait gives Kubernetes' own finalizers this long.
+const BUILT_IN_FINALIZERS: Duration = Duration::from_secs(30);
+
+pub struct PruneSteps<'a> {
+    context: &'a StepContext,
+    pub guard: Guard<'a>,
+    pub facts: PruneFacts,
+    /// From `CheckOrphans`: the actions that replace the planned ones.
+    checked_actions: HashMap<Key, PruneAction>,
+    /// The orphans of the steps so far.
+    pruned: Vec<Arc<Live>>,
+    /// Holds every orphan of the steps to come.
+    pub hold: Option<Hold>,
+    /// A custom resource with finalizers that was not deleted. Its operator has to stay.
+    kept_resource: Option<Key>,
+}
+
+impl<'a> PruneSteps<'a> {
+    pub fn new(context: &'a StepContext, observed: &Observed) -> Self {
+        let configurations = observed
+            .owned
+            .iter()
+            .filter(|live| webhooks::is_configuration(&live.key));
+        Self {
+            context,
+            guard: context
+                .pruner
+                .guard()
+                .with_webhooks(configurations.map(|live| live.key.clone()).collect()),
+            facts: PruneFacts {
+                record_lost: observed.record_lost,
+                size: observed.size(),
+                ..PruneFacts::default()
+            },
+            checked_actions: HashMap::new(),
+            pruned: Vec::new(),
+            hold: None,
+            kept_resource: None,
+        }
+    }
+
+    pub async fn check_orphans(&mut self, plan: &Plan) {
+        let StepContext {
+            config,
+            desired,
+            observer,
+            records,
+            outcomes,
+            passes,
+            pruner,
+            ..
+        } = self.context;
+        self.facts.failures = outcomes.count(State::is_failure) > 0 || records.error().is_some();
+        self.facts.unsettled = desired.read().is_unsettled();
+        let mut actions = pruner.verify(plan.orphans()).await;
+
+        // An orphan that appeared after planning waits for the next pass, but counts as one of many.
+        let revision = records.read(|record| record.revision.clone()).flatten();
+        let mut unplanned = plan::orphans(
+            &observer.owned(),
+            &desired.read(),
+            revision.as_ref(),
+            &config.owner,
+        );
+        unplanned.retain(|orphan| !actions.contains_key(&orphan.live.key));
+        passes.set_unplanned_orphans(!unplanned.is_empty());
+        let all_actions = actions
+            .values()
+            .chain(unplanned.iter().map(|orphan| &orphan.action));
+        self.facts.count = all_actions
+            .filter(|action| **action == PruneAction::Delete)
+            .count();
+
+        for (key, action) in &mut actions {
+            *action = self.facts.restrict(action.clone(), &config.policy, key);
+        }
+        self.checked_actions = actions;
+    }
+
+    /// Returns whether every orphan would be deleted or released. Those that would not keep their reason.
+    pub async fn check_guards(&mut self, plan: &Plan) -> bool {
+        let StepContext {
+            cluster,
+            observer,
+            pruner,
+            ..
+        } = self.context;
+        let guard = pruner.guard().with_webhooks(self.guard.webhooks().to_vec());
+        // The objects of delete hooks are in no step, but are deleted too.
+        let planned: HashMap<_, _> = plan
+            .orphans()
+            .map(|orphan| (&orphan.live.key, orphan))
+            .collect();
+        for live in observer
+            .owned()
+            .iter()
+            .filter(|live| !planned.contains_key(&live.key))
+        {
+            guard.mark_deleted(&live.uid);
+        }
+        let mut would_stay = HashMap::new();
+        for step in &plan.steps {
+            let Step::Prune(orphans) = step else { continue };
+            let trial = async |orphan: &Orphan| {
+                (
+                    orphan.live.key.clone(),
+                    pruner.prune(orphan, &guard, Purpose::Trial).await,
+                )
+            };
+            let mut outcomes = stream::iter(orphans)
+                .map(trial)
+                .buffer_unordered(cluster.concurrency());
+            while let Some((key, outcome)) = outcomes.next().await {
+                let stays = |outcome: &Outcome| {
+                    !outcome.state.is_write() && outcome.state != State::Deleting
+                };
+                would_stay.extend(
+                    outcome
+                        .filter(stays)
+                        .map(|outcome| (key, PruneAction::Stay(outcome))),
+                );
+            }
+        }
+        self.checked_actions = would_stay;
+        self.checked_actions.is_empty()
+    }
+
+    pub async fn prune(&mut self, orphans: &[Orphan]) {
+        let prune = async |orphan: &Orphan| {
+            self.prune_one(orphan, self.action(orphan), Purpose::Orphan)
+                .await
+        };
+        stream::iter(orphans)
+            .for_each_concurrent(self.context.cluster.concurrency(), prune)
+            .await;
+        self.pruned
+            .extend(orphans.iter().map(|orphan| orphan.live.clone()));
+    }
+
+    fn action(&self, orphan: &Orphan) -> PruneAction {
+        let key = &orphan.live.key;
+        let action = self.checked_actions.get(key).unwrap_or(&orphan.action);
+        // A guard keeps the ConfigMaps and Secrets that the operator's pods use.
+        let may_serve_operator =
+            !matches!(key.kind_str(), "ConfigMap" | "Secret") && !teardown::is_custom_resource(key);
+        let for_resource = || {
+            self.kept_resource
+                .clone()
+                .filter(|_| may_serve_operator)
+                .map(Hold::AfterDeletionOf)
+        };
+        match (action, self.hold.clone().or_else(for_resource)) {
+            (PruneAction::Delete, Some(hold))
+            | (PruneAction::Release, Some(hold @ Hold::DeleteHooksDue)) => hold.into(),
+            _ => action.clone(),
+        }
+    }
+
+    pub async fn prune_one(&self, orphan: &Orphan, action: PruneAction, purpose: Purpose) {
+        let orphan = Orphan {
+            live: orphan.live.clone(),
+            action,
+        };
+        let outcome = self
+            .context
+            .pruner
+            .prune(&orphan, &self.guard, purpose)
+            .await;
+        self.context.outcomes.store_orphan(&orphan.live, outcome);
+    }
+
+    /// Counts an orphan that was pruned outside a `Prune` step.
+    pub fn add_pruned(&mut self, live: &Arc<Live>) {
+        self.pruned.push(live.clone());
+    }
+
+    /// The pod does not wait here. The watch tells it when an object is gone.
+    pub async fn wait_until_gone(&mut self) {
+        let waits = self.context.config.mode != Mode::Forever;
+        let remaining = self
+            .remaining(|live| {
+                if waits {
+                    self.deadline(live)
+                } else {
+                    Instant::now()
+                }
+            })
+            .await;
+        if let Some(live) = remaining.first() {
+            self.hold
+                .get_or_insert(Hold::AfterDeletionOf(live.key.clone()));
+        }
+        let needs_operator = |live: &&Arc<Live>| {
+            teardown::is_custom_resource(&live.key) && !live.finalizers.is_empty()
+        };
+        let kept = self
+            .pruned
+            .iter()
+            .filter(needs_operator)
+            .find(|live| !self.has_left(live));
+        self.kept_resource = kept.map(|live| live.key.clone());
+    }
+
+    /// With `must_be_gone`, an object that is still there at the timeout is an error of the pass.
+    pub async fn confirm_deletions(&self, must_be_gone: bool) {
+        if self.context.config.mode == Mode::Forever {
+            return;
+        }
+        let began = Instant::now();
+        let deadline = |live: &Live| match must_be_gone {
+            true => self.deadline(live),
+            false if teardown::has_only_built_in_finalizers(live) => {
+                self.deadline(live).min(began + BUILT_IN_FINALIZERS)
+            }
+            false => began,
+        };
+        let remaining = self.remaining(deadline).await;
+        if must_be_gone {
+            let stuck = remaining.iter().map(|live| StuckDeletion {
+                key: live.key.clone(),
+                finalizers: live.blocking_finalizers(),
+            });
+            self.context.passes.set_stuck(stuck.collect());
+        }
+    }
+
+    /// Whether every orphan of the steps so far is gone or released.
+    pub fn have_all_left(&self) -> bool {
+        self.pruned.iter().all(|live| self.has_left(live))
+    }
+
+    fn has_left(&self, live: &Live) -> bool {
+        self.state(live).is_none_or(State::is_write)
+    }
+
+    fn state(&self, live: &Live) -> Option<State> {
+        Some(self.context.outcomes.of_orphan(&live.key)?.0.state)
+    }
+
+    fn deadline(&self, live: &Live) -> Instant {
+        self.context.deadlines.of(Wait::Deletion(live.uid.clone()))
+    }
+
+    /// Waits for each orphan that is being deleted, up to its deadline, and returns those that are still there.
+    async fn remaining(&self, deadline: impl Fn(&Live) -> Instant) -> Vec<Live> {
+        let StepContext {
+            config, cluster, ..
+        } = self.context;
+        let deleting = self
+            .pruned
+            .iter()
+            .filter(|live| self.state(live) == Some(State::Deleting));
+        let deleting = Vec::from_iter(deleting.map(|live| (live, deadline(live))));
+        if let Some((first, _)) = deleting
+            .iter()
+            .find(|(_, deadline)| *deadline > Instant::now())
+        {
+            config.notify(Notice::Deleting {
+                first: &first.key,
+                objects: deleting.len(),
+            });
+        }
+        let waits = stream::iter(deleting).map(|(live, deadline)| self.wait_for(live, deadline));
+        waits
+            .buffered(cluster.concurrency())
+            .filter_map(async |remaining| remaining)
+            .collect()
+            .await
+    }
+
+    /// The object as last seen, unless it is gone.
+    async fn wait_for(&self, listed: &Live, deadline: Instant) -> Option<Live> {
+        let StepContext {
+            cluster,
+            observer,
+            outcomes,
+            ..
+        } = self.context;
+        let api = observer.cache().api(&listed.key.kind())?;
+        let mut last = listed.clone();
+        let gone = poll_until(DELETION_POLL, deadline, async || {
+            let found = match cluster.get(&api, &listed.key).await {
+                // Its CRD has been deleted since.
+                Err(error)
+                    if error.cause == Cause::NotServed && cluster.is_gone(&api.kind).await? =>
+                {
+                    None
+                }
+                Err(error) if error.is_transient() => return Ok(None),
+                found => found?,
+            };
+            match found.filter(|object| object["metadata"]["uid"] == *listed.uid) {
+                Some(object) => last = Live::new(&api.kind, &object),
+                None => return Ok(Some(())),
+            }
+            Ok::<_, ApiError>(None)
+        });
+        if let Ok(Some(())) = gone.await {
+            observer.cache().forget(listed);
+            outcomes.store_orphan(listed, Some(State::Deleted.into()));
+            return None;
+        }
+        let outcome = State::Deleting.because(Reason::AwaitsFinalizers(last.blocking_finalizers()));
+        outcomes.store_orphan(&last, Some(outcome));
+        Some(last)
+    }
+}

@@ -1,0 +1,119 @@
+//! What gates and hooks share: the revision in the record, and what a pass does when it has to wait.
+
+use std::{cell::Cell, sync::Arc};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::context::StepContext;
+use crate::{
+    inventory::Revision,
+    plan::{Gate, Plan},
+    reconcile::{
+        config::{Mode, Notice},
+        deadlines::Wait,
+        error::PassError,
+        gates::Blockage,
+    },
+    report::Halt,
+};
+
+/// Whether the release goes on after a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Flow {
+    Continue,
+    Stop,
+}
+
+pub struct Release<'a> {
+    pub context: &'a StepContext,
+    /// Of the plan's revision. Another process may have put its own in the record.
+    hash: Option<String>,
+    has_checked_gated: Cell<bool>,
+}
+
+impl<'a> Release<'a> {
+    pub fn new(context: &'a StepContext, plan: &Plan) -> Self {
+        let hash = plan.revision.as_ref().map(|revision| revision.hash.clone());
+        Self {
+            context,
+            hash,
+            has_checked_gated: Cell::new(false),
+        }
+    }
+
+    pub fn is_preview(&self) -> bool {
+        self.context.config.mode == Mode::Preview
+    }
+
+    /// The plan's revision as the record has it now, provided that we may advance it.
+    pub fn revision(&self) -> Option<Revision> {
+        let records = &self.context.records;
+        let stored = records.read(|record| record.revision.clone())??;
+        let is_ours = Some(&stored.hash) == self.hash.as_ref();
+        (is_ours && records.writes_take_effect() && records.error().is_none()).then_some(stored)
+    }
+
+    /// Stores progress. `edit` runs again if another write came first.
+    pub async fn advance(&self, edit: impl Fn(&mut Revision)) -> Result<(), PassError> {
+        let is_ours = |revision: &&mut Revision| Some(&revision.hash) == self.hash.as_ref();
+        self.context
+            .records
+            .edit(|record| {
+                record
+                    .revision
+                    .as_mut()
+                    .filter(is_ours)
+                    .into_iter()
+                    .for_each(&edit)
+            })
+            .await
+    }
+
+    /// Waits until `woken`. Stops instead if the blockage is a failure, or the time for `wait` is up.
+    pub async fn pause(
+        &self,
+        mut blockage: Blockage,
+        wait: Wait,
+        woken: impl Future<Output = ()>,
+    ) -> Result<Flow, PassError> {
+        let deadline = self.context.deadlines.of(wait);
+        if blockage.halt.is_none() && Instant::now() >= deadline {
+            blockage.halt = Some(Halt::TimedOut(self.context.config.timeout));
+        }
+        let is_halted = blockage.halt.is_some();
+        self.publish(blockage).await?;
+        if is_halted {
+            return Ok(Flow::Stop);
+        }
+        let _ = timeout_at(deadline, woken).await;
+        Ok(Flow::Continue)
+    }
+
+    /// Stops without failing the revision, because this process may not advance it.
+    pub async fn stand_by(&self, gate: Gate) -> Result<Flow, PassError> {
+        self.publish(Blockage::new(gate, Vec::new())).await?;
+        Ok(Flow::Stop)
+    }
+
+    /// Makes the report say what waits and why. Objects behind the gate that already match the
+    /// bundle are found to be so here, which lets repairs keep them that way.
+    pub async fn publish(&self, blockage: Blockage) -> Result<(), PassError> {
+        let StepContext {
+            config,
+            desired,
+            gates,
+            passes,
+            apply_step,
+            ..
+        } = self.context;
+        config.notify(Notice::Stalled(&blockage.stall()));
+        gates.set_blockage(Some(Arc::new(blockage)));
+        if !self.has_checked_gated.replace(true) {
+            let plan = desired.read().plan_changes(&gates.closed());
+            apply_step.check_all(&plan.steps).await?;
+            passes.end_first_run();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! Judges one desired object from memory: for readiness, and for a gate.
+
+use std::sync::Arc;
+
+use super::{
+    checks::Checks,
+    config::{Config, Mode, SharedDesiredSet},
+    identity::OwnIdentity,
+    jobs::JobRuns,
+    observer::Observer,
+    outcomes::Outcomes,
+};
+use crate::{
+    cluster::{Seen, in_pod},
+    object::{Health, Key, Live, NotReady, Object},
+    plan::{Gate, Outcome, Reason, State},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Ready,
+    Progressing(NotReady),
+    Failed(NotReady),
+}
+
+impl Verdict {
+    /// For an object that could not be applied.
+    pub fn of_failure(outcome: &Outcome) -> Self {
+        let reason = outcome.reason.as_deref();
+        let why = NotReady::NotApplied(reason.map(ToString::to_string).unwrap_or_default().into());
+        let may_pass = outcome.is_transient()
+            || outcome.awaits_webhook()
+            || reason == Some(&Reason::Terminating);
+        if may_pass {
+            Self::Progressing(why)
+        } else {
+            Self::Failed(why)
+        }
+    }
+
+    pub fn why_not_ready(self) -> Option<NotReady> {
+        match self {
+            Self::Ready => None,
+            Self::Progressing(why) | Self::Failed(why) => Some(why),
+        }
+    }
+}
+
+pub struct Verdicts {
+    pub config: Arc<Config>,
+    pub desired: SharedDesiredSet,
+    pub observer: Arc<Observer>,
+    pub outcomes: Arc<Outcomes>,
+    pub jobs: Arc<JobRuns>,
+    pub identity: Arc<OwnIdentity>,
+    pub checks: Checks,
+}
+
+impl Verdicts {
+    /// An object that readiness does not wait for counts as ready, and so does one that failed to apply.
+    pub fn for_readiness(&self, key: &Key, object: &Object) -> Verdict {
+        if !self.desired.read().is_awaited(key, object) {
+            return Verdict::Ready;
+        }
+        let state = self.outcomes.state(key);
+        if state.is_some_and(|state| state == State::Skipped || state.is_failure()) {
+            return Verdict::Ready;
+        }
+        let seen = self.observer.cache().get(key);
+        if self.must_record_job_first(key, &seen) {
+            return Verdict::Progressing(NotReady::OutcomeNotRecorded);
+        }
+        self.of_seen(key, seen, state)
+    }
+
+    /// Unlike readiness, a gate counts every kind, and needs this very version to be applied.
+    pub fn for_gate(&self, key: &Key, gate: Gate) -> Verdict {
+        let desired = self.desired.read();
+        let key = &desired.current_key(key);
+        let Some(object) = desired.get(key) else {
+            return Verdict::Ready;
+        };
+        let state = match self.outcomes.of_desired(key) {
+            Some(outcome) if outcome.state.is_failure() => return Verdict::of_failure(&outcome),
+            outcome => outcome.map_or(State::Pending, |outcome| outcome.state),
+        };
+        let is_exempt = match gate {
+            Gate::Dependencies(_) => false,
+            // A post hook often completes a webhook's set-up, which must not depend on a load balancer.
+            Gate::PostHooks(_) if key.kind_str() == "Service" => !desired.is_awaited(key, object),
+            _ => object.directives.wait == Some(false),
+        };
+        let has_health = desired.has_health(&key.kind());
+        let is_this_bundle =
+            |hash: String| desired.hash().is_some_and(|own| own.to_string() == hash);
+        match state {
+            State::Pending => Verdict::Progressing(NotReady::NotAppliedYet),
+            State::Skipped => Verdict::Ready,
+            _ if is_exempt || !has_health || self.is_own_workload(key, object) => Verdict::Ready,
+            State::Finished
+                if self.jobs.run(key).is_some_and(|run| {
+                    run.succeeded.is_none() && run.bundle.is_some_and(is_this_bundle)
+                }) =>
+            {
+                Verdict::Failed(NotReady::OutcomeUnknown)
+            }
+            _ => self.of_seen(key, self.observer.cache().get(key), Some(state)),
+        }
+    }
+
+    /// A pod that waited for its own Deployment would never become ready.
+    pub fn is_own_workload(&self, key: &Key, object: &Object) -> bool {
+        let is_pod = self.config.mode == Mode::Forever && in_pod();
+        self.identity
+            .known()
+            .filter(|_| is_pod)
+            .is_some_and(|identity| {
+                key.namespace() == Some(&identity.namespace)
+                    && identity.runs_in(key, &object.value())
+            })
+    }
+
+    fn of_seen(&self, key: &Key, seen: Seen, state: Option<State>) -> Verdict {
+        match seen {
+            Seen::Present(live) => self.of_live(key, &live),
+            Seen::Unknown(error) => Verdict::Progressing(NotReady::Unwatched(error.message.into())),
+            Seen::Absent if state == Some(State::Finished) => {
+                let failed = self
+                    .jobs
+                    .run(key)
+                    .filter(|run| run.succeeded == Some(false));
+                failed.map_or(Verdict::Ready, |run| {
+                    Verdict::Failed(NotReady::Reported(run.message.into()))
+                })
+            }
+            // A protected object that we never wrote has none of our labels, so it is not watched.
+            Seen::Absent if state == Some(State::Protected) => Verdict::Ready,
+            Seen::Absent => Verdict::Progressing(NotReady::Missing),
+        }
+    }
+
+    fn of_live(&self, key: &Key, live: &Live) -> Verdict {
+        match &live.health {
+            None if !self.desired.read().has_health(&key.kind()) => Verdict::Ready,
+            None => Verdict::Progressing(NotReady::NotChecked),
+            Some(health) if self.checks.is_needed(key, health) => self
+                .checks
+                .result(key, health)
+                .err()
+                .map_or(Verdict::Ready, Verdict::Progressing),
+            Some(Health::Failed(why)) if !self.is_status_from_before_our_write(key, live) => {
+                Verdict::Failed(why.clone())
+            }
+            Some(Health::Progressing(why) | Health::Failed(why)) => {
+                Verdict::Progressing(why.clone())
+            }
+            Some(_) => Verdict::Ready,
+        }
+    }
+
+    /// A failure may be the very thing that our update corrects, and not every controller says
+    /// which generation its status is about.
+    fn is_status_from_before_our_write(&self, key: &Key, live: &Live) -> bool {
+        let is_our_version = self.outcomes.read(key, |object| {
+            object.last.written_version.as_ref() == Some(&live.resource_version)
+        });
+        is_our_version == Some(true) && !matches!(key.kind_str(), "Job.batch" | "Pod")
+    }
+
+    /// `--wait` must not exit before the record has the end of a Job that its TTL will remove.
+    fn must_record_job_first(&self, key: &Key, seen: &Seen) -> bool {
+        let health = match seen {
+            Seen::Present(live) => live.health.as_ref(),
+            _ => None,
+        };
+        self.config.mode == Mode::UntilReady && self.jobs.is_end_unrecorded(key, health)
+    }
+}
