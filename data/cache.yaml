@@ -50,6 +50,9 @@ kind: NetworkPolicy
 metadata:
   name: cache
   namespace: syncpod-example
+  annotations:
+    # No pod starts unless this is in place. Its Namespace is created ahead of it.
+    syncpod.dev/wave: "-1"
 spec:
   podSelector:
     matchLabels: {app: cache}

@@ -66,8 +66,7 @@ fn a_rendered_chart_syncs_and_prunes_without_its_test_hooks() {
         pass.report().keys("created"),
         ["ConfigMap/settings", "Secret/seed", "Service/extra"]
     );
-    pass.says("whatever their event: Secret/seed")
-        .says("test hooks are left out: Pod/smoke");
+    pass.says("test hooks are left out: Pod/smoke");
     assert_eq!(s.cluster.get("ConfigMap/settings").text("/data/key"), "web");
     assert!(!s.cluster.exists("Pod/smoke"));
 

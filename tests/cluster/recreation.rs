@@ -240,10 +240,22 @@ fn the_outcome_of_a_removed_job_outlives_the_process_that_saw_it() {
             .exits(code);
         s.cluster.wait_until_gone(JOB);
         let audit = s.audit();
-        s.try_sync(&["--wait"])
-            .exits(code)
-            .report()
-            .explains("finished", JOB, outcome);
+        let pod = s.daemon(&[]);
+        eventually("a pass has ended", || !pod.status().0["lastPass"].is_null());
+        pod.status().explains("finished", JOB, outcome);
+        assert_eq!(pod.problems().len(), code as usize);
         audit.assert_no_writes();
+        pod.stop();
+
+        s.treat_pods("once", Pods::Run);
+        let ran_again = s
+            .sync_with(&["--wait"])
+            .find(JOB)
+            .is_some_and(|_| audit.written().contains(&"jobs/once".into()));
+        assert_eq!(
+            ran_again,
+            code == 1,
+            "only a failed Job runs again with a one-off run"
+        );
     }
 }

@@ -15,6 +15,7 @@ mod imports;
 mod kubectl;
 mod limits;
 mod mistakes;
+mod order;
 mod properties;
 mod translations;
 mod usage;
