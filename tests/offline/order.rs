@@ -66,7 +66,7 @@ fn the_flags_and_settings_of_a_release_leave_the_hash_alone() {
     let folder = folder.with("sync.yaml", "wait: all");
 
     folder
-        .sync(&["--hash", "--no-waves", "--no-hooks"])
+        .sync(&["-f", ".", "--hash", "--no-waves", "--no-hooks"])
         .exits(0)
         .says(hash.trim());
 }
@@ -80,7 +80,9 @@ fn the_plan_shows_an_install_an_upgrade_and_an_uninstall() {
         waved("1", deployment("web")),
     ]);
 
-    let run = folder.sync(&["--print-plan", "-n", "shop"]).exits(0);
+    let run = folder
+        .sync(&["-f", ".", "--print-plan", "-n", "shop"])
+        .exits(0);
 
     let rollout = |first: usize| {
         format!(
@@ -123,7 +125,7 @@ uninstall:
     );
     assert_eq!(run.stdout, expected);
     let json = folder
-        .sync(&["--print-plan", "-o", "json"])
+        .sync(&["-f", ".", "--print-plan", "-o", "json"])
         .exits(0)
         .report()
         .0;
