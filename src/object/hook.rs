@@ -196,6 +196,20 @@ fn read_weight(metadata: &Value, is_argo: bool) -> Result<i32, InvalidHook> {
     Ok(wave.or(weight).unwrap_or_default())
 }
 
+impl HookEvent {
+    /// Whether it is part of an install or an upgrade.
+    pub fn is_of_sync(self) -> bool {
+        matches!(
+            self,
+            Self::PreInstall
+                | Self::PreUpgrade
+                | Self::Sync
+                | Self::PostInstall
+                | Self::PostUpgrade
+        )
+    }
+}
+
 impl fmt::Display for HookEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

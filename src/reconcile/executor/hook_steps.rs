@@ -11,6 +11,7 @@ use super::{
     release::{Flow, Release},
 };
 use crate::{
+    cluster::Seen,
     inventory::{Revision, RunState},
     object::{HookEvent, Key, NotReady, hook},
     plan::{Gate, Outcome, Reason, State},
@@ -26,7 +27,12 @@ const APPLY_RETRY: Duration = Duration::from_millis(500);
 pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
     let desired = context.desired.read();
     let revision = revision.filter(|revision| !revision.is_uninstall());
-    for (key, object) in desired.all() {
+    // A `sync` that stored no revision applied hooks as ordinary objects.
+    let was_ordinary = revision.is_none() && desired.hash().is_some();
+    for (key, object) in desired
+        .all()
+        .filter(|(_, object)| object.directives.hook.is_some())
+    {
         let Some(hook) = desired.hook(key) else {
             continue;
         };
@@ -46,6 +52,14 @@ pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
             _ if !desired.runs_hooks() => State::Skipped.because(Reason::HooksAreOff),
             None if is_due => State::Pending.because(Reason::Gated),
             Some(state) if is_due || !matches!(state, State::Pending | State::Failed) => continue,
+            _ if was_ordinary && events().any(HookEvent::is_of_sync) => {
+                match context.observer.cache().get(key) {
+                    Seen::Present(live) if live.digest == Some(object.digest) => {
+                        State::Unchanged.into()
+                    }
+                    _ => State::Finished.because(Reason::HookDone),
+                }
+            }
             _ if events().any(is_of_revision) => State::Finished.because(Reason::HookDone),
             _ => State::Skipped.because(Reason::HookOfOtherEvents(
                 hook.events.iter().copied().collect(),
