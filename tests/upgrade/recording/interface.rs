@@ -153,7 +153,13 @@ pub fn of_a_set(release: &Release, plane: &ControlPlane) -> Facts {
     let problem = pod.wait_for_problem("shop/web");
     facts.insert(format!("pod /ready says {problem}"));
     let report = eventually("/status shows the problem", || {
-        Some(pod.status()).filter(|report| !items(&report.0["problems"]).is_empty())
+        let report = pod.status();
+        // A pass that follows the repair turns "changed" back into "unchanged".
+        let shows_repair = report.state("ConfigMap/settings") == "changed";
+        if !shows_repair {
+            edit();
+        }
+        Some(report).filter(|report| shows_repair && !items(&report.0["problems"]).is_empty())
     });
     facts.extend(fields("pod /status $", &report.0));
     pod.stop();
