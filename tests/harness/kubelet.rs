@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::client::MERGE_PATCH;
+use super::watch::Watch;
 use super::{Client, Manifest, RUNTIME, Task, object};
 
 /// What becomes of a pod.
@@ -90,20 +91,10 @@ struct Node {
 
 impl Node {
     async fn watch(&self) -> reqwest::Result<()> {
-        let mut stream = self
-            .cluster
-            .prepare("GET", "/api/v1/pods?watch=true&resourceVersion=0")
-            .send()
-            .await?;
-        let mut buffer = Vec::new();
-        while let Some(chunk) = stream.chunk().await? {
-            buffer.extend_from_slice(&chunk);
-            while let Some(end) = buffer.iter().position(|&byte| byte == b'\n') {
-                let event: Value = serde_json::from_slice(&buffer[..end]).unwrap_or_default();
-                buffer.drain(..=end);
-                if event["type"] == "ADDED" || is_terminating(&event["object"]) {
-                    self.tend(&event["object"]).await;
-                }
+        let mut watch = Watch::open(&self.cluster, "/api/v1/pods", "0").await?;
+        while let Some(event) = watch.next().await? {
+            if event["type"] == "ADDED" || is_terminating(&event["object"]) {
+                self.tend(&event["object"]).await;
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! A loopback server that stands in for a router, an admission webhook or a download site.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use super::server::Request;
-use super::server::{Script, Server, response};
+use super::server::{LOOPBACK, Script, Server, response};
 use super::temp_dir;
 use super::tls::Authority;
 
@@ -24,18 +25,20 @@ pub struct Mock {
 
 impl Mock {
     pub fn http() -> Self {
-        Self::start("http", None)
+        Self::at(LOOPBACK, None)
     }
 
     /// Serves TLS for 127.0.0.1 and these host names, under a CA of its own.
     pub fn https(hosts: &[&str]) -> Self {
         let authority = Authority::generate();
-        let mock = Self::start("https", Some(authority.server_config(hosts)));
+        let mock = Self::at(LOOPBACK, Some(authority.server_config(hosts)));
         std::fs::write(mock.ca_file(), authority.pem()).unwrap();
         mock
     }
 
-    fn start(scheme: &'static str, tls: Option<Arc<ServerConfig>>) -> Self {
+    /// Only the real node and its pods may listen elsewhere than on loopback.
+    pub fn at(address: SocketAddr, tls: Option<Arc<ServerConfig>>) -> Self {
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let script = Script::new(|_| (200, Vec::new()));
         let shared = script.clone();
         let handler = Arc::new(move |request| {
@@ -49,7 +52,7 @@ impl Mock {
             .boxed()
         });
         Self {
-            server: Server::start(tls, handler),
+            server: Server::start_at(address, tls, handler),
             scheme,
             script,
             files: temp_dir(),

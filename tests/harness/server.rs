@@ -1,7 +1,7 @@
 //! The loopback HTTP server under the fault proxy and the mocks.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,6 +19,9 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::{RUNTIME, Task};
+
+/// Any free port there.
+pub const LOOPBACK: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -84,7 +87,11 @@ pub struct Server {
 
 impl Server {
     pub fn start(tls: Option<Arc<ServerConfig>>, handler: Handler) -> Self {
-        let (listener, address) = listen();
+        Self::start_at(LOOPBACK, tls, handler)
+    }
+
+    pub fn start_at(address: SocketAddr, tls: Option<Arc<ServerConfig>>, handler: Handler) -> Self {
+        let (listener, address) = listen_at(address);
         let (reachable, mut state) = watch::channel(true);
         let task = Task::spawn(async move {
             let mut connections = JoinSet::new();
@@ -113,9 +120,13 @@ impl Server {
 }
 
 pub fn listen() -> (TcpListener, SocketAddr) {
+    listen_at(LOOPBACK)
+}
+
+fn listen_at(address: SocketAddr) -> (TcpListener, SocketAddr) {
     let listener = RUNTIME
-        .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
-        .expect("listen on loopback");
+        .block_on(TcpListener::bind(address))
+        .expect("listen");
     let address = listener.local_addr().unwrap();
     (listener, address)
 }

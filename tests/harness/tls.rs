@@ -43,18 +43,19 @@ impl Authority {
 
     pub fn server_config(&self, hosts: &[&str]) -> Arc<ServerConfig> {
         let (certificate, key) = self.issue(hosts);
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap();
-        let config = config.with_no_client_auth();
-        Arc::new(
-            config
-                .with_single_cert(vec![certificate.der().clone()], key)
-                .unwrap(),
-        )
+        server_config(certificate.der().to_vec(), key.serialize_der())
     }
+}
+
+/// From a certificate and its PKCS #8 key, both in DER.
+pub fn server_config(certificate: Vec<u8>, key: Vec<u8>) -> Arc<ServerConfig> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.into()));
+    Arc::new(config.unwrap())
 }
 
 /// A client for loopback servers that trusts this CA, if any, and no other.
