@@ -5,7 +5,10 @@ mod harness;
 
 mod checksums;
 mod deploy;
+mod helm;
 mod leadership;
+mod migration;
+mod operator;
 mod reloading;
 mod rig;
 mod waiting;
