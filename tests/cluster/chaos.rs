@@ -19,14 +19,9 @@ const ONE_PASS: [&str; 3] = ["--run-once", "--allow-prune", "many"];
 
 #[test]
 fn crashes_and_faults_leak_nothing_and_harm_no_bystander() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (seed, rounds) = (
-        setting("SYNC_CHAOS_SEED", 1),
-        setting("SYNC_CHAOS_ROUNDS", 8),
-    );
+    let seed = seed();
     let mut world = World::new(seed);
-    for round in 1..=rounds {
+    for round in 1..=rounds() {
         println!("seed {seed}, round {round}");
         for _ in 0..world.rng.usize(1..=2) {
             world.change_bundle();
@@ -39,6 +34,18 @@ fn crashes_and_faults_leak_nothing_and_harm_no_bystander() {
     }
     println!("{} runs were killed", world.kills);
     world.s.assert_settled();
+}
+
+pub fn seed() -> u64 {
+    setting("SYNC_CHAOS_SEED", 1)
+}
+
+pub fn rounds() -> u64 {
+    setting("SYNC_CHAOS_ROUNDS", 8)
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
 struct World {
@@ -237,7 +244,7 @@ fn values(objects: &BTreeMap<String, Value>) -> BTreeMap<&str, &str> {
         .collect()
 }
 
-fn random_fault(rng: &mut Rng) -> Fault {
+pub fn random_fault(rng: &mut Rng) -> Fault {
     match rng.u8(..40) {
         0 => Fault::DropRequest,
         1 | 2 => Fault::DropResponse,

@@ -7,6 +7,7 @@ mod applying;
 mod awaited;
 mod binding;
 mod chaos;
+mod chaos_releases;
 mod checksums;
 mod connecting;
 mod corpus;
