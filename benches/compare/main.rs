@@ -12,6 +12,7 @@ mod pod;
 mod race;
 mod table;
 mod usage;
+mod waves;
 mod workload;
 
 use std::process::ExitCode;
@@ -37,6 +38,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("foreign", pod::foreign),
     ("idle", pod::idle),
     ("hash", hash::hash),
+    ("waves", waves::waves),
     ("hub-small", hub::small),
     ("hub-large", hub::large),
     ("hub-targets", hub::targets),

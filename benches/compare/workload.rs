@@ -30,6 +30,13 @@ impl Workload {
         workload
     }
 
+    /// Changes each object of [`Self::apps`].
+    pub fn map(mut self, change: impl FnMut(Value) -> Value) -> Self {
+        self.objects = self.objects.into_iter().map(change).collect();
+        self.save();
+        self
+    }
+
     pub fn copy_of(source: &Path) -> Self {
         let mut workload = Self {
             objects: Vec::new(),
