@@ -125,10 +125,7 @@ fn orphans_carry_their_waves_and_dependencies() {
 #[test]
 fn a_fail_closed_webhook_that_stays_keeps_its_service_and_its_server() {
     let s = Scenario::shared();
-    let target = json!({"service": {"namespace": s.namespace, "name": "hook"}});
-    let webhook = Mock::https(&[])
-        .webhook("Validating", &s.namespace, "things")
-        .with("/webhooks/0/clientConfig", target);
+    let webhook = served_by(&s, "hook");
     s.add_all([
         webhook.clone(),
         service("hook"),
@@ -150,4 +147,26 @@ fn a_fail_closed_webhook_that_stays_keeps_its_service_and_its_server() {
         .annotate(&webhook.key(), "syncpod.dev/protect", Value::Null);
     s.run(&["--uninstall"]).exits(0);
     assert!(!s.cluster.exists("Service/hook") && !s.cluster.exists(&s.record()));
+}
+
+#[test]
+fn what_serves_a_webhook_that_is_released_is_released_with_it() {
+    let s = Scenario::shared();
+    let webhook = served_by(&s, "hook").annotated("syncpod.dev/prune", "false");
+    s.add_all([webhook.clone(), service("hook"), deployment("hook")])
+        .sync();
+
+    let report = s.run(&["--uninstall", "-o", "json"]).exits(0).report();
+
+    assert_eq!(
+        report.keys("released"),
+        ["Deployment.apps/hook", "Service/hook", &webhook.key()]
+    );
+}
+
+fn served_by(s: &Scenario, service: &str) -> Value {
+    let target = json!({"service": {"namespace": s.namespace, "name": service}});
+    Mock::https(&[])
+        .webhook("Validating", &s.namespace, "things")
+        .with("/webhooks/0/clientConfig", target)
 }

@@ -64,6 +64,7 @@ pub struct Guard<'a> {
     our_roles: Memo<BTreeSet<Key>>,
     /// The webhook configurations that were ours when the pass began.
     webhook_keys: Vec<Key>,
+    released: RefCell<BTreeSet<Key>>,
     webhooks: Memo<Vec<Configuration>>,
 }
 
@@ -84,6 +85,7 @@ impl<'a> Guard<'a> {
             pods: Memo::new(),
             our_roles: Memo::new(),
             webhook_keys: Vec::new(),
+            released: RefCell::default(),
             webhooks: Memo::new(),
         }
     }
@@ -101,6 +103,14 @@ impl<'a> Guard<'a> {
 
     pub fn mark_deleted(&self, uid: &str) {
         self.cascade.borrow_mut().mark_deleted(uid);
+    }
+
+    pub fn mark_released(&self, key: &Key) {
+        self.released.borrow_mut().insert(key.clone());
+    }
+
+    pub fn is_released(&self, key: &Key) -> bool {
+        self.released.borrow().contains(key)
     }
 
     pub async fn before_deletion(&self, live: &Live, object: &Value) -> Option<Hold> {

@@ -10,7 +10,7 @@ use crate::{
     diff,
     object::{Api, Key, Live},
     plan::{
-        Orphan, Outcome, Reason, State,
+        Hold, Orphan, Outcome, Reason, State,
         prune::{self, PruneAction},
     },
     reconcile::{
@@ -156,6 +156,9 @@ impl Pruner {
                 outcome
             }
         };
+        if outcome.state == State::Released {
+            guard.mark_released(&live.key);
+        }
         Ok(Some(outcome))
     }
 
@@ -209,7 +212,13 @@ impl Pruner {
                 State::Protected.because(Reason::ProtectedByNamespace),
             ));
         }
-        let hold = guard.before_deletion(live, object).await;
-        Ok(hold.map_or(PruneAction::Delete, PruneAction::from))
+        Ok(match guard.before_deletion(live, object).await {
+            // A later pass would not know of the configuration any more, so what serves it stays with it.
+            Some(Hold::ServesWebhook(configuration)) if guard.is_released(&configuration) => {
+                PruneAction::Release
+            }
+            Some(hold) => hold.into(),
+            None => PruneAction::Delete,
+        })
     }
 }
