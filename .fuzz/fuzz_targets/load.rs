@@ -17,14 +17,17 @@ mod object {
     mod digest;
     mod health;
     mod health_check;
-    mod hook;
+    pub mod hook;
     mod key;
     pub mod marks;
+    pub mod order;
     pub mod path;
     pub mod pod;
     pub mod secret;
 
-    pub use self::{api::*, desired::*, digest::*, health::*, health_check::*, key::*};
+    pub use self::{
+        api::*, desired::*, digest::*, health::*, health_check::*, hook::*, key::*, order::*,
+    };
 }
 
 use bundle::{Bundle, File, Input};

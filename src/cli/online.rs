@@ -46,10 +46,12 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         policy.empty_pipe = bundle.empty_pipe.clone().filter(|_| !may_be_empty);
         log_warnings(&bundle.warnings);
     }
-    // The embedded bundle's delete hooks are not for another set.
+    // An uninstall needs only the bundle's delete hooks. The embedded ones are not for another set.
     let is_other_set = cli.mode.uninstall && cli.bundle.names_other_set(&bundle);
     let mut bundle = cli.bundle.desired(bundle);
-    bundle.no_hooks |= is_other_set || cli.mode.keep_objects;
+    if is_other_set || cli.mode.keep_objects {
+        bundle.objects.clear();
+    }
     let prober = Prober::new(
         cli.router.router_address.clone(),
         cli.router.router_ca.as_deref(),
