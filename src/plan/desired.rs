@@ -220,6 +220,10 @@ impl DesiredSet {
 
     /// The hooks to run for this event, in their order.
     pub fn hooks_of(&self, event: HookEvent) -> Vec<Key> {
+        self.hooks_of_any(&[event])
+    }
+
+    pub fn hooks_of_any(&self, events: &[HookEvent]) -> Vec<Key> {
         let mut hooks = Vec::new();
         for (key, object) in self
             .applicable()
@@ -229,7 +233,7 @@ impl DesiredSet {
                 .directives
                 .hook
                 .as_ref()
-                .filter(|hook| hook.events.contains(&event))
+                .filter(|hook| events.iter().any(|event| hook.events.contains(event)))
             {
                 let is_late = hook.is_argo && hook::runs_to_completion(key.kind_str());
                 hooks.push((

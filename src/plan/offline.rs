@@ -10,6 +10,7 @@ use super::{
     policy::Policy,
     rbac::Grants,
     step::Plan,
+    webhooks,
 };
 use crate::{
     inventory::Owner,
@@ -79,6 +80,7 @@ impl<'a> OfflinePlanner<'a> {
 pub(super) fn as_applied(key: &Key, object: &Object) -> Arc<Live> {
     let mut live = Live::new(&key.kind(), &object.value());
     live.key = key.clone();
+    live.json = webhooks::is_configuration(key).then(|| object.value().to_string().into());
     live.digest = Some(object.digest);
     Arc::new(live)
 }

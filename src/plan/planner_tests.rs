@@ -55,7 +55,8 @@ fn manifests(keys: &[&str]) -> Vec<Value> {
 
 fn webhook(mut configuration: Value) -> Value {
     let rule = json!({"apiGroups": ["x.test"], "resources": ["things"], "operations": ["*"]});
-    configuration["webhooks"] = json!([{"rules": [rule]}]);
+    configuration["webhooks"] =
+        json!([{"rules": [rule], "clientConfig": {"service": {"namespace": "a", "name": "s"}}}]);
     configuration
 }
 
@@ -255,9 +256,40 @@ fn a_revision_resumes_after_the_gates_that_it_has_passed() {
 }
 
 #[test]
+fn an_upgrade_that_owes_post_install_hooks_runs_its_own_post_hooks_too() {
+    let mut earlier = Revision::new(
+        "earlier".into(),
+        HookEvent::PreInstall,
+        HookEvent::PostInstall,
+    );
+    earlier.done.insert(HookEvent::PreInstall);
+    let mut observed = Observed::default();
+    observed.record.revision = Some(earlier);
+    let upgraded = || hook("Job.batch/a/u", "post-upgrade");
+    for (desired, expected) in [
+        (vec![upgraded()], "wait ; post-upgrade u"),
+        (
+            vec![upgraded(), hook("Job.batch/a/i", "post-install")],
+            "wait ; post-install i u",
+        ),
+    ] {
+        assert_eq!(outline(&plan(desired, &observed, false)), expected);
+    }
+}
+
+#[test]
 fn teardown_goes_backwards_and_keeps_an_operator_until_its_resources_are_gone() {
     let operator = || manifest("Deployment.apps/a/operator");
     let thing = || manifest("Served.x.test/a/t");
+    let dependent_operator = || {
+        annotated(
+            "Deployment.apps/a/operator",
+            DEPENDS_ON,
+            "Served.x.test/cert",
+        )
+    };
+    let mut finalized = thing();
+    finalized["metadata"]["finalizers"] = json!(["x.test/clean-up"]);
     for (live, desired, expected) in [
         (
             vec![
@@ -294,9 +326,41 @@ fn teardown_goes_backwards_and_keeps_an_operator_until_its_resources_are_gone() 
             "prune app; gone; prune t; gone; prune operator",
         ),
         (
-            vec![annotated("Service/a/s", WAVE, "1"), manifest(WEBHOOK)],
+            vec![
+                annotated("Service/a/s", WAVE, "1"),
+                webhook(manifest(WEBHOOK)),
+            ],
             vec![],
             "prune w; prune s",
+        ),
+        (
+            vec![
+                annotated("Service/a/other", WAVE, "1"),
+                webhook(manifest(WEBHOOK)),
+                thing(),
+            ],
+            vec![],
+            "prune other; gone; prune t; gone; prune w",
+        ),
+        // An operator that depends on one resource still outlives the others.
+        (
+            vec![
+                dependent_operator(),
+                thing(),
+                manifest("Served.x.test/a/cert"),
+            ],
+            vec![],
+            "prune t; gone; prune operator; gone; prune cert",
+        ),
+        (
+            vec![
+                dependent_operator(),
+                finalized,
+                manifest("Served.x.test/a/cert"),
+                annotated("Secret/a/app", DEPENDS_ON, "Served.x.test/t"),
+            ],
+            vec![],
+            "prune app; gone; prune t; gone; prune operator; gone; prune cert",
         ),
         (
             vec![operator(), manifest("ConfigMap/a/c")],

@@ -66,7 +66,9 @@ impl Remedy {
             Self::RunAgain => f.write_str("a new bundle, or another one-off run"),
             Self::FinishRelease => f.write_str("a release whose waves and hooks all succeed"),
             Self::RemoveObject(key) => write!(f, "the deletion of {key}"),
-            Self::LiftHoldsOrSkipHooks => f.write_str("let the delete hooks run, or --no-hooks"),
+            Self::LiftHoldsOrSkipHooks => {
+                f.write_str("lift the other holds and fix any hook that failed, or --no-hooks")
+            }
             Self::InstallApi => f.write_str("install that API"),
             Self::StopOtherWriter => {
                 f.write_str("stop the other writer, or list the field in syncpod.dev/ignore")

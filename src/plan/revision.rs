@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{desired::DesiredSet, observed::Observed};
+use super::{desired::DesiredSet, observed::Observed, teardown};
 use crate::{
     inventory::Revision,
     object::{HookEvent, Key, Object},
@@ -16,12 +16,20 @@ pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
     let is_applied = observed.record.applied_hash.as_ref() == Some(&hash);
     let (pre, post) = match stored {
         Some(stored) if stored.hash == hash => return Some(stored.clone()),
-        Some(earlier) => events_after(earlier),
+        Some(earlier) => events_after(earlier, desired, observed),
         None if is_applied || !desired.is_ordered() => return None,
         None if observed.is_first_install => (HookEvent::PreInstall, HookEvent::PostInstall),
         None => (HookEvent::PreUpgrade, HookEvent::PostUpgrade),
     };
-    let is_on_cluster = stored.is_none() && matches_cluster(desired, observed);
+    let is_on_cluster = match stored {
+        None => matches_cluster(desired, observed),
+        // An uninstall that stopped at its first hooks has deleted nothing.
+        Some(earlier) => {
+            is_applied
+                && earlier.is_due(HookEvent::PreDelete)
+                && has_ordinary_objects(desired, observed, false)
+        }
+    };
     let mut revision = with_empty_events_done(Revision::new(hash, pre, post), desired);
     revision.complete = is_on_cluster || !desired.is_ordered();
     Some(revision)
@@ -39,12 +47,21 @@ pub fn for_uninstall(desired: &DesiredSet, observed: &Observed) -> Option<Revisi
     (is_installed && is_needed).then(|| with_empty_events_done(revision, desired))
 }
 
-/// An install hook that has not succeeded is still owed, so a corrected bundle runs it.
-fn events_after(earlier: &Revision) -> (HookEvent, HookEvent) {
-    let was_uninstalled = earlier.is_uninstall() && !earlier.is_due(HookEvent::PreDelete);
+/// An install event that has not succeeded is still owed, so a corrected bundle runs it. What an
+/// uninstall left behind, such as a claim, makes the next revision an upgrade.
+fn events_after(
+    earlier: &Revision,
+    desired: &DesiredSet,
+    observed: &Observed,
+) -> (HookEvent, HookEvent) {
+    let is_left_behind = |key: &Key| !teardown::is_pruned_last(key) && desired.hook(key).is_none();
+    let was_uninstalled =
+        earlier.is_uninstall() && !observed.owned.iter().any(|live| is_left_behind(&live.key));
+    let owes_post_install = earlier.is_due(HookEvent::PostInstall)
+        && !desired.hooks_of(HookEvent::PostInstall).is_empty();
     if was_uninstalled || earlier.is_due(HookEvent::PreInstall) {
         (HookEvent::PreInstall, HookEvent::PostInstall)
-    } else if earlier.is_due(HookEvent::PostInstall) {
+    } else if owes_post_install {
         (HookEvent::PreUpgrade, HookEvent::PostInstall)
     } else {
         (HookEvent::PreUpgrade, HookEvent::PostUpgrade)
@@ -63,30 +80,44 @@ fn with_empty_events_done(mut revision: Revision, desired: &DesiredSet) -> Revis
 /// so. That is the case if the record was lost, or if a `sync` that applied hooks as ordinary
 /// objects had a failure and so stored no hash.
 fn matches_cluster(desired: &DesiredSet, observed: &Observed) -> bool {
+    let may_be_absent = !observed.record_lost && observed.record.applied_hash.is_none();
+    let is_current = version_check(observed);
+    let hooks = Vec::from_iter(
+        desired
+            .wanted()
+            .filter(|(key, _)| desired.hook(key).is_some()),
+    );
+    let has_hooks = !hooks.is_empty()
+        && hooks
+            .iter()
+            .all(|(key, object)| is_current(key, object) == Some(true));
+    (observed.record_lost || has_hooks) && has_ordinary_objects(desired, observed, may_be_absent)
+}
+
+fn has_ordinary_objects(desired: &DesiredSet, observed: &Observed, may_be_absent: bool) -> bool {
+    let is_current = version_check(observed);
+    let mut ordinary = desired
+        .wanted()
+        .filter(|(key, _)| desired.hook(key).is_none());
+    ordinary.all(|(key, object)| {
+        is_current(key, object).unwrap_or(may_be_absent || object.directives.if_served)
+    })
+}
+
+/// Says whether the cluster has, or for a Job has had, this version of an object. `None` if it has none.
+fn version_check(observed: &Observed) -> impl Fn(&Key, &Object) -> Option<bool> {
     let digests: HashMap<_, _> = observed
         .owned
         .iter()
         .map(|live| (&live.key, live.digest))
         .collect();
-    // `None` for an object that is absent.
-    let is_current = |key: &Key, object: &Object| {
+    move |key, object| {
         let has_run = || Some(observed.record.jobs.get(key)?.digest == object.digest.to_string());
         digests
             .get(key)
             .map(|digest| *digest == Some(object.digest))
             .or_else(has_run)
-    };
-    let is_hook = |(_, object): &(_, &std::sync::Arc<Object>)| object.directives.hook.is_some();
-    let (hooks, ordinary): (Vec<_>, Vec<_>) = desired.wanted().partition(is_hook);
-    let may_be_absent = !observed.record_lost && observed.record.applied_hash.is_none();
-    let ordinary_match = ordinary.iter().all(|(key, object)| {
-        is_current(key, object).unwrap_or(may_be_absent || object.directives.if_served)
-    });
-    let hooks_match = !hooks.is_empty()
-        && hooks
-            .iter()
-            .all(|(key, object)| is_current(key, object) == Some(true));
-    ordinary_match && (observed.record_lost || hooks_match)
+    }
 }
 
 #[cfg(test)]
@@ -128,7 +159,6 @@ mod tests {
                 "pre-upgrade post-upgrade",
             ),
             (PreUpgrade, PostUpgrade, &[], "pre-upgrade post-upgrade"),
-            (PreDelete, PostDelete, &[], "pre-upgrade post-upgrade"),
             (
                 PreDelete,
                 PostDelete,
@@ -182,6 +212,23 @@ mod tests {
                 expected,
                 "{observed:?}"
             );
+        }
+    }
+
+    #[test]
+    fn what_an_uninstall_left_behind_is_upgraded_or_still_complete() {
+        let desired = bundle();
+        for (done, expected) in [
+            (&[][..], "complete"),
+            (&[PreDelete], "pre-upgrade post-upgrade"),
+        ] {
+            let mut uninstall = Revision::new(String::new(), PreDelete, PostDelete);
+            uninstall.done.extend(done);
+            let mut observed = Observed::default();
+            observed.owned.push(live_as_applied(&desired, "Secret/a/s"));
+            observed.record.revision = Some(uninstall);
+            observed.record.applied_hash = desired.hash().map(|hash| hash.to_string());
+            assert_eq!(outline(for_sync(&desired, &observed)), expected);
         }
     }
 

@@ -76,7 +76,13 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
 
 /// All steps of one event; none if it is not due.
 pub fn hook_steps(desired: &DesiredSet, revision: &Revision, event: HookEvent) -> Vec<Step> {
-    let keys = desired.hooks_of(event);
+    // An upgrade that makes up for post-install hooks runs its own post hooks with them.
+    let keys = match (revision.pre, event) {
+        (HookEvent::PreUpgrade, HookEvent::PostInstall) => {
+            desired.hooks_of_any(&[event, HookEvent::PostUpgrade])
+        }
+        _ => desired.hooks_of(event),
+    };
     if keys.is_empty() || !revision.is_due(event) {
         return Vec::new();
     }

@@ -11,7 +11,8 @@ use crate::object::{Key, Live, is_built_in, order};
 /// Within a wave, in the order of deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Class {
-    /// Their operator must outlive them, to run their finalizers.
+    /// Custom resources whose operator must outlive them, to run their finalizers.
+    Finalized,
     CustomResources,
     /// Webhook configurations and APIServices, which must not outlive what serves them.
     Extensions,
@@ -26,6 +27,8 @@ struct Position {
     class: Class,
     /// The length of the longest chain of objects that depend on it.
     dependents: usize,
+    /// What is here only because it depends on a custom resource may be the operator of another.
+    is_built_in: bool,
     stage: Reverse<Stage>,
 }
 
@@ -45,9 +48,9 @@ pub fn in_order(orphans: Vec<Orphan>, policy: &Policy) -> Vec<Step> {
     let mut groups = groups.into_iter().peekable();
     while let Some((position, orphans)) = groups.next() {
         steps.push(Step::Prune(orphans));
-        let is_custom = position.class == Class::CustomResources;
         let must_be_gone = groups.peek().is_some_and(|(next, _)| {
-            let ends_custom_resources = is_custom && next.class != position.class;
+            let is_other_class = next.class != position.class || next.is_built_in;
+            let ends_custom_resources = !position.is_built_in && is_other_class;
             ends_custom_resources
                 || next.wave != position.wave
                 || next.dependents > position.dependents
@@ -103,39 +106,54 @@ fn positions(orphans: &[Orphan], policy: &Policy) -> Vec<Position> {
             .map(|order| order.and_then(|order| order.wave)),
     );
 
-    // A webhook configuration goes no later than any Service, and resources that name no wave go
-    // no later than the configurations, after which they were written.
-    let last_wave_of = |is_counted: &dyn Fn(&Key) -> bool| {
-        let counted = keys
-            .iter()
-            .zip(&named_waves)
-            .filter(|(key, _)| is_counted(key));
-        counted.map(|(_, wave)| wave.unwrap_or_default()).max()
-    };
-    let service_wave = last_wave_of(&|key| key.kind_str() == "Service");
-    let webhook_wave = last_wave_of(&webhooks::is_configuration)
-        .map(|wave| wave.max(service_wave.unwrap_or(wave)));
-    let position = |(key, named): (&&Key, &Option<i32>)| {
-        let wave = named.unwrap_or_default();
-        let (class, at_least) = match Stage::of(key) {
-            _ if is_custom_resource(key) => (
-                Class::CustomResources,
-                webhook_wave.filter(|_| named.is_none()),
-            ),
-            Stage::Extensions => (Class::Extensions, service_wave),
-            _ => (Class::Rest, None),
+    let index_of: HashMap<_, _> = keys.iter().copied().zip(0..).collect();
+    let wave_at = |index: usize| named_waves[index].unwrap_or_default();
+    let configurations = (0..keys.len()).filter(|index| webhooks::is_configuration(keys[*index]));
+    let configurations =
+        Vec::from_iter(configurations.map(|index| (orphans[index].live.value(), wave_at(index))));
+
+    // A webhook configuration is deleted no later than its Services. A resource that names no wave
+    // is deleted no later than the configurations that see it, after which it was written.
+    let position = |(index, orphan): (usize, &Orphan)| {
+        let Live {
+            key, finalizers, ..
+        } = &*orphan.live;
+        let mut waves = vec![wave_at(index)];
+        let class = if is_custom_resource(key) {
+            let seeing = configurations
+                .iter()
+                .filter(|(object, _)| webhooks::sees_group(object, key.kind().group()));
+            waves.extend(
+                seeing
+                    .map(|(_, wave)| *wave)
+                    .filter(|_| named_waves[index].is_none()),
+            );
+            if finalizers.is_empty() {
+                Class::CustomResources
+            } else {
+                Class::Finalized
+            }
+        } else if Stage::of(key) == Stage::Extensions {
+            let services = webhooks::required_services(&orphan.live.value());
+            waves.extend(
+                services
+                    .iter()
+                    .filter_map(|service| index_of.get(service).copied().map(wave_at)),
+            );
+            Class::Extensions
+        } else {
+            Class::Rest
         };
-        let wave = Reverse(wave.max(at_least.unwrap_or(wave)));
         Position {
-            wave,
+            wave: Reverse(waves.into_iter().max().unwrap_or_default()),
             class,
             dependents: 0,
+            is_built_in: !is_custom_resource(key),
             stage: Reverse(Stage::of(key)),
         }
     };
-    let mut positions = Vec::from_iter(keys.iter().zip(&named_waves).map(position));
+    let mut positions = Vec::from_iter(orphans.iter().enumerate().map(position));
 
-    let index_of: HashMap<_, _> = keys.iter().copied().zip(0..).collect();
     let needs = keys.iter().zip(&orders).map(|(key, order)| {
         let references = order.iter().flat_map(|order| &order.depends_on);
         let find = |reference| {

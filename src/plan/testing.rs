@@ -68,7 +68,11 @@ pub fn owned_object(key: &str) -> Arc<Live> {
 pub fn owned_from(mut manifest: Value) -> Arc<Live> {
     let key = key(&manifest);
     owner().mark(&mut manifest, &key, Digest::of_bytes(""), false);
-    Arc::new(Live::new(&key.kind(), &manifest))
+    let json = Some(manifest.to_string().into());
+    Arc::new(Live {
+        json,
+        ..Live::new(&key.kind(), &manifest)
+    })
 }
 
 pub fn live_as_applied(desired: &DesiredSet, key: &str) -> Arc<Live> {

@@ -5,8 +5,11 @@ use serde_json::Value;
 use crate::object::{Key, pod::items};
 
 pub fn is_configuration(key: &Key) -> bool {
-    key.kind_str()
-        .ends_with("WebhookConfiguration.admissionregistration.k8s.io")
+    is_configuration_kind(key.kind_str())
+}
+
+pub fn is_configuration_kind(kind: &str) -> bool {
+    kind.ends_with("WebhookConfiguration.admissionregistration.k8s.io")
 }
 
 /// Whether a webhook of this configuration is called when such a resource is created or updated.
@@ -20,6 +23,14 @@ pub fn intercepts(configuration: &Value, group: &str, plural: &str) -> bool {
             && has(&rule["resources"], &[plural, &format!("{plural}/*"), "*/*"])
             && has(&rule["operations"], &["CREATE", "UPDATE"])
     })
+}
+
+/// Whether a rule of this configuration names the API group.
+pub fn sees_group(configuration: &Value, group: &str) -> bool {
+    let rules = items(&configuration["webhooks"]).flat_map(|webhook| items(&webhook["rules"]));
+    rules
+        .flat_map(|rule| items(&rule["apiGroups"]))
+        .any(|name| name == "*" || name == group)
 }
 
 /// The Services without which this configuration makes the server refuse requests.

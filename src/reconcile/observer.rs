@@ -16,7 +16,7 @@ use crate::{
     cluster::{Cache, Change, Cluster, Detail, Query},
     inventory::Record,
     object::{Api, Key, Kind, Live, is_built_in},
-    plan::{self, Observed, teardown},
+    plan::{self, Observed, teardown, webhooks},
 };
 
 pub struct Observer {
@@ -216,6 +216,9 @@ impl Observer {
     }
 
     fn query(&self, api: &Arc<Api>, detail: Detail) -> Query {
+        // Teardown needs to know which Services a webhook configuration calls.
+        let is_webhook = webhooks::is_configuration_kind(api.kind.as_str());
+        let detail = if is_webhook { Detail::Whole } else { detail };
         Query::all(api, None, detail)
             .labelled(self.config.owner.selector())
             .with_health(self.desired.read().health().clone())
