@@ -1,3 +1,6 @@
+# Rollout's phases and counts, and AnalysisRun, were checked against argoproj/argo-rollouts:
+# utils/rollout/rolloututil.go, rollout/bluegreen.go, pkg/apis/rollouts/v1alpha1/analysis_types.go.
+
 - groups: [argoproj.io]
   kinds: [Rollout]
   steps:
@@ -10,6 +13,8 @@
     - progressing: {condition: InvalidSpec, is: true}
     - progressing: {field: /status/phase, values: [Degraded, Progressing]}
     - ready: {field: /status/phase, values: [Healthy]}
+    # Paused hides whether pods are available. Unlike replicas, HPAReplicas leaves out a blue-green preview.
+    - reach: {field: /status/availableReplicas, wanted: /status/HPAReplicas}
     - ready: {field: /spec/paused, values: [true]}
     - progressing: {field: /status/phase}
     # Controllers before 1.0 write no phase.
@@ -20,7 +25,7 @@
 - groups: [argoproj.io]
   kinds: [AnalysisRun, Experiment]
   steps:
-    - failed: {field: /status/phase, values: [Failed, Error]}
+    - failed: {field: /status/phase, values: [Failed, Error, Inconclusive]}
     - expect: {field: /status/phase, values: [Successful]}
 # Running is not the end of an Argo Workflow.
 - groups: [argoproj.io]

@@ -1,3 +1,6 @@
+# Certificate, CertificateRequest and Order were checked against cert-manager/cert-manager:
+# pkg/apis/certmanager/v1/types_certificate.go and types_certificaterequest.go, pkg/apis/acme/v1/types_order.go.
+
 - groups: [cert-manager.io]
   kinds: [Certificate, Issuer, ClusterIssuer]
   steps:
@@ -7,6 +10,7 @@
   kinds: [CertificateRequest]
   steps:
     - failed: {condition: Ready, is: false, reasons: [Failed, Denied]}
+    - failed: {condition: Denied, is: true}
     - failed: {condition: InvalidRequest, is: true}
     - require: [Ready]
 - groups: [acme.cert-manager.io]

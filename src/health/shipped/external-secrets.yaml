@@ -1,3 +1,7 @@
+# The Ready condition of ExternalSecret, ClusterExternalSecret and the stores was checked against
+# external-secrets/external-secrets: apis/externalsecrets/v1/externalsecret_types.go and
+# clusterexternalsecret_types.go, pkg/controllers/secretstore/common.go.
+
 - groups: [generators.external-secrets.io]
   steps: []
 - groups: [external-secrets.io]

@@ -1,3 +1,6 @@
+# The conditions of a Gateway and of routes were checked against kubernetes-sigs/gateway-api:
+# apis/v1/gateway_types.go and shared_types.go.
+
 - groups: [gateway.networking.k8s.io]
   kinds: [GatewayClass]
   steps:

@@ -90,6 +90,7 @@ mod tests {
             Certificate.cert-manager.io | status: {conditions: [Ready=False/DoesNotExist]} | DoesNotExist
             Certificate.cert-manager.io | status: {conditions: [Ready=True@2]} | ready
             CertificateRequest.cert-manager.io | status: {conditions: [Ready=False/Denied]} | failed: Denied
+            CertificateRequest.cert-manager.io | status: {conditions: [Denied=True/Policy]} | failed: Policy
             Gateway.gateway.networking.k8s.io | status: {conditions: [Accepted=True]} | it has no Programmed condition yet
             Gateway.gateway.networking.k8s.io | status: {conditions: [Accepted=True, Programmed=True], listeners: [{conditions: [Conflicted=True]}]} | Conflicted is True
             HTTPRoute.gateway.networking.k8s.io | status: {parents: []} | it has no parents yet
@@ -102,12 +103,18 @@ mod tests {
             Rollout.argoproj.io | status: {phase: Paused, message: CanaryPauseStep} | phase is Paused: CanaryPauseStep
             Rollout.argoproj.io | status: {phase: Degraded, conditions: [Progressing=False/RolloutAborted]} | failed: RolloutAborted
             Rollout.argoproj.io | spec: {replicas: 2}, status: {updatedReplicas: 2} | availableReplicas is 0 of 2
+            Rollout.argoproj.io | spec: {paused: true}, status: {phase: Paused, HPAReplicas: 2} | availableReplicas is 0 of 2
+            Rollout.argoproj.io | spec: {paused: true}, status: {phase: Paused, replicas: 4, HPAReplicas: 2, availableReplicas: 2} | ready
+            AnalysisRun.argoproj.io | status: {phase: Inconclusive} | failed: phase is Inconclusive
             AnalysisRun.argoproj.io | status: {phase: Running} | phase is Running
             ScaledObject.keda.sh | status: {conditions: [Ready=True, Active=False]} | ready
             ScaledObject.keda.sh | status: {conditions: [Ready=True, Fallback=True]} | Fallback is True
+            ScaledObject.keda.sh | status: {conditions: [Ready=False/ScaledObjectCheckFailed, Paused=True]} | ScaledObjectCheckFailed
+            ScaledObject.keda.sh | status: {conditions: [Ready=Unknown, Paused=True]} | ready
             ExternalSecret.external-secrets.io | status: {conditions: [Ready=False/SecretSyncedError]} | SecretSyncedError
             SealedSecret.bitnami.com | status: {conditions: [Synced=True]} | ready
             Cluster.postgresql.cnpg.io | status: {phase: Switchover in progress, conditions: [Ready=True]} | phase is Switchover in progress
+            Cluster.postgresql.cnpg.io | status: {phase: Cluster in healthy state, conditions: [cnpg.io/hibernation=False/DeletingPods]} | DeletingPods
             Database.postgresql.cnpg.io | status: {applied: false, message: no role} | applied is false: no role
             Kafka.kafka.strimzi.io | status: {conditions: [NotReady=True/Creating]} | Creating
             ServiceMonitor.monitoring.coreos.com | spec: {} | ready
