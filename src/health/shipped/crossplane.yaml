@@ -1,3 +1,6 @@
+# The conditions of packages and definitions were checked against crossplane/crossplane:
+# apis/pkg/v1/conditions.go and apis/apiextensions/v1/conditions.go. The other rules were not.
+
 - groups: [pkg.crossplane.io]
   kinds: [Provider, Configuration, Function]
   steps:
@@ -10,6 +13,9 @@
   steps:
     - require: [Established]
     - ifPresent: [Offered]
+    # One that names a claim waits for Offered, which says that the claim's CRD is there.
+    - ready: {condition: Offered, is: true}
+    - progressing: {field: /spec/claimNames}
 - groups: [crossplane.io, upbound.io]
   kinds:
     - ClusterProviderConfig

@@ -1,3 +1,7 @@
+# Alert and Provider were checked against api/v1beta3/{alert,provider}_types.go of
+# fluxcd/notification-controller, and HelmRepository against docs/spec/v1/helmrepositories.md of
+# fluxcd/source-controller. Other kinds were not.
+
 - groups: [notification.toolkit.fluxcd.io]
   kinds: [Alert, Provider]
   steps: []

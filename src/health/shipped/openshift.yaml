@@ -1,8 +1,13 @@
+# DeploymentConfig and ClusterVersion were checked against openshift/api: apps/v1/types.go and
+# config/v1/types_cluster_version.go. Other kinds were not.
+
 - groups: [apps.openshift.io]
   kinds: [DeploymentConfig]
   steps:
-    - ready: {field: /spec/paused, values: [true]}
     - failed: {condition: Progressing, is: false, reasons: [ProgressDeadlineExceeded]}
+    # A paused one starts no new version, so only the pods that it has can come up.
+    - reach: {field: /status/availableReplicas, wanted: /status/replicas}
+    - ready: {field: /spec/paused, values: [true]}
     - reach: {field: /status/availableReplicas, wanted: /spec/replicas}
     - ready: {condition: Progressing, is: true, reasons: [NewReplicationControllerAvailable]}
     - progressing: {condition: Progressing, is: true}
@@ -16,6 +21,7 @@
   kinds: [IngressController, ClusterOperator, ClusterVersion]
   steps:
     - progressing: {condition: Degraded, is: true}
+    - progressing: {condition: Failing, is: true}
     - require: [Available]
     - ifPresent: [DeploymentReplicasAllAvailable]
     - progressing: {condition: Progressing, is: true}

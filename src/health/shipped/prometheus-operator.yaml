@@ -1,3 +1,6 @@
+# Reconciled and Available were checked against pkg/apis/monitoring/v1/types.go of
+# prometheus-operator/prometheus-operator. The rest was not.
+
 - groups: [monitoring.coreos.com]
   kinds: [Prometheus, PrometheusAgent, Alertmanager, ThanosRuler]
   readyIf: {field: /spec/paused, values: [true]}
