@@ -121,6 +121,18 @@ mod tests {
             Prometheus.monitoring.coreos.com | status: {conditions: [Reconciled=True, Available=Degraded]} | Available is Degraded
             Machine.cluster.x-k8s.io | status: {phase: Provisioned} | phase is Provisioned
             Machine.cluster.x-k8s.io | status: {phase: Failed} | failed: phase is Failed
+            MachineDeployment.cluster.x-k8s.io | status: {phase: Failed} | phase is Failed
+            MachineDeployment.cluster.x-k8s.io | status: {phase: Running, conditions: [Available=True, RollingOut=True]} | RollingOut is True
+            MachineDeployment.cluster.x-k8s.io | spec: {rollout: {strategy: {type: OnDelete}}}, status: {phase: Running, conditions: [Available=True, RollingOut=True]} | ready
+            AWSClusterTemplate.infrastructure.cluster.x-k8s.io | spec: {template: {spec: {}}} | ready
+            AWSCluster.infrastructure.cluster.x-k8s.io | status: {initialization: {provisioned: false}} | provisioned is false
+            CompositeResourceDefinition.apiextensions.crossplane.io | spec: {claimNames: {kind: Db}}, status: {conditions: [Established=True]} | claimNames is {\"kind\":\"Db\"}
+            CompositeResourceDefinition.apiextensions.crossplane.io | spec: {claimNames: {kind: Db}}, status: {conditions: [Established=True, Offered=True]} | ready
+            DeploymentConfig.apps.openshift.io | spec: {paused: true}, status: {replicas: 2, availableReplicas: 1} | availableReplicas is 1 of 2
+            DeploymentConfig.apps.openshift.io | spec: {paused: true, replicas: 2}, status: {replicas: 0} | ready
+            DeploymentConfig.apps.openshift.io | spec: {paused: true}, status: {conditions: [Progressing=False/ProgressDeadlineExceeded]} | failed: ProgressDeadlineExceeded
+            ClusterVersion.config.openshift.io | status: {conditions: [Available=True, Failing=True]} | Failing is True
+            KafkaRebalance.kafka.strimzi.io | metadata: {annotations: {strimzi.io/rebalance-template: 'true'}} | ready
             Provider.pkg.crossplane.io | status: {conditions: [Installed=True]} | it has no Healthy condition yet
             Bucket.s3.aws.upbound.io | status: {conditions: [Synced=True]} | it has no Ready condition yet
             ProviderConfig.aws.upbound.io | spec: {} | ready
