@@ -14,6 +14,8 @@ use crate::object::{Api, Key, Live, apis};
 #[derive(Clone, Copy, Debug)]
 pub enum Propagation {
     Background,
+    /// The object stays until its dependents are gone.
+    Foreground,
     Orphan,
     /// In the background, and without the grace period that only a kubelet ends.
     Immediate,
@@ -121,8 +123,13 @@ impl Cluster {
         live: &Live,
         propagation: Propagation,
     ) -> Result<Option<Value>, ApiError> {
+        let policy = match propagation {
+            Propagation::Foreground => "Foreground",
+            Propagation::Orphan => "Orphan",
+            Propagation::Background | Propagation::Immediate => "Background",
+        };
         let options = json!({
-            "propagationPolicy": if let Propagation::Orphan = propagation { "Orphan" } else { "Background" },
+            "propagationPolicy": policy,
             "gracePeriodSeconds": matches!(propagation, Propagation::Immediate).then_some(0),
             "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
             "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },

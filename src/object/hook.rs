@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::order::{self, InvalidOrder};
+use super::{
+    key::Key,
+    marks,
+    order::{self, InvalidOrder},
+};
 
 const HELM: &str = "helm.sh/hook";
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
@@ -40,6 +44,23 @@ pub struct Hook {
     pub is_argo: bool,
     pub delete_on_success: bool,
     pub delete_on_failure: bool,
+}
+
+/// Says on a hook's Job or Pod which run it is. A record that was lost is rebuilt from these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunMark {
+    /// The id of the run in the record.
+    pub id: String,
+    pub hook: Key,
+    pub event: HookEvent,
+    /// The hash of the bundle.
+    pub bundle: String,
+}
+
+impl RunMark {
+    pub fn read(metadata: &Value) -> Option<Self> {
+        serde_json::from_str(metadata["annotations"][marks::HOOK_RUN].as_str()?).ok()
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

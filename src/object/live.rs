@@ -6,6 +6,7 @@ use super::{
     Digest, Key, Kind, Tool,
     fields::{self, FieldSet, Manager},
     health::Health,
+    hook::RunMark,
     marks,
     order::Order,
     pod::items,
@@ -21,6 +22,7 @@ pub struct Live {
     pub finalizers: Box<[Box<str>]>,
     /// The wave and dependencies that it was applied with.
     pub order: Option<Box<Order>>,
+    pub hook_run: Option<Box<RunMark>>,
     pub owners: Box<[OwnerReference]>,
     /// The values of our marks, which may be another set's or a copy.
     pub owner_mark: Option<Box<str>>,
@@ -80,6 +82,7 @@ impl Live {
             terminating: !metadata["deletionTimestamp"].is_null(),
             finalizers: items(&metadata["finalizers"]).map(text).collect(),
             order: Order::read(metadata).unwrap_or_default().map(Box::new),
+            hook_run: RunMark::read(metadata).map(Box::new),
             owners: items(&metadata["ownerReferences"]).map(owner).collect(),
             owner_mark: metadata["annotations"][marks::OWNER]
                 .as_str()

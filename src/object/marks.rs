@@ -8,7 +8,7 @@ pub const OWNER: &str = "syncpod.dev/owner";
 pub const DIGEST: &str = "syncpod.dev/digest";
 /// Set on an object that existed before we first wrote it.
 pub const ADOPTED: &str = "syncpod.dev/adopted";
-/// Set on a hook's Job or Pod: the id of its run in the record.
+/// Set on a hook's Job or Pod: a `RunMark` as JSON.
 pub const HOOK_RUN: &str = "syncpod.dev/hook-run";
 
 pub const LABELS: [&str; 2] = [OWNED, PART_OF];

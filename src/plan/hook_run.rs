@@ -1,6 +1,6 @@
 //! Decides the next move in one run of a hook that is a Job or a Pod.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     body::Body,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     health,
     inventory::{HookRun, Owner, Ownership, RunState},
-    object::{Health, Hook, Key, Live, NotReady, Object, marks},
+    object::{Health, Hook, Key, Live, NotReady, Object, hook::RunMark, marks},
 };
 
 /// A Job's name becomes a label of its pods, which has at most this many characters.
@@ -44,13 +44,13 @@ pub fn new_run(key: &Key, object: &Object, id: String) -> HookRun {
     }
 }
 
-/// The manifest with the run's name and id, and without a TTL.
-pub fn body(run: &HookRun, object: &Object, owner: &Owner) -> Value {
+/// The manifest with the run's name and mark, and without a TTL.
+pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Value {
     let mut body = Body::new(&run.object, object, &[], &Value::Null);
     body.mark(owner, &run.object, false);
     let mut body = body.value;
     body["metadata"]["name"] = run.object.name().into();
-    body["metadata"]["annotations"][marks::HOOK_RUN] = run.id.as_str().into();
+    body["metadata"]["annotations"][marks::HOOK_RUN] = json!(mark).to_string().into();
     for (map, field) in [("metadata", "generateName"), ("spec", TTL)] {
         body.get_mut(map)
             .and_then(Value::as_object_mut)
@@ -59,10 +59,18 @@ pub fn body(run: &HookRun, object: &Object, owner: &Owner) -> Value {
     body
 }
 
+/// Whether a Job has pods that have not ended, or a Pod has not.
+pub fn is_running(object: &Value) -> bool {
+    let status = &object["status"];
+    status["active"].as_u64() > Some(0)
+        || status["phase"] == "Pending"
+        || status["phase"] == "Running"
+}
+
 /// `found` is the object that has the run's name now.
 pub fn next(run: &HookRun, found: Option<&Value>, owner: &Owner, policy: &Policy) -> Next {
     match found {
-        Some(found) if found["metadata"]["annotations"][marks::HOOK_RUN] == run.id => {
+        Some(found) if RunMark::read(&found["metadata"]).is_some_and(|mark| mark.id == run.id) => {
             follow(run, found)
         }
         _ if run.state == RunState::Running => {
@@ -114,7 +122,6 @@ fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::*;
     use crate::plan::testing::{self, annotated, hook, manifest};
@@ -124,7 +131,11 @@ mod tests {
     #[test]
     fn a_run_creates_its_object_once_and_replaces_only_an_earlier_hook() {
         let ours = |condition: &str| {
-            let mut job = annotated(JOB, marks::HOOK_RUN, "1a");
+            let mut job = annotated(
+                JOB,
+                marks::HOOK_RUN,
+                &json!({"id": "1a", "hook": JOB, "event": "pre-install", "bundle": ""}).to_string(),
+            );
             job["status"] = json!({"conditions": [{"type": condition, "status": "True"}]});
             Some(job)
         };

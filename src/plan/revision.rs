@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{desired::DesiredSet, observed::Observed, teardown};
 use crate::{
-    inventory::Revision,
-    object::{HookEvent, Key, Object},
+    inventory::{HookRun, Revision, RunState},
+    object::{Health, HookEvent, Key, Object},
 };
 
 /// The revision that the record should have for this bundle. `None` if there is nothing to resume
@@ -18,6 +18,7 @@ pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
         Some(stored) if stored.hash == hash => return Some(stored.clone()),
         Some(earlier) => events_after(earlier, desired, observed),
         None if is_applied || !desired.is_ordered() => return None,
+        None if observed.record_lost => return Some(rebuild(hash, desired, observed)),
         None if observed.is_first_install => (HookEvent::PreInstall, HookEvent::PostInstall),
         None => (HookEvent::PreUpgrade, HookEvent::PostUpgrade),
     };
@@ -33,6 +34,66 @@ pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
     let mut revision = with_empty_events_done(Revision::new(hash, pre, post), desired);
     revision.complete = is_on_cluster || !desired.is_ordered();
     Some(revision)
+}
+
+/// For a record that was lost. The Jobs and Pods of this bundle's hooks say what has run; a hook
+/// that left no object counts as run if what follows it is on the cluster.
+fn rebuild(hash: String, desired: &DesiredSet, observed: &Observed) -> Revision {
+    let marked = observed
+        .owned
+        .iter()
+        .filter_map(|live| Some((live, live.hook_run.as_deref()?)));
+    let runs = Vec::from_iter(marked.clone().filter(|(_, mark)| mark.bundle == hash));
+    let has_run = |event| runs.iter().any(|(_, mark)| mark.event == event);
+    let is_install = has_run(HookEvent::PreInstall) || !has_content(desired, observed);
+    let pre = if is_install {
+        HookEvent::PreInstall
+    } else {
+        HookEvent::PreUpgrade
+    };
+    let post = if is_install || has_run(HookEvent::PostInstall) {
+        HookEvent::PostInstall
+    } else {
+        HookEvent::PostUpgrade
+    };
+    let mut revision = with_empty_events_done(Revision::new(hash.clone(), pre, post), desired);
+    for (live, mark) in &runs {
+        let run = HookRun {
+            id: mark.id.clone(),
+            object: live.key.clone(),
+            state: RunState::Running,
+        };
+        revision
+            .runs
+            .entry(mark.event)
+            .or_default()
+            .insert(mark.hook.clone(), run);
+    }
+    let is_unfinished = |event| {
+        runs.iter()
+            .any(|(live, mark)| mark.event == event && live.health != Some(Health::Ready))
+    };
+    // Every upgrade runs its hooks again, so one from another bundle shows that this one has not run it.
+    let is_of_other_bundle = |event| {
+        marked.clone().any(|(_, mark)| {
+            mark.event == event && !runs.iter().any(|(_, own)| own.hook == mark.hook)
+        })
+    };
+    let is_due = |event| is_unfinished(event) || (!is_install && is_of_other_bundle(event));
+    if has_ordinary_objects(desired, observed, false) && !is_due(pre) {
+        revision.done.insert(pre);
+        revision.complete = !is_due(post) && !is_due(HookEvent::Sync);
+    }
+    revision
+}
+
+/// Whether the set has more on the cluster than hooks, Namespaces and CRDs.
+fn has_content(desired: &DesiredSet, observed: &Observed) -> bool {
+    let mut ordinary = observed
+        .owned
+        .iter()
+        .filter(|live| live.hook_run.is_none() && desired.hook(&live.key).is_none());
+    ordinary.any(|live| !teardown::is_pruned_last(&live.key))
 }
 
 /// The revision in which an uninstall notes its hooks. It also makes the next sync a new revision.
@@ -54,9 +115,7 @@ fn events_after(
     desired: &DesiredSet,
     observed: &Observed,
 ) -> (HookEvent, HookEvent) {
-    let is_left_behind = |key: &Key| !teardown::is_pruned_last(key) && desired.hook(key).is_none();
-    let was_uninstalled =
-        earlier.is_uninstall() && !observed.owned.iter().any(|live| is_left_behind(&live.key));
+    let was_uninstalled = earlier.is_uninstall() && !has_content(desired, observed);
     let owes_post_install = earlier.is_due(HookEvent::PostInstall)
         && !desired.hooks_of(HookEvent::PostInstall).is_empty();
     if was_uninstalled || earlier.is_due(HookEvent::PreInstall) {
@@ -76,11 +135,10 @@ fn with_empty_events_done(mut revision: Revision, desired: &DesiredSet) -> Revis
     revision
 }
 
-/// Whether the live objects show that this bundle was applied, although the record does not say
-/// so. That is the case if the record was lost, or if a `sync` that applied hooks as ordinary
-/// objects had a failure and so stored no hash.
+/// Whether a `sync` that applied hooks as ordinary objects has applied this bundle, but had a
+/// failure and so stored no hash.
 fn matches_cluster(desired: &DesiredSet, observed: &Observed) -> bool {
-    let may_be_absent = !observed.record_lost && observed.record.applied_hash.is_none();
+    let may_be_absent = observed.record.applied_hash.is_none();
     let is_current = version_check(observed);
     let hooks = Vec::from_iter(
         desired
@@ -91,7 +149,7 @@ fn matches_cluster(desired: &DesiredSet, observed: &Observed) -> bool {
         && hooks
             .iter()
             .all(|(key, object)| is_current(key, object) == Some(true));
-    (observed.record_lost || has_hooks) && has_ordinary_objects(desired, observed, may_be_absent)
+    has_hooks && has_ordinary_objects(desired, observed, may_be_absent)
 }
 
 fn has_ordinary_objects(desired: &DesiredSet, observed: &Observed, may_be_absent: bool) -> bool {
@@ -192,7 +250,13 @@ mod tests {
             (false, false, other(), &["Job.batch/a/j"], upgrade),
             (false, false, None, &["Job.batch/a/j"], "complete"),
             (false, true, None, &["Secret/a/s"], "complete"),
-            (false, true, None, &["Job.batch/a/j"], upgrade),
+            (
+                false,
+                true,
+                None,
+                &["Job.batch/a/j"],
+                "pre-install post-install",
+            ),
         ] {
             let observed = Observed {
                 is_first_install,

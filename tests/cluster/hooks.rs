@@ -309,3 +309,56 @@ fn the_printed_roles_are_enough_for_hooks_and_waves() {
 
     assert!(!s.cluster.exists(&s.record()));
 }
+
+#[test]
+fn a_lost_record_repeats_no_hook_and_hides_no_failure() {
+    let s = Scenario::shared();
+    s.treat_pods("", Pods::Ignore);
+    s.add_all([
+        hook("migrate", "pre-install"),
+        config_map("app", "1"),
+        hook("check", "post-install"),
+    ]);
+    let brief = &["--run-once", "--timeout", "3s"];
+    assert_eq!(started_by(&s, brief, 1), ["migrate"]);
+
+    s.cluster.delete(&s.record());
+    assert_eq!(started_by(&s, brief, 1), [""; 0]);
+    assert!(!s.cluster.exists("ConfigMap/app"));
+
+    s.treat_pods("migrate", Pods::Run);
+    s.treat_pods("check", Pods::failed());
+    assert_eq!(started_by(&s, ONCE, 1), ["check"]);
+    s.cluster.delete(&s.record());
+    assert_eq!(started_by(&s, ONCE, 1), [""; 0]);
+}
+
+#[test]
+fn a_hook_that_is_still_running_is_gone_before_the_next_revision_runs_it() {
+    let s = Scenario::shared();
+    s.treat_pods("", Pods::Ignore);
+    let generated = hook("seed", "pre-install")
+        .without("/metadata/name")
+        .with("/metadata/generateName", "seed-");
+    s.add(config_map("app", "1"))
+        .write("seed.json", generated.to_string());
+    let pod = s.daemon(&["--timeout", "1h"]);
+    let running = || {
+        Vec::from_iter(
+            s.cluster
+                .list("Job.batch")
+                .into_iter()
+                .filter(|job| job["status"]["active"] == 1),
+        )
+    };
+    let first = eventually("it runs", || running().pop());
+
+    s.add(config_map("app", "2"));
+
+    eventually("it runs again", || {
+        running().iter().any(|job| job.uid() != first.uid())
+    });
+    assert!(!s.cluster.exists(&first.key()));
+    assert_eq!(s.cluster.list("Pod").len(), 1);
+    pod.wait_for_log("was still running");
+}

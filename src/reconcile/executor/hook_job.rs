@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Cluster, Propagation, Seen},
     inventory::{HookRun, RunState},
-    object::{Api, HookEvent, Key, Live, NotReady, Object},
+    object::{Api, HookEvent, Key, Live, NotReady, Object, hook::RunMark},
     plan::{
         self, Admission, AdmissionFacts, Gate, Outcome, Reason, State,
         hook_run::{self, Next},
@@ -133,8 +133,11 @@ impl HookJob<'_> {
                 {
                     context.apply_step.store_hook(self.key, running);
                 }
+                // An earlier run that is being deleted may have another name, which nothing follows.
+                let needs_retry = why == NotReady::Terminating;
                 let blockage = Blockage {
                     hook_object: Some(run.object.clone()),
+                    needs_retry,
                     ..self.blockage(why)
                 };
                 self.release
@@ -146,10 +149,7 @@ impl HookJob<'_> {
 
     async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Progress, ApiError> {
         let StepContext {
-            config,
-            cluster,
-            pruner,
-            ..
+            config, cluster, ..
         } = self.release.context;
         let found = cluster.get(api, &run.object).await?;
         Ok(
@@ -157,25 +157,87 @@ impl HookJob<'_> {
                 Next::Record(state) => Progress::State(state),
                 Next::Wait(why) => Progress::Waiting(why),
                 Next::Refuse(outcome) => Progress::Refused(outcome),
-                Next::Create => {
-                    let mut body = hook_run::body(run, object, &config.owner);
-                    body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
-                    cluster.apply(api, &run.object, &body).await?;
-                    Progress::State(RunState::Running)
-                }
-                Next::DeleteEarlier => {
-                    let earlier: Value = found.unwrap_or_default();
-                    let live = Live::new(&api.kind, &earlier);
-                    if let Some(hold) = pruner.guard().before_deletion(&live, &earlier).await {
-                        return Ok(Progress::Refused(
-                            State::Failed.because(Reason::RecreationHeld(hold)),
-                        ));
+                Next::Create => match self.earlier_running(api).await? {
+                    Some(earlier) => self.delete_earlier(api, &earlier).await?,
+                    None => {
+                        let bundle = self
+                            .release
+                            .revision()
+                            .map(|revision| revision.hash)
+                            .unwrap_or_default();
+                        let mark = RunMark {
+                            id: run.id.clone(),
+                            hook: self.key.clone(),
+                            event: self.event,
+                            bundle,
+                        };
+                        let mut body = hook_run::body(run, &mark, object, &config.owner);
+                        body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
+                        cluster.apply(api, &run.object, &body).await?;
+                        Progress::State(RunState::Running)
                     }
-                    cluster.delete(api, &live, Propagation::Background).await?;
-                    Progress::Changed
-                }
+                },
+                Next::DeleteEarlier => self.delete_earlier(api, &found.unwrap_or_default()).await?,
             },
         )
+    }
+
+    /// An earlier run of this hook that has another name, because of `generateName`, and has not ended.
+    async fn earlier_running(&self, api: &Api) -> Result<Option<Value>, ApiError> {
+        let StepContext {
+            config,
+            cluster,
+            observer,
+            ..
+        } = self.release.context;
+        let is_of_this_hook = |live: &Arc<Live>| {
+            live.hook_run
+                .as_ref()
+                .is_some_and(|mark| mark.hook == *self.key)
+        };
+        for live in observer.owned().into_iter().filter(is_of_this_hook) {
+            let found = cluster.get(api, &live.key).await?;
+            let is_ours = |object: &Value| config.owner.owns(&Live::new(&api.kind, object));
+            if let Some(running) =
+                found.filter(|object| is_ours(object) && hook_run::is_running(object))
+            {
+                return Ok(Some(running));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Two runs must not overlap, so a Job that is running is gone only once its pods are.
+    async fn delete_earlier(&self, api: &Api, earlier: &Value) -> Result<Progress, ApiError> {
+        let StepContext {
+            cluster, pruner, ..
+        } = self.release.context;
+        let live = Live::new(&api.kind, earlier);
+        if live.terminating {
+            return Ok(Progress::Waiting(NotReady::Terminating));
+        }
+        if live.protected && live.protectable {
+            return Ok(Progress::Refused(State::Failed.because(Reason::Protected)));
+        }
+        if let Some(hold) = pruner.guard().before_deletion(&live, earlier).await {
+            return Ok(Progress::Refused(
+                State::Failed.because(Reason::RecreationHeld(hold)),
+            ));
+        }
+        let is_running = hook_run::is_running(earlier);
+        let propagation = if is_running {
+            Propagation::Foreground
+        } else {
+            Propagation::Background
+        };
+        cluster.delete(api, &live, propagation).await?;
+        if is_running {
+            tracing::warn!(
+                "{} was still running, and is deleted so that the hook can run again",
+                live.key
+            );
+        }
+        Ok(Progress::Changed)
     }
 
     fn admit(&self) -> Result<(Arc<Object>, Arc<Api>), Outcome> {
