@@ -156,6 +156,11 @@ impl Outcome {
         failure.is_some_and(|failure| failure.webhook_unreachable)
     }
 
+    /// Whether it is held only because a guard could not read what it needs.
+    pub fn is_unchecked(&self) -> bool {
+        matches!(self.reason.as_deref(), Some(Reason::Held(hold)) if hold.failure().is_some())
+    }
+
     /// The reason and the remedy, on one line.
     pub fn explanation(&self, wording: Wording) -> Option<String> {
         let reason = self.reason.as_deref()?;

@@ -362,3 +362,28 @@ fn a_hook_that_is_still_running_is_gone_before_the_next_revision_runs_it() {
     assert_eq!(s.cluster.list("Pod").len(), 1);
     pod.wait_for_log("was still running");
 }
+
+#[test]
+fn a_hook_whose_delete_could_not_be_checked_is_deleted_by_the_next_run() {
+    let mut s = Scenario::shared();
+    let proxy = s.proxy();
+    s.add_all([
+        config_map("app", "1"),
+        hook("migrate", "pre-install").annotated(POLICY, "hook-succeeded"),
+    ]);
+    proxy.rule(|request| {
+        if request.path().ends_with("/persistentvolumeclaims") {
+            Fault::Status(410)
+        } else {
+            Fault::Pass
+        }
+    });
+    s.run(&["--run-once", "--timeout", "15s"])
+        .exits(1)
+        .says("could not delete the hook");
+    assert!(s.cluster.exists("Job.batch/migrate"));
+
+    proxy.pass_all();
+    assert_eq!(started_by(&s, ONCE, 0), [""; 0]);
+    s.cluster.wait_until_gone("Job.batch/migrate");
+}

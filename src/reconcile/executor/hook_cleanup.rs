@@ -71,17 +71,18 @@ pub async fn clean_up(
         let Some(outcome) = pruner.prune(&orphan, &guard, Purpose::Hook).await else {
             continue;
         };
+        // The event is not cleaned up twice, so it must not end on a delete that may work next time.
+        if matches!(outcome.state, State::Failed | State::Pending) || outcome.is_unchecked() {
+            return Err(PassError::HookCleanup {
+                key: live_key.clone(),
+                outcome,
+            });
+        }
         let explanation = || outcome.explanation(Wording::Flags).unwrap_or_default();
         match outcome.state {
             State::Deleted if hook::runs_to_completion(key.kind_str()) => {}
             State::Deleted => {
                 apply_step.store_hook(key, State::Finished.because(Reason::HookRan(event)))
-            }
-            State::Failed | State::Pending => {
-                return Err(PassError::HookCleanup {
-                    key: live_key.clone(),
-                    outcome,
-                });
             }
             _ if removes_all => outcomes.store_orphan(&live, Some(outcome)),
             State::Deleting => {}
