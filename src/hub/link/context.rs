@@ -69,6 +69,12 @@ impl LinkContext {
         self.hub_namespaces.check().is_ok() && self.member_namespaces.check().is_ok()
     }
 
+    /// The hub's Namespace that this one on the member is mapped to.
+    pub fn hub_name(&self, member_name: &str) -> Option<String> {
+        let map = self.namespace_map.lock();
+        map.hub_name(member_name).map(String::from)
+    }
+
     /// Whether a live read of the hub shows this Namespace selected.
     pub async fn confirm_selected(&self, hub_name: &str) -> Result<bool, ApiError> {
         let key = namespace_key(hub_name);

@@ -30,13 +30,7 @@ impl PruneRule for CopyPruneRule {
             return Ok(PruneAction::Release);
         }
         let member_name = copy.key.namespace().unwrap_or(copy.key.name());
-        let hub_name = self
-            .context
-            .namespace_map
-            .lock()
-            .hub_name(member_name)
-            .map(String::from);
-        let Some(hub_name) = hub_name else {
+        let Some(hub_name) = self.context.hub_name(member_name) else {
             return Ok(Hold::Wanted("its Namespace has lost its locator").into());
         };
         let action = if is_namespace {

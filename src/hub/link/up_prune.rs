@@ -72,13 +72,7 @@ impl MirrorPruneRule {
     /// Reads the member's Namespace as well as the hub's, because a PersistentVolume outlives the
     /// Namespace of its claim.
     async fn confirm_mapped(&self, member_name: &str) -> Result<bool, ApiError> {
-        let hub_name = self
-            .context
-            .namespace_map
-            .lock()
-            .hub_name(member_name)
-            .map(String::from);
-        let Some(hub_name) = hub_name else {
+        let Some(hub_name) = self.context.hub_name(member_name) else {
             return Ok(false);
         };
         let member = &self.context.clusters().member;
