@@ -306,14 +306,7 @@ fn the_printed_rights_suffice_for_a_hub_that_binds() {
     let restart = f.plane.audit(&f.identity);
     let _hub = f.start_hub(&[]);
     f.assert_at_rest(&[&provider]);
-    assert!(
-        restart
-            .writes()
-            .iter()
-            .all(|write| write.resource == "leases"),
-        "{:#?}",
-        restart.writes()
-    );
+    restart.assert_only_lease_writes();
     f.hub.delete(&key);
     f.hub.wait_until_gone(&key);
     let refused: Vec<_> = audits

@@ -234,14 +234,7 @@ fn a_paused_target_syncs_nothing_and_catches_up() {
     f.hub.apply(config_map("changes", "2"));
     f.hub.delete("ConfigMap/goes");
     Member::wait_for_heartbeats(&[&east], 3);
-    assert!(
-        audit
-            .writes()
-            .iter()
-            .all(|write| write.resource == "leases"),
-        "{:#?}",
-        audit.writes()
-    );
+    audit.assert_only_lease_writes();
 
     east.edit(json!({"paused": false}))
         .wait_for_value("changes", "2");

@@ -113,14 +113,7 @@ fn a_leader_that_cannot_renew_stops_writing_before_the_lease_passes_on() {
     wait_for_value(&new, "new");
     leader.wait_for_problem("standby");
     standby.wait_until_ready();
-    assert!(
-        audit
-            .writes()
-            .iter()
-            .all(|write| write.resource == "leases"),
-        "{:#?}",
-        audit.writes()
-    );
+    audit.assert_only_lease_writes();
 }
 
 #[test]

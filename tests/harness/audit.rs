@@ -180,4 +180,13 @@ impl Audit {
         let writes = self.writes();
         assert!(writes.is_empty(), "expected no write, but saw {writes:#?}");
     }
+
+    #[track_caller]
+    pub fn assert_only_lease_writes(&self) {
+        let writes = self.writes();
+        assert!(
+            writes.iter().all(|write| write.resource == "leases"),
+            "expected only writes to Leases, but saw {writes:#?}"
+        );
+    }
 }
