@@ -192,6 +192,9 @@ pub struct OutputArgs {
     /// With --print-db: show the values of Secrets, and decrypted ones
     #[arg(long)]
     pub show_secrets: bool,
+    /// Show the logs of containers that failed, also when the output is not a terminal
+    #[arg(long, global = true)]
+    pub logs: bool,
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info", global = true)]
     pub log_level: tracing::Level,

@@ -3,10 +3,12 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod causes;
 mod checksums;
 mod delivery;
 mod deploy;
 mod dns;
+mod getting_back;
 mod helm;
 mod hub;
 mod leadership;

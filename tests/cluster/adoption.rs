@@ -1,0 +1,1 @@
+//! Adopting a workload, and what its pod template reveals.

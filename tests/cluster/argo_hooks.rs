@@ -1,0 +1,1 @@
+//! Argo CD's hooks follow Argo CD's rules.

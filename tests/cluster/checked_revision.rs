@@ -1,0 +1,1 @@
+//! An upgrade is checked before its first write.

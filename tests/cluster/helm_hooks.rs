@@ -1,0 +1,1 @@
+//! Helm's hooks follow Helm's rules.

@@ -1,0 +1,1 @@
+//! When a hub and its targets count as ready.

@@ -1,0 +1,1 @@
+//! The pod, `--wait` and `sync status` judge readiness alike.

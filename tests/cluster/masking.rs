@@ -1,0 +1,1 @@
+//! Secret values stay out of logs and messages.

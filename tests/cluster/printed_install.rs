@@ -1,0 +1,1 @@
+//! What the printed install and roles do to a cluster.

@@ -1,0 +1,1 @@
+//! Keys, certificates and credentials are read again when they change.

@@ -1,0 +1,1 @@
+//! A rollback restores Secrets in every Namespace.

@@ -1,0 +1,1 @@
+//! Other tools' marks that say how an object may be written.

@@ -1,0 +1,1 @@
+//! Of two processes that write one set, the later wins.

@@ -1,0 +1,1 @@
+//! The cause that is named for a workload which is not ready.

@@ -1,0 +1,1 @@
+//! A rollback or a fix brings real pods back.
