@@ -40,13 +40,24 @@ pub struct Hook {
     /// Empty for one that never runs, such as Argo CD's `Skip`.
     pub events: BTreeSet<HookEvent>,
     pub weight: i32,
-    /// Argo CD creates the other kinds of one weight before its Jobs and Pods. Helm goes by name alone.
-    pub is_argo: bool,
+    pub tool: HookTool,
+    /// Whether it has `generateName` in place of a name.
+    pub is_generated: bool,
+    pub delete_before_creation: bool,
     pub delete_on_success: bool,
     pub delete_on_failure: bool,
 }
 
-/// Says on a hook's Job or Pod which run it is. A record that was lost is rebuilt from these.
+/// The tool whose rules a hook follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookTool {
+    /// Waits only for Jobs and Pods. Delete policies act at the end of each event, by the hook's own result.
+    Helm,
+    /// Waits for every kind. Delete policies act at the end of the sync, by its result.
+    ArgoCd,
+}
+
+/// Says on the object of a hook which run it is. A record that was lost is rebuilt from these.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunMark {
     /// The id of the run in the record.
@@ -75,14 +86,6 @@ pub enum InvalidHook {
     ArgoEvent(String),
     #[error("{HELM_WEIGHT} is {0:?}; write a whole number in quotes, such as \"-5\"")]
     Weight(String),
-    #[error(
-        "{HELM_POLICY} has the unknown policy {0:?}; use before-hook-creation, hook-succeeded or hook-failed"
-    )]
-    HelmPolicy(String),
-    #[error(
-        "{ARGO_POLICY} has the unknown policy {0:?}; use BeforeHookCreation, HookSucceeded or HookFailed"
-    )]
-    ArgoPolicy(String),
     #[error(transparent)]
     Wave(#[from] InvalidOrder),
 }
@@ -91,40 +94,66 @@ impl Hook {
     /// `None` for an ordinary object.
     pub fn read(metadata: &Value) -> Result<Option<Self>, InvalidHook> {
         // Argo CD ignores Helm's events on an object that has its own.
-        let is_argo = words(metadata, ARGO).next().is_some();
+        let (tool, annotation) = match words(metadata, ARGO).next() {
+            Some(_) => (HookTool::ArgoCd, ARGO),
+            None => (HookTool::Helm, HELM),
+        };
         let mut events = BTreeSet::new();
         let mut is_hook = false;
-        for word in words(metadata, if is_argo { ARGO } else { HELM }) {
+        for word in words(metadata, annotation) {
             // Helm 2's way to install a CRD first, which the phases do anyway.
             if word != "crd-install" {
                 is_hook = true;
-                events.extend(if is_argo {
-                    argo_events(word)
-                } else {
-                    helm_events(word)
-                }?);
+                events.extend(match tool {
+                    HookTool::Helm => helm_events(word)?,
+                    HookTool::ArgoCd => argo_events(word)?,
+                });
             }
         }
         if !is_hook {
             return Ok(None);
         }
-        let weight = read_weight(metadata, is_argo)?;
-        let mut hook = Self {
+        let written = words(metadata, HELM_POLICY).chain(words(metadata, ARGO_POLICY));
+        let policies = Vec::from_iter(written.filter_map(Policy::read));
+        Ok(Some(Self {
             events,
-            weight,
-            is_argo,
-            delete_on_success: false,
-            delete_on_failure: false,
-        };
-        for word in words(metadata, HELM_POLICY) {
-            hook.add_policy(word)
-                .ok_or_else(|| InvalidHook::HelmPolicy(word.into()))?;
+            weight: read_weight(metadata, tool)?,
+            tool,
+            is_generated: metadata["name"].is_null(),
+            // This is the default of both tools.
+            delete_before_creation: policies.is_empty()
+                || policies.contains(&Policy::BeforeCreation),
+            delete_on_success: policies.contains(&Policy::Succeeded),
+            delete_on_failure: policies.contains(&Policy::Failed),
+        }))
+    }
+
+    /// A message for each delete policy that is unknown. Both tools ignore those.
+    pub fn warnings(metadata: &Value) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (annotation, known) in [
+            (
+                HELM_POLICY,
+                "before-hook-creation, hook-succeeded or hook-failed",
+            ),
+            (
+                ARGO_POLICY,
+                "BeforeHookCreation, HookSucceeded or HookFailed",
+            ),
+        ] {
+            let unknown = words(metadata, annotation).filter(|word| Policy::read(word).is_none());
+            warnings.extend(unknown.filter(|_| Self::is_marked(metadata)).map(|word| {
+                format!(
+                    "{annotation} has the unknown policy {word:?}, which is ignored; use {known}"
+                )
+            }));
         }
-        for word in words(metadata, ARGO_POLICY) {
-            hook.add_policy(word)
-                .ok_or_else(|| InvalidHook::ArgoPolicy(word.into()))?;
-        }
-        Ok(Some(hook))
+        warnings
+    }
+
+    /// Whether its own tool would not keep its object from one successful release to the next.
+    pub fn is_disposable(&self) -> bool {
+        self.delete_before_creation || self.delete_on_success
     }
 
     /// Whether the object says that it is a hook of either tool.
@@ -142,16 +171,23 @@ impl Hook {
             |event: &str| matches!(event.trim(), "test" | "test-success" | "test-failure");
         events.is_some_and(|events| events.split(',').all(is_test))
     }
+}
 
-    fn add_policy(&mut self, word: &str) -> Option<()> {
+#[derive(PartialEq, Eq)]
+enum Policy {
+    BeforeCreation,
+    Succeeded,
+    Failed,
+}
+
+impl Policy {
+    fn read(word: &str) -> Option<Self> {
         match word.to_ascii_lowercase().replace('-', "").as_str() {
-            "hooksucceeded" => self.delete_on_success = true,
-            "hookfailed" => self.delete_on_failure = true,
-            // A Job or Pod is always replaced, since it could not run again otherwise.
-            "beforehookcreation" => {}
-            _ => return None,
+            "beforehookcreation" => Some(Self::BeforeCreation),
+            "hooksucceeded" => Some(Self::Succeeded),
+            "hookfailed" => Some(Self::Failed),
+            _ => None,
         }
-        Some(())
     }
 }
 
@@ -198,7 +234,7 @@ fn argo_events(word: &str) -> Result<&'static [HookEvent], InvalidHook> {
 }
 
 /// Each tool's own key comes first: Helm's weight, or the wave by which Argo CD orders its hooks.
-fn read_weight(metadata: &Value, is_argo: bool) -> Result<i32, InvalidHook> {
+fn read_weight(metadata: &Value, tool: HookTool) -> Result<i32, InvalidHook> {
     let parse = |text: &str| {
         text.trim()
             .parse()
@@ -209,10 +245,9 @@ fn read_weight(metadata: &Value, is_argo: bool) -> Result<i32, InvalidHook> {
         .filter(|text| !text.is_empty())
         .map(parse)
         .transpose()?;
-    let wave = if is_argo {
-        order::read_wave(metadata)?
-    } else {
-        None
+    let wave = match tool {
+        HookTool::Helm => None,
+        HookTool::ArgoCd => order::read_wave(metadata)?,
     };
     Ok(wave.or(weight).unwrap_or_default())
 }
@@ -274,7 +309,10 @@ mod tests {
             (json!({HELM: "pre-instal"}), "error"),
             (json!({ARGO: "pre-install"}), "error"),
             (json!({HELM: "pre-install", HELM_WEIGHT: "first"}), "error"),
-            (json!({HELM: "pre-install", HELM_POLICY: "always"}), "error"),
+            (
+                json!({HELM: "pre-install", HELM_POLICY: "always"}),
+                "pre-install; 0",
+            ),
         ] {
             let found = match Hook::read(&json!({"annotations": annotations})) {
                 Err(_) => "error".into(),

@@ -297,7 +297,8 @@ impl DesiredSet {
                 .as_ref()
                 .filter(|hook| events.iter().any(|event| hook.events.contains(event)))
             {
-                let is_late = hook.is_argo && hook::runs_to_completion(key.kind_str());
+                let is_late =
+                    hook.tool == hook::HookTool::ArgoCd && hook::runs_to_completion(key.kind_str());
                 hooks.push((
                     hook.weight,
                     is_late,
