@@ -50,13 +50,10 @@ impl Record {
 
     /// Makes the revision `to` the current one, and rejects those after it.
     pub fn roll_back(&mut self, to: u32) {
-        let (Some(target), Some(newest)) = (self.history.entry(to), self.history.revisions.last())
+        let (Some(_), Some(newest)) = (self.history.entry(to), self.history.revisions.last())
         else {
             return;
         };
-        if target.hash == newest.hash {
-            return self.retry();
-        }
         let progress = match &self.history.rollback {
             Some(earlier) => earlier.progress.clone(),
             None => self.revision.clone().filter(|it| it.hash == newest.hash),
