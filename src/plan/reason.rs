@@ -128,9 +128,13 @@ pub enum Reason {
     Superseded,
     #[error("a rollback leaves an object of this kind as it is")]
     KeptByRollback,
-    #[error("the history has no copy of its Secret values, so it stays as it is")]
+    #[error(
+        "it is not restored, because the history has no copy of its Secret values; apply the bundle of that revision"
+    )]
     NoCopy,
-    #[error("it is gone, and the history has no copy of its Secret values; create it by hand")]
+    #[error(
+        "it is gone, and the history has no copy of its Secret values; apply the bundle of that revision"
+    )]
     NoCopyToRestore,
     #[error("the history has no copy of its Secret values; give the bundle with -f")]
     NoCopyToApply,

@@ -205,22 +205,27 @@ impl Applier {
         })
     }
 
-    /// Unless this counts as applied, the workloads that use it keep their live checksums.
+    /// For an object whose Secret values the history lacks. Unless this counts as applied, the
+    /// workloads that use it keep their live checksums.
     async fn without_copy(&self, api: &Api, input: ApplyInput<'_>) -> Outcome {
         let is_rollback = self.context.desired.read().is_rollback();
-        let digest = match self.context.observer.cache().get(input.key) {
-            Seen::Present(live) => live.digest,
+        let live = match self.context.observer.cache().get(input.key) {
+            Seen::Present(live) => Some(live),
             _ => match self.cluster.get(api, input.key).await {
-                Ok(Some(found)) => Live::new(&api.kind, &found).digest,
-                Ok(None) if is_rollback => return State::Failed.because(Reason::NoCopyToRestore),
-                Ok(None) => None,
+                Ok(found) => found.map(|found| Arc::new(Live::new(&api.kind, &found))),
                 Err(error) => return error.into(),
             },
         };
-        match digest == Some(input.object.digest) {
-            true => State::Unchanged.into(),
-            false if is_rollback => State::Skipped.because(Reason::NoCopy),
-            false => State::Failed.because(Reason::NoCopyToApply),
+        // An edit keeps the digest. Values that still matched it would have been read back.
+        let may_differ =
+            |live: &Live| live.hand_edited && input.object.directives.ignore.is_empty();
+        match live {
+            Some(live) if live.digest == Some(input.object.digest) && !may_differ(&live) => {
+                State::Unchanged.into()
+            }
+            _ if !is_rollback => State::Failed.because(Reason::NoCopyToApply),
+            Some(_) => State::Failed.because(Reason::NoCopy),
+            None => State::Failed.because(Reason::NoCopyToRestore),
         }
     }
 

@@ -1,0 +1,1 @@
+//! Decides which checksums a live pod template gets.
