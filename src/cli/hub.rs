@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{
     args::Format,
     exit::{Fatal, bad_input, failure},
-    install::{Destination, POD_IP, PodFlags},
-    link::{LinkArgs, Side, members_of},
+    install::{POD_IP, PodFlags},
+    link::{LinkArgs, Side},
     output::log_warnings,
     parse::{address, name},
 };
@@ -64,7 +64,7 @@ impl HubArgs {
         let hub = self.link.cluster.connect(&options.settings).await;
         if let Some(side) = self.link.printed_side() {
             let side = side.unwrap_or(Side::Hub);
-            let (mut roles, to) = self.roles(hub, &options, side).await?;
+            let mut roles = self.roles(hub, &options, side).await?;
             if self.pod_access && !matches!(side, Side::Member) {
                 // These have a name of their own, so that printing the others without the flag leaves them.
                 let own = self
@@ -74,8 +74,7 @@ impl HubArgs {
             }
             return self
                 .link
-                .print_roles(format, (roles, to), "sync-hub", "hub", flags)
-                .await;
+                .print_roles(format, roles, "sync-hub", "hub", flags);
         }
         let hub = hub?;
         tracing::info!("writing to the hub at {}", hub.server());
@@ -131,7 +130,7 @@ impl HubArgs {
         hub: Result<Cluster, Fatal>,
         options: &Options,
         side: Side,
-    ) -> Result<(Vec<Value>, Destination), Fatal> {
+    ) -> Result<Vec<Value>, Fatal> {
         if let Some(name) = &self.target {
             let Side::Member = side else {
                 return Err(bad_input("--target goes with --print-rbac member"));
@@ -157,12 +156,10 @@ impl HubArgs {
         };
         if let Side::Member = side {
             targets.retain(|target| target.is_push());
-            let grants = rights::member(&targets, &options.namespace);
-            return Ok((self.link.roles(&grants, "hub"), members_of(&targets)));
+            return Ok(self
+                .link
+                .roles(&rights::member(&targets, &options.namespace), "hub"));
         }
-        let to = hub
-            .clone()
-            .map_or(Destination::Unknown, Destination::Cluster);
         let mut objects = self
             .link
             .roles(&rights::hub(&targets, &options.namespace), "hub");
@@ -185,15 +182,11 @@ impl HubArgs {
                 );
             }
         }
-        Ok((objects, to))
+        Ok(objects)
     }
 }
 
-async fn roles_on_member(
-    hub: &Cluster,
-    home: &str,
-    name: &str,
-) -> Result<(Vec<Value>, Destination), Fatal> {
+async fn roles_on_member(hub: &Cluster, home: &str, name: &str) -> Result<Vec<Value>, Fatal> {
     let mut targets = hub::read_targets(&hub.unqueued()).await.map_err(failure)?;
     targets.retain(|target| target.name() == name);
     if targets.is_empty() {
@@ -205,5 +198,5 @@ async fn roles_on_member(
     log_warnings(&grants.warnings);
     let mut objects = grants.to_objects(&format!("syncpod:link:{name}"), home, &account);
     objects.extend(account_objects(home, &account));
-    Ok((objects, members_of(&targets)))
+    Ok(objects)
 }

@@ -23,7 +23,6 @@ mod output;
 mod parse;
 mod progress;
 mod push;
-mod rights_advice;
 mod roles;
 mod rollback;
 mod set;

@@ -80,7 +80,14 @@ impl RollbackArgs {
         let (record, editor) = set.open_record().await?;
         let history = &record.history;
         let target = rollback_target(history, self.revision).map_err(bad_input)?;
-        let bundle = chunks(&set).load_for_rollback(target).await;
+        let is_newest = history
+            .revisions
+            .last()
+            .is_some_and(|it| it.hash == target.hash);
+        let bundle = match is_newest {
+            true => chunks(&set).load(target).await,
+            false => chunks(&set).load_for_rollback(target).await,
+        };
         let advice = "name another revision of sync history, or apply its bundle";
         let bundle = bundle.map_err(|error| failure(format!("{error}; {advice}")))?;
         tracing::info!(

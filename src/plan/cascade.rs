@@ -2,10 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{
-    inventory::Owner,
-    object::{Live, NamespaceDefault, OwnerReference},
-};
+use crate::object::{Live, NamespaceDefault, OwnerReference};
 
 /// The ownership graph around some deletes.
 #[derive(Default)]
@@ -82,7 +79,6 @@ impl Cascade {
                 ("PersistentVolumeClaim", _) if !live.allows_delete => true,
                 _ if live.terminating
                     || live.key.is_cluster_made()
-                    || Owner::is_copy(live)
                     || is_unclaimed_default(live, is_openshift)
                     || self.is_collected(&live.uid) =>
                 {

@@ -37,7 +37,6 @@ mod shared_field;
 pub mod shared_object;
 pub mod stale_versions;
 mod step;
-pub mod stuck_pod;
 pub mod teardown;
 #[cfg(test)]
 mod testing;

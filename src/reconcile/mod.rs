@@ -31,8 +31,6 @@ mod executor;
 
 mod causes;
 mod inspector;
-mod stuck_pods;
-
 mod scheduler;
 
 mod engine;

@@ -22,7 +22,6 @@ use super::{
     pass_state::PassState,
     readiness::Readiness,
     record_store::RecordStore,
-    stuck_pods::StuckPods,
     triggers::Triggers,
     verdicts::Verdicts,
 };
@@ -176,13 +175,7 @@ impl Scheduler {
     }
 
     async fn watch(&self) -> ! {
-        let stuck_pods = StuckPods {
-            cluster: &self.cluster,
-            records: &self.records,
-            verdicts: &self.verdicts,
-        };
         tokio::select! {
-            never = Box::pin(stuck_pods.run()) => never,
             never = self.run_repairs() => never,
             never = self.run_checks() => never,
         }

@@ -3,9 +3,8 @@
 use clap::{ArgMatches, Command, parser::ValueSource};
 
 /// These say what to print, or how this machine reaches a cluster.
-const LOCAL: [&str; 11] = [
+const LOCAL: [&str; 10] = [
     "print-install",
-    "cluster-admin",
     "image",
     "upgrade",
     "output",
