@@ -139,6 +139,8 @@ impl ApiError {
                 "typed patch",
                 "typed live",
                 "manager for existing fields",
+                "field not declared in schema",
+                "failed to convert",
                 DROPPED_VERSION,
             ]) =>
             {
@@ -215,6 +217,14 @@ impl ApiError {
     /// Whether an entry of the object's `managedFields` has a version that its CRD has dropped.
     pub fn names_dropped_version(&self) -> bool {
         self.message.contains(DROPPED_VERSION)
+    }
+
+    /// Whether the object may not fit the schema of another version, in which one of its managers
+    /// wrote. For a misfit in the request's own version, the server speaks of a typed object.
+    pub fn may_blame_other_version(&self) -> bool {
+        let says = |words| self.message.contains(words);
+        let is_misfit = says("field not declared in schema") || says("failed to convert");
+        self.code == Some(500) && is_misfit && !says("create typed") && !says("webhook")
     }
 
     /// Whether another object has the node port, address or role as the default that this one asks for.

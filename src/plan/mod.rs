@@ -4,6 +4,7 @@ mod additions;
 mod admission;
 mod body;
 mod cascade;
+pub mod checksums;
 mod coverage;
 mod desired;
 mod desired_bundle;
