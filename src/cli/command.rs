@@ -125,7 +125,7 @@ impl Command {
             Self::Health(args) => args.run(format),
             Self::Push(args) => args.run(format),
             Self::History(args) => args.run(format).await,
-            Self::Status(args) => return args.run(format).await,
+            Self::Status(args) => return args.run(output).await,
             Self::Logs(args) => return args.run(format).await,
             Self::Exec(args) => return args.run().await,
             Self::Rollback(args) => return args.run(output).await,

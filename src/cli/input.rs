@@ -7,10 +7,13 @@ use super::{
 use crate::{
     bundle::{Bundle, Problems},
     inventory::Owner,
-    object::{Digest, is_dns_label},
+    object::{Digest, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
     source::Source,
 };
+
+/// The name in the `sync.yaml` of the bundle that is embedded by default.
+const EXAMPLE: &str = "syncpod-example";
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -26,6 +29,10 @@ pub enum InputError {
     Unnamed,
     #[error("no set is named; give --name, or -f")]
     NoSet,
+    #[error(
+        "there is no -f, so the set {0} would get the built-in example; give its bundle with -f"
+    )]
+    ForgottenFile(String),
     #[error(transparent)]
     BadName(#[from] ValueError),
     #[error(
@@ -85,33 +92,28 @@ impl BundleArgs {
             && self.name != bundle.name
     }
 
-    /// Warns if `--name` without `-f` would give another set the embedded bundle. Returns true if
-    /// that bundle is only the shipped example, in which case the caller must not prune.
-    pub fn has_forgotten_file(&self, bundle: &Bundle) -> bool {
-        let (Some(given), Some(embedded), []) =
-            (&self.name, &bundle.name, &self.source.filename[..])
-        else {
-            return false;
-        };
-        let is_example = embedded == "syncpod-example";
-        if given != embedded {
-            let caution = if is_example {
-                "; nothing is pruned"
-            } else {
-                ""
-            };
-            tracing::warn!(
-                "there is no -f, so the set {given} gets the embedded bundle, {embedded}{caution}"
-            );
+    fn has_only_example(&self, bundle: &Bundle) -> bool {
+        self.names_other_set(bundle) && bundle.name.as_deref() == Some(EXAMPLE)
+    }
+
+    /// The shipped example is no other set's bundle. Only an uninstall needs none.
+    pub fn refuse_example(&self, bundle: &Bundle) -> Result<(), InputError> {
+        match self.name.as_ref().filter(|_| self.has_only_example(bundle)) {
+            Some(name) => Err(InputError::ForgottenFile(name.clone())),
+            None => Ok(()),
         }
-        given != embedded && is_example
+    }
+
+    pub fn has_forgotten_file(&self, bundle: &Bundle) -> bool {
+        self.has_only_example(bundle)
     }
 
     /// The Namespace of the record, and of objects that name none.
     pub fn home<'a>(&'a self, bundle: &'a Bundle) -> &'a str {
+        let of_bundle = bundle.namespace.as_ref();
         self.namespace
             .as_ref()
-            .or(bundle.namespace.as_ref())
+            .or(of_bundle.filter(|_| !self.has_only_example(bundle)))
             .map_or("default", String::as_str)
     }
 
@@ -132,10 +134,14 @@ impl BundleArgs {
             .or(bundle.name.as_ref())
             .ok_or(InputError::Unnamed)?;
         let namespace = self.home(bundle);
-        Ok(Owner::new(
-            dns_label("the set's name", name)?,
-            dns_label("the Namespace", namespace)?,
-        ))
+        let check = |what, text: &str, flag: &Option<String>| {
+            let may_be_decrypted = flag.is_none() && bundle.has_decrypted_files;
+            let is_hidden = may_be_decrypted && !is_dns_label(text);
+            dns_label(what, if is_hidden { REDACTED } else { text }).map(drop)
+        };
+        check("the set's name", name, &self.name)?;
+        check("the Namespace", namespace, &self.namespace)?;
+        Ok(Owner::new(name, namespace))
     }
 }
 

@@ -37,6 +37,7 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
 pub fn load(cli: &Cli) -> Result<(Bundle, Source), Fatal> {
     let source = cli.bundle.source(cli.cluster.timeout).map_err(bad_input)?;
     let bundle = cli.bundle.load(&source).map_err(bad_input)?;
+    cli.bundle.refuse_example(&bundle).map_err(bad_input)?;
     log_warnings(&bundle.warnings);
     if bundle.objects.is_empty() {
         tracing::warn!("the bundle is empty");

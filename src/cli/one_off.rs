@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::{
     args::{Format, OutputArgs},
     exit::{Exit, Fatal, bad_input, failure},
-    output::print_report,
+    output::{print_report, shows_logs},
     progress::Progress,
 };
 use crate::{
     cluster::Cluster,
     plan::{DesiredBundle, Reason, State, Wording},
     reconcile::{Config, Engine, Mode, PassError},
-    release::{AutoRollback, Controller},
+    release::{AutoRollback, Controller, Explainer},
     report::{Entry, Report, Role},
 };
 
@@ -21,6 +21,7 @@ pub struct OneOff {
     progress: Arc<Progress>,
     mode: Mode,
     format: Format,
+    shows_logs: bool,
 }
 
 impl OneOff {
@@ -44,6 +45,7 @@ impl OneOff {
             progress,
             mode,
             format: output.output,
+            shows_logs: shows_logs(output),
         })
     }
 
@@ -92,9 +94,15 @@ impl OneOff {
             Err(error) if report.errors.is_empty() => report.errors.push(error.to_string()),
             _ => {}
         }
-        let diagnoses = self.engine().diagnose(&report.problems, usize::MAX).await;
-        report.explain(&diagnoses);
-        report.add_to_lines(&diagnoses);
+        let explainer = Explainer {
+            engine: self.engine(),
+            given: None,
+            shows_logs: self.shows_logs,
+        };
+        let found = explainer.explain(&report.problems, usize::MAX).await;
+        report.explain(&found.diagnoses);
+        report.add_to_lines(&found.diagnoses);
+        report.notes.extend(found.notes);
         Ok(report)
     }
 

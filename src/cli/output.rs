@@ -1,15 +1,21 @@
 //! What a command prints: results on standard output, warnings in the log.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    args::Format,
+    args::{Format, OutputArgs},
     exit::{Fatal, failure},
 };
 use crate::{bundle::to_yaml, object::json::escape_for_yaml, report::Report};
+
+/// Output that is not a terminal is usually kept, as in a CI log. No mask recognises a value that
+/// a program has transformed, so containers' logs go there only on request.
+pub fn shows_logs(args: &OutputArgs) -> bool {
+    args.logs || io::stdout().is_terminal()
+}
 
 /// A broken pipe is not an error: `head` closes its input early.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fatal> {

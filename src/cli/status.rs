@@ -6,9 +6,9 @@ use clap::{ArgGroup, Args};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    args::{ClusterArgs, Format, RouterArgs},
+    args::{ClusterArgs, Format, OutputArgs, RouterArgs},
     exit::{Exit, Fatal, failure},
-    output::{print, print_json},
+    output::{print, print_json, shows_logs},
     parse::{hash, kind_and_name},
     set::{Set, SetArgs},
 };
@@ -48,12 +48,12 @@ pub struct StatusArgs {
 }
 
 /// Prints the set's status, with `waits` only once it is final or the time is up.
-pub async fn show_set(
+pub async fn show_status(
     set: Set,
     prober: Prober,
     expected: Option<Digest>,
     waits: bool,
-    format: Format,
+    output: &OutputArgs,
 ) -> Result<Exit, Fatal> {
     let deadline = Instant::now() + if waits { set.timeout } else { Duration::ZERO };
     let config = set.config(Mode::Preview, Policy::default(), Some(prober));
@@ -80,8 +80,8 @@ pub async fn show_set(
         sleep(POLL.after(looks)).await;
         looks += 1;
     };
-    let status = reader.explain(look).await;
-    match format {
+    let status = reader.explain(look, shows_logs(output)).await;
+    match output.output {
         Format::Json => print_json(&status)?,
         Format::Text => print(|out| status.write_text(out))?,
     }
@@ -92,16 +92,33 @@ pub async fn show_set(
     })
 }
 
+pub async fn show_set(
+    set: Set,
+    prober: Prober,
+    expected: Option<Digest>,
+    waits: bool,
+    format: Format,
+) -> Result<Exit, Fatal> {
+    let output = OutputArgs {
+        output: format,
+        show_secrets: false,
+        logs: false,
+        log_level: tracing::Level::INFO,
+        log_format: Format::Text,
+    };
+    show_status(set, prober, expected, waits, &output).await
+}
+
 impl StatusArgs {
-    pub async fn run(&self, format: Format) -> Result<Exit, Fatal> {
+    pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
         if !self.set.is_given() {
-            return self.show_hub(format).await;
+            return self.show_hub(output.output).await;
         }
         let (prober, set) = (
             self.router.prober()?,
             self.set.connect(&self.cluster).await?,
         );
-        show_set(set, prober, self.expect_hash, self.wait, format).await
+        show_status(set, prober, self.expect_hash, self.wait, output).await
     }
 
     async fn show_hub(&self, format: Format) -> Result<Exit, Fatal> {

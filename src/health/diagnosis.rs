@@ -6,11 +6,26 @@ use serde_json::Value;
 
 use super::{
     condition::{Condition, non_empty},
-    trouble::{pod_trouble, rollout_trouble},
+    trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, unobserved},
 };
-use crate::object::{Key, pod::items, secret::Redactor};
+use crate::object::{
+    Key,
+    pod::{self, items},
+    secret::Redactor,
+};
 
-const CANNOT_START: &str = "cannot start";
+/// The reasons for waiting whose messages come from the kubelet alone. Any other may quote the
+/// container's command, its environment or the output of a lifecycle hook.
+const KUBELETS_OWN: [&str; 8] = [
+    "ContainerCreating",
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "PodInitializing",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnosis {
@@ -18,41 +33,72 @@ pub struct Diagnosis {
     pub summary: Option<String>,
     /// The words of the kubelet or the scheduler.
     pub detail: Option<String>,
+    /// In place of `detail`, a message that may quote a Secret. It is not displayed until it is masked.
+    pub start_error: Option<String>,
+    of_node: Option<String>,
     /// The words of the workload's controller.
-    pub of_controller: Option<String>,
+    of_controller: Option<String>,
     old_pods_serving: usize,
     /// False for pods that may only be starting.
     pub is_fault: bool,
+    /// The pod that the summary is about.
+    pub pod: Option<UnreadyPod>,
     pub crash: Option<Crash>,
+    /// The masked end of the crash's log, where it is to be shown.
+    pub log: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnreadyPod {
+    pub key: Key,
+    pub node: Option<String>,
+    /// Those that its containers can read.
+    pub secrets: Vec<Key>,
 }
 
 /// A container that has ended with an error.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Crash {
-    pub pod: Key,
     pub container: String,
     pub exit_code: i64,
     /// Whether it runs again, so that the log of the crash is the previous one.
     pub is_restarted: bool,
+    /// The end of its log, not masked, if that was read before the pod was deleted.
+    pub kept_log: Option<String>,
+}
+
+impl Crash {
+    pub const LOG_LINES: usize = 10;
 }
 
 impl Diagnosis {
-    /// A message of the cluster may quote a container's arguments or environment.
+    /// For a workload whose controller says why it cannot create a pod.
+    pub fn refused_pod(words: &str) -> Self {
+        Self {
+            of_controller: Some(format!("its controller cannot create a pod: {words}")),
+            is_fault: true,
+            ..Self::default()
+        }
+    }
+
+    /// A message of the cluster may quote a manifest.
     pub fn scrub(&mut self, redactor: &Redactor) {
         for words in [&mut self.detail, &mut self.of_controller] {
             *words = words.as_deref().map(|words| redactor.scrub(words));
         }
     }
 
-    /// In place of `scrub`, where the Secret values are not known.
-    pub fn withhold_container_message(&mut self) {
-        let cannot_start = self
-            .summary
-            .as_ref()
-            .is_some_and(|it| it.ends_with(CANNOT_START));
-        if cannot_start || self.crash.is_some() {
-            self.detail = None;
+    /// `redactor` must know the values of all of the pod's Secrets.
+    pub fn show_start_error(&mut self, redactor: &Redactor) {
+        if let Some(error) = &self.start_error {
+            self.detail = Some(redactor.scrub(error));
         }
+    }
+
+    /// Adds the state of the pod's Node, which is `None` if it does not exist.
+    pub fn add_node(&mut self, name: &str, node: Option<&Value>) {
+        self.of_node = node_trouble(node).map(|trouble| format!("the node {name} {trouble}"));
+        self.is_fault |= self.of_node.is_some();
     }
 }
 
@@ -67,7 +113,8 @@ impl fmt::Display for Diagnosis {
             1 => Some("1 old pod still serves".into()),
             count => Some(format!("{count} old pods still serve")),
         };
-        let parts = [of_pod, self.of_controller.clone(), serving];
+        let (of_node, of_controller) = (self.of_node.clone(), self.of_controller.clone());
+        let parts = [of_pod, of_node, of_controller, serving];
         f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join("; "))
     }
 }
@@ -80,8 +127,8 @@ pub struct PodSurvey<'a> {
     worst: Option<(Rank, Diagnosis)>,
 }
 
-/// Whether a pod has a fault, whether it may be new, and when it was created.
-type Rank = (bool, bool, String);
+/// Whether a pod has a fault, whether it stays, whether it may be new, and when it was created.
+type Rank = (bool, bool, bool, String);
 
 impl<'a> PodSurvey<'a> {
     pub fn new(workload: &'a Value) -> Self {
@@ -97,42 +144,66 @@ impl<'a> PodSurvey<'a> {
         let runs_to_end = matches!(self.workload["kind"].as_str(), Some("Job" | "Pod"));
         let is_over =
             status["phase"] == "Succeeded" || (status["phase"] == "Failed" && !runs_to_end);
-        if is_over || !metadata["deletionTimestamp"].is_null() {
+        if is_over {
             return;
         }
         let is_new = is_new(self.workload, pod);
-        if Condition::find_true(status, "Ready").is_some() {
+        let stays = metadata["deletionTimestamp"].is_null();
+        if stays && Condition::find_true(status, "Ready").is_some() {
             self.old_pods_serving += usize::from(is_new == Some(false));
             return;
         }
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let name = text(&metadata["name"]);
-        let key = Key::new(&"Pod".into(), metadata["namespace"].as_str(), &name);
-        let fault = fault(&key, pod);
+        let fault = stays.then(|| fault(pod, runs_to_end)).flatten();
         let is_fault = fault.is_some();
-        let (what, crash) = fault.unwrap_or_else(|| match status["phase"] == "Running" {
-            true => ("runs but is not ready".into(), None),
-            false => ("has not started".into(), None),
-        });
-        let age = is_new.map_or("", |is_new| if is_new { "new " } else { "old " });
-        let created = text(&metadata["creationTimestamp"]);
-        let rank = (is_fault, is_new != Some(false), created);
-        if self.worst.as_ref().is_none_or(|(worst, _)| *worst < rank) {
-            let diagnosis = Diagnosis {
-                summary: Some(format!("{age}pod {name} {what}")),
-                detail: pod_trouble(pod),
-                is_fault,
-                crash,
-                ..Diagnosis::default()
-            };
-            self.worst = Some((rank, diagnosis));
+        let (what, crash) = fault.unwrap_or_else(|| (delay(pod), None));
+        let created = metadata["creationTimestamp"].as_str().unwrap_or_default();
+        let rank = (is_fault, stays, is_new != Some(false), created.to_owned());
+        if self.worst.as_ref().is_some_and(|(worst, _)| *worst >= rank) {
+            return;
         }
+        let age = is_new.map_or("", |is_new| if is_new { "new " } else { "old " });
+        let name = metadata["name"].as_str().unwrap_or_default();
+        let key = |kind: &str, name| Key::new(&kind.into(), metadata["namespace"].as_str(), name);
+        let configs = pod::configs(&pod["spec"]).into_iter();
+        let secrets = configs.filter(|(kind, _)| *kind == "Secret");
+        let mut reasons = statuses(pod).filter_map(|it| it["state"]["waiting"]["reason"].as_str());
+        let trouble = pod_trouble(pod).filter(|_| stays);
+        let (detail, start_error) = match reasons.all(|it| KUBELETS_OWN.contains(&it)) {
+            true => (trouble, None),
+            false => (None, trouble),
+        };
+        let diagnosis = Diagnosis {
+            summary: Some(format!("{age}pod {name} {what}")),
+            detail,
+            start_error,
+            is_fault,
+            pod: Some(UnreadyPod {
+                key: key("Pod", name),
+                node: non_empty(&pod["spec"]["nodeName"]).map(Into::into),
+                secrets: secrets.map(|(kind, name)| key(kind, name)).collect(),
+            }),
+            crash,
+            ..Diagnosis::default()
+        };
+        self.worst = Some((rank, diagnosis));
     }
 
     /// `None` if neither the pods nor the controller say anything.
     pub fn diagnosis(self) -> Option<Diagnosis> {
-        let of_controller = rollout_trouble(self.workload);
+        // The pods and conditions are then those of an earlier spec.
+        if is_unobserved(self.workload) {
+            return Some(Diagnosis {
+                of_controller: Some(unobserved(self.workload)),
+                ..Diagnosis::default()
+            });
+        }
         let of_pod = self.worst.map(|(_, diagnosis)| diagnosis);
+        let has_lost_log = of_pod.as_ref().is_none_or(|it| it.crash.is_none())
+            && Condition::find_true(&self.workload["status"], "Failed").is_some()
+            && pod::spec(self.workload)["restartPolicy"] == "OnFailure";
+        let lost_log = "Kubernetes has deleted its pod; with restartPolicy: Never the log stays";
+        let of_controller =
+            rollout_trouble(self.workload).or(has_lost_log.then(|| lost_log.into()));
         let of_pod = of_pod.or(of_controller.as_ref().map(|_| Diagnosis::default()))?;
         Some(Diagnosis {
             is_fault: of_pod.is_fault || of_controller.is_some(),
@@ -140,6 +211,25 @@ impl<'a> PodSurvey<'a> {
             old_pods_serving: self.old_pods_serving,
             ..of_pod
         })
+    }
+
+    /// Whether the controller lacks pods, and is one that gives its reason only in an Event.
+    pub fn lacks_pods(workload: &Value) -> bool {
+        let status = &workload["status"];
+        let count = |value: &Value| value.as_u64().unwrap_or(0);
+        match workload["kind"].as_str() {
+            Some("DaemonSet") => {
+                count(&status["currentNumberScheduled"]) < count(&status["desiredNumberScheduled"])
+            }
+            Some("StatefulSet") => {
+                count(&status["replicas"]) < count(&workload["spec"]["replicas"])
+            }
+            Some("Job") => {
+                count(&status["active"]) == 0
+                    && !Condition::all(status).iter().any(|it| it.is_true())
+            }
+            _ => false,
+        }
     }
 }
 
@@ -166,19 +256,76 @@ fn is_new(workload: &Value, pod: &Value) -> Option<bool> {
     }
 }
 
-fn fault(key: &Key, pod: &Value) -> Option<(String, Option<Crash>)> {
+fn statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    let status = &pod["status"];
+    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
+}
+
+/// The names of the containers in a list of statuses for which `holds` does, if there are any.
+fn names(list: &Value, holds: impl Fn(&Value) -> bool) -> Option<String> {
+    let found = items(list).filter(|it| holds(it));
+    let names = Vec::from_iter(found.filter_map(|it| it["name"].as_str()));
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
+fn is_running(container: &Value) -> bool {
+    container["state"]["running"].is_object()
+}
+
+/// What a pod without a fault is waiting for.
+fn delay(pod: &Value) -> String {
+    let (spec, status) = (&pod["spec"], &pod["status"]);
+    let on_node = non_empty(&spec["nodeName"]).map(|node| format!(" on the node {node}"));
+    let on_node = on_node.unwrap_or_default();
+    if !pod["metadata"]["deletionTimestamp"].is_null() {
+        return format!("is still terminating{on_node}");
+    }
+    if status["phase"] != "Running" {
+        let is_awaited = |it: &Value| is_running(it) && it["ready"] != true;
+        return match names(&status["initContainerStatuses"], is_awaited) {
+            Some(name) => format!("waits for its init container {name}"),
+            None => format!("has not started{on_node}"),
+        };
+    }
+    let unready = |list: &str| names(&status[list], |it| it["ready"] != true);
+    if let Some(name) = unready("containerStatuses").or_else(|| unready("initContainerStatuses")) {
+        return format!("runs, but its container {name} is not ready");
+    }
+    let mut gates = items(&spec["readinessGates"]).filter_map(|it| it["conditionType"].as_str());
+    match gates.find(|gate| Condition::find_true(status, gate).is_none()) {
+        Some(gate) => format!("waits for its readiness gate {gate}"),
+        // When a node stops reporting, Kubernetes sets only the Ready condition of its pods to False.
+        None => format!("is not ready{on_node}"),
+    }
+}
+
+fn fault(pod: &Value, runs_to_end: bool) -> Option<(String, Option<Crash>)> {
     let status = &pod["status"];
     if Condition::find(status, "PodScheduled").is_some_and(Condition::is_false) {
         return Some(("cannot be scheduled".into(), None));
     }
-    let containers =
-        items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
-    let mut unready = containers.filter(|container| container["ready"] != true);
-    let of_container = unready.find_map(|container| container_fault(key, pod, container));
-    of_container.or((status["phase"] == "Failed").then(|| ("has failed".into(), None)))
+    let (init, main) = (
+        &status["initContainerStatuses"],
+        &status["containerStatuses"],
+    );
+    // The kubelet kills a sidecar once the others have ended, so the exit code of those comes first.
+    let mut unready = items(main)
+        .chain(items(init))
+        .filter(|it| it["ready"] != true);
+    let of_container = unready.find_map(|container| container_fault(pod, container));
+    let has_finished = |it: &Value| it["state"]["terminated"]["exitCode"] == 0;
+    let of_sidecar = || {
+        let (finished, running) = (names(main, has_finished)?, names(main, is_running)?);
+        let what = format!(
+            "has finished its container {finished}, but its container {running} still runs"
+        );
+        runs_to_end.then_some((what, None))
+    };
+    let has_failed = (status["phase"] == "Failed").then(|| ("has failed".into(), None));
+    of_container.or_else(of_sidecar).or(has_failed)
 }
 
-fn container_fault(key: &Key, pod: &Value, container: &Value) -> Option<(String, Option<Crash>)> {
+fn container_fault(pod: &Value, container: &Value) -> Option<(String, Option<Crash>)> {
     let state = &container["state"];
     let what = match non_empty(&state["waiting"]["reason"]) {
         Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
@@ -192,7 +339,7 @@ fn container_fault(key: &Key, pod: &Value, container: &Value) -> Option<(String,
         }
         Some("CrashLoopBackOff") => Some("keeps crashing"),
         None | Some("ContainerCreating" | "PodInitializing") => None,
-        Some(_) => return Some((CANNOT_START.into(), None)),
+        Some(_) => return Some(("cannot start".into(), None)),
     };
     let ended = state.get("terminated");
     let ended = ended.unwrap_or(&container["lastState"]["terminated"]);
@@ -201,22 +348,29 @@ fn container_fault(key: &Key, pod: &Value, container: &Value) -> Option<(String,
     let Some(exit_code) = exit_code.filter(|code| *code != 0 || what.is_some()) else {
         return what.map(|what| (what.into(), None));
     };
-    let what = match pod["status"]["phase"] == "Failed" {
+    let is_final = pod["status"]["phase"] == "Failed"
+        || (pod["spec"]["restartPolicy"] == "Never" && state["terminated"].is_object());
+    let what = match is_final {
         true => "failed",
         false => "keeps crashing",
     };
+    let running = names(&pod["status"]["containerStatuses"], is_running).filter(|_| is_final);
+    let running = running.map(|name| format!(", but its container {name} still runs"));
     let why = match ended["reason"] == "OOMKilled" {
         true => ", out of memory",
         false => "",
     };
     let crash = Crash {
-        pod: key.clone(),
         container: container["name"].as_str()?.into(),
         exit_code,
         is_restarted: state.get("running").is_some(),
+        kept_log: None,
     };
     Some((
-        format!("{what} with exit code {exit_code}{why}"),
+        format!(
+            "{what} with exit code {exit_code}{why}{}",
+            running.unwrap_or_default()
+        ),
         Some(crash),
     ))
 }
@@ -252,7 +406,23 @@ mod tests {
         let ended = "terminated: {exitCode: 3, reason: Error, message: hush}";
         for (status, expected) in [
             (String::new(), "pod p has not started"),
-            ("phase: Running".into(), "pod p runs but is not ready"),
+            ("phase: Running".into(), "pod p is not ready"),
+            (
+                format!("phase: Running, {}", container("state: {running: {}}")),
+                "pod p runs, but its container c is not ready",
+            ),
+            (
+                "initContainerStatuses: [{name: i, state: {running: {}}}]".into(),
+                "pod p waits for its init container i",
+            ),
+            (
+                "containerStatuses: [{name: c, state: {terminated: {exitCode: 0}}}, {name: s, state: {running: {}}}]".into(),
+                "pod p has finished its container c, but its container s still runs",
+            ),
+            (
+                container("state: {waiting: {reason: RunContainerError, message: hush}}"),
+                "pod p cannot start",
+            ),
             (READY.into(), ""),
             (
                 "conditions: [{type: PodScheduled, status: 'False', message: no room}]".into(),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::condition::{Condition, non_empty, reason_and_message};
+use super::condition::{Condition, generation, non_empty, reason_and_message};
 use crate::object::pod::items;
 
 /// Why a workload's controller has given up, if it has.
@@ -12,6 +12,48 @@ pub fn rollout_trouble(object: &Value) -> Option<String> {
     Condition::find_true(status, "ReplicaFailure")
         .or(stuck)
         .map(Condition::describe)
+}
+
+/// Whether the controller of a built-in workload has yet to act on its latest spec.
+pub fn is_unobserved(workload: &Value) -> bool {
+    let status = &workload["status"];
+    match (workload["apiVersion"].as_str(), workload["kind"].as_str()) {
+        (Some("apps/v1"), _) => {
+            generation(&status["observedGeneration"])
+                < generation(&workload["metadata"]["generation"])
+        }
+        (Some("batch/v1"), Some("Job")) => {
+            workload["spec"]["suspend"] != true
+                && status["startTime"].is_null()
+                && status["conditions"].is_null()
+        }
+        _ => false,
+    }
+}
+
+/// Names the controller that has not acted.
+pub fn unobserved(workload: &Value) -> String {
+    let kind = workload["kind"].as_str().unwrap_or_default();
+    match non_empty(&workload["spec"]["managedBy"]) {
+        Some(other) if other != "kubernetes.io/job-controller" => {
+            format!("its controller {other} has not seen it")
+        }
+        _ => {
+            format!("the {kind} controller of kube-controller-manager has not seen its latest spec")
+        }
+    }
+}
+
+/// Why a Node runs no pod. One that does not exist is `None`.
+pub fn node_trouble(node: Option<&Value>) -> Option<String> {
+    let Some(node) = node else {
+        return Some("does not exist".into());
+    };
+    match Condition::find(&node["status"], "Ready") {
+        Some(ready) if ready.is_true() => None,
+        Some(ready) => Some(format!("is not ready: {}", ready.describe())),
+        None => Some("has never reported its status".into()),
+    }
 }
 
 /// Why a pod does not run, from its own status.

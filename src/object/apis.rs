@@ -16,6 +16,10 @@ pub fn namespaces() -> Arc<Api> {
     Api::v1("Namespace", "namespaces", false)
 }
 
+pub fn nodes() -> Arc<Api> {
+    Api::v1("Node", "nodes", false)
+}
+
 pub fn persistent_volume_claims() -> Arc<Api> {
     Api::v1("PersistentVolumeClaim", "persistentvolumeclaims", true)
 }

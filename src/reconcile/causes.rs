@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{config::SharedDesiredSet, record_store::RecordStore};
+use super::{config::SharedDesiredSet, outcomes::Outcomes, record_store::RecordStore};
 use crate::{
     cluster::{Cluster, Detail, Query},
-    health::{Diagnosis, PodSurvey},
+    health::{Crash, Diagnosis, PodSurvey},
     object::{Key, apis, selector},
     report::{Diagnoses, Problem},
 };
@@ -17,16 +17,43 @@ pub struct Causes<'a> {
 }
 
 impl Causes<'_> {
-    /// Takes two requests for each of the first `limit` problems that may have pods.
+    /// Takes up to three requests for each of the first `limit` problems that may have pods.
     pub async fn find(&self, problems: &[Problem], limit: usize) -> Diagnoses {
         let with_pods = problems.iter().filter_map(|problem| self.subject(problem));
         let mut diagnoses = Diagnoses::new();
         for (key, on_cluster) in with_pods.take(limit) {
             diagnoses.extend(self.diagnose(&on_cluster).await.map(|it| (key.clone(), it)));
         }
-        let redactor = self.desired.read().redactor();
-        diagnoses.values_mut().for_each(|it| it.scrub(&redactor));
+        self.mask(diagnoses.values_mut());
         diagnoses
+    }
+
+    /// Reads why a hook has failed, before its delete policy or its TTL removes it with its pods.
+    pub async fn keep(&self, hook: &Key, on_cluster: &Key, with_log: bool, outcomes: &Outcomes) {
+        let Some(mut diagnosis) = self.diagnose(on_cluster).await else {
+            return;
+        };
+        self.mask([&mut diagnosis]);
+        if let (true, Some(pod), Some(crash)) = (with_log, &diagnosis.pod, &mut diagnosis.crash) {
+            let (container, lines) = (&crash.container, Crash::LOG_LINES);
+            let log = self
+                .cluster
+                .log(&pod.key, container, crash.is_restarted, lines);
+            crash.kept_log = log.await.ok();
+        }
+        outcomes.keep_failed_hook(hook, diagnosis);
+    }
+
+    fn mask<'d>(&self, diagnoses: impl IntoIterator<Item = &'d mut Diagnosis>) {
+        let desired = self.desired.read();
+        let redactor = desired.redactor();
+        for diagnosis in diagnoses {
+            diagnosis.scrub(&redactor);
+            let mut secrets = diagnosis.pod.iter().flat_map(|pod| &pod.secrets);
+            if secrets.all(|key| desired.get(key).is_some_and(|it| it.has_content())) {
+                diagnosis.show_start_error(&redactor);
+            }
+        }
     }
 
     /// The problem's key, and that of the object to ask. They differ for a hook with `generateName`.
@@ -62,6 +89,32 @@ impl Causes<'_> {
                 .list_each(&pods, |pod: Value| survey.add(&pod))
                 .await;
         }
-        survey.diagnosis()
+        let Some(mut diagnosis) = survey.diagnosis() else {
+            return self.refused_pod(key, &workload).await;
+        };
+        if let Some(name) = diagnosis.pod.as_ref().and_then(|pod| pod.node.clone()) {
+            let api = apis::nodes();
+            let key = Key::new(&api.kind, None, &name);
+            if let Ok(node) = self.cluster.get(&api, &key).await {
+                diagnosis.add_node(&name, node.as_ref());
+            }
+        }
+        Some(diagnosis)
+    }
+
+    async fn refused_pod(&self, key: &Key, workload: &Value) -> Option<Diagnosis> {
+        let uid = workload["metadata"]["uid"].as_str();
+        let uid = uid.filter(|_| PodSurvey::lacks_pods(workload))?;
+        let query = Query {
+            fields: format!("involvedObject.uid={uid},reason=FailedCreate"),
+            ..Query::all(&apis::events(), key.namespace(), Detail::Whole)
+        };
+        let mut events = Vec::new();
+        let listed = self.cluster.list_each(&query, |it: Value| events.push(it));
+        listed.await.ok()?;
+        let newest = events
+            .iter()
+            .max_by_key(|it| it["lastTimestamp"].as_str())?;
+        Some(Diagnosis::refused_pod(newest["message"].as_str()?))
     }
 }

@@ -15,9 +15,10 @@ use super::{
     object_state::{LiveFingerprint, ObjectState, Tried},
 };
 use crate::{
+    health::Diagnosis,
     object::{Digest, Key, Live},
     plan::{DesiredSet, Outcome, State},
-    report::Repair,
+    report::{Diagnoses, Repair},
 };
 
 const REPAIRS_REMEMBERED: usize = 50;
@@ -34,6 +35,8 @@ struct Tables {
     orphans: BTreeMap<Key, (Outcome, LiveFingerprint)>,
     /// The newest first.
     repairs: VecDeque<Repair>,
+    /// What the pods of failed hooks said before they were deleted.
+    failed_hooks: Diagnoses,
 }
 
 /// What follows from a new outcome.
@@ -66,6 +69,24 @@ impl Outcomes {
 
     pub fn of_orphan(&self, key: &Key) -> Option<(Outcome, LiveFingerprint)> {
         self.tables.lock().orphans.get(key).cloned()
+    }
+
+    pub fn keep_failed_hook(&self, hook: &Key, diagnosis: Diagnosis) {
+        let hooks = &mut self.tables.lock().failed_hooks;
+        hooks.insert(hook.clone(), diagnosis);
+    }
+
+    /// What was kept of the hooks that still count as failed.
+    pub fn failed_hooks(&self) -> Diagnoses {
+        let tables = &mut *self.tables.lock();
+        let has_failed = |key: &Key| {
+            tables
+                .desired
+                .get(key)
+                .is_some_and(|it| it.state().is_failure())
+        };
+        tables.failed_hooks.retain(|key, _| has_failed(key));
+        tables.failed_hooks.clone()
     }
 
     /// How many desired objects are in such a state.

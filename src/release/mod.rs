@@ -2,8 +2,10 @@
 
 mod choice;
 mod controller;
+mod explain;
 mod status;
 
 pub use choice::{AutoRollback, rollback_target};
 pub use controller::{Controller, ReleaseEvent};
+pub use explain::Explainer;
 pub use status::StatusReader;

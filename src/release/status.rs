@@ -1,19 +1,17 @@
 //! Gathers what `sync status` says of a set. It only reads.
 
+use super::explain::Explainer;
 use crate::{
-    cluster::{ApiError, Cause as ApiCause, Detail, Query},
-    health::Crash,
+    cluster::Cause as ApiCause,
     history::{Chunks, LoadError},
     inventory::{HistoryEntry, Record, RevisionState},
-    object::{Digest, Kind, NotReady, apis, secret::Redactor},
+    object::{Digest, Kind, NotReady},
     plan::DesiredBundle,
     reconcile::{DesiredChange, Engine, PassError},
     report::{Cause, Problem, ReleaseView, SetStatus},
 };
 
 const DIAGNOSED: usize = 20;
-const LOG_LINES: usize = 10;
-const LOG_LINE_CHARS: usize = 300;
 
 pub struct StatusReader {
     engine: Engine,
@@ -221,77 +219,18 @@ impl StatusReader {
         Ok(None)
     }
 
-    /// Adds the causes, with the logs of the containers that crashed.
-    pub async fn explain(
-        &self,
-        Look {
-            mut status,
-            problems,
-            ..
-        }: Look,
-    ) -> SetStatus {
-        let diagnoses = self.engine.diagnose(&problems, DIAGNOSED).await;
-        for problem in &problems {
-            let mut own = diagnoses.clone();
-            own.retain(|key, _| problem.key() == Some(key));
-            let mut log = Vec::new();
-            for (key, diagnosis) in &mut own {
-                let redactor = self.redactor(key.namespace()).await;
-                match &redactor {
-                    Ok(redactor) => diagnosis.scrub(redactor),
-                    Err(_) => diagnosis.withhold_container_message(),
-                }
-                let Some(crash) = &diagnosis.crash else {
-                    continue;
-                };
-                match async { self.log(crash, &redactor?).await }.await {
-                    Ok(lines) => log = lines,
-                    Err(error) => status
-                        .notes
-                        .push(format!("the log of {} is not shown: {error}", crash.pod)),
-                }
-            }
-            status.causes.push(Cause {
-                log,
-                ..Cause::of(problem, &own)
-            });
-        }
+    /// Adds the causes.
+    pub async fn explain(&self, look: Look, shows_logs: bool) -> SetStatus {
+        let explainer = Explainer {
+            engine: &self.engine,
+            given: self.given.as_ref(),
+            shows_logs,
+        };
+        let found = explainer.explain(&look.problems, DIAGNOSED).await;
+        let mut status = look.status;
+        let cause = |problem| Cause::of(problem, &found.diagnoses);
+        status.causes.extend(look.problems.iter().map(cause));
+        status.notes.extend(found.notes);
         status
-    }
-
-    /// Knows the Secret values of the bundles, and the live ones that a pod in this Namespace may have.
-    async fn redactor(&self, namespace: Option<&str>) -> Result<Redactor, ApiError> {
-        let mut redactor = Redactor::default();
-        let current = self.engine.desired(|desired| desired.bundle());
-        let objects = current.iter().chain(&self.given).flat_map(|it| &it.objects);
-        let secrets = objects.filter(|object| object.is_confidential());
-        let has_all_values = current.is_some() && secrets.clone().all(|it| it.has_content());
-        secrets.for_each(|secret| secret.teach(&mut redactor));
-        let live = Query::all(&apis::secrets(), namespace, Detail::Whole)
-            .labelled(self.engine.owner().selector());
-        let learn = |mut secret: serde_json::Value| {
-            // The items of a list carry no kind.
-            secret["kind"] = "Secret".into();
-            secret["metadata"] = serde_json::json!({});
-            redactor.learn(&secret);
-        };
-        match self.engine.cluster().list_each(&live, learn).await {
-            Err(error) if !(has_all_values && error.cause == ApiCause::Forbidden) => Err(error),
-            _ => Ok(redactor),
-        }
-    }
-
-    async fn log(&self, crash: &Crash, redactor: &Redactor) -> Result<Vec<String>, ApiError> {
-        let cluster = self.engine.cluster().unqueued();
-        let log = cluster
-            .log(&crash.pod, &crash.container, crash.is_restarted, LOG_LINES)
-            .await?;
-        let printable = |line: &str| {
-            let chars = line
-                .chars()
-                .map(|it| if it.is_control() { ' ' } else { it });
-            chars.take(LOG_LINE_CHARS).collect()
-        };
-        Ok(redactor.scrub(&log).lines().map(printable).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! Each problem of a set in words. The page, `/status` and `sync status` all show these.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, io};
 
 use serde::Serialize;
 
@@ -22,7 +22,7 @@ pub struct Cause {
     pub cause: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i64>,
-    /// The last lines of the container that crashed. Only `sync status` reads them.
+    /// The last lines of the container that crashed. The pod never reads them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
@@ -59,8 +59,13 @@ impl Cause {
             key: problem.key().cloned(),
             cause: one_line(&Vec::from_iter(parts).join("; ")),
             exit_code: diagnosis.and_then(|it| Some(it.crash.as_ref()?.exit_code)),
-            log: Vec::new(),
+            log: diagnosis.map(|it| it.log.clone()).unwrap_or_default(),
         }
+    }
+
+    pub(super) fn write_log(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        let mut lines = self.log.iter();
+        lines.try_for_each(|line| writeln!(out, "  | {line}"))
     }
 }
 

@@ -48,9 +48,7 @@ impl SetStatus {
         }
         for cause in &self.causes {
             writeln!(out, "{}", one_line(&cause.to_string()))?;
-            for line in &cause.log {
-                writeln!(out, "  | {line}")?;
-            }
+            cause.write_log(out)?;
         }
         let mut notes = self.notes.iter();
         notes.try_for_each(|note| writeln!(out, "note {}", one_line(note)))

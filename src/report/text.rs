@@ -51,6 +51,12 @@ impl Report {
             writeln!(out, "{error}error{error:#} {}", one_line(&line))?;
         }
         let bold = Style::new().bold();
+        for cause in self.causes.iter().filter(|cause| !cause.log.is_empty()) {
+            if let Some(key) = &cause.key {
+                writeln!(out, "{bold}log{bold:#} {key}")?;
+            }
+            cause.write_log(out)?;
+        }
         writeln!(out, "{bold}{}{bold:#}", self.headline())
     }
 

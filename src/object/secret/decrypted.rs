@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{hidden::Hidden, values::DISTINCTIVE};
+use super::{hidden::Hidden, values::is_distinctive};
 use crate::object::{
     marks,
     path::{self, Location, PathStep},
@@ -79,7 +79,7 @@ impl DecryptedFields {
             .into_iter()
             .partition(|(location, _)| is_covered(location));
         let texts = covered.iter().filter_map(|(_, value)| value.as_str());
-        let texts = BTreeSet::from_iter(texts.filter(|text| text.len() >= DISTINCTIVE));
+        let texts = BTreeSet::from_iter(texts.filter(|text| is_distinctive(text)));
         let is_copy = |value: &Value| value.as_str().is_some_and(|text| texts.contains(text));
         covered.extend(others.into_iter().filter(|(_, value)| is_copy(value)));
         let hide = |(location, _)| Hidden {

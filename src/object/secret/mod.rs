@@ -2,6 +2,7 @@
 
 mod decrypted;
 mod hidden;
+mod parts;
 mod placeholder;
 mod redactor;
 mod status_mask;

@@ -1,16 +1,31 @@
-//! Removes the values of Secrets from the server's messages, in every spelling that it may quote them.
+//! The one mask. It removes secret values and their parts from a text, in every spelling in which a
+//! server or a program may quote them.
 
-use std::{collections::BTreeSet, fmt, fmt::Write as _, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    fmt::Write as _,
+    sync::Arc,
+};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{
     decrypted::DecryptedFields,
     hidden::hidden,
+    parts::parts,
     placeholder::is_placeholder,
-    values::{DISTINCTIVE, REDACTED, decode, encode},
+    values::{REDACTED, decode, encode, is_distinctive},
 };
 use crate::object::path::{self, PathStep};
+
+/// What programs escape in a URL's password or query.
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// Messages are rare and values may be large, so spellings are worked out only for a message.
 #[derive(Clone, Default)]
@@ -28,16 +43,20 @@ impl Redactor {
 
     pub fn learn_with(&mut self, object: &Value, decrypted: &DecryptedFields) {
         for place in hidden(object).into_iter().chain(decrypted.places(object)) {
-            if let (true, Some(PathStep::Field(key))) = (place.with_key, place.location.last()) {
-                self.values.push(key.as_bytes().into());
-            }
             let is_under = |wanted: &str| {
                 let mut steps = place.location.iter();
                 steps.any(|step| matches!(step, PathStep::Field(name) if name.eq_ignore_ascii_case(wanted)))
             };
             let value = path::get(object, &place.location).unwrap_or(&Value::Null);
+            // In `{password:x}` the key includes the value. A bad key with a value of its own may be named.
+            let is_named = !value.is_null() && (is_under("data") || is_under("stringData"));
+            if let (true, Some(PathStep::Field(key))) =
+                (place.with_key && !is_named, place.location.last())
+            {
+                self.learn_text(key);
+            }
             // An annotation such as "true" is no copy of anything, and would be cut from every message.
-            let is_short = value.as_str().is_some_and(|text| text.len() < DISTINCTIVE);
+            let is_short = value.as_str().is_some_and(|text| !is_distinctive(text));
             if !(is_short && is_under("annotations")) {
                 self.learn_value(value, is_under("data"));
             }
@@ -47,6 +66,10 @@ impl Redactor {
     /// The same for an object as JSON, which is not parsed until there is a message.
     pub fn learn_later(&mut self, json: Arc<str>, decrypted: &DecryptedFields) {
         self.manifests.push((json, decrypted.clone()));
+    }
+
+    pub fn learn_text(&mut self, text: &str) {
+        self.values.push(text.as_bytes().into());
     }
 
     fn learn_value(&mut self, value: &Value, encoded: bool) {
@@ -97,8 +120,14 @@ impl Redactor {
                 .lines()
                 .map(str::trim)
                 .filter(|line| line.contains(char::is_alphanumeric));
-            let parts = lines.chain([&*text, text.trim()]);
-            for part in parts.filter(|part| part.len() <= length) {
+            let inner = str::from_utf8(bytes).map(parts).unwrap_or_default();
+            let pieces = lines
+                .chain([&*text, text.trim()])
+                .chain(inner.iter().map(String::as_str));
+            for part in pieces.filter(|part| part.len() <= length) {
+                if is_distinctive(part) {
+                    spellings.insert(utf8_percent_encode(part, IN_URL).to_string());
+                }
                 let json = json_quoted(part);
                 let html_safe = json
                     .replace('<', "\\u003c")
@@ -115,6 +144,21 @@ impl Redactor {
     pub fn scrub(&self, text: &str) -> String {
         without(&self.spellings(text.len()), text)
     }
+
+    /// For many messages of our own, which would be garbled without words such as `a` or `true`.
+    pub fn scrub_all(&self, messages: &[&str]) -> Vec<String> {
+        let Some(longest) = messages.iter().map(|it| it.len()).max() else {
+            return Vec::new();
+        };
+        // This spares searching every message for every value.
+        let windows = messages.iter().flat_map(|it| it.as_bytes().windows(4));
+        let present = HashSet::<&[u8]>::from_iter(windows);
+        let mut spellings = self.spellings(longest);
+        spellings.retain(|it| {
+            is_distinctive(it) && it.as_bytes().windows(4).all(|it| present.contains(it))
+        });
+        messages.iter().map(|it| without(&spellings, it)).collect()
+    }
 }
 
 pub(super) fn without(spellings: &BTreeSet<String>, text: &str) -> String {
@@ -124,7 +168,7 @@ pub(super) fn without(spellings: &BTreeSet<String>, text: &str) -> String {
             let end = start + spelling.len();
             let joined = text[..start].ends_with(char::is_alphanumeric)
                 || text[end..].starts_with(char::is_alphanumeric);
-            if spelling.len() >= DISTINCTIVE || !joined {
+            if is_distinctive(spelling) || !joined {
                 hidden[start..end].fill(true);
             }
         }
@@ -198,6 +242,8 @@ mod tests {
             (b"abc", "0x61, 0x62, 0x63"),
             (b"say \"a<b\"\n", r#"say \"a\u003cb\"\n"#),
             (b"a\x07\x01\xff\"z", r#"a\a\x01\xff\"z"#),
+            (b"p@ss word", "p%40ss%20word"),
+            (b"postgres://app:hunter2@db/shop", "hunter2"),
             (b"first line\n  second line\n", "second line"),
         ] {
             assert_eq!(
@@ -214,6 +260,7 @@ mod tests {
             "denied: \"#\" is weak"
         );
         assert_eq!(scrub(&secret(""), "denied"), "denied");
+        assert_eq!(scrub(&secret("4711"), "pin4711x"), "pin#x");
     }
 
     #[test]

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{
     redactor::{Redactor, without},
-    values::DISTINCTIVE,
+    values::is_distinctive,
 };
 
 /// The longest value that is recognised as a whole. Of a longer one, each line is.
@@ -28,7 +28,7 @@ impl StatusMask {
     pub fn apply(&self, message: &str, redactor: impl FnOnce() -> Redactor) -> Box<str> {
         let spellings = self.spellings.get_or_init(|| {
             let mut spellings = redactor().spellings(VALUE_BYTES);
-            spellings.retain(|spelling| spelling.len() >= DISTINCTIVE);
+            spellings.retain(|spelling| is_distinctive(spelling));
             spellings
         });
         let mut masked = self.masked.lock();

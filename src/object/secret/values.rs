@@ -8,12 +8,18 @@ use serde_json::Value;
 
 pub const REDACTED: &str = "*** REDACTED ***";
 /// Shorter values occur inside ordinary words, so they are removed only where they stand alone.
-pub(super) const DISTINCTIVE: usize = 6;
+const DISTINCTIVE: usize = 4;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
+
+/// Whether finding this text says that a secret was copied. `true` and the like are everywhere.
+pub(super) fn is_distinctive(text: &str) -> bool {
+    let is_constant = |word: &&str| word.eq_ignore_ascii_case(text);
+    text.len() >= DISTINCTIVE && !["true", "false", "null"].iter().any(is_constant)
+}
 
 pub fn is_secret(object: &Value) -> bool {
     object["kind"] == "Secret"
