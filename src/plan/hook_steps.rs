@@ -1,0 +1,1 @@
+//! The steps that run hooks and that delete them.

@@ -1,0 +1,1 @@
+//! Finds the ordinary Jobs that an automatic rollback must not go back past.
