@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     general, kinds,
+    observed::unless_outdated,
     rule::{Rule, RuleError, RuleSpec, Scope},
     shipped,
 };
@@ -26,15 +27,18 @@ fn judge_with(user_rule: Option<&Rule>, kind: &Kind, object: &Value) -> Health {
     if !object["metadata"]["deletionTimestamp"].is_null() && kind.as_str() != "Job.batch" {
         Health::Progressing(NotReady::Terminating)
     } else if let Some(rule) = user_rule {
-        rule.judge(object)
+        match rule.is_always_true() {
+            true => rule.judge(object),
+            false => unless_outdated(kind, object, rule.judge(object)),
+        }
     } else if let Some(rule) = kinds::rule_for(kind) {
         rule(object)
     } else if !kinds::has_status(kind) {
         Health::Ready
     } else if let Some(rule) = shipped::rule_for(kind) {
-        rule.judge(object)
+        unless_outdated(kind, object, rule.judge(object))
     } else {
-        general::judge(object)
+        unless_outdated(kind, object, general::judge(object))
     }
 }
 
@@ -157,6 +161,7 @@ mod tests {
             status: {a: false, b: false, c: false} | its rule's current is false: status.c
             status: {a: false, c: true} | it has no status.b yet
             status: {a: false, b: true, observedGeneration: 1} | its status is from an older generation
+            status: {a: false, b: false, c: true, conditions: [Ready=True@1]} | its status is from an older generation
             metadata: {deletionTimestamp: now}, status: {a: false, b: false, c: true} | it is being deleted
         ") {
             assert_eq!(words(check.judge(&"Thing.a.test".into(), &object(fields))), expected);

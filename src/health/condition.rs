@@ -54,8 +54,12 @@ impl<'a> Condition<'a> {
     }
 
     /// Controllers that do not track a condition's generation leave it out, or write 0.
+    pub fn generation(self) -> Option<i64> {
+        generation(&self.0["observedGeneration"]).filter(|observed| *observed != 0)
+    }
+
     pub fn is_outdated(self, object: &Value) -> bool {
-        self.0["observedGeneration"] != 0 && is_outdated(object, self.0)
+        self.generation().is_some() && is_outdated(object, self.0)
     }
 
     /// Why this condition does not show that the object is ready, if it does not.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, generation, non_empty, require},
+    condition::{Condition, generation, is_outdated, non_empty, require},
     route,
     trouble::pod_trouble,
 };
@@ -52,9 +52,9 @@ fn deployment(object: &Value) -> Health {
     let present = count(&status["replicas"]);
     let updated = count(&status["updatedReplicas"]);
     let available = count(&status["availableReplicas"]);
-    // A paused Deployment starts no new version, so only the pods that it has can come up.
+    // A paused Deployment is scaled but starts no new version, so one that was created paused has no pods.
     let is_done = match object["spec"]["paused"] == true {
-        true => available >= wanted.min(present),
+        true => present == 0 || available >= wanted,
         false => updated == wanted && present <= updated && available == wanted,
     };
     let has_timed_out = Condition::find(status, "Progressing")
@@ -79,10 +79,15 @@ fn stateful_set(object: &Value) -> Health {
     let strategy = &object["spec"]["updateStrategy"];
     let wanted = replicas(object);
     let updated = count(&object["status"]["updatedReplicas"]);
-    let ready = count(&object["status"]["readyReplicas"]);
+    let present = count(&object["status"]["replicas"]);
+    let ready = match count(&object["spec"]["minReadySeconds"]) {
+        0 => count(&object["status"]["readyReplicas"]),
+        _ => count(&object["status"]["availableReplicas"]),
+    };
     let held_back = count(&strategy["rollingUpdate"]["partition"]);
     let has_rolled = strategy["type"] == "OnDelete" || updated >= wanted.saturating_sub(held_back);
-    let is_done = has_rolled && ready == wanted;
+    // The counts include pods that a scale-down has yet to remove, and those stay while a wanted pod is down.
+    let is_done = has_rolled && present <= wanted && ready == wanted;
     rollout(object, updated, ready, wanted, is_done)
 }
 
@@ -115,6 +120,7 @@ fn job(object: &Value) -> Health {
     match (holds("Complete"), holds("Failed")) {
         (Some(_), _) => Health::Ready,
         (_, Some(failed)) => Health::Failed(failed.quote()),
+        _ if object["spec"]["suspend"] == true => Health::Progressing(NotReady::JobSuspended),
         _ => Health::Progressing(NotReady::JobRunning),
     }
 }
@@ -125,7 +131,12 @@ fn pod(object: &Value) -> Health {
     match object["status"]["phase"].as_str() {
         Some("Succeeded") => Health::Ready,
         Some("Failed") => Health::Failed(trouble_or(NotReady::PodFailed)),
-        _ if Condition::find_true(&object["status"], "Ready").is_some() => Health::Ready,
+        _ if Condition::find_true(&object["status"], "Ready").is_some() => {
+            match is_outdated(object, &object["status"]) {
+                true => Health::Progressing(NotReady::OutdatedStatus),
+                false => Health::Ready,
+            }
+        }
         _ => Health::Progressing(trouble_or(NotReady::ContainersUnready)),
     }
 }
@@ -209,6 +220,7 @@ mod tests {
             paused: true | observedGeneration: 2, replicas: 1, availableReplicas: 1 | ready
             paused: true | observedGeneration: 2 | ready
             paused: true | observedGeneration: 2, replicas: 1 | 0,0/1
+            paused: true, replicas: 3 | observedGeneration: 2, replicas: 1, availableReplicas: 1 | 0,1/3
             paused: true | observedGeneration: 1, replicas: 1, availableReplicas: 1 | 0,1/1
         ",
         );
@@ -223,6 +235,25 @@ mod tests {
             replicas: 3, updateStrategy: {type: OnDelete} | observedGeneration: 2, readyReplicas: 3 | ready
             replicas: 3, updateStrategy: {rollingUpdate: {partition: 2}} | observedGeneration: 2, updatedReplicas: 1, readyReplicas: 3 | ready
             replicas: 3, updateStrategy: {rollingUpdate: {partition: 1}} | observedGeneration: 2, updatedReplicas: 1, readyReplicas: 3 | 1,3/3
+        ");
+    }
+
+    #[test]
+    fn a_stateful_set_counts_only_the_pods_that_it_wants_and_that_are_available() {
+        check("StatefulSet.apps", "
+            replicas: 2 | observedGeneration: 2, replicas: 3, updatedReplicas: 3, readyReplicas: 2 | 3,2/2
+            replicas: 2 | observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2 | ready
+            replicas: 0 | observedGeneration: 2, replicas: 1, updatedReplicas: 1 | 1,0/0
+            replicas: 1, minReadySeconds: 30 | observedGeneration: 2, replicas: 1, updatedReplicas: 1, readyReplicas: 1 | 1,0/1
+            replicas: 1, minReadySeconds: 30 | observedGeneration: 2, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1 | ready
+        ");
+    }
+
+    #[test]
+    fn a_suspended_job_says_so() {
+        check("Job.batch", "
+            suspend: true | conditions: [Suspended=True] | it is suspended; set spec.suspend to false to let it run
+            suspend: true | conditions: [Complete=True] | ready
         ");
     }
 

@@ -108,6 +108,11 @@ impl Rule {
         })
     }
 
+    /// `current: "true"` is how a user opts out of a controller that leaves its conditions outdated.
+    pub fn is_always_true(&self) -> bool {
+        self.current.summary() == "true"
+    }
+
     pub fn judge(&self, object: &Value) -> Health {
         if is_outdated(object, &object["status"]) {
             return Health::Progressing(NotReady::OutdatedStatus);

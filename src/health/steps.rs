@@ -20,9 +20,20 @@ pub struct ShippedRule {
     kinds: Vec<String>,
     /// Marks objects that no controller reports on.
     ready_if: Option<Test>,
+    /// Where the status names its generation, if not in `observedGeneration`.
+    generation: Option<GenerationSign>,
     /// The first step that gives a verdict decides, and an object that passes all is ready.
     /// Without any, it is ready once applied.
     steps: Vec<Step>,
+}
+
+/// A field whose value is the generation, or starts with it and a dash.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GenerationSign {
+    field: Pointer,
+    /// Marks objects for which the controller does not renew the field.
+    unless: Option<Test>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +94,17 @@ enum Test {
     Present {
         field: Pointer,
     },
+    /// The reason is that of the first.
+    All {
+        all: Vec<Test>,
+    },
+    Any {
+        any: Vec<Test>,
+    },
+    /// It gives no reason of its own, so it belongs in `all`, after another test.
+    Not {
+        not: Box<Test>,
+    },
 }
 
 /// A JSON pointer into the object.
@@ -120,10 +142,20 @@ impl ShippedRule {
         has_kind && groups.any(|group| is_within(kind.group(), group))
     }
 
+    pub fn is_ready_once_applied(&self, object: &Value) -> bool {
+        self.steps.is_empty() || holds(&self.ready_if, object)
+    }
+
+    pub fn observed_generation(&self, object: &Value) -> Option<i64> {
+        let sign = self.generation.as_ref();
+        let sign = sign.filter(|sign| !holds(&sign.unless, object))?;
+        let value = sign.field.get(object)?;
+        generation(value).or_else(|| value.as_str()?.split_once('-')?.0.parse().ok())
+    }
+
     pub fn judge(&self, object: &Value) -> Health {
         let status = &object["status"];
-        let is_unreported = |test: &Test| test.holds(object, status).is_some();
-        if self.steps.is_empty() || self.ready_if.as_ref().is_some_and(is_unreported) {
+        if self.is_ready_once_applied(object) {
             return Health::Ready;
         }
         match unobserved(object) {
@@ -131,6 +163,11 @@ impl ShippedRule {
             None => run(&self.steps, object, status).unwrap_or(Health::Ready),
         }
     }
+}
+
+fn holds(test: &Option<Test>, object: &Value) -> bool {
+    let is_met = |test: &Test| test.holds(object, &object["status"]).is_some();
+    test.as_ref().is_some_and(is_met)
 }
 
 /// `part` is the status, or the entry in it, whose conditions the steps read.
@@ -226,6 +263,15 @@ impl Test {
                 (one != other && !is_same_number).then(|| NotReady::Reported(words().into()))
             }
             Self::Present { field } => field.get(object).map(|_| field.quote(object)),
+            Self::All { all } => {
+                let reasons: Option<Vec<_>> = all.iter().map(|it| it.holds(object, part)).collect();
+                reasons?.into_iter().next()
+            }
+            Self::Any { any } => any.iter().find_map(|test| test.holds(object, part)),
+            Self::Not { not } => {
+                let holds = not.holds(object, part).is_none();
+                holds.then_some(NotReady::NotChecked)
+            }
         }
     }
 }

@@ -62,6 +62,8 @@ pub enum NotReady {
     RuleBroken(&'static str),
     #[error("it has not completed")]
     JobRunning,
+    #[error("it is suspended; set spec.suspend to false to let it run")]
+    JobSuspended,
     #[error("it failed")]
     PodFailed,
     #[error("its containers are not ready")]
