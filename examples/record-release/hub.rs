@@ -3,17 +3,15 @@
 use crate::files::Files;
 use crate::harness::fleet::HOME;
 use crate::harness::*;
-use crate::recording::clusters::{ACCOUNTS, Clusters, KUBECONFIG_SECRETS, roles_file};
+use crate::recording::clusters::{ACCOUNTS, API_SERVICE, Clusters, KUBECONFIG_SECRETS, roles_file};
 use crate::recording::objects;
 use crate::recording::snapshot::Snapshot;
 
 const GROUP: &str = "acme.example.test";
 
 pub fn record(files: &mut Files) {
-    let clusters = Clusters {
-        hub: ControlPlane::bare(),
-        member: ControlPlane::with_controllers(),
-    };
+    let has_pod_access = run(&mut sync(&["hub", "--help"])).mentions("--pod-access");
+    let clusters = Clusters::with_member(ControlPlane::with_controllers(), has_pod_access);
     let before = ["hub", "member"].map(|side| {
         let mut snapshot = Snapshot::take(&clusters.side(side).cluster);
         // The UID of kube-system is the cluster's id, so that Namespace is recorded too.
@@ -42,7 +40,7 @@ pub fn record(files: &mut Files) {
     agent.stop();
     for (side, earlier) in before {
         let left = Snapshot::take(&clusters.side(side).cluster).added_since(&earlier);
-        let left: Vec<_> = left.into_iter().map(without_kubeconfig).collect();
+        let left: Vec<_> = left.into_iter().map(without_addresses).collect();
         files.add(&format!("hub/{side}.yaml"), objects::to_yaml(&left));
     }
 }
@@ -53,7 +51,10 @@ fn write_targets_and_sources(clusters: &Clusters) {
     let kubeconfig = clusters.member.admin.kubeconfig_json().to_string();
     let secret = object("v1", "Secret", "east-kubeconfig").in_namespace(HOME);
     hub.create(secret.with("/stringData/value", kubeconfig));
-    for object in objects::parse(include_str!("hub.yaml")) {
+    for mut object in objects::parse(include_str!("hub.yaml")) {
+        if object["kind"] == "SyncTarget" && clusters.pod_access.is_some() {
+            object = object.with("/spec/podAccess", ["logs", "exec"]);
+        }
         eventually("the hub takes the object", || hub.try_create(&object));
     }
     clusters.bind();
@@ -89,10 +90,12 @@ fn fill_links(clusters: &Clusters) {
     clusters.wait_until_claim_is_held();
 }
 
-/// The tests put in a kubeconfig for their own member.
-fn without_kubeconfig(object: Value) -> Value {
+/// The tests put in a kubeconfig for their own member, and the port of their own hub.
+fn without_addresses(object: Value) -> Value {
     if KUBECONFIG_SECRETS.contains(&object.name()) {
         object.without("/data")
+    } else if object.key() == API_SERVICE {
+        object.without("/spec/service/port").without("/status")
     } else {
         object
     }

@@ -7,6 +7,7 @@ mod recording;
 
 mod files;
 mod hub;
+mod revisions;
 mod sets;
 
 use std::fs;
@@ -25,6 +26,7 @@ fn main() {
     let mut files = Files::default();
     files.add_lines("flags.txt", interface::flags(&[]));
     sets::record(&release, &mut files);
+    revisions::record(&release, &mut files);
     hub::record(&mut files);
     files.replace(&release.folder.join("recorded"));
     println!("recorded {}", release.name());

@@ -5,7 +5,7 @@ use base64::prelude::*;
 use crate::harness::audit::Audit;
 use crate::harness::fleet::HOME;
 use crate::harness::*;
-use crate::recording::clusters::{ACCOUNTS, Clusters, KUBECONFIG_SECRETS, roles_file};
+use crate::recording::clusters::{ACCOUNTS, API_SERVICE, Clusters, KUBECONFIG_SECRETS, roles_file};
 use crate::recording::objects::{self, items};
 use crate::recording::release::Release;
 use crate::recording::snapshot::{Snapshot, restore};
@@ -20,11 +20,13 @@ struct Restored {
 
 impl Restored {
     fn from(release: &Release) -> Self {
-        let clusters = Clusters {
-            hub: ControlPlane::bare(),
-            member: ControlPlane::bare(),
-        };
-        restore(&clusters.hub, &release.objects("hub/hub.yaml"));
+        let mut on_hub = release.objects("hub/hub.yaml");
+        let api_service = on_hub.iter_mut().find(|it| it.key() == API_SERVICE);
+        let clusters = Clusters::with_member(ControlPlane::bare(), api_service.is_some());
+        if let (Some(api_service), Some(port)) = (api_service, &clusters.pod_access) {
+            api_service["spec"]["service"]["port"] = port.number.into();
+        }
+        restore(&clusters.hub, &on_hub);
         restore(&clusters.member, &release.objects("hub/member.yaml"));
         let accounts = ACCOUNTS.map(|(command, side)| {
             let printed = release.objects(&roles_file(command, side));
@@ -115,6 +117,8 @@ fn lasting_part(object: &Value) -> Option<Value> {
         // A build may keep Leases that the release did not.
         "Lease" if object.name().ends_with(".sequence") => None,
         "Lease" => Some(identity),
+        // Each leader registers a certificate of its own.
+        "APIService" => Some(identity.with("/spec", object["spec"].clone().without("/caBundle"))),
         // A build may add conditions to a target's status, and reword its messages.
         "SyncTarget" => {
             let status = &object["status"];
@@ -165,7 +169,7 @@ fn lasting_part(object: &Value) -> Option<Value> {
 fn no_source_copy_or_mirror_is_written_and_no_record_changes() {
     for release in Release::all() {
         let restored = Restored::from(&release);
-        let Clusters { hub, member } = &restored.clusters;
+        let Clusters { hub, member, .. } = &restored.clusters;
         let before = [hub, member].map(|plane| (plane, Snapshot::take(&plane.cluster)));
         let accounts = ACCOUNTS.iter().zip(&restored.accounts);
         let audits: Vec<_> = accounts
@@ -183,11 +187,11 @@ fn no_source_copy_or_mirror_is_written_and_no_record_changes() {
         assert!(writes.iter().any(|write| write.name == "probe"));
         writes.retain(|write| {
             let is_report = write.resource == "synctargets" && write.subresource == "status";
-            let is_hub_crd = write.name.ends_with(".syncpod.dev");
+            let is_hub_api = write.name.ends_with(".syncpod.dev");
             let is_probe = write.name.contains("probe");
             // What these writes leave has been compared above.
             let is_compared = write.resource == "syncstatuses" || is_record(&write.name);
-            !(is_report || is_hub_crd || is_probe || is_compared || write.resource == "leases")
+            !(is_report || is_hub_api || is_probe || is_compared || write.resource == "leases")
         });
         assert!(writes.is_empty(), "the upgrade wrote {writes:#?}");
     }
@@ -241,6 +245,28 @@ fn every_role_report_field_route_and_metric_is_still_there() {
             release.assert_subset(&file, &recorded, &current);
         }
     }
+}
+
+#[test]
+fn calls_for_logs_still_reach_a_pushed_and_a_pulling_member() {
+    let mut hubs = 0;
+    for release in Release::all() {
+        let on_hub = release.objects("hub/hub.yaml");
+        if !on_hub.iter().any(|object| object.key() == API_SERVICE) {
+            continue;
+        }
+        let restored = Restored::from(&release);
+        let _processes = restored.start();
+
+        // Only a link that has found the copy and listed its pods gives this answer.
+        let answers = || {
+            let logs = restored.clusters.logs("deployment/web");
+            logs.stderr.matches("has no pods on this member").count()
+        };
+        eventually_eq("both links answer", answers, 2);
+        hubs += 1;
+    }
+    assert!(hubs > 0, "no release was recorded with pod access");
 }
 
 /// The hub is new, because a restored one has the old schemas whatever the build installs.

@@ -3,7 +3,9 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod hooks;
 mod hub;
 mod offline;
 mod recording;
+mod revisions;
 mod sets;

@@ -7,12 +7,15 @@ use std::process::Command;
 use super::interface::{self, Facts};
 use super::objects::items;
 use crate::harness::fleet::HOME;
+use crate::harness::port::Port;
 use crate::harness::*;
 
 pub const TARGETS: [&str; 3] = ["acme", "east", "west"];
 
 /// The Secrets in which the hub finds the member's kubeconfig, under the key `value`.
 pub const KUBECONFIG_SECRETS: [&str; 2] = ["acme-kubeconfig", "east-kubeconfig"];
+
+pub const API_SERVICE: &str = "APIService.apiregistration.k8s.io/v1.access.syncpod.dev";
 
 /// Each is a command and the side that it runs on or reaches.
 pub const ACCOUNTS: [(&str, &str); 4] = [
@@ -31,9 +34,23 @@ const LINK_FLAGS: [&str; 3] = [
 pub struct Clusters {
     pub hub: ControlPlane,
     pub member: ControlPlane,
+    /// Where the hub serves logs and exec, if the release could.
+    pub pod_access: Option<Port>,
 }
 
 impl Clusters {
+    pub fn with_member(member: ControlPlane, has_pod_access: bool) -> Self {
+        let hub = ControlPlane::bare();
+        if has_pod_access {
+            hub.route_to_services();
+        }
+        Self {
+            hub,
+            member,
+            pod_access: has_pod_access.then(Port::reserve),
+        }
+    }
+
     pub fn side(&self, side: &str) -> &ControlPlane {
         match side {
             "hub" => &self.hub,
@@ -42,11 +59,34 @@ impl Clusters {
     }
 
     pub fn start_hub(&self, on_hub: &Identity) -> Daemon {
-        Daemon::start(on(on_hub, &["hub"]).args(LINK_FLAGS))
+        Daemon::start(self.hub_command(on_hub).args(LINK_FLAGS))
+    }
+
+    fn hub_command(&self, on_hub: &Identity) -> Command {
+        let mut command = on(on_hub, &["hub"]);
+        if let Some(port) = &self.pod_access {
+            command.args(["--pod-access", "--pod-access-address"]);
+            command.arg(format!("localhost:{}", port.number));
+        }
+        command
+    }
+
+    fn agent_command(&self, on_hub: &Identity, on_member: &Identity) -> Command {
+        let mut command = on(on_member, &["agent", "--target=west"]);
+        command.arg("--hub-kubeconfig").arg(on_hub.kubeconfig());
+        if self.pod_access.is_some() {
+            command.arg("--allow-pod-access=logs,exec");
+        }
+        command
+    }
+
+    /// `sync logs` for a workload of `shop`.
+    pub fn logs(&self, workload: &str) -> Run {
+        run(&mut on(&self.hub.admin, &["logs", workload, "-n", "shop"]))
     }
 
     pub fn start_agent(&self, on_hub: &Identity, on_member: &Identity, uid: &str) -> Daemon {
-        let mut command = agent(on_hub, on_member);
+        let mut command = self.agent_command(on_hub, on_member);
         Daemon::start(command.args(["--target-uid", uid]).args(LINK_FLAGS))
     }
 
@@ -62,8 +102,8 @@ impl Clusters {
     /// The roles of one of [`ACCOUNTS`], bound to a ServiceAccount with the name of the command.
     pub fn print_rbac(&self, command: &str, side: &str) -> String {
         let mut sync = match command {
-            "hub" => on(&self.hub.admin, &["hub"]),
-            _ => agent(&self.hub.admin, &self.member.admin),
+            "hub" => self.hub_command(&self.hub.admin),
+            _ => self.agent_command(&self.hub.admin, &self.member.admin),
         };
         sync.args(["--print-rbac", side, "--service-account", command]);
         run(&mut sync).exits(0).stdout
@@ -134,11 +174,5 @@ pub fn roles_file(command: &str, side: &str) -> String {
 fn on(user: &Identity, args: &[&str]) -> Command {
     let mut command = sync(args);
     command.arg("--kubeconfig").arg(user.kubeconfig());
-    command
-}
-
-fn agent(on_hub: &Identity, on_member: &Identity) -> Command {
-    let mut command = on(on_member, &["agent", "--target=west"]);
-    command.arg("--hub-kubeconfig").arg(on_hub.kubeconfig());
     command
 }

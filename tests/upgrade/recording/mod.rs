@@ -7,5 +7,6 @@ pub mod clusters;
 pub mod interface;
 pub mod objects;
 pub mod release;
+pub mod revisions;
 pub mod roles;
 pub mod snapshot;

@@ -1,4 +1,4 @@
-//! The folder of one release: the bundles in `input`, and what the release made of them in `recorded`.
+//! The folder of one release: the bundles in `input` and `revisions`, and what the release made of them in `recorded`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -33,6 +33,20 @@ impl Release {
         Set { folder }
     }
 
+    /// A set of `revisions`. The first release stored no revisions and ran no hooks, so it has none.
+    pub fn revised_set(&self, name: &str) -> Option<Set> {
+        let folder = self.folder.join("revisions").join(name);
+        folder.exists().then_some(Set { folder })
+    }
+
+    /// That set of each release that has it.
+    pub fn all_with(name: &str) -> Vec<(Self, Set)> {
+        let with_set = |release: Self| release.revised_set(name).map(|set| (release, set));
+        let found = Vec::from_iter(Self::all().into_iter().filter_map(with_set));
+        assert!(!found.is_empty(), "no release has the set {name}");
+        found
+    }
+
     pub fn read(&self, file: &str) -> String {
         let path = self.folder.join("recorded").join(file);
         fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
@@ -58,7 +72,7 @@ impl Release {
     }
 }
 
-/// A folder in `input`: a `bundle`, and optionally `flags.txt` with one argument a line.
+/// A folder in `input` or `revisions`: a `bundle`, and optionally `flags.txt` with one argument a line.
 pub struct Set {
     pub folder: PathBuf,
 }
@@ -104,7 +118,12 @@ impl Set {
     /// Starts the pod, and returns once it holds the Lease and a pass has succeeded.
     #[track_caller]
     pub fn start_pod(&self, user: &Identity) -> Daemon {
-        let pod = Daemon::start(&mut self.command_as(user, &["--leader-elect"]));
+        self.start_pod_with(user, &[])
+    }
+
+    #[track_caller]
+    pub fn start_pod_with(&self, user: &Identity, args: &[&str]) -> Daemon {
+        let pod = Daemon::start(self.command_as(user, args).arg("--leader-elect"));
         eventually(&format!("a pass of {} has succeeded", self.name()), || {
             let report = pod.status();
             let is_writer = report.0["role"] == "writer";

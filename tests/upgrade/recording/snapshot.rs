@@ -8,8 +8,7 @@ use super::objects::{self, items};
 use crate::harness::*;
 
 /// Kinds that Kubernetes writes by itself, and of which `sync` keeps no state.
-const LEFT_OUT: [&str; 12] = [
-    "APIService",
+const LEFT_OUT: [&str; 11] = [
     "ComponentStatus",
     "ControllerRevision",
     "EndpointSlice",
@@ -32,7 +31,10 @@ impl Snapshot {
         let mut paths = vec!["/api/v1".to_owned()];
         for group in items(&get("/apis")["groups"]) {
             let version = group.text("/preferredVersion/groupVersion");
-            paths.push(format!("/apis/{version}"));
+            // That API stores nothing, and answers only while a hub runs.
+            if group["name"] != "access.syncpod.dev" {
+                paths.push(format!("/apis/{version}"));
+            }
         }
         let mut objects = BTreeMap::new();
         for path in paths {
@@ -82,7 +84,8 @@ impl Snapshot {
 fn is_made_by_kubernetes(object: &Value) -> bool {
     let is_default_account = object["kind"] == "ServiceAccount" && object.name() == "default";
     let is_system = object.text("/metadata/namespace") == "kube-system";
-    is_default_account || is_system || object.name() == "kube-root-ca.crt"
+    let is_local_api = object["kind"] == "APIService" && object["spec"]["service"].is_null();
+    is_default_account || is_system || is_local_api || object.name() == "kube-root-ca.crt"
 }
 
 /// Writes objects straight into etcd, and returns once the API server serves them.
@@ -105,7 +108,10 @@ pub fn restore(plane: &ControlPlane, objects: &[Value]) {
             served.filter(|served| served.uid() == object.uid())
         });
         let metadata = served["metadata"].clone().without("/resourceVersion");
-        assert_eq!(metadata, object["metadata"], "the metadata of {key}");
+        // The API server itself writes the status of an APIService, and with it `managedFields`.
+        if object["kind"] != "APIService" {
+            assert_eq!(metadata, object["metadata"], "the metadata of {key}");
+        }
     }
 }
 
@@ -117,7 +123,7 @@ fn etcd_key(object: &Value, path: &str) -> String {
     let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
     let prefix = match plural {
         _ if is_custom => format!("{group}/{plural}"),
-        "customresourcedefinitions" => format!("{group}/{plural}"),
+        "apiservices" | "customresourcedefinitions" => format!("{group}/{plural}"),
         "services" => "services/specs".into(),
         _ => plural.into(),
     };
