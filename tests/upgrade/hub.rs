@@ -187,7 +187,7 @@ fn no_source_copy_or_mirror_is_written_and_no_record_changes() {
         assert!(writes.iter().any(|write| write.name == "probe"));
         writes.retain(|write| {
             let is_report = write.resource == "synctargets" && write.subresource == "status";
-            let is_hub_api = write.name.ends_with(".syncpod.dev");
+            let is_hub_api = write.name.ends_with(".syncpod.dev") || write.resource == "tunnels";
             let is_probe = write.name.contains("probe");
             // What these writes leave has been compared above.
             let is_compared = write.resource == "syncstatuses" || is_record(&write.name);

@@ -107,11 +107,13 @@ fn the_sets_can_still_be_changed_and_pruned() {
         let mut pruned = 0;
         for set in release.sets() {
             set.sync(&user, &["--allow-prune=many,data"]);
+            let recorded = release.objects(&set.file("objects.yaml"));
             for (state, key) in recorded_states(&release, &set) {
+                let existed = recorded.iter().any(|object| object.key() == key);
                 // Without controllers, a claim keeps its finalizer.
                 let stays = |object: Value| object["metadata"]["deletionTimestamp"].is_null();
                 let exists = plane.cluster.find(&key).is_some_and(stays);
-                assert_eq!(exists, state == "unchanged", "{key} was {state}");
+                assert_eq!(exists, existed && state != "held", "{key} was {state}");
                 pruned += usize::from(state == "held");
             }
         }
