@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::exit::{Fatal, failure};
 use crate::{
     cluster::{Cluster, Detail, Query},
-    history::Chunks,
+    history::{Chunks, LoadError},
     inventory::{Owner, Record},
     object::{Key, apis},
     plan::DesiredBundle,
@@ -22,6 +22,12 @@ pub async fn stored_bundle(
     let record = found
         .map_err(failure)?
         .and_then(|it| Record::read(owner, &it).ok());
+    // An uninstall deletes the stored revisions before the record, and may have been killed in between.
+    let progress = record.as_ref().and_then(|record| record.revision.as_ref());
+    let has_no_hooks = progress.is_none();
+    if progress.is_some_and(|it| it.is_uninstall() && !it.is_due(it.pre) && !it.is_due(it.post)) {
+        return Ok(None);
+    }
     let current = record.as_ref().and_then(|record| record.history.current());
     let Some(current) = current.filter(|entry| entry.is_stored()) else {
         if record.is_some_and(|record| record.revision.is_some()) {
@@ -30,6 +36,9 @@ pub async fn stored_bundle(
         return Ok(None);
     };
     let loaded = Chunks { cluster, owner }.load(current).await;
+    if has_no_hooks && loaded.as_ref().is_err_and(LoadError::is_damage) {
+        return Ok(None);
+    }
     let advice = "give the bundle with -f, or --no-hooks";
     loaded.map(Some).map_err(|error| {
         failure(format!(

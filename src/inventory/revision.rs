@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::object::{HookEvent, Key};
+use crate::object::{HookEvent, Key, Live, hook, is_built_in};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
@@ -18,21 +18,38 @@ pub struct Revision {
     pub done: BTreeSet<HookEvent>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub runs: BTreeMap<HookEvent, BTreeMap<Key, HookRun>>,
+    /// For an event with many hooks, the last one up to which all have succeeded. Their runs are
+    /// dropped, because a record that grew with each hook would make every write longer.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub succeeded_to: BTreeMap<HookEvent, Key>,
     /// The last wave whose gate has been passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wave: Option<i32>,
     /// The objects of that wave whose dependencies have been ready, by their index among those that have any.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub dependents: BTreeSet<usize>,
+    /// The depth up to which that holds for all of the wave's dependents. Those need not be listed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth: Option<usize>,
     /// Whether the last wave has been ready, so that post hooks may run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ready: bool,
     /// Whether every gate has been passed and every hook has run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub complete: bool,
+    /// Whether Argo CD's hooks that are custom resources get runs. A revision that was begun without
+    /// this has applied them in place, and a run would repeat them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_resources: bool,
+    /// Whether it is complete but for objects that were refused, so that `HookSucceeded` has yet to act.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_success: bool,
+    /// Whether `SyncFail` and `HookFailed` have yet to act on a failure, even once it is complete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_failure: bool,
 }
 
-/// One run of a hook that is a Job or a Pod.
+/// One run of a hook.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HookRun {
     /// Random, and stored before the object is created with it. It tells this run's object from an earlier one.
@@ -60,10 +77,15 @@ impl Revision {
             post,
             done: BTreeSet::new(),
             runs: BTreeMap::new(),
+            succeeded_to: BTreeMap::new(),
             wave: None,
+            depth: None,
             dependents: BTreeSet::new(),
             ready: false,
             complete: false,
+            runs_resources: false,
+            awaits_success: false,
+            awaits_failure: false,
         }
     }
 
@@ -78,20 +100,42 @@ impl Revision {
     /// With every gate still to pass, and with the hooks that have run.
     pub fn before_its_gates(self) -> Self {
         Self {
-            done: self.done,
-            runs: self.runs,
-            ..Self::new(self.hash, self.pre, self.post)
+            wave: None,
+            dependents: BTreeSet::new(),
+            depth: None,
+            ready: false,
+            complete: false,
+            ..self
         }
     }
 
-    /// A Job or Pod of an upgrade that has succeeded, or that has not ended and so may.
+    /// A Job, Pod or custom resource of an upgrade that has succeeded, or that has not ended and so may.
     pub fn upgrade_hook(&self) -> Option<&Key> {
-        let is_upgrade = self.pre == HookEvent::PreUpgrade;
-        let events = self.runs.iter();
-        let events = events.filter(|(event, _)| is_upgrade && event.is_of_sync());
+        let is_of_upgrade =
+            |event: &HookEvent| self.pre == HookEvent::PreUpgrade && event.is_of_sync();
+        let does_work = |hook: &Key| {
+            hook::runs_to_completion(hook.kind_str()) || !is_built_in(hook.kind().group())
+        };
+        let events = self.runs.iter().filter(|(event, _)| is_of_upgrade(event));
         let mut runs = events.flat_map(|(_, runs)| runs);
-        let (hook, _) = runs.find(|(_, run)| !matches!(run.state, RunState::Failed(_)))?;
-        Some(hook)
+        let listed = runs.find(|(hook, run)| !run.has_failed() && does_work(hook));
+        let dropped = self
+            .succeeded_to
+            .iter()
+            .find(|(event, _)| is_of_upgrade(event));
+        listed
+            .map(|(hook, _)| hook)
+            .or(dropped.map(|(_, hook)| hook))
+    }
+
+    /// Whether it is an install or an upgrade.
+    pub fn is_sync(&self) -> bool {
+        self.pre.is_of_sync()
+    }
+
+    /// Whether every object has been applied and every hook has succeeded.
+    pub fn has_synced(&self) -> bool {
+        self.complete && !self.awaits_success
     }
 
     pub fn is_uninstall(&self) -> bool {
@@ -103,15 +147,17 @@ impl Revision {
         let is_argo_event =
             matches!(event, HookEvent::Sync | HookEvent::SyncFail) && !self.is_uninstall();
         let is_ours = is_argo_event || event == self.pre || event == self.post;
-        is_ours && !self.complete && !self.done.contains(&event)
+        let is_open = !self.complete || (event == HookEvent::SyncFail && self.awaits_failure);
+        is_ours && is_open && !self.done.contains(&event)
     }
 
     pub fn has_passed_wave(&self, wave: i32) -> bool {
         self.complete || self.wave >= Some(wave)
     }
 
-    pub fn has_passed_dependent(&self, wave: i32, index: usize) -> bool {
-        let is_listed = self.wave == Some(wave) && self.dependents.contains(&index);
+    pub fn has_passed_dependent(&self, wave: i32, index: usize, depth: usize) -> bool {
+        let is_listed = self.wave == Some(wave)
+            && (self.dependents.contains(&index) || self.depth >= Some(depth));
         self.complete || self.ready || self.wave > Some(wave) || is_listed
     }
 
@@ -119,6 +165,7 @@ impl Revision {
         if self.wave < Some(wave) {
             self.wave = Some(wave);
             self.dependents.clear();
+            self.depth = None;
         }
     }
 
@@ -134,11 +181,48 @@ impl Revision {
             .any(|run| run.object == *object)
     }
 
+    /// The event in which this revision made that object. Where runs were dropped, its mark says so.
+    pub fn event_of(&self, live: &Live) -> Option<HookEvent> {
+        let mut events = self.runs.iter();
+        let listed = events.find(|(_, runs)| runs.values().any(|run| run.object == live.key));
+        let mark = live.hook_run.as_deref();
+        let marked =
+            mark.filter(|it| it.bundle == self.hash && self.succeeded_to.contains_key(&it.event));
+        listed
+            .map(|(event, _)| *event)
+            .or(marked.map(|mark| mark.event))
+    }
+
+    pub fn has_failed_hook(&self, event: HookEvent) -> bool {
+        let runs = self.runs.get(&event);
+        runs.is_some_and(|runs| runs.values().any(HookRun::has_failed))
+    }
+
     /// Lets each hook that failed run again.
     pub fn forget_failures(&mut self) {
         for runs in self.runs.values_mut() {
-            runs.retain(|_, run| !matches!(run.state, RunState::Failed(_)));
+            runs.retain(|_, run| !run.has_failed());
         }
+    }
+
+    /// Begins a new attempt, whose failure runs `SyncFail` again.
+    pub fn retry(&mut self) {
+        self.forget_failures();
+        if self.is_sync() && self.done.remove(&HookEvent::SyncFail) {
+            self.runs.remove(&HookEvent::SyncFail);
+            self.succeeded_to.remove(&HookEvent::SyncFail);
+            self.awaits_failure = true;
+        }
+    }
+}
+
+impl HookRun {
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, RunState::Failed(_))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_failed() || self.state == RunState::Succeeded
     }
 }
 
@@ -158,5 +242,27 @@ mod tests {
         let revision: Revision = serde_json::from_str(stored).unwrap();
         assert!(revision.is_due(HookEvent::PostInstall) && !revision.is_due(HookEvent::PreUpgrade));
         assert_eq!(serde_json::to_string(&revision).unwrap(), stored);
+
+        let stored = concat!(
+            r#"{"hash":"00ff","pre":"pre-upgrade","post":"post-upgrade","succeeded_to":{"sync":"Pod/a/p"},"#,
+            r#""wave":0,"depth":3,"complete":true,"runs_resources":true,"awaits_success":true,"awaits_failure":true}"#,
+        );
+        let revision: Revision = serde_json::from_str(stored).unwrap();
+        assert!(revision.is_due(HookEvent::SyncFail) && revision.upgrade_hook().is_some());
+        assert_eq!(serde_json::to_string(&revision).unwrap(), stored);
+    }
+
+    #[test]
+    fn sync_fail_is_due_once_for_each_attempt_and_not_for_what_an_earlier_release_completed() {
+        let mut revision = Revision::new("a".into(), HookEvent::PreUpgrade, HookEvent::PostUpgrade);
+        revision.complete = true;
+        assert!(!revision.is_due(HookEvent::SyncFail));
+        revision.done.insert(HookEvent::SyncFail);
+        revision.retry();
+        assert!(revision.is_due(HookEvent::SyncFail));
+
+        let mut rollback = Revision::of_rollback("a".into());
+        rollback.retry();
+        assert!(!rollback.is_due(HookEvent::SyncFail));
     }
 }

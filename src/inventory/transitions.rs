@@ -76,7 +76,7 @@ impl Record {
             self.revision = progress.map(Revision::before_its_gates);
         }
         if let Some(progress) = &mut self.revision {
-            progress.forget_failures();
+            progress.retry();
         }
         self.jobs.retain(|_, run| run.succeeded != Some(false));
         self.return_to_current();
@@ -112,6 +112,14 @@ impl Record {
         runs.any(|run| {
             run.object == *object && matches!(run.state, RunState::Starting | RunState::Running)
         })
+    }
+
+    /// Remembers that this Job has run since the revision `since`, for when the Job is gone.
+    pub fn note_migration(&mut self, since: u32, job: &Key) {
+        let entries = self.history.revisions.iter_mut();
+        for entry in entries.filter(|entry| entry.revision == since) {
+            entry.hook_since.get_or_insert_with(|| job.clone());
+        }
     }
 
     fn note_upgrade_hook(&mut self) {

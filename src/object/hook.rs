@@ -156,6 +156,11 @@ impl Hook {
         self.delete_before_creation || self.delete_on_success
     }
 
+    /// Whether its delete policies act at the end of the sync, and not at the end of this event.
+    pub fn lasts_for_sync(&self, event: HookEvent) -> bool {
+        self.tool == HookTool::ArgoCd && event.is_of_sync()
+    }
+
     /// Whether the object says that it is a hook of either tool.
     pub fn is_marked(metadata: &Value) -> bool {
         words(metadata, HELM)

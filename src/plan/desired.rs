@@ -7,11 +7,13 @@ use super::{
     phase::Stage,
     placement::{self, Duplicate, Providers, Unserved},
     policy::Policy,
+    rights::Rights,
     update,
 };
 use crate::health;
 use crate::object::{
-    Api, Catalog, Digest, HealthCheck, Hook, HookEvent, Key, Kind, Object, hook,
+    Api, Catalog, Digest, HealthCheck, Hook, HookEvent, Key, Kind, Object,
+    hook::{self, HookTool},
     secret::{Redactor, StatusMask},
 };
 
@@ -20,6 +22,8 @@ pub struct DesiredSet {
     default_namespace: String,
     objects: BTreeMap<Key, Arc<Object>>,
     providers: Providers,
+    /// It outlasts the bindings' manifests in an uninstall, whose hooks need them.
+    rights: Rights,
     /// Empty until the server has answered.
     catalog: Arc<Catalog>,
     hash: Option<Digest>,
@@ -44,6 +48,7 @@ impl DesiredSet {
             default_namespace: default_namespace.into(),
             objects: BTreeMap::new(),
             providers: Providers::default(),
+            rights: Rights::default(),
             catalog: Arc::default(),
             hash: None,
             unsettled: false,
@@ -64,6 +69,8 @@ impl DesiredSet {
         let providers = Providers::of(&bundle.objects);
         let is_ordered = bundle.is_ordered();
         let first_wave = bundle.first_wave();
+        let ordered = bundle.objects.iter().filter(|_| is_ordered);
+        let rights = Rights::of(ordered.map(|object| &**object), &self.default_namespace);
         let placed = placement::place(
             bundle.objects,
             &self.catalog,
@@ -72,6 +79,7 @@ impl DesiredSet {
         )?;
         self.store(placed);
         self.providers = providers;
+        self.rights = rights;
         self.hash = Some(bundle.hash);
         self.health = bundle.health;
         self.wait_all = bundle.wait_all;
@@ -251,8 +259,12 @@ impl DesiredSet {
 
     /// Whether readiness or a gate may ask for this object's health.
     pub fn needs_health(&self, key: &Key, object: &Object) -> bool {
-        let is_counted =
-            (self.is_ordered && object.directives.hook.is_none()) || self.is_awaited(key, object);
+        // The run of a Job or Pod reads its object itself.
+        let is_waited_for = |hook: &Hook| {
+            hook.tool == HookTool::ArgoCd && !hook::runs_to_completion(key.kind_str())
+        };
+        let is_gating = object.directives.hook.as_deref().is_none_or(is_waited_for);
+        let is_counted = (self.is_ordered && is_gating) || self.is_awaited(key, object);
         is_counted && self.has_health(&key.kind())
     }
 
@@ -286,31 +298,42 @@ impl DesiredSet {
     }
 
     pub fn hooks_of_any(&self, events: &[HookEvent]) -> Vec<Key> {
-        let mut hooks = Vec::new();
-        for (key, object) in self
-            .applicable()
-            .filter(|_| self.runs_hooks() && self.is_ordered)
-        {
-            if let Some(hook) = object
-                .directives
-                .hook
-                .as_ref()
-                .filter(|hook| events.iter().any(|event| hook.events.contains(event)))
-            {
-                let is_late =
-                    hook.tool == hook::HookTool::ArgoCd && hook::runs_to_completion(key.kind_str());
-                hooks.push((
-                    hook.weight,
-                    is_late,
-                    key.name(),
-                    Stage::of(key),
-                    Reverse(key.kind_str()),
-                    key,
-                ));
-            }
-        }
-        hooks.sort();
-        hooks.into_iter().map(|(.., key)| key.clone()).collect()
+        let is_of_events = |key: &&Key| {
+            let hook = self.hook(key);
+            hook.is_some_and(|hook| events.iter().any(|event| hook.events.contains(event)))
+        };
+        let keys = self
+            .objects
+            .keys()
+            .filter(|_| self.runs_hooks() && self.is_ordered);
+        let mut hooks = Vec::from_iter(keys.filter(is_of_events));
+        hooks.sort_by_cached_key(|key| self.hook_position(events[0], key));
+        hooks.into_iter().cloned().collect()
+    }
+
+    /// The hooks of an event run in this order. Records rely on it, through `Revision::succeeded_to`.
+    ///
+    /// Within one weight Helm goes by name and Argo CD by kind. For both, accounts and their rights come first.
+    pub fn hook_position<'k>(&self, event: HookEvent, key: &'k Key) -> impl Ord + use<'k> {
+        let (hook, stage) = (self.hook(key), Stage::of(key));
+        let wave = self.get(key).filter(|_| event == HookEvent::Sync);
+        let (is_last, group) = match hook.map(|hook| hook.tool) {
+            Some(HookTool::ArgoCd) => (hook::runs_to_completion(key.kind_str()), stage),
+            _ if Rights::is_part(key) => (false, stage),
+            _ => (false, Stage::Workloads),
+        };
+        (
+            wave.map(|object| object.directives.wave()),
+            hook.map(|hook| hook.weight),
+            (is_last, group.min(Stage::Workloads)),
+            (key.name(), stage, Reverse(key.kind_str()), key),
+        )
+    }
+
+    /// The bindings that name this ServiceAccount, and their roles.
+    pub fn rights_of(&self, account: &Key) -> impl Iterator<Item = Key> {
+        let rights = self.rights.of_account(account).iter();
+        rights.map(|key| self.key_on_cluster(key))
     }
 
     /// The key on the cluster of the object that the database knows under `key`.

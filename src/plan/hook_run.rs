@@ -1,4 +1,4 @@
-//! Decides the next move in one run of a hook that is a Job or a Pod.
+//! Decides which hooks get a new object for each run, and the next move in one such run.
 
 use serde_json::{Value, json};
 
@@ -8,16 +8,19 @@ use super::{
     outcome::{Outcome, State},
     policy::Policy,
     reason::Reason,
+    update,
 };
 use crate::{
-    health,
     inventory::{HookRun, Owner, Ownership, RunState},
-    object::{Health, Hook, Key, Live, NotReady, Object, hook::RunMark, marks},
+    object::{
+        Health, Hook, Key, Live, NotReady, Object,
+        hook::{self, HookTool, RunMark},
+        is_built_in, marks,
+    },
 };
 
 /// A Job's name becomes a label of its pods, which has at most this many characters.
 const NAME_LENGTH: usize = 63;
-pub const TTL: &str = "ttlSecondsAfterFinished";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next {
@@ -29,6 +32,28 @@ pub enum Next {
     Record(RunState),
     /// The name is taken by an object that must stay.
     Refuse(Outcome),
+}
+
+/// Whether each run creates the hook's object afresh. Any other hook is applied in place.
+pub fn is_run(key: &Key, hook: &Hook) -> bool {
+    is_always_run(key, hook)
+        || (hook.tool == HookTool::ArgoCd
+            && hook.is_disposable()
+            && !is_built_in(key.kind().group())
+            && !update::holds_data(key))
+}
+
+/// Whether the hook could not run again in place.
+pub fn is_always_run(key: &Key, hook: &Hook) -> bool {
+    hook.is_generated || hook::runs_to_completion(key.kind_str())
+}
+
+/// The field of `spec` that has an object deleted once it has ended.
+pub fn ttl_field(key: &Key) -> &'static str {
+    match key.kind_str() {
+        "Workflow.argoproj.io" => "ttlStrategy",
+        _ => "ttlSecondsAfterFinished",
+    }
 }
 
 pub fn new_run(key: &Key, object: &Object, id: String) -> HookRun {
@@ -51,7 +76,10 @@ pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Va
     let mut body = body.value;
     body["metadata"]["name"] = run.object.name().into();
     body["metadata"]["annotations"][marks::HOOK_RUN] = json!(mark).to_string().into();
-    for (map, field) in [("metadata", "generateName"), ("spec", TTL)] {
+    for (map, field) in [
+        ("metadata", "generateName"),
+        ("spec", ttl_field(&run.object)),
+    ] {
         body.get_mut(map)
             .and_then(Value::as_object_mut)
             .map(|map| map.remove(field));
@@ -59,37 +87,51 @@ pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Va
     body
 }
 
-/// Whether a Job has pods that have not ended, or a Pod has not.
-pub fn is_running(object: &Value) -> bool {
-    let status = &object["status"];
-    status["active"].as_u64() > Some(0)
-        || status["phase"] == "Pending"
-        || status["phase"] == "Running"
+/// An object of a hook, and its health.
+pub struct Found {
+    pub value: Value,
+    pub health: Health,
+}
+
+impl Found {
+    /// Whether it may still be at work. A Job is for as long as it has pods that have not ended.
+    pub fn is_running(&self, key: &Key) -> bool {
+        let status = &self.value["status"];
+        match key.kind_str() {
+            "Job.batch" => status["active"].as_u64() > Some(0),
+            "Pod" => status["phase"] == "Pending" || status["phase"] == "Running",
+            _ => matches!(self.health, Health::Progressing(_)),
+        }
+    }
 }
 
 /// `found` is the object that has the run's name now.
-pub fn next(run: &HookRun, found: Option<&Value>, owner: &Owner, policy: &Policy) -> Next {
+pub fn next(run: &HookRun, found: Option<&Found>, owner: &Owner, policy: &Policy) -> Next {
+    let is_of_run =
+        |value: &Value| RunMark::read(&value["metadata"]).is_some_and(|mark| mark.id == run.id);
     match found {
-        Some(found) if RunMark::read(&found["metadata"]).is_some_and(|mark| mark.id == run.id) => {
-            follow(run, found)
-        }
+        Some(found) if is_of_run(&found.value) => follow(run, found),
         _ if run.state == RunState::Running => {
             Next::Record(RunState::Failed("it was deleted before it ended".into()))
         }
-        Some(found) => make_room(&Live::new(&run.object.kind(), found), found, owner, policy),
+        Some(Found { value, .. }) => {
+            make_room(&Live::new(&run.object.kind(), value), value, owner, policy)
+        }
         None => Next::Create,
     }
 }
 
-fn follow(run: &HookRun, found: &Value) -> Next {
-    let kind = run.object.kind_str();
+fn follow(run: &HookRun, found: &Found) -> Next {
     // A Pod is healthy while it runs, but as a hook it has to end.
-    let is_running_pod = kind == "Pod" && found["status"]["phase"] != "Succeeded";
-    match health::judge(kind, found) {
+    let is_running_pod =
+        run.object.kind_str() == "Pod" && found.value["status"]["phase"] != "Succeeded";
+    match &found.health {
         Health::Failed(why) => Next::Record(RunState::Failed(why.to_string())),
-        Health::Ready if !is_running_pod => Next::Record(RunState::Succeeded),
+        Health::Ready | Health::Probe(_) | Health::Unbound(_) if !is_running_pod => {
+            Next::Record(RunState::Succeeded)
+        }
         _ if run.state == RunState::Starting => Next::Record(RunState::Running),
-        Health::Progressing(why) => Next::Wait(why),
+        Health::Progressing(why) => Next::Wait(why.clone()),
         _ => Next::Wait(NotReady::JobRunning),
     }
 }
@@ -124,9 +166,53 @@ fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next
 mod tests {
 
     use super::*;
-    use crate::plan::testing::{self, annotated, hook, manifest};
+    use crate::{
+        health,
+        plan::testing::{self, annotated, hook, manifest},
+    };
 
     const JOB: &str = "Job.batch/a/migrate";
+
+    #[test]
+    fn argo_cd_makes_a_custom_resource_afresh_unless_its_policy_keeps_it() {
+        let (argo, helm) = (
+            ("argocd.argoproj.io/hook", "PreSync"),
+            ("helm.sh/hook", "pre-install"),
+        );
+        for (key, (annotation, event), policy, name, expected) in [
+            (JOB, helm, "hook-failed", "name", true),
+            ("Workflow.argoproj.io/a/w", helm, "", "name", false),
+            ("Workflow.argoproj.io/a/w", argo, "", "name", true),
+            (
+                "Workflow.argoproj.io/a/w",
+                argo,
+                "HookSucceeded",
+                "name",
+                true,
+            ),
+            (
+                "Workflow.argoproj.io/a/w",
+                argo,
+                "HookFailed",
+                "name",
+                false,
+            ),
+            (
+                "Deployment.apps/a/d",
+                argo,
+                "BeforeHookCreation",
+                "name",
+                false,
+            ),
+            ("Secret/a/s", argo, "", "generateName", true),
+        ] {
+            let annotations =
+                json!({annotation: event, "argocd.argoproj.io/hook-delete-policy": policy});
+            let hook = Hook::read(&json!({name: "x", "annotations": annotations}));
+            let is_run = is_run(&Key::parse(key).unwrap(), &hook.unwrap().unwrap());
+            assert_eq!(is_run, expected, "{key} {annotations}");
+        }
+    }
 
     #[test]
     fn a_run_creates_its_object_once_and_replaces_only_an_earlier_hook() {
@@ -171,10 +257,14 @@ mod tests {
                 object: Key::parse(JOB).unwrap(),
                 state,
             };
+            let found = found.map(|value| Found {
+                health: health::judge("Job.batch", &value),
+                value,
+            });
             let next = next(&run, found.as_ref(), &testing::owner(), &Policy::default());
             assert!(
                 format!("{next:?}").starts_with(expected),
-                "{run:?} {found:?}: {next:?}"
+                "{run:?}: {next:?}, not {expected}"
             );
         }
     }

@@ -53,7 +53,8 @@ pub fn orphans(
         }
     };
     let unwanted = owned.iter().filter(|live| !desired.may_want(&live.key));
-    let is_hook_run = |live: &Live| revision.is_some_and(|revision| revision.has_run_as(&live.key));
+    let is_hook_run =
+        |live: &Live| revision.is_some_and(|revision| revision.event_of(live).is_some());
     unwanted
         .filter(|live| !is_hook_run(live))
         .map(orphan)

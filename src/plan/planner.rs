@@ -5,9 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 use super::{
     coverage::Widening,
     desired::DesiredSet,
+    hook_steps,
     observed::Observed,
     orphans::{Orphan, orphans},
     policy::Policy,
+    prerequisites::{self, prerequisites},
     prune::{self, PruneAction, PruneFacts},
     revision, rollout,
     step::{Plan, Step},
@@ -15,7 +17,7 @@ use super::{
 };
 use crate::{
     inventory::{JobRun, Owner, Revision},
-    object::{HookEvent, Key, Kind},
+    object::{HookEvent, Key, Kind, Live},
 };
 
 #[derive(Clone, Copy)]
@@ -73,14 +75,14 @@ impl PlanInput<'_> {
         let revision = self
             .retrying(revision::for_uninstall(self.desired, self.observed))
             .filter(|_| !keep_objects);
-        let hook_steps = |event| {
+        let steps_of = |event| {
             let steps = revision
                 .as_ref()
-                .map(|revision| rollout::hook_steps(self.desired, revision, event));
+                .map(|revision| hook_steps::of_event(self.desired, revision, event));
             steps.unwrap_or_default()
         };
-        let pre_delete = hook_steps(HookEvent::PreDelete);
-        let post_delete = hook_steps(HookEvent::PostDelete);
+        let pre_delete = steps_of(HookEvent::PreDelete);
+        let post_delete = steps_of(HookEvent::PostDelete);
 
         let mut orphans = orphans(
             &self.observed.owned,
@@ -89,7 +91,7 @@ impl PlanInput<'_> {
             self.owner,
             self.policy,
         );
-        orphans.retain(|orphan| !self.is_due_hook(&orphan.live.key, revision.as_ref()));
+        orphans.retain(|orphan| !self.is_due_hook(&orphan.live, revision.as_ref()));
         for orphan in &mut orphans {
             if keep_objects || prune::is_system_namespace(&orphan.live.key) {
                 orphan.action = PruneAction::Release;
@@ -102,7 +104,7 @@ impl PlanInput<'_> {
         let hooks = self.desired.hooks_of(HookEvent::PostDelete);
         let hooks = hooks.iter().filter(|_| !post_delete.is_empty());
         let for_hooks: HashSet<_> = hooks
-            .flat_map(|key| rollout::prerequisites(self.desired, key))
+            .flat_map(|key| prerequisites(self.desired, key))
             .collect();
         let is_last = |key: &Key| teardown::is_pruned_last(key) || for_hooks.contains(key);
         let (last, first) = orphans
@@ -143,21 +145,17 @@ impl PlanInput<'_> {
     }
 
     /// The object of a delete hook that has yet to run, or to end, is deleted at the end of its event.
-    fn is_due_hook(self, key: &Key, revision: Option<&Revision>) -> bool {
+    fn is_due_hook(self, live: &Live, revision: Option<&Revision>) -> bool {
+        let key = &live.key;
         let Some(revision) = revision.filter(|_| !update::holds_data(key)) else {
             return false;
         };
         let is_hook_of = |event| {
-            let mut runs = revision
-                .runs
-                .get(&event)
-                .into_iter()
-                .flat_map(|runs| runs.values());
             let has_event = self
                 .desired
                 .hook(key)
                 .is_some_and(|hook| hook.events.contains(&event));
-            has_event || runs.any(|run| run.object == *key)
+            has_event || revision.event_of(live) == Some(event)
         };
         let has_hooks = self.desired.all().next().is_some();
         let events = [HookEvent::PreDelete, HookEvent::PostDelete].into_iter();
@@ -219,19 +217,32 @@ impl PlanInput<'_> {
                 None => self.retries_failures && is_awaited && run.bundle == hash,
             }
         };
-        let is_gone = |key: &Key| self.observed.owned.iter().all(|live| live.key != *key);
+        let owned = self
+            .observed
+            .owned
+            .iter()
+            .filter(|_| !record.jobs.is_empty());
+        let present: HashSet<_> = owned.map(|live| &live.key).collect();
         let retried = record
             .jobs
             .iter()
-            .filter(|(key, run)| is_retried(key, run) && is_gone(key));
+            .filter(|(key, run)| is_retried(key, run) && !present.contains(key));
         retried.map(|(key, _)| key.clone()).collect()
     }
 }
 
 impl DesiredSet {
+    /// The steps that follow the failure of this revision, for when no pass is running.
+    pub fn plan_failure(&self, revision: Revision) -> Plan {
+        Plan {
+            steps: hook_steps::on_failure(self, &revision),
+            revision: Some(revision),
+        }
+    }
+
     /// The steps that apply only these objects, which the record already covers. The keys are sorted.
     pub fn plan_changes<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Plan {
-        let stages = rollout::by_stage(self, keys).into_values();
+        let stages = prerequisites::by_stage(self, keys).into_values();
         Plan {
             steps: stages.map(Step::Apply).collect(),
             revision: None,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{desired::DesiredSet, observed::Observed, teardown};
 use crate::{
     inventory::{HookRun, Revision, RunState},
-    object::{Health, HookEvent, Key, Object},
+    object::{Health, HookEvent, Key, Object, hook::HookTool},
 };
 
 /// The revision that the record should have for this bundle. `None` if there is nothing to resume
@@ -39,7 +39,16 @@ pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
     };
     let mut revision = with_empty_events_done(Revision::new(hash, pre, post), desired);
     revision.complete = is_on_cluster || !desired.is_ordered();
-    Some(revision)
+    Some(with_argo_rules(revision, desired))
+}
+
+fn with_argo_rules(mut revision: Revision, desired: &DesiredSet) -> Revision {
+    let mut hooks = desired.all().filter_map(|(key, _)| desired.hook(key));
+    if !revision.complete && hooks.any(|hook| hook.tool == HookTool::ArgoCd) {
+        revision.runs_resources = true;
+        revision.awaits_failure = revision.is_sync();
+    }
+    revision
 }
 
 /// For a record that was lost. The Jobs and Pods of this bundle's hooks say what has run; a hook
@@ -90,7 +99,7 @@ fn rebuild(hash: String, desired: &DesiredSet, observed: &Observed) -> Revision 
         revision.done.insert(pre);
         revision.complete = !is_due(post) && !is_due(HookEvent::Sync);
     }
-    revision
+    with_argo_rules(revision, desired)
 }
 
 /// Whether the set has more on the cluster than hooks, Namespaces and CRDs.
@@ -108,10 +117,14 @@ pub fn for_uninstall(desired: &DesiredSet, observed: &Observed) -> Option<Revisi
     if let Some(stored) = stored.filter(|stored| stored.is_uninstall()) {
         return Some(stored.clone());
     }
-    let is_installed = !observed.owned.is_empty();
-    let is_needed = stored.is_some() || desired.is_ordered();
-    let revision = Revision::new(String::new(), HookEvent::PreDelete, HookEvent::PostDelete);
-    (is_installed && is_needed).then(|| with_empty_events_done(revision, desired))
+    let mut revision = Revision::new(String::new(), HookEvent::PreDelete, HookEvent::PostDelete);
+    if observed.owned.is_empty() {
+        // No hook runs, and a run that follows a kill must know that without the stored revision.
+        revision.done.extend([revision.pre, revision.post]);
+        return stored.map(|_| revision);
+    }
+    let revision = with_argo_rules(with_empty_events_done(revision, desired), desired);
+    (stored.is_some() || desired.is_ordered()).then_some(revision)
 }
 
 /// An install event that has not succeeded is still owed, so a corrected bundle runs it. What an

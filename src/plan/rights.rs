@@ -20,9 +20,15 @@ impl Rights {
         for binding in objects.filter(is_binding) {
             let value = binding.value();
             let home = binding.key.namespace().unwrap_or(default_namespace);
-            let role = value["roleRef"]["kind"].as_str().zip(value["roleRef"]["name"].as_str());
+            let role = value["roleRef"]["kind"]
+                .as_str()
+                .zip(value["roleRef"]["name"].as_str());
             let role = role.map(|(kind, name)| {
-                Key::new(&Kind::new(GROUP, kind), (kind == "Role").then_some(home), name)
+                Key::new(
+                    &Kind::new(GROUP, kind),
+                    (kind == "Role").then_some(home),
+                    name,
+                )
             });
             for subject in items(&value["subjects"]).filter(|it| it["kind"] == "ServiceAccount") {
                 let namespace = subject["namespace"].as_str().filter(|it| !it.is_empty());

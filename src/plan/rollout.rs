@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     desired::DesiredSet,
+    hook_steps,
     phase::Stage,
+    prerequisites::{by_stage, create_missing, prerequisites},
     step::{Gate, Step},
     waves::{self, Wave},
 };
 use crate::{
     inventory::Revision,
-    object::{HookEvent, Key, pod},
+    object::{HookEvent, Key},
 };
 
 /// With no revision, every gate counts as passed and every hook as run.
 pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bool) -> Vec<Step> {
+    let stored = revision;
     let revision = revision.filter(|revision| !revision.complete);
     let mut waves = waves::sort(desired);
     let sync_hooks = desired.hooks_of(HookEvent::Sync);
@@ -39,13 +42,16 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
         desired,
         revision,
         wave_of: wave_of.collect(),
+        deleted_hooks: revision
+            .map(|it| hook_steps::maybe_deleted(desired, it))
+            .unwrap_or_default(),
         steps: Vec::new(),
     };
 
     if let Some(revision) = revision {
         rollout
             .steps
-            .extend(hook_steps(desired, revision, revision.pre));
+            .extend(hook_steps::of_event(desired, revision, revision.pre));
     }
     let mut previous = None;
     for (&number, wave) in &waves {
@@ -57,56 +63,24 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
             .steps
             .extend(several.then_some(Step::BeginWave(number)));
         rollout.wave(number, wave, waves.keys().next_back() == Some(&number));
-        if let Some(keys) = sync_hooks_by_wave.remove(&number) {
-            let is_passed = revision.is_some_and(|revision| revision.wave > Some(number));
-            if !is_passed {
-                rollout
-                    .steps
-                    .extend(run_hooks(desired, HookEvent::Sync, keys));
-            }
+        let revision = revision.filter(|revision| revision.wave <= Some(number));
+        if let (Some(keys), Some(revision)) = (sync_hooks_by_wave.remove(&number), revision) {
+            let steps = hook_steps::run(
+                desired,
+                revision,
+                HookEvent::Sync,
+                keys,
+                &rollout.deleted_hooks,
+            );
+            rollout.steps.extend(steps);
         }
     }
     rollout.update_late_checksums();
     rollout
         .steps
         .extend(retries_once.then_some(Step::RetryFailed));
-    rollout.finish(previous);
+    rollout.finish(previous, stored);
     rollout.steps
-}
-
-/// All steps of one event; none if it is not due.
-pub fn hook_steps(desired: &DesiredSet, revision: &Revision, event: HookEvent) -> Vec<Step> {
-    // An upgrade that makes up for post-install hooks runs its own post hooks with them.
-    let keys = match (revision.pre, event) {
-        (HookEvent::PreUpgrade, HookEvent::PostInstall) => {
-            desired.hooks_of_any(&[event, HookEvent::PostUpgrade])
-        }
-        _ => desired.hooks_of(event),
-    };
-    if keys.is_empty() || !revision.is_due(event) {
-        return Vec::new();
-    }
-    let mut steps = run_hooks(desired, event, keys.clone());
-    steps.push(Step::EndHooks { event, keys });
-    steps
-}
-
-fn run_hooks(desired: &DesiredSet, event: HookEvent, keys: Vec<Key>) -> Vec<Step> {
-    let mut missing = BTreeSet::new();
-    for (index, key) in keys.iter().enumerate() {
-        let is_later = |need: &Key| desired.hook(need).is_none() || keys[index..].contains(need);
-        missing.extend(prerequisites(desired, key).into_iter().filter(is_later));
-    }
-    // After the last wave, all that the bundle has is there.
-    if matches!(
-        event,
-        HookEvent::PostInstall | HookEvent::PostUpgrade | HookEvent::PostRollback
-    ) {
-        missing.retain(|key| desired.hook(key).is_some());
-    }
-    let mut steps = Vec::from_iter(create_missing(desired, missing));
-    steps.push(Step::RunHooks { event, keys });
-    steps
 }
 
 struct Rollout<'a> {
@@ -115,6 +89,7 @@ struct Rollout<'a> {
     revision: Option<&'a Revision>,
     /// Empty for a bundle without waves, dependencies or hooks.
     wave_of: HashMap<&'a Key, i32>,
+    deleted_hooks: BTreeSet<Key>,
     steps: Vec<Step>,
 }
 
@@ -137,15 +112,15 @@ impl Rollout<'_> {
     }
 
     fn wave(&mut self, number: i32, wave: &Wave, is_last: bool) {
-        let is_passed = |index: usize| {
+        let is_passed = |index: usize, depth: usize| {
             self.revision
-                .is_none_or(|revision| revision.has_passed_dependent(number, index))
+                .is_none_or(|revision| revision.has_passed_dependent(number, index, depth))
         };
         let (passed, waiting): (Vec<_>, Vec<_>) = wave
             .dependents
             .iter()
             .enumerate()
-            .partition(|(index, _)| is_passed(*index));
+            .partition(|(index, dependent)| is_passed(*index, dependent.depth));
         if self.revision.is_some() {
             self.create_prerequisites(number, wave, is_last);
         }
@@ -182,7 +157,7 @@ impl Rollout<'_> {
             |key: &Key| matches!(Stage::of(key), Stage::Definitions | Stage::Namespaces);
         let waiting = wave.dependents.iter().map(|dependent| &dependent.key);
         let waiting: BTreeSet<_> = waiting.filter(|key| holds_others(key)).collect();
-        if is_last && waiting.is_empty() {
+        if is_last && waiting.is_empty() && self.deleted_hooks.is_empty() {
             return;
         }
         let is_in_later_wave =
@@ -190,8 +165,11 @@ impl Rollout<'_> {
         let mut missing = BTreeSet::new();
         for key in wave.keys() {
             let is_independent = wave.independent.binary_search(key).is_ok();
-            let is_later =
-                |need: &Key| is_in_later_wave(need) || (is_independent && waiting.contains(need));
+            let is_later = |need: &Key| {
+                is_in_later_wave(need)
+                    || self.deleted_hooks.contains(need)
+                    || (is_independent && waiting.contains(need))
+            };
             missing.extend(
                 prerequisites(self.desired, key)
                     .into_iter()
@@ -238,9 +216,9 @@ impl Rollout<'_> {
             .extend((!workloads.is_empty()).then_some(Step::Apply(workloads)));
     }
 
-    fn finish(&mut self, last_wave: Option<&Wave>) {
+    fn finish(&mut self, last_wave: Option<&Wave>, stored: Option<&Revision>) {
         if let Some(revision) = self.revision {
-            let post_hooks = hook_steps(self.desired, revision, revision.post);
+            let post_hooks = hook_steps::of_event(self.desired, revision, revision.post);
             let is_passed = revision.ready || post_hooks.is_empty();
             self.gate_unless(
                 is_passed,
@@ -249,9 +227,14 @@ impl Rollout<'_> {
             );
             self.steps.extend(post_hooks);
             self.steps
-                .extend(hook_steps(self.desired, revision, HookEvent::Sync).pop());
-            self.steps.push(Step::CompleteRevision);
-            let on_failure = hook_steps(self.desired, revision, HookEvent::SyncFail);
+                .extend(hook_steps::of_event(self.desired, revision, HookEvent::Sync).pop());
+        }
+        if let Some(revision) = stored {
+            self.steps
+                .extend(hook_steps::on_success(self.desired, revision));
+            self.steps
+                .extend((!revision.complete).then_some(Step::CompleteRevision));
+            let on_failure = hook_steps::on_failure(self.desired, revision);
             self.steps
                 .extend((!on_failure.is_empty()).then_some(Step::OnFailure(on_failure)));
         }
@@ -263,54 +246,4 @@ impl Rollout<'_> {
             self.steps.push(Step::OpenReadiness);
         }
     }
-}
-
-pub fn by_stage<'a>(
-    desired: &DesiredSet,
-    keys: impl IntoIterator<Item = &'a Key>,
-) -> BTreeMap<Stage, Vec<Key>> {
-    let mut stages = BTreeMap::<_, Vec<_>>::new();
-    for key in keys {
-        if let Some(object) = desired.get(key) {
-            let stage = desired.providers().stage(object, desired.catalog());
-            stages.entry(stage).or_default().push(key.clone());
-        }
-    }
-    stages
-}
-
-fn create_missing(desired: &DesiredSet, keys: BTreeSet<Key>) -> impl Iterator<Item = Step> {
-    let wanted = keys.iter().filter(|key| {
-        desired
-            .get(key)
-            .is_some_and(|object| object.directives.apply)
-    });
-    by_stage(desired, wanted)
-        .into_values()
-        .map(Step::CreateMissing)
-}
-
-/// The keys of the object's Namespace and CRD, and of the ServiceAccount, ConfigMaps and Secrets of
-/// its pods. They need not be in the bundle.
-pub fn prerequisites(desired: &DesiredSet, key: &Key) -> Vec<Key> {
-    let Some(object) = desired.get(key).filter(|object| object.directives.apply) else {
-        return Vec::new();
-    };
-    let mut keys = Vec::from_iter(
-        key.namespace()
-            .map(|name| Key::new(&"Namespace".into(), None, name)),
-    );
-    keys.extend(
-        desired
-            .providers()
-            .definition(&key.kind())
-            .map(|definition| definition.key.clone()),
-    );
-    if Stage::of(key) == Stage::Workloads {
-        let manifest = object.value();
-        let spec = pod::spec(&manifest);
-        let needs = pod::needs(spec).into_iter().filter(|_| spec.is_object());
-        keys.extend(needs.map(|(kind, name)| Key::new(&kind.into(), key.namespace(), name)));
-    }
-    keys
 }

@@ -40,10 +40,14 @@ pub enum Step {
     RunHooks { event: HookEvent, keys: Vec<Key> },
     /// Delete the event's hooks whose policy says so, and note that the event is over.
     EndHooks { event: HookEvent, keys: Vec<Key> },
+    /// If every object has been applied, delete these hooks of Argo CD's, which have `HookSucceeded`.
+    EndSync(Vec<(HookEvent, Key)>),
     /// Note that every gate has been passed and every hook has run.
     CompleteRevision,
-    /// Run these steps only if a gate or hook has failed.
+    /// Run these steps only if the revision has failed.
     OnFailure(Vec<Step>),
+    /// Delete these hooks of Argo CD's, which have `HookFailed`, and note that the failure is dealt with.
+    EndFailedSync(Vec<(HookEvent, Key)>),
     /// Let `/ready` judge the objects from here on.
     OpenReadiness,
     /// Run the earlier `Apply` steps once more, if some objects failed and others were written. What
@@ -89,6 +93,8 @@ pub enum Gate {
 pub struct Dependent {
     pub key: Key,
     pub needs: Vec<Key>,
+    /// The length of the longest chain of its wave's dependents that comes before it.
+    pub depth: usize,
 }
 
 impl Step {
@@ -107,7 +113,10 @@ impl Step {
             Self::WidenRecord(_) | Self::Apply(_) | Self::CreateMissing(_) | Self::RetryFailed
         );
         let announces = matches!(self, Self::BeginWave(_) | Self::BeginPhase { .. });
-        let ends = matches!(self, Self::EndHooks { .. } | Self::CompleteRevision);
+        let ends = matches!(
+            self,
+            Self::EndHooks { .. } | Self::EndSync(_) | Self::CompleteRevision
+        );
         self.is_gate() || writes || announces || ends
     }
 

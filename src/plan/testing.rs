@@ -138,7 +138,7 @@ pub fn outline(plan: &Plan) -> String {
         _ => orphan.live.key.name().into(),
     };
     let names = |keys: &[Key]| Vec::from_iter(keys.iter().map(Key::name)).join(" ");
-    let dependent = |(_, Dependent { key, needs }): &(usize, Dependent)| {
+    let dependent = |(_, Dependent { key, needs, .. }): &(usize, Dependent)| {
         format!("{}<{}", key.name(), names(needs))
     };
     let step = |step: &Step| {

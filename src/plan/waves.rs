@@ -1,6 +1,6 @@
 //! Sorts a bundle's ordinary objects into waves, and each wave into those that wait for others and those that do not.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::{desired::DesiredSet, step::Dependent};
 use crate::object::{Key, Object};
@@ -17,6 +17,57 @@ impl Wave {
         self.independent
             .iter()
             .chain(self.dependents.iter().map(|dependent| &dependent.key))
+    }
+}
+
+/// The dependents whose turn may come next, because each dependent that they need has been taken.
+/// Only these are looked at, so a long chain costs the same for each of its links.
+pub struct Frontier {
+    /// Positions in the list that it was made from.
+    next: BTreeSet<usize>,
+    untaken_needs: Vec<usize>,
+    needed_by: Vec<Vec<usize>>,
+}
+
+impl Frontier {
+    pub fn new(dependents: &[&Dependent]) -> Self {
+        let positions: HashMap<_, usize> = dependents.iter().map(|it| &it.key).zip(0..).collect();
+        let mut untaken_needs = vec![0; dependents.len()];
+        let mut needed_by = vec![Vec::new(); dependents.len()];
+        for (position, dependent) in dependents.iter().enumerate() {
+            for need in dependent.needs.iter().filter_map(|key| positions.get(key)) {
+                untaken_needs[position] += 1;
+                needed_by[*need].push(position);
+            }
+        }
+        let next = (0..dependents.len()).filter(|position| untaken_needs[*position] == 0);
+        Self {
+            next: next.collect(),
+            untaken_needs,
+            needed_by,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.next.is_empty()
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.next.iter().copied()
+    }
+
+    /// Takes the chosen ones, in order. Those that needed only them come next.
+    pub fn take(&mut self, mut is_chosen: impl FnMut(usize) -> bool) -> Vec<usize> {
+        let taken = Vec::from_iter(self.positions().filter(|position| is_chosen(*position)));
+        for position in &taken {
+            self.next.remove(position);
+            for &later in &self.needed_by[*position] {
+                self.untaken_needs[later] -= 1;
+                self.next
+                    .extend((self.untaken_needs[later] == 0).then_some(later));
+            }
+        }
+        taken
     }
 }
 
@@ -54,7 +105,18 @@ pub fn sort(desired: &DesiredSet) -> BTreeMap<i32, Wave> {
             false => wave.dependents.push(Dependent {
                 key: key.clone(),
                 needs: node.needs,
+                depth: 0,
             }),
+        }
+    }
+    for wave in waves.values_mut() {
+        let mut frontier = Frontier::new(&Vec::from_iter(&wave.dependents));
+        let mut depth = 0;
+        while !frontier.is_empty() {
+            for position in frontier.take(|_| true) {
+                wave.dependents[position].depth = depth;
+            }
+            depth += 1;
         }
     }
     waves

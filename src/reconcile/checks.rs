@@ -57,6 +57,15 @@ impl Checks {
         checked.map_or(Err(NotReady::NotChecked), |checked| checked.result.clone())
     }
 
+    /// Whether the object's kind is known to have no status.
+    pub async fn lacks_status(&self, key: &Key) -> bool {
+        let Some(api) = self.api_without_status(key) else {
+            return false;
+        };
+        self.look_up_definition(&api).await;
+        self.declares_status.lock().get(&api.kind) == Some(&false)
+    }
+
     /// Checks each object that needs it once, and calls `on_change` for each result that is new.
     pub async fn refresh(&self, prober: &Prober, on_change: impl Fn(&Key)) {
         let due = self.due();
@@ -101,7 +110,7 @@ impl Checks {
         let desired = self.desired.read();
         let mut due = HashMap::new();
         for (key, object) in desired
-            .wanted()
+            .applicable()
             .filter(|(key, object)| desired.needs_health(key, object))
         {
             if let Seen::Present(live) = self.observer.cache().get(key)

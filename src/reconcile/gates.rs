@@ -30,8 +30,7 @@ pub struct Blockage {
     pub gate: Gate,
     /// What it waits for, with any that have failed first.
     pub blockers: Vec<(Key, NotReady)>,
-    /// For an object with dependencies, those that are not ready.
-    pub needs: HashMap<Key, Arc<[Key]>>,
+    pub needs: Needs,
     /// The Job or Pod of a hook, whose key may differ from the hook's.
     pub hook_object: Option<Key>,
     /// `None` while the pass is waiting.
@@ -40,12 +39,27 @@ pub struct Blockage {
     pub needs_retry: bool,
 }
 
+/// What each object with dependencies waits for.
+#[derive(Default)]
+pub struct Needs {
+    /// For an object whose turn comes next, those that are not ready.
+    pub unready: HashMap<Key, Arc<[Key]>>,
+    /// For any other, all of them.
+    pub all: Arc<HashMap<Key, Arc<[Key]>>>,
+}
+
+impl Needs {
+    pub fn get(&self, key: &Key) -> Option<&Arc<[Key]>> {
+        self.unready.get(key).or_else(|| self.all.get(key))
+    }
+}
+
 impl Blockage {
     pub fn new(gate: Gate, blockers: Vec<(Key, NotReady)>) -> Self {
         Self {
             gate,
             blockers,
-            needs: HashMap::new(),
+            needs: Needs::default(),
             hook_object: None,
             halt: None,
             needs_retry: false,

@@ -16,10 +16,10 @@ use super::{
     error::PassError,
 };
 use crate::{
-    cluster::{Cache, Change, Cluster, Detail, Patience, Query},
+    cluster::{Cache, Cause, Change, Cluster, Detail, Patience, Query},
     health,
     inventory::Record,
-    object::{Api, Key, Kind, Live, controller_fields, is_built_in},
+    object::{Api, Key, Kind, Live, apis, controller_fields, is_built_in},
     plan::{self, Observed, RequestFailure, teardown, webhooks},
 };
 
@@ -209,10 +209,26 @@ impl Observer {
     }
 
     /// The kinds that may hold objects of ours but could not be listed, and a note for each failure.
-    pub async fn unseen_kinds(&self, record: &Record) -> (BTreeSet<Kind>, Vec<String>) {
+    /// A kind whose CRD `is_deleted` holds none, though its watch fails and discovery may still have it.
+    pub async fn unseen_kinds(
+        &self,
+        record: &Record,
+        is_deleted: impl Fn(&Key) -> bool,
+    ) -> (BTreeSet<Kind>, Vec<String>) {
         let mut unseen = BTreeSet::new();
         let mut notes = Vec::new();
+        let definitions = apis::custom_resource_definitions();
         for (kind, namespace, error) in self.cache.failed_lists() {
+            let definition = self
+                .cache
+                .api(&kind)
+                .map(|api| Key::new(&definitions.kind, None, &api.resource()));
+            if definition.is_some_and(|key| is_deleted(&key))
+                || (error.cause == Cause::NotServed
+                    && self.cluster.is_gone(&kind).await.unwrap_or(false))
+            {
+                continue;
+            }
             let place = namespace
                 .map(|name| format!(" in {name}"))
                 .unwrap_or_default();

@@ -17,7 +17,7 @@ use crate::{
 /// The value of `--rollback-on-failure`. The variants' comments are its help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum AutoRollback {
-    /// Unless an upgrade hook has succeeded
+    /// Unless an upgrade hook or a new Job has succeeded
     #[value(name = "true")]
     UnlessMigrated,
     /// Even then
@@ -45,7 +45,7 @@ pub enum NoRollback {
     #[error("there is no earlier revision that was good")]
     NoEarlier,
     #[error(
-        "the upgrade hook {0} has run or is running, and cannot be undone; use sync rollback, or --rollback-on-failure=force"
+        "the migration {0} has run or is running, and cannot be undone; use sync rollback, or --rollback-on-failure=force"
     )]
     Migrated(Key),
 }

@@ -214,6 +214,9 @@ impl Controller {
             let judge =
                 |record: &mut Record| record.judge_revision(current.attempt(), state, &failures);
             self.engine.edit_record(judge).await?;
+            if state == RevisionState::Failed {
+                self.engine.after_failure().await;
+            }
         }
         Ok(())
     }
@@ -226,6 +229,7 @@ impl Controller {
         let Some(target) = target.flatten() else {
             return Ok(None);
         };
+        self.engine.after_failure().await;
         let bundle = self.chunks().load_for_rollback(&target).await?;
         let roll_back = |record: &mut Record| {
             let is_same = record.history.current().map(HistoryEntry::attempt) == Some(from);

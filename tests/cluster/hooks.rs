@@ -5,14 +5,14 @@ use crate::harness::*;
 
 const POLICY: &str = "helm.sh/hook-delete-policy";
 
-fn hook(name: &str, events: &str) -> Value {
+pub fn hook(name: &str, events: &str) -> Value {
     job(name)
         .with("/spec/backoffLimit", 0)
         .annotated("helm.sh/hook", events)
 }
 
 /// The Jobs that were created, in order.
-fn started(audit: &Audit) -> Vec<String> {
+pub fn started(audit: &Audit) -> Vec<String> {
     let created = audit
         .writes()
         .into_iter()
@@ -21,13 +21,13 @@ fn started(audit: &Audit) -> Vec<String> {
 }
 
 #[track_caller]
-fn started_by(s: &Scenario, args: &[&str], code: i32) -> Vec<String> {
+pub fn started_by(s: &Scenario, args: &[&str], code: i32) -> Vec<String> {
     let audit = s.audit();
     s.run(args).exits(code);
     started(&audit)
 }
 
-const ONCE: &[&str] = &["--run-once"];
+pub const ONCE: &[&str] = &["--run-once"];
 
 #[test]
 fn each_event_runs_its_hooks_once_by_weight_and_then_name() {
@@ -386,4 +386,77 @@ fn a_hook_whose_delete_could_not_be_checked_is_deleted_by_the_next_run() {
     proxy.pass_all();
     assert_eq!(started_by(&s, ONCE, 0), [""; 0]);
     s.cluster.wait_until_gone("Job.batch/migrate");
+}
+
+/// The size of the largest `revision` that the record has had.
+fn largest_progress(history: &History) -> usize {
+    let versions = history.take();
+    let sizes = versions
+        .iter()
+        .map(|it| it["data"]["revision"].as_str().map_or(0, str::len));
+    sizes.max().unwrap()
+}
+
+#[test]
+fn the_record_does_not_grow_with_the_hooks_and_each_still_runs_once() {
+    let s = Scenario::shared();
+    let history = History::of(&s.cluster, [config_map("any", "")]);
+    let generated = |number: usize| {
+        hook("", "pre-install")
+            .with("/spec/completions", 0)
+            .without("/metadata/name")
+            .with("/metadata/generateName", format!("h{number:02}-"))
+            .annotated(
+                POLICY,
+                ["before-hook-creation", "hook-succeeded"][number % 2],
+            )
+    };
+    s.treat_pods("", Pods::Ignore);
+    s.release((0..40).map(generated).chain([hook("last", "pre-install")]));
+    let audit = s.audit();
+    let pod = s.daemon(&["--timeout", "1h"]);
+    s.cluster.wait_for("Job.batch/last");
+    pod.kill();
+
+    s.treat_pods("", Pods::Run);
+    s.sync().shows("finished", "Job.batch/h00-");
+
+    assert_eq!(started(&audit).len(), 41);
+    assert_eq!(s.cluster.list("Job.batch").len(), 21);
+    let largest = largest_progress(&history);
+    assert!(largest < 2000, "{largest}");
+    s.assert_settled();
+}
+
+#[test]
+fn the_record_does_not_grow_with_a_chain_of_dependencies_and_its_gates_stay_passed() {
+    let s = Scenario::shared();
+    let history = History::of(&s.cluster, [config_map("any", "")]);
+    let after = |need: &str, manifest: Value| manifest.annotated("syncpod.dev/depends-on", need);
+    let link = |number: usize| {
+        let need = format!("Secret/s{}", number + 1);
+        after(&need, secret(&format!("s{number}"), "1"))
+    };
+    s.treat_pods("slow", Pods::Ignore);
+    s.release((0..100).map(link).chain([
+        secret("s100", "1"),
+        after("Secret/s0", deployment("slow")),
+        after("Deployment.apps/slow", secret("next", "1")),
+        after("Secret/next", secret("last", "1")),
+    ]));
+    let pod = s.daemon(&["--timeout", "1h"]);
+    s.cluster.wait_for("Deployment.apps/slow");
+    pod.wait_for_problem("Deployment.apps/");
+    pod.kill();
+
+    let report = s.try_sync(&["--timeout", "2s"]).exits(1).report();
+    report
+        .explains("pending", "Secret/next", "slow")
+        .explains("pending", "Secret/last", "next");
+    s.treat_pods("slow", Pods::Run);
+    s.sync().shows("created", "Secret/last");
+
+    let largest = largest_progress(&history);
+    assert!(largest < 250, "{largest}");
+    s.assert_settled();
 }

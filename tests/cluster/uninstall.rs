@@ -1,6 +1,9 @@
 //! `--uninstall`
 
+use std::time::Duration;
+
 use crate::harness::*;
+use crate::hooks::{hook, started};
 
 #[track_caller]
 fn uninstall(s: &Scenario, flags: &[&str], code: i32) -> Report {
@@ -113,4 +116,53 @@ fn a_set_that_is_in_another_namespace_is_pointed_to_and_left_alone() {
     uninstall(&["-n", &s.namespace]).exits(0);
     assert!(!s.cluster.exists("Secret/ours"));
     uninstall(&[]).exits(0).says("there is no set");
+}
+
+#[test]
+fn an_uninstall_that_stopped_before_its_last_delete_is_finished_by_the_next() {
+    for with_hook in [false, true] {
+        let mut s = Scenario::shared();
+        s.add(secret("app", "1"))
+            .add_all(with_hook.then(|| hook("backup", "pre-delete")))
+            .sync();
+        let proxy = s.proxy();
+        proxy.rule(|request| {
+            match request.method == "DELETE" && request.path().contains("/configmaps/") {
+                true => Fault::Status(403),
+                false => Fault::Pass,
+            }
+        });
+        s.ask(&["--uninstall"]).exits(1);
+        assert!(s.cluster.exists(&s.record()) && s.cluster.list("Secret").is_empty());
+
+        proxy.pass_all();
+        let audit = s.audit();
+        s.ask(&["--uninstall"]).exits(0);
+
+        assert!(!s.cluster.exists(&s.record()) && started(&audit).is_empty());
+    }
+}
+
+#[test]
+fn an_uninstall_that_deletes_a_crd_deletes_the_record_too() {
+    let mut s = Scenario::shared();
+    let thing = object(&format!("{}/v1", s.group()), "Thing", "thing");
+    s.add_all([
+        crd(&s.group(), "Thing"),
+        thing.annotated("syncpod.dev/wave", "1"),
+    ])
+    .add(secret("app", "1"))
+    .sync();
+    // This gives the watch of the kind time to fail before the run looks at what it could not list.
+    let proxy = s.proxy();
+    proxy.rule(|request| {
+        match request.method == "DELETE" && request.path().contains("/customresourcedefinitions/") {
+            true => Fault::DelayResponse(Duration::from_secs(3)),
+            false => Fault::Pass,
+        }
+    });
+
+    s.run(&["--uninstall"]).exits(0);
+
+    assert!(!s.cluster.exists(&s.record()));
 }

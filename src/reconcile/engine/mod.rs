@@ -9,7 +9,7 @@ use tokio::sync::futures::Notified;
 use super::{
     apply::Applier,
     causes::Causes,
-    config::{Config, SharedDesiredSet},
+    config::{Config, Mode, SharedDesiredSet},
     error::PassError,
     executor::Executor,
     inspector::Inspector,
@@ -203,6 +203,23 @@ impl Engine {
             .await
     }
 
+    /// Runs the `SyncFail` hooks if the record says that the revision has failed and they have not run.
+    /// They cannot change the verdict, so an error is only logged. A new bundle ends the wait for them.
+    pub async fn after_failure(&self) {
+        let hooks = Box::pin(self.executor.after_failure());
+        let result = match self.config.mode {
+            Mode::Forever => tokio::select! {
+                biased;
+                () = self.triggers.pass_superseded() => Ok(()),
+                result = hooks => result,
+            },
+            _ => Box::pin(self.scheduler.while_watching(hooks)).await,
+        };
+        if let Err(error) = result {
+            tracing::warn!("after the revision failed: {error}");
+        }
+    }
+
     pub fn request_pass(&self) {
         self.triggers.request_pass();
     }
@@ -234,7 +251,9 @@ impl Engine {
             desired: &self.desired,
             records: &self.records,
         };
-        causes.find(problems, limit).await
+        let mut found = causes.find(problems, limit).await;
+        found.extend(self.outcomes.failed_hooks());
+        found
     }
 
     /// In place of a pass: the problems of a set that another process keeps. It follows `load_record`.

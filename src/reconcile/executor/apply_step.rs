@@ -80,10 +80,16 @@ impl ApplyStep {
 
     /// Applies a hook, or an object ahead of its turn.
     pub async fn run_ahead(&self, key: &Key) -> Result<Option<Outcome>, PassError> {
+        self.wait_until_served(key).await?;
+        Ok(self.apply(key, Trigger::Forced).await)
+    }
+
+    /// Ends at once unless the object's kind is expected to be served soon.
+    pub async fn wait_until_served(&self, key: &Key) -> Result<(), PassError> {
         if self.must_wait(key) {
             self.next_served(&mut vec![key]).await?;
         }
-        Ok(self.apply(key, Trigger::Forced).await)
+        Ok(())
     }
 
     pub async fn create_missing(&self, keys: &[Key]) -> Result<(), PassError> {

@@ -1,6 +1,9 @@
 //! The steps that wait for objects to be ready.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 
@@ -10,8 +13,13 @@ use super::{
 };
 use crate::{
     object::{Key, NotReady},
-    plan::{Dependent, Gate, Widening},
-    reconcile::{deadlines::Wait, error::PassError, gates::Blockage, verdicts::Verdict},
+    plan::{Dependent, Gate, Widening, waves::Frontier},
+    reconcile::{
+        deadlines::Wait,
+        error::PassError,
+        gates::{Blockage, Needs},
+        verdicts::Verdict,
+    },
     report::Halt,
 };
 
@@ -62,7 +70,7 @@ pub async fn wait_until_ready(
         _ => revision.ready = true,
     });
     passed.await?;
-    find_new_kinds(release.context).await?;
+    find_new_kinds(release).await?;
     Ok(Flow::Continue)
 }
 
@@ -80,9 +88,15 @@ pub async fn apply_when_ready(
         ..
     } = release.context;
     let gate = Gate::Dependencies(wave);
-    let mut waiting = Vec::from_iter(dependents);
+    let list = Vec::from_iter(dependents.iter().map(|(_, dependent)| dependent));
+    let mut frontier = Frontier::new(&list);
+    let all_needs = list
+        .iter()
+        .map(|it| (it.key.clone(), Arc::<[Key]>::from(it.needs.as_slice())));
+    let all_needs = Arc::new(HashMap::from_iter(all_needs));
+    let depths = HashMap::from_iter(dependents.iter().map(|(index, it)| (*index, it.depth)));
     let mut applying = FuturesUnordered::new();
-    while !waiting.is_empty() {
+    while !frontier.is_empty() {
         if !release.is_preview() && release.revision().is_none() {
             return release.stand_by(gate).await;
         }
@@ -98,13 +112,18 @@ pub async fn apply_when_ready(
             // An object that is unchanged still waits for its own dependencies.
             !gates.is_closed(need) && (release.is_preview() || { is_ready }())
         };
-        let ready = Vec::from_iter(waiting.extract_if(.., |(_, dependent)| {
-            dependent.needs.iter().all(&mut is_ready)
-        }));
+        let ready = frontier.take(|position| list[position].needs.iter().all(&mut is_ready));
         if !ready.is_empty() {
             gates.set_blockage(None);
             deadlines.restart(&Wait::Gate(gate));
-            applying.push(apply_dependents(release, wave, ready));
+            let ready = Vec::from_iter(ready.into_iter().map(|position| &dependents[position]));
+            // Whatever has not been taken is in the frontier, or deeper than something that is.
+            let least_left = frontier
+                .positions()
+                .map(|position| list[position].depth)
+                .min();
+            let depth = least_left.and_then(|depth| depth.checked_sub(1));
+            applying.push(apply_dependents(release, wave, ready, depth, &depths));
         }
         if !applying.is_empty() {
             tokio::select! {
@@ -114,13 +133,16 @@ pub async fn apply_when_ready(
             continue;
         }
         let mut needs = HashMap::new();
-        for (_, dependent) in &waiting {
+        for dependent in frontier.positions().map(|position| list[position]) {
             let unready = dependent.needs.iter().filter(|need| !is_ready(need));
             needs.insert(dependent.key.clone(), unready.cloned().collect());
         }
         let judged = judged.iter().map(|(key, verdict)| (key, verdict.clone()));
         let blockage = Blockage {
-            needs,
+            needs: Needs {
+                unready: needs,
+                all: all_needs.clone(),
+            },
             ..blockage(release, gate, judged)
         };
         if release.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
@@ -133,20 +155,26 @@ pub async fn apply_when_ready(
     Ok(Flow::Continue)
 }
 
+/// All dependents up to `depth` have had their turn. `depths` has each one's depth by its index.
 async fn apply_dependents(
     release: &Release<'_>,
     wave: i32,
     ready: Vec<&(usize, Dependent)>,
+    depth: Option<usize>,
+    depths: &HashMap<usize, usize>,
 ) -> Result<(), PassError> {
     let passed = release.advance(|revision| {
         revision.pass_wave(wave);
         revision
             .dependents
             .extend(ready.iter().map(|(index, _)| index));
+        revision.depth = revision.depth.max(depth);
+        let is_deeper = |index: &usize| depths.get(index).is_none_or(|own| Some(*own) > depth);
+        revision.dependents.retain(is_deeper);
     });
     passed.await?;
     let context = release.context;
-    find_new_kinds(context).await?;
+    find_new_kinds(release).await?;
     let plan = context
         .desired
         .read()
@@ -182,15 +210,15 @@ fn blockage<'k>(
 }
 
 /// An operator that has just become ready may have defined kinds that the bundle uses.
-async fn find_new_kinds(context: &StepContext) -> Result<(), PassError> {
+async fn find_new_kinds(release: &Release<'_>) -> Result<(), PassError> {
     let StepContext {
         config,
         desired,
         records,
         apply_step,
         ..
-    } = context;
-    if desired.read().is_fully_served() {
+    } = release.context;
+    if release.is_fully_served() {
         return Ok(());
     }
     apply_step.rediscover().await?;

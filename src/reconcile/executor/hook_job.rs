@@ -1,10 +1,10 @@
-//! Runs a hook that is a Job or a Pod exactly once, whenever the process is killed.
+//! Runs a hook that gets a new object for each run, such as a Job, exactly once, whenever the process is killed.
 //!
 //! The record gets a random id before the object is created with that id, so a later process can
 //! tell this run's object from an earlier one. The object has no TTL until its end is in the record,
 //! so it cannot vanish unseen.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -15,11 +15,15 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cluster, Propagation, Seen},
+    health,
     inventory::{HookRun, RunState},
-    object::{Api, HookEvent, Key, Live, NotReady, Object, hook::RunMark},
+    object::{
+        Api, Health, HookEvent, Key, Live, NotReady, Object,
+        hook::{self, HookTool, RunMark},
+    },
     plan::{
         self, Admission, AdmissionFacts, Gate, Outcome, Reason, State,
-        hook_run::{self, Next},
+        hook_run::{self, Found, Next},
     },
     reconcile::{deadlines::Wait, error::PassError, gates::Blockage, verdicts::Verdict},
     report::Halt,
@@ -29,7 +33,7 @@ use crate::{
 const POLL: Duration = Duration::from_secs(2);
 const REQUEST_RETRY: Duration = Duration::from_millis(500);
 
-pub enum JobEnd {
+pub enum HookEnd {
     Succeeded,
     /// The hook ran and failed. The record says so.
     Failed(String),
@@ -41,6 +45,22 @@ pub struct HookJob<'a> {
     pub release: &'a Release<'a>,
     pub event: HookEvent,
     pub key: &'a Key,
+    /// The objects of the hook's runs, if it has `generateName`.
+    pub generated: &'a [Arc<Live>],
+}
+
+/// The set's objects that were made for hooks with `generateName`, by hook.
+pub fn generated_objects(context: &StepContext) -> HashMap<Key, Vec<Arc<Live>>> {
+    let mut objects = HashMap::<_, Vec<_>>::new();
+    for live in context.observer.owned() {
+        if let Some(mark) = live.hook_run.as_ref().filter(|mark| mark.hook != live.key) {
+            objects
+                .entry(mark.hook.clone())
+                .or_default()
+                .push(live.clone());
+        }
+    }
+    objects
 }
 
 /// What one look at the hook's object has led to.
@@ -53,13 +73,27 @@ enum Progress {
 }
 
 impl HookJob<'_> {
-    pub async fn run(&self) -> Result<JobEnd, PassError> {
+    /// Succeeds as soon as the object exists.
+    pub async fn start(&self) -> Result<HookEnd, PassError> {
+        self.run_until(|state| *state != RunState::Starting).await
+    }
+
+    pub async fn run(&self) -> Result<HookEnd, PassError> {
+        self.run_until(|_| false).await
+    }
+
+    async fn run_until(&self, is_enough: impl Fn(&RunState) -> bool) -> Result<HookEnd, PassError> {
+        self.release
+            .context
+            .apply_step
+            .wait_until_served(self.key)
+            .await?;
         let (object, api) = match self.admit() {
             Ok(admitted) => admitted,
             Err(outcome) if outcome.state.is_failure() => {
-                return self.refuse(outcome).await.map(|_| JobEnd::Stopped);
+                return self.refuse(outcome).await.map(|_| HookEnd::Stopped);
             }
-            Err(outcome) => return Ok(self.end(outcome, JobEnd::Succeeded)),
+            Err(outcome) => return Ok(self.end(outcome, HookEnd::Succeeded)),
         };
         let new_run = hook_run::new_run(self.key, &object, format!("{:08x}", fastrand::u32(..)));
         let claimed = self.release.advance(|revision| {
@@ -78,27 +112,22 @@ impl HookJob<'_> {
                     .release
                     .stand_by(Gate::Hooks(self.event))
                     .await
-                    .map(|_| JobEnd::Stopped);
+                    .map(|_| HookEnd::Stopped);
             };
             let event = self.event;
-            match run.state {
+            match run.state.clone() {
                 RunState::Succeeded => {
                     return Ok(self.end(
                         State::Finished.because(Reason::HookRan(event)),
-                        JobEnd::Succeeded,
+                        HookEnd::Succeeded,
                     ));
                 }
-                RunState::Failed(message) => {
-                    let reason = Reason::HookFailed {
-                        event,
-                        message: message.clone(),
-                    };
-                    return Ok(self.end(State::Failed.because(reason), JobEnd::Failed(message)));
-                }
+                RunState::Failed(message) => return Ok(HookEnd::Failed(message)),
+                state if is_enough(&state) => return Ok(HookEnd::Succeeded),
                 RunState::Starting | RunState::Running => {}
             }
             if self.advance(&api, &object, &run).await? == Flow::Stop {
-                return Ok(JobEnd::Stopped);
+                return Ok(HookEnd::Stopped);
             }
         }
     }
@@ -114,6 +143,8 @@ impl HookJob<'_> {
             Progress::Changed => Ok(Flow::Continue),
             Progress::Refused(outcome) => self.refuse(outcome).await,
             Progress::State(state) => {
+                let hook = object.directives.hook.as_ref();
+                let ends_sync = hook.is_some_and(|hook| hook.lasts_for_sync(self.event));
                 let stored = self.release.advance(|revision| {
                     let runs = revision.runs.get_mut(&self.event);
                     let stored = runs
@@ -122,6 +153,7 @@ impl HookJob<'_> {
                     stored
                         .into_iter()
                         .for_each(|stored| stored.state = state.clone());
+                    revision.awaits_failure |= ends_sync && matches!(state, RunState::Failed(_));
                 });
                 stored.await.map(|()| Flow::Continue)
             }
@@ -149,15 +181,18 @@ impl HookJob<'_> {
 
     async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Progress, ApiError> {
         let StepContext {
-            config, cluster, ..
+            config,
+            cluster,
+            observer,
+            ..
         } = self.release.context;
-        let found = cluster.get(api, &run.object).await?;
+        let found = self.read(api, object, &run.object).await?;
         Ok(
             match hook_run::next(run, found.as_ref(), &config.owner, &config.policy) {
                 Next::Record(state) => Progress::State(state),
                 Next::Wait(why) => Progress::Waiting(why),
                 Next::Refuse(outcome) => Progress::Refused(outcome),
-                Next::Create => match self.earlier_running(api).await? {
+                Next::Create => match self.earlier_running(api, object).await? {
                     Some(earlier) => self.delete_earlier(api, &earlier).await?,
                     None => {
                         let bundle = self
@@ -173,34 +208,64 @@ impl HookJob<'_> {
                         };
                         let mut body = hook_run::body(run, &mark, object, &config.owner);
                         body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
-                        cluster.apply(api, &run.object, &body).await?;
+                        let cluster = cluster.redacting_desired(object);
+                        let created = cluster.apply(api, &run.object, &body).await?;
+                        observer.cache().note(api, &run.object, created);
                         Progress::State(RunState::Running)
                     }
                 },
-                Next::DeleteEarlier => self.delete_earlier(api, &found.unwrap_or_default()).await?,
+                Next::DeleteEarlier => match &found {
+                    Some(earlier) => self.delete_earlier(api, earlier).await?,
+                    None => Progress::Changed,
+                },
             },
         )
     }
 
-    /// An earlier run of this hook that has another name, because of `generateName`, and has not ended.
-    async fn earlier_running(&self, api: &Api) -> Result<Option<Value>, ApiError> {
-        let StepContext {
-            config,
-            cluster,
-            observer,
-            ..
-        } = self.release.context;
-        let is_of_this_hook = |live: &Arc<Live>| {
-            live.hook_run
-                .as_ref()
-                .is_some_and(|mark| mark.hook == *self.key)
+    async fn read(&self, api: &Api, object: &Object, key: &Key) -> Result<Option<Found>, ApiError> {
+        let Some(value) = self.release.context.cluster.get(api, key).await? else {
+            return Ok(None);
         };
-        for live in observer.owned().into_iter().filter(is_of_this_hook) {
-            let found = cluster.get(api, &live.key).await?;
-            let is_ours = |object: &Value| config.owner.owns(&Live::new(&api.kind, object));
-            if let Some(running) =
-                found.filter(|object| is_ours(object) && hook_run::is_running(object))
-            {
+        let health = self.judge(api, object, &value).await;
+        Ok(Some(Found { value, health }))
+    }
+
+    /// A Job or Pod has to end, whatever the bundle's rules say. Helm waits for no other kind.
+    async fn judge(&self, api: &Api, object: &Object, value: &Value) -> Health {
+        let StepContext {
+            desired, verdicts, ..
+        } = self.release.context;
+        let is_job = hook::runs_to_completion(api.kind.as_str());
+        let tool = object.directives.hook.as_ref().map(|hook| hook.tool);
+        if !is_job && (tool == Some(HookTool::Helm) || object.directives.wait == Some(false)) {
+            return Health::Ready;
+        }
+        let masked = |why: NotReady| match why {
+            NotReady::Reported(words) => NotReady::Reported(desired.read().mask(&words)),
+            why => why,
+        };
+        let health = match is_job {
+            true => health::judge(api.kind.as_str(), value),
+            false => desired.read().health().judge(&api.kind, value),
+        };
+        let may_lack_status = health == Health::Progressing(NotReady::NoStatus);
+        if may_lack_status && verdicts.checks.lacks_status(self.key).await {
+            return Health::Ready;
+        }
+        match health {
+            Health::Progressing(why) => Health::Progressing(masked(why)),
+            Health::Failed(why) => Health::Failed(masked(why)),
+            health => health,
+        }
+    }
+
+    /// An earlier run of this hook that has another name, because of `generateName`, and has not ended.
+    async fn earlier_running(&self, api: &Api, object: &Object) -> Result<Option<Found>, ApiError> {
+        let owner = &self.release.context.config.owner;
+        for live in self.generated {
+            let is_ours = |found: &Found| owner.owns(&Live::new(&api.kind, &found.value));
+            let found = self.read(api, object, &live.key).await?;
+            if let Some(running) = found.filter(|it| is_ours(it) && it.is_running(&live.key)) {
                 return Ok(Some(running));
             }
         }
@@ -208,23 +273,23 @@ impl HookJob<'_> {
     }
 
     /// Two runs must not overlap, so a Job that is running is gone only once its pods are.
-    async fn delete_earlier(&self, api: &Api, earlier: &Value) -> Result<Progress, ApiError> {
+    async fn delete_earlier(&self, api: &Api, earlier: &Found) -> Result<Progress, ApiError> {
         let StepContext {
             cluster, pruner, ..
         } = self.release.context;
-        let live = Live::new(&api.kind, earlier);
+        let live = Live::new(&api.kind, &earlier.value);
         if live.terminating {
             return Ok(Progress::Waiting(NotReady::Terminating));
         }
         if live.protected && live.protectable {
             return Ok(Progress::Refused(State::Failed.because(Reason::Protected)));
         }
-        if let Some(hold) = pruner.guard().before_deletion(&live, earlier).await {
+        if let Some(hold) = pruner.guard().before_deletion(&live, &earlier.value).await {
             return Ok(Progress::Refused(
                 State::Failed.because(Reason::RecreationHeld(hold)),
             ));
         }
-        let is_running = hook_run::is_running(earlier);
+        let is_running = earlier.is_running(&live.key);
         let propagation = if is_running {
             Propagation::Foreground
         } else {
@@ -288,7 +353,7 @@ impl HookJob<'_> {
             .await
     }
 
-    fn end(&self, outcome: Outcome, end: JobEnd) -> JobEnd {
+    fn end(&self, outcome: Outcome, end: HookEnd) -> HookEnd {
         self.release
             .context
             .apply_step

@@ -1,27 +1,27 @@
 //! The steps that run the hooks of one event.
 
-use std::time::Duration;
-
-use tokio::time::sleep;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{
     context::StepContext,
-    hook_cleanup::clean_up,
-    hook_job::{HookJob, JobEnd},
+    hook_apply, hook_cleanup,
+    hook_job::{self, HookEnd, HookJob},
     release::{Flow, Release},
 };
 use crate::{
     cluster::Seen,
     inventory::{Revision, RunState},
-    object::{HookEvent, Key, NotReady, hook},
-    plan::{Gate, Outcome, Reason, State},
-    reconcile::{
-        config::Notice, deadlines::Wait, error::PassError, gates::Blockage, verdicts::Verdict,
+    object::{
+        HookEvent, Key, Live, NotReady,
+        hook::{self, HookTool},
     },
+    plan::{DesiredSet, Gate, Reason, State, hook_run},
+    reconcile::{config::Notice, error::PassError, gates::Blockage},
     report::Halt,
 };
 
-const APPLY_RETRY: Duration = Duration::from_millis(500);
+/// How many runs are under way at most, and how many that have succeeded the record keeps for an event.
+const RUNS: usize = 12;
 
 /// Gives each hook the outcome that it has before the plan runs.
 pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
@@ -93,48 +93,198 @@ pub async fn run_hooks(
     if !revision.is_due(event) {
         return Ok(Flow::Continue);
     }
-    // After a failure, the hooks before the failed one have been cleaned up and are not made again.
-    let has_failed = |key| {
-        revision
-            .run(event, key)
-            .is_some_and(|run| matches!(run.state, RunState::Failed(_)))
+    let hooks = {
+        let desired = context.desired.read();
+        Vec::from_iter(
+            keys.iter()
+                .filter_map(|key| Turn::of(key, event, &desired, &revision)),
+        )
     };
-    let first = keys.iter().position(has_failed).unwrap_or_default();
-    for (index, key) in keys.iter().enumerate().skip(first) {
-        context.config.notify(Notice::Hook { event, key });
-        let end = match hook::runs_to_completion(key.kind_str()) {
-            true => {
-                HookJob {
-                    release,
-                    event,
-                    key,
-                }
-                .run()
-                .await?
-            }
-            false => apply(release, event, key).await?,
+    let has_generated = hooks.iter().any(|hook| hook.is_generated);
+    let run = EventRun {
+        release,
+        event,
+        keys,
+        generated: has_generated
+            .then(|| hook_job::generated_objects(context))
+            .unwrap_or_default(),
+    };
+    // After a failure, the hooks before the failed one have been cleaned up and are not made again.
+    for key in keys {
+        if let Some(RunState::Failed(message)) = revision.run(event, key).map(|run| &run.state) {
+            return run.follow(key, HookEnd::Failed(message.clone())).await;
+        }
+    }
+    let mut rest = &hooks[..];
+    while !rest.is_empty() {
+        let (group, later) = rest.split_at(group_size(rest));
+        if run.group(group).await? == Flow::Stop {
+            return Ok(Flow::Stop);
+        }
+        run.drop_succeeded_runs(group).await?;
+        rest = later;
+    }
+    Ok(Flow::Continue)
+}
+
+/// One hook in one event.
+struct Turn<'a> {
+    key: &'a Key,
+    tool: HookTool,
+    weight: i32,
+    is_generated: bool,
+    action: Action,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Apply,
+    Run,
+    /// Its run has succeeded and been dropped from the record.
+    None,
+}
+
+impl<'a> Turn<'a> {
+    fn of(
+        key: &'a Key,
+        event: HookEvent,
+        desired: &DesiredSet,
+        revision: &Revision,
+    ) -> Option<Self> {
+        let hook = desired.hook(key)?;
+        let is_run = match revision.runs_resources {
+            true => hook_run::is_run(key, hook),
+            false => hook_run::is_always_run(key, hook),
         };
-        match end {
-            JobEnd::Succeeded => context.gates.set_blockage(None),
-            JobEnd::Stopped => return Ok(Flow::Stop),
-            JobEnd::Failed(message) => {
-                let blockers = vec![(key.clone(), NotReady::Reported(message.into()))];
-                let is_clean = clean_up(release, event, &keys[..index], Some(key))
-                    .await
-                    .is_ok();
-                let blockage = Blockage::new(Gate::Hooks(event), blockers);
-                release
-                    .publish(Blockage {
-                        halt: Some(Halt::Failed),
-                        needs_retry: !is_clean,
-                        ..blockage
-                    })
-                    .await?;
+        let position = |key| desired.hook_position(event, key);
+        let last = revision.succeeded_to.get(&event);
+        let action = match is_run {
+            true if last.is_some_and(|last| position(key) <= position(last)) => Action::None,
+            true => Action::Run,
+            false => Action::Apply,
+        };
+        Some(Self {
+            key,
+            tool: hook.tool,
+            weight: hook.weight,
+            is_generated: hook.is_generated,
+            action,
+        })
+    }
+}
+
+/// Helm's hooks go one by one. Argo CD's of one wave go together, because they may need each other.
+fn group_size(hooks: &[Turn]) -> usize {
+    let mut runs = 0;
+    let group = hooks.iter().take_while(|hook| {
+        runs += usize::from(hook.action == Action::Run);
+        hook.tool == HookTool::ArgoCd && hook.weight == hooks[0].weight && runs <= RUNS
+    });
+    group.count().max(1)
+}
+
+struct EventRun<'a> {
+    release: &'a Release<'a>,
+    event: HookEvent,
+    keys: &'a [Key],
+    generated: HashMap<Key, Vec<Arc<Live>>>,
+}
+
+impl EventRun<'_> {
+    /// Jobs and Pods run one at a time. The other kinds are made before them and waited for after them.
+    async fn group(&self, hooks: &[Turn<'_>]) -> Result<Flow, PassError> {
+        let (release, event) = (self.release, self.event);
+        let is_job = |hook: &Turn| hook::runs_to_completion(hook.key.kind_str());
+        for hook in hooks {
+            let key = hook.key;
+            release.context.config.notify(Notice::Hook { event, key });
+            let end = match hook.action {
+                Action::Run if is_job(hook) => self.job(key).run().await?,
+                Action::Run => self.job(key).start().await?,
+                Action::Apply => hook_apply::apply(release, event, key).await?,
+                Action::None => {
+                    let outcome = State::Finished.because(Reason::HookRan(event));
+                    release.context.apply_step.store_hook(key, outcome);
+                    HookEnd::Succeeded
+                }
+            };
+            if self.follow(key, end).await? == Flow::Stop {
                 return Ok(Flow::Stop);
             }
         }
+        for hook in hooks.iter().filter(|hook| !is_job(hook)) {
+            let end = match (hook.action, hook.tool) {
+                (Action::Run, _) => self.job(hook.key).run().await?,
+                (Action::Apply, HookTool::ArgoCd) => {
+                    hook_apply::wait_until_ready(release, event, hook.key).await?
+                }
+                (Action::Apply, HookTool::Helm) | (Action::None, _) => continue,
+            };
+            if self.follow(hook.key, end).await? == Flow::Stop {
+                return Ok(Flow::Stop);
+            }
+        }
+        Ok(Flow::Continue)
     }
-    Ok(Flow::Continue)
+
+    fn job<'j>(&'j self, key: &'j Key) -> HookJob<'j> {
+        HookJob {
+            release: self.release,
+            event: self.event,
+            key,
+            generated: self.generated.get(key).map_or(&[], Vec::as_slice),
+        }
+    }
+
+    async fn follow(&self, key: &Key, end: HookEnd) -> Result<Flow, PassError> {
+        let (release, event) = (self.release, self.event);
+        let message = match end {
+            HookEnd::Succeeded => {
+                release.context.gates.set_blockage(None);
+                return Ok(Flow::Continue);
+            }
+            HookEnd::Stopped => return Ok(Flow::Stop),
+            HookEnd::Failed(message) => message,
+        };
+        let blockers = vec![(key.clone(), NotReady::Reported(message.as_str().into()))];
+        let outcome = State::Failed.because(Reason::HookFailed { event, message });
+        release.context.apply_step.store_hook(key, outcome);
+        let index = self.keys.iter().position(|other| other == key);
+        let before = &self.keys[..index.unwrap_or_default()];
+        let cleanup = hook_cleanup::after_event(release, event, before, Some(key)).await;
+        let blockage = Blockage {
+            halt: Some(Halt::Failed),
+            needs_retry: cleanup.is_err(),
+            ..Blockage::new(Gate::Hooks(event), blockers)
+        };
+        release.publish(blockage).await.map(|()| Flow::Stop)
+    }
+
+    /// Keeps the record short. Every hook up to the end of this group has succeeded.
+    async fn drop_succeeded_runs(&self, group: &[Turn<'_>]) -> Result<(), PassError> {
+        let last = group.iter().rfind(|hook| hook.action == Action::Run);
+        let runs = self
+            .release
+            .revision()
+            .and_then(|mut it| it.runs.remove(&self.event));
+        let (Some(last), Some(runs)) = (last, runs.filter(|runs| runs.len() >= RUNS)) else {
+            return Ok(());
+        };
+        let dropped = {
+            let desired = self.release.context.desired.read();
+            let position = |key| desired.hook_position(self.event, key);
+            Vec::from_iter(
+                runs.keys()
+                    .filter(|key| position(*key) <= position(last.key)),
+            )
+        };
+        let edit = |revision: &mut Revision| {
+            let runs = revision.runs.entry(self.event).or_default();
+            runs.retain(|key, _| !dropped.contains(&key));
+            revision.succeeded_to.insert(self.event, last.key.clone());
+        };
+        self.release.advance(edit).await
+    }
 }
 
 pub async fn end_hooks(
@@ -148,42 +298,10 @@ pub async fn end_hooks(
     if release.revision().is_none() {
         return release.stand_by(Gate::Hooks(event)).await;
     }
-    clean_up(release, event, keys, None).await?;
+    hook_cleanup::after_event(release, event, keys, None).await?;
     let ended = release.advance(|revision| {
         revision.done.insert(event);
     });
     ended.await?;
     Ok(Flow::Continue)
-}
-
-/// A hook that is no Job or Pod is applied in place. Doing that twice is harmless, so it is not recorded.
-async fn apply(release: &Release<'_>, event: HookEvent, key: &Key) -> Result<JobEnd, PassError> {
-    loop {
-        let outcome = release.context.apply_step.run_ahead(key).await?;
-        let outcome = outcome.unwrap_or(Outcome::from(State::Pending));
-        if outcome.state == State::Pending {
-            return release
-                .stand_by(Gate::Hooks(event))
-                .await
-                .map(|_| JobEnd::Stopped);
-        }
-        if !outcome.state.is_failure() {
-            return Ok(JobEnd::Succeeded);
-        }
-        let verdict = Verdict::of_failure(&outcome);
-        let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
-        let blockers = Vec::from_iter(verdict.why_not_ready().map(|why| (key.clone(), why)));
-        let blockage = Blockage {
-            halt,
-            needs_retry: true,
-            ..Blockage::new(Gate::Hooks(event), blockers)
-        };
-        if release
-            .pause(blockage, Wait::Hook(event, key.clone()), sleep(APPLY_RETRY))
-            .await?
-            == Flow::Stop
-        {
-            return Ok(JobEnd::Stopped);
-        }
-    }
 }

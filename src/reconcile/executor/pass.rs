@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{context::StepContext, run::PlanRun};
+use super::{context::StepContext, hook_failure, release::Release, run::PlanRun};
 use crate::{
     object::Key,
     plan::{Observed, Plan, PlanInput},
@@ -120,6 +120,27 @@ impl Executor {
         let has_hooks = desired.read().has_hooks();
         let is_new_set = records.uid().is_none() && !observed.record_lost;
         Ok(has_hooks && is_new_set && !observer.finds_any_object().await?)
+    }
+
+    /// Does what follows a failure that the record got outside a pass, unless that has been done.
+    pub async fn after_failure(&self) -> Result<(), PassError> {
+        let StepContext {
+            desired, records, ..
+        } = &self.context;
+        let hash = desired.read().hash().map(|hash| hash.to_string());
+        let revision = records.read(|record| record.revision.clone()).flatten();
+        let Some(revision) =
+            revision.filter(|it| it.awaits_failure && Some(&it.hash) == hash.as_ref())
+        else {
+            return Ok(());
+        };
+        let plan = desired.read().plan_failure(revision);
+        if plan.steps.is_empty() {
+            return Ok(());
+        }
+        let _in_pass = self.in_pass.lock().await;
+        let release = Release::new(&self.context, &plan);
+        Box::pin(hook_failure::run(&release, &plan.steps)).await
     }
 
     /// Removes the whole set. With `keep_objects`, only our marks are removed.

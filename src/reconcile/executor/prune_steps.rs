@@ -37,7 +37,7 @@ pub struct PruneSteps<'a> {
     pub facts: PruneFacts,
     /// From `CheckOrphans`: the actions that replace the planned ones.
     checked_actions: HashMap<Key, PruneAction>,
-    /// The orphans of the steps so far.
+    /// The orphans of the steps so far, less those that were seen to have left.
     pruned: Vec<Arc<Live>>,
     /// Holds every orphan of the steps to come.
     pub hold: Option<Hold>,
@@ -334,14 +334,13 @@ impl<'a> PruneSteps<'a> {
             self.hold
                 .get_or_insert(Hold::AfterDeletionOf(live.key.clone()));
         }
+        let mut pruned = std::mem::take(&mut self.pruned);
+        pruned.retain(|live| !self.has_left(live));
+        self.pruned = pruned;
         let needs_operator = |live: &&Arc<Live>| {
             teardown::is_custom_resource(&live.key) && !live.finalizers.is_empty()
         };
-        let kept = self
-            .pruned
-            .iter()
-            .filter(needs_operator)
-            .find(|live| !self.has_left(live));
+        let kept = self.pruned.iter().find(needs_operator);
         self.kept_resource = kept.map(|live| live.key.clone());
     }
 

@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::context::StepContext;
 use crate::{
-    inventory::Revision,
+    inventory::{Record, Revision, RevisionState},
     plan::{Gate, Plan},
     reconcile::{
         config::{Mode, Notice},
@@ -30,6 +30,7 @@ pub struct Release<'a> {
     /// Of the plan's revision. Another process may have put its own in the record.
     hash: Option<String>,
     has_checked_gated: Cell<bool>,
+    was_fully_served: Cell<bool>,
 }
 
 impl<'a> Release<'a> {
@@ -39,11 +40,27 @@ impl<'a> Release<'a> {
             context,
             hash,
             has_checked_gated: Cell::new(false),
+            was_fully_served: Cell::new(false),
         }
     }
 
     pub fn is_preview(&self) -> bool {
         self.context.config.mode == Mode::Preview
+    }
+
+    /// Whether the cluster serves every kind of the bundle. Each gate asks, so a yes is remembered.
+    pub fn is_fully_served(&self) -> bool {
+        let is_served =
+            self.was_fully_served.get() || self.context.desired.read().is_fully_served();
+        self.was_fully_served.set(is_served);
+        is_served
+    }
+
+    /// Whether a gate has failed, or the record says that the revision has.
+    pub fn has_failed(&self) -> bool {
+        let state = |record: &Record| Some(record.history.current_with(self.hash.as_ref()?)?.state);
+        self.context.gates.failure().is_some()
+            || self.context.records.read(state).flatten() == Some(RevisionState::Failed)
     }
 
     /// The plan's revision as the record has it now, provided that we may advance it.

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{
     context::StepContext,
-    gate_steps, hook_steps,
+    gate_steps, hook_cleanup, hook_failure, hook_steps,
     new_revision::NewRevision,
     prune_steps::PruneSteps,
     release::{Flow, Release},
@@ -121,7 +121,9 @@ impl<'a> PlanRun<'a> {
                 return hook_steps::end_hooks(release, *event, keys).await;
             }
             Step::CompleteRevision => self.complete_revision().await?,
-            Step::OnFailure(steps) => self.on_failure(steps, index).await?,
+            Step::EndSync(hooks) => hook_cleanup::after_success(release, hooks).await?,
+            Step::OnFailure(steps) => hook_failure::run(release, steps).await?,
+            Step::EndFailedSync(hooks) => hook_cleanup::after_failure(release, hooks).await?,
             Step::OpenReadiness => context.passes.end_first_run(),
             Step::RetryFailed => self.retry_failed(index).await?,
             Step::CheckOrphans => self
@@ -137,7 +139,14 @@ impl<'a> PlanRun<'a> {
                 self.pruning.confirm_deletions(must_be_gone).await;
             }
             Step::FindUnseenKinds => {
-                let (kinds, notes) = context.observer.unseen_kinds(&self.record).await;
+                let is_deleted = |key: &Key| {
+                    let orphan = context.outcomes.of_orphan(key);
+                    orphan.is_some_and(|(outcome, _)| outcome.state == State::Deleted)
+                };
+                let (kinds, notes) = context
+                    .observer
+                    .unseen_kinds(&self.record, is_deleted)
+                    .await;
                 self.unseen_kinds = kinds;
                 self.notes.extend(notes);
             }
@@ -212,25 +221,11 @@ impl<'a> PlanRun<'a> {
         let completed = self.release.advance(|revision| {
             revision.complete = true;
             revision.dependents.clear();
+            revision.depth = None;
         });
         completed.await?;
         self.context.gates.complete();
         Ok(())
-    }
-
-    /// The report keeps the failure that these steps follow, whatever becomes of them.
-    async fn on_failure(&mut self, steps: &[Step], index: usize) -> Result<(), PassError> {
-        let Some(failure) = self.context.gates.failure() else {
-            return Ok(());
-        };
-        let mut result = Ok(Flow::Continue);
-        for step in steps {
-            if matches!(result, Ok(Flow::Continue)) {
-                result = Box::pin(self.step(step, index)).await;
-            }
-        }
-        self.context.gates.set_blockage(Some(failure));
-        result.map(drop)
     }
 
     async fn narrow_record(&self) {
