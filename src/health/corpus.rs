@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Verdict, general, judge};
+use super::{Verdict, general, judge, shipped};
 use crate::object::{Health, Kind, pod::items};
 
 struct Case {
@@ -46,10 +46,25 @@ fn cases(folder: &Path) -> Vec<Case> {
     found
 }
 
-/// In percent: agreement about ready or not, and healthy objects that were called not ready.
-fn score(rule: impl Fn(&str, &Value) -> Health) -> (usize, usize) {
-    let cases = cases(&Path::new(&env::var_os("SYNC_CORPUS").unwrap()).join("health"));
+/// In percent.
+#[derive(Debug)]
+struct Score {
+    /// About ready or not.
+    agreement: f64,
+    /// Of the objects that are not healthy.
+    wrongly_ready: f64,
+    /// Of the healthy ones.
+    wrongly_unready: f64,
+}
+
+fn score(is_counted: impl Fn(&Kind) -> bool, rule: impl Fn(&str, &Value) -> Health) -> Score {
+    let kind = |object: &Value| {
+        let text = |field: &str| object[field].as_str().unwrap_or_default();
+        Kind::of(text("apiVersion"), text("kind"))
+    };
+    let mut cases = cases(&Path::new(&env::var_os("SYNC_CORPUS").unwrap()).join("health"));
     assert_eq!(cases.len(), 520);
+    cases.retain(|case| is_counted(&kind(&case.object)));
     let healthy = cases.iter().filter(|case| case.label == "Healthy").count();
     let mut wrongly_ready = 0;
     let mut wrongly_unready = 0;
@@ -59,9 +74,7 @@ fn score(rule: impl Fn(&str, &Value) -> Health) -> (usize, usize) {
         object,
     } in &cases
     {
-        let text = |field: &str| object[field].as_str().unwrap_or_default();
-        let kind = Kind::of(text("apiVersion"), text("kind"));
-        let verdict = Verdict::offline(rule(kind.as_str(), object));
+        let verdict = Verdict::offline(rule(kind(object).as_str(), object));
         match (&verdict, &**label) {
             (Verdict::Ready, "Healthy") => continue,
             (Verdict::Ready, _) => wrongly_ready += 1,
@@ -71,29 +84,42 @@ fn score(rule: impl Fn(&str, &Value) -> Health) -> (usize, usize) {
         }
         println!("{label} is {verdict:?}: {}", path.display());
     }
-    let agreed = cases.len() - wrongly_ready - wrongly_unready;
+    let (all, unhealthy) = (cases.len(), cases.len() - healthy);
+    let agreed = all - wrongly_ready - wrongly_unready;
     println!(
-        "{agreed} of {} agree; {wrongly_ready} wrongly ready; {wrongly_unready} of {healthy} wrongly not",
-        cases.len()
+        "{agreed} of {all} agree; {wrongly_ready} of {unhealthy} wrongly ready; {wrongly_unready} of {healthy} wrongly not"
     );
-    (
-        100 * agreed / cases.len(),
-        (100 * wrongly_unready).div_ceil(healthy),
-    )
+    let percent = |part: usize, whole: usize| 100.0 * part as f64 / whole as f64;
+    Score {
+        agreement: percent(agreed, all),
+        wrongly_ready: percent(wrongly_ready, unhealthy),
+        wrongly_unready: percent(wrongly_unready, healthy),
+    }
+}
+
+/// Every kind of those groups counts, with a rule of its own or without.
+#[test]
+#[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
+fn the_groups_with_shipped_rules_are_seldom_wrongly_ready() {
+    let score = score(|kind| shipped::file_for(kind).is_some(), judge);
+    assert!(score.wrongly_ready < 5.0, "{score:?}");
+    assert!(score.wrongly_unready <= 10.0, "{score:?}");
 }
 
 #[test]
 #[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn all_rules_together_agree_with_most_labels() {
-    let (agreement, wrongly_unready) = score(judge);
-    assert!(agreement >= 85, "{agreement}%");
-    assert!(wrongly_unready <= 10, "{wrongly_unready}%");
+    let score = score(|_| true, judge);
+    assert!(score.agreement >= 85.0, "{score:?}");
+    assert!(score.wrongly_ready <= 10.0, "{score:?}");
+    assert!(score.wrongly_unready <= 10.0, "{score:?}");
 }
 
 #[test]
 #[cfg_attr(not(corpus), ignore = "SYNC_CORPUS is not set")]
 fn the_general_rule_alone_agrees_with_most_labels() {
-    let (agreement, wrongly_unready) = score(|_, object| general::judge(object));
-    assert!(agreement >= 70, "{agreement}%");
-    assert!(wrongly_unready <= 10, "{wrongly_unready}%");
+    let score = score(|_| true, |_, object| general::judge(object));
+    assert!(score.agreement >= 70.0, "{score:?}");
+    assert!(score.wrongly_ready <= 15.0, "{score:?}");
+    assert!(score.wrongly_unready <= 10.0, "{score:?}");
 }

@@ -21,7 +21,7 @@ pub fn compare(object: &Value) -> Option<Result<(), NotReady>> {
         if count < wanted {
             return Some(Err(too_few(name, count, wanted)));
         }
-        has_compared |= !name.starts_with("updated");
+        has_compared |= !counts_updates(name);
     }
     if has_compared {
         return Some(Ok(()));
@@ -40,7 +40,7 @@ pub fn too_few(name: &str, count: i64, wanted: i64) -> NotReady {
 fn wanted(object: &Value, name: &str) -> Option<i64> {
     let spec = &object["spec"];
     let status = &object["status"];
-    if name.starts_with("updated") && holds_back_updates(spec) {
+    if counts_updates(name) && holds_back_updates(spec) {
         return None;
     }
     if matches!(
@@ -49,7 +49,7 @@ fn wanted(object: &Value, name: &str) -> Option<i64> {
     ) {
         return status["desiredNumberScheduled"].as_i64();
     }
-    let noun = ["ready", "available", "healthy", "updated"]
+    let noun = ["ready", "available", "healthy", "updated", "upToDate"]
         .into_iter()
         .find_map(|prefix| name.strip_prefix(prefix))?;
     let plain = noun.to_ascii_lowercase();
@@ -63,11 +63,16 @@ fn wanted(object: &Value, name: &str) -> Option<i64> {
     candidates.into_iter().find_map(Value::as_i64)
 }
 
+fn counts_updates(name: &str) -> bool {
+    name.starts_with("updated") || name.starts_with("upToDate")
+}
+
 fn holds_back_updates(spec: &Value) -> bool {
     let strategy = &spec["updateStrategy"];
     let is_set = |partition: &Value| !partition.is_null() && *partition != 0;
     spec["paused"] == true
         || strategy["type"] == "OnDelete"
+        || spec["strategy"]["type"] == "OnDelete"
         || is_set(&strategy["partition"])
         || is_set(&strategy["rollingUpdate"]["partition"])
 }

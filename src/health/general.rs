@@ -10,7 +10,7 @@ use super::{
     counts,
     vocabulary::{Meaning, Words},
 };
-use crate::object::{Health, NotReady};
+use crate::object::{Health, Kind, NotReady};
 
 /// The conditions that can sum up an object, the best first.
 const SUMMARIES: [&str; 6] = [
@@ -28,7 +28,8 @@ const GRAVE: &str = "degraded error errors failed failure invalid";
 /// The last words of kinds that run to an end, and so are not ready while they run.
 const ONE_OFF: &str = "backup build experiment migration restore run workflow";
 const PHASE_FIELDS: [&str; 5] = ["phase", "state", "status", "health", "healthStatus"];
-const FLAG_FIELDS: [&str; 6] = [
+const FLAG_FIELDS: [&str; 7] = [
+    "applied",
     "ready",
     "readyToUse",
     "healthy",
@@ -46,6 +47,12 @@ const ERROR_FIELDS: [&str; 5] = [
 /// How far below a status that gives no sign its parts are read.
 const MAX_DEPTH: usize = 2;
 
+/// Whether objects of this kind run to an end, as a Workflow does, and so always get a status.
+pub fn is_one_off(kind: &Kind) -> bool {
+    let words = Words::of(kind.name());
+    words.ends_in(ONE_OFF) && !words.has("cron scheduled")
+}
+
 pub fn judge(object: &Value) -> Health {
     if let Some(why) = unobserved(object) {
         return Health::Progressing(why);
@@ -56,7 +63,7 @@ pub fn judge(object: &Value) -> Health {
         signs.phase(status, "status", status);
     }
     signs.read(object, status);
-    if Words::of(object["kind"].as_str().unwrap_or_default()).ends_in(ONE_OFF) {
+    if is_one_off(&object["kind"].as_str().unwrap_or_default().into()) {
         signs.still_running(status);
     }
     match counts::compare(object) {
@@ -300,6 +307,8 @@ mod tests {
             {conditions: [Ready=True, BackupReady=False, Paused=False]} | ready
             {conditions: [Ready=True, Synced=False/Denied]} | Denied
             {conditions: [Ready=True, Reconciling=True]} | Reconciling is True
+            {conditions: [Available=True, RollingOut=True/RollingOut]} | RollingOut
+            {conditions: [Available=True, ScalingDown=False/NotScalingDown]} | ready
             {conditions: [Available=True, Degraded=True]} | Degraded is True
             {conditions: [Available=True, Progressing=True/Upgrade]} | Upgrade
             {conditions: [Available=True, Progressing=True/NewReplicaSetAvailable]} | ready
@@ -354,6 +363,8 @@ mod tests {
             {clusterState: Upgrading} | clusterState is Upgrading
             {lastBackupState: Failed} | ready
             {ready: false} | ready is false
+            {applied: false} | applied is false
+            {readyReplicas: 3, upToDateReplicas: 1} | upToDateReplicas is 1 of 3
             {error: no route} | error: no route
             {phase: Running, readyReplicas: 2} | readyReplicas is 2 of 3
             {replicas: 3, updatedReplicas: 3} | readyReplicas is 0 of 3

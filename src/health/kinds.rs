@@ -30,9 +30,7 @@ pub fn has_status(kind: &Kind) -> bool {
 pub fn rule_for(kind: &Kind) -> Option<fn(&Value) -> Health> {
     Some(match kind.as_str() {
         "APIService.apiregistration.k8s.io" => |object| with_condition(object, "Available"),
-        "CustomResourceDefinition.apiextensions.k8s.io" => {
-            |object| with_condition(object, "Established")
-        }
+        "CustomResourceDefinition.apiextensions.k8s.io" => crd,
         "DaemonSet.apps" => daemon_set,
         "Deployment.apps" => deployment,
         "Job.batch" => job,
@@ -164,6 +162,14 @@ fn service(object: &Value) -> Health {
     }
 }
 
+/// An established CRD stays so when an update gives it a name that is taken.
+fn crd(object: &Value) -> Health {
+    match Condition::find(&object["status"], "NamesAccepted") {
+        Some(names) if names.is_false() => Health::Progressing(names.quote()),
+        _ => with_condition(object, "Established"),
+    }
+}
+
 fn with_condition(object: &Value, name: &str) -> Health {
     require(object, &object["status"], name).map_or(Health::Ready, Health::Progressing)
 }
@@ -254,6 +260,14 @@ mod tests {
         check("Job.batch", "
             suspend: true | conditions: [Suspended=True] | it is suspended; set spec.suspend to false to let it run
             suspend: true | conditions: [Complete=True] | ready
+        ");
+    }
+
+    #[test]
+    fn a_crd_needs_its_names_too() {
+        check("CustomResourceDefinition.apiextensions.k8s.io", "
+            group: a | conditions: [Established=True, NamesAccepted=True] | ready
+            group: a | conditions: [Established=True, NamesAccepted=False/ShortNamesConflict] | ShortNamesConflict
         ");
     }
 

@@ -25,6 +25,7 @@ mod testing;
 pub use check::{UserRules, built_in, judge};
 pub use condition::generation;
 pub use diagnosis::{Crash, Diagnosis, PodSurvey};
+pub use general::is_one_off;
 pub use kinds::{has_status, is_awaited, is_awaited_kind};
 pub use observed::reports_generation;
 pub use offline::Verdict;

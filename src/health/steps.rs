@@ -46,6 +46,8 @@ enum Step {
     Require(Vec<String>),
     /// These conditions must be true and current if they are there.
     IfPresent(Vec<String>),
+    /// These fields must be there.
+    Needs(Vec<Pointer>),
     /// The field must have one of these values.
     Expect {
         field: Pointer,
@@ -101,29 +103,35 @@ enum Test {
     Any {
         any: Vec<Test>,
     },
-    /// It gives no reason of its own, so it belongs in `all`, after another test.
+    /// It gives no reason, so under `progressing` it belongs in `all`, after another test.
     Not {
         not: Box<Test>,
     },
 }
 
-/// A JSON pointer into the object.
+/// A JSON pointer into the object or, after a dot, into the entry that `each` is at.
 #[derive(Deserialize)]
 struct Pointer(String);
 
 impl Pointer {
-    fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
-        let found = object.pointer(&self.0);
+    fn get<'a>(&self, object: &'a Value, part: &'a Value) -> Option<&'a Value> {
+        let found = match self.0.strip_prefix('.') {
+            Some(within) => part.pointer(within),
+            None => object.pointer(&self.0),
+        };
         found.filter(|value| !value.is_null() && **value != "")
     }
 
-    fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
+    /// The path below `status` or `spec`, without a list's index.
+    fn name(&self) -> String {
+        let is_named = |step: &&str| !matches!(*step, "" | "." | "0");
+        let steps = Vec::from_iter(self.0.split('/').filter(is_named));
+        steps[usize::from(self.0.starts_with('/'))..].join(".")
     }
 
-    fn quote(&self, object: &Value) -> NotReady {
-        match self.get(object) {
-            Some(value) => quote_field(&object["status"], self.name(), value),
+    fn quote(&self, object: &Value, part: &Value) -> NotReady {
+        match self.get(object, part) {
+            Some(value) => quote_field(part, &self.name(), value),
             None => NotReady::NoField(self.name().into()),
         }
     }
@@ -149,7 +157,7 @@ impl ShippedRule {
     pub fn observed_generation(&self, object: &Value) -> Option<i64> {
         let sign = self.generation.as_ref();
         let sign = sign.filter(|sign| !holds(&sign.unless, object))?;
-        let value = sign.field.get(object)?;
+        let value = sign.field.get(object, &object["status"])?;
         generation(value).or_else(|| value.as_str()?.split_once('-')?.0.parse().ok())
     }
 
@@ -187,14 +195,18 @@ impl Step {
             Self::IfPresent(names) => names
                 .iter()
                 .find_map(|name| Condition::find(part, name)?.unmet(object))?,
-            Self::Expect { field, values } => match field.get(object) {
+            Self::Needs(fields) => {
+                let mut missing = fields.iter().filter(|it| it.get(object, part).is_none());
+                missing.next()?.quote(object, part)
+            }
+            Self::Expect { field, values } => match field.get(object, part) {
                 Some(value) if values.contains(value) => return None,
-                _ => field.quote(object),
+                _ => field.quote(object, part),
             },
             Self::Reach { field, wanted } => {
-                let count = field.get(object).and_then(Value::as_i64).unwrap_or(0);
-                let wanted = wanted.get(object)?.as_i64()?;
-                (count < wanted).then(|| too_few(field.name(), count, wanted))?
+                let count = field.get(object, part).and_then(Value::as_i64).unwrap_or(0);
+                let wanted = wanted.get(object, part)?.as_i64()?;
+                (count < wanted).then(|| too_few(&field.name(), count, wanted))?
             }
         };
         Some(Health::Progressing(why))
@@ -203,7 +215,8 @@ impl Step {
 
 impl Each {
     fn verdict(&self, object: &Value) -> Option<Health> {
-        let entries = |list: &Pointer| Vec::from_iter(list.get(object).into_iter().flat_map(items));
+        let entries =
+            |list: &Pointer| Vec::from_iter(list.get(object, object).into_iter().flat_map(items));
         let mut reported = entries(&self.list);
         if reported.is_empty() {
             return Some(Health::Progressing(NotReady::NoField(
@@ -251,18 +264,18 @@ impl Test {
                 (has_status && has_reason && !found.is_outdated(object)).then(|| found.quote())
             }
             Self::OneOf { field, values } => {
-                let value = field.get(object)?;
-                values.contains(value).then(|| field.quote(object))
+                let value = field.get(object, part)?;
+                values.contains(value).then(|| field.quote(object, part))
             }
             Self::Differs { field, from } => {
-                let one = field.get(object)?;
-                let other = from.get(object)?;
+                let one = field.get(object, part)?;
+                let other = from.get(object, part)?;
                 let is_same_number =
                     generation(one).is_some() && generation(one) == generation(other);
                 let words = || format!("{} is {one}, not {other}", field.name());
                 (one != other && !is_same_number).then(|| NotReady::Reported(words().into()))
             }
-            Self::Present { field } => field.get(object).map(|_| field.quote(object)),
+            Self::Present { field } => field.get(object, part).map(|_| field.quote(object, part)),
             Self::All { all } => {
                 let reasons: Option<Vec<_>> = all.iter().map(|it| it.holds(object, part)).collect();
                 reasons?.into_iter().next()

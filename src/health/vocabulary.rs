@@ -22,7 +22,7 @@ const GOOD_PHASES: &str = "created current enabled exists idle initialized insyn
 
 const BUSY: &str = "applying bootstrapping building configuring creating deleting deploying \
     initializing inprogress installing issuing migrating pending processing progressing \
-    provisioning queued reconciling recovering restarting restoring rolling scaling starting \
+    provisioning queued reconciling recovering remediating restarting restoring rolling scaling starting \
     syncing terminating updating upgrading waiting";
 
 const BAD: &str = "aborted backoff blocked broken canceled cancelled conflict conflicted crashed \
@@ -94,7 +94,7 @@ impl Words {
             Meaning::Good
         } else if self.ends_in(BAD) {
             Meaning::Bad
-        } else if self.ends_in(BUSY) {
+        } else if self.ends_in(BUSY) || (self.ends_in("back down out up") && self.has(BUSY)) {
             Meaning::Busy
         } else if self.has(BAD) {
             Meaning::Bad
@@ -153,6 +153,8 @@ mod tests {
             ("TLSNotReady", Bad, Busy),
             ("ResourcesUpToDate", Good, Good),
             ("UPDATE_IN_PROGRESS", Busy, Busy),
+            ("RollingOut", Busy, Busy),
+            ("ScalingUp", Busy, Busy),
             ("ErrorOccurred", Bad, Bad),
             ("Setting up primary", Unknown, Busy),
             ("running", Unknown, Good),

@@ -1,5 +1,5 @@
-# Certificate, CertificateRequest and Order were checked against cert-manager/cert-manager:
-# pkg/apis/certmanager/v1/types_certificate.go and types_certificaterequest.go, pkg/apis/acme/v1/types_order.go.
+# Checked against cert-manager/cert-manager (pkg/apis/certmanager/v1/types_certificate.go and
+# types_certificaterequest.go, pkg/apis/acme/v1/types_order.go) and the Bundle of cert-manager/trust-manager.
 
 - groups: [cert-manager.io]
   kinds: [Certificate, Issuer, ClusterIssuer]

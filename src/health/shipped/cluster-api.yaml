@@ -1,15 +1,15 @@
-# Phases, MachineDeployment and the providers' contract were checked against kubernetes-sigs/cluster-api:
-# api/core/v1beta2/{cluster_phase,machine_phase,machinedeployment}_types.go,
+# Checked against kubernetes-sigs/cluster-api: the types of Cluster, Machine, MachineDeployment, MachinePool,
+# MachineHealthCheck, ClusterResourceSet and KubeadmControlPlane in api/,
 # internal/controllers/machinedeployment/machinedeployment_sync.go and
-# docs/book/src/developer/providers/contracts/infra-cluster.md. MachinePool, MachineHealthCheck and
-# ClusterResourceSet were not.
+# docs/book/src/developer/providers/contracts/infra-cluster.md.
 
-# v1beta1 sums an object up as Ready, and v1beta2 mostly as Available.
+# v1beta1 sums an object up as Ready, and v1beta2 mostly as Available, which stays true through an upgrade.
+# The general rule reads RollingOut, ScalingUp, ScalingDown and Remediating.
 - groups: [cluster.x-k8s.io]
   kinds: [Cluster]
   steps:
     - failed: {field: /status/phase, values: [Failed]}
-    - ifPresent: [Ready, Available]
+    - ifPresent: [Ready, Available, TopologyReconciled]
     - expect: {field: /status/phase, values: [Provisioned]}
     - general
 # Any of its MachineSets, even an old one, can make the phase Failed, so a rollout may clear it.
@@ -22,12 +22,30 @@
     # These two keep outdated machines on purpose.
     - ready: {field: /spec/paused, values: [true]}
     - ready: {field: /spec/rollout/strategy/type, values: [OnDelete]}
+    - progressing: {field: /status/replicas, from: /spec/replicas}
+    - general
+# Available needs only a quorum.
+- groups: [controlplane.cluster.x-k8s.io]
+  kinds: [KubeadmControlPlane]
+  steps:
+    - progressing: {field: /status/failureMessage}
     - progressing: {condition: RollingOut, is: true}
+    - ifPresent:
+        - Ready
+        - Available
+        - MachinesReady
+        - MachinesUpToDate
+        - EtcdClusterHealthy
+        - ControlPlaneComponentsHealthy
+    - reach: {field: /status/readyReplicas, wanted: /spec/replicas}
+    - progressing: {field: /status/replicas, from: /spec/replicas}
+    - progressing: {field: /status/version, from: /spec/version}
     - general
 - groups: [cluster.x-k8s.io]
   kinds: [Machine, MachinePool]
   steps:
     - failed: {field: /status/phase, values: [Failed]}
+    - ifPresent: [Ready, Available]
     - expect: {field: /status/phase, values: [Running]}
     - general
 - groups: [cluster.x-k8s.io]
@@ -59,4 +77,6 @@
     - ifPresent: [Ready]
     - progressing: {field: /status/ready, values: [false]}
     - progressing: {field: /status/initialization/provisioned, values: [false]}
+    - progressing: {field: /status/initialization/controlPlaneInitialized, values: [false]}
+    - progressing: {field: /status/initialization/dataSecretCreated, values: [false]}
     - general

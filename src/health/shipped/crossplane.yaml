@@ -1,10 +1,12 @@
-# The conditions of packages and definitions were checked against crossplane/crossplane:
-# apis/pkg/v1/conditions.go and apis/apiextensions/v1/conditions.go. The other rules were not.
+# Checked against crossplane/crossplane (apis/pkg/v1/conditions.go, apis/apiextensions/v1/conditions.go, and the
+# package manager's reconciler) and crossplane/upjet (pkg/resource/conditions.go).
 
 - groups: [pkg.crossplane.io]
   kinds: [Provider, Configuration, Function]
   steps:
     - require: [Installed, Healthy]
+    # Until the new package is unpacked, the conditions are those of the old one.
+    - progressing: {field: /status/currentIdentifier, from: /spec/package}
 - groups: [pkg.crossplane.io]
   kinds: [ProviderRevision, ConfigurationRevision, FunctionRevision]
   steps: [general]
@@ -46,5 +48,5 @@
     - m.upbound.io
     - tf.upbound.io
   steps:
-    - ifPresent: [Synced, LastAsyncOperation]
+    - ifPresent: [Synced, LastAsyncOperation, AsyncOperation]
     - require: [Ready]

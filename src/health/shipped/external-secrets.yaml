@@ -1,6 +1,5 @@
-# The Ready condition of ExternalSecret, ClusterExternalSecret and the stores was checked against
-# external-secrets/external-secrets: apis/externalsecrets/v1/externalsecret_types.go and
-# clusterexternalsecret_types.go, pkg/controllers/secretstore/common.go.
+# Checked against external-secrets/external-secrets: apis/externalsecrets/v1, and in pkg/controllers the
+# reconcilers of ExternalSecret, ClusterExternalSecret, PushSecret and the stores, and util/util.go.
 
 - groups: [generators.external-secrets.io]
   steps: []
@@ -17,6 +16,8 @@
             - not: {field: /spec/refreshPolicy, values: [OnChange]}
   steps:
     - require: [Ready]
+    # With creationPolicy Merge, Ready is true although there is no Secret to merge into.
+    - progressing: {condition: Ready, is: true, reasons: [SecretMissing]}
 - groups: [external-secrets.io]
   kinds: [PushSecret]
   generation: {field: /status/syncedResourceVersion}
@@ -26,10 +27,11 @@
   kinds: [SecretStore, ClusterSecretStore]
   steps:
     - require: [Ready]
-# Older releases report NotReady or PartiallyReady in place of a false Ready.
+# Older releases report NotReady or PartiallyReady in place of a false Ready, and leave a true one.
 - groups: [external-secrets.io]
   kinds: [ClusterExternalSecret, ClusterPushSecret]
   steps:
+    - progressing: {field: /status/failedNamespaces/0}
     - ready: {condition: Ready, is: true}
     - progressing: {condition: NotReady, is: true}
     - progressing: {condition: PartiallyReady, is: true}

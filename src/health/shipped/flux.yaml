@@ -1,6 +1,6 @@
-# Alert and Provider were checked against api/v1beta3/{alert,provider}_types.go of
-# fluxcd/notification-controller, and HelmRepository against docs/spec/v1/helmrepositories.md of
-# fluxcd/source-controller. Other kinds were not.
+# Checked against apis/meta/conditions.go of fluxcd/pkg, which all controllers share,
+# api/v1beta3/{alert,provider}_types.go of fluxcd/notification-controller, and docs/spec/v1/helmrepositories.md of
+# fluxcd/source-controller.
 
 - groups: [notification.toolkit.fluxcd.io]
   kinds: [Alert, Provider]

@@ -1,5 +1,4 @@
-# The conditions of a Gateway and of routes were checked against kubernetes-sigs/gateway-api:
-# apis/v1/gateway_types.go and shared_types.go.
+# Checked against kubernetes-sigs/gateway-api: the conditions of gateways, routes and policies in apis/v1.
 
 - groups: [gateway.networking.k8s.io]
   kinds: [GatewayClass]

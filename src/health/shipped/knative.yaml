@@ -1,5 +1,5 @@
-# Revision was checked against pkg/apis/serving/v1/revision_lifecycle.go of knative/serving, and EventType
-# against pkg/apis/eventing/v1beta3/eventtype_lifecycle.go of knative/eventing. Other kinds were not.
+# Checked against the lifecycles of Revision in knative/serving, EventType in knative/eventing and KnativeServing in
+# knative/operator. All kinds take their conditions from one library.
 
 # Ready sums up every condition that matters. Even when false it may recover.
 - groups:

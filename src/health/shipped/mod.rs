@@ -8,8 +8,8 @@ use super::steps::{ShippedRule, is_within};
 use crate::object::Kind;
 
 /// The API groups that each file has rules for, with those below them.
-const FILES: [(&[&str], &str); 15] = [
-    (&["argoproj.io"], include_str!("argo-rollouts.yaml")),
+const FILES: [(&[&str], &str); 16] = [
+    (&["argoproj.io"], include_str!("argo.yaml")),
     (&["cert-manager.io"], include_str!("cert-manager.yaml")),
     (&["postgresql.cnpg.io"], include_str!("cloudnative-pg.yaml")),
     (&["cluster.x-k8s.io"], include_str!("cluster-api.yaml")),
@@ -39,16 +39,20 @@ const FILES: [(&[&str], &str); 15] = [
     ),
     (&["bitnami.com"], include_str!("sealed-secrets.yaml")),
     (&["strimzi.io"], include_str!("strimzi.yaml")),
+    (&["tekton.dev"], include_str!("tekton.yaml")),
 ];
 
 static PARSED: [OnceLock<Vec<ShippedRule>>; FILES.len()] = [const { OnceLock::new() }; FILES.len()];
 
+/// The place in [`FILES`] of the project that this kind belongs to.
+pub fn file_for(kind: &Kind) -> Option<usize> {
+    let has_group = |groups: &[&str]| groups.iter().any(|parent| is_within(kind.group(), parent));
+    FILES.iter().position(|(groups, _)| has_group(groups))
+}
+
 /// The first rule of its project's file that is for this kind.
 pub fn rule_for(kind: &Kind) -> Option<&'static ShippedRule> {
-    let group = kind.group();
-    let index = FILES
-        .iter()
-        .position(|(groups, _)| groups.iter().any(|parent| is_within(group, parent)))?;
+    let index = file_for(kind)?;
     let rules = PARSED[index]
         .get_or_init(|| parse(FILES[index].1).expect("a test parses every shipped file"));
     rules.iter().find(|rule| rule.is_for(kind))
@@ -125,7 +129,7 @@ mod tests {
             MachineDeployment.cluster.x-k8s.io | status: {phase: Running, conditions: [Available=True, RollingOut=True]} | RollingOut is True
             MachineDeployment.cluster.x-k8s.io | spec: {rollout: {strategy: {type: OnDelete}}}, status: {phase: Running, conditions: [Available=True, RollingOut=True]} | ready
             AWSClusterTemplate.infrastructure.cluster.x-k8s.io | spec: {template: {spec: {}}} | ready
-            AWSCluster.infrastructure.cluster.x-k8s.io | status: {initialization: {provisioned: false}} | provisioned is false
+            AWSCluster.infrastructure.cluster.x-k8s.io | status: {initialization: {provisioned: false}} | initialization.provisioned is false
             CompositeResourceDefinition.apiextensions.crossplane.io | spec: {claimNames: {kind: Db}}, status: {conditions: [Established=True]} | claimNames is {\"kind\":\"Db\"}
             CompositeResourceDefinition.apiextensions.crossplane.io | spec: {claimNames: {kind: Db}}, status: {conditions: [Established=True, Offered=True]} | ready
             DeploymentConfig.apps.openshift.io | spec: {paused: true}, status: {replicas: 2, availableReplicas: 1} | availableReplicas is 1 of 2
@@ -142,6 +146,58 @@ mod tests {
             Build.build.openshift.io | status: {phase: Running} | phase is Running
             BuildConfig.build.openshift.io | spec: {} | ready
             VirtualService.networking.istio.io | spec: {} | ready
+        ") {
+            assert_eq!(words(judge(kind, &object(fields))), expected, "{kind} {fields}");
+        }
+    }
+
+    #[test]
+    fn what_still_serves_an_old_spec_or_has_a_failed_part_is_not_ready() {
+        for [kind, fields, expected] in rows("
+            KubeadmControlPlane.controlplane.cluster.x-k8s.io | status: {conditions: [Available=True, RollingOut=True]} | RollingOut is True
+            KubeadmControlPlane.controlplane.cluster.x-k8s.io | status: {conditions: [Available=True, ScalingDown=True]} | ScalingDown is True
+            KubeadmControlPlane.controlplane.cluster.x-k8s.io | status: {conditions: [Available=True, EtcdClusterHealthy=False]} | EtcdClusterHealthy is False
+            KubeadmControlPlane.controlplane.cluster.x-k8s.io | spec: {replicas: 3}, status: {replicas: 4, readyReplicas: 3, conditions: [Ready=True]} | replicas is 4, not 3
+            KubeadmControlPlane.controlplane.cluster.x-k8s.io | spec: {replicas: 3}, status: {replicas: 3, readyReplicas: 3, upToDateReplicas: 3, conditions: [Available=True, RollingOut=False, Remediating=False, Deleting=False, Paused=False]} | ready
+            RKE2ControlPlane.controlplane.cluster.x-k8s.io | status: {conditions: [Available=True, RollingOut=True]} | RollingOut is True
+            Cluster.cluster.x-k8s.io | status: {phase: Provisioned, conditions: [Available=True, RollingOut=True]} | RollingOut is True
+            Cluster.cluster.x-k8s.io | status: {phase: Provisioned, conditions: [Ready=True, TopologyReconciled=False]} | TopologyReconciled is False
+            MachineDeployment.cluster.x-k8s.io | status: {phase: Running, conditions: [Available=True, Remediating=True]} | Remediating is True
+            Subscription.operators.coreos.com | status: {state: UpgradePending, installedCSV: v1, currentCSV: v2} | state is UpgradePending
+            Subscription.operators.coreos.com | spec: {installPlanApproval: Automatic}, status: {state: UpgradeAvailable, installedCSV: v1} | state is UpgradeAvailable
+            Subscription.operators.coreos.com | spec: {installPlanApproval: Manual}, status: {state: UpgradePending, installedCSV: v1, currentCSV: v2} | ready
+            Subscription.operators.coreos.com | spec: {installPlanApproval: Manual}, status: {state: UpgradePending, currentCSV: v2} | state is UpgradePending
+            Subscription.operators.coreos.com | status: {state: AtLatestKnown, installedCSV: v1, conditions: [BundleUnpackFailed=True]} | BundleUnpackFailed is True
+            Subscription.operators.coreos.com | status: {state: AtLatestKnown, installedCSV: v2, currentCSV: v2, conditions: [CatalogSourcesUnhealthy=True]} | ready
+            DatabaseRole.postgresql.cnpg.io | status: {applied: false, message: no secret} | applied is false: no secret
+            DatabaseRole.postgresql.cnpg.io | status: {applied: true} | ready
+            Cluster.postgresql.cnpg.io | spec: {instances: 2}, status: {phase: Cluster in healthy state, instances: 3, readyInstances: 2} | instances is 3, not 2
+            Pooler.postgresql.cnpg.io | spec: {instances: 2}, status: {instances: 1} | instances is 1 of 2
+            ScheduledBackup.postgresql.cnpg.io | status: {error: bad schedule} | error is bad schedule
+            ScheduledBackup.postgresql.cnpg.io | spec: {} | ready
+            Application.argoproj.io | spec: {syncPolicy: {automated: {}}}, status: {health: {status: Healthy}, sync: {status: OutOfSync}} | sync.status is OutOfSync
+            Application.argoproj.io | status: {health: {status: Healthy}, sync: {status: Synced}, operationState: {phase: Running}} | operationState.phase is Running
+            Application.argoproj.io | status: {health: {status: Healthy}, sync: {status: Synced}} | ready
+            Workflow.argoproj.io | status: {phase: Running} | phase is Running
+            Workflow.argoproj.io | status: {phase: Error} | failed: phase is Error
+            PipelineRun.tekton.dev | status: {conditions: [Succeeded=Unknown/Running]} | Running
+            PipelineRun.tekton.dev | status: {conditions: [Succeeded=False/Failed]} | failed: Failed
+            CronWorkflow.argoproj.io | spec: {} | ready
+            PromotionStrategy.promoter.argoproj.io | status: {conditions: [Ready=True], environments: [{active: {dry: {sha: a}}}]} | it has no proposed.dry.sha yet
+            TimedCommitStatus.promoter.argoproj.io | status: {conditions: [Ready=True], environments: [{phase: pending}, {phase: failure}]} | phase is failure
+            Provider.pkg.crossplane.io | spec: {package: 2}, status: {currentIdentifier: 1, conditions: [Installed=True, Healthy=True]} | currentIdentifier is 1, not 2
+            Bucket.s3.aws.upbound.io | status: {conditions: [Synced=True, Ready=True, AsyncOperation=False/Ongoing]} | Ongoing
+            ExternalSecret.external-secrets.io | status: {conditions: [Ready=True/SecretMissing]} | SecretMissing
+            ClusterExternalSecret.external-secrets.io | status: {failedNamespaces: [shop], conditions: [Ready=True]} | failedNamespaces is shop
+            ClusterVersion.config.openshift.io | status: {conditions: [Available=True, ReleaseAccepted=False/RetrievePayload]} | RetrievePayload
+            MachineConfigPool.machineconfiguration.openshift.io | status: {machineCount: 3, updatedMachineCount: 2, conditions: [Updated=True]} | updatedMachineCount is 2 of 3
+            ImageStream.image.openshift.io | status: {tags: [{conditions: [ImportSuccess=False/NotFound]}]} | NotFound
+            ImageStream.image.openshift.io | status: {tags: [{tag: latest}]} | ready
+            ServiceMonitor.monitoring.coreos.com | status: {bindings: [{conditions: [Accepted=False/InvalidConfiguration]}]} | InvalidConfiguration
+            KafkaTopic.kafka.strimzi.io | status: {replicasChange: {state: ongoing}, conditions: [Ready=True]} | replicasChange.state is ongoing
+            KafkaTopic.kafka.strimzi.io | status: {conditions: [Unmanaged=True]} | ready
+            KafkaConnector.kafka.strimzi.io | status: {connectorStatus: {tasks: [{state: FAILED}]}, conditions: [Ready=True]} | state is FAILED
+            KafkaRebalance.kafka.strimzi.io | metadata: {annotations: {strimzi.io/rebalance-auto-approval: 'true'}}, status: {conditions: [ProposalReady=True]} | it has no Ready condition yet
         ") {
             assert_eq!(words(judge(kind, &object(fields))), expected, "{kind} {fields}");
         }

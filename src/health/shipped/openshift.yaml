@@ -1,5 +1,5 @@
-# DeploymentConfig and ClusterVersion were checked against openshift/api: apps/v1/types.go and
-# config/v1/types_cluster_version.go. Other kinds were not.
+# Checked against openshift/api (apps, build, config and image), the conditions that cluster-version-operator and
+# cluster-ingress-operator write, and pkg/operators/v1alpha1 of operator-framework/api.
 
 - groups: [apps.openshift.io]
   kinds: [DeploymentConfig]
@@ -23,7 +23,10 @@
     - progressing: {condition: Degraded, is: true}
     - progressing: {condition: Failing, is: true}
     - require: [Available]
-    - ifPresent: [DeploymentReplicasAllAvailable]
+    # An update that is not accepted never begins, and the old version stays available.
+    - ifPresent: [DeploymentReplicasAllAvailable, ReleaseAccepted]
+    - progressing: {condition: Invalid, is: true}
+    - progressing: {condition: DeploymentRollingOut, is: true}
     - progressing: {condition: Progressing, is: true}
 - groups: [machineconfiguration.openshift.io]
   kinds: [MachineConfigPool]
@@ -31,17 +34,30 @@
     - progressing: {condition: Degraded, is: true}
     - ready: {field: /spec/paused, values: [true]}
     - require: [Updated]
+    - progressing: {condition: Updating, is: true}
+    - reach: {field: /status/updatedMachineCount, wanted: /status/machineCount}
 - groups: [operators.coreos.com]
   kinds: [Subscription]
   steps:
     - progressing: {condition: ResolutionFailed, is: true}
     - progressing: {condition: InstallPlanFailed, is: true}
+    - progressing: {condition: BundleUnpackFailed, is: true}
     - progressing: {field: /status/state, values: [UpgradeFailed]}
     - progressing: {condition: InstallPlanPending, is: true, reasons: [Installing]}
-    # An installed operator goes on working while its upgrade waits for approval.
-    - ready: {field: /status/installedCSV}
-    - progressing: {condition: CatalogSourcesUnhealthy, is: true}
+    # An installed operator goes on working while its upgrade waits for someone's approval.
+    - ready:
+        all:
+          - {field: /status/installedCSV}
+          - {field: /spec/installPlanApproval, values: [Manual]}
+    - progressing:
+        all:
+          - {condition: CatalogSourcesUnhealthy, is: true}
+          - not: {field: /status/installedCSV}
     - expect: {field: /status/state, values: [AtLatestKnown]}
+    - progressing: {condition: InstallPlanPending, is: true}
+    - progressing: {condition: BundleUnpacking, is: true}
+    - needs: [/status/installedCSV]
+    - progressing: {field: /status/installedCSV, from: /status/currentCSV}
 # OLM tries a failed version again.
 - groups: [operators.coreos.com]
   kinds: [ClusterServiceVersion]
@@ -51,8 +67,16 @@
   kinds: [CatalogSource]
   steps:
     - expect: {field: /status/connectionState/lastObservedState, values: [READY]}
+- groups: [image.openshift.io]
+  kinds: [ImageStream]
+  readyIf: {not: {field: /status/tags/0}}
+  steps:
+    - each:
+        list: /status/tags
+        steps:
+          - progressing: {condition: ImportSuccess, is: false}
 - groups: [build.openshift.io, image.openshift.io, template.openshift.io, machineconfiguration.openshift.io]
-  kinds: [BuildConfig, ImageStream, ImageStreamTag, Template, MachineConfig]
+  kinds: [BuildConfig, ImageStreamTag, Template, MachineConfig]
   steps: []
 - groups:
     - authorization.openshift.io

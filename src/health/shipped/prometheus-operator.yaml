@@ -1,5 +1,4 @@
-# Reconciled and Available were checked against pkg/apis/monitoring/v1/types.go of
-# prometheus-operator/prometheus-operator. The rest was not.
+# Checked against prometheus-operator/prometheus-operator: its CRDs, and pkg/apis/monitoring/v1/types.go.
 
 - groups: [monitoring.coreos.com]
   kinds: [Prometheus, PrometheusAgent, Alertmanager, ThanosRuler]
@@ -7,6 +6,12 @@
   steps:
     - require: [Reconciled, Available]
     - reach: {field: /status/updatedReplicas, wanted: /status/replicas}
+# These get a status only from an operator that has the feature turned on, and only while something selects them.
 - groups: [monitoring.coreos.com]
   kinds: [AlertmanagerConfig, PodMonitor, Probe, PrometheusRule, ScrapeConfig, ServiceMonitor]
-  steps: []
+  readyIf: {not: {field: /status/bindings/0}}
+  steps:
+    - each:
+        list: /status/bindings
+        steps:
+          - progressing: {condition: Accepted, is: false}
