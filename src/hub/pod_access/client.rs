@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use tokio::{
-    io::{AsyncBufRead, AsyncBufReadExt, Lines},
+    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt},
     time::timeout,
 };
 
@@ -16,6 +16,8 @@ use crate::{
 
 /// The gateway sends something three times as often.
 const SILENCE: Duration = Duration::from_secs(60);
+/// Far above the longest event that the gateway sends. A line that is cut here does not parse.
+const LINE_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -82,7 +84,7 @@ pub async fn exec(
         .await?)
 }
 
-pub struct Logs(Lines<Box<dyn AsyncBufRead + Unpin>>);
+pub struct Logs(Box<dyn AsyncBufRead + Unpin>);
 
 impl Logs {
     pub async fn open(
@@ -90,15 +92,15 @@ impl Logs {
         request: &PodRequest,
         target: Option<&str>,
     ) -> Result<Self, ClientError> {
-        let body: Box<dyn AsyncBufRead + Unpin> =
-            Box::new(hub.read_stream(&to_http(request, target)).await?);
-        Ok(Self(body.lines()))
+        let body = hub.read_stream(&to_http(request, target)).await?;
+        Ok(Self(Box::new(body)))
     }
 
     pub async fn next(&mut self) -> Result<LogEvent, ClientError> {
-        let Ok(Ok(Some(line))) = timeout(SILENCE, self.0.next_line()).await else {
+        let (mut body, mut line) = ((&mut self.0).take(LINE_BYTES), Vec::new());
+        let Ok(Ok(_)) = timeout(SILENCE, body.read_until(b'\n', &mut line)).await else {
             return Err(ClientError::CutOff);
         };
-        serde_json::from_str(&line).map_err(|_| ClientError::CutOff)
+        serde_json::from_slice(&line).map_err(|_| ClientError::CutOff)
     }
 }
