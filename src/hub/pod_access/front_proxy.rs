@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use rustls::{
-    RootCertStore, ServerConfig,
+    ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
 };
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
+use super::proxy_verifier::ProxyVerifier;
 use crate::cluster::net::Certificate;
 
 /// In `kube-system`. The API server publishes there how to recognise it.
@@ -56,17 +56,15 @@ impl FrontProxy {
             serde_json::from_str::<Option<Vec<String>>>(text(key).unwrap_or("[]"))
                 .map(Option::unwrap_or_default)
         };
-        let mut roots = RootCertStore::empty();
         let pem = text("requestheader-client-ca-file").unwrap_or_default();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+        let roots = Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-            .build()
-            .map_err(|_| TrustError::NoAuthority)?;
+        let verifier =
+            ProxyVerifier::new(roots, provider.clone()).ok_or(TrustError::NoAuthority)?;
         let key = PrivateKeyDer::Pkcs8(ours.0.signing_key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
+            .with_client_cert_verifier(Arc::new(verifier))
             .with_single_cert(vec![ours.0.cert.der().clone()], key)?;
         Ok(Self {
             acceptor: Arc::new(config).into(),

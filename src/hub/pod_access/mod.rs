@@ -7,6 +7,7 @@ mod gateway;
 mod log_fan_out;
 pub(super) mod members;
 pub mod protocol;
+mod proxy_verifier;
 pub mod registration;
 pub(super) mod server;
 pub(super) mod slots;
