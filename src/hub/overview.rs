@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use k8s_openapi::{api::coordination::v1::LeaseSpec, jiff::Timestamp};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     api::{
         self, ConditionType, MemberEntry, MemberState, ResourceState, Summary, SyncStatus,
         SyncTarget,
     },
+    pod_access::registration,
     requests::{RequestError, read_targets},
     rules::copy,
 };
@@ -18,6 +19,40 @@ use crate::{
     object::{Key, Live, apis},
     report::{TargetRow, table},
 };
+
+#[derive(Serialize)]
+pub struct HubStatus {
+    pub ready: bool,
+    targets: Vec<TargetRow>,
+    /// What is wrong with the hub itself.
+    problems: Vec<String>,
+}
+
+impl HubStatus {
+    pub async fn read(hub: &Cluster, home: &str) -> Result<Self, RequestError> {
+        let (targets, outage) = tokio::join!(targets(hub, home), registration::outage(hub));
+        let targets = targets?;
+        let mut problems = match outage {
+            Err(error) if error.cause == Cause::Forbidden => Vec::new(),
+            outage => Vec::from_iter(outage?),
+        };
+        if targets.is_empty() {
+            problems.push(
+                "the hub has no SyncTarget; create one, or name a set with --name or -f".into(),
+            );
+        }
+        Ok(Self {
+            ready: problems.is_empty() && targets.iter().all(|row| row.ready),
+            targets,
+            problems,
+        })
+    }
+
+    pub fn table(&self) -> String {
+        let problems = self.problems.iter().map(|it| format!("not ready: {it}\n"));
+        TargetRow::table(&self.targets) + &String::from_iter(problems)
+    }
+}
 
 /// Only a running `sync hub` says that a heartbeat has stopped, so this also reads the Leases in `home`, if it may.
 pub async fn targets(hub: &Cluster, home: &str) -> Result<Vec<TargetRow>, RequestError> {

@@ -133,6 +133,7 @@ impl Supervisor {
     pub async fn stop(&self) {
         *self.target_reflector.lock() = None;
         *self.blocker.lock() = None;
+        self.pod_access.iter().for_each(PodAccessServer::end_term);
         let links: Vec<_> = std::mem::take(&mut *self.links.lock())
             .into_values()
             .map(|running| running.link.clone())

@@ -61,6 +61,7 @@ pub enum ConditionReason {
     NotAllowed,
     Paused,
     Pending,
+    RestoreUnconfirmed,
     SchemaMismatch,
     SecretInvalid,
     SecretMissing,
@@ -185,10 +186,13 @@ impl Conditions {
             }
         }
         unreported.map_or_else(ConditionState::yes, |check| {
-            ConditionState::no(
-                ConditionReason::Pending,
-                format!("the link has not reported {check:?} yet"),
-            )
+            let message = match check {
+                ConditionType::InformersSynced => {
+                    "the link has not made its first copies yet".into()
+                }
+                _ => format!("the link has not reported {check:?} yet"),
+            };
+            ConditionState::no(ConditionReason::Pending, message)
         })
     }
 }

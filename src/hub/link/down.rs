@@ -10,6 +10,7 @@ use super::{
     down_namespace,
     down_prune::CopyPruneRule,
     down_status::CopyReporter,
+    first_copies::CopyProgress,
     replica_writer::WriterSpec,
     replicator::{Mapping, Replicator},
     resolver::Resolver,
@@ -185,6 +186,24 @@ impl Down {
         let mut problems = self.replicator.writer.copy_problems();
         problems.extend(down_namespace::problems(self.context()));
         problems
+    }
+
+    pub fn progress(&self, key: &Key) -> CopyProgress {
+        let awaited = |why: &str| CopyProgress::Awaited(why.into());
+        if self.replicator.resource(key).is_none() {
+            return CopyProgress::NotDue;
+        }
+        let Some(source) = self.replicator.cached_source(key) else {
+            return awaited("the hub cannot be watched");
+        };
+        match source.map_or(Intent::Withdraw, |source| self.intent(&source)) {
+            Intent::Blocked(entry) if entry.state == MemberState::Pending => {
+                awaited(&entry.message)
+            }
+            Intent::Withdraw | Intent::Blocked(_) => CopyProgress::NotDue,
+            Intent::AddFinalizer => awaited("its finalizer has yet to be added"),
+            Intent::Send(copy) => self.replicator.writer.progress(&copy),
+        }
     }
 
     fn context(&self) -> &LinkContext {

@@ -9,6 +9,7 @@ use super::{
     connection::MemberConnection,
     context::LinkContext,
     down::Down,
+    first_copies::{FirstCopies, FirstCopiesState},
     negotiator::{Negotiator, SyncedResources},
     replica_writer::ReplicaWriter,
     replicator::Mapping,
@@ -229,6 +230,7 @@ impl Flows {
         let status = &self.context.connection.status;
         let sync_timeout = self.context.hub().options.cache_sync_timeout;
         let mut unsynced_since = Some(Instant::now());
+        let mut first_copies = None;
         loop {
             let failed_list = self.failed_list();
             let is_list_refused = failed_list.as_ref().is_some_and(|(_, error)| {
@@ -255,9 +257,14 @@ impl Flows {
                 }
                 None => refusal.clone().or_else(|| self.resolver_problem()),
             };
+            let mut is_starting = false;
             if is_first_run_done && obstacle.is_none() {
                 unsynced_since = None;
-                status.set(ConditionType::InformersSynced, ConditionState::yes());
+                let state = self.state_while_watching(&mut first_copies);
+                is_starting = state.is_none();
+                if let Some(state) = state {
+                    status.set(ConditionType::InformersSynced, state);
+                }
             } else if (unsynced_since.get_or_insert_with(Instant::now).elapsed() > sync_timeout
                 || lacks_role
                 || refusal.is_some()
@@ -276,7 +283,36 @@ impl Flows {
             if is_first_run_done || is_stuck {
                 status.set_problems(self.problems());
             }
-            sleep(unsynced_since.map_or(POLL_AT_REST, |_| POLL)).await;
+            let is_at_rest = unsynced_since.is_none() && !is_starting;
+            sleep(if is_at_rest { POLL_AT_REST } else { POLL }).await;
+        }
+    }
+
+    /// `InformersSynced` for a link whose watches work. `None` while it is too early to say.
+    fn state_while_watching(&self, copies: &mut Option<FirstCopies>) -> Option<ConditionState> {
+        let target = self.context.target();
+        if let Some(restore) = self.restores.problem(target.name()) {
+            return Some(ConditionState::no(
+                ConditionReason::RestoreUnconfirmed,
+                restore,
+            ));
+        }
+        if self.restores.began_with_hub_behind() {
+            return None;
+        }
+        // A restart of a link that had made them must not turn its target unready.
+        let conditions = &target.status.conditions;
+        let stored = conditions.current(ConditionType::InformersSynced, target.generation);
+        if stored.is_some_and(|stored| stored.status == "True") {
+            return Some(ConditionState::yes());
+        }
+        let copies = copies.get_or_insert_with(|| FirstCopies::of(self.down.sources(None)));
+        match copies.check(|source| self.down.progress(source)) {
+            FirstCopiesState::Done => Some(ConditionState::yes()),
+            FirstCopiesState::UnderWay => None,
+            FirstCopiesState::Stalled(why) => {
+                Some(ConditionState::no(ConditionReason::Pending, why))
+            }
         }
     }
 

@@ -10,6 +10,7 @@ mod down_finalizer;
 mod down_namespace;
 mod down_prune;
 mod down_status;
+mod first_copies;
 mod flows;
 mod lifecycle;
 mod negotiator;

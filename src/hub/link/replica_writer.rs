@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::resource::SyncedResource;
+use super::{first_copies::CopyProgress, resource::SyncedResource};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Seen},
     hub::{
@@ -295,6 +295,28 @@ impl ReplicaWriter {
             is_current: outcome.state.is_applied() && has_digest,
             live: live.filter(|_| outcome.state != State::Conflict),
         })
+    }
+
+    pub fn progress(&self, copy: &Object) -> CopyProgress {
+        let outcome = self.engine.outcome(&copy.key);
+        let why = || {
+            let why = outcome
+                .as_ref()
+                .and_then(|it| it.explanation(Wording::TargetSpec));
+            why.map_or("it has not been written".into(), |why| one_line(&why))
+        };
+        match &outcome {
+            Some(it) if it.state.is_applied() => CopyProgress::Made,
+            Some(it) if it.is_transient() || it.state == State::Pending => {
+                CopyProgress::Awaited(why())
+            }
+            Some(it) if it.state == State::Failed => match self.active_replica(&copy.key) {
+                Some(_) => CopyProgress::Made,
+                None => CopyProgress::Refused(why()),
+            },
+            Some(_) => CopyProgress::NotDue,
+            None => CopyProgress::Awaited(why()),
+        }
     }
 
     /// Why an orphaned copy still exists. `None` if nothing holds its deletion up.

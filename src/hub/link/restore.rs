@@ -44,6 +44,11 @@ impl RestoreWatch {
         ))
     }
 
+    /// Whether the hub was behind at the start, and is not trusted again yet.
+    pub fn began_with_hub_behind(&self) -> bool {
+        self.at_start.get() == Some(Continuity::HubWentBack)
+    }
+
     /// Returns if the member has gone back since the start. Its watches may then miss what it has
     /// lost, so they have to begin again.
     pub async fn run(

@@ -12,8 +12,9 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cluster, Propagation},
+    health,
     hub::requests::{MANIFEST_DIGEST, apply_unless_current},
-    object::{Api, Key, Live, apis},
+    object::{Api, Health, Key, Live, apis},
     plan::rbac::Grants,
 };
 
@@ -135,6 +136,21 @@ pub(super) async fn register(
         apply_unless_current(hub, &api, object, MANIFEST_DIGEST).await?;
     }
     Ok(())
+}
+
+/// Why the API server cannot call the gateway, if an APIService exists and that is so.
+pub(in crate::hub) async fn outage(hub: &Cluster) -> Result<Option<String>, ApiError> {
+    let (api, key) = (api_services(), api_service_key());
+    let found = hub.get(&api, &key).await?;
+    Ok(
+        match found.map(|it| health::judge(api.kind.as_str(), &it)) {
+            Some(Health::Progressing(why)) => Some(format!(
+                "the APIService {} is unavailable, so logs and exec fail and no Namespace can finish deleting: {why}",
+                key.name()
+            )),
+            _ => None,
+        },
+    )
 }
 
 /// An APIService that nothing serves stalls the deletion of every Namespace. A hub that never had

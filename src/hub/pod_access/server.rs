@@ -23,8 +23,9 @@ use crate::{
     runtime::bind,
 };
 
-/// How often the API server's authority and our registration are read again.
-const REFRESH: Duration = Duration::from_secs(60);
+/// How often the API server's authority, our registration and its state are read again.
+const REFRESH: Duration = Duration::from_secs(10);
+const QUIET_FAILURES: u32 = 2;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Anyone can begin one, and each takes a socket.
 const HANDSHAKES: usize = 64;
@@ -63,9 +64,15 @@ impl PodAccessServer {
         self.problem.lock().clone()
     }
 
+    /// A standby serves nothing, so it has no problem.
+    pub(in crate::hub) fn end_term(&self) {
+        *self.problem.lock() = None;
+    }
+
     /// For one term as leader. Dropping this ends every stream and tunnel.
     pub(in crate::hub) async fn run(&self, hub: &Arc<Hub>) -> ! {
         let (trusted, term) = (watch::Sender::new(None), watch::Sender::new(()));
+        *self.problem.lock() = Some("--pod-access is not registered yet".into());
         let gateway = Gateway::new(hub.clone(), term.subscribe());
         tokio::select! {
             never = self.stay_registered(hub, &trusted) => never,
@@ -95,16 +102,17 @@ impl PodAccessServer {
                 trusted.send_replace(Some(
                     FrontProxy::new(&found.unwrap_or_default(), ours)?.into(),
                 ));
-                Ok::<_, SetupError>(
-                    registration::register(&hub.cluster, home, &self.address, &ours.pem()).await?,
-                )
+                registration::register(&hub.cluster, home, &self.address, &ours.pem()).await?;
+                Ok::<_, SetupError>(registration::outage(&hub.cluster).await?)
             };
             let problem = refresh
                 .await
-                .err()
-                .map(|error| format!("--pod-access cannot be served: {error}"));
+                .unwrap_or_else(|error| Some(format!("--pod-access cannot be served: {error}")));
             let before = std::mem::replace(&mut *self.problem.lock(), problem.clone());
-            if let Some(problem) = problem.as_ref().filter(|_| problem != before) {
+            // The API server takes a moment to call a gateway that has just registered.
+            let is_news =
+                failures == QUIET_FAILURES || (failures > QUIET_FAILURES && problem != before);
+            if let Some(problem) = problem.as_ref().filter(|_| is_news) {
                 tracing::warn!("{problem}");
             }
             failures = if problem.is_some() { failures + 1 } else { 0 };
