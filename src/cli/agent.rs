@@ -7,8 +7,8 @@ use clap::{Args, ValueHint};
 use super::{
     args::Format,
     exit::{Fatal, bad_input, failure},
-    install::{HubAccess, PodFlags},
-    link::{LinkArgs, Side},
+    install::{Destination, HubAccess, PodFlags},
+    link::{LinkArgs, Side, members_of},
     output::log_warnings,
     parse::name,
 };
@@ -86,18 +86,23 @@ impl AgentArgs {
                         .await
                         .map_err(failure)?;
                     log_warnings(&setup.warnings);
-                    setup.objects
+                    (setup.objects, Destination::Cluster(hub))
                 }
                 Side::Member => {
-                    let grants = rights::member(&[target], &options.namespace);
+                    let (targets, member) = ([target], &self.link.cluster);
+                    let to = match member.kubeconfig.is_some() || member.context.is_some() {
+                        true => Destination::of(member).await,
+                        false => members_of(&targets),
+                    };
+                    let grants = rights::member(&targets, &options.namespace);
                     // On a hub that is its own member, an install must not replace the roles of the other side.
                     let suffix = if self.link.print_install {
                         ":member"
                     } else {
                         ""
                     };
-                    self.link
-                        .roles(&grants, &format!("agent:{}{suffix}", self.target))
+                    let user = format!("agent:{}{suffix}", self.target);
+                    (self.link.roles(&grants, &user), to)
                 }
                 Side::All => {
                     return Err(bad_input(
@@ -110,7 +115,8 @@ impl AgentArgs {
             }
             return self
                 .link
-                .print_roles(format, roles, "sync-agent", &self.target, flags);
+                .print_roles(format, roles, "sync-agent", &self.target, flags)
+                .await;
         }
         let member = self.link.cluster.connect(&options.settings).await?;
         tracing::info!(

@@ -61,6 +61,9 @@ pub struct ModeArgs {
     /// With --print-install or --print-rbac: also grant what pruning the set on the cluster takes
     #[arg(long, requires = "mode", conflicts_with_all = ["run_once", "diff", "uninstall", "print_db", "hash", "print_plan"])]
     pub upgrade: bool,
+    /// With --print-install or --print-rbac: bind cluster-admin, which no later bundle outgrows
+    #[arg(long, requires = "mode", conflicts_with_all = ["run_once", "diff", "uninstall", "print_db", "hash", "print_plan", "completions"])]
+    pub cluster_admin: bool,
     /// Print the steps of an install, an upgrade and an uninstall; needs no cluster
     #[arg(long, group = "mode")]
     pub print_plan: bool,
@@ -122,7 +125,7 @@ pub struct HistoryArgs {
     /// How many revisions are stored for a rollback; 0 stores none [default: 10]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=100))]
     pub history: Option<u8>,
-    /// Also store the values of Secrets that are outside the set's Namespace
+    /// Store the Secret values of all Namespaces beside the record, where they outlast their Namespace
     #[arg(long)]
     pub history_secrets: bool,
     /// Return to the last good revision if this one fails, or is not ready within --timeout

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{
     args::Format,
     exit::{Fatal, bad_input, failure},
-    install::{POD_IP, PodFlags},
-    link::{LinkArgs, Side},
+    install::{Destination, POD_IP, PodFlags},
+    link::{LinkArgs, Side, members_of},
     output::log_warnings,
     parse::{address, name},
 };
@@ -64,7 +64,7 @@ impl HubArgs {
         let hub = self.link.cluster.connect(&options.settings).await;
         if let Some(side) = self.link.printed_side() {
             let side = side.unwrap_or(Side::Hub);
-            let mut roles = self.roles(hub, &options, side).await?;
+            let (mut roles, to) = self.roles(hub, &options, side).await?;
             if self.pod_access && !matches!(side, Side::Member) {
                 // These have a name of their own, so that printing the others without the flag leaves them.
                 let own = self
@@ -74,7 +74,8 @@ impl HubArgs {
             }
             return self
                 .link
-                .print_roles(format, roles, "sync-hub", "hub", flags);
+                .print_roles(format, (roles, to), "sync-hub", "hub", flags)
+                .await;
         }
         let hub = hub?;
         tracing::info!("writing to the hub at {}", hub.server());
@@ -130,7 +131,7 @@ impl HubArgs {
         hub: Result<Cluster, Fatal>,
         options: &Options,
         side: Side,
-    ) -> Result<Vec<Value>, Fatal> {
+    ) -> Result<(Vec<Value>, Destination), Fatal> {
         if let Some(name) = &self.target {
             let Side::Member = side else {
                 return Err(bad_input("--target goes with --print-rbac member"));
@@ -156,10 +157,12 @@ impl HubArgs {
         };
         if let Side::Member = side {
             targets.retain(|target| target.is_push());
-            return Ok(self
-                .link
-                .roles(&rights::member(&targets, &options.namespace), "hub"));
+            let grants = rights::member(&targets, &options.namespace);
+            return Ok((self.link.roles(&grants, "hub"), members_of(&targets)));
         }
+        let to = hub
+            .clone()
+            .map_or(Destination::Unknown, Destination::Cluster);
         let mut objects = self
             .link
             .roles(&rights::hub(&targets, &options.namespace), "hub");
@@ -182,11 +185,15 @@ impl HubArgs {
                 );
             }
         }
-        Ok(objects)
+        Ok((objects, to))
     }
 }
 
-async fn roles_on_member(hub: &Cluster, home: &str, name: &str) -> Result<Vec<Value>, Fatal> {
+async fn roles_on_member(
+    hub: &Cluster,
+    home: &str,
+    name: &str,
+) -> Result<(Vec<Value>, Destination), Fatal> {
     let mut targets = hub::read_targets(&hub.unqueued()).await.map_err(failure)?;
     targets.retain(|target| target.name() == name);
     if targets.is_empty() {
@@ -198,5 +205,5 @@ async fn roles_on_member(hub: &Cluster, home: &str, name: &str) -> Result<Vec<Va
     log_warnings(&grants.warnings);
     let mut objects = grants.to_objects(&format!("syncpod:link:{name}"), home, &account);
     objects.extend(account_objects(home, &account));
-    Ok(objects)
+    Ok((objects, members_of(&targets)))
 }

@@ -9,13 +9,13 @@ use tokio::{task::LocalSet, time::timeout};
 use super::{
     args::{ClusterArgs, Format, ServeArgs},
     exit::{Fatal, bad_input},
-    install::{Installation, PodFlags},
+    install::{Destination, Installation, PodFlags},
     output::{log_warnings, print_objects},
     parse::{duration, name},
 };
 use crate::{
     cluster::{Cluster, Lease},
-    hub::{Options, PodAccessServer, ProcessRole, Supervisor},
+    hub::{Options, PodAccessServer, ProcessRole, Supervisor, api::SyncTarget},
     plan::rbac::Grants,
     runtime::{CLEANUP_TIMEOUT, listen, release, stop_signal, while_leading},
     server,
@@ -67,6 +67,14 @@ pub enum Side {
     All,
 }
 
+/// The output for a member goes through a kubeconfig that this command has not seen.
+pub fn members_of(targets: &[Arc<SyncTarget>]) -> Destination {
+    match !targets.is_empty() && targets.iter().all(|it| it.status.member_id.is_some()) {
+        true => Destination::LinkedMember,
+        false => Destination::Unknown,
+    }
+}
+
 impl LinkArgs {
     pub fn options(&self) -> Result<Options, Fatal> {
         if self.heartbeat_timeout <= self.heartbeat_interval {
@@ -108,16 +116,16 @@ impl LinkArgs {
     }
 
     /// With `--print-install`, also a Deployment of this name.
-    pub fn print_roles(
+    pub async fn print_roles(
         &self,
         format: Format,
-        roles: Vec<Value>,
+        (roles, to): (Vec<Value>, Destination),
         name: &str,
         instance: &str,
         flags: PodFlags,
     ) -> Result<(), Fatal> {
         let Some(image) = &self.image else {
-            return print_objects(format, &roles);
+            return print_objects(format, &to.spare(roles, None).await?);
         };
         let installation = Installation {
             name,
@@ -128,7 +136,7 @@ impl LinkArgs {
             roles,
             flags,
         };
-        installation.print(format)
+        installation.print(format, &to).await
     }
 
     pub async fn serve(

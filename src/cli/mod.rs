@@ -23,6 +23,7 @@ mod output;
 mod parse;
 mod progress;
 mod push;
+mod rights_advice;
 mod roles;
 mod rollback;
 mod set;

@@ -1,9 +1,11 @@
 //! `--print-rbac` and `--print-install` for a set.
 
+use std::collections::BTreeMap;
+
 use super::{
     command::Cli,
     exit::{Exit, Fatal, bad_input, failure},
-    install::{Installation, PodFlags},
+    install::{Destination, Installation, PodFlags},
     offline,
     output::{log_warnings, print_objects},
 };
@@ -13,7 +15,7 @@ use crate::{
     history,
     inventory::{Owner, Record},
     object::apis,
-    plan::rbac::{Grants, Leftovers},
+    plan::rbac::{self, Grants, Leftovers},
     source::Source,
 };
 
@@ -23,27 +25,17 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
     if cli.mode.print_install {
         complete(&mut flags, &bundle, &source, &owner)?;
     }
-    let leftovers = match cli.mode.upgrade {
-        true => {
-            let cluster = cli
-                .cluster
-                .connect(&cli.cluster.settings_without_watches())
-                .await?;
-            leftovers(&cluster, &owner).await?
-        }
-        false => Leftovers::default(),
-    };
-    let (bundle, policy) = (cli.bundle.desired(bundle), cli.history.policy());
-    let mut grants = Grants::for_bundle(&bundle, &owner, &leftovers);
-    if policy.limit > 0 {
-        let chunks = history::pack(&bundle, &owner, policy.with_secrets).map_or(0, |it| it.len());
-        // The last ready revision and the new one come on top of the limit, and each may grow.
-        grants.allow_history(&owner, (policy.limit + 2) * (chunks + 1));
-    }
-    log_warnings(&grants.warnings);
     let account = &cli.serve.service_account;
-    let roles = grants.to_objects(&owner.role_name(), &owner.namespace, account);
+    let roles = match cli.mode.cluster_admin {
+        true => rbac::cluster_admin(&owner, account),
+        false => {
+            let grants = narrowest(cli, bundle, &owner).await?;
+            grants.to_objects(&owner.role_name(), &owner.namespace, account)
+        }
+    };
+    let destination = Destination::of(&cli.cluster).await;
     let Some(image) = &cli.mode.image else {
+        let roles = destination.spare(roles, None).await?;
         return print_objects(cli.output.output, &roles).map(|()| Exit::Done);
     };
     let installation = Installation {
@@ -55,7 +47,40 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
         roles,
         flags,
     };
-    installation.print(cli.output.output).map(|()| Exit::Done)
+    installation.print(cli.output.output, &destination).await?;
+    Ok(Exit::Done)
+}
+
+async fn narrowest(cli: &Cli, bundle: Bundle, owner: &Owner) -> Result<Grants, Fatal> {
+    let leftovers = match cli.mode.upgrade {
+        true => {
+            let settings = cli.cluster.settings_without_watches();
+            leftovers(&cli.cluster.connect(&settings).await?, owner).await?
+        }
+        false => Leftovers::default(),
+    };
+    let (bundle, policy) = (cli.bundle.desired(bundle), cli.history.policy());
+    let mut grants = Grants::for_bundle(&bundle, owner, &leftovers);
+    log_warnings(&grants.warnings);
+    if policy.limit == 0 {
+        return Ok(grants);
+    }
+    // The last ready revision and the new one come on top of the limit, and each may grow.
+    let numbers = |chunks: usize| (0..).take((policy.limit + 2) * (chunks + 1));
+    let packed = history::pack(&bundle, owner, policy.with_secrets).ok();
+    let chunks = packed.as_ref().map_or(0, |it| it.chunks.len());
+    grants.allow_history(numbers(chunks).map(|number| owner.chunk_key(number)));
+    let mut bytes = BTreeMap::from_iter(leftovers.namespaces.iter().map(|it| (it.as_str(), 1)));
+    for object in packed.iter().flat_map(|it| &it.outlined) {
+        let namespace = object.key.namespace().unwrap_or(&owner.namespace);
+        *bytes.entry(namespace).or_default() += object.size();
+    }
+    bytes.remove(owner.namespace.as_str());
+    for (namespace, bytes) in bytes {
+        let numbers = numbers(history::most_chunks(bytes));
+        grants.allow_history(numbers.map(|number| owner.copy_key(namespace, number)));
+    }
+    Ok(grants)
 }
 
 /// Adds what the pod needs, and this process took from its surroundings.

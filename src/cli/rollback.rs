@@ -12,8 +12,9 @@ use super::{
     exit::{Exit, Fatal, bad_input, failure},
     one_off::OneOff,
     output::{print, print_json},
+    rights_advice,
     set::{Set, SetArgs},
-    status::show_set,
+    status::show_status,
 };
 use crate::{
     cluster::{Cause, Lease},
@@ -80,14 +81,7 @@ impl RollbackArgs {
         let (record, editor) = set.open_record().await?;
         let history = &record.history;
         let target = rollback_target(history, self.revision).map_err(bad_input)?;
-        let is_newest = history
-            .revisions
-            .last()
-            .is_some_and(|it| it.hash == target.hash);
-        let bundle = match is_newest {
-            true => chunks(&set).load(target).await,
-            false => chunks(&set).load_for_rollback(target).await,
-        };
+        let bundle = chunks(&set).load_for_rollback(target).await;
         let advice = "name another revision of sync history, or apply its bundle";
         let bundle = bundle.map_err(|error| failure(format!("{error}; {advice}")))?;
         tracing::info!(
@@ -96,9 +90,7 @@ impl RollbackArgs {
             target.time
         );
         if let Some(hook) = record.upgrade_hook_since(target) {
-            tracing::warn!(
-                "the upgrade hook {hook} has run since or is running, and is not undone"
-            );
+            tracing::warn!("the migration {hook} has run since or is running, and is not undone");
         }
         if self.diff {
             let run = common.prepare(set, bundle, Mode::Preview, output)?;
@@ -113,7 +105,7 @@ impl RollbackArgs {
         })
         .await?;
         match living_pod(&set, &editor).await? {
-            Some(pod) => common.leave_to(&pod, set, target, output.output).await,
+            Some(pod) => common.leave_to(&pod, set, target, output).await,
             None => common.apply(set, bundle, output).await,
         }
     }
@@ -131,7 +123,7 @@ impl RetryArgs {
                 "revision {} has been ready, so there is nothing to retry",
                 newest.revision
             );
-            return show_set(set, self.router.prober()?, None, self.wait, output.output).await;
+            return show_status(set, self.router.prober()?, None, self.wait, output).await;
         }
         let given = set.given.clone();
         let mut bundle = match given.filter(|it| it.hash.to_string() == newest.hash) {
@@ -145,7 +137,7 @@ impl RetryArgs {
         }
         edit(&set, &editor, &record, Record::retry).await?;
         match living_pod(&set, &editor).await? {
-            Some(pod) => self.leave_to(&pod, set, newest, output.output).await,
+            Some(pod) => self.leave_to(&pod, set, newest, output).await,
             None => self.apply(set, bundle?, output).await,
         }
     }
@@ -163,15 +155,15 @@ impl RetryArgs {
         pod: &str,
         set: Set,
         entry: &HistoryEntry,
-        format: Format,
+        output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
         let words = format!("asked {pod} for revision {}", entry.revision);
         if self.wait {
             tracing::info!("{words}");
             let expected = Digest::parse(&entry.hash);
-            return show_set(set, self.router.prober()?, expected, true, format).await;
+            return show_status(set, self.router.prober()?, expected, true, output).await;
         }
-        match format {
+        match output.output {
             Format::Json => print_json(
                 &serde_json::json!({"revision": entry.revision, "hash": entry.hash, "pod": pod}),
             ),
@@ -209,7 +201,8 @@ impl RetryArgs {
             has_gates: bundle.is_ordered(),
             ..set.config(mode, policy, Some(self.router.prober()?))
         };
-        OneOff::new(set.cluster, config, None, bundle, output)
+        let advice = rights_advice::for_set(&set.owner, &[]);
+        OneOff::new(set.cluster.advising(advice), config, None, bundle, output)
     }
 }
 

@@ -24,6 +24,7 @@ use crate::object::{Kind, Object, fields::MANAGER, secret::Redactor};
 pub struct Cluster {
     pub(super) connection: Arc<Connection>,
     redactor: Option<Arc<Redactor>>,
+    pub(super) advice_on_rights: Option<Arc<AdviceOnRights>>,
     fence: Option<Fence>,
     pub(super) manager: Arc<str>,
     pub(super) dry_run: bool,
@@ -59,6 +60,9 @@ pub struct Settings {
     pub on_request: RequestObserver,
 }
 
+/// What to do for the ServiceAccount with this Namespace and name.
+type AdviceOnRights = dyn Fn(&str, &str) -> String + Send + Sync;
+
 /// Called after each attempt at a request, with its verb and the status code, if there was an answer.
 pub type RequestObserver = Arc<dyn Fn(&str, Option<u16>) + Send + Sync>;
 
@@ -85,6 +89,7 @@ impl Cluster {
         Ok(Self {
             connection: Arc::new(connection),
             redactor: None,
+            advice_on_rights: None,
             fence: None,
             manager: MANAGER.into(),
             dry_run: false,
@@ -130,6 +135,14 @@ impl Cluster {
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {
             fence: Some(fence),
+            ..self.clone()
+        }
+    }
+
+    /// A handle that adds this advice to each refusal of a ServiceAccount by RBAC.
+    pub fn advising(&self, advice: impl Fn(&str, &str) -> String + Send + Sync + 'static) -> Self {
+        Self {
+            advice_on_rights: Some(Arc::new(advice)),
             ..self.clone()
         }
     }

@@ -209,6 +209,18 @@ impl ApiError {
         self.cause == Cause::Forbidden && self.message.contains("is forbidden: User")
     }
 
+    /// The Namespace and name of the ServiceAccount that lacks a right, or may not give one out.
+    pub fn refused_account(&self) -> Option<(&str, &str)> {
+        let mut wordings = ["User", "user"]
+            .into_iter()
+            .map(|user| format!("is forbidden: {user} \"system:serviceaccount:"));
+        let (_, rest) = wordings.find_map(|words| self.message.split_once(&words))?;
+        let (account, _) = rest.split_once('"')?;
+        account
+            .split_once(':')
+            .filter(|_| self.cause == Cause::Forbidden)
+    }
+
     /// Whether the object changed, or was created, between our read and our write.
     pub fn is_conflict(&self) -> bool {
         matches!(self.cause, Cause::Conflict | Cause::AlreadyExists)

@@ -204,6 +204,10 @@ impl Cluster {
             .unwrap_or_default();
         let mut error = ApiError::from_status(code, &decode(&body).unwrap_or_default());
         error.message = self.scrub(error.message);
+        let refused = self.advice_on_rights.as_ref().zip(error.refused_account());
+        if let Some((advice, (namespace, name))) = refused {
+            error.message = format!("{}; {}", error.message, advice(namespace, name));
+        }
         error.retry_after = retry_after
             .or((code == 429).then_some(1))
             .map(|seconds| Duration::from_secs(seconds.into()));

@@ -1,8 +1,10 @@
 //! The stored form of a bundle, which every later release must read: JSON lines in gzip.
 //!
 //! The first line is a [`Header`], and each of the others a [`StoredObject`], in the order of their keys.
+//! A copy in another Namespace has no header, and a manifest on each line.
 
 use std::{
+    collections::HashMap,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
     sync::Arc,
 };
@@ -11,6 +13,7 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
+use super::outline;
 use crate::{
     bundle,
     cluster::ApiError,
@@ -46,6 +49,9 @@ struct StoredObject<'a> {
     /// Set if `manifest` has only the object's kind and metadata.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     digest: Option<String>,
+    /// Beside a digest: the whole manifest, with its Secret values hidden. Early releases left it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    redacted: Option<Value>,
     /// The file and the line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<(Arc<str>, usize)>,
@@ -87,14 +93,53 @@ pub enum Unreadable {
     Newer(u32),
 }
 
-/// The chunks of a bundle. Unless `with_secrets`, an object outside the owner's Namespace that has
-/// Secret values is stored without its content.
+pub struct Packed {
+    pub chunks: Vec<Vec<u8>>,
+    /// The objects whose Secret values the chunks lack.
+    pub outlined: Vec<Arc<Object>>,
+}
+
+pub struct Unpacked {
+    pub bundle: DesiredBundle,
+    /// One for each of its objects that has no content.
+    pub outlines: Vec<Outline>,
+}
+
+/// An object that is stored without its Secret values.
+pub struct Outline {
+    pub key: Key,
+    pub version: String,
+    pub digest: Digest,
+    pub is_hook: bool,
+    line: String,
+}
+
+impl Outline {
+    /// The whole object, if this is its manifest.
+    pub fn completed(&self, manifest: &Value) -> Option<Object> {
+        let whole = read_object(&self.line, Some(manifest));
+        whole.filter(|object| object.digest == self.digest)
+    }
+
+    /// The whole object, if the live one still has its values.
+    pub fn rebuilt(&self, live: &Value) -> Option<Object> {
+        let stored: StoredObject = serde_json::from_str(&self.line).ok()?;
+        self.completed(&match stored.redacted {
+            Some(redacted) => outline::filled(&redacted, live),
+            None => outline::guessed(&serde_json::from_str(stored.manifest.get()).ok()?, live),
+        })
+    }
+}
+
+type Packer = BufWriter<GzEncoder<Vec<u8>>>;
+
+/// Unless `with_secrets`, an object outside the owner's Namespace that has Secret values is stored without them.
 pub fn pack(
     bundle: &DesiredBundle,
     owner: &Owner,
     with_secrets: bool,
-) -> Result<Vec<Vec<u8>>, StoreError> {
-    let mut out = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
+) -> Result<Packed, StoreError> {
+    let (mut out, mut outlined) = (packer(), Vec::new());
     let header = Header {
         format: FORMAT,
         wait_all: bundle.wait_all,
@@ -106,29 +151,59 @@ pub fn pack(
             .key
             .namespace()
             .is_some_and(|it| it != owner.namespace);
-        let outline = (is_elsewhere && !with_secrets).then(|| without_secret_values(object));
-        write_object(&mut out, object, outline.flatten())?;
-        if out.get_ref().get_ref().len() > MAX_CHUNKS * CHUNK_BYTES {
-            return Err(StoreError::TooLarge);
-        }
+        let redacted = (is_elsewhere && !with_secrets).then(|| object.redacted());
+        let redacted = redacted.filter(|redacted| *redacted != object.value());
+        outlined.extend(redacted.is_some().then(|| object.clone()));
+        write_object(&mut out, object, redacted)?;
+        check_size(&out)?;
     }
+    let chunks = into_chunks(out)?;
+    Ok(Packed { chunks, outlined })
+}
+
+/// The chunks of a copy. There are none for no objects.
+pub fn pack_copy(objects: &[Arc<Object>]) -> Result<Vec<Vec<u8>>, StoreError> {
+    if objects.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut out = packer();
+    for object in objects {
+        writeln!(out, "{}", object.text())?;
+        check_size(&out)?;
+    }
+    into_chunks(out)
+}
+
+/// How many chunks a text of this size takes if it cannot be compressed.
+pub fn most_chunks(bytes: usize) -> usize {
+    bytes.div_ceil(CHUNK_BYTES).min(MAX_CHUNKS)
+}
+
+fn packer() -> Packer {
+    BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)))
+}
+
+fn check_size(out: &Packer) -> Result<(), StoreError> {
+    match out.get_ref().get_ref().len() > MAX_CHUNKS * CHUNK_BYTES {
+        true => Err(StoreError::TooLarge),
+        false => Ok(()),
+    }
+}
+
+fn into_chunks(out: Packer) -> Result<Vec<Vec<u8>>, StoreError> {
     let bytes = out.into_inner().map_err(io::Error::from)?.finish()?;
     Ok(bytes.chunks(CHUNK_BYTES).map(Vec::from).collect())
 }
 
-/// The object's kind and harmless metadata, if it has anything that must not be printed.
-fn without_secret_values(object: &Object) -> Option<Value> {
-    let manifest = object.redacted();
-    if manifest == object.value() {
-        return None;
-    }
-    let [api_version, kind, metadata] = ["apiVersion", "kind", "metadata"].map(|it| &manifest[it]);
-    Some(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}))
-}
-
-fn write_object(out: &mut impl Write, object: &Object, outline: Option<Value>) -> io::Result<()> {
-    let digest = outline.is_some().then(|| object.digest.to_string());
-    let text = outline.map_or_else(|| object.text(), |outline| outline.to_string().into());
+fn write_object(out: &mut impl Write, object: &Object, redacted: Option<Value>) -> io::Result<()> {
+    let digest = redacted.is_some().then(|| object.digest.to_string());
+    let outline = |manifest: &Value| {
+        let [api_version, kind, metadata] =
+            ["apiVersion", "kind", "metadata"].map(|it| &manifest[it]);
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string()
+    };
+    let text = redacted.as_ref().map(outline);
+    let text = text.map_or_else(|| object.text(), Into::into);
     let checksum = |it: &Checksum| (it.annotation.clone(), it.config.clone());
     let Order { wave, depends_on } = object
         .directives
@@ -139,6 +214,7 @@ fn write_object(out: &mut impl Write, object: &Object, outline: Option<Value>) -
     let stored = StoredObject {
         manifest: serde_json::from_str(&text)?,
         digest,
+        redacted,
         origin: object.origin.clone().map(|it| (it.file, it.line)),
         checksums: object.checksums.iter().map(checksum).collect(),
         wave,
@@ -155,8 +231,8 @@ fn write_line(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
 }
 
 /// The bundle in these bytes, which must have this hash.
-pub fn unpack(bytes: &[u8], hash: &str) -> Result<DesiredBundle, Unreadable> {
-    let mut lines = BufReader::new(GzDecoder::new(bytes).take(MAX_UNPACKED_BYTES)).lines();
+pub fn unpack(bytes: &[u8], hash: &str) -> Result<Unpacked, Unreadable> {
+    let mut lines = lines(bytes);
     let header = lines
         .next()
         .and_then(|line| serde_json::from_str(&line.ok()?).ok());
@@ -168,13 +244,24 @@ pub fn unpack(bytes: &[u8], hash: &str) -> Result<DesiredBundle, Unreadable> {
     for spec in Vec::<RuleSpec>::deserialize(&header.health).map_err(|_| Unreadable::Damaged)? {
         rules.add(&spec).map_err(|_| Unreadable::Damaged)?;
     }
-    let objects = lines.map(|line| read_object(&line.ok()?).map(Arc::new));
-    let objects: Vec<_> = objects.collect::<Option<_>>().ok_or(Unreadable::Damaged)?;
+    let (mut objects, mut outlines) = (Vec::new(), Vec::new());
+    for line in lines {
+        let line = line.map_err(|_| Unreadable::Damaged)?;
+        let object = read_object(&line, None).ok_or(Unreadable::Damaged)?;
+        outlines.extend((!object.has_content()).then(|| Outline {
+            key: object.key.clone(),
+            version: object.version().into(),
+            digest: object.digest,
+            is_hook: object.directives.hook.is_some(),
+            line,
+        }));
+        objects.push(Arc::new(object));
+    }
     let found = bundle::hash(objects.iter().map(|object| object.digest));
     if found.to_string() != hash {
         return Err(Unreadable::Damaged);
     }
-    Ok(DesiredBundle {
+    let bundle = DesiredBundle {
         objects,
         hash: found,
         health: rules.into_check(),
@@ -182,15 +269,30 @@ pub fn unpack(bytes: &[u8], hash: &str) -> Result<DesiredBundle, Unreadable> {
         no_hooks: false,
         empty_file: None,
         provenance: Provenance::Stored,
-    })
+    };
+    Ok(Unpacked { bundle, outlines })
 }
 
-fn read_object(line: &str) -> Option<Object> {
+/// The manifests of a copy by their digests, as far as it can be read.
+pub fn unpack_copy(bytes: &[u8]) -> HashMap<Digest, Value> {
+    let manifests = lines(bytes).map_while(|line| serde_json::from_str(&line.ok()?).ok());
+    manifests.map(|it| (Digest::of(&it), it)).collect()
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = io::Result<String>> {
+    BufReader::new(GzDecoder::new(bytes).take(MAX_UNPACKED_BYTES)).lines()
+}
+
+/// `whole` takes the place of an outline.
+fn read_object(line: &str, whole: Option<&Value>) -> Option<Object> {
     let stored: StoredObject = serde_json::from_str(line).ok()?;
-    let manifest: Value = serde_json::from_str(stored.manifest.get()).ok()?;
+    let manifest: Value = match whole {
+        Some(whole) => whole.clone(),
+        None => serde_json::from_str(stored.manifest.get()).ok()?,
+    };
     let origin = stored.origin.map(|(file, line)| Origin { file, line });
     let mut object = Object::new(&manifest, origin).ok()?;
-    if let Some(digest) = stored.digest {
+    if let Some(digest) = stored.digest.filter(|_| whole.is_none()) {
         object = object.without_content();
         object.digest = Digest::parse(&digest)?;
         object.placeholder = None;
@@ -255,7 +357,10 @@ mod tests {
 
     fn packed(with_secrets: bool) -> Vec<u8> {
         let owner = Owner::new("web", "ops");
-        pack(&loaded(), &owner, with_secrets).unwrap().concat()
+        pack(&loaded(), &owner, with_secrets)
+            .unwrap()
+            .chunks
+            .concat()
     }
 
     fn gzip(text: &str) -> Vec<u8> {
@@ -267,11 +372,17 @@ mod tests {
     #[test]
     fn format_1_is_frozen_and_has_no_value_from_another_namespace() {
         let written = io::read_to_string(GzDecoder::new(&packed(false)[..])).unwrap();
-        assert_eq!(written, FORMAT_1);
+        let redacted = concat!(
+            r#""redacted":{"apiVersion":"v1","data":{"k":"*** REDACTED ***"},"kind":"Secret","#,
+            r#""metadata":{"annotations":{"syncpod.dev/wave":"-1"},"name":"a","namespace":"far"}},"#,
+        );
+        assert!(written.contains(redacted), "{written}");
+        assert_eq!(written.replace(redacted, ""), FORMAT_1);
         assert!(!written.contains("aHVzaA"));
 
         let original = loaded();
         let read = unpack(&gzip(FORMAT_1), &original.hash.to_string()).unwrap();
+        let read = read.bundle;
         assert!(read.wait_all && read.health == original.health);
         for (read, original) in read.objects.iter().zip(&original.objects) {
             match original.key.namespace() {
@@ -285,7 +396,31 @@ mod tests {
     fn with_secrets_every_object_comes_back() {
         let original = loaded();
         let read = unpack(&packed(true), &original.hash.to_string()).unwrap();
-        assert_eq!(read.objects, original.objects);
+        assert_eq!(read.bundle.objects, original.objects);
+    }
+
+    #[test]
+    fn an_outline_is_completed_only_by_its_own_values() {
+        // Every later release must read this.
+        const COPY: &str = concat!(
+            r#"{"apiVersion":"v1","data":{"k":"aHVzaA=="},"kind":"Secret","metadata":"#,
+            r#"{"annotations":{"syncpod.dev/wave":"-1"},"name":"a","namespace":"far"}}"#,
+            "\n",
+        );
+        let original = loaded();
+        let read = unpack(&packed(false), &original.hash.to_string()).unwrap();
+        let (outline, far) = (&read.outlines[0], &original.objects[4..]);
+        let written = pack_copy(far).unwrap().concat();
+        assert_eq!(
+            io::read_to_string(GzDecoder::new(&written[..])).unwrap(),
+            COPY
+        );
+
+        let copied = &unpack_copy(&gzip(COPY))[&outline.digest];
+        assert_eq!(outline.completed(copied).as_ref(), Some(&*far[0]));
+        let live = |value: &str| outline.rebuilt(&json!({"data": {"k": value}}));
+        assert_eq!(live("aHVzaA==").as_ref(), Some(&*far[0]));
+        assert_eq!(live("b3RoZXI="), None);
     }
 
     #[test]
@@ -298,7 +433,7 @@ mod tests {
             changed[at] ^= 0x10;
             // Some bytes of gzip's header mean nothing.
             let read = unpack(&changed, &hash).ok();
-            assert!(read.is_none_or(|read| read.objects == original.objects));
+            assert!(read.is_none_or(|read| read.bundle.objects == original.objects));
         }
         let error = |text: &str, hash: &str| unpack(&gzip(text), hash).err();
         assert_eq!(error(FORMAT_1, "00"), Some(Unreadable::Damaged));

@@ -1,18 +1,19 @@
 //! The Secrets of one set's history. A chunk is written before the record names it, and deleted
 //! after the record has stopped naming it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::archive::{self, StoreError, Unreadable};
+use super::archive::{StoreError, Unreadable};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Propagation, Query},
-    inventory::{HistoryEntry, Owner},
+    inventory::{History, Owner, Record},
     object::{Key, Live, apis, marks, secret},
-    plan::{DesiredBundle, Provenance},
 };
 
+/// Trouble with Secrets must not hold up the release of other kinds.
+pub const CHUNK_TIMEOUT: Duration = Duration::from_secs(8);
 const TYPE: &str = "syncpod.dev/revision";
 const DATA_KEY: &str = "chunk";
 
@@ -22,14 +23,7 @@ pub struct Chunks<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("revision {revision} cannot be read: {cause}")]
-pub struct LoadError {
-    revision: u32,
-    cause: LoadFailure,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum LoadFailure {
+pub(super) enum LoadFailure {
     #[error("it was not stored")]
     NotStored,
     #[error("{0} is missing")]
@@ -40,20 +34,14 @@ enum LoadFailure {
     Api(#[from] ApiError),
 }
 
-impl LoadError {
-    /// Whether it was stored, and nobody can read it.
-    pub fn is_damage(&self) -> bool {
-        matches!(
-            self.cause,
-            LoadFailure::Missing(_) | LoadFailure::Unreadable(Unreadable::Damaged)
-        )
-    }
-}
-
 impl Chunks<'_> {
-    /// Takes the place of a chunk that a killed process left under this number.
     pub async fn write(&self, number: u32, bytes: &[u8]) -> Result<(), StoreError> {
-        let (api, key) = (apis::secrets(), self.owner.chunk_key(number));
+        self.write_at(&self.owner.chunk_key(number), bytes).await
+    }
+
+    /// Takes the place of a chunk that a killed process left under this key.
+    pub(super) async fn write_at(&self, key: &Key, bytes: &[u8]) -> Result<(), StoreError> {
+        let api = apis::secrets();
         let mut body = json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -70,53 +58,43 @@ impl Chunks<'_> {
             false => StoreError::Api(error),
         };
         let cluster = self.cluster;
-        match cluster.apply(&api, &key, &body).await {
+        match cluster.apply(&api, key, &body).await {
             Err(error) if error.is_conflict() => {}
             written => return written.map(drop).map_err(failure),
         }
-        let left = self.get(number).await.map_err(failure)?;
+        let left = self.get(key).await.map_err(failure)?;
         let mut left = left.ok_or_else(|| StoreError::NameInUse(key.clone()))?;
         body["metadata"]["resourceVersion"] = left["metadata"]["resourceVersion"].take();
-        let written = cluster.apply(&api, &key, &body).await;
+        let written = cluster.apply(&api, key, &body).await;
         written.map(drop).map_err(failure)
     }
 
-    /// A revision's bundle, for a retry or for its delete hooks.
-    pub async fn load(&self, entry: &HistoryEntry) -> Result<DesiredBundle, LoadError> {
-        self.read(entry).await.map_err(|cause| LoadError {
-            revision: entry.revision,
-            cause,
-        })
-    }
-
-    pub async fn load_for_rollback(
+    /// The bytes of these chunks, in their order.
+    pub(super) async fn join(
         &self,
-        entry: &HistoryEntry,
-    ) -> Result<DesiredBundle, LoadError> {
-        let is_partial = entry.partial;
-        Ok(DesiredBundle {
-            provenance: Provenance::Rollback { is_partial },
-            ..self.load(entry).await?
-        })
-    }
-
-    async fn read(&self, entry: &HistoryEntry) -> Result<DesiredBundle, LoadFailure> {
-        if !entry.is_stored() {
-            return Err(LoadFailure::NotStored);
-        }
+        keys: impl Iterator<Item = Key>,
+    ) -> Result<Vec<u8>, LoadFailure> {
         let mut bytes = Vec::new();
-        for &number in &entry.chunks {
-            let chunk = self.get(number).await?;
-            let chunk = chunk.ok_or_else(|| LoadFailure::Missing(self.owner.chunk_key(number)))?;
+        for key in keys {
+            let chunk = self.get(&key).await?.ok_or(LoadFailure::Missing(key))?;
             let data = chunk["data"][DATA_KEY].as_str().and_then(secret::decode);
             bytes.extend(data.ok_or(Unreadable::Damaged)?);
         }
-        Ok(archive::unpack(&bytes, &entry.hash)?)
+        Ok(bytes)
     }
 
-    pub async fn delete(&self, number: u32) -> Result<(), ApiError> {
+    /// The Secrets that a history names, in all Namespaces.
+    pub fn keys(&self, history: &History) -> BTreeSet<Key> {
+        let chunks = history.chunks().into_iter();
+        let copies = history.copies().into_iter();
+        let copies = copies.map(|(namespace, number)| self.owner.copy_key(&namespace, number));
+        let chunks = chunks.map(|number| self.owner.chunk_key(number));
+        chunks.chain(copies).collect()
+    }
+
+    pub async fn delete(&self, key: &Key) -> Result<(), ApiError> {
         let api = apis::secrets();
-        if let Some(chunk) = self.get(number).await? {
+        if let Some(chunk) = self.get(key).await? {
             let live = Live::new(&api.kind, &chunk);
             self.cluster
                 .delete(&api, &live, Propagation::Background)
@@ -125,44 +103,77 @@ impl Chunks<'_> {
         Ok(())
     }
 
-    /// Every chunk of the set, or those of `known` if Secrets may not be listed.
     pub async fn all(&self, known: &BTreeSet<u32>) -> Result<Vec<Live>, ApiError> {
-        let api = apis::secrets();
-        let query = Query::all(&api, Some(&self.owner.namespace), Detail::Metadata)
-            .labelled(format!("{}={}", marks::HISTORY_OF, self.owner.id));
-        let mut found = match self.cluster.list(&query).await {
-            Err(error) if error.is_rbac_denial() => Vec::new(),
-            listed => {
-                return Ok(listed?
-                    .into_iter()
-                    .filter(|live| self.is_named(live))
-                    .collect());
+        let mut record = Record::default();
+        record
+            .history
+            .revisions
+            .push(crate::inventory::HistoryEntry {
+                chunks: known.iter().copied().collect(),
+                ..Default::default()
+            });
+        self.all_of(&record).await
+    }
+
+    /// Every chunk of the set. Where Secrets may not be listed, those that the record names.
+    pub async fn all_of(&self, record: &Record) -> Result<Vec<Live>, ApiError> {
+        if let Some(everywhere) = self.list(None).await? {
+            return Ok(everywhere);
+        }
+        let (known, home) = (self.keys(&record.history), &*self.owner.namespace);
+        let mut namespaces = BTreeSet::from_iter(known.iter().filter_map(Key::namespace));
+        namespaces.extend(record.namespaces.iter().map(String::as_str).chain([home]));
+        let mut found = Vec::new();
+        for namespace in namespaces {
+            if let Some(listed) = self.list(Some(namespace)).await? {
+                found.extend(listed);
+                continue;
             }
-        };
-        for &number in known {
-            let chunk = self.get(number).await?;
-            found.extend(chunk.map(|chunk| Live::new(&api.kind, &chunk)));
+            for key in known
+                .iter()
+                .filter(|key| key.namespace() == Some(namespace))
+            {
+                let chunk = match self.get(key).await {
+                    // Our Role goes with a Namespace that is deleted, and so do the copies.
+                    Err(error) if error.is_rbac_denial() && namespace != home => None,
+                    answer => answer?,
+                };
+                found.extend(chunk.map(|chunk| Live::new(&apis::secrets().kind, &chunk)));
+            }
         }
         Ok(found)
     }
 
-    /// A copy under another name has the label too, and is not ours to delete.
-    fn is_named(&self, live: &Live) -> bool {
-        let number = live
-            .key
-            .name()
-            .rsplit('.')
-            .next()
-            .and_then(|it| it.parse().ok());
-        number.is_some_and(|number| self.owner.chunk_key(number) == live.key)
+    /// `None` without the right.
+    async fn list(&self, namespace: Option<&str>) -> Result<Option<Vec<Live>>, ApiError> {
+        let query = Query::all(&apis::secrets(), namespace, Detail::Metadata).labelled(format!(
+            "{}={}",
+            marks::HISTORY_OF,
+            self.owner.id
+        ));
+        match self.cluster.list(&query).await {
+            Err(error) if error.is_rbac_denial() => Ok(None),
+            listed => {
+                let ours = listed?.into_iter().filter(|live| self.is_named(&live.key));
+                Ok(Some(ours.collect()))
+            }
+        }
+    }
+
+    /// A backup under another name has the label too, and is not ours to delete.
+    fn is_named(&self, key: &Key) -> bool {
+        let number = key.name().rsplit('.').next().and_then(|it| it.parse().ok());
+        number
+            .zip(key.namespace())
+            .is_some_and(|(number, namespace)| {
+                *key == self.owner.chunk_key(number)
+                    || *key == self.owner.copy_key(namespace, number)
+            })
     }
 
     /// `None` also if a Secret has the name but is not a chunk of this set.
-    async fn get(&self, number: u32) -> Result<Option<Value>, ApiError> {
-        let found = self
-            .cluster
-            .get(&apis::secrets(), &self.owner.chunk_key(number))
-            .await?;
+    async fn get(&self, key: &Key) -> Result<Option<Value>, ApiError> {
+        let found = self.cluster.get(&apis::secrets(), key).await?;
         Ok(found.filter(|chunk| chunk["metadata"]["labels"][marks::HISTORY_OF] == self.owner.id))
     }
 }

@@ -40,6 +40,13 @@ pub struct HistoryEntry {
     /// The numbers of its Secrets, in order. There are none if it could not be stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chunks: Vec<u32>,
+    /// How many of its objects are stored without their Secret values. Early releases did not count.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outlines: Option<usize>,
+    /// By Namespace, the numbers of the Secrets there that hold those objects whole. Revisions share
+    /// them. Until an object changes, the live one is the only copy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copies: BTreeMap<String, Vec<u32>>,
     /// How often the set has come back to it, by a rollback or a retry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub returns: u32,
@@ -102,6 +109,26 @@ impl HistoryEntry {
     pub fn is_stored(&self) -> bool {
         !self.chunks.is_empty()
     }
+
+    /// A revision that has been ready stays so, even if a later return to it fails.
+    pub fn shown_state(&self) -> RevisionState {
+        match self.state {
+            RevisionState::Failed if self.was_ready => RevisionState::Ready,
+            state => state,
+        }
+    }
+
+    /// Whether the same objects fail for the same causes. Words with a digit do not count, because
+    /// times, ports and request ids differ at each try.
+    pub fn has_failures(&self, failures: &BTreeMap<Key, String>) -> bool {
+        fn cause<'a>((key, why): (&'a Key, &'a String)) -> (&'a Key, Vec<&'a str>) {
+            let words = why.split_whitespace();
+            let lasting = words.filter(|word| !word.contains(|it: char| it.is_ascii_digit()));
+            (key, lasting.collect())
+        }
+        let stored = self.failures.iter().map(cause);
+        stored.eq(failures.iter().map(cause))
+    }
 }
 
 impl History {
@@ -129,12 +156,15 @@ impl History {
         self.current().filter(|entry| entry.hash == hash)
     }
 
+    /// The newest revision, if a rollback has left it for other content.
     pub fn rejected(&self) -> Option<&HistoryEntry> {
-        self.revisions.last().filter(|_| self.rollback.is_some())
+        let newest = self.revisions.last();
+        newest.filter(|it| self.rollback.is_some() && self.current_with(&it.hash).is_none())
     }
 
+    /// Whether a rollback takes the place of the bundle with this hash. It may have the same hash.
     pub fn rejects(&self, hash: &str) -> bool {
-        self.rejected().is_some_and(|entry| entry.hash == hash)
+        self.rollback.is_some() && self.revisions.last().is_some_and(|it| it.hash == hash)
     }
 
     /// Whether a process with this bundle may write. If not, it has yet to follow a rollback or a retry.
@@ -168,6 +198,22 @@ impl History {
         free.take(count).collect()
     }
 
+    /// The Namespace and number of each Secret that holds copies.
+    pub fn copies(&self) -> BTreeSet<(String, u32)> {
+        let copies = self.revisions.iter().flat_map(|entry| &entry.copies);
+        copies
+            .flat_map(|(namespace, numbers)| numbers.iter().map(|it| (namespace.clone(), *it)))
+            .collect()
+    }
+
+    /// As [`Self::free_chunks`], for the copies in one Namespace.
+    pub fn free_copies(&self, namespace: &str, count: usize) -> Vec<u32> {
+        let entries = self.revisions.iter();
+        let used = BTreeSet::from_iter(entries.filter_map(|it| it.copies.get(namespace)).flatten());
+        let free = (0..).filter(|number| !used.contains(number));
+        free.take(count).collect()
+    }
+
     /// Keeps the newest `limit` revisions and the last that was ready, or with 0 only the newest.
     pub(super) fn trim(&mut self, limit: usize) {
         let mut entries = self.revisions.iter();
@@ -177,5 +223,22 @@ impl History {
         let oldest = oldest.map_or(0, |entry| entry.revision);
         self.revisions
             .retain(|entry| entry.revision >= oldest || Some(entry.revision) == last_ready);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_cause_is_another_failure_and_another_number_is_not() {
+        let failures = |why: &str| [(Key::parse("Secret/a/b").unwrap(), why.to_owned())].into();
+        let entry = HistoryEntry {
+            failures: failures("10.0.0.1:443 refused: it is being terminated"),
+            ..HistoryEntry::default()
+        };
+        assert!(entry.has_failures(&failures("10.0.0.2:443 refused: it is being terminated")));
+        assert!(!entry.has_failures(&failures("10.0.0.1:443 refused: it is forbidden")));
+        assert!(!entry.has_failures(&BTreeMap::new()));
     }
 }

@@ -71,6 +71,22 @@ impl Owner {
         Key::new(&"Secret".into(), Some(&self.namespace), &name)
     }
 
+    /// The key of one of the Secrets that hold earlier Secret values of another Namespace. Sets
+    /// with one name may meet there, so it names the set's own Namespace too.
+    pub fn copy_key(&self, namespace: &str, number: u32) -> Key {
+        let name = format!("{}.history.{}.{number}", self.record_name(), self.namespace);
+        Key::new(&"Secret".into(), Some(namespace), &name)
+    }
+
+    /// Whether `sync` wrote this under a [`Self::copy_key`] of any set.
+    pub fn is_copy(live: &Live) -> bool {
+        let parts = Vec::from_iter(live.key.name().split('.'));
+        let is_named = matches!(parts[..], [set, "history", _, number]
+            if set.starts_with("sync-") && number.parse::<u32>().is_ok());
+        let is_only_written = live.fields.is_some() && live.owner_mark.is_none() && !live.protected;
+        live.key.kind_str() == "Secret" && is_named && is_only_written
+    }
+
     pub fn lease_key(&self) -> Key {
         Key::new(
             &"Lease.coordination.k8s.io".into(),

@@ -2,7 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::object::{Live, NamespaceDefault, OwnerReference};
+use crate::{
+    inventory::Owner,
+    object::{Live, NamespaceDefault, OwnerReference},
+};
 
 /// The ownership graph around some deletes.
 #[derive(Default)]
@@ -79,6 +82,7 @@ impl Cascade {
                 ("PersistentVolumeClaim", _) if !live.allows_delete => true,
                 _ if live.terminating
                     || live.key.is_cluster_made()
+                    || Owner::is_copy(live)
                     || is_unclaimed_default(live, is_openshift)
                     || self.is_collected(&live.uid) =>
                 {

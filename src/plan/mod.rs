@@ -41,6 +41,7 @@ mod shared_field;
 pub mod shared_object;
 pub mod stale_versions;
 mod step;
+pub mod stuck_pod;
 pub mod teardown;
 #[cfg(test)]
 mod testing;

@@ -113,6 +113,9 @@ impl Grants {
                 let (namespace, name) = (right.namespace.as_deref(), right.name.as_deref());
                 grants.allow(namespace, &right.resource, name, right.verbs);
             }
+            if key.kind_str() == "StatefulSet.apps" {
+                grants.allow(namespace, "pods", None, &["list", "delete"]);
+            }
             if awaits_all || health::is_awaited(&object.key, object) {
                 grants.allow_health_checks(&object.key, resource);
             }
@@ -161,9 +164,9 @@ impl Grants {
         }
     }
 
-    /// The first `count` Secrets of the history, by name.
-    pub fn allow_history(&mut self, owner: &Owner, count: usize) {
-        for chunk in (0..).take(count).map(|number| owner.chunk_key(number)) {
+    /// Secrets of the history, by name.
+    pub fn allow_history(&mut self, chunks: impl Iterator<Item = Key>) {
+        for chunk in chunks {
             let verbs = ["get", "create", "patch", "delete"];
             self.allow(chunk.namespace(), "secrets", Some(chunk.name()), &verbs);
         }
@@ -213,7 +216,12 @@ impl Grants {
             self.allow(namespace, "serviceaccounts", None, &["list"]);
         }
         if usage::is_needed_to_start(key) {
-            for resource in POD_OWNERS.iter().chain(&["replicationcontrollers"]) {
+            let others = [
+                "replicationcontrollers",
+                "rollouts.argoproj.io",
+                "deploymentconfigs.apps.openshift.io",
+            ];
+            for resource in POD_OWNERS.iter().chain(&others) {
                 self.allow(namespace, resource, None, &["list"]);
             }
             self.allow(namespace, "controllerrevisions.apps", None, &["get"]);
@@ -271,17 +279,12 @@ impl Grants {
 
     /// Roles called `name`, their Namespaces, and their bindings to a ServiceAccount.
     pub fn to_objects(&self, name: &str, account_namespace: &str, account: &str) -> Vec<Value> {
-        let namespace =
-            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let scopes = self.verbs.keys().map(|scope| (scope, self.rules(scope)));
         let roles = Vec::from_iter(scopes.filter(|(_, rules)| !rules.is_empty()));
-        // A Role cannot be created before its Namespace. Kubernetes makes its own ones.
-        let built_in = ["default", "kube-system", "kube-public", "kube-node-lease"];
-        let may_be_absent = |name: &&String| !built_in.contains(&name.as_str());
+        // A Role cannot be created before its Namespace.
         let with_roles = roles.iter().filter_map(|(scope, _)| scope.as_ref());
-        let namespaces =
-            BTreeSet::from_iter(with_roles.filter(may_be_absent).chain(&self.namespaces));
-        let mut objects = Vec::from_iter(namespaces.into_iter().map(namespace));
+        let namespaces = BTreeSet::from_iter(with_roles.chain(&self.namespaces));
+        let mut objects = Vec::from_iter(namespaces.into_iter().filter_map(|it| namespace(it)));
         for (scope, rules) in roles {
             let kind = if scope.is_some() {
                 "Role"
@@ -294,13 +297,7 @@ impl Grants {
             );
             objects
                 .push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
-            objects.push(json!({
-                "apiVersion": format!("{RBAC}/v1"),
-                "kind": format!("{kind}Binding"),
-                "metadata": metadata,
-                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": account_namespace}],
-            }));
+            objects.push(binding(metadata, kind, name, (account_namespace, account)));
         }
         objects
     }
@@ -339,4 +336,29 @@ impl Grants {
         };
         merged.into_iter().map(rule).collect()
     }
+}
+
+/// In place of the narrowest roles. A binding's role cannot change, so this one has a name of its own.
+pub fn cluster_admin(owner: &Owner, account: &str) -> Vec<Value> {
+    let metadata = json!({"name": format!("{}:cluster-admin", owner.role_name())});
+    let account = (&*owner.namespace, account);
+    let binding = binding(metadata, "ClusterRole", "cluster-admin", account);
+    Vec::from_iter(namespace(&owner.namespace).into_iter().chain([binding]))
+}
+
+/// `None` for those that Kubernetes makes itself.
+fn namespace(name: &str) -> Option<Value> {
+    let built_in = ["default", "kube-system", "kube-public", "kube-node-lease"];
+    (!built_in.contains(&name))
+        .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+}
+
+fn binding(metadata: Value, kind: &str, role: &str, (namespace, account): (&str, &str)) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": format!("{kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+    })
 }

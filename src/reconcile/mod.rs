@@ -31,6 +31,8 @@ mod executor;
 
 mod causes;
 mod inspector;
+mod stuck_pods;
+
 mod scheduler;
 
 mod engine;

@@ -22,6 +22,7 @@ use super::{
     pass_state::PassState,
     readiness::Readiness,
     record_store::RecordStore,
+    stuck_pods::StuckPods,
     triggers::Triggers,
     verdicts::Verdicts,
 };
@@ -175,7 +176,13 @@ impl Scheduler {
     }
 
     async fn watch(&self) -> ! {
+        let stuck_pods = StuckPods {
+            cluster: &self.cluster,
+            records: &self.records,
+            verdicts: &self.verdicts,
+        };
         tokio::select! {
+            never = Box::pin(stuck_pods.run()) => never,
             never = self.run_repairs() => never,
             never = self.run_checks() => never,
         }

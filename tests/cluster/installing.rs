@@ -35,7 +35,8 @@ fn one_apply_installs_the_pod_and_the_hub_on_an_empty_cluster() {
         ])
     );
     let mut kubectl = plane.admin.tool("kubectl");
-    let other_set = print(&["--name", "other"]).exits(0).stdout;
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/data");
+    let other_set = print(&["--name", "other", "-f", example]).exits(0).stdout;
     run_with_input(kubectl.args(["apply", "-f", "-"]), other_set)
         .exits(1)
         .says("immutable");

@@ -97,3 +97,81 @@ fn the_roles_suffice_for_policies_with_parameters_and_for_aggregated_roles() {
     let may_read = run(kubectl.args(["auth", "can-i", "get", "secrets/other", "-n", &s.namespace]));
     assert_eq!(may_read.stdout.trim(), "no");
 }
+
+#[test]
+fn a_missing_right_comes_with_the_command_that_grants_it() {
+    let mut s = Scenario::shared();
+    s.add(config_map("settings", "1"));
+    run_with_printed_roles(&mut s);
+    s.sync();
+
+    let refused = s.add(service("new")).try_sync(&[]).exits(1).stdout;
+
+    let (_, advice) = refused
+        .split_once("run as an administrator: kubectl sync ")
+        .unwrap();
+    let (arguments, _) = advice.split_once(" | kubectl apply -f -").unwrap();
+    let mut print = sync(&Vec::from_iter(arguments.split(' ')));
+    let roles = run(print.arg("--kubeconfig").arg(s.plane.admin.kubeconfig())).exits(0);
+    let mut kubectl = s.plane.admin.tool("kubectl");
+    run_with_input(kubectl.args(["apply", "-f", "-"]), roles.stdout).exits(0);
+    eventually("the roles are in force", || {
+        s.try_sync(&[]).status.success()
+    });
+}
+
+#[test]
+fn the_status_follows_the_cause_when_the_roles_went_with_a_namespace() {
+    let mut s = Scenario::shared();
+    let team = s.unique("team");
+    let held = config_map("held", "1").with("/metadata/finalizers", ["example.test/hold"]);
+    s.add(config_map("stays", "1"))
+        .release([namespace(&team), config_map("a", "1").in_namespace(&team)]);
+    run_with_printed_roles(&mut s);
+    let pod = s.daemon(&["--leader-elect"]);
+    pod.wait_until_idle();
+    s.identity = s.plane.new_user();
+    let held = s.cluster.create(held.in_namespace(&team));
+    s.cluster.delete(&format!("Namespace/{team}"));
+    s.add(config_map("stays", "2"));
+    s.wait_for_cause(&["revision 2", &format!("ConfigMap/{team}/a")]);
+
+    s.cluster
+        .patch(&held.key(), json!({"metadata": {"finalizers": null}}));
+
+    eventually("only the right is missing", || {
+        let run = s.ask(&["status"]);
+        let is_current = run.mentions("--print-rbac --upgrade") && !run.mentions("terminat");
+        is_current.then_some(()).ok_or(run)
+    });
+}
+
+#[test]
+fn cluster_admin_needs_no_second_visit_and_restores_a_pruned_namespace() {
+    let mut s = Scenario::shared();
+    let team = s.unique("team");
+    s.add(config_map("stays", "1"));
+    let install = ["--print-install", "--image", SYNC_IMAGE, "--cluster-admin"];
+    let mut kubectl = s.plane.admin.tool("kubectl");
+    let printed = s.run(&install).exits(0).stdout;
+    run_with_input(kubectl.args(["apply", "-f", "-"]), printed).exits(0);
+    let container = s
+        .cluster
+        .get("Deployment.apps/sync")
+        .pointer(CONTAINER)
+        .cloned();
+    assert!(!container.unwrap().to_string().contains("cluster-admin"));
+    s.cluster.delete("Deployment.apps/sync");
+    s.identity = s.plane.service_account(&s.namespace, "sync");
+    eventually("the role is in force", || s.try_sync(&[]).status.success());
+    let web = service("web").in_namespace(&team);
+    s.release([namespace(&team), web.clone()])
+        .sync_with(&["--wait"]);
+    s.release([]).sync();
+    s.cluster.wait_until_gone(&format!("Namespace/{team}"));
+
+    s.ask(&["rollback", "--wait"]).exits(0);
+
+    assert!(s.cluster.exists(&web.key()));
+    s.run(&["--run-once", "--cluster-admin"]).exits(2);
+}

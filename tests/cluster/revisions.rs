@@ -142,11 +142,8 @@ fn another_secret_with_a_chunks_name_is_neither_overwritten_nor_deleted() {
 }
 
 #[test]
-fn a_secret_of_another_namespace_is_stored_only_on_request() {
-    for (flags, state, value) in [
-        (&[][..], "skipped", "bmV3"),
-        (&["--history-secrets"], "changed", "b2xk"),
-    ] {
+fn a_secret_of_another_namespace_comes_back_with_its_checksum() {
+    for flags in [&[][..], &["--history-secrets"]] {
         let s = Scenario::shared();
         let far = s.unique("far");
         let web = deployment("web")
@@ -178,12 +175,13 @@ fn a_secret_of_another_namespace_is_stored_only_on_request() {
             .exits(0)
             .report();
 
-        report.shows(state, &login).shows("changed", "Secret/near");
-        assert_eq!(s.cluster.get(&login)["data"]["key"], value);
-        assert_eq!(checksum(), checksums[usize::from(flags.is_empty())]);
-        if flags.is_empty() {
-            report.explains(state, &login, "no copy");
-        }
+        report
+            .shows("changed", &login)
+            .shows("changed", "Secret/near");
+        assert_eq!(s.cluster.get(&login)["data"]["key"], "b2xk");
+        assert_eq!(checksum(), checksums[0]);
+        let secrets_there = s.cluster.in_namespace(&far).list("Secret");
+        assert_eq!(secrets_there.len(), 1 + usize::from(flags.is_empty()));
         s.ask(&["status"]).exits(0);
     }
 }

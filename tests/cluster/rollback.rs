@@ -1,6 +1,7 @@
 //! `sync rollback`, `sync retry` and `--rollback-on-failure`, with and without a pod.
 
 use crate::harness::*;
+use crate::rbac::run_with_printed_roles;
 
 const HOOK: &str = "helm.sh/hook";
 const AUTO: &str = "--rollback-on-failure";
@@ -317,6 +318,8 @@ fn a_retry_does_not_skip_a_secret_that_it_has_no_copy_of() {
     );
     s.try_sync(&[]).exits(1);
     s.treat_pods("check", Pods::Run);
+    let copy = format!("sync-{}.history.{}.0", s.name, s.namespace);
+    s.cluster.delete(&format!("Secret/{elsewhere}/{copy}"));
 
     s.ask(&["retry"]).exits(1).says("give the bundle with -f");
 
@@ -359,4 +362,108 @@ fn a_rollback_is_not_left_to_a_pod_that_was_killed() {
     s.ask(&["rollback"]).exits(0);
 
     assert_eq!(value(&s), "1");
+}
+
+#[test]
+fn a_rollback_to_the_current_hash_leaves_crds_alone_too() {
+    let s = Scenario::shared();
+    let widgets = crd(&s.group(), "Widget").labelled("version", "1");
+    s.release([config_map("settings", "1"), widgets.clone()])
+        .sync_with(&["--wait"]);
+    let upgraded = json!({"metadata": {"labels": {"version": "2"}}});
+    s.cluster.patch(&widgets.key(), upgraded);
+    s.cluster.delete("ConfigMap/settings");
+    let audit = s.audit();
+
+    let preview = s.ask(&["rollback", "1", "--diff", "-o", "json"]).exits(1);
+    let run = s.ask(&["rollback", "1", "--wait", "-o", "json"]).exits(0);
+
+    for report in [preview.report(), run.report()] {
+        report.shows("created", "ConfigMap/settings").explains(
+            "skipped",
+            &widgets.key(),
+            "a rollback leaves",
+        );
+    }
+    assert!(
+        audit
+            .writes()
+            .iter()
+            .all(|it| it.group != "apiextensions.k8s.io")
+    );
+    let status = s.ask(&["status", "-o", "json"]).exits(0).report();
+    assert_eq!(status.0["rejectedHash"], Value::Null);
+    s.sync().shows("changed", &widgets.key());
+    s.assert_settled();
+}
+
+#[test]
+fn a_pod_keeps_the_rules_of_a_rollback_to_an_earlier_revision_with_its_own_hash() {
+    let s = Scenario::shared();
+    let widgets = |version| crd(&s.group(), "Widget").labelled("version", version);
+    let check = job("check").annotated(HOOK, "pre-upgrade");
+    s.add_all([check, instant_hook("undo", "pre-rollback")]);
+    for version in ["1", "2"] {
+        s.release([config_map("settings", version), widgets(version)])
+            .sync_with(&["--wait"]);
+    }
+    s.treat_pods("check", Pods::Ignore);
+    s.release([config_map("settings", "1"), widgets("1")]);
+    let _pod = s.daemon(&["--leader-elect"]);
+    wait_for_revisions(&s, "1 ready, 2 ready, 3 progressing*");
+
+    s.ask(&["rollback", "1", "--wait", "--timeout", "30s"])
+        .exits(0);
+
+    assert_eq!(value(&s), "1");
+    assert!(s.cluster.exists("Job.batch/undo"));
+    assert_eq!(s.cluster.get(&widgets("2").key()).label("version"), "2");
+}
+
+#[test]
+fn a_stuck_pod_is_deleted_at_a_gate_but_not_in_a_preview_a_pause_or_without_the_right() {
+    let mut s = Scenario::shared();
+    let later = config_map("later", "1").annotated("syncpod.dev/wave", "1");
+    let db = |version| stateful_set("db").with("/spec/template/metadata/labels/version", version);
+    s.treat_pods("db", Pods::waiting("CrashLoopBackOff", ""));
+    s.release([db("1")]).sync();
+    let stuck = s.cluster.wait_for("Pod/db-0");
+    s.release([db("2"), later]);
+    run_with_printed_roles(&mut s);
+    let role = format!(
+        "Role.rbac.authorization.k8s.io/syncpod:{}:{}",
+        s.namespace, s.name
+    );
+    let printed = s.cluster.get(&role)["rules"].take();
+    let mut rules = printed.clone();
+    for rule in rules.as_array_mut().unwrap() {
+        if rule["resources"] == json!(["pods"]) {
+            rule["verbs"] = json!(["get", "list"]);
+        }
+    }
+    s.cluster.patch(&role, json!({"rules": rules}));
+    let is_there = |s: &Scenario| s.cluster.get("Pod/db-0").uid() == stuck.uid();
+    let command = format!("kubectl delete pod db-0 -n {}", s.namespace);
+
+    s.try_sync(&["--timeout", "10s"]).exits(1).says(&command);
+    s.cluster.patch(&role, json!({"rules": printed}));
+    s.run(&["--diff"]).exits(1);
+    s.cluster
+        .annotate(&s.record(), "syncpod.dev/paused", "true");
+    s.try_sync(&["--wait", "--timeout", "5s"]).exits(1);
+    assert!(is_there(&s));
+
+    s.cluster
+        .annotate(&s.record(), "syncpod.dev/paused", Value::Null);
+    let run = Process::spawn(&mut s.command(&["--run-once"]));
+    eventually("the pod is deleted", || {
+        run.stderr().contains("deleted Pod/")
+    });
+    eventually("it is gone", || {
+        s.cluster
+            .find("Pod/db-0")
+            .is_none_or(|it| it.uid() != stuck.uid())
+    });
+    s.treat_pods("db", Pods::Run);
+    run.wait().exits(0).says("created ConfigMap");
 }

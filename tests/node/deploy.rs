@@ -39,7 +39,8 @@ fn the_shipped_manifests_roll_out_the_embedded_bundle_with_the_printed_roles() {
     let s = Scenario::with_real_pods().in_namespace(EXAMPLE);
     load_example_images();
     let audit = s.plane.audit(&s.plane.service_account(EXAMPLE, "sync"));
-    let roles = run(&mut sync(&["--print-rbac"])).exits(0).stdout;
+    let mut print = sync(&["--print-rbac", "--kubeconfig"]);
+    let roles = run(print.arg(s.plane.admin.kubeconfig())).exits(0).stdout;
     let mut kubectl = s.plane.admin.tool("kubectl");
     run_with_input(kubectl.args(["apply", "-f", "-"]), roles).exits(0);
 

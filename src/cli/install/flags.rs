@@ -3,8 +3,9 @@
 use clap::{ArgMatches, Command, parser::ValueSource};
 
 /// These say what to print, or how this machine reaches a cluster.
-const LOCAL: [&str; 10] = [
+const LOCAL: [&str; 11] = [
     "print-install",
+    "cluster-admin",
     "image",
     "upgrade",
     "output",

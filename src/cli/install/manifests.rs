@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{flags::PodFlags, mounts::Mounts};
+use super::{existing::Destination, flags::PodFlags, mounts::Mounts};
 use crate::cli::{
     args::{Format, ServeArgs},
     exit::{Fatal, bad_input},
@@ -33,7 +33,7 @@ pub struct Installation<'a> {
 
 impl Installation<'_> {
     /// The objects go to standard output, and the commands that create its Secrets to the log.
-    pub fn print(mut self, format: Format) -> Result<(), Fatal> {
+    pub async fn print(mut self, format: Format, to: &Destination) -> Result<(), Fatal> {
         dns_label("--service-account", self.name).map_err(bad_input)?;
         if self.image.is_empty() || self.image.contains(char::is_whitespace) {
             return Err(bad_input(
@@ -64,7 +64,8 @@ impl Installation<'_> {
                 .chain(config_map)
                 .chain([deployment, service]),
         );
-        print_objects(format, &objects)?;
+        let account = Some(&*self.serve.service_account).filter(|_| self.flags.names_account);
+        print_objects(format, &to.spare(objects, account).await?)?;
         for command in mounts.commands() {
             tracing::info!("the pod waits for this Secret: {command}");
         }

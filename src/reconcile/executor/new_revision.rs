@@ -1,6 +1,6 @@
 //! Stores the desired bundle and adds it to the history, before any of it is applied.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::timeout;
@@ -8,14 +8,12 @@ use tokio::time::timeout;
 use super::context::StepContext;
 use crate::{
     cluster::Cause,
-    history::{self, Chunks, StoreError},
+    history::{self, CHUNK_TIMEOUT, Chunks, Copies, StoreError, Succession},
     inventory::{HistoryEntry, Record, RevisionState},
+    object::{Live, Object},
     plan::{DesiredBundle, HistoryPolicy, Observed, Plan, Provenance, new_revision},
     reconcile::config::Mode,
 };
-
-/// Trouble with Secrets must not hold up the release of other kinds.
-const CHUNK_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct NewRevision<'a> {
     context: &'a StepContext,
@@ -24,7 +22,11 @@ pub struct NewRevision<'a> {
     entry: HistoryEntry,
     /// The record as the pass found it.
     before: Record,
+    owned: Vec<Arc<Live>>,
     was_ready_before: bool,
+    /// The objects whose Secret values stay in their own Namespaces, once the bundle is packed.
+    outlined: Option<Vec<Arc<Object>>>,
+    copies: Copies,
 }
 
 impl<'a> NewRevision<'a> {
@@ -56,6 +58,9 @@ impl<'a> NewRevision<'a> {
             policy,
             entry,
             before: observed.record.clone(),
+            owned: observed.owned.clone(),
+            outlined: None,
+            copies: Copies::default(),
             was_ready_before: !is_pod
                 && !bundle.wait_all
                 && new_revision::finds_set_ready(observed),
@@ -63,21 +68,35 @@ impl<'a> NewRevision<'a> {
         })
     }
 
-    /// Writes the chunks. A revision that is not stored is released all the same, so this returns a note.
-    pub async fn store(&mut self, create_namespace: impl AsyncFn()) -> Option<String> {
+    /// Writes the chunks. A revision that is not stored is released all the same, so this returns notes.
+    pub async fn store(&mut self, create_namespace: impl AsyncFn()) -> Vec<String> {
         let mut stored = self.write_chunks().await;
         if matches!(&stored, Err(StoreError::Api(error)) if error.cause == Cause::NotFound) {
             create_namespace().await;
             stored = self.write_chunks().await;
         }
-        self.bundle.objects = Vec::new();
-        let error = stored.err()?;
+        if let Some(outlined) = self.outlined.take() {
+            let next = Succession {
+                record: &self.before,
+                owned: &self.owned,
+                objects: &self.bundle.objects,
+                outlined: &outlined,
+            };
+            self.copies = Box::pin(self.chunks().copy_values(&next)).await;
+            self.entry.outlines = Some(outlined.len());
+            self.entry.copies = std::mem::take(&mut self.copies.own);
+        }
+        (self.bundle.objects, self.owned) = (Vec::new(), Vec::new());
         let last = self.before.history.revisions.last();
-        let was_said =
-            matches!(error, StoreError::Denied(_)) && last.is_some_and(|it| !it.is_stored());
-        (!was_said).then(|| {
+        let was_said = |error: &StoreError| {
+            matches!(error, StoreError::Denied(_)) && last.is_some_and(|it| !it.is_stored())
+        };
+        let note = stored.err().filter(|it| !was_said(it)).map(|error| {
             format!("this revision is not stored, so no rollback can return to it: {error}")
-        })
+        });
+        note.into_iter()
+            .chain(self.copies.notes.drain(..))
+            .collect()
     }
 
     async fn write_chunks(&mut self) -> Result<(), StoreError> {
@@ -94,8 +113,9 @@ impl<'a> NewRevision<'a> {
         let packed =
             tokio::task::spawn_blocking(move || history::pack(&bundle, &owner, with_secrets));
         let packed = packed.await.map_err(io::Error::from)??;
-        let numbers = self.before.history.free_chunks(packed.len());
-        for (number, bytes) in numbers.iter().zip(packed) {
+        self.outlined = Some(packed.outlined);
+        let numbers = self.before.history.free_chunks(packed.chunks.len());
+        for (number, bytes) in numbers.iter().zip(packed.chunks) {
             let chunks = self.chunks();
             let written = timeout(CHUNK_TIMEOUT, chunks.write(*number, &bytes)).await;
             written.map_err(|_| StoreError::TimedOut)??;
@@ -113,6 +133,7 @@ impl<'a> NewRevision<'a> {
         if history.rollback.is_none() && history.current_with(&self.entry.hash).is_some() {
             return;
         }
+        self.copies.give_to_earlier(history);
         let progressing = history
             .current_mut()
             .filter(|it| it.state == RevisionState::Progressing);
@@ -125,11 +146,12 @@ impl<'a> NewRevision<'a> {
 
     /// A chunk that cannot be deleted is overwritten by a later revision.
     pub async fn delete_dropped_chunks(&self) {
-        let kept = self.context.records.read(|record| record.history.chunks());
+        let chunks = self.chunks();
+        let kept = self.context.records.read(|it| chunks.keys(&it.history));
         let Some(kept) = kept else { return };
         let delete = async {
-            for number in &self.before.history.chunks() - &kept {
-                if let Err(error) = self.chunks().delete(number).await {
+            for key in chunks.keys(&self.before.history).difference(&kept) {
+                if let Err(error) = chunks.delete(key).await {
                     tracing::debug!("cannot delete a part of an old revision: {error}");
                 }
             }
