@@ -21,8 +21,8 @@ use crate::{
 /// Printing needs no cluster, so one that does not answer must not hold it up.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A create ignores this `resourceVersion`, and an update is refused with these words. A number would
-/// make it a conflict, on which `kubectl apply --force` deletes the object.
+/// kubectl drops this `resourceVersion` from a create, and a patch is refused with these words. A number
+/// would make that a conflict, on which `kubectl apply --force` deletes the object.
 const ONLY_IF_ABSENT: &str = "it exists already and is left as it is";
 
 /// What is known of the cluster that the output is for.
@@ -95,7 +95,7 @@ impl Destination {
         }
         if !unchecked.is_empty() {
             tracing::info!(
-                "the cluster was not asked for {}; kubectl apply creates what is absent, and reports an error for what it leaves alone",
+                "the cluster was not asked for {}; kubectl apply without --server-side creates what is absent, and reports an error for what it leaves alone",
                 unchecked.join(", ")
             );
         }
