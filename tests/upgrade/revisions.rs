@@ -107,7 +107,9 @@ fn a_retry_and_a_rollback_apply_what_the_release_stored() {
         assert_eq!(checksum(), before);
 
         // That revision has another password, of which the release stored only a digest.
-        ledger(&["rollback", "2"]).says("Secret/ledger/login");
+        ledger(&["rollback", "2"])
+            .exits(1)
+            .says("Secret/ledger/login");
         assert_live(&plane, 2, 3);
         assert_eq!(checksum(), before);
 
@@ -142,6 +144,21 @@ fn a_pod_with_the_old_roles_releases_a_new_revision_and_follows_a_rollback_to_an
 
         run(&mut on_ledger(&plane.admin, &["rollback", "4"])).exits(0);
         wait_for_revision(4);
+        assert_live(&plane, 4, 3);
+    }
+}
+
+#[test]
+fn a_password_that_the_release_stored_only_as_a_digest_comes_back_after_the_next_change() {
+    for (release, set) in Release::all_with(LEDGER) {
+        let plane = restored(&release, &set);
+        let account = roles::install(&plane, &release.objects(&set.file("rbac.yaml")));
+        let args = ["--set=version=6", "--set=password=6", "--run-once"];
+        run(&mut set.command_as(&account, &args)).exits(0);
+        assert_live(&plane, 6, 6);
+
+        run(&mut on_ledger(&account, &["rollback", "4"])).exits(0);
+
         assert_live(&plane, 4, 3);
     }
 }

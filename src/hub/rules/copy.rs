@@ -220,6 +220,7 @@ fn refusal(copy: &Value) -> Option<&'static str> {
             || is_set(&claim["dataSourceRef"]["namespace"])
     };
     match copy["kind"].as_str() {
+        _ if strip::is_history(copy) => Some("a set's history is never sent"),
         _ if strip::is_token(copy) => Some("token Secrets are never sent"),
         Some("Service") if is_set(&copy["spec"]["externalIPs"]) => {
             Some("spec.externalIPs could capture the member's traffic; remove it")

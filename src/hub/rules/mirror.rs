@@ -24,7 +24,8 @@ pub fn is_copy(live: &Live) -> bool {
 
 /// The member Namespace that decides where the mirror goes; `None` if the object is never mirrored.
 pub fn source_namespace<'a>(live: &'a Live, object: &'a Value) -> Option<&'a str> {
-    if is_copy(live) || live.key.is_cluster_made() || strip::is_token(object) {
+    let is_private = strip::is_token(object) || strip::is_history(object);
+    if is_copy(live) || live.key.is_cluster_made() || is_private {
         return None;
     }
     live.key

@@ -117,6 +117,11 @@ pub fn is_token(object: &Value) -> bool {
             || object["type"] == "bootstrap.kubernetes.io/token")
 }
 
+/// A set's stored revisions hold the values of other Secrets, which the target may not select.
+pub fn is_history(object: &Value) -> bool {
+    object["kind"] == "Secret" && object["type"] == "syncpod.dev/revision"
+}
+
 /// Makes the desired object for the engine. A replica must equal its source, so it is `exclusive`,
 /// which removes fields that people add, and `recreate`, which handles changes to immutable fields.
 pub fn finish(value: &Value) -> Result<Object, ReplicaError> {
