@@ -12,7 +12,10 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustls::pki_types::DnsName;
 
 use crate::{
-    cluster::net::{BadProxy, Endpoint, NetError, Trust, Url, proxy_from_environment, send_alone},
+    cluster::{
+        key_files,
+        net::{BadProxy, Endpoint, NetError, Trust, Url, proxy_from_environment, send_alone},
+    },
     object::RouteUrl,
 };
 
@@ -33,6 +36,8 @@ pub struct BadCa {
 pub enum ProbeError {
     #[error("the system's certificate authorities cannot be loaded; give --router-ca")]
     NoRoots,
+    #[error(transparent)]
+    BadCa(#[from] BadCa),
     #[error("{0} is not a host name")]
     NotAHost(String),
     #[error("its path cannot be asked for: {0}")]
@@ -72,22 +77,15 @@ impl Router {
 #[derive(Default)]
 pub struct Prober {
     router: Router,
-    /// `None` stands for the system's authorities.
-    trust: Option<Trust>,
+    /// It is read for each probe. `None` stands for the system's authorities.
+    ca: Option<PathBuf>,
 }
 
 impl Prober {
     pub fn new(router: Router, ca: Option<&Path>) -> Result<Self, BadCa> {
-        let read = |file: &Path| {
-            let bad = |problem: String| BadCa {
-                file: file.into(),
-                problem,
-            };
-            let pem = std::fs::read(file).map_err(|error| bad(error.to_string()))?;
-            Trust::authority(&pem).map_err(|_| bad("it holds no certificate".into()))
-        };
-        let trust = ca.map(read).transpose()?;
-        Ok(Self { router, trust })
+        ca.map(read_authority).transpose()?;
+        let ca = ca.map(Into::into);
+        Ok(Self { router, ca })
     }
 
     /// Succeeds if the URL answers 200. With `path`, that is asked for instead of the Route's own.
@@ -118,9 +116,10 @@ impl Prober {
         let authority = router.as_deref().unwrap_or(&route.host);
         let url = Url::parse(&format!("{}://{authority}", route.scheme()))
             .ok_or_else(|| ProbeError::NotAHost(authority.into()))?;
-        let trust = match &self.trust {
+        let trust = match &self.ca {
+            Some(file) => Some(read_authority(file)?),
             None if route.has_tls => Some(Trust::system().map_err(|_| ProbeError::NoRoots)?),
-            trust => trust.clone(),
+            None => None,
         };
         Ok(Endpoint {
             proxy: match router {
@@ -132,6 +131,15 @@ impl Prober {
             server_name: Some(route.host.to_string()),
         })
     }
+}
+
+fn read_authority(file: &Path) -> Result<Trust, BadCa> {
+    let bad = |problem: String| BadCa {
+        file: file.into(),
+        problem,
+    };
+    let pem = key_files::read(file).map_err(|error| bad(error.to_string()))?;
+    Trust::authority(&pem).map_err(|_| bad("it holds no certificate".into()))
 }
 
 #[cfg(test)]

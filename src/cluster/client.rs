@@ -9,15 +9,26 @@ use serde_json::Value;
 use super::{
     Fence,
     auth::Authenticator,
+    config::FoundConfig,
     connect::{Config, ConnectError, Origin},
+    follow::Follower,
     kubeconfig::Kubeconfig,
     lane::{Lane, Lanes},
-    net::Pool,
+    net::{Budget, Pool},
     sentinel::Sentinel,
     stores::Stores,
     throttle::Throttle,
 };
 use crate::object::{Kind, Object, fields::MANAGER, secret::Redactor};
+
+/// Each answer or watch event may take this much memory. etcd stores no object over 1.5 MiB by default.
+const ANSWER_BYTES: usize = 4 << 20;
+/// What all answers of one server may take beyond that, together.
+const SHARED_ANSWER_BYTES: usize = 64 << 20;
+/// The bound on all pages of one list...
+const LIST_BYTES: u64 = 8 << 30;
+/// ...and on those of a hub's member, which shares its process with other members.
+const MEMBER_LIST_BYTES: u64 = 256 << 20;
 
 /// A handle on one API server. Clones share its connections and its bound on concurrency.
 #[derive(Clone)]
@@ -40,6 +51,10 @@ pub(super) struct Connection {
     pub(super) headers: HeaderMap,
     pub(super) authenticator: Arc<Authenticator>,
     pub(super) pool: Arc<Pool>,
+    /// `None` for a kubeconfig that is not in files.
+    pub(super) follower: Option<Mutex<Follower>>,
+    pub(super) budget: Budget,
+    pub(super) list_bytes: u64,
     pub(super) sentinel: Sentinel,
     pub(super) throttle: Throttle,
     pub(super) lanes: Lanes,
@@ -68,7 +83,16 @@ pub type RequestObserver = Arc<dyn Fn(&str, Option<u16>) + Send + Sync>;
 
 impl Cluster {
     /// Gets the first credentials, which may run an exec plugin. It sends the server nothing yet.
-    pub async fn new(config: Config, settings: &Settings) -> Result<Self, ConnectError> {
+    pub async fn new(found: FoundConfig, settings: &Settings) -> Result<Self, ConnectError> {
+        Self::start(found.config, Some(found.follower), LIST_BYTES, settings).await
+    }
+
+    async fn start(
+        config: Config,
+        follower: Option<Follower>,
+        list_bytes: u64,
+        settings: &Settings,
+    ) -> Result<Self, ConnectError> {
         let authenticator = Authenticator::start(config.source)
             .await
             .map_err(|error| config.origin.error(error))?;
@@ -77,6 +101,9 @@ impl Cluster {
             headers: config.headers,
             authenticator,
             pool: Pool::new(config.endpoint),
+            follower: follower.map(Mutex::new),
+            budget: Budget::new(ANSWER_BYTES, SHARED_ANSWER_BYTES),
+            list_bytes,
             sentinel: Sentinel::default(),
             throttle: Throttle::new(settings.concurrency),
             lanes: Lanes::default(),
@@ -103,7 +130,8 @@ impl Cluster {
         kubeconfig: Kubeconfig,
         settings: &Settings,
     ) -> Result<Self, ConnectError> {
-        Self::new(Config::select(&kubeconfig, None, Origin::Memory)?, settings).await
+        let config = Config::select(&kubeconfig, None, Origin::Memory)?;
+        Self::start(config, None, MEMBER_LIST_BYTES, settings).await
     }
 
     /// The API server's URL, without credentials.

@@ -1,18 +1,22 @@
 //! Finds the cluster and our credentials, in kubectl's order.
 
-use std::{
-    env, io,
-    path::{Path, PathBuf},
-};
+use std::{env, path::Path};
 
 use serde_json::json;
 
 use super::{
     connect::{Config, ConnectError, Origin},
+    follow::Follower,
     kubeconfig::{Kubeconfig, KubeconfigError},
 };
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// What [`find_config`] found.
+pub struct FoundConfig {
+    pub(super) config: Config,
+    pub(super) follower: Follower,
+}
 
 pub fn in_pod() -> bool {
     env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
@@ -22,7 +26,10 @@ pub fn in_pod() -> bool {
 ///
 /// client-go also falls back to the service account when a kubeconfig that was named selects no
 /// cluster. Here that is an error, so that a typo cannot send writes to the pod's own cluster.
-pub fn find_config(path: Option<&Path>, context: Option<&str>) -> Result<Config, ConnectError> {
+pub fn find_config(
+    path: Option<&Path>,
+    context: Option<&str>,
+) -> Result<FoundConfig, ConnectError> {
     let list = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let is_named = path.is_some() || list.is_some() || context.is_some();
     let (name, files) = match (path, list) {
@@ -36,36 +43,26 @@ pub fn find_config(path: Option<&Path>, context: Option<&str>) -> Result<Config,
             Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
         ),
     };
-    let merged = read_merged(&files).map_err(|(file, error)| match files.len() {
+    let merged = Kubeconfig::read_merged(&files).map_err(|(file, error)| match files.len() {
         1 => Origin::Files(name.clone()).error(error),
         _ => Origin::Files(file.display().to_string()).error(error),
     })?;
     let selects_nothing = merged
         .as_ref()
         .is_none_or(|merged| merged.current_context.is_none());
-    if !is_named && selects_nothing && in_pod() {
+    let (kubeconfig, files, origin) = if !is_named && selects_nothing && in_pod() {
         let variable = |name: &str| env::var(name).ok();
         let account = service_account(Path::new(ACCOUNT_FOLDER), variable);
         let account = account.map_err(|error| Origin::Pod.error(error))?;
-        return Config::select(&account, None, Origin::Pod);
-    }
-    match merged {
-        Some(merged) => Config::select(&merged, context, Origin::Files(name)),
-        None => Err(Origin::Files(name).error("there is no such file")),
-    }
-}
-
-/// Files that do not exist are skipped. `None` if none does.
-fn read_merged(files: &[PathBuf]) -> Result<Option<Kubeconfig>, (&Path, KubeconfigError)> {
-    let mut merged: Option<Kubeconfig> = None;
-    for file in files {
-        match Kubeconfig::read(file) {
-            Ok(next) => merged.get_or_insert_default().merge(next),
-            Err(KubeconfigError::Unreadable(error)) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err((file, error)),
-        }
-    }
-    Ok(merged)
+        (account, Vec::new(), Origin::Pod)
+    } else {
+        let origin = Origin::Files(name);
+        let merged = merged.ok_or_else(|| origin.error("there is no such file"))?;
+        (merged, files, origin)
+    };
+    let config = Config::select(&kubeconfig, context, origin)?;
+    let follower = Follower::new(&config, files, kubeconfig, context);
+    Ok(FoundConfig { config, follower })
 }
 
 /// The kubeconfig that a pod's environment amounts to. The kubelet replaces the token in its file.

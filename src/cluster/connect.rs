@@ -27,6 +27,7 @@ pub enum ConnectError {
 }
 
 /// Where a kubeconfig came from.
+#[derive(Clone)]
 pub(super) enum Origin {
     /// The path, or the list of paths, as the user would write it.
     Files(String),
@@ -142,7 +143,8 @@ fn endpoint(cluster: &Entry) -> Result<(Endpoint, Option<Vec<u8>>), KubeconfigEr
         }
         Some(pem) => Some(Trust::authority(pem)?),
         None if is_insecure => Some(Trust::any_server()),
-        None => Some(Trust::system()?),
+        // They are only checked here. Each dial takes them as they are then.
+        None => Trust::system().map(|_| None)?,
     };
     let endpoint = Endpoint {
         url,

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    fmt, fs, io,
+    fmt, io,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +11,10 @@ use base64::prelude::*;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::net::{BadProxy, TlsError};
+use super::{
+    key_files,
+    net::{BadProxy, TlsError},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
@@ -84,13 +87,27 @@ pub struct Entry {
 
 impl Kubeconfig {
     pub fn read(file: &Path) -> Result<Self, KubeconfigError> {
-        let text = fs::read(file).map_err(KubeconfigError::Unreadable)?;
+        let text = key_files::read(file).map_err(KubeconfigError::Unreadable)?;
         let mut config = Self::parse(&text)?;
         let file = std::path::absolute(file).map_err(KubeconfigError::Unreadable)?;
         for entry in config.entries.values_mut() {
             entry.file = Some(file.clone());
         }
         Ok(config)
+    }
+
+    /// Files that do not exist are skipped. `None` if none does.
+    pub(super) fn read_merged(files: &[PathBuf]) -> Result<Option<Self>, (&Path, KubeconfigError)> {
+        let mut merged: Option<Self> = None;
+        for file in files {
+            match Self::read(file) {
+                Ok(next) => merged.get_or_insert_default().merge(next),
+                Err(KubeconfigError::Unreadable(error))
+                    if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err((file, error)),
+            }
+        }
+        Ok(merged)
     }
 
     pub fn parse(text: &[u8]) -> Result<Self, KubeconfigError> {
@@ -130,7 +147,7 @@ impl Kubeconfig {
     }
 
     /// The first file to name an entry gives all of its fields, and the first to set a current context wins.
-    pub(super) fn merge(&mut self, later: Self) {
+    fn merge(&mut self, later: Self) {
         self.current_context = self.current_context.take().or(later.current_context);
         for (key, entry) in later.entries {
             self.entries.entry(key).or_insert(entry);
@@ -249,7 +266,7 @@ impl Pem {
 }
 
 pub(super) fn read_field(field: &'static str, path: &Path) -> Result<Vec<u8>, KubeconfigError> {
-    fs::read(path).map_err(|error| KubeconfigError::UnreadableField {
+    key_files::read(path).map_err(|error| KubeconfigError::UnreadableField {
         field,
         path: path.into(),
         error,

@@ -11,6 +11,8 @@ mod discovery;
 mod error;
 mod etcd_history;
 mod fence;
+mod follow;
+pub mod key_files;
 mod kubeconfig;
 mod lane;
 mod lease;

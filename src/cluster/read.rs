@@ -7,10 +7,18 @@ use super::{
     ApiError, Cause, Cluster, Detail, Query,
     depth::decode_leniently,
     request::{Request, collection_url, decode, object_url},
+    transport::too_large,
 };
 use crate::object::{Api, Key, Live, apis};
 
-const PAGE_SIZE: &str = "500";
+const PAGE_SIZE: usize = 500;
+/// A page that is too large is asked for again with this many times fewer objects.
+const PAGE_SHRINK: usize = 16;
+/// After a page under this size, the next may have twice the objects, up to [`PAGE_SIZE`].
+const SMALL_PAGE_BYTES: usize = 2 << 20;
+/// What a page and an object count beside their bytes, so that a list of empty ones ends too.
+const PAGE_WEIGHT: usize = 16 << 10;
+const OBJECT_WEIGHT: usize = 512;
 const LOG_BYTES: usize = 256 << 10;
 
 /// `metadata_only` is the media type that asks for this verb's answer without the objects' bodies.
@@ -114,17 +122,29 @@ impl Cluster {
         }
         let cluster = self.listing(&query.api.kind);
         let mut next = String::new();
+        let (mut size, mut bytes_left) = (PAGE_SIZE, self.connection.list_bytes);
         loop {
-            let bytes = cluster
-                .send(
-                    &list_request(query)
-                        .with("limit", PAGE_SIZE)
-                        .with("continue", &next),
-                )
-                .await?;
+            let request = list_request(query)
+                .with("limit", &size.to_string())
+                .with("continue", &next);
+            let Some(bytes) = cluster.send_within_budget(&request).await? else {
+                if size == 1 {
+                    return Err(too_large("a page of a list"));
+                }
+                size = (size / PAGE_SHRINK).max(1);
+                continue;
+            };
+            if bytes.len() < SMALL_PAGE_BYTES {
+                size = PAGE_SIZE.min(size * 2);
+            }
             let page: ListPage =
                 serde_json::from_slice(&bytes).map_err(|error| ApiError::undecodable(&error))?;
-            for item in page.items.unwrap_or_default() {
+            let items = page.items.unwrap_or_default();
+            let weight = bytes.len() + PAGE_WEIGHT + items.len() * OBJECT_WEIGHT;
+            bytes_left = bytes_left
+                .checked_sub(weight as u64)
+                .ok_or_else(|| too_large("a list"))?;
+            for item in items {
                 each(decode_leniently(item.get().as_bytes())?);
             }
             let field = |name: &str| page.metadata[name].as_str().unwrap_or_default().to_owned();

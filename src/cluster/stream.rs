@@ -105,7 +105,7 @@ impl Cluster {
             let mut outgoing = self.outgoing(request, credentials.authorization.as_ref())?;
             outgoing.headers_mut().extend(headers);
             let response = send_alone(
-                connection.pool.endpoint(),
+                &connection.pool.endpoint(),
                 credentials.certificate.as_ref(),
                 outgoing,
             )

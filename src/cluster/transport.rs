@@ -24,8 +24,24 @@ const UNQUEUED_TIMEOUT: Duration = Duration::from_secs(5);
 const RESENDS: u32 = 5;
 const WARNINGS_REMEMBERED: usize = 1000;
 
+pub(super) fn too_large(what: &str) -> ApiError {
+    let message = format!(
+        "the API server sent {what} that is larger than the limit; check the server and any proxy before it"
+    );
+    ApiError::new(Cause::Busy, message)
+}
+
 impl Cluster {
     pub(super) async fn send(&self, request: &Request) -> Result<Bytes, ApiError> {
+        let answer = self.send_within_budget(request).await?;
+        answer.ok_or_else(|| too_large("an answer"))
+    }
+
+    /// `None` if the answer is too large.
+    pub(super) async fn send_within_budget(
+        &self,
+        request: &Request,
+    ) -> Result<Option<Bytes>, ApiError> {
         let mut deadline = None;
         let mut attempt = 0;
         let shared = &self.connection.throttle;
@@ -52,11 +68,11 @@ impl Cluster {
                 ATTEMPT_TIMEOUT
             });
             let exchange = async {
-                self.open(request)
-                    .await?
-                    .collect_bytes()
-                    .await
-                    .map_err(|error| self.unreachable(&error))
+                let body = self.open(request).await?;
+                match body.collect_bytes(&self.connection.budget).await {
+                    Err(NetError::TooLarge) => Ok(None),
+                    read => read.map(Some).map_err(|error| self.unreachable(&error)),
+                }
             };
             let result = timeout(
                 attempt_timeout,
@@ -110,7 +126,13 @@ impl Cluster {
     }
 
     pub(super) async fn credentials(&self) -> Result<Arc<Credentials>, ApiError> {
-        let credentials = self.connection.authenticator.credentials().await;
+        let connection = &*self.connection;
+        if let Some(follower) = &connection.follower {
+            follower
+                .lock()
+                .update(&connection.pool, &connection.authenticator);
+        }
+        let credentials = connection.authenticator.credentials().await;
         credentials.map_err(|error| ApiError::new(Cause::Unauthorized, error.to_string()))
     }
 
@@ -199,7 +221,7 @@ impl Cluster {
             .and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
         let body = response
             .into_body()
-            .collect_bytes()
+            .collect_bytes(&self.connection.budget)
             .await
             .unwrap_or_default();
         let mut error = ApiError::from_status(code, &decode(&body).unwrap_or_default());

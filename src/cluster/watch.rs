@@ -11,6 +11,7 @@ use super::{
     depth::decode_leniently,
     net::{Body, NetError},
     read::collection_request,
+    transport::too_large,
 };
 use crate::object::Live;
 
@@ -95,7 +96,7 @@ impl Cluster {
         mut each: impl FnMut(WatchEvent),
     ) -> Result<WatchEnd, ApiError> {
         let mut deadline = term.end + WATCH_GRACE;
-        let mut buffer = Vec::new();
+        let mut buffer = self.connection.budget.buffer();
         while let Ok(chunk) = timeout_at(deadline, body.chunk()).await {
             let is_old = term.start.elapsed().as_secs() > *SHORT_SECONDS.end();
             let data = match chunk {
@@ -110,9 +111,9 @@ impl Cluster {
             // Data extends the deadline: a watch that is still replaying a backlog has not hung.
             deadline = deadline.max(Instant::now() + WATCH_GRACE);
             for part in data.split_inclusive(|byte| *byte == b'\n') {
-                buffer.extend_from_slice(part);
+                buffer.push(part).map_err(|_| too_large("a watch event"))?;
                 if part.ends_with(b"\n") {
-                    each(decode_event(query, &std::mem::take(&mut buffer))?);
+                    each(decode_event(query, &buffer.take())?);
                 }
             }
         }

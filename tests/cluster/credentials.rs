@@ -232,3 +232,24 @@ fn an_expired_oidc_token_is_refreshed_and_stored_for_kubectl() {
     assert_eq!(stored, config("second").with(&id_token, &b.account.token));
     b.assert_refused(config("revoked"), "the issuer answered 400");
 }
+
+#[test]
+fn no_oidc_token_is_sent_without_tls() {
+    let b = Bench::new();
+    let (secure, plain) = (Mock::https(&[]), Mock::http());
+    let answer = json!({"token_endpoint": plain.url() + "/token", "id_token": b.account.token});
+    for issuer in [&secure, &plain] {
+        let answer = answer.to_string();
+        issuer.answer(move |_| (200, answer.clone()));
+    }
+    for issuer in [&secure, &plain] {
+        let config = b.with_user(json!({"auth-provider": {"name": "oidc", "config": {
+            "idp-issuer-url": issuer.url(), "idp-certificate-authority": secure.ca_file(),
+            "client-id": "sync", "refresh-token": "first",
+        }}}));
+        run(&mut b.sync(b.write("config", config)))
+            .exits(2)
+            .says("has no TLS");
+    }
+    assert_eq!(plain.requests().len(), 0);
+}

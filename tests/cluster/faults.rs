@@ -151,3 +151,101 @@ fn closed_output_neither_panics_nor_stops_the_pass() {
     assert_eq!(status.unwrap().code(), Some(0));
     s.assert_settled();
 }
+
+fn peak_mebibytes(process: &Process) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|it| it.starts_with("VmHWM")).unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<u64>()
+        .unwrap()
+        >> 10
+}
+
+#[test]
+fn a_member_that_never_ends_its_answers_fails_only_its_own_link() {
+    let f = Fleet::private();
+    let hub = f.start_hub(&[]);
+    let (mut east, west) = (f.east(), f.west());
+    let proxy = east.proxy();
+    proxy.rule(|_| Fault::Endless(200));
+
+    east.push(sending(&["configmaps"]));
+    west.push(sending(&["configmaps"]));
+    f.hub.create(config_map("down", "1"));
+
+    west.wait_until_ready().wait_for_value("down", "1");
+    eventually("the target says why", || {
+        east.target()["status"]
+            .to_string()
+            .contains("larger than the limit")
+    });
+    assert!(peak_mebibytes(&hub.process) < 200);
+    proxy.pass_all();
+    east.wait_until_ready().wait_for_value("down", "1");
+}
+
+#[test]
+fn an_endless_watch_event_list_or_error_is_cut_off() {
+    for (verb, code, words) in [
+        ("watch", 200, "a watch event that is larger"),
+        ("list", 200, "a list that is larger"),
+        ("list", 403, "HTTP 403"),
+    ] {
+        let mut s = Scenario::shared();
+        let proxy = s.proxy();
+        proxy.rule(move |request| {
+            match request.path().ends_with("/services") && request.is_watch() == (verb == "watch") {
+                true => Fault::Endless(code),
+                false => Fault::Pass,
+            }
+        });
+        let pod = s.add(service("web")).daemon(&[]);
+
+        eventually(&format!("the pod says {words:?}"), || {
+            (pod.log() + &pod.get("/status").1).contains(words)
+        });
+        assert!(peak_mebibytes(&pod.process) < 200, "{words}");
+    }
+}
+
+#[test]
+fn a_list_whose_pages_are_too_large_is_read_in_smaller_ones() {
+    let mut s = Scenario::shared();
+    s.add_all((0..3).map(|number| service(&format!("s{number}"))))
+        .sync();
+    let proxy = s.proxy();
+    proxy.rule(|request| {
+        let is_large = request.query("limit").is_some_and(|it| it.len() > 1);
+        match request.path().ends_with("/services") && is_large {
+            true => Fault::Endless(200),
+            false => Fault::Pass,
+        }
+    });
+
+    s.remove("Service/s2").sync().shows("deleted", "Service/s2");
+
+    s.assert_settled();
+}
+
+#[test]
+fn a_members_list_that_always_has_another_page_is_cut_off() {
+    let f = Fleet::shared();
+    let mut east = f.east();
+    let page = json!({"metadata": {"continue": "more"}, "items": vec![json!({}); 20_000]});
+    let proxy = east.proxy();
+    proxy.rule(move |request| match request.path() {
+        "/api/v1/configmaps" => Fault::Answer(200, page.clone()),
+        _ => Fault::Pass,
+    });
+    f.hub.create(config_map("down", "1"));
+
+    east.push(sending(&["configmaps"]));
+
+    eventually("the target says why", || {
+        east.target()["status"]
+            .to_string()
+            .contains("a list that is larger")
+    });
+}

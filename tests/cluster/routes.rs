@@ -199,3 +199,14 @@ fn each_route_is_probed_as_it_is_served_by_a_router_with_a_self_signed_certifica
     assert_eq!(probed(&plain), ["b.apps.example.test/shop"]);
     s.assert_settled();
 }
+
+#[test]
+fn a_replaced_router_ca_is_used_without_a_restart() {
+    let (s, router, outdated) = (scenario(), Mock::https(&HOSTS), Mock::https(&HOSTS));
+    let pod = probing(s.add(route("a")), &router, &outdated);
+    pod.wait_for_problem("certificate");
+
+    std::fs::write(outdated.ca_file(), router.ca_pem()).unwrap();
+
+    pod.wait_until_ready();
+}

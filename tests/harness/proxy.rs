@@ -4,8 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream};
 use http::header::{AUTHORIZATION, HOST, RETRY_AFTER};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
 use serde_json::{Value, json};
 
 use super::Identity;
@@ -33,6 +36,8 @@ pub enum Fault {
     /// Answers 410 as the server does: inside the stream for a watch, else as the status.
     Expired,
     Answer(u16, Value),
+    /// Answers with this code and a line that never ends. It stalls after 300 MiB, to spare the machine.
+    Endless(u16),
 }
 
 pub struct Proxy {
@@ -166,6 +171,12 @@ impl Route {
             }
             Fault::Expired => Ok(answer(410, status(410))),
             Fault::Answer(code, body) => Ok(answer(code, body)),
+            Fault::Endless(code) => {
+                let chunks = stream::repeat(Bytes::from(vec![b' '; 1 << 20])).take(300);
+                let frames = chunks.map(|chunk| io::Result::Ok(Frame::data(chunk)));
+                let body = StreamBody::new(frames.chain(stream::pending()));
+                Ok(response(code, reqwest::Body::wrap(body)))
+            }
         }
     }
 

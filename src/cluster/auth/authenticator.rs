@@ -16,13 +16,11 @@ use super::{
 };
 use crate::cluster::retry::Backoff;
 
-/// client-go rereads a token file this often.
-const REREAD_FILES: Duration = Duration::from_secs(60);
 /// Renewal starts in the last fifth of a token's life, but no earlier than this before its end.
 const MAX_LEAD: Duration = Duration::from_secs(60);
 
 pub struct Authenticator {
-    source: Source,
+    source: Mutex<Arc<Source>>,
     state: Mutex<State>,
     /// Changes when a renewal ends.
     renewed: watch::Sender<()>,
@@ -30,7 +28,7 @@ pub struct Authenticator {
 
 /// Times are on the wall clock, which goes on while a laptop sleeps.
 struct State {
-    policy: Policy,
+    backoff: Backoff,
     current: Arc<Credentials>,
     obtained: SystemTime,
     /// When to fetch the next credentials, while requests go on with these.
@@ -39,16 +37,12 @@ struct State {
     /// Whether these replaced refused credentials, and whether they equal them.
     after_refusal: Option<Replacement>,
     is_renewing: bool,
+    /// Whether the source has changed since the last renewal began.
+    is_outdated: bool,
     /// Renewals in a row that failed or did not help. They set `not_before`.
     failures: u32,
     not_before: SystemTime,
     error: Option<Arc<AuthError>>,
-}
-
-#[derive(Clone, Copy)]
-struct Policy {
-    backoff: Backoff,
-    reread: Option<Duration>,
 }
 
 /// What the server has made of the current credentials.
@@ -67,20 +61,11 @@ enum Replacement {
 
 impl Authenticator {
     pub async fn start(source: Source) -> Result<Arc<Self>, AuthError> {
-        let policy = match &source {
-            Source::Files(files) => Policy {
-                backoff: Backoff::millis(100, 1000),
-                reread: files.can_change().then_some(REREAD_FILES),
-            },
-            Source::Exec(_) | Source::Oidc(..) => Policy {
-                backoff: Backoff::millis(1000, 30_000),
-                reread: None,
-            },
-        };
+        let backoff = backoff_for(&source);
         let first = source.fetch(None).await?;
         Ok(Arc::new(Self {
-            source,
-            state: Mutex::new(State::new(policy, first, SystemTime::now())),
+            source: Mutex::new(Arc::new(source)),
+            state: Mutex::new(State::new(backoff, first, SystemTime::now())),
             renewed: watch::Sender::new(()),
         }))
     }
@@ -92,8 +77,10 @@ impl Authenticator {
             let mut state = self.state.lock();
             if state.should_renew(now) {
                 state.is_renewing = true;
+                let is_outdated = std::mem::take(&mut state.is_outdated);
+                let replaced = (!is_outdated).then(|| state.current.clone());
                 // A task of its own, so that a request that times out does not stop the plugin.
-                tokio::spawn(self.clone().renew(state.current.clone()));
+                tokio::spawn(self.clone().renew(replaced));
             }
             if state.is_usable(now) {
                 return Ok(state.current.clone());
@@ -105,6 +92,16 @@ impl Authenticator {
         };
         let _ = renewed.changed().await;
         self.state.lock().latest()
+    }
+
+    /// Takes the credentials anew as at the start, from another source if one is given.
+    pub fn reread(&self, source: Option<Source>) {
+        let mut state = self.state.lock();
+        if let Some(source) = source {
+            state.backoff = backoff_for(&source);
+            *self.source.lock() = Arc::new(source);
+        }
+        state.is_outdated = true;
     }
 
     pub fn note_accepted(&self, used: &Arc<Credentials>) {
@@ -122,9 +119,10 @@ impl Authenticator {
         }
     }
 
-    async fn renew(self: Arc<Self>, current: Arc<Credentials>) {
+    async fn renew(self: Arc<Self>, replaced: Option<Arc<Credentials>>) {
+        let source = self.source.lock().clone();
         // After a panic the renewal must still end, or no other would ever start.
-        let fetch = AssertUnwindSafe(self.source.fetch(Some(&current))).catch_unwind();
+        let fetch = AssertUnwindSafe(source.fetch(replaced.as_deref())).catch_unwind();
         let result = fetch.await.unwrap_or(Err(AuthError::Panicked));
         let mut state = self.state.lock();
         if let (Err(error), None) = (&result, &state.error) {
@@ -135,8 +133,15 @@ impl Authenticator {
     }
 }
 
+fn backoff_for(source: &Source) -> Backoff {
+    match source {
+        Source::Files(_) => Backoff::millis(100, 1000),
+        Source::Exec(_) | Source::Oidc(..) => Backoff::millis(1000, 30_000),
+    }
+}
+
 impl State {
-    fn new(policy: Policy, mut credentials: Credentials, now: SystemTime) -> Self {
+    fn new(backoff: Backoff, mut credentials: Credentials, now: SystemTime) -> Self {
         // Credentials that are expired on arrival point to a wrong clock. The server judges those.
         credentials.expires.take_if(|expires| *expires <= now);
         let ahead_of_expiry = credentials.expires.map(|expires| {
@@ -144,13 +149,14 @@ impl State {
             expires - (life / 5).min(MAX_LEAD)
         });
         Self {
-            policy,
+            backoff,
             current: Arc::new(credentials),
             obtained: now,
-            renew_at: ahead_of_expiry.or(policy.reread.map(|period| now + period)),
+            renew_at: ahead_of_expiry,
             verdict: Verdict::Untried,
             after_refusal: None,
             is_renewing: false,
+            is_outdated: false,
             failures: 0,
             not_before: SystemTime::UNIX_EPOCH,
             error: None,
@@ -163,7 +169,7 @@ impl State {
 
     fn should_renew(&self, now: SystemTime) -> bool {
         let is_due = !self.is_usable(now) || self.renew_at.is_some_and(|time| time <= now);
-        is_due && !self.is_renewing && self.not_before <= now
+        !self.is_renewing && (self.is_outdated || (is_due && self.not_before <= now))
     }
 
     fn latest(&self) -> Result<Arc<Credentials>, Arc<AuthError>> {
@@ -187,14 +193,16 @@ impl State {
     fn finish_renewal(&mut self, result: Result<Credentials, AuthError>, now: SystemTime) {
         self.is_renewing = false;
         let mut next = match result {
-            Ok(credentials) => Self::new(self.policy, credentials, now),
+            Ok(credentials) => Self::new(self.backoff, credentials, now),
             Err(error) => {
                 self.error = Some(Arc::new(error));
                 return self.back_off(now);
             }
         };
         // A plugin that answers from its cache would do so again, so the next run waits for the expiry.
-        if next.current.expires.is_some() && next.current.expires <= self.current.expires {
+        let was_due = self.renew_at.is_none_or(|time| time <= now);
+        if was_due && next.current.expires.is_some() && next.current.expires <= self.current.expires
+        {
             next.renew_at = None;
         }
         if self.verdict == Verdict::Refused {
@@ -204,11 +212,12 @@ impl State {
                 false => Replacement::Different,
             });
         }
+        next.is_outdated = self.is_outdated;
         *self = next;
     }
 
     fn back_off(&mut self, since: SystemTime) {
-        self.not_before = since + self.policy.backoff.after(self.failures);
+        self.not_before = since + self.backoff.after(self.failures);
         self.failures = self.failures.saturating_add(1);
     }
 }
@@ -232,13 +241,12 @@ mod tests {
 
     /// Makes 20 requests a second for 100 s, and returns the seconds in which a renewal ran.
     fn renewals(
-        reread: Option<Duration>,
         source: fn(u64) -> Option<Credentials>,
         is_refused: fn(u64, &Credentials) -> bool,
     ) -> Vec<u64> {
         // With jitter this is 9.75 to 13 s, which the cases allow for.
         let backoff = Backoff::millis(13_000, 13_000);
-        let mut state = State::new(Policy { backoff, reread }, source(0).unwrap(), at(0));
+        let mut state = State::new(backoff, source(0).unwrap(), at(0));
         let mut seconds = Vec::new();
         for second in (0..2000).map(|request| request / 20) {
             if state.should_renew(at(second)) {
@@ -259,14 +267,13 @@ mod tests {
     fn credentials_are_renewed_once_for_each_expiry_or_refusal() {
         let never: fn(u64, &Credentials) -> bool = |_, _| false;
         let lasting: fn(u64) -> Option<Credentials> = |now| token(now, None);
-        assert_eq!(renewals(None, lasting, never), [0; 0]);
-        assert_eq!(renewals(Some(REREAD_FILES), lasting, never), [60]);
-        let short = renewals(None, |now| token(now, Some(now + 50)), never);
+        assert_eq!(renewals(lasting, never), [0; 0]);
+        let short = renewals(|now| token(now, Some(now + 50)), never);
         assert_eq!(short, [40, 80]);
-        let cached = renewals(None, |now| token(0, Some(now / 50 * 500 + 50)), never);
+        let cached = renewals(|now| token(0, Some(now / 50 * 500 + 50)), never);
         assert_eq!(cached, [40, 50]);
-        assert_eq!(renewals(None, |now| token(now, Some(0)), never), [0; 0]);
-        let revoked_twice = renewals(None, lasting, |now, used| {
+        assert_eq!(renewals(|now| token(now, Some(0)), never), [0; 0]);
+        let revoked_twice = renewals(lasting, |now, used| {
             let is = |name| token(name, None).unwrap() == *used;
             (now == 5 && is(0)) || (now == 6 && is(5))
         });
@@ -275,12 +282,8 @@ mod tests {
 
     #[test]
     fn renewals_that_fail_or_do_not_help_are_spaced_out() {
-        let always_refused = renewals(None, |now| token(now, None), |_, _| true);
-        let failing = renewals(
-            None,
-            |now| token(0, Some(5)).filter(|_| now == 0),
-            |_, _| false,
-        );
+        let always_refused = renewals(|now| token(now, None), |_, _| true);
+        let failing = renewals(|now| token(0, Some(5)).filter(|_| now == 0), |_, _| false);
         for seconds in [always_refused, failing] {
             assert!((8..=10).contains(&seconds.len()), "{seconds:?}");
         }

@@ -58,6 +58,10 @@ pub enum OidcError {
     NoRefreshToken,
     #[error("cannot reach the issuer: {0}")]
     Unreachable(#[from] NetError),
+    #[error(
+        "{0} has no TLS, so no token is sent there; give the issuer and its token_endpoint https URLs"
+    )]
+    NoTls(String),
     #[error("the issuer did not answer in time")]
     TimedOut,
     #[error("the issuer answered {0}; log in again")]

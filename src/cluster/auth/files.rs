@@ -57,11 +57,7 @@ impl Files {
         self.certificate_and_key.is_some()
     }
 
-    pub(super) fn can_change(&self) -> bool {
-        self.token_file.is_some() || matches!(self.certificate_and_key, Some((Pem::File(..), _)))
-    }
-
-    /// `tokenFile` wins over `token`, which stands in only if the file cannot be read at the start.
+    /// `tokenFile` wins over `token`, which stands in only if the file cannot be read at first.
     pub(super) fn read(&self, is_first: bool) -> Result<Credentials, KubeconfigError> {
         let authorization = match self.read_token() {
             Ok(token) => token.or_else(|| self.inline.clone()),

@@ -18,12 +18,15 @@ use tokio::time::timeout;
 use super::credentials::{Credentials, OidcError, bearer, unix_time};
 use crate::cluster::{
     kubeconfig::{Entry, KubeconfigError, parse_document},
-    net::{Endpoint, Pool, Trust, Url, basic_authorization, proxy_from_environment},
+    net::{
+        Budget, Endpoint, Pool, Scheme, Trust, Url, basic_authorization, proxy_from_environment,
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A token this close to its expiry is refreshed before its first use, in case the clocks differ.
 const CLOCK_SKEW: Duration = Duration::from_secs(10);
+const ANSWER_BYTES: usize = 1 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const CONFIG: &str = "/user/auth-provider/config";
 
@@ -158,6 +161,10 @@ impl Oidc {
         authorization: Option<HeaderValue>,
         form: String,
     ) -> Result<Value, OidcError> {
+        // The discovery document says where the refresh token goes, so it needs TLS as well.
+        if url.scheme != Scheme::Https {
+            return Err(OidcError::NoTls(url.origin()));
+        }
         let pool = Pool::new(self.endpoint(url)?);
         let mut request = http::Request::builder()
             .uri(format!("{}{}", url.origin(), url.path_and_query))
@@ -177,7 +184,8 @@ impl Oidc {
         if !response.status().is_success() {
             return Err(OidcError::Refused(response.status()));
         }
-        let body = response.into_body().collect_bytes().await?;
+        let budget = Budget::new(ANSWER_BYTES, 0);
+        let body = response.into_body().collect_bytes(&budget).await?;
         Ok(serde_json::from_slice(&body).unwrap_or_default())
     }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use super::{error::NetError, http2};
+use super::{budget::Budget, error::NetError, http2};
 
 pub enum Body {
     Http1(Incoming),
@@ -23,11 +23,11 @@ impl Body {
         }
     }
 
-    pub async fn collect_bytes(mut self) -> Result<Bytes, NetError> {
-        let mut all = Vec::new();
+    pub async fn collect_bytes(mut self, budget: &Budget) -> Result<Bytes, NetError> {
+        let mut all = budget.buffer();
         while let Some(chunk) = self.chunk().await? {
-            all.extend_from_slice(&chunk);
+            all.push(&chunk)?;
         }
-        Ok(all.into())
+        Ok(all.take().into())
     }
 }

@@ -16,6 +16,8 @@ pub enum NetError {
     Silent,
     #[error("connecting took too long")]
     DialTimeout,
+    #[error("the answer is larger than the limit")]
+    TooLarge,
     #[error("through the proxy at {address}: {cause}")]
     Proxy { address: String, cause: String },
     #[error("{0}")]

@@ -1,6 +1,7 @@
 //! HTTP connections to one server: proxies, TLS, and a pool for HTTP/2 and HTTP/1.1.
 
 mod body;
+mod budget;
 mod dial;
 mod error;
 mod http1;
@@ -13,6 +14,7 @@ mod url;
 mod x509;
 
 pub use body::Body;
+pub use budget::Budget;
 pub use dial::Endpoint;
 pub use error::NetError;
 pub use http1::send_alone;

@@ -30,7 +30,7 @@ const ASSUMED_STREAM_LIMIT: usize = 100;
 const RECENTLY: Duration = Duration::from_secs(1);
 
 pub struct Pool {
-    endpoint: Endpoint,
+    endpoint: Mutex<Arc<Endpoint>>,
     state: Mutex<State>,
     /// The result of the latest shared dial.
     dialed: watch::Sender<Result<(), NetError>>,
@@ -65,7 +65,7 @@ enum Sender {
 impl Pool {
     pub fn new(endpoint: Endpoint) -> Arc<Self> {
         Arc::new(Self {
-            endpoint,
+            endpoint: Mutex::new(Arc::new(endpoint)),
             state: Mutex::new(State {
                 certificate: None,
                 protocol: None,
@@ -79,8 +79,13 @@ impl Pool {
         })
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
+    pub fn endpoint(&self) -> Arc<Endpoint> {
+        self.endpoint.lock().clone()
+    }
+
+    /// For the next dial. It must be the same server, since open connections stay in use.
+    pub fn set_endpoint(&self, endpoint: Endpoint) {
+        *self.endpoint.lock() = Arc::new(endpoint);
     }
 
     /// Whether the server chose HTTP/2 for the latest connection.
@@ -179,7 +184,8 @@ impl Pool {
             let state = self.state.lock();
             (state.certificate.clone(), state.stream_limit)
         };
-        let dial = self.endpoint.dial(certificate.as_ref());
+        let endpoint = self.endpoint();
+        let dial = endpoint.dial(certificate.as_ref());
         let (socket, protocol) = timeout(DIAL_TIMEOUT, dial)
             .await
             .map_err(|_| NetError::DialTimeout)??;
@@ -207,7 +213,7 @@ impl Checkout<'_> {
         match self.sender {
             Sender::Http2(slot) => Ok(slot.send(request).await?.map(Body::Http2)),
             Sender::Http1(mut connection) => {
-                let response = connection.send(&self.pool.endpoint, request).await?;
+                let response = connection.send(&self.pool.endpoint(), request).await?;
                 let mut state = self.pool.state.lock();
                 if state.certificate == self.certificate {
                     state.http1.push(connection);

@@ -1,10 +1,12 @@
 //! Which servers we trust and which certificate we present, with the leniency of Go's `crypto/tls`.
 
 use std::{
+    env,
     sync::{Arc, LazyLock},
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
+use parking_lot::Mutex;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
@@ -18,6 +20,10 @@ use rustls::{
 };
 
 use super::x509;
+use crate::cluster::key_files::KeyFiles;
+
+/// Each system keeps its authorities elsewhere, so a change there is found by loading them again.
+const RELOAD_SYSTEM_ROOTS: Duration = Duration::from_secs(60);
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(crypto::aws_lc_rs::default_provider()));
@@ -43,16 +49,27 @@ pub enum TlsError {
 pub struct Trust(Arc<dyn ServerCertVerifier>);
 
 impl Trust {
-    /// Loading these takes milliseconds, so it is done once, and only if no authority is given.
+    /// Loading these takes milliseconds, so it is done only if no authority is given, and they are kept.
     pub fn system() -> Result<Self, TlsError> {
-        static SYSTEM: LazyLock<Result<Trust, TlsError>> =
-            LazyLock::new(
-                || match rustls_platform_verifier::Verifier::new(PROVIDER.clone()) {
-                    Ok(verifier) => Ok(Trust(Arc::new(verifier))),
-                    Err(error) => Err(TlsError::NoSystemRoots(error.to_string())),
-                },
-            );
-        SYSTEM.clone()
+        static FILE: LazyLock<Mutex<KeyFiles>> = LazyLock::new(|| {
+            let path = env::var_os("SSL_CERT_FILE").map(Into::into);
+            Mutex::new(KeyFiles::at(Vec::from_iter(path)))
+        });
+        static LOADED: Mutex<Option<(Trust, Instant)>> = Mutex::new(None);
+        let mut loaded = LOADED.lock();
+        if FILE.lock().have_changed() {
+            *loaded = None;
+        }
+        if let Some((trust, at)) = &*loaded
+            && at.elapsed() < RELOAD_SYSTEM_ROOTS
+        {
+            return Ok(trust.clone());
+        }
+        let verifier = rustls_platform_verifier::Verifier::new(PROVIDER.clone())
+            .map_err(|error| TlsError::NoSystemRoots(error.to_string()))?;
+        let trust = Self(Arc::new(verifier));
+        *loaded = Some((trust.clone(), Instant::now()));
+        Ok(trust)
     }
 
     pub fn authority(pem: &[u8]) -> Result<Self, TlsError> {
@@ -124,9 +141,16 @@ impl PartialEq for ClientCertificate {
     }
 }
 
+/// As in Go, a damaged block does not hide those after it.
 fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem)
-        .map_while(Result::ok)
+    const BEGIN: &str = "-----BEGIN ";
+    let parse = |block| CertificateDer::from_pem_slice(format!("{BEGIN}{block}").as_bytes()).ok();
+    let text = String::from_utf8_lossy(pem);
+    // A block that is commented out does not start its line.
+    let text = format!("\n{text}");
+    text.split(&format!("\n{BEGIN}"))
+        .skip(1)
+        .filter_map(parse)
         .collect()
 }
 
@@ -219,6 +243,20 @@ mod tests {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.not_after = date_time_ymd(last_year, 1, 1);
         params.self_signed(&KeyPair::generate().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_damaged_or_commented_block_is_skipped() {
+        let (first, last) = (self_signed(3000), self_signed(3000));
+        let pem = first.pem();
+        for unusable in [
+            pem.replacen("MI", "!", 1),
+            format!("{}\n", &pem[..100]),
+            format!("#{pem}"),
+        ] {
+            let found = certificates(format!("{pem}{unusable}{}", last.pem()).as_bytes());
+            assert_eq!(found, [first.der().clone(), last.der().clone()]);
+        }
     }
 
     #[test]
