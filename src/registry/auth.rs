@@ -1,77 +1,46 @@
-//! Credentials from docker's config, and the request that answers a registry's challenge.
+//! The answer to a registry's challenge.
 
-use std::{
-    env, fs, io,
-    path::{Path, PathBuf},
-};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
 use http::{HeaderMap, HeaderValue, Request, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{error::RegistryError, reference::Reference};
+use super::{docker_config::Login, error::RegistryError};
 use crate::cluster::net::basic_authorization;
 
-/// What `docker login` calls Docker Hub.
-const DOCKER_HUB: &str = "https://index.docker.io/v1/";
-
-/// `None` if there are none for the registry. This may run a credential helper.
-pub fn credentials(
-    config: Option<&Path>,
-    reference: &Reference,
-) -> Result<Option<DockerCredential>, RegistryError> {
-    let Some(path) = config.map(PathBuf::from).or_else(docker_config) else {
-        return Ok(None);
-    };
-    let text = match fs::read(&path) {
-        Err(error) if config.is_none() && error.kind() == io::ErrorKind::NotFound => {
-            return Ok(None);
-        }
-        // The path is not quoted, in case the content was given in its place.
-        read => {
-            read.map_err(|error| RegistryError::Credentials(format!("docker's config: {error}")))?
-        }
-    };
-    let is_docker_hub = reference.authority() != reference.registry;
-    for name in [
-        Some(reference.registry.as_str()),
-        is_docker_hub.then_some(DOCKER_HUB),
-    ]
-    .into_iter()
-    .flatten()
-    {
-        // A helper's output is not quoted, since it may hold the password.
-        let cause = match docker_credential::get_credential_from_reader(&text[..], name) {
-            Ok(found) => return Ok(Some(found)),
-            Err(Failure::NoCredentialConfigured) => continue,
-            Err(Failure::HelperFailure { stdout, .. })
-                if stdout.contains("credentials not found") =>
-            {
-                continue;
-            }
-            Err(Failure::HelperFailure { helper, .. }) => format!("{helper} failed"),
-            Err(Failure::HelperCommunicationError) => "its credential helper cannot be run".into(),
-            Err(Failure::MalformedHelperResponse) => {
-                "its credential helper gave no valid answer".into()
-            }
-            Err(_) => "it is not a valid docker config".into(),
-        };
-        return Err(RegistryError::Credentials(format!(
-            "{}: {cause}",
-            path.display()
-        )));
-    }
-    Ok(None)
+pub struct Authorization {
+    pub header: HeaderValue,
+    /// On the wall clock, which goes on while a laptop sleeps.
+    expires: Option<SystemTime>,
 }
 
-fn docker_config() -> Option<PathBuf> {
-    let chosen = env::var_os("DOCKER_CONFIG").filter(|it| !it.is_empty());
-    let folder = chosen
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".docker")));
-    Some(folder?.join("config.json"))
+impl Authorization {
+    pub fn lasting(header: HeaderValue) -> Self {
+        Self {
+            header,
+            expires: None,
+        }
+    }
+
+    /// From a token service's answer. A token without `expires_in` is used until it is refused.
+    pub fn issued(response: &[u8], asked_at: SystemTime) -> Option<Self> {
+        let response: Value = serde_json::from_slice(response).ok()?;
+        let token = response["token"].as_str().filter(|token| !token.is_empty());
+        let token = token.or(response["access_token"].as_str())?;
+        let seconds = response["expires_in"].as_u64().filter(|it| *it > 0);
+        // The last tenth of its life is left for the request to arrive in.
+        let life = seconds.map(|it| Duration::from_secs(it) / 10 * 9);
+        Some(Self {
+            header: bearer_header(token)?,
+            expires: life.and_then(|life| asked_at.checked_add(life)),
+        })
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|end| end <= SystemTime::now())
+    }
 }
 
 pub enum Answer {
@@ -83,13 +52,11 @@ pub enum Answer {
 /// `scope` is such as `repository:team/platform:pull`.
 pub fn answer(
     challenge: &HeaderMap,
-    credentials: Option<&DockerCredential>,
+    credentials: Option<&Login>,
     scope: &str,
 ) -> Result<Answer, RegistryError> {
     let basic = match credentials {
-        Some(DockerCredential::UsernamePassword(user, password)) => {
-            basic_authorization(user, password)
-        }
+        Some(Login::Password(user, password)) => basic_authorization(user, password),
         _ => None,
     };
     let headers = challenge.get_all(header::WWW_AUTHENTICATE).into_iter();
@@ -101,6 +68,11 @@ pub fn answer(
             .map(Answer::Header)
             .ok_or(RegistryError::NoCredentials);
     };
+    if let Some(Login::RegistryToken(token)) = credentials {
+        return bearer_header(token)
+            .map(Answer::Header)
+            .ok_or(RegistryError::Denied);
+    }
     let parameter = |wanted: &str| {
         let found = bearer
             .params
@@ -113,7 +85,7 @@ pub fn answer(
     let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let mut form = format!("scope={}", encode(scope));
     form.extend(parameter("service").map(|service| format!("&service={}", encode(&service))));
-    let request = if let Some(DockerCredential::IdentityToken(token)) = credentials {
+    let request = if let Some(Login::IdentityToken(token)) = credentials {
         form += &format!(
             "&grant_type=refresh_token&client_id=syncpod&refresh_token={}",
             encode(token)
@@ -132,9 +104,6 @@ pub fn answer(
     Ok(Answer::TokenRequest(Box::new(request)))
 }
 
-pub fn bearer_header(token_response: &[u8]) -> Option<HeaderValue> {
-    let response: Value = serde_json::from_slice(token_response).ok()?;
-    let token = response["token"].as_str().filter(|token| !token.is_empty());
-    let token = token.or(response["access_token"].as_str())?;
+fn bearer_header(token: &str) -> Option<HeaderValue> {
     format!("Bearer {token}").try_into().ok()
 }

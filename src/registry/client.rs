@@ -1,19 +1,28 @@
 //! Requests to one repository: the scheme, redirects, challenges, and bounds on time and size.
 
-use std::{collections::HashMap, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
-use docker_credential::DockerCredential;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
-    auth::{self, Answer},
+    auth::{self, Answer, Authorization},
+    docker_config::{self, Login},
     error::RegistryError,
+    location::{is_same_origin, resolve},
     manifest::ACCEPTED_TYPES,
     reference::{Reference, is_loopback},
 };
-use crate::cluster::net::{Body, Endpoint, Pool, Scheme, Trust, Url, proxy_from_environment};
+use crate::cluster::{
+    key_files,
+    net::{Body, Endpoint, Pool, Scheme, Trust, Url, proxy_from_environment},
+};
 
 /// The longest silence while we wait for an answer, or for more of it.
 const STALL: Duration = Duration::from_secs(20);
@@ -37,7 +46,7 @@ impl RegistryOptions {
             return Ok(None);
         };
         let bad = |cause: String| RegistryError::bad_file("--registry-ca", path, cause);
-        let pem = fs::read(path).map_err(|error| bad(error.to_string()))?;
+        let pem = key_files::read(path).map_err(|error| bad(error.to_string()))?;
         Trust::authority(&pem)
             .map(Some)
             .map_err(|error| bad(error.to_string()))
@@ -48,8 +57,10 @@ impl RegistryOptions {
 #[derive(Default)]
 pub struct Session {
     origin: Option<String>,
-    credentials: Option<DockerCredential>,
-    authorization: Option<HeaderValue>,
+    credentials: Option<Login>,
+    /// The headers of the last 401, which say how to get the next token.
+    challenge: HeaderMap,
+    authorization: Option<Authorization>,
 }
 
 impl Session {
@@ -80,7 +91,7 @@ impl<'a> Client<'a> {
         actions: &'static str,
     ) -> Result<Self, RegistryError> {
         let (config, owned) = (options.config.clone(), reference.clone());
-        let read = spawn_blocking(move || auth::credentials(config.as_deref(), &owned)).await;
+        let read = spawn_blocking(move || docker_config::login(config.as_deref(), &owned)).await;
         let (credentials, credentials_error) = match read.unwrap_or(Ok(None)) {
             Ok(found) => (found, None),
             Err(error) if options.config.is_some() => return Err(error),
@@ -130,21 +141,45 @@ impl<'a> Client<'a> {
         format!("{}/v2/{}/{path}", self.origin, self.reference.repository)
     }
 
-    /// Returns a successful response, and answers one challenge on the way.
+    /// Returns a successful response. It repeats the request once if a new token may help.
     pub async fn send(&mut self, request: Request<Bytes>) -> Result<Response<Body>, RegistryError> {
-        let is_for_registry = origin_of(&request).as_ref() == Some(&self.origin);
+        let is_for_registry = is_same_origin(&request.uri().to_string(), &self.origin);
         let authorized = |session: &Session| {
             let mut request = request.clone();
-            let authorization = session.authorization.clone().filter(|_| is_for_registry);
-            request
-                .headers_mut()
-                .extend(authorization.map(|it| (header::AUTHORIZATION, it)));
+            if let Some(held) = session.authorization.as_ref().filter(|_| is_for_registry) {
+                request
+                    .headers_mut()
+                    .insert(header::AUTHORIZATION, held.header.clone());
+            }
             request
         };
+        if self
+            .session
+            .authorization
+            .take_if(|it| it.has_expired())
+            .is_some()
+        {
+            self.session.authorization = Some(self.authorize().await?);
+        }
         let (mut response, mut is_elsewhere) = self.follow(authorized(self.session)).await?;
         // Another host gets no credentials, not even by asking for them.
-        if response.status() == StatusCode::UNAUTHORIZED && is_for_registry && !is_elsewhere {
-            self.session.authorization = Some(self.authorize(&response).await?);
+        let is_own_answer = is_for_registry && !is_elsewhere;
+        let needs_token = match response.status() {
+            StatusCode::UNAUTHORIZED if is_own_answer => {
+                // Some registries repeat no challenge when they refuse a token.
+                if response.headers().contains_key(header::WWW_AUTHENTICATE) {
+                    self.session.challenge = response.headers().clone();
+                }
+                true
+            }
+            // Others answer a stale token with these.
+            StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN if is_own_answer => {
+                self.session.authorization.take().is_some()
+            }
+            _ => false,
+        };
+        if needs_token {
+            self.session.authorization = Some(self.authorize().await?);
             (response, is_elsewhere) = self.follow(authorized(self.session)).await?;
         }
         match response.status() {
@@ -168,26 +203,24 @@ impl<'a> Client<'a> {
         }
     }
 
-    async fn authorize(
-        &mut self,
-        challenge: &Response<Body>,
-    ) -> Result<HeaderValue, RegistryError> {
+    async fn authorize(&mut self) -> Result<Authorization, RegistryError> {
         let scope = format!("repository:{}:{}", self.reference.repository, self.actions);
         let request = match auth::answer(
-            challenge.headers(),
+            &self.session.challenge,
             self.session.credentials.as_ref(),
             &scope,
         ) {
-            Ok(Answer::Header(header)) => return Ok(header),
+            Ok(Answer::Header(header)) => return Ok(Authorization::lasting(header)),
             Ok(Answer::TokenRequest(request)) => request,
             Err(RegistryError::NoCredentials) => return Err(self.refusal()),
             Err(error) => return Err(error),
         };
+        let asked_at = SystemTime::now();
         let (response, _) = self.follow(*request).await?;
         match response.status() {
             StatusCode::OK => {
                 let body = read(response, "a token", TOKEN_BYTES).await?;
-                auth::bearer_header(&body).ok_or(RegistryError::Malformed("a token"))
+                Authorization::issued(&body, asked_at).ok_or(RegistryError::Malformed("a token"))
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.refusal()),
             status => Err(RegistryError::Status(status)),
@@ -199,7 +232,7 @@ impl<'a> Client<'a> {
         &mut self,
         mut request: Request<Bytes>,
     ) -> Result<(Response<Body>, bool), RegistryError> {
-        let first = origin_of(&request);
+        let first = request.uri().to_string();
         let mut is_elsewhere = false;
         for _ in 0..REDIRECTS {
             let response = self.exchange(request.clone()).await?;
@@ -208,7 +241,7 @@ impl<'a> Client<'a> {
             }
             let target = location(&request, &response)?.parse();
             *request.uri_mut() = target.map_err(|_| RegistryError::Malformed("a Location"))?;
-            is_elsewhere |= origin_of(&request) != first;
+            is_elsewhere |= !is_same_origin(&request.uri().to_string(), &first);
             if is_elsewhere {
                 request.headers_mut().remove(header::AUTHORIZATION);
             }
@@ -275,13 +308,9 @@ pub fn location(
         .headers()
         .get(header::LOCATION)
         .and_then(|it| it.to_str().ok());
-    let (target, origin) = header
-        .zip(origin_of(request))
-        .ok_or(RegistryError::Malformed("a Location"))?;
-    Ok(match target.starts_with('/') {
-        true => format!("{origin}{target}"),
-        false => target.into(),
-    })
+    header
+        .and_then(|target| resolve(request.uri(), target))
+        .ok_or(RegistryError::Malformed("a Location"))
 }
 
 pub async fn read(
@@ -303,8 +332,4 @@ pub async fn read(
             Some(chunk) => bytes.extend_from_slice(&chunk),
         }
     }
-}
-
-fn origin_of(request: &Request<Bytes>) -> Option<String> {
-    Url::parse(&request.uri().to_string()).map(|url| url.origin())
 }

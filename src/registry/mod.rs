@@ -2,7 +2,9 @@
 
 mod auth;
 mod client;
+mod docker_config;
 mod error;
+mod location;
 mod manifest;
 mod reference;
 mod repository;

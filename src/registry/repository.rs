@@ -1,6 +1,6 @@
 //! Pulls and pushes the artifact that one reference names.
 
-use std::{fs, panic, thread};
+use std::{panic, thread};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, header};
@@ -8,14 +8,17 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
-    auth,
     client::{Client, RegistryOptions, Session, location, read, request},
+    docker_config,
     error::RegistryError,
     manifest::{Descriptor, EMPTY_CONFIG, MANIFEST_TYPE, Manifest, Packaging},
     reference::{ContentDigest, Reference},
     signature::{PublicKeys, is_signature},
 };
-use crate::bundle::limits;
+use crate::{
+    bundle::limits,
+    cluster::key_files::{self, KeyFiles},
+};
 
 /// What registries accept of a manifest. It also bounds a signature.
 const MANIFEST_BYTES: usize = 4 << 20;
@@ -26,6 +29,15 @@ pub struct Repository {
     pub reference: Reference,
     options: RegistryOptions,
     session: Mutex<Session>,
+    verdicts: Mutex<Verdicts>,
+}
+
+/// What a poll need not find out again. It holds until the keys of `--verify-key` change.
+struct Verdicts {
+    keys: KeyFiles,
+    accepted: Option<ContentDigest>,
+    /// The last artifact that is unusable for what its manifest says.
+    refused: Option<(ContentDigest, RegistryError)>,
 }
 
 /// Its digests are checked, and so is its signature if keys were given.
@@ -40,6 +52,11 @@ impl Repository {
     pub fn new(reference: Reference, options: RegistryOptions) -> Self {
         Self {
             reference,
+            verdicts: Mutex::new(Verdicts {
+                keys: KeyFiles::at(options.verify_keys.clone()),
+                accepted: None,
+                refused: None,
+            }),
             options,
             session: Mutex::default(),
         }
@@ -51,7 +68,7 @@ impl Repository {
         self.options.trust()?;
         let config = self.options.config.as_deref();
         config.map_or(Ok(()), |path| {
-            auth::credentials(Some(path), &self.reference).map(drop)
+            docker_config::login(Some(path), &self.reference).map(drop)
         })
     }
 
@@ -61,28 +78,47 @@ impl Repository {
 
     /// `None` if the reference still names the artifact that the caller holds.
     pub fn pull(&self, held: Option<&Artifact>) -> Result<Option<Artifact>, RegistryError> {
+        let mut guard = self.verdicts.lock();
+        let verdicts = &mut *guard;
+        if verdicts.keys.have_changed() {
+            (verdicts.accepted, verdicts.refused) = (None, None);
+        }
         let held = held.and_then(|artifact| artifact.reference.digest);
-        if held.is_some() && held == self.reference.digest {
+        let known = held.filter(|_| held == verdicts.accepted);
+        if known.is_some() && known == self.reference.digest {
             return Ok(None);
         }
         let keys = self.public_keys()?;
         let pinned = self.reference.digest.map(|digest| digest.to_string());
         let version = pinned.or(self.reference.tag.clone()).unwrap_or_default();
         self.with_client("pull", async |client| {
-            if held.is_some() && held == resolve(client, &version).await? {
-                return Ok(None);
+            if (known.is_some() || verdicts.refused.is_some())
+                && let Some(current) = resolve(client, &version).await?
+            {
+                match &verdicts.refused {
+                    _ if known == Some(current) => return Ok(None),
+                    Some((digest, error)) if *digest == current => return Err(error.clone()),
+                    _ => {}
+                }
             }
             let (manifest, digest) = manifest(client, &version).await?;
-            if held == Some(digest) {
+            if known == Some(digest) {
                 return Ok(None);
             }
+            let packagings = packagings(&manifest)
+                .inspect_err(|error| verdicts.refused = Some((digest, error.clone())))?;
             if let Some(keys) = &keys {
                 verify(client, digest, keys).await?;
             }
+            let mut layers = Vec::new();
+            for (packaging, layer) in packagings.into_iter().zip(&manifest.layers) {
+                layers.push((packaging, blob(client, layer).await?));
+            }
+            verdicts.accepted = Some(digest);
             Ok(Some(Artifact {
                 reference: self.reference.at(digest),
                 revision: manifest.revision(),
-                layers: layers(client, &manifest).await?,
+                layers,
             }))
         })
     }
@@ -117,7 +153,7 @@ impl Repository {
             let bad = |cause: &dyn ToString| {
                 RegistryError::bad_file("--verify-key", path, cause.to_string())
             };
-            let pem = fs::read(path).map_err(|it| bad(&it))?;
+            let pem = key_files::read(path).map_err(|it| bad(&it))?;
             keys.get_or_insert_with(PublicKeys::default)
                 .add(&pem)
                 .map_err(|it| bad(&it))?;
@@ -147,9 +183,15 @@ impl Repository {
             // A name lookup or a credential helper may hang.
             runtime.shutdown_background();
             let result = result.unwrap_or(Err(RegistryError::TimedOut(self.options.timeout)));
+            // The cause may be a stale token or challenge, or a registry that has changed its scheme.
             if matches!(
                 result,
-                Err(RegistryError::Unreachable { .. } | RegistryError::Status(_))
+                Err(RegistryError::Unreachable { .. }
+                    | RegistryError::Status(_)
+                    | RegistryError::NotFound
+                    | RegistryError::Denied
+                    | RegistryError::NoCredentials
+                    | RegistryError::Malformed(_))
             ) {
                 *session = Session::default();
             }
@@ -239,10 +281,7 @@ async fn blob(client: &mut Client<'_>, layer: &Descriptor) -> Result<Vec<u8>, Re
 }
 
 /// One layer that is not understood refuses them all: leaving it out would prune what it holds.
-async fn layers(
-    client: &mut Client<'_>,
-    manifest: &Manifest,
-) -> Result<Vec<(Packaging, Vec<u8>)>, RegistryError> {
+fn packagings(manifest: &Manifest) -> Result<Vec<Packaging>, RegistryError> {
     let packagings: Option<Vec<_>> = manifest.layers.iter().map(Descriptor::packaging).collect();
     let packagings = packagings
         .filter(|it| !it.is_empty())
@@ -254,11 +293,7 @@ async fn layers(
             limit: limits::INPUT,
         });
     }
-    let mut layers = Vec::new();
-    for (packaging, layer) in packagings.into_iter().zip(&manifest.layers) {
-        layers.push((packaging, blob(client, layer).await?));
-    }
-    Ok(layers)
+    Ok(packagings)
 }
 
 /// A signature that cannot be read does not hide one that can.

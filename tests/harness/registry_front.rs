@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 
 use super::Registry;
 use super::server::{Request, Response, Script, Server};
@@ -21,9 +22,12 @@ pub enum Reply {
     Header(u16, &'static str, String),
 }
 
+type Rewrite = Box<dyn Fn(&str) -> String + Send>;
+
 pub struct RegistryFront {
     pub address: String,
     script: Arc<Script<Reply>>,
+    rewrite: Arc<Mutex<Rewrite>>,
     _server: Server,
 }
 
@@ -32,13 +36,20 @@ impl RegistryFront {
         let script = Script::new(|_| Reply::Forward);
         let (shared, behind, client) =
             (script.clone(), registry.address.clone(), http_client(None));
+        let rewrite: Arc<Mutex<Rewrite>> = Arc::new(Mutex::new(Box::new(str::to_owned)));
+        let shared_rewrite = rewrite.clone();
         let server = Server::start(
             None,
             Arc::new(move |request: Request| {
                 let (script, behind, client) = (shared.clone(), behind.clone(), client.clone());
+                let rewrite = shared_rewrite.clone();
                 async move {
                     let reply = script.decide(request.clone()).await?;
-                    respond(reply, request, &behind, &client).await
+                    let mut response = respond(reply, request, &behind, &client).await?;
+                    if let Some(location) = response.headers_mut().get_mut("location") {
+                        *location = rewrite.lock()(location.to_str().unwrap()).parse().unwrap();
+                    }
+                    Ok(response)
                 }
                 .boxed()
             }),
@@ -46,6 +57,7 @@ impl RegistryFront {
         Self {
             address: server.address.to_string(),
             script,
+            rewrite,
             _server: server,
         }
     }
@@ -56,6 +68,10 @@ impl RegistryFront {
 
     pub fn rule(&self, rule: impl Fn(&Request) -> Reply + Send + Sync + 'static) {
         self.script.replace(rule);
+    }
+
+    pub fn rewrite_locations(&self, rewrite: impl Fn(&str) -> String + Send + 'static) {
+        *self.rewrite.lock() = Box::new(rewrite);
     }
 
     pub fn requests(&self) -> Vec<Request> {
