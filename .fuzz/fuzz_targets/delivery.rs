@@ -36,7 +36,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     for name in ["x.tar", "x.tgz", "x.yaml.gz"] {
         let unpacked = archive::unpack(name, &[Part::named(name, bytes)], rules, &mut (1 << 20));
-        for file in unpacked.map(|(files, _)| files).unwrap_or_default() {
+        for file in unpacked.map(|it| it.files).unwrap_or_default() {
             assert!(!file.folder.split('/').any(|part| part == ".."));
         }
     }

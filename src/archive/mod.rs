@@ -1,9 +1,11 @@
 //! Tar and gzip archives in memory, read by the same rules as a folder.
 
 mod pack;
+mod skipped;
 mod tree;
 mod unpack;
 
 pub use pack::pack;
+pub use skipped::Skipped;
 pub use tree::FileRules;
 pub use unpack::{Part, unpack};

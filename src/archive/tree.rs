@@ -5,12 +5,13 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
+use super::skipped::Skipped;
 use crate::bundle::{
     Alias,
     limits::{self, Limit},
 };
 
-const ENTRIES: usize = 200_000;
+pub const ENTRIES: usize = 200_000;
 const PATH_BYTES: usize = 4096;
 /// As on Linux.
 const LINKS_IN_A_ROW: usize = 40;
@@ -32,6 +33,8 @@ pub enum ArchiveError {
         "it passes the limit of {ENTRIES} entries, or has too many links or too long a path; pack only the bundle"
     )]
     TooComplex,
+    #[error("nothing would be read of {0:?}, so its objects would be pruned: {advice}", advice = .1.advice())]
+    Unread(String, Skipped),
     #[error(transparent)]
     Limit(#[from] Limit),
 }
@@ -50,6 +53,8 @@ pub struct Content {
     pub entry: usize,
     /// Zero for a file that is a part by itself, which nothing can link to twice.
     pub length: u64,
+    /// Whether it counts as a manifest whatever its name.
+    pub is_manifest: bool,
 }
 
 #[derive(Clone)]
@@ -195,7 +200,8 @@ impl Tree {
             }
             let deeper = folders.len();
             for (name, child) in self.visible(at) {
-                let is_manifest = (rules.is_manifest)(name);
+                let is_manifest = (rules.is_manifest)(name)
+                    || matches!(self.nodes[child].entry, Entry::File(it) if it.is_manifest);
                 let unreadable = || Err(ArchiveError::NotAFile(format!("{folder}{name}")));
                 let Resolved::Node(target) = self.resolve(child, 0)? else {
                     match is_manifest || (rules.may_be_folder)(name) {

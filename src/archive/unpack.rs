@@ -2,14 +2,18 @@
 //! which expands past the limit is refused before it takes any memory.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, Read},
+    path::Path,
 };
 
 use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, EntryType};
 
-use super::tree::{ArchiveError, Content, Entry, FileRules, Tree};
+use super::{
+    skipped::{self, Skipped},
+    tree::{ArchiveError, Content, ENTRIES, Entry, FileRules, Manifest, Tree},
+};
 use crate::bundle::{Alias, File, limits::Limit};
 
 const BLOCK: u64 = 512;
@@ -21,7 +25,40 @@ pub struct Part<'a> {
     /// `None` for a tar archive.
     path: Option<&'a str>,
     is_compressed: bool,
+    /// Whether it counts as a manifest whatever its name.
+    is_manifest: bool,
     bytes: &'a [u8],
+}
+
+pub struct Unpacked {
+    pub files: Vec<File>,
+    pub aliases: Vec<Alias>,
+    /// The paths of the files that were left out although they may hold manifests.
+    pub skipped: Vec<(String, Skipped)>,
+}
+
+/// What the first pass finds.
+struct Index {
+    tree: Tree,
+    /// The files that may hold manifests, whether or not they will be read.
+    candidates: Vec<(String, Skipped, Content)>,
+}
+
+impl Index {
+    fn add_file(
+        &mut self,
+        path: &str,
+        content: Content,
+        bytes: impl Read,
+    ) -> Result<(), ArchiveError> {
+        self.tree.add(path, Entry::File(content))?;
+        if self.candidates.len() < ENTRIES
+            && let Some(found) = Skipped::recognise(Path::new(path), bytes)
+        {
+            self.candidates.push((path.into(), found, content));
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Part<'a> {
@@ -46,8 +83,25 @@ impl<'a> Part<'a> {
         Self {
             path: (!is_tar).then_some(path),
             is_compressed: ends_with(".gz") || ends_with(".tgz"),
+            is_manifest: false,
             bytes,
         }
+    }
+
+    /// A layer of an artifact. If its title has no extension, the bytes say what they are.
+    pub fn titled(title: &'a str, bytes: &'a [u8]) -> Self {
+        let mut part = Self::named(title, bytes);
+        let Some(path) = part.path.map(Path::new) else {
+            return part;
+        };
+        if path.extension().is_none() && !skipped::is_project_file(path) {
+            part.is_manifest = true;
+            part.is_compressed |= skipped::is_gzip(bytes);
+            if skipped::is_tar(&skipped::head(part.open())) {
+                part.path = None;
+            }
+        }
+        part
     }
 
     fn open(&self) -> Box<dyn Read + 'a> {
@@ -58,19 +112,18 @@ impl<'a> Part<'a> {
     }
 
     /// Adds its entries to the tree, and returns its length when expanded.
-    fn index(&self, number: usize, tree: &mut Tree, budget: u64) -> Result<u64, ArchiveError> {
+    fn index(&self, number: usize, found: &mut Index, budget: u64) -> Result<u64, ArchiveError> {
         let meter = Meter::default();
         let mut stream = Metered(self.open(), &meter);
         let mut least = 0;
         if let Some(path) = self.path {
-            tree.add(
-                path,
-                Entry::File(Content {
-                    part: number,
-                    entry: 0,
-                    length: 0,
-                }),
-            )?;
+            let content = Content {
+                part: number,
+                entry: 0,
+                length: 0,
+                is_manifest: self.is_manifest,
+            };
+            found.add_file(path, content, self.open())?;
         } else {
             meter.limit.set(HEADER_BYTES);
             let mut archive = Archive::new(&mut stream);
@@ -82,21 +135,27 @@ impl<'a> Part<'a> {
                 }
                 least = end.next_multiple_of(BLOCK);
                 meter.limit.set(least + HEADER_BYTES);
+                let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
                 let target =
                     || String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into();
                 let kind = match entry.header().entry_type() {
                     EntryType::XGlobalHeader => continue,
-                    EntryType::Regular | EntryType::Continuous => Entry::File(Content {
-                        part: number,
-                        entry: index,
-                        length: entry.size(),
-                    }),
+                    EntryType::Regular | EntryType::Continuous => {
+                        let content = Content {
+                            part: number,
+                            entry: index,
+                            length: entry.size(),
+                            is_manifest: false,
+                        };
+                        found.add_file(&path, content, entry)?;
+                        continue;
+                    }
                     EntryType::Directory => Entry::Folder,
                     EntryType::Symlink => Entry::Symlink(target()),
                     EntryType::Link => Entry::HardLink(target()),
                     _ => Entry::Special,
                 };
-                tree.add(&String::from_utf8_lossy(&entry.path_bytes()), kind)?;
+                found.tree.add(&path, kind)?;
             }
             // Without the empty block at its end, an archive may have been cut off between two files.
             least += BLOCK;
@@ -141,12 +200,17 @@ pub fn unpack(
     parts: &[Part],
     rules: FileRules,
     budget: &mut u64,
-) -> Result<(Vec<File>, Vec<Alias>), ArchiveError> {
-    let (mut tree, allowed) = (Tree::new(), *budget);
+) -> Result<Unpacked, ArchiveError> {
+    let allowed = *budget;
+    let mut index = Index {
+        tree: Tree::new(),
+        candidates: Vec::new(),
+    };
     for (number, part) in parts.iter().enumerate() {
-        *budget -= part.index(number, &mut tree, *budget)?;
+        *budget -= part.index(number, &mut index, *budget)?;
     }
-    let (manifests, aliases) = tree.manifests(rules)?;
+    let (manifests, aliases) = index.tree.manifests(rules)?;
+    let skipped = skipped_among(index.candidates, &manifests)?;
     // Hard links repeat content without taking room in the archive.
     if manifests
         .iter()
@@ -170,7 +234,33 @@ pub fn unpack(
     for (part, wanted) in parts.iter().zip(wanted) {
         part.extract(wanted).map_err(damaged)?;
     }
-    Ok((files, aliases))
+    Ok(Unpacked {
+        files,
+        aliases,
+        skipped,
+    })
+}
+
+/// Each part was given on purpose, so one whose manifests are all left out refuses the whole.
+fn skipped_among(
+    candidates: Vec<(String, Skipped, Content)>,
+    manifests: &[Manifest],
+) -> Result<Vec<(String, Skipped)>, ArchiveError> {
+    let read: HashSet<_> = manifests
+        .iter()
+        .map(|it| (it.content.part, it.content.entry))
+        .collect();
+    let read_parts: HashSet<_> = read.iter().map(|(part, _)| *part).collect();
+    let mut skipped = Vec::new();
+    for (path, found, Content { part, entry, .. }) in candidates {
+        if found != Skipped::Template && !read_parts.contains(&part) {
+            return Err(ArchiveError::Unread(path, found));
+        }
+        if !read.contains(&(part, entry)) {
+            skipped.push((path, found));
+        }
+    }
+    Ok(skipped)
 }
 
 fn damaged(_: io::Error) -> ArchiveError {

@@ -36,7 +36,7 @@ pub use live::read_live;
 pub use namespaces::Alias;
 pub use problem::Problems;
 pub use renderer::{RendererProcess, StartRenderer, serve_templates};
-pub use retention::Retention;
+pub use settings::is_settings;
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
 use self::{
@@ -56,7 +56,6 @@ pub struct Input {
     /// More manifests, which are read only when their turn comes and are not kept.
     pub stream: Option<Box<dyn Iterator<Item = Result<File, Problems>>>>,
     pub aliases: Vec<Alias>,
-    pub retention: Retention,
     /// Without it, templates run on a thread, which goes on after its time is up.
     pub start_renderer: Option<StartRenderer>,
     pub values: Vec<File>,
@@ -67,6 +66,7 @@ pub struct Input {
     pub ignore_waves: bool,
     /// What went wrong while gathering the files. It is reported with what is wrong inside them.
     pub problems: Problems,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -100,13 +100,13 @@ impl Bundle {
             files,
             stream,
             aliases,
-            retention,
             start_renderer,
             values,
             sets,
             pipes,
             ignore_waves,
             mut problems,
+            warnings,
         }: Input,
     ) -> Result<Self, Problems> {
         // Stop at a chart or kustomization: errors about its other files would bury this message.
@@ -119,6 +119,9 @@ impl Bundle {
         }
         let mut findings = Findings::default();
         findings.problems = problems;
+        for warning in warnings {
+            findings.warn(warning);
+        }
 
         let (settings, manifests): (Vec<_>, Vec<_>) =
             files.into_iter().partition(settings::is_settings);
@@ -141,7 +144,7 @@ impl Bundle {
             translations,
             settings.namespaces,
             ignore_waves,
-            retention,
+            Default::default(),
             checksums,
         );
         for file in manifests

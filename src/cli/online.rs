@@ -51,6 +51,9 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     policy.history = Some(cli.history.policy());
     policy.prunes_when_ready = auto.is_some();
     let checked = loaded.and_then(|bundle| {
+        if !cli.mode.uninstall {
+            cli.bundle.refuse_example(&bundle)?;
+        }
         refuse_empty(&bundle, may_be_empty || cli.mode.uninstall).map(|()| bundle)
     });
     let (owner, start, uninstalling) = match checked {
@@ -107,18 +110,13 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
 
     let result = if let Some(files) = files {
         let args = cli.bundle.clone();
-        let reloader = Reloader::new(
-            files,
-            cli.bundle.poll,
-            source_failure,
-            move |source, retention| {
-                let mut bundle = args.check_hash(source.reload(&retention)?)?;
-                refuse_empty(&bundle, may_be_empty)?;
-                refuse_other_set(&owner, &args.owner(&bundle)?)?;
-                let warnings = std::mem::take(&mut bundle.warnings);
-                Ok((args.desired(bundle), warnings))
-            },
-        );
+        let reloader = Reloader::new(files, cli.bundle.poll, source_failure, move |source| {
+            let mut bundle = args.check_hash(source.reload()?)?;
+            refuse_empty(&bundle, may_be_empty)?;
+            refuse_other_set(&owner, &args.owner(&bundle)?)?;
+            let warnings = std::mem::take(&mut bundle.warnings);
+            Ok((args.desired(bundle), warnings))
+        });
         // Outside a pod this process does not contend for the Lease, so it refuses to start while
         // another holds it. `--leader-elect=false` skips the check.
         if cli.serve.leader_elect.is_none()
@@ -147,7 +145,6 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
 /// Fits the bundle and the policy to each other, and to the mode.
 fn prepare(cli: &Cli, bundle: Bundle, policy: &mut Policy) -> (DesiredBundle, Uninstalling) {
     if !cli.mode.uninstall {
-        policy.no_prune |= cli.bundle.has_forgotten_file(&bundle);
         policy.empty_pipe = bundle.empty_pipe.clone().filter(|_| !policy.allow.empty);
         log_warnings(&bundle.warnings);
     }

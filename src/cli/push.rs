@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     args::Format,
@@ -15,10 +15,9 @@ use super::{
 };
 use crate::{
     archive,
-    bundle::{File, is_ciphertext, read_live},
-    object::{path, secret},
+    bundle::{File, Problems},
     registry::{Reference, Repository},
-    source::is_manifest,
+    source::{is_manifest, plain_secrets},
 };
 
 #[derive(Args)]
@@ -30,6 +29,9 @@ pub struct PushArgs {
     /// What the bundle was made from, such as a commit; status and history show it
     #[arg(long, value_name = "TEXT")]
     revision: Option<String>,
+    /// Push Secrets that are not encrypted, which whoever can pull the artifact can read
+    #[arg(long)]
+    allow_plain_secrets: bool,
     /// The bound on the push
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
     timeout: Duration,
@@ -62,7 +64,9 @@ impl PushArgs {
                 "--values and --set are for the check and the hash, and are not pushed; give the pod its own"
             );
         }
-        files.iter().for_each(warn_of_plain_secrets);
+        if !self.allow_plain_secrets {
+            refuse_each(plain_secrets(&bundle, &files)).map_err(bad_input)?;
+        }
         let content = archive::pack(&by_path(&files)?).map_err(bad_input)?;
         let repository = Repository::new(reference, self.source.registry_options(self.timeout));
         let pushed = repository.push(&tag, content, self.revision.as_deref());
@@ -102,33 +106,13 @@ fn by_path(files: &[File]) -> Result<BTreeMap<String, &[u8]>, Fatal> {
     Ok(by_path)
 }
 
-fn warn_of_plain_secrets(file: &File) {
-    let is_plain = |value: &Value| {
-        let is_stand_in = value.as_str().is_some_and(|text| {
-            let decoded = secret::decode(text).unwrap_or_default();
-            text.is_empty()
-                || secret::is_placeholder(text)
-                || secret::is_placeholder(&String::from_utf8_lossy(&decoded))
-        });
-        !is_stand_in && !is_ciphertext(value)
-    };
-    // What is not a manifest, such as sync.yaml, is reported as an error that does not matter here.
-    let _ = read_live(std::slice::from_ref(file), |key, object| {
-        let in_data = |place: &&secret::Hidden| {
-            path::keys(&place.location)
-                .iter()
-                .any(|it| it == "data" || it == "stringData")
-        };
-        let places = secret::hidden(object);
-        let mut values = places
-            .iter()
-            .filter(in_data)
-            .filter_map(|it| path::get(object, &it.location));
-        if values.any(is_plain) {
-            tracing::warn!(
-                "{}: {key} is not encrypted, so whoever can pull the artifact can read it; encrypt it with sops",
-                file.name
-            );
-        }
-    });
+fn refuse_each(plain_secrets: Vec<String>) -> Result<(), Problems> {
+    let mut problems = Problems::default();
+    for secret in plain_secrets {
+        problems.push(
+            format_args!("{secret} is not encrypted"),
+            "whoever can pull the artifact could read it, so nothing was pushed; encrypt it with sops, or give --allow-plain-secrets",
+        );
+    }
+    problems.is_empty().then_some(()).ok_or(problems)
 }

@@ -21,7 +21,7 @@ pub struct SourceArgs {
     /// Override one value, after all files
     #[arg(long, value_name = "a.b=c")]
     pub set: Vec<String>,
-    /// The age keys for files that SOPS encrypted [default: SOPS_AGE_KEY_FILE and SOPS_AGE_KEY]
+    /// The age keys for files that SOPS encrypted [default: where sops looks for them]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub age_key_file: Option<PathBuf>,
     /// Do not check the MAC of encrypted files, which kustomize breaks

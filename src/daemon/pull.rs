@@ -13,8 +13,12 @@ use tokio::{
 
 use crate::{bundle::Problems, cluster::LeaderState, release::Controller, source::Remote};
 
-/// Asks for a reload. The answer says whether the pod now has the source's bundle.
-pub type ReloadRequest = oneshot::Sender<bool>;
+pub enum ReloadRequest {
+    /// The answer says whether the pod now has the source's bundle.
+    Now(oneshot::Sender<bool>),
+    /// The registries have nothing new.
+    IfRejected,
+}
 
 pub struct Puller<'a> {
     pub remotes: Vec<Arc<Remote>>,
@@ -47,6 +51,10 @@ impl Puller<'_> {
             let (is_new, mut failures) = self.pull().await;
             let is_due = is_new || (must_confirm && failures.is_empty());
             let is_current = is_due && self.reload().await && failures.is_empty();
+            if !is_due && failures.is_empty() {
+                // If the channel is full, a request is waiting already.
+                let _ = self.reloads.try_send(ReloadRequest::IfRejected);
+            }
             let is_same_term = self
                 .leader
                 .as_ref()
@@ -78,6 +86,6 @@ impl Puller<'_> {
 
     async fn reload(&self) -> bool {
         let (request, answer) = oneshot::channel();
-        self.reloads.send(request).await.is_ok() && answer.await == Ok(true)
+        self.reloads.send(ReloadRequest::Now(request)).await.is_ok() && answer.await == Ok(true)
     }
 }

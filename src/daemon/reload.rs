@@ -15,7 +15,8 @@ use super::{
     pull::ReloadRequest,
 };
 use crate::{
-    bundle::{Problems, Retention},
+    bundle::Problems,
+    cluster::key_files::KeyFiles,
     plan::{DesiredBundle, Duplicate},
     release::Controller,
     source::{QUIET, Remote, Source},
@@ -27,13 +28,11 @@ const SETTLE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(500);
 /// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
 const REST_PER_WORK: u32 = 400;
-/// The bytes of new ConfigMaps and Secrets that a load may hold beside the old bundle.
-const OVERLAP: usize = 4 << 20;
 
 /// A bundle, and the warnings to log if it is new.
 type Loaded = (DesiredBundle, Vec<String>);
 type LoadError = Box<dyn std::error::Error + Send + Sync>;
-type Load = dyn Fn(&Source, Retention) -> Result<Loaded, LoadError> + Send + Sync;
+type Load = dyn Fn(&Source) -> Result<Loaded, LoadError> + Send + Sync;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReloadError {
@@ -74,7 +73,7 @@ impl Reloader {
         files: FollowedFiles,
         poll: Duration,
         failure: Option<Problems>,
-        load: impl Fn(&Source, Retention) -> Result<Loaded, LoadError> + Send + Sync + 'static,
+        load: impl Fn(&Source) -> Result<Loaded, LoadError> + Send + Sync + 'static,
     ) -> Self {
         Self {
             files,
@@ -138,6 +137,7 @@ impl Reloader {
         };
         let mut changed_at = Instant::now();
         let mut cost = Duration::MAX;
+        let mut keys = KeyFiles::at(self.files.source.sops.key_files());
         loop {
             let rest = match state {
                 _ if !has_paths => self.poll.max(SETTLE),
@@ -163,7 +163,10 @@ impl Reloader {
             }
             let is_due = match state {
                 State::Changing => is_complete || changed_at.elapsed() >= QUIET,
-                _ => request.is_some(),
+                // What made the load fail may lie outside the bundle, so each poll tries it again.
+                State::Rejected if !self.files.source.remotes.is_empty() => request.is_some(),
+                State::Rejected => keys.have_changed(),
+                _ => matches!(request, Some(ReloadRequest::Now(_))),
             };
             if is_due && let Some(result) = self.reload(controller).await.transpose() {
                 state = match result {
@@ -173,8 +176,8 @@ impl Reloader {
                 if result.is_err() {
                     engine.suspend_pruning(true);
                 }
-                if let Some(request) = request {
-                    let _ = request.send(result.is_ok());
+                if let Some(ReloadRequest::Now(answer)) = request {
+                    let _ = answer.send(result.is_ok());
                 }
                 on_reload(result.err());
             }
@@ -187,26 +190,14 @@ impl Reloader {
     }
 
     /// `None` if the files changed meanwhile.
-    ///
-    /// A bundle with more new content than [`OVERLAP`] is loaded twice. The first load proves it
-    /// valid, then the content that it replaces is dropped, and the second load keeps all.
     async fn reload(&self, controller: &Controller) -> Result<Option<()>, ReloadError> {
         let engine = &controller.engine;
-        let in_use =
-            engine.desired(|desired| Retention::sharing(desired.all().map(|(_, object)| object)));
-        let Some((mut bundle, mut warnings)) = self.load(in_use.up_to(OVERLAP)).await? else {
+        let Some((bundle, warnings)) = self.load().await? else {
             return Ok(None);
         };
         let is_in_use = engine.desired(|it| it.is_same_as(&bundle) && it.has_all_content());
         if is_in_use || controller.has_set_aside(&bundle) {
             return Ok(Some(()));
-        }
-        if !bundle.objects.iter().all(|object| object.has_content()) {
-            engine.drop_replaced_content(&bundle)?;
-            let Some(whole) = self.load(Retention::sharing(&bundle.objects)).await? else {
-                return Ok(None);
-            };
-            (bundle, warnings) = whole;
         }
         warnings
             .iter()
@@ -219,12 +210,9 @@ impl Reloader {
     }
 
     /// `None` if the files are no longer those that were found complete.
-    async fn load(&self, retention: Retention) -> Result<Option<Loaded>, ReloadError> {
+    async fn load(&self) -> Result<Option<Loaded>, ReloadError> {
         let load = self.load.clone();
-        let loaded = self
-            .files
-            .load(move |source| load(source, retention))
-            .await?;
+        let loaded = self.files.load(move |source| load(source)).await?;
         match self.files.has_changed().await {
             true => Ok(None),
             false => loaded.map(Some).map_err(ReloadError::Load),

@@ -17,16 +17,25 @@ const DATA_KEY_BYTES: u64 = 32;
 pub struct AgeKeys(Vec<Box<dyn Identity + Send + Sync>>);
 
 impl AgeKeys {
-    /// Adds the keys of a file as `age-keygen` writes it.
+    /// Adds the keys of a file as `age-keygen` writes it. Those of plugins are passed over.
     pub fn add(&mut self, text: &str) -> io::Result<()> {
-        let lines = Vec::from_iter(text.lines().map(str::trim)).join("\n");
-        let file = IdentityFile::from_buffer(lines.as_bytes()).ok();
-        let keys = file.and_then(|file| file.into_identities().ok());
-        let invalid =
-            || io::Error::other("it holds no age key; give the file that age-keygen wrote");
-        self.0
-            .extend(keys.filter(|keys| !keys.is_empty()).ok_or_else(invalid)?);
-        Ok(())
+        let lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        let keys = lines.flat_map(str::split_whitespace).filter_map(|word| {
+            IdentityFile::from_buffer(word.as_bytes())
+                .ok()?
+                .into_identities()
+                .ok()
+        });
+        let before = self.0.len();
+        self.0.extend(keys.flatten());
+        match self.0.len() > before {
+            true => Ok(()),
+            false => Err(io::Error::other(
+                "it holds no age key; give the file that age-keygen wrote",
+            )),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,31 +1,44 @@
 //! Rewrites an encrypted file as the plain one, with each document as JSON on the line where it began.
 
+use std::{borrow::Cow, rc::Rc};
+
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::{
     cipher::{AgeKeys, Ciphertext, DataKey},
     error::SopsError,
+    rule::Rule,
     tree::{self, Leaf, Node},
 };
 use crate::{
     bundle::{File, Scalar, is_for_operator},
-    object::{Kind, json::escape_for_yaml, secret::DecryptedFields},
+    object::{
+        Kind,
+        json::escape_for_yaml,
+        secret::{DecryptedFields, is_plain_key},
+    },
 };
 
 /// Every encrypted document holds this.
 pub const MARKER: &str = "ENC[AES256_GCM,";
 const METADATA: &str = "sops";
+/// Masking keeps each value's path, so a long key counts once for every value under it. A file's
+/// paths may take this many bytes, and four more for each of its own.
+const PATH_BYTES: usize = 32 << 20;
+/// What one key of a path takes beside its text.
+const KEY_BYTES: usize = 32;
 
-pub struct EncryptedFile {
+pub struct EncryptedFile<'a> {
     /// Of its first encrypted document.
     pub line: usize,
+    text: Cow<'a, str>,
     documents: Vec<(usize, Node)>,
 }
 
-impl EncryptedFile {
+impl<'a> EncryptedFile<'a> {
     /// `None` unless a document has a `sops` block and is not for an operator to decrypt.
-    pub fn recognise(file: &File) -> Option<Self> {
+    pub fn recognise(file: &'a File) -> Option<Self> {
         let text = file.text().ok().filter(|text| text.contains(MARKER))?;
         let mut documents = tree::documents(&text)?;
         for (line, _) in &mut documents {
@@ -34,7 +47,11 @@ impl EncryptedFile {
         let (line, _) = *documents
             .iter()
             .find(|(_, root)| metadata(root).is_some())?;
-        Some(Self { line, documents })
+        Some(Self {
+            line,
+            text,
+            documents,
+        })
     }
 
     /// The text, and the fields that were encrypted in it.
@@ -43,18 +60,27 @@ impl EncryptedFile {
         keys: &AgeKeys,
         checks_mac: bool,
     ) -> Result<(String, DecryptedFields), SopsError> {
-        let mut plain = PlainText::default();
-        let mut file_mac = None;
+        let mut plain = PlainText {
+            lines: self.text.lines().collect(),
+            checks_mac,
+            path_bytes_left: PATH_BYTES + 4 * self.text.len(),
+            ..PlainText::default()
+        };
+        let mut blocks = self.documents.iter().map(|(_, root)| metadata(root));
+        let first = blocks.clone().flatten().next();
+        // With a MAC to check, all documents are of one file and share its key. A missing key is
+        // reported first, since no flag would help without it.
+        if checks_mac {
+            plain.open(first, keys)?;
+            let mac = first.and_then(|block| block.text_of("mac"));
+            if blocks.any(|block| block.and_then(|block| block.text_of("mac")) != mac) {
+                return Err(SopsError::Mixed);
+            }
+        }
         let mut lines = 1;
         for (line, root) in &self.documents {
             let block = metadata(root);
-            let mac = block.and_then(|block| block.text_of("mac"));
-            let is_same_file = mac.is_some() && *file_mac.get_or_insert(mac) == mac;
-            if checks_mac && !is_same_file {
-                return Err(SopsError::WrongMac);
-            }
-            // With a MAC to check, all documents are of one file and share its key.
-            if !checks_mac || plain.key.is_none() {
+            if !checks_mac {
                 plain.open(block, keys)?;
             }
             plain.text += &"\n".repeat(line.saturating_sub(lines));
@@ -62,8 +88,7 @@ impl EncryptedFile {
             plain.document(root, block.is_some())?;
             plain.text += "\n---\n";
         }
-        let block = self.documents.first().and_then(|(_, root)| metadata(root));
-        if checks_mac && block.and_then(|block| plain.has_mac(block)) != Some(true) {
+        if checks_mac && first.and_then(|block| plain.has_mac(block)) != Some(true) {
             return Err(SopsError::WrongMac);
         }
         Ok((escape_for_yaml(plain.text), plain.decrypted))
@@ -78,7 +103,10 @@ fn metadata(root: &Node) -> Option<&Node> {
 }
 
 #[derive(Default)]
-struct PlainText {
+struct PlainText<'a> {
+    /// Those of the encrypted file.
+    lines: Vec<&'a str>,
+    checks_mac: bool,
     text: String,
     decrypted: DecryptedFields,
     /// `None` in a document that is not encrypted.
@@ -86,14 +114,19 @@ struct PlainText {
     /// Over the values so far, as Go prints them.
     mac: Sha512,
     counts_only_encrypted: bool,
+    /// Set unless the MAC vouches for the plain values.
+    rule: Option<Rc<Rule<'a>>>,
+    /// Whether the rule has matched on the way to the node at hand.
+    is_under_match: bool,
+    path_bytes_left: usize,
     /// The keys that lead to the node at hand, as they are written.
     path: Vec<String>,
     /// The same as the loader will read them, without merge keys.
     field: Vec<String>,
 }
 
-impl PlainText {
-    fn open(&mut self, block: Option<&Node>, keys: &AgeKeys) -> Result<(), SopsError> {
+impl<'a> PlainText<'a> {
+    fn open(&mut self, block: Option<&'a Node>, keys: &AgeKeys) -> Result<(), SopsError> {
         self.key = None;
         let Some(block) = block else { return Ok(()) };
         let recipients = match block.items_of("key_groups") {
@@ -114,6 +147,9 @@ impl PlainText {
         self.counts_only_encrypted = block.text_of("mac_only_encrypted") == Some("true");
         if self.counts_only_encrypted {
             self.mac.update(Sha256::digest("sops"));
+        }
+        if self.counts_only_encrypted || !self.checks_mac {
+            self.rule = Some(Rule::of(block, self.rule.take())?);
         }
         Ok(())
     }
@@ -143,6 +179,7 @@ impl PlainText {
     fn node(&mut self, node: &Node) -> Result<(), SopsError> {
         match node {
             Node::Scalar(leaf) => {
+                self.pay_for_path()?;
                 let value = match self.ciphertext(node) {
                     Some(ciphertext) => self.decrypt(&ciphertext)?,
                     None => self.plain(leaf)?,
@@ -156,7 +193,30 @@ impl PlainText {
         }
     }
 
-    fn ciphertext<'a>(&self, node: &'a Node) -> Option<Ciphertext<'a>> {
+    /// A value of a map, or without a key an item of a list.
+    fn entry(&mut self, key: Option<&Leaf>, value: &Node) -> Result<(), SopsError> {
+        let was_under_match = self.is_under_match;
+        if let Some(rule) = self.rule.as_ref().filter(|_| !was_under_match) {
+            let line = key.map(|key| key.line).or_else(|| value.line());
+            let lines = line.and_then(|line| self.lines.get(..line));
+            self.is_under_match =
+                rule.matches(key.map(|key| &*key.text), lines.unwrap_or_default());
+        }
+        self.node(value)?;
+        self.is_under_match = was_under_match;
+        Ok(())
+    }
+
+    fn pay_for_path(&mut self) -> Result<(), SopsError> {
+        if self.key.is_some() {
+            let bytes = self.path.iter().map(|key| key.len() + KEY_BYTES).sum();
+            let left = self.path_bytes_left.checked_sub(bytes);
+            self.path_bytes_left = left.ok_or(SopsError::LongKeys)?;
+        }
+        Ok(())
+    }
+
+    fn ciphertext<'n>(&self, node: &'n Node) -> Option<Ciphertext<'n>> {
         Ciphertext::parse(node.as_text().filter(|_| self.key.is_some())?)
     }
 
@@ -170,15 +230,15 @@ impl PlainText {
         self.text.push('[');
         for (index, item) in values.into_iter().enumerate() {
             self.text += if index == 0 { "" } else { ", " };
-            self.node(item)?;
+            self.entry(None, item)?;
         }
         self.text.push(']');
         Ok(())
     }
 
-    fn map<'a>(
+    fn map<'n>(
         &mut self,
-        entries: impl Iterator<Item = &'a (Node, Node)>,
+        entries: impl Iterator<Item = &'n (Node, Node)>,
     ) -> Result<(), SopsError> {
         self.text.push('{');
         for (index, (key, value)) in entries.enumerate() {
@@ -196,7 +256,7 @@ impl PlainText {
                 self.field.push(name);
             }
             self.path.push(key.text.clone());
-            self.node(value)?;
+            self.entry(Some(key), value)?;
             self.path.pop();
             self.field.truncate(depth);
         }
@@ -230,6 +290,14 @@ impl PlainText {
         let not_json = |_| SopsError::NotJson(self.field.join("."));
         let scalar = leaf.resolve().map_err(not_json)?;
         let value = scalar.into_value().map_err(not_json)?;
+        // sops encrypts neither null nor empty text.
+        let has_content = !(value.is_null() || value == "");
+        let rule = self.rule.as_ref().filter(|_| self.key.is_some());
+        if has_content && rule.is_some_and(|rule| rule.encrypts(self.is_under_match)) {
+            // A key such as `{password:x}` holds its value.
+            let shown = self.field.iter().take_while(|key| is_plain_key(key));
+            return Err(SopsError::Added(Vec::from_iter(shown.cloned()).join(".")));
+        }
         // For SOPS, `yes` and `on` are text.
         let printed = match scalar {
             Scalar::Null => String::new(),

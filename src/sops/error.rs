@@ -3,7 +3,7 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SopsError {
     #[error(
-        "this is encrypted with SOPS, and there is no key; give --age-key-file, set SOPS_AGE_KEY_FILE, or pipe in the output of sops decrypt"
+        "this is encrypted with SOPS, and there is no key; give --age-key-file, set SOPS_AGE_KEY_FILE, put it in ~/.config/sops/age/keys.txt, or pipe in the output of sops decrypt"
     )]
     NoKey,
     #[error("its key cannot be read from {place}: {cause}")]
@@ -24,6 +24,20 @@ pub enum SopsError {
         "its MAC is wrong, so it was changed after encryption; restore the file and edit it with sops, or for the output of kustomize give --sops-ignore-mac"
     )]
     WrongMac,
+    #[error(
+        "this has documents that were not encrypted together, so there is no MAC for all of them; give each file by itself, or for the output of kustomize or cat give --sops-ignore-mac"
+    )]
+    Mixed,
+    #[error(
+        "{0} is not encrypted, although the `sops` block says that it is, so it was added after encryption; restore the file, and edit it with sops"
+    )]
+    Added(String),
+    #[error(
+        "its `sops` block has several rules for what is encrypted, or an expression that cannot be read; encrypt it again with one simple rule"
+    )]
+    BadRule,
+    #[error("its keys are too long for the number of values under them; shorten the keys")]
+    LongKeys,
     #[error("{0} is not text, a finite number or a boolean; encrypt it in quotes, or as base64")]
     NotJson(String),
     #[error(

@@ -3,6 +3,7 @@
 mod cipher;
 mod decrypt;
 mod error;
+mod rule;
 mod tree;
 
 pub use cipher::AgeKeys;

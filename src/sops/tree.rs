@@ -16,6 +16,7 @@ pub enum Node {
 
 pub struct Leaf {
     pub text: String,
+    pub line: usize,
     style: ScalarStyle,
     tag: Option<Tag>,
 }
@@ -36,6 +37,16 @@ impl Node {
         match self {
             Self::Scalar(leaf) => Some(&leaf.text),
             _ => None,
+        }
+    }
+
+    /// The line of its first scalar.
+    pub fn line(&self) -> Option<usize> {
+        match self {
+            Self::Scalar(leaf) => Some(leaf.line),
+            Self::List(items) => items.first()?.line(),
+            Self::Map(entries) => entries.first()?.0.line(),
+            Self::Alias => None,
         }
     }
 
@@ -68,17 +79,19 @@ pub fn documents(text: &str) -> Option<Vec<(usize, Node)>> {
     loop {
         match events.next()? {
             (Event::StreamEnd { .. }, _) => return Some(documents),
-            (event, span) if event.is_node() => match node(event, &mut events, 0, &mut nodes)? {
-                Node::Scalar(leaf) if leaf.resolve() == Ok(Scalar::Null) => {}
-                root => documents.push((span.start.line(), root)),
-            },
+            (event, span) if event.is_node() => {
+                match node((event, span), &mut events, 0, &mut nodes)? {
+                    Node::Scalar(leaf) if leaf.resolve() == Ok(Scalar::Null) => {}
+                    root => documents.push((span.start.line(), root)),
+                }
+            }
             _ => {}
         }
     }
 }
 
 fn node<'a>(
-    event: Event<'a>,
+    (event, span): (Event<'a>, Span),
     events: &mut impl Iterator<Item = (Event<'a>, Span)>,
     depth: usize,
     nodes: &mut usize,
@@ -93,6 +106,7 @@ fn node<'a>(
         } => {
             return Some(Node::Scalar(Leaf {
                 text: value.into(),
+                line: span.start.line(),
                 style,
                 tag: tag.as_deref().cloned(),
             }));
@@ -102,8 +116,8 @@ fn node<'a>(
     };
     let mut children = Vec::new();
     loop {
-        match events.next()?.0 {
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+        match events.next()? {
+            (Event::SequenceEnd { .. } | Event::MappingEnd { .. }, _) => break,
             event => children.push(node(event, events, depth + 1, nodes)?),
         }
     }

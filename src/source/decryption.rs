@@ -1,56 +1,130 @@
 //! Finds the age keys, and decrypts each file before the loader sees it.
 
-use std::{cell::OnceCell, env, fs, path::PathBuf};
+use std::{
+    cell::OnceCell,
+    env, io,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
 
 use crate::{
     bundle::{File, Problems},
+    cluster::key_files,
     sops::{AgeKeys, EncryptedFile, SopsError},
 };
 
 #[derive(Clone, Default)]
 pub struct SopsOptions {
-    /// Without it, the keys are those of `SOPS_AGE_KEY_FILE` and `SOPS_AGE_KEY`.
+    /// Without it, the keys are looked for where sops does.
     pub key_file: Option<PathBuf>,
     pub ignore_mac: bool,
 }
 
 impl SopsOptions {
+    /// The file that has the keys, if that can be told.
     pub fn key_file(&self) -> Option<PathBuf> {
-        let from_environment = || env::var_os("SOPS_AGE_KEY_FILE").filter(|it| !it.is_empty());
-        self.key_file
-            .clone()
-            .or_else(|| from_environment().map(Into::into))
+        let is_elsewhere = variable("SOPS_AGE_KEY")
+            .or(variable("SOPS_AGE_KEY_CMD"))
+            .is_some();
+        let default = || default_key_file().filter(|path| path.exists() && !is_elsewhere);
+        self.named_key_file().or_else(default)
     }
 
-    /// The path of the file is not quoted, in case a key was given in its place.
-    fn keys(&self) -> Result<AgeKeys, SopsError> {
-        let unreadable = |place: &str, error: std::io::Error| SopsError::UnreadableKey {
-            place: place.into(),
-            cause: error.to_string(),
-        };
-        let mut keys = AgeKeys::default();
-        if let Some(path) = self.key_file() {
-            let place = if self.key_file.is_some() {
-                "--age-key-file"
-            } else {
-                "SOPS_AGE_KEY_FILE"
-            };
-            let added = fs::read_to_string(path).and_then(|text| keys.add(&text));
-            added.map_err(|error| unreadable(place, error))?;
+    /// Every file in which a key may appear.
+    pub fn key_files(&self) -> Vec<PathBuf> {
+        Vec::from_iter(self.named_key_file().into_iter().chain(default_key_file()))
+    }
+
+    fn named_key_file(&self) -> Option<PathBuf> {
+        let from_environment = || variable("SOPS_AGE_KEY_FILE").map(Into::into);
+        self.key_file.clone().or_else(from_environment)
+    }
+
+    /// No path is quoted, in case a key was given in its place.
+    fn keys(&self) -> Keys {
+        let mut keys = Keys::default();
+        if let Some(path) = &self.key_file {
+            keys.add("--age-key-file", key_files::read(path));
+            return keys;
         }
-        let text = env::var("SOPS_AGE_KEY").unwrap_or_default();
-        if self.key_file.is_none() && !text.is_empty() {
-            keys.add(&text)
-                .map_err(|error| unreadable("SOPS_AGE_KEY", error))?;
+        if let Some(path) = self.named_key_file() {
+            keys.add("SOPS_AGE_KEY_FILE", key_files::read(&path));
         }
-        Ok(keys)
+        if let Some(text) = variable("SOPS_AGE_KEY") {
+            keys.add("SOPS_AGE_KEY", Ok(text.into()));
+        }
+        if let Some(command) = variable("SOPS_AGE_KEY_CMD") {
+            keys.add("SOPS_AGE_KEY_CMD", output_of(&command));
+        }
+        if let Some(path) = default_key_file().filter(|path| path.exists()) {
+            keys.add("sops/age/keys.txt", key_files::read(&path));
+        }
+        keys
+    }
+}
+
+#[derive(Default)]
+struct Keys {
+    usable: AgeKeys,
+    /// As for sops, a place that cannot be read matters only if no other has the key.
+    first_failure: Option<SopsError>,
+}
+
+impl Keys {
+    fn add(&mut self, place: &str, content: io::Result<Vec<u8>>) {
+        let added = content.and_then(|bytes| self.usable.add(&String::from_utf8_lossy(&bytes)));
+        if let Err(error) = added {
+            self.first_failure.get_or_insert(SopsError::UnreadableKey {
+                place: place.into(),
+                cause: error.to_string(),
+            });
+        }
+    }
+
+    fn explain(&self, error: SopsError) -> SopsError {
+        match (&error, &self.first_failure) {
+            (SopsError::NoKey | SopsError::WrongKey, Some(failure)) => failure.clone(),
+            _ => error,
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// In Go's `os.UserConfigDir`, except that sops honours `XDG_CONFIG_HOME` on macOS too.
+fn default_key_file() -> Option<PathBuf> {
+    let (name, in_home) = match env::consts::OS {
+        "windows" => ("AppData", "AppData/Roaming"),
+        "macos" => ("XDG_CONFIG_HOME", "Library/Application Support"),
+        _ => ("XDG_CONFIG_HOME", ".config"),
+    };
+    let folder = variable(name).map(PathBuf::from);
+    let folder = folder.or_else(|| Some(env::home_dir()?.join(in_home)))?;
+    Some(folder.join("sops/age/keys.txt"))
+}
+
+/// Standard input may hold the bundle, so the command does not get it.
+fn output_of(command: &str) -> io::Result<Vec<u8>> {
+    let words = shlex::split(command).unwrap_or_default();
+    let (program, args) = words
+        .split_first()
+        .ok_or_else(|| io::Error::other("it is not a command"))?;
+    let output = Command::new(program)
+        .args(args)
+        .stdin(Stdio::null())
+        .output()?;
+    match output.status.success() {
+        true => Ok(output.stdout),
+        false => Err(io::Error::other(format!("it failed ({})", output.status))),
     }
 }
 
 /// For one load. It reads the keys when it meets the first encrypted file.
 pub struct Decryptor {
     options: SopsOptions,
-    keys: OnceCell<Result<AgeKeys, SopsError>>,
+    keys: OnceCell<Keys>,
 }
 
 impl Decryptor {
@@ -66,21 +140,17 @@ impl Decryptor {
         let Some(encrypted) = EncryptedFile::recognise(&file) else {
             return Ok(file);
         };
-        let keys = self.keys.get_or_init(|| self.options.keys()).as_ref();
-        let plain = keys
-            .map_err(Clone::clone)
-            .and_then(|keys| encrypted.decrypt(keys, !self.options.ignore_mac));
-        match plain {
-            Ok((text, decrypted)) => Ok(File {
-                bytes: text.into_bytes().into(),
-                decrypted,
-                lines_before: 0,
-                ..file
-            }),
-            Err(error) => Err(Problems::one(
-                format_args!("{}:{}", file.name, encrypted.line),
-                error,
-            )),
-        }
+        let keys = self.keys.get_or_init(|| self.options.keys());
+        let plain = encrypted.decrypt(&keys.usable, !self.options.ignore_mac);
+        let (text, decrypted) = plain.map_err(|error| {
+            let place = format!("{}:{}", file.name, encrypted.line);
+            Problems::one(place, keys.explain(error))
+        })?;
+        Ok(File {
+            bytes: text.into_bytes().into(),
+            decrypted,
+            lines_before: 0,
+            ..file
+        })
     }
 }

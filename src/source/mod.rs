@@ -3,6 +3,7 @@
 mod decryption;
 mod description;
 mod packed;
+mod plain_secrets;
 mod reader;
 mod renderer;
 mod snapshot;
@@ -17,6 +18,7 @@ use std::{
 pub use decryption::SopsOptions;
 use include_dir::{Dir, include_dir};
 pub use packed::Remote;
+pub use plain_secrets::plain_secrets;
 pub use renderer::RENDERER_ARGUMENT;
 pub use snapshot::{QUIET, Snapshot};
 pub use walk::is_manifest;
@@ -28,8 +30,8 @@ use self::{
     walk::Walk,
 };
 use crate::{
-    archive::Part,
-    bundle::{self, Bundle, File, Input, Problems, Retention, StartRenderer},
+    archive::{Part, Skipped},
+    bundle::{self, Bundle, File, Input, Problems, StartRenderer},
 };
 
 /// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.
@@ -37,6 +39,8 @@ static EMBEDDED: Dir = include_dir!("$OUT_DIR/bundle");
 
 /// How often files are read before a tree that keeps changing is given up on.
 const ATTEMPTS: usize = 3;
+/// How many skipped files get a warning of their own.
+const SKIPPED_SHOWN: usize = 20;
 
 #[derive(Clone, Default)]
 pub struct Source {
@@ -60,6 +64,19 @@ impl Listing {
     fn snapshot(&self) -> Snapshot {
         Snapshot::of(&[&self.manifests, &self.values])
     }
+
+    /// The files in its folders that are not read although they may hold manifests.
+    fn skipped(&self) -> Vec<(String, Skipped)> {
+        let is_read = |path: &Path| self.manifests.has_found(path) || self.values.has_found(path);
+        let others = self.manifests.others.iter();
+        others
+            .filter(|(_, real_path)| !is_read(real_path))
+            .filter_map(|(path, real_path)| {
+                let found = Skipped::recognise(path, fs::File::open(real_path).ok()?)?;
+                Some((path.display().to_string(), found))
+            })
+            .collect()
+    }
 }
 
 impl Source {
@@ -68,7 +85,7 @@ impl Source {
         self.remotes
             .iter()
             .try_for_each(|remote| remote.pull().map(drop))?;
-        self.build(&Retention::default(), None)
+        self.build(None)
     }
 
     /// Also returns the manifests and settings that it is built from, whole and still encrypted.
@@ -82,22 +99,17 @@ impl Source {
     }
 
     /// For a process that has a bundle already, and goes on if this one is refused. It pulls nothing.
-    pub fn reload(&self, retention: &Retention) -> Result<Bundle, Problems> {
-        self.build(retention, Some(renderer::start))
+    pub fn reload(&self) -> Result<Bundle, Problems> {
+        self.build(Some(renderer::start))
     }
 
-    fn build(
-        &self,
-        retention: &Retention,
-        start_renderer: Option<StartRenderer>,
-    ) -> Result<Bundle, Problems> {
+    fn build(&self, start_renderer: Option<StartRenderer>) -> Result<Bundle, Problems> {
         // Read again if a file changed meanwhile, so that two versions of the tree are never mixed.
         let attempts = if self.can_reload() { ATTEMPTS } else { 1 };
         for _ in 0..attempts {
             let listing = self.list();
             let before = listing.snapshot();
             let built = Bundle::build(Input {
-                retention: retention.clone(),
                 start_renderer,
                 ..self.decrypted(self.read(listing)?)
             });
@@ -221,6 +233,7 @@ impl Source {
         if self.paths.is_empty() && self.remotes.is_empty() {
             embedded(&EMBEDDED, &mut input.files);
         }
+        let mut skipped = listing.skipped();
         let mut unpacker = Unpacker::new();
         let mut artifacts = Vec::new();
         for remote in &self.remotes {
@@ -279,6 +292,8 @@ impl Source {
         for archive in archives {
             input.files.extend(unpacker.archive(&archive)?);
         }
+        skipped.extend(unpacker.skipped);
+        input.warnings = warnings(&skipped);
         input.aliases = [listing.manifests.aliases, unpacker.aliases].concat();
         queue.extend(
             self.paths
@@ -290,6 +305,18 @@ impl Source {
         input.stream = Some(Box::new(reader));
         Ok(input)
     }
+}
+
+fn warnings(skipped: &[(String, Skipped)]) -> Vec<String> {
+    let (shown, rest) = skipped.split_at(skipped.len().min(SKIPPED_SHOWN));
+    let each = shown
+        .iter()
+        .map(|(name, found)| format!("{name} is skipped: {}", found.advice()));
+    let more = format!(
+        "{} more files that may hold manifests are skipped",
+        rest.len()
+    );
+    each.chain((!rest.is_empty()).then_some(more)).collect()
 }
 
 fn embedded(folder: &'static Dir, files: &mut Vec<File>) {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::walk;
 use crate::{
-    archive::{self, FileRules, Part},
+    archive::{self, FileRules, Part, Skipped},
     bundle::{Alias, File, Problems, limits},
     registry::{Artifact, Packaging, Reference, Repository},
 };
@@ -20,6 +20,7 @@ const RULES: FileRules = FileRules {
 pub struct Unpacker {
     bytes_left: u64,
     pub aliases: Vec<Alias>,
+    pub skipped: Vec<(String, Skipped)>,
 }
 
 impl Unpacker {
@@ -27,6 +28,7 @@ impl Unpacker {
         Self {
             bytes_left: limits::INPUT as u64,
             aliases: Vec::new(),
+            skipped: Vec::new(),
         }
     }
 
@@ -49,7 +51,7 @@ impl Unpacker {
             .iter()
             .map(|(packaging, bytes)| match packaging {
                 Packaging::Folder => Part::named(".tgz", bytes),
-                Packaging::File(path) => Part::named(path, bytes),
+                Packaging::File(path) => Part::titled(path, bytes),
             });
         self.unpack(name, &Vec::from_iter(parts), RULES)
     }
@@ -62,13 +64,15 @@ impl Unpacker {
         rules: FileRules,
     ) -> Result<Vec<File>, Problems> {
         match archive::unpack(name, parts, rules, &mut self.bytes_left) {
-            Ok((files, _)) if files.is_empty() => Err(Problems::one(
+            Ok(unpacked) if unpacked.files.is_empty() => Err(Problems::one(
                 name,
                 "it holds no .yaml, .yml or .json file; make it again",
             )),
-            Ok((files, aliases)) => {
-                self.aliases.extend(aliases);
-                Ok(files)
+            Ok(unpacked) => {
+                self.aliases.extend(unpacked.aliases);
+                let named = |(path, found)| (format!("{name}/{path}"), found);
+                self.skipped.extend(unpacked.skipped.into_iter().map(named));
+                Ok(unpacked.files)
             }
             Err(error) => Err(Problems::one(name, error)),
         }

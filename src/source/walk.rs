@@ -20,6 +20,8 @@ pub struct Found {
 #[derive(Default)]
 pub struct Walk {
     pub files: Vec<Found>,
+    /// The path and the real path of each file in a folder that is not named like a manifest.
+    pub others: Vec<(PathBuf, PathBuf)>,
     pub errors: Vec<(PathBuf, io::Error)>,
     /// Pairs of folders through which one file or folder was reached.
     pub aliases: Vec<[String; 2]>,
@@ -43,6 +45,10 @@ impl Walk {
             }),
             Err(error) => self.errors.push((path.into(), error)),
         }
+    }
+
+    pub fn has_found(&self, real_path: &Path) -> bool {
+        self.seen.contains_key(real_path)
     }
 
     fn is_first(&mut self, real_path: &Path, folder: &str) -> bool {
@@ -78,7 +84,9 @@ impl Walk {
                 // A link to a folder above is a loop, and would also lead out of the bundle.
                 Ok((real_path, _)) if real_folder.starts_with(&real_path) => {}
                 Ok((real_path, metadata)) if metadata.is_dir() => folders.push((path, real_path)),
-                Ok(_) if !is_manifest(&path) => {}
+                Ok((real_path, metadata)) if !is_manifest(&path) => self
+                    .others
+                    .extend(metadata.is_file().then_some((path, real_path))),
                 Ok((real_path, metadata)) if metadata.is_file() => self.file(Found {
                     path,
                     real_path,

@@ -71,6 +71,8 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
         "DOCKER_CONFIG",
         "SOPS_AGE_KEY",
         "SOPS_AGE_KEY_FILE",
+        "SOPS_AGE_KEY_CMD",
+        "XDG_CONFIG_HOME",
         "KUBERNETES_SERVICE_HOST",
         "HTTPS_PROXY",
         "HTTP_PROXY",

@@ -144,3 +144,25 @@ fn no_link_loses_an_object_of_another_namespace() {
             .says("different Namespaces");
     }
 }
+
+#[test]
+fn a_skipped_file_that_may_hold_manifests_gets_a_warning_in_a_folder_and_in_an_archive() {
+    let quiet = bundle()
+        .with("b/docs/use.md", named("x"))
+        .with("b/Makefile", "all:");
+    shell(&quiet, "tar -cf x.tar b");
+    let names = ["main.jsonnet", "deep/deploy", "d.yaml.off", "more.tgz"];
+    let loud = names.iter().fold(bundle(), |folder, name| {
+        folder.with(&format!("b/{name}"), named("d"))
+    });
+    shell(&loud, "tar -cf x.tar b");
+
+    for path in ["b", "x.tar"] {
+        assert_eq!(quiet.sync(&["--hash", "-f", path]).exits(0).stderr, "");
+        let run = loud.sync(&["--hash", "-f", path]).exits(0);
+        assert_eq!(run.stdout, hash(&quiet, path));
+        for name in names {
+            assert!(run.mentions(&format!("b/{name} is skipped")), "{run}");
+        }
+    }
+}

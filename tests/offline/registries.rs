@@ -95,7 +95,7 @@ fn oras_reads_what_we_push_and_we_read_what_oras_pushes() {
 }
 
 #[test]
-fn a_push_checks_the_bundle_keeps_it_encrypted_and_warns_of_plain_secrets() {
+fn a_push_checks_the_bundle_keeps_it_encrypted_and_refuses_plain_secrets() {
     let (registry, key) = (Registry::open(), AgeKey::new());
     let url = registry.url("platform:1");
     let folder = bundle().with(
@@ -118,13 +118,191 @@ fn a_push_checks_the_bundle_keeps_it_encrypted_and_warns_of_plain_secrets() {
         .exits(2)
         .says("hidden.yaml:1")
         .says("no key");
-    let folder = folder.with("b/plain.json", secret("plain", "hunter22").to_string());
-    assert!(
-        !push(&folder)
-            .exits(0)
-            .says("Secret/plain is not encrypted")
-            .mentions("hunter22")
+
+    let front = RegistryFront::of(&registry);
+    let push = |folder: &Folder, flags: &[&str]| {
+        let url = front.url("platform:2");
+        folder.sync(
+            &[
+                &["push", &url, "-f", "b", "--age-key-file", &key.path],
+                flags,
+            ]
+            .concat(),
+        )
+    };
+    let plain = secret("plain", "hunter22");
+    let list = object("v1", "List", "").with("/items", [plain.clone()]);
+    let exported = plain.clone().annotated(
+        "kubectl.kubernetes.io/last-applied-configuration",
+        &plain.to_string(),
     );
+    let filled = |settings: &str| {
+        let stand_in = secret("plain", "*** GENERATED ***").to_string();
+        bundle()
+            .with("b/plain.json", stand_in)
+            .with("b/sync.yaml", settings)
+    };
+    let from_values = "values: {db: {password: hunter22}}\ntranslations: {Secret/plain: [{path: $.stringData.key, template: 'pg://{{ db.password }}'}]}";
+    let literal = "translations: {Secret/plain: [{path: $.stringData.key, template: hunter22}]}";
+    let refused = [
+        bundle().with("b/plain.json", plain.to_string()),
+        bundle().with("b/plain.json", list.to_string()),
+        bundle().with("b/plain.yaml", key.encrypt_data(exported)),
+        filled(from_values),
+        filled(literal),
+    ];
+    for folder in &refused {
+        let run = push(folder, &[])
+            .exits(2)
+            .says("Secret/plain is not encrypted");
+        assert!(!run.says("--allow-plain-secrets").mentions("hunter22"));
+    }
+    assert_eq!(front.requests().len(), 0);
+
+    push(&refused[0], &["--allow-plain-secrets"]).exits(0);
+    let template = json!({"type": "Opaque", "data": {"user": "app", "password": "{{ .it }}"}});
+    let external = object("external-secrets.io/v1", "ExternalSecret", "a")
+        .with("/spec/target/template", template);
+    let embedding = config_map("file", &key.encrypt_data(&plain));
+    let harmless = filled(&key.encrypt("a.yaml", from_values, &[]))
+        .with("b/external.json", external.to_string())
+        .with("b/embedding.json", embedding.to_string());
+    push(&harmless, &[]).exits(0);
+}
+
+#[test]
+fn no_layer_that_may_hold_manifests_is_skipped_silently() {
+    let registry = Registry::open();
+    let folder = Folder::of(named("a")).with("b.yaml", named("b"));
+    let folder = [
+        "deploy",
+        "b.txt",
+        ".build/b.yaml",
+        "main.jsonnet",
+        "LICENSE",
+    ]
+    .iter()
+    .fold(folder, |folder, name| folder.with(name, named("b")))
+    .with("broken", "not: [yaml");
+    run(process::isolated("tar")
+        .args(["-czf", "packed", "b.yaml"])
+        .current_dir(folder.path("")))
+    .exits(0);
+    let beside_a = |layer: &str| {
+        let name = format!("{}/platform:1", registry.address);
+        registry.oras(&folder.path(""), &["push", &name, "a.yaml", layer]);
+        pull(&registry.url("platform:1"), &[])
+    };
+    let both = beside_a("b.yaml").exits(0).stdout;
+
+    for layer in ["deploy", "packed"] {
+        assert_eq!(beside_a(layer).exits(0).stdout, both, "{layer}");
+    }
+    for layer in ["broken", "b.txt", ".build/b.yaml", ".build"] {
+        beside_a(layer).exits(2).says(layer);
+    }
+    beside_a("main.jsonnet")
+        .exits(0)
+        .says("main.jsonnet is skipped");
+    assert_eq!(beside_a("LICENSE").exits(0).stderr, "");
+}
+
+#[test]
+fn a_docker_config_that_works_for_oras_works() {
+    let (registry, folder) = (Registry::secured("127.0.0.1"), bundle());
+    registry.push("team/platform:1", &folder.path("b"), &[]);
+    let (host, url) = (&registry.address, registry.url("team/platform:1"));
+    let answer = json!({"Username": "ci", "Secret": PASSWORD});
+    let folder = folder.with(
+        "docker-credential-test",
+        format!("#!/bin/sh\nread -r host\necho '{answer}'"),
+    );
+    fs::set_permissions(
+        folder.path("docker-credential-test"),
+        fs::Permissions::from_mode(0o755),
+    )
+    .unwrap();
+    let config = |key: &str, password| -> Value {
+        serde_json::from_str(&docker_config(key, password)).unwrap()
+    };
+    let good = config(host, PASSWORD)["auths"][host].clone();
+
+    for config in [
+        config(&format!("{host}/team"), PASSWORD),
+        config(&format!("http://{host}/v2/"), PASSWORD),
+        config(host, "stale").with("/credsStore", "test"),
+        json!({"auths": {host: good.clone().with("/identitytoken", "")}, "credsStore": ""}),
+        json!({"auths": {host: good.clone().with("/username", "old").with("/password", "old")}}),
+    ] {
+        fs::write(folder.path("config.json"), config.to_string()).unwrap();
+        let mut oras = process::isolated(tools::path("oras"));
+        oras.args(["resolve", url.trim_start_matches("oci://")]);
+        for mut command in [oras, sync(&["--hash", "-f", &url])] {
+            registry
+                .log_in(&mut command)
+                .env("DOCKER_CONFIG", folder.path(""));
+            let ran = run(command.env("PATH", folder.path("")));
+            assert!(ran.status.success(), "{config}: {ran}");
+        }
+    }
+}
+
+/// The front is the proxy for a made-up host, which can so have the default port.
+#[test]
+fn an_upload_address_that_works_for_oras_works() {
+    let registry = Registry::open();
+    let front = RegistryFront::of(&registry);
+    let folder = bundle().with("config.json", docker_config("registry.test", PASSWORD));
+    for (number, start) in [
+        "http://registry.test:80/v2/NAME/blobs/uploads/",
+        "//registry.test/v2/NAME/blobs/uploads/",
+        "",
+        "../uploads/",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        front.rule(|request| {
+            let (_, path) = request.uri.split_once("/v2/").unwrap();
+            match request.header("authorization") {
+                Some(_) => Reply::ForwardTo(format!("/v2/{path}")),
+                None => Reply::Header(401, "www-authenticate", "Basic realm=\"test\"".into()),
+            }
+        });
+        front.rewrite_locations(move |location| {
+            let (_, path) = location.split_once("/v2/").unwrap();
+            match path.split_once("/blobs/uploads/") {
+                Some((name, upload)) => format!("{}{upload}", start.replace("NAME", name)),
+                None => location.into(),
+            }
+        });
+        let mut oras = process::isolated(tools::path("oras"));
+        oras.args([
+            "push",
+            "--plain-http",
+            &format!("registry.test/theirs{number}:1"),
+            "b",
+        ]);
+        let ours = sync(&[
+            "push",
+            "--plain-http",
+            &format!("oci://registry.test/ours{number}:1"),
+            "-f",
+            "b",
+        ]);
+        for mut command in [oras, ours] {
+            command
+                .env("HTTP_PROXY", format!("http://{}", front.address))
+                .env_remove("NO_PROXY")
+                .env_remove("no_proxy");
+            let ran = run(command
+                .env("DOCKER_CONFIG", folder.path(""))
+                .current_dir(folder.path("")));
+            assert!(ran.status.success(), "{start:?}: {ran}");
+        }
+        let pushed = registry.url(&format!("ours{number}:1"));
+        assert_eq!(pull(&pushed, &[]).exits(0).stdout, hash(&folder));
+    }
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn a_file_that_was_changed_is_refused() {
     for (text, words) in [
         (&*renamed, "MAC is wrong"),
         (first, "MAC is wrong"),
-        (&format!("{both}---\n{THING}"), "MAC is wrong"),
+        (&format!("{both}---\n{THING}"), "not encrypted together"),
         (
             &both.replace("key: ENC", "moved: ENC"),
             "moved cannot be decrypted",
@@ -223,4 +223,119 @@ fn neither_encrypted_settings_nor_an_error_show_a_value() {
             .says("wave")
             .mentions(SECRET)
     );
+}
+
+#[test]
+fn a_plain_value_that_no_mac_covers_is_refused_exactly_where_sops_refuses_it() {
+    let key = AgeKey::new();
+    let text = format!(
+        "{THING}# hide\nstringData:\n  key: {SECRET}\n  empty: ''\n# show\nopen_unencrypted:\n  key: shown\nlist:\n# hide\n- a: 1\n  b: 2\n# show\n- a: 3\n  b: 4\n"
+    );
+    for rule in [
+        &[][..],
+        &["--encrypted-regex", "^(data|stringData)$"],
+        &["--encrypted-suffix", "Data"],
+        &["--unencrypted-regex", "^(open|metadata)"],
+        &["--encrypted-comment-regex", "hide"],
+        &["--unencrypted-comment-regex", "show"],
+    ] {
+        let encrypted = key.encrypt("a.yaml", &text, &[rule, &["--mac-only-encrypted"]].concat());
+        for (under, added, is_accepted) in [
+            ("stringData", "more: ''", true),
+            ("open_unencrypted", "more: planted", true),
+            ("stringData", "more: planted", false),
+            ("stringData", "more: [1]", false),
+        ] {
+            let edited = encrypted.replace(
+                &format!("\n{under}:\n"),
+                &format!("\n{under}:\n    {added}\n"),
+            );
+            assert_ne!(edited, encrypted);
+            let folder = Folder::of(edited);
+            let theirs = run(key.sops().arg("decrypt").arg(folder.path("a.yaml")));
+            assert_eq!(
+                theirs.status.success(),
+                is_accepted,
+                "{rule:?} {added}: {theirs}"
+            );
+            for flags in [&["--hash"][..], &["--hash", "--sops-ignore-mac"]] {
+                let ours = run_with(&key, &folder, flags);
+                assert_eq!(
+                    ours.status.success(),
+                    is_accepted,
+                    "{rule:?} {added}: {ours}"
+                );
+                assert_eq!(
+                    ours.mentions("stringData.more is not encrypted"),
+                    !is_accepted
+                );
+                assert!(!ours.mentions("planted"));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_key_is_found_where_sops_finds_it() {
+    let (key, other) = (AgeKey::new(), AgeKey::new());
+    let text = fs::read_to_string(&key.path).unwrap();
+    let folder = Folder::of(key.encrypt_data(secret("a", SECRET)))
+        .with("home/.config/sops/age/keys.txt", &text)
+        .with("xdg/sops/age/keys.txt", &text);
+    let cat = format!("cat '{}'", key.path);
+    let [home, xdg] = ["home", "xdg"].map(|name| folder.path(name).display().to_string());
+    for variables in [
+        &[("HOME", &*home)][..],
+        &[("XDG_CONFIG_HOME", &xdg)],
+        &[("HOME", &home), ("SOPS_AGE_KEY_FILE", &other.path)],
+        &[("SOPS_AGE_KEY_CMD", &cat)],
+    ] {
+        let mut sops = process::isolated(tools::path("sops"));
+        sops.arg("decrypt").env("SOPS_DISABLE_VERSION_CHECK", "1");
+        for mut command in [sops, sync(&["--hash", "-f"])] {
+            let ran = run(command
+                .arg(folder.path("a.yaml"))
+                .envs(variables.iter().copied()));
+            assert!(ran.status.success(), "{variables:?}: {ran}");
+        }
+    }
+    let mut with_flag = sync(&["--hash", "--age-key-file", &other.path, "-f"]);
+    run(with_flag.arg(folder.path("a.yaml")).env("HOME", home))
+        .exits(2)
+        .says("none of the age keys");
+}
+
+#[test]
+fn a_mix_of_plain_and_encrypted_documents_is_refused_for_its_true_cause() {
+    let (key, other) = (AgeKey::new(), AgeKey::new());
+    let mixed = format!("{THING}---\n{}", key.encrypt_data(secret("a", SECRET)));
+    for (flags, cause) in [
+        (&[][..], "there is no key"),
+        (&["--age-key-file", &other.path], "none of the age keys"),
+        (&["--age-key-file", &key.path], "--sops-ignore-mac"),
+    ] {
+        let run = run_with_input(sync(&["--hash", "-f", "-"]).args(flags), &mixed);
+        assert!(!run.exits(2).says(cause).mentions("changed after"));
+    }
+}
+
+#[test]
+fn many_values_under_one_long_key_are_refused_before_they_take_the_memory() {
+    let key = AgeKey::new();
+    let file = |length: usize| {
+        let values = Value::from_iter((0..2000).map(|number| (format!("k{number}"), "v")));
+        let manifest = object("example.test/v1", "Thing", "a")
+            .with("/spec", json!({"x".repeat(length): values}));
+        Folder::of(key.encrypt(
+            "a.yaml",
+            manifest.to_string().replace("\"xx", "? \"xx"),
+            &["--encrypted-regex", "^(spec)$"],
+        ))
+    };
+
+    run_with(&key, &file(200), &["--hash"]).exits(0);
+    run_with(&key, &file(20_000), &["--hash"])
+        .exits(2)
+        .says("a.yaml:1")
+        .says("shorten the keys");
 }
