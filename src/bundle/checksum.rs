@@ -1,12 +1,13 @@
-//! Pod template annotations that change exactly when a workload's configuration does.
+//! The database's pod template annotations, which change exactly when a workload's configuration does.
 //!
-//! Names and values are frozen: changing either would restart every workload after an upgrade.
+//! Names and values are frozen, because the hash has them. `plan/checksums.rs` decides what a live
+//! template gets in their place.
 
 use std::collections::HashMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::object::{Checksum, Digest, Key, Object, path, pod};
+use crate::object::{Checksum, Digest, Key, Object, pod};
 
 /// Kubernetes' bound on the part of an annotation's name after the slash.
 const NAME_LENGTH: usize = 63;
@@ -29,7 +30,7 @@ impl Checksums {
         *self
             .computed
             .entry(config.key.clone())
-            .or_insert_with(|| checksum(config, &self.salt))
+            .or_insert_with(|| config.checksum(&self.salt))
     }
 
     /// Annotates the workloads among `objects`, which must be sorted by key.
@@ -144,27 +145,4 @@ impl Configs {
             None => Vec::new(),
         }
     }
-}
-
-fn checksum(config: &Object, salt: &str) -> Digest {
-    let mut manifest = config.value();
-    let ignored = config
-        .directives
-        .ignore
-        .iter()
-        .flat_map(|path| path.locate(&manifest))
-        .collect();
-    path::remove_all(&mut manifest, ignored);
-    let mut content = |field| match manifest.get_mut(field).map(Value::take) {
-        Some(map @ Value::Object(_)) => map,
-        _ => json!({}),
-    };
-    let parts = [
-        salt.into(),
-        config.key.kind_str().into(),
-        config.key.name().into(),
-        content("data"),
-        content("binaryData"),
-    ];
-    Digest::of(&parts.into())
 }

@@ -2,16 +2,17 @@
 
 use std::{fmt, sync::Arc};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Digest, Key, Kind,
-    hook::{self, Hook},
+    hook::Hook,
     json,
     marks::{self, Setting},
     order::Order,
-    path::{JsonPath, PathError},
+    path::{self, JsonPath, PathError},
     secret::{self, DecryptedFields, REDACTED, Redactor},
+    tool_marks::{Meaning, ToolMarks},
 };
 
 /// Where an object was written down.
@@ -126,9 +127,7 @@ impl Object {
         let kind = Kind::of(api_version, kind);
         let metadata = &value["metadata"];
         // Each run of such a hook gets a name of its own, and the prefix stands for all of them.
-        let is_generated = metadata["name"].is_null()
-            && hook::runs_to_completion(kind.as_str())
-            && Hook::is_marked(metadata);
+        let is_generated = metadata["name"].is_null() && Hook::is_marked(metadata);
         let name = &metadata[if is_generated { "generateName" } else { "name" }];
         let name = part("metadata.name", name, &['/', '%'])?;
         let namespace = match &value["metadata"]["namespace"] {
@@ -198,6 +197,26 @@ impl Object {
             .expect("readers limit nesting to less than serde_json accepts")
     }
 
+    /// The digest of a ConfigMap's or Secret's content. Its form is frozen, because the hash has it.
+    pub fn checksum(&self, salt: &str) -> Digest {
+        let mut manifest = self.value();
+        let paths = self.directives.ignore.iter();
+        let ignored = paths.flat_map(|path| path.locate(&manifest)).collect();
+        path::remove_all(&mut manifest, ignored);
+        let mut content = |field| match manifest.get_mut(field).map(Value::take) {
+            Some(map @ Value::Object(_)) => map,
+            _ => json!({}),
+        };
+        let parts = [
+            salt.into(),
+            self.key.kind_str().into(),
+            self.key.name().into(),
+            content("data"),
+            content("binaryData"),
+        ];
+        Digest::of(&parts.into())
+    }
+
     /// The manifest without Secret values and decrypted ones.
     pub fn redacted(&self) -> Value {
         let mut manifest = self.value();
@@ -232,7 +251,11 @@ pub struct Directives {
     pub readiness_path: Option<Box<str>>,
     pub protectable: bool,
     pub prune: bool,
+    /// By our own key or another tool's.
     pub recreate: bool,
+    /// Whether the manifest rules that out, whatever the live object's marks say.
+    pub never_recreate: bool,
+    pub tool_marks: ToolMarks,
     /// `--exclusive` for this object alone. No manifest key sets it.
     pub exclusive: bool,
     pub ignore: Vec<JsonPath>,
@@ -278,6 +301,9 @@ impl Directives {
             .unwrap_or_default()
             .lines()
             .map(str::trim);
+        let tool_marks = ToolMarks::of_manifest(metadata);
+        let means = |meaning| tool_marks.find(meaning).is_some();
+        let recreate = flag(marks::RECREATE)?.or(means(Meaning::NoReplace).then_some(false));
         Ok(Self {
             apply: flag(marks::APPLY)?.unwrap_or(true),
             hook: None,
@@ -288,7 +314,9 @@ impl Directives {
             readiness_path: find(marks::READINESS_PATH).map(Into::into),
             protectable: flag(marks::PROTECTABLE)?.unwrap_or(true),
             prune: flag(marks::PRUNE)?.unwrap_or(true),
-            recreate: flag(marks::RECREATE)?.unwrap_or(false),
+            recreate: recreate.unwrap_or(means(Meaning::Replace)),
+            never_recreate: recreate == Some(false),
+            tool_marks,
             exclusive: false,
             decrypted: DecryptedFields::default(),
             ignore: ignore

@@ -1,9 +1,11 @@
 //! An object as we saw it on a cluster, cut down to what decisions need.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{
-    Digest, Key, Kind, NamespaceDefault, Tool,
+    ContentMark, Digest, Key, Kind, NamespaceDefault, Object, TemplateChecksums, Tool,
     controller_fields::{self, Contribution},
     default_class,
     fields::{self, FieldSet, KubectlEdit, Manager},
@@ -15,6 +17,7 @@ use super::{
     order::Order,
     pod::items,
     share::{self, Share},
+    tool_marks::{self, ToolMarks},
 };
 
 #[derive(Clone, Debug)]
@@ -33,6 +36,8 @@ pub struct Live {
     pub owner_mark: Option<Box<str>>,
     pub part_of: Option<Box<str>>,
     pub digest: Option<Digest>,
+    pub content: Option<Arc<ContentMark>>,
+    pub checksums: Option<Box<TemplateChecksums>>,
     pub adopted: bool,
     /// Another tool that says the object is its own.
     pub tool: Option<Tool>,
@@ -43,6 +48,9 @@ pub struct Live {
     pub prunable: bool,
     /// Other tools' marks against deletion.
     pub keep_marks: Box<[KeepMark]>,
+    /// Other tools' marks that did not come from our manifest. One that has since left the manifest
+    /// would otherwise forbid the very write that removes it.
+    pub tool_marks: ToolMarks,
     /// Whether a person has agreed to lose its data.
     pub allows_delete: bool,
     /// The sets that want it besides its owner.
@@ -90,6 +98,11 @@ impl Live {
             uid: text(&owner["uid"]),
             controller: owner["controller"] == true,
         };
+        let tool_marks = ToolMarks::of_live(metadata);
+        let is_from_us = |name: &str| {
+            let mut ours = Manager::all(object).filter(|it| it.name() == fields::MANAGER);
+            ours.any(|manager| tool_marks::is_in(name, manager.fields()))
+        };
         let namespace = metadata["namespace"].as_str();
         let key = Key::new(kind, namespace, &text(&metadata["name"]));
         Self {
@@ -112,12 +125,15 @@ impl Live {
             digest: metadata["annotations"][marks::DIGEST]
                 .as_str()
                 .and_then(Digest::parse),
+            content: ContentMark::read(metadata).map(Arc::new),
+            checksums: TemplateChecksums::read(metadata).map(Box::new),
             adopted: metadata["annotations"][marks::ADOPTED] == "true",
             tool: Tool::ALL.into_iter().find(|tool| tool.claims(object)),
             protected: marks::PROTECT.any_is(metadata, true),
             protectable: setting(marks::PROTECTABLE).unwrap_or(true),
             prunable: !marks::PRUNE.any_is(metadata, false) && !keep::is_kept_by_helm(metadata),
-            keep_marks: KeepMark::all(metadata),
+            keep_marks: KeepMark::all(&tool_marks),
+            tool_marks: tool_marks.without(is_from_us),
             allows_delete: setting(marks::ALLOW_DELETE) == Some(true),
             fields: fields::ours(object).map(|fields| json::to_text(&fields).into()),
             hand_edited: Manager::others(object)
@@ -135,6 +151,17 @@ impl Live {
     pub fn has_version(&self, digest: Digest) -> bool {
         let is_shared = |share: &Share| *share.digest == digest.to_string();
         self.digest == Some(digest) || self.shares.iter().any(is_shared)
+    }
+
+    /// Whether this manifest has been applied to it. A workload's checksums do not count: whether
+    /// they are current depends on its configs.
+    pub fn has_applied(&self, object: &Object) -> bool {
+        let has_with = |checksums: &TemplateChecksums| {
+            let mut manifest = object.value();
+            checksums.write_to(&mut manifest);
+            self.digest == Some(Digest::of(&manifest))
+        };
+        self.has_version(object.digest) || self.checksums.as_deref().is_some_and(has_with)
     }
 
     /// The same object under the key that it is stored with.

@@ -12,13 +12,19 @@ pub const ADOPTED: &str = "syncpod.dev/adopted";
 pub const DECLARED: &str = "syncpod.dev/declared";
 /// The fields whose values were decrypted, as JSON.
 pub const DECRYPTED: &str = "syncpod.dev/decrypted";
+/// Set on a ConfigMap or Secret that a workload uses: a `ContentMark` as JSON.
+pub const CONTENT: &str = "syncpod.dev/content";
+/// Set on a workload: its `TemplateChecksums` as JSON.
+pub const CHECKSUMS: &str = "syncpod.dev/checksums";
 /// Set on a hook's Job or Pod: a `RunMark` as JSON.
 pub const HOOK_RUN: &str = "syncpod.dev/hook-run";
 /// The label of a Secret that holds a part of a stored revision: the set's id.
 pub const HISTORY_OF: &str = "syncpod.dev/history-of";
 
 pub const LABELS: [&str; 2] = [OWNED, PART_OF];
-pub const ANNOTATIONS: [&str; 5] = [OWNER, DIGEST, ADOPTED, DECLARED, DECRYPTED];
+pub const ANNOTATIONS: [&str; 7] = [
+    OWNER, DIGEST, ADOPTED, DECLARED, DECRYPTED, CONTENT, CHECKSUMS,
+];
 
 /// kubectl's copy of a whole manifest, Secret values included.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

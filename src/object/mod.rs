@@ -3,6 +3,7 @@
 mod api;
 pub mod apis;
 mod catalog;
+mod checksum_marks;
 pub mod controller_fields;
 pub mod default_class;
 mod desired;
@@ -30,9 +31,11 @@ pub mod secret;
 pub mod selector;
 pub mod share;
 mod tool;
+pub mod tool_marks;
 
 pub use api::{Api, is_built_in, known_scope};
 pub use catalog::Catalog;
+pub use checksum_marks::{ContentMark, TemplateChecksums};
 pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
 pub use digest::Digest;
 pub use health::{Health, NotReady, RouteUrl};

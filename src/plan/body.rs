@@ -1,12 +1,13 @@
 //! The body that we send for an object: its manifest, less what we leave to others.
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::shared_field::{Declared, Resolution, SharedField};
 use crate::{
     inventory::Owner,
     object::{
-        Digest, Key, Live, Object,
+        ContentMark, Digest, Key, Live, Object, TemplateChecksums,
         controller_fields::{self, Field, Holder, Rule},
         env,
         fields::Manager,
@@ -17,8 +18,10 @@ use crate::{
 
 pub struct Body {
     pub value: Value,
-    /// Differs from the manifest's only while a checksum is withheld.
+    /// Of the manifest with the checksums that are sent, so it tells nothing of the database's.
     pub digest: Digest,
+    /// Those checksums, unless they are the database's.
+    checksums: Option<TemplateChecksums>,
     /// Places that hold the live value rather than the manifest's.
     pub left_alone: Vec<Location>,
     /// The fields that are left out because they are a controller's.
@@ -40,23 +43,29 @@ impl Ceded {
 }
 
 impl Body {
-    /// `withheld` names the checksums whose config is not what is live. Writing one would restart
-    /// the workload on the old content, and never again; so it keeps its value in `live`, if any.
-    pub fn new(key: &Key, object: &Object, withheld: &[String], live: &Value) -> Self {
+    pub fn new(key: &Key, object: &Object, _: &[String], _: &Value) -> Self {
+        Self::of(key, object)
+    }
+
+    pub fn of(key: &Key, object: &Object) -> Self {
+        Self::with_checksums(key, object, |_| TemplateChecksums::default())
+    }
+
+    /// `checksums` is given the manifest, and says what its pod template gets.
+    pub fn with_checksums(
+        key: &Key,
+        object: &Object,
+        checksums: impl FnOnce(&Value) -> TemplateChecksums,
+    ) -> Self {
         let mut value = object.value();
-        for name in withheld {
-            let place = ["spec", "template", "metadata", "annotations", name];
-            let place = place.map(|step| PathStep::Field(step.into()));
-            match path::get(live, &place) {
-                Some(old) => _ = set(&mut value, &place, old.clone()),
-                None => path::remove_all(&mut value, vec![place.to_vec()]),
+        let checksums = Some(checksums(&value)).filter(|checksums| checksums.write_to(&mut value));
+        let mut digest = object.digest;
+        if checksums.is_some() {
+            digest = Digest::of(&value);
+            if let Some(Value::Object(metadata)) = value.pointer_mut("/spec/template/metadata") {
+                metadata.retain(|name, map| name != "annotations" || *map != serde_json::json!({}));
             }
         }
-        let digest = if withheld.is_empty() {
-            object.digest
-        } else {
-            Digest::of(&value)
-        };
 
         if let Some(metadata) = value["metadata"].as_object_mut() {
             match key.namespace() {
@@ -77,6 +86,7 @@ impl Body {
         Self {
             value,
             digest,
+            checksums,
             left_alone: Vec::new(),
             ceded: Vec::new(),
         }
@@ -168,6 +178,23 @@ impl Body {
             let place = ["metadata", "annotations", marks::DECLARED];
             let place = place.map(|name| PathStep::Field(name.into()));
             set(&mut self.value, &place, declared.to_annotation());
+        }
+    }
+
+    /// Adds the mark that says which checksums the pod template was given.
+    pub fn note_checksums(&mut self) {
+        let checksums = self.checksums.take();
+        self.annotate(marks::CHECKSUMS, checksums);
+    }
+
+    pub fn note_content(&mut self, mark: Option<&ContentMark>) {
+        self.annotate(marks::CONTENT, mark);
+    }
+
+    fn annotate(&mut self, name: &str, mark: Option<impl Serialize>) {
+        if let Some(text) = mark.and_then(|mark| serde_json::to_string(&mark).ok()) {
+            let place = ["metadata", "annotations", name].map(|name| PathStep::Field(name.into()));
+            set(&mut self.value, &place, text.into());
         }
     }
 
@@ -360,7 +387,7 @@ mod tests {
             None,
         )
         .unwrap();
-        let mut body = Body::new(&object.key, &object, &[], &Value::Null);
+        let mut body = Body::of(&object.key, &object);
         body.leave_alone(&object, false, &json!({"spec": live}));
         body.value["spec"].take()
     }

@@ -79,6 +79,10 @@ pub enum Reason {
     Protected,
     #[error("its Namespace is marked as protected")]
     ProtectedByNamespace,
+    #[error("it is not written, because its manifest has {0}")]
+    ManifestMarked(&'static str),
+    #[error("it is not written, because the live object has {0}")]
+    LiveMarked(&'static str),
     #[error("{0}")]
     Drifted(Drift),
     #[error("it keeps being changed: {0}")]
@@ -112,6 +116,18 @@ pub enum Reason {
     QuotasUnreadable(RequestFailure),
     #[error("it was deleted for recreation, but its finalizers have yet to run")]
     RecreationAwaitsFinalizers,
+    #[error("it was deleted for recreation and put back as it was{}, because its replacement was refused: {refusal}", if *suspended { ", but suspended so that it does not run again" } else { "" })]
+    PutBack {
+        refusal: RequestFailure,
+        suspended: bool,
+    },
+    #[error(
+        "it was deleted for recreation, and is gone: its replacement was refused: {refusal}; and so was the original: {second}"
+    )]
+    NotPutBack {
+        refusal: RequestFailure,
+        second: RequestFailure,
+    },
 
     #[error("{0}")]
     Held(Hold),
@@ -163,7 +179,9 @@ pub enum NotPreviewed {
     KindNotServedYet,
     #[error("its CRD changes first")]
     DefinitionChanges,
-    #[error("its managedFields name a version that its CRD has dropped, and are repaired first")]
+    #[error(
+        "its managedFields name a version that its CRD has dropped or that lacks one of its fields, and are repaired first"
+    )]
     StaleManagedFields,
     /// The server's message, which names an object that an earlier step would create.
     #[error("{0}")]
@@ -177,7 +195,8 @@ impl Reason {
             Self::RefusedByOrphan { orphan, .. } => Remedy::AllowDeleteOf(orphan.clone()),
             Self::ManifestsDiffer { claim, .. } => Remedy::TakeOwnership(claim.name().into()),
             Self::OptionalKindNotServed { .. } => Remedy::InstallApi,
-            Self::HookFailed { .. } => Remedy::RunAgain,
+            Self::HookFailed { .. } | Self::PutBack { .. } => Remedy::RunAgain,
+            Self::ManifestMarked(_) | Self::LiveMarked(_) => Remedy::RemoveApplyMark,
             Self::Paused => Remedy::RemovePause,
             Self::OwnedBy {
                 claim,
@@ -207,6 +226,9 @@ impl Reason {
             Self::RequestFailed(failure)
             | Self::ReplacementRefused(failure)
             | Self::RefusedByOrphan { failure, .. }
+            | Self::NotPutBack {
+                refusal: failure, ..
+            }
             | Self::QuotasUnreadable(failure) => Some(failure),
             Self::Held(hold) | Self::RecreationHeld(hold) => hold.failure(),
             _ => None,

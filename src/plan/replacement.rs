@@ -22,6 +22,52 @@ pub fn without_originals_share(key: &Key, body: &Value, original: &Value) -> Opt
     (rest != *body).then_some(rest)
 }
 
+/// The body that creates a deleted object again as it was, with its addresses, ports and data.
+/// `None` for a Pod that has ended, which would only run again.
+pub fn as_it_was(key: &Key, original: &Value) -> Option<Value> {
+    let phase = &original["status"]["phase"];
+    if key.kind_str() == "Pod" && (phase == "Succeeded" || phase == "Failed") {
+        return None;
+    }
+    let mut body = original.clone();
+    for field in [
+        "uid",
+        "resourceVersion",
+        "generation",
+        "creationTimestamp",
+        "managedFields",
+    ] {
+        remove(&mut body["metadata"], field);
+    }
+    remove(&mut body, "status");
+    match key.kind_str() {
+        "Pod" => remove(&mut body["spec"], "ephemeralContainers"),
+        "Job.batch" => {
+            if has_ended(key, original) {
+                body["spec"]["suspend"] = true.into();
+            }
+            // The server made the selector and these labels from the old UID.
+            if original["spec"]["manualSelector"] != true {
+                remove(&mut body["spec"], "selector");
+                for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
+                    if let Some(Value::Object(labels)) = body.pointer_mut(labels) {
+                        labels.retain(|_, value| *value != original["metadata"]["uid"]);
+                    }
+                }
+            }
+        }
+        _ => {}
+    }
+    Some(body)
+}
+
+/// Whether this is a Job that has succeeded or failed.
+pub fn has_ended(key: &Key, job: &Value) -> bool {
+    let is_end =
+        |it: &Value| (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == "True";
+    key.kind_str() == "Job.batch" && items(&job["status"]["conditions"]).any(is_end)
+}
+
 /// Whether this is a Service that names its cluster IP.
 pub fn pins_address(key: &Key, service: &Value) -> bool {
     key.kind_str() == "Service" && addresses(service).next().is_some()

@@ -171,7 +171,7 @@ fn body(input: ApplyInput, value: &Value) -> Value {
     let ApplyInput { key, object, .. } = input;
     let mut body = empty_body(value);
     if key.kind_str() == "Namespace" {
-        let mut manifest = Body::new(key, object, &[], value);
+        let mut manifest = Body::of(key, object);
         manifest.leave_alone(object, false, value);
         // Under any manager but the owner's, another tool's mark would read as that tool's claim.
         let is_claim = |name: &str| Tool::ALL.iter().any(|tool| tool.marks().contains(&name));
@@ -255,7 +255,7 @@ mod tests {
                 object: &object,
                 owner: &testing::owner(),
                 policy: &Policy::default(),
-                withheld: &[],
+                configs: &Default::default(),
             };
             let decision = decide(input, &value, &Live::new(&object.key.kind(), &value));
             let state = decision

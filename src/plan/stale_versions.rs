@@ -1,5 +1,6 @@
-//! Repairs `managedFields` entries in a version that the kind's CRD has dropped. The server converts
-//! an object to the version of each entry, so one such entry makes every apply fail.
+//! Repairs `managedFields` entries in another version of a custom resource. The server converts an
+//! object to the version of each entry, so every apply fails if the CRD has dropped that version, or
+//! if the object has a field that its schema lacks.
 
 use std::collections::BTreeSet;
 

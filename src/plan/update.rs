@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{
     body::{self, Body, Ceded},
+    checksums::{ConfigWrite, Configs, LiveWorkload},
     drift::{self, DriftedFields},
     outcome::{Outcome, State},
     policy::Policy,
@@ -17,7 +18,9 @@ use crate::{
     object::{
         Key, Live, Object,
         fields::{self, Manager},
+        keep::KeepMark,
         marks,
+        tool_marks::{Meaning, ToolMarks},
     },
 };
 
@@ -28,8 +31,7 @@ pub struct ApplyInput<'a> {
     pub object: &'a Object,
     pub owner: &'a Owner,
     pub policy: &'a Policy,
-    /// Checksums whose config is not what is live.
-    pub withheld: &'a [String],
+    pub configs: &'a Configs,
 }
 
 /// What an object's metadata alone says.
@@ -96,23 +98,99 @@ impl ApplyInput<'_> {
         self.policy.exclusive || self.object.directives.exclusive
     }
 
+    /// `found` is the live object and its value, which is null if only its metadata is known.
+    fn body(self, found: Option<(&Live, &Value)>) -> Body {
+        let found = found.map(|(live, value)| LiveWorkload {
+            live,
+            is_ours: !self.configs.used.is_empty() && self.owner.owns(live),
+            value,
+        });
+        Body::with_checksums(self.key, self.object, |manifest| {
+            self.configs
+                .checksums(self.key, self.object, manifest, found)
+        })
+    }
+
     pub fn creation(self) -> Value {
-        let mut body = Body::new(self.key, self.object, self.withheld, &Value::Null);
+        let mut body = self.body(None);
         let declared = Declared::of(self.key, &body.value);
         body.mark(self.owner, self.key, false);
         body.declare(Some(declared).filter(|declared| !declared.is_empty()));
+        body.note_checksums();
+        body.note_content(self.configs.mark_of_created(self.object).as_ref());
         body.value
     }
 
+    /// Whether we have applied this manifest to the live object, with the checksums that are due.
+    pub fn is_applied(self, live: &Live) -> bool {
+        let has_own_checksums = || {
+            !self.configs.used.is_empty()
+                && live.digest == Some(self.body(Some((live, &Value::Null))).digest)
+        };
+        self.owner.owns(live) && (live.digest == Some(self.object.digest) || has_own_checksums())
+    }
+
+    /// The name of the manifest's mark with this meaning. A replica's marks are meant for its source.
+    fn marked(self, meaning: Meaning) -> Option<&'static str> {
+        let mark = self.object.directives.tool_marks.find(meaning);
+        mark.filter(|_| !self.policy.ignore_applied_keep_marks)
+    }
+
+    /// The outcome for an absent object, if another tool's mark forbids creating it.
+    pub fn left_absent(self) -> Option<Outcome> {
+        let mark = self.marked(Meaning::NoCreate)?;
+        Some(State::Skipped.because(Reason::ManifestMarked(mark)))
+    }
+
+    /// The outcome for a live object, if another tool's mark forbids writing it.
+    pub fn left_alone(self, live: &Live) -> Option<Outcome> {
+        let forbids = |meaning| {
+            let on_live = live.tool_marks.find(meaning);
+            let on_live = on_live.filter(|_| self.object.directives.protectable);
+            let in_manifest = self.marked(meaning).map(Reason::ManifestMarked);
+            in_manifest.or(on_live.map(Reason::LiveMarked))
+        };
+        let no_repair = || forbids(Meaning::NoRepair).filter(|_| self.is_applied(live));
+        let reason = forbids(Meaning::NoUpdate).or_else(no_repair)?;
+        if self.policy.never_adopt && !self.owner.owns(live) {
+            return None;
+        }
+        let skipped = self.left_absent();
+        Some(skipped.unwrap_or_else(|| match self.check_metadata(live) {
+            MetadataCheck::Current => State::Unchanged.into(),
+            _ => State::Protected.because(reason),
+        }))
+    }
+
+    /// A mark that takes an object out of our hands, and that only its manifest has so far. The live
+    /// object needs it too, or it would be pruned once the manifest is gone.
+    pub fn unwritten_keep_mark(self, live: &Live) -> Option<(&'static str, Value)> {
+        let name = self.marked(Meaning::NoCreate)?;
+        let is_kept = live.keep_marks.contains(&KeepMark::Keep(name));
+        if is_kept || !self.owner.owns(live) {
+            return None;
+        }
+        let metadata = &self.object.value()["metadata"];
+        let text = metadata["annotations"]
+            .get(name)
+            .or(metadata["labels"].get(name))?;
+        let keeps = ToolMarks::of_live(metadata)
+            .all(Meaning::Keep)
+            .any(|it| it == name);
+        (keeps && self.marked(Meaning::NoUpdate) == Some(name)).then(|| (name, text.clone()))
+    }
+
     pub fn check_metadata(self, live: &Live) -> MetadataCheck {
-        let plainly_ours =
-            self.owner.owns(live) && live.digest == Some(self.object.digest) && !live.terminating;
+        let may_have_version = live.digest == Some(self.object.digest) || live.checksums.is_some();
+        let plainly_ours = self.owner.owns(live) && may_have_version && !live.terminating;
         let has_unwanted_fields = self.is_exclusive() && live.hand_edited;
-        if !plainly_ours || !self.withheld.is_empty() || live.has_string_data || has_unwanted_fields
-        {
+        if !plainly_ours || live.has_string_data || has_unwanted_fields {
             return MetadataCheck::NeedsReading;
         }
-        let mut body = Body::new(self.key, self.object, &[], &Value::Null);
+        let mut body = self.body(Some((live, &Value::Null)));
+        if live.digest != Some(body.digest) {
+            return MetadataCheck::NeedsReading;
+        }
         body.mark(self.owner, self.key, live.adopted);
         let mut ignored: Vec<_> = self
             .object
@@ -164,7 +242,7 @@ impl ApplyInput<'_> {
             return Decision::Leave(State::Failed.because(Reason::Terminating));
         }
 
-        let mut body = Body::new(self.key, self.object, self.withheld, value);
+        let mut body = self.body(Some((live, value)));
         let is_applied = ownership == Ownership::Ours && live.digest == Some(body.digest);
         let declared = body.share(self.key, value, is_applied, self.is_exclusive());
         body.leave_alone(self.object, facts.autoscaled, value);
@@ -202,7 +280,22 @@ impl ApplyInput<'_> {
         if !doubtful || !value["metadata"]["annotations"][marks::DECLARED].is_null() {
             body.declare(declared);
         }
+        if !doubtful || live.checksums.is_some() {
+            body.note_checksums();
+        }
         let pre_apply = PreApplyPatch::new(self.key, value, &body, &ownership, self.is_exclusive());
+        let write = ConfigWrite {
+            body: &body,
+            live,
+            is_ours: ownership == Ownership::Ours,
+            value: &pre_apply.edited,
+        };
+        // Undoing drift restarts nothing.
+        let content = match is_applied {
+            true => live.content.as_deref().cloned(),
+            false => self.configs.mark_of_updated(self.object, write),
+        };
+        body.note_content(content.as_ref());
         let mut ignored = None;
         if !is_applied {
             ignored = IgnoredChange::of(self.key, &body.value, &pre_apply.edited, is_adopted);
@@ -220,17 +313,26 @@ impl ApplyInput<'_> {
     }
 
     /// Whether the object may be deleted and created again when an immutable field changes.
-    pub fn may_recreate(self) -> bool {
+    pub fn may_recreate(self, live: &Live) -> bool {
+        let directives = &self.object.directives;
+        // What a hub may recreate is its target's to say.
+        let is_marked =
+            live.tool_marks.find(Meaning::Replace).is_some() && !self.policy.never_adopt;
+        let is_disposable = directives
+            .hook
+            .as_ref()
+            .is_some_and(|hook| hook.is_disposable())
+            || self.key.kind_str() == "StorageClass.storage.k8s.io";
         let is_allowed =
-            self.object.directives.recreate || self.key.kind_str() == "StorageClass.storage.k8s.io";
+            directives.recreate || ((is_marked || is_disposable) && !directives.never_recreate);
         let loses_nothing = is_allowed && !holds_data(self.key);
         loses_nothing || self.policy.recreate_any_kind
     }
 
     pub fn noting_withheld(self, outcome: Outcome) -> Outcome {
-        match self.withheld {
-            [] => outcome,
-            names => outcome.because(Reason::ChecksumsWithheld(names.to_vec())),
+        match Vec::from_iter(self.configs.withheld().cloned()) {
+            names if names.is_empty() => outcome,
+            names => outcome.because(Reason::ChecksumsWithheld(names)),
         }
     }
 }

@@ -138,6 +138,7 @@ impl LiveFingerprint {
         )
             .hash(&mut hasher);
         (&live.keep_marks, live.allows_delete, &live.shares).hash(&mut hasher);
+        live.tool_marks.hash(&mut hasher);
         Self(hasher.finish())
     }
 

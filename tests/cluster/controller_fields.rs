@@ -482,3 +482,53 @@ fn what_a_person_put_in_the_same_field_holds_an_adopted_orphan() {
         s.remove(key).sync().explains("held", key, manager);
     }
 }
+
+#[test]
+fn a_field_of_a_newer_version_is_applied_after_a_controller_wrote_in_the_older() {
+    let s = Scenario::shared();
+    let version = |name: &str, fields: Value| {
+        let spec = json!({"type": "object", "properties": fields});
+        let schema = json!({"type": "object", "properties": {"spec": spec}});
+        json!({"name": name, "served": true, "storage": name == "v1", "schema": {"openAPIV3Schema": schema}})
+    };
+    let number = json!({"type": "integer"});
+    let older = json!({"size": number, "theirs": number});
+    let versions = [
+        version("v1", older.clone().with("/added", number)),
+        version("v1beta1", older),
+    ];
+    s.cluster
+        .install_crd(crd(&s.group(), "Thing").with("/spec/versions", versions));
+    let thing = |version: &str| {
+        object(&format!("{}/{version}", s.group()), "Thing", "one").with("/spec/size", 1)
+    };
+    let key = thing("v1").key();
+    s.add(thing("v1beta1")).sync();
+    let path = s.cluster.path(&key).unwrap().replace("/v1/", "/v1beta1/");
+    let written = s
+        .cluster
+        .request("GET", &path, &Value::Null)
+        .unwrap()
+        .with("/spec/theirs", 1);
+    s.cluster
+        .request("PUT", &format!("{path}?fieldManager=operator"), &written)
+        .unwrap();
+    let before = s.cluster.get(&key);
+
+    s.add(thing("v1").with("/spec/misspelt", 1))
+        .try_sync(&[])
+        .exits(1)
+        .says("misspelt");
+    s.add(thing("v1").with("/spec/added", 2));
+    s.run(&["--diff", "-o", "json"])
+        .report()
+        .shows("changed", &key);
+    assert_eq!(s.cluster.get(&key), before);
+    s.sync().shows("changed", &key);
+
+    assert_eq!(
+        s.cluster.get(&key)["spec"],
+        json!({"size": 1, "theirs": 1, "added": 2})
+    );
+    s.assert_settled();
+}

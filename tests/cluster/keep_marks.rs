@@ -13,7 +13,6 @@ fn other_tools_marks_keep_an_object_from_a_prune_and_from_an_uninstall() {
         (ARGO, "ServerSideApply=true, Prune=false"),
         (ARGO, "Delete=false"),
         ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-        ("kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
         ("helm.sh/resource-policy", "Keep"),
         ("cli-utils.sigs.k8s.io/on-remove", "keep"),
         ("client.lifecycle.config.k8s.io/deletion", "detach"),
@@ -27,7 +26,7 @@ fn other_tools_marks_keep_an_object_from_a_prune_and_from_an_uninstall() {
     };
     let mut pruned = marked("pruned");
     pruned.push(secret("label", "1").labelled("kustomize.toolkit.fluxcd.io/prune", "disabled"));
-    pruned.push(secret("by-hand", "1"));
+    pruned.extend([secret("by-hand", "1"), secret("suspended", "1")]);
     let plain = secret("plain", "1").annotated(ARGO, "PruneLast=true");
     let confirm = secret("confirm", "1").annotated(ARGO, "Prune=confirm");
     s.add_all(pruned.clone()).add_all(marked("uninstalled"));
@@ -39,6 +38,9 @@ fn other_tools_marks_keep_an_object_from_a_prune_and_from_an_uninstall() {
         &format!("{ARGO}=Prune=false"),
     ])
     .exits(0);
+    let reconcile = "kustomize.toolkit.fluxcd.io/reconcile";
+    s.cluster
+        .annotate("Secret/suspended", reconcile, "disabled");
     s.assert_settled_with(&["--exclusive"]);
     s.add(secret("by-hand", "2")).sync_with(&["--exclusive"]);
 

@@ -179,3 +179,90 @@ fn the_default_priority_class_is_recreated() {
     assert_eq!(s.cluster.get(&class.key())["globalDefault"], true);
     s.assert_settled();
 }
+
+#[test]
+fn an_original_is_put_back_once_when_its_replacement_is_refused() {
+    let s = Scenario::shared();
+    let web = service("web").annotated(RECREATE, "true");
+    s.add(web.clone().with("/spec/clusterIP", "None")).sync();
+    let before = s
+        .cluster
+        .annotate("Service/web", "example.test/theirs", "1");
+    let open = |port: u16| {
+        web.clone()
+            .with("/spec/type", "NodePort")
+            .with("/spec/ports/0/nodePort", port)
+    };
+    let audit = s.audit();
+
+    let pod = s.add(open(80)).daemon(&["--interval", "1h"]);
+
+    assert!(
+        pod.wait_for_problem("put back")
+            .contains("not in the valid range")
+    );
+    let after = s.cluster.get("Service/web");
+    for part in [
+        "/spec",
+        "/metadata/annotations",
+        "/metadata/labels",
+        "/metadata/managedFields",
+    ] {
+        assert_eq!(after.pointer(part), before.pointer(part), "{part}");
+    }
+    let count = |verb: &str| {
+        let requests = audit.requests().into_iter();
+        requests
+            .filter(|it| it.resource == "services" && it.verb == verb)
+            .count()
+    };
+    // Each try checks the replacement with a dry run.
+    let checks = count("create");
+    eventually("it has tried twice more", || count("create") >= checks + 2);
+    assert_eq!((count("delete"), s.cluster.get("Service/web")), (1, after));
+
+    s.add(web.with("/spec/type", "NodePort"));
+    let kind = || s.cluster.find("Service/web").unwrap_or_default()["spec"]["type"].take();
+    eventually_eq("a corrected manifest is applied", kind, "NodePort");
+    s.assert_settled_after(pod);
+}
+
+#[test]
+fn an_original_of_any_kind_is_put_back_with_its_addresses_and_data() {
+    let mut s = Scenario::shared();
+    let proxy = s.proxy();
+    let marked = |manifests: [Value; 3]| manifests.map(|it| it.annotated(RECREATE, "true"));
+    let frozen = |value| secret("frozen", value).with("/immutable", true);
+    let open = service("open").with("/spec/type", "NodePort");
+    let old = marked([open, frozen("1"), job("once")]);
+    s.add_all(old.clone()).sync();
+    eventually("the Job has ended", || {
+        s.cluster.get("Job.batch/once")["status"]["completionTime"].is_string()
+    });
+    let before = old.map(|manifest| s.cluster.get(&manifest.key()));
+    proxy.rule(|request| {
+        let is_creation =
+            request.method == "PATCH" && request.json()["metadata"]["resourceVersion"] == "1";
+        let is_replacement = is_creation && request.json().annotation(RECREATE) == "true";
+        match is_replacement && request.query("dryRun").is_none() {
+            true => Fault::Status(403),
+            false => Fault::Pass,
+        }
+    });
+    let headless = service("open").with("/spec/clusterIP", "None");
+    s.add_all(marked([headless, frozen("2"), job("once").running("true")]));
+
+    let report = s.try_sync(&[]).exits(1).report();
+
+    for (before, part) in before.iter().zip(["/spec", "/data", "/spec/template/spec"]) {
+        report.explains("failed", &before.key(), "put back");
+        assert_eq!(
+            s.cluster.get(&before.key()).pointer(part),
+            before.pointer(part)
+        );
+    }
+    assert_eq!(s.cluster.get("Job.batch/once")["spec"]["suspend"], true);
+
+    proxy.pass_all();
+    assert_eq!(s.sync().keys("recreated").len(), 3);
+}

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use super::{
     attempt::{ApplyContext, Attempt},
+    configs::ConfigTracker,
     keyed_mutex::KeyedMutex,
+    originals::Originals,
     preview::{PreviewWriter, not_previewed},
     size_limit::SizeLimit,
     writer::{ClusterWriter, Destination, Writer},
 };
 use crate::{
-    bundle,
     cluster::{ApiError, Cluster, Seen},
-    object::{Api, Digest, Key, Live, Object, is_built_in, pod},
+    object::{Api, Key, Live, Object, is_built_in},
     plan::{
-        self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State, update::ApplyInput,
+        self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State, checksums::Configs,
+        update::ApplyInput,
     },
     reconcile::{
         config::{Config, Mode},
@@ -30,6 +32,8 @@ pub struct Applier {
     triggers: Arc<Triggers>,
     in_progress: KeyedMutex,
     size_limit: SizeLimit,
+    configs: ConfigTracker,
+    originals: Originals,
 }
 
 impl Applier {
@@ -40,6 +44,8 @@ impl Applier {
         triggers: Arc<Triggers>,
     ) -> Self {
         Self {
+            configs: ConfigTracker::new(config.clone()),
+            originals: Originals::default(),
             config,
             cluster,
             context,
@@ -71,14 +77,14 @@ impl Applier {
         if !is_due.unwrap_or_else(may_try_first) {
             return None;
         }
-        let mut withheld = self.withheld_checksums(&object);
-        withheld.extend(self.checksums_of_missing_input(key, &object));
+        self.originals.retain_desired(&desired.read());
+        let configs = self.configs_of(key, &object);
         let input = ApplyInput {
             key,
             object: &object,
             owner: &self.config.owner,
             policy: &self.config.policy,
-            withheld: &withheld,
+            configs: &configs,
         };
         let tried = match self
             .held_back(input, &seen)
@@ -106,6 +112,10 @@ impl Applier {
         Some(outcome)
     }
 
+    pub fn configs_of(&self, key: &Key, object: &Object) -> Configs {
+        self.configs.of(&self.context, key, object)
+    }
+
     /// The outcome for new content whose turn has not come. Content that the cluster already has,
     /// or had until someone deleted it, may be repaired behind any gate.
     fn held_back(&self, input: ApplyInput, seen: &Seen) -> Option<Outcome> {
@@ -115,24 +125,30 @@ impl Applier {
             gates,
             ..
         } = &self.context;
-        let is_live = matches!(seen, Seen::Present(live) if live.digest == Some(input.object.digest) && input.owner.owns(live));
+        // A checksum that is withheld is new content that the workload is still to get.
+        let is_live = || match seen {
+            Seen::Present(live) if input.configs.withheld().next().is_some() => {
+                live.digest == Some(input.object.digest) && input.owner.owns(live)
+            }
+            Seen::Present(live) => input.is_applied(live),
+            _ => false,
+        };
         let was_live = |state: State| {
             state.is_applied() || matches!(state, State::Finished | State::Contested)
         };
-        if is_live
-            || outcomes.state(input.key).is_some_and(was_live)
-            || !input.object.directives.apply
-        {
+        if outcomes.state(input.key).is_some_and(was_live) || !input.object.directives.apply {
             return None;
         }
-        if gates.is_closed(input.key) {
-            return Some(State::Pending.because(Reason::Gated));
-        }
-        let desired = desired.read();
-        let mut configurations = desired.providers().webhooks_for(&input.key.kind()).iter();
-        let failed =
-            configurations.find(|key| outcomes.state(key).is_some_and(State::is_failure))?;
-        Some(State::Failed.because(Reason::WebhookNotApplied(failed.clone())))
+        let outcome = if gates.is_closed(input.key) {
+            State::Pending.because(Reason::Gated)
+        } else {
+            let desired = desired.read();
+            let mut configurations = desired.providers().webhooks_for(&input.key.kind()).iter();
+            let failed =
+                configurations.find(|key| outcomes.state(key).is_some_and(State::is_failure))?;
+            State::Failed.because(Reason::WebhookNotApplied(failed.clone()))
+        };
+        (!is_live()).then_some(outcome)
     }
 
     /// The object, if the cluster has it as ours. A `None` comes from a read of the server, made
@@ -184,7 +200,17 @@ impl Applier {
                     self.try_with(PreviewWriter { desired, outcomes }, to, seen, trigger)
                         .await
                 } else {
-                    let writer = ClusterWriter::new(observer.cache(), self.config.timeout);
+                    let revision = records.read(|record| {
+                        let current = record.history.current()?;
+                        Some((current.revision, current.returns))
+                    });
+                    let round = (input.object.digest, revision.flatten());
+                    let writer = ClusterWriter::new(
+                        observer.cache(),
+                        &self.originals,
+                        round,
+                        self.config.timeout,
+                    );
                     self.try_with(writer, to, seen, trigger).await
                 });
             }
@@ -219,10 +245,13 @@ impl Applier {
         // An edit keeps the digest. Values that still matched it would have been read back.
         let may_differ =
             |live: &Live| live.hand_edited && input.object.directives.ignore.is_empty();
+        // The digest of a workload with its own checksums cannot be told without its manifest.
+        let has_version = |live: &Live| {
+            live.digest == Some(input.object.digest)
+                || (live.checksums.is_some() && self.context.is_bundle_applied())
+        };
         match live {
-            Some(live) if live.digest == Some(input.object.digest) && !may_differ(&live) => {
-                State::Unchanged.into()
-            }
+            Some(live) if has_version(&live) && !may_differ(&live) => State::Unchanged.into(),
             _ if !is_rollback => State::Failed.because(Reason::NoCopyToApply),
             Some(_) => State::Failed.because(Reason::NoCopy),
             None => State::Failed.because(Reason::NoCopyToRestore),
@@ -262,20 +291,26 @@ impl Applier {
     ) -> Tried {
         let input = to.input;
         let mut attempt = Attempt::new(&self.context, to, writer);
-        let mut outcome = match &seen {
+        let known = match &seen {
             // A hook may have been deleted a moment ago, after the event before this one.
-            Seen::Present(cached)
-                if trigger != Trigger::Forced && attempt.is_current(cached).await =>
-            {
-                State::Unchanged.into()
-            }
-            _ => {
+            Seen::Present(cached) if trigger != Trigger::Forced => attempt.by_cache(cached).await,
+            _ => None,
+        };
+        let mut outcome = match known {
+            Some(outcome) => outcome,
+            None => {
                 let _room = self.size_limit.enter(input.object.size()).await;
                 let is_new = matches!(seen, Seen::Absent) && self.is_likely_new(input.key);
                 // Boxed, so that an unchanged object does not pay for the size of this future.
                 Box::pin(attempt.run(is_new)).await
             }
         };
+        if self.config.mode == Mode::Preview && outcome.state.is_write() {
+            self.configs
+                .note(input.key, attempt.content.take().map(Arc::new));
+        } else if let Some(live) = &attempt.live {
+            self.configs.note(input.key, live.content.clone());
+        }
         let mut fingerprint = LiveFingerprint::of_seen(&seen);
         if let Some(live) = &attempt.live {
             fingerprint = LiveFingerprint::of(live);
@@ -290,7 +325,7 @@ impl Applier {
             written_version: written.map(|live| live.resource_version.clone()),
             outcome,
             fingerprint,
-            depends_on_others: attempt.autoscaled || !input.withheld.is_empty(),
+            depends_on_others: attempt.autoscaled || input.configs.withheld().next().is_some(),
         }
     }
 
@@ -303,11 +338,8 @@ impl Applier {
             records,
             ..
         } = &self.context;
+        let was_applied = self.context.is_bundle_applied();
         let desired = desired.read();
-        let applied_hash = records
-            .read(|record| Digest::parse(record.applied_hash.as_deref()?))
-            .flatten();
-        let was_applied = applied_hash.is_some() && applied_hash == desired.hash();
         let kind = key.kind();
         let honours_precondition =
             is_built_in(kind.group()) || desired.providers().definition(&kind).is_some();
@@ -317,58 +349,5 @@ impl Applier {
             && !was_applied
             && honours_precondition
             && records.write_blocked().is_none()
-    }
-
-    /// The checksum annotations for our configs that an empty input may only have failed to bring.
-    /// Dropping one would restart the workload, and so would its return.
-    fn checksums_of_missing_input(&self, key: &Key, object: &Object) -> Vec<String> {
-        let (desired, policy) = (self.context.desired.read(), &self.config.policy);
-        let has_empty_file = desired.empty_file().is_some() && !policy.allow.empty;
-        if !bundle::has_checksums(key) || !(has_empty_file || policy.empty_pipe.is_some()) {
-            return Vec::new();
-        }
-        let is_missing = |(kind, name): &(&str, &str)| {
-            let config = Key::new(&(*kind).into(), key.namespace(), name);
-            let seen = self.context.observer.cache().get(&config);
-            let is_ours = matches!(seen, Seen::Present(live) if self.config.owner.owns(&live));
-            is_ours && desired.get(&config).is_none()
-        };
-        let manifest = object.value();
-        let missing = pod::configs(pod::spec(&manifest))
-            .into_iter()
-            .filter(is_missing);
-        missing
-            .map(|(kind, name)| bundle::checksum_annotation(kind, name))
-            .collect()
-    }
-
-    /// The checksum annotations of this workload whose ConfigMap or Secret has not been applied.
-    fn withheld_checksums(&self, object: &Object) -> Vec<String> {
-        let desired = self.context.desired.read();
-        let is_applied = |config: &Key| {
-            let config = &desired.key_on_cluster(config);
-            // A hook is applied only in its events, so the cluster says which version there is.
-            match (
-                desired.hook(config),
-                self.context.observer.cache().get(config),
-            ) {
-                (Some(_), Seen::Present(live)) => live
-                    .digest
-                    .is_some_and(|digest| desired.has_version(config, digest)),
-                (Some(_), _) => true,
-                (None, _) => self
-                    .context
-                    .outcomes
-                    .state(config)
-                    .is_some_and(State::is_applied),
-            }
-        };
-        let withheld = object
-            .checksums
-            .iter()
-            .filter(|checksum| !is_applied(&checksum.config));
-        withheld
-            .map(|checksum| checksum.annotation.clone())
-            .collect()
     }
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Cause, Propagation, retry_on_conflict},
     diff,
-    object::{Api, Live, share},
+    object::{Api, ContentMark, Digest, Live, share},
     plan::{
         Drift, Outcome, Reason, State,
         shared_object::{self, Sharing},
@@ -47,6 +47,18 @@ pub struct ApplyContext {
     pub pruner: Arc<Pruner>,
 }
 
+impl ApplyContext {
+    /// Whether the record says that the desired bundle has been applied in full.
+    pub fn is_bundle_applied(&self) -> bool {
+        let applied = self
+            .records
+            .read(|record| Digest::parse(record.applied_hash.as_deref()?));
+        applied
+            .flatten()
+            .is_some_and(|hash| Some(hash) == self.desired.read().hash())
+    }
+}
+
 pub struct Attempt<'a, W> {
     context: &'a ApplyContext,
     to: Destination<'a>,
@@ -54,6 +66,8 @@ pub struct Attempt<'a, W> {
     /// The object as we last read or wrote it.
     pub live: Option<Arc<Live>>,
     pub autoscaled: bool,
+    /// The mark that a config gets with its write. A preview has no live object to read it from.
+    pub content: Option<ContentMark>,
 }
 
 impl<'a, W: Writer> Attempt<'a, W> {
@@ -64,6 +78,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
             writer,
             live: None,
             autoscaled: false,
+            content: None,
         }
     }
 
@@ -78,10 +93,25 @@ impl<'a, W: Writer> Attempt<'a, W> {
         is_current
     }
 
+    /// The outcome, if the cached metadata shows that the object needs no write or must not get one.
+    pub async fn by_cache(&mut self, cached: &Arc<Live>) -> Option<Outcome> {
+        let input = self.to.input;
+        if let Some(outcome) = input.left_alone(cached) {
+            self.live = Some(cached.clone());
+            return input
+                .unwritten_keep_mark(cached)
+                .is_none()
+                .then_some(outcome);
+        }
+        let is_current = self.is_current(cached).await;
+        is_current.then(|| input.noting_withheld(State::Unchanged.into()))
+    }
+
     /// With `skip_first_read`, it tries to create the object at once.
     pub async fn run(&mut self, mut skip_first_read: bool) -> Outcome {
         let input = self.to.input;
         self.to.cluster = self.to.cluster.redacting_desired(input.object);
+        skip_first_read &= input.left_absent().is_none();
         let mut found = None;
         let mut is_read_failure = false;
         let result = retry_on_conflict(ATTEMPTS, async || {
@@ -93,8 +123,10 @@ impl<'a, W: Writer> Attempt<'a, W> {
             match &found {
                 None => self.create().await,
                 Some(found) => match self.update(found).await {
-                    Err(error) if error.names_dropped_version() => {
-                        self.after_dropped_version(found, error).await
+                    Err(error)
+                        if error.names_dropped_version() || error.may_blame_other_version() =>
+                    {
+                        self.after_other_version(found, error).await
                     }
                     result => result,
                 },
@@ -108,8 +140,8 @@ impl<'a, W: Writer> Attempt<'a, W> {
     }
 
     async fn create(&mut self) -> Result<Outcome, ApiError> {
-        if let Some(finished) = self.finished_job() {
-            return Ok(finished);
+        if let Some(outcome) = self.finished_job().or(self.to.input.left_absent()) {
+            return Ok(outcome);
         }
         let mut outcome = self.to.input.noting_withheld(State::Created.into());
         let before = self.context.outcomes.state(self.to.input.key);
@@ -120,6 +152,9 @@ impl<'a, W: Writer> Attempt<'a, W> {
         }
         if let Some(blocked) = self.write_blocked(&outcome) {
             return Ok(blocked);
+        }
+        if !self.context.records.writes_take_effect() {
+            self.content = self.to.input.configs.mark_of_created(self.to.input.object);
         }
         let written = self.writer.create(&self.to, outcome).await?;
         Ok(self.keep(written))
@@ -144,6 +179,19 @@ impl<'a, W: Writer> Attempt<'a, W> {
         if is_kept && !live.has_version(input.object.digest) {
             return Ok(State::Skipped.because(Reason::KeptByRollback));
         }
+        if let Some(outcome) = input.left_alone(&live) {
+            if let Some((name, text)) = input.unwritten_keep_mark(&live) {
+                if let Some(blocked) = self.context.records.write_blocked() {
+                    return Ok(blocked);
+                }
+                let mut marked = found.clone();
+                marked["metadata"]["annotations"][name] = text;
+                self.writer
+                    .repair_managers(&self.to, found, &marked)
+                    .await?;
+            }
+            return Ok(outcome);
+        }
         if let Some(sharing) = shared_object::decide(input, found, &live) {
             return self.share(found, sharing).await;
         }
@@ -153,10 +201,15 @@ impl<'a, W: Writer> Attempt<'a, W> {
         };
         let update = match input.decide(found, &live, facts) {
             Decision::Leave(outcome) => return Ok(outcome),
+            Decision::Write(_) if is_kept => {
+                return Ok(State::Skipped.because(Reason::KeptByRollback));
+            }
             Decision::Write(update) => update,
         };
+        self.content = ContentMark::read(&update.body["metadata"]);
+        let may_recreate = input.may_recreate(&live);
         match update.ignored {
-            Some(_) if input.may_recreate() && !update::holds_data(input.key) => {
+            Some(_) if may_recreate && !update::holds_data(input.key) => {
                 return self.recreate(found, *update).await;
             }
             Some(change) => return Ok(State::Failed.because(recreate::ignored(input.key, change))),
@@ -164,7 +217,8 @@ impl<'a, W: Writer> Attempt<'a, W> {
         }
         match self.send(found, &update).await {
             Err(error) if error.cause == Cause::Invalid => {
-                self.after_invalid(found, *update, error).await
+                self.after_invalid(found, *update, may_recreate, error)
+                    .await
             }
             result => result,
         }
@@ -201,8 +255,8 @@ impl<'a, W: Writer> Attempt<'a, W> {
         Ok(self.keep(written))
     }
 
-    /// Moves the `managedFields` entries of versions that are not served to ours, and tries again.
-    async fn after_dropped_version(
+    /// Moves the `managedFields` entries of versions that cannot hold the object to ours, and tries again.
+    async fn after_other_version(
         &mut self,
         found: &Value,
         error: ApiError,
@@ -213,6 +267,11 @@ impl<'a, W: Writer> Attempt<'a, W> {
         let mut stale = BTreeSet::new();
         // The CRD may have changed since discovery, so the server is asked for each version.
         for api_version in stale_versions::other_versions(found) {
+            // The server does not say which version lacks the field.
+            if !error.names_dropped_version() {
+                stale.insert(api_version);
+                continue;
+            }
             let version = api_version.rsplit('/').next().unwrap_or_default();
             let api = Api {
                 version: version.into(),
@@ -239,6 +298,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         &mut self,
         found: &Value,
         update: Update,
+        may_recreate: bool,
         error: ApiError,
     ) -> Result<Outcome, ApiError> {
         let input = self.to.input;
@@ -253,7 +313,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         }
         if error.is_about_node_port() {
             Err(error)
-        } else if input.may_recreate() {
+        } else if may_recreate {
             self.recreate(found, update).await
         } else if error.mentions_immutability() {
             Ok(State::Failed.because(recreate::immutable(input.key, &error, found, &update.body)))

@@ -3,7 +3,9 @@
 mod applier;
 mod attempt;
 mod autoscaler;
+mod configs;
 mod keyed_mutex;
+mod originals;
 mod preview;
 mod recreate;
 mod size_limit;

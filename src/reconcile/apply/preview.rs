@@ -90,7 +90,7 @@ impl PreviewWriter<'_> {
         if error.is_transient() {
             return None;
         }
-        if error.names_dropped_version() {
+        if error.names_dropped_version() || error.may_blame_other_version() {
             return Some(NotPreviewed::StaleManagedFields);
         }
         let ApplyInput {

@@ -2,19 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::Value;
-use tokio::time::Instant;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
+use super::originals::{Originals, Round};
 use crate::{
-    cluster::{ApiError, Backoff, Cache, Cluster, Propagation, poll_until},
+    cluster::{ApiError, Backoff, Cache, Cause, Cluster, Propagation, poll_until},
     object::{Api, Live},
     plan::{
-        Outcome, Reason, State,
+        Outcome, Reason, State, replacement,
         update::{ApplyInput, Update},
     },
 };
 
 const DELETION_POLL: Backoff = Backoff::millis(20, 1000);
+/// How long an object may stay absent while its replacement meets a refusal that may pass. Quotas
+/// and admission learn of a deletion a moment after it.
+const REPLACEMENT_PATIENCE: Duration = Duration::from_secs(10);
+/// The manager of an original that is put back, until its own managers are. Under our usual name,
+/// the next apply would remove the fields that others had set.
+const PUT_BACK_MANAGER: &str = "sync-put-back";
 
 /// The object to write, and the way to it.
 pub struct Destination<'a> {
@@ -41,7 +48,7 @@ pub trait Writer {
         update: &Update,
     ) -> Result<Written, ApiError>;
 
-    /// Stores other `managedFields`. Returns the object if the write was real.
+    /// Stores other `managedFields` or annotations. Returns the object if the write was real.
     async fn repair_managers(
         &mut self,
         to: &Destination,
@@ -87,6 +94,8 @@ impl Destination<'_> {
 /// Writes to the cluster, and gives the answers to the cache.
 pub struct ClusterWriter<'a> {
     cache: &'a Cache,
+    originals: &'a Originals,
+    round: Round,
     /// The bound on the wait for a deleted object to be gone.
     timeout: Duration,
     /// The outcome of an update whose pre-apply patch is stored. If the apply then loses a race, the
@@ -95,40 +104,85 @@ pub struct ClusterWriter<'a> {
 }
 
 impl<'a> ClusterWriter<'a> {
-    pub fn new(cache: &'a Cache, timeout: Duration) -> Self {
+    pub fn new(
+        cache: &'a Cache,
+        originals: &'a Originals,
+        round: Round,
+        timeout: Duration,
+    ) -> Self {
         Self {
             cache,
+            originals,
+            round,
             timeout,
             begun: None,
         }
     }
 
     fn written(&self, to: &Destination, outcome: Outcome, object: Value) -> Written {
+        self.originals.forget(to.input.key);
         Written {
             outcome,
             live: Some(self.cache.note(to.api, to.input.key, object)),
         }
     }
 
-    /// Quotas and admission learn of a deletion a moment after it.
-    async fn create_once_freed(
+    /// Creates `body` in the place of the deleted `original`, or else puts that back.
+    async fn create_or_put_back(
         &self,
         to: &Destination<'_>,
         body: &Value,
-    ) -> Result<Value, ApiError> {
-        let create = async || to.apply(body.clone(), Cluster::IF_ABSENT).await;
-        let created =
-            poll_until(
-                DELETION_POLL,
-                Instant::now() + self.timeout,
-                async || match create().await {
-                    Err(error) if error.is_taken() || error.exceeded_quota().is_some() => Ok(None),
-                    result => result.map(Some),
-                },
-            );
-        match created.await? {
-            Some(created) => Ok(created),
-            None => create().await,
+        original: &Value,
+    ) -> Result<Written, ApiError> {
+        let key = to.input.key;
+        let may_pass = |error: &ApiError| {
+            error.is_taken()
+                || error.exceeded_quota().is_some()
+                || error.is_transient()
+                || error.is_webhook_unreachable()
+        };
+        let start = Instant::now();
+        let mut tries = 0;
+        loop {
+            let refusal = match to.apply(body.clone(), Cluster::IF_ABSENT).await {
+                Ok(created) => {
+                    let outcome = State::Recreated.because(Reason::ImmutableFieldChanged);
+                    return Ok(self.written(to, outcome, created));
+                }
+                Err(error) if error.is_conflict() || error.cause == Cause::Fenced => {
+                    return Err(error);
+                }
+                Err(error) => error,
+            };
+            let is_late = start.elapsed() >= self.timeout;
+            if is_late || !may_pass(&refusal) || start.elapsed() >= REPLACEMENT_PATIENCE {
+                let Some(again) = replacement::as_it_was(key, original) else {
+                    self.originals.forget(key);
+                    return Err(refusal);
+                };
+                match put_back(to, &again, original).await {
+                    Ok(restored) => {
+                        let reason = Reason::PutBack {
+                            refusal: refusal.into(),
+                            suspended: replacement::has_ended(key, original),
+                        };
+                        let written =
+                            self.written(to, State::Failed.because(reason.clone()), restored);
+                        self.originals.note_put_back(key, self.round, reason);
+                        return Ok(written);
+                    }
+                    Err(error) if error.is_conflict() => return Err(error),
+                    Err(error) if may_pass(&error) && !is_late => {}
+                    Err(error) => {
+                        return Ok(failed(Reason::NotPutBack {
+                            refusal: refusal.into(),
+                            second: error.into(),
+                        }));
+                    }
+                }
+            }
+            sleep(DELETION_POLL.after(tries)).await;
+            tries += 1;
         }
     }
 
@@ -149,7 +203,11 @@ impl Writer for ClusterWriter<'_> {
         to: &Destination<'_>,
         outcome: Outcome,
     ) -> Result<Written, ApiError> {
-        let created = to.apply(to.input.creation(), Cluster::IF_ABSENT).await?;
+        let body = to.input.creation();
+        if let Some(original) = self.originals.deleted(to.input.key) {
+            return self.create_or_put_back(to, &body, &original).await;
+        }
+        let created = to.apply(body, Cluster::IF_ABSENT).await?;
         let outcome = match created.get("spec") {
             Some(_) => outcome.noting_dropped(&to.input.object.value(), &created),
             None => outcome,
@@ -202,27 +260,45 @@ impl Writer for ClusterWriter<'_> {
         body: Value,
         propagation: Propagation,
     ) -> Result<Written, ApiError> {
-        let live = Live::new(&to.api.kind, found);
-        let is_terminating = to
-            .cluster
-            .delete(to.api, &live, propagation)
-            .await?
-            .is_some();
-        if is_terminating && !self.wait_until_gone(to, &live).await? {
-            let outcome = State::Failed.because(Reason::RecreationAwaitsFinalizers);
-            return Ok(Written {
-                outcome,
-                live: None,
-            });
+        let key = to.input.key;
+        if let Some(reason) = self.originals.refusal(key, self.round) {
+            return Ok(failed(reason));
         }
-        let created = self.create_once_freed(to, &body).await?;
-        let outcome = State::Recreated.because(Reason::ImmutableFieldChanged);
-        Ok(self.written(to, outcome, created))
+        let live = Live::new(&to.api.kind, found);
+        let deleted = to.cluster.delete(to.api, &live, propagation).await;
+        // A delete whose answer was lost may have been made.
+        if deleted.as_ref().map_or_else(ApiError::is_outage, |_| true) {
+            self.originals.note_deleted(key, found);
+        }
+        if deleted?.is_some() && !self.wait_until_gone(to, &live).await? {
+            return Ok(failed(Reason::RecreationAwaitsFinalizers));
+        }
+        self.create_or_put_back(to, &body, found).await
     }
 
     fn refused(&self, _: &Destination, error: ApiError, _: Option<&Value>) -> Outcome {
         error.into()
     }
+}
+
+fn failed(reason: Reason) -> Written {
+    Written {
+        outcome: State::Failed.because(reason),
+        live: None,
+    }
+}
+
+/// Creates `body`, and gives each of its fields back to the manager that had it in `original`.
+async fn put_back(to: &Destination<'_>, body: &Value, original: &Value) -> Result<Value, ApiError> {
+    let (cluster, key) = (to.cluster.managed_by(PUT_BACK_MANAGER), to.input.key);
+    let created = cluster.create(to.api, key.namespace(), body).await?;
+    // Controllers write to a new object at once, so the precondition is the UID and not the version.
+    let managers = json!({"metadata": {
+        "uid": created["metadata"]["uid"],
+        "managedFields": original["metadata"]["managedFields"],
+    }});
+    let edited = cluster.edit(to.api, key, "", &json!({}), &managers).await;
+    Ok(edited.unwrap_or(created))
 }
 
 fn version(object: &Value) -> &str {
