@@ -17,10 +17,7 @@ use super::{
     translation::Draft,
     yaml::{self, Document},
 };
-use crate::object::{
-    Hook, Key, Object, Order, Origin, keep,
-    secret::{DecryptedFields, Redactor},
-};
+use crate::object::{Hook, Key, Object, Order, Origin, keep, marks, secret::DecryptedFields};
 
 pub struct Loader {
     translations: Translations,
@@ -109,6 +106,15 @@ impl Loader {
                 );
             }
         }
+        for (object, mistake) in check::bad_custom_names(&self.objects) {
+            learn(&object.value(), &object.directives.decrypted, findings);
+            if let Some(origin) = &object.origin {
+                findings.problem(format_args!("{origin}: {}", object.key.kind_str()), mistake);
+            }
+        }
+        self.objects
+            .iter()
+            .for_each(|it| learn_object(it, findings));
         if !self.incomplete {
             self.namespaces.report_unused(findings);
             self.translations.report_unmatched(&self.objects, findings);
@@ -119,6 +125,7 @@ impl Loader {
             let keys = Vec::from_iter(self.test_hooks.iter().map(Key::as_str)).join(", ");
             findings.warn(format_args!("Helm test hooks are left out: {keys}"));
         }
+        findings.mask();
         Loaded {
             objects: self.objects,
             checksums: self.checksums,
@@ -230,6 +237,7 @@ impl Loader {
             Err(_) if is_local => return,
             Err(fault) => {
                 self.incomplete = true;
+                learn(&manifest, &decrypted, findings);
                 return findings.problem(origin, fault);
             }
         };
@@ -243,6 +251,22 @@ impl Loader {
             self.incomplete = true;
             let message = ciphertext::message(&location, ciphertext::DECRYPT_MANIFEST);
             return findings.in_object(&origin, &key, message);
+        }
+        let bad_names = check::bad_names(&key, &manifest);
+        if !is_local && !bad_names.is_empty() {
+            self.incomplete = true;
+            learn(&manifest, &decrypted, findings);
+            for mistake in bad_names {
+                findings.problem(format_args!("{origin}: {}", key.kind_str()), mistake);
+            }
+            return;
+        }
+        let odd_name = check::odd_name(&key).filter(|_| !is_local);
+        for warning in Hook::warnings(&manifest["metadata"])
+            .into_iter()
+            .chain(odd_name)
+        {
+            findings.warn(format_args!("{origin}: {key}: {warning}"));
         }
         repeats::drop_overridden_env(&key, &origin, &mut manifest, findings);
         // No server sees local config, but checksums rely on the shape of every workload.
@@ -259,9 +283,8 @@ impl Loader {
             }
             Err(error) => {
                 self.incomplete = true;
-                let mut redactor = Redactor::default();
-                redactor.learn_with(&manifest, &decrypted);
-                findings.in_object(&origin, &key, redactor.scrub(&error.to_string()));
+                findings.redactor.learn_with(&manifest, &decrypted);
+                findings.in_object(&origin, &key, error.to_string());
             }
         }
     }
@@ -289,6 +312,34 @@ impl Loader {
     }
 }
 
+/// Teaches the mask a manifest that is refused. Its name never reaches a cluster, so it may be a
+/// password that has gone astray.
+fn learn(manifest: &Value, decrypted: &DecryptedFields, findings: &mut Findings) {
+    findings.redactor.learn_with(manifest, decrypted);
+    for field in ["name", "generateName", "namespace"] {
+        if let Some(text) = manifest["metadata"][field].as_str()
+            && decrypted.overlaps(&["metadata", field])
+        {
+            findings.redactor.learn_text(text);
+        }
+    }
+}
+
+fn learn_object(object: &Object, findings: &mut Findings) {
+    let decrypted = &object.directives.decrypted;
+    // Searching large Secrets for every warning would slow down each load.
+    if !decrypted.is_empty() || (object.is_confidential() && !object.is_large()) {
+        object.teach(&mut findings.redactor);
+    }
+    // A message spells a dependency as a key, whichever way it was written.
+    let is_decrypted = |name| decrypted.overlaps(&["metadata", "annotations", name]);
+    if is_decrypted(marks::DEPENDS_ON.name()) || is_decrypted(marks::KPT_DEPENDS_ON.name()) {
+        for key in object.directives.depends_on() {
+            findings.redactor.learn_text(key.as_str());
+        }
+    }
+}
+
 fn identify(document: &Value) -> Result<Key, Fault> {
     if !document.is_object() {
         let found = check::type_name(document);
@@ -311,7 +362,7 @@ fn identify(document: &Value) -> Result<Key, Fault> {
         } else if document["metadata"]["name"].is_null()
             && document["metadata"]["generateName"].is_string()
         {
-            "an object with generateName cannot be found again; give it metadata.name, unless it is a Job or Pod that is a hook".into()
+            "an object with generateName cannot be found again; give it metadata.name, unless it is a hook".into()
         } else if document["kind"].is_null()
             && ["values", "translations"]
                 .iter()

@@ -1,11 +1,11 @@
-//! What is wrong with the input. No message quotes a value that could be secret.
+//! What is wrong with the input. Every message passes the mask before it leaves the load.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::limits::{self, ExpansionBudget, Limit};
-use crate::object::{Key, Origin, path::PathError};
+use crate::object::{Key, Origin, path::PathError, secret::Redactor};
 
 /// A mistake in the input and its remedy, without its file and line. Passing a limit also ends the load.
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
@@ -105,6 +105,8 @@ pub struct Findings {
     pub problems: Problems,
     pub warnings: Vec<String>,
     pub budget: ExpansionBudget,
+    /// Knows the Secret values and decrypted ones that have been read.
+    pub redactor: Redactor,
     stopped: bool,
 }
 
@@ -138,6 +140,23 @@ impl Findings {
             ..limits::MESSAGES => self.warnings.push(one_line(warning.to_string())),
             limits::MESSAGES => self.warnings.push("further warnings are not shown".into()),
             _ => {}
+        }
+    }
+
+    /// Masks all that follows each message's place: its file, line and key.
+    pub fn mask(&mut self) {
+        let lines = Vec::from_iter(self.problems.0.iter_mut().chain(&mut self.warnings));
+        let place_length = |line: &str| -> usize {
+            let is_place = |it: &&str| it.strip_suffix(": ").is_some_and(|it| !it.contains(' '));
+            line.split_inclusive(": ")
+                .take_while(is_place)
+                .map(str::len)
+                .sum()
+        };
+        let messages = Vec::from_iter(lines.iter().map(|it| &it[place_length(it.as_str())..]));
+        let masked = self.redactor.scrub_all(&messages);
+        for (line, message) in lines.into_iter().zip(masked) {
+            line.replace_range(place_length(line.as_str()).., &message);
         }
     }
 

@@ -31,7 +31,7 @@ pub fn drop_overridden_env(
             ));
         } else {
             let message = format!(
-                "{found}, and a $(NAME) in that list needs an entry that is overridden; keep one of each name"
+                "{found}, and a $(NAME) or an optional reference in that list needs an entry that is overridden; keep one of each name"
             );
             findings.in_object(origin, key, message);
         }

@@ -125,7 +125,8 @@ impl<'a> SettingsFile<'a> {
         if !text.ends_with('\n') {
             text.to_mut().push('\n');
         }
-        let mut tree = yaml::read_one(&file.name, &text, findings)?;
+        let mut tree = yaml::read_values(&file.name, &text, findings)?;
+        findings.redactor.learn_with(&tree, &file.decrypted);
         let outline = Outline::of(&text);
         if let Some(location) = ciphertext::find_in_values(&tree) {
             let message = ciphertext::message(&location, ciphertext::DECRYPT_VALUES);

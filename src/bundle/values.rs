@@ -47,6 +47,9 @@ impl Values {
                     format!("it holds a value that is encrypted with {tool}; decrypt it first"),
                 );
             }
+            if let Ok(document) = &document {
+                findings.redactor.learn_with(document, &file.decrypted);
+            }
             match document {
                 Ok(Value::Object(map)) => values.add(map, &file.name),
                 Ok(Value::Null) => {}

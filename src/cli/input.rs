@@ -165,3 +165,31 @@ pub fn refuse_other_set(running: &Owner, loaded: &Owner) -> Result<(), InputErro
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bundle::{File, Input};
+
+    #[test]
+    fn only_the_shipped_example_is_kept_from_another_set() {
+        for (embedded, given, is_refused, home) in [
+            (EXAMPLE, "web", true, "default"),
+            (EXAMPLE, EXAMPLE, false, "own"),
+            ("platform", "web", false, "own"),
+        ] {
+            let settings = format!("{{name: {embedded}, namespace: own}}");
+            let input = Input {
+                files: vec![File::new("sync.yaml", settings.into_bytes())],
+                ..Input::default()
+            };
+            let bundle = Bundle::build(input).unwrap();
+            let args = BundleArgs {
+                name: Some(given.into()),
+                ..BundleArgs::default()
+            };
+            assert_eq!(args.refuse_example(&bundle).is_err(), is_refused);
+            assert_eq!(args.home(&bundle), home);
+        }
+    }
+}

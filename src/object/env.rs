@@ -13,7 +13,7 @@ pub struct Repeat {
     /// The list, such as `spec.containers[0].env`.
     pub field: String,
     pub name: String,
-    /// False if the list was left as it is, because a `$(NAME)` would get another value.
+    /// False if the list was left as it is, because a `$(NAME)` or an optional reference needs an earlier entry.
     pub is_dropped: bool,
 }
 
@@ -96,6 +96,13 @@ fn environment(env: &[Value]) -> HashMap<&str, Digest> {
         let mut inputs = Digest::of(entry).as_bytes().to_vec();
         for reference in references(entry["value"].as_str().unwrap_or_default()) {
             inputs.extend(values.get(reference).map_or(&[0; 32], Digest::as_bytes));
+        }
+        // The kubelet skips an optional reference to a missing key, and the earlier value stays.
+        let mut sources = entry["valueFrom"].as_object().into_iter().flatten();
+        if sources.any(|(_, source)| source["optional"] == true) {
+            let earlier = name(entry).and_then(|name| values.get(name));
+            let earlier = earlier.filter(|it| **it != Digest::of_bytes(&inputs));
+            inputs.extend(earlier.into_iter().flat_map(Digest::as_bytes));
         }
         values.extend(name(entry).map(|name| (name, Digest::of_bytes(inputs))));
     }

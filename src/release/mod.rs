@@ -3,6 +3,7 @@
 mod choice;
 mod controller;
 mod explain;
+mod migration;
 mod status;
 
 pub use choice::{AutoRollback, rollback_target};

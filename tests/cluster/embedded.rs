@@ -69,3 +69,54 @@ fn the_embedded_bundle_syncs_on_plain_kubernetes_and_fills_every_phase_where_it_
     pass();
     audit.assert_no_writes();
 }
+
+#[test]
+fn a_forgotten_file_flag_is_refused_in_every_mode() {
+    let s = Scenario::shared();
+    s.add(config_map("precious", "1")).sync();
+    let audit = s.audit();
+
+    for mode in [
+        &["--diff"][..],
+        &["--run-once"],
+        &["--run-once", "--wait"],
+        &["--http-port", "0"],
+        &["--hash"],
+        &["--print-db"],
+        &["--print-plan"],
+        &["--print-rbac", "--upgrade"],
+        &["--print-install", "--image", "example.test/sync"],
+    ] {
+        let run = s.ask(mode).exits(2).says("there is no -f");
+        assert_eq!(run.stdout, "");
+    }
+
+    assert!(audit.requests().is_empty());
+    run(&mut sync(&[
+        "--name",
+        "syncpod-example",
+        "-n",
+        "a",
+        "--hash",
+    ]))
+    .exits(0);
+    s.ask(&["--uninstall"]).exits(0);
+    assert!(!s.cluster.exists("ConfigMap/precious"));
+}
+
+#[test]
+fn the_examples_namespace_is_no_default_for_another_set() {
+    let s = Scenario::shared();
+    let without_namespace = |flags: &[&str]| {
+        let mut command = sync(&["--name", &s.name, "--kubeconfig"]);
+        run(command.arg(s.identity.kubeconfig()).args(flags)).exits(0)
+    };
+    let name = s.unique("settings");
+    s.add(config_map(&name, "1"));
+    without_namespace(&["--run-once", "-f", s.bundle.to_str().unwrap()]);
+    assert!(s.cluster.exists(&format!("ConfigMap/default/{name}")));
+
+    without_namespace(&["--uninstall"]);
+
+    assert!(!s.cluster.exists(&format!("ConfigMap/default/{name}")));
+}

@@ -300,3 +300,83 @@ fn following_the_helm_page_keeps_what_a_chart_renders_only_for_this_cluster() {
     assert_eq!(uids(), installed);
     assert!(s.cluster.exists("ConfigMap/new"));
 }
+
+/// The path of the collection, the `apiVersion` and the kind of each built-in kind that can be created.
+fn creatable_kinds(s: &Scenario) -> Vec<(String, String, String)> {
+    let get = |path: &str| s.cluster.request("GET", path, &Value::Null).unwrap();
+    let groups = get("/apis");
+    let groups = groups["groups"].as_array().unwrap().iter();
+    let versions = groups.map(|it| format!("/apis/{}", it.text("/preferredVersion/groupVersion")));
+    let mut kinds = Vec::new();
+    for root in versions.chain(["/api/v1".into()]) {
+        let list = get(&root);
+        for it in list["resources"].as_array().unwrap() {
+            let verbs = it["verbs"].as_array().unwrap();
+            if verbs.contains(&json!("create")) && verbs.contains(&json!("list")) {
+                let scope = match it["namespaced"] == true {
+                    true => format!("/namespaces/{}", s.namespace),
+                    false => String::new(),
+                };
+                let path = format!("{root}{scope}/{}", it.text("/name"));
+                kinds.push((
+                    path,
+                    list.text("/groupVersion").into(),
+                    it.text("/kind").into(),
+                ));
+            }
+        }
+    }
+    kinds
+}
+
+#[test]
+fn the_server_refuses_every_name_that_the_loader_does() {
+    let s = Scenario::on(&ControlPlane::bare());
+    // Admission would refuse a Pod before its name is looked at.
+    s.cluster.create(service_account("default"));
+    let names = [
+        "a".into(),
+        "1.b".into(),
+        "a:b".into(),
+        "Ab".into(),
+        "a-".into(),
+        "a".repeat(53),
+        "a".repeat(64),
+        "a".repeat(254),
+    ];
+    let kinds = creatable_kinds(&s);
+    let cases = kinds.iter().flat_map(|(path, api_version, kind)| {
+        names
+            .iter()
+            .map(move |name: &String| (path, object(api_version, kind, name)))
+    });
+    let cases = Vec::from_iter(cases);
+    for (index, (_, manifest)) in cases.iter().enumerate() {
+        s.write(&format!("case-{index}.json"), manifest.to_string());
+    }
+
+    let loaded = s.run(&["--hash"]).exits(2);
+
+    assert!(!loaded.mentions("no such kind"), "{loaded}");
+    let mut refused = 0;
+    let mut wrongly_refused = Vec::new();
+    for (index, (path, manifest)) in cases.iter().enumerate() {
+        if !loaded.mentions(&format!("case-{index}.json:")) {
+            continue;
+        }
+        refused += 1;
+        let answer = s
+            .cluster
+            .request("POST", &format!("{path}?dryRun=All"), manifest);
+        // A Job's name is too long for the label that is made of it.
+        let is_about_name =
+            |it: &str| it.contains("metadata.name") || it.contains("spec.template.labels");
+        if !answer.as_ref().is_err_and(|it| is_about_name(&it.message)) {
+            wrongly_refused.push(format!("{}: {answer:?}", manifest.key()));
+        }
+    }
+    assert!(
+        refused > 100 && wrongly_refused.is_empty(),
+        "{refused}: {wrongly_refused:#?}"
+    );
+}

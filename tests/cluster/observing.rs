@@ -37,7 +37,7 @@ fn the_metrics_count_what_happened_and_name_no_object() {
     reaches("sync_ready", 1.0);
     reaches("sync_errors_total", 0.0);
 
-    s.add(config_map("Bad_Name", "1"));
+    s.add(config_map("bad-label", "1").labelled("team", "not valid"));
     reaches("sync_objects{state=\"failed\"", 1.0);
     reaches("sync_ready", 0.0);
     eventually("the failed pass is counted", || {
@@ -54,7 +54,7 @@ fn the_metrics_count_what_happened_and_name_no_object() {
         "{text}"
     );
     assert!(
-        !text.contains("settings") && !text.contains("Bad_Name"),
+        !text.contains("settings") && !text.contains("bad-label"),
         "{text}"
     );
     for name in text
@@ -113,7 +113,7 @@ fn failures_holds_and_repairs_become_events_on_the_record_once_each() {
     s.add_all([config_map("settings", "1"), claim("data")])
         .sync();
     s.remove("PersistentVolumeClaim/data")
-        .add(config_map("Bad_Name", "1"));
+        .add(config_map("bad-label", "1").labelled("team", "not valid"));
     let daemon = s.daemon(&["--interval", "100ms"]);
     eventually("several passes have failed", || {
         daemon.metric("sync_errors_total") > Some(5.0)
@@ -132,14 +132,16 @@ fn failures_holds_and_repairs_become_events_on_the_record_once_each() {
     assert_eq!(seen, ["Normal Repaired", "Warning Failed", "Warning Held"]);
     s.kubectl(&["describe", &format!("configmap/sync-{}", s.name)])
         .says("night-shift")
-        .says("Bad_Name");
+        .says("bad-label");
 }
 
 #[test]
 fn a_flood_of_failures_makes_few_events() {
     let s = Scenario::shared();
     let daemon = s
-        .add_all((0..100).map(|n| config_map(&format!("Bad_{n}"), "1")))
+        .add_all(
+            (0..100).map(|n| config_map(&format!("bad-{n}"), "1").labelled("team", "not valid")),
+        )
         .daemon(&[]);
 
     eventually("every failure is in the log", || {
@@ -172,7 +174,10 @@ fn a_pipeline_can_wait_for_its_hash_which_a_pause_or_a_failure_keeps_back() {
         || daemon.status().0["role"].take(),
         "paused",
     );
-    s.add_all([config_map("Bad_Name", "1"), config_map("settings", "2")]);
+    s.add_all([
+        config_map("bad-label", "1").labelled("team", "not valid"),
+        config_map("settings", "2"),
+    ]);
     eventually_eq(
         "it has the new bundle",
         || daemon.status().0["hash"].take(),
@@ -185,7 +190,7 @@ fn a_pipeline_can_wait_for_its_hash_which_a_pause_or_a_failure_keeps_back() {
     });
     assert_eq!(applied(), first);
 
-    s.remove("ConfigMap/Bad_Name");
+    s.remove("ConfigMap/bad-label");
     let condition = format!(
         r"--for=jsonpath={{.metadata.annotations.syncpod\.dev/applied-hash}}={}",
         hash()

@@ -83,16 +83,19 @@ fn the_cause_is_in_the_status_the_page_the_log_and_an_event_but_not_in_ready() {
 fn a_refused_or_missing_object_is_not_ready_although_no_pod_runs() {
     let s = Scenario::shared();
     s.ask(&["status"]).exits(1).says("there is no set");
-    s.add_all([config_map("settings", "1"), config_map("Bad_Name", "1")])
-        .try_sync(&[])
-        .exits(1);
+    s.add_all([
+        config_map("settings", "1"),
+        config_map("bad-label", "1").labelled("team", "not valid"),
+    ])
+    .try_sync(&[])
+    .exits(1);
     s.ask(&["status"])
         .exits(1)
         .says("has failed")
-        .says("Bad_Name: it could not be applied")
-        .says("RFC 1123");
+        .says("bad-label: it could not be applied")
+        .says("a valid label");
 
-    s.remove("ConfigMap/Bad_Name").sync();
+    s.remove("ConfigMap/bad-label").sync();
     s.ask(&["status"]).exits(0);
     s.cluster.delete("ConfigMap/settings");
 
@@ -168,4 +171,18 @@ fn a_custom_kinds_own_words_are_logged_masked_and_never_taken_for_ready() {
     report("Stalled", "True");
     s.ask(&["status", "-f", bundle, "--wait", "--timeout", "1h"])
         .exits(1);
+}
+
+#[test]
+fn a_workload_that_no_controller_has_seen_names_that_controller() {
+    let s = Scenario::on(&ControlPlane::bare());
+    let migrate = job("migrate").annotated("syncpod.dev/wait", "true");
+    s.add_all([deployment("web"), migrate]);
+
+    let run = s.run(&["--run-once", "--wait", "--timeout", "2s"]).exits(1);
+
+    for run in [run, s.ask(&["status"]).exits(1)] {
+        run.says("the Deployment controller of kube-controller-manager has not seen")
+            .says("the Job controller of kube-controller-manager has not seen");
+    }
 }

@@ -69,7 +69,7 @@ fn the_documented_report_has_every_field() {
     let s = Scenario::shared();
 
     let report = s
-        .add(config_map("Bad_Name", "1"))
+        .add(config_map("bad-label", "1").labelled("team", "not valid"))
         .try_sync(&[])
         .exits(1)
         .report()

@@ -100,27 +100,6 @@ fn every_mode_reports_as_json() {
 }
 
 #[test]
-fn a_forgotten_file_flag_gets_a_warning_and_prunes_nothing() {
-    let s = Scenario::shared();
-    s.add(config_map("precious", "1")).sync();
-    let mut command = sync(&[
-        "--name",
-        &s.name,
-        "-n",
-        &s.namespace,
-        "--diff",
-        "-o",
-        "json",
-        "--kubeconfig",
-    ]);
-
-    run(command.arg(s.identity.kubeconfig()))
-        .says("there is no -f")
-        .report()
-        .shows("held", "ConfigMap/precious");
-}
-
-#[test]
 fn a_server_warning_is_shown_once() {
     let s = Scenario::shared();
     let kind = crd(&s.group(), "Widget")

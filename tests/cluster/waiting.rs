@@ -93,14 +93,14 @@ fn a_failure_that_outlasts_the_wait_is_told_once() {
     let s = Scenario::shared();
 
     let pass = s
-        .add(config_map("Bad_Name", "1"))
+        .add(config_map("bad-label", "1").labelled("team", "not valid"))
         .run(&["--run-once", "--wait", "--timeout", "2s"])
         .exits(1);
 
     assert_eq!(
         pass.stdout
             .lines()
-            .filter(|line| line.contains("Bad_Name"))
+            .filter(|line| line.contains("bad-label"))
             .count(),
         1,
         "{pass}"

@@ -62,7 +62,12 @@ fn is_caught_and_undone(bad: &[Value], words: &[&str]) {
 
     while_serving(&old, || {
         release(&s, bad);
-        let status = s.wait_for_cause(words);
+        let status = eventually(&format!("sync status says {words:?}"), || {
+            let run = s.ask(&["status", "--logs"]);
+            let says_all = words.iter().all(|it| run.stdout.contains(it));
+            if says_all { Ok(run) } else { Err(run) }
+        })
+        .exits(1);
         let page = first.get("/").1 + &first.get("/status").1 + &first.log();
         assert!(
             !status.mentions(PASSWORD) && !page.contains("cannot log in"),

@@ -20,7 +20,7 @@ fn a_misplaced_or_nested_value_is_printed_only_on_request() {
         ),
         format!(
             "{}data: {{password: sesame}}\n",
-            SECRET.replace("Secret", "Secrets")
+            SECRET.replace("Secret", "Credentials")
         ),
         format!("{TEMPLATE}objects:\n- {{kind: Secret, stringData: {{password: sesame}}}}\n"),
         format!(

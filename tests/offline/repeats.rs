@@ -58,3 +58,19 @@ fn a_repeat_in_a_kind_that_has_always_loaded_stays_in_the_database() {
         assert_eq!(Folder::of_objects(&manifests).objects(), manifests);
     }
 }
+
+#[test]
+fn a_default_is_not_dropped_for_an_optional_reference() {
+    let reference = json!({"name": "a", "key": "b", "optional": true});
+    let optional = json!({"name": "A", "valueFrom": {"configMapKeyRef": reference}});
+    let default = json!({"name": "A", "value": "default"});
+    let with = |entries: [&Value; 2]| {
+        Folder::of_objects(&[deployment("a").with(&format!("{CONTAINER}/env"), entries)])
+    };
+
+    with([&default, &optional])
+        .refused()
+        .says("an optional reference");
+    with([&optional, &default]).print(&[]).exits(0);
+    with([&optional, &optional]).print(&[]).exits(0);
+}

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag, options};
+use granit_parser::{
+    ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, StructureStyle, Tag, options,
+};
 use serde_json::{Map, Value};
 
 use super::scalar::{self, Scalar};
@@ -14,6 +16,18 @@ use crate::object::secret;
 
 /// Characters that look like spaces, but that YAML does not treat as indentation.
 const INVISIBLE: [char; 4] = ['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}'];
+
+/// In `{password: abc,def}` the comma ends the password, and the rest of it becomes a key.
+const KEY_WITHOUT_VALUE: &str = "a key between { and } has no value, so a comma may have cut the value before it; correct it with quotes around that value, or give the key one, such as \"\" or null";
+
+/// What a text holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Manifests,
+    /// Values or settings, any of which may end up in a Secret.
+    Values,
+    Other,
+}
 
 pub struct Document {
     pub line: usize,
@@ -32,10 +46,13 @@ pub struct Reader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
+    content: Content,
     set_items_aside: bool,
+    /// The line of a key without a value, if the node that has just been read is a flow map with one.
+    key_without_value: Option<usize>,
     /// The line of the latest event.
     line: usize,
-    anchors: HashMap<usize, (Value, Size)>,
+    anchors: HashMap<usize, (Value, Size, Option<usize>)>,
     /// The weight of the object that is being read.
     weight: usize,
     items: Vec<(usize, Box<str>)>,
@@ -44,13 +61,15 @@ pub struct Reader<'a> {
 type Read<T> = Result<T, Fault>;
 
 impl<'a> Reader<'a> {
-    pub fn new(file: &'a str, text: &'a str, lines_before: usize, set_items_aside: bool) -> Self {
+    pub fn new(file: &'a str, text: &'a str, lines_before: usize, content: Content) -> Self {
         Self {
             file,
             text,
             parser: parser(text),
             lines_before,
-            set_items_aside,
+            content,
+            set_items_aside: content == Content::Manifests,
+            key_without_value: None,
             line: 1,
             anchors: HashMap::new(),
             weight: 0,
@@ -109,6 +128,13 @@ impl<'a> Reader<'a> {
         findings: &mut Findings,
     ) -> Read<(Value, Size)> {
         let anchor = event.anchor_id();
+        let is_flow = matches!(
+            event,
+            Event::MappingStart {
+                style: StructureStyle::Flow,
+                ..
+            }
+        );
         let (value, size) = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth, findings),
             Event::Scalar {
@@ -122,8 +148,9 @@ impl<'a> Reader<'a> {
                 )
             }
             Event::SequenceStart { .. } => self.sequence(depth, findings)?,
-            _ => self.mapping(depth, findings)?,
+            _ => self.mapping(depth, is_flow, findings)?,
         };
+        self.key_without_value.take_if(|_| !value.is_object());
         self.remember(anchor, &value, size, findings)?;
         Ok((value, size))
     }
@@ -157,14 +184,21 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn mapping(&mut self, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
+    fn mapping(
+        &mut self,
+        depth: usize,
+        is_flow: bool,
+        findings: &mut Findings,
+    ) -> Read<(Value, Size)> {
         let mut size = self.count(Size::COLLECTION, depth, findings)?;
         let mut map = Map::new();
         let mut merged = BTreeSet::new();
+        // The lines of keys without a value: in this map, and in its `data` and `stringData`.
+        let (mut own, mut in_data, mut in_string_data) = (None, None, None);
         loop {
             let event = self.event()?;
             let is_merge = match &event {
-                Event::MappingEnd { .. } => return Ok((map.into(), size)),
+                Event::MappingEnd { .. } => break,
                 Event::Scalar {
                     value, style, tag, ..
                 } => scalar::is_merge_key(value, *style, tag.as_deref()),
@@ -189,8 +223,24 @@ impl<'a> Reader<'a> {
                 Event::SequenceStart { anchor_id: 0, .. } if is_list => {
                     self.list_items(findings)?
                 }
-                event => self.node(event, depth + 1, findings)?,
+                event => {
+                    let is_omitted = matches!(
+                        event,
+                        Event::Scalar {
+                            style: ScalarStyle::Plain { implicit: true, .. },
+                            ..
+                        }
+                    );
+                    own = own.or((is_flow && is_omitted).then_some(self.line));
+                    self.node(event, depth + 1, findings)?
+                }
             };
+            match (&*key, self.key_without_value.take()) {
+                ("data", line) => in_data = line,
+                ("stringData", line) => in_string_data = line,
+                (_, line) if is_merge => own = own.or(line),
+                _ => {}
+            }
             size = size.holding(Size::scalar(&key)).holding(value_size);
             if is_merge {
                 merge(value, &mut map, &mut merged)?;
@@ -198,6 +248,18 @@ impl<'a> Reader<'a> {
                 map.insert(key, value);
             }
         }
+        let is_secret = map.get("kind").is_some_and(|kind| kind == "Secret");
+        let refused = match self.content {
+            Content::Manifests => in_string_data.or(in_data.filter(|_| is_secret)),
+            Content::Values => own,
+            Content::Other => None,
+        };
+        if let Some(line) = refused {
+            self.line = line;
+            return Err(KEY_WITHOUT_VALUE.into());
+        }
+        self.key_without_value = own;
+        Ok((map.into(), size))
     }
 
     fn key(&mut self, event: Event<'a>, depth: usize, findings: &mut Findings) -> Read<String> {
@@ -252,10 +314,11 @@ impl<'a> Reader<'a> {
         depth: usize,
         findings: &mut Findings,
     ) -> Read<(Value, Size)> {
-        let (value, size) = self
+        let (value, size, key_without_value) = self
             .anchors
             .get(&anchor)
             .ok_or("an alias lies inside its own anchor; remove it")?;
+        self.key_without_value = *key_without_value;
         self.weight += size.weight;
         if self.weight > limits::OBJECT {
             return Err(Limit::Object.into());
@@ -278,7 +341,8 @@ impl<'a> Reader<'a> {
     ) -> Read<()> {
         if let Some(anchor) = anchor {
             findings.budget.spend(size.weight)?;
-            self.anchors.insert(anchor, (value.clone(), size));
+            self.anchors
+                .insert(anchor, (value.clone(), size, self.key_without_value));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::reader::{Document, Reader};
+use super::reader::{Content, Document, Reader};
 use crate::bundle::{
     File,
     problem::{Fault, Findings, LineFault},
@@ -32,7 +32,7 @@ pub fn read_manifests(
         (part, rest) = rest.split_at(json_end(rest).unwrap_or_else(|| yaml_end(rest)));
         // Files that were joined with `cat` each bring their own byte order mark.
         let yaml = as_yaml(part.trim_start_matches('\u{feff}'));
-        let mut reader = Reader::new(&file.name, &yaml, lines_before, true);
+        let mut reader = Reader::new(&file.name, &yaml, lines_before, Content::Manifests);
         while !findings.stopped() {
             match reader.next(findings) {
                 Ok(Some(document)) => each(document, findings),
@@ -49,15 +49,29 @@ pub fn read_manifests(
     read_all
 }
 
-/// The only document of a file, which is null if there is none.
+/// The only document of a file of values, which is null if there is none.
 pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFault> {
-    read_one(&file.name, &file.text()?, findings)
+    read_values(&file.name, &file.text()?, findings)
+}
+
+/// The same for its text.
+pub fn read_values(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
+    only_document(name, text, Content::Values, findings)
 }
 
 /// The only document of a text, which is null if there is none.
 pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
+    only_document(name, text, Content::Other, findings)
+}
+
+fn only_document(
+    name: &str,
+    text: &str,
+    content: Content,
+    findings: &mut Findings,
+) -> Result<Value, LineFault> {
     let yaml = as_yaml(text);
-    let mut reader = Reader::new(name, &yaml, 0, false);
+    let mut reader = Reader::new(name, &yaml, 0, content);
     let Some(first) = reader.next(findings)? else {
         return Ok(Value::Null);
     };

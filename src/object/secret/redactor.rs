@@ -94,14 +94,20 @@ impl Redactor {
         }
     }
 
-    /// The spellings that a message of this length can hold. None is shorter than what it spells.
-    pub(super) fn spellings(&self, length: usize) -> BTreeSet<String> {
-        let mut known = self.clone();
+    /// The wanted spellings that a message of this length can hold. None is shorter than what it spells.
+    pub(super) fn spellings(
+        &self,
+        length: usize,
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> BTreeSet<String> {
+        let mut wanted = BTreeSet::new();
         for (json, decrypted) in &self.manifests {
-            known.learn_with(&serde_json::from_str(json).unwrap_or_default(), decrypted);
+            let mut one = Self::default();
+            one.learn_with(&serde_json::from_str(json).unwrap_or_default(), decrypted);
+            wanted.extend(one.spellings(length, is_wanted));
         }
-        let mut spellings = BTreeSet::new();
-        for bytes in &known.values {
+        for bytes in &self.values {
+            let mut spellings = Vec::new();
             let list = |spell: fn(&u8) -> String, separator| {
                 bytes.iter().map(spell).collect::<Vec<_>>().join(separator)
             };
@@ -126,7 +132,7 @@ impl Redactor {
                 .chain(inner.iter().map(String::as_str));
             for part in pieces.filter(|part| part.len() <= length) {
                 if is_distinctive(part) {
-                    spellings.insert(utf8_percent_encode(part, IN_URL).to_string());
+                    spellings.push(utf8_percent_encode(part, IN_URL).to_string());
                 }
                 let json = json_quoted(part);
                 let html_safe = json
@@ -134,15 +140,21 @@ impl Redactor {
                     .replace('>', "\\u003e")
                     .replace('&', "\\u0026");
                 let go = go_quoted(part.as_bytes());
+                let rust = format!("{part:?}");
+                spellings.push(rust[1..rust.len() - 1].into());
                 spellings.extend([part.into(), json_quoted(&json), json, html_safe, go]);
             }
+            wanted.extend(
+                spellings
+                    .into_iter()
+                    .filter(|it| !it.is_empty() && is_wanted(it)),
+            );
         }
-        spellings.remove("");
-        spellings
+        wanted
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        without(&self.spellings(text.len()), text)
+        without(&self.spellings(text.len(), &|it| text.contains(it)), text)
     }
 
     /// For many messages of our own, which would be garbled without words such as `a` or `true`.
@@ -153,10 +165,8 @@ impl Redactor {
         // This spares searching every message for every value.
         let windows = messages.iter().flat_map(|it| it.as_bytes().windows(4));
         let present = HashSet::<&[u8]>::from_iter(windows);
-        let mut spellings = self.spellings(longest);
-        spellings.retain(|it| {
-            is_distinctive(it) && it.as_bytes().windows(4).all(|it| present.contains(it))
-        });
+        let may_occur = |text: &str| text.as_bytes().windows(4).all(|it| present.contains(it));
+        let spellings = self.spellings(longest, &|it| is_distinctive(it) && may_occur(it));
         messages.iter().map(|it| without(&spellings, it)).collect()
     }
 }

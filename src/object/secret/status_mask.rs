@@ -26,11 +26,9 @@ pub struct StatusMask {
 impl StatusMask {
     /// `redactor` is called for the first message only. Short values, such as `1` or `true`, stay.
     pub fn apply(&self, message: &str, redactor: impl FnOnce() -> Redactor) -> Box<str> {
-        let spellings = self.spellings.get_or_init(|| {
-            let mut spellings = redactor().spellings(VALUE_BYTES);
-            spellings.retain(|spelling| is_distinctive(spelling));
-            spellings
-        });
+        let spellings = self
+            .spellings
+            .get_or_init(|| redactor().spellings(VALUE_BYTES, &is_distinctive));
         let mut masked = self.masked.lock();
         if masked.len() > REMEMBERED {
             masked.clear();

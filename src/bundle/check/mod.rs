@@ -1,10 +1,77 @@
-//! The mistakes in a manifest that show without a cluster. Messages name fields, never values.
+//! The mistakes in a manifest that show without a cluster. Messages name fields, keys and the
+//! object, never values.
+
+mod kinds;
+mod names;
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::object::{Key, Kind, marks, pod, secret};
+use self::names::Rule;
+use crate::object::{Key, Kind, Object, controller_fields::CRD, known_scope, marks, pod, secret};
+
+/// Why no server takes an object of this name or Namespace.
+pub fn bad_names(key: &Key, manifest: &Value) -> Vec<String> {
+    let kind = key.kind();
+    let rule = match kind.as_str() {
+        // The name becomes the value of a label that selects its pods.
+        "Job.batch" if manifest["spec"]["manualSelector"] != true => Rule::Subdomain(63),
+        _ => kinds::name_rule(&kind),
+    };
+    // A server ignores the Namespace of a cluster-scoped object.
+    let namespace = key
+        .namespace()
+        .filter(|_| known_scope(&kind) != Some(false));
+    let of_namespace = namespace.and_then(|it| refusal("namespace", it, Rule::Label.remedy(it)));
+    let of_name = bad_name(key.name(), manifest, rule);
+    of_name.into_iter().chain(of_namespace).collect()
+}
+
+fn bad_name(name: &str, manifest: &Value, rule: Rule) -> Option<String> {
+    if manifest["metadata"]["name"].is_string() {
+        return refusal("name", name, rule.remedy(name));
+    }
+    // A hook's prefix is cut to fit, and gets a suffix.
+    let generated = format!("{}0", &name[..name.floor_char_boundary(50)]);
+    refusal("generateName", name, rule.remedy(&generated))
+}
+
+fn refusal(field: &str, name: &str, remedy: Option<String>) -> Option<String> {
+    let remedy = remedy.filter(|_| !secret::is_placeholder(name))?;
+    Some(format!("metadata.{field} may not be {name:?}; {remedy}"))
+}
+
+/// The resources of the bundle's own CRDs whose names no server takes, and why.
+pub fn bad_custom_names(objects: &[Object]) -> Vec<(&Object, String)> {
+    let is_suspect = |it: &&Object| {
+        Rule::SUBDOMAIN.remedy(it.key.name()).is_some()
+            && kinds::name_rule(&it.key.kind()) == Rule::Rendered
+            && !it.directives.local
+    };
+    let suspects = Vec::from_iter(objects.iter().filter(is_suspect));
+    let definitions = objects
+        .iter()
+        .filter(|it| it.key.kind_str() == CRD && !suspects.is_empty());
+    let defined = HashSet::<Kind>::from_iter(definitions.filter_map(|definition| {
+        let spec = &definition.value()["spec"];
+        Some(Kind::new(
+            spec["group"].as_str()?,
+            spec["names"]["kind"].as_str()?,
+        ))
+    }));
+    let custom = suspects
+        .into_iter()
+        .filter(|it| defined.contains(&it.key.kind()));
+    custom
+        .filter_map(|it| Some((it, bad_name(it.key.name(), &it.value(), Rule::SUBDOMAIN)?)))
+        .collect()
+}
+
+/// For a name that a server takes, and that was hardly meant.
+pub fn odd_name(key: &Key) -> Option<String> {
+    names::is_template(key.name()).then(|| format!("its name holds a variable; {}", names::RENDER))
+}
 
 pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
     let mut check = Validator::default();
@@ -43,8 +110,17 @@ pub fn mistakes(key: &Key, manifest: &Value) -> Vec<String> {
 struct Validator(Vec<String>);
 
 impl Validator {
-    /// Refuses kinds such as `secret`, whose values would not be checked or folded as a Secret's.
     fn kind(&mut self, kind: &Kind) {
+        if let Some((group, name)) = kinds::likely(kind) {
+            let in_group = match group {
+                _ if group == kind.group() => String::new(),
+                "" => ", with apiVersion: v1".into(),
+                _ => format!(", with an apiVersion of the group {group}"),
+            };
+            return self.0.push(format!(
+                "there is no such kind; write kind: {name}{in_group}"
+            ));
+        }
         let name = kind.name();
         let is_camel_case =
             name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
@@ -76,6 +152,15 @@ impl Validator {
         }
     }
 
+    fn bad_key(&mut self, field: &str, key: &str, value: &Value, remedy: &str) {
+        // A key without a value may include it, as `password:secret` does.
+        let end = key.find(|it| !secret::is_plain_key(&String::from(it)));
+        self.0.push(match end.filter(|_| value.is_null()) {
+            Some(end) => format!("a key of {field} that starts with {:?} is not valid, and has no value; write `key: value`", &key[..end]),
+            None => format!("the key {key:?} of {field} is not valid; {remedy}"),
+        });
+    }
+
     fn metadata(&mut self, field: &str, metadata: &Value) {
         if !self.is_map(field, metadata) {
             return;
@@ -83,22 +168,24 @@ impl Validator {
         for name in ["labels", "annotations"] {
             let field = format!("{field}.{name}");
             self.is_map(&field, &metadata[name]);
-            entries(&metadata[name]).for_each(|(key, value)| self.text(&field, key, value));
+            for (key, value) in entries(&metadata[name]) {
+                let is_valid = names::is_qualified(key)
+                    || (name == "annotations" && names::is_qualified(&key.to_lowercase()));
+                match is_valid {
+                    true => self.text(&field, key, value),
+                    false => self.bad_key(&field, key, value, "write NAME or DOMAIN/NAME, where NAME has up to 63 letters, digits and inner '-', '_' and '.'"),
+                }
+            }
         }
     }
 
     fn data(&mut self, field: &str, data: &Value, encoded: bool) {
         self.is_map(field, data);
         for (key, value) in entries(data) {
-            if key.is_empty()
-                || !key
-                    .chars()
-                    .all(|char| char.is_ascii_alphanumeric() || "-_.".contains(char))
-            {
-                // The key is not quoted in the message: in `{password:secret}` it includes the value.
-                self.0.push(format!(
-                    "a key of {field} is not made of letters, digits, '-', '_' and '.'; correct it"
-                ));
+            if !names::is_data_key(key) {
+                let remedy =
+                    "use up to 253 letters, digits, '-', '_' and '.', and do not start with '..'";
+                self.bad_key(field, key, value, remedy);
                 continue;
             }
             self.text(field, key, value);
