@@ -1,6 +1,8 @@
 //! What `--uninstall` looks up: the stored delete hooks, and where a set is that it did not find. It
 //! never uninstalls a set in another Namespace, which may be someone else's set of the same name.
 
+use std::fmt::Display;
+
 use serde_json::Value;
 
 use super::exit::{Fatal, failure};
@@ -30,7 +32,10 @@ pub async fn stored_bundle(
     }
     let current = record.as_ref().and_then(|record| record.history.current());
     let Some(current) = current.filter(|entry| entry.is_stored()) else {
-        if record.is_some_and(|record| record.revision.is_some()) {
+        if progress.is_some_and(|it| it.has_delete_hooks) {
+            return Err(unknown_hooks("the revision is not stored"));
+        }
+        if progress.is_some() {
             tracing::warn!("the revision is not stored, so delete hooks run only with -f");
         }
         return Ok(None);
@@ -39,12 +44,13 @@ pub async fn stored_bundle(
     if has_no_hooks && loaded.as_ref().is_err_and(LoadError::is_damage) {
         return Ok(None);
     }
-    let advice = "give the bundle with -f, or --no-hooks";
-    loaded.map(Some).map_err(|error| {
-        failure(format!(
-            "the delete hooks are unknown, because {error}; {advice}"
-        ))
-    })
+    loaded.map(Some).map_err(unknown_hooks)
+}
+
+fn unknown_hooks(cause: impl Display) -> Fatal {
+    failure(format!(
+        "the delete hooks are unknown, because {cause}; give the bundle with -f, or --no-hooks"
+    ))
 }
 
 /// A Namespace that the user chose may be right and the set gone already, so that gets only a note.

@@ -47,6 +47,9 @@ pub struct Revision {
     /// Whether `SyncFail` and `HookFailed` have yet to act on a failure, even once it is complete.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_failure: bool,
+    /// Whether the bundle has hooks for an uninstall, which must then not go on without the bundle.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_delete_hooks: bool,
 }
 
 /// One run of a hook.
@@ -86,6 +89,7 @@ impl Revision {
             runs_resources: false,
             awaits_success: false,
             awaits_failure: false,
+            has_delete_hooks: false,
         }
     }
 
@@ -245,7 +249,8 @@ mod tests {
 
         let stored = concat!(
             r#"{"hash":"00ff","pre":"pre-upgrade","post":"post-upgrade","succeeded_to":{"sync":"Pod/a/p"},"#,
-            r#""wave":0,"depth":3,"complete":true,"runs_resources":true,"awaits_success":true,"awaits_failure":true}"#,
+            r#""wave":0,"depth":3,"complete":true,"runs_resources":true,"awaits_success":true,"awaits_failure":true,"#,
+            r#""has_delete_hooks":true}"#,
         );
         let revision: Revision = serde_json::from_str(stored).unwrap();
         assert!(revision.is_due(HookEvent::SyncFail) && revision.upgrade_hook().is_some());

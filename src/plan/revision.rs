@@ -18,7 +18,7 @@ pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
         Some(stored) if stored.hash == hash => return Some(stored.clone()),
         None if desired.is_rollback() && !desired.is_ordered() => return None,
         _ if desired.is_rollback() => {
-            let mut revision = with_empty_events_done(Revision::of_rollback(hash), desired);
+            let mut revision = with_events(Revision::of_rollback(hash), desired);
             revision.complete = !desired.is_ordered();
             return Some(revision);
         }
@@ -37,7 +37,7 @@ pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
                 && has_ordinary_objects(desired, observed, false)
         }
     };
-    let mut revision = with_empty_events_done(Revision::new(hash, pre, post), desired);
+    let mut revision = with_events(Revision::new(hash, pre, post), desired);
     revision.complete = is_on_cluster || !desired.is_ordered();
     Some(with_argo_rules(revision, desired))
 }
@@ -71,7 +71,7 @@ fn rebuild(hash: String, desired: &DesiredSet, observed: &Observed) -> Revision 
     } else {
         HookEvent::PostUpgrade
     };
-    let mut revision = with_empty_events_done(Revision::new(hash.clone(), pre, post), desired);
+    let mut revision = with_events(Revision::new(hash.clone(), pre, post), desired);
     for (live, mark) in &runs {
         let run = HookRun {
             id: mark.id.clone(),
@@ -123,7 +123,7 @@ pub fn for_uninstall(desired: &DesiredSet, observed: &Observed) -> Option<Revisi
         revision.done.extend([revision.pre, revision.post]);
         return stored.map(|_| revision);
     }
-    let revision = with_argo_rules(with_empty_events_done(revision, desired), desired);
+    let revision = with_argo_rules(with_events(revision, desired), desired);
     (stored.is_some() || desired.is_ordered()).then_some(revision)
 }
 
@@ -146,7 +146,10 @@ fn events_after(
     }
 }
 
-fn with_empty_events_done(mut revision: Revision, desired: &DesiredSet) -> Revision {
+/// Notes which events the bundle has hooks for.
+fn with_events(mut revision: Revision, desired: &DesiredSet) -> Revision {
+    let of_uninstall = desired.hooks_of_any(&[HookEvent::PreDelete, HookEvent::PostDelete]);
+    revision.has_delete_hooks = !of_uninstall.is_empty();
     let events = [revision.pre, revision.post].into_iter();
     revision
         .done

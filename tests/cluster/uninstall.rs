@@ -166,3 +166,19 @@ fn an_uninstall_that_deletes_a_crd_deletes_the_record_too() {
 
     assert!(!s.cluster.exists(&s.record()));
 }
+
+#[test]
+fn nothing_is_deleted_while_the_sets_delete_hooks_are_not_at_hand() {
+    let s = Scenario::shared();
+    s.add_all([secret("app", "1"), hook("backup", "pre-delete")])
+        .sync_with(&["--history", "0"]);
+
+    s.ask(&["--uninstall"])
+        .exits(1)
+        .says("give the bundle with -f");
+
+    assert!(s.cluster.exists("Secret/app"));
+    let audit = s.audit();
+    uninstall(&s, &[], 0);
+    assert_eq!(started(&audit), ["backup"]);
+}
