@@ -3,7 +3,7 @@
 use crate::{
     cluster::{ApiError, Cause},
     inventory::RecordError,
-    object::Key,
+    object::{Key, Kind},
     plan::{Duplicate, Outcome, Reason, RequestFailure, State, Wording},
 };
 
@@ -17,6 +17,10 @@ pub enum PassError {
     },
     #[error("could not delete the hook {key}: {}", outcome.explanation(Wording::Flags).unwrap_or_default())]
     HookCleanup { key: Key, outcome: Outcome },
+    #[error(
+        "{0} cannot be listed, so objects of the set may be left and its record stays; run --uninstall again once it can"
+    )]
+    Unlisted(Kind),
     #[error(transparent)]
     Record(#[from] RecordError),
     #[error(transparent)]
@@ -31,7 +35,9 @@ impl PassError {
     pub(super) fn api_error(&self) -> Option<&ApiError> {
         match self {
             Self::Api { error, .. } => Some(error),
-            Self::HookCleanup { .. } | Self::Record(_) | Self::Duplicate(_) => None,
+            Self::HookCleanup { .. } | Self::Unlisted(_) | Self::Record(_) | Self::Duplicate(_) => {
+                None
+            }
         }
     }
 

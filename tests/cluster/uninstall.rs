@@ -182,3 +182,21 @@ fn nothing_is_deleted_while_the_sets_delete_hooks_are_not_at_hand() {
     uninstall(&s, &[], 0);
     assert_eq!(started(&audit), ["backup"]);
 }
+
+#[test]
+fn an_uninstall_that_cannot_list_one_of_the_sets_kinds_fails() {
+    let mut s = Scenario::shared();
+    s.add_all([secret("app", "1"), service("web")]).sync();
+    let proxy = s.proxy();
+    proxy.rule(|request| match request.path().ends_with("/services") {
+        true => Fault::Status(403),
+        false => Fault::Pass,
+    });
+    s.run(&["--uninstall"])
+        .exits(1)
+        .says("Service cannot be listed");
+    assert!(s.cluster.exists("Service/web") && s.cluster.exists(&s.record()));
+
+    proxy.pass_all();
+    uninstall(&s, &[], 0).shows("deleted", "Service/web");
+}

@@ -308,6 +308,10 @@ impl<'a> PlanRun<'a> {
     }
 
     async fn delete_record(&mut self) -> Result<(), PassError> {
+        let has_record = self.context.records.uid().is_some();
+        if let Some(kind) = self.unseen_kinds.first().filter(|_| has_record) {
+            return Err(PassError::Unlisted(kind.clone()));
+        }
         if !self.is_all_removed_except(None) {
             let record = self.context.config.owner.record_key();
             self.notes.push(format!(
