@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::choice::{self, AutoRollback, Next, NoRollback};
+use super::{
+    choice::{self, AutoRollback, Next, NoRollback},
+    migration::Migrations,
+};
 use crate::{
     history::{Chunks, LoadError},
     inventory::{Attempt, HistoryEntry, Record, RevisionState},
@@ -31,6 +34,7 @@ pub struct Controller {
     rejected: Mutex<Option<DesiredBundle>>,
     /// Why the last step was not taken.
     obstacle: Mutex<Option<String>>,
+    migrations: Migrations,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +71,7 @@ impl Controller {
             timeout,
             rejected: Mutex::default(),
             obstacle: Mutex::default(),
+            migrations: Migrations::default(),
         }
     }
 
@@ -230,6 +235,14 @@ impl Controller {
             return Ok(None);
         };
         self.engine.after_failure().await;
+        if self.auto != Some(AutoRollback::Force)
+            && let Some(job) = self
+                .migrations
+                .since(&self.engine, &self.chunks(), &target)
+                .await?
+        {
+            return Err(NoRollback::Migrated(job).into());
+        }
         let bundle = self.chunks().load_for_rollback(&target).await?;
         let roll_back = |record: &mut Record| {
             let is_same = record.history.current().map(HistoryEntry::attempt) == Some(from);

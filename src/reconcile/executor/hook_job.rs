@@ -248,7 +248,8 @@ impl HookJob<'_> {
             true => health::judge(api.kind.as_str(), value),
             false => desired.read().health().judge(&api.kind, value),
         };
-        let may_lack_status = health == Health::Progressing(NotReady::NoStatus);
+        let may_lack_status =
+            health == Health::Progressing(NotReady::NoStatus) && !health::is_one_off(&api.kind);
         if may_lack_status && verdicts.checks.lacks_status(self.key).await {
             return Health::Ready;
         }
