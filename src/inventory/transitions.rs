@@ -8,7 +8,7 @@ use super::{
     record::Record,
     revision::{Revision, RunState},
 };
-use crate::object::Key;
+use crate::object::{HookEvent, Key};
 
 impl Record {
     /// Makes `entry` the newest revision, under the next number. It has to come before the edit
@@ -38,7 +38,7 @@ impl Record {
             return;
         };
         entry.state = state;
-        if !entry.failures.keys().eq(failures.keys()) {
+        if !entry.has_failures(failures) {
             entry.failures.clone_from(failures);
         }
         if state == RevisionState::Ready {
@@ -50,10 +50,11 @@ impl Record {
 
     /// Makes the revision `to` the current one, and rejects those after it.
     pub fn roll_back(&mut self, to: u32) {
-        let (Some(_), Some(newest)) = (self.history.entry(to), self.history.revisions.last())
+        let (Some(target), Some(newest)) = (self.history.entry(to), self.history.revisions.last())
         else {
             return;
         };
+        let is_same_hash = target.hash == newest.hash;
         let progress = match &self.history.rollback {
             Some(earlier) => earlier.progress.clone(),
             None => self.revision.clone().filter(|it| it.hash == newest.hash),
@@ -66,6 +67,9 @@ impl Record {
         if let Some(left) = left.filter(|left| left.state == RevisionState::Progressing) {
             left.state = RevisionState::Failed;
         }
+        // The upgrade's progress has this hash too, and would be resumed with its hooks.
+        self.revision
+            .take_if(|it| is_same_hash && it.pre != HookEvent::PreRollback);
         self.history.rollback = Some(Rollback { to, progress });
         self.return_to_current();
     }
@@ -136,10 +140,7 @@ pub mod tests {
     use serde_json::json;
 
     use super::{RevisionState::*, *};
-    use crate::{
-        inventory::{HookRun, Owner, RunState},
-        object::HookEvent,
-    };
+    use crate::inventory::{HookRun, Owner, RunState};
 
     /// Plays steps such as `a ready b hook failed <1 retry`. A letter begins a revision with that
     /// hash, `hook` lets an upgrade hook succeed, and `<N` rolls back.

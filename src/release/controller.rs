@@ -215,7 +215,7 @@ impl Controller {
 
     async fn judge(&self, current: &HistoryEntry, state: RevisionState) -> Result<(), PassError> {
         let failures = self.failures();
-        if state != current.state || !failures.keys().eq(current.failures.keys()) {
+        if state != current.state || !current.has_failures(&failures) {
             let judge =
                 |record: &mut Record| record.judge_revision(current.attempt(), state, &failures);
             self.engine.edit_record(judge).await?;

@@ -349,8 +349,7 @@ impl<'a> PlanRun<'a> {
         let owner = &config.owner;
         let mut found = Vec::new();
         if config.policy.history.is_some() {
-            let known = self.record.history.chunks();
-            let chunks = Chunks { cluster, owner }.all(&known).await;
+            let chunks = Chunks { cluster, owner }.all_of(&self.record).await;
             let chunks = chunks.map_err(PassError::during("read the set's history"))?;
             found.extend(chunks.into_iter().map(|chunk| (apis::secrets(), chunk)));
         }
