@@ -71,7 +71,7 @@ pub fn new_run(key: &Key, object: &Object, id: String) -> HookRun {
 
 /// The manifest with the run's name and mark, and without a TTL.
 pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Value {
-    let mut body = Body::new(&run.object, object, &[], &Value::Null);
+    let mut body = Body::of(&run.object, object);
     body.mark(owner, &run.object, false);
     let mut body = body.value;
     body["metadata"]["name"] = run.object.name().into();

@@ -195,7 +195,7 @@ fn version_check(observed: &Observed) -> impl Fn(&Key, &Object) -> Option<bool> 
         let has_run = || Some(observed.record.jobs.get(key)?.digest == object.digest.to_string());
         owned
             .get(key)
-            .map(|live| live.has_version(object.digest))
+            .map(|live| live.has_applied(object))
             .or_else(has_run)
     }
 }

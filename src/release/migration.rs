@@ -58,8 +58,13 @@ fn jobs(engine: &Engine, target: &HistoryEntry) -> Vec<Job> {
     let mut jobs = Vec::new();
     let mut failed = HashSet::new();
     let live = engine.cache().all();
-    for live in live.iter().filter(|live| live.key.kind_str() == "Job.batch") {
-        let digest = live.digest.filter(|_| engine.owner().owns(live) && live.hook_run.is_none());
+    for live in live
+        .iter()
+        .filter(|live| live.key.kind_str() == "Job.batch")
+    {
+        let digest = live
+            .digest
+            .filter(|_| engine.owner().owns(live) && live.hook_run.is_none());
         match (&live.health, digest) {
             (Some(Health::Failed(_)), _) => _ = failed.insert(&live.key),
             (health, Some(digest)) => jobs.push(Job {

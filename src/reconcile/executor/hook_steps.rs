@@ -54,9 +54,7 @@ pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
             Some(state) if is_due || !matches!(state, State::Pending | State::Failed) => continue,
             _ if was_ordinary && events().any(HookEvent::is_of_sync) => {
                 match context.observer.cache().get(key) {
-                    Seen::Present(live) if live.digest == Some(object.digest) => {
-                        State::Unchanged.into()
-                    }
+                    Seen::Present(live) if live.has_applied(object) => State::Unchanged.into(),
                     _ => State::Finished.because(Reason::HookDone),
                 }
             }
