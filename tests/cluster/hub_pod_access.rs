@@ -1,7 +1,6 @@
 //! The aggregated API itself. What it does with pods is tested on the real node.
 
 use crate::harness::port::Port;
-use crate::harness::tls::Authority;
 use crate::harness::*;
 
 const API_SERVICE: &str = "APIService.apiregistration.k8s.io/v1.access.syncpod.dev";
@@ -49,8 +48,9 @@ fn only_the_api_server_is_answered_and_the_api_goes_with_the_flag() {
         2,
     );
 
-    let is_answered = |signer: Option<(&Authority, &str)>| {
-        let (key, folder) = (rcgen::KeyPair::generate().unwrap(), temp_dir());
+    let key = rcgen::KeyPair::generate().unwrap();
+    let is_answered = |certificate: Option<&str>| {
+        let folder = temp_dir();
         let mut kubectl = process::isolated(tools::path("kubectl"));
         kubectl.args([
             "get",
@@ -61,26 +61,30 @@ fn only_the_api_server_is_answered_and_the_api_goes_with_the_flag() {
         kubectl
             .arg(format!("--server=https://{address}"))
             .current_dir(&folder);
-        if let Some((authority, name)) = signer {
-            std::fs::write(
-                folder.path().join("crt"),
-                authority.issue_to_user(name, &key, 3),
-            )
-            .unwrap();
+        if let Some(certificate) = certificate {
+            std::fs::write(folder.path().join("crt"), certificate).unwrap();
             std::fs::write(folder.path().join("key"), key.serialize_pem()).unwrap();
             kubectl.args(["--client-certificate=crt", "--client-key=key"]);
         }
         run(&mut kubectl).status.success()
     };
-    assert!(is_answered(Some((
-        f.plane.front_proxy_authority(),
-        "front-proxy"
-    ))));
-    assert!(!is_answered(Some((
-        f.plane.front_proxy_authority(),
-        "someone"
-    ))));
-    assert!(!is_answered(Some((f.plane.authority(), "front-proxy"))));
+    for (authority, name, expected) in [
+        (f.plane.front_proxy_authority(), "front-proxy", true),
+        (f.plane.front_proxy_authority(), "someone", false),
+        (f.plane.authority(), "front-proxy", false),
+    ] {
+        for (form, certificate) in [
+            ("version 3", authority.issue_to_user(name, &key, 3)),
+            ("version 1", authority.issue_to_user(name, &key, 1)),
+            ("CA:TRUE", authority.issue_to_user_as_ca(name, &key)),
+        ] {
+            assert_eq!(
+                is_answered(Some(&certificate)),
+                expected,
+                "{form} for {name}"
+            );
+        }
+    }
     assert!(!is_answered(None));
 
     hub.stop();

@@ -298,3 +298,20 @@ fn an_object_too_deep_to_read_fails_alone_and_does_not_count_as_gone() {
     east.copies().wait_until_gone(&deep);
     f.hub.wait_until_gone(&deep);
 }
+
+#[test]
+fn a_sets_history_crosses_in_neither_direction() {
+    let f = Fleet::shared();
+    let east = f.east();
+    let history = |name| secret(name, "1").with("/type", "syncpod.dev/revision");
+    f.hub.create(history("of-hub"));
+    east.push(sending(&["secrets"]).with("/upsync", json!([{"resource": "secrets"}])));
+    let copies = east.wait_until_ready().copies();
+
+    copies.create(history("of-member"));
+    copies.create(secret("later", "1"));
+
+    east.wait_for_state("Secret/of-hub", "Denied");
+    f.hub.wait_for("Secret/later");
+    assert!(!copies.exists("Secret/of-hub") && !f.hub.exists("Secret/of-member"));
+}

@@ -146,3 +146,25 @@ fn ready_lists_an_object_that_failed_to_apply_on_one_line() {
     assert!(line.starts_with("ConfigMap"), "{line}");
     assert_eq!(daemon.problems(), [line]);
 }
+
+/// The controller removes no pod while an earlier one is down, so two of three are ready.
+#[test]
+fn a_stateful_set_that_is_scaled_down_is_not_ready_while_a_wanted_pod_is_down() {
+    let s = Scenario::shared();
+    let db = |replicas: u32| stateful_set("db").with("/spec/replicas", replicas);
+    s.add(db(3)).sync_with(&["--wait"]);
+    s.treat_pods("db-0", Pods::waiting("CrashLoopBackOff", "back-off"));
+    let ready = || s.cluster.get("StatefulSet.apps/db")["status"]["readyReplicas"].take();
+    eventually_eq("the controller has seen it", ready, 2);
+
+    s.add(db(2)).sync();
+    eventually("the controller has seen the new size", || {
+        let db = s.cluster.get("StatefulSet.apps/db");
+        db["status"]["observedGeneration"] == db["metadata"]["generation"]
+    });
+
+    let waited = s.try_sync(&["--wait", "--timeout=3s"]);
+    waited.exits(1).says("db is not ready");
+    s.treat_pods("db-0", Pods::Run);
+    s.sync_with(&["--wait"]);
+}

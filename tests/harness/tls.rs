@@ -62,6 +62,14 @@ impl Authority {
         pem("CERTIFICATE", &der(SEQUENCE, &parts.concat()))
     }
 
+    /// A client certificate in PEM that is marked `CA:TRUE`, as `openssl req -x509` marks it.
+    pub fn issue_to_user_as_ca(&self, user: &str, key: &KeyPair) -> String {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, user);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.signed_by(key, &self.0).unwrap().pem()
+    }
+
     pub fn server_config(&self, hosts: &[&str]) -> Arc<ServerConfig> {
         let (certificate, key) = self.issue(hosts);
         server_config(certificate.der().to_vec(), key.serialize_der())
