@@ -43,10 +43,6 @@ impl Ceded {
 }
 
 impl Body {
-    pub fn new(key: &Key, object: &Object, _: &[String], _: &Value) -> Self {
-        Self::of(key, object)
-    }
-
     pub fn of(key: &Key, object: &Object) -> Self {
         Self::with_checksums(key, object, |_| TemplateChecksums::default())
     }
