@@ -21,6 +21,19 @@ const PAGE_WEIGHT: usize = 16 << 10;
 const OBJECT_WEIGHT: usize = 512;
 const LOG_BYTES: usize = 256 << 10;
 
+/// The bound on what one list or watch may bring in all. A store keeps each object, so a server
+/// that always has more would fill the memory.
+pub(super) struct Allowance(pub u64);
+
+impl Allowance {
+    /// Whether there was enough left.
+    pub fn spend(&mut self, bytes: usize, objects: usize) -> bool {
+        let left = self.0.checked_sub((bytes + objects * OBJECT_WEIGHT) as u64);
+        self.0 = left.unwrap_or(0);
+        left.is_some()
+    }
+}
+
 /// `metadata_only` is the media type that asks for this verb's answer without the objects' bodies.
 pub(super) fn collection_request(
     query: &Query,
@@ -122,7 +135,7 @@ impl Cluster {
         }
         let cluster = self.listing(&query.api.kind);
         let mut next = String::new();
-        let (mut size, mut bytes_left) = (PAGE_SIZE, self.connection.list_bytes);
+        let (mut size, mut allowance) = (PAGE_SIZE, Allowance(self.connection.list_bytes));
         loop {
             let request = list_request(query)
                 .with("limit", &size.to_string())
@@ -140,10 +153,9 @@ impl Cluster {
             let page: ListPage =
                 serde_json::from_slice(&bytes).map_err(|error| ApiError::undecodable(&error))?;
             let items = page.items.unwrap_or_default();
-            let weight = bytes.len() + PAGE_WEIGHT + items.len() * OBJECT_WEIGHT;
-            bytes_left = bytes_left
-                .checked_sub(weight as u64)
-                .ok_or_else(|| too_large("a list"))?;
+            if !allowance.spend(bytes.len() + PAGE_WEIGHT, items.len()) {
+                return Err(too_large("a list"));
+            }
             for item in items {
                 each(decode_leniently(item.get().as_bytes())?);
             }

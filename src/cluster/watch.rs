@@ -7,10 +7,10 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    ApiError, Cluster, Query,
+    ApiError, Cause, Cluster, Query,
     depth::decode_leniently,
     net::{Body, NetError},
-    read::collection_request,
+    read::{Allowance, collection_request},
     transport::too_large,
 };
 use crate::object::Live;
@@ -97,6 +97,7 @@ impl Cluster {
     ) -> Result<WatchEnd, ApiError> {
         let mut deadline = term.end + WATCH_GRACE;
         let mut buffer = self.connection.budget.buffer();
+        let mut allowance = Allowance(self.connection.list_bytes);
         while let Ok(chunk) = timeout_at(deadline, body.chunk()).await {
             let is_old = term.start.elapsed().as_secs() > *SHORT_SECONDS.end();
             let data = match chunk {
@@ -113,7 +114,15 @@ impl Cluster {
             for part in data.split_inclusive(|byte| *byte == b'\n') {
                 buffer.push(part).map_err(|_| too_large("a watch event"))?;
                 if part.ends_with(b"\n") {
-                    each(decode_event(query, &buffer.take())?);
+                    let line = buffer.take();
+                    // The list that follows an error replaces the store, and has a bound of its own.
+                    if !allowance.spend(line.len(), 1) {
+                        return Err(ApiError::new(
+                            Cause::Expired,
+                            "the watch has brought more than a list may; listing again",
+                        ));
+                    }
+                    each(decode_event(query, &line)?);
                 }
             }
         }

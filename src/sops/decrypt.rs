@@ -28,6 +28,8 @@ const METADATA: &str = "sops";
 const PATH_BYTES: usize = 32 << 20;
 /// What one key of a path takes beside its text.
 const KEY_BYTES: usize = 32;
+/// How many lines are searched for comments, which bounds the memory of their index.
+const LINES: usize = 2_000_000;
 
 pub struct EncryptedFile<'a> {
     /// Of its first encrypted document.
@@ -61,7 +63,7 @@ impl<'a> EncryptedFile<'a> {
         checks_mac: bool,
     ) -> Result<(String, DecryptedFields), SopsError> {
         let mut plain = PlainText {
-            lines: self.text.lines().collect(),
+            lines: self.text.lines().take(LINES).collect(),
             checks_mac,
             path_bytes_left: PATH_BYTES + 4 * self.text.len(),
             ..PlainText::default()

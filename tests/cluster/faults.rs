@@ -230,10 +230,11 @@ fn a_list_whose_pages_are_too_large_is_read_in_smaller_ones() {
 }
 
 #[test]
-fn a_members_list_that_always_has_another_page_is_cut_off() {
-    let f = Fleet::shared();
+fn a_members_list_of_more_objects_than_the_hub_may_hold_is_cut_off() {
+    let f = Fleet::private();
+    let _hub = f.start_hub(&[]);
     let mut east = f.east();
-    let page = json!({"metadata": {"continue": "more"}, "items": vec![json!({}); 20_000]});
+    let page = json!({"metadata": {"continue": "more"}, "items": vec![0; 600_000]});
     let proxy = east.proxy();
     proxy.rule(move |request| match request.path() {
         "/api/v1/configmaps" => Fault::Answer(200, page.clone()),
@@ -246,6 +247,6 @@ fn a_members_list_that_always_has_another_page_is_cut_off() {
     eventually("the target says why", || {
         east.target()["status"]
             .to_string()
-            .contains("a list that is larger")
+            .contains("sent a list that is larger")
     });
 }

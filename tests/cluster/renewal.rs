@@ -228,9 +228,11 @@ fn a_large_reload_leaves_no_object_without_its_content() {
         Vec::from_iter((0..6).map(|number| config_map(&format!("c{number}"), &value)))
     };
     let hidden = key.encrypt_data(secret("hidden", "1"));
-    let pod = s
-        .release(large("a"))
-        .daemon(&["--age-key-file", pipe.to_str().unwrap()]);
+    let pod = s.release(large("a")).daemon(&[
+        "--sops-ignore-mac",
+        "--age-key-file",
+        pipe.to_str().unwrap(),
+    ]);
     pod.wait_until_idle();
     let _server = Process::spawn(
         process::isolated("sh")
@@ -238,7 +240,8 @@ fn a_large_reload_leaves_no_object_without_its_content() {
             .arg(&pipe),
     );
 
-    s.write("hidden.yaml", hidden).release(large("b"));
+    let list = object("v1", "List", "").with("/items", large("b"));
+    s.write("release.json", format!("{list}\n---\n{hidden}"));
     eventually("the reload has ended", || {
         ["reloaded the bundle", "last good bundle"]
             .iter()

@@ -292,7 +292,10 @@ fn an_upload_address_that_works_for_oras_works() {
         ]);
         for mut command in [oras, ours] {
             command
-                .env("HTTP_PROXY", format!("http://{}", front.address))
+                .envs(
+                    ["HTTP_PROXY", "HTTPS_PROXY"]
+                        .map(|name| (name, format!("http://{}", front.address))),
+                )
                 .env_remove("NO_PROXY")
                 .env_remove("no_proxy");
             let ran = run(command
