@@ -64,7 +64,9 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         self.pushed.notify_one();
     }
 
+    /// If this is dropped, the next call starts the keys again that were running.
     pub async fn work(&self, at_once: usize, handle: impl AsyncFn(&K)) -> ! {
+        self.state.lock().requeue_running();
         let mut running = FuturesUnordered::new();
         let run = async |key: K| {
             handle(&key).await;
@@ -116,6 +118,13 @@ impl<K: Clone + Ord + Hash> QueueState<K> {
         self.waiting.remove(&key);
         self.running.insert(key.clone());
         Some(key)
+    }
+
+    fn requeue_running(&mut self) {
+        for key in std::mem::take(&mut self.running) {
+            self.waiting.insert(key.clone());
+            self.order.push_back(key);
+        }
     }
 
     fn finish(&mut self, key: K) {

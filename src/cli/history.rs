@@ -20,7 +20,7 @@ pub struct ListArgs {
 
 impl ListArgs {
     pub async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let (record, _) = self.set.connect(&self.cluster).await?.open_record().await?;
+        let record = self.set.connect(&self.cluster).await?.record().await?;
         let release = ReleaseView::of(&record);
         match format {
             Format::Json => print_json(&release.history),

@@ -9,15 +9,18 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, RunLease},
     plan::{DesiredBundle, Reason, State, Wording},
     reconcile::{Config, Engine, Mode, PassError},
     release::{AutoRollback, Controller, Explainer},
     report::{Entry, Report, Role},
+    runtime::stop_signal,
 };
 
 pub struct OneOff {
     controller: Controller,
+    /// `None` for a preview, and under `--leader-elect=false`.
+    lease: Option<RunLease>,
     progress: Arc<Progress>,
     mode: Mode,
     format: Format,
@@ -27,6 +30,7 @@ pub struct OneOff {
 impl OneOff {
     pub fn new(
         cluster: Cluster,
+        lease: Option<RunLease>,
         mut config: Config,
         auto: Option<AutoRollback>,
         bundle: DesiredBundle,
@@ -38,10 +42,14 @@ impl OneOff {
             move |notice| progress.note(notice)
         });
         let (mode, timeout) = (config.mode, config.timeout);
+        let cluster = lease
+            .as_ref()
+            .map_or(cluster.clone(), |it| it.guard(&cluster));
         let controller = Controller::new(Engine::new(cluster, config), auto, timeout);
         controller.offer(bundle).map_err(bad_input)?;
         Ok(Self {
             controller,
+            lease,
             progress,
             mode,
             format: output.output,
@@ -59,12 +67,17 @@ impl OneOff {
             return self.report(self.engine().run_once().await).await;
         }
         let waits = self.mode == Mode::UntilReady;
-        let mut report = self.report(self.controller.run_once(waits).await).await?;
-        match self.controller.roll_back_if_failed().await {
+        let run = async |waits| {
+            let work = async || self.controller.run_once(waits).await;
+            self.report(self.under_lease(work).await).await
+        };
+        let mut report = run(waits).await?;
+        let roll_back = async || self.controller.roll_back_if_failed().await;
+        match self.under_lease(roll_back).await {
             Ok(None) => {}
             Ok(Some(revision)) => {
                 tracing::warn!("the revision has failed; returning to revision {revision}");
-                let after = self.report(self.controller.run_once(true).await).await?;
+                let after = run(true).await?;
                 let causes = Vec::from_iter(after.causes.iter().map(ToString::to_string));
                 report.errors.push(match self.exit(&after) {
                     Exit::Done => format!("rolled back to revision {revision}, which is ready"),
@@ -83,13 +96,34 @@ impl OneOff {
         Ok(report)
     }
 
-    pub async fn report(&self, result: Result<(), PassError>) -> Result<Report, Fatal> {
+    pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, Fatal> {
+        let work = async || self.engine().uninstall(keep_objects).await;
+        self.report(self.under_lease(work).await).await
+    }
+
+    async fn under_lease<T, E: From<PassError>>(
+        &self,
+        work: impl AsyncFn() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let Some(lease) = &self.lease else {
+            return Box::pin(work()).await;
+        };
+        let catch_up = async || Some(Err(self.engine().catch_up().await.err()?.into()));
+        let result = Box::pin(lease.run(work, catch_up)).await;
+        result.map_err(PassError::from)?
+    }
+
+    async fn report(&self, result: Result<(), PassError>) -> Result<Report, Fatal> {
         self.progress.finish();
         let mut report = self.engine().report();
         match result {
             Err(PassError::Duplicate(duplicate)) => return Err(bad_input(duplicate)),
             Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {
                 return Err(failure(error));
+            }
+            Err(error @ PassError::Replaced(_)) => {
+                report.errors = vec![error.to_string()];
+                report.problems.clear();
             }
             Err(error) if report.errors.is_empty() => report.errors.push(error.to_string()),
             _ => {}
@@ -134,4 +168,12 @@ fn rollback_note(Entry { key, outcome, .. }: &Entry) -> Option<String> {
     let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     (is_left || matches!(state, State::Deleted | State::Deleting | State::Held))
         .then(|| format!("in the rollback, {state} {key}{why}"))
+}
+
+/// Fails `work` if the process is told to stop. A write may then be on its way, so the Lease is left to expire.
+pub async fn until_stopped<T>(work: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
+    tokio::select! {
+        result = Box::pin(work) => result,
+        () = stop_signal() => Err(failure("stopped before the end; run it again to finish")),
+    }
 }

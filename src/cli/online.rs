@@ -1,28 +1,23 @@
 //! The modes of the sync pod that need a cluster.
 
-use std::{sync::Arc, time::Duration};
-
-use tokio::time::{Instant, timeout};
+use std::sync::Arc;
 
 use super::{
     command::Cli,
     exit::{Exit, Fatal, bad_input, failure},
     input::{refuse_empty, refuse_other_set},
-    one_off::OneOff,
+    one_off::{OneOff, until_stopped},
     output::log_warnings,
     stored, uninstall,
 };
 use crate::{
     bundle::Bundle,
-    cluster::{ApiError, Backoff, Cause, Cluster, LeaderState, Lease, retry_transient},
-    daemon::{self, FollowedFiles, Reloader},
+    cluster::{Cluster, Lease, RunLease},
+    daemon::{self, FollowedFiles, PodError, Reloader, Writer},
     plan::{DesiredBundle, Policy, PruneGuard},
     reconcile::{Config, Mode},
-    runtime::{release, stop_signal, with_election},
     source::Source,
 };
-
-const SERVER_RETRY: Backoff = Backoff::millis(100, 2000);
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let auto = cli.history.rollback_on_failure;
@@ -90,10 +85,13 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
             (stored, Some(failure))
         }
     };
-    let lease = Lease::new(&cluster, owner.lease_key(), Lease::DURATION);
-    let held =
-        (cli.serve.elects() && mode != Mode::Preview && !cli.mode.uninstall).then_some(&lease);
-    let cluster = held.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
+    // An elected pod keeps the Lease. Every other writer holds it only while it writes.
+    let is_elected = mode == Mode::Forever && cli.serve.elects();
+    let elected = is_elected.then(|| Lease::new(&cluster, owner.lease_key(), Lease::DURATION));
+    let takes_lease = !is_elected && mode != Mode::Preview && cli.serve.leader_elect != Some(false);
+    let lease =
+        takes_lease.then(|| RunLease::new(&cluster, owner.lease_key(), cli.cluster.timeout));
+
     let config = Config {
         owner: owner.clone(),
         policy,
@@ -108,7 +106,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         listener: Box::new(|_| {}),
     };
 
-    let result = if let Some(files) = files {
+    if let Some(files) = files {
         let args = cli.bundle.clone();
         let reloader = Reloader::new(files, cli.bundle.poll, source_failure, move |source| {
             let mut bundle = args.check_hash(source.reload()?)?;
@@ -117,29 +115,20 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
             let warnings = std::mem::take(&mut bundle.warnings);
             Ok((args.desired(bundle), warnings))
         });
-        // Outside a pod this process does not contend for the Lease, so it refuses to start while
-        // another holds it. `--leader-elect=false` skips the check.
-        if cli.serve.leader_elect.is_none()
-            && held.is_none()
-            && let Ok(Some(holder)) = lease.holder().await
-        {
-            return Err(is_held(&holder));
-        }
+        let writer = match (&elected, &lease) {
+            (Some(lease), _) => Writer::Elected(lease),
+            (_, Some(lease)) => Writer::Unelected(lease),
+            _ => Writer::Unguarded,
+        };
         let socket = cli.serve.http_socket();
-        Box::pin(daemon::run(
-            cluster, held, config, auto, bundle, reloader, socket,
-        ))
-        .await
-        .map(|()| Exit::Done)
-        .map_err(bad_input)
-    } else {
-        tokio::select! {
-            result = once(cli, cluster, &lease, held, config, bundle, uninstalling) => result,
-            () = stop_signal() => Err(failure("stopped before the end; run it again to finish")),
-        }
-    };
-    release(&lease).await;
-    result
+        let pod = daemon::run(cluster, writer, config, auto, bundle, reloader, socket);
+        return match Box::pin(pod).await {
+            Ok(()) => Ok(Exit::Done),
+            Err(error @ PodError::Lease(_)) => Err(failure(error)),
+            Err(error) => Err(bad_input(error)),
+        };
+    }
+    until_stopped(once(cli, cluster, lease, config, bundle, uninstalling)).await
 }
 
 /// Fits the bundle and the policy to each other, and to the mode.
@@ -172,16 +161,13 @@ struct Uninstalling {
 async fn once(
     cli: &Cli,
     cluster: Cluster,
-    lease: &Lease,
-    held: Option<&Lease>,
+    lease: Option<RunLease>,
     mut config: Config,
     mut bundle: DesiredBundle,
     uninstalling: Uninstalling,
 ) -> Result<Exit, Fatal> {
-    let mode = config.mode;
-    let patience = config.timeout;
-    if mode != Mode::Preview && cli.serve.leader_elect != Some(false) {
-        refuse_if_held(lease, patience).await?;
+    if let Some(lease) = &lease {
+        lease.start().await.map_err(failure)?;
     }
     if uninstalling.needs_stored_hooks
         && let Some(stored) = uninstall::stored_bundle(&cluster, &config.owner).await?
@@ -190,27 +176,12 @@ async fn once(
         bundle = stored;
     }
     let auto = cli.history.rollback_on_failure;
-    let run = OneOff::new(cluster.clone(), config, auto, bundle, &cli.output)?;
+    let run = OneOff::new(cluster.clone(), lease, config, auto, bundle, &cli.output)?;
     let engine = run.engine();
-    let work = async {
-        if let Some(lease) = held {
-            let mut leader_state = lease.leader_state();
-            if timeout(patience, leader_state.wait_for(LeaderState::is_leading))
-                .await
-                .is_err()
-            {
-                return Err(failure(&*lease.leader_state().borrow()));
-            }
-        }
-        match cli.mode.uninstall {
-            true => {
-                run.report(engine.uninstall(cli.mode.keep_objects).await)
-                    .await
-            }
-            false => run.sync().await,
-        }
+    let mut report = match cli.mode.uninstall {
+        true => run.uninstall(cli.mode.keep_objects).await?,
+        false => run.sync().await?,
     };
-    let mut report = Box::pin(with_election(held, work, |_| {})).await?;
     let found_no_set = cli.mode.uninstall
         && engine.record_uid().is_none()
         && report.objects.iter().all(|entry| entry.hook.is_some());
@@ -222,24 +193,4 @@ async fn once(
         report.summarize_diffs();
     }
     run.finish(&report)
-}
-
-/// Reading the Lease is the run's first request, so this also waits for the server to be reachable.
-async fn refuse_if_held(lease: &Lease, patience: Duration) -> Result<(), Fatal> {
-    let warn = |error: &ApiError| {
-        let patience = humantime::format_duration(patience);
-        tracing::warn!("{error}; trying again for up to {patience}");
-    };
-    let deadline = Instant::now() + patience;
-    match retry_transient(SERVER_RETRY, deadline, async || lease.holder().await, warn).await {
-        Ok(Some(holder)) => Err(is_held(&holder)),
-        Err(error) if error.cause != Cause::Forbidden => Err(failure(error)),
-        _ => Ok(()),
-    }
-}
-
-fn is_held(holder: &str) -> Fatal {
-    failure(format!(
-        "{holder} holds this set's Lease and keeps it in sync; change its bundle, or stop it first"
-    ))
 }

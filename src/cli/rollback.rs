@@ -4,20 +4,19 @@
 use std::time::Duration;
 
 use clap::Args;
-use k8s_openapi::jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::{
     args::{BundleArgs, ClusterArgs, Format, OutputArgs, PolicyArgs, RouterArgs},
     exit::{Exit, Fatal, bad_input, failure},
-    one_off::OneOff,
+    one_off::{OneOff, until_stopped},
     output::{print, print_json},
     rights_advice,
     set::{Set, SetArgs},
     status::show_status,
 };
 use crate::{
-    cluster::{Cause, Lease},
+    cluster::{LeaseError, RunLease},
     history::Chunks,
     inventory::{HistoryEntry, Record, RevisionState},
     object::Digest,
@@ -25,7 +24,6 @@ use crate::{
     reconcile::{Config, Engine, Mode},
     release::rollback_target,
     report::one_line,
-    runtime::stop_signal,
 };
 
 const POD_POLL: Duration = Duration::from_millis(200);
@@ -78,7 +76,7 @@ impl RollbackArgs {
     async fn roll_back(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
         let common = &self.common;
         let set = common.set.connect(&common.cluster).await?;
-        let (record, editor) = set.open_record().await?;
+        let record = set.record().await?;
         let history = &record.history;
         let target = rollback_target(history, self.revision).map_err(bad_input)?;
         let bundle = chunks(&set).load_for_rollback(target).await;
@@ -93,20 +91,18 @@ impl RollbackArgs {
             tracing::warn!("the migration {hook} has run since or is running, and is not undone");
         }
         if self.diff {
-            let run = common.prepare(set, bundle, Mode::Preview, output)?;
+            let run = common.prepare(set, None, bundle, Mode::Preview, output)?;
             let mut report = run.sync().await?;
             if self.summary {
                 report.summarize_diffs();
             }
             return run.finish(&report);
         }
-        edit(&set, &editor, &record, |record| {
-            record.roll_back(target.revision)
-        })
-        .await?;
-        match living_pod(&set, &editor).await? {
+        let lease = set.lease();
+        let roll_back = |record: &mut Record| record.roll_back(target.revision);
+        match edit_for_pod(&set, &lease, &record, roll_back).await? {
             Some(pod) => common.leave_to(&pod, set, target, output).await,
-            None => common.apply(set, bundle, output).await,
+            None => common.apply(set, lease, bundle, output).await,
         }
     }
 }
@@ -114,7 +110,7 @@ impl RollbackArgs {
 impl RetryArgs {
     pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
         let set = self.set.connect(&self.cluster).await?;
-        let (record, editor) = set.open_record().await?;
+        let record = set.record().await?;
         let newest = record.history.revisions.last();
         let newest = newest
             .ok_or_else(|| bad_input("the set has no revision to retry; apply its bundle"))?;
@@ -132,13 +128,13 @@ impl RetryArgs {
         }
         .map_err(|error| failure(format!("{error}; give the bundle with -f")));
         // A pod has the bundle. Without one, a revision that cannot be read changes nothing.
-        if lease_holder(&set).await?.is_none() {
+        let lease = set.lease();
+        if lease.named_pod().await.map_err(failure)?.is_none() {
             bundle = Ok(bundle?);
         }
-        edit(&set, &editor, &record, Record::retry).await?;
-        match living_pod(&set, &editor).await? {
+        match edit_for_pod(&set, &lease, &record, Record::retry).await? {
             Some(pod) => self.leave_to(&pod, set, newest, output).await,
-            None => self.apply(set, bundle?, output).await,
+            None => self.apply(set, lease, bundle?, output).await,
         }
     }
 
@@ -177,19 +173,19 @@ impl RetryArgs {
     async fn apply(
         &self,
         set: Set,
+        lease: RunLease,
         bundle: DesiredBundle,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
-        let run = self.prepare(set, bundle, self.mode(), output)?;
-        tokio::select! {
-            report = run.sync() => run.finish(&report?),
-            () = stop_signal() => Err(failure("stopped before the end; run it again to finish")),
-        }
+        let run = self.prepare(set, Some(lease), bundle, self.mode(), output)?;
+        run.engine().join();
+        run.finish(&until_stopped(run.sync()).await?)
     }
 
     fn prepare(
         &self,
         set: Set,
+        lease: Option<RunLease>,
         mut bundle: DesiredBundle,
         mode: Mode,
         output: &OutputArgs,
@@ -202,7 +198,7 @@ impl RetryArgs {
             ..set.config(mode, policy, Some(self.router.prober()?))
         };
         let advice = rights_advice::for_set(&set.owner, &[]);
-        OneOff::new(set.cluster.advising(advice), config, None, bundle, output)
+        OneOff::new(set.cluster.advising(advice), lease, config, None, bundle, output)
     }
 }
 
@@ -213,53 +209,64 @@ fn chunks(set: &Set) -> Chunks<'_> {
     }
 }
 
-/// The holder of the set's Lease, and when it last renewed it.
-async fn lease_holder(set: &Set) -> Result<Option<(String, Timestamp)>, Fatal> {
-    let lease = Lease::new(&set.cluster, set.owner.lease_key(), Lease::DURATION);
-    match lease.last_renewal().await {
-        Err(error) if error.cause == Cause::Forbidden => Ok(None),
-        holder => holder.map_err(failure),
-    }
-}
-
-/// The pod that follows the edited record. One that was just killed still holds the Lease, so this
-/// waits for a sign of life, or for its term to end.
-async fn living_pod(set: &Set, editor: &Engine) -> Result<Option<String>, Fatal> {
-    let mut first_renewal = None;
-    while let Some((pod, renewal)) = lease_holder(set).await? {
-        editor.load_record().await.map_err(failure)?;
-        let is_applied = editor.record(|record| Some(record.history.current()?.applied));
-        if *first_renewal.get_or_insert(renewal) != renewal || is_applied == Some(Some(true)) {
-            return Ok(Some(pod));
-        }
-        sleep(POD_POLL).await;
-    }
-    Ok(None)
-}
-
-/// Fails if the set has moved to another revision since `read`, on which the decision rests.
-async fn edit(
+/// Edits the record, and returns the pod that follows it. One that was just killed still holds the
+/// Lease, so this waits for a sign of life, or for its term to end.
+async fn edit_for_pod(
     set: &Set,
-    editor: &Engine,
+    lease: &RunLease,
     read: &Record,
-    edit: impl Fn(&mut Record),
-) -> Result<(), Fatal> {
+    change: impl Fn(&mut Record),
+) -> Result<Option<String>, Fatal> {
     if read.paused {
         return Err(failure(
             "the set is paused; remove syncpod.dev/paused from its record first",
         ));
     }
     tracing::info!("writing to {}", set.cluster.server());
-    let attempt = |record: &Record| record.history.current().map(HistoryEntry::attempt);
+    let Some(pod) = lease.named_pod().await.map_err(failure)? else {
+        lease.start().await.map_err(failure)?;
+        let editor = set.editor(lease.guard(&set.cluster));
+        let edited = lease.run(async || edit(&editor, read, &change).await, async || None);
+        return edited.await.map_err(failure)?.map(|()| None);
+    };
+    let editor = set.editor(set.cluster.clone());
+    edit(&editor, read, &change).await?;
+    let applied = async {
+        while editor.record(|record| Some(record.history.current()?.applied)) != Some(Some(true)) {
+            sleep(POD_POLL).await;
+            editor.load_record().await.map_err(failure)?;
+        }
+        Ok(Some(pod))
+    };
+    tokio::select! {
+        applied = applied => applied,
+        started = lease.start() => match started {
+            Err(LeaseError::HeldByPod(pod)) => Ok(Some(pod)),
+            started => started.map(|()| None).map_err(failure),
+        },
+    }
+}
+
+/// Fails if the set has moved to another revision since `read`, on which the decision rests.
+async fn edit(editor: &Engine, read: &Record, change: impl Fn(&mut Record)) -> Result<(), Fatal> {
+    let position = |record: &Record| (record.history.sequence(), record.is_uninstalling);
+    let change = |record: &mut Record| {
+        change(record);
+        record.is_uninstalling = false;
+    };
     let mut expected = read.clone();
-    edit(&mut expected);
+    change(&mut expected);
     let if_unchanged = |record: &mut Record| {
-        if attempt(record) == attempt(read) {
-            edit(record);
+        if position(record) == position(read) {
+            change(record);
         }
     };
-    editor.edit_record(if_unchanged).await.map_err(failure)?;
-    match editor.record(attempt) == Some(attempt(&expected)) {
+    editor.load_record().await.map_err(failure)?;
+    if editor.record_uid().is_some() {
+        editor.edit_record(if_unchanged).await.map_err(failure)?;
+    }
+    let current = |record: &Record| record.history.current().map(HistoryEntry::attempt);
+    match editor.record(current) == Some(current(&expected)) {
         true => Ok(()),
         false => Err(failure(
             "the set has changed meanwhile; look at sync history, and run this again",

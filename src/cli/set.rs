@@ -12,7 +12,7 @@ use super::{
     source::SourceArgs,
 };
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, RunLease},
     inventory::{Owner, Record},
     plan::{DesiredBundle, Policy},
     probe::Prober,
@@ -95,10 +95,17 @@ impl Set {
         }
     }
 
-    /// The record, and an engine without a bundle through which to edit it.
-    pub async fn open_record(&self) -> Result<(Record, Engine), Fatal> {
-        let config = self.config(Mode::Once, Policy::default(), None);
-        let engine = Engine::new(self.cluster.clone(), config);
+    pub fn lease(&self) -> RunLease {
+        RunLease::new(&self.cluster, self.owner.lease_key(), self.timeout)
+    }
+
+    /// An engine without a bundle, through which to edit the record.
+    pub fn editor(&self, cluster: Cluster) -> Engine {
+        Engine::new(cluster, self.config(Mode::Once, Policy::default(), None))
+    }
+
+    pub async fn record(&self) -> Result<Record, Fatal> {
+        let engine = self.editor(self.cluster.clone());
         engine.load_record().await.map_err(failure)?;
         let Owner {
             name, namespace, ..
@@ -108,6 +115,6 @@ impl Set {
                 "there is no set {name} in the Namespace {namespace}; check --name and -n"
             ))
         };
-        Ok((engine.record(Record::clone).ok_or_else(missing)?, engine))
+        engine.record(Record::clone).ok_or_else(missing)
     }
 }

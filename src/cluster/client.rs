@@ -18,6 +18,7 @@ use super::{
     sentinel::Sentinel,
     stores::Stores,
     throttle::Throttle,
+    write_lock::{Access, WriteLock},
 };
 use crate::object::{Kind, Object, fields::MANAGER, secret::Redactor};
 
@@ -37,6 +38,7 @@ pub struct Cluster {
     redactor: Option<Arc<Redactor>>,
     pub(super) advice_on_rights: Option<Arc<AdviceOnRights>>,
     fence: Option<Fence>,
+    pub(super) lock: Option<WriteLock>,
     pub(super) manager: Arc<str>,
     pub(super) dry_run: bool,
     pub(super) unqueued: bool,
@@ -118,6 +120,7 @@ impl Cluster {
             redactor: None,
             advice_on_rights: None,
             fence: None,
+            lock: None,
             manager: MANAGER.into(),
             dry_run: false,
             unqueued: false,
@@ -173,6 +176,27 @@ impl Cluster {
             advice_on_rights: Some(Arc::new(advice)),
             ..self.clone()
         }
+    }
+
+    /// Whether this handle's writes depend on leader election.
+    pub fn is_fenced(&self) -> bool {
+        self.fence.is_some()
+    }
+
+    pub(super) fn locked(&self, lock: WriteLock) -> Self {
+        Self {
+            lock: Some(lock),
+            ..self.clone()
+        }
+    }
+
+    /// Stops taking and renewing the set's Lease, so that it can be deleted.
+    pub fn stop_locking(&self) {
+        self.lock.iter().for_each(|lock| lock.set(Access::Off));
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
     }
 
     pub fn may_write(&self) -> bool {

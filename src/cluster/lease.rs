@@ -99,26 +99,6 @@ impl Lease {
         self.leader_state.subscribe()
     }
 
-    /// The other process that holds the Lease, if any. This compares the holder's clock with ours,
-    /// for a caller that cannot watch the Lease for a whole duration.
-    pub async fn holder(&self) -> Result<Option<String>, ApiError> {
-        Ok(self.last_renewal().await?.map(|(holder, _)| holder))
-    }
-
-    /// The same, with the time of its last renewal.
-    pub async fn last_renewal(&self) -> Result<Option<(String, Timestamp)>, ApiError> {
-        let lease = self.read().await?.unwrap_or_default();
-        let renewed = lease
-            .spec
-            .as_ref()
-            .and_then(|it| Some(it.renew_time.as_ref()?.0));
-        let fresh = renewed.filter(|renewed| {
-            Timestamp::now().as_second() - renewed.as_second() <= duration(&lease).as_secs() as i64
-        });
-        let other = holder(&lease).filter(|_| !is_ours(&lease));
-        Ok(other.map(Into::into).zip(fresh))
-    }
-
     /// Takes the Lease when it is free, and renews it, for as long as this runs.
     pub async fn keep(&self) -> ! {
         loop {
@@ -197,12 +177,12 @@ impl Lease {
         }
     }
 
-    async fn read(&self) -> Result<Option<coordination::Lease>, ApiError> {
+    pub(super) async fn read(&self) -> Result<Option<coordination::Lease>, ApiError> {
         self.cluster.get_typed(&Self::api(), &self.key).await
     }
 
     /// Sets the holder, unless the Lease has changed since `read`.
-    async fn write(
+    pub(super) async fn write(
         &self,
         read: &coordination::Lease,
         holder: &str,
@@ -210,6 +190,8 @@ impl Lease {
         let version = read.metadata.resource_version.as_deref();
         let mut lease = Self::renewal(&self.key, holder, self.duration);
         lease.metadata.resource_version = Some(version.unwrap_or(Cluster::IF_ABSENT).into());
+        // Without the UID, an apply would create a Lease that has been deleted, whatever the version.
+        lease.metadata.uid.clone_from(&read.metadata.uid);
         self.cluster
             .apply_typed(&Self::api(), &self.key, &lease)
             .await
@@ -233,8 +215,8 @@ impl Lease {
 }
 
 /// The Lease as last read, and since when its spec has been unchanged.
-struct ObservedLease {
-    lease: coordination::Lease,
+pub(super) struct ObservedLease {
+    pub lease: coordination::Lease,
     since: Instant,
 }
 
@@ -247,7 +229,7 @@ impl ObservedLease {
     }
 
     /// Takes in a new read, which is `None` if the Lease does not exist.
-    fn update(previous: Option<Self>, read: Option<coordination::Lease>) -> Self {
+    pub fn update(previous: Option<Self>, read: Option<coordination::Lease>) -> Self {
         match (previous, read) {
             (Some(previous), Some(lease)) if lease.spec == previous.lease.spec => {
                 Self { lease, ..previous }
@@ -259,12 +241,12 @@ impl ObservedLease {
     }
 
     /// The holder, unless its term has ended.
-    fn current_holder(&self) -> Option<&str> {
+    pub fn current_holder(&self) -> Option<&str> {
         holder(&self.lease).filter(|_| self.since.elapsed() < duration(&self.lease))
     }
 }
 
-fn holder(lease: &coordination::Lease) -> Option<&str> {
+pub(super) fn holder(lease: &coordination::Lease) -> Option<&str> {
     let holder = lease.spec.as_ref()?.holder_identity.as_deref();
     holder.filter(|holder| !holder.is_empty())
 }

@@ -68,6 +68,10 @@ impl Cluster {
                 ATTEMPT_TIMEOUT
             });
             let exchange = async {
+                let _write = match self.lock.as_ref().filter(|_| request.writes) {
+                    Some(lock) => Some(lock.begin_write().await?),
+                    None => None,
+                };
                 let body = self.open(request).await?;
                 match body.collect_bytes(&self.connection.budget).await {
                     Err(NetError::TooLarge) => Ok(None),
@@ -171,6 +175,10 @@ impl Cluster {
                 Cause::Fenced,
                 "another process may hold the Lease",
             ));
+        }
+        if request.writes && self.lock.as_ref().is_some_and(|lock| !lock.is_open()) {
+            let message = "the set's Lease could not be renewed in time";
+            return Err(ApiError::new(Cause::Busy, message));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod events;
 mod files;
 mod pull;
 mod reload;
+mod writer;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -12,16 +13,17 @@ pub use files::FollowedFiles;
 use parking_lot::Mutex;
 pub use reload::Reloader;
 use tokio::sync::mpsc;
+pub use writer::Writer;
 
 use self::reload::ReloadError;
 use crate::{
     bundle::Problems,
-    cluster::{Cluster, Lease},
+    cluster::{Cluster, Lease, LeaseError},
     plan::DesiredBundle,
     reconcile::{Config, Engine},
     release::{AutoRollback, Controller, ReleaseEvent},
     report::{Diagnoses, Problem, Report},
-    runtime::{Journal, ListenError, listen, stop_signal, with_election},
+    runtime::{Journal, ListenError, listen, stop_signal},
     server::{self, View},
 };
 
@@ -55,9 +57,11 @@ impl View for SyncPod {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum StartError {
+pub enum PodError {
     #[error(transparent)]
     Listen(#[from] ListenError),
+    #[error(transparent)]
+    Lease(#[from] LeaseError),
     #[error(transparent)]
     Duplicate(#[from] crate::plan::Duplicate),
 }
@@ -65,15 +69,16 @@ pub enum StartError {
 /// Runs until the process is told to stop.
 pub async fn run(
     cluster: Cluster,
-    lease: Option<&Lease>,
+    writer: Writer<'_>,
     mut config: Config,
     auto: Option<AutoRollback>,
     bundle: DesiredBundle,
     reloader: Reloader,
     address: SocketAddr,
-) -> Result<(), StartError> {
+) -> Result<(), PodError> {
     let stop = stop_signal();
     let listener = listen(address).await?;
+    let (cluster, lease) = (writer.guard(cluster), writer.elected());
     let metrics = config.metrics.clone();
     let (events, sender) = events::EventRecorder::new(&cluster, &config.owner);
     let journal = Arc::new(Journal::with_events(sender));
@@ -138,15 +143,17 @@ pub async fn run(
     };
     let pulling = puller.follow(on_poll);
     let following = reloader.follow(&pod.controller, requests, on_reload);
+    let mut result = Ok(());
     tokio::select! {
         () = stop => tracing::info!("stopping"),
         never = server::serve(listener, pod.clone(), metrics.clone()) => never,
-        never = with_election(lease, engine.run(), on_election) => never,
+        held = writer.run(engine, on_election) => result = Err(held.into()),
         never = pod.controller.follow(on_release) => never,
         never = causes::follow(engine, &pod.diagnoses, &journal) => never,
         never = pulling => match never {},
         never = following => match never {},
         never = events.publish(engine) => never,
     }
-    Ok(())
+    writer.release().await;
+    result
 }

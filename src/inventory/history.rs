@@ -185,6 +185,13 @@ impl History {
         ready.or_else(|| earlier.next_back())
     }
 
+    /// Grows with each new revision, rollback and retry. Only a restore or a lost record lowers it.
+    pub fn sequence(&self) -> (u32, u64) {
+        let returns = self.revisions.iter().map(|entry| u64::from(entry.returns));
+        let newest = self.revisions.last().map_or(0, |entry| entry.revision);
+        (newest, returns.sum())
+    }
+
     pub fn chunks(&self) -> BTreeSet<u32> {
         let chunks = self.revisions.iter().flat_map(|entry| &entry.chunks);
         chunks.copied().collect()

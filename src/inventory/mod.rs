@@ -1,6 +1,7 @@
 //! Knows what is ours: the proof on each object, and the record of where to look.
 
 mod deletions;
+mod goal;
 mod history;
 mod owner;
 mod record;
@@ -8,6 +9,7 @@ mod revision;
 mod transitions;
 
 pub use deletions::{RecentDeletions, Tally};
+pub use goal::{Goal, Replacement};
 pub use history::{Attempt, History, HistoryEntry, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
 pub use record::{JobRun, Record, RecordError};

@@ -28,6 +28,7 @@ const FORMAT_KEY: &str = "syncpod.dev/format";
 const APPLIED_HASH: &str = "syncpod.dev/applied-hash";
 const READY_HASH: &str = "syncpod.dev/ready-hash";
 const SIZE_BEFORE: &str = "syncpod.dev/size-before";
+const UNINSTALLING: &str = "syncpod.dev/uninstalling";
 const PAUSED: &str = "syncpod.dev/paused";
 /// The Namespaces for which the annotation has no room.
 const MORE_NAMESPACES: &str = "namespaces";
@@ -53,6 +54,8 @@ pub struct Record {
     pub revision: Option<Revision>,
     pub history: History,
     pub deletions: RecentDeletions,
+    /// Set before an uninstall deletes anything, so that other writers stop. The next sync clears it.
+    pub is_uninstalling: bool,
     /// Set by people; we never write it.
     pub paused: bool,
 }
@@ -148,6 +151,7 @@ impl Record {
                 .map_err(|_| damaged(HISTORY))?,
             deletions: serde_json::from_str(object["data"][DELETIONS].as_str().unwrap_or("{}"))
                 .map_err(|_| damaged(DELETIONS))?,
+            is_uninstalling: annotation(UNINSTALLING).is_some(),
             paused: marks::Setting(&[PAUSED]).any_is(metadata, true),
         })
     }
@@ -175,6 +179,9 @@ impl Record {
         }
         if let Some(hash) = &self.ready_hash {
             annotations[READY_HASH] = hash.as_str().into();
+        }
+        if self.is_uninstalling {
+            annotations[UNINSTALLING] = "true".into();
         }
         if let Some(size) = self.size_before {
             annotations[SIZE_BEFORE] = size.to_string().into();

@@ -11,6 +11,7 @@ use super::{
     update,
 };
 use crate::health;
+use crate::inventory::Goal;
 use crate::object::{
     Api, Catalog, Digest, HealthCheck, Hook, HookEvent, Key, Kind, Object,
     hook::{self, HookTool},
@@ -239,6 +240,15 @@ impl DesiredSet {
 
     pub fn hash(&self) -> Option<Digest> {
         self.hash
+    }
+
+    /// `None` for objects that came one by one.
+    pub fn goal(&self) -> Option<Goal> {
+        Some(match self.hash {
+            _ if self.is_uninstalling => Goal::Uninstall,
+            hash if self.is_rollback() => Goal::RollBack(hash?.to_string()),
+            hash => Goal::Apply(hash?.to_string()),
+        })
     }
 
     pub fn health(&self) -> &HealthCheck {

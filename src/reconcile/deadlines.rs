@@ -17,6 +17,8 @@ pub enum Wait {
     /// For the webhooks of a kind to answer.
     Webhook(Kind),
     Gate(Gate),
+    /// For the whole set to be ready.
+    Ready,
     Hook(HookEvent, Key),
     /// For the object with this UID to be gone.
     Deletion(Box<str>),

@@ -1,8 +1,8 @@
 //! What a failure means for a pass, and for one object.
 
 use crate::{
-    cluster::{ApiError, Cause},
-    inventory::RecordError,
+    cluster::{ApiError, Cause, LeaseError},
+    inventory::{RecordError, Replacement},
     object::{Key, Kind},
     plan::{Duplicate, Outcome, Reason, RequestFailure, State, Wording},
 };
@@ -21,6 +21,10 @@ pub enum PassError {
         "{0} cannot be listed, so objects of the set may be left and its record stays; run --uninstall again once it can"
     )]
     Unlisted(Kind),
+    #[error("replaced by {0}; this process writes nothing more")]
+    Replaced(Replacement),
+    #[error(transparent)]
+    Lease(#[from] LeaseError),
     #[error(transparent)]
     Record(#[from] RecordError),
     #[error(transparent)]
@@ -35,9 +39,7 @@ impl PassError {
     pub(super) fn api_error(&self) -> Option<&ApiError> {
         match self {
             Self::Api { error, .. } => Some(error),
-            Self::HookCleanup { .. } | Self::Unlisted(_) | Self::Record(_) | Self::Duplicate(_) => {
-                None
-            }
+            _ => None,
         }
     }
 

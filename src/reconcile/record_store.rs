@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector, is_after},
-    inventory::{HistoryEntry, Record},
+    inventory::{Goal, HistoryEntry, Record, Replacement},
     object::{Digest, Key, apis},
     plan::{Outcome, Provenance, Reason, State},
     report::Role,
@@ -31,6 +31,16 @@ pub struct RecordStore {
     stored: Mutex<Option<Stored>>,
     /// Why the record could not be widened or narrowed.
     error: Mutex<Option<PassError>>,
+    joined: Mutex<Option<Joined>>,
+}
+
+/// A goal that the record has asked for. From then on, this process does not record it again.
+struct Joined {
+    goal: Goal,
+    /// Of the history at that time. A record with a lower one was restored, and replaces nothing.
+    sequence: (u32, u64),
+    /// What had replaced it when the record was deleted.
+    ended_by: Option<Replacement>,
 }
 
 #[derive(Clone)]
@@ -56,6 +66,7 @@ impl RecordStore {
             access: tokio::sync::Mutex::default(),
             stored: Mutex::default(),
             error: Mutex::default(),
+            joined: Mutex::default(),
         }
     }
 
@@ -120,7 +131,74 @@ impl RecordStore {
                     .admits(&hash.to_string(), desired.is_rollback())
             })
         };
-        desired.hash().and_then(admits) == Some(false) || self.newer_revision().is_some()
+        let is_admitted = desired.hash().and_then(admits) != Some(false);
+        drop(desired);
+        !is_admitted || self.newer_revision().is_some() || self.replacement().is_some()
+    }
+
+    /// Notes that the desired goal has been recorded. An elected pod never yields to another writer:
+    /// those refuse to run beside it, so it records its bundle again.
+    pub fn join(&self) {
+        let goal = self.desired.read().goal();
+        let goal = goal.filter(|_| !self.cluster.is_fenced() && self.config.mode != Mode::Preview);
+        let sequence = self.read(|record| record.history.sequence());
+        *self.joined.lock() = goal.map(|goal| Joined {
+            goal,
+            sequence: sequence.unwrap_or_default(),
+            ended_by: None,
+        });
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.joined.lock().is_some()
+    }
+
+    /// What another process has recorded in place of the desired goal.
+    pub fn replacement(&self) -> Option<Replacement> {
+        let goal = self.desired.read().goal()?;
+        let joined = self.joined.lock();
+        let joined = joined.as_ref().filter(|it| it.goal == goal)?;
+        let is_later = |record: &Record| record.history.sequence() >= joined.sequence;
+        let recorded =
+            || self.read(|record| goal.replaced_by(record).filter(|_| is_later(record)))?;
+        joined.ended_by.clone().or_else(recorded)
+    }
+
+    pub fn check_not_replaced(&self) -> Result<(), PassError> {
+        let replacement = self.replacement();
+        replacement.map_or(Ok(()), |it| Err(PassError::Replaced(it)))
+    }
+
+    /// Tells other writers to stop. It has to come before the lists, which then have all that they made.
+    pub async fn begin_uninstall(&self) -> Result<(), PassError> {
+        self.load().await?;
+        self.check_not_replaced()?;
+        if self.uid().is_some() {
+            // A policy that refuses the edit must not keep the set, and itself, from being deleted.
+            let marked = self.edit(|record| record.is_uninstalling = true).await;
+            marked.or_else(|error| {
+                if error.is_transient() {
+                    Err(error)
+                } else {
+                    Ok(())
+                }
+            })?;
+        }
+        if self.read(|record| record.is_uninstalling) == Some(true) {
+            self.join();
+        }
+        Ok(())
+    }
+
+    /// A process that keeps running rebuilds a record that was lost, but not one that was uninstalled.
+    fn note_deletion(&self) {
+        let is_one_off = self.config.mode != Mode::Forever;
+        let ended_by = self.replacement();
+        let ended_by = ended_by.or(is_one_off.then_some(Replacement::RecordDeleted));
+        let mut joined = self.joined.lock();
+        if let Some(joined) = joined.as_mut().filter(|it| it.goal != Goal::Uninstall) {
+            joined.ended_by = ended_by;
+        }
     }
 
     /// The revision that another process has released, while ours cannot vouch for its own bundle.
@@ -171,7 +249,10 @@ impl RecordStore {
         match self.watched(reflector) {
             Some(object) => self.remember(Some(object)).is_err() || self.record() != before,
             // The old record stays in memory, so that the pass can tell that it was lost.
-            None => true,
+            None => {
+                self.note_deletion();
+                true
+            }
         }
     }
 
@@ -260,10 +341,22 @@ impl RecordStore {
     async fn fetch(&self) -> Result<(), PassError> {
         let key = self.config.owner.record_key();
         let object = self.cluster.get(&apis::config_maps(), &key).await;
-        self.remember(object.map_err(PassError::during("read the set's record"))?)
+        let object = object.map_err(PassError::during("read the set's record"))?;
+        // Otherwise a watch that lags would bring the earlier record back.
+        if let (Some(reflector), Some(object)) = (&self.reflector, &object) {
+            reflector.note(Arc::new(reflector.query().summarize(object.clone())));
+        }
+        self.remember(object)
     }
 
     fn remember(&self, object: Option<Value>) -> Result<(), PassError> {
+        match (&object, self.joined.lock().as_mut()) {
+            (Some(_), Some(joined)) if self.config.mode == Mode::Forever => joined.ended_by = None,
+            _ => {}
+        }
+        if object.is_none() {
+            self.note_deletion();
+        }
         let parse = |object: Value| {
             let text = |name: &str| object["metadata"][name].as_str().unwrap_or_default().into();
             Record::read(&self.config.owner, &object).map(|record| Stored {

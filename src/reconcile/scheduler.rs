@@ -5,12 +5,13 @@ use std::{cell::RefCell, collections::HashMap, future::pending, sync::Arc, time:
 use futures::{StreamExt, stream};
 use tokio::{
     sync::{Mutex, mpsc::UnboundedReceiver},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
     apply::Applier,
     config::{Config, Mode, Notice, SharedDesiredSet},
+    deadlines::Wait,
     error::PassError,
     executor::Executor,
     gates::Gates,
@@ -134,7 +135,7 @@ impl Scheduler {
         }
         tokio::select! {
             never = self.run_passes() => never,
-            () = sleep(self.config.timeout) => return Ok(()),
+            () = sleep_until(self.executor.deadline(Wait::Ready)) => return Ok(()),
             () = self.wait_until_ready() => {}
         }
         // The old pods have ended, so the orphans that only they were using can be deleted now.

@@ -116,6 +116,13 @@ impl Controller {
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = self.engine.problems();
         let is_unjudged = |it: HistoryEntry| it.applied && it.state != RevisionState::Ready;
+        if let (Err(replaced), true) =
+            (self.engine.check_not_replaced(), self.is_on_wanted_bundle())
+        {
+            return vec![Problem::Process(format!(
+                "{replaced} until its bundle changes"
+            ))];
+        }
         match (self.obstacle(), self.is_on_wanted_bundle()) {
             (Some(obstacle), false) => problems.push(Problem::Process(obstacle)),
             (None, _) if problems.is_empty() && self.own_revision().is_some_and(is_unjudged) => {
@@ -158,6 +165,7 @@ impl Controller {
             *waiting = None;
             return self.switch().await;
         }
+        self.engine.check_not_replaced()?;
         let (last, Some(current)) = (waiting.take(), self.own_revision()) else {
             return Ok(None);
         };
@@ -263,6 +271,8 @@ impl Controller {
         let Some(entry) = self.kept_instead() else {
             let source = self.rejected.lock().clone();
             source.map(|source| self.offer(source)).transpose()?;
+            // What ended the rollback may be another process's revision.
+            self.engine.join();
             return Ok(Some(ReleaseEvent::Retried));
         };
         let bundle = self.chunks().load_for_rollback(&entry).await?;

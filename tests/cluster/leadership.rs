@@ -4,13 +4,6 @@ use crate::harness::*;
 
 const SETTINGS: &str = "ConfigMap/settings";
 
-/// The same set, with a bundle and a user of its own.
-fn rival(s: &Scenario) -> Scenario {
-    let mut rival = s.sibling();
-    rival.name.clone_from(&s.name);
-    rival
-}
-
 fn start(s: &Scenario, value: &str, role: &str) -> Daemon {
     let daemon =
         s.add(config_map("settings", value))
@@ -33,7 +26,7 @@ fn wait_for_value(s: &Scenario, value: &str) {
 #[test]
 fn a_standby_with_another_bundle_writes_nothing_until_the_leader_stops() {
     let old = Scenario::shared();
-    let new = rival(&old);
+    let new = old.rival();
     let leader = start(old.add(config_map("dropped", "1")), "old", "leading");
     leader.wait_until_idle();
     let audit = new.audit();
@@ -82,7 +75,7 @@ fn a_standby_with_another_bundle_writes_nothing_until_the_leader_stops() {
 fn a_standby_with_the_same_bundle_is_ready_and_takes_over_after_a_kill() {
     let s = Scenario::shared();
     let leader = start(&s, "same", "leading");
-    let standby = start(&rival(&s), "same", "standing by");
+    let standby = start(&s.rival(), "same", "standing by");
     standby.wait_until_ready();
     assert_eq!(standby.status().0["role"], "standby");
 
@@ -96,7 +89,7 @@ fn a_standby_with_the_same_bundle_is_ready_and_takes_over_after_a_kill() {
 #[test]
 fn a_leader_that_cannot_renew_stops_writing_before_the_lease_passes_on() {
     let mut old = Scenario::shared();
-    let (new, proxy) = (rival(&old), old.proxy());
+    let (new, proxy) = (old.rival(), old.proxy());
     let leader = start(&old, "old", "leading");
     leader.wait_until_idle();
     let standby = start(&new, "new", "standing by");
@@ -121,7 +114,7 @@ fn a_one_off_run_may_look_but_not_write_while_a_pod_leads() {
     let s = Scenario::shared();
     let _leader = start(&s, "pod", "leading");
     wait_for_value(&s, "pod");
-    let laptop = rival(&s);
+    let laptop = s.rival();
     let audit = laptop.add(config_map("settings", "laptop")).audit();
 
     laptop
@@ -148,7 +141,7 @@ fn a_standby_that_is_not_ready_says_that_it_is_a_standby() {
     let leader = start(s.add(deployment("web")), "same", "leading");
     leader.wait_for_problem("/web is not ready");
 
-    let twin = rival(&s);
+    let twin = s.rival();
     let standby = start(twin.add(deployment("web")), "same", "standing by");
 
     standby.wait_for_problem("/web is not ready");

@@ -65,6 +65,12 @@ impl Entry {
             && self.name.contains(".history.")
     }
 
+    /// Whether it is about a set's Lease. Those of a hub's links and targets do not count.
+    pub fn is_set_lease(&self) -> bool {
+        let of_hub = self.name.contains('.') || self.name.starts_with("sync-target-");
+        self.resource == "leases" && self.name.starts_with("sync-") && !of_hub
+    }
+
     pub fn succeeded(&self) -> bool {
         (200..300).contains(&self.code)
     }
@@ -165,7 +171,14 @@ impl Audit {
         })
     }
 
+    /// Without those to a set's Lease, which come with any others.
     pub fn writes(&self) -> Vec<Entry> {
+        let mut writes = self.all_writes();
+        writes.retain(|write| !write.is_set_lease());
+        writes
+    }
+
+    pub fn all_writes(&self) -> Vec<Entry> {
         self.requests()
             .into_iter()
             .filter(Entry::is_write)
@@ -184,7 +197,7 @@ impl Audit {
 
     #[track_caller]
     pub fn assert_no_writes(&self) {
-        let writes = self.writes();
+        let writes = self.all_writes();
         assert!(writes.is_empty(), "expected no write, but saw {writes:#?}");
     }
 

@@ -70,6 +70,14 @@ impl Scenario {
         }
     }
 
+    /// The same set, with a bundle and a user of its own.
+    pub fn rival(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            ..self.sibling()
+        }
+    }
+
     /// Moves the set into a new Namespace of this name, for a bundle that names its own.
     pub fn in_namespace(mut self, name: &str) -> Self {
         self.plane.cluster.create(namespace(name));
@@ -295,7 +303,7 @@ impl Scenario {
             "the audit log shows no request of {}",
             self.identity.user
         );
-        let writes = audit.writes();
+        let writes = audit.all_writes();
         assert!(
             writes.is_empty(),
             "one more pass wrote {writes:#?}\n{report}"

@@ -162,7 +162,8 @@ impl Engine {
     /// One pass. It is repeated, up to the timeout, if the server got in its way, and once if it found
     /// orphans that its plan did not name.
     pub async fn run_once(&self) -> Result<(), PassError> {
-        self.scheduler.while_watching(self.first_pass()).await
+        let pass = self.scheduler.while_watching(self.first_pass());
+        self.until_replaced(pass).await
     }
 
     async fn first_pass(&self) -> Result<(), PassError> {
@@ -178,7 +179,7 @@ impl Engine {
     pub async fn run_until_ready(&self) -> Result<(), PassError> {
         let has_gates = self.desired.read().is_ordered();
         if !has_gates {
-            self.first_pass().await?;
+            self.until_replaced(self.first_pass()).await?;
         }
         let until_ready = async {
             if has_gates {
@@ -186,7 +187,8 @@ impl Engine {
             }
             self.scheduler.run_until_ready().await
         };
-        Box::pin(self.scheduler.while_watching(until_ready)).await
+        self.until_replaced(self.scheduler.while_watching(until_ready))
+            .await
     }
 
     /// Keeps the cluster matching the desired set for as long as this runs.
@@ -198,8 +200,8 @@ impl Engine {
     pub async fn uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
         self.desired.write().begin_uninstall();
         let uninstall = async || self.executor.uninstall(keep_objects).await;
-        self.scheduler
-            .while_watching(self.scheduler.retry_while_server_fails(uninstall))
+        let uninstall = self.scheduler.retry_while_server_fails(uninstall);
+        self.until_replaced(self.scheduler.while_watching(uninstall))
             .await
     }
 
@@ -278,6 +280,41 @@ impl Engine {
 
     pub async fn load_record(&self) -> Result<(), PassError> {
         self.records.load().await
+    }
+
+    /// Notes that the record already asks for the desired bundle, so that a pass does not record it again.
+    pub fn join(&self) {
+        self.records.join();
+    }
+
+    /// Fails if another process has recorded something else since this one recorded its own work.
+    pub fn check_not_replaced(&self) -> Result<(), PassError> {
+        self.records.check_not_replaced()
+    }
+
+    /// The same on a fresh read of the record, for when another process is known to have written.
+    pub async fn catch_up(&self) -> Result<(), PassError> {
+        self.records.reload().await?;
+        self.check_not_replaced()
+    }
+
+    /// Ends the work of a one-off run as soon as it is replaced.
+    async fn until_replaced(
+        &self,
+        work: impl Future<Output = Result<(), PassError>>,
+    ) -> Result<(), PassError> {
+        let replaced = async {
+            loop {
+                let woken = self.something_changed();
+                self.check_not_replaced()?;
+                woken.await;
+            }
+        };
+        let result = tokio::select! {
+            replaced = replaced => replaced,
+            result = Box::pin(work) => result,
+        };
+        self.check_not_replaced().and(result)
     }
 
     /// Reads the record as it was last seen. `read` must not call the engine.

@@ -11,6 +11,7 @@ use crate::{
     plan::{Observed, Plan, PlanInput},
     reconcile::{
         config::{Mode, Notice},
+        deadlines::Wait,
         error::PassError,
         observer::Search,
     },
@@ -103,6 +104,7 @@ impl Executor {
         if config.mode == Mode::Forever {
             return Ok(false);
         }
+        records.check_not_replaced()?;
         let hash = desired.read().hash().map(|hash| hash.to_string());
         records.retry_rejected(&hash.unwrap_or_default()).await?;
         observed.record = records.record().unwrap_or_default();
@@ -164,6 +166,7 @@ impl Executor {
             outcomes,
             ..
         } = &self.context;
+        records.begin_uninstall().await?;
         let observed = self.observe(Search::AllKinds).await?;
         let plan = self.plan(&observed, |input| input.plan_uninstall(keep_objects));
         if records.uid().is_none() && observed.owned.is_empty() && outcomes.orphans().is_empty() {
@@ -188,6 +191,10 @@ impl Executor {
         self.context.deadlines.restart_all();
         let is_ordered = self.context.desired.read().is_ordered();
         self.context.gates.begin_bundle(is_ordered);
+    }
+
+    pub fn deadline(&self, wait: Wait) -> Instant {
+        self.context.deadlines.of(wait)
     }
 
     pub fn is_idle(&self) -> bool {

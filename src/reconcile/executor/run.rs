@@ -126,9 +126,11 @@ impl<'a> PlanRun<'a> {
             Step::EndFailedSync(hooks) => hook_cleanup::after_failure(release, hooks).await?,
             Step::OpenReadiness => context.passes.end_first_run(),
             Step::RetryFailed => self.retry_failed(index).await?,
-            Step::CheckOrphans => self
-                .notes
-                .extend(self.pruning.check_orphans(&self.plan).await),
+            Step::CheckOrphans => {
+                self.confirm_not_replaced().await?;
+                let notes = self.pruning.check_orphans(&self.plan).await;
+                self.notes.extend(notes);
+            }
             Step::CheckGuards if self.pruning.check_guards(&self.plan).await => {}
             Step::CheckGuards => return Ok(Flow::Stop),
             Step::Prune(orphans) => self.pruning.prune(orphans).await,
@@ -157,6 +159,18 @@ impl<'a> PlanRun<'a> {
         Ok(Flow::Continue)
     }
 
+    /// A writer that does not use the Lease may have recorded a bundle which has these orphans.
+    async fn confirm_not_replaced(&self) -> Result<(), PassError> {
+        let StepContext {
+            cluster, records, ..
+        } = self.context;
+        let deletes = self.plan.orphans().any(Orphan::is_to_be_deleted);
+        if deletes && !cluster.is_fenced() && records.has_joined() {
+            records.reload().await?;
+        }
+        Ok(())
+    }
+
     /// If this fails, what the record already covers is still synced.
     async fn widen_record(&mut self, widening: &Widening) {
         let mut new_revision = self.new_revision.take();
@@ -169,6 +183,7 @@ impl<'a> PlanRun<'a> {
         let edit = |record: &mut Record| {
             new_revision.iter().for_each(|it| it.add_to(record));
             widening.apply_to(record);
+            record.is_uninstalling = self.plan.is_uninstall();
         };
         let widen = async || records.edit(edit).await;
         let mut result = widen().await;
@@ -185,6 +200,7 @@ impl<'a> PlanRun<'a> {
         }
         if result.is_ok() && records.writes_take_effect() {
             self.context.passes.note_failures_retried();
+            records.join();
         }
         records.set_error(result.err());
         if let Some(new_revision) = &new_revision {
@@ -347,6 +363,7 @@ impl<'a> PlanRun<'a> {
             config, cluster, ..
         } = self.context;
         let owner = &config.owner;
+        cluster.stop_locking();
         let mut found = Vec::new();
         if config.policy.history.is_some() {
             let chunks = Chunks { cluster, owner }.all_of(&self.record).await;
