@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     args::{BundleArgs, ClusterArgs, Format, OutputArgs, PolicyArgs, RouterArgs},
@@ -20,12 +20,13 @@ use crate::{
     history::Chunks,
     inventory::{HistoryEntry, Record, RevisionState},
     object::Digest,
-    plan::DesiredBundle,
+    plan::{DesiredBundle, Policy},
     reconcile::{Config, Engine, Mode},
-    release::rollback_target,
+    release::{StatusReader, rollback_target},
     report::one_line,
 };
 
+const CAUSES_TIMEOUT: Duration = Duration::from_secs(3);
 const POD_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -99,7 +100,18 @@ impl RollbackArgs {
             return run.finish(&report);
         }
         let lease = set.lease();
-        let roll_back = |record: &mut Record| record.roll_back(target.revision);
+        let left = history
+            .current()
+            .filter(|it| it.state == RevisionState::Progressing);
+        let causes = match left {
+            Some(_) => common.causes(&set).await,
+            None => Vec::new(),
+        };
+        let roll_back = |record: &mut Record| {
+            left.iter()
+                .for_each(|it| record.explain_failure(it.attempt(), &causes));
+            record.roll_back(target.revision);
+        };
         match edit_for_pod(&set, &lease, &record, roll_back).await? {
             Some(pod) => common.leave_to(&pod, set, target, output).await,
             None => common.apply(set, lease, bundle, output).await,
@@ -136,6 +148,19 @@ impl RetryArgs {
             Some(pod) => self.leave_to(&pod, set, newest, output).await,
             None => self.apply(set, lease, bundle?, output).await,
         }
+    }
+
+    /// Why the set is not ready, for the history. A slow answer must not hold up a rollback.
+    async fn causes(&self, set: &Set) -> Vec<String> {
+        let config = set.config(Mode::Preview, Policy::default(), self.router.prober().ok());
+        let reader = StatusReader::new(Engine::new(set.cluster.clone(), config), None, None);
+        let status = async { Some(reader.explain(reader.look(true).await.ok()?, false).await) };
+        let status = timeout(CAUSES_TIMEOUT, Box::pin(status))
+            .await
+            .ok()
+            .flatten();
+        let causes = status.iter().flat_map(|status| &status.causes);
+        causes.map(ToString::to_string).collect()
     }
 
     fn mode(&self) -> Mode {

@@ -18,14 +18,12 @@ use crate::{
     object::Digest,
     plan::Policy,
     probe::Prober,
-    reconcile::{Engine, Mode},
-    release::StatusReader,
+    reconcile::{Engine, Mode, QUIET},
+    release::{Look, StatusReader},
     report::TargetRow,
 };
 
 const POLL: Backoff = Backoff::millis(200, 2000);
-/// Time for a controller to replace the failure that an earlier revision left in a status.
-const FAILURE_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("a_set").args(["name", "filename"]).multiple(true))]
@@ -59,14 +57,18 @@ pub async fn show_status(
     let config = set.config(Mode::Preview, Policy::default(), Some(prober));
     let reader = StatusReader::new(Engine::new(set.cluster, config), set.given, expected);
     let (mut looks, mut shown) = (0, String::new());
-    let mut failing_since: Option<Instant> = None;
+    // When the failure that the last look showed counts.
+    let mut failure_counts: Option<Instant> = None;
+    let quiet_ends = Instant::now() + QUIET * 2;
     let look = loop {
         let now = Instant::now();
-        let is_last = now >= deadline || failing_since.is_some_and(|it| now - it > FAILURE_GRACE);
+        let is_last = now >= deadline || failure_counts.is_some_and(|it| now > it);
         let look = reader.look(is_last).await;
-        let is_failing = look.as_ref().is_ok_and(|look| look.has_failed_object);
-        failing_since = is_failing.then(|| failing_since.unwrap_or(now));
-        let is_last = now >= deadline || (is_last && is_failing);
+        let grace = look.as_ref().ok().and_then(|look| look.grace);
+        failure_counts = grace.map(|grace| failure_counts.unwrap_or(now + grace.min(set.timeout)));
+        let is_quiet =
+            !waits && now < quiet_ends && look.as_ref().is_ok_and(Look::awaits_only_quiet);
+        let is_last = !is_quiet && (now >= deadline || (is_last && grace.is_some()));
         let line = match look {
             Ok(look) if is_last || look.status.ready || look.is_final => break look,
             Ok(look) => look.summary(&reader).await,

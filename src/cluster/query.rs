@@ -85,8 +85,10 @@ impl Query {
             .as_ref()
             .filter(|_| self.detail != Detail::Metadata);
         let health = check.map(|check| check.judge(&api.kind, &object));
+        let undated = check.and_then(|check| check.undated_status(&api.kind, &object));
         Live {
             health,
+            undated_status: undated.map(Box::new),
             ..self.detail.summarize(api, object)
         }
     }

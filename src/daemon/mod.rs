@@ -5,9 +5,10 @@ mod events;
 mod files;
 mod pull;
 mod reload;
+mod source_errors;
 mod writer;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 pub use files::FollowedFiles;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ pub use reload::Reloader;
 use tokio::sync::mpsc;
 pub use writer::Writer;
 
-use self::reload::ReloadError;
+use self::{reload::ReloadError, source_errors::SourceErrors};
 use crate::{
     bundle::Problems,
     cluster::{Cluster, Lease, LeaseError},
@@ -31,13 +32,6 @@ struct SyncPod {
     controller: Controller,
     diagnoses: Mutex<Diagnoses>,
     source_errors: Mutex<SourceErrors>,
-}
-
-/// Why the source's bundle is not the one in use.
-#[derive(Default)]
-struct SourceErrors {
-    pull: Option<String>,
-    load: Option<String>,
 }
 
 impl View for SyncPod {
@@ -141,6 +135,11 @@ pub async fn run(
         leader: lease.map(Lease::leader_state),
         reloads,
     };
+    let retry = if has_remotes {
+        reloader.poll
+    } else {
+        Duration::ZERO
+    };
     let pulling = puller.follow(on_poll);
     let following = reloader.follow(&pod.controller, requests, on_reload);
     let mut result = Ok(());
@@ -152,6 +151,7 @@ pub async fn run(
         never = causes::follow(engine, &pod.diagnoses, &journal) => never,
         never = pulling => match never {},
         never = following => match never {},
+        never = source_errors::record(engine, &pod.source_errors, retry) => never,
         never = events.publish(engine) => never,
     }
     writer.release().await;

@@ -9,8 +9,9 @@ use super::{
     observed::unless_outdated,
     rule::{Rule, RuleError, RuleSpec, Scope},
     shipped,
+    undated::undated_status,
 };
-use crate::object::{Health, HealthCheck, HealthRules, Kind, NotReady};
+use crate::object::{Health, HealthCheck, HealthRules, Kind, NotReady, UndatedStatus};
 
 /// The check of a bundle that has no rules of its own.
 pub fn built_in() -> HealthCheck {
@@ -84,6 +85,10 @@ struct AllRules {
 impl HealthRules for AllRules {
     fn judge(&self, kind: &Kind, object: &Value) -> Health {
         judge_with(self.user.find(kind), kind, object)
+    }
+
+    fn undated_status(&self, kind: &Kind, object: &Value) -> Option<UndatedStatus> {
+        undated_status(kind, object)
     }
 
     fn has_rule(&self, kind: &Kind) -> bool {

@@ -8,19 +8,7 @@ use super::{
     route,
     trouble::pod_trouble,
 };
-use crate::object::{Health, Key, Kind, NotReady, Object, is_built_in};
-
-/// Whether readiness takes this object into account.
-pub fn is_awaited(key: &Key, object: &Object) -> bool {
-    object.directives.wait.unwrap_or(is_awaited_kind(key))
-}
-
-pub fn is_awaited_kind(key: &Key) -> bool {
-    matches!(
-        key.kind_str(),
-        "Deployment.apps" | "DaemonSet.apps" | "StatefulSet.apps" | "Route.route.openshift.io"
-    )
-}
+use crate::object::{Health, Kind, NotReady, is_built_in};
 
 /// False for a built-in kind that is ready as soon as it exists.
 pub fn has_status(kind: &Kind) -> bool {

@@ -61,6 +61,15 @@ pub struct HistoryEntry {
     /// Whether its writer's readiness counts every kind.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wait_all: bool,
+    /// Whether its bundle has health rules of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_rules: bool,
+    /// How many Deployments, DaemonSets and StatefulSets it has, for a reader that lacks its bundle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workloads: usize,
+    /// Why it has failed, in words.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub causes: Vec<String>,
     /// Whether it had orphans while pruning was off or its input in doubt, so that it may lack objects.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial: bool,

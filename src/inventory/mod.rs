@@ -12,7 +12,7 @@ pub use deletions::{RecentDeletions, Tally};
 pub use goal::{Goal, Replacement};
 pub use history::{Attempt, History, HistoryEntry, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
-pub use record::{JobRun, Record, RecordError};
+pub use record::{JobRun, Record, RecordError, SourceError};
 pub use revision::{HookRun, Revision, RunState};
 #[cfg(test)]
 pub use transitions::tests::played;

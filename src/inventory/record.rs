@@ -36,6 +36,7 @@ const JOBS: &str = "jobs";
 const DELETIONS: &str = "deletions";
 const REVISION: &str = "revision";
 const HISTORY: &str = "history";
+const SOURCE_ERROR: &str = "sourceError";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
@@ -54,6 +55,7 @@ pub struct Record {
     pub revision: Option<Revision>,
     pub history: History,
     pub deletions: RecentDeletions,
+    pub source_error: Option<SourceError>,
     /// Set before an uninstall deletes anything, so that other writers stop. The next sync clears it.
     pub is_uninstalling: bool,
     /// Set by people; we never write it.
@@ -71,6 +73,15 @@ pub struct JobRun {
     /// The hash of the bundle in which it ran. It is kept only where a later bundle has to know.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<String>,
+}
+
+/// Why the set's pod cannot use what its source has now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceError {
+    pub message: String,
+    /// How long the pod may take to notice that the source is mended.
+    pub retry_seconds: u64,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -151,6 +162,10 @@ impl Record {
                 .map_err(|_| damaged(HISTORY))?,
             deletions: serde_json::from_str(object["data"][DELETIONS].as_str().unwrap_or("{}"))
                 .map_err(|_| damaged(DELETIONS))?,
+            source_error: serde_json::from_str(
+                object["data"][SOURCE_ERROR].as_str().unwrap_or("null"),
+            )
+            .map_err(|_| damaged(SOURCE_ERROR))?,
             is_uninstalling: annotation(UNINSTALLING).is_some(),
             paused: marks::Setting(&[PAUSED]).any_is(metadata, true),
         })
@@ -207,6 +222,9 @@ impl Record {
         }
         if let Some(revision) = &self.revision {
             object["data"][REVISION] = json!(revision).to_string().into();
+        }
+        if let Some(error) = &self.source_error {
+            object["data"][SOURCE_ERROR] = json!(error).to_string().into();
         }
         if !self.history.revisions.is_empty() {
             object["data"][HISTORY] = json!(self.history).to_string().into();

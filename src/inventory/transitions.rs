@@ -43,8 +43,23 @@ impl Record {
         }
         if state == RevisionState::Ready {
             entry.was_ready = true;
+            entry.causes.clear();
             entry.hook_since = None;
             self.ready_hash = Some(entry.hash.clone());
+        }
+    }
+
+    /// Stores why this attempt has failed, unless that is known already. Every revision may keep its
+    /// causes, so they are cut to fit the record.
+    pub fn explain_failure(&mut self, attempt: Attempt, causes: &[String]) {
+        const COUNT: usize = 3;
+        const BYTES: usize = 500;
+        let current = self.history.current_mut();
+        let is_unexplained =
+            |entry: &&mut HistoryEntry| entry.attempt() == attempt && entry.causes.is_empty();
+        if let Some(entry) = current.filter(is_unexplained) {
+            let cut = |cause: &String| cause[..cause.floor_char_boundary(BYTES)].to_owned();
+            entry.causes = causes.iter().take(COUNT).map(cut).collect();
         }
     }
 
@@ -93,6 +108,7 @@ impl Record {
             entry.applied = false;
             entry.rejected = false;
             entry.failures.clear();
+            entry.causes.clear();
         }
     }
 

@@ -1,5 +1,7 @@
 //! Whether a live object is ready, and why not.
 
+use super::digest::Digest;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Health {
     Ready,
@@ -10,6 +12,16 @@ pub enum Health {
     Probe(Box<RouteUrl>),
     /// A claim that is ready if this StorageClass waits for the first consumer.
     Unbound(Box<str>),
+}
+
+/// The part of a status that does not say which generation it is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UndatedStatus {
+    pub digest: Digest,
+    /// Whether the rest of the status does say so, and this part can only tell of a failure.
+    pub is_only_failure: bool,
+    /// Whether `managedFields` shows no write of the status after our last apply.
+    pub predates_apply: bool,
 }
 
 /// Where a router serves a Route.
@@ -44,6 +56,8 @@ pub enum NotReady {
     NoStatus,
     #[error("its status is from an older generation")]
     OutdatedStatus,
+    #[error("its status has not changed since it was updated")]
+    UnchangedStatus,
     #[error("it has no {0} condition yet")]
     NoCondition(Box<str>),
     #[error("its {0} condition is from an older generation")]
@@ -99,6 +113,20 @@ pub enum NotReady {
 }
 
 impl NotReady {
+    /// Passes the text that comes from an object or a bundle through `mask`.
+    pub fn masked(mut self, mask: impl FnOnce(&str) -> Box<str>) -> Self {
+        if let Self::Reported(text)
+        | Self::AdmittedAs(text)
+        | Self::ProbeFailed(text)
+        | Self::Rule {
+            source_text: text, ..
+        } = &mut self
+        {
+            *text = mask(text);
+        }
+        self
+    }
+
     /// As it is displayed, but with a rollout's counts named.
     pub fn in_words(&self) -> String {
         match self {

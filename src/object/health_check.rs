@@ -4,11 +4,13 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Health, Kind};
+use super::{Health, Kind, UndatedStatus};
 
 /// Lets the cache judge objects without importing the `health` module.
 pub trait HealthRules: Send + Sync {
     fn judge(&self, kind: &Kind, object: &Value) -> Health;
+
+    fn undated_status(&self, kind: &Kind, object: &Value) -> Option<UndatedStatus>;
 
     /// Whether the user gave a rule for this kind.
     fn has_rule(&self, kind: &Kind) -> bool;
@@ -29,6 +31,10 @@ impl HealthCheck {
 
     pub fn judge(&self, kind: &Kind, object: &Value) -> Health {
         self.0.judge(kind, object)
+    }
+
+    pub fn undated_status(&self, kind: &Kind, object: &Value) -> Option<UndatedStatus> {
+        self.0.undated_status(kind, object)
     }
 
     /// Whether the user gave a rule for this kind.

@@ -9,7 +9,7 @@ use super::{
     controller_fields::{self, Contribution},
     default_class,
     fields::{self, FieldSet, KubectlEdit, Manager},
-    health::Health,
+    health::{Health, UndatedStatus},
     hook::RunMark,
     json,
     keep::{self, KeepMark},
@@ -68,6 +68,7 @@ pub struct Live {
     pub has_default_class: bool,
     /// Filled in by readers that fetch more than metadata.
     pub health: Option<Health>,
+    pub undated_status: Option<Box<UndatedStatus>>,
     pub json: Option<Box<str>>,
 }
 
@@ -143,6 +144,7 @@ impl Live {
             has_string_data: Manager::others(object)
                 .any(|manager| manager.fields().get("f:stringData").is_some()),
             health: None,
+            undated_status: None,
             json: None,
         }
     }

@@ -38,7 +38,7 @@ pub use catalog::Catalog;
 pub use checksum_marks::{ContentMark, TemplateChecksums};
 pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
 pub use digest::Digest;
-pub use health::{Health, NotReady, RouteUrl};
+pub use health::{Health, NotReady, RouteUrl, UndatedStatus};
 pub use health_check::{HealthCheck, HealthRules};
 pub use hook::{Hook, HookEvent};
 pub use identity::Identity;

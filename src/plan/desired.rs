@@ -262,9 +262,9 @@ impl DesiredSet {
 
     /// Whether `/ready` and `--wait` take this object into account.
     pub fn is_awaited(&self, key: &Key, object: &Object) -> bool {
-        let by_default = self.wait_all && object.directives.wait.is_none();
+        let by_default = || self.wait_all || health::is_awaited_kind(&key.kind(), &self.health);
         let is_ordinary = object.directives.apply && object.directives.hook.is_none();
-        is_ordinary && (by_default || health::is_awaited(key, object))
+        is_ordinary && object.directives.wait.unwrap_or_else(by_default)
     }
 
     /// Whether readiness or a gate may ask for this object's health.

@@ -1,6 +1,8 @@
 //! A failed request, as far as decisions and reports need to know it.
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+use crate::object::Key;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct RequestFailure {
     pub message: String,
@@ -10,4 +12,17 @@ pub struct RequestFailure {
     pub denied: bool,
     /// Whether an admission webhook gave no answer, as when its server is still starting.
     pub webhook_unreachable: bool,
+}
+
+impl RequestFailure {
+    /// For a write that is not sent, because the server would skip the webhook behind this Service.
+    pub fn webhook_down(service: &Key) -> Self {
+        Self {
+            message: format!(
+                "it must pass the webhook behind {service}, which has no ready endpoint"
+            ),
+            webhook_unreachable: true,
+            ..Self::default()
+        }
+    }
 }

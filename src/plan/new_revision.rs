@@ -24,9 +24,19 @@ pub fn is_due(
     }
 }
 
+/// The workloads that the set has for as long as this revision is current.
+pub fn count_workloads(desired: &DesiredSet) -> usize {
+    let ordinary = desired
+        .wanted()
+        .filter(|(key, _)| desired.hook(key).is_none());
+    ordinary
+        .filter(|(key, _)| health::is_workload(&key.kind()))
+        .count()
+}
+
 /// Whether the set is healthy before the pass writes. That is the only verdict on a revision whose
 /// one-off run did not wait.
-pub fn finds_set_ready(observed: &Observed) -> bool {
+pub fn finds_set_ready(observed: &Observed, desired: &DesiredSet) -> bool {
     let is_applied = observed
         .record
         .history
@@ -35,7 +45,7 @@ pub fn finds_set_ready(observed: &Observed) -> bool {
     let are_ready = observed.owned.iter().all(|live| match &live.health {
         Some(Health::Ready) => true,
         Some(Health::Failed(_)) => false,
-        _ => !health::is_awaited_kind(&live.key),
+        _ => !health::is_awaited_kind(&live.key.kind(), desired.health()),
     });
     is_applied && are_ready && observed.unlisted.is_empty()
 }

@@ -21,6 +21,8 @@ pub struct Providers {
     services: HashMap<String, Key>,
     /// For each kind that the bundle defines, the keys of its webhook configurations that see that kind.
     webhooks: HashMap<Kind, Vec<Key>>,
+    /// For such a kind, the Services of those webhooks that have `failurePolicy: Ignore`.
+    optional_services: HashMap<Kind, Vec<Key>>,
 }
 
 #[derive(Debug)]
@@ -116,6 +118,13 @@ impl Providers {
                         .entry(kind.clone())
                         .or_default()
                         .push(object.key.in_namespace(None));
+                    let services = webhooks::optional_services(
+                        &configuration,
+                        kind.group(),
+                        &definition.plural,
+                    );
+                    let known = self.optional_services.entry(kind.clone()).or_default();
+                    known.extend(services);
                 }
             }
         }
@@ -123,6 +132,10 @@ impl Providers {
 
     pub fn webhooks_for(&self, kind: &Kind) -> &[Key] {
         self.webhooks.get(kind).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn optional_services(&self, kind: &Kind) -> &[Key] {
+        self.optional_services.get(kind).map_or(&[], Vec::as_slice)
     }
 
     /// Those that see a kind of the bundle. A key may come more than once.

@@ -116,6 +116,10 @@ impl Grants {
             if key.kind_str() == "StatefulSet.apps" {
                 grants.allow(namespace, "pods", None, &["list", "delete"]);
             }
+            for service in providers.optional_services(&key.kind()) {
+                let slices = "endpointslices.discovery.k8s.io";
+                grants.allow(service.namespace(), slices, None, &["list"]);
+            }
             if awaits_all || health::is_awaited(&object.key, object) {
                 grants.allow_health_checks(&object.key, resource);
             }

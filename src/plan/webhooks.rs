@@ -14,11 +14,14 @@ pub fn is_configuration_kind(kind: &str) -> bool {
 
 /// Whether a webhook of this configuration is called when such a resource is created or updated.
 pub fn intercepts(configuration: &Value, group: &str, plural: &str) -> bool {
+    items(&configuration["webhooks"]).any(|webhook| is_called(webhook, group, plural))
+}
+
+fn is_called(webhook: &Value, group: &str, plural: &str) -> bool {
     let has = |list: &Value, names: &[&str]| {
         items(list).any(|item| item == "*" || names.iter().any(|name| item == name))
     };
-    let mut rules = items(&configuration["webhooks"]).flat_map(|webhook| items(&webhook["rules"]));
-    rules.any(|rule| {
+    items(&webhook["rules"]).any(|rule| {
         has(&rule["apiGroups"], &[group])
             && has(&rule["resources"], &[plural, &format!("{plural}/*"), "*/*"])
             && has(&rule["operations"], &["CREATE", "UPDATE"])
@@ -35,17 +38,31 @@ pub fn sees_group(configuration: &Value, group: &str) -> bool {
 
 /// The Services without which this configuration makes the server refuse requests.
 pub fn required_services(configuration: &Value) -> Vec<Key> {
-    let service = |webhook: &Value| {
-        let service = &webhook["clientConfig"]["service"];
-        Some(Key::new(
-            &"Service".into(),
-            service["namespace"].as_str(),
-            service["name"].as_str()?,
-        ))
-    };
     let fail_closed =
         items(&configuration["webhooks"]).filter(|webhook| webhook["failurePolicy"] != "Ignore");
     fail_closed.filter_map(service).collect()
+}
+
+/// The Services of the webhooks that see such a resource, and that the server skips while they are down.
+pub fn optional_services(configuration: &Value, group: &str, plural: &str) -> Vec<Key> {
+    let fail_open = items(&configuration["webhooks"]).filter(|webhook| {
+        webhook["failurePolicy"] == "Ignore" && is_called(webhook, group, plural)
+    });
+    fail_open.filter_map(service).collect()
+}
+
+fn service(webhook: &Value) -> Option<Key> {
+    let service = &webhook["clientConfig"]["service"];
+    Some(Key::new(
+        &"Service".into(),
+        service["namespace"].as_str(),
+        service["name"].as_str()?,
+    ))
+}
+
+/// An endpoint without the condition counts as ready.
+pub fn has_ready_endpoint(slice: &Value) -> bool {
+    items(&slice["endpoints"]).any(|endpoint| endpoint["conditions"]["ready"] != false)
 }
 
 /// Whether the Service sends its traffic to this workload's pods.

@@ -1,6 +1,6 @@
 //! Judges a set that another process keeps, from its record and one list of each kind. It only reads.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     config::{Config, SharedDesiredSet},
@@ -8,13 +8,13 @@ use super::{
     jobs::JobRuns,
     observer::{Observer, Search},
     outcomes::Outcomes,
-    verdicts::Verdicts,
+    readiness::Readiness,
 };
 use crate::{
     cluster::{Cause, Cluster, Seen},
     health,
     inventory::{Record, RunState},
-    object::{Hook, Key, Live, NotReady, Object},
+    object::{Hook, Key, Live, NotReady, Object, apis},
     plan::{Gate, Outcome, Reason, State},
     report::Problem,
 };
@@ -26,7 +26,7 @@ pub struct Inspector<'a> {
     pub observer: &'a Observer,
     pub outcomes: &'a Outcomes,
     pub jobs: &'a JobRuns,
-    pub verdicts: &'a Verdicts,
+    pub readiness: &'a Readiness,
     pub record: Record,
 }
 
@@ -50,22 +50,41 @@ impl Inspector<'_> {
             Vec::from_iter(ordinary.map(|(key, object)| (key.clone(), object.clone())))
         };
         if let Some(prober) = &self.config.prober {
-            self.verdicts.checks.refresh(prober, |_| {}).await;
+            self.readiness.verdicts.checks.refresh(prober, |_| {}).await;
         }
         problems.extend(self.of_writer());
-        let mut unapplied = Vec::new();
+        problems.extend(self.of_namespace().await);
+        let mut unapplied = BTreeSet::new();
         for (key, object) in &objects {
-            match self.state(key, object).await {
+            self.outcomes.forget(key);
+            match self.outcome(key, object).await {
                 _ if problems.iter().any(|known| known.key() == Some(key)) => {}
-                Ok(State::Pending) => unapplied.push(key.clone()),
-                Ok(state) => problems.extend(self.of_health(key, object, state)),
+                Ok(outcome) if outcome.state == State::Pending => _ = unapplied.insert(key.clone()),
+                Ok(outcome) => _ = self.outcomes.store(key, object.digest, outcome.into()),
                 Err(why) => problems.push(not_ready(key, why)),
             }
         }
+        let is_unjudged = |key: &Key| self.outcomes.state(key).is_none();
+        problems.extend(self.readiness.object_problems(is_unjudged));
         if !self.is_applied() {
-            problems.push(Problem::Unapplied(unapplied));
+            let known = BTreeSet::from_iter(problems.iter().filter_map(Problem::key).cloned());
+            let rest = objects
+                .iter()
+                .filter(|(key, _)| !known.contains(key) && !is_unjudged(key));
+            problems.extend(rest.filter_map(|(key, object)| self.of_gate(key, object)));
+        }
+        if !self.is_applied() || !unapplied.is_empty() {
+            problems.push(Problem::Unapplied(Vec::from_iter(unapplied)));
         }
         Ok(problems)
+    }
+
+    /// Whatever is still there will go with the record's Namespace.
+    async fn of_namespace(&self) -> Option<Problem> {
+        let key = self.config.owner.namespace_key();
+        let found = self.cluster.get(&apis::namespaces(), &key).await.ok()??;
+        let is_terminating = !found["metadata"]["deletionTimestamp"].is_null();
+        is_terminating.then(|| not_ready(&key, NotReady::Terminating))
     }
 
     fn is_applied(&self) -> bool {
@@ -87,18 +106,29 @@ impl Inspector<'_> {
             Some(object)
         };
         let objects = Vec::from_iter(self.observer.owned().iter().filter_map(as_desired));
+        let workloads = objects
+            .iter()
+            .filter(|it| health::is_workload(&it.key.kind()));
+        let wanted = self.record.history.current().map_or(0, |it| it.workloads);
+        let missing = wanted.saturating_sub(workloads.count());
+        let missing = (missing > 0 && self.is_applied()).then(|| {
+            Problem::Process(format!(
+                "{missing} of the revision's {wanted} workloads cannot be found"
+            ))
+        });
         let mut desired = self.desired.write();
         objects
             .into_iter()
             .for_each(|object| _ = desired.insert(object.into()));
         let failed = self.observer.cache().failed_lists().into_iter();
         let matters = failed.filter(|(kind, _, error)| {
-            error.cause != Cause::Forbidden || health::is_awaited_kind(&Key::new(kind, None, ""))
+            error.cause != Cause::Forbidden || health::is_awaited_kind(kind, desired.health())
         });
-        Vec::from_iter(matters.map(|(kind, _, error)| Problem::Unwatched {
+        let unwatched = matters.map(|(kind, _, error)| Problem::Unwatched {
             kind,
             error: error.message,
-        }))
+        });
+        Vec::from_iter(unwatched.chain(missing))
     }
 
     /// What the writer has noted in the record: hooks that have not succeeded, and refused objects.
@@ -134,13 +164,22 @@ impl Inspector<'_> {
         problems
     }
 
-    /// The state that the writer has for this object, as far as the cluster shows it.
+    /// The outcome that the writer has for this object, as far as the cluster shows it.
+    async fn outcome(&self, key: &Key, object: &Object) -> Result<Outcome, NotReady> {
+        match self.observer.cache().get(key) {
+            Seen::Present(live) if live.terminating && self.jobs.run(key).is_none() => {
+                Ok(State::Failed.because(Reason::Terminating))
+            }
+            _ => self.state(key, object).await.map(Outcome::from),
+        }
+    }
+
     async fn state(&self, key: &Key, object: &Object) -> Result<State, NotReady> {
         let api = self.desired.read().api(object).cloned();
         let is_applied = self.is_applied();
         let is_left = {
             let desired = self.desired.read();
-            (desired.is_rollback() && !object.has_content()) || desired.is_kept_by_rollback(key)
+            desired.is_kept_by_rollback(key)
         };
         match (api, self.observer.cache().get(key)) {
             (None, _) if object.directives.if_served => Ok(State::Skipped),
@@ -168,19 +207,12 @@ impl Inspector<'_> {
         }
     }
 
-    fn of_health(&self, key: &Key, object: &Object, state: State) -> Option<Problem> {
-        self.outcomes.forget(key);
-        self.outcomes
-            .store(key, object.digest, Outcome::from(state).into());
-        let is_gating = !self.is_applied() && self.desired.read().is_ordered();
-        let for_gate = || {
-            let verdict = self
-                .verdicts
-                .for_gate(key, Gate::Wave(object.directives.wave()));
-            verdict.why_not_ready().filter(|_| is_gating)
-        };
-        let why = self.verdicts.for_readiness(key, object).why_not_ready();
-        why.or_else(for_gate).map(|why| not_ready(key, why))
+    /// While a release has gates ahead, every kind counts.
+    fn of_gate(&self, key: &Key, object: &Object) -> Option<Problem> {
+        let gate = Gate::Wave(object.directives.wave());
+        let is_ordered = self.desired.read().is_ordered();
+        let verdict = is_ordered.then(|| self.readiness.verdicts.for_gate(key, gate))?;
+        verdict.why_not_ready().map(|why| not_ready(key, why))
     }
 }
 

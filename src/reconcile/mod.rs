@@ -10,6 +10,7 @@ mod deadlines;
 mod gates;
 mod identity;
 mod object_state;
+mod status_waits;
 mod triggers;
 
 mod observer;
@@ -41,3 +42,4 @@ pub use config::{Config, Mode, Notice, PruneCandidate, PruneVerifier};
 pub use engine::{DesiredChange, Engine};
 pub use error::PassError;
 pub use readiness::Condition;
+pub use status_waits::QUIET;

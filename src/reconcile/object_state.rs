@@ -33,8 +33,25 @@ pub struct Tried {
     pub fingerprint: LiveFingerprint,
     /// Whether the outcome depends on other objects too, so that every pass must look again.
     pub depends_on_others: bool,
-    /// The `resourceVersion` that our last write gave the object.
-    pub written_version: Option<Box<str>>,
+    pub last_write: Option<LastWrite>,
+}
+
+/// What our last write of the object means for its status.
+#[derive(Clone, Copy)]
+pub struct LastWrite {
+    /// The undated status that the object had at that time, if the write gave it a new generation.
+    pub earlier_status: Option<Digest>,
+}
+
+impl LastWrite {
+    pub fn of(before: &Seen, written: &Live) -> Self {
+        let is_same =
+            matches!(before, Seen::Present(live) if live.generation == written.generation);
+        let status = written.undated_status.as_ref().filter(|_| !is_same);
+        Self {
+            earlier_status: status.map(|it| it.digest),
+        }
+    }
 }
 
 impl From<Outcome> for Tried {
@@ -43,7 +60,7 @@ impl From<Outcome> for Tried {
             outcome,
             fingerprint: LiveFingerprint::default(),
             depends_on_others: false,
-            written_version: None,
+            last_write: None,
         }
     }
 }
@@ -95,7 +112,7 @@ impl ObjectState {
         if state == State::Unchanged && self.state().is_write() {
             tried.outcome = self.last.outcome.clone();
         }
-        tried.written_version = tried.written_version.or(self.last.written_version.take());
+        tried.last_write = tried.last_write.or(self.last.last_write.take());
         self.last = tried;
     }
 
@@ -227,7 +244,7 @@ mod tests {
                 outcome: state.into(),
                 fingerprint: LiveFingerprint::of_seen(&present(1)),
                 depends_on_others: false,
-                written_version: None,
+                last_write: None,
             });
             let is_due = |trigger| object.is_due(trigger, &seen, false);
             assert_eq!(is_due(Trigger::Step), in_a_step, "{state} {seen:?}");

@@ -282,7 +282,8 @@ impl Observer {
             let Some(api) = desired.api(object) else {
                 continue;
             };
-            let needs_status = desired.needs_health(key, object) || key.kind_str() == "Job.batch";
+            let needs_status =
+                desired.needs_health(key, object) || matches!(key.kind_str(), "Job.batch" | "Pod");
             // Drift in a custom resource does not always show in its metadata.
             let is_custom = !is_built_in(api.kind.group());
             let needs_values = is_custom || controller_fields::needs_values(key.kind_str());

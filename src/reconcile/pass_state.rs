@@ -27,6 +27,8 @@ pub struct PassHistory {
     /// Whether each object that gates readiness has been tried in this process.
     pub first_run_done: bool,
     pub last: Option<PassSummary>,
+    /// Whether a pass has ended since the desired bundle came.
+    pub has_tried_bundle: bool,
     /// What ended the last pass early.
     pub aborted: Option<PassError>,
     pub notes: Vec<String>,
@@ -82,6 +84,11 @@ impl PassState {
         changes != followed
     }
 
+    pub fn begin_bundle(&self) {
+        self.drop_plan();
+        self.history.lock().has_tried_bundle = false;
+    }
+
     pub fn end_first_run(&self) {
         self.history.lock().first_run_done = true;
     }
@@ -100,6 +107,7 @@ impl PassState {
     ) {
         let mut history = self.history.lock();
         history.last = summary;
+        history.has_tried_bundle = true;
         history.aborted = aborted;
         if !keep_notes {
             history.notes.clear();

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cluster::{Cause, Seen},
     object::{Key, Live, NotReady, Object},
-    plan::{Additions, Outcome, Reason, Stage, State, refusal},
+    plan::{Additions, DesiredSet, Outcome, Reason, Stage, State, refusal},
     report::{Entry, Problem, ReleaseView, Report, Role, Unready},
 };
 
@@ -73,7 +73,14 @@ impl Readiness {
         };
         report.set_objects(self.entries());
         report.notes.extend(self.additions());
+        report.notes.extend(self.assumptions());
         report
+    }
+
+    /// A note for each object that counts as ready without a sign from its controller.
+    pub fn assumptions(&self) -> Vec<String> {
+        let desired = self.desired.read();
+        self.verdicts.status_waits.notes(|key| desired.wants(key))
     }
 
     /// A note for each object that keeps fields which people added with kubectl.
@@ -195,21 +202,8 @@ impl Readiness {
             .map(|(key, _)| key)
             .collect();
 
+        problems.extend(self.object_problems(|key| blockers.contains(key)));
         let desired = self.desired.read();
-        let mut unwatched_kinds = BTreeSet::new();
-        let counted = desired
-            .wanted()
-            .filter(|(key, _)| Stage::of(key).phase().gates_readiness());
-        for (key, object) in
-            counted.filter(|(key, _)| !blockers.contains(key) && desired.hook(key).is_none())
-        {
-            let problem = self
-                .problem(key, object)
-                .filter(|_| !self.verdicts.is_own_workload(key, object));
-            let is_repeated = matches!(problem, Some(Problem::Unwatched { .. }))
-                && !unwatched_kinds.insert(key.kind_str());
-            problems.extend(problem.filter(|_| !is_repeated));
-        }
         if self.records.role() == Role::Standby {
             let is_pending = |key| {
                 self.outcomes
@@ -223,6 +217,44 @@ impl Readiness {
             }
         }
         problems
+    }
+
+    /// The one judgement of the set's objects: for `/ready`, `--wait` and `sync status`. Gates share its verdicts.
+    pub fn object_problems(&self, is_known: impl Fn(&Key) -> bool) -> Vec<Problem> {
+        let desired = self.desired.read();
+        let mut problems = Vec::new();
+        let mut unwatched_kinds = BTreeSet::new();
+        for (key, object) in desired.wanted() {
+            if is_known(key) || desired.hook(key).is_some() || self.is_exempt(&desired, key, object)
+            {
+                continue;
+            }
+            let problem = self
+                .problem(key, object)
+                .filter(|_| !self.verdicts.is_own_workload(key, object));
+            let is_repeated = matches!(problem, Some(Problem::Unwatched { .. }))
+                && !unwatched_kinds.insert(key.kind_str());
+            problems.extend(problem.filter(|_| !is_repeated));
+        }
+        problems
+    }
+
+    /// Monitoring that cannot be applied holds no readiness back, since its operator may be missing.
+    fn is_exempt(&self, desired: &DesiredSet, key: &Key, object: &Object) -> bool {
+        let has_failed = || self.outcomes.state(key).is_some_and(State::is_failure);
+        !Stage::of(key).phase().gates_readiness()
+            && (desired.api(object).is_none() || !desired.is_awaited(key, object) || has_failed())
+    }
+
+    /// Whether an object that does not count for readiness keeps the bundle from being applied.
+    pub fn lacks_exempt_object(&self) -> bool {
+        let desired = self.desired.read();
+        let is_lacking = |key| {
+            let state = self.outcomes.state(key);
+            state.is_none_or(|state| state == State::Pending || state.is_failure())
+        };
+        let mut wanted = desired.wanted();
+        wanted.any(|(key, object)| self.is_exempt(&desired, key, object) && is_lacking(key))
     }
 
     fn blocker_problems(&self, blockage: &Blockage) -> Vec<Problem> {
@@ -262,7 +294,10 @@ impl Readiness {
         }
         let why = self.verdicts.for_readiness(key, object).why_not_ready();
         let why = why
-            .or_else(|| self.is_write_due(key).then_some(NotReady::NotAppliedYet))
+            .or_else(|| {
+                let is_due = self.is_write_due(key) || self.is_unwritten(key, object, &seen);
+                is_due.then_some(NotReady::NotAppliedYet)
+            })
             .or_else(|| {
                 self.has_changed_unseen(key, &seen)
                     .then_some(NotReady::NotChecked)
@@ -273,6 +308,15 @@ impl Readiness {
             key: key.clone(),
             why: why.into(),
         })
+    }
+
+    /// Whether the cluster has yet to get this version. The line of a gate covers what waits behind it.
+    fn is_unwritten(&self, key: &Key, object: &Object, seen: &Seen) -> bool {
+        let state = self.outcomes.state(key);
+        state.is_none_or(|state| state == State::Pending)
+            && self.desired.read().hash().is_some()
+            && !self.gates.is_closed(key)
+            && !matches!(seen, Seen::Present(live) if live.has_applied(object))
     }
 
     /// Whether a write was put off while we stood by or were paused, and can be made now.
@@ -328,7 +372,16 @@ impl Readiness {
                 .is_some_and(|state| state != State::Pending);
             is_applied && matches!(self.verdicts.for_readiness(key, object), Verdict::Failed(_))
         };
+        let lacks_copy = |_: &Key, outcome: &Outcome| {
+            let reason = outcome.reason.as_deref();
+            outcome.state.is_failure()
+                && matches!(
+                    reason,
+                    Some(Reason::NoCopy | Reason::NoCopyToRestore | Reason::NoCopyToApply)
+                )
+        };
         self.gates.failure().is_some()
+            || !self.outcomes.select(lacks_copy).is_empty()
             || !self.passes.history().stuck.is_empty()
             || self.desired.read().wanted().any(has_failed)
     }

@@ -373,6 +373,11 @@ impl Scheduler {
                 self.triggers.note_change();
                 self.resume_release_for(key);
             };
+            self.verdicts
+                .status_waits
+                .newly_over()
+                .iter()
+                .for_each(on_change);
             self.verdicts.checks.refresh(prober, on_change).await;
             let is_ready = self.readiness.problems().is_empty();
             let pause = if is_ready {

@@ -9,9 +9,12 @@ use super::{
     jobs::JobRuns,
     observer::Observer,
     outcomes::Outcomes,
+    record_store::RecordStore,
+    status_waits::StatusWaits,
 };
 use crate::{
     cluster::{Seen, in_pod},
+    inventory::RevisionState,
     object::{Health, Key, Live, NotReady, Object},
     plan::{Gate, Outcome, Reason, State},
 };
@@ -53,20 +56,31 @@ pub struct Verdicts {
     pub outcomes: Arc<Outcomes>,
     pub jobs: Arc<JobRuns>,
     pub identity: Arc<OwnIdentity>,
+    pub records: Arc<RecordStore>,
+    pub status_waits: StatusWaits,
     pub checks: Checks,
 }
 
 impl Verdicts {
-    /// An object that readiness does not wait for counts as ready, and so does one that failed to apply.
+    /// An object that readiness does not wait for counts only once it has failed. One that failed to
+    /// apply has no verdict of its own.
     pub fn for_readiness(&self, key: &Key, object: &Object) -> Verdict {
-        if !self.desired.read().is_awaited(key, object) {
-            return Verdict::Ready;
-        }
         let state = self.outcomes.state(key);
         if state.is_some_and(|state| state == State::Skipped || state.is_failure()) {
             return Verdict::Ready;
         }
         let seen = self.observer.cache().get(key);
+        if !self.desired.read().is_awaited(key, object) {
+            let directives = &object.directives;
+            let may_fail =
+                directives.apply && directives.hook.is_none() && directives.wait.is_none();
+            return match &seen {
+                Seen::Present(live) if may_fail && self.has_failed(key, live) => {
+                    self.of_live(key, live)
+                }
+                _ => Verdict::Ready,
+            };
+        }
         if self.must_record_job_first(key, &seen) {
             return Verdict::Progressing(NotReady::OutcomeNotRecorded);
         }
@@ -140,39 +154,63 @@ impl Verdicts {
     }
 
     fn of_live(&self, key: &Key, live: &Live) -> Verdict {
-        let masked = |why: &NotReady| match why {
-            NotReady::Reported(words) => NotReady::Reported(self.desired.read().mask(words)),
-            why => why.clone(),
-        };
+        let masked = |why: &NotReady| why.clone().masked(|words| self.desired.read().mask(words));
         match &live.health {
             None if !self.desired.read().has_health(&key.kind()) => Verdict::Ready,
             None => Verdict::Progressing(NotReady::NotChecked),
-            Some(health) if self.checks.is_needed(key, health) => self
-                .checks
-                .result(key, health)
-                .err()
-                .map_or(Verdict::Ready, Verdict::Progressing),
-            Some(Health::Failed(why)) if !self.may_be_from_earlier_version(key, live) => {
-                Verdict::Failed(masked(why))
+            Some(health) if self.checks.is_needed(key, health) => {
+                let why = self.checks.result(key, health).err();
+                why.map_or(Verdict::Ready, |why| Verdict::Progressing(masked(&why)))
             }
+            Some(Health::Failed(why)) if self.has_failed(key, live) => Verdict::Failed(masked(why)),
             Some(Health::Progressing(why) | Health::Failed(why)) => {
                 Verdict::Progressing(masked(why))
+            }
+            Some(_) if self.awaits_status(key, live) => {
+                Verdict::Progressing(NotReady::UnchangedStatus)
             }
             Some(_) => Verdict::Ready,
         }
     }
 
-    /// A failure may be the very thing that our update corrects, and not every controller says
-    /// which generation its status is about.
-    fn may_be_from_earlier_version(&self, key: &Key, live: &Live) -> bool {
-        // A Deployment that goes back to an old ReplicaSet keeps `ProgressDeadlineExceeded` for a while.
-        if key.kind_str() == "Deployment.apps" && self.desired.read().is_rollback() {
-            return true;
+    /// A failure from before our write does not count, since it may be the very thing that the write corrects.
+    fn has_failed(&self, key: &Key, live: &Live) -> bool {
+        // Another process may have made the write of a rollback.
+        let is_going_back =
+            || key.kind_str() == "Deployment.apps" && self.desired.read().is_rollback();
+        matches!(live.health, Some(Health::Failed(_)))
+            && !self.has_earlier_status(key, live)
+            && !is_going_back()
+    }
+
+    /// A ready status from before our write counts only once the controller has had time to change it.
+    fn awaits_status(&self, key: &Key, live: &Live) -> bool {
+        let Some(status) = &live.undated_status else {
+            return false;
+        };
+        if status.is_only_failure || !self.has_earlier_status(key, live) {
+            self.status_waits.forget(key);
+            return false;
         }
-        let is_our_version = self.outcomes.read(key, |object| {
-            object.last.written_version.as_ref() == Some(&live.resource_version)
-        });
-        is_our_version == Some(true) && !matches!(key.kind_str(), "Job.batch" | "Pod")
+        !self.status_waits.is_over(live)
+    }
+
+    /// Whether an undated status is still the one from before our last update. A process that did not
+    /// make that update asks `managedFields`, until the revision has been seen ready.
+    fn has_earlier_status(&self, key: &Key, live: &Live) -> bool {
+        let Some(status) = &live.undated_status else {
+            return false;
+        };
+        let is_unjudged = || {
+            let state = self
+                .records
+                .read(|record| Some(record.history.current()?.state));
+            state.flatten().is_some_and(|it| it != RevisionState::Ready)
+        };
+        match self.outcomes.read(key, |it| it.last.last_write).flatten() {
+            Some(write) => write.earlier_status == Some(status.digest),
+            None => status.predates_apply && is_unjudged(),
+        }
     }
 
     /// `--wait` must not exit before the record has the end of a Job that its TTL will remove.

@@ -12,10 +12,10 @@ use super::{
 use crate::{
     history::{Chunks, LoadError},
     inventory::{Attempt, HistoryEntry, Record, RevisionState},
-    object::Key,
+    object::{Digest, Key},
     plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, Wording},
     reconcile::{Condition, DesiredChange, Engine, PassError},
-    report::{Problem, Role},
+    report::{Cause, Problem, Role},
 };
 
 /// Between looks at a revision that is not ready, when nothing changes.
@@ -23,7 +23,8 @@ const POLL: Duration = Duration::from_secs(1);
 const ERROR_RETRY: Duration = Duration::from_secs(3);
 /// A look at a large set takes milliseconds, so looks get at most this share of the time.
 const REST_PER_WORK: u32 = 20;
-const FAILURES_STORED: usize = 5;
+const CAUSES_DIAGNOSED: usize = 3;
+const FAILURES_STORED: usize = 50;
 const FAILURE_BYTES: usize = 1000;
 
 pub struct Controller {
@@ -35,6 +36,8 @@ pub struct Controller {
     /// Why the last step was not taken.
     obstacle: Mutex<Option<String>>,
     migrations: Migrations,
+    /// The hash for which `/ready` has answered 200 without waiting for the record.
+    ready_early: Mutex<Option<Digest>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +75,7 @@ impl Controller {
             rejected: Mutex::default(),
             obstacle: Mutex::default(),
             migrations: Migrations::default(),
+            ready_early: Mutex::default(),
         }
     }
 
@@ -115,7 +119,6 @@ impl Controller {
     /// The engine's problems. `/ready` also waits for `ready-hash`, so that the two agree.
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = self.engine.problems();
-        let is_unjudged = |it: HistoryEntry| it.applied && it.state != RevisionState::Ready;
         if let (Err(replaced), true) =
             (self.engine.check_not_replaced(), self.is_on_wanted_bundle())
         {
@@ -125,12 +128,28 @@ impl Controller {
         }
         match (self.obstacle(), self.is_on_wanted_bundle()) {
             (Some(obstacle), false) => problems.push(Problem::Process(obstacle)),
-            (None, _) if problems.is_empty() && self.own_revision().is_some_and(is_unjudged) => {
+            (None, _) if problems.is_empty() && self.is_verdict_due() => {
                 problems.push(Problem::Releasing(None));
             }
             _ => {}
         }
         problems
+    }
+
+    /// Whether the record is about to say that the bundle is ready. Monitoring may put that off for
+    /// long, and `/ready` must not go back to 500 when it comes.
+    fn is_verdict_due(&self) -> bool {
+        let (hash, current) = (self.engine.desired(|it| it.hash()), self.own_revision());
+        let mut ready_early = self.ready_early.lock();
+        if self.engine.lacks_exempt_object() {
+            *ready_early = hash;
+        }
+        let is_due = match current {
+            Some(entry) if entry.state == RevisionState::Ready => false,
+            Some(entry) if entry.applied => true,
+            _ => !self.engine.has_tried_bundle() && self.engine.role() == Role::Writer,
+        };
+        is_due && *ready_early != hash
     }
 
     /// The pod's loop. All that it must remember is in the record, so any process can take over.
@@ -184,10 +203,8 @@ impl Controller {
                 .filter(|(last, _)| *last == attempt)
                 .map_or(now, |(_, since)| since);
             *waiting = Some((attempt, since));
-            // Without a rollback to start, a slow rollout is no failure.
-            let is_timed = self.auto.is_some() || !self.failures().is_empty();
             let is_ready = condition == Condition::Ready && current.applied;
-            if is_timed && !is_ready && now - since >= self.timeout {
+            if !is_ready && now - since >= self.timeout {
                 condition = Condition::Failed;
             }
         }
@@ -224,8 +241,14 @@ impl Controller {
     async fn judge(&self, current: &HistoryEntry, state: RevisionState) -> Result<(), PassError> {
         let failures = self.failures();
         if state != current.state || !current.has_failures(&failures) {
-            let judge =
-                |record: &mut Record| record.judge_revision(current.attempt(), state, &failures);
+            let causes = match state {
+                RevisionState::Failed if current.causes.is_empty() => self.causes().await,
+                _ => Vec::new(),
+            };
+            let judge = |record: &mut Record| {
+                record.judge_revision(current.attempt(), state, &failures);
+                record.explain_failure(current.attempt(), &causes);
+            };
             self.engine.edit_record(judge).await?;
             if state == RevisionState::Failed {
                 self.engine.after_failure().await;
@@ -389,6 +412,18 @@ impl Controller {
             .engine
             .outcomes(|_, outcome| outcome.reason.as_deref() == Some(&held));
         !orphans.is_empty()
+    }
+
+    /// Why the set is not ready, with the problems of objects first.
+    async fn causes(&self) -> Vec<String> {
+        let mut problems = self.engine.problems();
+        problems.sort_by_key(|problem| problem.key().is_none());
+        problems.truncate(CAUSES_DIAGNOSED);
+        let diagnoses = self.engine.diagnose(&problems, CAUSES_DIAGNOSED).await;
+        let words = problems
+            .iter()
+            .map(|it| Cause::of(it, &diagnoses).to_string());
+        Vec::from_iter(words.map(|words| self.engine.desired(|it| it.mask(&words).into())))
     }
 
     /// Hooks that failed are in the record already.

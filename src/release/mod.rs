@@ -9,4 +9,4 @@ mod status;
 pub use choice::{AutoRollback, rollback_target};
 pub use controller::{Controller, ReleaseEvent};
 pub use explain::Explainer;
-pub use status::StatusReader;
+pub use status::{Look, StatusReader};

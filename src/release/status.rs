@@ -1,6 +1,8 @@
 //! Gathers what `sync status` says of a set. It only reads.
 
 use super::explain::Explainer;
+use std::time::Duration;
+
 use crate::{
     cluster::Cause as ApiCause,
     history::{Chunks, LoadError},
@@ -12,6 +14,9 @@ use crate::{
 };
 
 const DIAGNOSED: usize = 20;
+
+/// Time for a controller to replace the failure that an earlier revision left in a status.
+const FAILURE_GRACE: Duration = Duration::from_secs(10);
 
 pub struct StatusReader {
     engine: Engine,
@@ -25,8 +30,8 @@ pub struct Look {
     pub status: SetStatus,
     /// Whether the awaited revision has failed or been rejected, or may not be read.
     pub is_final: bool,
-    /// Whether an awaited object says that it has failed.
-    pub has_failed_object: bool,
+    /// Set if an object or the pod's source has failed: how long that may last and still pass by itself.
+    pub grace: Option<Duration>,
     problems: Vec<Problem>,
 }
 
@@ -51,6 +56,9 @@ impl Unread {
             RevisionState::Failed => {
                 "its writer found it failed, and nobody has seen it ready since"
             }
+            RevisionState::Progressing if current.has_rules => {
+                "its writer has health rules of its own, and has not seen it ready"
+            }
             RevisionState::Progressing if current.wait_all => {
                 "its writer waits for every kind, and has not seen it ready"
             }
@@ -61,6 +69,13 @@ impl Unread {
 }
 
 impl Look {
+    /// Whether it waits only for statuses that count by themselves after a quiet time.
+    pub fn awaits_only_quiet(&self) -> bool {
+        self.problems.iter().all(|problem| {
+            matches!(problem, Problem::NotReady { why, .. } if why.reason == NotReady::UnchangedStatus)
+        })
+    }
+
     /// The first problem in words, which takes two requests.
     pub async fn summary(&self, reader: &StatusReader) -> String {
         let Some(first) = self.problems.first() else {
@@ -92,7 +107,7 @@ impl StatusReader {
                 ..SetStatus::default()
             },
             is_final: false,
-            has_failed_object: false,
+            grace: None,
             problems: Vec::new(),
         };
         let Some(record) = self.engine.record(Record::clone) else {
@@ -111,7 +126,23 @@ impl StatusReader {
         if record.paused {
             status.notes.push("the set is paused".into());
         }
+        if record.is_uninstalling {
+            let words = "an uninstall has begun; run it again, or apply the bundle";
+            look.problems.push(Problem::Process(words.into()));
+        }
         let expected = self.expected.map(|hash| hash.to_string());
+        match &record.source_error {
+            Some(error) if expected.is_some() && expected == status.hash => {
+                status.notes.push(error.message.clone());
+            }
+            Some(error) => {
+                look.problems.push(Problem::Process(error.message.clone()));
+                look.grace =
+                    Some(FAILURE_GRACE.saturating_add(Duration::from_secs(error.retry_seconds)));
+            }
+            None => {}
+        }
+        let is_sound = look.problems.is_empty();
         match expected.filter(|hash| status.hash.as_ref() != Some(hash)) {
             Some(hash) if record.history.rejects(&hash) => {
                 look.is_final = true;
@@ -136,7 +167,10 @@ impl StatusReader {
         }
         let unread = self.desire(status.hash.as_deref(), current).await?;
         let mut problems = self.engine.inspect().await?;
-        look.has_failed_object = self.engine.has_terminal_failure();
+        look.grace = look
+            .grace
+            .or(self.engine.has_terminal_failure().then_some(FAILURE_GRACE));
+        status.notes.extend(self.engine.assumptions());
         look.is_final |= self.is_forbidden(&problems);
         if let Some(unread) = unread {
             if problems.is_empty() {
@@ -158,7 +192,7 @@ impl StatusReader {
         if problems.is_empty() && current.is_some() {
             status.release.state = Some(RevisionState::Ready);
         }
-        status.is_healthy = problems.is_empty();
+        status.is_healthy = is_sound && problems.is_empty();
         look.problems.extend(problems);
         status.ready = look.problems.is_empty();
         Ok(look)

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::table::table;
+use super::{line::one_line, table::table};
 use crate::inventory::{HistoryEntry, Record, RevisionState};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -29,6 +29,9 @@ pub struct RevisionView {
     source: String,
     current: bool,
     rejected: bool,
+    /// Why it has failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    causes: Vec<String>,
 }
 
 impl ReleaseView {
@@ -42,6 +45,7 @@ impl ReleaseView {
             source: entry.source.clone(),
             current: Some(entry) == current,
             rejected: entry.rejected,
+            causes: entry.causes.clone(),
         };
         let stored = record.history.revisions.iter().filter(|it| it.is_stored());
         Self {
@@ -70,6 +74,12 @@ impl ReleaseView {
             ]
         };
         let header = ["REVISION", "STATE", "TIME", "HASH", "SOURCE"];
-        table(header, self.history.iter().map(cells))
+        let mut text = table(header, self.history.iter().map(cells));
+        for view in &self.history {
+            for cause in &view.causes {
+                text += &format!("revision {}: {}\n", view.revision, one_line(cause));
+            }
+        }
+        text
     }
 }

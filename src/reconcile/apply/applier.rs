@@ -9,6 +9,7 @@ use super::{
     originals::Originals,
     preview::{PreviewWriter, not_previewed},
     size_limit::SizeLimit,
+    webhook_servers::WebhookServers,
     writer::{ClusterWriter, Destination, Writer},
 };
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
     },
     reconcile::{
         config::{Config, Mode},
-        object_state::{LiveFingerprint, Tried, Trigger},
+        object_state::{LastWrite, LiveFingerprint, Tried, Trigger},
         triggers::Triggers,
     },
 };
@@ -34,6 +35,7 @@ pub struct Applier {
     size_limit: SizeLimit,
     configs: ConfigTracker,
     originals: Originals,
+    webhook_servers: WebhookServers,
 }
 
 impl Applier {
@@ -52,6 +54,7 @@ impl Applier {
             triggers,
             in_progress: KeyedMutex::default(),
             size_limit: SizeLimit::default(),
+            webhook_servers: WebhookServers::default(),
         }
     }
 
@@ -191,6 +194,9 @@ impl Applier {
                 if let Err(error) = self.check_kind(&api, input.key, &seen, trigger).await {
                     return Some(Outcome::from(error).into());
                 }
+                if let Some(outcome) = self.webhook_objection(input, &seen).await {
+                    return Some(outcome.into());
+                }
                 let to = Destination {
                     cluster: self.cluster.clone(),
                     api: &api,
@@ -227,7 +233,7 @@ impl Applier {
             outcome,
             fingerprint: LiveFingerprint::of_seen(&seen),
             depends_on_others: true,
-            written_version: None,
+            last_write: None,
         })
     }
 
@@ -256,6 +262,27 @@ impl Applier {
             Some(_) => State::Failed.because(Reason::NoCopy),
             None => State::Failed.because(Reason::NoCopyToRestore),
         }
+    }
+
+    /// Only new content has to wait for a webhook that the server would skip.
+    async fn webhook_objection(&self, input: ApplyInput<'_>, seen: &Seen) -> Option<Outcome> {
+        let context = &self.context;
+        let kind = input.key.kind();
+        let has_webhook = !context
+            .desired
+            .read()
+            .providers()
+            .optional_services(&kind)
+            .is_empty();
+        let is_live = || matches!(seen, Seen::Present(live) if live.has_applied(input.object));
+        if !has_webhook || is_live() || !context.records.writes_take_effect() {
+            return None;
+        }
+        Box::pin(
+            self.webhook_servers
+                .objection(context, &self.cluster, input.key),
+        )
+        .await
     }
 
     /// A kind that cannot be listed may not answer at all. Its objects then fail at once, because
@@ -322,7 +349,7 @@ impl Applier {
         }
         let written = attempt.live.as_ref().filter(|_| outcome.state.is_write());
         Tried {
-            written_version: written.map(|live| live.resource_version.clone()),
+            last_write: written.map(|live| LastWrite::of(&seen, live)),
             outcome,
             fingerprint,
             depends_on_others: attempt.autoscaled || input.configs.withheld().next().is_some(),

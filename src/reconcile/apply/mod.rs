@@ -9,6 +9,7 @@ mod originals;
 mod preview;
 mod recreate;
 mod size_limit;
+mod webhook_servers;
 mod writer;
 
 pub use applier::Applier;

@@ -267,7 +267,7 @@ impl Engine {
             observer: &self.observer,
             outcomes: &self.outcomes,
             jobs: &self.jobs,
-            verdicts: &self.readiness.verdicts,
+            readiness: &self.readiness,
             record: self.records.record().unwrap_or_default(),
         };
         inspector.problems().await
@@ -352,6 +352,21 @@ impl Engine {
     /// What kept the last pass from doing all its work, failures of single objects aside.
     pub fn errors(&self) -> Vec<String> {
         self.readiness.errors()
+    }
+
+    /// Whether a pass has ended since the desired bundle came.
+    pub fn has_tried_bundle(&self) -> bool {
+        self.passes.history().has_tried_bundle
+    }
+
+    /// Whether an object that does not count for readiness keeps the bundle from being applied.
+    pub fn lacks_exempt_object(&self) -> bool {
+        self.readiness.lacks_exempt_object()
+    }
+
+    /// A note for each object that counts as ready without a sign from its controller.
+    pub fn assumptions(&self) -> Vec<String> {
+        self.readiness.assumptions()
     }
 
     pub fn is_first_run_done(&self) -> bool {

@@ -103,6 +103,8 @@ impl Engine {
             outcomes: outcomes.clone(),
             jobs: jobs.clone(),
             identity: identity.clone(),
+            records: records.clone(),
+            status_waits: Default::default(),
             checks: Checks::new(cluster.clone(), desired.clone(), observer.clone()),
         });
         let readiness = Arc::new(Readiness {

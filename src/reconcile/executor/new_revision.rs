@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use super::context::StepContext;
 use crate::{
     cluster::Cause,
+    health,
     history::{self, CHUNK_TIMEOUT, Chunks, Copies, StoreError, Succession},
     inventory::{HistoryEntry, Record, RevisionState},
     object::{Live, Object},
@@ -50,6 +51,8 @@ impl<'a> NewRevision<'a> {
             time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
             source: source.to_string(),
             wait_all: bundle.wait_all,
+            has_rules: bundle.health != health::built_in(),
+            workloads: new_revision::count_workloads(&desired),
             partial: desired.is_in_doubt(&config.policy) && plan.orphans().next().is_some(),
             ..HistoryEntry::default()
         };
@@ -63,7 +66,7 @@ impl<'a> NewRevision<'a> {
             copies: Copies::default(),
             was_ready_before: !is_pod
                 && !bundle.wait_all
-                && new_revision::finds_set_ready(observed),
+                && new_revision::finds_set_ready(observed, &desired),
             bundle,
         })
     }

@@ -184,6 +184,10 @@ impl<'a> PlanRun<'a> {
             new_revision.iter().for_each(|it| it.add_to(record));
             widening.apply_to(record);
             record.is_uninstalling = self.plan.is_uninstall();
+            // A one-off run has taken the place of the pod that left it.
+            if self.context.config.mode != Mode::Forever {
+                record.source_error = None;
+            }
         };
         let widen = async || records.edit(edit).await;
         let mut result = widen().await;
