@@ -118,6 +118,9 @@ pub struct PolicyArgs {
     /// Also remove fields that people added with kubectl
     #[arg(long)]
     pub exclusive: bool,
+    /// Apply the rest of an upgrade even if the server refuses a part of it
+    #[arg(long)]
+    pub partial: bool,
 }
 
 #[derive(Args)]
@@ -234,6 +237,7 @@ impl PolicyArgs {
             allow: Allow::lifting(&self.allow_prune),
             take: self.take_ownership.clone(),
             exclusive: self.exclusive,
+            partial: self.partial,
             ..Policy::default()
         }
     }

@@ -223,7 +223,14 @@ impl RetryArgs {
             ..set.config(mode, policy, Some(self.router.prober()?))
         };
         let advice = rights_advice::for_set(&set.owner, &[]);
-        OneOff::new(set.cluster.advising(advice), lease, config, None, bundle, output)
+        OneOff::new(
+            set.cluster.advising(advice),
+            lease,
+            config,
+            None,
+            bundle,
+            output,
+        )
     }
 }
 

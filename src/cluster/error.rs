@@ -221,6 +221,25 @@ impl ApiError {
             .filter(|_| self.cause == Cause::Forbidden)
     }
 
+    /// Whether RBAC refused a role or binding that gives rights which we lack.
+    pub fn is_escalation(&self) -> bool {
+        self.cause == Cause::Forbidden
+            && self
+                .message
+                .contains("attempting to grant RBAC permissions")
+    }
+
+    /// Whether the server's own schema, validation or size limit refused the object, whatever else is
+    /// on the cluster. An apply that does not fit the schema is answered with 500.
+    pub fn fails_validation(&self) -> bool {
+        let says = |words| self.message.contains(words);
+        let is_refusal = matches!(self.code, Some(400 | 413 | 422)) || says("typed patch");
+        let is_of_admission = says("webhook \"") || says("denied request");
+        let may_pass =
+            self.is_taken() || self.names_dropped_version() || self.may_blame_other_version();
+        is_refusal && !is_of_admission && !may_pass
+    }
+
     /// Whether the object changed, or was created, between our read and our write.
     pub fn is_conflict(&self) -> bool {
         matches!(self.cause, Cause::Conflict | Cause::AlreadyExists)

@@ -1,7 +1,7 @@
 //! Asks the server who we are and what we may do.
 
 use k8s_openapi::api::{
-    authentication::v1::SelfSubjectReview,
+    authentication::v1::{SelfSubjectReview, UserInfo},
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
 };
 
@@ -11,6 +11,10 @@ use crate::object::{Api, Identity, apis};
 impl Cluster {
     /// The ServiceAccount that we run as, if we run as one.
     pub async fn identity(&self) -> Result<Option<Identity>, ApiError> {
+        Ok(self.user().await?.as_ref().and_then(Identity::read))
+    }
+
+    pub async fn user(&self) -> Result<Option<UserInfo>, ApiError> {
         let review = self
             .create_typed(
                 &apis::self_subject_reviews(),
@@ -18,8 +22,7 @@ impl Cluster {
                 &SelfSubjectReview::default(),
             )
             .await?;
-        let user = review.status.and_then(|status| status.user_info);
-        Ok(user.as_ref().and_then(Identity::read))
+        Ok(review.status.and_then(|status| status.user_info))
     }
 
     /// As `kubectl auth can-i`. Without a Namespace or a name, the question is about all of them.

@@ -67,6 +67,9 @@ pub struct HistoryEntry {
     /// How many Deployments, DaemonSets and StatefulSets it has, for a reader that lacks its bundle.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workloads: usize,
+    /// Set while nothing of it has been written, because a part of it would be refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refusal: Option<Refusal>,
     /// Why it has failed, in words.
     #[serde(default, skip_serializing_if = "is_default")]
     pub causes: Vec<String>,
@@ -79,6 +82,13 @@ pub struct HistoryEntry {
     /// The first objects that could not be applied, and why. Only the writer could know that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: BTreeMap<Key, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    /// The hash of the bundle that the cluster still has, and that a pod goes on repairing.
+    pub in_force: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,16 +189,25 @@ impl History {
     /// Whether a process with this bundle may write. If not, it has yet to follow a rollback or a retry.
     pub fn admits(&self, hash: &str, is_rollback: bool) -> bool {
         match is_rollback {
-            true => self.rollback.is_some() && self.current_with(hash).is_some(),
+            true if self.rollback.is_none() => self.in_force_instead() == Some(hash),
+            true => self.current_with(hash).is_some(),
             false => !self.rejects(hash),
         }
+    }
+
+    /// The hash that the cluster still has, if the current revision was refused.
+    pub fn in_force_instead(&self) -> Option<&str> {
+        self.current()?.refusal.as_ref()?.in_force.as_deref()
     }
 
     /// The newest earlier revision that was ready, else the one before. Rejected ones do not count.
     pub fn previous(&self) -> Option<&HistoryEntry> {
         let current = self.current()?;
         let mut earlier = self.revisions.iter().filter(|entry| {
-            entry.revision < current.revision && entry.hash != current.hash && !entry.rejected
+            entry.revision < current.revision
+                && entry.hash != current.hash
+                && !entry.rejected
+                && entry.refusal.is_none()
         });
         let ready = earlier.clone().rfind(|entry| entry.was_ready);
         ready.or_else(|| earlier.next_back())
@@ -230,15 +249,22 @@ impl History {
         free.take(count).collect()
     }
 
-    /// Keeps the newest `limit` revisions and the last that was ready, or with 0 only the newest.
+    /// Keeps the newest `limit` revisions, the last that was ready and the one in force, or with 0 only the newest.
     pub(super) fn trim(&mut self, limit: usize) {
         let mut entries = self.revisions.iter();
         let last_ready = entries.rfind(|entry| entry.was_ready && !entry.rejected && limit > 0);
         let last_ready = last_ready.map(|entry| entry.revision);
         let oldest = self.revisions.iter().nth_back(limit.saturating_sub(1));
         let oldest = oldest.map_or(0, |entry| entry.revision);
+        let is_in_force = |entry: &&HistoryEntry| Some(&*entry.hash) == self.in_force_instead();
+        let in_force = self
+            .revisions
+            .iter()
+            .rfind(is_in_force)
+            .filter(|_| limit > 0);
+        let kept = [last_ready, in_force.map(|entry| entry.revision)];
         self.revisions
-            .retain(|entry| entry.revision >= oldest || Some(entry.revision) == last_ready);
+            .retain(|entry| entry.revision >= oldest || kept.contains(&Some(entry.revision)));
     }
 }
 

@@ -10,7 +10,7 @@ mod transitions;
 
 pub use deletions::{RecentDeletions, Tally};
 pub use goal::{Goal, Replacement};
-pub use history::{Attempt, History, HistoryEntry, RevisionState};
+pub use history::{Attempt, History, HistoryEntry, Refusal, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
 pub use record::{JobRun, Record, RecordError, SourceError};
 pub use revision::{HookRun, Revision, RunState};

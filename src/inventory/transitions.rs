@@ -18,11 +18,39 @@ impl Record {
         let history = &mut self.history;
         let last = history.revisions.last().map_or(0, |last| last.revision);
         history.rollback = None;
+        // An earlier revision keeps its causes, which are shorter.
+        history
+            .revisions
+            .iter_mut()
+            .for_each(|it| it.failures.clear());
         history.revisions.push(HistoryEntry {
             revision: last.saturating_add(1),
             ..entry
         });
         history.trim(limit);
+    }
+
+    /// The hash of the bundle that the cluster has, unless gates or hooks of it are still to come.
+    pub fn hash_in_force(&self) -> Option<String> {
+        let Some(current) = self.history.current() else {
+            return self.applied_hash.clone();
+        };
+        let is_halfway = self.revision.as_ref().is_some_and(|it| !it.complete);
+        match &current.refusal {
+            Some(refusal) => refusal.in_force.clone(),
+            None => (!is_halfway).then(|| current.hash.clone()),
+        }
+    }
+
+    /// Lets a revision that was refused start after all.
+    pub fn end_refusal(&mut self, hash: &str) {
+        let current = self.history.current_mut().filter(|it| it.hash == hash);
+        if let Some(entry) = current.filter(|it| it.refusal.is_some()) {
+            entry.refusal = None;
+            entry.state = RevisionState::Progressing;
+            entry.failures.clear();
+            entry.causes.clear();
+        }
     }
 
     /// Stores a verdict, unless the set has moved on. The words of `failures` may differ at each try,

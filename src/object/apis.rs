@@ -8,6 +8,10 @@ pub fn config_maps() -> Arc<Api> {
     Api::v1("ConfigMap", "configmaps", true)
 }
 
+pub fn endpoint_slices() -> Arc<Api> {
+    Api::v1("EndpointSlice.discovery.k8s.io", "endpointslices", true)
+}
+
 pub fn events() -> Arc<Api> {
     Api::v1("Event", "events", true)
 }

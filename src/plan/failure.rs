@@ -12,6 +12,14 @@ pub struct RequestFailure {
     pub denied: bool,
     /// Whether an admission webhook gave no answer, as when its server is still starting.
     pub webhook_unreachable: bool,
+    /// Set if the API server itself refused a write, and no admission plugin or webhook.
+    pub refused_by: Option<RefusedBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusedBy {
+    Validation,
+    Rbac,
 }
 
 impl RequestFailure {

@@ -147,6 +147,11 @@ impl Providers {
         self.definitions.get(kind)
     }
 
+    /// The bundle's APIService for this group.
+    pub fn service(&self, group: &str) -> Option<&Key> {
+        self.services.get(group)
+    }
+
     pub fn defined_by(&self, definition: &Key) -> Option<(&Kind, &Definition)> {
         self.definitions
             .iter()

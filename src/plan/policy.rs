@@ -14,6 +14,8 @@ pub struct Policy {
     pub never_adopt: bool,
     /// Remove the fields that people added with kubectl.
     pub exclusive: bool,
+    /// Apply what can be applied of an upgrade, without checking it first.
+    pub partial: bool,
     /// Whether the waves and dependencies of orphans are ignored.
     pub ignore_waves: bool,
     /// Whether other tools' marks against deletion are ignored if we applied them, as from a replica's source.

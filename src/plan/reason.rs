@@ -25,6 +25,10 @@ pub enum Reason {
     HooksAreOff,
     #[error("it would run as a {0} hook")]
     HookWouldRun(HookEvent),
+    #[error("it would run as a {0} hook; not checked by the server: {1}")]
+    HookUnchecked(HookEvent, NotPreviewed),
+    #[error("another object of this revision is refused")]
+    RevisionRefused,
     #[error("it is running as a {0} hook")]
     HookRunning(HookEvent),
     #[error("it ran as a {0} hook")]

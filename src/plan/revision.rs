@@ -12,6 +12,11 @@ use crate::{
 /// and nothing to store, as for a bundle without waves, dependencies or hooks.
 pub fn for_sync(desired: &DesiredSet, observed: &Observed) -> Option<Revision> {
     let hash = desired.hash()?.to_string();
+    let history = &observed.record.history;
+    // The bundle that stays in force beside a refused revision is only repaired.
+    if desired.is_rollback() && history.in_force_instead() == Some(&hash) {
+        return None;
+    }
     let stored = observed.record.revision.as_ref();
     let is_applied = observed.record.applied_hash.as_ref() == Some(&hash);
     let (pre, post) = match stored {

@@ -4,7 +4,7 @@ use crate::{
     cluster::{ApiError, Cause, LeaseError},
     inventory::{RecordError, Replacement},
     object::{Key, Kind},
-    plan::{Duplicate, Outcome, Reason, RequestFailure, State, Wording},
+    plan::{Duplicate, Outcome, Reason, RefusedBy, RequestFailure, State, Wording},
 };
 
 /// What ends a pass early. The failure of one object does not.
@@ -53,7 +53,10 @@ impl PassError {
 
 impl From<ApiError> for RequestFailure {
     fn from(error: ApiError) -> Self {
+        let is_denied = error.is_rbac_denial() || error.is_escalation();
+        let refused_by = error.fails_validation().then_some(RefusedBy::Validation);
         Self {
+            refused_by: refused_by.or(is_denied.then_some(RefusedBy::Rbac)),
             transient: error.is_transient(),
             denied: error.is_rbac_denial(),
             webhook_unreachable: error.is_webhook_unreachable(),
@@ -78,7 +81,7 @@ impl From<PassError> for Outcome {
             message: error.to_string(),
             transient: error.is_transient(),
             denied: error.api_error().is_some_and(ApiError::is_rbac_denial),
-            webhook_unreachable: false,
+            ..RequestFailure::default()
         }))
     }
 }

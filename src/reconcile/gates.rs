@@ -22,6 +22,8 @@ pub struct Gates {
 struct GateState {
     closed: BTreeSet<Key>,
     is_releasing: bool,
+    /// While the revision may not start, all that it changes.
+    refused: BTreeSet<Key>,
     blockage: Option<Arc<Blockage>>,
 }
 
@@ -100,6 +102,26 @@ impl Gates {
         if !state.is_releasing {
             state.blockage = None;
         }
+    }
+
+    /// Keeps these objects from being written, because a part of their revision would be refused.
+    pub fn refuse(&self, keys: BTreeSet<Key>) {
+        let mut state = self.state.lock();
+        state.refused = keys;
+        state.is_releasing = false;
+    }
+
+    /// Returns what had been refused.
+    pub fn end_refusal(&self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.state.lock().refused)
+    }
+
+    pub fn is_refused(&self, key: &Key) -> bool {
+        self.state.lock().refused.contains(key)
+    }
+
+    pub fn has_refusal(&self) -> bool {
+        !self.state.lock().refused.is_empty()
     }
 
     pub fn open(&self, keys: &[Key]) {

@@ -22,6 +22,9 @@ use crate::{
     report::{Entry, Problem, ReleaseView, Report, Role, Unready},
 };
 
+const REFUSED: &str = "nothing was written, because a part of this revision would fail; \
+                       correct that, or give --partial to apply the rest";
+
 /// How the set is doing now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
@@ -119,7 +122,9 @@ impl Readiness {
             .gates
             .failure()
             .map(|blockage| blockage.stall().to_string());
+        let of_check = self.gates.has_refusal().then(|| REFUSED.to_owned());
         of_pass
+            .chain(of_check)
             .chain(of_gate)
             .chain(history.stuck.iter().map(ToString::to_string))
             .collect()
@@ -185,6 +190,14 @@ impl Readiness {
                 .aborted
                 .map(|error| Problem::Process(error.to_string())),
         );
+        if self.gates.has_refusal() {
+            let refused = self
+                .outcomes
+                .select(|_, outcome| outcome.state.is_failure());
+            let refused = refused.into_iter();
+            problems.extend(refused.map(|(key, outcome)| Problem::FailedToApply { key, outcome }));
+            return problems;
+        }
         let blockage = self.gates.blockage();
         if self.gates.is_releasing() || self.records.is_superseded() {
             problems.push(Problem::Releasing(
@@ -381,6 +394,7 @@ impl Readiness {
                 )
         };
         self.gates.failure().is_some()
+            || self.gates.has_refusal()
             || !self.outcomes.select(lacks_copy).is_empty()
             || !self.passes.history().stuck.is_empty()
             || self.desired.read().wanted().any(has_failed)

@@ -130,7 +130,8 @@ impl Scheduler {
     /// After a first pass: retries and waits until all is applied and ready, or cannot be, or the
     /// time is up. It has to run within `while_watching`.
     pub async fn run_until_ready(&self) -> Result<(), PassError> {
-        if self.gates.failure().is_some() || !self.passes.history().stuck.is_empty() {
+        let is_stopped = self.gates.failure().is_some() || self.gates.has_refusal();
+        if is_stopped || !self.passes.history().stuck.is_empty() {
             return Ok(());
         }
         tokio::select! {
@@ -221,6 +222,7 @@ impl Scheduler {
     fn needs_another_pass(&self) -> bool {
         let mut orphans = self.outcomes.orphans().into_values();
         self.records.error().is_some()
+            || self.gates.has_refusal()
             || self
                 .gates
                 .failure()

@@ -8,11 +8,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     choice::{self, AutoRollback, Next, NoRollback},
     migration::Migrations,
+    refusal::InForce,
 };
 use crate::{
     history::{Chunks, LoadError},
     inventory::{Attempt, HistoryEntry, Record, RevisionState},
-    object::{Digest, Key},
+    object::{Digest, Key, NotReady},
     plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, Wording},
     reconcile::{Condition, DesiredChange, Engine, PassError},
     report::{Cause, Problem, Role},
@@ -33,6 +34,7 @@ pub struct Controller {
     timeout: Duration,
     /// The source's bundle, while the engine has a stored one.
     rejected: Mutex<Option<DesiredBundle>>,
+    in_force: InForce,
     /// Why the last step was not taken.
     obstacle: Mutex<Option<String>>,
     migrations: Migrations,
@@ -73,6 +75,7 @@ impl Controller {
             auto,
             timeout,
             rejected: Mutex::default(),
+            in_force: InForce::default(),
             obstacle: Mutex::default(),
             migrations: Migrations::default(),
             ready_early: Mutex::default(),
@@ -81,7 +84,13 @@ impl Controller {
 
     /// Takes a bundle from the source. The engine writes none that the record rejects.
     pub fn offer(&self, bundle: DesiredBundle) -> Result<(), Duplicate> {
+        let replaced = self.engine.desired(|desired| desired.bundle());
+        let in_force = self.engine.record(Record::hash_in_force).flatten();
         self.engine.desire(DesiredChange::Bundle(bundle))?;
+        if let Some(replaced) = replaced.filter(|it| Some(it.hash.to_string()) == in_force) {
+            self.in_force.remember(Some(replaced));
+        }
+        self.in_force.end_repairs();
         *self.rejected.lock() = None;
         Ok(())
     }
@@ -119,6 +128,19 @@ impl Controller {
     /// The engine's problems. `/ready` also waits for `ready-hash`, so that the two agree.
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = self.engine.problems();
+        if self.in_force.recheck().is_some() {
+            let refusals = self
+                .refused_revision()
+                .map(|it| it.failures)
+                .unwrap_or_default();
+            let refusals = refusals.into_iter().map(|(key, why)| Problem::NotReady {
+                key,
+                why: NotReady::NotApplied(why.into()).into(),
+            });
+            let words = "nothing of the newest revision is written, and the one before is kept";
+            let first = [Problem::Process(words.into())].into_iter();
+            return first.chain(refusals).chain(problems).collect();
+        }
         if let (Err(replaced), true) =
             (self.engine.check_not_replaced(), self.is_on_wanted_bundle())
         {
@@ -180,6 +202,13 @@ impl Controller {
         &self,
         waiting: &mut Option<(Attempt, Instant)>,
     ) -> Result<Option<ReleaseEvent>, StepError> {
+        if let Some(recheck) = self.in_force.recheck() {
+            *waiting = None;
+            if Instant::now() >= recheck || self.refused_revision().is_none() {
+                self.return_to_source()?;
+            }
+            return Ok(None);
+        }
         if !self.is_on_wanted_bundle() {
             *waiting = None;
             return self.switch().await;
@@ -193,6 +222,9 @@ impl Controller {
         if last.is_some_and(|(last, _)| last != attempt && last.revision == attempt.revision) {
             self.engine.retry();
             return Ok(Some(ReleaseEvent::Retried));
+        }
+        if current.refusal.is_none() {
+            self.in_force.remember(None);
         }
         if current.state == RevisionState::Ready {
             return Ok(None);
@@ -208,7 +240,46 @@ impl Controller {
                 condition = Condition::Failed;
             }
         }
-        self.advance(&current, condition).await
+        let advanced = self.advance(&current, condition).await;
+        let stays = matches!(advanced, Ok(None) | Err(StepError::Declined(_)));
+        if stays && condition == Condition::Failed && self.engine.is_refused() {
+            self.keep_bundle_in_force().await?;
+        }
+        advanced
+    }
+
+    /// Without that bundle, the engine still repairs what the refused revision does not change.
+    async fn keep_bundle_in_force(&self) -> Result<(), StepError> {
+        let history = self
+            .engine
+            .record(|it| it.history.clone())
+            .unwrap_or_default();
+        let bundle = self.in_force.load(&history, self.chunks()).await;
+        let source = self.engine.desired(|desired| desired.bundle());
+        let is_refused = self.engine.is_refused() && self.refused_revision().is_some();
+        if let (Some(bundle), Some(source), true) = (bundle, source, is_refused) {
+            self.engine.desire(DesiredChange::Bundle(bundle))?;
+            self.in_force.begin_repairs(source.hash);
+            *self.rejected.lock() = Some(source);
+        }
+        Ok(())
+    }
+
+    /// The source's revision, if it is the current one and has failed its check.
+    fn refused_revision(&self) -> Option<HistoryEntry> {
+        let hash = self.source_hash()?;
+        let current = self
+            .engine
+            .record(|it| it.history.current_with(&hash).cloned())?;
+        current.filter(|it| it.refusal.is_some() && it.state == RevisionState::Failed)
+    }
+
+    fn return_to_source(&self) -> Result<(), Duplicate> {
+        let source = self.rejected.lock().clone();
+        source.map(|source| self.offer(source)).transpose()?;
+        // What has changed in the record may be another process's revision.
+        self.engine.join();
+        Ok(())
     }
 
     /// Stores what follows from the condition. That may be a rollback, which the engine then begins.
@@ -292,10 +363,7 @@ impl Controller {
     /// Gives the engine the bundle that the record asks for.
     async fn switch(&self) -> Result<Option<ReleaseEvent>, StepError> {
         let Some(entry) = self.kept_instead() else {
-            let source = self.rejected.lock().clone();
-            source.map(|source| self.offer(source)).transpose()?;
-            // What ended the rollback may be another process's revision.
-            self.engine.join();
+            self.return_to_source()?;
             return Ok(Some(ReleaseEvent::Retried));
         };
         let bundle = self.chunks().load_for_rollback(&entry).await?;

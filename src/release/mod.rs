@@ -4,6 +4,7 @@ mod choice;
 mod controller;
 mod explain;
 mod migration;
+mod refusal;
 mod status;
 
 pub use choice::{AutoRollback, rollback_target};

@@ -45,8 +45,7 @@ impl Unconfirmed {
             other => RequestFailure {
                 message: other.to_string(),
                 transient: true,
-                webhook_unreachable: false,
-                denied: false,
+                ..RequestFailure::default()
             },
         };
         Hold::Unconfirmed(failure)

@@ -27,12 +27,12 @@ use crate::{
 };
 
 pub struct Applier {
-    config: Arc<Config>,
-    cluster: Cluster,
-    context: ApplyContext,
+    pub(super) config: Arc<Config>,
+    pub(super) cluster: Cluster,
+    pub(super) context: ApplyContext,
     triggers: Arc<Triggers>,
     in_progress: KeyedMutex,
-    size_limit: SizeLimit,
+    pub(super) size_limit: SizeLimit,
     configs: ConfigTracker,
     originals: Originals,
     webhook_servers: WebhookServers,
@@ -69,7 +69,8 @@ impl Applier {
             ..
         } = &self.context;
         let object = desired.read().get(key)?.clone();
-        if trigger != Trigger::Forced && desired.read().hook(key).is_some() {
+        let is_left = desired.read().hook(key).is_some() || self.context.gates.is_refused(key);
+        if trigger != Trigger::Forced && is_left {
             return None;
         }
         let seen = observer.cache().get(key);

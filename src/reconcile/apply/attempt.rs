@@ -236,7 +236,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         let (api, input) = (self.to.api, self.to.input);
         let cluster = self.to.cluster.managed_by(&share::manager(&input.owner.id));
         let applied = cluster.apply(api, input.key, &body).await?;
-        if self.context.records.writes_take_effect() {
+        if !cluster.is_dry_run() {
             self.live = Some(self.context.observer.cache().note(api, input.key, applied));
         } else {
             outcome.diff = diff::unified(input.key, found, &applied);

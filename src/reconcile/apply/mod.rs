@@ -3,6 +3,7 @@
 mod applier;
 mod attempt;
 mod autoscaler;
+mod check;
 mod configs;
 mod keyed_mutex;
 mod originals;

@@ -354,6 +354,11 @@ impl Engine {
         self.readiness.errors()
     }
 
+    /// Whether nothing of the desired bundle is written, because a part of it would be refused.
+    pub fn is_refused(&self) -> bool {
+        self.readiness.gates.has_refusal()
+    }
+
     /// Whether a pass has ended since the desired bundle came.
     pub fn has_tried_bundle(&self) -> bool {
         self.passes.history().has_tried_bundle

@@ -38,3 +38,12 @@ pub struct StepContext {
     pub apply_step: ApplyStep,
     pub pruner: Arc<Pruner>,
 }
+
+impl StepContext {
+    /// The objects of a revision that was refused count as untried again, so that no repair writes one ahead of its step.
+    pub fn end_refusal(&self) {
+        for key in self.gates.end_refusal() {
+            self.outcomes.forget(&key);
+        }
+    }
+}

@@ -74,11 +74,16 @@ pub async fn run_hooks(
 ) -> Result<Flow, PassError> {
     let context = release.context;
     if release.is_preview() {
-        keys.iter().for_each(|key| {
+        let preview = async |key| {
+            let checked = Box::pin(context.applier.check(key)).await;
             context
                 .apply_step
-                .store_hook(key, State::Created.because(Reason::HookWouldRun(event)))
-        });
+                .store_hook(key, would_run(checked, event));
+        };
+        let at_once = context.cluster.concurrency();
+        stream::iter(keys)
+            .for_each_concurrent(at_once, preview)
+            .await;
         return Ok(Flow::Continue);
     }
     // The watch may be behind an earlier leader's last write, and a hook must not run twice.
@@ -282,6 +287,14 @@ impl EventRun<'_> {
             revision.succeeded_to.insert(self.event, last.key.clone());
         };
         self.release.advance(edit).await
+    }
+}
+
+fn would_run(checked: Outcome, event: HookEvent) -> Outcome {
+    match checked.reason.as_deref().cloned() {
+        None => checked.because(Reason::HookWouldRun(event)),
+        Some(Reason::NotPreviewed(why)) => checked.because(Reason::HookUnchecked(event, why)),
+        Some(_) => checked,
     }
 }
 

@@ -11,6 +11,7 @@ mod hook_job;
 mod hook_steps;
 mod new_revision;
 mod pass;
+mod preflight;
 mod prune_steps;
 mod release;
 mod run;

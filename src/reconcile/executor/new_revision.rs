@@ -10,7 +10,7 @@ use crate::{
     cluster::Cause,
     health,
     history::{self, CHUNK_TIMEOUT, Chunks, Copies, StoreError, Succession},
-    inventory::{HistoryEntry, Record, RevisionState},
+    inventory::{HistoryEntry, Record, Refusal, RevisionState},
     object::{Live, Object},
     plan::{DesiredBundle, HistoryPolicy, Observed, Plan, Provenance, new_revision},
     reconcile::config::Mode,
@@ -69,6 +69,13 @@ impl<'a> NewRevision<'a> {
                 && new_revision::finds_set_ready(observed, &desired),
             bundle,
         })
+    }
+
+    /// Makes it a revision of which nothing is written.
+    pub fn refuse(&mut self) {
+        self.entry.refusal = Some(Refusal {
+            in_force: self.before.hash_in_force(),
+        });
     }
 
     /// Writes the chunks. A revision that is not stored is released all the same, so this returns notes.

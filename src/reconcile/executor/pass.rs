@@ -188,6 +188,7 @@ impl Executor {
     /// Forgets what held only for the bundle that has just been replaced.
     pub fn reset(&self) {
         self.context.passes.begin_bundle();
+        self.context.end_refusal();
         self.context.deadlines.restart_all();
         let is_ordered = self.context.desired.read().is_ordered();
         self.context.gates.begin_bundle(is_ordered);

@@ -8,16 +8,17 @@ use super::{
     context::StepContext,
     gate_steps, hook_cleanup, hook_failure, hook_steps,
     new_revision::NewRevision,
+    preflight,
     prune_steps::PruneSteps,
     release::{Flow, Release},
 };
 use crate::{
     cluster::{Cause, Propagation},
     history::Chunks,
-    inventory::Record,
+    inventory::{Goal, Record},
     object::{Api, HookEvent, Key, Kind, Live, apis},
     plan::{
-        Hold, Narrowing, Observed, Orphan, Plan, Provenance, State, Step, Widening,
+        self, Hold, Narrowing, Observed, Orphan, Plan, Provenance, State, Step, Widening,
         prune::PruneAction,
     },
     reconcile::{
@@ -71,6 +72,10 @@ impl<'a> PlanRun<'a> {
 
     pub async fn run(mut self) -> Result<(), PassError> {
         let plan = self.plan.clone();
+        if self.must_check() && !Box::pin(preflight::passes(self.context, &plan)).await? {
+            return Box::pin(self.refuse()).await;
+        }
+        self.context.end_refusal();
         self.context.gates.begin_plan(&plan);
         hook_steps::note_hooks(self.context, plan.revision.as_ref());
         for (index, step) in plan.steps.iter().enumerate() {
@@ -88,6 +93,45 @@ impl<'a> PlanRun<'a> {
                     .hold
                     .take()
                     .or(plan.is_uninstall().then_some(Hold::DeleteHooksDue));
+            }
+        }
+        Ok(())
+    }
+
+    fn must_check(&self) -> bool {
+        let StepContext {
+            config,
+            desired,
+            records,
+            ..
+        } = self.context;
+        let Some(Goal::Apply(hash)) = desired.read().goal() else {
+            return false;
+        };
+        let is_new = self.new_revision.is_some();
+        let is_due = plan::preflight::is_due(&self.record, &hash, &self.plan, is_new);
+        is_due && !config.policy.partial && records.writes_take_effect()
+    }
+
+    /// Records the revision as refused. Of its steps, only the hooks for a failure run.
+    async fn refuse(&mut self) -> Result<(), PassError> {
+        let (context, plan) = (self.context, self.plan.clone());
+        hook_steps::note_hooks(context, plan.revision.as_ref());
+        context.passes.end_first_run();
+        let has_hooks = !context
+            .desired
+            .read()
+            .hooks_of(HookEvent::SyncFail)
+            .is_empty();
+        if let Some(new_revision) = &mut self.new_revision {
+            new_revision.refuse();
+        }
+        for (index, step) in plan.steps.iter().enumerate() {
+            match step {
+                Step::WidenRecord(widening) if has_hooks => self.widen_record(widening).await,
+                Step::WidenRecord(_) => self.widen_record(&Widening::default()).await,
+                Step::OnFailure(_) if has_hooks => _ = self.step(step, index).await?,
+                _ => {}
             }
         }
         Ok(())
@@ -180,9 +224,14 @@ impl<'a> PlanRun<'a> {
             self.notes.extend(note);
         }
         let records = &self.context.records;
+        let goal = self.context.desired.read().goal();
+        let is_refused = self.context.gates.has_refusal();
         let edit = |record: &mut Record| {
             new_revision.iter().for_each(|it| it.add_to(record));
             widening.apply_to(record);
+            if let Some(Goal::Apply(hash)) = goal.as_ref().filter(|_| !is_refused) {
+                record.end_refusal(hash);
+            }
             record.is_uninstalling = self.plan.is_uninstall();
             // A one-off run has taken the place of the pod that left it.
             if self.context.config.mode != Mode::Forever {

@@ -1,0 +1,120 @@
+//! Asks the server, with dry runs, what it would say to the write of one object.
+
+use serde_json::Value;
+
+use super::{
+    applier::Applier,
+    attempt::Attempt,
+    preview::{PreviewWriter, not_previewed},
+    writer::{Destination, Writer},
+};
+use crate::{
+    cluster::{Cause, Cluster, Seen},
+    diff,
+    object::{HookEvent, Key, hook::RunMark},
+    plan::{
+        self, Admission, AdmissionFacts, NotPreviewed, Outcome, State, hook_run,
+        unapplied::IgnoredChange, update::ApplyInput,
+    },
+};
+
+impl Applier {
+    /// Whether a pass would write new content for this ordinary object, as far as the cache shows.
+    pub fn is_changing(&self, key: &Key) -> bool {
+        let Some(object) = self.context.desired.read().get(key).cloned() else {
+            return false;
+        };
+        match self.context.observer.cache().get(key) {
+            Seen::Present(live) => {
+                !(self.config.owner.includes(&live) && live.has_applied(&object))
+            }
+            _ => self.context.jobs.run(key).is_none(),
+        }
+    }
+
+    /// The outcome that a write would have. It takes one request, unless the server objects or the
+    /// object exists and is not ours. Nothing is stored.
+    pub async fn check(&self, key: &Key) -> Outcome {
+        let (desired, outcomes) = (&self.context.desired, &*self.context.outcomes);
+        let Some(object) = desired.read().get(key).cloned() else {
+            return State::Skipped.into();
+        };
+        let configs = self.configs_of(key, &object);
+        let input = ApplyInput {
+            key,
+            object: &object,
+            owner: &self.config.owner,
+            policy: &self.config.policy,
+            configs: &configs,
+        };
+        let facts = AdmissionFacts {
+            in_record: true,
+            would_write: &|key| outcomes.state(key).is_some_and(State::is_write),
+        };
+        let admission = plan::admit(key, &object, &desired.read(), input.owner, facts);
+        let api = match admission {
+            Admission::Send(api) => api,
+            Admission::Refuse(outcome) => return outcome,
+            Admission::NoCopy(_) => return State::Pending.into(),
+            _ => return not_previewed(input, None, NotPreviewed::KindNotServedYet),
+        };
+        let to = Destination {
+            cluster: self.cluster.dry_run().redacting_desired(&object),
+            api: &api,
+            input,
+        };
+        let _room = self.size_limit.enter(object.size()).await;
+        let writer = PreviewWriter { desired, outcomes };
+        let is_run = desired.read().hook(key).map(|it| hook_run::is_run(key, it));
+        if let Some(is_run) = is_run {
+            return check_hook(&to, writer, is_run).await;
+        }
+        let mut body = input.creation();
+        let seen = self.context.observer.cache().get(key);
+        if !matches!(&seen, Seen::Present(live) if input.owner.owns(live)) {
+            body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
+        }
+        match to.cluster.apply(&api, key, &body).await {
+            Ok(applied) if IgnoredChange::of(key, &body, &applied, false).is_none() => {
+                State::Changed.into()
+            }
+            Err(error) if error.is_outage() && error.cause != Cause::Rejected => error.into(),
+            // The real write leaves fields to others, makes room for ours, or recreates the object.
+            _ => {
+                let mut attempt = Attempt::new(&self.context, to, writer);
+                Box::pin(attempt.run(false)).await
+            }
+        }
+    }
+}
+
+/// A hook takes the place of its earlier object, so it is checked as a new one. The server looks for
+/// the name only after all else.
+async fn check_hook(to: &Destination<'_>, writer: PreviewWriter<'_>, is_run: bool) -> Outcome {
+    let ApplyInput {
+        key, object, owner, ..
+    } = to.input;
+    let manifest = to.input.creation();
+    let body = match is_run {
+        true => {
+            let run = hook_run::new_run(key, object, "00000000".into());
+            let mark = RunMark {
+                id: run.id.clone(),
+                hook: key.clone(),
+                event: HookEvent::PreUpgrade,
+                bundle: String::new(),
+            };
+            hook_run::body(&run, &mark, object, owner)
+        }
+        false => manifest.clone(),
+    };
+    match to.cluster.create(to.api, key.namespace(), &body).await {
+        Err(error) if error.cause != Cause::AlreadyExists && !error.is_taken() => {
+            writer.refused(to, error, None)
+        }
+        _ => Outcome {
+            diff: diff::unified(key, &Value::Null, &manifest),
+            ..State::Created.into()
+        },
+    }
+}

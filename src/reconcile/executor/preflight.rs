@@ -1,0 +1,137 @@
+//! The one check of an upgrade before its first write: a dry run of each object that changes, and of
+//! each hook that may run.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
+
+use super::context::StepContext;
+use crate::{
+    cluster::Seen,
+    object::Key,
+    plan::{
+        Outcome, Plan, Reason, RefusedBy, State,
+        preflight::{self, Changes},
+    },
+    reconcile::{config::Mode, error::PassError},
+};
+
+/// A kind that is slower than this goes unchecked, so that it holds up no other.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Returns whether the revision may start. If not, the outcomes say why, and nothing that changes is written.
+pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassError> {
+    let StepContext {
+        config,
+        cluster,
+        desired,
+        outcomes,
+        gates,
+        applier,
+        apply_step,
+        ..
+    } = context;
+    let (mut changing, mut unchanged) = (preflight::hooks(&plan.steps), BTreeSet::new());
+    let ordinary = {
+        let desired = desired.read();
+        let keys = desired.all().map(|(key, _)| key);
+        Vec::from_iter(keys.filter(|key| desired.hook(key).is_none()).cloned())
+    };
+    for key in ordinary {
+        match applier.is_changing(&key) || !desired.read().wants(&key) {
+            true => changing.insert(key),
+            false => unchanged.insert(key),
+        };
+    }
+    let mut checked = check_each(context, &changing).await?;
+
+    let is_denied = |it: &Outcome| preflight::refused_by(it) == Some(RefusedBy::Rbac);
+    let user = match checked.values().any(is_denied) {
+        true => cluster.user().await.ok().flatten(),
+        false => None,
+    };
+    let refused = {
+        let accepted = checked.iter().filter(|(_, it)| {
+            it.state.is_write()
+                || (it.state == State::Failed && preflight::refused_by(it).is_none())
+        });
+        let changes = Changes {
+            desired: &desired.read(),
+            accepted: accepted.map(|(key, _)| key).collect(),
+            user,
+        };
+        let refused = checked
+            .iter()
+            .filter(|(key, it)| changes.is_certain(key, it));
+        BTreeSet::from_iter(refused.map(|(key, _)| key.clone()))
+    };
+    if refused.is_empty() {
+        return Ok(true);
+    }
+
+    let store = |key: &Key, outcome: Outcome| {
+        let digest = desired.read().get(key).map(|object| object.digest);
+        digest.map(|digest| outcomes.store(key, digest, outcome.into()));
+    };
+    for key in &changing {
+        let is_left = |it: &Outcome| !it.state.is_write() && !it.state.is_failure();
+        let outcome = checked
+            .remove(key)
+            .filter(|it| refused.contains(key) || is_left(it));
+        store(
+            key,
+            outcome.unwrap_or(State::Pending.because(Reason::RevisionRefused)),
+        );
+    }
+    gates.refuse(changing);
+    if config.mode == Mode::Forever {
+        let repairs = desired.read().plan_changes(&unchanged);
+        apply_step.check_all(&repairs.steps).await?;
+    } else {
+        unchanged
+            .iter()
+            .for_each(|key| store(key, State::Unchanged.into()));
+    }
+    Ok(false)
+}
+
+/// Leaves out the objects of kinds that do not answer.
+async fn check_each(
+    context: &StepContext,
+    keys: &BTreeSet<Key>,
+) -> Result<BTreeMap<Key, Outcome>, PassError> {
+    let (cluster, silent_kinds) = (&context.cluster, &RefCell::new(BTreeSet::new()));
+    let check = |key: Key| async move {
+        let seen = context.observer.cache().get(&key);
+        let is_down = matches!(seen, Seen::Unknown(error) if error.is_outage());
+        if is_down || silent_kinds.borrow().contains(&key.kind()) {
+            return Ok(None);
+        }
+        let checked = timeout(PATIENCE, Box::pin(context.applier.check(&key))).await;
+        if let Some(outcome) = checked.ok().filter(|it| !it.is_transient()) {
+            return Ok(Some((
+                key,
+                Outcome {
+                    diff: None,
+                    ..outcome
+                },
+            )));
+        }
+        if silent_kinds.borrow_mut().insert(key.kind()) {
+            let is_up = cluster.check_ready().await;
+            is_up.map_err(PassError::during("check the revision"))?;
+        }
+        Ok::<_, PassError>(None)
+    };
+    let checks = stream::iter(keys.iter().cloned()).map(check);
+    let checked = checks.buffer_unordered(cluster.concurrency());
+    checked
+        .try_filter_map(async |it| Ok(it))
+        .try_collect()
+        .await
+}
