@@ -158,3 +158,114 @@ impl Changes<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::{
+        RequestFailure,
+        testing::{crd, desired, key, manifest},
+    };
+
+    fn refused(refused_by: Option<RefusedBy>) -> Outcome {
+        State::Failed.because(Reason::RequestFailed(RequestFailure {
+            refused_by,
+            ..RequestFailure::default()
+        }))
+    }
+
+    fn role(group: &str) -> Value {
+        let mut role = manifest("Role.rbac.authorization.k8s.io/ops/role");
+        role["rules"] = json!([{"apiGroups": [group], "resources": ["*"]}]);
+        role
+    }
+
+    fn binding(namespace: &str, user: &str) -> Value {
+        let mut binding = manifest(&format!("RoleBinding.{RBAC}/{namespace}/binding"));
+        binding["roleRef"] = json!({"kind": "Role", "name": "role"});
+        binding["subjects"] = json!([{"kind": "User", "name": user}]);
+        binding
+    }
+
+    #[test]
+    fn only_a_refusal_that_the_revision_cannot_cure_is_certain() {
+        let (invalid, denied) = (Some(RefusedBy::Validation), Some(RefusedBy::Rbac));
+        for (case, refusal, changed, unchanged, expected) in [
+            ("a webhook", None, vec![], vec![], false),
+            ("the schema", invalid, vec![], vec![crd("Served")], true),
+            ("a new schema", invalid, vec![crd("Served")], vec![], false),
+            (
+                "another's schema",
+                invalid,
+                vec![crd("Other")],
+                vec![],
+                true,
+            ),
+            ("no right", denied, vec![], vec![binding("ops", "me")], true),
+            (
+                "a binding for us",
+                denied,
+                vec![binding("ops", "me")],
+                vec![],
+                false,
+            ),
+            (
+                "one elsewhere",
+                denied,
+                vec![binding("shop", "me")],
+                vec![],
+                true,
+            ),
+            (
+                "one for another",
+                denied,
+                vec![binding("ops", "you")],
+                vec![],
+                true,
+            ),
+            (
+                "our role",
+                denied,
+                vec![role("x.test")],
+                vec![binding("ops", "me")],
+                false,
+            ),
+            (
+                "another's role",
+                denied,
+                vec![role("x.test")],
+                vec![binding("ops", "you")],
+                true,
+            ),
+            (
+                "an unbound role",
+                denied,
+                vec![role("x.test")],
+                vec![],
+                false,
+            ),
+            (
+                "a role for other kinds",
+                denied,
+                vec![role("apps")],
+                vec![],
+                true,
+            ),
+        ] {
+            let object = manifest("Served.x.test/ops/a");
+            let changed_keys = Vec::from_iter(changed.iter().map(key));
+            let changes = Changes {
+                desired: &desired([changed, unchanged, vec![object.clone()]].concat()),
+                accepted: changed_keys.iter().collect(),
+                user: Some(UserInfo {
+                    username: Some("me".into()),
+                    ..UserInfo::default()
+                }),
+            };
+            let is_certain = changes.is_certain(&key(&object), &refused(refusal));
+            assert_eq!(is_certain, expected, "{case}");
+        }
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::{StreamExt, stream};
+
 use super::{
     context::StepContext,
     hook_apply, hook_cleanup,
