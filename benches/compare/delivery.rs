@@ -22,7 +22,11 @@ pub fn delivery(_: &Options, targets: &mut Targets) {
 fn pushes(targets: &mut Targets) {
     let (mut site, registry) = (Site::new(Workload::apps(1000)), Registry::open());
     let front = RegistryFront::of(&registry);
-    registry.push("bench:1", site.workload.folder(), &[]);
+    registry.push(
+        "bench:1",
+        site.workload.folder(),
+        &["--allow-plain-secrets"],
+    );
     let mut command = sync(&[
         "--name",
         "bench",
@@ -39,7 +43,11 @@ fn pushes(targets: &mut Targets) {
 
     let times = Vec::from_iter((0..PUSHES).map(|_| {
         let changed = site.workload.change_one_config_map();
-        registry.push("bench:1", site.workload.folder(), &[]);
+        registry.push(
+            "bench:1",
+            site.workload.folder(),
+            &["--allow-plain-secrets"],
+        );
         let pushed = Instant::now();
         eventually("the push has arrived", || {
             site.plane.cluster.get(&changed.key())["data"] == changed["data"]

@@ -8,7 +8,7 @@ use super::{
     input::{refuse_empty, refuse_other_set},
     one_off::{OneOff, until_stopped},
     output::log_warnings,
-    stored, uninstall,
+    rights_advice, stored, uninstall,
 };
 use crate::{
     bundle::Bundle,
@@ -67,6 +67,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let metrics = Arc::default();
     let settings = cli.cluster.settings(&metrics, cli.serve.interval);
     let cluster = cli.cluster.connect(&settings).await?;
+    let cluster = cluster.advising(rights_advice::for_set(&owner, &cli.bundle.source.filename));
     if mode != Mode::Preview {
         tracing::info!("writing to {}", cluster.server());
     }

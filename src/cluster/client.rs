@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Fence,
+    ApiError, Fence,
     auth::Authenticator,
     config::FoundConfig,
     connect::{Config, ConnectError, Origin},
@@ -190,9 +190,15 @@ impl Cluster {
         }
     }
 
-    /// Stops taking and renewing the set's Lease, so that it can be deleted.
-    pub fn stop_locking(&self) {
-        self.lock.iter().for_each(|lock| lock.set(Access::Off));
+    /// Stops using the set's Lease, so that it can be deleted. Taking it first shows that nobody else has written.
+    pub async fn stop_locking(&self, takes_it_first: bool) -> Result<(), ApiError> {
+        if let Some(lock) = &self.lock {
+            if takes_it_first {
+                lock.begin_write().await?;
+            }
+            lock.set(Access::Off);
+        }
+        Ok(())
     }
 
     pub fn is_dry_run(&self) -> bool {

@@ -144,25 +144,6 @@ impl DesiredSet {
         self.is_rollback() && update::holds_data(key) && key.as_stored().kind_str() != "Namespace"
     }
 
-    /// Frees the bulky content that `next` no longer has, unless `next` could not take its place.
-    pub fn drop_replaced_content(&mut self, next: &DesiredBundle) -> Result<(), Duplicate> {
-        let placed = placement::place(
-            next.objects.iter().cloned(),
-            &self.catalog,
-            &Providers::of(&next.objects),
-            &self.default_namespace,
-        )?;
-        for (key, object) in &mut self.objects {
-            let stays = placed
-                .get(key)
-                .is_some_and(|new| new.digest == object.digest);
-            if object.is_bulky() && !stays {
-                *object = Arc::new(object.without_content());
-            }
-        }
-        Ok(())
-    }
-
     pub fn has_all_content(&self) -> bool {
         self.objects.values().all(|object| object.has_content())
     }

@@ -187,6 +187,7 @@ impl Scheduler {
             never = Box::pin(stuck_pods.run()) => never,
             never = self.run_repairs() => never,
             never = self.run_checks() => never,
+            never = self.end_status_waits() => never,
         }
     }
 
@@ -359,6 +360,16 @@ impl Scheduler {
         self.applier.apply(key, Trigger::Repair).await;
     }
 
+    async fn end_status_waits(&self) -> ! {
+        loop {
+            for key in self.verdicts.status_waits.next_over().await {
+                self.triggers.note_change();
+                self.config.notify(Notice::Touched(&key));
+                self.resume_release_for(&key);
+            }
+        }
+    }
+
     async fn run_checks(&self) -> ! {
         let Some(prober) = &self.config.prober else {
             pending().await
@@ -375,11 +386,6 @@ impl Scheduler {
                 self.triggers.note_change();
                 self.resume_release_for(key);
             };
-            self.verdicts
-                .status_waits
-                .newly_over()
-                .iter()
-                .for_each(on_change);
             self.verdicts.checks.refresh(prober, on_change).await;
             let is_ready = self.readiness.problems().is_empty();
             let pause = if is_ready {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
 use crate::object::{Key, Live};
 
@@ -11,7 +14,10 @@ use crate::object::{Key, Live};
 pub const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct StatusWaits(Mutex<BTreeMap<Key, StatusWait>>);
+pub struct StatusWaits {
+    waits: Mutex<BTreeMap<Key, StatusWait>>,
+    begun: Notify,
+}
 
 struct StatusWait {
     generation: Option<i64>,
@@ -22,7 +28,7 @@ struct StatusWait {
 impl StatusWaits {
     /// The first call for a generation starts its wait.
     pub fn is_over(&self, live: &Live) -> bool {
-        let mut waits = self.0.lock();
+        let mut waits = self.waits.lock();
         let wait = waits.get(&live.key);
         if let Some(wait) = wait.filter(|it| it.generation == live.generation) {
             return Instant::now() >= wait.ends;
@@ -33,16 +39,26 @@ impl StatusWaits {
             is_announced: false,
         };
         waits.insert(live.key.clone(), wait);
+        self.begun.notify_one();
         false
     }
 
     pub fn forget(&self, key: &Key) {
-        self.0.lock().remove(key);
+        self.waits.lock().remove(key);
     }
 
-    /// The objects whose wait has ended since the last call.
-    pub fn newly_over(&self) -> Vec<Key> {
-        let (mut waits, now) = (self.0.lock(), Instant::now());
+    /// Ends with the objects whose wait is over next.
+    pub async fn next_over(&self) -> Vec<Key> {
+        let first_end = || {
+            let waits = self.waits.lock();
+            let running = waits.values().filter(|wait| !wait.is_announced);
+            running.map(|wait| wait.ends).min()
+        };
+        match first_end() {
+            Some(end) => sleep_until(end).await,
+            None => self.begun.notified().await,
+        }
+        let (mut waits, now) = (self.waits.lock(), Instant::now());
         let ended = waits
             .iter_mut()
             .filter(|(_, wait)| now >= wait.ends && !wait.is_announced);
@@ -54,7 +70,7 @@ impl StatusWaits {
 
     /// A note for each of these objects that counts as ready only because its wait is over.
     pub fn notes(&self, is_desired: impl Fn(&Key) -> bool) -> Vec<String> {
-        let (waits, now) = (self.0.lock(), Instant::now());
+        let (waits, now) = (self.waits.lock(), Instant::now());
         let assumed = waits
             .iter()
             .filter(|(key, it)| now >= it.ends && is_desired(key));

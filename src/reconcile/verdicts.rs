@@ -153,22 +153,28 @@ impl Verdicts {
         }
     }
 
+    /// The object's health, less what its status may have kept from before our last update.
+    pub fn health_of(&self, key: &Key, live: &Live) -> Option<Health> {
+        Some(match live.health.clone()? {
+            Health::Failed(why) if !self.has_failed(key, live) => Health::Progressing(why),
+            Health::Ready if self.awaits_status(key, live) => {
+                Health::Progressing(NotReady::UnchangedStatus)
+            }
+            health => health,
+        })
+    }
+
     fn of_live(&self, key: &Key, live: &Live) -> Verdict {
         let masked = |why: &NotReady| why.clone().masked(|words| self.desired.read().mask(words));
-        match &live.health {
+        match &self.health_of(key, live) {
             None if !self.desired.read().has_health(&key.kind()) => Verdict::Ready,
             None => Verdict::Progressing(NotReady::NotChecked),
             Some(health) if self.checks.is_needed(key, health) => {
                 let why = self.checks.result(key, health).err();
                 why.map_or(Verdict::Ready, |why| Verdict::Progressing(masked(&why)))
             }
-            Some(Health::Failed(why)) if self.has_failed(key, live) => Verdict::Failed(masked(why)),
-            Some(Health::Progressing(why) | Health::Failed(why)) => {
-                Verdict::Progressing(masked(why))
-            }
-            Some(_) if self.awaits_status(key, live) => {
-                Verdict::Progressing(NotReady::UnchangedStatus)
-            }
+            Some(Health::Failed(why)) => Verdict::Failed(masked(why)),
+            Some(Health::Progressing(why)) => Verdict::Progressing(masked(why)),
             Some(_) => Verdict::Ready,
         }
     }

@@ -123,6 +123,7 @@ impl StatusReader {
         status.hash = current
             .map(|it| it.hash.clone())
             .or(record.applied_hash.clone());
+        let state = current.map(|it| it.state);
         if record.paused {
             status.notes.push("the set is paused".into());
         }
@@ -158,7 +159,7 @@ impl StatusReader {
                     return Ok(look);
                 }
             }
-            None => look.is_final = status.release.state == Some(RevisionState::Failed),
+            None => look.is_final = state == Some(RevisionState::Failed),
         }
         let given = self.given.as_ref().map(|given| given.hash.to_string());
         if given.is_some() && given != status.hash {
@@ -181,7 +182,7 @@ impl StatusReader {
             ));
         }
         // A Route may be out of this machine's reach, and the writer has seen it answer.
-        if status.release.state == Some(RevisionState::Ready) {
+        if state == Some(RevisionState::Ready) {
             let unanswered = problems.extract_if(.., |problem| {
                 matches!(problem, Problem::NotReady { why, .. } if matches!(why.reason, NotReady::ProbeFailed(_)))
             });

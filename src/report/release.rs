@@ -40,7 +40,7 @@ impl ReleaseView {
         let view = |entry: &HistoryEntry| RevisionView {
             revision: entry.revision,
             hash: entry.hash.clone(),
-            state: entry.state,
+            state: entry.shown_state(),
             time: entry.time,
             source: entry.source.clone(),
             current: Some(entry) == current,
@@ -50,7 +50,7 @@ impl ReleaseView {
         let stored = record.history.revisions.iter().filter(|it| it.is_stored());
         Self {
             revision: current.map(|entry| entry.revision),
-            state: current.map(|entry| entry.state),
+            state: current.map(HistoryEntry::shown_state),
             source: current.map(|entry| entry.source.clone()),
             ready_hash: record.ready_hash.clone(),
             rejected_hash: record.history.rejected().map(|entry| entry.hash.clone()),

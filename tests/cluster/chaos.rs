@@ -168,6 +168,7 @@ impl World {
         self.proxy.drop_connections();
         // Waits until the server has finished what it had begun.
         audit.requests();
+        self.s.free_lease();
     }
 
     fn clean_pass(&mut self) {

@@ -201,7 +201,7 @@ pub fn run_and_kill(
             return Fault::Hang;
         }
         traffic.latest = Some(Instant::now());
-        traffic.writes += usize::from(request.is_write());
+        traffic.writes += usize::from(request.is_write() && !request.path().contains("/leases/"));
         match traffic.writes == last {
             true if is_stored => Fault::DelayResponse(wait::PATIENCE),
             true => Fault::Hang,
@@ -345,6 +345,7 @@ impl World {
         self.kills += usize::from(was_killed);
         // Waits until the server has finished what it had begun.
         let writes = audit.writes();
+        self.s.free_lease();
         self.transcript += &format!(
             "--- revision {}, {mode:?}\n{log}{writes:#?}\n",
             self.revisions.len()

@@ -43,6 +43,7 @@ impl World {
             let audit = self.s.audit();
             let (_, log) = run_and_kill(command(&self.s), &self.proxy, &mut self.rng, 10);
             println!("{log}{:#?}", audit.writes());
+            self.s.free_lease();
             self.proxy.pass_all();
             let status = self.s.ask(&["status"]);
             assert!(!status.mentions("cannot be read"), "{status}");

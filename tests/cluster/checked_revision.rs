@@ -1,7 +1,5 @@
 //! An upgrade is checked before its first write.
 
-use serde_json::{Value, json};
-
 use crate::harness::*;
 
 const SETTINGS: &str = "ConfigMap/settings";

@@ -11,6 +11,7 @@ mod binding;
 mod chaos;
 mod chaos_releases;
 mod chaos_rollbacks;
+mod chaos_writers;
 mod checked_revision;
 mod checksums;
 mod config_in_use;

@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use serde_json::json;
-
 use crate::harness::proxy::Request;
 use crate::harness::*;
 
@@ -13,10 +11,6 @@ const SETTINGS: &str = "ConfigMap/settings";
 
 fn value(s: &Scenario) -> String {
     s.cluster.get(SETTINGS).text("/data/key").into()
-}
-
-fn lease(s: &Scenario) -> String {
-    format!("Lease.coordination.k8s.io/sync-{}", s.name)
 }
 
 /// A ready revision, and a second whose run has written everything and waits for a pod that never comes up.
@@ -79,7 +73,7 @@ fn a_waiting_run_yields_to_an_uninstall_even_if_it_was_frozen_throughout() {
         earlier.signal(Signal::CONT);
 
         earlier.wait().exits(1).says("replaced by an uninstall");
-        for key in [SETTINGS, "Deployment.apps/stuck", &s.record(), &lease(&s)] {
+        for key in [SETTINGS, "Deployment.apps/stuck", &s.record(), &s.lease()] {
             assert!(!s.cluster.exists(key), "{key} is back");
         }
     }
@@ -163,7 +157,7 @@ fn two_runs_of_one_bundle_both_succeed_and_run_its_hook_once() {
     let s = Scenario::shared();
     let twin = s.rival();
     let migrate = job("migrate").annotated("helm.sh/hook", "pre-install,pre-upgrade");
-    let history = History::of(&s.cluster, [migrate.clone()]);
+    let history = History::of(&s.cluster, [job("sample")]);
     let runs = [&s, &twin].map(|s| {
         s.add_all([migrate.clone(), deployment("web")]);
         Process::spawn(&mut s.command(&["--run-once", "--wait"]))

@@ -12,7 +12,8 @@ pub struct History {
     cluster: Client,
     /// The key of one object of each kind. A watch that has shown a write to it has shown every earlier write.
     markers: Vec<String>,
-    seen: Arc<Mutex<Vec<Value>>>,
+    /// The type of each watch event, and its object.
+    seen: Arc<Mutex<Vec<(String, Value)>>>,
     _watches: Vec<Task>,
 }
 
@@ -31,7 +32,8 @@ impl History {
                 let mut watch = Watch::open(&cluster, &collection, &from).await.unwrap();
                 while let Ok(Some(mut event)) = watch.next().await {
                     assert_ne!(event["type"], "ERROR", "{event}");
-                    seen.lock().push(event["object"].take());
+                    let kind = event.text("/type").to_owned();
+                    seen.lock().push((kind, event["object"].take()));
                 }
             })
         };
@@ -46,16 +48,25 @@ impl History {
     /// The versions since the last call, oldest first, without those of the samples.
     #[track_caller]
     pub fn take(&self) -> Vec<Value> {
+        Vec::from_iter(self.take_events().into_iter().map(|(_, object)| object))
+    }
+
+    /// The same, each with `ADDED`, `MODIFIED` or `DELETED`.
+    #[track_caller]
+    pub fn take_events(&self) -> Vec<(String, Value)> {
         let stamp = fastrand::u64(..).to_string();
         for key in &self.markers {
             let marked = position(&self.cluster.annotate(key, "example.test/stamp", &*stamp));
             eventually(&format!("the watch shows {key}"), || {
-                self.seen.lock().iter().any(|seen| position(seen) == marked)
+                self.seen
+                    .lock()
+                    .iter()
+                    .any(|(_, seen)| position(seen) == marked)
             });
         }
         let mut versions = std::mem::take(&mut *self.seen.lock());
-        versions.retain(|version| !self.markers.contains(&version.key()));
-        versions.sort_by_key(position);
+        versions.retain(|(_, version)| !self.markers.contains(&version.key()));
+        versions.sort_by_key(|(_, version)| position(version));
         versions
     }
 }

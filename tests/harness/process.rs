@@ -105,7 +105,7 @@ impl Process {
         Self::spawn_with_input(command, b"")
     }
 
-    fn spawn_with_input(command: &mut Command, input: &[u8]) -> Self {
+    pub fn spawn_with_input(command: &mut Command, input: &[u8]) -> Self {
         let streams = temp_dir();
         let path = |name| streams.path().join(name);
         fs::write(path("stdin"), input).unwrap();

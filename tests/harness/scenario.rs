@@ -102,6 +102,18 @@ impl Scenario {
         format!("ConfigMap/{}/sync-{}", self.namespace, self.name)
     }
 
+    pub fn lease(&self) -> String {
+        format!("Lease.coordination.k8s.io/sync-{}", self.name)
+    }
+
+    /// Spares the next writer the wait for the term of one that was killed.
+    pub fn free_lease(&self) {
+        if self.cluster.exists(&self.lease()) {
+            let free = serde_json::json!({"spec": {"holderIdentity": ""}});
+            self.cluster.patch(&self.lease(), free);
+        }
+    }
+
     /// Puts a manifest into the bundle, in place of any with the same key.
     pub fn add(&self, manifest: Value) -> &Self {
         self.write(&file_name(&manifest.key()), format!("{manifest:#}\n"))

@@ -291,7 +291,7 @@ impl ReplicaWriter {
             .as_ref()
             .is_some_and(|live| live.digest == Some(copy.digest));
         Some(CopyState {
-            entry: entry_for(&outcome, live.as_deref()),
+            entry: entry_for(&outcome, live.as_ref().map(|it| self.engine.health_of(it))),
             is_current: outcome.state.is_applied() && has_digest,
             live: live.filter(|_| outcome.state != State::Conflict),
         })
@@ -332,7 +332,8 @@ impl ReplicaWriter {
     }
 }
 
-fn entry_for(outcome: &Outcome, live: Option<&Live>) -> MemberEntry {
+/// `health` is `None` if the copy does not exist.
+fn entry_for(outcome: &Outcome, health: Option<Option<Health>>) -> MemberEntry {
     let why = &match outcome.reason.as_deref() {
         // The usual advice is a mark, which does not reach a copy.
         Some(Reason::Immutable {
@@ -344,7 +345,7 @@ fn entry_for(outcome: &Outcome, live: Option<&Live>) -> MemberEntry {
         ),
         reason => reason.map(ToString::to_string).unwrap_or_default(),
     };
-    match (outcome.state, live.map(|live| live.health.as_ref())) {
+    match (outcome.state, health) {
         (State::Conflict | State::Protected | State::Contested, _) => {
             MemberState::Conflict.because(why)
         }

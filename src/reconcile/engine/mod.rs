@@ -25,7 +25,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Cache, Cluster},
     inventory::{HistoryEntry, Owner, Record},
-    object::{Api, Key, Live, Object},
+    object::{Api, Health, Key, Live, Object},
     plan::{DesiredBundle, DesiredSet, Duplicate, Narrowing, Outcome},
     report::{Diagnoses, Problem, Report, Role},
 };
@@ -152,11 +152,6 @@ impl Engine {
         )
         .apply_to(&mut narrowed);
         has_orphans || narrowed != record || owned.iter().any(|live| !desired.wants(&live.key))
-    }
-
-    /// Makes room for a bundle that is about to be desired. What it replaces is not written until then.
-    pub fn drop_replaced_content(&self, next: &DesiredBundle) -> Result<(), Duplicate> {
-        self.desired.write().drop_replaced_content(next)
     }
 
     /// One pass. It is repeated, up to the timeout, if the server got in its way, and once if it found
@@ -357,6 +352,11 @@ impl Engine {
     /// Whether nothing of the desired bundle is written, because a part of it would be refused.
     pub fn is_refused(&self) -> bool {
         self.readiness.gates.has_refusal()
+    }
+
+    /// The object's health, less what its status may have kept from before our last update.
+    pub fn health_of(&self, live: &Live) -> Option<Health> {
+        self.readiness.verdicts.health_of(&live.key, live)
     }
 
     /// Whether a pass has ended since the desired bundle came.

@@ -151,7 +151,12 @@ impl<'a> NewRevision<'a> {
             earlier.state = RevisionState::Ready;
             earlier.was_ready = true;
         }
-        record.begin_revision(self.entry.clone(), self.policy.limit);
+        let mut entry = self.entry.clone();
+        // A writer without the Lease may have taken the same numbers.
+        if entry.chunks.iter().any(|it| history.chunks().contains(it)) {
+            entry.chunks.clear();
+        }
+        record.begin_revision(entry, self.policy.limit);
     }
 
     /// A chunk that cannot be deleted is overwritten by a later revision.

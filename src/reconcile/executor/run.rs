@@ -416,7 +416,13 @@ impl<'a> PlanRun<'a> {
             config, cluster, ..
         } = self.context;
         let owner = &config.owner;
-        cluster.stop_locking();
+        let records = &self.context.records;
+        let taken = cluster.stop_locking(records.uid().is_some()).await;
+        taken.map_err(PassError::during("take the set's Lease"))?;
+        if records.has_joined() {
+            records.reload().await?;
+            records.check_not_replaced()?;
+        }
         let mut found = Vec::new();
         if config.policy.history.is_some() {
             let chunks = Chunks { cluster, owner }.all_of(&self.record).await;
