@@ -14,7 +14,7 @@ use crate::{
     cluster::{Cause, Cluster, Seen},
     health,
     inventory::{Record, RunState},
-    object::{Hook, Key, Live, NotReady, Object, apis},
+    object::{Hook, Key, Live, NotReady, Object, apis, tool_marks::Meaning},
     plan::{Gate, Outcome, Reason, State},
     report::Problem,
 };
@@ -181,10 +181,16 @@ impl Inspector<'_> {
             let desired = self.desired.read();
             desired.is_kept_by_rollback(key)
         };
+        let is_marked = |meaning| object.directives.tool_marks.find(meaning).is_some();
+        let is_left_alone = |live: &Live| {
+            let has_mark = live.tool_marks.find(Meaning::NoUpdate).is_some();
+            live.protected || has_mark || is_marked(Meaning::NoUpdate)
+        };
         match (api, self.observer.cache().get(key)) {
+            _ if is_marked(Meaning::NoCreate) && is_marked(Meaning::NoUpdate) => Ok(State::Skipped),
             (None, _) if object.directives.if_served => Ok(State::Skipped),
             (_, Seen::Present(live)) => {
-                let is_current = live.has_version(object.digest) || live.protected;
+                let is_current = live.has_applied(object) || is_left_alone(&live);
                 Ok(if is_applied || is_left || is_current {
                     State::Unchanged
                 } else {
@@ -195,12 +201,15 @@ impl Inspector<'_> {
                 Ok(State::Unchanged)
             }
             (Some(_), Seen::Unknown(error)) => Err(NotReady::Unwatched(error.message.into())),
+            _ if is_marked(Meaning::NoCreate) => Ok(State::Skipped),
             _ if self.jobs.run(key).is_some() => Ok(State::Finished),
             _ if !is_applied => Ok(State::Pending),
             (None, _) => Err(NotReady::Missing),
             // An object that is protected may never have got our labels.
             (Some(api), Seen::Absent) => match self.cluster.get(&api, key).await {
-                Ok(Some(found)) if Live::new(&api.kind, &found).protected => Ok(State::Protected),
+                Ok(Some(found)) if is_left_alone(&Live::new(&api.kind, &found)) => {
+                    Ok(State::Protected)
+                }
                 Ok(_) => Err(NotReady::Missing),
                 Err(error) => Err(NotReady::Unwatched(error.message.into())),
             },
