@@ -225,6 +225,9 @@ impl Controller {
         }
         if current.refusal.is_none() {
             self.in_force.remember(None);
+        } else if !self.engine.has_tried_bundle() {
+            // The verdict of the last check stands until this one has ended.
+            return Ok(None);
         }
         if current.state == RevisionState::Ready {
             return Ok(None);

@@ -1,5 +1,6 @@
 //! An upgrade is checked before its first write.
 
+use crate::harness::audit::Audit;
 use crate::harness::*;
 
 const SETTINGS: &str = "ConfigMap/settings";

@@ -17,7 +17,7 @@ use crate::{
         HookEvent, Key, Live, NotReady,
         hook::{self, HookTool},
     },
-    plan::{DesiredSet, Gate, Reason, State, hook_run},
+    plan::{DesiredSet, Gate, Outcome, Reason, State, hook_run},
     reconcile::{config::Notice, error::PassError, gates::Blockage},
     report::Halt,
 };
