@@ -103,18 +103,6 @@ impl Chunks<'_> {
         Ok(())
     }
 
-    pub async fn all(&self, known: &BTreeSet<u32>) -> Result<Vec<Live>, ApiError> {
-        let mut record = Record::default();
-        record
-            .history
-            .revisions
-            .push(crate::inventory::HistoryEntry {
-                chunks: known.iter().copied().collect(),
-                ..Default::default()
-            });
-        self.all_of(&record).await
-    }
-
     /// Every chunk of the set. Where Secrets may not be listed, those that the record names.
     pub async fn all_of(&self, record: &Record) -> Result<Vec<Live>, ApiError> {
         if let Some(everywhere) = self.list(None).await? {
