@@ -6,12 +6,11 @@ use serde_json::Value;
 
 use super::{
     File, check,
-    checksum::{Checksums, has_checksums},
+    checksum::has_checksums,
     ciphertext, dependencies, foreign,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings, Problems},
     repeats,
-    retention::Retention,
     targets::Translations,
     tidy,
     translation::Draft,
@@ -24,8 +23,6 @@ pub struct Loader {
     namespaces: FolderNamespaces,
     objects: Vec<Object>,
     ignore_waves: bool,
-    retention: Retention,
-    checksums: Checksums,
     test_hooks: Vec<Key>,
     /// Whether some manifest was not loaded. Translations without an object are then not reported,
     /// since they may be for that manifest.
@@ -42,8 +39,6 @@ struct FileContext<'a> {
 pub struct Loaded {
     /// Sorted by key.
     pub objects: Vec<Object>,
-    /// Those that are known so far.
-    pub checksums: Checksums,
     pub names_in_secrets: BTreeSet<String>,
 }
 
@@ -52,16 +47,12 @@ impl Loader {
         translations: Translations,
         namespaces: FolderNamespaces,
         ignore_waves: bool,
-        retention: Retention,
-        checksums: Checksums,
     ) -> Self {
         Self {
             translations,
             namespaces,
             objects: Vec::new(),
             ignore_waves,
-            retention,
-            checksums,
             test_hooks: Vec::new(),
             incomplete: false,
         }
@@ -128,7 +119,6 @@ impl Loader {
         findings.mask();
         Loaded {
             objects: self.objects,
-            checksums: self.checksums,
             names_in_secrets: self.translations.into_names_in_secrets(),
         }
     }
@@ -279,7 +269,7 @@ impl Loader {
         match self.object(&manifest, &origin) {
             Ok(mut object) => {
                 object.directives.decrypted = decrypted;
-                self.keep(object);
+                self.objects.push(object);
             }
             Err(error) => {
                 self.incomplete = true;
@@ -287,15 +277,6 @@ impl Loader {
                 findings.in_object(&origin, &key, error.to_string());
             }
         }
-    }
-
-    fn keep(&mut self, mut object: Object) {
-        // Checksums are stored by key, which local config may share with another object.
-        if !object.directives.local && !self.retention.admit(&mut object) {
-            self.checksums.compute(&object);
-            object = object.without_content();
-        }
-        self.objects.push(object);
     }
 
     fn object(&self, manifest: &Value, origin: &Origin) -> Result<Object, Box<dyn Error>> {

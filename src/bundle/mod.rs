@@ -17,7 +17,6 @@ mod nested;
 mod problem;
 mod renderer;
 mod repeats;
-mod retention;
 mod settings;
 mod targets;
 mod template;
@@ -140,13 +139,7 @@ impl Bundle {
             settings.namespaces.check(alias, &mut findings);
         }
         let checksums = Checksums::new(settings.salt);
-        let mut loader = Loader::new(
-            translations,
-            settings.namespaces,
-            ignore_waves,
-            Default::default(),
-            checksums,
-        );
+        let mut loader = Loader::new(translations, settings.namespaces, ignore_waves);
         for file in manifests
             .into_iter()
             .map(Ok)
@@ -166,7 +159,6 @@ impl Bundle {
         }
         let Loaded {
             mut objects,
-            checksums,
             names_in_secrets,
         } = loader.finish(&mut findings);
         if !findings.problems.is_empty() {

@@ -104,10 +104,6 @@ impl BundleArgs {
         }
     }
 
-    pub fn has_forgotten_file(&self, bundle: &Bundle) -> bool {
-        self.has_only_example(bundle)
-    }
-
     /// The Namespace of the record, and of objects that name none.
     pub fn home<'a>(&'a self, bundle: &'a Bundle) -> &'a str {
         let of_bundle = bundle.namespace.as_ref();

@@ -20,7 +20,6 @@ use crate::{
     probe::Prober,
     reconcile::{Engine, Mode, QUIET},
     release::{Look, StatusReader},
-    report::TargetRow,
 };
 
 const POLL: Backoff = Backoff::millis(200, 2000);
@@ -94,23 +93,6 @@ pub async fn show_status(
     })
 }
 
-pub async fn show_set(
-    set: Set,
-    prober: Prober,
-    expected: Option<Digest>,
-    waits: bool,
-    format: Format,
-) -> Result<Exit, Fatal> {
-    let output = OutputArgs {
-        output: format,
-        show_secrets: false,
-        logs: false,
-        log_level: tracing::Level::INFO,
-        log_format: Format::Text,
-    };
-    show_status(set, prober, expected, waits, &output).await
-}
-
 impl StatusArgs {
     pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
         if !self.set.is_given() {
@@ -153,11 +135,13 @@ impl StatusArgs {
     async fn look_at_hub(&self, hub: &Cluster) -> Result<HubView, Fatal> {
         let Some((kind, name)) = &self.object else {
             let home = self.set.namespace.as_deref().unwrap_or("sync-system");
-            let rows = overview::targets(hub, home).await.map_err(failure)?;
+            let status = overview::HubStatus::read(hub, home)
+                .await
+                .map_err(failure)?;
             return Ok(HubView {
-                is_ready: rows.iter().all(|row| row.ready),
-                table: TargetRow::table(&rows),
-                json: serde_json::json!({"targets": rows}),
+                is_ready: status.ready,
+                table: status.table(),
+                json: serde_json::json!(status),
             });
         };
         let namespace = self.set.namespace.as_deref().unwrap_or("default");
@@ -168,7 +152,7 @@ impl StatusArgs {
             is_ready: status
                 .summary
                 .as_ref()
-                .is_some_and(|it| it.ready == it.selected),
+                .is_some_and(|it| it.selected > 0 && it.ready == it.selected),
             table: overview::members_table(&status),
             json: serde_json::json!(status),
         })

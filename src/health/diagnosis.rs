@@ -139,6 +139,20 @@ impl<'a> PodSurvey<'a> {
         }
     }
 
+    /// For the pod that a StatefulSet's controller waits for in vain. `command` deletes it.
+    pub fn stuck(pod: &Value, command: &str) -> Option<Diagnosis> {
+        // Without its workload, the pod is called neither old nor new.
+        let mut survey = PodSurvey::new(&Value::Null);
+        survey.add(pod);
+        Some(Diagnosis {
+            of_controller: Some(format!(
+                "its template is no longer wanted, and Kubernetes does not replace it: a sync that waits and may delete pods does, or run {command}"
+            )),
+            is_fault: true,
+            ..survey.diagnosis()?
+        })
+    }
+
     pub fn add(&mut self, pod: &Value) {
         let (metadata, status) = (&pod["metadata"], &pod["status"]);
         let runs_to_end = matches!(self.workload["kind"].as_str(), Some("Job" | "Pod"));

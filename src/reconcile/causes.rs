@@ -7,6 +7,7 @@ use crate::{
     cluster::{Cluster, Detail, Query},
     health::{Crash, Diagnosis, PodSurvey},
     object::{Key, apis, selector},
+    plan::stuck_pod,
     report::{Diagnoses, Problem},
 };
 
@@ -78,18 +79,25 @@ impl Causes<'_> {
             .clone();
         let workload = self.cluster.get(&api, key).await.ok()??;
         let mut survey = PodSurvey::new(&workload);
+        let mut replicas = Vec::new();
         if key.kind_str() == "Pod" {
             survey.add(&workload);
         } else {
             let selector = selector::to_query(workload["spec"].get("selector")?)?;
             let pods = Query::all(&apis::pods(), key.namespace(), Detail::Whole).labelled(selector);
+            let add = |pod: Value| {
+                survey.add(&pod);
+                replicas.extend((key.kind_str() == "StatefulSet.apps").then_some(pod));
+            };
             // Without the right to list pods, the controller's word is still worth giving.
-            let _ = self
-                .cluster
-                .list_each(&pods, |pod: Value| survey.add(&pod))
-                .await;
+            let _ = self.cluster.list_each(&pods, add).await;
         }
-        let Some(mut diagnosis) = survey.diagnosis() else {
+        let stuck = stuck_pod::find(&workload, &replicas).and_then(|pod| {
+            let name = pod["metadata"]["name"].as_str()?;
+            let pod_key = Key::new(&apis::pods().kind, key.namespace(), name);
+            PodSurvey::stuck(pod, &stuck_pod::command(&pod_key))
+        });
+        let Some(mut diagnosis) = stuck.or_else(|| survey.diagnosis()) else {
             return self.refused_pod(key, &workload).await;
         };
         if let Some(name) = diagnosis.pod.as_ref().and_then(|pod| pod.node.clone()) {

@@ -94,7 +94,7 @@ fn every_mode_reports_as_json() {
     let rbac = json("--print-rbac", 0).0;
     assert_eq!(
         [0, 1].map(|at| rbac["items"][at].text("/kind")),
-        ["Namespace", "Role"]
+        ["Role", "RoleBinding"]
     );
     json("--uninstall", 0).shows("deleted", "ConfigMap/settings");
 }
