@@ -9,7 +9,7 @@ use super::{
     trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, unobserved},
 };
 use crate::object::{
-    Key,
+    Key, NotReady,
     pod::{self, items},
     secret::Redactor,
 };
@@ -41,6 +41,7 @@ pub struct Diagnosis {
     old_pods_serving: usize,
     /// False for pods that may only be starting.
     pub is_fault: bool,
+    pub is_suspended: bool,
     /// The pod that the summary is about.
     pub pod: Option<UnreadyPod>,
     pub crash: Option<Crash>,
@@ -204,6 +205,13 @@ impl<'a> PodSurvey<'a> {
 
     /// `None` if neither the pods nor the controller say anything.
     pub fn diagnosis(self) -> Option<Diagnosis> {
+        if self.workload["kind"] == "Job" && self.workload["spec"]["suspend"] == true {
+            return Some(Diagnosis {
+                of_controller: Some(NotReady::JobSuspended.to_string()),
+                is_suspended: true,
+                ..Diagnosis::default()
+            });
+        }
         // The pods and conditions are then those of an earlier spec.
         if is_unobserved(self.workload) {
             return Some(Diagnosis {

@@ -33,6 +33,8 @@ impl Cause {
         let own_words = match problem {
             Problem::NotReady { why, .. } => match &why.reason {
                 NotReady::Rollout { .. } if diagnosis.is_some() => None,
+                // The record knows only that such a hook has been started.
+                _ if diagnosis.is_some_and(|it| it.is_suspended) => None,
                 counts @ NotReady::Rollout { .. } => Some(format!(
                     "its rollout has not ended, with {}",
                     counts.in_words()

@@ -175,14 +175,14 @@ impl Report {
             .collect();
     }
 
-    /// For a one-off run, whose lines are all that its user sees.
+    /// For a one-off run, whose lines are all that its user sees. They name a suspension already.
     pub fn add_to_lines(&mut self, diagnoses: &Diagnoses) {
         for (key, diagnosis) in diagnoses {
             let is_hook = |entry: &Entry| entry.key == *key && entry.hook.is_some();
             let has_failed = |entry: &Entry| is_hook(entry) && entry.outcome.state.is_failure();
             if self.objects.iter().any(has_failed) {
                 self.notes.push(format!("{key}: {diagnosis}"));
-            } else {
+            } else if !diagnosis.is_suspended {
                 self.add_cause(key, &diagnosis.to_string());
             }
         }
