@@ -149,24 +149,12 @@ impl Object {
         self.json.clone()
     }
 
-    /// `text` must be that of an object with the same digest.
-    pub fn share_text(&mut self, text: &Arc<str>) {
-        self.json = text.clone();
-    }
-
     pub fn size(&self) -> usize {
         self.json.len()
     }
 
     pub fn is_large(&self) -> bool {
         self.size() >= LARGE
-    }
-
-    /// Whether it is a large ConfigMap or Secret, whose content only its own write needs.
-    pub fn is_bulky(&self) -> bool {
-        matches!(self.key.kind_str(), "ConfigMap" | "Secret")
-            && self.is_large()
-            && self.directives.hook.is_none()
     }
 
     /// A stand-in with the same key and digest, which cannot be written.

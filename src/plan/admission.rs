@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{
     desired::DesiredSet,
-    desired_bundle::Provenance,
     outcome::{Outcome, State},
     placement::{Providers, Unserved},
     reason::Reason,
@@ -56,9 +55,9 @@ pub fn admit(
         return refuse(State::Failed, Reason::Placeholder(field.clone()));
     }
     if !object.has_content() {
-        return match (desired.provenance(), desired.api(object)) {
-            (Provenance::Source(_), _) | (_, None) => refuse(State::Pending, Reason::BeingReloaded),
-            (_, Some(api)) => Admission::NoCopy(api.clone()),
+        return match desired.api(object) {
+            Some(api) => Admission::NoCopy(api.clone()),
+            None => Admission::ServedLater,
         };
     }
     if [owner.record_key(), owner.lease_key()].contains(key) {

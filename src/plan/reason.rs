@@ -56,8 +56,6 @@ pub enum Reason {
     },
     #[error("{0} still holds a placeholder; give it a value with a translation")]
     Placeholder(Box<str>),
-    #[error("its new content has not been loaded yet")]
-    BeingReloaded,
     #[error("that name is taken by the set's own bookkeeping; rename the object")]
     ReservedName,
     #[error("the set's record does not cover it, so it could not be pruned later")]
