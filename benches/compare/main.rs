@@ -15,6 +15,7 @@ mod hub_scale;
 mod hub_streams;
 mod pod;
 mod race;
+mod requests;
 mod site;
 mod table;
 mod usage;
@@ -39,6 +40,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("large", race::large),
     ("prometheus", race::prometheus),
     ("change", race::change),
+    ("requests", requests::requests),
     ("history", history::history),
     ("delivery", delivery::delivery),
     ("repair", pod::repair),

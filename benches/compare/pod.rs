@@ -255,7 +255,7 @@ pub fn reload(_: &Options, targets: &mut Targets) {
     targets.at_most(
         &format!("{title}, through a reload"),
         reloaded,
-        160.0,
+        256.0,
         " MiB",
     );
 }

@@ -129,11 +129,12 @@ fn plain_requests(targets: &mut Targets) {
     let plane = ControlPlane::bare();
     let identity = plane.new_user();
     let workload = Workload::apps(1000);
-    for (work, limit) in [("First sync", 1016.0), ("Nothing changed", 14.0)] {
+    for (work, limit) in [("First sync", 1015.0), ("Nothing changed", 13.0)] {
         // The section on histories has a target for what they add.
         let audit = plane.audit(&identity);
         run(sync_command(&workload, &identity).args(["--run-once", "--history", "0"])).exits(0);
-        let work = format!("{work}, 1,000 objects with no wave or hook");
-        targets.at_most(&work, audit.requests().len() as f64, limit, " requests");
+        let work = format!("{work}, 1,000 objects with no wave or hook, the Lease aside");
+        let requests = audit.requests().into_iter().filter(|it| !it.is_set_lease());
+        targets.at_most(&work, requests.count() as f64, limit, " requests");
     }
 }

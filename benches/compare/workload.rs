@@ -114,13 +114,17 @@ impl Workload {
 
     /// Changes the ConfigMap of one of [`Self::apps`], and returns it.
     pub fn change_one_config_map(&mut self) -> Value {
-        let config = self
-            .objects
-            .iter_mut()
-            .find(|object| object["kind"] == "ConfigMap")
-            .unwrap();
-        config["data"]["key"] = format!("{}.", config.text("/data/key")).into();
-        let changed = config.clone();
+        self.change_config_maps(1).remove(0)
+    }
+
+    /// Changes the first ConfigMaps of the first file.
+    pub fn change_config_maps(&mut self, count: usize) -> Vec<Value> {
+        let objects = self.objects.iter_mut().take(self.objects_per_file);
+        let configs = objects.filter(|object| object["kind"] == "ConfigMap");
+        let changed = Vec::from_iter(configs.take(count).map(|config| {
+            config["data"]["key"] = format!("{}.", config.text("/data/key")).into();
+            config.clone()
+        }));
         self.save_file(&self.objects[..self.objects_per_file]);
         changed
     }

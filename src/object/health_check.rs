@@ -10,7 +10,9 @@ use super::{Health, Kind, UndatedStatus};
 pub trait HealthRules: Send + Sync {
     fn judge(&self, kind: &Kind, object: &Value) -> Health;
 
-    fn undated_status(&self, kind: &Kind, object: &Value) -> Option<UndatedStatus>;
+    fn undated_status(&self, _: &Kind, _: &Value) -> Option<UndatedStatus> {
+        None
+    }
 
     /// Whether the user gave a rule for this kind.
     fn has_rule(&self, kind: &Kind) -> bool;
