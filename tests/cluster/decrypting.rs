@@ -42,7 +42,7 @@ fn no_diff_or_message_shows_a_decrypted_value_even_after_its_manifest_is_gone() 
 }
 
 #[test]
-fn the_history_keeps_no_decrypted_value_from_another_namespace() {
+fn a_decrypted_value_of_another_namespace_is_stored_there_and_comes_back() {
     let (s, key) = (Scenario::shared(), AgeKey::new());
     let elsewhere = s.unique("elsewhere");
     s.add(namespace(&elsewhere));
@@ -54,10 +54,9 @@ fn the_history_keeps_no_decrypted_value_from_another_namespace() {
         s.sync_with(&["--age-key-file", &key.path]);
     }
 
-    s.ask(&["rollback"]).exits(0).says("skipped ConfigMap");
+    s.ask(&["rollback"]).exits(0).says("changed ConfigMap");
 
-    assert_eq!(
-        s.cluster.get(&format!("ConfigMap/{elsewhere}/a"))["data"]["key"],
-        "two"
-    );
+    let there = s.cluster.in_namespace(&elsewhere);
+    assert_eq!(there.get("ConfigMap/a")["data"]["key"], "one");
+    assert_eq!(there.list("Secret").len(), 1);
 }
