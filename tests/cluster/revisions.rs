@@ -34,8 +34,9 @@ fn each_bundle_is_one_revision_and_the_last_ready_one_outlasts_the_limit() {
         [&*hash, s.bundle.to_str().unwrap()]
     );
     assert!(history.text("/0/time").ends_with('Z'));
-    for name in ["Bad_1", "Bad_2", "Bad_3"] {
-        s.write("bad.json", config_map(name, "1").to_string());
+    for name in ["bad-1", "bad-2", "bad-3"] {
+        let refused = config_map(name, "1").labelled("team", "not valid");
+        s.write("bad.json", refused.to_string());
         s.try_sync(&["--history", "2"]).exits(1);
     }
 
