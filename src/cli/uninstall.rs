@@ -30,7 +30,9 @@ pub async fn stored_bundle(
     if progress.is_some_and(|it| it.is_uninstall() && !it.is_due(it.pre) && !it.is_due(it.post)) {
         return Ok(None);
     }
-    let current = record.as_ref().and_then(|record| record.history.current());
+    let current = record
+        .as_ref()
+        .and_then(|record| record.history.on_cluster());
     let Some(current) = current.filter(|entry| entry.is_stored()) else {
         if progress.is_some_and(|it| it.has_delete_hooks) {
             return Err(unknown_hooks("the revision is not stored"));

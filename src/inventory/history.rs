@@ -200,6 +200,17 @@ impl History {
         self.current()?.refusal.as_ref()?.in_force.as_deref()
     }
 
+    /// The current revision, or the one in force if that was refused.
+    pub fn on_cluster(&self) -> Option<&HistoryEntry> {
+        let current = self.current()?;
+        let mut written = self.revisions.iter().filter(|it| it.refusal.is_none());
+        match (&current.refusal, self.in_force_instead()) {
+            (None, _) => Some(current),
+            (_, Some(hash)) => written.rfind(|it| it.hash == hash),
+            (_, None) => written.next_back(),
+        }
+    }
+
     /// The newest earlier revision that was ready, else the one before. Rejected ones do not count.
     pub fn previous(&self) -> Option<&HistoryEntry> {
         let current = self.current()?;

@@ -105,6 +105,7 @@ impl Record {
         self.note_upgrade_hook();
         for entry in &mut self.history.revisions {
             entry.rejected |= entry.revision > to;
+            entry.refusal.take_if(|_| entry.revision == to);
         }
         let left = self.history.current_mut();
         if let Some(left) = left.filter(|left| left.state == RevisionState::Progressing) {

@@ -161,7 +161,8 @@ impl Live {
         let has_with = |checksums: &TemplateChecksums| {
             let mut manifest = object.value();
             checksums.write_to(&mut manifest);
-            self.digest == Some(Digest::of(&manifest))
+            let is_used = |name: &String| object.checksums.iter().any(|it| it.annotation == *name);
+            checksums.0.keys().all(is_used) && self.digest == Some(Digest::of(&manifest))
         };
         self.has_version(object.digest) || self.checksums.as_deref().is_some_and(has_with)
     }

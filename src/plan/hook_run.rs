@@ -11,11 +11,13 @@ use super::{
     update,
 };
 use crate::{
+    health,
     inventory::{HookRun, Owner, Ownership, RunState},
     object::{
         Health, Hook, Key, Live, NotReady, Object,
         hook::{self, HookTool, RunMark},
         is_built_in, marks,
+        tool_marks::Meaning,
     },
 };
 
@@ -35,12 +37,31 @@ pub enum Next {
 }
 
 /// Whether each run creates the hook's object afresh. Any other hook is applied in place.
-pub fn is_run(key: &Key, hook: &Hook) -> bool {
+pub fn is_run(key: &Key, object: &Object) -> bool {
+    let directives = &object.directives;
+    let Some(hook) = directives.hook.as_deref() else {
+        return false;
+    };
+    let is_marked_to_stay = || {
+        let is_marked = |meaning| directives.tool_marks.find(meaning).is_some();
+        let as_live = Live::new(&key.kind(), &object.value());
+        let is_left = is_marked(Meaning::NoUpdate) || is_marked(Meaning::NoCreate);
+        is_left || directives.never_recreate || must_stay(&as_live)
+    };
     is_always_run(key, hook)
         || (hook.tool == HookTool::ArgoCd
             && hook.is_disposable()
             && !is_built_in(key.kind().group())
-            && !update::holds_data(key))
+            && !update::holds_data(key)
+            && !is_marked_to_stay())
+}
+
+/// A mark against deletion does not count on a kind that runs to an end, since it could not run again otherwise.
+fn must_stay(live: &Live) -> bool {
+    let runs_once =
+        hook::runs_to_completion(live.key.kind_str()) || health::is_one_off(&live.key.kind());
+    let is_kept = !live.prunable || !live.keep_marks.is_empty();
+    !runs_once && (is_kept || live.tool_marks.find(Meaning::NoUpdate).is_some())
 }
 
 /// Whether the hook could not run again in place.
@@ -137,7 +158,8 @@ fn follow(run: &HookRun, found: &Found) -> Next {
 }
 
 /// Helm leaves its hooks without an owner, so an object that is marked as a hook is replaced too.
-fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next {
+/// What a new run does about the object that has its name.
+pub fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next {
     let refuse = |state: State, reason| Next::Refuse(state.because(reason));
     match owner.ownership(live) {
         _ if live.terminating => Next::Wait(NotReady::Terminating),
@@ -152,6 +174,9 @@ fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next
             refuse(State::Conflict, Reason::NameInUse)
         }
         _ if live.protected && live.protectable => refuse(State::Failed, Reason::Protected),
+        _ if must_stay(live) && !live.allows_delete => {
+            refuse(State::Failed, Reason::RecreationHeld(Hold::MarkedToStay))
+        }
         _ => match live.controller() {
             Some(controller) => refuse(
                 State::Failed,
@@ -208,8 +233,13 @@ mod tests {
         ] {
             let annotations =
                 json!({annotation: event, "argocd.argoproj.io/hook-delete-policy": policy});
-            let hook = Hook::read(&json!({name: "x", "annotations": annotations}));
-            let is_run = is_run(&Key::parse(key).unwrap(), &hook.unwrap().unwrap());
+            let mut manifest = crate::plan::testing::manifest(key);
+            manifest["metadata"] = json!({name: "x", "annotations": annotations});
+            let hook = Hook::read(&manifest["metadata"]).unwrap();
+            manifest["metadata"]["name"] = "x".into();
+            let mut object = Object::new(&manifest, None).unwrap();
+            object.directives.hook = hook.map(Box::new);
+            let is_run = is_run(&Key::parse(key).unwrap(), &object);
             assert_eq!(is_run, expected, "{key} {annotations}");
         }
     }

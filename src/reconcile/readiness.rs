@@ -196,6 +196,11 @@ impl Readiness {
                 .select(|_, outcome| outcome.state.is_failure());
             let refused = refused.into_iter();
             problems.extend(refused.map(|(key, outcome)| Problem::FailedToApply { key, outcome }));
+            problems.extend(
+                problems
+                    .is_empty()
+                    .then_some(Problem::Unapplied(Vec::new())),
+            );
             return problems;
         }
         let blockage = self.gates.blockage();
@@ -326,10 +331,12 @@ impl Readiness {
     /// Whether the cluster has yet to get this version. The line of a gate covers what waits behind it.
     fn is_unwritten(&self, key: &Key, object: &Object, seen: &Seen) -> bool {
         let state = self.outcomes.state(key);
+        // Only a try shows whether a workload has the checksums of its configs.
+        let may_restart = state.is_none() && !object.checksums.is_empty();
         state.is_none_or(|state| state == State::Pending)
             && self.desired.read().hash().is_some()
             && !self.gates.is_closed(key)
-            && !matches!(seen, Seen::Present(live) if live.has_applied(object))
+            && !matches!(seen, Seen::Present(live) if live.has_applied(object) && !may_restart)
     }
 
     /// Whether a write was put off while we stood by or were paused, and can be made now.

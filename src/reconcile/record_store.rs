@@ -32,6 +32,8 @@ pub struct RecordStore {
     /// Why the record could not be widened or narrowed.
     error: Mutex<Option<PassError>>,
     joined: Mutex<Option<Joined>>,
+    /// The role in which the last pass over a bundle was planned.
+    planned_as: Mutex<Role>,
 }
 
 /// A goal that the record has asked for. From then on, this process does not record it again.
@@ -67,6 +69,7 @@ impl RecordStore {
             stored: Mutex::default(),
             error: Mutex::default(),
             joined: Mutex::default(),
+            planned_as: Mutex::new(Role::Writer),
         }
     }
 
@@ -107,13 +110,25 @@ impl RecordStore {
 
     /// The outcome for a write that we may not make now, if we may not. Dry runs are always allowed.
     pub fn write_blocked(&self) -> Option<Outcome> {
-        let reason = match self.role() {
+        let role = match self.role() {
+            Role::Writer => *self.planned_as.lock(),
+            role => role,
+        };
+        let reason = match role {
             Role::Writer if self.is_superseded() => Reason::Superseded,
             Role::Writer => return None,
             Role::Standby => Reason::Standby,
             Role::Paused => Reason::Paused,
         };
         (self.config.mode != Mode::Preview).then(|| State::Pending.because(reason))
+    }
+
+    /// A pass that is planned on standby or paused neither checks nor records its revision. So if that
+    /// ends, nothing is written until the next pass.
+    pub fn begin_pass(&self) {
+        if self.desired.read().hash().is_some() {
+            *self.planned_as.lock() = self.role();
+        }
     }
 
     /// Whether a write made now would change the cluster.

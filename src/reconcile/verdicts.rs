@@ -75,7 +75,9 @@ impl Verdicts {
             let may_fail =
                 directives.apply && directives.hook.is_none() && directives.wait.is_none();
             return match &seen {
-                Seen::Present(live) if may_fail && self.has_failed(key, live) => {
+                Seen::Present(live)
+                    if may_fail && matches!(live.health, Some(Health::Failed(_))) =>
+                {
                     self.of_live(key, live)
                 }
                 _ => Verdict::Ready,

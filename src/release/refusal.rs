@@ -38,10 +38,7 @@ impl InForce {
         let known = self.0.lock().bundle.clone();
         let bundle = match known.filter(|it| it.hash.to_string() == hash) {
             Some(known) => known,
-            None => {
-                let entry = history.revisions.iter().rfind(|it| it.hash == hash)?;
-                chunks.load(entry).await.ok()?
-            }
+            None => chunks.load(history.on_cluster()?).await.ok()?,
         };
         Some(DesiredBundle {
             provenance: Provenance::Rollback { is_partial: true },

@@ -231,3 +231,36 @@ fn the_pod_runs_sync_fail_once_for_each_attempt_at_a_rollout_that_passes_its_dea
     s.ask(&["retry"]);
     eventually_eq("it runs again", || started(&audit), ["alert"; 2]);
 }
+
+#[test]
+fn a_custom_resource_that_is_marked_to_stay_is_not_deleted_for_the_next_run() {
+    let s = Scenario::shared();
+    s.cluster.install_crd(crd(&s.group(), "Database"));
+    let database = |name| {
+        object(&format!("{}/v1", s.group()), "Database", name)
+            .annotated("argocd.argoproj.io/hook", "PreSync")
+            .annotated("syncpod.dev/wait", "false")
+    };
+    let hooks = [
+        database("kept").annotated("argocd.argoproj.io/sync-options", "Delete=false"),
+        database("never").annotated("syncpod.dev/recreate", "false"),
+        database("by-hand"),
+    ];
+    let uids = || {
+        hooks
+            .each_ref()
+            .map(|it| s.cluster.get(&it.key()).uid().to_owned())
+    };
+    s.add_all(hooks.clone())
+        .add(config_map("settings", "1"))
+        .sync();
+    let before = uids();
+    s.cluster
+        .annotate(&hooks[2].key(), "syncpod.dev/prune", "false");
+
+    s.add(config_map("settings", "2")).try_sync(&[]).exits(1);
+    assert_eq!(uids(), before);
+
+    s.remove(&hooks[2].key()).sync();
+    assert_eq!(uids(), before);
+}

@@ -246,3 +246,53 @@ fn a_diff_shows_and_checks_hooks_and_says_what_it_cannot_check() {
     s.run(&["--diff"]).exits(2).says("backofLimit");
     audit.assert_no_writes();
 }
+
+#[test]
+fn a_refused_hook_is_named_and_keeps_the_pod_unready() {
+    let alert = job("alert")
+        .annotated("argocd.argoproj.io/hook", "SyncFail")
+        .with("/spec/backofLimit", 1);
+    let taken = job("taken").annotated("helm.sh/hook", "post-upgrade");
+    for (hook, cause) in [(alert, "backofLimit"), (taken, "belongs to")] {
+        let s = upgrading();
+        s.sibling().add(job("taken")).sync();
+
+        let pod = s.add(hook).daemon(&[]);
+
+        pod.wait_for_problem(cause);
+        assert_eq!(value(&s), "1");
+        assert!(!s.cluster.exists("Job.batch/migrate"));
+    }
+}
+
+#[test]
+fn a_refused_revision_that_drops_a_secret_restarts_nothing() {
+    let s = Scenario::shared();
+    let reader = deployment("web").with(
+        &format!("{CONTAINER}/envFrom"),
+        json!([{"secretRef": {"name": "login"}}]),
+    );
+    s.add_all([secret("login", "password"), reader]).sync();
+    s.remove("Secret/login");
+    let negative = deployment("other").with("/spec/replicas", -1);
+
+    let pod = s.add(negative).daemon(&[]);
+    pod.wait_for_problem("the one before is kept");
+    pod.wait_until_recorded();
+
+    assert_eq!(s.cluster.get(WEB)["metadata"]["generation"], 1);
+}
+
+#[test]
+fn an_uninstall_after_a_refusal_runs_the_delete_hooks_in_force() {
+    let s = Scenario::shared();
+    let backup = job("backup").annotated("helm.sh/hook", "pre-delete");
+    s.add_all([deployment("web"), backup]).sync();
+    s.remove("Job.batch/backup").add(misspelt());
+    let audit = s.audit();
+    s.try_sync(&[]).exits(1);
+
+    s.ask(&["--uninstall"]).exits(0);
+
+    assert!(audit.written().contains(&"jobs/backup".into()));
+}

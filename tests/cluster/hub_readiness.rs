@@ -1,6 +1,5 @@
 //! When a target and a hub count as ready.
 
-use crate::harness::fleet::HOME;
 use crate::harness::port::Port;
 use crate::harness::*;
 

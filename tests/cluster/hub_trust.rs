@@ -151,11 +151,17 @@ fn grant_printed(
 ) -> (Identity, Run) {
     let printed = run(command.args(["--print-rbac", side, "--service-account", account])).exits(0);
     plane.cluster.apply(namespace(fleet::HOME));
-    run_with_input(
+    let applied = run_with_input(
         plane.admin.tool("kubectl").args(["apply", "-f", "-"]),
         &printed.stdout,
-    )
-    .exits(0);
+    );
+    // No link has reached the member, so its Namespace is printed in the form that only creates.
+    let mut errors = applied.stderr.lines().filter(|it| it.starts_with("Error"));
+    let is_left = applied.mentions("it exists already and is left as it is");
+    assert!(
+        applied.status.success() || (is_left && errors.nth(1).is_none()),
+        "{applied}"
+    );
     (plane.service_account(fleet::HOME, account), printed)
 }
 

@@ -272,3 +272,17 @@ fn a_failure_from_before_the_write_does_not_count() {
     report(2, 0);
     pod.wait_until_ready();
 }
+
+#[test]
+fn a_failure_that_an_update_does_not_cure_is_never_taken_for_ready() {
+    let s = Scenario::shared();
+    s.cluster.install_crd(crd(&s.group(), "Database"));
+    let (manifest, key) = database(&s, 1);
+    s.add(manifest).sync();
+    s.cluster.patch_status(&key, json!({"phase": "Failed"}));
+
+    s.add(database(&s, 2).0);
+    s.try_sync(&["--wait", "--timeout", "2s"]).exits(1);
+
+    s.ask(&["status"]).exits(1).says("Failed");
+}

@@ -11,10 +11,12 @@ use super::{
 use crate::{
     cluster::{Cause, Cluster, Seen},
     diff,
-    object::{HookEvent, Key, hook::RunMark},
+    object::{HookEvent, Key, Live, hook::RunMark},
     plan::{
-        self, Admission, AdmissionFacts, NotPreviewed, Outcome, State, hook_run,
-        unapplied::IgnoredChange, update::ApplyInput,
+        self, Admission, AdmissionFacts, NotPreviewed, Outcome, State,
+        hook_run::{self, Next},
+        unapplied::IgnoredChange,
+        update::ApplyInput,
     },
 };
 
@@ -65,18 +67,36 @@ impl Applier {
         };
         let _room = self.size_limit.enter(object.size()).await;
         let writer = PreviewWriter { desired, outcomes };
-        let is_run = desired.read().hook(key).map(|it| hook_run::is_run(key, it));
-        if let Some(is_run) = is_run {
-            return check_hook(&to, writer, is_run).await;
-        }
-        let mut body = input.creation();
+        let is_hook = desired.read().hook(key).is_some();
         let seen = self.context.observer.cache().get(key);
-        if !matches!(&seen, Seen::Present(live) if input.owner.owns(live)) {
+        let is_ours = matches!(&seen, Seen::Present(live) if input.owner.owns(live));
+        let mut outcome = match is_hook && hook_run::is_run(key, &object) {
+            true => check_run(&to, writer, is_ours).await,
+            false => self.check_apply(to, writer, is_ours).await,
+        };
+        if is_hook && outcome.state.is_write() && outcome.diff.is_none() {
+            outcome.diff = diff::unified(key, &Value::Null, &input.creation());
+        }
+        outcome
+    }
+
+    async fn check_apply(
+        &self,
+        to: Destination<'_>,
+        writer: PreviewWriter<'_>,
+        is_ours: bool,
+    ) -> Outcome {
+        let (key, mut body) = (to.input.key, to.input.creation());
+        if !is_ours {
             body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
         }
-        match to.cluster.apply(&api, key, &body).await {
+        match to.cluster.apply(to.api, key, &body).await {
             Ok(applied) if IgnoredChange::of(key, &body, &applied, false).is_none() => {
-                State::Changed.into()
+                Outcome::from(if is_ours {
+                    State::Changed
+                } else {
+                    State::Created
+                })
             }
             Err(error) if error.is_outage() && error.cause != Cause::Rejected => error.into(),
             // The real write leaves fields to others, makes room for ours, or recreates the object.
@@ -88,33 +108,37 @@ impl Applier {
     }
 }
 
-/// A hook takes the place of its earlier object, so it is checked as a new one. The server looks for
-/// the name only after all else.
-async fn check_hook(to: &Destination<'_>, writer: PreviewWriter<'_>, is_run: bool) -> Outcome {
+/// A hook's run takes the place of its earlier object, so it is checked as a new one. The server looks
+/// for the name only after all else.
+async fn check_run(to: &Destination<'_>, writer: PreviewWriter<'_>, is_ours: bool) -> Outcome {
     let ApplyInput {
-        key, object, owner, ..
+        key,
+        object,
+        owner,
+        policy,
+        ..
     } = to.input;
-    let manifest = to.input.creation();
-    let body = match is_run {
-        true => {
-            let run = hook_run::new_run(key, object, "00000000".into());
-            let mark = RunMark {
-                id: run.id.clone(),
-                hook: key.clone(),
-                event: HookEvent::PreUpgrade,
-                bundle: String::new(),
-            };
-            hook_run::body(&run, &mark, object, owner)
-        }
-        false => manifest.clone(),
+    let run = hook_run::new_run(key, object, "00000000".into());
+    let mark = RunMark {
+        id: run.id.clone(),
+        hook: key.clone(),
+        event: HookEvent::PreUpgrade,
+        bundle: String::new(),
     };
+    let body = hook_run::body(&run, &mark, object, owner);
     match to.cluster.create(to.api, key.namespace(), &body).await {
+        Err(error) if error.cause == Cause::AlreadyExists && !is_ours => {
+            let earlier = to.cluster.get(to.api, &run.object).await.ok().flatten();
+            let next =
+                |it: Value| hook_run::make_room(&Live::new(&to.api.kind, &it), &it, owner, policy);
+            match earlier.map(next) {
+                Some(Next::Refuse(outcome)) => outcome,
+                _ => State::Created.into(),
+            }
+        }
         Err(error) if error.cause != Cause::AlreadyExists && !error.is_taken() => {
             writer.refused(to, error, None)
         }
-        _ => Outcome {
-            diff: diff::unified(key, &Value::Null, &manifest),
-            ..State::Created.into()
-        },
+        _ => State::Created.into(),
     }
 }

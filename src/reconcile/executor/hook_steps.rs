@@ -35,7 +35,7 @@ pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
         .all()
         .filter(|(_, object)| object.directives.hook.is_some())
     {
-        let Some(hook) = desired.hook(key) else {
+        let Some(hook) = desired.hook(key).filter(|_| !context.gates.is_refused(key)) else {
             continue;
         };
         let events = || {
@@ -158,7 +158,7 @@ impl<'a> Turn<'a> {
     ) -> Option<Self> {
         let hook = desired.hook(key)?;
         let is_run = match revision.runs_resources {
-            true => hook_run::is_run(key, hook),
+            true => hook_run::is_run(key, desired.get(key)?),
             false => hook_run::is_always_run(key, hook),
         };
         let position = |key| desired.hook_position(event, key);
@@ -294,7 +294,7 @@ impl EventRun<'_> {
 
 fn would_run(checked: Outcome, event: HookEvent) -> Outcome {
     match checked.reason.as_deref().cloned() {
-        None => checked.because(Reason::HookWouldRun(event)),
+        None | Some(Reason::OnlyMarksChange) => checked.because(Reason::HookWouldRun(event)),
         Some(Reason::NotPreviewed(why)) => checked.because(Reason::HookUnchecked(event, why)),
         Some(_) => checked,
     }

@@ -76,6 +76,7 @@ impl Executor {
 
     async fn try_sync(&self, notes: &mut Vec<String>) -> Result<(), PassError> {
         let mut observed = self.observe(Search::BundleFirst).await?;
+        self.context.records.begin_pass();
         if !self.may_release(&mut observed).await? {
             return Ok(());
         }
@@ -166,7 +167,11 @@ impl Executor {
             outcomes,
             ..
         } = &self.context;
-        records.begin_uninstall().await?;
+        // With delete hooks, nothing is written until every guard has passed. Their plan marks the record.
+        let has_hooks = self.context.desired.read().all().next().is_some();
+        if !has_hooks || keep_objects {
+            records.begin_uninstall().await?;
+        }
         let observed = self.observe(Search::AllKinds).await?;
         let plan = self.plan(&observed, |input| input.plan_uninstall(keep_objects));
         if records.uid().is_none() && observed.owned.is_empty() && outcomes.orphans().is_empty() {
