@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, RunLease},
+    object::Key,
     plan::{DesiredBundle, Reason, State, Wording},
     reconcile::{Config, Engine, Mode, PassError},
     release::{AutoRollback, Controller, Explainer},
@@ -116,6 +117,19 @@ impl OneOff {
     async fn report(&self, result: Result<(), PassError>) -> Result<Report, Fatal> {
         self.progress.finish();
         let mut report = self.engine().report();
+        if self.mode != Mode::Preview && self.engine().desired(|it| it.is_rollback()) {
+            let is_desired = |key: &Key| self.engine().desired(|it| it.wants(key));
+            let protected = report.objects.iter().filter(|it| {
+                let reason = it.outcome.reason.as_deref();
+                matches!(
+                    reason,
+                    Some(Reason::Protected | Reason::ProtectedByNamespace)
+                ) && is_desired(&it.key)
+            });
+            let errors =
+                protected.map(|it| format!("{} is protected, so it is not restored", it.key));
+            report.errors.extend(Vec::from_iter(errors));
+        }
         match result {
             Err(PassError::Duplicate(duplicate)) => return Err(bad_input(duplicate)),
             Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {

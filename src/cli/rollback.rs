@@ -78,7 +78,9 @@ impl RollbackArgs {
         let common = &self.common;
         let set = common.set.connect(&common.cluster).await?;
         let record = set.record().await?;
-        let history = &record.history;
+        let mut as_left = record.clone();
+        as_left.note_stop_at_hooks();
+        let history = &as_left.history;
         let target = rollback_target(history, self.revision).map_err(bad_input)?;
         let bundle = chunks(&set).load_for_rollback(target).await;
         let advice = "name another revision of sync history, or apply its bundle";

@@ -221,6 +221,10 @@ impl ApiError {
             .filter(|_| self.cause == Cause::Forbidden)
     }
 
+    pub fn lacks_namespace(&self) -> bool {
+        self.cause == Cause::NotFound && self.message.starts_with("namespaces \"")
+    }
+
     /// Whether RBAC refused a role or binding that gives rights which we lack.
     pub fn is_escalation(&self) -> bool {
         self.cause == Cause::Forbidden

@@ -70,6 +70,9 @@ pub struct HistoryEntry {
     /// Set while nothing of it has been written, because a part of it would be refused.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refusal: Option<Refusal>,
+    /// Whether it was left before its first hooks had succeeded, so that none of its objects was written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped_at_hooks: bool,
     /// Why it has failed, in words.
     #[serde(default, skip_serializing_if = "is_default")]
     pub causes: Vec<String>,
@@ -123,6 +126,11 @@ impl HistoryEntry {
             revision: self.revision,
             returns: self.returns,
         }
+    }
+
+    /// A rollback to a revision that has not would release it past its check or its migration.
+    pub fn has_started(&self) -> bool {
+        self.refusal.is_none() && !self.stopped_at_hooks
     }
 
     pub fn is_stored(&self) -> bool {
@@ -218,7 +226,7 @@ impl History {
             entry.revision < current.revision
                 && entry.hash != current.hash
                 && !entry.rejected
-                && entry.refusal.is_none()
+                && entry.has_started()
         });
         let ready = earlier.clone().rfind(|entry| entry.was_ready);
         ready.or_else(|| earlier.next_back())

@@ -75,6 +75,14 @@ pub struct JobRun {
     pub bundle: Option<String>,
 }
 
+impl JobRun {
+    /// Whether it has failed, or nobody has seen the end of a run that its bundle waits for.
+    pub fn is_unproven(&self) -> bool {
+        self.succeeded
+            .map_or(self.bundle.is_some(), |succeeded| !succeeded)
+    }
+}
+
 /// Why the set's pod cannot use what its source has now.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

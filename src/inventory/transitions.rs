@@ -15,6 +15,7 @@ impl Record {
     /// that replaces the progress of the revision before.
     pub fn begin_revision(&mut self, entry: HistoryEntry, limit: usize) {
         self.note_upgrade_hook();
+        self.note_stop_at_hooks();
         let history = &mut self.history;
         let last = history.revisions.last().map_or(0, |last| last.revision);
         history.rollback = None;
@@ -103,9 +104,12 @@ impl Record {
             None => self.revision.clone().filter(|it| it.hash == newest.hash),
         };
         self.note_upgrade_hook();
+        self.note_stop_at_hooks();
         for entry in &mut self.history.revisions {
             entry.rejected |= entry.revision > to;
-            entry.refusal.take_if(|_| entry.revision == to);
+            if entry.revision > to && entry.state == RevisionState::Progressing {
+                entry.state = RevisionState::Failed;
+            }
         }
         let left = self.history.current_mut();
         if let Some(left) = left.filter(|left| left.state == RevisionState::Progressing) {
@@ -126,8 +130,17 @@ impl Record {
         if let Some(progress) = &mut self.revision {
             progress.retry();
         }
-        self.jobs.retain(|_, run| run.succeeded != Some(false));
+        self.jobs.retain(|_, run| !run.is_unproven());
         self.return_to_current();
+    }
+
+    /// For a revision that is about to be left, since its progress goes with it.
+    pub fn note_stop_at_hooks(&mut self) {
+        let progress = self.revision.as_ref();
+        let progress = progress.filter(|it| it.is_sync() && it.is_due(it.pre));
+        if let (Some(progress), Some(entry)) = (progress, self.history.current_mut()) {
+            entry.stopped_at_hooks |= entry.hash == progress.hash && !entry.was_ready;
+        }
     }
 
     fn return_to_current(&mut self) {
@@ -136,6 +149,7 @@ impl Record {
             entry.returns = entry.returns.wrapping_add(1);
             entry.applied = false;
             entry.rejected = false;
+            entry.stopped_at_hooks = false;
             entry.failures.clear();
             entry.causes.clear();
         }

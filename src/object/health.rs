@@ -102,7 +102,7 @@ pub enum NotReady {
     NotAppliedYet,
     #[error("it could not be applied: {0}")]
     NotApplied(Box<str>),
-    #[error("its TTL removed it before its end was seen")]
+    #[error("its TTL removed it before its end was seen; sync retry runs it again")]
     OutcomeUnknown,
     #[error("it does not exist")]
     Missing,

@@ -12,7 +12,7 @@ pub struct RequestFailure {
     pub denied: bool,
     /// Whether an admission webhook gave no answer, as when its server is still starting.
     pub webhook_unreachable: bool,
-    /// Set if the API server itself refused a write, and no admission plugin or webhook.
+    /// Set if the API server itself refused a write, and no policy, quota or webhook.
     pub refused_by: Option<RefusedBy>,
 }
 
@@ -20,6 +20,7 @@ pub struct RequestFailure {
 pub enum RefusedBy {
     Validation,
     Rbac,
+    MissingNamespace,
 }
 
 impl RequestFailure {

@@ -17,6 +17,7 @@ use super::{
     step::{Plan, Step},
 };
 use crate::{
+    health,
     inventory::Record,
     object::{HookEvent, Key, is_built_in, pod::items},
 };
@@ -54,6 +55,8 @@ pub struct Changes<'a> {
     pub desired: &'a DesiredSet,
     /// The objects whose write was not refused.
     pub accepted: BTreeSet<&'a Key>,
+    /// Those of them that are new, hooks aside.
+    pub created: BTreeSet<&'a Key>,
     /// Who we are. It is asked only if RBAC has refused something.
     pub user: Option<UserInfo>,
 }
@@ -69,18 +72,33 @@ impl Changes<'_> {
                 !self.changes_schema(key)
             }
             (_, Some(RefusedBy::Rbac)) => !self.changes_our_rights(key),
+            (_, Some(RefusedBy::MissingNamespace)) => !self.may_bring_namespace(key),
             (Some(Reason::Placeholder(_) | Reason::ReservedName), _) => true,
-            // An operator of the revision may define a kind that nothing serves yet.
             (Some(Reason::KindNotServed { served, kind, .. }), _) => {
                 let unserved = self
                     .desired
                     .get(key)
                     .and_then(|it| self.desired.unserved(it));
-                is_built_in(kind.group())
-                    || (!served.is_empty() && unserved == Some(Unserved::GiveUp))
+                let may_be_defined = served.is_empty() && self.may_bring_operator();
+                is_built_in(kind.group()) || (unserved == Some(Unserved::GiveUp) && !may_be_defined)
             }
             _ => false,
         }
+    }
+
+    /// A new workload, or a new resource of a package manager, may define kinds.
+    fn may_bring_operator(&self) -> bool {
+        let mut kinds = self.created.iter().map(|key| key.kind());
+        kinds.any(|kind| health::is_workload(&kind) || !is_built_in(kind.group()))
+    }
+
+    /// Besides its manifest, a new custom resource may, as OpenShift's projects do.
+    fn may_bring_namespace(&self, key: &Key) -> bool {
+        let name = key.namespace().unwrap_or_default();
+        let mut created = self.created.iter();
+        self.desired
+            .wants(&Key::new(&"Namespace".into(), None, name))
+            || created.any(|it| !is_built_in(it.kind().group()))
     }
 
     /// A mutating webhook counts, since it may fill what the schema requires.
@@ -203,6 +221,20 @@ mod tests {
                 vec![],
                 true,
             ),
+            (
+                "no Namespace",
+                Some(RefusedBy::MissingNamespace),
+                vec![],
+                vec![],
+                true,
+            ),
+            (
+                "a new Namespace",
+                Some(RefusedBy::MissingNamespace),
+                vec![manifest("Namespace/ops")],
+                vec![],
+                false,
+            ),
             ("no right", denied, vec![], vec![binding("ops", "me")], true),
             (
                 "a binding for us",
@@ -259,6 +291,7 @@ mod tests {
             let changes = Changes {
                 desired: &desired([changed, unchanged, vec![object.clone()]].concat()),
                 accepted: changed_keys.iter().collect(),
+                created: BTreeSet::new(),
                 user: Some(UserInfo {
                     username: Some("me".into()),
                     ..UserInfo::default()

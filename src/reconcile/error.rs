@@ -56,7 +56,9 @@ impl From<ApiError> for RequestFailure {
         let is_denied = error.is_rbac_denial() || error.is_escalation();
         let refused_by = error.fails_validation().then_some(RefusedBy::Validation);
         Self {
-            refused_by: refused_by.or(is_denied.then_some(RefusedBy::Rbac)),
+            refused_by: refused_by.or(is_denied.then_some(RefusedBy::Rbac)).or(error
+                .lacks_namespace()
+                .then_some(RefusedBy::MissingNamespace)),
             transient: error.is_transient(),
             denied: error.is_rbac_denial(),
             webhook_unreachable: error.is_webhook_unreachable(),

@@ -72,8 +72,7 @@ impl JobRuns {
             .filter(|known| succeeded.is_none() || known.succeeded == succeeded);
         let run = known.unwrap_or_else(|| {
             let desired = self.desired.read();
-            let matters_later =
-                succeeded == Some(false) || (succeeded.is_none() && desired.is_ordered());
+            let matters_later = succeeded != Some(true);
             let bundle = desired
                 .hash()
                 .filter(|_| matters_later)
@@ -105,6 +104,14 @@ impl JobRuns {
                 .is_some_and(|job| job.digest.to_string() == run.digest);
             is_desired && run.succeeded != Some(false)
         });
+    }
+
+    /// Leaves it to the record which of them run again.
+    pub fn forget_unproven(&self) {
+        let is_recorded = |key: &Key| self.recorded(key).is_some();
+        self.seen
+            .lock()
+            .retain(|key, run| !run.is_unproven() || is_recorded(key));
     }
 
     fn desired_job(&self, key: &Key) -> Option<Arc<Object>> {

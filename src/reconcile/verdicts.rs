@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::{Seen, in_pod},
-    inventory::RevisionState,
+    inventory::JobRun,
     object::{Health, Key, Live, NotReady, Object},
     plan::{Gate, Outcome, Reason, State},
 };
@@ -107,16 +107,15 @@ impl Verdicts {
             _ => object.directives.wait == Some(false),
         };
         let has_health = desired.has_health(&key.kind());
-        let is_this_bundle =
-            |hash: String| desired.hash().is_some_and(|own| own.to_string() == hash);
         match state {
             State::Pending => Verdict::Progressing(NotReady::NotAppliedYet),
             State::Skipped => Verdict::Ready,
             _ if is_exempt || !has_health || self.is_own_workload(key, object) => Verdict::Ready,
             State::Finished
-                if self.jobs.run(key).is_some_and(|run| {
-                    run.succeeded.is_none() && run.bundle.is_some_and(is_this_bundle)
-                }) =>
+                if self
+                    .jobs
+                    .run(key)
+                    .is_some_and(|run| self.is_end_unseen(&run)) =>
             {
                 Verdict::Failed(NotReady::OutcomeUnknown)
             }
@@ -140,15 +139,15 @@ impl Verdicts {
         match seen {
             Seen::Present(live) => self.of_live(key, &live),
             Seen::Unknown(error) => Verdict::Progressing(NotReady::Unwatched(error.message.into())),
-            Seen::Absent if state == Some(State::Finished) => {
-                let failed = self
-                    .jobs
-                    .run(key)
-                    .filter(|run| run.succeeded == Some(false));
-                failed.map_or(Verdict::Ready, |run| {
+            Seen::Absent if state == Some(State::Finished) => match self.jobs.run(key) {
+                Some(run) if run.succeeded == Some(false) => {
                     Verdict::Failed(NotReady::Reported(run.message.into()))
-                })
-            }
+                }
+                Some(run) if self.is_end_unseen(&run) && self.is_unjudged() => {
+                    Verdict::Failed(NotReady::OutcomeUnknown)
+                }
+                _ => Verdict::Ready,
+            },
             // A protected object that we never wrote has none of our labels, so it is not watched.
             Seen::Absent if state == Some(State::Protected) => Verdict::Ready,
             Seen::Absent => Verdict::Progressing(NotReady::Missing),
@@ -209,16 +208,24 @@ impl Verdicts {
         let Some(status) = &live.undated_status else {
             return false;
         };
-        let is_unjudged = || {
-            let state = self
-                .records
-                .read(|record| Some(record.history.current()?.state));
-            state.flatten().is_some_and(|it| it != RevisionState::Ready)
-        };
         match self.outcomes.read(key, |it| it.last.last_write).flatten() {
             Some(write) => write.earlier_status == Some(status.digest),
-            None => status.predates_apply && is_unjudged(),
+            None => status.predates_apply && self.is_unjudged(),
         }
+    }
+
+    /// Whether the current revision has yet to be seen ready.
+    fn is_unjudged(&self) -> bool {
+        let was_ready = self
+            .records
+            .read(|it| Some(it.history.current()?.was_ready));
+        was_ready.flatten() == Some(false)
+    }
+
+    /// Whether the Job ran for the desired bundle, and nobody saw how it ended.
+    fn is_end_unseen(&self, run: &JobRun) -> bool {
+        let hash = self.desired.read().hash().map(|it| it.to_string());
+        run.succeeded.is_none() && hash.is_some() && run.bundle == hash
     }
 
     /// `--wait` must not exit before the record has the end of a Job that its TTL will remove.

@@ -83,6 +83,10 @@ fn automatic_target(record: &Record, auto: AutoRollback) -> Result<u32, NoRollba
 pub enum NoTarget {
     #[error("the history has no revision {0}; sync history lists those that it has")]
     Unknown(u32),
+    #[error(
+        "revision {0} was refused or stopped at its first hooks, so the set never had it; use sync retry, or apply its bundle"
+    )]
+    NeverStarted(u32),
     #[error("the history has no earlier revision; apply an earlier bundle instead")]
     NoEarlier,
 }
@@ -91,7 +95,9 @@ pub enum NoTarget {
 /// than going further back.
 pub fn rollback_target(history: &History, asked: Option<u32>) -> Result<&HistoryEntry, NoTarget> {
     if let Some(revision) = asked {
-        return history.entry(revision).ok_or(NoTarget::Unknown(revision));
+        let entry = history.entry(revision).ok_or(NoTarget::Unknown(revision))?;
+        let started = entry.has_started().then_some(entry);
+        return started.ok_or(NoTarget::NeverStarted(revision));
     }
     let unfinished = history.current().filter(|current| {
         history.rollback.is_some() && !current.applied && current.state != RevisionState::Failed

@@ -83,6 +83,14 @@ fn whatever_is_sure_to_fail_stops_the_upgrade() {
         (selects_other, "immutable"),
         (bad_hook, "restartPolicy"),
         (removed_api, "use policy/v1"),
+        (
+            config_map("lost", "1").in_namespace("misspelt"),
+            "not found",
+        ),
+        (
+            object("nowhere.example.test/v1", "Unknown", "a"),
+            "install its CRD",
+        ),
         (config_map("unfilled", "*** GENERATED ***"), "placeholder"),
         (config_map("taken", "mine"), "belongs to"),
     ] {
@@ -295,4 +303,29 @@ fn an_uninstall_after_a_refusal_runs_the_delete_hooks_in_force() {
     s.ask(&["--uninstall"]).exits(0);
 
     assert!(audit.written().contains(&"jobs/backup".into()));
+}
+
+#[test]
+fn no_rollback_releases_a_revision_past_its_check_or_its_migration() {
+    let s = upgrading();
+    s.treat_pods("migrate", Pods::failed());
+    s.add(migration().with("/spec/backoffLimit", 0));
+    s.try_sync(&[]).exits(1);
+    s.ask(&["rollback", "2"]).exits(2).says("never had it");
+    s.add(misspelt()).try_sync(&[]).exits(1);
+
+    for revision in ["2", "3"] {
+        s.ask(&["rollback", revision]).exits(2).says("never had it");
+    }
+    s.ask(&["rollback"]).exits(0).says("revision 1");
+    assert_eq!(value(&s), "1");
+}
+
+#[test]
+fn a_rollback_that_leaves_a_protected_object_fails() {
+    let s = upgrading();
+    s.sync();
+    s.cluster.annotate(SETTINGS, "syncpod.dev/protect", "true");
+
+    s.ask(&["rollback"]).exits(1).says("is not restored");
 }

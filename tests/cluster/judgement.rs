@@ -286,3 +286,24 @@ fn a_failure_that_an_update_does_not_cure_is_never_taken_for_ready() {
 
     s.ask(&["status"]).exits(1).says("Failed");
 }
+
+#[test]
+fn a_job_whose_end_nobody_saw_is_not_taken_for_a_success() {
+    let s = Scenario::shared();
+    s.treat_pods("", Pods::Ignore);
+    s.add(
+        job("load")
+            .with("/spec/ttlSecondsAfterFinished", 0)
+            .with("/spec/backoffLimit", 0),
+    );
+    s.sync();
+    eventually("its pod exists", || !s.cluster.list("Pod").is_empty());
+    s.treat_pods("", Pods::failed());
+    s.cluster.wait_until_gone("Job.batch/load");
+
+    s.ask(&["status"]).exits(1).says("before its end was seen");
+    s.try_sync(&["--wait"]).exits(1);
+
+    s.treat_pods("", Pods::Run);
+    s.ask(&["retry", "--wait"]).exits(0);
+}

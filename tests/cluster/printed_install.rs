@@ -72,6 +72,23 @@ fn output_that_was_printed_without_a_cluster_creates_a_namespace_and_changes_non
 }
 
 #[test]
+fn an_install_that_was_printed_without_a_cluster_leaves_the_default_account_as_it_is() {
+    let s = Scenario::shared();
+    s.add(config_map("a", "1"));
+    let account = service_account("sync")
+        .in_namespace(&s.namespace)
+        .annotated("example.test/cloud-role", "admin");
+    apply(&s.plane, CLIENT_SIDE, account).exits(0);
+    let mut offline = sync(&["--name", &s.name, "-n", &s.namespace, "-f"]);
+    let printed = run(offline.arg(&s.bundle).args(INSTALL)).exits(0).stdout;
+
+    apply(&s.plane, CLIENT_SIDE, printed).says("deployment.apps/sync created");
+
+    let account = s.cluster.get("ServiceAccount/sync");
+    assert_eq!(account.annotation("example.test/cloud-role"), "admin");
+}
+
+#[test]
 fn an_install_under_the_name_of_someone_elses_service_is_refused() {
     let s = Scenario::shared();
     s.add(config_map("a", "1")).cluster.create(service("web"));

@@ -64,7 +64,7 @@ impl Installation<'_> {
                 .chain(config_map)
                 .chain([deployment, service]),
         );
-        let account = Some(&*self.serve.service_account).filter(|_| self.flags.names_account);
+        let account = Some(&*self.serve.service_account);
         print_objects(format, &to.spare(objects, account).await?)?;
         for command in mounts.commands() {
             tracing::info!("the pod waits for this Secret: {command}");

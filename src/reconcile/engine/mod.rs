@@ -93,6 +93,7 @@ impl Engine {
 
     /// Begins the desired bundle again, with fresh timeouts, after the record's `retry`.
     pub fn retry(&self) {
+        self.jobs.forget_unproven();
         self.restart(true);
     }
 

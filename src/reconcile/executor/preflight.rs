@@ -56,13 +56,23 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
         false => None,
     };
     let refused = {
-        let accepted = checked.iter().filter(|(_, it)| {
-            it.state.is_write()
-                || (it.state == State::Failed && preflight::refused_by(it).is_none())
-        });
+        let desired = desired.read();
+        // What waits for its Namespace or its kind is written too, once those are there.
+        let is_accepted = |it: &Outcome| {
+            let refusal = preflight::refused_by(it).filter(|it| *it != RefusedBy::MissingNamespace);
+            it.state.is_write() || (it.state == State::Failed && refusal.is_none())
+        };
+        let accepted = checked.iter().filter(|(_, it)| is_accepted(it));
+        let accepted = BTreeSet::from_iter(accepted.map(|(key, _)| key));
+        let is_new = |key: &&Key| {
+            let is_served = desired.with_api(key).is_some();
+            let is_live = matches!(context.observer.cache().get(key), Seen::Present(_));
+            is_served && !is_live && desired.hook(key).is_none()
+        };
         let changes = Changes {
-            desired: &desired.read(),
-            accepted: accepted.map(|(key, _)| key).collect(),
+            desired: &desired,
+            created: accepted.iter().copied().filter(is_new).collect(),
+            accepted,
             user,
         };
         let refused = checked
