@@ -41,6 +41,7 @@ pub struct Cluster {
     pub(super) lock: Option<WriteLock>,
     pub(super) manager: Arc<str>,
     pub(super) dry_run: bool,
+    pub(super) shows_warnings: bool,
     pub(super) unqueued: bool,
     /// Set on a handle for the lists of one kind.
     pub(super) lane: Option<Arc<Lane>>,
@@ -123,6 +124,7 @@ impl Cluster {
             lock: None,
             manager: MANAGER.into(),
             dry_run: false,
+            shows_warnings: true,
             unqueued: false,
             lane: None,
         })
@@ -150,6 +152,14 @@ impl Cluster {
     pub fn dry_run(&self) -> Self {
         Self {
             dry_run: true,
+            ..self.clone()
+        }
+    }
+
+    /// For a write without a read. A warning may quote the live object, whose values cannot be masked then.
+    pub fn without_warnings(&self) -> Self {
+        Self {
+            shows_warnings: false,
             ..self.clone()
         }
     }

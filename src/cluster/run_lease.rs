@@ -177,7 +177,11 @@ impl RunLease {
                 if self.lock.is_open() {
                     return Ok(true);
                 }
-                Access::Failed(error)
+                // The write that waits is tried again as if its own request had failed.
+                Access::Failed(match error.cause {
+                    Cause::Expired => ApiError::new(Cause::Busy, error.message),
+                    _ => error,
+                })
             }
             // The record still stops a process that a later one has replaced.
             Err(error) => {

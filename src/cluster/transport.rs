@@ -118,7 +118,7 @@ impl Cluster {
         Box::pin(async {
             let response = self.exchange(request).await?;
             // Warnings on reads are dropped: lists also cover deprecated kinds that the bundle does not use.
-            if request.method != Method::GET {
+            if request.method != Method::GET && self.shows_warnings {
                 self.show_warnings(&response);
             }
             if response.status().is_success() {

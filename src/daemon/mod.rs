@@ -72,9 +72,12 @@ pub async fn run(
 ) -> Result<(), PodError> {
     let stop = stop_signal();
     let listener = listen(address).await?;
-    let (cluster, lease) = (writer.guard(cluster), writer.elected());
+    let lease = writer.elected();
+    // An Event changes nothing of the set, so it needs no turn. A standby still sends none.
+    let for_events = lease.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
+    let cluster = writer.guard(cluster);
     let metrics = config.metrics.clone();
-    let (events, sender) = events::EventRecorder::new(&cluster, &config.owner);
+    let (events, sender) = events::EventRecorder::new(&for_events, &config.owner);
     let journal = Arc::new(Journal::with_events(sender));
     config.listener = Box::new({
         let journal = journal.clone();

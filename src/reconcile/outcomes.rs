@@ -159,6 +159,13 @@ impl Outcomes {
         follow_up
     }
 
+    /// For an outcome that was announced before its object was forgotten.
+    pub fn store_again(&self, key: &Key, digest: Digest, outcome: Outcome) {
+        let mut object = ObjectState::new(digest);
+        object.update(outcome.into());
+        self.tables.lock().desired.insert(key.clone(), object);
+    }
+
     pub fn store_hook(&self, key: &Key, digest: Digest, outcome: Outcome) {
         self.store(key, digest, outcome.into());
     }

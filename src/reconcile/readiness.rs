@@ -122,7 +122,9 @@ impl Readiness {
             .gates
             .failure()
             .map(|blockage| blockage.stall().to_string());
-        let of_check = self.gates.has_refusal().then(|| REFUSED.to_owned());
+        // The pod says so in its problems, and must not report it anew at each check.
+        let is_refused = self.gates.has_refusal() && self.config.mode != Mode::Forever;
+        let of_check = is_refused.then(|| REFUSED.to_owned());
         of_pass
             .chain(of_check)
             .chain(of_gate)

@@ -91,6 +91,7 @@ impl Controller {
             self.in_force.remember(Some(replaced));
         }
         self.in_force.end_repairs();
+        *self.obstacle.lock() = None;
         *self.rejected.lock() = None;
         Ok(())
     }
@@ -188,7 +189,8 @@ impl Controller {
             }
             match stepped {
                 Ok(Some(event)) => tell(event),
-                Ok(None) | Err(StepError::Declined(_)) => {
+                Ok(None)
+                | Err(StepError::Declined(_) | StepError::Pass(PassError::Replaced(_))) => {
                     let _ = timeout(POLL, woken).await;
                     sleep(rest).await;
                 }

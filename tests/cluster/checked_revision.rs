@@ -196,6 +196,7 @@ fn the_pod_repairs_the_revision_before_and_goes_on_once_it_has_the_right() {
         .plane
         .grant(&s.identity, home, &[rule("", "services", "*")]);
     pod.wait_until_idle();
+    assert!(!pod.log().contains("failed object"), "{}", pod.log());
     assert_eq!(value(&s), "2");
     assert_eq!(s.revisions(), "1 ready, 2 ready*");
 }

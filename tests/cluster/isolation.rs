@@ -126,7 +126,7 @@ fn a_checksum_waits_until_its_config_is_live() {
         .add(config_map("invalid", "2").labelled("a", "not valid"));
     let report = s
         .add_all(names.map(|name| user_of(name).labelled("version", "2")))
-        .try_sync(&[])
+        .try_sync(&["--partial"])
         .exits(1)
         .report();
     for name in names {
@@ -138,7 +138,7 @@ fn a_checksum_waits_until_its_config_is_live() {
     }
     assert_eq!(names.map(|name| checksums(&s, name)), before);
     let audit = s.audit();
-    s.try_sync(&[]).exits(1);
+    s.try_sync(&["--partial"]).exits(1);
     assert_eq!(audit.written(), [""; 0]);
 
     s.cluster

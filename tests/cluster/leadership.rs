@@ -38,7 +38,7 @@ fn a_standby_with_another_bundle_writes_nothing_until_the_leader_stops() {
     eventually("the standby has made more passes", || {
         standby.metric("sync_duration_seconds_count") >= Some(3.0)
     });
-    audit.assert_no_writes();
+    assert!(audit.all_writes().is_empty(), "{:?}", audit.all_writes());
     assert_eq!(
         [&leader, &standby].map(|pod| pod.metric("sync_writer")),
         [Some(1.0), Some(0.0)]
@@ -131,7 +131,7 @@ fn a_one_off_run_may_look_but_not_write_while_a_pod_leads() {
         .says("holds this set's Lease");
     laptop.run(&["--diff"]).exits(1).says("laptop");
 
-    audit.assert_no_writes();
+    assert!(audit.all_writes().is_empty(), "{:?}", audit.all_writes());
 }
 
 #[test]

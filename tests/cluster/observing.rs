@@ -114,7 +114,7 @@ fn failures_holds_and_repairs_become_events_on_the_record_once_each() {
         .sync();
     s.remove("PersistentVolumeClaim/data")
         .add(config_map("bad-label", "1").labelled("team", "not valid"));
-    let daemon = s.daemon(&["--interval", "100ms"]);
+    let daemon = s.daemon(&["--interval", "100ms", "--partial"]);
     eventually("several passes have failed", || {
         daemon.metric("sync_errors_total") > Some(5.0)
     });

@@ -128,7 +128,9 @@ fn a_workload_can_be_left_out_of_readiness() {
     );
     s.add(deployment("unapplied").annotated("syncpod.dev/apply", "false"));
 
-    s.add(job("of-another-kind")).daemon(&[]).wait_until_ready();
+    s.add(claim("of-another-kind"))
+        .daemon(&[])
+        .wait_until_ready();
 
     assert!(s.cluster.get("Deployment.apps/marked")["status"]["availableReplicas"].is_null());
 }

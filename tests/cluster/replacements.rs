@@ -19,7 +19,11 @@ fn a_change_that_the_server_would_ignore_is_not_reported_as_made() {
 
     let finalized = space.clone().with("/spec/finalizers", ["example.test/a"]);
     s.add_all([service("web"), finalized, service("dual")]);
-    for run in [s.run(&["--diff", "-o", "json"]), s.try_sync(&[]).exits(1)] {
+    for run in [
+        s.run(&["--diff", "-o", "json"]),
+        s.try_sync(&[]).exits(1),
+        s.try_sync(&["--partial"]).exits(1),
+    ] {
         run.report()
             .explains("failed", "Service/web", "spec.clusterIP is immutable")
             .explains("failed", "Service/web", RECREATE)

@@ -64,8 +64,10 @@ fn other_kinds_are_written_while_one_does_not_answer() {
     ] {
         fail(&proxy, "/secrets", &fault);
         change_others(&s, name);
-        let _run = Process::spawn(&mut s.command(&["--run-once", "--concurrency", "2"]));
+        let run = Process::spawn(&mut s.command(&["--run-once", "--concurrency", "2"]));
         await_others(&s, name);
+        drop(run);
+        s.free_lease();
     }
 
     fail(&proxy, "/secrets", &Fault::Hang);

@@ -12,12 +12,14 @@ pub fn idle_pod(s: &Scenario) -> Daemon {
     daemon
 }
 
-/// What was asked of the server, watches and Events aside.
+/// What was asked of the server, watches, Events and the Lease aside.
 fn work(audit: &Audit) -> Vec<Entry> {
     audit
         .requests()
         .into_iter()
-        .filter(|entry| entry.verb != "watch" && entry.resource != "events")
+        .filter(|entry| {
+            entry.verb != "watch" && entry.resource != "events" && !entry.is_set_lease()
+        })
         .collect()
 }
 

@@ -235,7 +235,8 @@ fn a_gate_waits_for_a_custom_resource_unless_its_crd_declares_no_status() {
 fn wait_for_all_counts_every_kind() {
     let s = Scenario::shared();
     s.treat_pods("once", Pods::Ignore);
-    s.add_all([job("once"), config_map("plain", "1")])
+    s.cluster.wait_for("ServiceAccount/default");
+    s.add_all([pod("once"), config_map("plain", "1")])
         .sync_with(&["--wait"]);
 
     let run = s
@@ -249,7 +250,7 @@ fn wait_for_all_counts_every_kind() {
     );
     s.treat_pods("once", Pods::Run);
     s.write("sync.yaml", "wait: all").sync_with(&["--wait"]);
-    assert_eq!(s.cluster.get("Job.batch/once")["status"]["succeeded"], 1);
+    assert_eq!(s.cluster.get("Pod/once")["status"]["phase"], "Running");
 }
 
 #[test]

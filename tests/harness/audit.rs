@@ -195,9 +195,10 @@ impl Audit {
             .collect()
     }
 
+    /// A process frees the set's Lease a moment after its last write, so that does not count.
     #[track_caller]
     pub fn assert_no_writes(&self) {
-        let writes = self.all_writes();
+        let writes = self.writes();
         assert!(writes.is_empty(), "expected no write, but saw {writes:#?}");
     }
 

@@ -90,8 +90,13 @@ impl Applier {
         if !is_ours {
             body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
         }
-        match to.cluster.apply(to.api, key, &body).await {
-            Ok(applied) if IgnoredChange::of(key, &body, &applied, false).is_none() => {
+        match to
+            .cluster
+            .without_warnings()
+            .apply(to.api, key, &body)
+            .await
+        {
+            Ok(applied) if !IgnoredChange::may_show_in(key, &body, &applied) => {
                 Outcome::from(if is_ours {
                     State::Changed
                 } else {

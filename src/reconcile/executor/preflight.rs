@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::context::StepContext;
 use crate::{
     cluster::Seen,
+    inventory::HistoryEntry,
     object::Key,
     plan::{
         Outcome, Plan, Reason, RefusedBy, State,
@@ -84,9 +85,25 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
         return Ok(true);
     }
 
+    // The pod checks a refused revision again and again, and announces only a failure that is new.
+    let hash = desired
+        .read()
+        .hash()
+        .map(|it| it.to_string())
+        .unwrap_or_default();
+    let earlier = context
+        .records
+        .read(|it| it.history.current_with(&hash).cloned());
+    let earlier = earlier.flatten().filter(|_| config.mode == Mode::Forever);
     let store = |key: &Key, outcome: Outcome| {
-        let digest = desired.read().get(key).map(|object| object.digest);
-        digest.map(|digest| outcomes.store(key, digest, outcome.into()));
+        let Some(digest) = desired.read().get(key).map(|object| object.digest) else {
+            return;
+        };
+        let is_known = |it: &HistoryEntry| it.failures.contains_key(key) || !refused.contains(key);
+        match earlier.as_ref().is_some_and(is_known) {
+            true => outcomes.store_again(key, digest, outcome),
+            false => _ = outcomes.store(key, digest, outcome.into()),
+        }
     };
     for key in &changing {
         let is_left = |it: &Outcome| !it.state.is_write() && !it.state.is_failure();
