@@ -6,7 +6,7 @@ use clap::{Args, ValueHint};
 use serde_json::Value;
 
 use super::{
-    args::Format,
+    args::{ClusterArgs, Format},
     exit::{Fatal, bad_input, failure},
     install::{Destination, POD_IP, PodFlags},
     link::{LinkArgs, Side, members_of},
@@ -41,6 +41,9 @@ pub struct HubArgs {
     /// With --print-rbac member: only this SyncTarget's roles, with an account and a token of their own
     #[arg(long, value_name = "NAME", value_parser = name, requires = "print_rbac", help_heading = None::<&str>)]
     target: Option<String>,
+    /// With --print-rbac member: ask this member which Namespaces it has, to leave them out
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "print_rbac", help_heading = None::<&str>)]
+    member_kubeconfig: Option<PathBuf>,
 }
 
 impl HubArgs {
@@ -64,7 +67,9 @@ impl HubArgs {
         let hub = self.link.cluster.connect(&options.settings).await;
         if let Some(side) = self.link.printed_side() {
             let side = side.unwrap_or(Side::Hub);
+            let member = self.member(side, &options).await?;
             let (mut roles, to) = self.roles(hub, &options, side).await?;
+            let to = member.map_or(to, Destination::Cluster);
             if self.pod_access && !matches!(side, Side::Member) {
                 // These have a name of their own, so that printing the others without the flag leaves them.
                 let own = self
@@ -123,6 +128,23 @@ impl HubArgs {
                 "cannot listen on port {port}: {error}; choose another in --pod-access-address"
             ))
         })
+    }
+
+    async fn member(&self, side: Side, options: &Options) -> Result<Option<Cluster>, Fatal> {
+        match (&self.member_kubeconfig, side) {
+            (None, _) => Ok(None),
+            (Some(file), Side::Member) => {
+                let member = ClusterArgs {
+                    kubeconfig: Some(file.clone()),
+                    context: None,
+                    ..self.link.cluster
+                };
+                member.connect(&options.settings).await.map(Some)
+            }
+            _ => Err(bad_input(
+                "--member-kubeconfig goes with --print-rbac member",
+            )),
+        }
     }
 
     /// At an install the hub has no targets yet. `all` is for later, and must not narrow the roles by mistake.

@@ -149,19 +149,19 @@ fn grant_printed(
     plane: &ControlPlane,
     account: &str,
 ) -> (Identity, Run) {
-    let printed = run(command.args(["--print-rbac", side, "--service-account", account])).exits(0);
     plane.cluster.apply(namespace(fleet::HOME));
-    let applied = run_with_input(
+    command.args(["--print-rbac", side, "--service-account", account]);
+    if side == "member" && command.get_args().any(|it| it == "hub") {
+        command
+            .arg("--member-kubeconfig")
+            .arg(plane.admin.kubeconfig());
+    }
+    let printed = run(command).exits(0);
+    run_with_input(
         plane.admin.tool("kubectl").args(["apply", "-f", "-"]),
         &printed.stdout,
-    );
-    // No link has reached the member, so its Namespace is printed in the form that only creates.
-    let mut errors = applied.stderr.lines().filter(|it| it.starts_with("Error"));
-    let is_left = applied.mentions("it exists already and is left as it is");
-    assert!(
-        applied.status.success() || (is_left && errors.nth(1).is_none()),
-        "{applied}"
-    );
+    )
+    .exits(0);
     (plane.service_account(fleet::HOME, account), printed)
 }
 
