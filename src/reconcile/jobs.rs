@@ -34,6 +34,10 @@ impl JobRuns {
         run.filter(|run| run.digest == digest)
     }
 
+    pub fn has_succeeded(&self, key: &Key) -> bool {
+        self.run(key).is_some_and(|run| run.succeeded == Some(true))
+    }
+
     /// Whether this process has seen the Job start, but not end.
     pub fn is_running(&self, key: &Key) -> bool {
         let seen = self.seen.lock();

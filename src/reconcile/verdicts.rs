@@ -148,6 +148,8 @@ impl Verdicts {
                 }
                 _ => Verdict::Ready,
             },
+            // Its TTL may remove a Job before its outcome follows.
+            Seen::Absent if self.jobs.has_succeeded(key) => Verdict::Ready,
             // A protected object that we never wrote has none of our labels, so it is not watched.
             Seen::Absent if state == Some(State::Protected) => Verdict::Ready,
             Seen::Absent => Verdict::Progressing(NotReady::Missing),
