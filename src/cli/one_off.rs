@@ -73,6 +73,10 @@ impl OneOff {
             self.report(self.under_lease(work).await).await
         };
         let mut report = run(waits).await?;
+        if waits && self.exit(&report) == Exit::Done {
+            let problem = self.engine().namespace_problem().await;
+            report.errors.extend(problem.map(|it| it.to_string()));
+        }
         let roll_back = async || self.controller.roll_back_if_failed().await;
         match self.under_lease(roll_back).await {
             Ok(None) => {}

@@ -53,7 +53,7 @@ impl Inspector<'_> {
             self.readiness.verdicts.checks.refresh(prober, |_| {}).await;
         }
         problems.extend(self.of_writer());
-        problems.extend(self.of_namespace().await);
+        problems.extend(namespace_problem(self.cluster, self.config).await);
         let mut unapplied = BTreeSet::new();
         for (key, object) in &objects {
             self.outcomes.forget(key);
@@ -77,14 +77,6 @@ impl Inspector<'_> {
             problems.push(Problem::Unapplied(Vec::from_iter(unapplied)));
         }
         Ok(problems)
-    }
-
-    /// Whatever is still there will go with the record's Namespace.
-    async fn of_namespace(&self) -> Option<Problem> {
-        let key = self.config.owner.namespace_key();
-        let found = self.cluster.get(&apis::namespaces(), &key).await.ok()??;
-        let is_terminating = !found["metadata"]["deletionTimestamp"].is_null();
-        is_terminating.then(|| not_ready(&key, NotReady::Terminating))
     }
 
     fn is_applied(&self) -> bool {
@@ -223,6 +215,14 @@ impl Inspector<'_> {
         let verdict = is_ordered.then(|| self.readiness.verdicts.for_gate(key, gate))?;
         verdict.why_not_ready().map(|why| not_ready(key, why))
     }
+}
+
+/// Whatever is still there will go with the record's Namespace.
+pub async fn namespace_problem(cluster: &Cluster, config: &Config) -> Option<Problem> {
+    let key = config.owner.namespace_key();
+    let found = cluster.get(&apis::namespaces(), &key).await.ok()??;
+    let is_terminating = !found["metadata"]["deletionTimestamp"].is_null();
+    is_terminating.then(|| not_ready(&key, NotReady::Terminating))
 }
 
 fn not_ready(key: &Key, why: NotReady) -> Problem {

@@ -120,6 +120,10 @@ fn status_is_not_ready_while_an_object_or_the_sets_namespace_is_being_deleted() 
     other.ask(&["status"]).exits(0);
     s.cluster.delete(&format!("Namespace/{}", s.namespace));
     other.ask(&["status"]).exits(1).says("is being deleted");
+    other
+        .try_sync(&["--wait"])
+        .exits(1)
+        .says("is being deleted");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{
     config::{Config, Mode, SharedDesiredSet},
     error::PassError,
     executor::Executor,
-    inspector::Inspector,
+    inspector::{Inspector, namespace_problem},
     jobs::JobRuns,
     observer::Observer,
     outcomes::Outcomes,
@@ -267,6 +267,11 @@ impl Engine {
             record: self.records.record().unwrap_or_default(),
         };
         inspector.problems().await
+    }
+
+    /// The problem, if the set's Namespace is being deleted. No watch shows that.
+    pub async fn namespace_problem(&self) -> Option<Problem> {
+        namespace_problem(&self.cluster, &self.config).await
     }
 
     /// Ends when an object, the record or a pass has changed after this call.
