@@ -162,6 +162,8 @@ fn neither_its_own_writes_nor_a_rollout_make_the_pod_write_twice() {
         let requests: Vec<_> = work(&audit)
             .into_iter()
             .filter(|entry| entry.target() == target)
+            // A workload that is slow to roll out is read, to say why.
+            .filter(|entry| entry.verb != "get" || entry.resource == "configmaps")
             .collect();
         assert_eq!(requests.len(), 1, "{requests:#?}");
     }

@@ -107,7 +107,7 @@ fn a_retry_and_a_rollback_apply_what_the_release_stored() {
         assert_eq!(checksum(), before);
 
         // That revision has another password, of which the release stored only a digest.
-        ledger(&["rollback", "2"])
+        ledger(&["rollback", "2", "--allow-prune", "failed"])
             .exits(1)
             .says("Secret/ledger/login");
         assert_live(&plane, 2, 3);

@@ -75,7 +75,7 @@ fn a_pod_with_the_old_roles_becomes_ready_and_writes_only_its_lease() {
                 _ => Some(object.clone()),
             });
             let (leases, mut others): (Vec<_>, Vec<_>) = audit
-                .writes()
+                .all_writes()
                 .into_iter()
                 .partition(|write| write.resource == "leases");
             others.retain(|write| write.resource != "events");
