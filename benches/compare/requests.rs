@@ -21,7 +21,7 @@ pub fn requests(_: &Options, targets: &mut Targets) {
         let requests = audit.requests();
         let for_lease = requests.iter().filter(|it| it.is_set_lease()).count();
         let others = requests.len() - for_lease;
-        row(&[work, &others.to_string(), &for_lease.to_string()]);
+        row(&[&work, &others.to_string(), &for_lease.to_string()]);
         let work = format!("{work}, the Lease aside");
         targets.at_most(&work, others as f64, limit as f64, " requests");
     };

@@ -129,7 +129,8 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
             Err(error) => Err(bad_input(error)),
         };
     }
-    until_stopped(once(cli, cluster, lease, config, bundle, uninstalling)).await
+    let once = Box::pin(once(cli, cluster, lease, config, bundle, uninstalling));
+    until_stopped(once).await
 }
 
 /// Fits the bundle and the policy to each other, and to the mode.

@@ -116,7 +116,7 @@ impl RollbackArgs {
         };
         match edit_for_pod(&set, &lease, &record, roll_back).await? {
             Some(pod) => common.leave_to(&pod, set, target, output).await,
-            None => common.apply(set, lease, bundle, output).await,
+            None => Box::pin(common.apply(set, lease, bundle, output)).await,
         }
     }
 }
@@ -148,7 +148,7 @@ impl RetryArgs {
         }
         match edit_for_pod(&set, &lease, &record, Record::retry).await? {
             Some(pod) => self.leave_to(&pod, set, newest, output).await,
-            None => self.apply(set, lease, bundle?, output).await,
+            None => Box::pin(self.apply(set, lease, bundle?, output)).await,
         }
     }
 

@@ -183,8 +183,8 @@ impl Engine {
             }
             self.scheduler.run_until_ready().await
         };
-        self.until_replaced(self.scheduler.while_watching(until_ready))
-            .await
+        let watching = Box::pin(self.scheduler.while_watching(until_ready));
+        self.until_replaced(watching).await
     }
 
     /// Keeps the cluster matching the desired set for as long as this runs.

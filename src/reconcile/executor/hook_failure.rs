@@ -24,7 +24,8 @@ async fn run_steps(release: &Release<'_>, steps: &[Step]) -> Result<(), PassErro
         match step {
             Step::CreateMissing(keys) => release.context.apply_step.create_missing(keys).await?,
             Step::RunHooks { event, keys } => {
-                if hook_steps::run_hooks(release, *event, keys).await? == Flow::Stop {
+                let flow = hook_steps::run_hooks(release, *event, keys).await?;
+                if flow == Flow::Stop {
                     // A hook that has failed has had its one run. Any other is resumed by a later pass.
                     let halt = release.context.gates.failure().and_then(|it| it.halt);
                     has_hook_failed = halt == Some(Halt::Failed);

@@ -110,9 +110,10 @@ pub async fn run_hooks(
         release,
         event,
         keys,
-        generated: has_generated
-            .then(|| hook_job::generated_objects(context))
-            .unwrap_or_default(),
+        generated: match has_generated {
+            true => hook_job::generated_objects(context),
+            false => Default::default(),
+        },
     };
     // After a failure, the hooks before the failed one have been cleaned up and are not made again.
     for key in keys {
