@@ -138,27 +138,29 @@ impl Lease {
 
     /// Returns the holder, if it is another process.
     async fn try_acquire_or_renew(&self) -> Result<Option<String>, ApiError> {
-        let previous = self.observed.lock().take();
-        let observed = match previous {
-            // A renewal needs no read: its `resourceVersion` makes it fail if the Lease has changed.
-            Some(previous) if is_ours(&previous.lease) => previous,
-            previous => ObservedLease::update(previous, self.read().await?),
+        // A renewal needs no read: its `resourceVersion` makes it fail if the Lease has changed.
+        let ours = self.observed.lock().take_if(|it| is_ours(&it.lease));
+        let lease = match ours {
+            Some(ours) => ours.lease,
+            None => {
+                // The observation outlasts a failed request, or each would start the holder's term anew.
+                let read = self.read().await?;
+                let mut slot = self.observed.lock();
+                let observed = ObservedLease::update(slot.take(), read);
+                let observed = slot.insert(observed);
+                match observed.current_holder() {
+                    Some(holder) if !is_ours(&observed.lease) => return Ok(Some(holder.into())),
+                    _ => observed.lease.clone(),
+                }
+            }
         };
-        if let Some(holder) = observed
-            .current_holder()
-            .filter(|_| !is_ours(&observed.lease))
-        {
-            let holder = holder.to_owned();
-            *self.observed.lock() = Some(observed);
-            return Ok(Some(holder));
-        }
-        let is_new = observed.lease.metadata.resource_version.is_none();
-        let written = match self.write(&observed.lease, Self::identity()).await {
+        let is_new = lease.metadata.resource_version.is_none();
+        let written = match self.write(&lease, Self::identity()).await {
             Err(error) if error.cause == Cause::NotFound && is_new => {
                 self.cluster
                     .create_namespace(self.key.namespace().unwrap_or_default())
                     .await?;
-                self.write(&observed.lease, Self::identity()).await
+                self.write(&lease, Self::identity()).await
             }
             result => result,
         };

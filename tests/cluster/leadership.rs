@@ -1,5 +1,7 @@
 //! `--leader-elect`, with two processes.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use crate::harness::*;
 
 const SETTINGS: &str = "ConfigMap/settings";
@@ -84,6 +86,27 @@ fn a_standby_with_the_same_bundle_is_ready_and_takes_over_after_a_kill() {
 
     wait_for_value(&s, "same");
     assert_eq!(standby.status().0["role"], "writer");
+}
+
+#[test]
+fn a_standby_takes_over_although_some_requests_for_the_lease_fail() {
+    let old = Scenario::shared();
+    let mut new = old.rival();
+    let proxy = new.proxy();
+    let leader = start(&old, "old", "leading");
+    let _standby = start(&new, "new", "standing by");
+    let requests = AtomicUsize::new(0);
+    proxy.rule(move |request| {
+        let is_lease = request.path().contains("/leases/");
+        match is_lease && requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(5) {
+            true => Fault::Status(400),
+            false => Fault::Pass,
+        }
+    });
+
+    leader.kill();
+
+    wait_for_value(&old, "new");
 }
 
 #[test]
