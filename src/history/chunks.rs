@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::archive::{StoreError, Unreadable};
 use crate::{
-    cluster::{ApiError, Cluster, Detail, Propagation, Query},
+    cluster::{ApiError, Cluster, Detail, Propagation, Query, retry_on_conflict},
     inventory::{History, Owner, Record},
     object::{Key, Live, apis, marks, secret},
 };
 
 /// Trouble with Secrets must not hold up the release of other kinds.
 pub const CHUNK_TIMEOUT: Duration = Duration::from_secs(8);
+const ATTEMPTS: u32 = 3;
 const TYPE: &str = "syncpod.dev/revision";
 const DATA_KEY: &str = "chunk";
 
@@ -62,11 +63,21 @@ impl Chunks<'_> {
             Err(error) if error.is_conflict() => {}
             written => return written.map(drop).map_err(failure),
         }
-        let left = self.get(key).await.map_err(failure)?;
-        let mut left = left.ok_or_else(|| StoreError::NameInUse(key.clone()))?;
-        body["metadata"]["resourceVersion"] = left["metadata"]["resourceVersion"].take();
-        let written = cluster.apply(&api, key, &body).await;
-        written.map(drop).map_err(failure)
+        // The transport repeats a request whose answer was lost, and the repeat meets our own write.
+        let replaced = retry_on_conflict(ATTEMPTS, async || {
+            let Some(mut left) = self.get(key).await? else {
+                return Ok(false);
+            };
+            if left["data"] != body["data"] {
+                body["metadata"]["resourceVersion"] = left["metadata"]["resourceVersion"].take();
+                cluster.apply(&api, key, &body).await?;
+            }
+            Ok(true)
+        });
+        match replaced.await.map_err(failure)? {
+            true => Ok(()),
+            false => Err(StoreError::NameInUse(key.clone())),
+        }
     }
 
     /// The bytes of these chunks, in their order.

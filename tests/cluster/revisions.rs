@@ -1,5 +1,7 @@
 //! Stored revisions: what is kept, where, and what happens when it cannot be.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::harness::*;
@@ -140,6 +142,33 @@ fn another_secret_with_a_chunks_name_is_neither_overwritten_nor_deleted() {
     s.run(&["--uninstall"]).exits(0);
 
     assert_eq!(s.cluster.get(&theirs.key()), theirs);
+}
+
+#[test]
+fn a_leftover_chunk_is_replaced_although_the_answer_is_lost() {
+    let mut s = Scenario::shared();
+    let proxy = s.proxy();
+    version(&s, "1");
+    let first = s.cluster.get(&format!("Secret/{}", chunks(&s)[0]));
+    let leftover = secret(&format!("sync-{}.history.1", s.name), "1")
+        .with("/type", first["type"].clone())
+        .with("/metadata/labels", first["metadata"]["labels"].clone());
+    s.cluster.create(leftover);
+    let writes = AtomicUsize::new(0);
+    proxy.rule(move |request| {
+        let is_chunk = request.method == "PATCH" && request.path().ends_with(".history.1");
+        // The first write finds the name taken.
+        match is_chunk && writes.fetch_add(1, Ordering::Relaxed) == 1 {
+            true => Fault::DropResponse,
+            false => Fault::Pass,
+        }
+    });
+
+    version(&s, "2");
+    version(&s, "3");
+
+    s.ask(&["rollback", "2"]).exits(0);
+    assert_eq!(s.cluster.get("ConfigMap/settings").text("/data/key"), "2");
 }
 
 #[test]
