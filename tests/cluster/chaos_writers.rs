@@ -183,7 +183,8 @@ fn of_two_runs_that_overlap_only_the_one_recorded_last_writes() {
             let Some(run) = run else { continue };
             println!("{run}");
             replaced += usize::from(run.mentions("replaced by"));
-            if *version == world.recorded && run.status.success() {
+            // A list that the proxy failed holds the orphans of its kind.
+            if *version == world.recorded && run.status.success() && !run.mentions("held") {
                 world.assert_is_on(version);
             }
             assert!(matches!(run.status.code(), Some(0 | 1)), "{run}");
