@@ -208,7 +208,7 @@ pub fn run_and_kill(
             false => match random_fault(&mut rng.lock()) {
                 // A revision whose chunk the server refuses is released without being stored.
                 Fault::Status(403 | 409 | 410)
-                    if request.method == "PATCH" && request.path().contains(".history.") =>
+                    if request.method != "DELETE" && request.path().contains(".history.") =>
                 {
                     Fault::Pass
                 }

@@ -239,3 +239,27 @@ fn a_pod_is_alive_if_it_renews_whatever_its_clock_says() {
     renew(&s, 3600);
     s.sync().shows("changed", SETTINGS);
 }
+
+#[test]
+fn nothing_of_a_revision_is_written_while_the_server_fails_to_record_it() {
+    let mut s = Scenario::shared();
+    let proxy = s.proxy();
+    s.add(config_map("settings", "1")).sync();
+    let record = format!("/configmaps/sync-{}", s.name);
+    proxy.rule(
+        move |request| match request.is_write() && request.path().ends_with(&record) {
+            true => Fault::Status(410),
+            false => Fault::Pass,
+        },
+    );
+
+    s.add(config_map("settings", "2"))
+        .run(&["--run-once", "--timeout", "1s"])
+        .exits(1)
+        .says("could not write the set's record");
+
+    assert_eq!(s.cluster.get("ConfigMap/settings").text("/data/key"), "1");
+    proxy.pass_all();
+    s.sync();
+    assert_eq!(s.cluster.get("ConfigMap/settings").text("/data/key"), "2");
+}

@@ -128,8 +128,8 @@ impl<'a> PlanRun<'a> {
         }
         for (index, step) in plan.steps.iter().enumerate() {
             match step {
-                Step::WidenRecord(widening) if has_hooks => self.widen_record(widening).await,
-                Step::WidenRecord(_) => self.widen_record(&Widening::default()).await,
+                Step::WidenRecord(widening) if has_hooks => self.widen_record(widening).await?,
+                Step::WidenRecord(_) => self.widen_record(&Widening::default()).await?,
                 Step::OnFailure(_) if has_hooks => _ = self.step(step, index).await?,
                 _ => {}
             }
@@ -141,7 +141,7 @@ impl<'a> PlanRun<'a> {
         let context = self.context;
         let release = &self.release;
         match step {
-            Step::WidenRecord(widening) => self.widen_record(widening).await,
+            Step::WidenRecord(widening) => self.widen_record(widening).await?,
             &Step::BeginWave(wave) => context.config.notify(Notice::Wave(wave)),
             &Step::BeginPhase { phase, objects } => {
                 context.config.notify(Notice::Phase { phase, objects })
@@ -215,8 +215,9 @@ impl<'a> PlanRun<'a> {
         Ok(())
     }
 
-    /// If this fails, what the record already covers is still synced.
-    async fn widen_record(&mut self, widening: &Widening) {
+    /// A revision is recorded before it is written, so an error that may pass ends its pass. After a
+    /// refusal, what the record already covers is still synced, since the bundle may hold the cure.
+    async fn widen_record(&mut self, widening: &Widening) -> Result<(), PassError> {
         let mut new_revision = self.new_revision.take();
         if let Some(new_revision) = &mut new_revision {
             let note = new_revision.store(async || drop(self.create_record_namespace().await));
@@ -255,10 +256,14 @@ impl<'a> PlanRun<'a> {
             self.context.passes.note_failures_retried();
             records.join();
         }
+        if new_revision.is_some() && result.as_ref().is_err_and(PassError::is_transient) {
+            return result;
+        }
         records.set_error(result.err());
         if let Some(new_revision) = &new_revision {
             new_revision.delete_dropped_chunks().await;
         }
+        Ok(())
     }
 
     /// From its manifest if the bundle has one, and otherwise without our marks.
