@@ -160,20 +160,19 @@ impl HubArgs {
             };
             return roles_on_member(&hub?, &options.namespace, name).await;
         }
+        let reached = hub.as_ref().ok().map(Cluster::unqueued);
         let listed = async {
-            let hub = hub?.unqueued();
-            let targets = match hub::read_targets(&hub).await {
-                Err(RequestError::NoTargetKind) if self.link.print_install => Vec::new(),
-                listed => listed.map_err(failure)?,
-            };
-            Ok::<_, Fatal>((targets, Some(hub)))
+            match hub::read_targets(&hub?.unqueued()).await {
+                Err(RequestError::NoTargetKind) if self.link.print_install => Ok(Vec::new()),
+                listed => listed.map_err(failure),
+            }
         };
-        let (mut targets, hub) = match (listed.await, side) {
+        let mut targets = match (listed.await, side) {
             (Err(Fatal { message, .. }), Side::Hub | Side::Member) => {
                 tracing::warn!(
                     "these roles cover no SyncTarget's resources, because none could be read: {message}"
                 );
-                (Vec::new(), None)
+                Vec::new()
             }
             (listed, _) => listed?,
         };
@@ -182,13 +181,13 @@ impl HubArgs {
             let grants = rights::member(&targets, &options.namespace);
             return Ok((self.link.roles(&grants, "hub"), members_of(&targets)));
         }
-        let to = hub
+        let to = reached
             .clone()
             .map_or(Destination::Unknown, Destination::Cluster);
         let mut objects = self
             .link
             .roles(&rights::hub(&targets, &options.namespace), "hub");
-        if let (Side::All, Some(hub)) = (side, hub) {
+        if let (Side::All, Some(hub)) = (side, reached) {
             for target in targets
                 .iter()
                 .filter(|target| !target.is_push() && !target.deleting)
