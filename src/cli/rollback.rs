@@ -66,7 +66,7 @@ pub struct RetryArgs {
 
 impl RollbackArgs {
     pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
-        self.roll_back(output)
+        Box::pin(self.roll_back(output))
             .await
             .map_err(|fatal| match self.diff {
                 true => bad_input(fatal.message),

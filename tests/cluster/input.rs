@@ -130,21 +130,23 @@ fn a_nested_or_misplaced_secret_value_reaches_no_output() {
                 .says("not declared"),
         );
     }
-    let pod = s.daemon(&[]);
-    pod.wait_for_state("failed", &template("").key());
     let events = || json!(s.cluster.list("Event")).to_string();
+    let assert_hidden_by = |pod: Daemon| {
+        let pages = ["/", "/status", "/ready"].map(|path| pod.get(path).1);
+        for text in pages.into_iter().chain([events()]) {
+            assert!(!text.contains("sesame"), "{text}");
+        }
+        assert_hidden(pod.stop());
+    };
+    let refusing = s.daemon(&[]);
+    refusing.wait_for_problem("Unsupported value");
+    assert_hidden_by(refusing);
+    let applying = s.daemon(&["--partial"]);
+    applying.wait_for_state("failed", &template("").key());
     eventually("the failure is an Event", || {
         events().contains("Unsupported value")
     });
-    for text in [
-        pod.get("/").1,
-        pod.get("/status").1,
-        pod.get("/ready").1,
-        events(),
-    ] {
-        assert!(!text.contains("sesame"), "{text}");
-    }
-    assert_hidden(pod.stop());
+    assert_hidden_by(applying);
 
     s.remove(&template("").key())
         .remove("Secret/flow")
