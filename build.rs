@@ -1,7 +1,7 @@
 //! Gathers the bundle to embed, and stamps the version.
 
 #[allow(dead_code, reason = "the program uses the rest")]
-#[path = "src/source/walk.rs"]
+#[path = "src/source/files/walk.rs"]
 mod walk;
 
 use std::{

@@ -1,5 +1,5 @@
 // The library exports only its command line, so the pure modules are compiled in from their files.
-#[path = "../src/archive/mod.rs"]
+#[path = "../src/source/archive/mod.rs"]
 mod archive;
 #[path = "../src/bundle/mod.rs"]
 mod bundle;

@@ -7,9 +7,11 @@ use crate::{
     bundle::to_yaml,
     object::{
         Key,
-        fields::Manager,
+        fields::{
+            Manager,
+            path::{self, Location, PathStep},
+        },
         marks,
-        path::{self, Location, PathStep},
         secret::{self, DecryptedFields, REDACTED},
     },
 };

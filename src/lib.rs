@@ -11,10 +11,8 @@ mod health;
 mod bundle;
 mod inventory;
 
-mod archive;
 mod diff;
 mod plan;
-mod registry;
 mod sops;
 
 mod history;

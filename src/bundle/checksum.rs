@@ -1,6 +1,6 @@
 //! The database's pod template annotations, which change exactly when a workload's configuration does.
 //!
-//! Names and values are frozen, because the hash has them. `plan/checksums.rs` decides what a live
+//! Names and values are frozen, because the hash has them. `plan/apply/checksums.rs` decides what a live
 //! template gets in their place.
 
 use std::collections::HashMap;

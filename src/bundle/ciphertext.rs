@@ -6,9 +6,9 @@
 use serde_json::Value;
 
 use crate::object::{
-    Kind, is_built_in,
-    path::{self, Location, PathStep},
-    secret,
+    Kind,
+    fields::path::{self, Location, PathStep},
+    is_built_in, secret,
 };
 
 const PREFIX: &str = "ENC[AES256_GCM,data:";

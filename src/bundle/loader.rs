@@ -16,7 +16,11 @@ use super::{
     translation::Draft,
     yaml::{self, Document},
 };
-use crate::object::{Hook, Key, Object, Order, Origin, keep, marks, secret::DecryptedFields};
+use crate::object::{
+    Hook, Key, Object, Order, Origin,
+    marks::{self, keep},
+    secret::DecryptedFields,
+};
 
 pub struct Loader {
     translations: Translations,

@@ -15,15 +15,12 @@ mod loader;
 mod namespaces;
 mod nested;
 mod problem;
-mod renderer;
 mod repeats;
 mod settings;
 mod targets;
 mod template;
 mod tidy;
 mod translation;
-mod values;
-mod worker;
 mod yaml;
 
 use std::{collections::BTreeSet, io, sync::Arc};
@@ -34,8 +31,8 @@ pub use file::File;
 pub use live::read_live;
 pub use namespaces::Alias;
 pub use problem::Problems;
-pub use renderer::{RendererProcess, StartRenderer, serve_templates};
 pub use settings::is_settings;
+pub use template::process::{RendererProcess, StartRenderer, serve_templates};
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
 use self::{

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::problem::{Fault, Findings};
-use crate::object::{Key, Kind, Object, Origin, controller_fields::CRD, known_scope};
+use crate::object::{Key, Kind, Object, Origin, fields::controller_fields::CRD, known_scope};
 
 /// Two folders through which links reach one file or folder. It is read only once.
 pub type Alias = [String; 2];

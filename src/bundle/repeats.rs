@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::problem::Findings;
-use crate::object::{Key, Origin, env};
+use crate::object::{Key, Origin, fields::env};
 
 /// The list of kinds is frozen: a repeat in any other kind has always loaded, and is part of its digest.
 pub fn drop_overridden_env(

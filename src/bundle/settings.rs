@@ -9,16 +9,18 @@ use super::{
     File, ciphertext,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings, LineFault},
-    renderer::{StartRenderer, Templates},
     targets::{self, Target, Translations},
-    template::Code,
+    template::{
+        Code,
+        process::{StartRenderer, Templates},
+        values::Values,
+    },
     translation::{Translation, TranslationSpec},
-    values::Values,
     yaml::{self, Outline},
 };
 use crate::{
     health::{RuleSpec, UserRules},
-    object::{Key, Origin, path::PathStep},
+    object::{Key, Origin, fields::path::PathStep},
 };
 
 pub const FILE_NAME: &str = "sync.yaml";

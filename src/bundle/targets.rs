@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     problem::Findings,
-    renderer::Templates,
+    template::process::Templates,
     translation::{Draft, Translation},
 };
 use crate::object::{Key, Object, Origin};

@@ -2,7 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use crate::object::{Key, marks, secret, share};
+use crate::object::{
+    Key,
+    marks::{self, share},
+    secret,
+};
 
 const SERVER_METADATA: [&str; 9] = [
     "clusterName",

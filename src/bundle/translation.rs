@@ -7,12 +7,14 @@ use super::{
     limits::Size,
     nested,
     problem::{Fault, Findings},
-    renderer::{Checked, Templates},
-    template::Code,
+    template::{
+        Code,
+        process::{Checked, Templates},
+    },
 };
 use crate::object::{
     Origin,
-    path::{self, JsonPath, Location},
+    fields::path::{self, JsonPath, Location},
     secret::{self, DecryptedFields},
 };
 

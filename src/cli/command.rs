@@ -3,22 +3,24 @@
 use clap::{ArgGroup, Parser, Subcommand};
 
 use super::{
-    agent::AgentArgs,
-    args::{
+    commands::{
+        agent::AgentArgs,
+        bind::BindArgs,
+        exec::ExecArgs,
+        health::HealthArgs,
+        history::ListArgs,
+        hub::HubArgs,
+        logs::LogsArgs,
+        push::PushArgs,
+        rollback::{RetryArgs, RollbackArgs},
+        status::StatusArgs,
+    },
+    exit::{Exit, Fatal},
+    flags::groups::{
         BundleArgs, ClusterArgs, HistoryArgs, ModeArgs, OutputArgs, PolicyArgs, RouterArgs,
         ServeArgs,
     },
-    bind::BindArgs,
-    exec::ExecArgs,
-    exit::{Exit, Fatal},
-    health::HealthArgs,
-    history::ListArgs,
-    hub::HubArgs,
     install::PodFlags,
-    logs::LogsArgs,
-    push::PushArgs,
-    rollback::{RetryArgs, RollbackArgs},
-    status::StatusArgs,
 };
 
 const EXAMPLES: &str = "\

@@ -10,9 +10,10 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::{
     command::Cli,
+    commands::{offline, online, roles},
     exit::{Exit, Fatal, failure},
     install::PodFlags,
-    log, offline, online, roles,
+    output::log,
 };
 use crate::{bundle::serve_templates, cluster::in_pod, source::RENDERER_ARGUMENT};
 

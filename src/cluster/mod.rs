@@ -1,57 +1,37 @@
 //! All that talks to an API server. Every request has a deadline and bounded retries, and no
 //! message leaves here with a Secret's value in it.
 
+mod api;
 mod auth;
 mod cache;
-mod client;
 mod config;
-mod connect;
-mod depth;
-mod discovery;
 mod error;
-mod etcd_history;
-mod fence;
-mod follow;
 pub mod key_files;
-mod kubeconfig;
-mod lane;
 mod lease;
-mod list_watch;
-mod monitor;
 pub mod net;
-mod patience;
-mod query;
-mod read;
-mod reflector;
-mod request;
 mod retry;
-mod review;
-mod run_lease;
-mod sentinel;
-mod store;
-mod stores;
-mod stream;
-mod task;
-mod throttle;
-mod transport;
-mod typed;
-mod watch;
-mod write;
-mod write_lock;
 
-pub use cache::{Cache, Seen};
-pub use client::{Cluster, Settings};
-pub use config::{find_config, in_pod};
-pub use depth::{MAX_DEPTH, is_too_deep};
+pub use api::{
+    client::{Cluster, Settings},
+    depth::{MAX_DEPTH, is_too_deep},
+    query::{Detail, Query},
+    stream::{StreamRequest, Upgraded},
+    write::Propagation,
+};
+pub use cache::{
+    Cache, Seen,
+    patience::Patience,
+    reflector::Reflector,
+    store::{Change, is_after},
+};
+pub use config::{
+    find_config, in_pod,
+    kubeconfig::{Kubeconfig, Section},
+};
 pub use error::{ApiError, Cause};
-pub use fence::Fence;
-pub use kubeconfig::{Kubeconfig, Section};
-pub use lease::{LeaderState, Lease};
-pub use patience::Patience;
-pub use query::{Detail, Query};
-pub use reflector::Reflector;
+pub use lease::{
+    LeaderState, Lease,
+    fence::Fence,
+    run::{LeaseError, RunLease},
+};
 pub use retry::{Backoff, poll_until, retry_on_conflict, retry_transient};
-pub use run_lease::{LeaseError, RunLease};
-pub use store::{Change, is_after};
-pub use stream::{StreamRequest, Upgraded};
-pub use write::Propagation;

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::Cluster, inventory::Owner, object::apis, reconcile::Engine, report::Role,
+    cluster::Cluster, inventory::Owner, object::identity::apis, reconcile::Engine, report::Role,
     runtime::PendingEvent,
 };
 

@@ -9,7 +9,7 @@ use super::archive::{StoreError, Unreadable};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Propagation, Query, retry_on_conflict},
     inventory::{History, Owner, Record},
-    object::{Key, Live, apis, marks, secret},
+    object::{Key, Live, identity::apis, marks, secret},
 };
 
 /// Trouble with Secrets must not hold up the release of other kinds.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Detail, Query},
     inventory::HistoryEntry,
-    object::{Digest, Object, apis},
+    object::{Digest, Object, identity::apis},
     plan::{DesiredBundle, Provenance},
 };
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Detail, Query},
-    object::{Api, Key, apis},
+    object::{Api, Key, identity::apis},
 };
 
 pub fn account(target: &str) -> String {

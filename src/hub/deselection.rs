@@ -12,7 +12,7 @@ use super::{
     requests::namespace_key,
     state::Hub,
 };
-use crate::{cluster::Reflector, object::apis};
+use crate::{cluster::Reflector, object::identity::apis};
 
 /// A finalizer, and a Namespace in which it belongs.
 type Selection = BTreeSet<(String, String)>;

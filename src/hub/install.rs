@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cluster},
-    object::apis,
+    object::identity::apis,
 };
 
 pub async fn run(hub: &Cluster, namespace: &str) -> Result<(), ApiError> {

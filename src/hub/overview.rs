@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster, Detail, Query},
-    object::{Key, Live, apis},
+    object::{Key, Live, identity::apis},
     report::{TargetRow, table},
 };
 

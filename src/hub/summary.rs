@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Propagation, Reflector},
-    object::{Api, Key, Kind, Live, apis},
+    object::{Api, Key, Kind, Live, identity::apis},
     queue::Queue,
 };
 

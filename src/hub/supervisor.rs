@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     cluster::{Change, Cluster, Detail, Query, Reflector},
-    object::apis,
+    object::identity::apis,
 };
 
 /// How often to look for a link whose task has ended. Only a panic ends one.

@@ -6,8 +6,11 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use crate::object::{
-    Digest, Key, Kind, Live, Tool, marks,
-    share::{self, Share},
+    Digest, Key, Kind, Live, Tool,
+    marks::{
+        self,
+        share::{self, Share},
+    },
 };
 
 #[derive(Clone, Debug)]

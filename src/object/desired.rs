@@ -6,13 +6,15 @@ use serde_json::{Value, json};
 
 use super::{
     Digest, Key, Kind,
+    fields::path::{self, JsonPath, PathError},
     hook::Hook,
     json,
-    marks::{self, Setting},
+    marks::{
+        self, Setting,
+        tool_marks::{Meaning, ToolMarks},
+    },
     order::Order,
-    path::{self, JsonPath, PathError},
     secret::{self, DecryptedFields, REDACTED, Redactor},
-    tool_marks::{Meaning, ToolMarks},
 };
 
 /// Where an object was written down.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    key::Key,
+    identity::key::Key,
     marks,
     order::{self, InvalidOrder},
 };

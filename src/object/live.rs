@@ -6,18 +6,22 @@ use serde_json::Value;
 
 use super::{
     ContentMark, Digest, Key, Kind, NamespaceDefault, Object, TemplateChecksums, Tool,
-    controller_fields::{self, Contribution},
     default_class,
-    fields::{self, FieldSet, KubectlEdit, Manager},
+    fields::{
+        self, FieldSet, KubectlEdit, Manager,
+        controller_fields::{self, Contribution},
+    },
     health::{Health, UndatedStatus},
     hook::RunMark,
     json,
-    keep::{self, KeepMark},
-    marks,
+    marks::{
+        self,
+        keep::{self, KeepMark},
+        share::{self, Share},
+        tool_marks::{self, ToolMarks},
+    },
     order::Order,
     pod::items,
-    share::{self, Share},
-    tool_marks::{self, ToolMarks},
 };
 
 #[derive(Clone, Debug)]

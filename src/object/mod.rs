@@ -1,49 +1,37 @@
 //! Kubernetes objects as values: their identity, what we want them to be, and what we saw.
 
-mod api;
-pub mod apis;
-mod catalog;
-mod checksum_marks;
-pub mod controller_fields;
 pub mod default_class;
 mod desired;
 mod digest;
-pub mod entries;
-pub mod env;
-mod field_set;
 pub mod fields;
 mod health;
 mod health_check;
 pub mod hook;
-mod identity;
+pub mod identity;
 pub mod json;
-pub mod keep;
-mod key;
-mod list_keys;
 mod live;
 pub mod marks;
 mod namespace_default;
 pub mod order;
-pub mod path;
 pub mod pod;
-pub mod quantity;
 pub mod secret;
 pub mod selector;
-pub mod share;
-mod tool;
-pub mod tool_marks;
 
-pub use api::{Api, is_built_in, known_scope};
-pub use catalog::Catalog;
-pub use checksum_marks::{ContentMark, TemplateChecksums};
 pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
 pub use digest::Digest;
 pub use health::{Health, NotReady, RouteUrl, UndatedStatus};
 pub use health_check::{HealthCheck, HealthRules};
 pub use hook::{Hook, HookEvent};
-pub use identity::Identity;
-pub use key::{Key, Kind, is_dns_label};
+pub use identity::{
+    Identity,
+    api::{Api, is_built_in, known_scope},
+    catalog::Catalog,
+    key::{Key, Kind, is_dns_label},
+};
 pub use live::{Live, OwnerReference};
+pub use marks::{
+    checksums::{ContentMark, TemplateChecksums},
+    tool::Tool,
+};
 pub use namespace_default::NamespaceDefault;
 pub use order::Order;
-pub use tool::Tool;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    key::{Key, Kind},
+    identity::key::{Key, Kind},
     marks,
 };
 

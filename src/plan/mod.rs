@@ -1,75 +1,48 @@
 //! Decides what to do. Everything here is a function of values: no client, clock or `async`.
 
-mod additions;
-mod admission;
-mod body;
-mod cascade;
-pub mod checksums;
+pub mod apply;
 mod coverage;
 mod desired;
-mod desired_bundle;
-mod drift;
-mod failure;
-mod hold;
-pub mod hook_run;
-mod hook_steps;
-pub mod mass_deletion;
+pub mod hook;
 pub mod new_revision;
 mod observed;
 pub mod offline;
-mod orphans;
+pub mod order;
 mod outcome;
-mod phase;
-mod placement;
 mod planner;
-#[cfg(test)]
-mod planner_tests;
 mod policy;
-mod pre_apply;
-pub mod preflight;
-mod prerequisites;
 pub mod prune;
 pub mod rbac;
-mod reason;
-pub mod refusal;
-mod remedy;
-pub mod replacement;
-mod resource_guess;
-mod revision;
-mod rights;
-mod rollout;
-mod shared_field;
 pub mod shared_object;
-pub mod stale_versions;
 mod step;
-pub mod stuck_pod;
-pub mod teardown;
 #[cfg(test)]
 mod testing;
-pub mod unapplied;
-pub mod unlisted;
-pub mod update;
-pub mod usage;
-pub mod waves;
 pub mod webhooks;
-mod write_rights;
 
-pub use additions::Additions;
-pub use admission::{Admission, AdmissionFacts, admit};
-pub use cascade::Cascade;
+pub use apply::{
+    additions::Additions,
+    admission::{Admission, AdmissionFacts, admit},
+    drift::Drift,
+};
 pub use coverage::{Narrowing, Widening};
-pub use desired::DesiredSet;
-pub use desired_bundle::{DesiredBundle, Provenance};
-pub use drift::Drift;
-pub use failure::{RefusedBy, RequestFailure};
-pub use hold::{DataAtRisk, Hold, Vital};
+pub use desired::{
+    DesiredSet,
+    bundle::{DesiredBundle, Provenance},
+    placement::{Duplicate, Unserved},
+};
 pub use observed::Observed;
-pub use orphans::{Orphan, orphans, owned};
-pub use outcome::{Outcome, State};
-pub use phase::{Phase, Stage};
-pub use placement::{Duplicate, Unserved};
+pub use order::phase::{Phase, Stage};
+pub use outcome::{
+    Outcome, State,
+    failure::{RefusedBy, RequestFailure},
+    reason::{NotPreviewed, Reason, some_of},
+    remedy::Wording,
+};
 pub use planner::PlanInput;
 pub use policy::{Allow, HistoryPolicy, Policy, PruneGuard};
-pub use reason::{NotPreviewed, Reason, some_of};
-pub use remedy::Wording;
+pub use prune::{
+    cascade::Cascade,
+    hold::{DataAtRisk, Hold, Vital},
+    orphans::{Orphan, orphans, owned},
+};
 pub use step::{Dependent, Gate, Plan, Step};

@@ -1,7 +1,9 @@
 //! Decides whether a pass adds a revision to the set's history.
 
 use super::{
-    desired::DesiredSet, desired_bundle::Provenance, observed::Observed, policy::HistoryPolicy,
+    desired::{DesiredSet, bundle::Provenance},
+    observed::Observed,
+    policy::HistoryPolicy,
 };
 use crate::{health, inventory::Record, object::Health};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::failure::RequestFailure;
+use super::outcome::failure::RequestFailure;
 use crate::{
     inventory::Record,
     object::{Kind, Live},

@@ -3,13 +3,15 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    desired::DesiredSet,
-    desired_bundle::DesiredBundle,
+    desired::{
+        DesiredSet,
+        bundle::DesiredBundle,
+        placement::{Duplicate, Providers},
+        resource_guess::Resource,
+    },
     observed::Observed,
-    placement::{Duplicate, Providers},
     planner::PlanInput,
     policy::Policy,
-    resource_guess::Resource,
     step::Plan,
     webhooks,
 };

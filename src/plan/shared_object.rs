@@ -7,20 +7,18 @@
 use serde_json::{Value, json};
 
 use super::{
-    body::Body,
-    drift,
-    outcome::{Outcome, State},
-    reason::Reason,
-    update::ApplyInput,
+    apply::{body::Body, drift, update::ApplyInput},
+    outcome::{Outcome, State, reason::Reason},
 };
 use crate::{
     inventory::{Claim, Owner, Ownership},
     object::{
         Digest, Key, Live, Tool,
-        fields::{FieldSet, MANAGER, Manager},
-        marks,
-        path::{self, Location, PathStep},
-        share,
+        fields::{
+            FieldSet, MANAGER, Manager,
+            path::{self, Location, PathStep},
+        },
+        marks::{self, share},
     },
 };
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    desired::DesiredSet,
-    desired_bundle::{DesiredBundle, Provenance},
+    desired::{
+        DesiredSet,
+        bundle::{DesiredBundle, Provenance},
+    },
     offline,
-    orphans::Orphan,
-    prune::PruneAction,
+    prune::{PruneAction, orphans::Orphan},
     step::{Dependent, Plan, Step},
 };
 use crate::{

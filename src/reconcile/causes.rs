@@ -6,8 +6,8 @@ use super::{config::SharedDesiredSet, outcomes::Outcomes, record_store::RecordSt
 use crate::{
     cluster::{Cluster, Detail, Query},
     health::{Crash, Diagnosis, PodSurvey},
-    object::{Key, apis, selector},
-    plan::stuck_pod,
+    object::{Key, identity::apis, selector},
+    plan::apply::stuck_pod,
     report::{Diagnoses, Problem},
 };
 

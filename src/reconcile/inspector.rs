@@ -14,7 +14,7 @@ use crate::{
     cluster::{Cause, Cluster, Seen},
     health,
     inventory::{Record, RunState},
-    object::{Hook, Key, Live, NotReady, Object, apis, tool_marks::Meaning},
+    object::{Hook, Key, Live, NotReady, Object, identity::apis, marks::tool_marks::Meaning},
     plan::{Gate, Outcome, Reason, State},
     report::Problem,
 };

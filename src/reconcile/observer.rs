@@ -19,8 +19,8 @@ use crate::{
     cluster::{Cache, Cause, Change, Cluster, Detail, Patience, Query},
     health,
     inventory::Record,
-    object::{Api, Key, Kind, Live, apis, controller_fields, is_built_in},
-    plan::{self, Observed, RequestFailure, teardown, webhooks},
+    object::{Api, Key, Kind, Live, fields::controller_fields, identity::apis, is_built_in},
+    plan::{self, Observed, RequestFailure, order::teardown, webhooks},
 };
 
 pub struct Observer {

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cluster::{Cause, Seen},
     object::{Key, Live, NotReady, Object},
-    plan::{Additions, DesiredSet, Outcome, Reason, Stage, State, refusal},
+    plan::{Additions, DesiredSet, Outcome, Reason, Stage, State, prune::refusal},
     report::{Entry, Problem, ReleaseView, Report, Role, Unready},
 };
 

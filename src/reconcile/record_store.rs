@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector, is_after},
     inventory::{Goal, HistoryEntry, Record, Replacement},
-    object::{Digest, Key, apis},
+    object::{Digest, Key, identity::apis},
     plan::{Outcome, Provenance, Reason, State},
     report::Role,
 };

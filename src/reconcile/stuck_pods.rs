@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 use super::{config::Mode, record_store::RecordStore, verdicts::Verdicts};
 use crate::{
     cluster::{ApiError, Backoff, Cluster, Detail, Propagation, Query, Seen},
-    object::{Api, Health, Key, Live, apis, selector},
-    plan::{State, stuck_pod},
+    object::{Api, Health, Key, Live, identity::apis, selector},
+    plan::{State, apply::stuck_pod},
 };
 
 const TICK: Duration = Duration::from_millis(500);

@@ -7,7 +7,7 @@ use crate::{
     cluster::{ApiError, Cause},
     health::{Crash, Diagnosis},
     history::{Chunks, LoadError},
-    object::{Key, apis, secret::Redactor},
+    object::{Key, identity::apis, secret::Redactor},
     plan::DesiredBundle,
     reconcile::Engine,
     report::{Diagnoses, Problem},

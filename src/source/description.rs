@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use super::reader::display_name;
-use crate::registry::{Artifact, Reference};
+use super::files::reader::display_name;
+use crate::source::oci::{Artifact, Reference};
 
 const SHOWN: usize = 3;
 

@@ -1,13 +1,13 @@
 //! Where a bundle's bytes come from: files, folders, archives, registries, stdin, or the binary itself.
 
+pub(super) mod archive;
 mod decryption;
 mod description;
+mod files;
+pub(super) mod oci;
 mod packed;
 mod plain_secrets;
-mod reader;
 mod renderer;
-mod snapshot;
-mod walk;
 
 use std::{
     fs,
@@ -16,22 +16,26 @@ use std::{
 };
 
 pub use decryption::SopsOptions;
+pub use files::{
+    snapshot::{QUIET, Snapshot},
+    walk::is_manifest,
+};
 use include_dir::{Dir, include_dir};
 pub use packed::Remote;
 pub use plain_secrets::plain_secrets;
 pub use renderer::RENDERER_ARGUMENT;
-pub use snapshot::{QUIET, Snapshot};
-pub use walk::is_manifest;
 
 use self::{
     decryption::Decryptor,
+    files::{
+        reader::{Reader, Unread, display_name, is_stdin, unreadable},
+        walk::Walk,
+    },
     packed::Unpacker,
-    reader::{Reader, Unread, display_name, is_stdin, unreadable},
-    walk::Walk,
 };
 use crate::{
-    archive::{Part, Skipped},
     bundle::{self, Bundle, File, Input, Problems, StartRenderer},
+    source::archive::{Part, Skipped},
 };
 
 /// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.

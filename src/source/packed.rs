@@ -4,11 +4,13 @@ use std::{io, path::Path, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::walk;
+use super::files::walk;
 use crate::{
-    archive::{self, FileRules, Part, Skipped},
     bundle::{Alias, File, Problems, limits},
-    registry::{Artifact, Packaging, Reference, Repository},
+    source::{
+        archive::{self, FileRules, Part, Skipped},
+        oci::{Artifact, Packaging, Reference, Repository},
+    },
 };
 
 const RULES: FileRules = FileRules {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     bundle::{Bundle, File, is_ciphertext, is_settings, read_live},
     object::{
-        path::{self, PathStep},
+        fields::path::{self, PathStep},
         secret::{self, Hidden},
     },
     sops,

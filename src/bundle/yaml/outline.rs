@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use granit_parser::{Event, Marker, Span, StructureStyle};
 
 use super::{reader, scalar::Scalar};
-use crate::object::path::{Location, PathStep};
+use crate::object::fields::path::{Location, PathStep};
 
 /// Values that come from an alias or a merge have no place of their own.
 #[derive(Default)]

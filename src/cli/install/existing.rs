@@ -11,11 +11,11 @@ use tokio::time::timeout;
 
 use crate::{
     cli::{
-        args::ClusterArgs,
         exit::{Fatal, bad_input},
+        flags::groups::ClusterArgs,
     },
     cluster::{Cluster, Detail, Query},
-    object::{Api, Object, apis, pod::items},
+    object::{Api, Object, identity::apis, pod::items},
 };
 
 /// Printing needs no cluster, so one that does not answer must not hold it up.

@@ -4,10 +4,12 @@ use serde_json::{Value, json};
 
 use super::{existing::Destination, flags::PodFlags, mounts::Mounts};
 use crate::cli::{
-    args::{Format, ServeArgs},
     exit::{Fatal, bad_input},
+    flags::{
+        groups::{Format, ServeArgs},
+        parse::dns_label,
+    },
     output::print_objects,
-    parse::dns_label,
 };
 
 /// The variable that tells a hub with `--pod-access` its own address.

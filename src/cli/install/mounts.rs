@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::flags::HubAccess;
 use crate::{
     cli::exit::{Fatal, bad_input},
-    registry::Reference,
+    source::oci::Reference,
 };
 
 const FOLDER: &str = "/etc/sync";

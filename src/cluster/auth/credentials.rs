@@ -9,7 +9,7 @@ use std::{
 use http::{HeaderValue, StatusCode};
 
 use crate::cluster::{
-    kubeconfig::KubeconfigError,
+    config::kubeconfig::KubeconfigError,
     net::{ClientCertificate, NetError},
 };
 

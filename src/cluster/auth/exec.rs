@@ -13,7 +13,7 @@ use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
 use super::credentials::{AuthError, Credentials, PluginError, bearer, unix_time};
 use crate::cluster::{
-    kubeconfig::{Entry, KubeconfigError, parse_document},
+    config::kubeconfig::{Entry, KubeconfigError, parse_document},
     net::ClientCertificate,
 };
 

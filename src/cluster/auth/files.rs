@@ -6,7 +6,7 @@ use http::HeaderValue;
 
 use super::credentials::{Credentials, bearer};
 use crate::cluster::{
-    kubeconfig::{Entry, KubeconfigError, Pem, read_field},
+    config::kubeconfig::{Entry, KubeconfigError, Pem, read_field},
     net::{ClientCertificate, basic_authorization},
 };
 

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::credentials::{Credentials, OidcError, bearer, unix_time};
 use crate::cluster::{
-    kubeconfig::{Entry, KubeconfigError, parse_document},
+    config::kubeconfig::{Entry, KubeconfigError, parse_document},
     net::{
         Budget, Endpoint, Pool, Scheme, Trust, Url, basic_authorization, proxy_from_environment,
     },

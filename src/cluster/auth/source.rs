@@ -9,7 +9,7 @@ use super::{
     oidc::Oidc,
 };
 use crate::cluster::{
-    kubeconfig::{Entry, KubeconfigError},
+    config::kubeconfig::{Entry, KubeconfigError},
     net::Url,
 };
 

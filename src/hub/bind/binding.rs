@@ -10,7 +10,7 @@ use crate::{
         api::{ResourceRule, SecretRef, SyncTargetSpec, UpsyncRule},
         requests::RequestError,
     },
-    object::{Key, apis},
+    object::{Key, identity::apis},
 };
 
 pub const MANAGER: &str = "sync-bind";

@@ -13,7 +13,7 @@ use crate::{
             schema::{Import, ImportError},
         },
     },
-    object::{Api, apis, fields::Manager},
+    object::{Api, fields::Manager, identity::apis},
     plan::rbac::MANAGE,
 };
 

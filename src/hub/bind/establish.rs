@@ -18,7 +18,7 @@ use crate::{
         requests::read_targets,
         rules::credential::CredentialError,
     },
-    object::{Key, apis, secret},
+    object::{Key, identity::apis, secret},
 };
 
 const READY_POLL: Duration = Duration::from_millis(200);

@@ -9,7 +9,7 @@ use crate::{
         options::Options,
         rules::credential::{Credential, CredentialError},
     },
-    object::{Key, apis, secret},
+    object::{Key, identity::apis, secret},
 };
 
 pub enum MemberAccess {

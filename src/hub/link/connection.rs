@@ -16,7 +16,7 @@ use crate::{
         state::Hub,
     },
     inventory::Owner,
-    object::{Key, apis},
+    object::{Key, identity::apis},
 };
 
 const PIN_POLL: Duration = Duration::from_millis(20);

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{
     connection::{Clusters, MemberConnection},
-    sequence::SequenceStore,
+    restore::sequence::SequenceStore,
 };
 use crate::{
     cluster::{ApiError, Change, Detail, Query, Reflector},
@@ -21,7 +21,7 @@ use crate::{
         rules::{namespace_map::NamespaceMap, pod_security::Level},
         state::Hub,
     },
-    object::{Key, apis},
+    object::{Key, identity::apis},
 };
 
 /// What has become of a Namespace of the hub.

@@ -12,7 +12,7 @@ use crate::{
         requests::definition_key,
         rules::schema::{self, Import, ImportAction, ImportError},
     },
-    object::apis,
+    object::identity::apis,
 };
 
 pub struct CrdImporter<'a> {

@@ -8,12 +8,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     connection::MemberConnection,
     context::LinkContext,
-    down::Down,
-    first_copies::{FirstCopies, FirstCopiesState},
+    down::{
+        Down,
+        first_copies::{FirstCopies, FirstCopiesState},
+        resolver::Resolver,
+    },
     negotiator::{Negotiator, SyncedResources},
-    replica_writer::ReplicaWriter,
-    replicator::Mapping,
-    resolver::Resolver,
+    replicator::{Mapping, writer::ReplicaWriter},
     restore::RestoreWatch,
     up::Up,
 };

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::time::sleep;
 
 use super::{
-    access::MemberAccess, connection::MemberConnection, flows, pod_streams, status::LinkStatus,
+    access::MemberAccess, connection::MemberConnection, flows, pods::streams, status::LinkStatus,
 };
 use crate::{
     cluster::LeaderState,
@@ -110,7 +110,7 @@ impl Link {
             .into()
         });
         // The pods of a paused target can still be reached.
-        let work = async || _ = tokio::join!(flows::run(connection), pod_streams::run(connection));
+        let work = async || _ = tokio::join!(flows::run(connection), streams::run(connection));
         Box::pin(connection.serve(work)).await
     }
 

@@ -19,7 +19,7 @@ use crate::{
         requests::{Permission, missing_verbs},
         rules::{kinds, rights::READ},
     },
-    object::{Api, Catalog, apis},
+    object::{Api, Catalog, identity::apis},
     plan::rbac::MANAGE,
 };
 

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     hub::{api::SyncTarget, requests::namespace_key, state::Hub},
-    object::apis,
+    object::identity::apis,
 };
 
 #[derive(Debug, PartialEq)]

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cluster::is_too_deep,
     hub::api::{DeletionPolicy, MemberEntry, MemberState, SyncStatus, SyncTarget},
-    object::{Digest, Live, Object, default_class, is_built_in, path::JsonPath},
+    object::{Digest, Live, Object, default_class, fields::path::JsonPath, is_built_in},
 };
 
 /// On the copy of a custom resource: when its source was created. If the hub's CRD is younger than

@@ -241,7 +241,7 @@ mod tests {
         let owner = link.copies("sync-system");
         let mut namespace_map = NamespaceMap::new(link, mapping);
         let object = json!({"metadata": {"name": name, "annotations": {LOCATOR: locator}}});
-        let live = Detail::Whole.summarize(&crate::object::apis::namespaces(), object);
+        let live = Detail::Whole.summarize(&crate::object::identity::apis::namespaces(), object);
         namespace_map.set_selected("shop", true);
         namespace_map.set_member(&owner, &live.key, Some(&live));
         namespace_map.place("shop")

@@ -114,7 +114,7 @@ pub fn reported_digest<'a>(target: &'a SyncTarget, resource: &str) -> Option<&'a
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{cluster::Detail, object::apis};
+    use crate::{cluster::Detail, object::identity::apis};
 
     fn import(group: &str, scope: &str) -> Result<Import, ImportError> {
         Import::new("east", &json!({"spec": {"group": group, "scope": scope}}))

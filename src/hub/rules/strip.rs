@@ -4,7 +4,10 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     cluster::{MAX_DEPTH, is_too_deep},
-    object::{InvalidObject, Object, Tool, marks, share},
+    object::{
+        InvalidObject, Object, Tool,
+        marks::{self, share},
+    },
 };
 
 /// Marks a mirror, with the name of the target that it came from. It outlives our other marks, so

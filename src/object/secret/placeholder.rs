@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::values::{REDACTED, decode, is_secret};
-use crate::object::path::{self, Location, PathStep};
+use crate::object::fields::path::{self, Location, PathStep};
 
 const GENERATED: &str = "*** GENERATED ***";
 

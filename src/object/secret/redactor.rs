@@ -18,7 +18,7 @@ use super::{
     placeholder::is_placeholder,
     values::{REDACTED, decode, encode, is_distinctive},
 };
-use crate::object::path::{self, PathStep};
+use crate::object::fields::path::{self, PathStep};
 
 /// What programs escape in a URL's password or query.
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC

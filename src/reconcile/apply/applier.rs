@@ -16,8 +16,8 @@ use crate::{
     cluster::{ApiError, Cluster, Seen},
     object::{Api, Key, Live, Object, is_built_in},
     plan::{
-        self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State, checksums::Configs,
-        update::ApplyInput,
+        self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State,
+        apply::{checksums::Configs, update::ApplyInput},
     },
     reconcile::{
         config::{Config, Mode},

@@ -12,12 +12,14 @@ use super::{
 use crate::{
     cluster::{ApiError, Cause, Propagation, retry_on_conflict},
     diff,
-    object::{Api, ContentMark, Digest, Live, share},
+    object::{Api, ContentMark, Digest, Live, marks::share},
     plan::{
         Drift, Outcome, Reason, State,
+        apply::{
+            stale_versions,
+            update::{self, ApplyFacts, Decision, MetadataCheck, Update},
+        },
         shared_object::{self, Sharing},
-        stale_versions,
-        update::{self, ApplyFacts, Decision, MetadataCheck, Update},
     },
     reconcile::{
         config::SharedDesiredSet,

@@ -14,9 +14,8 @@ use crate::{
     object::{HookEvent, Key, Live, hook::RunMark},
     plan::{
         self, Admission, AdmissionFacts, NotPreviewed, Outcome, State,
-        hook_run::{self, Next},
-        unapplied::IgnoredChange,
-        update::ApplyInput,
+        apply::{unapplied::IgnoredChange, update::ApplyInput},
+        hook::run::{self, Next},
     },
 };
 
@@ -70,7 +69,7 @@ impl Applier {
         let is_hook = desired.read().hook(key).is_some();
         let seen = self.context.observer.cache().get(key);
         let is_ours = matches!(&seen, Seen::Present(live) if input.owner.owns(live));
-        let mut outcome = match is_hook && hook_run::is_run(key, &object) {
+        let mut outcome = match is_hook && run::is_run(key, &object) {
             true => check_run(&to, writer, is_ours).await,
             false => self.check_apply(to, writer, is_ours).await,
         };
@@ -123,19 +122,19 @@ async fn check_run(to: &Destination<'_>, writer: PreviewWriter<'_>, is_ours: boo
         policy,
         ..
     } = to.input;
-    let run = hook_run::new_run(key, object, "00000000".into());
+    let run = run::new_run(key, object, "00000000".into());
     let mark = RunMark {
         id: run.id.clone(),
         hook: key.clone(),
         event: HookEvent::PreUpgrade,
         bundle: String::new(),
     };
-    let body = hook_run::body(&run, &mark, object, owner);
+    let body = run::body(&run, &mark, object, owner);
     match to.cluster.create(to.api, key.namespace(), &body).await {
         Err(error) if error.cause == Cause::AlreadyExists && !is_ours => {
             let earlier = to.cluster.get(to.api, &run.object).await.ok().flatten();
             let next =
-                |it: Value| hook_run::make_room(&Live::new(&to.api.kind, &it), &it, owner, policy);
+                |it: Value| run::make_room(&Live::new(&to.api.kind, &it), &it, owner, policy);
             match earlier.map(next) {
                 Some(Next::Refuse(outcome)) => outcome,
                 _ => State::Created.into(),

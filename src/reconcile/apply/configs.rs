@@ -11,7 +11,7 @@ use crate::{
     object::{Checksum, ContentMark, Digest, Key, Live, Object, pod},
     plan::{
         DesiredSet, State,
-        checksums::{Configs, UsedConfig},
+        apply::checksums::{Configs, UsedConfig},
     },
     reconcile::config::{Config, Mode},
 };

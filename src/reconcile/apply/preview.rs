@@ -9,7 +9,7 @@ use crate::{
     object::{Key, Object},
     plan::{
         NotPreviewed, Outcome, Reason, Stage, State,
-        update::{ApplyInput, Update},
+        apply::update::{ApplyInput, Update},
     },
     reconcile::{config::SharedDesiredSet, outcomes::Outcomes},
 };

@@ -6,13 +6,11 @@ use super::writer::Destination;
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
     diff,
-    object::{Key, Live, apis, controller_fields},
+    object::{Key, Live, fields::controller_fields, identity::apis},
     plan::{
         DataAtRisk, Hold, Reason,
+        apply::{replacement, unapplied::IgnoredChange, update},
         prune::{self, OrphanFacts, PruneAction},
-        replacement,
-        unapplied::IgnoredChange,
-        update,
     },
     reconcile::prune::Guard,
 };

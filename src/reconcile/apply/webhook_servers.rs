@@ -12,7 +12,7 @@ use tokio::{
 use super::attempt::ApplyContext;
 use crate::{
     cluster::{ApiError, Cause, Cluster, Detail, Query, Seen},
-    object::{Health, Key, apis},
+    object::{Health, Key, identity::apis},
     plan::{Outcome, Reason, RequestFailure, State, webhooks},
 };
 

@@ -10,8 +10,11 @@ use crate::{
     cluster::{ApiError, Backoff, Cache, Cause, Cluster, Propagation, poll_until},
     object::{Api, Live},
     plan::{
-        Outcome, Reason, State, replacement,
-        update::{ApplyInput, Update},
+        Outcome, Reason, State,
+        apply::{
+            replacement,
+            update::{ApplyInput, Update},
+        },
     },
 };
 

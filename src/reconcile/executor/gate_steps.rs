@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     object::{Key, NotReady},
-    plan::{Dependent, Gate, Widening, waves::Frontier},
+    plan::{Dependent, Gate, Widening, order::waves::Frontier},
     reconcile::{
         deadlines::Wait,
         error::PassError,

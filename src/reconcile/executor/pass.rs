@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{context::StepContext, hook_failure, release::Release, run::PlanRun};
+use super::{context::StepContext, hook::failure, release::Release, run::PlanRun};
 use crate::{
     object::Key,
     plan::{Observed, Plan, PlanInput},
@@ -143,7 +143,7 @@ impl Executor {
         }
         let _in_pass = self.in_pass.lock().await;
         let release = Release::new(&self.context, &plan);
-        Box::pin(hook_failure::run(&release, &plan.steps)).await
+        Box::pin(failure::run(&release, &plan.steps)).await
     }
 
     /// Removes the whole set. With `keep_objects`, only our marks are removed.

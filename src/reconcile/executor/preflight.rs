@@ -17,7 +17,7 @@ use crate::{
     object::Key,
     plan::{
         Outcome, Plan, Reason, RefusedBy, State,
-        preflight::{self, Changes},
+        apply::preflight::{self, Changes},
     },
     reconcile::{config::Mode, error::PassError},
 };

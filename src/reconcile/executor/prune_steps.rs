@@ -16,9 +16,13 @@ use crate::{
     object::{Key, Live},
     plan::{
         self, Hold, Observed, Orphan, Outcome, Plan, State, Step,
-        prune::{self, PruneAction, PruneFacts},
-        refusal::{Obstacle, Refusal},
-        teardown, unlisted, webhooks,
+        order::teardown,
+        prune::{
+            self, PruneAction, PruneFacts,
+            refusal::{Obstacle, Refusal},
+            unlisted,
+        },
+        webhooks,
     },
     reconcile::{
         config::Mode,

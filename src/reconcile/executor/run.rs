@@ -6,7 +6,8 @@ use tokio::time::sleep;
 
 use super::{
     context::StepContext,
-    gate_steps, hook_cleanup, hook_failure, hook_steps,
+    gate_steps,
+    hook::{cleanup, failure, steps},
     new_revision::NewRevision,
     preflight,
     prune_steps::PruneSteps,
@@ -16,7 +17,7 @@ use crate::{
     cluster::{Cause, Propagation},
     history::Chunks,
     inventory::{Goal, Record},
-    object::{Api, HookEvent, Key, Kind, Live, apis},
+    object::{Api, HookEvent, Key, Kind, Live, identity::apis},
     plan::{
         self, Hold, Narrowing, Observed, Orphan, Plan, Provenance, State, Step, Widening,
         prune::PruneAction,
@@ -77,7 +78,7 @@ impl<'a> PlanRun<'a> {
         }
         self.context.end_refusal();
         self.context.gates.begin_plan(&plan);
-        hook_steps::note_hooks(self.context, plan.revision.as_ref());
+        steps::note_hooks(self.context, plan.revision.as_ref());
         for (index, step) in plan.steps.iter().enumerate() {
             if self.flow == Flow::Stop && step.advances_release() {
                 continue;
@@ -109,14 +110,14 @@ impl<'a> PlanRun<'a> {
             return false;
         };
         let is_new = self.new_revision.is_some();
-        let is_due = plan::preflight::is_due(&self.record, &hash, &self.plan, is_new);
+        let is_due = plan::apply::preflight::is_due(&self.record, &hash, &self.plan, is_new);
         is_due && !config.policy.partial && records.writes_take_effect()
     }
 
     /// Records the revision as refused. Of its steps, only the hooks for a failure run.
     async fn refuse(&mut self) -> Result<(), PassError> {
         let (context, plan) = (self.context, self.plan.clone());
-        hook_steps::note_hooks(context, plan.revision.as_ref());
+        steps::note_hooks(context, plan.revision.as_ref());
         context.passes.end_first_run();
         let has_hooks = !context
             .desired
@@ -159,15 +160,15 @@ impl<'a> PlanRun<'a> {
                 ..
             } if !self.pruning.have_all_left() => return Ok(Flow::Stop),
             Step::RunHooks { event, keys } => {
-                return hook_steps::run_hooks(release, *event, keys).await;
+                return steps::run_hooks(release, *event, keys).await;
             }
             Step::EndHooks { event, keys } => {
-                return hook_steps::end_hooks(release, *event, keys).await;
+                return steps::end_hooks(release, *event, keys).await;
             }
             Step::CompleteRevision => self.complete_revision().await?,
-            Step::EndSync(hooks) => hook_cleanup::after_success(release, hooks).await?,
-            Step::OnFailure(steps) => hook_failure::run(release, steps).await?,
-            Step::EndFailedSync(hooks) => hook_cleanup::after_failure(release, hooks).await?,
+            Step::EndSync(hooks) => cleanup::after_success(release, hooks).await?,
+            Step::OnFailure(steps) => failure::run(release, steps).await?,
+            Step::EndFailedSync(hooks) => cleanup::after_failure(release, hooks).await?,
             Step::OpenReadiness => context.passes.end_first_run(),
             Step::RetryFailed => self.retry_failed(index).await?,
             Step::CheckOrphans => {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{context::GuardContext, memo::Memo};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
-    object::{Api, Key, Kind, Live, apis},
+    object::{Api, Key, Kind, Live, identity::apis},
     plan::{DataAtRisk, Hold, prune},
 };
 

@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 use crate::{
     inventory::{RecentDeletions, Record, Tally},
     object::Key,
-    plan::{Hold, mass_deletion::MassDeletion, prune::PruneAction},
+    plan::{
+        Hold,
+        prune::{PruneAction, mass_deletion::MassDeletion},
+    },
     reconcile::{config::Config, error::PassError, record_store::RecordStore},
 };
 

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster},
-    object::{Key, Live, apis},
-    plan::{Hold, prune, update},
+    object::{Key, Live, identity::apis},
+    plan::{Hold, apply::update, prune},
     reconcile::{
         config::{Config, SharedDesiredSet},
         identity::OwnIdentity,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{context::GuardContext, memo::Memo};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
-    object::{Identity, Key, Live, apis, pod},
+    object::{Identity, Key, Live, identity::apis, pod},
     plan::{Hold, Vital},
     reconcile::identity::OwnIdentity,
 };

@@ -9,7 +9,11 @@ use crate::{
     cluster::{ApiError, Cluster, Propagation, retry_on_conflict},
     diff,
     inventory::{Claim, Owner, Ownership},
-    object::{Api, Key, Live, apis, keep::KeepMark, share},
+    object::{
+        Api, Key, Live,
+        identity::apis,
+        marks::{keep::KeepMark, share},
+    },
     plan::{
         Hold, Orphan, Outcome, Reason, State,
         prune::{self, OrphanFacts, PruneAction},

@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::{context::GuardContext, memo::Memo};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
-    object::{Key, Kind, Live, apis, pod},
+    object::{Key, Kind, Live, identity::apis, pod},
     plan::{
         Hold,
-        usage::{self, PullSecrets},
+        prune::usage::{self, PullSecrets},
     },
     reconcile::config::Mode,
 };

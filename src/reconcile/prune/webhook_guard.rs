@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{context::GuardContext, memo::Memo};
 use crate::{
     cluster::{ApiError, Cluster},
-    object::{Key, Live, apis, pod},
+    object::{Key, Live, identity::apis, pod},
     plan::{Hold, webhooks},
     reconcile::config::SharedDesiredSet,
 };

@@ -1,0 +1,180 @@
+//! Where templates run: on a thread, or in another process that can be ended when one runs too long.
+
+use std::{
+    collections::HashSet,
+    io::{self, BufRead, Write},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::{CURRENT, Code, Interpreter, values::Values, worker::TimedWorker};
+use crate::bundle::{
+    limits::{self, Limit},
+    problem::Fault,
+};
+
+/// Starts a process that runs [`serve_templates`].
+pub type StartRenderer = fn() -> io::Result<RendererProcess>;
+
+/// The pipes of such a process. Dropping them ends it.
+pub struct RendererProcess {
+    pub input: Box<dyn Write>,
+    pub output: Box<dyn BufRead>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Names(Code),
+    Run { code: Code, current: Value },
+}
+
+enum Renderer {
+    Thread(TimedWorker<Interpreter>),
+    Process(RendererProcess),
+}
+
+impl Renderer {
+    fn thread(values: &Map<String, Value>) -> io::Result<Self> {
+        TimedWorker::start(Interpreter::new(values)).map(Self::Thread)
+    }
+
+    fn process(start: StartRenderer, values: &Map<String, Value>) -> io::Result<Self> {
+        let mut process = start()?;
+        send(&mut process.input, values)?;
+        Ok(Self::Process(process))
+    }
+
+    fn run(&mut self, job: Job) -> Result<Value, Fault> {
+        match self {
+            Self::Thread(worker) => worker
+                .run(limits::TEMPLATE_TIME, move |interpreter| match job {
+                    Job::Names(code) => interpreter.names(&code),
+                    Job::Run { code, current } => interpreter.run(&code, &current),
+                })
+                .ok_or(Limit::Time)?,
+            Self::Process(process) => send(&mut process.input, &job)
+                .and_then(|()| receive::<Result<Value, Fault>>(&mut process.output))
+                .map_err(|_| Limit::Resources)?,
+        }
+    }
+}
+
+/// The templates of one load. Nothing is started for a bundle that has none.
+pub struct Templates {
+    values: Values,
+    start_process: Option<StartRenderer>,
+    renderer: Option<Renderer>,
+    /// The top-level names that any code has mentioned.
+    used: HashSet<String>,
+}
+
+/// Code whose syntax is right, and what it reads.
+pub struct Checked {
+    code: Code,
+    /// The top-level names that it mentions.
+    pub names: Vec<String>,
+    /// False if a value has the name `current`, since that value wins.
+    pub reads_current: bool,
+    pub reads_decrypted: bool,
+}
+
+impl Templates {
+    pub fn new(values: Values, start_process: Option<StartRenderer>) -> Self {
+        Self {
+            values,
+            start_process,
+            renderer: None,
+            used: HashSet::new(),
+        }
+    }
+
+    pub fn check(&mut self, code: Code) -> Result<Checked, Fault> {
+        let undeclared = self.run(Job::Names(code.clone()))?;
+        let undeclared = Vec::<String>::deserialize(undeclared).unwrap_or_default();
+        // MiniJinja's list lacks a name that is sliced, or set to itself. So every word counts,
+        // which at worst masks too much.
+        let (Code::Template(source) | Code::Expression(source)) = &code;
+        let paths = Vec::from_iter(dotted_words(source));
+        let names = paths.iter().map(|keys| keys[0].to_owned());
+        let names = Vec::from_iter(names.filter(|name| self.values.tree.contains_key(name)));
+        self.used.extend(names.iter().chain(&undeclared).cloned());
+        let mentions_current = undeclared.iter().any(|name| name == CURRENT)
+            || source.contains(&format!("{CURRENT}["));
+        Ok(Checked {
+            reads_current: mentions_current && !self.values.tree.contains_key(CURRENT),
+            reads_decrypted: paths
+                .iter()
+                .any(|keys| self.values.decrypted.overlaps(keys)),
+            names: [names, undeclared].concat(),
+            code,
+        })
+    }
+
+    pub fn evaluate(&mut self, checked: &Checked, current: Option<&Value>) -> Result<Value, Fault> {
+        let current = current
+            .filter(|_| checked.reads_current)
+            .cloned()
+            .unwrap_or_default();
+        let is_missing = checked.reads_current && current.is_null();
+        let code = checked.code.clone();
+        self.run(Job::Run { code, current }).map_err(|fault| match fault {
+            Fault::Invalid(_) if is_missing => {
+                "`current` is undefined, because nothing is at the path; add `when: current is defined`".into()
+            }
+            other => other,
+        })
+    }
+
+    /// Each name of the command line that no code has mentioned, and where it was given.
+    pub fn unused_overrides(&self) -> impl Iterator<Item = (&String, &String)> {
+        let overrides = self.values.overrides.iter();
+        overrides.filter(|(name, _)| !self.used.contains(*name))
+    }
+
+    fn run(&mut self, job: Job) -> Result<Value, Fault> {
+        let renderer = self.renderer.take().map_or_else(|| self.start(), Ok)?;
+        self.renderer.insert(renderer).run(job)
+    }
+
+    /// Where no process may be started, a thread still loads the bundle.
+    fn start(&self) -> Result<Renderer, Fault> {
+        let process = self
+            .start_process
+            .and_then(|start| Renderer::process(start, &self.values.tree).ok());
+        let started = process.map_or_else(|| Renderer::thread(&self.values.tree), Ok);
+        started.map_err(|error| {
+            format!("no thread could be started for templates: {error}; raise the limits").into()
+        })
+    }
+}
+
+/// The keys of each word such as `db.password`, up to its first list index.
+fn dotted_words(source: &str) -> impl Iterator<Item = Vec<&str>> {
+    let words = source.split(|it: char| !it.is_alphanumeric() && !"_.".contains(it));
+    let is_key = |part: &&str| part.starts_with(|it: char| !it.is_ascii_digit());
+    let paths = words.map(move |word| Vec::from_iter(word.split('.').take_while(is_key)));
+    paths.filter(|keys| !keys.is_empty())
+}
+
+/// Reads the values and then jobs, one on each line, and answers each job until the input ends.
+pub fn serve_templates(mut input: impl BufRead, mut output: impl Write) -> io::Result<()> {
+    let mut renderer = Renderer::thread(&receive(&mut input)?)?;
+    while let Ok(job) = receive(&mut input) {
+        send(&mut output, &renderer.run(job))?;
+    }
+    Ok(())
+}
+
+fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    output.write_all(&line)?;
+    output.flush()
+}
+
+fn receive<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<T> {
+    let mut line = String::new();
+    input.read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}

@@ -1,0 +1,161 @@
+//! The values that templates see: those of `sync.yaml`, then each `--values`, then each `--set`.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::{
+    bundle::{
+        File, ciphertext,
+        limits::{self, Limit, Size},
+        problem::{Fault, Findings},
+        yaml,
+    },
+    object::secret::DecryptedFields,
+};
+
+#[derive(Default)]
+pub struct Values {
+    pub tree: Map<String, Value>,
+    /// Each top-level name that was given on the command line, and where.
+    pub overrides: BTreeMap<String, String>,
+    pub decrypted: DecryptedFields,
+}
+
+impl Values {
+    pub fn gather(
+        defaults: Map<String, Value>,
+        files: &[File],
+        sets: &[String],
+        findings: &mut Findings,
+    ) -> Self {
+        let mut values = Self {
+            tree: defaults,
+            overrides: BTreeMap::new(),
+            decrypted: DecryptedFields::default(),
+        };
+        for file in files {
+            values.decrypted.extend(file.decrypted.clone());
+            let document = yaml::read_file(file, findings);
+            if let Some(location) = document.as_ref().ok().and_then(ciphertext::find_in_values) {
+                findings.problem(
+                    &file.name,
+                    ciphertext::message(&location, ciphertext::DECRYPT_VALUES),
+                );
+            }
+            if let Some(tool) = document.as_ref().ok().and_then(other_encryption) {
+                findings.problem(
+                    &file.name,
+                    format!("it holds a value that is encrypted with {tool}; decrypt it first"),
+                );
+            }
+            if let Ok(document) = &document {
+                findings.redactor.learn_with(document, &file.decrypted);
+            }
+            match document {
+                Ok(Value::Object(map)) => values.add(map, &file.name),
+                Ok(Value::Null) => {}
+                Ok(_) => findings.in_file(
+                    &file.name,
+                    Fault::from("values must be a map; write `name: value`").at(1),
+                ),
+                Err(fault) => findings.in_file(&file.name, fault),
+            }
+        }
+        for (index, set) in sets.iter().enumerate() {
+            match assignment(set) {
+                Ok(map) => values.add(map, "--set"),
+                Err(fault) => findings.problem(format_args!("--set number {}", index + 1), fault),
+            }
+        }
+        drop_nulls(&mut values.tree);
+        values
+    }
+
+    fn add(&mut self, map: Map<String, Value>, place: &str) {
+        self.overrides
+            .extend(map.keys().map(|name| (name.clone(), place.into())));
+        merge(&mut self.tree, map);
+    }
+}
+
+/// The tool other than SOPS whose ciphertext is one of these values.
+fn other_encryption(value: &Value) -> Option<&'static str> {
+    match value {
+        Value::String(text) if text.starts_with("$ANSIBLE_VAULT;") => Some("Ansible Vault"),
+        Value::String(text) if text.starts_with("ENC[PKCS7,") || text.starts_with("ENC[GPG,") => {
+            Some("eyaml")
+        }
+        Value::Array(items) => items.iter().find_map(other_encryption),
+        Value::Object(map) => map.values().find_map(other_encryption),
+        _ => None,
+    }
+}
+
+/// Maps merge key by key; anything else is replaced.
+fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
+    for (key, value) in over {
+        match (base.entry(key).or_insert(Value::Null), value) {
+            (Value::Object(base), Value::Object(over)) => merge(base, over),
+            (slot, value) => *slot = value,
+        }
+    }
+}
+
+/// Makes null values undefined. Filters would otherwise turn them into the text `None`.
+fn drop_nulls(map: &mut Map<String, Value>) {
+    map.retain(|_, value| !value.is_null());
+    map.values_mut()
+        .filter_map(Value::as_object_mut)
+        .for_each(drop_nulls);
+}
+
+/// Reads `a.b=c`, where `\.` is a dot inside a key.
+fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
+    let (path, value) = text
+        .split_once('=')
+        .ok_or("there is no `=`; write --set NAME=VALUE")?;
+    let keys: Vec<_> = path
+        .replace("\\.", "\0")
+        .split('.')
+        .map(|key| key.trim().replace('\0', "."))
+        .collect();
+    if keys.iter().any(String::is_empty) {
+        return Err("a name is empty; write --set NAME=VALUE or --set NAME.KEY=VALUE".into());
+    }
+    if path.contains('[') {
+        return Err(
+            "a list cannot be set by index; give all of it as JSON, such as --set 'ports=[80,443]'"
+                .into(),
+        );
+    }
+    let value = typed(value);
+    if keys.len() + Size::of(&value).depth > limits::DEPTH {
+        return Err(Limit::Depth.into());
+    }
+    if ciphertext::find_in_values(&value).is_some() {
+        return Err(format!(
+            "the value is encrypted with SOPS; {}",
+            ciphertext::DECRYPT_VALUES
+        )
+        .into());
+    }
+    if let Some(tool) = other_encryption(&value) {
+        return Err(format!("the value is encrypted with {tool}; decrypt it first").into());
+    }
+    let mut keys = keys.into_iter().rev();
+    let innermost = Map::from_iter([(keys.next().unwrap_or_default(), value)]);
+    Ok(keys.fold(innermost, |inner, key| {
+        Map::from_iter([(key, inner.into())])
+    }))
+}
+
+/// Parses a `--set` value as JSON. It stays text if it is not JSON, or is a number that would lose
+/// its spelling, such as `1.10`.
+fn typed(text: &str) -> Value {
+    match serde_json::from_str(text) {
+        Ok(Value::Number(number)) if number.to_string() != text => text.into(),
+        Ok(value) => value,
+        Err(_) => text.into(),
+    }
+}

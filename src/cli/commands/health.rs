@@ -1,0 +1,109 @@
+//! `sync health`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueHint};
+use serde::Serialize;
+
+use crate::{
+    bundle::read_live,
+    cli::{
+        exit::{Fatal, bad_input},
+        flags::{groups::Format, source::SourceArgs},
+        output::{log_warnings, print, print_json},
+    },
+    health::{self, Verdict},
+    object::{HealthCheck, Key},
+    source::Source,
+};
+
+#[derive(Args)]
+pub struct HealthArgs {
+    /// Objects as `kubectl get -o yaml` prints them, or - for standard input
+    #[arg(value_name = "FILE", required = true, value_hint = ValueHint::AnyPath)]
+    files: Vec<PathBuf>,
+    #[command(
+        flatten,
+        next_help_heading = "The bundle, or only its sync.yaml, whose health rules are used"
+    )]
+    source: SourceArgs,
+}
+
+#[derive(Serialize)]
+struct Row {
+    key: Key,
+    health: &'static str,
+    /// Empty for an object that is ready.
+    reason: String,
+}
+
+impl HealthArgs {
+    pub fn run(&self, format: Format) -> Result<(), Fatal> {
+        let inputs = self
+            .files
+            .iter()
+            .chain(&self.source.filename)
+            .chain(&self.source.values);
+        if inputs.filter(|path| path.as_os_str() == "-").count() > 1 {
+            return Err(bad_input(
+                "-: stdin can be read only once; name a file for the others",
+            ));
+        }
+        let check = self.check()?;
+        let mut files = Vec::new();
+        for path in &self.files {
+            files.extend(Source::read_path(path).map_err(bad_input)?);
+        }
+        let mut rows = Vec::new();
+        read_live(&files, |key, object| {
+            let verdict = Verdict::offline(check.judge(&key.kind(), object));
+            rows.push(Row::new(key, verdict));
+        })
+        .map_err(bad_input)?;
+        if rows.is_empty() {
+            tracing::warn!("the input holds no object");
+        }
+        match format {
+            Format::Json => print_json(&rows),
+            Format::Text => print(|out| {
+                rows.iter()
+                    .try_for_each(|row| writeln!(out, "{}", row.line()))
+            }),
+        }
+    }
+
+    fn check(&self) -> Result<HealthCheck, Fatal> {
+        self.source
+            .refuse_values_without_bundle()
+            .map_err(bad_input)?;
+        if self.source.filename.is_empty() {
+            return Ok(health::built_in());
+        }
+        let source = self.source.source(SourceArgs::TIMEOUT).map_err(bad_input)?;
+        let bundle = source.load().map_err(bad_input)?;
+        log_warnings(&bundle.warnings);
+        Ok(bundle.health)
+    }
+}
+
+impl Row {
+    fn new(key: Key, verdict: Verdict) -> Self {
+        let (health, reason) = match verdict {
+            Verdict::Ready => ("ready", String::new()),
+            Verdict::Progressing(why) => ("progressing", why.in_words()),
+            Verdict::Failed(why) => ("failed", why.in_words()),
+        };
+        Self {
+            key,
+            health,
+            reason,
+        }
+    }
+
+    /// A controller's message must not break the line or drive the terminal.
+    fn line(&self) -> String {
+        let separator = if self.reason.is_empty() { "" } else { ": " };
+        format!("{:<11} {}{separator}{}", self.health, self.key, self.reason)
+            .replace(char::is_control, " ")
+    }
+}

@@ -1,0 +1,34 @@
+//! `sync history`.
+
+use clap::Args;
+
+use crate::{
+    cli::{
+        exit::Fatal,
+        flags::{
+            groups::{ClusterArgs, Format},
+            set::SetArgs,
+        },
+        output::{print, print_json},
+    },
+    report::ReleaseView,
+};
+
+#[derive(Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    set: SetArgs,
+    #[command(flatten, next_help_heading = "Cluster")]
+    cluster: ClusterArgs,
+}
+
+impl ListArgs {
+    pub async fn run(&self, format: Format) -> Result<(), Fatal> {
+        let record = self.set.connect(&self.cluster).await?.record().await?;
+        let release = ReleaseView::of(&record);
+        match format {
+            Format::Json => print_json(&release.history),
+            Format::Text => print(|out| out.write_all(release.history_table().as_bytes())),
+        }
+    }
+}

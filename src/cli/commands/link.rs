@@ -1,0 +1,175 @@
+//! The flags and the serving loop that `sync hub` and `sync agent` share.
+
+use std::{sync::Arc, time::Duration};
+
+use clap::{Args, ValueEnum};
+use serde_json::Value;
+use tokio::{task::LocalSet, time::timeout};
+
+use crate::{
+    cli::{
+        exit::{Fatal, bad_input},
+        flags::{
+            groups::{ClusterArgs, Format, ServeArgs},
+            parse::{duration, name},
+        },
+        install::{Destination, Installation, PodFlags},
+        output::{log_warnings, print_objects},
+    },
+    cluster::{Cluster, Lease},
+    hub::{Options, PodAccessServer, ProcessRole, Supervisor, api::SyncTarget},
+    plan::rbac::Grants,
+    runtime::{CLEANUP_TIMEOUT, listen, release, stop_signal, while_leading},
+    server,
+};
+
+#[derive(Args)]
+pub struct LinkArgs {
+    /// Home of Secrets, Leases and records, on the hub and on members
+    #[arg(short, long, value_name = "NS", default_value = "sync-system", value_parser = name)]
+    namespace: String,
+    /// The hub's identity, to keep it across a restore [default: the UID of its kube-system]
+    #[arg(long, value_name = "ID", value_parser = name)]
+    hub_id: Option<String>,
+    /// The hub runs no workload controllers, so it may hold copied status and mirrors of built-in kinds
+    #[arg(long)]
+    inert_hub: bool,
+    /// How often a link probes its member and renews its Lease on the hub
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
+    heartbeat_interval: Duration,
+    /// The silence after which a member is stale
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    heartbeat_timeout: Duration,
+    /// How long watches may fail before InformersSynced is False
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    cache_sync_timeout: Duration,
+    /// How long the copies from a deselected Namespace stay, and a member's Namespace outlives its source
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    namespace_clean_delay: Duration,
+    /// Print the roles that the hub's SyncTargets need on one side [default: the side that the command runs on]
+    #[arg(long, value_name = "SIDE", num_args = 0..=1)]
+    pub print_rbac: Option<Option<Side>>,
+    /// Print all that runs this command as a pod, for kubectl apply
+    #[arg(long, requires = "image", conflicts_with = "print_rbac")]
+    pub print_install: bool,
+    /// With --print-install: the image of sync
+    #[arg(long, requires = "print_install", conflicts_with = "print_rbac")]
+    image: Option<String>,
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: ClusterArgs,
+    #[command(flatten, next_help_heading = "Running")]
+    pub serve: ServeArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Side {
+    Hub,
+    Member,
+    /// With sync hub: its own roles on the hub, and every agent's account and roles there
+    All,
+}
+
+/// The output for a member goes through a kubeconfig that this command has not seen.
+pub fn members_of(targets: &[Arc<SyncTarget>]) -> Destination {
+    match !targets.is_empty() && targets.iter().all(|it| it.status.member_id.is_some()) {
+        true => Destination::LinkedMember,
+        false => Destination::Unknown,
+    }
+}
+
+impl LinkArgs {
+    pub fn options(&self) -> Result<Options, Fatal> {
+        if self.heartbeat_timeout <= self.heartbeat_interval {
+            return Err(bad_input(
+                "--heartbeat-timeout must be longer than --heartbeat-interval",
+            ));
+        }
+        let metrics = Arc::default();
+        Ok(Options {
+            namespace: self.namespace.clone(),
+            hub_id: self.hub_id.clone(),
+            inert_hub: self.inert_hub,
+            heartbeat_interval: self.heartbeat_interval,
+            heartbeat_timeout: self.heartbeat_timeout,
+            cache_sync_timeout: self.cache_sync_timeout,
+            namespace_clean_delay: self.namespace_clean_delay,
+            interval: self.serve.interval,
+            allowed_resources: Vec::new(),
+            allowed_pod_access: Vec::new(),
+            exec_plugins: Vec::new(),
+            settings: self.cluster.settings(&metrics, self.serve.interval),
+            metrics,
+        })
+    }
+
+    /// The side whose roles are to be printed, if that is asked for. `Some(None)` is the command's own.
+    pub fn printed_side(&self) -> Option<Option<Side>> {
+        self.print_rbac.or(self.print_install.then_some(None))
+    }
+
+    /// The roles of `user`, bound to `--service-account`.
+    pub fn roles(&self, grants: &Grants, user: &str) -> Vec<Value> {
+        log_warnings(&grants.warnings);
+        grants.to_objects(
+            &format!("syncpod:{user}"),
+            &self.namespace,
+            &self.serve.service_account,
+        )
+    }
+
+    /// With `--print-install`, also a Deployment of this name.
+    pub async fn print_roles(
+        &self,
+        format: Format,
+        (roles, to): (Vec<Value>, Destination),
+        name: &str,
+        instance: &str,
+        flags: PodFlags,
+    ) -> Result<(), Fatal> {
+        let Some(image) = &self.image else {
+            return print_objects(format, &to.spare(roles, None).await?);
+        };
+        let installation = Installation {
+            name,
+            instance,
+            namespace: &self.namespace,
+            image,
+            serve: &self.serve,
+            roles,
+            flags,
+        };
+        installation.print(format, &to).await
+    }
+
+    pub async fn serve(
+        &self,
+        hub: Cluster,
+        role: ProcessRole,
+        options: Options,
+        lease: Option<&Lease>,
+        pod_access: Option<PodAccessServer>,
+    ) -> Result<(), Fatal> {
+        let stop = stop_signal();
+        let listener = listen(self.serve.http_socket()).await.map_err(bad_input)?;
+        let metrics = options.metrics.clone();
+        let supervisor = Arc::new(Supervisor::new(hub, role, options, pod_access));
+        let run = while_leading(
+            lease,
+            async || Box::pin(supervisor.run()).await,
+            async || supervisor.stop().await,
+        );
+        let until_stopped = async {
+            tokio::select! {
+                () = stop => tracing::info!("stopping"),
+                never = server::serve(listener, supervisor.clone(), metrics) => never,
+                never = run => never,
+            }
+            let _ = timeout(CLEANUP_TIMEOUT, supervisor.stop()).await;
+        };
+        LocalSet::new().run_until(Box::pin(until_stopped)).await;
+        if let Some(lease) = lease {
+            release(lease).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! The modes that need no cluster.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Instant};
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use crate::{
+    bundle::Bundle,
+    cli::{
+        command::Cli,
+        exit::{Exit, Fatal, bad_input},
+        flags::{
+            groups::{Format, OutputArgs},
+            input::InputError,
+        },
+        output::{log_warnings, print, print_json, print_objects},
+    },
+    inventory::Owner,
+    plan::offline::OfflinePlanner,
+    report::PlanView,
+    source::Source,
+};
+
+pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
+    if let Some(shell) = cli.mode.completions {
+        print_completions(shell)?;
+        return Ok(Exit::Done);
+    }
+    let (bundle, _) = load(cli)?;
+    if cli.mode.print_plan {
+        print_plans(cli, bundle)?;
+    } else if cli.mode.hash {
+        print_hash(cli.output.output, &bundle)?;
+    } else {
+        print_database(&cli.output, &bundle)?;
+    }
+    Ok(Exit::Done)
+}
+
+pub fn load(cli: &Cli) -> Result<(Bundle, Source), Fatal> {
+    let source = cli.bundle.source(cli.cluster.timeout).map_err(bad_input)?;
+    let bundle = cli.bundle.load(&source).map_err(bad_input)?;
+    cli.bundle.refuse_example(&bundle).map_err(bad_input)?;
+    log_warnings(&bundle.warnings);
+    if bundle.objects.is_empty() {
+        tracing::warn!("the bundle is empty");
+    }
+    Ok((bundle, source))
+}
+
+/// The script completes the name that we were called by, `sync` or `kubectl-sync`.
+fn print_completions(shell: Shell) -> Result<(), Fatal> {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_stem().and_then(|name| name.to_str());
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut Cli::command(),
+        name.unwrap_or("sync"),
+        &mut script,
+    );
+    print(|out| out.write_all(&script))
+}
+
+fn print_plans(cli: &Cli, bundle: Bundle) -> Result<(), Fatal> {
+    let owner = match cli.bundle.owner(&bundle) {
+        // A plan does not depend on the set's name.
+        Err(InputError::Unnamed) => Owner::new("", cli.bundle.home(&bundle)),
+        owner => owner.map_err(bad_input)?,
+    };
+    let policy = cli.policy.policy(&cli.bundle);
+    let planner =
+        OfflinePlanner::new(cli.bundle.desired(bundle), &owner, &policy).map_err(bad_input)?;
+    let began = Instant::now();
+    let upgrade = planner.sync(false);
+    tracing::debug!(
+        "planned in {:.1} ms",
+        began.elapsed().as_secs_f64() * 1000.0
+    );
+    let views = [
+        ("install", PlanView::new(&planner.sync(true), false)),
+        ("upgrade", PlanView::new(&upgrade, true)),
+        ("uninstall", PlanView::new(&planner.uninstall(), false)),
+    ];
+    match cli.output.output {
+        Format::Json => print_json(&BTreeMap::from(views)),
+        Format::Text => print(|out| {
+            views
+                .iter()
+                .try_for_each(|(name, view)| view.write_text(name, out))
+        }),
+    }
+}
+
+fn print_hash(format: Format, bundle: &Bundle) -> Result<(), Fatal> {
+    match format {
+        Format::Text => print(|out| writeln!(out, "{}", bundle.hash)),
+        Format::Json => {
+            print_json(&json!({"hash": bundle.hash.to_string(), "objects": bundle.objects.len()}))
+        }
+    }
+}
+
+fn print_database(args: &OutputArgs, bundle: &Bundle) -> Result<(), Fatal> {
+    if args.output == Format::Text {
+        return print(|mut out| bundle.print(&mut out, args.show_secrets));
+    }
+    let objects = bundle.objects.iter();
+    let objects = Vec::from_iter(objects.map(|it| {
+        if args.show_secrets {
+            it.value()
+        } else {
+            it.redacted()
+        }
+    }));
+    print_objects(args.output, &objects)
+}

@@ -1,0 +1,196 @@
+//! A run that ends: its progress, its report and its exit code.
+
+use std::sync::Arc;
+
+use crate::{
+    cli::{
+        exit::{Exit, Fatal, bad_input, failure},
+        flags::groups::{Format, OutputArgs},
+        output::{print_report, progress::Progress, shows_logs},
+    },
+    cluster::{Cluster, RunLease},
+    object::Key,
+    plan::{DesiredBundle, Reason, State, Wording},
+    reconcile::{Config, Engine, Mode, PassError},
+    release::{AutoRollback, Controller, Explainer},
+    report::{Entry, Report, Role},
+    runtime::stop_signal,
+};
+
+pub struct OneOff {
+    controller: Controller,
+    /// `None` for a preview, and under `--leader-elect=false`.
+    lease: Option<RunLease>,
+    progress: Arc<Progress>,
+    mode: Mode,
+    format: Format,
+    shows_logs: bool,
+}
+
+impl OneOff {
+    pub fn new(
+        cluster: Cluster,
+        lease: Option<RunLease>,
+        mut config: Config,
+        auto: Option<AutoRollback>,
+        bundle: DesiredBundle,
+        output: &OutputArgs,
+    ) -> Result<Self, Fatal> {
+        let progress = Arc::new(Progress::new(output));
+        config.listener = Box::new({
+            let progress = progress.clone();
+            move |notice| progress.note(notice)
+        });
+        let (mode, timeout) = (config.mode, config.timeout);
+        let cluster = lease
+            .as_ref()
+            .map_or(cluster.clone(), |it| it.guard(&cluster));
+        let controller = Controller::new(Engine::new(cluster, config), auto, timeout);
+        controller.offer(bundle).map_err(bad_input)?;
+        Ok(Self {
+            controller,
+            lease,
+            progress,
+            mode,
+            format: output.output,
+            shows_logs: shows_logs(output),
+        })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.controller.engine
+    }
+
+    /// After an automatic rollback, the report is still that of the revision which failed.
+    pub async fn sync(&self) -> Result<Report, Fatal> {
+        if self.mode == Mode::Preview {
+            return self.report(self.engine().run_once().await).await;
+        }
+        let waits = self.mode == Mode::UntilReady;
+        let run = async |waits| {
+            let work = async || self.controller.run_once(waits).await;
+            self.report(self.under_lease(work).await).await
+        };
+        let mut report = run(waits).await?;
+        if waits && self.exit(&report) == Exit::Done {
+            let problem = self.engine().namespace_problem().await;
+            report.errors.extend(problem.map(|it| it.to_string()));
+        }
+        let roll_back = async || self.controller.roll_back_if_failed().await;
+        match self.under_lease(roll_back).await {
+            Ok(None) => {}
+            Ok(Some(revision)) => {
+                tracing::warn!("the revision has failed; returning to revision {revision}");
+                let after = run(true).await?;
+                let causes = Vec::from_iter(after.causes.iter().map(ToString::to_string));
+                report.errors.push(match self.exit(&after) {
+                    Exit::Done => format!("rolled back to revision {revision}, which is ready"),
+                    _ => format!(
+                        "rolled back to revision {revision}, which is not ready: {}",
+                        causes.join("; ")
+                    ),
+                });
+                report
+                    .notes
+                    .extend(after.objects.iter().filter_map(rollback_note));
+                report.release = after.release;
+            }
+            Err(error) => report.errors.push(error.to_string()),
+        }
+        Ok(report)
+    }
+
+    pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, Fatal> {
+        let work = async || self.engine().uninstall(keep_objects).await;
+        self.report(self.under_lease(work).await).await
+    }
+
+    async fn under_lease<T, E: From<PassError>>(
+        &self,
+        work: impl AsyncFn() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let Some(lease) = &self.lease else {
+            return Box::pin(work()).await;
+        };
+        let catch_up = async || Some(Err(self.engine().catch_up().await.err()?.into()));
+        let result = Box::pin(lease.run(work, catch_up)).await;
+        result.map_err(PassError::from)?
+    }
+
+    async fn report(&self, result: Result<(), PassError>) -> Result<Report, Fatal> {
+        self.progress.finish();
+        let mut report = self.engine().report();
+        if self.mode != Mode::Preview && self.engine().desired(|it| it.is_rollback()) {
+            let is_desired = |key: &Key| self.engine().desired(|it| it.wants(key));
+            let protected = report.objects.iter().filter(|it| {
+                let reason = it.outcome.reason.as_deref();
+                matches!(
+                    reason,
+                    Some(Reason::Protected | Reason::ProtectedByNamespace)
+                ) && is_desired(&it.key)
+            });
+            let errors =
+                protected.map(|it| format!("{} is protected, so it is not restored", it.key));
+            report.errors.extend(Vec::from_iter(errors));
+        }
+        match result {
+            Err(PassError::Duplicate(duplicate)) => return Err(bad_input(duplicate)),
+            Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {
+                return Err(failure(error));
+            }
+            Err(error @ PassError::Replaced(_)) => {
+                report.errors = vec![error.to_string()];
+                report.problems.clear();
+            }
+            Err(error) if report.errors.is_empty() => report.errors.push(error.to_string()),
+            _ => {}
+        }
+        let explainer = Explainer {
+            engine: self.engine(),
+            given: None,
+            shows_logs: self.shows_logs,
+        };
+        let found = explainer.explain(&report.problems, usize::MAX).await;
+        report.explain(&found.diagnoses);
+        report.add_to_lines(&found.diagnoses);
+        report.notes.extend(found.notes);
+        Ok(report)
+    }
+
+    pub fn finish(&self, report: &Report) -> Result<Exit, Fatal> {
+        print_report(self.format, report)?;
+        Ok(self.exit(report))
+    }
+
+    fn exit(&self, report: &Report) -> Exit {
+        // Pending objects fail the run, unless the set is paused and the run does not `--wait`.
+        let may_leave_pending = report.role == Role::Paused && self.mode != Mode::UntilReady;
+        let is_unfinished = report.summary.contains_key(&State::Pending) && !may_leave_pending;
+        match self.mode {
+            Mode::Preview if report.has_failures() => Exit::BadInput,
+            Mode::Preview if report.has_writes() => Exit::Failed,
+            _ if report.has_failures() || is_unfinished || !report.problems.is_empty() => {
+                Exit::Failed
+            }
+            _ => Exit::Done,
+        }
+    }
+}
+
+/// What a rollback deleted, or did not put back.
+fn rollback_note(Entry { key, outcome, .. }: &Entry) -> Option<String> {
+    let state = outcome.state;
+    let is_left = matches!(outcome.reason.as_deref(), Some(Reason::NoCopy));
+    let why = outcome.explanation(Wording::Flags);
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+    (is_left || matches!(state, State::Deleted | State::Deleting | State::Held))
+        .then(|| format!("in the rollback, {state} {key}{why}"))
+}
+
+/// Fails `work` if the process is told to stop. A write may then be on its way, so the Lease is left to expire.
+pub async fn until_stopped<T>(work: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
+    tokio::select! {
+        result = Box::pin(work) => result,
+        () = stop_signal() => Err(failure("stopped before the end; run it again to finish")),
+    }
+}

@@ -1,0 +1,147 @@
+//! `--print-rbac` and `--print-install` for a set.
+
+use std::collections::BTreeMap;
+
+use super::offline;
+use crate::{
+    bundle::Bundle,
+    cli::{
+        command::Cli,
+        exit::{Exit, Fatal, bad_input, failure},
+        install::{Destination, Installation, PodFlags},
+        output::{log_warnings, print_objects},
+    },
+    cluster::{Cluster, Detail, Query},
+    history,
+    inventory::{Owner, Record},
+    object::identity::apis,
+    plan::rbac::{self, Grants, Leftovers},
+    source::Source,
+};
+
+pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
+    let (bundle, source) = offline::load(cli)?;
+    let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
+    if cli.mode.print_install {
+        complete(&mut flags, &bundle, &source, &owner)?;
+    }
+    let account = &cli.serve.service_account;
+    let roles = match cli.mode.cluster_admin {
+        true => rbac::cluster_admin(&owner, account),
+        false => {
+            let grants = narrowest(cli, bundle, &owner).await?;
+            grants.to_objects(&owner.role_name(), &owner.namespace, account)
+        }
+    };
+    let destination = Destination::of(&cli.cluster).await;
+    let Some(image) = &cli.mode.image else {
+        let roles = destination.spare(roles, None).await?;
+        return print_objects(cli.output.output, &roles).map(|()| Exit::Done);
+    };
+    let installation = Installation {
+        name: account,
+        instance: &owner.name,
+        namespace: &owner.namespace,
+        image,
+        serve: &cli.serve,
+        roles,
+        flags,
+    };
+    installation.print(cli.output.output, &destination).await?;
+    Ok(Exit::Done)
+}
+
+async fn narrowest(cli: &Cli, bundle: Bundle, owner: &Owner) -> Result<Grants, Fatal> {
+    let leftovers = match cli.mode.upgrade {
+        true => {
+            let settings = cli.cluster.settings_without_watches();
+            leftovers(&cli.cluster.connect(&settings).await?, owner).await?
+        }
+        false => Leftovers::default(),
+    };
+    let (bundle, policy) = (cli.bundle.desired(bundle), cli.history.policy());
+    let mut grants = Grants::for_bundle(&bundle, owner, &leftovers);
+    log_warnings(&grants.warnings);
+    if policy.limit == 0 {
+        return Ok(grants);
+    }
+    // The last ready revision and the new one come on top of the limit, and each may grow.
+    let numbers = |chunks: usize| (0..).take((policy.limit + 2) * (chunks + 1));
+    let packed = history::pack(&bundle, owner, policy.with_secrets).ok();
+    let chunks = packed.as_ref().map_or(0, |it| it.chunks.len());
+    grants.allow_history(numbers(chunks).map(|number| owner.chunk_key(number)));
+    let mut bytes = BTreeMap::from_iter(leftovers.namespaces.iter().map(|it| (it.as_str(), 1)));
+    for object in packed.iter().flat_map(|it| &it.outlined) {
+        let namespace = object.key.namespace().unwrap_or(&owner.namespace);
+        *bytes.entry(namespace).or_default() += object.size();
+    }
+    bytes.remove(owner.namespace.as_str());
+    for (namespace, bytes) in bytes {
+        let numbers = numbers(history::most_chunks(bytes));
+        grants.allow_history(numbers.map(|number| owner.copy_key(namespace, number)));
+    }
+    Ok(grants)
+}
+
+/// Adds what the pod needs, and this process took from its surroundings.
+fn complete(
+    flags: &mut PodFlags,
+    bundle: &Bundle,
+    source: &Source,
+    owner: &Owner,
+) -> Result<(), Fatal> {
+    let names = source
+        .sets
+        .iter()
+        .filter_map(|set| set.split(['=', '.']).next());
+    if let Some(name) = names
+        .into_iter()
+        .find(|name| bundle.names_in_secrets.contains(name.trim()))
+    {
+        return Err(bad_input(format!(
+            "--set {name} goes into a Secret, and anyone who can read the pod would see it; give it with --values"
+        )));
+    }
+    // With its name, the pod can find its stored revision while the registry is down.
+    flags.add_default("name", &owner.name);
+    if bundle.has_decrypted_files {
+        let path = source.sops.key_file().unwrap_or_else(|| "KEY_FILE".into());
+        flags.add_default("age-key-file", &path.to_string_lossy());
+    }
+    if source
+        .remotes
+        .iter()
+        .any(|it| it.repository.has_sent_credentials())
+    {
+        flags.add_default("registry-config", "DOCKER_CONFIG_FILE");
+    }
+    Ok(())
+}
+
+/// What the set has on the cluster now.
+async fn leftovers(cluster: &Cluster, owner: &Owner) -> Result<Leftovers, Fatal> {
+    let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
+    let Some(found) = found.map_err(failure)? else {
+        tracing::warn!("the cluster has no set {owner}, so there is nothing to prune");
+        return Ok(Leftovers::default());
+    };
+    let record = Record::read(owner, &found).map_err(failure)?;
+    let catalog = cluster.catalog().await.map_err(failure)?;
+    let mut leftovers = Leftovers {
+        namespaces: record.namespaces,
+        ..Leftovers::default()
+    };
+    for api in record
+        .kinds
+        .iter()
+        .filter_map(|kind| catalog.preferred(kind))
+    {
+        let owned = Query::all(api, None, Detail::Metadata).labelled(owner.selector());
+        let objects = cluster.list(&owned).await.map_err(failure)?;
+        leftovers.kinds.push((
+            api.clone(),
+            objects.into_iter().map(|live| live.key).collect(),
+        ));
+    }
+    Ok(leftovers)
+}

@@ -1,0 +1,36 @@
+//! The stored revision on which a pod starts while its registry has no usable bundle.
+
+use crate::{
+    bundle::Problems,
+    cli::exit::{Fatal, bad_input},
+    cluster::Cluster,
+    history::Chunks,
+    inventory::{Owner, Record},
+    object::identity::apis,
+    plan::DesiredBundle,
+};
+
+/// The newest revision stands in for the source. If it was rejected, the pod keeps the rollback as usual.
+pub async fn newest_revision(
+    cluster: &Cluster,
+    owner: &Owner,
+    failure: &Problems,
+) -> Result<DesiredBundle, Fatal> {
+    let give_up = |why: &dyn std::fmt::Display| {
+        bad_input(format!(
+            "{failure}\nand no stored revision can take its place: {why}"
+        ))
+    };
+    let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
+    let found = found.map_err(|error| give_up(&error))?;
+    let record = found
+        .map(|it| Record::read(owner, &it))
+        .transpose()
+        .map_err(|error| give_up(&error))?;
+    let newest = record
+        .as_ref()
+        .and_then(|record| record.history.revisions.last());
+    let newest = newest.ok_or_else(|| give_up(&format!("the set {owner} has none")))?;
+    let bundle = Chunks { cluster, owner }.load(newest).await;
+    bundle.map_err(|error| give_up(&error))
+}

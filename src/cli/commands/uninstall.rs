@@ -1,0 +1,100 @@
+//! What `--uninstall` looks up: the stored delete hooks, and where a set is that it did not find. It
+//! never uninstalls a set in another Namespace, which may be someone else's set of the same name.
+
+use std::fmt::Display;
+
+use serde_json::Value;
+
+use crate::{
+    cli::exit::{Fatal, failure},
+    cluster::{Cluster, Detail, Query},
+    history::{Chunks, LoadError},
+    inventory::{Owner, Record},
+    object::{Key, identity::apis},
+    plan::DesiredBundle,
+    report::Report,
+};
+
+/// The current revision's bundle, if that is stored. The pass reports a record that cannot be used.
+pub async fn stored_bundle(
+    cluster: &Cluster,
+    owner: &Owner,
+) -> Result<Option<DesiredBundle>, Fatal> {
+    let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
+    let record = found
+        .map_err(failure)?
+        .and_then(|it| Record::read(owner, &it).ok());
+    // An uninstall deletes the stored revisions before the record, and may have been killed in between.
+    let progress = record.as_ref().and_then(|record| record.revision.as_ref());
+    let has_no_hooks = progress.is_none();
+    if progress.is_some_and(|it| it.is_uninstall() && !it.is_due(it.pre) && !it.is_due(it.post)) {
+        return Ok(None);
+    }
+    let current = record
+        .as_ref()
+        .and_then(|record| record.history.on_cluster());
+    let Some(current) = current.filter(|entry| entry.is_stored()) else {
+        if progress.is_some_and(|it| it.has_delete_hooks) {
+            return Err(unknown_hooks("the revision is not stored"));
+        }
+        if progress.is_some() {
+            tracing::warn!("the revision is not stored, so delete hooks run only with -f");
+        }
+        return Ok(None);
+    };
+    let loaded = Chunks { cluster, owner }.load(current).await;
+    if has_no_hooks && loaded.as_ref().is_err_and(LoadError::is_damage) {
+        return Ok(None);
+    }
+    loaded.map(Some).map_err(unknown_hooks)
+}
+
+fn unknown_hooks(cause: impl Display) -> Fatal {
+    failure(format!(
+        "the delete hooks are unknown, because {cause}; give the bundle with -f, or --no-hooks"
+    ))
+}
+
+/// A Namespace that the user chose may be right and the set gone already, so that gets only a note.
+pub async fn say_where(
+    cluster: &Cluster,
+    owner: &Owner,
+    is_namespace_chosen: bool,
+    report: &mut Report,
+) {
+    let namespaces = find_elsewhere(cluster, owner).await;
+    if namespaces.is_empty() {
+        return;
+    }
+    let flags = Vec::from_iter(namespaces.iter().map(|namespace| format!("-n {namespace}")));
+    let message = format!(
+        "a set {} is in the Namespace {}; to uninstall it, give {}",
+        owner.name,
+        namespaces.join(" and in "),
+        flags.join(" or ")
+    );
+    match is_namespace_chosen {
+        true => report.notes.push(message),
+        false => report.errors.push(message),
+    }
+}
+
+/// The other Namespaces with a record of this name. Without the right to search, only `default` is tried.
+async fn find_elsewhere(cluster: &Cluster, owner: &Owner) -> Vec<String> {
+    let api = apis::config_maps();
+    let query = Query::all(&api, None, Detail::Whole).named(&owner.record_name());
+    let mut records = Vec::new();
+    let search = cluster
+        .list_each(&query, |record| records.push(record))
+        .await;
+    if search.is_err() {
+        let key = Key::new(&api.kind, Some("default"), &owner.record_name());
+        records = Vec::from_iter(cluster.get(&api, &key).await.ok().flatten());
+    }
+    let home = |record: &Value| {
+        let namespace = record["metadata"]["namespace"].as_str()?;
+        let is_record = Record::read(&Owner::new(&owner.name, namespace), record).is_ok();
+        (is_record && namespace != owner.namespace).then(|| namespace.to_owned())
+    };
+    records.iter().filter_map(home).collect()
+}

@@ -1,0 +1,76 @@
+//! What a command prints: results on standard output, warnings in the log.
+
+pub(super) mod log;
+pub(super) mod progress;
+pub(super) mod rights_advice;
+pub(super) mod terminal;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    exit::{Fatal, failure},
+    flags::groups::{Format, OutputArgs},
+};
+use crate::{bundle::to_yaml, object::json::escape_for_yaml, report::Report};
+
+/// Output that is not a terminal is usually kept, as in a CI log. No mask recognises a value that
+/// a program has transformed, so containers' logs go there only on request.
+pub fn shows_logs(args: &OutputArgs) -> bool {
+    args.logs || io::stdout().is_terminal()
+}
+
+/// A broken pipe is not an error: `head` closes its input early.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Fatal> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(failure(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Fatal> {
+    print(|out| {
+        let json = serde_json::to_string_pretty(value)?;
+        writeln!(out, "{}", escape_for_yaml(json))
+    })
+}
+
+pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
+    match format {
+        Format::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Text => print(|out| {
+            write!(
+                out,
+                "{}",
+                objects
+                    .iter()
+                    .map(to_yaml)
+                    .collect::<Vec<_>>()
+                    .join("---\n")
+            )
+        }),
+    }
+}
+
+pub fn print_report(format: Format, report: &Report) -> Result<(), Fatal> {
+    if format == Format::Json {
+        return print_json(report);
+    }
+    print(|out| {
+        let mut text =
+            anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stdout()));
+        report.write_text(&mut text)?;
+        out.write_all(&text.into_inner())
+    })
+}
+
+pub fn log_warnings<'a>(warnings: impl IntoIterator<Item = &'a String>) {
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+}

@@ -1,0 +1,104 @@
+//! Keeps one kind that hangs or answers 429 from holding up the requests for the others.
+
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::SemaphorePermit,
+    time::{Instant, timeout},
+};
+
+use super::throttle::Throttle;
+use crate::{cluster::ApiError, object::Kind};
+
+/// A list that takes longer no longer counts towards the bound on all requests.
+const SHARED_SLOT_TIME: Duration = Duration::from_secs(1);
+/// A list is not tried again after this long, so that its error comes to be reported.
+pub(in crate::cluster) const LIST_RETRY_TIME: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+const READ_REMEMBERED: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(in crate::cluster) struct Lanes(Mutex<HashMap<Kind, Arc<Lane>>>);
+
+pub(in crate::cluster) struct Lane {
+    /// The bound on this kind's lists. Their 429s shrink only this one.
+    pub throttle: Throttle,
+    last_read: tokio::sync::Mutex<Option<(Instant, Result<(), ApiError>)>>,
+}
+
+impl Lanes {
+    pub fn of(&self, kind: &Kind, concurrency: usize) -> Arc<Lane> {
+        let new = || {
+            Arc::new(Lane {
+                throttle: Throttle::new(concurrency.div_ceil(4)),
+                last_read: tokio::sync::Mutex::default(),
+            })
+        };
+        let mut lanes = self.0.lock();
+        lanes.entry(kind.clone()).or_insert_with(new).clone()
+    }
+}
+
+impl Lane {
+    /// Runs `read` with a short deadline, unless another caller has just done so.
+    pub async fn share_read(
+        &self,
+        read: impl Future<Output = Result<(), ApiError>>,
+    ) -> Result<(), ApiError> {
+        let mut last_read = self.last_read.lock().await;
+        if let Some((time, result)) = &*last_read
+            && time.elapsed() < READ_REMEMBERED
+        {
+            return result.clone();
+        }
+        let result = timeout(READ_TIMEOUT, read).await;
+        let result = result.unwrap_or_else(|_| Err(ApiError::timed_out(READ_TIMEOUT)));
+        *last_read = Some((Instant::now(), result.clone()));
+        result
+    }
+}
+
+/// Runs `exchange`, and gives the slot back if that takes long.
+pub(in crate::cluster) async fn briefly_holding<T>(
+    slot: Option<SemaphorePermit<'_>>,
+    exchange: impl Future<Output = T>,
+) -> T {
+    let mut exchange = pin!(exchange);
+    if let Some(_slot) = slot
+        && let Ok(result) = timeout(SHARED_SLOT_TIME, &mut exchange).await
+    {
+        return result;
+    }
+    exchange.await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_hangs_gives_its_shared_slot_back() {
+        let shared = Throttle::new(1);
+        let began = Instant::now();
+        tokio::select! {
+            () = briefly_holding(shared.enter().await, pending()) => {}
+            slot = shared.enter() => assert!(slot.is_some()),
+        }
+        assert_eq!(began.elapsed(), SHARED_SLOT_TIME);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn callers_share_one_read_that_hangs_and_later_try_again() {
+        let lane = Lanes::default().of(&"Secret".into(), 32);
+        let began = Instant::now();
+        for _ in 0..100 {
+            assert!(lane.share_read(pending()).await.is_err());
+        }
+        assert_eq!(began.elapsed(), READ_TIMEOUT);
+        tokio::time::advance(READ_REMEMBERED).await;
+        assert_eq!(lane.share_read(async { Ok(()) }).await, Ok(()));
+    }
+}

@@ -1,0 +1,105 @@
+//! A request as a value, its URL, and the decoding of its answer.
+
+use std::fmt::Write;
+
+use bytes::Bytes;
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    cluster::ApiError,
+    object::{Api, Key, json},
+};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+pub(in crate::cluster) struct Request {
+    pub method: Method,
+    pub url: String,
+    /// As metrics count it.
+    pub verb: &'static str,
+    pub accept: &'static str,
+    pub content_type: &'static str,
+    pub body: Bytes,
+    /// Whether it can change the cluster.
+    pub writes: bool,
+}
+
+impl Request {
+    pub fn get(url: impl Into<String>) -> Self {
+        let json = "application/json";
+        Self {
+            method: Method::GET,
+            url: url.into(),
+            verb: "get",
+            accept: json,
+            content_type: json,
+            body: Bytes::new(),
+            writes: false,
+        }
+    }
+
+    pub fn write(
+        method: Method,
+        verb: &'static str,
+        url: String,
+        content_type: &'static str,
+        body: &Value,
+    ) -> Self {
+        Self {
+            method,
+            verb,
+            content_type,
+            body: json::escape_for_yaml(json::to_text(body)).into(),
+            writes: true,
+            ..Self::get(url)
+        }
+    }
+
+    /// Adds a query parameter, unless its value is empty.
+    pub fn with(self, name: &str, value: &str) -> Self {
+        match value.is_empty() {
+            true => self,
+            false => self.with_even_if_empty(name, value),
+        }
+    }
+
+    pub fn with_even_if_empty(mut self, name: &str, value: &str) -> Self {
+        let separator = if self.url.contains('?') { '&' } else { '?' };
+        let _ = write!(
+            self.url,
+            "{separator}{name}={}",
+            utf8_percent_encode(value, ESCAPED)
+        );
+        self
+    }
+}
+
+pub(in crate::cluster) fn collection_url(api: &Api, namespace: Option<&str>) -> String {
+    let root = if api.kind.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
+    let scope = namespace.map(|name| format!("/namespaces/{}", utf8_percent_encode(name, ESCAPED)));
+    format!(
+        "/{root}/{}{}/{}",
+        api.api_version(),
+        scope.unwrap_or_default(),
+        api.plural
+    )
+}
+
+pub(in crate::cluster) fn object_url(api: &Api, key: &Key) -> String {
+    format!(
+        "{}/{}",
+        collection_url(api, key.namespace()),
+        utf8_percent_encode(key.name(), ESCAPED)
+    )
+}
+
+pub(in crate::cluster) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(bytes).map_err(|error| ApiError::undecodable(&error))
+}

@@ -1,0 +1,220 @@
+//! The objects of several kinds, from as few reflectors as our rights allow.
+
+pub(super) mod etcd_history;
+pub(super) mod list_watch;
+pub(super) mod monitor;
+pub(super) mod patience;
+pub(super) mod reflector;
+pub(super) mod sentinel;
+pub(super) mod store;
+pub(super) mod stores;
+pub(super) mod task;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::{sync::mpsc::UnboundedSender, time::Instant};
+
+use super::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector};
+use crate::object::{Api, Key, Kind, Live};
+
+/// What the cache knows of one object. A failed list or watch gives `Unknown`, never `Absent`.
+#[derive(Clone, Debug)]
+pub enum Seen {
+    Present(Arc<Live>),
+    Absent,
+    Unknown(ApiError),
+}
+
+pub struct Cache {
+    cluster: Cluster,
+    changes: Option<UnboundedSender<Change>>,
+    kinds: Mutex<BTreeMap<Kind, KindCache>>,
+}
+
+/// One reflector for the whole cluster or, where that is forbidden, one for each Namespace.
+struct KindCache {
+    query: Query,
+    /// Where to list if a list across the cluster is forbidden.
+    namespaces: Arc<BTreeSet<String>>,
+    reflectors: BTreeMap<Option<String>, Arc<Reflector>>,
+}
+
+impl Cache {
+    /// Without `changes`, each call of `track` lists afresh and nothing is watched.
+    pub fn new(cluster: Cluster, changes: Option<UnboundedSender<Change>>) -> Self {
+        Self {
+            cluster,
+            changes,
+            kinds: Mutex::default(),
+        }
+    }
+
+    /// Follows these kinds and no others; `namespaces` are where to look if a cluster-wide list is forbidden.
+    pub fn track(&self, queries: Vec<Query>, namespaces: BTreeSet<String>) {
+        let wanted =
+            |kind_cache: &KindCache| self.changes.is_some() && queries.contains(&kind_cache.query);
+        self.kinds.lock().retain(|_, kind_cache| wanted(kind_cache));
+        self.add(queries, namespaces);
+    }
+
+    /// Follows these kinds too.
+    pub fn add(&self, queries: Vec<Query>, namespaces: BTreeSet<String>) {
+        let namespaces = Arc::new(namespaces);
+        let mut kinds = self.kinds.lock();
+        for query in queries {
+            let kind_cache = kinds
+                .entry(query.api.kind.clone())
+                .or_insert_with(|| KindCache {
+                    reflectors: [(None, self.start(&query, None))].into(),
+                    namespaces: Arc::default(),
+                    query,
+                });
+            kind_cache.namespaces = namespaces.clone();
+            self.split_by_namespace(kind_cache);
+        }
+    }
+
+    /// Waits until each first list has succeeded or failed, or the patience is at its end.
+    pub async fn wait_for_lists(&self, patience: Patience) {
+        let kinds = Vec::from_iter(self.kinds.lock().keys().cloned());
+        tokio::select! {
+            biased;
+            _ = join_all(kinds.iter().map(|kind| self.wait_for_kind(kind))) => {}
+            () = patience.run_out(|| self.progressed()) => {}
+        }
+    }
+
+    async fn wait_for_kind(&self, kind: &Kind) {
+        self.started(kind).await;
+        if let Some(kind_cache) = self.kinds.lock().get_mut(kind) {
+            self.split_by_namespace(kind_cache);
+        }
+        self.started(kind).await;
+    }
+
+    async fn started(&self, kind: &Kind) {
+        for reflector in self.reflectors(kind) {
+            reflector.started().await;
+        }
+    }
+
+    fn progressed(&self) -> Option<Instant> {
+        let kinds = self.kinds.lock();
+        let reflectors = kinds
+            .values()
+            .flat_map(|kind_cache| kind_cache.reflectors.values());
+        reflectors.map(|reflector| reflector.progressed()).max()
+    }
+
+    /// Runs one reflector for each Namespace, once the list across the cluster has been forbidden.
+    fn split_by_namespace(&self, kind_cache: &mut KindCache) {
+        let is_forbidden = kind_cache.reflectors.get(&None).is_none_or(|cluster_wide| {
+            let listed = cluster_wide.check();
+            listed.is_err_and(|error| error.cause == Cause::Forbidden)
+        });
+        if !(is_forbidden && kind_cache.query.api.namespaced) {
+            return;
+        }
+        let mut running = std::mem::take(&mut kind_cache.reflectors);
+        for scope in kind_cache.namespaces.iter().cloned().map(Some) {
+            let reflector = running
+                .remove(&scope)
+                .unwrap_or_else(|| self.start(&kind_cache.query, scope.clone()));
+            kind_cache.reflectors.insert(scope, reflector);
+        }
+    }
+
+    fn start(&self, query: &Query, namespace: Option<String>) -> Arc<Reflector> {
+        let query = Query {
+            namespace,
+            ..query.clone()
+        };
+        Arc::new(Reflector::start(&self.cluster, query, self.changes.clone()))
+    }
+
+    pub fn get(&self, key: &Key) -> Seen {
+        let Some(reflector) = self.reflector(key) else {
+            return Seen::Unknown(ApiError::new(Cause::NotServed, "its kind is not listed"));
+        };
+        match reflector.check() {
+            Ok(()) => reflector.get(key).map_or(Seen::Absent, Seen::Present),
+            Err(error) => Seen::Unknown(error),
+        }
+    }
+
+    /// The objects of every reflector that is current.
+    pub fn all(&self) -> Vec<Arc<Live>> {
+        let kinds = self.kinds.lock();
+        let reflectors = kinds
+            .values()
+            .flat_map(|kind_cache| kind_cache.reflectors.values());
+        reflectors
+            .filter(|reflector| reflector.check().is_ok())
+            .flat_map(|reflector| reflector.all())
+            .collect()
+    }
+
+    /// The kind, Namespace (if it is listed by Namespace) and error of each reflector that is not current.
+    pub fn failed_lists(&self) -> Vec<(Kind, Option<String>, ApiError)> {
+        let kinds = self.kinds.lock();
+        let reflectors = kinds.iter().flat_map(|(kind, kind_cache)| {
+            kind_cache
+                .reflectors
+                .iter()
+                .map(move |(scope, reflector)| (kind, scope, reflector))
+        });
+        reflectors
+            .filter_map(|(kind, scope, reflector)| {
+                Some((kind.clone(), scope.clone(), reflector.check().err()?))
+            })
+            .collect()
+    }
+
+    pub fn api(&self, kind: &Kind) -> Option<Arc<Api>> {
+        self.kinds
+            .lock()
+            .get(kind)
+            .map(|kind_cache| kind_cache.query.api.clone())
+    }
+
+    /// Stores an object that we have just written.
+    pub fn note(&self, api: &Api, key: &Key, object: Value) -> Arc<Live> {
+        let live = Arc::new(match self.kinds.lock().get(&key.kind()) {
+            Some(kind_cache) => kind_cache.query.summarize_at(api, object),
+            None => Live::new(&api.kind, &object),
+        });
+        if let Some(reflector) = self.reflector(key) {
+            reflector.note(live.clone());
+        }
+        live
+    }
+
+    pub fn forget(&self, live: &Live) {
+        if let Some(reflector) = self.reflector(&live.key) {
+            reflector.forget(&live.key, &live.uid);
+        }
+    }
+
+    fn reflector(&self, key: &Key) -> Option<Arc<Reflector>> {
+        let kinds = self.kinds.lock();
+        let reflectors = &kinds.get(&key.kind())?.reflectors;
+        reflectors
+            .get(&None)
+            .or_else(|| reflectors.get(&key.namespace().map(Into::into)))
+            .cloned()
+    }
+
+    fn reflectors(&self, kind: &Kind) -> Vec<Arc<Reflector>> {
+        self.kinds
+            .lock()
+            .get(kind)
+            .map(|kind_cache| kind_cache.reflectors.values().cloned().collect())
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,442 @@
+//! The objects that one reflector holds, whether they can be trusted, and who hears of changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc::UnboundedSender},
+    time::Instant,
+};
+
+use crate::{
+    cluster::{ApiError, Cause, Query},
+    object::{Health, Key, Live, is_built_in},
+};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// The object was added or modified.
+    Object(Key),
+    /// The object left the list, perhaps only by losing a label. This is its last state.
+    Gone(Arc<Live>),
+    /// The reflector of this Namespace, or of all, became current or stale.
+    State(Option<String>),
+}
+
+impl Change {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::State(namespace) => namespace.as_deref(),
+            other => other.key()?.namespace(),
+        }
+    }
+
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Object(key) => Some(key),
+            Self::Gone(last) => Some(&last.key),
+            Self::State(_) => None,
+        }
+    }
+}
+
+/// Whether a store can be trusted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::cluster) enum Freshness {
+    Starting,
+    Current,
+    /// The last list or watch failed, or was found to be wrong.
+    Stale(ApiError),
+}
+
+pub(in crate::cluster) struct Store {
+    pub query: Query,
+    contents: Mutex<Contents>,
+    listeners: Mutex<Vec<UnboundedSender<Change>>>,
+    freshness_changed: Notify,
+    list_requested: Notify,
+}
+
+struct Contents {
+    freshness: Freshness,
+    objects: BTreeMap<Key, Arc<Live>>,
+    /// The `resourceVersion` from which the next watch starts.
+    version: String,
+    /// Whether a watch follows the last list. If none does, only our own writes change the store.
+    is_watched: bool,
+    /// Whether versions have gone back since a watch could last be trusted.
+    is_after_restore: bool,
+    /// What we wrote while a list was under way.
+    written: Option<Vec<Arc<Live>>>,
+    /// The objects that have changed here since a comparison with the server began.
+    changed: Option<BTreeSet<Key>>,
+    /// When the store was made, or its first list last brought an object or ended well.
+    progressed: Instant,
+    compared: Instant,
+    /// When a watch last brought a new version, with an event or a bookmark.
+    advanced: Option<Instant>,
+}
+
+impl Store {
+    pub fn new(query: Query, changes: Option<UnboundedSender<Change>>) -> Self {
+        Self {
+            query,
+            contents: Mutex::new(Contents {
+                freshness: Freshness::Starting,
+                objects: BTreeMap::new(),
+                version: String::new(),
+                is_watched: false,
+                is_after_restore: false,
+                written: None,
+                changed: None,
+                progressed: Instant::now(),
+                compared: Instant::now(),
+                advanced: None,
+            }),
+            listeners: Mutex::new(changes.into_iter().collect()),
+            freshness_changed: Notify::new(),
+            list_requested: Notify::new(),
+        }
+    }
+
+    /// Adds a listener, and sends it a [`Change::State`] so that it reads what is already stored.
+    pub fn subscribe(&self, changes: UnboundedSender<Change>) {
+        if changes
+            .send(Change::State(self.query.namespace.clone()))
+            .is_ok()
+        {
+            self.listeners.lock().push(changes);
+        }
+    }
+
+    pub fn check(&self) -> Result<(), ApiError> {
+        match &self.contents.lock().freshness {
+            Freshness::Current => Ok(()),
+            Freshness::Starting => Err(ApiError::new(Cause::Busy, "it has not been listed yet")),
+            Freshness::Stale(error) => Err(error.clone()),
+        }
+    }
+
+    fn is_starting(&self) -> bool {
+        self.contents.lock().freshness == Freshness::Starting
+    }
+
+    pub async fn started(&self) {
+        loop {
+            let changed = self.freshness_changed.notified();
+            if !self.is_starting() {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    pub fn enter(&self, freshness: Freshness) {
+        let is_current = freshness == Freshness::Current;
+        let old = std::mem::replace(&mut self.contents.lock().freshness, freshness);
+        if old == Freshness::Starting || (old == Freshness::Current) != is_current {
+            self.freshness_changed.notify_waiters();
+            self.notify(Change::State(self.query.namespace.clone()));
+        }
+    }
+
+    /// Makes the store stale, and has its reflector drop what it is doing and list again.
+    pub fn invalidate(&self, why: ApiError) {
+        if !self.is_starting() {
+            self.enter(Freshness::Stale(why));
+        }
+        self.list_requested.notify_one();
+    }
+
+    pub async fn list_requested(&self) {
+        self.list_requested.notified().await;
+    }
+
+    pub fn is_after_restore(&self) -> bool {
+        self.contents.lock().is_after_restore
+    }
+
+    pub fn set_after_restore(&self, is_after_restore: bool) {
+        self.contents.lock().is_after_restore = is_after_restore;
+    }
+
+    /// Whether the store is current, and relies on a watch to stay so.
+    pub fn relies_on_watch(&self) -> bool {
+        let contents = self.contents.lock();
+        contents.is_watched && contents.freshness == Freshness::Current
+    }
+
+    /// Aggregated APIs, which look like CRDs here, count their own versions. Events often have an etcd of their own.
+    pub fn is_known_to_use_main_etcd(&self) -> bool {
+        let kind = &self.query.api.kind;
+        is_built_in(kind.group()) && kind.name() != "Event"
+    }
+
+    pub fn version(&self) -> String {
+        self.contents.lock().version.clone()
+    }
+
+    pub fn progressed(&self) -> Instant {
+        self.contents.lock().progressed
+    }
+
+    pub fn note_progress(&self) {
+        let mut contents = self.contents.lock();
+        if contents.freshness == Freshness::Starting {
+            contents.progressed = Instant::now();
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Live>> {
+        self.contents.lock().objects.get(key).cloned()
+    }
+
+    pub fn within(&self, namespace: Option<&str>) -> Vec<Arc<Live>> {
+        let span = Key::span(&self.query.api.kind, namespace);
+        let contents = self.contents.lock();
+        let objects = contents.objects.range(span);
+        objects.map(|(_, live)| live.clone()).collect()
+    }
+
+    pub fn has_any_in(&self, namespace: &str) -> bool {
+        let span = Key::span(&self.query.api.kind, Some(namespace));
+        self.contents.lock().objects.range(span).next().is_some()
+    }
+
+    /// Whether an object is expected to become ready, or to go, without our doing.
+    pub fn has_unsettled_object(&self) -> bool {
+        let contents = self.contents.lock();
+        let mut objects = contents.objects.values();
+        objects.any(|live| live.terminating || matches!(live.health, Some(Health::Progressing(_))))
+    }
+
+    /// Stores an object that we have just written, unless the watch has already passed its version.
+    pub fn note(&self, live: Arc<Live>) {
+        let mut contents = self.contents.lock();
+        if let Some(written) = &mut contents.written {
+            written.push(live.clone());
+        }
+        if !contents.is_watched || is_after(&live.resource_version, &contents.version) {
+            contents.keep(live);
+        }
+    }
+
+    pub fn forget(&self, key: &Key, uid: &str) {
+        let mut contents = self.contents.lock();
+        if let Some(written) = &mut contents.written {
+            written.retain(|live| *live.uid != *uid);
+        }
+        let kept = contents.objects.get(key);
+        if kept.is_some_and(|live| *live.uid == *uid) {
+            contents.remove(key);
+        }
+    }
+
+    pub fn begin_list(&self) {
+        self.contents.lock().written = Some(Vec::new());
+    }
+
+    /// Takes in a list. What we wrote after the server took that list stays.
+    pub fn replace(&self, objects: BTreeMap<Key, Arc<Live>>, version: String, is_watched: bool) {
+        let mut contents = self.contents.lock();
+        let old = std::mem::replace(&mut contents.objects, objects);
+        for live in contents.written.take().unwrap_or_default() {
+            if is_after(&live.resource_version, &version) {
+                contents.keep(live);
+            }
+        }
+        contents.version = version;
+        contents.is_watched = is_watched;
+        contents.changed = None;
+        // The first list sends no change for each object: listeners read it all on `Change::State`.
+        if contents.freshness == Freshness::Starting {
+            return;
+        }
+        for live in contents.objects.values() {
+            let differs = |old: &Arc<Live>| !is_same_version(old, live) || old.json != live.json;
+            if old.get(&live.key).is_none_or(differs) {
+                self.notify(Change::Object(live.key.clone()));
+            }
+        }
+        old.into_values()
+            .filter(|old| !contents.objects.contains_key(&old.key))
+            .for_each(|old| self.notify(Change::Gone(old)));
+    }
+
+    pub fn on_bookmark(&self, version: String) {
+        self.contents.lock().advance(&version);
+    }
+
+    pub fn on_present(&self, live: Live) {
+        let key = live.key.clone();
+        let mut contents = self.contents.lock();
+        contents.advance(&live.resource_version);
+        contents.keep(Arc::new(live));
+        self.notify(Change::Object(key));
+    }
+
+    pub fn on_gone(&self, live: Live) {
+        let mut contents = self.contents.lock();
+        contents.advance(&live.resource_version);
+        if !contents.has_newer(&live) {
+            contents.remove(&live.key);
+        }
+        self.notify(Change::Gone(Arc::new(live)));
+    }
+
+    /// When a comparison with the server last found nothing missing.
+    pub fn compared(&self) -> Instant {
+        self.contents.lock().compared
+    }
+
+    pub fn has_advanced_within(&self, period: Duration) -> bool {
+        let advanced = self.contents.lock().advanced;
+        advanced.is_some_and(|time| time.elapsed() < period)
+    }
+
+    /// Call it before asking for the list to compare with.
+    pub fn begin_comparison(&self) {
+        self.contents.lock().changed = Some(BTreeSet::new());
+    }
+
+    /// Whether the list, by key and `resourceVersion`, has a change that has not arrived here. An object
+    /// that has changed here since `begin_comparison` may be newer than the list, so it is left out.
+    pub fn lacks_change_in(&self, listed: &BTreeMap<Key, Box<str>>) -> bool {
+        let contents = self.contents.lock();
+        let Some(changed) = &contents.changed else {
+            return false;
+        };
+        let stored = |key| contents.objects.get(key).map(|live| &live.resource_version);
+        let mut keys = listed.keys().chain(contents.objects.keys());
+        keys.any(|key| !changed.contains(key) && stored(key) != listed.get(key))
+    }
+
+    /// A store that has missed a change stays first in line for the next comparison.
+    pub fn end_comparison(&self, has_missed: bool) {
+        let mut contents = self.contents.lock();
+        contents.changed = None;
+        if !has_missed {
+            contents.compared = Instant::now();
+        }
+    }
+
+    fn notify(&self, change: Change) {
+        self.listeners
+            .lock()
+            .retain(|listener| listener.send(change.clone()).is_ok());
+    }
+}
+
+impl Contents {
+    fn advance(&mut self, version: &str) {
+        if self.version != version {
+            version.clone_into(&mut self.version);
+            self.advanced = Some(Instant::now());
+        }
+    }
+
+    fn keep(&mut self, live: Arc<Live>) {
+        if !self.has_newer(&live) {
+            self.note_change(&live.key);
+            self.objects.insert(live.key.clone(), live);
+        }
+    }
+
+    fn remove(&mut self, key: &Key) {
+        self.note_change(key);
+        self.objects.remove(key);
+    }
+
+    fn note_change(&mut self, key: &Key) {
+        if let Some(changed) = &mut self.changed {
+            changed.insert(key.clone());
+        }
+    }
+
+    fn has_newer(&self, live: &Live) -> bool {
+        self.objects
+            .get(&live.key)
+            .is_some_and(|kept| is_after(&kept.resource_version, &live.resource_version))
+    }
+}
+
+/// After a restore, a version is given out a second time.
+fn is_same_version(one: &Live, other: &Live) -> bool {
+    one.resource_version == other.resource_version && one.uid == other.uid
+}
+
+/// Versions of one kind are ordered numbers on every etcd-backed server. Where they are not, our
+/// own writes reach the store only through the watch, which costs at most a needless read.
+pub fn is_after(version: &str, other: &str) -> bool {
+    matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version > other)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{cluster::Detail, object::identity::apis};
+
+    fn live(name: &str, version: u32) -> Live {
+        let metadata = json!({"name": name, "uid": name, "resourceVersion": version.to_string()});
+        Live::new(&"Namespace".into(), &json!({"metadata": metadata}))
+    }
+
+    fn list(store: &Store, objects: &[(&str, u32)], version: u32) {
+        let objects = objects.iter().map(|&(name, version)| live(name, version));
+        let objects = objects.map(|live| (live.key.clone(), Arc::new(live)));
+        store.replace(objects.collect(), version.to_string(), true);
+    }
+
+    fn store_of(objects: &[(&str, u32)], version: u32) -> Store {
+        let query = Query::all(&apis::namespaces(), None, Detail::Metadata);
+        let store = Store::new(query, None);
+        list(&store, objects, version);
+        store
+    }
+
+    #[test]
+    fn a_list_replaces_all_but_what_we_wrote_after_it_was_taken() {
+        let store = store_of(&[("restored", 90)], 90);
+        store.note(Arc::new(live("lost", 91)));
+        store.begin_list();
+        store.note(Arc::new(live("deleted", 19)));
+        store.note(Arc::new(live("late", 21)));
+
+        list(&store, &[("restored", 10), ("late", 11)], 20);
+
+        let stored = store.within(None);
+        let stored = stored
+            .iter()
+            .map(|live| (live.key.name(), &*live.resource_version));
+        assert_eq!(Vec::from_iter(stored), [("late", "21"), ("restored", "10")]);
+    }
+
+    #[test]
+    fn only_a_change_that_the_watch_does_not_bring_counts_as_missed() {
+        let nothing: fn(&Store) = |_| {};
+        for (case, listed, meanwhile, expected) in [
+            ("the same", &[("a", 5)][..], nothing, false),
+            ("edited", &[("a", 6)], nothing, true),
+            ("restored", &[("a", 4)], nothing, true),
+            ("deleted", &[], nothing, true),
+            ("added", &[("a", 5), ("b", 6)], nothing, true),
+            ("late", &[("a", 6)], |s| s.on_present(live("a", 6)), false),
+            ("newer", &[("a", 5)], |s| s.on_gone(live("a", 6)), false),
+            ("another", &[], |s| s.on_present(live("b", 7)), true),
+            ("listed again", &[], |s| list(s, &[("b", 7)], 7), false),
+        ] {
+            let store = store_of(&[("a", 5)], 5);
+            store.begin_comparison();
+            meanwhile(&store);
+            let listed = listed.iter().map(|&(name, version)| live(name, version));
+            let listed = listed.map(|live| (live.key, live.resource_version));
+            assert_eq!(store.lacks_change_in(&listed.collect()), expected, "{case}");
+        }
+    }
+}

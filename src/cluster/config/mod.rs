@@ -1,0 +1,125 @@
+//! Finds the cluster and our credentials, in kubectl's order.
+
+pub(super) mod follow;
+pub(super) mod kubeconfig;
+pub(super) mod select;
+
+use std::{env, path::Path};
+
+use serde_json::json;
+
+use self::{
+    follow::Follower,
+    kubeconfig::{Kubeconfig, KubeconfigError},
+    select::{Config, ConnectError, Origin},
+};
+
+const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// What [`find_config`] found.
+pub struct FoundConfig {
+    pub(super) config: Config,
+    pub(super) follower: Follower,
+}
+
+pub fn in_pod() -> bool {
+    env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
+}
+
+/// Tries `path`, then `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+///
+/// client-go also falls back to the service account when a kubeconfig that was named selects no
+/// cluster. Here that is an error, so that a typo cannot send writes to the pod's own cluster.
+pub fn find_config(
+    path: Option<&Path>,
+    context: Option<&str>,
+) -> Result<FoundConfig, ConnectError> {
+    let list = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let is_named = path.is_some() || list.is_some() || context.is_some();
+    let (name, files) = match (path, list) {
+        (Some(path), _) => (path.display().to_string(), vec![path.to_owned()]),
+        (None, Some(list)) => (
+            list.display().to_string(),
+            env::split_paths(&list).collect(),
+        ),
+        (None, None) => (
+            "~/.kube/config".to_owned(),
+            Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        ),
+    };
+    let merged = Kubeconfig::read_merged(&files).map_err(|(file, error)| match files.len() {
+        1 => Origin::Files(name.clone()).error(error),
+        _ => Origin::Files(file.display().to_string()).error(error),
+    })?;
+    let selects_nothing = merged
+        .as_ref()
+        .is_none_or(|merged| merged.current_context.is_none());
+    let (kubeconfig, files, origin) = if !is_named && selects_nothing && in_pod() {
+        let variable = |name: &str| env::var(name).ok();
+        let account = service_account(Path::new(ACCOUNT_FOLDER), variable);
+        let account = account.map_err(|error| Origin::Pod.error(error))?;
+        (account, Vec::new(), Origin::Pod)
+    } else {
+        let origin = Origin::Files(name);
+        let merged = merged.ok_or_else(|| origin.error("there is no such file"))?;
+        (merged, files, origin)
+    };
+    let config = Config::select(&kubeconfig, context, origin)?;
+    let follower = Follower::new(&config, files, kubeconfig, context);
+    Ok(FoundConfig { config, follower })
+}
+
+/// The kubeconfig that a pod's environment amounts to. The kubelet replaces the token in its file.
+fn service_account(
+    folder: &Path,
+    env: impl Fn(&str) -> Option<String>,
+) -> Result<Kubeconfig, KubeconfigError> {
+    let variable = |name: &'static str| {
+        env(name)
+            .filter(|value| !value.is_empty())
+            .ok_or(KubeconfigError::Unset(name))
+    };
+    let host = variable("KUBERNETES_SERVICE_HOST")?;
+    let port = variable("KUBERNETES_SERVICE_PORT")?;
+    let server = match host.contains(':') {
+        true => format!("https://[{host}]:{port}"),
+        false => format!("https://{host}:{port}"),
+    };
+    let file = |name: &str| folder.join(name).display().to_string();
+    Kubeconfig::from_value(json!({
+        "current-context": "pod",
+        "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod"}}],
+        "clusters": [{"name": "pod", "cluster": {"server": server, "certificate-authority": file("ca.crt")}}],
+        "users": [{"name": "pod", "user": {"tokenFile": file("token")}}],
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::cluster::auth::Authenticator;
+
+    #[tokio::test]
+    async fn a_pods_account_has_an_address_of_either_family_and_a_token_that_rotates() {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = rcgen::generate_simple_self_signed([]).unwrap();
+        fs::write(folder.path().join("ca.crt"), authority.cert.pem()).unwrap();
+        for (host, server) in [("127.0.0.1", "127.0.0.1:443"), ("::1", "[::1]:443")] {
+            fs::write(folder.path().join("token"), "first").unwrap();
+            let account = service_account(folder.path(), |name| {
+                Some(if name.ends_with("HOST") { host } else { "443" }.into())
+            });
+            let config = Config::select(&account.unwrap(), None, Origin::Pod).unwrap();
+            assert_eq!(config.endpoint.url.to_string(), format!("https://{server}"));
+
+            let authenticator = Authenticator::start(config.source).await.unwrap();
+            fs::write(folder.path().join("token"), "second\n").unwrap();
+            authenticator.note_refused(&authenticator.credentials().await.unwrap());
+
+            let renewed = authenticator.credentials().await.unwrap();
+            assert_eq!(renewed.authorization.as_ref().unwrap(), "Bearer second");
+        }
+    }
+}

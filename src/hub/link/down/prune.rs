@@ -1,0 +1,167 @@
+//! A copy is deleted only when a live read of the hub shows its source deleted or no longer selected.
+
+use std::sync::Arc;
+
+use crate::{
+    cluster::{ApiError, Detail, Query},
+    hub::{
+        api::DeletionPolicy,
+        link::{
+            context::{LinkContext, Selection},
+            replicator::verifier::{PruneRule, group_of},
+            resource::WatchedResources,
+        },
+        requests::definition_key,
+        rules::copy,
+    },
+    object::{Api, Key, Live, identity::apis, is_built_in},
+    plan::{Hold, prune::PruneAction},
+};
+
+const STILL_SELECTED: Hold = Hold::Wanted("the hub still selects its source");
+const CLAIM: &str = "PersistentVolumeClaim";
+
+pub struct CopyPruneRule {
+    context: Arc<LinkContext>,
+    resources: WatchedResources,
+}
+
+impl PruneRule for CopyPruneRule {
+    async fn action(&self, api: &Api, copy: &Live) -> Result<PruneAction, ApiError> {
+        let (context, key) = (&self.context, &copy.key);
+        let is_namespace = key.namespace().is_none();
+        if !is_namespace && context.target().rule(&api.resource()).is_none() {
+            return Ok(PruneAction::Release);
+        }
+        let Some(hub_name) = self.hub_name(key) else {
+            return Ok(Hold::Wanted("its Namespace has lost its locator").into());
+        };
+        let selection = context.read_selection(&hub_name).await?;
+        let is_delayed = || context.is_within_clean_delay(&hub_name);
+        let action = match selection {
+            Selection::Selected if is_namespace => STILL_SELECTED.into(),
+            Selection::Selected => self.action_for_copy(api, key, &hub_name).await?,
+            Selection::Deleted if !is_namespace => PruneAction::Delete,
+            _ if is_delayed() => Hold::Delayed.into(),
+            _ => PruneAction::Delete,
+        };
+        Ok(match action {
+            PruneAction::Delete if context.target().deletion_policy() == DeletionPolicy::Orphan => {
+                PruneAction::Release
+            }
+            PruneAction::Delete
+                if selection != Selection::Deleted
+                    && self.takes_claim_with_source(key, &hub_name).await? =>
+            {
+                Hold::ClaimWithSource.into()
+            }
+            action => action,
+        })
+    }
+
+    fn group(&self, copy: &Key) -> Option<String> {
+        group_of(&self.context, &self.hub_name(copy)?)
+    }
+}
+
+impl CopyPruneRule {
+    pub fn new(context: Arc<LinkContext>, resources: WatchedResources) -> Self {
+        Self { context, resources }
+    }
+
+    fn hub_name(&self, copy: &Key) -> Option<String> {
+        self.context
+            .hub_name(copy.namespace().unwrap_or(copy.name()))
+    }
+
+    /// For a copy from a Namespace that is selected.
+    async fn action_for_copy(
+        &self,
+        api: &Api,
+        copy: &Key,
+        hub_name: &str,
+    ) -> Result<PruneAction, ApiError> {
+        let source = copy.in_namespace(Some(hub_name));
+        let resource = self.resources.get(&source.kind());
+        let Some(resource) = resource.filter(|resource| resource.watch.is_current_for(&source))
+        else {
+            if !is_built_in(api.kind.group()) && self.was_crd_deleted(api, None).await? {
+                return Ok(PruneAction::Release);
+            }
+            return Ok(Hold::Wanted("its resource is not syncing").into());
+        };
+        let api = &resource.synced.hub;
+        let found = self
+            .context
+            .clusters()
+            .hub
+            .get_leniently(api, &source)
+            .await?;
+        let found = found.map(|object| (Live::new(&api.kind, &object), object));
+        match found.filter(|(live, _)| !live.terminating) {
+            Some((live, object)) if copy::is_selected(self.context.target(), &live, &object) => {
+                Ok(STILL_SELECTED.into())
+            }
+            // Deleting a CRD on the hub deletes all its objects. That must not destroy their copies.
+            None if self.was_deleted_with_crd(api, copy).await? => Ok(PruneAction::Release),
+            _ => Ok(PruneAction::Delete),
+        }
+    }
+
+    /// Whether this is the copy of a claim that the hub still has, or a Namespace with such a copy.
+    async fn takes_claim_with_source(&self, copy: &Key, hub_name: &str) -> Result<bool, ApiError> {
+        let (clusters, api) = (self.context.clusters(), apis::persistent_volume_claims());
+        let claims = match copy.kind_str() {
+            CLAIM => vec![copy.clone()],
+            "Namespace" => {
+                let listed = clusters
+                    .member
+                    .list(&Query::all(&api, Some(copy.name()), Detail::Metadata))
+                    .await?;
+                listed.into_iter().map(|claim| claim.key).collect()
+            }
+            _ => Vec::new(),
+        };
+        for claim in claims {
+            let source = clusters
+                .hub
+                .get(&api, &claim.in_namespace(Some(hub_name)))
+                .await?;
+            if source.is_some_and(|source| source["metadata"]["deletionTimestamp"].is_null()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether this copy's source was deleted along with its CRD. The CRD may have been created
+    /// again since, so its age is compared with the source's. Both are by the hub's clock.
+    async fn was_deleted_with_crd(&self, api: &Api, copy: &Key) -> Result<bool, ApiError> {
+        if is_built_in(api.kind.group()) {
+            return Ok(false);
+        }
+        let copy = self
+            .context
+            .clusters()
+            .member
+            .get(api, copy)
+            .await?
+            .unwrap_or_default();
+        let source_created = copy["metadata"]["annotations"][copy::SOURCE_CREATED].as_str();
+        self.was_crd_deleted(api, source_created).await
+    }
+
+    /// Whether a custom kind's CRD on the hub is deleted, is terminating, or was created after `since`.
+    async fn was_crd_deleted(&self, api: &Api, since: Option<&str>) -> Result<bool, ApiError> {
+        let hub = &self.context.clusters().hub;
+        let key = definition_key(&api.resource());
+        let Some(definition) = hub.get(&apis::custom_resource_definitions(), &key).await? else {
+            // An aggregated API has no CRD either, so ask discovery.
+            return hub.is_gone(&api.kind).await;
+        };
+        let metadata = &definition["metadata"];
+        // Timestamps of fixed width order as strings.
+        let is_younger = since.is_some() && metadata["creationTimestamp"].as_str() > since;
+        Ok(is_younger || !metadata["deletionTimestamp"].is_null())
+    }
+}

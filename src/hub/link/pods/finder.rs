@@ -1,0 +1,210 @@
+//! Finds the pods of a hub object on the member, with live reads. None is outside the mapped Namespace.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Detail, Query},
+    hub::{
+        link::connection::MemberConnection,
+        pod_access::protocol::{PodRequest, Refusal, is_plain_name},
+        requests::namespace_key,
+        rules::namespace_map::{LOCATOR, MemberNamespace, NamespaceMap},
+    },
+    object::{Api, Catalog, Key, Live, identity::apis, pod::items, selector},
+};
+
+/// From a pod to the copy: through a ReplicaSet, and an operator's resources.
+const OWNER_DEPTH: usize = 5;
+
+pub struct PodFinder {
+    connection: Arc<MemberConnection>,
+    /// Read again when it lacks a kind.
+    catalog: Mutex<Arc<Catalog>>,
+}
+
+pub struct Container {
+    pub pod: Key,
+    pub name: String,
+    pub is_running: bool,
+}
+
+impl PodFinder {
+    pub fn new(connection: &Arc<MemberConnection>) -> Self {
+        Self {
+            connection: connection.clone(),
+            catalog: Mutex::default(),
+        }
+    }
+
+    /// One container of each pod, the ready pods first. There is at least one.
+    pub async fn find(&self, request: &PodRequest) -> Result<Vec<Container>, Refusal> {
+        let PodRequest { kind, name, .. } = request;
+        if !is_plain_name(&request.namespace) || !is_plain_name(name) {
+            return Err(Refusal::Invalid(
+                "that is not the name of a workload".into(),
+            ));
+        }
+        let (place, api) = tokio::try_join!(self.place(&request.namespace), self.api(kind))?;
+        let absent = || Refusal::NotFound(format!("this member has no {kind}/{name}"));
+        let is_synced = api.namespaced
+            && (api.plural == "pods" || self.connection.target.rule(&api.resource()).is_some());
+        if !is_synced {
+            return Err(Refusal::NotFound(format!(
+                "{}, since the target does not sync {}",
+                absent(),
+                api.resource()
+            )));
+        }
+        let namespace = place.usable().ok_or_else(absent)?;
+        let member = &self.connection.clusters.member.unqueued();
+        let object = member
+            .get(&api, &Key::new(&api.kind, Some(namespace), name))
+            .await?
+            .ok_or_else(absent)?;
+        let mut pods = match api.kind.as_str() {
+            "Pod" => vec![Detail::Whole.summarize(&api, object)],
+            _ if !self
+                .connection
+                .copies_owner()
+                .owns(&Live::new(&api.kind, &object)) =>
+            {
+                return Err(absent());
+            }
+            _ => {
+                let labels = pod_selector(&object).ok_or_else(|| {
+                    Refusal::Invalid(format!(
+                        "{kind}/{name} has no selector; name a workload that has, or a pod"
+                    ))
+                })?;
+                member
+                    .list(
+                        &Query::all(&apis::pods(), Some(namespace), Detail::Whole).labelled(labels),
+                    )
+                    .await?
+            }
+        };
+        if let MemberNamespace::Lent(_) = place {
+            for pod in std::mem::take(&mut pods) {
+                if self.stems_from_copy(&pod).await? {
+                    pods.push(pod);
+                }
+            }
+        }
+        if pods.is_empty() {
+            return Err(Refusal::NotFound(format!(
+                "{kind}/{name} has no pods on this member"
+            )));
+        }
+        let mut pods = Vec::from_iter(pods.iter().map(|pod| (pod, pod.value())));
+        let is_ready = |pod: &Value| {
+            items(&pod["status"]["conditions"])
+                .any(|it| it["type"] == "Ready" && it["status"] == "True")
+        };
+        pods.sort_by_key(|(live, pod)| (live.terminating, !is_ready(pod)));
+        let container = |(live, pod): &(&Live, Value)| Container {
+            pod: live.key.clone(),
+            name: request
+                .container
+                .clone()
+                .unwrap_or_else(|| default_container(pod).into()),
+            is_running: pod["status"]["phase"] == "Running",
+        };
+        Ok(pods.iter().map(container).collect())
+    }
+
+    /// The member's Namespace for one that the target selects. It has our locator.
+    async fn place(&self, hub_name: &str) -> Result<MemberNamespace, Refusal> {
+        let MemberConnection {
+            hub,
+            id,
+            target,
+            clusters,
+            ..
+        } = &*self.connection;
+        let (api, [on_hub, member]) = (
+            apis::namespaces(),
+            [&clusters.hub, &clusters.member].map(|it| it.unqueued()),
+        );
+        let mut map = NamespaceMap::new(id.clone(), target.spec.namespace_mapping);
+        let keys = [hub_name, &map.member_name_or_expected(hub_name)].map(namespace_key);
+        let (source, expected) =
+            tokio::try_join!(on_hub.get(&api, &keys[0]), member.get(&api, &keys[1]))?;
+        map.set_selected(
+            hub_name,
+            source.is_some_and(|source| hub.selects(target, &source)),
+        );
+        let namespaces = match expected.map(|it| Detail::Whole.summarize(&api, it)) {
+            Some(ours) if self.connection.copies_owner().owns(&ours) => vec![ours],
+            _ => member.list(&Query::all(&api, None, Detail::Whole)).await?,
+        };
+        for live in &namespaces {
+            if live.value()["metadata"]["annotations"][LOCATOR] == id.locator(hub_name) {
+                map.set_member(&self.connection.copies_owner(), &live.key, Some(live));
+            }
+        }
+        map.place(hub_name)
+            .ok_or_else(|| Refusal::NotFound("this member does not receive the Namespace".into()))
+    }
+
+    async fn api(&self, kind: &str) -> Result<Arc<Api>, Refusal> {
+        let known = self.catalog.lock().search(kind).cloned();
+        if let Some(api) = known {
+            return Ok(api);
+        }
+        let catalog = Arc::new(self.connection.clusters.member.catalog().await?);
+        *self.catalog.lock() = catalog.clone();
+        catalog
+            .search(kind)
+            .cloned()
+            .ok_or_else(|| Refusal::NotFound(format!("this member serves no kind called {kind:?}")))
+    }
+
+    /// A lent Namespace may also hold the member's own pods, which a tenant's selector can match.
+    async fn stems_from_copy(&self, pod: &Live) -> Result<bool, Refusal> {
+        let mut live = pod.clone();
+        for _ in 0..OWNER_DEPTH {
+            if self.connection.copies_owner().owns(&live) {
+                return Ok(true);
+            }
+            let Some(controller) = live.controller() else {
+                break;
+            };
+            let api = self.api(controller.kind.as_str()).await?;
+            let query = Query::one(
+                &api,
+                &Key::new(&api.kind, pod.key.namespace(), &controller.name),
+            );
+            let found = match api.namespaced {
+                true => self.connection.clusters.member.list(&query).await?,
+                false => break,
+            };
+            let Some(owner) = found.into_iter().find(|it| it.uid == controller.uid) else {
+                break;
+            };
+            live = owner;
+        }
+        Ok(false)
+    }
+}
+
+/// Services and ReplicationControllers have plain labels as their selector.
+fn pod_selector(object: &Value) -> Option<String> {
+    let given = &object["spec"]["selector"];
+    match given.as_object()?.values().all(Value::is_string) {
+        true => selector::to_query(&json!({"matchLabels": given})),
+        false => selector::to_query(given),
+    }
+}
+
+/// As kubectl chooses it.
+fn default_container(pod: &Value) -> &str {
+    let marked = &pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"];
+    let containers = &pod["spec"]["containers"];
+    let chosen = items(containers)
+        .find(|it| it["name"] == *marked)
+        .unwrap_or(&containers[0]);
+    chosen["name"].as_str().unwrap_or_default()
+}

@@ -1,0 +1,79 @@
+//! What configs and workloads remember about the checksums on live pod templates.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::object::{Digest, Key, marks};
+
+/// On a ConfigMap or Secret. It is written together with the content, so a process that stops
+/// before it reaches the workloads leaves word of which ones still have to restart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContentMark {
+    /// The digest of the manifest's content.
+    pub content: String,
+    /// What stands for that content on a pod template.
+    pub checksum: String,
+    /// The random key in the checksums of confidential content. Only those who may read the content
+    /// can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The workloads that used the config when its content last changed, by [`Self::id`].
+    pub restarts: BTreeSet<String>,
+}
+
+impl ContentMark {
+    pub fn read(metadata: &Value) -> Option<Self> {
+        serde_json::from_str(metadata["annotations"][marks::CONTENT].as_str()?).ok()
+    }
+
+    /// Short, because annotations are bounded and a config may have thousands of users.
+    pub fn id(workload: &Key) -> String {
+        format!("{:.12}", Digest::of_bytes(workload.as_str()))
+    }
+}
+
+/// The checksum annotations of a pod template; `None` for one that it lacks. A workload has them as a
+/// mark where they are not the database's, because most lists bring only metadata.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TemplateChecksums(pub BTreeMap<String, Option<String>>);
+
+impl TemplateChecksums {
+    pub fn read(metadata: &Value) -> Option<Self> {
+        serde_json::from_str(metadata["annotations"][marks::CHECKSUMS].as_str()?).ok()
+    }
+
+    /// One checksum of a manifest or a live workload.
+    pub fn find(workload: &Value, name: &str) -> Option<String> {
+        let annotations = &workload["spec"]["template"]["metadata"]["annotations"];
+        annotations[name].as_str().map(Into::into)
+    }
+
+    /// Puts them into a manifest, and says whether that changed it.
+    pub fn write_to(&self, manifest: &mut Value) -> bool {
+        let mut has_changed = false;
+        for (name, checksum) in &self.0 {
+            if Self::find(manifest, name) == *checksum {
+                continue;
+            }
+            let steps = ["spec", "template", "metadata", "annotations"];
+            let annotations = steps.iter().try_fold(&mut *manifest, |parent, step| {
+                let child = parent.as_object_mut()?.entry(*step).or_insert(Value::Null);
+                if child.is_null() {
+                    *child = Value::Object(Default::default());
+                }
+                Some(child)
+            });
+            let Some(annotations) = annotations.and_then(Value::as_object_mut) else {
+                continue;
+            };
+            match checksum {
+                Some(checksum) => annotations.insert(name.clone(), checksum.as_str().into()),
+                None => annotations.remove(name),
+            };
+            has_changed = true;
+        }
+        has_changed
+    }
+}

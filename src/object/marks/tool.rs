@@ -1,0 +1,136 @@
+//! The other tools that may manage an object, and the marks by which they claim it.
+
+use serde_json::Value;
+
+use crate::object::fields::{FieldSet, Manager};
+
+/// Before version 3, Argo CD tracked objects by this label, which charts also use.
+const INSTANCE: &str = "app.kubernetes.io/instance";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tool {
+    Flux,
+    Argo,
+    Helm,
+}
+
+impl Tool {
+    /// Flux first: a release that it runs has Helm's marks too.
+    pub const ALL: [Self; 3] = [Self::Flux, Self::Argo, Self::Helm];
+
+    /// As `--take-ownership` names it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Flux => "flux",
+            Self::Argo => "argocd",
+            Self::Helm => "helm",
+        }
+    }
+
+    /// The labels and annotations with which it claims an object.
+    pub fn marks(self) -> &'static [&'static str] {
+        match self {
+            Self::Flux => &[
+                "kustomize.toolkit.fluxcd.io/name",
+                "kustomize.toolkit.fluxcd.io/namespace",
+                "helm.toolkit.fluxcd.io/name",
+                "helm.toolkit.fluxcd.io/namespace",
+            ],
+            Self::Argo => &[
+                "argocd.argoproj.io/tracking-id",
+                "argocd.argoproj.io/instance",
+            ],
+            Self::Helm => &[
+                "meta.helm.sh/release-name",
+                "meta.helm.sh/release-namespace",
+            ],
+        }
+    }
+
+    pub fn managers(self) -> &'static [&'static str] {
+        match self {
+            Self::Flux => &["kustomize-controller", "helm-controller"],
+            Self::Argo => &["argocd-controller", "argocd-application-controller"],
+            Self::Helm => &["helm"],
+        }
+    }
+
+    /// Whether this tool manages the object. A mark that we applied ourselves, as from a manifest
+    /// that was exported from a cluster, does not count.
+    pub fn claims(self, object: &Value) -> bool {
+        let metadata = &object["metadata"];
+        let maps = [
+            (&metadata["labels"], "f:labels"),
+            (&metadata["annotations"], "f:annotations"),
+        ];
+        let is_ours = |node: &str, name: &str| {
+            let ours = Manager::ours(object);
+            ours.is_some_and(|ours| {
+                ours.fields()["f:metadata"][node]
+                    .get(format!("f:{name}"))
+                    .is_some()
+            })
+        };
+        let marked = |name: &str| {
+            maps.iter()
+                .any(|(map, node)| map.get(name).is_some() && !is_ours(node, name))
+        };
+        self.marks().iter().any(|name| marked(name))
+            || (self == Self::Argo && is_tracked_by_label(object))
+    }
+}
+
+/// Only the field managers tell Argo CD's instance label from a chart's. The fields that a take-over
+/// leaves with Argo CD, such as a finalizer, are no claim.
+fn is_tracked_by_label(object: &Value) -> bool {
+    if object["metadata"]["labels"].get(INSTANCE).is_none() {
+        return false;
+    }
+    let holds_label = |manager: Manager| {
+        let labels = &manager.fields()["f:metadata"]["f:labels"];
+        labels.get(format!("f:{INSTANCE}")).is_some()
+    };
+    let has_applied = |manager: Manager| {
+        // Under this name Argo CD also writes to every Application, whoever applied it.
+        let may_only_operate = manager.name() == "argocd-application-controller";
+        if may_only_operate && Manager::ours(object).is_some_and(holds_label) {
+            return holds_label(manager);
+        }
+        let mut fields = FieldSet::read(manager.fields());
+        fields.split_off_reserved();
+        !fields.is_empty()
+    };
+    let mut managers = Manager::others(object);
+    managers.any(|manager| Tool::Argo.managers().contains(&manager.name()) && has_applied(manager))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_instance_label_is_a_claim_only_while_argo_cd_applies_the_object() {
+        let label = json!({"f:metadata": {"f:labels": {"f:app.kubernetes.io/instance": {}}}});
+        let finalizer = json!({"f:metadata": {"f:finalizers": {".": {}, r#"v:"a/b""#: {}}}});
+        let content = json!({"f:spec": {"f:size": {}}});
+        let nothing = json!({});
+        for (manager, theirs, ours, expected) in [
+            ("argocd-controller", &label, &nothing, true),
+            ("argocd-controller", &label, &label, true),
+            ("argocd-controller", &content, &label, true),
+            ("argocd-controller", &finalizer, &label, false),
+            ("argocd-application-controller", &content, &nothing, true),
+            ("argocd-application-controller", &label, &label, true),
+            ("argocd-application-controller", &content, &label, false),
+            ("helm", &label, &nothing, false),
+        ] {
+            let object = json!({"metadata": {"labels": {INSTANCE: "web"}, "managedFields": [
+                {"manager": manager, "operation": "Update", "fieldsV1": theirs},
+                {"manager": "sync", "operation": "Apply", "fieldsV1": ours},
+            ]}});
+            assert_eq!(Tool::Argo.claims(&object), expected, "{object}");
+        }
+    }
+}

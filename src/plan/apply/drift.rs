@@ -1,0 +1,275 @@
+//! Finds where a live object has left what we applied, and who made it.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::body::{self, Body, counterpart};
+use crate::object::{
+    Live,
+    fields::{
+        self, Manager,
+        path::{self, Location, PathStep},
+    },
+    is_built_in,
+};
+
+/// Someone's change to what we had applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Drift {
+    /// Empty if the whole object was deleted.
+    pub fields: Vec<String>,
+    /// The server records no manager for a deletion, a removal or a new order.
+    pub managers: Vec<String>,
+    /// The fields again, by what happened to them.
+    #[serde(skip)]
+    edits: Vec<(Edit, Vec<String>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Edit {
+    Added(Vec<String>),
+    Changed(Vec<String>),
+    Removed,
+    Reordered,
+    /// A Scale has no count when it is 0, so the server records no manager for that one.
+    ScaledToZero,
+}
+
+impl Drift {
+    fn add(&mut self, field: String, edit: Edit) {
+        if self.fields.contains(&field) {
+            return;
+        }
+        if let Edit::Added(managers) | Edit::Changed(managers) = &edit {
+            self.managers.extend(managers.iter().cloned());
+            self.managers.sort();
+            self.managers.dedup();
+        }
+        self.fields.push(field.clone());
+        match self.edits.iter_mut().find(|(known, _)| *known == edit) {
+            Some((_, fields)) => fields.push(field),
+            None => self.edits.push((edit, vec![field])),
+        }
+    }
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.edits.is_empty() {
+            return f.write_str("it was deleted");
+        }
+        let edits = self.edits.iter();
+        let edits = edits.map(|(edit, fields)| format!("{} {edit}", some_fields(fields)));
+        f.write_str(&Vec::from_iter(edits).join("; "))
+    }
+}
+
+impl fmt::Display for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Added(managers) => write!(f, "added by {}", managers.join(", ")),
+            Self::Changed(managers) if managers.is_empty() => {
+                f.write_str("changed by a writer that the server did not record")
+            }
+            Self::Changed(managers) => write!(f, "changed by {}", managers.join(", ")),
+            Self::Removed => f.write_str("removed"),
+            Self::Reordered => f.write_str("reordered"),
+            Self::ScaledToZero => f.write_str(
+                "changed to 0 by kubectl scale or another client of the scale subresource",
+            ),
+        }
+    }
+}
+
+/// The first few fields, and the number of the others.
+pub(in crate::plan) fn some_fields(fields: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let shown = fields[..fields.len().min(SHOWN)].join(", ");
+    match fields.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// The places where the live object no longer has what we applied.
+pub struct DriftedFields {
+    pub certain: Vec<Location>,
+    /// Only a dry run can tell whether applying would change these.
+    pub possible: Vec<Location>,
+}
+
+impl DriftedFields {
+    pub fn of(body: &Body, value: &Value, live: &Live) -> Self {
+        let is_empty = |value: Option<&Value>| {
+            value.is_none_or(|value| [json!(null), json!([]), json!({})].contains(value))
+        };
+        let mut gaps = fields::gaps(&body.value, &live.our_fields());
+        gaps.retain(|gap| !body.left_alone.iter().any(|place| gap.starts_with(place)));
+        // An empty list is in nobody's entry, an atomic one leaves ours when an ignored part changes,
+        // and one that is still ours may have been reordered by a webhook.
+        let (mut possible, mut certain): (Vec<_>, Vec<_>) = gaps.into_iter().partition(|gap| {
+            is_empty(path::get(&body.value, gap))
+                || body.left_alone.iter().any(|place| place.starts_with(gap))
+                || Manager::ours(value).is_none_or(|ours| ours.holds(&body.value, gap))
+        });
+        let drops_empty_lists = is_built_in(live.key.kind().group());
+        possible.retain(|gap| {
+            let (wanted, actual) = (
+                path::get(&body.value, gap),
+                in_live(gap, &body.value, value),
+            );
+            wanted != actual
+                && !(drops_empty_lists && wanted == Some(&json!([])) && is_empty(actual))
+        });
+        if live.has_string_data {
+            let data = body.value["data"].as_object().into_iter().flatten();
+            let differing = data.filter(|(name, data)| value["data"][name] != **data);
+            certain.extend(differing.map(|(name, _)| {
+                vec![
+                    PathStep::Field("data".into()),
+                    PathStep::Field(name.clone()),
+                ]
+            }));
+        }
+        Self { certain, possible }
+    }
+}
+
+/// Names the drifted fields and who changed them. With no `places`, fields were only added.
+pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
+    let mut drift = Drift::default();
+    if places.is_empty() {
+        let managers = names(Manager::others(live).filter(|manager| manager.is_kubectl()));
+        let fields = "fields that the manifest does not have";
+        drift.add(fields.into(), Edit::Added(managers));
+    }
+    let others = || Manager::all(live).filter(|manager| manager.name() != fields::MANAGER);
+    for place in places {
+        // Every part of an atomic value leaves our entry when one of them changes.
+        let atomic = others().find_map(|other| other.atomic_around(body, place));
+        let mut upwards = (1..=place.len()).map(|depth| &place[..depth]);
+        let missing = upwards.find(|place| in_live(place, body, live).is_none());
+        let (place, edit) = match (atomic, missing) {
+            (Some(atomic), _) if in_live(atomic, body, live).is_some() => {
+                (atomic, classify(atomic, body, live))
+            }
+            (_, Some(missing)) if others().all(|other| !other.holds(body, place)) => {
+                (missing, Edit::Removed)
+            }
+            _ => (&place[..], classify(place, body, live)),
+        };
+        drift.add(path::describe(place), edit);
+    }
+    drift
+}
+
+/// What happened at a place that the live object has, or that a manager has set to an empty value.
+fn classify(place: &[PathStep], body: &Value, live: &Value) -> Edit {
+    let there = counterpart(place, body, live).unwrap_or_else(|| place.to_vec());
+    let (wanted, actual) = (path::get(body, place), path::get(live, &there));
+    let through_string_data = match place {
+        [PathStep::Field(map), key] if map == "data" => {
+            Some([PathStep::Field("stringData".into()), key.clone()])
+        }
+        _ => None,
+    };
+    let has_set = |manager: &Manager| {
+        let through = through_string_data.as_ref();
+        let holds =
+            manager.holds(live, &there) || through.is_some_and(|at| manager.holds(live, at));
+        holds && manager.name() != fields::MANAGER
+    };
+    let managers = names(Manager::all(live).filter(has_set));
+    let is_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &there));
+    let has_several_items = wanted.is_some_and(|list| list.get(1).is_some());
+    let is_count = place == body::replicas() && actual.is_some_and(|count| count == 0);
+    if is_ours && has_several_items {
+        Edit::Reordered
+    } else if is_count && managers.is_empty() {
+        Edit::ScaledToZero
+    } else {
+        Edit::Changed(managers)
+    }
+}
+
+fn names<'a>(managers: impl Iterator<Item = Manager<'a>>) -> Vec<String> {
+    let names: BTreeSet<_> = managers.map(Manager::name).collect();
+    names.into_iter().map(Into::into).collect()
+}
+
+/// The places where something of `body` is missing and another manager has something else: a
+/// `valueFrom` for our `value`, or port 81 for our port 80. An apply would keep both, which may be invalid.
+///
+/// `absorbed` is the live object after the pre-apply patch. Unless the object `was_ours`, only the
+/// fields that this patch hands to us are replaced.
+pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -> Vec<Location> {
+    let (Some(ours), Some(our_fields)) = (Manager::ours(absorbed), fields::ours(absorbed)) else {
+        return Vec::new();
+    };
+    let gives_way = |place: &[PathStep]| was_ours || ours.holds(live, place);
+    let others = || {
+        Manager::all(live).filter(|manager| !manager.is_ours() && manager.subresource().is_none())
+    };
+    let is_theirs = |place: &[PathStep]| others().any(|manager| manager.holds(live, place));
+    let is_missing = |place: &&[PathStep]| match place.last() {
+        Some(PathStep::Index(_)) => !ours.holds(body, place),
+        _ => in_live(place, body, live).is_none(),
+    };
+    let mut places = Vec::new();
+    for mut gap in fields::gaps(body, &our_fields) {
+        // A list of which we hold nothing is one gap, and what is missing is its items.
+        gap.extend(
+            path::get(body, &gap)
+                .and_then(|list| list.get(0))
+                .map(|_| PathStep::Index(0)),
+        );
+        let Some(missing) = (1..=gap.len()).map(|depth| &gap[..depth]).find(is_missing) else {
+            continue;
+        };
+        let parent = &missing[..missing.len() - 1];
+        let Some(there) = counterpart(parent, body, live).filter(|_| is_content(parent)) else {
+            continue;
+        };
+        let below = |place: &[PathStep], step: PathStep| [place, &[step]].concat();
+        match path::get(live, &there) {
+            Some(Value::Array(items)) => {
+                let items: Vec<_> = (0..items.len())
+                    .map(|index| below(&there, PathStep::Index(index)))
+                    .collect();
+                let is_displaced = items.iter().any(|item| is_theirs(item))
+                    && items.iter().all(|item| gives_way(item));
+                places.extend(is_displaced.then(|| parent.to_vec()));
+            }
+            Some(Value::Object(map)) => {
+                let is_rival = |step: &PathStep| {
+                    let theirs = below(&there, step.clone());
+                    is_theirs(&theirs)
+                        && gives_way(&theirs)
+                        && path::get(body, &below(parent, step.clone())).is_none()
+                };
+                let rivals: Vec<_> = map
+                    .keys()
+                    .cloned()
+                    .map(PathStep::Field)
+                    .filter(is_rival)
+                    .collect();
+                places.extend((!rivals.is_empty()).then(|| missing.to_vec()));
+                places.extend(rivals.into_iter().map(|step| below(parent, step)));
+            }
+            _ => {}
+        }
+    }
+    places
+}
+
+/// Labels, annotations and the keys of `data` do not exclude each other.
+fn is_content(place: &[PathStep]) -> bool {
+    let is_free_form = |step: &PathStep| matches!(step, PathStep::Field(name) if name == "metadata" || name == "data");
+    !place.is_empty() && !place.iter().any(is_free_form)
+}
+
+fn in_live<'a>(place: &[PathStep], body: &Value, live: &'a Value) -> Option<&'a Value> {
+    path::get(live, &counterpart(place, body, live)?)
+}

@@ -1,0 +1,371 @@
+//! Decides whether an existing object needs a write, and what that write is.
+
+use serde_json::Value;
+
+use super::{
+    body::{self, Body, Ceded},
+    checksums::{ConfigWrite, Configs, LiveWorkload},
+    drift::{self, DriftedFields},
+    pre_apply::PreApplyPatch,
+    shared_field::Declared,
+    unapplied::{self, IgnoredChange},
+};
+use crate::{
+    inventory::{Claim, Owner, Ownership},
+    object::{
+        Key, Live, Object,
+        fields::{self, Manager},
+        marks::{
+            self,
+            keep::KeepMark,
+            tool_marks::{Meaning, ToolMarks},
+        },
+    },
+    plan::{
+        outcome::{Outcome, State, reason::Reason},
+        policy::Policy,
+    },
+};
+
+/// One desired object, and what is known about it besides its live state.
+#[derive(Clone, Copy)]
+pub struct ApplyInput<'a> {
+    pub key: &'a Key,
+    pub object: &'a Object,
+    pub owner: &'a Owner,
+    pub policy: &'a Policy,
+    pub configs: &'a Configs,
+}
+
+/// What an object's metadata alone says.
+#[derive(Debug, PartialEq, Eq)]
+pub enum MetadataCheck {
+    Current,
+    /// Current, provided that an autoscaler is why its replica count is no longer ours.
+    Scaled,
+    NeedsReading,
+}
+
+pub enum Decision {
+    Leave(Outcome),
+    Write(Box<Update>),
+}
+
+#[derive(Clone)]
+pub struct Update {
+    pub body: Value,
+    pub outcome: Outcome,
+    /// Only the server can tell whether this changes anything.
+    pub doubtful: bool,
+    /// What an apply cannot do by itself.
+    pub pre_apply: PreApplyPatch,
+    /// Set if the server would accept this update without making it.
+    pub ignored: Option<IgnoredChange>,
+    ceded: Vec<Ceded>,
+    was_ours: bool,
+}
+
+impl Update {
+    /// The body of a new object that takes the place of the live one.
+    pub fn replacement(&self) -> Value {
+        let mut body = self.body.clone();
+        self.ceded.iter().for_each(|field| field.restore(&mut body));
+        if let Some(annotations) = body["metadata"]["annotations"].as_object_mut() {
+            annotations.remove(marks::ADOPTED);
+        }
+        body
+    }
+
+    /// For when the server refuses this update: the same, less what others put in the place of our fields.
+    pub fn displacing(&self, live: &Value) -> Option<Self> {
+        let places = drift::displaced(&self.body, live, &self.pre_apply.edited, self.was_ours);
+        (!places.is_empty()).then(|| {
+            let mut update = self.clone();
+            places
+                .iter()
+                .for_each(|place| update.pre_apply.replace(place, &self.body));
+            update
+        })
+    }
+}
+
+/// Facts that take a read of their own.
+#[derive(Clone, Copy, Default)]
+pub struct ApplyFacts {
+    pub autoscaled: bool,
+    pub protected_by_namespace: bool,
+}
+
+impl ApplyInput<'_> {
+    fn is_exclusive(self) -> bool {
+        self.policy.exclusive || self.object.directives.exclusive
+    }
+
+    /// `found` is the live object and its value, which is null if only its metadata is known.
+    fn body(self, found: Option<(&Live, &Value)>) -> Body {
+        let found = found.map(|(live, value)| LiveWorkload {
+            live,
+            is_ours: !self.configs.used.is_empty() && self.owner.owns(live),
+            value,
+        });
+        Body::with_checksums(self.key, self.object, |manifest| {
+            self.configs
+                .checksums(self.key, self.object, manifest, found)
+        })
+    }
+
+    pub fn creation(self) -> Value {
+        let mut body = self.body(None);
+        let declared = Declared::of(self.key, &body.value);
+        body.mark(self.owner, self.key, false);
+        body.declare(Some(declared).filter(|declared| !declared.is_empty()));
+        body.note_checksums();
+        body.note_content(self.configs.mark_of_created(self.object).as_ref());
+        body.value
+    }
+
+    /// Whether we have applied this manifest to the live object, with the checksums that are due.
+    pub fn is_applied(self, live: &Live) -> bool {
+        let has_own_checksums = || {
+            !self.configs.used.is_empty()
+                && live.digest == Some(self.body(Some((live, &Value::Null))).digest)
+        };
+        self.owner.owns(live) && (live.digest == Some(self.object.digest) || has_own_checksums())
+    }
+
+    /// The name of the manifest's mark with this meaning. A replica's marks are meant for its source.
+    fn marked(self, meaning: Meaning) -> Option<&'static str> {
+        let mark = self.object.directives.tool_marks.find(meaning);
+        mark.filter(|_| !self.policy.ignore_applied_keep_marks)
+    }
+
+    /// The outcome for an absent object, if another tool's mark forbids creating it.
+    pub fn left_absent(self) -> Option<Outcome> {
+        let mark = self.marked(Meaning::NoCreate)?;
+        Some(State::Skipped.because(Reason::ManifestMarked(mark)))
+    }
+
+    /// The outcome for a live object, if another tool's mark forbids writing it.
+    pub fn left_alone(self, live: &Live) -> Option<Outcome> {
+        let forbids = |meaning| {
+            let on_live = live.tool_marks.find(meaning);
+            let on_live = on_live.filter(|_| self.object.directives.protectable);
+            let in_manifest = self.marked(meaning).map(Reason::ManifestMarked);
+            in_manifest.or(on_live.map(Reason::LiveMarked))
+        };
+        let no_repair = || forbids(Meaning::NoRepair).filter(|_| self.is_applied(live));
+        let reason = forbids(Meaning::NoUpdate).or_else(no_repair)?;
+        if self.policy.never_adopt && !self.owner.owns(live) {
+            return None;
+        }
+        let skipped = self.left_absent();
+        Some(skipped.unwrap_or_else(|| match self.check_metadata(live) {
+            MetadataCheck::Current => State::Unchanged.into(),
+            _ => State::Protected.because(reason),
+        }))
+    }
+
+    /// A mark that takes an object out of our hands, and that only its manifest has so far. The live
+    /// object needs it too, or it would be pruned once the manifest is gone.
+    pub fn unwritten_keep_mark(self, live: &Live) -> Option<(&'static str, Value)> {
+        let name = self.marked(Meaning::NoCreate)?;
+        let is_kept = live.keep_marks.contains(&KeepMark::Keep(name));
+        if is_kept || !self.owner.owns(live) {
+            return None;
+        }
+        let metadata = &self.object.value()["metadata"];
+        let text = metadata["annotations"]
+            .get(name)
+            .or(metadata["labels"].get(name))?;
+        let keeps = ToolMarks::of_live(metadata)
+            .all(Meaning::Keep)
+            .any(|it| it == name);
+        (keeps && self.marked(Meaning::NoUpdate) == Some(name)).then(|| (name, text.clone()))
+    }
+
+    pub fn check_metadata(self, live: &Live) -> MetadataCheck {
+        let may_have_version = live.digest == Some(self.object.digest) || live.checksums.is_some();
+        let plainly_ours = self.owner.owns(live) && may_have_version && !live.terminating;
+        let has_unwanted_fields = self.is_exclusive() && live.hand_edited;
+        if !plainly_ours || live.has_string_data || has_unwanted_fields {
+            return MetadataCheck::NeedsReading;
+        }
+        let mut body = self.body(Some((live, &Value::Null)));
+        if live.digest != Some(body.digest) {
+            return MetadataCheck::NeedsReading;
+        }
+        body.mark(self.owner, self.key, live.adopted);
+        let mut ignored: Vec<_> = self
+            .object
+            .directives
+            .ignore
+            .iter()
+            .flat_map(|path| path.locate(&body.value))
+            .collect();
+        ignored.extend(body.left_to_controllers(live, self.is_exclusive()));
+        let mut gaps = fields::gaps(&body.value, &live.our_fields());
+        gaps.retain(|gap| !ignored.iter().any(|place| gap.starts_with(place)));
+        match &gaps[..] {
+            [] => MetadataCheck::Current,
+            [only] if *only == body::replicas() => MetadataCheck::Scaled,
+            _ => MetadataCheck::NeedsReading,
+        }
+    }
+
+    /// Whether applying could move the replica count, so that an autoscaler would matter.
+    pub fn could_rescale(self, live: &Value) -> bool {
+        let wanted = &self.object.value()["spec"]["replicas"];
+        let actual = &live["spec"]["replicas"];
+        let is_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &body::replicas()));
+        let has_no_count = wanted.is_null() && actual.is_null();
+        let is_as_applied = wanted == actual && is_ours;
+        !has_no_count && !is_as_applied
+    }
+
+    pub fn decide(self, value: &Value, live: &Live, facts: ApplyFacts) -> Decision {
+        let ownership = self.owner.ownership(live);
+        let protected =
+            self.object.directives.protectable && (live.protected || facts.protected_by_namespace);
+        let state = match &ownership {
+            Ownership::Ours | Ownership::Alias => State::Changed,
+            Ownership::Other(claim)
+                if !self.policy.take.iter().any(|name| claim.is_named(name)) =>
+            {
+                return Decision::Leave(State::Conflict.because(Reason::OwnedBy {
+                    claim: claim.clone(),
+                    can_be_taken: !self.policy.never_adopt,
+                }));
+            }
+            Ownership::Nobody if self.policy.never_adopt => {
+                return Decision::Leave(State::Conflict.because(Reason::NameInUse));
+            }
+            _ => State::Adopted,
+        };
+        if live.terminating {
+            return Decision::Leave(State::Failed.because(Reason::Terminating));
+        }
+
+        let mut body = self.body(Some((live, value)));
+        let is_applied = ownership == Ownership::Ours && live.digest == Some(body.digest);
+        let declared = body.share(self.key, value, is_applied, self.is_exclusive());
+        body.leave_alone(self.object, facts.autoscaled, value);
+        let was_made_by_a_set = matches!(
+            ownership,
+            Ownership::Ours | Ownership::Alias | Ownership::Other(Claim::Set(_))
+        );
+        let is_adopted = live.adopted || !was_made_by_a_set;
+        body.mark(self.owner, self.key, is_adopted);
+
+        let mut outcome = Outcome::from(state);
+        let mut doubtful = false;
+        if let Ownership::Other(claim) = &ownership {
+            outcome = state.because(Reason::TakenFrom(claim.clone()));
+        } else if is_applied {
+            let DriftedFields { certain, possible } = DriftedFields::of(&body, value, live);
+            let added = self.is_exclusive() && live.hand_edited;
+            if certain.is_empty() && possible.is_empty() && !added {
+                return Decision::Leave(self.noting_withheld(State::Unchanged.into()));
+            }
+            doubtful = certain.is_empty() && !added;
+            outcome = outcome.undoing(drift::describe(
+                value,
+                &body.value,
+                if doubtful { &possible } else { &certain },
+            ));
+        }
+        if protected {
+            return Decision::Leave(State::Protected.because(match live.protected {
+                true => Reason::Protected,
+                false => Reason::ProtectedByNamespace,
+            }));
+        }
+        // The mark alone is no reason to write an object that lacks it.
+        if !doubtful || !value["metadata"]["annotations"][marks::DECLARED].is_null() {
+            body.declare(declared);
+        }
+        if !doubtful || live.checksums.is_some() {
+            body.note_checksums();
+        }
+        let pre_apply = PreApplyPatch::new(self.key, value, &body, &ownership, self.is_exclusive());
+        let write = ConfigWrite {
+            body: &body,
+            live,
+            is_ours: ownership == Ownership::Ours,
+            value: &pre_apply.edited,
+        };
+        // Undoing drift restarts nothing.
+        let content = match is_applied {
+            true => live.content.as_deref().cloned(),
+            false => self.configs.mark_of_updated(self.object, write),
+        };
+        body.note_content(content.as_ref());
+        let mut ignored = None;
+        if !is_applied {
+            ignored = IgnoredChange::of(self.key, &body.value, &pre_apply.edited, is_adopted);
+            unapplied::reset_dropped_policy(self.key, &mut body.value, &pre_apply.edited);
+        }
+        Decision::Write(Box::new(Update {
+            outcome: self.noting_withheld(outcome),
+            doubtful,
+            pre_apply,
+            ignored,
+            ceded: body.ceded,
+            was_ours: ownership == Ownership::Ours,
+            body: body.value,
+        }))
+    }
+
+    /// Whether the object may be deleted and created again when an immutable field changes.
+    pub fn may_recreate(self, live: &Live) -> bool {
+        let directives = &self.object.directives;
+        // What a hub may recreate is its target's to say.
+        let is_marked =
+            live.tool_marks.find(Meaning::Replace).is_some() && !self.policy.never_adopt;
+        let is_disposable = directives
+            .hook
+            .as_ref()
+            .is_some_and(|hook| hook.is_disposable())
+            || self.key.kind_str() == "StorageClass.storage.k8s.io";
+        let is_allowed =
+            directives.recreate || ((is_marked || is_disposable) && !directives.never_recreate);
+        let loses_nothing = is_allowed && !holds_data(self.key);
+        loses_nothing || self.policy.recreate_any_kind
+    }
+
+    pub fn noting_withheld(self, outcome: Outcome) -> Outcome {
+        match Vec::from_iter(self.configs.withheld().cloned()) {
+            names if names.is_empty() => outcome,
+            names => outcome.because(Reason::ChecksumsWithheld(names)),
+        }
+    }
+}
+
+/// Whether protection on its Namespace also covers this object.
+pub fn shares_namespace_protection(key: &Key) -> bool {
+    key.namespace() == Some("openshift")
+        && matches!(
+            key.kind_str(),
+            "ImageStream.image.openshift.io" | "Template.template.openshift.io"
+        )
+}
+
+pub fn holds_data(key: &Key) -> bool {
+    matches!(
+        key.as_stored().kind_str(),
+        "Namespace"
+            | "CustomResourceDefinition.apiextensions.k8s.io"
+            | "PersistentVolumeClaim"
+            | "PersistentVolume"
+    )
+}
+
+pub fn is_scaled_by(key: &Key, autoscaler: &Value) -> bool {
+    let target = &autoscaler["spec"]["scaleTargetRef"];
+    target["name"] == key.name() && target["kind"] == key.kind().name()
+}
+
+/// For when HPAs may not be listed: whether a controller has written to the scale subresource.
+pub fn looks_autoscaled(live: &Value) -> bool {
+    Manager::all(live)
+        .any(|manager| manager.subresource() == Some("scale") && !manager.is_kubectl())
+}

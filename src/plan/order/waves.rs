@@ -1,0 +1,204 @@
+//! Sorts a bundle's ordinary objects into waves, and each wave into those that wait for others and those that do not.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use crate::{
+    object::{Key, Object},
+    plan::{desired::DesiredSet, step::Dependent},
+};
+
+#[derive(Default)]
+pub struct Wave {
+    /// Sorted by key, as are the dependents.
+    pub independent: Vec<Key>,
+    pub dependents: Vec<Dependent>,
+}
+
+impl Wave {
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.independent
+            .iter()
+            .chain(self.dependents.iter().map(|dependent| &dependent.key))
+    }
+}
+
+/// The dependents whose turn may come next, because each dependent that they need has been taken.
+/// Only these are looked at, so a long chain costs the same for each of its links.
+pub struct Frontier {
+    /// Positions in the list that it was made from.
+    next: BTreeSet<usize>,
+    untaken_needs: Vec<usize>,
+    needed_by: Vec<Vec<usize>>,
+}
+
+impl Frontier {
+    pub fn new(dependents: &[&Dependent]) -> Self {
+        let positions: HashMap<_, usize> = dependents.iter().map(|it| &it.key).zip(0..).collect();
+        let mut untaken_needs = vec![0; dependents.len()];
+        let mut needed_by = vec![Vec::new(); dependents.len()];
+        for (position, dependent) in dependents.iter().enumerate() {
+            for need in dependent.needs.iter().filter_map(|key| positions.get(key)) {
+                untaken_needs[position] += 1;
+                needed_by[*need].push(position);
+            }
+        }
+        let next = (0..dependents.len()).filter(|position| untaken_needs[*position] == 0);
+        Self {
+            next: next.collect(),
+            untaken_needs,
+            needed_by,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.next.is_empty()
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.next.iter().copied()
+    }
+
+    /// Takes the chosen ones, in order. Those that needed only them come next.
+    pub fn take(&mut self, mut is_chosen: impl FnMut(usize) -> bool) -> Vec<usize> {
+        let taken = Vec::from_iter(self.positions().filter(|position| is_chosen(*position)));
+        for position in &taken {
+            self.next.remove(position);
+            for &later in &self.needed_by[*position] {
+                self.untaken_needs[later] -= 1;
+                self.next
+                    .extend((self.untaken_needs[later] == 0).then_some(later));
+            }
+        }
+        taken
+    }
+}
+
+struct Node<'a> {
+    object: &'a Object,
+    wave: i32,
+    needs: Vec<Key>,
+}
+
+pub fn sort(desired: &DesiredSet) -> BTreeMap<i32, Wave> {
+    let mut nodes = BTreeMap::new();
+    for (key, object) in desired.all().filter(|(key, _)| desired.hook(key).is_none()) {
+        let needs = object
+            .directives
+            .depends_on()
+            .iter()
+            .map(|key| desired.key_on_cluster(key));
+        nodes.insert(
+            key,
+            Node {
+                object,
+                wave: object.directives.wave(),
+                needs: needs.collect(),
+            },
+        );
+    }
+    if desired.is_ordered() {
+        follow_webhooks(&mut nodes, desired);
+    }
+    let mut waves = BTreeMap::<_, Wave>::new();
+    for (key, node) in nodes {
+        let wave = waves.entry(node.wave).or_default();
+        match node.needs.is_empty() {
+            true => wave.independent.push(key.clone()),
+            false => wave.dependents.push(Dependent {
+                key: key.clone(),
+                needs: node.needs,
+                depth: 0,
+            }),
+        }
+    }
+    for wave in waves.values_mut() {
+        let mut frontier = Frontier::new(&Vec::from_iter(&wave.dependents));
+        let mut depth = 0;
+        while !frontier.is_empty() {
+            for position in frontier.take(|_| true) {
+                wave.dependents[position].depth = depth;
+            }
+            depth += 1;
+        }
+    }
+    waves
+}
+
+/// Makes each custom resource depend on its bundle's webhook configurations, and moves it to their
+/// wave with all that depends on it. The manifests' own order wins: a resource stays where it is if
+/// it names an earlier wave, or if a configuration depends on it.
+fn follow_webhooks(nodes: &mut BTreeMap<&Key, Node>, desired: &DesiredSet) {
+    let providers = desired.providers();
+    let mut before_configurations = HashSet::new();
+    let mut unvisited = Vec::from_iter(providers.webhook_configurations().cloned());
+    while let Some(key) = unvisited.pop() {
+        let needs = nodes.get(&key).into_iter().flat_map(|node| &node.needs);
+        unvisited.extend(
+            needs
+                .filter(|need| before_configurations.insert((*need).clone()))
+                .cloned(),
+        );
+    }
+
+    let waves_with_dependents: HashSet<_> = nodes
+        .values()
+        .filter(|node| !node.needs.is_empty())
+        .map(|node| node.wave)
+        .collect();
+    let wave_of: HashMap<_, _> = providers
+        .webhook_configurations()
+        .filter_map(|key| Some((key, nodes.get(key)?.wave)))
+        .collect();
+    let mut moves = Vec::new();
+    for (key, node) in nodes
+        .iter_mut()
+        .filter(|(key, _)| !before_configurations.contains(**key))
+    {
+        let names_wave = node
+            .object
+            .directives
+            .order
+            .as_ref()
+            .is_some_and(|order| order.wave.is_some());
+        for configuration in providers.webhooks_for(&key.kind()) {
+            let Some(&wave) = wave_of.get(configuration) else {
+                continue;
+            };
+            let is_moved = wave > node.wave && !names_wave;
+            // In a wave without dependents, the stages put the resource after the configuration.
+            // Otherwise its retries must not hold up a dependent, which may be the webhook's server.
+            if is_moved || (wave == node.wave && waves_with_dependents.contains(&wave)) {
+                node.needs.push(configuration.clone());
+                moves.extend(is_moved.then(|| ((*key).clone(), wave)));
+            }
+        }
+    }
+    move_with_dependents(nodes, moves);
+}
+
+fn move_with_dependents(nodes: &mut BTreeMap<&Key, Node>, mut moves: Vec<(Key, i32)>) {
+    if moves.is_empty() {
+        return;
+    }
+    let mut dependents = HashMap::<Key, Vec<Key>>::new();
+    for (key, node) in &*nodes {
+        for need in &node.needs {
+            dependents
+                .entry(need.clone())
+                .or_default()
+                .push((*key).clone());
+        }
+    }
+    while let Some((key, wave)) = moves.pop() {
+        if let Some(node) = nodes.get_mut(&key).filter(|node| node.wave < wave) {
+            node.wave = wave;
+            moves.extend(
+                dependents
+                    .get(&key)
+                    .into_iter()
+                    .flatten()
+                    .map(|key| (key.clone(), wave)),
+            );
+        }
+    }
+}

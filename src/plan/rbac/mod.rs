@@ -1,0 +1,369 @@
+//! The narrowest roles that can sync a bundle.
+
+pub(super) mod bindings;
+pub(super) mod write_rights;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+
+use self::write_rights::{WriteRights, rbac_resource};
+use super::{
+    apply::{replacement, update},
+    desired::{bundle::DesiredBundle, placement::Providers, resource_guess::Resource},
+    prune::usage,
+};
+use crate::{
+    health,
+    inventory::Owner,
+    object::{Api, Key, Kind, Object, is_built_in, pod},
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+/// Creating by server-side apply takes both `patch` and `create`.
+pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+const POD_OWNERS: [&str; 6] = [
+    "replicasets.apps",
+    "deployments.apps",
+    "statefulsets.apps",
+    "daemonsets.apps",
+    "jobs.batch",
+    "cronjobs.batch",
+];
+
+/// A resource (`plural.group`), and the one name that the right is limited to, if any.
+type Target = (String, Option<String>);
+
+/// What a set's record lists, and the owned objects of each of its kinds.
+#[derive(Default)]
+pub struct Leftovers {
+    pub namespaces: BTreeSet<String>,
+    pub kinds: Vec<(Arc<Api>, Vec<Key>)>,
+}
+
+/// Verbs by Namespace (`None` for the whole cluster) and target.
+#[derive(Default)]
+pub struct Grants {
+    verbs: BTreeMap<Option<String>, BTreeMap<Target, BTreeSet<&'static str>>>,
+    /// The bundle's own Namespaces.
+    namespaces: BTreeSet<String>,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Grants {
+    pub fn allow(
+        &mut self,
+        namespace: Option<&str>,
+        resource: &str,
+        name: Option<&str>,
+        verbs: &[&'static str],
+    ) {
+        let rules = self.verbs.entry(namespace.map(Into::into)).or_default();
+        rules
+            .entry((resource.into(), name.map(Into::into)))
+            .or_default()
+            .extend(verbs);
+    }
+
+    fn allows(&self, scope: &Option<String>, target: &Target, verb: &str) -> bool {
+        self.verbs
+            .get(scope)
+            .and_then(|rules| rules.get(target))
+            .is_some_and(|verbs| verbs.contains(verb))
+    }
+
+    pub fn for_bundle(bundle: &DesiredBundle, owner: &Owner, leftovers: &Leftovers) -> Self {
+        let objects = &bundle.objects;
+        let awaits_all = bundle.wait_all || bundle.is_ordered();
+        let (mut grants, providers) = (Self::default(), Providers::of(objects));
+        let (home, record) = (Some(owner.namespace.as_str()), owner.record_name());
+        grants.allow(home, "configmaps", Some(&record), MANAGE);
+        grants.allow(
+            home,
+            "leases.coordination.k8s.io",
+            Some(&record),
+            &["get", "create", "patch", "delete"],
+        );
+        grants.allow(home, "events", None, &["create"]);
+
+        let placed: Vec<_> = objects
+            .iter()
+            .map(|object| (object, grants.resource_of(object, &providers)))
+            .collect();
+        let write_rights = WriteRights {
+            bundle: objects,
+            providers: &providers,
+        };
+        let mut namespaces = BTreeSet::from([owner.namespace.as_str()]);
+        for (object, (resource, namespaced)) in &placed {
+            let namespace = namespaced.then(|| object.key.namespace().unwrap_or(&owner.namespace));
+            namespaces.extend(namespace);
+            grants.allow(namespace, resource, None, MANAGE);
+            let (key, value) = (object.key.in_namespace(namespace), object.value());
+            grants.allow_guards(&key, &value, &providers);
+            if namespace.is_some() && object.directives.recreate {
+                grants.allow(namespace, "resourcequotas", None, &["list"]);
+            }
+            if object.directives.recreate && replacement::pins_address(&key, &value) {
+                grants.allow(None, "services", None, &["list"]);
+            }
+            for right in write_rights.of(&key, &value) {
+                let (namespace, name) = (right.namespace.as_deref(), right.name.as_deref());
+                grants.allow(namespace, &right.resource, name, right.verbs);
+            }
+            if key.kind_str() == "StatefulSet.apps" {
+                grants.allow(namespace, "pods", None, &["list", "delete"]);
+            }
+            for service in providers.optional_services(&key.kind()) {
+                let slices = "endpointslices.discovery.k8s.io";
+                grants.allow(service.namespace(), slices, None, &["list"]);
+            }
+            if awaits_all || health::is_awaited(&object.key, object) {
+                grants.allow_health_checks(&object.key, resource);
+            }
+        }
+        // The record has one list of kinds and one of Namespaces, so orphans are sought in every pair.
+        let mut resources: BTreeSet<_> = placed
+            .iter()
+            .filter(|(_, (_, namespaced))| *namespaced)
+            .map(|(_, (resource, _))| resource.clone())
+            .collect();
+        namespaces.extend(leftovers.namespaces.iter().map(String::as_str));
+        for (api, keys) in &leftovers.kinds {
+            grants.allow_pruning(api, keys, &providers);
+            resources.extend(api.namespaced.then(|| api.resource()));
+        }
+        for namespace in namespaces {
+            resources.iter().for_each(|resource| {
+                grants.allow(Some(namespace), resource, None, &["list", "watch"])
+            });
+        }
+        // What a guard may list across the cluster is also followed that way.
+        for resource in resources {
+            if grants.allows(&None, &(resource.clone(), None), "list") {
+                grants.allow(None, &resource, None, &["watch"]);
+            }
+        }
+        grants
+    }
+
+    fn allow_pruning(&mut self, api: &Api, keys: &[Key], providers: &Providers) {
+        if !api.namespaced {
+            self.allow(None, &api.resource(), None, &["list", "watch"]);
+        }
+        for key in keys {
+            self.allow(
+                key.namespace(),
+                &api.resource(),
+                None,
+                &["get", "patch", "delete"],
+            );
+            self.allow_guards(key, &Value::Null, providers);
+            self.allow(key.namespace(), "pods", None, &["list"]);
+            if api.kind.name() == "CustomResourceDefinition" {
+                self.allow(None, key.name(), None, &["list"]);
+            }
+        }
+    }
+
+    /// Secrets of the history, by name.
+    pub fn allow_history(&mut self, chunks: impl Iterator<Item = Key>) {
+        for chunk in chunks {
+            let verbs = ["get", "create", "patch", "delete"];
+            self.allow(chunk.namespace(), "secrets", Some(chunk.name()), &verbs);
+        }
+    }
+
+    /// What is read before any object in this Namespace, or outside all, is deleted.
+    pub fn allow_deletion_guards(&mut self, namespace: Option<&str>) {
+        self.allow(namespace, "persistentvolumeclaims", None, &["list"]);
+        self.allow(namespace, "pods", None, &["get"]);
+        POD_OWNERS
+            .iter()
+            .for_each(|resource| self.allow(namespace, resource, None, &["get"]));
+        if namespace.is_none() {
+            for resource in [
+                "persistentvolumes",
+                "namespaces",
+                "customresourcedefinitions.apiextensions.k8s.io",
+            ] {
+                self.allow(None, resource, None, &["list"]);
+            }
+        }
+    }
+
+    /// An unbound claim is judged by its class, and a custom resource without a status by its CRD.
+    fn allow_health_checks(&mut self, key: &Key, resource: &str) {
+        if key.kind_str() == "PersistentVolumeClaim" {
+            self.allow(None, "storageclasses.storage.k8s.io", None, &["get"]);
+        } else if !is_built_in(key.kind().group()) && key.kind().group() != "route.openshift.io" {
+            self.allow(
+                None,
+                "customresourcedefinitions.apiextensions.k8s.io",
+                Some(resource),
+                &["get"],
+            );
+        }
+    }
+
+    fn allow_guards(&mut self, key: &Key, value: &Value, providers: &Providers) {
+        let namespace = key.namespace();
+        self.allow_deletion_guards(namespace);
+        if !pod::spec(value).is_null()
+            || matches!(key.kind_str(), "ConfigMap" | "Secret" | "ServiceAccount")
+        {
+            self.allow(namespace, "pods", None, &["list"]);
+        }
+        if usage::is_usable(key) {
+            self.allow(namespace, "serviceaccounts", None, &["list"]);
+        }
+        if usage::is_needed_to_start(key) {
+            let others = [
+                "replicationcontrollers",
+                "rollouts.argoproj.io",
+                "deploymentconfigs.apps.openshift.io",
+            ];
+            for resource in POD_OWNERS.iter().chain(&others) {
+                self.allow(namespace, resource, None, &["list"]);
+            }
+            self.allow(namespace, "controllerrevisions.apps", None, &["get"]);
+        }
+        if namespace.is_some()
+            && (!value["spec"]["replicas"].is_null() || key.kind().group() == "apps")
+        {
+            self.allow(
+                namespace,
+                "horizontalpodautoscalers.autoscaling",
+                None,
+                &["list"],
+            );
+        }
+        if update::shares_namespace_protection(key) {
+            self.allow(None, "namespaces", namespace, &["get"]);
+        }
+        if key.kind_str() == "Project.project.openshift.io" {
+            self.warnings.insert(format!(
+                "{key} has to exist before its Roles, and OpenShift lets nobody adopt a Project; declare a Namespace instead"
+            ));
+        }
+        let stored = key.as_stored().kind();
+        match (stored.name(), stored.group()) {
+            ("Namespace", "") => {
+                self.namespaces.insert(key.name().into());
+                self.allow(Some(key.name()), "*.*", None, &["list"]);
+            }
+            ("CustomResourceDefinition", _) => {
+                if let Some((kind, definition)) = providers.defined_by(key) {
+                    self.allow(
+                        None,
+                        Kind::new(kind.group(), &definition.plural).as_str(),
+                        None,
+                        &["list"],
+                    );
+                }
+            }
+            (kind @ ("Role" | "ClusterRole"), RBAC) => {
+                for binding in ["RoleBinding", &format!("{kind}Binding")] {
+                    self.allow(namespace, &rbac_resource(binding), None, &["list"]);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The resource's `plural.group`, and whether it is namespaced.
+    fn resource_of(&mut self, object: &Object, providers: &Providers) -> (String, bool) {
+        let kind = object.key.kind();
+        let resource = Resource::of(&kind, object.key.namespace().is_some(), providers);
+        self.warnings.extend(resource.warning(&kind));
+        (resource.name, resource.namespaced)
+    }
+
+    /// Roles called `name`, their Namespaces, and their bindings to a ServiceAccount.
+    pub fn to_objects(&self, name: &str, account_namespace: &str, account: &str) -> Vec<Value> {
+        let scopes = self.verbs.keys().map(|scope| (scope, self.rules(scope)));
+        let roles = Vec::from_iter(scopes.filter(|(_, rules)| !rules.is_empty()));
+        // A Role cannot be created before its Namespace.
+        let with_roles = roles.iter().filter_map(|(scope, _)| scope.as_ref());
+        let namespaces = BTreeSet::from_iter(with_roles.chain(&self.namespaces));
+        let mut objects = Vec::from_iter(namespaces.into_iter().filter_map(|it| namespace(it)));
+        for (scope, rules) in roles {
+            let kind = if scope.is_some() {
+                "Role"
+            } else {
+                "ClusterRole"
+            };
+            let metadata = scope.as_ref().map_or(
+                json!({"name": name}),
+                |namespace| json!({"name": name, "namespace": namespace}),
+            );
+            objects
+                .push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
+            objects.push(binding(metadata, kind, name, (account_namespace, account)));
+        }
+        objects
+    }
+
+    /// One rule for each group and set of verbs, less what a wider rule already allows.
+    fn rules(&self, scope: &Option<String>) -> Vec<Value> {
+        let mut merged = BTreeMap::<_, Vec<&str>>::new();
+        for (target @ (resource, name), verbs) in self.verbs.get(scope).into_iter().flatten() {
+            let wider_targets = [
+                target.clone(),
+                (resource.clone(), None),
+                ("*.*".into(), None),
+            ];
+            let is_implied = |verb: &str| {
+                let mut wider = [scope, &None]
+                    .into_iter()
+                    .flat_map(|scope| wider_targets.iter().map(move |target| (scope, target)));
+                wider.any(|place| place != (scope, target) && self.allows(place.0, place.1, verb))
+            };
+            let verbs: Vec<_> = verbs.iter().filter(|verb| !is_implied(verb)).collect();
+            let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+            match name {
+                _ if verbs.is_empty() => {}
+                None => merged.entry((group, verbs, None)).or_default().push(plural),
+                Some(name) => merged
+                    .entry((group, verbs, Some(plural)))
+                    .or_default()
+                    .push(name),
+            }
+        }
+        let rule = |((group, verbs, plural), list)| match plural {
+            None => json!({"apiGroups": [group], "resources": list, "verbs": verbs}),
+            Some(plural) => {
+                json!({"apiGroups": [group], "resources": [plural], "resourceNames": list, "verbs": verbs})
+            }
+        };
+        merged.into_iter().map(rule).collect()
+    }
+}
+
+/// In place of the narrowest roles. A binding's role cannot change, so this one has a name of its own.
+pub fn cluster_admin(owner: &Owner, account: &str) -> Vec<Value> {
+    let metadata = json!({"name": format!("{}:cluster-admin", owner.role_name())});
+    let account = (&*owner.namespace, account);
+    let binding = binding(metadata, "ClusterRole", "cluster-admin", account);
+    Vec::from_iter(namespace(&owner.namespace).into_iter().chain([binding]))
+}
+
+/// `None` for those that Kubernetes makes itself.
+fn namespace(name: &str) -> Option<Value> {
+    let built_in = ["default", "kube-system", "kube-public", "kube-node-lease"];
+    (!built_in.contains(&name))
+        .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+}
+
+fn binding(metadata: Value, kind: &str, role: &str, (namespace, account): (&str, &str)) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": format!("{kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+    })
+}

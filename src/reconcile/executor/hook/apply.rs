@@ -1,0 +1,100 @@
+//! A hook that is applied in place. Doing that twice is harmless, so only its failure is recorded.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::job::HookEnd;
+use crate::{
+    inventory::{HookRun, RunState},
+    object::{HookEvent, Key, NotReady},
+    plan::{Gate, Outcome, State},
+    reconcile::{
+        deadlines::Wait,
+        error::PassError,
+        executor::release::{Flow, Release},
+        gates::Blockage,
+        verdicts::Verdict,
+    },
+    report::Halt,
+};
+
+const APPLY_RETRY: Duration = Duration::from_millis(500);
+
+pub async fn apply(
+    release: &Release<'_>,
+    event: HookEvent,
+    key: &Key,
+) -> Result<HookEnd, PassError> {
+    loop {
+        let outcome = release.context.apply_step.run_ahead(key).await?;
+        let outcome = outcome.unwrap_or(Outcome::from(State::Pending));
+        if outcome.state == State::Pending {
+            return release
+                .stand_by(Gate::Hooks(event))
+                .await
+                .map(|_| HookEnd::Stopped);
+        }
+        if !outcome.state.is_failure() {
+            return Ok(HookEnd::Succeeded);
+        }
+        let verdict = Verdict::of_failure(&outcome);
+        let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
+        let blockers = Vec::from_iter(verdict.why_not_ready().map(|why| (key.clone(), why)));
+        let blockage = Blockage {
+            halt,
+            needs_retry: true,
+            ..Blockage::new(Gate::Hooks(event), blockers)
+        };
+        let wait = Wait::Hook(event, key.clone());
+        if release.pause(blockage, wait, sleep(APPLY_RETRY)).await? == Flow::Stop {
+            return Ok(HookEnd::Stopped);
+        }
+    }
+}
+
+/// Waits for one of Argo CD's hooks as a gate waits for any object.
+pub async fn wait_until_ready(
+    release: &Release<'_>,
+    event: HookEvent,
+    key: &Key,
+) -> Result<HookEnd, PassError> {
+    let (context, gate) = (release.context, Gate::Hooks(event));
+    loop {
+        let woken = context.triggers.something_changed();
+        let why = match context.verdicts.for_gate(key, gate) {
+            Verdict::Ready => return Ok(HookEnd::Succeeded),
+            Verdict::Progressing(why) => why,
+            Verdict::Failed(why) => {
+                return record_failure(release, event, key, why.in_words()).await;
+            }
+        };
+        if why == NotReady::NotChecked {
+            context.triggers.request_checks();
+        }
+        let blockage = Blockage::new(gate, vec![(key.clone(), why)]);
+        let wait = Wait::Hook(event, key.clone());
+        if release.pause(blockage, wait, woken).await? == Flow::Stop {
+            return Ok(HookEnd::Stopped);
+        }
+    }
+}
+
+async fn record_failure(
+    release: &Release<'_>,
+    event: HookEvent,
+    key: &Key,
+    message: String,
+) -> Result<HookEnd, PassError> {
+    let run = HookRun {
+        id: String::new(),
+        object: key.clone(),
+        state: RunState::Failed(message.clone()),
+    };
+    let recorded = release.advance(|revision| {
+        let runs = revision.runs.entry(event).or_default();
+        runs.insert(key.clone(), run.clone());
+        revision.awaits_failure = revision.is_sync();
+    });
+    recorded.await.map(|()| HookEnd::Failed(message))
+}

@@ -1,0 +1,276 @@
+//! What follows hooks: their delete policies, and the TTL that a run had to do without.
+//!
+//! The last hook is deleted first, so that a Job goes before the account that it ran as.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+
+use super::job;
+use crate::{
+    cluster::{ApiError, Cause},
+    inventory::{HookRun, Revision},
+    object::{Api, HookEvent, Key, Live},
+    plan::{Orphan, Reason, State, Wording, apply::update, hook::run, prune::PruneAction},
+    reconcile::{
+        causes::Causes,
+        config::Mode,
+        error::PassError,
+        executor::{context::StepContext, release::Release},
+        prune::{Guard, Purpose},
+    },
+};
+
+/// An uninstall deletes its hooks once their event has succeeded, whatever their policy.
+pub async fn after_event(
+    release: &Release<'_>,
+    event: HookEvent,
+    succeeded: &[Key],
+    failed: Option<&Key>,
+) -> Result<(), PassError> {
+    let Some(cleanup) = Cleanup::new(release) else {
+        return Ok(());
+    };
+    let removes_all = cleanup.revision.is_uninstall() && failed.is_none();
+    for key in succeeded.iter().chain(failed).rev() {
+        let Some(hook) = release.context.desired.read().hook(key).cloned() else {
+            continue;
+        };
+        let by_policy = match Some(key) == failed {
+            true => hook.delete_on_failure,
+            false => hook.delete_on_success,
+        };
+        let fate = if removes_all {
+            Fate::Uninstalled
+        } else if by_policy && !hook.lasts_for_sync(event) {
+            Fate::Deleted
+        } else {
+            Fate::Kept
+        };
+        cleanup.hook(event, key, fate).await?;
+    }
+    Ok(())
+}
+
+/// `HookSucceeded`. A sync with objects that were refused has not succeeded yet.
+pub async fn after_success(
+    release: &Release<'_>,
+    hooks: &[(HookEvent, Key)],
+) -> Result<(), PassError> {
+    let Some(cleanup) = Cleanup::new(release) else {
+        return Ok(());
+    };
+    let has_failures = release.context.outcomes.count(State::is_failure) > 0;
+    for (event, key) in hooks.iter().rev().filter(|_| !has_failures) {
+        cleanup.hook(*event, key, Fate::Deleted).await?;
+    }
+    release
+        .advance(|revision| revision.awaits_success = has_failures)
+        .await
+}
+
+/// `HookFailed`, for the hooks that have had their turn. A rollout that fails after its sync has
+/// succeeded deletes none, since that sync has had its end.
+pub async fn after_failure(
+    release: &Release<'_>,
+    hooks: &[(HookEvent, Key)],
+) -> Result<(), PassError> {
+    let Some(cleanup) = Cleanup::new(release).filter(|it| it.revision.awaits_failure) else {
+        return Ok(());
+    };
+    let revision = &cleanup.revision;
+    for (event, key) in hooks.iter().rev().filter(|_| !revision.has_synced()) {
+        let state = release.context.outcomes.state(key);
+        let was_made = state.is_some_and(|state| state.is_applied() || state == State::Finished);
+        let has_had_turn =
+            was_made || revision.run(*event, key).is_some() || !revision.is_due(*event);
+        if has_had_turn && !cleanup.is_running(*event, key) {
+            cleanup.hook(*event, key, Fate::Deleted).await?;
+        }
+    }
+    let ended = release.advance(|revision| {
+        revision.awaits_failure = false;
+        revision.done.insert(HookEvent::SyncFail);
+    });
+    ended.await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Kept,
+    /// By its policy, which never takes what holds data.
+    Deleted,
+    Uninstalled,
+}
+
+struct Cleanup<'a> {
+    context: &'a StepContext,
+    revision: Revision,
+    guard: Guard<'a>,
+    generated: HashMap<Key, Vec<Arc<Live>>>,
+}
+
+impl<'a> Cleanup<'a> {
+    /// `None` if this process may not advance the revision.
+    fn new(release: &Release<'a>) -> Option<Self> {
+        let context = release.context;
+        Some(Self {
+            context,
+            revision: release.revision()?,
+            guard: context.pruner.guard(),
+            generated: job::generated_objects(context),
+        })
+    }
+
+    fn is_running(&self, event: HookEvent, key: &Key) -> bool {
+        self.revision
+            .run(event, key)
+            .is_some_and(|run| !run.has_ended())
+    }
+
+    async fn hook(&self, event: HookEvent, key: &Key, fate: Fate) -> Result<(), PassError> {
+        let Some((api, object)) = self.context.desired.read().with_api(key) else {
+            return Ok(());
+        };
+        let is_kept = fate == Fate::Kept || (fate == Fate::Deleted && update::holds_data(key));
+        let ttl = object.value()["spec"][run::ttl_field(key)].clone();
+        if (is_kept && ttl.is_null()) || self.is_running(event, key) {
+            return Ok(());
+        }
+        let is_generated = object
+            .directives
+            .hook
+            .as_ref()
+            .is_some_and(|it| it.is_generated);
+        for live_key in self.objects(event, key, is_generated) {
+            let found = self.context.cluster.get(&api, live_key).await;
+            let Some(found) = found.map_err(during_cleanup)? else {
+                continue;
+            };
+            let live = Arc::new(Live::new(&api.kind, &found));
+            if !self.context.config.owner.owns(&live) {
+                continue;
+            }
+            if self
+                .revision
+                .run(event, key)
+                .is_some_and(HookRun::has_failed)
+            {
+                self.keep_cause(key, live_key).await;
+            }
+            if is_kept || (!live.prunable && fate == Fate::Deleted) {
+                let restored = self.restore_ttl(&api, &live, &found, &ttl).await;
+                restored.map_err(during_cleanup)?;
+            } else {
+                self.delete(event, key, live, fate).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The pods of a failed hook say why it failed, and go with it.
+    async fn keep_cause(&self, key: &Key, live_key: &Key) {
+        let StepContext {
+            config,
+            cluster,
+            desired,
+            records,
+            outcomes,
+            ..
+        } = self.context;
+        let causes = Causes {
+            cluster: cluster.unqueued(),
+            desired,
+            records,
+        };
+        causes
+            .keep(key, live_key, config.mode != Mode::Forever, outcomes)
+            .await;
+    }
+
+    /// With `generateName`, the record names the hook's object, or else that object's mark does.
+    fn objects<'k>(
+        &'k self,
+        event: HookEvent,
+        key: &'k Key,
+        is_generated: bool,
+    ) -> BTreeSet<&'k Key> {
+        if !is_generated {
+            return [key].into();
+        }
+        let generated = self.generated.get(key).into_iter().flatten();
+        let marked = generated.filter(|live| self.revision.event_of(live) == Some(event));
+        let recorded = self.revision.run(event, key).map(|run| &run.object);
+        marked.map(|live| &live.key).chain(recorded).collect()
+    }
+
+    async fn delete(
+        &self,
+        event: HookEvent,
+        key: &Key,
+        live: Arc<Live>,
+        fate: Fate,
+    ) -> Result<(), PassError> {
+        let StepContext {
+            outcomes,
+            pruner,
+            apply_step,
+            ..
+        } = self.context;
+        let orphan = Orphan {
+            live: live.clone(),
+            action: PruneAction::Delete,
+        };
+        let Some(outcome) = pruner.prune(&orphan, &self.guard, Purpose::Hook).await else {
+            return Ok(());
+        };
+        // Hooks are not cleaned up twice, so that must not end on a delete that may work next time.
+        if matches!(outcome.state, State::Failed | State::Pending) || outcome.is_unchecked() {
+            return Err(PassError::HookCleanup {
+                key: live.key.clone(),
+                outcome,
+            });
+        }
+        let explanation = || outcome.explanation(Wording::Flags).unwrap_or_default();
+        match outcome.state {
+            State::Deleted if outcomes.state(key).is_some_and(State::is_failure) => {}
+            State::Deleted => {
+                apply_step.store_hook(key, State::Finished.because(Reason::HookRan(event)))
+            }
+            _ if fate == Fate::Uninstalled => outcomes.store_orphan(&live, Some(outcome)),
+            State::Deleting => {}
+            _ => tracing::warn!("the hook {} is not deleted: {}", live.key, explanation()),
+        }
+        Ok(())
+    }
+
+    async fn restore_ttl(
+        &self,
+        api: &Api,
+        live: &Live,
+        found: &Value,
+        ttl: &Value,
+    ) -> Result<(), ApiError> {
+        let field = run::ttl_field(&live.key);
+        if live.hook_run.is_none() || ttl.is_null() || !found["spec"][field].is_null() {
+            return Ok(());
+        }
+        let patch = json!({"spec": {field: ttl}});
+        match self
+            .context
+            .cluster
+            .edit(api, &live.key, "", &json!({}), &patch)
+            .await
+        {
+            Err(error) if error.cause != Cause::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn during_cleanup(error: ApiError) -> PassError {
+    PassError::during("clean up after the hooks")(error)
+}

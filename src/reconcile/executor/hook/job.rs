@@ -1,0 +1,398 @@
+//! Runs a hook that gets a new object for each run, such as a Job, exactly once, whenever the process is killed.
+//!
+//! The record gets a random id before the object is created with that id, so a later process can
+//! tell this run's object from an earlier one. The object has no TTL until its end is in the record,
+//! so it cannot vanish unseen.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    cluster::{ApiError, Cluster, Propagation, Seen},
+    health,
+    inventory::{HookRun, RunState},
+    object::{
+        Api, Health, HookEvent, Key, Live, NotReady, Object,
+        hook::{self, HookTool, RunMark},
+    },
+    plan::{
+        self, Admission, AdmissionFacts, Gate, Outcome, Reason, State,
+        hook::run::{self, Found, Next},
+    },
+    reconcile::{
+        deadlines::Wait,
+        error::PassError,
+        executor::{
+            context::StepContext,
+            release::{Flow, Release},
+        },
+        gates::Blockage,
+        verdicts::Verdict,
+    },
+    report::Halt,
+};
+
+/// The watch reports a change at once. This is for when there is none.
+const POLL: Duration = Duration::from_secs(2);
+const REQUEST_RETRY: Duration = Duration::from_millis(500);
+
+pub enum HookEnd {
+    Succeeded,
+    /// The hook ran and failed. The record says so.
+    Failed(String),
+    /// It has not ended, or could not be started.
+    Stopped,
+}
+
+pub struct HookJob<'a> {
+    pub release: &'a Release<'a>,
+    pub event: HookEvent,
+    pub key: &'a Key,
+    /// The objects of the hook's runs, if it has `generateName`.
+    pub generated: &'a [Arc<Live>],
+}
+
+/// The set's objects that were made for hooks with `generateName`, by hook.
+pub fn generated_objects(context: &StepContext) -> HashMap<Key, Vec<Arc<Live>>> {
+    let mut objects = HashMap::<_, Vec<_>>::new();
+    for live in context.observer.owned() {
+        if let Some(mark) = live.hook_run.as_ref().filter(|mark| mark.hook != live.key) {
+            objects
+                .entry(mark.hook.clone())
+                .or_default()
+                .push(live.clone());
+        }
+    }
+    objects
+}
+
+/// What one look at the hook's object has led to.
+enum Progress {
+    State(RunState),
+    Waiting(NotReady),
+    /// Look again at once.
+    Changed,
+    Refused(Outcome),
+}
+
+impl HookJob<'_> {
+    /// Succeeds as soon as the object exists.
+    pub async fn start(&self) -> Result<HookEnd, PassError> {
+        self.run_until(|state| *state != RunState::Starting).await
+    }
+
+    pub async fn run(&self) -> Result<HookEnd, PassError> {
+        self.run_until(|_| false).await
+    }
+
+    async fn run_until(&self, is_enough: impl Fn(&RunState) -> bool) -> Result<HookEnd, PassError> {
+        self.release
+            .context
+            .apply_step
+            .wait_until_served(self.key)
+            .await?;
+        let (object, api) = match self.admit() {
+            Ok(admitted) => admitted,
+            Err(outcome) if outcome.state.is_failure() => {
+                return self.refuse(outcome).await.map(|_| HookEnd::Stopped);
+            }
+            Err(outcome) => return Ok(self.end(outcome, HookEnd::Succeeded)),
+        };
+        let new_run = run::new_run(self.key, &object, format!("{:08x}", fastrand::u32(..)));
+        let claimed = self.release.advance(|revision| {
+            let runs = revision.runs.entry(self.event).or_default();
+            runs.entry(self.key.clone())
+                .or_insert_with(|| new_run.clone());
+        });
+        claimed.await?;
+        loop {
+            let run = self
+                .release
+                .revision()
+                .and_then(|revision| revision.run(self.event, self.key).cloned());
+            let Some(run) = run else {
+                return self
+                    .release
+                    .stand_by(Gate::Hooks(self.event))
+                    .await
+                    .map(|_| HookEnd::Stopped);
+            };
+            let event = self.event;
+            match run.state.clone() {
+                RunState::Succeeded => {
+                    return Ok(self.end(
+                        State::Finished.because(Reason::HookRan(event)),
+                        HookEnd::Succeeded,
+                    ));
+                }
+                RunState::Failed(message) => return Ok(HookEnd::Failed(message)),
+                state if is_enough(&state) => return Ok(HookEnd::Succeeded),
+                RunState::Starting | RunState::Running => {}
+            }
+            if self.advance(&api, &object, &run).await? == Flow::Stop {
+                return Ok(HookEnd::Stopped);
+            }
+        }
+    }
+
+    async fn advance(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Flow, PassError> {
+        let cached = self.cached_version(&run.object);
+        let progress = match self.look(api, object, run).await {
+            Err(error) if error.is_conflict() => Progress::Waiting(NotReady::NotAppliedYet),
+            Err(error) => Progress::Refused(error.into()),
+            Ok(progress) => progress,
+        };
+        match progress {
+            Progress::Changed => Ok(Flow::Continue),
+            Progress::Refused(outcome) => self.refuse(outcome).await,
+            Progress::State(state) => {
+                let hook = object.directives.hook.as_ref();
+                let ends_sync = hook.is_some_and(|hook| hook.lasts_for_sync(self.event));
+                let stored = self.release.advance(|revision| {
+                    let runs = revision.runs.get_mut(&self.event);
+                    let stored = runs
+                        .and_then(|runs| runs.get_mut(self.key))
+                        .filter(|stored| stored.id == run.id);
+                    stored
+                        .into_iter()
+                        .for_each(|stored| stored.state = state.clone());
+                    revision.awaits_failure |= ends_sync && matches!(state, RunState::Failed(_));
+                });
+                stored.await.map(|()| Flow::Continue)
+            }
+            Progress::Waiting(why) => {
+                let running = State::Created.because(Reason::HookRunning(self.event));
+                let context = self.release.context;
+                if context.outcomes.of_desired(self.key).as_ref() != Some(&running)
+                    && run.state == RunState::Running
+                {
+                    context.apply_step.store_hook(self.key, running);
+                }
+                // An earlier run that is being deleted may have another name, which nothing follows.
+                let needs_retry = why == NotReady::Terminating;
+                let blockage = Blockage {
+                    hook_object: Some(run.object.clone()),
+                    needs_retry,
+                    ..self.blockage(why)
+                };
+                self.release
+                    .pause(blockage, self.wait(), self.changed(&run.object, cached))
+                    .await
+            }
+        }
+    }
+
+    async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Progress, ApiError> {
+        let StepContext {
+            config,
+            cluster,
+            observer,
+            ..
+        } = self.release.context;
+        let found = self.read(api, object, &run.object).await?;
+        Ok(
+            match run::next(run, found.as_ref(), &config.owner, &config.policy) {
+                Next::Record(state) => Progress::State(state),
+                Next::Wait(why) => Progress::Waiting(why),
+                Next::Refuse(outcome) => Progress::Refused(outcome),
+                Next::Create => match self.earlier_running(api, object).await? {
+                    Some(earlier) => self.delete_earlier(api, &earlier).await?,
+                    None => {
+                        let bundle = self
+                            .release
+                            .revision()
+                            .map(|revision| revision.hash)
+                            .unwrap_or_default();
+                        let mark = RunMark {
+                            id: run.id.clone(),
+                            hook: self.key.clone(),
+                            event: self.event,
+                            bundle,
+                        };
+                        let mut body = run::body(run, &mark, object, &config.owner);
+                        body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
+                        let cluster = cluster.redacting_desired(object);
+                        let created = cluster.apply(api, &run.object, &body).await?;
+                        observer.cache().note(api, &run.object, created);
+                        Progress::State(RunState::Running)
+                    }
+                },
+                Next::DeleteEarlier => match &found {
+                    Some(earlier) => self.delete_earlier(api, earlier).await?,
+                    None => Progress::Changed,
+                },
+            },
+        )
+    }
+
+    async fn read(&self, api: &Api, object: &Object, key: &Key) -> Result<Option<Found>, ApiError> {
+        let Some(value) = self.release.context.cluster.get(api, key).await? else {
+            return Ok(None);
+        };
+        let health = self.judge(api, object, &value).await;
+        Ok(Some(Found { value, health }))
+    }
+
+    /// A Job or Pod has to end, whatever the bundle's rules say. Helm waits for no other kind.
+    async fn judge(&self, api: &Api, object: &Object, value: &Value) -> Health {
+        let StepContext {
+            desired, verdicts, ..
+        } = self.release.context;
+        let is_job = hook::runs_to_completion(api.kind.as_str());
+        let tool = object.directives.hook.as_ref().map(|hook| hook.tool);
+        if !is_job && (tool == Some(HookTool::Helm) || object.directives.wait == Some(false)) {
+            return Health::Ready;
+        }
+        let masked = |why: NotReady| match why {
+            NotReady::Reported(words) => NotReady::Reported(desired.read().mask(&words)),
+            why => why,
+        };
+        let health = match is_job {
+            true => health::judge(api.kind.as_str(), value),
+            false => desired.read().health().judge(&api.kind, value),
+        };
+        let may_lack_status =
+            health == Health::Progressing(NotReady::NoStatus) && !health::is_one_off(&api.kind);
+        if may_lack_status && verdicts.checks.lacks_status(self.key).await {
+            return Health::Ready;
+        }
+        match health {
+            Health::Progressing(why) => Health::Progressing(masked(why)),
+            Health::Failed(why) => Health::Failed(masked(why)),
+            health => health,
+        }
+    }
+
+    /// An earlier run of this hook that has another name, because of `generateName`, and has not ended.
+    async fn earlier_running(&self, api: &Api, object: &Object) -> Result<Option<Found>, ApiError> {
+        let owner = &self.release.context.config.owner;
+        for live in self.generated {
+            let is_ours = |found: &Found| owner.owns(&Live::new(&api.kind, &found.value));
+            let found = self.read(api, object, &live.key).await?;
+            if let Some(running) = found.filter(|it| is_ours(it) && it.is_running(&live.key)) {
+                return Ok(Some(running));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Two runs must not overlap, so a Job that is running is gone only once its pods are.
+    async fn delete_earlier(&self, api: &Api, earlier: &Found) -> Result<Progress, ApiError> {
+        let StepContext {
+            cluster, pruner, ..
+        } = self.release.context;
+        let live = Live::new(&api.kind, &earlier.value);
+        if live.terminating {
+            return Ok(Progress::Waiting(NotReady::Terminating));
+        }
+        if live.protected && live.protectable {
+            return Ok(Progress::Refused(State::Failed.because(Reason::Protected)));
+        }
+        if let Some(hold) = pruner.guard().before_deletion(&live, &earlier.value).await {
+            return Ok(Progress::Refused(
+                State::Failed.because(Reason::RecreationHeld(hold)),
+            ));
+        }
+        let is_running = earlier.is_running(&live.key);
+        let propagation = if is_running {
+            Propagation::Foreground
+        } else {
+            Propagation::Background
+        };
+        cluster.delete(api, &live, propagation).await?;
+        if is_running {
+            tracing::warn!(
+                "{} was still running, and is deleted so that the hook can run again",
+                live.key
+            );
+        }
+        Ok(Progress::Changed)
+    }
+
+    fn admit(&self) -> Result<(Arc<Object>, Arc<Api>), Outcome> {
+        let StepContext {
+            config,
+            desired,
+            records,
+            ..
+        } = self.release.context;
+        let desired = desired.read();
+        let object = desired.get(self.key).ok_or(Outcome::from(State::Skipped))?;
+        let facts = AdmissionFacts {
+            in_record: records.covers(self.key),
+            would_write: &|_| false,
+        };
+        match plan::admit(self.key, object, &desired, &config.owner, facts) {
+            Admission::Send(api) => Ok((object.clone(), api)),
+            Admission::Refuse(outcome) => Err(outcome),
+            Admission::NoCopy(_) if desired.is_rollback() => {
+                Err(State::Failed.because(Reason::NoCopyToRestore))
+            }
+            Admission::NoCopy(_) => Err(State::Failed.because(Reason::NoCopyToApply)),
+            Admission::NotInRecord | Admission::ServedLater => {
+                Err(State::Failed.because(Reason::NotInRecord))
+            }
+        }
+    }
+
+    /// A hook that could not be started has not run, so the record does not count it as failed.
+    async fn refuse(&self, outcome: Outcome) -> Result<Flow, PassError> {
+        if outcome.state == State::Pending {
+            return self.release.stand_by(Gate::Hooks(self.event)).await;
+        }
+        let verdict = Verdict::of_failure(&outcome);
+        let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
+        self.release
+            .context
+            .apply_step
+            .store_hook(self.key, outcome);
+        let why = verdict.why_not_ready().unwrap_or(NotReady::NotAppliedYet);
+        let blockage = Blockage {
+            halt,
+            needs_retry: true,
+            ..self.blockage(why)
+        };
+        self.release
+            .pause(blockage, self.wait(), sleep(REQUEST_RETRY))
+            .await
+    }
+
+    fn end(&self, outcome: Outcome, end: HookEnd) -> HookEnd {
+        self.release
+            .context
+            .apply_step
+            .store_hook(self.key, outcome);
+        end
+    }
+
+    /// Ends when the watch has another version of the object than `known`, or after `POLL`.
+    async fn changed(&self, key: &Key, known: Option<Box<str>>) {
+        let changed = async {
+            loop {
+                let woken = self.release.context.triggers.something_changed();
+                if self.cached_version(key) != known {
+                    return;
+                }
+                woken.await;
+            }
+        };
+        let _ = timeout(POLL, changed).await;
+    }
+
+    fn cached_version(&self, key: &Key) -> Option<Box<str>> {
+        match self.release.context.observer.cache().get(key) {
+            Seen::Present(live) => Some(live.resource_version.clone()),
+            Seen::Absent | Seen::Unknown(_) => None,
+        }
+    }
+
+    fn blockage(&self, why: NotReady) -> Blockage {
+        Blockage::new(Gate::Hooks(self.event), vec![(self.key.clone(), why)])
+    }
+
+    fn wait(&self) -> Wait {
+        Wait::Hook(self.event, self.key.clone())
+    }
+}

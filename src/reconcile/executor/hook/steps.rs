@@ -1,0 +1,327 @@
+//! The steps that run the hooks of one event.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    apply, cleanup,
+    job::{self, HookEnd, HookJob},
+};
+use crate::{
+    cluster::Seen,
+    inventory::{Revision, RunState},
+    object::{
+        HookEvent, Key, Live, NotReady,
+        hook::{self, HookTool},
+    },
+    plan::{DesiredSet, Gate, Outcome, Reason, State, hook::run},
+    reconcile::{
+        config::Notice,
+        error::PassError,
+        executor::{
+            context::StepContext,
+            release::{Flow, Release},
+        },
+        gates::Blockage,
+    },
+    report::Halt,
+};
+
+/// How many runs are under way at most, and how many that have succeeded the record keeps for an event.
+const RUNS: usize = 12;
+
+/// Gives each hook the outcome that it has before the plan runs.
+pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
+    let desired = context.desired.read();
+    let revision = revision.filter(|revision| !revision.is_uninstall());
+    // A `sync` that stored no revision applied hooks as ordinary objects.
+    let was_ordinary = revision.is_none() && desired.hash().is_some();
+    for (key, object) in desired
+        .all()
+        .filter(|(_, object)| object.directives.hook.is_some())
+    {
+        let Some(hook) = desired.hook(key).filter(|_| !context.gates.is_refused(key)) else {
+            continue;
+        };
+        let events = || {
+            hook.events
+                .iter()
+                .copied()
+                .filter(|event| *event != HookEvent::SyncFail)
+        };
+        let is_due = revision.is_some_and(|revision| events().any(|event| revision.is_due(event)));
+        let is_of_revision = |event| {
+            revision.is_some_and(|revision| {
+                [revision.pre, revision.post, HookEvent::Sync].contains(&event)
+            })
+        };
+        let outcome = match context.outcomes.state(key) {
+            _ if !desired.runs_hooks() => State::Skipped.because(Reason::HooksAreOff),
+            None if is_due => State::Pending.because(Reason::Gated),
+            Some(state) if is_due || !matches!(state, State::Pending | State::Failed) => continue,
+            _ if was_ordinary && events().any(HookEvent::is_of_sync) => {
+                match context.observer.cache().get(key) {
+                    Seen::Present(live) if live.has_applied(object) => State::Unchanged.into(),
+                    _ => State::Finished.because(Reason::HookDone),
+                }
+            }
+            _ if events().any(is_of_revision) => State::Finished.because(Reason::HookDone),
+            _ => State::Skipped.because(Reason::HookOfOtherEvents(
+                hook.events.iter().copied().collect(),
+            )),
+        };
+        context.outcomes.store_hook(key, object.digest, outcome);
+    }
+}
+
+pub async fn run_hooks(
+    release: &Release<'_>,
+    event: HookEvent,
+    keys: &[Key],
+) -> Result<Flow, PassError> {
+    let context = release.context;
+    if release.is_preview() {
+        let preview = async |key| {
+            let checked = Box::pin(context.applier.check(key)).await;
+            context
+                .apply_step
+                .store_hook(key, would_run(checked, event));
+        };
+        let at_once = context.cluster.concurrency();
+        stream::iter(keys)
+            .for_each_concurrent(at_once, preview)
+            .await;
+        return Ok(Flow::Continue);
+    }
+    // The watch may be behind an earlier leader's last write, and a hook must not run twice.
+    if release.revision().is_some() {
+        context.records.reload().await?;
+    }
+    let Some(revision) = release.revision() else {
+        return release.stand_by(Gate::Hooks(event)).await;
+    };
+    if !revision.is_due(event) {
+        return Ok(Flow::Continue);
+    }
+    let hooks = {
+        let desired = context.desired.read();
+        Vec::from_iter(
+            keys.iter()
+                .filter_map(|key| Turn::of(key, event, &desired, &revision)),
+        )
+    };
+    let has_generated = hooks.iter().any(|hook| hook.is_generated);
+    let run = EventRun {
+        release,
+        event,
+        keys,
+        generated: match has_generated {
+            true => job::generated_objects(context),
+            false => Default::default(),
+        },
+    };
+    // After a failure, the hooks before the failed one have been cleaned up and are not made again.
+    for key in keys {
+        if let Some(RunState::Failed(message)) = revision.run(event, key).map(|run| &run.state) {
+            return run.follow(key, HookEnd::Failed(message.clone())).await;
+        }
+    }
+    let mut rest = &hooks[..];
+    while !rest.is_empty() {
+        let (group, later) = rest.split_at(group_size(rest));
+        if run.group(group).await? == Flow::Stop {
+            return Ok(Flow::Stop);
+        }
+        run.drop_succeeded_runs(group).await?;
+        rest = later;
+    }
+    Ok(Flow::Continue)
+}
+
+/// One hook in one event.
+struct Turn<'a> {
+    key: &'a Key,
+    tool: HookTool,
+    weight: i32,
+    is_generated: bool,
+    action: Action,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Apply,
+    Run,
+    /// Its run has succeeded and been dropped from the record.
+    None,
+}
+
+impl<'a> Turn<'a> {
+    fn of(
+        key: &'a Key,
+        event: HookEvent,
+        desired: &DesiredSet,
+        revision: &Revision,
+    ) -> Option<Self> {
+        let hook = desired.hook(key)?;
+        let is_run = match revision.runs_resources {
+            true => run::is_run(key, desired.get(key)?),
+            false => run::is_always_run(key, hook),
+        };
+        let position = |key| desired.hook_position(event, key);
+        let last = revision.succeeded_to.get(&event);
+        let action = match is_run {
+            true if last.is_some_and(|last| position(key) <= position(last)) => Action::None,
+            true => Action::Run,
+            false => Action::Apply,
+        };
+        Some(Self {
+            key,
+            tool: hook.tool,
+            weight: hook.weight,
+            is_generated: hook.is_generated,
+            action,
+        })
+    }
+}
+
+/// Helm's hooks go one by one. Argo CD's of one wave go together, because they may need each other.
+fn group_size(hooks: &[Turn]) -> usize {
+    let mut runs = 0;
+    let group = hooks.iter().take_while(|hook| {
+        runs += usize::from(hook.action == Action::Run);
+        hook.tool == HookTool::ArgoCd && hook.weight == hooks[0].weight && runs <= RUNS
+    });
+    group.count().max(1)
+}
+
+struct EventRun<'a> {
+    release: &'a Release<'a>,
+    event: HookEvent,
+    keys: &'a [Key],
+    generated: HashMap<Key, Vec<Arc<Live>>>,
+}
+
+impl EventRun<'_> {
+    /// Jobs and Pods run one at a time. The other kinds are made before them and waited for after them.
+    async fn group(&self, hooks: &[Turn<'_>]) -> Result<Flow, PassError> {
+        let (release, event) = (self.release, self.event);
+        let is_job = |hook: &Turn| hook::runs_to_completion(hook.key.kind_str());
+        for hook in hooks {
+            let key = hook.key;
+            release.context.config.notify(Notice::Hook { event, key });
+            let end = match hook.action {
+                Action::Run if is_job(hook) => self.job(key).run().await?,
+                Action::Run => self.job(key).start().await?,
+                Action::Apply => apply::apply(release, event, key).await?,
+                Action::None => {
+                    let outcome = State::Finished.because(Reason::HookRan(event));
+                    release.context.apply_step.store_hook(key, outcome);
+                    HookEnd::Succeeded
+                }
+            };
+            if self.follow(key, end).await? == Flow::Stop {
+                return Ok(Flow::Stop);
+            }
+        }
+        for hook in hooks.iter().filter(|hook| !is_job(hook)) {
+            let end = match (hook.action, hook.tool) {
+                (Action::Run, _) => self.job(hook.key).run().await?,
+                (Action::Apply, HookTool::ArgoCd) => {
+                    apply::wait_until_ready(release, event, hook.key).await?
+                }
+                (Action::Apply, HookTool::Helm) | (Action::None, _) => continue,
+            };
+            if self.follow(hook.key, end).await? == Flow::Stop {
+                return Ok(Flow::Stop);
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    fn job<'j>(&'j self, key: &'j Key) -> HookJob<'j> {
+        HookJob {
+            release: self.release,
+            event: self.event,
+            key,
+            generated: self.generated.get(key).map_or(&[], Vec::as_slice),
+        }
+    }
+
+    async fn follow(&self, key: &Key, end: HookEnd) -> Result<Flow, PassError> {
+        let (release, event) = (self.release, self.event);
+        let message = match end {
+            HookEnd::Succeeded => {
+                release.context.gates.set_blockage(None);
+                return Ok(Flow::Continue);
+            }
+            HookEnd::Stopped => return Ok(Flow::Stop),
+            HookEnd::Failed(message) => message,
+        };
+        let blockers = vec![(key.clone(), NotReady::Reported(message.as_str().into()))];
+        let outcome = State::Failed.because(Reason::HookFailed { event, message });
+        release.context.apply_step.store_hook(key, outcome);
+        let index = self.keys.iter().position(|other| other == key);
+        let before = &self.keys[..index.unwrap_or_default()];
+        let cleanup = cleanup::after_event(release, event, before, Some(key)).await;
+        let blockage = Blockage {
+            halt: Some(Halt::Failed),
+            needs_retry: cleanup.is_err(),
+            ..Blockage::new(Gate::Hooks(event), blockers)
+        };
+        release.publish(blockage).await.map(|()| Flow::Stop)
+    }
+
+    /// Keeps the record short. Every hook up to the end of this group has succeeded.
+    async fn drop_succeeded_runs(&self, group: &[Turn<'_>]) -> Result<(), PassError> {
+        let last = group.iter().rfind(|hook| hook.action == Action::Run);
+        let runs = self
+            .release
+            .revision()
+            .and_then(|mut it| it.runs.remove(&self.event));
+        let (Some(last), Some(runs)) = (last, runs.filter(|runs| runs.len() >= RUNS)) else {
+            return Ok(());
+        };
+        let dropped = {
+            let desired = self.release.context.desired.read();
+            let position = |key| desired.hook_position(self.event, key);
+            Vec::from_iter(
+                runs.keys()
+                    .filter(|key| position(*key) <= position(last.key)),
+            )
+        };
+        let edit = |revision: &mut Revision| {
+            let runs = revision.runs.entry(self.event).or_default();
+            runs.retain(|key, _| !dropped.contains(&key));
+            revision.succeeded_to.insert(self.event, last.key.clone());
+        };
+        self.release.advance(edit).await
+    }
+}
+
+fn would_run(checked: Outcome, event: HookEvent) -> Outcome {
+    match checked.reason.as_deref().cloned() {
+        None | Some(Reason::OnlyMarksChange) => checked.because(Reason::HookWouldRun(event)),
+        Some(Reason::NotPreviewed(why)) => checked.because(Reason::HookUnchecked(event, why)),
+        Some(_) => checked,
+    }
+}
+
+pub async fn end_hooks(
+    release: &Release<'_>,
+    event: HookEvent,
+    keys: &[Key],
+) -> Result<Flow, PassError> {
+    if release.is_preview() {
+        return Ok(Flow::Continue);
+    }
+    if release.revision().is_none() {
+        return release.stand_by(Gate::Hooks(event)).await;
+    }
+    cleanup::after_event(release, event, keys, None).await?;
+    let ended = release.advance(|revision| {
+        revision.done.insert(event);
+    });
+    ended.await?;
+    Ok(Flow::Continue)
+}

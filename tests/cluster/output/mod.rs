@@ -1,0 +1,6 @@
+//! What `sync` prints, and what it never does.
+
+pub mod demo;
+pub mod masking;
+pub mod secrecy;
+pub mod terminal;

@@ -1,0 +1,8 @@
+//! The long-running process.
+
+pub mod leadership;
+pub mod lifecycle;
+pub mod observing;
+pub mod renewal;
+pub mod status;
+pub mod watching;
