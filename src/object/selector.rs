@@ -1,7 +1,7 @@
 //! Label selectors.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube_core::{ParseExpressionError, Selector};
+use kube::core::{ParseExpressionError, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 

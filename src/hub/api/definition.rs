@@ -3,7 +3,7 @@
 //! A hub stores each CRD's digest, and applies the CRD again when that differs. kube's
 //! `#[derive(CustomResource)]` is not used, because it generates different CRDs.
 
-use kube_core::schema::StructuralSchemaRewriter;
+use kube::core::schema::StructuralSchemaRewriter;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 

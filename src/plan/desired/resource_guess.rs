@@ -1,6 +1,6 @@
 //! A kind's resource and scope, for the modes that have no cluster to ask.
 
-use kube_core::{ApiResource, GroupVersionKind};
+use kube::core::{ApiResource, GroupVersionKind};
 
 use super::placement::Providers;
 use crate::object::{Kind, known_scope};
