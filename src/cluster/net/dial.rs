@@ -106,7 +106,7 @@ impl Endpoint {
             Some(trust) => trust.clone(),
             None => Trust::system().map_err(NetError::failed)?,
         };
-        trust.client_config(certificate).map_err(NetError::failed)
+        Ok(trust.client_config(certificate))
     }
 }
 

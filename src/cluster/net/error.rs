@@ -16,6 +16,8 @@ pub enum NetError {
     Silent,
     #[error("connecting took too long")]
     DialTimeout,
+    #[error("the rest of the answer did not arrive")]
+    Stalled,
     #[error("the answer is larger than the limit")]
     TooLarge,
     #[error("through the proxy at {address}: {cause}")]
@@ -27,5 +29,12 @@ pub enum NetError {
 impl NetError {
     pub(super) fn failed(error: impl Error) -> Self {
         Self::Failed(root_cause(&error))
+    }
+}
+
+/// Leaves out the URL, whose query may hold a credential.
+impl From<reqwest::Error> for NetError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::failed(error.without_url())
     }
 }

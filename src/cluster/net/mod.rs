@@ -11,6 +11,7 @@ mod proxy;
 mod socket;
 mod tls;
 mod url;
+mod web;
 mod x509;
 
 pub use body::Body;
@@ -23,4 +24,5 @@ pub use proxy::{BadProxy, from_environment as proxy_from_environment};
 pub use socket::Stream;
 pub use tls::{ClientCertificate, TlsError, Trust};
 pub use url::{Scheme, Url, basic_authorization};
+pub use web::{STALL, client_builder, read_bounded, send};
 pub use x509::Certificate;

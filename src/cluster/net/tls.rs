@@ -86,20 +86,23 @@ impl Trust {
         Self(Arc::new(Verifier::Insecure))
     }
 
-    pub(super) fn client_config(
-        &self,
-        certificate: Option<&ClientCertificate>,
-    ) -> Result<ClientConfig, Error> {
+    /// A machine without authorities can then still use plain HTTP.
+    pub(super) fn system_on_first_use() -> Self {
+        Self(Arc::new(Verifier::System))
+    }
+
+    pub(super) fn client_config(&self, certificate: Option<&ClientCertificate>) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
-            .with_safe_default_protocol_versions()?
+            .with_safe_default_protocol_versions()
+            .expect("the default provider has the default versions")
             .dangerous()
             .with_custom_certificate_verifier(self.0.clone());
-        Ok(match certificate {
+        match certificate {
             Some(ClientCertificate(key)) => {
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())))
             }
             None => builder.with_no_client_auth(),
-        })
+        }
     }
 }
 
@@ -158,6 +161,7 @@ fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 enum Verifier {
     /// The same certificates, as trust anchors and as they were given.
     Authority(RootCertStore, Vec<CertificateDer<'static>>),
+    System,
     Insecure,
 }
 
@@ -167,11 +171,16 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _ocsp: &[u8],
+        ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Self::Authority(roots, given) = self else {
-            return Ok(ServerCertVerified::assertion());
+        let (roots, given) = match self {
+            Self::Authority(roots, given) => (roots, given),
+            Self::System => {
+                let Trust(system) = Trust::system().map_err(|it| Error::General(it.to_string()))?;
+                return system.verify_server_cert(leaf, intermediates, name, ocsp, now);
+            }
+            Self::Insecure => return Ok(ServerCertVerified::assertion()),
         };
         let parsed = ParsedCertificate::try_from(leaf)?;
         // Go needs no chain for a certificate that is itself trusted. webpki would refuse it if
@@ -203,10 +212,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         let algorithms = &PROVIDER.signature_verification_algorithms;
         match self {
-            Self::Authority(..) => {
-                crypto::verify_tls12_signature(message, leaf, signature, algorithms)
-            }
             Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
+            _ => crypto::verify_tls12_signature(message, leaf, signature, algorithms),
         }
     }
 
@@ -218,10 +225,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         let algorithms = &PROVIDER.signature_verification_algorithms;
         match self {
-            Self::Authority(..) => {
-                crypto::verify_tls13_signature(message, leaf, signature, algorithms)
-            }
             Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
+            _ => crypto::verify_tls13_signature(message, leaf, signature, algorithms),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use base64::prelude::*;
 use http::{HeaderValue, Uri};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -67,6 +67,18 @@ impl Url {
             Scheme::Socks5 => "socks5",
         };
         format!("{scheme}://{}", self.authority)
+    }
+
+    /// With the login. Go lets a SOCKS proxy resolve names, which reqwest does only for `socks5h`.
+    pub(super) fn for_reqwest(&self) -> Option<url::Url> {
+        let origin = self.origin().replacen("socks5:", "socks5h:", 1);
+        let mut url = url::Url::parse(&origin).ok()?;
+        if let Some((user, password)) = &self.login {
+            let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+            url.set_username(&encode(user)).ok()?;
+            url.set_password(Some(&encode(password))).ok()?;
+        }
+        Some(url)
     }
 
     pub fn authorization(&self) -> Option<HeaderValue> {
