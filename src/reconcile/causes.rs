@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{config::SharedDesiredSet, outcomes::Outcomes, record_store::RecordStore};
+use super::{config::Mode, context::Context};
 use crate::{
     cluster::{Cluster, Detail, Query},
     health::{Crash, Diagnosis, PodSurvey},
@@ -12,12 +12,17 @@ use crate::{
 };
 
 pub struct Causes<'a> {
-    pub cluster: Cluster,
-    pub desired: &'a SharedDesiredSet,
-    pub records: &'a RecordStore,
+    context: &'a Context,
+    /// Its requests do not wait behind those of a pass.
+    cluster: Cluster,
 }
 
-impl Causes<'_> {
+impl<'a> Causes<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        let cluster = context.cluster.unqueued();
+        Self { context, cluster }
+    }
+
     /// Takes up to three requests for each of the first `limit` problems that may have pods.
     pub async fn find(&self, problems: &[Problem], limit: usize) -> Diagnoses {
         let with_pods = problems.iter().filter_map(|problem| self.subject(problem));
@@ -30,7 +35,8 @@ impl Causes<'_> {
     }
 
     /// Reads why a hook has failed, before its delete policy or its TTL removes it with its pods.
-    pub async fn keep(&self, hook: &Key, on_cluster: &Key, with_log: bool, outcomes: &Outcomes) {
+    pub async fn keep(&self, hook: &Key, on_cluster: &Key) {
+        let with_log = self.context.config.mode != Mode::Forever;
         let Some(mut diagnosis) = self.diagnose(on_cluster).await else {
             return;
         };
@@ -42,11 +48,11 @@ impl Causes<'_> {
                 .log(&pod.key, container, crash.is_restarted, lines);
             crash.kept_log = log.await.ok();
         }
-        outcomes.keep_failed_hook(hook, diagnosis);
+        self.context.outcomes.keep_failed_hook(hook, diagnosis);
     }
 
     fn mask<'d>(&self, diagnoses: impl IntoIterator<Item = &'d mut Diagnosis>) {
-        let desired = self.desired.read();
+        let desired = self.context.desired();
         let redactor = desired.redactor();
         for diagnosis in diagnoses {
             diagnosis.scrub(&redactor);
@@ -60,7 +66,7 @@ impl Causes<'_> {
     /// The problem's key, and that of the object to ask. They differ for a hook with `generateName`.
     fn subject<'p>(&self, problem: &'p Problem) -> Option<(&'p Key, Key)> {
         let key = problem.key().filter(|key| key.kind_str() != "Service")?;
-        let of_hook = self.records.read(|record| {
+        let of_hook = self.context.records().read(|record| {
             let mut events = record.revision.as_ref()?.runs.values().rev();
             Some(events.find_map(|runs| runs.get(key))?.object.clone())
         });
@@ -72,8 +78,8 @@ impl Causes<'_> {
     /// `None` if they say nothing, or cannot be read.
     async fn diagnose(&self, key: &Key) -> Option<Diagnosis> {
         let api = self
-            .desired
-            .read()
+            .context
+            .desired()
             .catalog()
             .preferred(&key.kind())?
             .clone();

@@ -6,19 +6,24 @@ use std::{collections::HashMap, sync::Arc};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::{config::SharedDesiredSet, observer::Observer};
+use super::config::SharedDesiredSet;
 use crate::{
-    cluster::{Cluster, Seen},
+    cluster::{Cache, Cluster, Seen},
     object::{Api, Health, Key, Kind, NotReady, Object, identity::apis, is_built_in, pod::items},
     probe::Prober,
 };
 
 const AT_ONCE: usize = 64;
 
-pub struct Checks {
-    cluster: Cluster,
-    desired: SharedDesiredSet,
-    observer: Arc<Observer>,
+pub struct Checks<'a> {
+    pub cluster: &'a Cluster,
+    pub desired: &'a SharedDesiredSet,
+    pub cache: &'a Cache,
+    pub results: &'a CheckResults,
+}
+
+#[derive(Default)]
+pub struct CheckResults {
     last: Mutex<HashMap<Key, Checked>>,
     declares_status: Mutex<HashMap<Kind, bool>>,
 }
@@ -30,17 +35,7 @@ struct Checked {
     result: Result<(), NotReady>,
 }
 
-impl Checks {
-    pub fn new(cluster: Cluster, desired: SharedDesiredSet, observer: Arc<Observer>) -> Self {
-        Self {
-            cluster,
-            desired,
-            observer,
-            last: Mutex::default(),
-            declares_status: Mutex::default(),
-        }
-    }
-
+impl Checks<'_> {
     /// Whether the object's status alone does not say if it is ready.
     pub fn is_needed(&self, key: &Key, health: &Health) -> bool {
         match health {
@@ -52,7 +47,7 @@ impl Checks {
 
     /// The result of the last check of this object, if that was about the same host, class or status.
     pub fn result(&self, key: &Key, health: &Health) -> Result<(), NotReady> {
-        let last = self.last.lock();
+        let last = self.results.last.lock();
         let checked = last.get(key).filter(|checked| checked.health == *health);
         checked.map_or(Err(NotReady::NotChecked), |checked| checked.result.clone())
     }
@@ -63,13 +58,16 @@ impl Checks {
             return false;
         };
         self.look_up_definition(&api).await;
-        self.declares_status.lock().get(&api.kind) == Some(&false)
+        self.results.declares_status.lock().get(&api.kind) == Some(&false)
     }
 
     /// Checks each object that needs it once, and calls `on_change` for each result that is new.
     pub async fn refresh(&self, prober: &Prober, on_change: impl Fn(&Key)) {
         let due = self.due();
-        self.last.lock().retain(|key, _| due.contains_key(key));
+        self.results
+            .last
+            .lock()
+            .retain(|key, _| due.contains_key(key));
         let without_status = due.keys().filter_map(|key| self.api_without_status(key));
         let custom = without_status.filter(|api| !is_built_in(api.kind.group()));
         for api in HashMap::<_, _>::from_iter(custom.map(|api| (api.kind.clone(), api))).values() {
@@ -78,7 +76,13 @@ impl Checks {
         let check = async |(key, (object, health)): (Key, (Arc<Object>, Health))| {
             let result = self.check(prober, &key, &object, &health).await;
             let checked = Checked { health, result };
-            if self.last.lock().insert(key.clone(), checked.clone()) != Some(checked) {
+            if self
+                .results
+                .last
+                .lock()
+                .insert(key.clone(), checked.clone())
+                != Some(checked)
+            {
                 on_change(&key);
             }
         };
@@ -101,7 +105,7 @@ impl Checks {
             // A class's binding mode cannot change, so one good answer is enough.
             Health::Unbound(_) if self.result(key, health).is_ok() => Ok(()),
             Health::Unbound(class) => self.check_class(class).await,
-            _ if self.declares_status.lock().get(&key.kind()) == Some(&false) => Ok(()),
+            _ if self.results.declares_status.lock().get(&key.kind()) == Some(&false) => Ok(()),
             _ => Err(NotReady::NoStatus),
         }
     }
@@ -113,7 +117,7 @@ impl Checks {
             .applicable()
             .filter(|(key, object)| desired.needs_health(key, object))
         {
-            if let Seen::Present(live) = self.observer.cache().get(key)
+            if let Seen::Present(live) = self.cache.get(key)
                 && let Some(health) = live
                     .health
                     .as_ref()
@@ -150,7 +154,7 @@ impl Checks {
     /// A CRD without the status subresource may still have a status in its schema. Where the CRD
     /// may not be read, or an aggregated server has none, discovery's word stands.
     async fn look_up_definition(&self, api: &Api) {
-        if self.declares_status.lock().contains_key(&api.kind) {
+        if self.results.declares_status.lock().contains_key(&api.kind) {
             return;
         }
         let definitions = apis::custom_resource_definitions();
@@ -173,7 +177,8 @@ impl Checks {
                 .pointer("/schema/openAPIV3Schema/properties/status")
                 .is_some()
         });
-        self.declares_status
+        self.results
+            .declares_status
             .lock()
             .insert(api.kind.clone(), has_status);
     }

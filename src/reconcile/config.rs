@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Every part reads it. The engine replaces its objects, and the observer its catalog.
-pub type SharedDesiredSet = Arc<RwLock<DesiredSet>>;
+pub type SharedDesiredSet = RwLock<DesiredSet>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -3,15 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    config::{Config, SharedDesiredSet},
+    context::Context,
     error::PassError,
-    jobs::JobRuns,
-    observer::{Observer, Search},
-    outcomes::Outcomes,
-    readiness::Readiness,
+    observer::{self, Search},
+    readiness, verdicts,
 };
 use crate::{
-    cluster::{Cause, Cluster, Seen},
+    cluster::{Cause, Seen},
     health,
     inventory::{Record, RunState},
     object::{Hook, Key, Live, NotReady, Object, identity::apis, marks::tool_marks::Meaning},
@@ -20,13 +18,7 @@ use crate::{
 };
 
 pub struct Inspector<'a> {
-    pub config: &'a Config,
-    pub cluster: &'a Cluster,
-    pub desired: &'a SharedDesiredSet,
-    pub observer: &'a Observer,
-    pub outcomes: &'a Outcomes,
-    pub jobs: &'a JobRuns,
-    pub readiness: &'a Readiness,
+    pub context: &'a Context,
     pub record: Record,
 }
 
@@ -34,38 +26,38 @@ impl Inspector<'_> {
     /// The problems of the desired bundle, which has to be the record's current revision. Without
     /// one, the set's live objects stand in for it.
     pub async fn problems(&self) -> Result<Vec<Problem>, PassError> {
-        self.observer.discover().await?;
+        observer::discover(self.context).await?;
         let mut problems = Vec::new();
-        if self.desired.read().hash().is_some() {
+        if self.context.desired().hash().is_some() {
             let record = Some(self.record.clone());
-            self.observer.observe(record, None, Search::AllKinds).await;
+            observer::observe(self.context, record, None, Search::AllKinds).await;
         } else {
             problems = self.desire_live_objects().await;
         }
         let objects = {
-            let desired = self.desired.read();
+            let desired = self.context.desired();
             let ordinary = desired
                 .wanted()
                 .filter(|(key, _)| desired.hook(key).is_none());
             Vec::from_iter(ordinary.map(|(key, object)| (key.clone(), object.clone())))
         };
-        if let Some(prober) = &self.config.prober {
-            self.readiness.verdicts.checks.refresh(prober, |_| {}).await;
+        if let Some(prober) = &self.context.config.prober {
+            self.context.checks().refresh(prober, |_| {}).await;
         }
         problems.extend(self.of_writer());
-        problems.extend(namespace_problem(self.cluster, self.config).await);
+        problems.extend(namespace_problem(self.context).await);
         let mut unapplied = BTreeSet::new();
         for (key, object) in &objects {
-            self.outcomes.forget(key);
+            self.context.outcomes.forget(key);
             match self.outcome(key, object).await {
                 _ if problems.iter().any(|known| known.key() == Some(key)) => {}
                 Ok(outcome) if outcome.state == State::Pending => _ = unapplied.insert(key.clone()),
-                Ok(outcome) => _ = self.outcomes.store(key, object.digest, outcome.into()),
+                Ok(outcome) => _ = self.context.store(key, object.digest, outcome.into()),
                 Err(why) => problems.push(not_ready(key, why)),
             }
         }
-        let is_unjudged = |key: &Key| self.outcomes.state(key).is_none();
-        problems.extend(self.readiness.object_problems(is_unjudged));
+        let is_unjudged = |key: &Key| self.context.outcomes.state(key).is_none();
+        problems.extend(readiness::object_problems(self.context, is_unjudged));
         if !self.is_applied() {
             let known = BTreeSet::from_iter(problems.iter().filter_map(Problem::key).cloned());
             let rest = objects
@@ -86,7 +78,7 @@ impl Inspector<'_> {
 
     /// Returns a problem for each kind with a status that cannot be listed.
     async fn desire_live_objects(&self) -> Vec<Problem> {
-        self.observer.track_statuses(&self.record).await;
+        observer::track_statuses(self.context, &self.record).await;
         let as_desired = |live: &Arc<Live>| {
             let value = live.value();
             let is_hook = Hook::is_marked(&value["metadata"]);
@@ -97,7 +89,7 @@ impl Inspector<'_> {
             object.digest = live.digest?;
             Some(object)
         };
-        let objects = Vec::from_iter(self.observer.owned().iter().filter_map(as_desired));
+        let objects = Vec::from_iter(observer::owned(self.context).iter().filter_map(as_desired));
         let workloads = objects
             .iter()
             .filter(|it| health::is_workload(&it.key.kind()));
@@ -108,11 +100,11 @@ impl Inspector<'_> {
                 "{missing} of the revision's {wanted} workloads cannot be found"
             ))
         });
-        let mut desired = self.desired.write();
+        let mut desired = self.context.desired.write();
         objects
             .into_iter()
             .for_each(|object| _ = desired.insert(object.into()));
-        let failed = self.observer.cache().failed_lists().into_iter();
+        let failed = self.context.cache.failed_lists().into_iter();
         let matters = failed.filter(|(kind, _, error)| {
             error.cause != Cause::Forbidden || health::is_awaited_kind(kind, desired.health())
         });
@@ -158,8 +150,8 @@ impl Inspector<'_> {
 
     /// The outcome that the writer has for this object, as far as the cluster shows it.
     async fn outcome(&self, key: &Key, object: &Object) -> Result<Outcome, NotReady> {
-        match self.observer.cache().get(key) {
-            Seen::Present(live) if live.terminating && self.jobs.run(key).is_none() => {
+        match self.context.cache.get(key) {
+            Seen::Present(live) if live.terminating && self.context.jobs().run(key).is_none() => {
                 Ok(State::Failed.because(Reason::Terminating))
             }
             _ => self.state(key, object).await.map(Outcome::from),
@@ -167,18 +159,15 @@ impl Inspector<'_> {
     }
 
     async fn state(&self, key: &Key, object: &Object) -> Result<State, NotReady> {
-        let api = self.desired.read().api(object).cloned();
+        let api = self.context.desired().api(object).cloned();
         let is_applied = self.is_applied();
-        let is_left = {
-            let desired = self.desired.read();
-            desired.is_kept_by_rollback(key)
-        };
+        let is_left = self.context.desired().is_kept_by_rollback(key);
         let is_marked = |meaning| object.directives.tool_marks.find(meaning).is_some();
         let is_left_alone = |live: &Live| {
             let has_mark = live.tool_marks.find(Meaning::NoUpdate).is_some();
             live.protected || has_mark || is_marked(Meaning::NoUpdate)
         };
-        match (api, self.observer.cache().get(key)) {
+        match (api, self.context.cache.get(key)) {
             _ if is_marked(Meaning::NoCreate) && is_marked(Meaning::NoUpdate) => Ok(State::Skipped),
             (None, _) if object.directives.if_served => Ok(State::Skipped),
             (_, Seen::Present(live)) => {
@@ -194,11 +183,11 @@ impl Inspector<'_> {
             }
             (Some(_), Seen::Unknown(error)) => Err(NotReady::Unwatched(error.message.into())),
             _ if is_marked(Meaning::NoCreate) => Ok(State::Skipped),
-            _ if self.jobs.run(key).is_some() => Ok(State::Finished),
+            _ if self.context.jobs().run(key).is_some() => Ok(State::Finished),
             _ if !is_applied => Ok(State::Pending),
             (None, _) => Err(NotReady::Missing),
             // An object that is protected may never have got our labels.
-            (Some(api), Seen::Absent) => match self.cluster.get(&api, key).await {
+            (Some(api), Seen::Absent) => match self.context.cluster.get(&api, key).await {
                 Ok(Some(found)) if is_left_alone(&Live::new(&api.kind, &found)) => {
                     Ok(State::Protected)
                 }
@@ -211,16 +200,20 @@ impl Inspector<'_> {
     /// While a release has gates ahead, every kind counts.
     fn of_gate(&self, key: &Key, object: &Object) -> Option<Problem> {
         let gate = Gate::Wave(object.directives.wave());
-        let is_ordered = self.desired.read().is_ordered();
-        let verdict = is_ordered.then(|| self.readiness.verdicts.for_gate(key, gate))?;
+        let is_ordered = self.context.desired().is_ordered();
+        let verdict = is_ordered.then(|| verdicts::for_gate(self.context, key, gate))?;
         verdict.why_not_ready().map(|why| not_ready(key, why))
     }
 }
 
 /// Whatever is still there will go with the record's Namespace.
-pub async fn namespace_problem(cluster: &Cluster, config: &Config) -> Option<Problem> {
-    let key = config.owner.namespace_key();
-    let found = cluster.get(&apis::namespaces(), &key).await.ok()??;
+pub async fn namespace_problem(context: &Context) -> Option<Problem> {
+    let key = context.config.owner.namespace_key();
+    let found = context
+        .cluster
+        .get(&apis::namespaces(), &key)
+        .await
+        .ok()??;
     let is_terminating = !found["metadata"]["deletionTimestamp"].is_null();
     is_terminating.then(|| not_ready(&key, NotReady::Terminating))
 }

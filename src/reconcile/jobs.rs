@@ -10,26 +10,21 @@ use crate::{
     object::{Health, Key, Live, Object},
 };
 
-pub struct JobRuns {
-    desired: SharedDesiredSet,
-    records: Arc<RecordStore>,
-    /// The runs that this process has seen. The record may not have them yet.
-    seen: Mutex<HashMap<Key, JobRun>>,
+/// The runs that this process has seen. The record may not have them yet.
+#[derive(Default)]
+pub struct SeenRuns(Mutex<HashMap<Key, JobRun>>);
+
+pub struct JobRuns<'a> {
+    pub desired: &'a SharedDesiredSet,
+    pub records: RecordStore<'a>,
+    pub seen: &'a SeenRuns,
 }
 
-impl JobRuns {
-    pub fn new(desired: SharedDesiredSet, records: Arc<RecordStore>) -> Self {
-        Self {
-            desired,
-            records,
-            seen: Mutex::default(),
-        }
-    }
-
+impl JobRuns<'_> {
     /// The run of the version that is desired.
     pub fn run(&self, key: &Key) -> Option<JobRun> {
         let digest = self.desired_job(key)?.digest.to_string();
-        let seen = self.seen.lock().get(key).cloned();
+        let seen = self.seen.0.lock().get(key).cloned();
         let run = seen.or_else(|| self.recorded(key));
         run.filter(|run| run.digest == digest)
     }
@@ -40,7 +35,7 @@ impl JobRuns {
 
     /// Whether this process has seen the Job start, but not end.
     pub fn is_running(&self, key: &Key) -> bool {
-        let seen = self.seen.lock();
+        let seen = self.seen.0.lock();
         seen.get(key).is_some_and(|run| run.succeeded.is_none())
     }
 
@@ -88,7 +83,7 @@ impl JobRuns {
                 bundle,
             }
         });
-        self.seen.lock().insert(key.clone(), run.clone());
+        self.seen.0.lock().insert(key.clone(), run.clone());
         // Without a record there is nothing to add to. The next pass rebuilds it.
         if self.records.uid().is_none() {
             return Ok(());
@@ -102,7 +97,7 @@ impl JobRuns {
     /// which drops it when a new revision begins.
     pub fn retain_desired(&self) {
         let desired = self.desired.read();
-        self.seen.lock().retain(|key, run| {
+        self.seen.0.lock().retain(|key, run| {
             let is_desired = desired
                 .get(key)
                 .is_some_and(|job| job.digest.to_string() == run.digest);
@@ -114,6 +109,7 @@ impl JobRuns {
     pub fn forget_unproven(&self) {
         let is_recorded = |key: &Key| self.recorded(key).is_some();
         self.seen
+            .0
             .lock()
             .retain(|key, run| !run.is_unproven() || is_recorded(key));
     }

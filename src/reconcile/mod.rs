@@ -1,42 +1,33 @@
 //! Makes one cluster match one set of desired objects.
 //!
-//! [`Engine`] is the only way in. It connects parts that each own their state, listed here so that
-//! a part uses only those above it. `docs/architecture.md` states the rules for their locks.
+//! [`Engine`] is the only way in. Its `Context` owns the parts that have state, and the other parts
+//! borrow it. `docs/architecture.md` states the rules for their locks.
 
+mod apply;
+mod causes;
+mod checks;
 mod config;
-mod error;
-
+mod context;
 mod deadlines;
+mod engine;
+mod error;
+mod executor;
 mod gates;
 mod identity;
+mod inspector;
+mod jobs;
 mod object_state;
-mod status_waits;
-mod triggers;
-
 mod observer;
 mod outcomes;
 mod pass_state;
-mod record_store;
-
-mod jobs;
-
-mod apply;
-mod checks;
 mod prune;
-
-mod verdicts;
-
 mod readiness;
-
-mod executor;
-
-mod causes;
-mod inspector;
-mod stuck_pods;
-
+mod record_store;
 mod scheduler;
-
-mod engine;
+mod status_waits;
+mod stuck_pods;
+mod triggers;
+mod verdicts;
 
 pub use config::{Config, Mode, Notice, PruneCandidate, PruneVerifier};
 pub use engine::{DesiredChange, Engine};

@@ -1,17 +1,14 @@
 //! The last outcome of each desired object and each orphan. Nothing here is needed for safety, so a
 //! restart may lose all of it.
 
-use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    config::{Config, Notice},
+    config::{Config, Mode, Notice},
     object_state::{LiveFingerprint, ObjectState, Tried},
 };
 use crate::{
@@ -23,8 +20,8 @@ use crate::{
 
 const REPAIRS_REMEMBERED: usize = 50;
 
+#[derive(Default)]
 pub struct Outcomes {
-    config: Arc<Config>,
     tables: Mutex<Tables>,
 }
 
@@ -47,13 +44,6 @@ pub struct FollowUp {
 }
 
 impl Outcomes {
-    pub fn new(config: Arc<Config>) -> Self {
-        Self {
-            config,
-            tables: Mutex::default(),
-        }
-    }
-
     /// Reads the state of a desired object; `None` if it has not been tried.
     pub fn read<T>(&self, key: &Key, read: impl FnOnce(&ObjectState) -> T) -> Option<T> {
         self.tables.lock().desired.get(key).map(read)
@@ -135,7 +125,7 @@ impl Outcomes {
     }
 
     /// Stores a try of the version of a desired object that has this digest.
-    pub fn store(&self, key: &Key, digest: Digest, tried: Tried) -> FollowUp {
+    pub fn store(&self, config: &Config, key: &Key, digest: Digest, tried: Tried) -> FollowUp {
         let outcome = tried.outcome.clone();
         let mut tables = self.tables.lock();
         let before = tables.desired.get(key).map(|object| &object.last.outcome);
@@ -154,7 +144,7 @@ impl Outcomes {
         };
         drop(tables);
         if is_different || outcome.state.is_write() {
-            self.announce(key, &outcome);
+            self.announce(config, key, &outcome);
         }
         follow_up
     }
@@ -166,12 +156,8 @@ impl Outcomes {
         self.tables.lock().desired.insert(key.clone(), object);
     }
 
-    pub fn store_hook(&self, key: &Key, digest: Digest, outcome: Outcome) {
-        self.store(key, digest, outcome.into());
-    }
-
     /// With no outcome, the object has turned out to be no orphan.
-    pub fn store_orphan(&self, live: &Live, outcome: Option<Outcome>) {
+    pub fn store_orphan(&self, config: &Config, live: &Live, outcome: Option<Outcome>) {
         let mut tables = self.tables.lock();
         let Some(outcome) = outcome else {
             tables.orphans.remove(&live.key);
@@ -189,7 +175,7 @@ impl Outcomes {
         );
         drop(tables);
         if is_different || outcome.state.is_write() {
-            self.announce(&live.key, &outcome);
+            self.announce(config, &live.key, &outcome);
         }
     }
 
@@ -216,10 +202,9 @@ impl Outcomes {
     }
 
     /// Forgets what has stopped being an orphan without our doing.
-    pub fn retain_orphans<'a>(&self, current: impl Iterator<Item = &'a Key>) {
+    pub fn retain_orphans<'a>(&self, mode: Mode, current: impl Iterator<Item = &'a Key>) {
         let current: HashSet<_> = current.collect();
-        let is_history =
-            |outcome: &Outcome| outcome.state.is_write() && self.config.mode.keeps_history();
+        let is_history = |outcome: &Outcome| outcome.state.is_write() && mode.keeps_history();
         let mut tables = self.tables.lock();
         tables
             .orphans
@@ -239,7 +224,7 @@ impl Outcomes {
             .retain(|_, (outcome, _)| !outcome.state.is_write());
     }
 
-    fn announce(&self, key: &Key, outcome: &Outcome) {
+    fn announce(&self, config: &Config, key: &Key, outcome: &Outcome) {
         if let Some(drift) = outcome.repaired() {
             let repairs = &mut self.tables.lock().repairs;
             repairs.push_front(Repair {
@@ -249,7 +234,7 @@ impl Outcomes {
             });
             repairs.truncate(REPAIRS_REMEMBERED);
         }
-        self.config.metrics.count_outcome(outcome);
-        self.config.notify(Notice::Outcome(key, outcome));
+        config.metrics.count_outcome(outcome);
+        config.notify(Notice::Outcome(key, outcome));
     }
 }

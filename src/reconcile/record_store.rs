@@ -20,10 +20,14 @@ use crate::{
 
 const ATTEMPTS: usize = 5;
 
-pub struct RecordStore {
-    config: Arc<Config>,
-    cluster: Cluster,
-    desired: SharedDesiredSet,
+pub struct RecordStore<'a> {
+    pub config: &'a Config,
+    pub cluster: &'a Cluster,
+    pub desired: &'a SharedDesiredSet,
+    pub state: &'a RecordState,
+}
+
+pub struct RecordState {
     /// Present when the engine watches.
     reflector: Option<Reflector>,
     /// Held from reading the record to writing it.
@@ -52,19 +56,15 @@ struct Stored {
     version: String,
 }
 
-impl RecordStore {
+impl RecordState {
     pub fn new(
-        config: Arc<Config>,
-        cluster: Cluster,
-        desired: SharedDesiredSet,
+        config: &Config,
+        cluster: &Cluster,
         changes: Option<UnboundedSender<Change>>,
     ) -> Self {
         let query = Query::one(&apis::config_maps(), &config.owner.record_key());
         Self {
-            reflector: changes.map(|changes| Reflector::start(&cluster, query, Some(changes))),
-            config,
-            cluster,
-            desired,
+            reflector: changes.map(|changes| Reflector::start(cluster, query, Some(changes))),
             access: tokio::sync::Mutex::default(),
             stored: Mutex::default(),
             error: Mutex::default(),
@@ -72,10 +72,13 @@ impl RecordStore {
             planned_as: Mutex::new(Role::Writer),
         }
     }
+}
 
+impl RecordStore<'_> {
     /// Reads the record as it was last seen; `None` if there is none that we can use.
     pub fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> Option<T> {
-        self.stored
+        self.state
+            .stored
             .lock()
             .as_ref()
             .map(|stored| read(&stored.record))
@@ -86,7 +89,11 @@ impl RecordStore {
     }
 
     pub fn uid(&self) -> Option<String> {
-        self.stored.lock().as_ref().map(|stored| stored.uid.clone())
+        self.state
+            .stored
+            .lock()
+            .as_ref()
+            .map(|stored| stored.uid.clone())
     }
 
     /// Whether the stored record lets a later process find this object.
@@ -95,7 +102,7 @@ impl RecordStore {
     }
 
     pub fn error(&self) -> Option<PassError> {
-        self.error.lock().clone()
+        self.state.error.lock().clone()
     }
 
     pub fn role(&self) -> Role {
@@ -111,7 +118,7 @@ impl RecordStore {
     /// The outcome for a write that we may not make now, if we may not. Dry runs are always allowed.
     pub fn write_blocked(&self) -> Option<Outcome> {
         let role = match self.role() {
-            Role::Writer => *self.planned_as.lock(),
+            Role::Writer => *self.state.planned_as.lock(),
             role => role,
         };
         let reason = match role {
@@ -127,7 +134,7 @@ impl RecordStore {
     /// ends, nothing is written until the next pass.
     pub fn begin_pass(&self) {
         if self.desired.read().hash().is_some() {
-            *self.planned_as.lock() = self.role();
+            *self.state.planned_as.lock() = self.role();
         }
     }
 
@@ -157,7 +164,7 @@ impl RecordStore {
         let goal = self.desired.read().goal();
         let goal = goal.filter(|_| !self.cluster.is_fenced() && self.config.mode != Mode::Preview);
         let sequence = self.read(|record| record.history.sequence());
-        *self.joined.lock() = goal.map(|goal| Joined {
+        *self.state.joined.lock() = goal.map(|goal| Joined {
             goal,
             sequence: sequence.unwrap_or_default(),
             ended_by: None,
@@ -165,13 +172,13 @@ impl RecordStore {
     }
 
     pub fn has_joined(&self) -> bool {
-        self.joined.lock().is_some()
+        self.state.joined.lock().is_some()
     }
 
     /// What another process has recorded in place of the desired goal.
     pub fn replacement(&self) -> Option<Replacement> {
         let goal = self.desired.read().goal()?;
-        let joined = self.joined.lock();
+        let joined = self.state.joined.lock();
         let joined = joined.as_ref().filter(|it| it.goal == goal)?;
         let is_later = |record: &Record| record.history.sequence() >= joined.sequence;
         let recorded =
@@ -210,7 +217,7 @@ impl RecordStore {
         let is_one_off = self.config.mode != Mode::Forever;
         let ended_by = self.replacement();
         let ended_by = ended_by.or(is_one_off.then_some(Replacement::RecordDeleted));
-        let mut joined = self.joined.lock();
+        let mut joined = self.state.joined.lock();
         if let Some(joined) = joined.as_mut().filter(|it| it.goal != Goal::Uninstall) {
             joined.ended_by = ended_by;
         }
@@ -234,8 +241,8 @@ impl RecordStore {
 
     /// Takes the record from its watch where that is current, so that an idle pod reads nothing.
     pub async fn load(&self) -> Result<(), PassError> {
-        let _access = self.access.lock().await;
-        if let Some(reflector) = &self.reflector {
+        let _access = self.state.access.lock().await;
+        if let Some(reflector) = &self.state.reflector {
             let _ = timeout(Patience::Short.duration(), reflector.started()).await;
             if reflector.check().is_ok() {
                 return self.remember(self.watched(reflector));
@@ -246,14 +253,15 @@ impl RecordStore {
 
     /// Reads the record from the server, whatever the watch has.
     pub async fn reload(&self) -> Result<(), PassError> {
-        let _access = self.access.lock().await;
+        let _access = self.state.access.lock().await;
         self.fetch().await
     }
 
     /// Takes in a change that the watch reported. Returns whether it needs a pass, as a pause does.
     pub async fn refresh(&self) -> bool {
-        let _access = self.access.lock().await;
+        let _access = self.state.access.lock().await;
         let current = self
+            .state
             .reflector
             .as_ref()
             .filter(|reflector| reflector.check().is_ok());
@@ -272,7 +280,7 @@ impl RecordStore {
     }
 
     pub fn set_error(&self, error: Option<PassError>) {
-        *self.error.lock() = error;
+        *self.state.error.lock() = error;
     }
 
     /// Writes the record if `edit` changes it, or if there is none.
@@ -295,11 +303,11 @@ impl RecordStore {
         may_write: impl Fn() -> bool,
         edit: impl Fn(&mut Record),
     ) -> Result<(), PassError> {
-        let _access = self.access.lock().await;
+        let _access = self.state.access.lock().await;
         let owner = &self.config.owner;
         let mut attempt = 1;
         loop {
-            let stored = self.stored.lock().clone();
+            let stored = self.state.stored.lock().clone();
             let before = stored.as_ref().map(|stored| &stored.record);
             let mut record = before.cloned().unwrap_or_default();
             edit(&mut record);
@@ -317,7 +325,7 @@ impl RecordStore {
                 .await
             {
                 Ok(written) => {
-                    if let Some(reflector) = &self.reflector {
+                    if let Some(reflector) = &self.state.reflector {
                         reflector.note(Arc::new(reflector.query().summarize(written.clone())));
                     }
                     self.remember(Some(written))?;
@@ -336,7 +344,7 @@ impl RecordStore {
     /// A record that is older than it was shows a restore. The edit was then decided from a cache
     /// of the lost state, and must not be made.
     fn check_not_restored(&self, before: Option<&Stored>) -> Result<(), PassError> {
-        let now = self.stored.lock().clone();
+        let now = self.state.stored.lock().clone();
         match (before, now) {
             (Some(before), Some(now)) if is_after(&before.version, &now.version) => {
                 self.cluster.note_restore();
@@ -358,14 +366,14 @@ impl RecordStore {
         let object = self.cluster.get(&apis::config_maps(), &key).await;
         let object = object.map_err(PassError::during("read the set's record"))?;
         // Otherwise a watch that lags would bring the earlier record back.
-        if let (Some(reflector), Some(object)) = (&self.reflector, &object) {
+        if let (Some(reflector), Some(object)) = (&self.state.reflector, &object) {
             reflector.note(Arc::new(reflector.query().summarize(object.clone())));
         }
         self.remember(object)
     }
 
     fn remember(&self, object: Option<Value>) -> Result<(), PassError> {
-        match (&object, self.joined.lock().as_mut()) {
+        match (&object, self.state.joined.lock().as_mut()) {
             (Some(_), Some(joined)) if self.config.mode == Mode::Forever => joined.ended_by = None,
             _ => {}
         }
@@ -382,7 +390,7 @@ impl RecordStore {
         };
         let stored = object.map(parse).transpose();
         // A record that we cannot read covers nothing, which stops repairs too.
-        *self.stored.lock() = stored.clone().unwrap_or_default();
+        *self.state.stored.lock() = stored.clone().unwrap_or_default();
         Ok(stored.map(drop)?)
     }
 }

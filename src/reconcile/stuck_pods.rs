@@ -9,9 +9,9 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{config::Mode, record_store::RecordStore, verdicts::Verdicts};
+use super::{config::Mode, context::Context, verdicts};
 use crate::{
-    cluster::{ApiError, Backoff, Cluster, Detail, Propagation, Query, Seen},
+    cluster::{ApiError, Backoff, Detail, Propagation, Query, Seen},
     object::{Api, Health, Key, Live, identity::apis, selector},
     plan::{State, apply::stuck_pod},
 };
@@ -19,12 +19,6 @@ use crate::{
 const TICK: Duration = Duration::from_millis(500);
 /// Between looks at the pods, from the last change of their StatefulSet on.
 const LOOKS: Backoff = Backoff::millis(3000, 10_000);
-
-pub struct StuckPods<'a> {
-    pub cluster: &'a Cluster,
-    pub records: &'a RecordStore,
-    pub verdicts: &'a Verdicts,
-}
 
 /// One generation of a StatefulSet that is not ready.
 struct Rollout {
@@ -36,113 +30,121 @@ struct Rollout {
     was_refused: bool,
 }
 
-impl StuckPods<'_> {
-    pub async fn run(&self) -> ! {
-        let config = &self.verdicts.config;
-        // A member's pods are its own operator's to delete.
-        if config.mode == Mode::Preview || config.verifier.is_some() {
-            pending::<()>().await;
-        }
-        let mut rollouts = HashMap::new();
-        loop {
-            sleep(TICK).await;
-            let mut earlier = std::mem::take(&mut rollouts);
-            for (api, live) in self.unready() {
-                let id = (live.uid.clone(), live.generation);
-                let mut rollout = earlier.remove(&id).unwrap_or_else(|| Rollout {
-                    version: Box::default(),
-                    looks: 0,
-                    next_look: Instant::now(),
-                    deleted: HashSet::new(),
-                    was_refused: false,
-                });
-                if rollout.version != live.resource_version {
-                    rollout.version.clone_from(&live.resource_version);
-                    rollout.looks = 0;
-                    rollout.next_look = Instant::now() + LOOKS.after(0);
-                } else if rollout.next_look <= Instant::now() {
-                    if let Err(error) = self.look(&api, &live, &mut rollout).await {
-                        tracing::debug!("cannot look after the pods of {}: {error}", live.key);
-                    }
-                    rollout.looks += 1;
-                    rollout.next_look = Instant::now() + LOOKS.after(rollout.looks);
+pub async fn run(context: &Context) -> ! {
+    let config = &context.config;
+    // A member's pods are its own operator's to delete.
+    if config.mode == Mode::Preview || config.verifier.is_some() {
+        pending::<()>().await;
+    }
+    let mut rollouts = HashMap::new();
+    loop {
+        sleep(TICK).await;
+        let mut earlier = std::mem::take(&mut rollouts);
+        for (api, live) in unready(context) {
+            let id = (live.uid.clone(), live.generation);
+            let mut rollout = earlier.remove(&id).unwrap_or_else(|| Rollout {
+                version: Box::default(),
+                looks: 0,
+                next_look: Instant::now(),
+                deleted: HashSet::new(),
+                was_refused: false,
+            });
+            if rollout.version != live.resource_version {
+                rollout.version.clone_from(&live.resource_version);
+                rollout.looks = 0;
+                rollout.next_look = Instant::now() + LOOKS.after(0);
+            } else if rollout.next_look <= Instant::now() {
+                if let Err(error) = look(context, &api, &live, &mut rollout).await {
+                    tracing::debug!("cannot look after the pods of {}: {error}", live.key);
                 }
-                rollouts.insert(id, rollout);
+                rollout.looks += 1;
+                rollout.next_look = Instant::now() + LOOKS.after(rollout.looks);
             }
+            rollouts.insert(id, rollout);
         }
     }
+}
 
-    /// Our StatefulSets that have their desired content, are not ready, and may have had another template.
-    fn unready(&self) -> Vec<(Arc<Api>, Arc<Live>)> {
-        let Verdicts {
-            config,
-            desired,
-            observer,
-            outcomes,
-            ..
-        } = self.verdicts;
-        let desired = desired.read();
-        let kind = "StatefulSet.apps".into();
-        let wanted = desired.wanted_of(&kind, None);
-        let unready = wanted.filter_map(|(key, object)| {
-            let Seen::Present(live) = observer.cache().get(key) else {
-                return None;
-            };
-            let state = outcomes.state(key).filter(|state| state.is_applied())?;
-            let is_first = state == State::Created && live.generation == Some(1);
-            let is_ours = config.owner.owns(&live) && !live.protected;
-            let is_ready = matches!(live.health, None | Some(Health::Ready));
-            // Our own pod is unready whenever the set is.
-            if is_first || !is_ours || is_ready || self.verdicts.is_own_workload(key, object) {
-                return None;
-            }
-            Some((desired.api(object)?.clone(), live))
-        });
-        unready.collect()
-    }
+/// Our StatefulSets that have their desired content, are not ready, and may have had another template.
+fn unready(context: &Context) -> Vec<(Arc<Api>, Arc<Live>)> {
+    let desired = context.desired();
+    let kind = "StatefulSet.apps".into();
+    let wanted = desired.wanted_of(&kind, None);
+    let unready = wanted.filter_map(|(key, object)| {
+        let Seen::Present(live) = context.cache.get(key) else {
+            return None;
+        };
+        let state = context
+            .outcomes
+            .state(key)
+            .filter(|state| state.is_applied())?;
+        let is_first = state == State::Created && live.generation == Some(1);
+        let is_ours = context.config.owner.owns(&live) && !live.protected;
+        let is_ready = matches!(live.health, None | Some(Health::Ready));
+        // Our own pod is unready whenever the set is.
+        if is_first || !is_ours || is_ready || verdicts::is_own_workload(context, key, object) {
+            return None;
+        }
+        Some((desired.api(object)?.clone(), live))
+    });
+    unready.collect()
+}
 
-    async fn look(&self, api: &Api, live: &Live, rollout: &mut Rollout) -> Result<(), ApiError> {
-        if !self.records.writes_take_effect() {
-            return Ok(());
-        }
-        let set = self.cluster.get(api, &live.key).await?.unwrap_or_default();
-        let Some(selector) = set["spec"].get("selector").and_then(selector::to_query) else {
-            return Ok(());
-        };
-        let (pods_api, mut pods) = (apis::pods(), Vec::new());
-        let query = Query::all(&pods_api, live.key.namespace(), Detail::Whole).labelled(selector);
-        self.cluster.list_each(&query, |pod| pods.push(pod)).await?;
-        let Some(pod) = stuck_pod::find(&set, &pods).map(|it| Live::new(&pods_api.kind, it)) else {
-            return Ok(());
-        };
-        // The bundle, the StatefulSet or the writer may have changed during the reads.
-        let is_as_read =
-            |(_, now): &(_, Arc<Live>)| set["metadata"]["resourceVersion"] == *now.resource_version;
-        let mut unready = self.unready().into_iter();
-        let is_unchanged = unready.any(|it| it.1.uid == live.uid && is_as_read(&it));
-        if !is_unchanged || !self.records.writes_take_effect() || rollout.deleted.contains(&pod.key)
-        {
-            return Ok(());
-        }
-        let why = format!(
-            "it is not ready, and {} no longer wants its template",
-            live.key
-        );
-        let deleted = self
-            .cluster
-            .delete(&pods_api, &pod, Propagation::Background);
-        match deleted.await {
-            Ok(_) => {
-                tracing::info!("deleted {}: {why}", pod.key);
-                rollout.deleted.insert(pod.key);
-            }
-            Err(error) if error.is_transient() || rollout.was_refused => return Err(error),
-            Err(error) => {
-                let command = stuck_pod::command(&pod.key);
-                tracing::warn!("{} has to go: {why}; run {command}. {error}", pod.key);
-                rollout.was_refused = true;
-            }
-        }
-        Ok(())
+async fn look(
+    context: &Context,
+    api: &Api,
+    live: &Live,
+    rollout: &mut Rollout,
+) -> Result<(), ApiError> {
+    if !context.records().writes_take_effect() {
+        return Ok(());
     }
+    let set = context
+        .cluster
+        .get(api, &live.key)
+        .await?
+        .unwrap_or_default();
+    let Some(selector) = set["spec"].get("selector").and_then(selector::to_query) else {
+        return Ok(());
+    };
+    let (pods_api, mut pods) = (apis::pods(), Vec::new());
+    let query = Query::all(&pods_api, live.key.namespace(), Detail::Whole).labelled(selector);
+    context
+        .cluster
+        .list_each(&query, |pod| pods.push(pod))
+        .await?;
+    let Some(pod) = stuck_pod::find(&set, &pods).map(|it| Live::new(&pods_api.kind, it)) else {
+        return Ok(());
+    };
+    // The bundle, the StatefulSet or the writer may have changed during the reads.
+    let is_as_read =
+        |(_, now): &(_, Arc<Live>)| set["metadata"]["resourceVersion"] == *now.resource_version;
+    let mut unready = unready(context).into_iter();
+    let is_unchanged = unready.any(|it| it.1.uid == live.uid && is_as_read(&it));
+    if !is_unchanged
+        || !context.records().writes_take_effect()
+        || rollout.deleted.contains(&pod.key)
+    {
+        return Ok(());
+    }
+    let why = format!(
+        "it is not ready, and {} no longer wants its template",
+        live.key
+    );
+    let deleted = context
+        .cluster
+        .delete(&pods_api, &pod, Propagation::Background);
+    match deleted.await {
+        Ok(_) => {
+            tracing::info!("deleted {}: {why}", pod.key);
+            rollout.deleted.insert(pod.key);
+        }
+        Err(error) if error.is_transient() || rollout.was_refused => return Err(error),
+        Err(error) => {
+            let command = stuck_pod::command(&pod.key);
+            tracing::warn!("{} has to go: {why}; run {command}. {error}", pod.key);
+            rollout.was_refused = true;
+        }
+    }
+    Ok(())
 }

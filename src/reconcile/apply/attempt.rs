@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Cause, Propagation, retry_on_conflict},
     diff,
-    object::{Api, ContentMark, Digest, Live, marks::share},
+    object::{Api, ContentMark, Live, marks::share},
     plan::{
         Drift, Outcome, Reason, State,
         apply::{
@@ -22,47 +22,16 @@ use crate::{
         shared_object::{self, Sharing},
     },
     reconcile::{
-        config::SharedDesiredSet,
-        gates::Gates,
-        jobs::JobRuns,
-        observer::Observer,
-        outcomes::Outcomes,
-        pass_state::PassState,
-        prune::{Pruner, is_protected_by_namespace},
-        record_store::RecordStore,
+        context::Context,
+        prune::{Guard, is_protected_by_namespace, pruner},
     },
 };
 
 /// How often to start over when the object changes between our read and our write.
 const ATTEMPTS: u32 = 8;
 
-/// The parts that applying an object consults.
-pub struct ApplyContext {
-    pub desired: SharedDesiredSet,
-    pub observer: Arc<Observer>,
-    pub records: Arc<RecordStore>,
-    pub outcomes: Arc<Outcomes>,
-    pub jobs: Arc<JobRuns>,
-    pub passes: Arc<PassState>,
-    pub gates: Arc<Gates>,
-    /// Its guards also apply to the delete of a recreation.
-    pub pruner: Arc<Pruner>,
-}
-
-impl ApplyContext {
-    /// Whether the record says that the desired bundle has been applied in full.
-    pub fn is_bundle_applied(&self) -> bool {
-        let applied = self
-            .records
-            .read(|record| Digest::parse(record.applied_hash.as_deref()?));
-        applied
-            .flatten()
-            .is_some_and(|hash| Some(hash) == self.desired.read().hash())
-    }
-}
-
 pub struct Attempt<'a, W> {
-    context: &'a ApplyContext,
+    context: &'a Context,
     to: Destination<'a>,
     writer: W,
     /// The object as we last read or wrote it.
@@ -73,7 +42,7 @@ pub struct Attempt<'a, W> {
 }
 
 impl<'a, W: Writer> Attempt<'a, W> {
-    pub fn new(context: &'a ApplyContext, to: Destination<'a>, writer: W) -> Self {
+    pub fn new(context: &'a Context, to: Destination<'a>, writer: W) -> Self {
         Self {
             context,
             to,
@@ -149,13 +118,13 @@ impl<'a, W: Writer> Attempt<'a, W> {
         let before = self.context.outcomes.state(self.to.input.key);
         if before.is_some_and(|state| state.is_applied() || state == State::Contested) {
             outcome = outcome.undoing(Drift::default());
-        } else if let Some(verifier) = &self.context.pruner.config.verifier {
+        } else if let Some(verifier) = &self.context.config.verifier {
             verifier.before_creation(self.to.input.key).await?;
         }
         if let Some(blocked) = self.write_blocked(&outcome) {
             return Ok(blocked);
         }
-        if !self.context.records.writes_take_effect() {
+        if !self.context.records().writes_take_effect() {
             self.content = self.to.input.configs.mark_of_created(self.to.input.object);
         }
         let written = self.writer.create(&self.to, outcome).await?;
@@ -168,8 +137,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         let mut live = Live::new(&self.to.api.kind, found);
         live.health = Some(
             self.context
-                .desired
-                .read()
+                .desired()
                 .health()
                 .judge(&self.to.api.kind, found),
         );
@@ -177,13 +145,13 @@ impl<'a, W: Writer> Attempt<'a, W> {
         if let Some(finished) = self.finished_job().filter(|_| live.terminating) {
             return Ok(finished);
         }
-        let is_kept = self.context.desired.read().is_kept_by_rollback(input.key);
+        let is_kept = self.context.desired().is_kept_by_rollback(input.key);
         if is_kept && !live.has_version(input.object.digest) {
             return Ok(State::Skipped.because(Reason::KeptByRollback));
         }
         if let Some(outcome) = input.left_alone(&live) {
             if let Some((name, text)) = input.unwritten_keep_mark(&live) {
-                if let Some(blocked) = self.context.records.write_blocked() {
+                if let Some(blocked) = self.context.records().write_blocked() {
                     return Ok(blocked);
                 }
                 let mut marked = found.clone();
@@ -239,7 +207,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         let cluster = self.to.cluster.managed_by(&share::manager(&input.owner.id));
         let applied = cluster.apply(api, input.key, &body).await?;
         if !cluster.is_dry_run() {
-            self.live = Some(self.context.observer.cache().note(api, input.key, applied));
+            self.live = Some(self.context.cache.note(api, input.key, applied));
         } else {
             outcome.diff = diff::unified(input.key, found, &applied);
         }
@@ -263,7 +231,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         found: &Value,
         error: ApiError,
     ) -> Result<Outcome, ApiError> {
-        if let Some(blocked) = self.context.records.write_blocked() {
+        if let Some(blocked) = self.context.records().write_blocked() {
             return Ok(blocked);
         }
         let mut stale = BTreeSet::new();
@@ -330,13 +298,13 @@ impl<'a, W: Writer> Attempt<'a, W> {
             return Ok(blocked);
         }
         let body = update.replacement();
-        let pruner = &self.context.pruner;
-        if let Some(reason) = recreate::objection(&self.to, &pruner.guard(), found, &body).await {
+        let guard = Guard::new(self.context);
+        if let Some(reason) = recreate::objection(&self.to, &guard, found, &body).await {
             return Ok(State::Failed.because(reason));
         }
         let propagation = match recreate::keeps_dependents(self.to.input.key) {
             true => Propagation::Orphan,
-            false => pruner.propagation(),
+            false => pruner::propagation(self.context),
         };
         let written = self
             .writer
@@ -352,13 +320,13 @@ impl<'a, W: Writer> Attempt<'a, W> {
 
     /// The outcome for a Job that is gone, if this version of it has already run.
     fn finished_job(&self) -> Option<Outcome> {
-        let run = self.context.jobs.run(self.to.input.key)?;
+        let run = self.context.jobs().run(self.to.input.key)?;
         Some(State::Finished.because(Reason::JobRan(run)))
     }
 
     /// What to report in place of a write that must not be made now.
     fn write_blocked(&self, outcome: &Outcome) -> Option<Outcome> {
-        self.context.records.write_blocked().or_else(|| {
+        self.context.records().write_blocked().or_else(|| {
             let drift = outcome.drift.as_deref()?;
             let backoff = self
                 .context

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    applier::Applier,
     attempt::Attempt,
+    configs,
     preview::{PreviewWriter, not_previewed},
     writer::{Destination, Writer},
 };
@@ -17,97 +17,94 @@ use crate::{
         apply::{unapplied::IgnoredChange, update::ApplyInput},
         hook::run::{self, Next},
     },
+    reconcile::context::Context,
 };
 
-impl Applier {
-    /// Whether a pass would write new content for this ordinary object, as far as the cache shows.
-    pub fn is_changing(&self, key: &Key) -> bool {
-        let Some(object) = self.context.desired.read().get(key).cloned() else {
-            return false;
-        };
-        match self.context.observer.cache().get(key) {
-            Seen::Present(live) => {
-                !(self.config.owner.includes(&live) && live.has_applied(&object))
-            }
-            _ => self.context.jobs.run(key).is_none(),
-        }
+/// Whether a pass would write new content for this ordinary object, as far as the cache shows.
+pub fn is_changing(context: &Context, key: &Key) -> bool {
+    let Some(object) = context.desired().get(key).cloned() else {
+        return false;
+    };
+    match context.cache.get(key) {
+        Seen::Present(live) => !(context.config.owner.includes(&live) && live.has_applied(&object)),
+        _ => context.jobs().run(key).is_none(),
     }
+}
 
-    /// The outcome that a write would have. It takes one request, unless the server objects or the
-    /// object exists and is not ours. Nothing is stored.
-    pub async fn check(&self, key: &Key) -> Outcome {
-        let (desired, outcomes) = (&self.context.desired, &*self.context.outcomes);
-        let Some(object) = desired.read().get(key).cloned() else {
-            return State::Skipped.into();
-        };
-        let configs = self.configs_of(key, &object);
-        let input = ApplyInput {
-            key,
-            object: &object,
-            owner: &self.config.owner,
-            policy: &self.config.policy,
-            configs: &configs,
-        };
-        let facts = AdmissionFacts {
-            in_record: true,
-            would_write: &|key| outcomes.state(key).is_some_and(State::is_write),
-        };
-        let admission = plan::admit(key, &object, &desired.read(), input.owner, facts);
-        let api = match admission {
-            Admission::Send(api) => api,
-            Admission::Refuse(outcome) => return outcome,
-            Admission::NoCopy(_) => return State::Pending.into(),
-            _ => return not_previewed(input, None, NotPreviewed::KindNotServedYet),
-        };
-        let to = Destination {
-            cluster: self.cluster.dry_run().redacting_desired(&object),
-            api: &api,
-            input,
-        };
-        let _room = self.size_limit.enter(object.size()).await;
-        let writer = PreviewWriter { desired, outcomes };
-        let is_hook = desired.read().hook(key).is_some();
-        let seen = self.context.observer.cache().get(key);
-        let is_ours = matches!(&seen, Seen::Present(live) if input.owner.owns(live));
-        let mut outcome = match is_hook && run::is_run(key, &object) {
-            true => check_run(&to, writer, is_ours).await,
-            false => self.check_apply(to, writer, is_ours).await,
-        };
-        if is_hook && outcome.state.is_write() && outcome.diff.is_none() {
-            outcome.diff = diff::unified(key, &Value::Null, &input.creation());
-        }
-        outcome
+/// The outcome that a write would have. It takes one request, unless the server objects or the
+/// object exists and is not ours. Nothing is stored.
+pub async fn dry_run(context: &Context, key: &Key) -> Outcome {
+    let (desired, outcomes) = (&context.desired, &context.outcomes);
+    let Some(object) = desired.read().get(key).cloned() else {
+        return State::Skipped.into();
+    };
+    let configs = configs::of(context, key, &object);
+    let input = ApplyInput {
+        key,
+        object: &object,
+        owner: &context.config.owner,
+        policy: &context.config.policy,
+        configs: &configs,
+    };
+    let facts = AdmissionFacts {
+        in_record: true,
+        would_write: &|key| outcomes.state(key).is_some_and(State::is_write),
+    };
+    let admission = plan::admit(key, &object, &desired.read(), input.owner, facts);
+    let api = match admission {
+        Admission::Send(api) => api,
+        Admission::Refuse(outcome) => return outcome,
+        Admission::NoCopy(_) => return State::Pending.into(),
+        _ => return not_previewed(input, None, NotPreviewed::KindNotServedYet),
+    };
+    let to = Destination {
+        cluster: context.cluster.dry_run().redacting_desired(&object),
+        api: &api,
+        input,
+    };
+    let _room = context.applying.size_limit.enter(object.size()).await;
+    let writer = PreviewWriter { desired, outcomes };
+    let is_hook = desired.read().hook(key).is_some();
+    let seen = context.cache.get(key);
+    let is_ours = matches!(&seen, Seen::Present(live) if input.owner.owns(live));
+    let mut outcome = match is_hook && run::is_run(key, &object) {
+        true => check_run(&to, writer, is_ours).await,
+        false => check_apply(context, to, writer, is_ours).await,
+    };
+    if is_hook && outcome.state.is_write() && outcome.diff.is_none() {
+        outcome.diff = diff::unified(key, &Value::Null, &input.creation());
     }
+    outcome
+}
 
-    async fn check_apply(
-        &self,
-        to: Destination<'_>,
-        writer: PreviewWriter<'_>,
-        is_ours: bool,
-    ) -> Outcome {
-        let (key, mut body) = (to.input.key, to.input.creation());
-        if !is_ours {
-            body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
+async fn check_apply(
+    context: &Context,
+    to: Destination<'_>,
+    writer: PreviewWriter<'_>,
+    is_ours: bool,
+) -> Outcome {
+    let (key, mut body) = (to.input.key, to.input.creation());
+    if !is_ours {
+        body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
+    }
+    match to
+        .cluster
+        .without_warnings()
+        .apply(to.api, key, &body)
+        .await
+    {
+        Ok(applied) if !IgnoredChange::may_show_in(key, &body, &applied) => {
+            Outcome::from(if is_ours {
+                State::Changed
+            } else {
+                State::Created
+            })
         }
-        match to
-            .cluster
-            .without_warnings()
-            .apply(to.api, key, &body)
-            .await
-        {
-            Ok(applied) if !IgnoredChange::may_show_in(key, &body, &applied) => {
-                Outcome::from(if is_ours {
-                    State::Changed
-                } else {
-                    State::Created
-                })
-            }
-            Err(error) if error.is_outage() && error.cause != Cause::Rejected => error.into(),
-            // The real write leaves fields to others, makes room for ours, or recreates the object.
-            _ => {
-                let mut attempt = Attempt::new(&self.context, to, writer);
-                Box::pin(attempt.run(false)).await
-            }
+        Err(error) if error.is_outage() && error.cause != Cause::Rejected => error.into(),
+        // The real write leaves fields to others, makes room for ours, or recreates the object.
+        _ => {
+            let mut attempt = Attempt::new(context, to, writer);
+            Box::pin(attempt.run(false)).await
         }
     }
 }

@@ -1,198 +1,126 @@
 //! Gathers what ties workloads to their ConfigMaps and Secrets. It makes no request.
 
-use std::{collections::HashMap, sync::Arc};
-
-use parking_lot::Mutex;
-
-use super::attempt::ApplyContext;
 use crate::{
     bundle,
     cluster::Seen,
-    object::{Checksum, ContentMark, Digest, Key, Live, Object, pod},
+    object::{Checksum, Key, Live, Object, pod},
     plan::{
         DesiredSet, State,
         apply::checksums::{Configs, UsedConfig},
     },
-    reconcile::config::{Config, Mode},
+    reconcile::{config::Mode, context::Context},
 };
 
-pub struct ConfigTracker {
-    config: Arc<Config>,
-    tables: Mutex<Tables>,
-}
-
-#[derive(Default)]
-struct Tables {
-    /// The bundle that `users` was made from.
-    hash: Option<Digest>,
-    users: HashMap<Key, Vec<Key>>,
-    /// The mark of each config as last read or written, or as a preview would write it.
-    marks: HashMap<Key, Arc<ContentMark>>,
-}
-
-impl ConfigTracker {
-    pub fn new(config: Arc<Config>) -> Self {
-        Self {
-            config,
-            tables: Mutex::default(),
-        }
-    }
-
-    pub fn of(&self, context: &ApplyContext, key: &Key, object: &Object) -> Configs {
-        if bundle::has_checksums(key) {
-            let mut used = self.used_by(context, key, object);
-            used.extend(self.missing_from_input(context, key, object));
-            Configs {
-                used,
-                ..Configs::default()
-            }
-        } else if matches!(key.kind_str(), "ConfigMap" | "Secret") {
-            self.of_config(context, key, object)
-        } else {
-            Configs::default()
-        }
-    }
-
-    pub fn note(&self, key: &Key, mark: Option<Arc<ContentMark>>) {
-        let marks = &mut self.tables.lock().marks;
-        match mark {
-            Some(mark) => marks.insert(key.clone(), mark),
-            None => marks.remove(key),
-        };
-    }
-
-    fn last_mark(&self, key: &Key) -> Option<Arc<ContentMark>> {
-        self.tables.lock().marks.get(key).cloned()
-    }
-
-    fn of_config(&self, context: &ApplyContext, key: &Key, object: &Object) -> Configs {
-        let users = self.users(&context.desired.read(), key);
-        let is_hook = object.directives.hook.is_some();
-        let is_bundle_applied = !users.is_empty() && context.is_bundle_applied();
-        // A hook may be created after its users have had their turn.
-        let is_behind = |user: &&Key| {
-            let has_had_turn = || context.outcomes.state(user).is_some_and(State::is_applied);
-            !(is_bundle_applied || (is_hook && has_had_turn()))
-        };
-        let last_mark = self.last_mark(key);
+pub fn of(context: &Context, key: &Key, object: &Object) -> Configs {
+    if bundle::has_checksums(key) {
+        let mut used = used_by(context, key, object);
+        used.extend(missing_from_input(context, key, object));
         Configs {
-            used: Vec::new(),
-            users_if_absent: users.iter().filter(is_behind).cloned().collect(),
-            new_key: object.is_confidential().then(random_key),
-            users,
-            last_mark,
+            used,
+            ..Configs::default()
         }
+    } else if matches!(key.kind_str(), "ConfigMap" | "Secret") {
+        of_config(context, key, object)
+    } else {
+        Configs::default()
     }
+}
 
-    fn users(&self, desired: &DesiredSet, config: &Key) -> Vec<Key> {
-        let mut tables = self.tables.lock();
-        if tables.hash != desired.hash() {
-            tables.hash = desired.hash();
-            tables.marks.retain(|key, _| desired.get(key).is_some());
-            tables.users.clear();
-            for (key, object) in desired.wanted() {
-                let configs = object
-                    .checksums
-                    .iter()
-                    .map(|it| desired.key_on_cluster(&it.config));
-                for config in configs.filter(|config| config.namespace() == key.namespace()) {
-                    tables.users.entry(config).or_default().push(key.clone());
+fn of_config(context: &Context, key: &Key, object: &Object) -> Configs {
+    let users = context.applying.configs.users(&context.desired(), key);
+    let is_hook = object.directives.hook.is_some();
+    let is_bundle_applied = !users.is_empty() && context.is_bundle_applied();
+    // A hook may be created after its users have had their turn.
+    let is_behind = |user: &&Key| {
+        let has_had_turn = || context.outcomes.state(user).is_some_and(State::is_applied);
+        !(is_bundle_applied || (is_hook && has_had_turn()))
+    };
+    let last_mark = context.applying.configs.last_mark(key);
+    Configs {
+        used: Vec::new(),
+        users_if_absent: users.iter().filter(is_behind).cloned().collect(),
+        new_key: object.is_confidential().then(random_key),
+        users,
+        last_mark,
+    }
+}
+
+fn used_by(context: &Context, key: &Key, object: &Object) -> Vec<UsedConfig> {
+    let desired = context.desired();
+    // The loader does not know the default Namespace, so one name may match in several.
+    let used = |matches: &[Checksum]| {
+        let configs = Vec::from_iter(matches.iter().map(|it| desired.key_on_cluster(&it.config)));
+        let is_public = |config: &Key| desired.get(config).is_some_and(|it| !it.is_confidential());
+        let config = configs
+            .iter()
+            .find(|config| config.namespace() == key.namespace());
+        let seen = config.map(|config| context.cache.get(config));
+        let live = match &seen {
+            Some(Seen::Present(live)) => Some(&**live),
+            _ => None,
+        };
+        let written = || context.applying.configs.last_mark(config?);
+        UsedConfig {
+            annotation: matches[0].annotation.clone(),
+            is_withheld: config.is_some_and(|it| !is_applied(context, &desired, it, live)),
+            is_confidential: !configs.iter().all(is_public),
+            mark: match live {
+                Some(live) if context.config.mode == Mode::Preview => {
+                    written().or(live.content.clone())
                 }
-            }
+                Some(live) => live.content.clone(),
+                None => written(),
+            },
         }
-        tables.users.get(config).cloned().unwrap_or_default()
-    }
+    };
+    let by_name = object
+        .checksums
+        .chunk_by(|a, b| a.annotation == b.annotation);
+    by_name.map(used).collect()
+}
 
-    fn used_by(&self, context: &ApplyContext, key: &Key, object: &Object) -> Vec<UsedConfig> {
-        let desired = context.desired.read();
-        // The loader does not know the default Namespace, so one name may match in several.
-        let used = |matches: &[Checksum]| {
-            let configs =
-                Vec::from_iter(matches.iter().map(|it| desired.key_on_cluster(&it.config)));
-            let is_public =
-                |config: &Key| desired.get(config).is_some_and(|it| !it.is_confidential());
-            let config = configs
-                .iter()
-                .find(|config| config.namespace() == key.namespace());
-            let seen = config.map(|config| context.observer.cache().get(config));
-            let live = match &seen {
-                Some(Seen::Present(live)) => Some(&**live),
-                _ => None,
-            };
-            let written = || self.last_mark(config?);
-            UsedConfig {
-                annotation: matches[0].annotation.clone(),
-                is_withheld: config.is_some_and(|it| !self.is_applied(context, &desired, it, live)),
-                is_confidential: !configs.iter().all(is_public),
-                mark: match live {
-                    Some(live) if self.config.mode == Mode::Preview => {
-                        written().or(live.content.clone())
-                    }
-                    Some(live) => live.content.clone(),
-                    None => written(),
-                },
-            }
-        };
-        let by_name = object
-            .checksums
-            .chunk_by(|a, b| a.annotation == b.annotation);
-        by_name.map(used).collect()
-    }
-
-    /// Whether the cluster has had the bundle's version of a config.
-    fn is_applied(
-        &self,
-        context: &ApplyContext,
-        desired: &DesiredSet,
-        config: &Key,
-        live: Option<&Live>,
-    ) -> bool {
-        let has_version = |live: &Live| {
-            let is_desired = |digest| desired.has_version(config, digest);
-            self.config.owner.owns(live) && live.digest.is_some_and(is_desired)
-        };
-        // A hook is applied only in its events, so the cluster says which version there is.
-        match desired.hook(config) {
-            Some(_) => live.is_none_or(has_version),
-            None => {
-                context
-                    .outcomes
-                    .state(config)
-                    .is_some_and(State::is_applied)
-                    || live.is_some_and(has_version)
-            }
+/// Whether the cluster has had the bundle's version of a config.
+fn is_applied(context: &Context, desired: &DesiredSet, config: &Key, live: Option<&Live>) -> bool {
+    let has_version = |live: &Live| {
+        let is_desired = |digest| desired.has_version(config, digest);
+        context.config.owner.owns(live) && live.digest.is_some_and(is_desired)
+    };
+    // A hook is applied only in its events, so the cluster says which version there is.
+    match desired.hook(config) {
+        Some(_) => live.is_none_or(has_version),
+        None => {
+            context
+                .outcomes
+                .state(config)
+                .is_some_and(State::is_applied)
+                || live.is_some_and(has_version)
         }
     }
+}
 
-    /// Our configs that an empty input may only have failed to bring. Dropping their checksums
-    /// would restart the workload, and so would their return.
-    fn missing_from_input(
-        &self,
-        context: &ApplyContext,
-        key: &Key,
-        object: &Object,
-    ) -> Vec<UsedConfig> {
-        let (desired, policy) = (context.desired.read(), &self.config.policy);
-        let has_empty_file = desired.empty_file().is_some() && !policy.allow.empty;
-        if !(has_empty_file || policy.empty_pipe.is_some()) {
-            return Vec::new();
-        }
-        let is_missing = |(kind, name): &(&str, &str)| {
-            let config = Key::new(&(*kind).into(), key.namespace(), name);
-            let seen = context.observer.cache().get(&config);
-            let is_ours = matches!(seen, Seen::Present(live) if self.config.owner.owns(&live));
-            is_ours && desired.get(&config).is_none()
-        };
-        let withheld = |(kind, name)| UsedConfig {
-            annotation: bundle::checksum_annotation(kind, name),
-            is_withheld: true,
-            is_confidential: true,
-            mark: None,
-        };
-        let manifest = object.value();
-        let configs = pod::configs(pod::spec(&manifest)).into_iter();
-        configs.filter(is_missing).map(withheld).collect()
+/// Our configs that an empty input may only have failed to bring. Dropping their checksums
+/// would restart the workload, and so would their return.
+fn missing_from_input(context: &Context, key: &Key, object: &Object) -> Vec<UsedConfig> {
+    let (desired, policy) = (context.desired(), &context.config.policy);
+    let has_empty_file = desired.empty_file().is_some() && !policy.allow.empty;
+    if !(has_empty_file || policy.empty_pipe.is_some()) {
+        return Vec::new();
     }
+    let is_missing = |(kind, name): &(&str, &str)| {
+        let config = Key::new(&(*kind).into(), key.namespace(), name);
+        let seen = context.cache.get(&config);
+        let is_ours = matches!(seen, Seen::Present(live) if context.config.owner.owns(&live));
+        is_ours && desired.get(&config).is_none()
+    };
+    let withheld = |(kind, name)| UsedConfig {
+        annotation: bundle::checksum_annotation(kind, name),
+        is_withheld: true,
+        is_confidential: true,
+        mark: None,
+    };
+    let manifest = object.value();
+    let configs = pod::configs(pod::spec(&manifest)).into_iter();
+    configs.filter(is_missing).map(withheld).collect()
 }
 
 fn random_key() -> String {

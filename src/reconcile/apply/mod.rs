@@ -1,17 +1,17 @@
 //! Creates or updates one desired object.
 
-mod applier;
+pub mod applier;
 mod attempt;
 mod autoscaler;
-mod check;
+pub mod check;
 mod configs;
 mod keyed_mutex;
 mod originals;
 mod preview;
 mod recreate;
 mod size_limit;
+mod state;
 mod webhook_servers;
 mod writer;
 
-pub use applier::Applier;
-pub use attempt::ApplyContext;
+pub use state::ApplyState;

@@ -9,11 +9,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::attempt::ApplyContext;
 use crate::{
-    cluster::{ApiError, Cause, Cluster, Detail, Query, Seen},
+    cluster::{ApiError, Cache, Cause, Cluster, Detail, Query, Seen},
     object::{Health, Key, identity::apis},
     plan::{Outcome, Reason, RequestFailure, State, webhooks},
+    reconcile::config::SharedDesiredSet,
 };
 
 /// One answer serves the resources that are written side by side.
@@ -26,19 +26,16 @@ const PROPAGATION: Duration = Duration::from_millis(500);
 pub struct WebhookServers(Mutex<HashMap<Key, (Instant, bool)>>);
 
 impl WebhookServers {
-    /// The outcome for this resource, if it must not be written yet.
+    /// The outcome for a resource whose webhooks these Services serve, if it must not be written yet.
     pub async fn objection(
         &self,
-        context: &ApplyContext,
+        desired: &SharedDesiredSet,
+        cache: &Cache,
         cluster: &Cluster,
-        key: &Key,
+        services: Vec<Key>,
     ) -> Option<Outcome> {
-        let services = {
-            let desired = context.desired.read();
-            desired.providers().optional_services(&key.kind()).to_vec()
-        };
         for service in services {
-            match self.is_up(context, cluster, &service).await {
+            match self.is_up(desired, cache, cluster, &service).await {
                 Ok(true) => {}
                 Ok(false) => {
                     let failure = RequestFailure::webhook_down(&service);
@@ -52,7 +49,8 @@ impl WebhookServers {
 
     async fn is_up(
         &self,
-        context: &ApplyContext,
+        desired: &SharedDesiredSet,
+        cache: &Cache,
         cluster: &Cluster,
         service: &Key,
     ) -> Result<bool, ApiError> {
@@ -62,7 +60,9 @@ impl WebhookServers {
             return Ok(is_up);
         }
         let is_up = match has_endpoint(cluster, service).await {
-            Err(error) if error.cause == Cause::Forbidden => are_workloads_ready(context, service),
+            Err(error) if error.cause == Cause::Forbidden => {
+                are_workloads_ready(desired, cache, service)
+            }
             answer => answer?,
         };
         if is_up && last.is_some_and(|(_, was_up)| !was_up) {
@@ -87,8 +87,8 @@ async fn has_endpoint(cluster: &Cluster, service: &Key) -> Result<bool, ApiError
 }
 
 /// Without the right to read endpoints, the bundle's workloads behind the Service stand in for them.
-fn are_workloads_ready(context: &ApplyContext, service: &Key) -> bool {
-    let desired = context.desired.read();
+fn are_workloads_ready(desired: &SharedDesiredSet, cache: &Cache, service: &Key) -> bool {
+    let desired = desired.read();
     let Some(manifest) = desired.get(service).map(|it| it.value()) else {
         return true;
     };
@@ -99,7 +99,7 @@ fn are_workloads_ready(context: &ApplyContext, service: &Key) -> bool {
     workloads
         .filter(|(_, workload)| webhooks::is_behind(&workload.value(), &manifest))
         .all(|(key, _)| {
-            let seen = context.observer.cache().get(key);
+            let seen = cache.get(key);
             matches!(seen, Seen::Present(live) if live.health == Some(Health::Ready))
         })
 }

@@ -3,18 +3,17 @@
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::context::StepContext;
 use crate::{
     cluster::{ApiError, Backoff, Cause, poll_until},
     object::Live,
     plan::{Reason, State},
-    reconcile::config::Notice,
+    reconcile::{config::Notice, context::Context},
 };
 
 const DELETION_POLL: Backoff = Backoff::millis(20, 500);
 
 /// Waits for each object up to its deadline, and returns those that are still there.
-pub async fn remaining(context: &StepContext, deleting: Vec<(&Live, Instant)>) -> Vec<Live> {
+pub async fn remaining(context: &Context, deleting: Vec<(&Live, Instant)>) -> Vec<Live> {
     if let Some((first, _)) = deleting
         .iter()
         .find(|(_, deadline)| *deadline > Instant::now())
@@ -33,19 +32,16 @@ pub async fn remaining(context: &StepContext, deleting: Vec<(&Live, Instant)>) -
 }
 
 /// The object as last seen, unless it is gone.
-async fn wait_for(context: &StepContext, listed: &Live, deadline: Instant) -> Option<Live> {
-    let StepContext {
-        cluster,
-        observer,
-        outcomes,
-        ..
-    } = context;
-    let api = observer.cache().api(&listed.key.kind())?;
+async fn wait_for(context: &Context, listed: &Live, deadline: Instant) -> Option<Live> {
+    let api = context.cache.api(&listed.key.kind())?;
     let mut last = listed.clone();
     let gone = poll_until(DELETION_POLL, deadline, async || {
-        let found = match cluster.get(&api, &listed.key).await {
+        let found = match context.cluster.get(&api, &listed.key).await {
             // Its CRD has been deleted since.
-            Err(error) if error.cause == Cause::NotServed && cluster.is_gone(&api.kind).await? => {
+            Err(error)
+                if error.cause == Cause::NotServed
+                    && context.cluster.is_gone(&api.kind).await? =>
+            {
                 None
             }
             Err(error) if error.is_transient() => return Ok(None),
@@ -58,11 +54,11 @@ async fn wait_for(context: &StepContext, listed: &Live, deadline: Instant) -> Op
         Ok::<_, ApiError>(None)
     });
     if let Ok(Some(())) = gone.await {
-        observer.cache().forget(listed);
-        outcomes.store_orphan(listed, Some(State::Deleted.into()));
+        context.cache.forget(listed);
+        context.store_orphan(listed, Some(State::Deleted.into()));
         return None;
     }
     let outcome = State::Deleting.because(Reason::AwaitsFinalizers(last.blocking_finalizers()));
-    outcomes.store_orphan(&last, Some(outcome));
+    context.store_orphan(&last, Some(outcome));
     Some(last)
 }

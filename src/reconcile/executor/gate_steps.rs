@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 
 use super::{
-    context::StepContext,
+    apply_step,
     release::{Flow, Release},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         deadlines::Wait,
         error::PassError,
         gates::{Blockage, Needs},
-        verdicts::Verdict,
+        verdicts::{self, Verdict},
     },
     report::Halt,
 };
@@ -28,12 +28,7 @@ pub async fn wait_until_ready(
     gate: Gate,
     keys: &[Key],
 ) -> Result<Flow, PassError> {
-    let StepContext {
-        triggers,
-        verdicts,
-        gates,
-        ..
-    } = release.context;
+    let context = release.context;
     if release.is_preview() {
         return Ok(Flow::Continue);
     }
@@ -42,10 +37,10 @@ pub async fn wait_until_ready(
         if release.revision().is_none() {
             return release.stand_by(gate).await;
         }
-        let woken = triggers.something_changed();
+        let woken = context.triggers.something_changed();
         let judged = unready
             .iter()
-            .map(|key| (key, verdicts.for_gate(key, gate)));
+            .map(|key| (key, verdicts::for_gate(context, key, gate)));
         let blockage = blockage(release, gate, judged);
         if blockage.blockers.is_empty() {
             if unready.len() == keys.len() {
@@ -64,7 +59,7 @@ pub async fn wait_until_ready(
             return Ok(Flow::Stop);
         }
     }
-    gates.set_blockage(None);
+    context.gates.set_blockage(None);
     let passed = release.advance(|revision| match gate {
         Gate::Wave(wave) => revision.pass_wave(wave),
         _ => revision.ready = true,
@@ -80,13 +75,7 @@ pub async fn apply_when_ready(
     wave: i32,
     dependents: &[(usize, Dependent)],
 ) -> Result<Flow, PassError> {
-    let StepContext {
-        triggers,
-        verdicts,
-        gates,
-        deadlines,
-        ..
-    } = release.context;
+    let context = release.context;
     let gate = Gate::Dependencies(wave);
     let list = Vec::from_iter(dependents.iter().map(|(_, dependent)| dependent));
     let mut frontier = Frontier::new(&list);
@@ -100,22 +89,22 @@ pub async fn apply_when_ready(
         if !release.is_preview() && release.revision().is_none() {
             return release.stand_by(gate).await;
         }
-        let woken = triggers.something_changed();
+        let woken = context.triggers.something_changed();
         let mut judged = BTreeMap::new();
         let mut is_ready = |need: &Key| {
             let is_ready = || {
                 *judged
                     .entry(need.clone())
-                    .or_insert_with(|| verdicts.for_gate(need, gate))
+                    .or_insert_with(|| verdicts::for_gate(context, need, gate))
                     == Verdict::Ready
             };
             // An object that is unchanged still waits for its own dependencies.
-            !gates.is_closed(need) && (release.is_preview() || { is_ready }())
+            !context.gates.is_closed(need) && (release.is_preview() || { is_ready }())
         };
         let ready = frontier.take(|position| list[position].needs.iter().all(&mut is_ready));
         if !ready.is_empty() {
-            gates.set_blockage(None);
-            deadlines.restart(&Wait::Gate(gate));
+            context.gates.set_blockage(None);
+            context.deadlines.restart(&Wait::Gate(gate));
             let ready = Vec::from_iter(ready.into_iter().map(|position| &dependents[position]));
             // Whatever has not been taken is in the frontier, or deeper than something that is.
             let least_left = frontier
@@ -176,10 +165,9 @@ async fn apply_dependents(
     let context = release.context;
     find_new_kinds(release).await?;
     let plan = context
-        .desired
-        .read()
+        .desired()
         .plan_changes(ready.iter().map(|(_, dependent)| &dependent.key));
-    context.apply_step.run_all(&plan.steps).await
+    apply_step::run_all(context, &plan.steps).await
 }
 
 fn blockage<'k>(
@@ -211,17 +199,19 @@ fn blockage<'k>(
 
 /// An operator that has just become ready may have defined kinds that the bundle uses.
 async fn find_new_kinds(release: &Release<'_>) -> Result<(), PassError> {
-    let StepContext {
-        config,
-        desired,
-        records,
-        apply_step,
-        ..
-    } = release.context;
+    let context = release.context;
     if release.is_fully_served() {
         return Ok(());
     }
-    apply_step.rediscover().await?;
-    let widening = Widening::new(&Default::default(), &desired.read(), &config.owner, &[]);
-    records.edit(|record| widening.apply_to(record)).await
+    apply_step::rediscover(context).await?;
+    let widening = Widening::new(
+        &Default::default(),
+        &context.desired(),
+        &context.config.owner,
+        &[],
+    );
+    context
+        .records()
+        .edit(|record| widening.apply_to(record))
+        .await
 }

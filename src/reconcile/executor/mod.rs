@@ -1,17 +1,12 @@
 //! Runs the steps of a plan. A preview runs the same steps, on a cluster handle that makes dry runs.
 
 mod apply_step;
-mod context;
 mod deletion_wait;
 mod gate_steps;
 mod hook;
 mod new_revision;
-mod pass;
+pub mod pass;
 mod preflight;
 mod prune_steps;
 mod release;
 mod run;
-
-pub use apply_step::ApplyStep;
-pub use context::StepContext;
-pub use pass::Executor;

@@ -5,7 +5,6 @@ use std::{io, sync::Arc};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::context::StepContext;
 use crate::{
     cluster::Cause,
     health,
@@ -13,11 +12,11 @@ use crate::{
     inventory::{HistoryEntry, Record, Refusal, RevisionState},
     object::{Live, Object},
     plan::{DesiredBundle, HistoryPolicy, Observed, Plan, Provenance, new_revision},
-    reconcile::config::Mode,
+    reconcile::{config::Mode, context::Context},
 };
 
 pub struct NewRevision<'a> {
-    context: &'a StepContext,
+    context: &'a Context,
     policy: HistoryPolicy,
     bundle: DesiredBundle,
     entry: HistoryEntry,
@@ -32,8 +31,8 @@ pub struct NewRevision<'a> {
 
 impl<'a> NewRevision<'a> {
     /// `None` unless the pass begins a revision.
-    pub fn of(context: &'a StepContext, plan: &Plan, observed: &Observed) -> Option<Self> {
-        let (config, desired) = (&context.config, context.desired.read());
+    pub fn of(context: &'a Context, plan: &Plan, observed: &Observed) -> Option<Self> {
+        let (config, desired) = (&context.config, context.desired());
         let (policy, is_pod) = (config.policy.history?, config.mode == Mode::Forever);
         let Provenance::Source(source) = desired.provenance() else {
             return None;
@@ -45,7 +44,7 @@ impl<'a> NewRevision<'a> {
                 .came_during_rollback(desired.hash()?, is_rolled_back);
         let is_due = new_revision::is_due(&observed.record, &desired, policy, has_gone_back);
         let bundle =
-            (is_due && context.records.writes_take_effect()).then(|| desired.bundle())??;
+            (is_due && context.records().writes_take_effect()).then(|| desired.bundle())??;
         let entry = HistoryEntry {
             hash: bundle.hash.to_string(),
             time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
@@ -162,7 +161,7 @@ impl<'a> NewRevision<'a> {
     /// A chunk that cannot be deleted is overwritten by a later revision.
     pub async fn delete_dropped_chunks(&self) {
         let chunks = self.chunks();
-        let kept = self.context.records.read(|it| chunks.keys(&it.history));
+        let kept = self.context.records().read(|it| chunks.keys(&it.history));
         let Some(kept) = kept else { return };
         let delete = async {
             for key in chunks.keys(&self.before.history).difference(&kept) {

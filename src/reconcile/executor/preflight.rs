@@ -10,7 +10,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
-use super::context::StepContext;
+use super::apply_step;
 use crate::{
     cluster::Seen,
     inventory::HistoryEntry,
@@ -19,32 +19,22 @@ use crate::{
         Outcome, Plan, Reason, RefusedBy, State,
         apply::preflight::{self, Changes},
     },
-    reconcile::{config::Mode, error::PassError},
+    reconcile::{apply::check, config::Mode, context::Context, error::PassError},
 };
 
 /// A kind that is slower than this goes unchecked, so that it holds up no other.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Returns whether the revision may start. If not, the outcomes say why, and nothing that changes is written.
-pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassError> {
-    let StepContext {
-        config,
-        cluster,
-        desired,
-        outcomes,
-        gates,
-        applier,
-        apply_step,
-        ..
-    } = context;
+pub async fn passes(context: &Context, plan: &Plan) -> Result<bool, PassError> {
     let (mut changing, mut unchanged) = (preflight::hooks(&plan.steps), BTreeSet::new());
     let ordinary = {
-        let desired = desired.read();
+        let desired = context.desired();
         let keys = desired.all().map(|(key, _)| key);
         Vec::from_iter(keys.filter(|key| desired.hook(key).is_none()).cloned())
     };
     for key in ordinary {
-        match applier.is_changing(&key) || !desired.read().wants(&key) {
+        match check::is_changing(context, &key) || !context.desired().wants(&key) {
             true => changing.insert(key),
             false => unchanged.insert(key),
         };
@@ -53,11 +43,11 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
 
     let is_denied = |it: &Outcome| preflight::refused_by(it) == Some(RefusedBy::Rbac);
     let user = match checked.values().any(is_denied) {
-        true => cluster.user().await.ok().flatten(),
+        true => context.cluster.user().await.ok().flatten(),
         false => None,
     };
     let refused = {
-        let desired = desired.read();
+        let desired = context.desired();
         // What waits for its Namespace or its kind is written too, once those are there.
         let is_accepted = |it: &Outcome| {
             let refusal = preflight::refused_by(it).filter(|it| *it != RefusedBy::MissingNamespace);
@@ -67,7 +57,7 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
         let accepted = BTreeSet::from_iter(accepted.map(|(key, _)| key));
         let is_new = |key: &&Key| {
             let is_served = desired.with_api(key).is_some();
-            let is_live = matches!(context.observer.cache().get(key), Seen::Present(_));
+            let is_live = matches!(context.cache.get(key), Seen::Present(_));
             is_served && !is_live && desired.hook(key).is_none()
         };
         let changes = Changes {
@@ -86,23 +76,25 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
     }
 
     // The pod checks a refused revision again and again, and announces only a failure that is new.
-    let hash = desired
-        .read()
+    let hash = context
+        .desired()
         .hash()
         .map(|it| it.to_string())
         .unwrap_or_default();
     let earlier = context
-        .records
+        .records()
         .read(|it| it.history.current_with(&hash).cloned());
-    let earlier = earlier.flatten().filter(|_| config.mode == Mode::Forever);
+    let earlier = earlier
+        .flatten()
+        .filter(|_| context.config.mode == Mode::Forever);
     let store = |key: &Key, outcome: Outcome| {
-        let Some(digest) = desired.read().get(key).map(|object| object.digest) else {
+        let Some(digest) = context.desired().get(key).map(|object| object.digest) else {
             return;
         };
         let is_known = |it: &HistoryEntry| it.failures.contains_key(key) || !refused.contains(key);
         match earlier.as_ref().is_some_and(is_known) {
-            true => outcomes.store_again(key, digest, outcome),
-            false => _ = outcomes.store(key, digest, outcome.into()),
+            true => context.outcomes.store_again(key, digest, outcome),
+            false => _ = context.store(key, digest, outcome.into()),
         }
     };
     for key in &changing {
@@ -115,10 +107,10 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
             outcome.unwrap_or(State::Pending.because(Reason::RevisionRefused)),
         );
     }
-    gates.refuse(changing);
-    if config.mode == Mode::Forever {
-        let repairs = desired.read().plan_changes(&unchanged);
-        apply_step.check_all(&repairs.steps).await?;
+    context.gates.refuse(changing);
+    if context.config.mode == Mode::Forever {
+        let repairs = context.desired().plan_changes(&unchanged);
+        apply_step::check_all(context, &repairs.steps).await?;
     } else {
         unchanged
             .iter()
@@ -129,17 +121,17 @@ pub async fn passes(context: &StepContext, plan: &Plan) -> Result<bool, PassErro
 
 /// Leaves out the objects of kinds that do not answer.
 async fn check_each(
-    context: &StepContext,
+    context: &Context,
     keys: &BTreeSet<Key>,
 ) -> Result<BTreeMap<Key, Outcome>, PassError> {
     let (cluster, silent_kinds) = (&context.cluster, &RefCell::new(BTreeSet::new()));
     let check = |key: Key| async move {
-        let seen = context.observer.cache().get(&key);
+        let seen = context.cache.get(&key);
         let is_down = matches!(seen, Seen::Unknown(error) if error.is_outage());
         if is_down || silent_kinds.borrow().contains(&key.kind()) {
             return Ok(None);
         }
-        let checked = timeout(PATIENCE, Box::pin(context.applier.check(&key))).await;
+        let checked = timeout(PATIENCE, Box::pin(check::dry_run(context, &key))).await;
         if let Some(outcome) = checked.ok().filter(|it| !it.is_transient()) {
             return Ok(Some((
                 key,

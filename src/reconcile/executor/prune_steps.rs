@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::{context::StepContext, deletion_wait};
+use super::deletion_wait;
 use crate::{
     cluster::Patience,
     inventory::{Record, RevisionState},
@@ -26,8 +26,10 @@ use crate::{
     },
     reconcile::{
         config::Mode,
+        context::Context,
         deadlines::Wait,
-        prune::{DeletionWindow, Guard, Purpose},
+        observer,
+        prune::{DeletionWindow, Guard, Purpose, pruner},
     },
     report::StuckDeletion,
 };
@@ -36,7 +38,7 @@ use crate::{
 const BUILT_IN_FINALIZERS: Duration = Duration::from_secs(30);
 
 pub struct PruneSteps<'a> {
-    context: &'a StepContext,
+    context: &'a Context,
     pub guard: Guard<'a>,
     pub facts: PruneFacts,
     /// From `CheckOrphans`: the actions that replace the planned ones.
@@ -52,7 +54,7 @@ pub struct PruneSteps<'a> {
 }
 
 impl<'a> PruneSteps<'a> {
-    pub fn new(context: &'a StepContext, observed: &Observed) -> Self {
+    pub fn new(context: &'a Context, observed: &Observed) -> Self {
         Self {
             context,
             guard: guard_for(context, &observed.owned),
@@ -71,33 +73,28 @@ impl<'a> PruneSteps<'a> {
 
     /// Returns a note for each orphan that made the server refuse objects.
     pub async fn check_orphans(&mut self, plan: &Plan) -> Vec<String> {
-        let StepContext {
-            config,
-            desired,
-            observer,
-            records,
-            outcomes,
-            passes,
-            pruner,
-            ..
-        } = self.context;
+        let context = self.context;
         // The writes did not wait for a slow list, but the guards do.
-        observer.cache().wait_for_lists(Patience::Long).await;
-        self.facts.failures = outcomes.count(State::is_failure) > 0 || records.error().is_some();
-        self.facts.unsettled = desired.read().is_unsettled();
-        let mut actions = pruner.verify(plan.orphans()).await;
+        context.cache.wait_for_lists(Patience::Long).await;
+        self.facts.failures =
+            context.outcomes.count(State::is_failure) > 0 || context.records().error().is_some();
+        self.facts.unsettled = context.desired().is_unsettled();
+        let mut actions = pruner::verify(context, plan.orphans()).await;
 
         // An orphan that appeared after planning waits for the next pass, but counts as one of many.
-        let revision = records.read(|record| record.revision.clone()).flatten();
+        let revision = context
+            .records()
+            .read(|record| record.revision.clone())
+            .flatten();
         let mut unplanned = plan::orphans(
-            &observer.owned(),
-            &desired.read(),
+            &observer::owned(context),
+            &context.desired(),
             revision.as_ref(),
-            &config.owner,
-            &config.policy,
+            &context.config.owner,
+            &context.config.policy,
         );
         unplanned.retain(|orphan| !actions.contains_key(&orphan.live.key));
-        passes.set_unplanned_orphans(!unplanned.is_empty());
+        context.passes.set_unplanned_orphans(!unplanned.is_empty());
         self.take_in_late_lists(&unplanned);
         let all_actions = actions
             .values()
@@ -110,21 +107,21 @@ impl<'a> PruneSteps<'a> {
             .iter_mut()
             .map(|it| (&it.live.key, &mut it.action));
         self.guard.window = DeletionWindow::restrict(
-            config,
-            records,
+            &context.config,
+            &context.records(),
             actions.iter_mut().chain(unplanned),
             self.facts.size,
-            observer.cache().failed_lists().is_empty() && !desired.read().is_unsettled(),
+            context.cache.failed_lists().is_empty() && !context.desired().is_unsettled(),
         );
 
-        let (refusals, empty_file) = (self.refusals(), desired.read().empty_file());
+        let (refusals, empty_file) = (self.refusals(), context.desired().empty_file());
         let mut notes = Vec::new();
         for Orphan { live, .. } in plan.orphans() {
             let Some(action) = actions.get_mut(&live.key) else {
                 continue;
             };
             let obstacle = Obstacle::find(live, &refusals);
-            let policy = &config.policy;
+            let policy = &context.config.policy;
             *action = match &obstacle {
                 Some(obstacle) => {
                     self.facts
@@ -150,7 +147,7 @@ impl<'a> PruneSteps<'a> {
     }
 
     fn hold_for_revision(&self, live: &Live) -> Option<Hold> {
-        let desired = self.context.desired.read();
+        let desired = self.context.desired();
         let hash = desired.hash()?.to_string();
         // A preview shows what is deleted in the end.
         let config = &self.context.config;
@@ -160,25 +157,22 @@ impl<'a> PruneSteps<'a> {
             let awaits_readiness = waits && state != Some(RevisionState::Ready);
             prune::for_revision(desired.provenance(), record, awaits_readiness, live)
         };
-        let of_stored = self.context.records.read(hold);
+        let of_stored = self.context.records().read(hold);
         of_stored.unwrap_or_else(|| hold(&Record::default()))
     }
 
     /// The server's messages for the objects that it refused, the record included.
     fn refusals(&self) -> Vec<Refusal> {
-        let StepContext {
-            config,
-            records,
-            outcomes,
-            ..
-        } = self.context;
-        let failed = outcomes.select(|_, outcome| outcome.state == State::Failed);
+        let context = self.context;
+        let failed = context
+            .outcomes
+            .select(|_, outcome| outcome.state == State::Failed);
         let of_objects = failed
             .into_iter()
             .filter_map(|(key, outcome)| Some((key, outcome.reason?.failure()?.message.clone())));
-        let of_record = records.error().and_then(|error| {
+        let of_record = context.records().error().and_then(|error| {
             Some((
-                config.owner.record_key(),
+                context.config.owner.record_key(),
                 error.api_error()?.message.clone(),
             ))
         });
@@ -187,23 +181,21 @@ impl<'a> PruneSteps<'a> {
 
     /// Gives the guards the objects of the kinds that have been listed since the plan was made.
     fn take_in_late_lists(&mut self, unplanned: &[Orphan]) {
-        let StepContext {
-            observer, outcomes, ..
-        } = self.context;
+        let context = self.context;
         let observed = &mut self.observed;
         if observed.unlisted.is_empty() {
             return;
         }
-        let owned = observer.owned();
+        let owned = observer::owned(context);
         let known = BTreeSet::from_iter(observed.owned.iter().map(|live| &live.key));
         let late = owned.iter().map(|live| &live.key).filter(|key| {
             observed.unlisted.contains_key(&key.kind())
                 && !known.contains(key)
-                && outcomes.state(key) != Some(State::Created)
+                && context.outcomes.state(key) != Some(State::Created)
         });
         self.facts.size = observed.size_with(late.count());
-        self.guard = guard_for(self.context, observed.owned.iter().chain(&owned));
-        let still_unlisted = observer.unlisted(&observed.record);
+        self.guard = guard_for(context, observed.owned.iter().chain(&owned));
+        let still_unlisted = observer::unlisted(context, &observed.record);
         let has_orphans =
             BTreeSet::from_iter(unplanned.iter().map(|orphan| orphan.live.key.kind()));
         observed
@@ -226,20 +218,14 @@ impl<'a> PruneSteps<'a> {
 
     /// Returns whether every orphan would be deleted or released. Those that would not keep their reason.
     pub async fn check_guards(&mut self, plan: &Plan) -> bool {
-        let StepContext {
-            cluster,
-            observer,
-            pruner,
-            ..
-        } = self.context;
-        let guard = pruner.guard().with_webhooks(self.guard.webhooks().to_vec());
+        let context = self.context;
+        let guard = Guard::new(context).with_webhooks(self.guard.webhooks().to_vec());
         // The objects of delete hooks are in no step, but are deleted too.
         let planned: HashMap<_, _> = plan
             .orphans()
             .map(|orphan| (&orphan.live.key, orphan))
             .collect();
-        for live in observer
-            .owned()
+        for live in observer::owned(context)
             .iter()
             .filter(|live| !planned.contains_key(&live.key))
         {
@@ -251,12 +237,12 @@ impl<'a> PruneSteps<'a> {
             let trial = async |orphan: &Orphan| {
                 (
                     orphan.live.key.clone(),
-                    pruner.prune(orphan, &guard, Purpose::Trial).await,
+                    pruner::prune(context, orphan, &guard, Purpose::Trial).await,
                 )
             };
             let mut outcomes = stream::iter(orphans)
                 .map(trial)
-                .buffer_unordered(cluster.concurrency());
+                .buffer_unordered(context.cluster.concurrency());
             while let Some((key, outcome)) = outcomes.next().await {
                 let stays = |outcome: &Outcome| {
                     !outcome.state.is_write() && outcome.state != State::Deleting
@@ -309,12 +295,8 @@ impl<'a> PruneSteps<'a> {
             live: orphan.live.clone(),
             action,
         };
-        let outcome = self
-            .context
-            .pruner
-            .prune(&orphan, &self.guard, purpose)
-            .await;
-        self.context.outcomes.store_orphan(&orphan.live, outcome);
+        let outcome = pruner::prune(self.context, &orphan, &self.guard, purpose).await;
+        self.context.store_orphan(&orphan.live, outcome);
     }
 
     /// Counts an orphan that was pruned outside a `Prune` step.
@@ -400,11 +382,11 @@ impl<'a> PruneSteps<'a> {
 
 /// A guard that knows the webhook configurations among these objects.
 fn guard_for<'a, 'b>(
-    context: &'a StepContext,
+    context: &'a Context,
     owned: impl IntoIterator<Item = &'b Arc<Live>>,
 ) -> Guard<'a> {
     let keys = owned.into_iter().map(|live| &live.key);
     let configurations = BTreeSet::from_iter(keys.filter(|key| webhooks::is_configuration(key)));
     let configurations = configurations.into_iter().cloned().collect();
-    context.pruner.guard().with_webhooks(configurations)
+    Guard::new(context).with_webhooks(configurations)
 }

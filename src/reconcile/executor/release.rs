@@ -4,12 +4,13 @@ use std::{cell::Cell, sync::Arc};
 
 use tokio::time::{Instant, timeout_at};
 
-use super::context::StepContext;
+use super::apply_step;
 use crate::{
     inventory::{Record, Revision, RevisionState},
     plan::{Gate, Plan},
     reconcile::{
         config::{Mode, Notice},
+        context::Context,
         deadlines::Wait,
         error::PassError,
         gates::Blockage,
@@ -26,7 +27,7 @@ pub enum Flow {
 }
 
 pub struct Release<'a> {
-    pub context: &'a StepContext,
+    pub context: &'a Context,
     /// Of the plan's revision. Another process may have put its own in the record.
     hash: Option<String>,
     has_checked_gated: Cell<bool>,
@@ -34,7 +35,7 @@ pub struct Release<'a> {
 }
 
 impl<'a> Release<'a> {
-    pub fn new(context: &'a StepContext, plan: &Plan) -> Self {
+    pub fn new(context: &'a Context, plan: &Plan) -> Self {
         let hash = plan.revision.as_ref().map(|revision| revision.hash.clone());
         Self {
             context,
@@ -50,8 +51,7 @@ impl<'a> Release<'a> {
 
     /// Whether the cluster serves every kind of the bundle. Each gate asks, so a yes is remembered.
     pub fn is_fully_served(&self) -> bool {
-        let is_served =
-            self.was_fully_served.get() || self.context.desired.read().is_fully_served();
+        let is_served = self.was_fully_served.get() || self.context.desired().is_fully_served();
         self.was_fully_served.set(is_served);
         is_served
     }
@@ -60,12 +60,12 @@ impl<'a> Release<'a> {
     pub fn has_failed(&self) -> bool {
         let state = |record: &Record| Some(record.history.current_with(self.hash.as_ref()?)?.state);
         self.context.gates.failure().is_some()
-            || self.context.records.read(state).flatten() == Some(RevisionState::Failed)
+            || self.context.records().read(state).flatten() == Some(RevisionState::Failed)
     }
 
     /// The plan's revision as the record has it now, provided that we may advance it.
     pub fn revision(&self) -> Option<Revision> {
-        let records = &self.context.records;
+        let records = self.context.records();
         let stored = records.read(|record| record.revision.clone())??;
         let is_ours = Some(&stored.hash) == self.hash.as_ref();
         (is_ours && records.writes_take_effect() && records.error().is_none()).then_some(stored)
@@ -75,7 +75,7 @@ impl<'a> Release<'a> {
     pub async fn advance(&self, edit: impl Fn(&mut Revision)) -> Result<(), PassError> {
         let is_ours = |revision: &&mut Revision| Some(&revision.hash) == self.hash.as_ref();
         self.context
-            .records
+            .records()
             .edit(|record| {
                 record
                     .revision
@@ -116,20 +116,13 @@ impl<'a> Release<'a> {
     /// Makes the report say what waits and why. Objects behind the gate that already match the
     /// bundle are found to be so here, which lets repairs keep them that way.
     pub async fn publish(&self, blockage: Blockage) -> Result<(), PassError> {
-        let StepContext {
-            config,
-            desired,
-            gates,
-            passes,
-            apply_step,
-            ..
-        } = self.context;
-        config.notify(Notice::Stalled(&blockage.stall()));
-        gates.set_blockage(Some(Arc::new(blockage)));
+        let context = self.context;
+        context.config.notify(Notice::Stalled(&blockage.stall()));
+        context.gates.set_blockage(Some(Arc::new(blockage)));
         if !self.has_checked_gated.replace(true) {
-            let plan = desired.read().plan_changes(&gates.closed());
-            apply_step.check_all(&plan.steps).await?;
-            passes.end_first_run();
+            let plan = context.desired().plan_changes(&context.gates.closed());
+            apply_step::check_all(context, &plan.steps).await?;
+            context.passes.end_first_run();
         }
         Ok(())
     }

@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 use super::{
-    context::StepContext,
-    gate_steps,
+    apply_step, gate_steps,
     hook::{cleanup, failure, steps},
     new_revision::NewRevision,
     preflight,
@@ -23,9 +22,12 @@ use crate::{
         prune::PruneAction,
     },
     reconcile::{
+        apply::applier,
         config::{Mode, Notice},
+        context::Context,
         error::PassError,
         object_state::Trigger,
+        observer,
         prune::Purpose,
     },
 };
@@ -34,7 +36,7 @@ use crate::{
 const RETRY_DELAY: Duration = Duration::from_millis(700);
 
 pub struct PlanRun<'a> {
-    context: &'a StepContext,
+    context: &'a Context,
     plan: Arc<Plan>,
     /// The record as the pass found or rebuilt it.
     record: Record,
@@ -52,7 +54,7 @@ pub struct PlanRun<'a> {
 
 impl<'a> PlanRun<'a> {
     pub fn new(
-        context: &'a StepContext,
+        context: &'a Context,
         plan: Plan,
         observed: Observed,
         notes: &'a mut Vec<String>,
@@ -100,18 +102,13 @@ impl<'a> PlanRun<'a> {
     }
 
     fn must_check(&self) -> bool {
-        let StepContext {
-            config,
-            desired,
-            records,
-            ..
-        } = self.context;
-        let Some(Goal::Apply(hash)) = desired.read().goal() else {
+        let context = self.context;
+        let Some(Goal::Apply(hash)) = context.desired().goal() else {
             return false;
         };
         let is_new = self.new_revision.is_some();
         let is_due = plan::apply::preflight::is_due(&self.record, &hash, &self.plan, is_new);
-        is_due && !config.policy.partial && records.writes_take_effect()
+        is_due && !context.config.policy.partial && context.records().writes_take_effect()
     }
 
     /// Records the revision as refused. Of its steps, only the hooks for a failure run.
@@ -119,11 +116,7 @@ impl<'a> PlanRun<'a> {
         let (context, plan) = (self.context, self.plan.clone());
         steps::note_hooks(context, plan.revision.as_ref());
         context.passes.end_first_run();
-        let has_hooks = !context
-            .desired
-            .read()
-            .hooks_of(HookEvent::SyncFail)
-            .is_empty();
+        let has_hooks = !context.desired().hooks_of(HookEvent::SyncFail).is_empty();
         if let Some(new_revision) = &mut self.new_revision {
             new_revision.refuse();
         }
@@ -147,8 +140,8 @@ impl<'a> PlanRun<'a> {
             &Step::BeginPhase { phase, objects } => {
                 context.config.notify(Notice::Phase { phase, objects })
             }
-            Step::Apply(keys) => context.apply_step.run(keys).await?,
-            Step::CreateMissing(keys) => context.apply_step.create_missing(keys).await?,
+            Step::Apply(keys) => apply_step::run(context, keys).await?,
+            Step::CreateMissing(keys) => apply_step::create_missing(context, keys).await?,
             Step::WaitUntilReady { gate, keys } => {
                 return gate_steps::wait_until_ready(release, *gate, keys).await;
             }
@@ -190,10 +183,8 @@ impl<'a> PlanRun<'a> {
                     let orphan = context.outcomes.of_orphan(key);
                     orphan.is_some_and(|(outcome, _)| outcome.state == State::Deleted)
                 };
-                let (kinds, notes) = context
-                    .observer
-                    .unseen_kinds(&self.record, is_deleted)
-                    .await;
+                let (kinds, notes) =
+                    observer::unseen_kinds(context, &self.record, is_deleted).await;
                 self.unseen_kinds = kinds;
                 self.notes.extend(notes);
             }
@@ -206,12 +197,10 @@ impl<'a> PlanRun<'a> {
 
     /// A writer that does not use the Lease may have recorded a bundle which has these orphans.
     async fn confirm_not_replaced(&self) -> Result<(), PassError> {
-        let StepContext {
-            cluster, records, ..
-        } = self.context;
+        let context = self.context;
         let deletes = self.plan.orphans().any(Orphan::is_to_be_deleted);
-        if deletes && !cluster.is_fenced() && records.has_joined() {
-            records.reload().await?;
+        if deletes && !context.cluster.is_fenced() && context.records().has_joined() {
+            context.records().reload().await?;
         }
         Ok(())
     }
@@ -225,8 +214,8 @@ impl<'a> PlanRun<'a> {
             let note = note.await;
             self.notes.extend(note);
         }
-        let records = &self.context.records;
-        let goal = self.context.desired.read().goal();
+        let records = self.context.records();
+        let goal = self.context.desired().goal();
         let is_refused = self.context.gates.has_refusal();
         let edit = |record: &mut Record| {
             new_revision.iter().for_each(|it| it.add_to(record));
@@ -270,7 +259,7 @@ impl<'a> PlanRun<'a> {
     /// From its manifest if the bundle has one, and otherwise without our marks.
     async fn create_record_namespace(&self) -> Result<(), PassError> {
         let key = self.context.config.owner.namespace_key();
-        let outcome = self.context.applier.apply(&key, Trigger::Forced).await;
+        let outcome = applier::apply(self.context, &key, Trigger::Forced).await;
         if outcome.is_some_and(|outcome| outcome.state.is_applied()) {
             return Ok(());
         }
@@ -283,10 +272,7 @@ impl<'a> PlanRun<'a> {
         let has_failures = outcomes.count(|state| state == State::Failed) > 0;
         if has_failures && outcomes.count(State::is_write) > self.earlier_writes {
             sleep(RETRY_DELAY).await;
-            self.context
-                .apply_step
-                .run_all(&self.plan.steps[..index])
-                .await?;
+            apply_step::run_all(self.context, &self.plan.steps[..index]).await?;
             self.earlier_writes = outcomes.count(State::is_write);
         }
         Ok(())
@@ -304,7 +290,7 @@ impl<'a> PlanRun<'a> {
     }
 
     async fn narrow_record(&self) {
-        let records = &self.context.records;
+        let records = self.context.records();
         if records.error().is_none() {
             let narrowing = self.narrowing();
             let result = records.edit(|record| narrowing.apply_to(record)).await;
@@ -313,42 +299,35 @@ impl<'a> PlanRun<'a> {
     }
 
     fn narrowing(&self) -> Narrowing {
-        let StepContext {
-            config,
-            desired,
-            observer,
-            outcomes,
-            passes,
-            ..
-        } = self.context;
+        let context = self.context;
         let facts = self.pruning.facts;
-        let mut owned = observer.owned();
-        owned.retain(|live| !live.terminating || config.policy.waits_for_finalizers);
+        let mut owned = observer::owned(context);
+        owned.retain(|live| !live.terminating || context.config.policy.waits_for_finalizers);
         let owned = Vec::from_iter(owned.iter().map(|live| live.key.clone()));
-        let desired = desired.read();
-        let mut narrowing = match facts.may_lack_objects(&config.policy) {
+        let desired = context.desired();
+        let mut narrowing = match facts.may_lack_objects(&context.config.policy) {
             true => Narrowing::default(),
             false => Narrowing::new(
                 &self.record,
                 &desired,
                 &owned,
                 &self.unseen_kinds,
-                &config.owner,
-                &config.always_tracked(),
+                &context.config.owner,
+                &context.config.always_tracked(),
             ),
         };
         narrowing.keeps_stored_size =
-            !self.unseen_kinds.is_empty() || passes.history().has_unplanned_orphans;
+            !self.unseen_kinds.is_empty() || context.passes.history().has_unplanned_orphans;
         let corrects_size = narrowing.keeps_stored_size && self.pruning.was_partial();
         narrowing.size_before =
-            (facts.holds_many(&config.policy) || corrects_size).then_some(facts.size);
+            (facts.holds_many(&context.config.policy) || corrects_size).then_some(facts.size);
         narrowing.deletions = self.pruning.guard.window.recent();
-        let is_applied =
-            !outcomes.has_failures() && outcomes.count(|state| state == State::Pending) == 0;
-        let is_all_tried = outcomes.count(|_| true) == desired.all().count();
+        let is_applied = !context.outcomes.has_failures()
+            && context.outcomes.count(|state| state == State::Pending) == 0;
+        let is_all_tried = context.outcomes.count(|_| true) == desired.all().count();
         let is_from_source = matches!(desired.provenance(), Provenance::Source(_));
         narrowing.is_whole =
-            is_from_source && !facts.unsettled && !desired.is_in_doubt(&config.policy);
+            is_from_source && !facts.unsettled && !desired.is_in_doubt(&context.config.policy);
         narrowing.applied_hash = desired
             .hash()
             .filter(|_| is_applied && is_all_tried && self.flow == Flow::Continue);
@@ -383,7 +362,7 @@ impl<'a> PlanRun<'a> {
     }
 
     async fn delete_record(&mut self) -> Result<(), PassError> {
-        let has_record = self.context.records.uid().is_some();
+        let has_record = self.context.records().uid().is_some();
         if let Some(kind) = self.unseen_kinds.first().filter(|_| has_record) {
             return Err(PassError::Unlisted(kind.clone()));
         }
@@ -412,26 +391,29 @@ impl<'a> PlanRun<'a> {
             .iter()
             .all(|(key, outcome)| Some(key) == except || outcome.state.is_write());
         let may_write =
-            self.flow == Flow::Continue && self.context.records.write_blocked().is_none();
+            self.flow == Flow::Continue && self.context.records().write_blocked().is_none();
         all_have_left && self.unseen_kinds.is_empty() && may_write
     }
 
     /// The set's history, its Lease and then its record, where they exist.
     async fn bookkeeping(&self) -> Result<Vec<(Arc<Api>, Live)>, PassError> {
-        let StepContext {
-            config, cluster, ..
-        } = self.context;
-        let owner = &config.owner;
-        let records = &self.context.records;
-        let taken = cluster.stop_locking(records.uid().is_some()).await;
+        let context = self.context;
+        let owner = &context.config.owner;
+        let records = context.records();
+        let taken = context.cluster.stop_locking(records.uid().is_some()).await;
         taken.map_err(PassError::during("take the set's Lease"))?;
         if records.has_joined() {
             records.reload().await?;
             records.check_not_replaced()?;
         }
         let mut found = Vec::new();
-        if config.policy.history.is_some() {
-            let chunks = Chunks { cluster, owner }.all_of(&self.record).await;
+        if context.config.policy.history.is_some() {
+            let chunks = Chunks {
+                cluster: &context.cluster,
+                owner,
+            }
+            .all_of(&self.record)
+            .await;
             let chunks = chunks.map_err(PassError::during("read the set's history"))?;
             found.extend(chunks.into_iter().map(|chunk| (apis::secrets(), chunk)));
         }
@@ -439,7 +421,7 @@ impl<'a> PlanRun<'a> {
             (apis::leases(), owner.lease_key()),
             (apis::config_maps(), owner.record_key()),
         ] {
-            let object = match self.context.cluster.get(&api, &key).await {
+            let object = match context.cluster.get(&api, &key).await {
                 // A user who may not read Leases has made none.
                 Err(error) if error.cause == Cause::Forbidden && key == owner.lease_key() => None,
                 answer => answer.map_err(PassError::during("read the set's record"))?,

@@ -76,7 +76,7 @@ impl DeletionWindow {
 
     /// Counts a deletion in the record before it is made, so that a crash cannot reset the count.
     /// The end of the pass takes back those that were not made.
-    pub async fn announce(&self, records: &RecordStore, key: &Key) -> Result<(), PassError> {
+    pub async fn announce(&self, records: &RecordStore<'_>, key: &Key) -> Result<(), PassError> {
         if !self.groups.contains_key(key) {
             return Ok(());
         }

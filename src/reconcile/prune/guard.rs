@@ -12,10 +12,7 @@ use crate::{
     cluster::{ApiError, Cause, Cluster},
     object::{Key, Live, identity::apis},
     plan::{Hold, apply::update, prune},
-    reconcile::{
-        config::{Config, SharedDesiredSet},
-        identity::OwnIdentity,
-    },
+    reconcile::context::Context,
 };
 
 pub struct Guard<'a> {
@@ -29,20 +26,16 @@ pub struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(
-        config: &'a Config,
-        cluster: &'a Cluster,
-        desired: &'a SharedDesiredSet,
-        identity: &'a OwnIdentity,
-    ) -> Self {
+    /// A guard remembers its reads and our deletes, so one serves one pass.
+    pub fn new(context: &'a Context) -> Self {
         Self {
             context: GuardContext {
-                config,
-                cluster,
-                desired,
+                config: &context.config,
+                cluster: &context.cluster,
+                desired: &context.desired,
                 cascade: RefCell::default(),
             },
-            own_pod: OwnPodGuard::new(identity),
+            own_pod: OwnPodGuard::new(&context.identity),
             webhooks: WebhookGuard::default(),
             data: DataGuard::default(),
             usage: UsageGuard::default(),

@@ -6,10 +6,10 @@ mod deletion_window;
 mod guard;
 mod memo;
 mod own_pod_guard;
-mod pruner;
+pub mod pruner;
 mod usage_guard;
 mod webhook_guard;
 
 pub use deletion_window::DeletionWindow;
 pub use guard::{Guard, is_protected_by_namespace};
-pub use pruner::{Pruner, Purpose};
+pub use pruner::Purpose;

@@ -1,6 +1,6 @@
 //! Carries out the action for each orphan, after a fresh read and the guards.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 use serde_json::Value;
 
@@ -19,25 +19,11 @@ use crate::{
         prune::{self, OrphanFacts, PruneAction},
         shared_object,
     },
-    reconcile::{
-        config::{Config, Mode, SharedDesiredSet},
-        identity::OwnIdentity,
-        observer::Observer,
-        record_store::RecordStore,
-    },
+    reconcile::{config::Mode, context::Context},
 };
 
 /// How often to start over when the object changes between our read and our write.
 const ATTEMPTS: u32 = 8;
-
-pub struct Pruner {
-    pub config: Arc<Config>,
-    pub cluster: Cluster,
-    pub desired: SharedDesiredSet,
-    pub observer: Arc<Observer>,
-    pub records: Arc<RecordStore>,
-    pub identity: Arc<OwnIdentity>,
-}
 
 /// Why an object is pruned.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,273 +37,269 @@ pub enum Purpose {
     Trial,
 }
 
-impl Pruner {
-    /// A guard remembers its reads and our deletes, so one serves one pass.
-    pub fn guard(&self) -> Guard<'_> {
-        Guard::new(&self.config, &self.cluster, &self.desired, &self.identity)
+/// How to delete an object whose dependents are to be deleted too.
+pub fn propagation(context: &Context) -> Propagation {
+    match context.config.policy.no_grace_period {
+        true => Propagation::Immediate,
+        false => Propagation::Background,
     }
+}
 
-    /// How to delete an object whose dependents are to be deleted too.
-    pub fn propagation(&self) -> Propagation {
-        match self.config.policy.no_grace_period {
-            true => Propagation::Immediate,
-            false => Propagation::Background,
+/// The action for each orphan, once the verifier, if there is one, has seen those to be deleted or released.
+pub async fn verify(
+    context: &Context,
+    orphans: impl Iterator<Item = &Orphan>,
+) -> HashMap<Key, PruneAction> {
+    let mut actions = HashMap::new();
+    let mut candidates = Vec::new();
+    for orphan in orphans {
+        actions.insert(orphan.live.key.clone(), orphan.action.clone());
+        let api = context.cache.api(&orphan.live.key.kind());
+        let is_written = matches!(orphan.action, PruneAction::Delete | PruneAction::Release);
+        if let Some(api) = api.filter(|_| is_written) {
+            candidates.push((api, orphan.live.clone()));
         }
     }
+    if let Some(verifier) = context
+        .config
+        .verifier
+        .as_ref()
+        .filter(|_| !candidates.is_empty())
+    {
+        let keys = candidates.iter().map(|(_, live)| live.key.clone());
+        let verified = keys.zip(verifier.verify(&candidates).await);
+        // The verifier's consent does not turn a release into a delete.
+        actions.extend(verified.filter(|(_, action)| *action != PruneAction::Delete));
+    }
+    actions
+}
 
-    /// The action for each orphan, once the verifier, if there is one, has seen those to be deleted or released.
-    pub async fn verify(
-        &self,
-        orphans: impl Iterator<Item = &Orphan>,
-    ) -> HashMap<Key, PruneAction> {
-        let mut actions = HashMap::new();
-        let mut candidates = Vec::new();
-        for orphan in orphans {
-            actions.insert(orphan.live.key.clone(), orphan.action.clone());
-            let api = self.observer.cache().api(&orphan.live.key.kind());
-            let is_written = matches!(orphan.action, PruneAction::Delete | PruneAction::Release);
-            if let Some(api) = api.filter(|_| is_written) {
-                candidates.push((api, orphan.live.clone()));
+/// Returns the outcome, or `None` if the object turns out to be no orphan.
+pub async fn prune(
+    context: &Context,
+    orphan: &Orphan,
+    guard: &Guard<'_>,
+    purpose: Purpose,
+) -> Option<Outcome> {
+    if orphan.live.terminating {
+        guard.mark_deleted(&orphan.live.uid);
+    }
+    if let PruneAction::Stay(outcome) = &orphan.action {
+        return Some(outcome.clone());
+    }
+    if let Some(blocked) = context.records().write_blocked() {
+        return Some(blocked);
+    }
+    let api = context.cache.api(&orphan.live.key.kind())?;
+    let result = retry_on_conflict(ATTEMPTS, async || {
+        try_prune(context, &api, orphan, guard, purpose).await
+    });
+    result.await.unwrap_or_else(|error| Some(error.into()))
+}
+
+/// Decides again on a fresh read, and acts on the very version that was read.
+async fn try_prune(
+    context: &Context,
+    api: &Api,
+    orphan: &Orphan,
+    guard: &Guard<'_>,
+    purpose: Purpose,
+) -> Result<Option<Outcome>, ApiError> {
+    let listed = &orphan.live;
+    let found = context.cluster.get(api, &listed.key).await?;
+    let Some(object) = found.filter(|object| object["metadata"]["uid"] == *listed.uid) else {
+        context.cache.forget(listed);
+        guard.mark_deleted(&listed.uid);
+        return Ok(None);
+    };
+    let live = Live::new(&api.kind, &object);
+    let is_wanted = || purpose != Purpose::Hook && context.desired().may_want(&live.key);
+    if is_wanted() || !context.config.owner.includes(&live) {
+        return Ok(None);
+    }
+    let heir = find_heir(context, &live).await;
+    let action = match fresh_action(context, &live, purpose) {
+        PruneAction::Stay(outcome) if outcome.state == State::Protected => {
+            PruneAction::Stay(outcome)
+        }
+        _ if orphan.action == PruneAction::Release => PruneAction::Release,
+        PruneAction::Delete if heir.is_some() => PruneAction::Release,
+        PruneAction::Delete => check_guards(context, &live, &object, guard).await?,
+        action => action,
+    };
+    if action == PruneAction::Delete
+        && let Err(error) = guard.window.announce(&context.records(), &live.key).await
+    {
+        return Ok(Some(error.into()));
+    }
+    // The guards' reads take time, in which the source may have returned.
+    let action = match (&context.config.verifier, action) {
+        (Some(verifier), action @ (PruneAction::Delete | PruneAction::Release)) => {
+            match verifier.recheck(api, &live).await {
+                PruneAction::Delete => action,
+                milder => milder,
             }
         }
-        if let Some(verifier) = self
-            .config
-            .verifier
-            .as_ref()
-            .filter(|_| !candidates.is_empty())
-        {
-            let keys = candidates.iter().map(|(_, live)| live.key.clone());
-            let verified = keys.zip(verifier.verify(&candidates).await);
-            // The verifier's consent does not turn a release into a delete.
-            actions.extend(verified.filter(|(_, action)| *action != PruneAction::Delete));
-        }
-        actions
+        (_, action) => action,
+    };
+    if is_wanted() {
+        return Ok(None);
     }
+    let cluster = context.cluster.redacting(&object);
+    let outcome = match (action, context.records().write_blocked()) {
+        (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
+        (PruneAction::Release | PruneAction::Unshare, None) if purpose == Purpose::Trial => {
+            State::Released.into()
+        }
+        (PruneAction::Release, None) => {
+            release(context, &cluster, api, &live, &object, heir).await?
+        }
+        (PruneAction::Unshare, None) => unshare(context, api, &live, &object).await?,
+        (PruneAction::Delete, None) => {
+            let outcome = match purpose {
+                Purpose::Trial => State::Deleted.into(),
+                _ => delete(context, &cluster, api, &live, &object).await?,
+            };
+            guard.mark_deleted(&live.uid);
+            guard.window.note_deleted(&live.key);
+            outcome
+        }
+    };
+    if outcome.state == State::Released {
+        guard.mark_released(&live.key);
+    }
+    Ok(Some(outcome))
+}
 
-    /// Returns the outcome, or `None` if the object turns out to be no orphan.
-    pub async fn prune(
-        &self,
-        orphan: &Orphan,
-        guard: &Guard<'_>,
-        purpose: Purpose,
-    ) -> Option<Outcome> {
-        if orphan.live.terminating {
-            guard.mark_deleted(&orphan.live.uid);
+/// The set that gets our object because it shares it. A set whose record is gone has vanished and
+/// does not count; one whose record cannot be read does.
+async fn find_heir(context: &Context, live: &Live) -> Option<Owner> {
+    for sharer in context.config.owner.other_sharers(live) {
+        let record = context
+            .cluster
+            .get(&apis::config_maps(), &sharer.record_key())
+            .await;
+        if !matches!(record, Ok(None)) {
+            return Some(sharer);
         }
-        if let PruneAction::Stay(outcome) = &orphan.action {
-            return Some(outcome.clone());
-        }
-        if let Some(blocked) = self.records.write_blocked() {
-            return Some(blocked);
-        }
-        let api = self.observer.cache().api(&orphan.live.key.kind())?;
-        let result = retry_on_conflict(ATTEMPTS, async || {
-            self.try_prune(&api, orphan, guard, purpose).await
+    }
+    None
+}
+
+/// Takes only our marks off the object.
+async fn release(
+    context: &Context,
+    cluster: &Cluster,
+    api: &Api,
+    live: &Live,
+    object: &Value,
+    heir: Option<Owner>,
+) -> Result<Outcome, ApiError> {
+    let owner = &context.config.owner;
+    let (released, reason) = match (owner.owns(live), heir, live.keep_marks.first().copied()) {
+        (false, ..) => (
+            shared_object::without_share(object, owner),
+            left_to_owner(context, live),
+        ),
+        (true, Some(heir), _) => (
+            shared_object::handed_over(object, &live.key, owner, &heir),
+            Reason::LeftTo(Claim::Set(heir.to_string())),
+        ),
+        (true, None, Some(KeepMark::Keep(mark))) => (prune::released(object), Reason::Kept(mark)),
+        (true, None, _) => (prune::released(object), Reason::Released),
+    };
+    cluster.edit(api, &live.key, "", object, &released).await?;
+    context.cache.forget(live);
+    Ok(State::Released.because(reason))
+}
+
+/// Takes the fields that only we had set off another set's object.
+async fn unshare(
+    context: &Context,
+    api: &Api,
+    live: &Live,
+    object: &Value,
+) -> Result<Outcome, ApiError> {
+    let owner = &context.config.owner;
+    let cluster = context.cluster.managed_by(&share::manager(&owner.id));
+    let left = cluster
+        .apply(api, &live.key, &shared_object::empty_body(object))
+        .await?;
+    // The share outlives that apply if another manager has it too, as after a restore from a backup.
+    let unshared = shared_object::without_share(&left, owner);
+    if unshared != left {
+        cluster.edit(api, &live.key, "", &left, &unshared).await?;
+    }
+    context.cache.forget(live);
+    Ok(State::Released.because(left_to_owner(context, live)))
+}
+
+fn left_to_owner(context: &Context, live: &Live) -> Reason {
+    match context.config.owner.ownership(live) {
+        Ownership::Other(claim) => Reason::LeftTo(claim),
+        _ => Reason::Released,
+    }
+}
+
+async fn delete(
+    context: &Context,
+    cluster: &Cluster,
+    api: &Api,
+    live: &Live,
+    object: &Value,
+) -> Result<Outcome, ApiError> {
+    let terminating = cluster.delete(api, live, propagation(context)).await?;
+    context.config.metrics.count_deletion();
+    let cache = &context.cache;
+    if context.config.mode == Mode::Preview {
+        cache.forget(live);
+        return Ok(Outcome {
+            diff: diff::unified(&live.key, object, &Value::Null),
+            ..State::Deleted.into()
         });
-        result.await.unwrap_or_else(|error| Some(error.into()))
     }
-
-    /// Decides again on a fresh read, and acts on the very version that was read.
-    async fn try_prune(
-        &self,
-        api: &Api,
-        orphan: &Orphan,
-        guard: &Guard<'_>,
-        purpose: Purpose,
-    ) -> Result<Option<Outcome>, ApiError> {
-        let listed = &orphan.live;
-        let found = self.cluster.get(api, &listed.key).await?;
-        let Some(object) = found.filter(|object| object["metadata"]["uid"] == *listed.uid) else {
-            self.observer.cache().forget(listed);
-            guard.mark_deleted(&listed.uid);
-            return Ok(None);
-        };
-        let live = Live::new(&api.kind, &object);
-        let is_wanted = || purpose != Purpose::Hook && self.desired.read().may_want(&live.key);
-        if is_wanted() || !self.config.owner.includes(&live) {
-            return Ok(None);
+    let finalizers = live.blocking_finalizers();
+    match terminating
+        .filter(|_| context.config.policy.waits_for_finalizers && !finalizers.is_empty())
+    {
+        Some(terminating) => {
+            cache.note(api, &live.key, terminating);
+            Ok(State::Deleting.because(Reason::AwaitsFinalizers(finalizers)))
         }
-        let heir = self.find_heir(&live).await;
-        let action = match self.action(&live, purpose) {
-            PruneAction::Stay(outcome) if outcome.state == State::Protected => {
-                PruneAction::Stay(outcome)
-            }
-            _ if orphan.action == PruneAction::Release => PruneAction::Release,
-            PruneAction::Delete if heir.is_some() => PruneAction::Release,
-            PruneAction::Delete => self.check_guards(&live, &object, guard).await?,
-            action => action,
-        };
-        if action == PruneAction::Delete
-            && let Err(error) = guard.window.announce(&self.records, &live.key).await
-        {
-            return Ok(Some(error.into()));
-        }
-        // The guards' reads take time, in which the source may have returned.
-        let action = match (&self.config.verifier, action) {
-            (Some(verifier), action @ (PruneAction::Delete | PruneAction::Release)) => {
-                match verifier.recheck(api, &live).await {
-                    PruneAction::Delete => action,
-                    milder => milder,
-                }
-            }
-            (_, action) => action,
-        };
-        if is_wanted() {
-            return Ok(None);
-        }
-        let cluster = self.cluster.redacting(&object);
-        let outcome = match (action, self.records.write_blocked()) {
-            (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
-            (PruneAction::Release | PruneAction::Unshare, None) if purpose == Purpose::Trial => {
-                State::Released.into()
-            }
-            (PruneAction::Release, None) => {
-                self.release(&cluster, api, &live, &object, heir).await?
-            }
-            (PruneAction::Unshare, None) => self.unshare(api, &live, &object).await?,
-            (PruneAction::Delete, None) => {
-                let outcome = match purpose {
-                    Purpose::Trial => State::Deleted.into(),
-                    _ => self.delete(&cluster, api, &live, &object).await?,
-                };
-                guard.mark_deleted(&live.uid);
-                guard.window.note_deleted(&live.key);
-                outcome
-            }
-        };
-        if outcome.state == State::Released {
-            guard.mark_released(&live.key);
-        }
-        Ok(Some(outcome))
-    }
-
-    /// The set that gets our object because it shares it. A set whose record is gone has vanished and
-    /// does not count; one whose record cannot be read does.
-    async fn find_heir(&self, live: &Live) -> Option<Owner> {
-        for sharer in self.config.owner.other_sharers(live) {
-            let record = self
-                .cluster
-                .get(&apis::config_maps(), &sharer.record_key())
-                .await;
-            if !matches!(record, Ok(None)) {
-                return Some(sharer);
-            }
-        }
-        None
-    }
-
-    /// Takes only our marks off the object.
-    async fn release(
-        &self,
-        cluster: &Cluster,
-        api: &Api,
-        live: &Live,
-        object: &Value,
-        heir: Option<Owner>,
-    ) -> Result<Outcome, ApiError> {
-        let owner = &self.config.owner;
-        let (released, reason) = match (owner.owns(live), heir, live.keep_marks.first().copied()) {
-            (false, ..) => (
-                shared_object::without_share(object, owner),
-                self.left_to_owner(live),
-            ),
-            (true, Some(heir), _) => (
-                shared_object::handed_over(object, &live.key, owner, &heir),
-                Reason::LeftTo(Claim::Set(heir.to_string())),
-            ),
-            (true, None, Some(KeepMark::Keep(mark))) => {
-                (prune::released(object), Reason::Kept(mark))
-            }
-            (true, None, _) => (prune::released(object), Reason::Released),
-        };
-        cluster.edit(api, &live.key, "", object, &released).await?;
-        self.observer.cache().forget(live);
-        Ok(State::Released.because(reason))
-    }
-
-    /// Takes the fields that only we had set off another set's object.
-    async fn unshare(&self, api: &Api, live: &Live, object: &Value) -> Result<Outcome, ApiError> {
-        let owner = &self.config.owner;
-        let cluster = self.cluster.managed_by(&share::manager(&owner.id));
-        let left = cluster
-            .apply(api, &live.key, &shared_object::empty_body(object))
-            .await?;
-        // The share outlives that apply if another manager has it too, as after a restore from a backup.
-        let unshared = shared_object::without_share(&left, owner);
-        if unshared != left {
-            cluster.edit(api, &live.key, "", &left, &unshared).await?;
-        }
-        self.observer.cache().forget(live);
-        Ok(State::Released.because(self.left_to_owner(live)))
-    }
-
-    fn left_to_owner(&self, live: &Live) -> Reason {
-        match self.config.owner.ownership(live) {
-            Ownership::Other(claim) => Reason::LeftTo(claim),
-            _ => Reason::Released,
-        }
-    }
-
-    async fn delete(
-        &self,
-        cluster: &Cluster,
-        api: &Api,
-        live: &Live,
-        object: &Value,
-    ) -> Result<Outcome, ApiError> {
-        let terminating = cluster.delete(api, live, self.propagation()).await?;
-        self.config.metrics.count_deletion();
-        let cache = self.observer.cache();
-        if self.config.mode == Mode::Preview {
+        None => {
             cache.forget(live);
-            return Ok(Outcome {
-                diff: diff::unified(&live.key, object, &Value::Null),
-                ..State::Deleted.into()
-            });
-        }
-        let finalizers = live.blocking_finalizers();
-        match terminating
-            .filter(|_| self.config.policy.waits_for_finalizers && !finalizers.is_empty())
-        {
-            Some(terminating) => {
-                cache.note(api, &live.key, terminating);
-                Ok(State::Deleting.because(Reason::AwaitsFinalizers(finalizers)))
-            }
-            None => {
-                cache.forget(live);
-                Ok(State::Deleted.into())
-            }
+            Ok(State::Deleted.into())
         }
     }
+}
 
-    fn action(&self, live: &Live, purpose: Purpose) -> PruneAction {
-        let desired = self.desired.read();
-        let manifest = desired.get(&live.key).map(|object| &object.directives);
-        let mut facts = OrphanFacts::new(&self.config.owner, &self.config.policy, manifest);
-        facts.has_record = purpose != Purpose::RecordNamespace;
-        // The tools that wrote those marks follow a hook's delete policy regardless of them.
-        facts.ignore_applied_keep_marks |= purpose == Purpose::Hook;
-        prune::action(live, facts)
-    }
+fn fresh_action(context: &Context, live: &Live, purpose: Purpose) -> PruneAction {
+    let desired = context.desired();
+    let manifest = desired.get(&live.key).map(|object| &object.directives);
+    let mut facts = OrphanFacts::new(&context.config.owner, &context.config.policy, manifest);
+    facts.has_record = purpose != Purpose::RecordNamespace;
+    // The tools that wrote those marks follow a hook's delete policy regardless of them.
+    facts.ignore_applied_keep_marks |= purpose == Purpose::Hook;
+    prune::action(live, facts)
+}
 
-    async fn check_guards(
-        &self,
-        live: &Live,
-        object: &Value,
-        guard: &Guard<'_>,
-    ) -> Result<PruneAction, ApiError> {
-        if live.protectable && is_protected_by_namespace(&self.cluster, &live.key).await? {
-            return Ok(PruneAction::Stay(
-                State::Protected.because(Reason::ProtectedByNamespace),
-            ));
-        }
-        Ok(match guard.before_deletion(live, object).await {
-            // A later pass would not know of the configuration any more, so what serves it stays with it.
-            Some(Hold::ServesWebhook(configuration)) if guard.is_released(&configuration) => {
-                PruneAction::Release
-            }
-            Some(hold) => hold.into(),
-            None => PruneAction::Delete,
-        })
+async fn check_guards(
+    context: &Context,
+    live: &Live,
+    object: &Value,
+    guard: &Guard<'_>,
+) -> Result<PruneAction, ApiError> {
+    if live.protectable && is_protected_by_namespace(&context.cluster, &live.key).await? {
+        return Ok(PruneAction::Stay(
+            State::Protected.because(Reason::ProtectedByNamespace),
+        ));
     }
+    Ok(match guard.before_deletion(live, object).await {
+        // A later pass would not know of the configuration any more, so what serves it stays with it.
+        Some(Hold::ServesWebhook(configuration)) if guard.is_released(&configuration) => {
+            PruneAction::Release
+        }
+        Some(hold) => hold.into(),
+        None => PruneAction::Delete,
+    })
 }

@@ -12,9 +12,12 @@ use crate::{
     reconcile::{
         deadlines::Wait,
         error::PassError,
-        executor::release::{Flow, Release},
+        executor::{
+            apply_step,
+            release::{Flow, Release},
+        },
         gates::Blockage,
-        verdicts::Verdict,
+        verdicts::{self, Verdict},
     },
     report::Halt,
 };
@@ -27,7 +30,7 @@ pub async fn apply(
     key: &Key,
 ) -> Result<HookEnd, PassError> {
     loop {
-        let outcome = release.context.apply_step.run_ahead(key).await?;
+        let outcome = apply_step::run_ahead(release.context, key).await?;
         let outcome = outcome.unwrap_or(Outcome::from(State::Pending));
         if outcome.state == State::Pending {
             return release
@@ -62,7 +65,7 @@ pub async fn wait_until_ready(
     let (context, gate) = (release.context, Gate::Hooks(event));
     loop {
         let woken = context.triggers.something_changed();
-        let why = match context.verdicts.for_gate(key, gate) {
+        let why = match verdicts::for_gate(context, key, gate) {
             Verdict::Ready => return Ok(HookEnd::Succeeded),
             Verdict::Progressing(why) => why,
             Verdict::Failed(why) => {

@@ -17,10 +17,10 @@ use crate::{
     plan::{Orphan, Reason, State, Wording, apply::update, hook::run, prune::PruneAction},
     reconcile::{
         causes::Causes,
-        config::Mode,
+        context::Context,
         error::PassError,
-        executor::{context::StepContext, release::Release},
-        prune::{Guard, Purpose},
+        executor::release::Release,
+        prune::{Guard, Purpose, pruner},
     },
 };
 
@@ -36,7 +36,7 @@ pub async fn after_event(
     };
     let removes_all = cleanup.revision.is_uninstall() && failed.is_none();
     for key in succeeded.iter().chain(failed).rev() {
-        let Some(hook) = release.context.desired.read().hook(key).cloned() else {
+        let Some(hook) = release.context.desired().hook(key).cloned() else {
             continue;
         };
         let by_policy = match Some(key) == failed {
@@ -107,7 +107,7 @@ enum Fate {
 }
 
 struct Cleanup<'a> {
-    context: &'a StepContext,
+    context: &'a Context,
     revision: Revision,
     guard: Guard<'a>,
     generated: HashMap<Key, Vec<Arc<Live>>>,
@@ -120,7 +120,7 @@ impl<'a> Cleanup<'a> {
         Some(Self {
             context,
             revision: release.revision()?,
-            guard: context.pruner.guard(),
+            guard: Guard::new(context),
             generated: job::generated_objects(context),
         })
     }
@@ -132,7 +132,7 @@ impl<'a> Cleanup<'a> {
     }
 
     async fn hook(&self, event: HookEvent, key: &Key, fate: Fate) -> Result<(), PassError> {
-        let Some((api, object)) = self.context.desired.read().with_api(key) else {
+        let Some((api, object)) = self.context.desired().with_api(key) else {
             return Ok(());
         };
         let is_kept = fate == Fate::Kept || (fate == Fate::Deleted && update::holds_data(key));
@@ -159,7 +159,8 @@ impl<'a> Cleanup<'a> {
                 .run(event, key)
                 .is_some_and(HookRun::has_failed)
             {
-                self.keep_cause(key, live_key).await;
+                // The pods of a failed hook say why it failed, and go with it.
+                Causes::new(self.context).keep(key, live_key).await;
             }
             if is_kept || (!live.prunable && fate == Fate::Deleted) {
                 let restored = self.restore_ttl(&api, &live, &found, &ttl).await;
@@ -169,26 +170,6 @@ impl<'a> Cleanup<'a> {
             }
         }
         Ok(())
-    }
-
-    /// The pods of a failed hook say why it failed, and go with it.
-    async fn keep_cause(&self, key: &Key, live_key: &Key) {
-        let StepContext {
-            config,
-            cluster,
-            desired,
-            records,
-            outcomes,
-            ..
-        } = self.context;
-        let causes = Causes {
-            cluster: cluster.unqueued(),
-            desired,
-            records,
-        };
-        causes
-            .keep(key, live_key, config.mode != Mode::Forever, outcomes)
-            .await;
     }
 
     /// With `generateName`, the record names the hook's object, or else that object's mark does.
@@ -214,17 +195,13 @@ impl<'a> Cleanup<'a> {
         live: Arc<Live>,
         fate: Fate,
     ) -> Result<(), PassError> {
-        let StepContext {
-            outcomes,
-            pruner,
-            apply_step,
-            ..
-        } = self.context;
+        let context = self.context;
         let orphan = Orphan {
             live: live.clone(),
             action: PruneAction::Delete,
         };
-        let Some(outcome) = pruner.prune(&orphan, &self.guard, Purpose::Hook).await else {
+        let Some(outcome) = pruner::prune(context, &orphan, &self.guard, Purpose::Hook).await
+        else {
             return Ok(());
         };
         // Hooks are not cleaned up twice, so that must not end on a delete that may work next time.
@@ -236,11 +213,11 @@ impl<'a> Cleanup<'a> {
         }
         let explanation = || outcome.explanation(Wording::Flags).unwrap_or_default();
         match outcome.state {
-            State::Deleted if outcomes.state(key).is_some_and(State::is_failure) => {}
+            State::Deleted if context.outcomes.state(key).is_some_and(State::is_failure) => {}
             State::Deleted => {
-                apply_step.store_hook(key, State::Finished.because(Reason::HookRan(event)))
+                context.store_hook(key, State::Finished.because(Reason::HookRan(event)))
             }
-            _ if fate == Fate::Uninstalled => outcomes.store_orphan(&live, Some(outcome)),
+            _ if fate == Fate::Uninstalled => context.store_orphan(&live, Some(outcome)),
             State::Deleting => {}
             _ => tracing::warn!("the hook {} is not deleted: {}", live.key, explanation()),
         }

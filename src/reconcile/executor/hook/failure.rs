@@ -5,7 +5,10 @@ use crate::{
     plan::Step,
     reconcile::{
         error::PassError,
-        executor::release::{Flow, Release},
+        executor::{
+            apply_step,
+            release::{Flow, Release},
+        },
     },
     report::Halt,
 };
@@ -26,7 +29,7 @@ async fn run_steps(release: &Release<'_>, steps: &[Step]) -> Result<(), PassErro
     let mut has_hook_failed = false;
     for step in steps {
         match step {
-            Step::CreateMissing(keys) => release.context.apply_step.create_missing(keys).await?,
+            Step::CreateMissing(keys) => apply_step::create_missing(release.context, keys).await?,
             Step::RunHooks { event, keys } => {
                 let flow = steps::run_hooks(release, *event, keys).await?;
                 if flow == Flow::Stop {

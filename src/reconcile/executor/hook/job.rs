@@ -22,13 +22,16 @@ use crate::{
         hook::run::{self, Found, Next},
     },
     reconcile::{
+        context::Context,
         deadlines::Wait,
         error::PassError,
         executor::{
-            context::StepContext,
+            apply_step,
             release::{Flow, Release},
         },
         gates::Blockage,
+        observer,
+        prune::Guard,
         verdicts::Verdict,
     },
     report::Halt,
@@ -55,9 +58,9 @@ pub struct HookJob<'a> {
 }
 
 /// The set's objects that were made for hooks with `generateName`, by hook.
-pub fn generated_objects(context: &StepContext) -> HashMap<Key, Vec<Arc<Live>>> {
+pub fn generated_objects(context: &Context) -> HashMap<Key, Vec<Arc<Live>>> {
     let mut objects = HashMap::<_, Vec<_>>::new();
-    for live in context.observer.owned() {
+    for live in observer::owned(context) {
         if let Some(mark) = live.hook_run.as_ref().filter(|mark| mark.hook != live.key) {
             objects
                 .entry(mark.hook.clone())
@@ -88,11 +91,7 @@ impl HookJob<'_> {
     }
 
     async fn run_until(&self, is_enough: impl Fn(&RunState) -> bool) -> Result<HookEnd, PassError> {
-        self.release
-            .context
-            .apply_step
-            .wait_until_served(self.key)
-            .await?;
+        apply_step::wait_until_served(self.release.context, self.key).await?;
         let (object, api) = match self.admit() {
             Ok(admitted) => admitted,
             Err(outcome) if outcome.state.is_failure() => {
@@ -168,7 +167,7 @@ impl HookJob<'_> {
                 if context.outcomes.of_desired(self.key).as_ref() != Some(&running)
                     && run.state == RunState::Running
                 {
-                    context.apply_step.store_hook(self.key, running);
+                    context.store_hook(self.key, running);
                 }
                 // An earlier run that is being deleted may have another name, which nothing follows.
                 let needs_retry = why == NotReady::Terminating;
@@ -185,15 +184,15 @@ impl HookJob<'_> {
     }
 
     async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Progress, ApiError> {
-        let StepContext {
-            config,
-            cluster,
-            observer,
-            ..
-        } = self.release.context;
+        let context = self.release.context;
         let found = self.read(api, object, &run.object).await?;
         Ok(
-            match run::next(run, found.as_ref(), &config.owner, &config.policy) {
+            match run::next(
+                run,
+                found.as_ref(),
+                &context.config.owner,
+                &context.config.policy,
+            ) {
                 Next::Record(state) => Progress::State(state),
                 Next::Wait(why) => Progress::Waiting(why),
                 Next::Refuse(outcome) => Progress::Refused(outcome),
@@ -211,11 +210,11 @@ impl HookJob<'_> {
                             event: self.event,
                             bundle,
                         };
-                        let mut body = run::body(run, &mark, object, &config.owner);
+                        let mut body = run::body(run, &mark, object, &context.config.owner);
                         body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
-                        let cluster = cluster.redacting_desired(object);
+                        let cluster = context.cluster.redacting_desired(object);
                         let created = cluster.apply(api, &run.object, &body).await?;
-                        observer.cache().note(api, &run.object, created);
+                        context.cache.note(api, &run.object, created);
                         Progress::State(RunState::Running)
                     }
                 },
@@ -237,25 +236,23 @@ impl HookJob<'_> {
 
     /// A Job or Pod has to end, whatever the bundle's rules say. Helm waits for no other kind.
     async fn judge(&self, api: &Api, object: &Object, value: &Value) -> Health {
-        let StepContext {
-            desired, verdicts, ..
-        } = self.release.context;
+        let context = self.release.context;
         let is_job = hook::runs_to_completion(api.kind.as_str());
         let tool = object.directives.hook.as_ref().map(|hook| hook.tool);
         if !is_job && (tool == Some(HookTool::Helm) || object.directives.wait == Some(false)) {
             return Health::Ready;
         }
         let masked = |why: NotReady| match why {
-            NotReady::Reported(words) => NotReady::Reported(desired.read().mask(&words)),
+            NotReady::Reported(words) => NotReady::Reported(context.desired().mask(&words)),
             why => why,
         };
         let health = match is_job {
             true => health::judge(api.kind.as_str(), value),
-            false => desired.read().health().judge(&api.kind, value),
+            false => context.desired().health().judge(&api.kind, value),
         };
         let may_lack_status =
             health == Health::Progressing(NotReady::NoStatus) && !health::is_one_off(&api.kind);
-        if may_lack_status && verdicts.checks.lacks_status(self.key).await {
+        if may_lack_status && context.checks().lacks_status(self.key).await {
             return Health::Ready;
         }
         match health {
@@ -280,9 +277,7 @@ impl HookJob<'_> {
 
     /// Two runs must not overlap, so a Job that is running is gone only once its pods are.
     async fn delete_earlier(&self, api: &Api, earlier: &Found) -> Result<Progress, ApiError> {
-        let StepContext {
-            cluster, pruner, ..
-        } = self.release.context;
+        let context = self.release.context;
         let live = Live::new(&api.kind, &earlier.value);
         if live.terminating {
             return Ok(Progress::Waiting(NotReady::Terminating));
@@ -290,7 +285,10 @@ impl HookJob<'_> {
         if live.protected && live.protectable {
             return Ok(Progress::Refused(State::Failed.because(Reason::Protected)));
         }
-        if let Some(hold) = pruner.guard().before_deletion(&live, &earlier.value).await {
+        if let Some(hold) = Guard::new(context)
+            .before_deletion(&live, &earlier.value)
+            .await
+        {
             return Ok(Progress::Refused(
                 State::Failed.because(Reason::RecreationHeld(hold)),
             ));
@@ -301,7 +299,7 @@ impl HookJob<'_> {
         } else {
             Propagation::Background
         };
-        cluster.delete(api, &live, propagation).await?;
+        context.cluster.delete(api, &live, propagation).await?;
         if is_running {
             tracing::warn!(
                 "{} was still running, and is deleted so that the hook can run again",
@@ -312,19 +310,14 @@ impl HookJob<'_> {
     }
 
     fn admit(&self) -> Result<(Arc<Object>, Arc<Api>), Outcome> {
-        let StepContext {
-            config,
-            desired,
-            records,
-            ..
-        } = self.release.context;
-        let desired = desired.read();
+        let context = self.release.context;
+        let desired = context.desired();
         let object = desired.get(self.key).ok_or(Outcome::from(State::Skipped))?;
         let facts = AdmissionFacts {
-            in_record: records.covers(self.key),
+            in_record: context.records().covers(self.key),
             would_write: &|_| false,
         };
-        match plan::admit(self.key, object, &desired, &config.owner, facts) {
+        match plan::admit(self.key, object, &desired, &context.config.owner, facts) {
             Admission::Send(api) => Ok((object.clone(), api)),
             Admission::Refuse(outcome) => Err(outcome),
             Admission::NoCopy(_) if desired.is_rollback() => {
@@ -344,10 +337,7 @@ impl HookJob<'_> {
         }
         let verdict = Verdict::of_failure(&outcome);
         let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
-        self.release
-            .context
-            .apply_step
-            .store_hook(self.key, outcome);
+        self.release.context.store_hook(self.key, outcome);
         let why = verdict.why_not_ready().unwrap_or(NotReady::NotAppliedYet);
         let blockage = Blockage {
             halt,
@@ -360,10 +350,7 @@ impl HookJob<'_> {
     }
 
     fn end(&self, outcome: Outcome, end: HookEnd) -> HookEnd {
-        self.release
-            .context
-            .apply_step
-            .store_hook(self.key, outcome);
+        self.release.context.store_hook(self.key, outcome);
         end
     }
 
@@ -382,7 +369,7 @@ impl HookJob<'_> {
     }
 
     fn cached_version(&self, key: &Key) -> Option<Box<str>> {
-        match self.release.context.observer.cache().get(key) {
+        match self.release.context.cache.get(key) {
             Seen::Present(live) => Some(live.resource_version.clone()),
             Seen::Absent | Seen::Unknown(_) => None,
         }

@@ -17,12 +17,11 @@ use crate::{
     },
     plan::{DesiredSet, Gate, Outcome, Reason, State, hook::run},
     reconcile::{
+        apply::check,
         config::Notice,
+        context::Context,
         error::PassError,
-        executor::{
-            context::StepContext,
-            release::{Flow, Release},
-        },
+        executor::release::{Flow, Release},
         gates::Blockage,
     },
     report::Halt,
@@ -32,8 +31,8 @@ use crate::{
 const RUNS: usize = 12;
 
 /// Gives each hook the outcome that it has before the plan runs.
-pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
-    let desired = context.desired.read();
+pub fn note_hooks(context: &Context, revision: Option<&Revision>) {
+    let desired = context.desired();
     let revision = revision.filter(|revision| !revision.is_uninstall());
     // A `sync` that stored no revision applied hooks as ordinary objects.
     let was_ordinary = revision.is_none() && desired.hash().is_some();
@@ -61,7 +60,7 @@ pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
             None if is_due => State::Pending.because(Reason::Gated),
             Some(state) if is_due || !matches!(state, State::Pending | State::Failed) => continue,
             _ if was_ordinary && events().any(HookEvent::is_of_sync) => {
-                match context.observer.cache().get(key) {
+                match context.cache.get(key) {
                     Seen::Present(live) if live.has_applied(object) => State::Unchanged.into(),
                     _ => State::Finished.because(Reason::HookDone),
                 }
@@ -71,7 +70,7 @@ pub fn note_hooks(context: &StepContext, revision: Option<&Revision>) {
                 hook.events.iter().copied().collect(),
             )),
         };
-        context.outcomes.store_hook(key, object.digest, outcome);
+        context.store(key, object.digest, outcome.into());
     }
 }
 
@@ -83,10 +82,8 @@ pub async fn run_hooks(
     let context = release.context;
     if release.is_preview() {
         let preview = async |key| {
-            let checked = Box::pin(context.applier.check(key)).await;
-            context
-                .apply_step
-                .store_hook(key, would_run(checked, event));
+            let checked = Box::pin(check::dry_run(context, key)).await;
+            context.store_hook(key, would_run(checked, event));
         };
         let at_once = context.cluster.concurrency();
         stream::iter(keys)
@@ -96,7 +93,7 @@ pub async fn run_hooks(
     }
     // The watch may be behind an earlier leader's last write, and a hook must not run twice.
     if release.revision().is_some() {
-        context.records.reload().await?;
+        context.records().reload().await?;
     }
     let Some(revision) = release.revision() else {
         return release.stand_by(Gate::Hooks(event)).await;
@@ -105,7 +102,7 @@ pub async fn run_hooks(
         return Ok(Flow::Continue);
     }
     let hooks = {
-        let desired = context.desired.read();
+        let desired = context.desired();
         Vec::from_iter(
             keys.iter()
                 .filter_map(|key| Turn::of(key, event, &desired, &revision)),
@@ -216,7 +213,7 @@ impl EventRun<'_> {
                 Action::Apply => apply::apply(release, event, key).await?,
                 Action::None => {
                     let outcome = State::Finished.because(Reason::HookRan(event));
-                    release.context.apply_step.store_hook(key, outcome);
+                    release.context.store_hook(key, outcome);
                     HookEnd::Succeeded
                 }
             };
@@ -260,7 +257,7 @@ impl EventRun<'_> {
         };
         let blockers = vec![(key.clone(), NotReady::Reported(message.as_str().into()))];
         let outcome = State::Failed.because(Reason::HookFailed { event, message });
-        release.context.apply_step.store_hook(key, outcome);
+        release.context.store_hook(key, outcome);
         let index = self.keys.iter().position(|other| other == key);
         let before = &self.keys[..index.unwrap_or_default()];
         let cleanup = cleanup::after_event(release, event, before, Some(key)).await;
@@ -283,7 +280,7 @@ impl EventRun<'_> {
             return Ok(());
         };
         let dropped = {
-            let desired = self.release.context.desired.read();
+            let desired = self.release.context.desired();
             let position = |key| desired.hook_position(self.event, key);
             Vec::from_iter(
                 runs.keys()

@@ -1,26 +1,20 @@
 //! The one way in for the pod, a one-off run and the hub.
 
-mod wiring;
-
 use std::sync::Arc;
 
 use tokio::sync::futures::Notified;
 
 use super::{
-    apply::Applier,
+    apply::applier,
     causes::Causes,
-    config::{Config, Mode, SharedDesiredSet},
+    config::{Config, Mode},
+    context::Context,
     error::PassError,
-    executor::Executor,
+    executor::pass,
     inspector::{Inspector, namespace_problem},
-    jobs::JobRuns,
-    observer::Observer,
-    outcomes::Outcomes,
-    pass_state::PassState,
-    readiness::{Condition, Readiness},
-    record_store::RecordStore,
-    scheduler::Scheduler,
-    triggers::Triggers,
+    observer,
+    readiness::{self, Condition},
+    scheduler, verdicts,
 };
 use crate::{
     cluster::{ApiError, Cache, Cluster},
@@ -42,49 +36,43 @@ pub enum DesiredChange {
 }
 
 pub struct Engine {
-    config: Arc<Config>,
-    desired: SharedDesiredSet,
-    cluster: Cluster,
-    observer: Arc<Observer>,
-    records: Arc<RecordStore>,
-    outcomes: Arc<Outcomes>,
-    jobs: Arc<JobRuns>,
-    passes: Arc<PassState>,
-    triggers: Arc<Triggers>,
-    applier: Arc<Applier>,
-    executor: Arc<Executor>,
-    readiness: Arc<Readiness>,
-    scheduler: Scheduler,
+    context: Box<Context>,
 }
 
 impl Engine {
+    pub fn new(cluster: Cluster, config: Config) -> Self {
+        let context = Box::new(Context::new(cluster, config));
+        Self { context }
+    }
+
     /// Only a whole bundle can be refused.
     pub fn desire(&self, change: DesiredChange) -> Result<(), Duplicate> {
+        let context = &*self.context;
         match change {
             DesiredChange::Bundle(bundle) => {
-                let is_new_revision = self.desired.read().hash() != Some(bundle.hash);
-                self.desired.write().replace(bundle)?;
+                let is_new_revision = context.desired().hash() != Some(bundle.hash);
+                context.desired.write().replace(bundle)?;
                 self.restart(is_new_revision);
             }
             DesiredChange::Insert(object) => {
                 let key = object.key.clone();
-                if self.desired.write().insert(object) {
-                    self.outcomes.forget(&key);
-                    self.jobs.retain_desired();
-                    match self.records.covers(&key) {
-                        true => self.triggers.request_apply(key),
-                        false => self.triggers.request_pass(),
+                if context.desired.write().insert(object) {
+                    context.outcomes.forget(&key);
+                    context.jobs().retain_desired();
+                    match context.records().covers(&key) {
+                        true => context.triggers.request_apply(key),
+                        false => context.triggers.request_pass(),
                     }
                 }
             }
             DesiredChange::Clear => {
-                *self.desired.write() = DesiredSet::new(&self.config.owner.namespace);
+                *context.desired.write() = DesiredSet::new(&context.config.owner.namespace);
             }
             DesiredChange::Remove(key) => {
-                if self.desired.write().remove(&key) {
-                    self.outcomes.forget(&key);
-                    self.jobs.retain_desired();
-                    self.triggers.request_pass();
+                if context.desired.write().remove(&key) {
+                    context.outcomes.forget(&key);
+                    context.jobs().retain_desired();
+                    context.triggers.request_pass();
                 }
             }
         }
@@ -93,43 +81,44 @@ impl Engine {
 
     /// Begins the desired bundle again, with fresh timeouts, after the record's `retry`.
     pub fn retry(&self) {
-        self.jobs.forget_unproven();
+        self.context.jobs().forget_unproven();
         self.restart(true);
     }
 
     fn restart(&self, with_hooks: bool) {
+        let context = &*self.context;
         if with_hooks {
-            self.outcomes.forget_hooks(&self.desired.read());
+            context.outcomes.forget_hooks(&context.desired());
         }
-        self.outcomes.retain_desired(&self.desired.read());
-        self.jobs.retain_desired();
-        self.executor.reset();
-        self.triggers.supersede_pass();
+        context.outcomes.retain_desired(&context.desired());
+        context.jobs().retain_desired();
+        pass::reset(context);
+        context.triggers.supersede_pass();
     }
 
     /// Deletes nothing while the source may be in the middle of a change.
     pub fn suspend_pruning(&self, suspended: bool) {
-        self.desired.write().set_unsettled(suspended);
+        self.context.desired.write().set_unsettled(suspended);
         if !suspended && self.has_anything_to_prune() {
-            self.triggers.request_pass();
+            self.context.triggers.request_pass();
         }
     }
 
     /// While this is set, only the bundle of the newest revision is written.
     pub fn set_may_be_stale(&self, may_be_stale: bool) {
-        self.desired.write().may_be_stale = may_be_stale;
-        self.triggers.request_pass();
+        self.context.desired.write().may_be_stale = may_be_stale;
+        self.context.triggers.request_pass();
     }
 
     /// The revision that keeps a stale bundle from being written.
     pub fn newer_revision(&self) -> Option<HistoryEntry> {
-        self.records.newer_revision()
+        self.context.records().newer_revision()
     }
 
     /// Whether the cache has an object of the set that is neither desired nor being deleted.
     pub fn has_orphans(&self) -> bool {
-        let owned = self.observer.owned();
-        let desired = self.desired.read();
+        let owned = observer::owned(&self.context);
+        let desired = self.context.desired();
         owned
             .iter()
             .any(|live| !live.terminating && !desired.wants(&live.key))
@@ -137,18 +126,19 @@ impl Engine {
 
     /// Whether there are orphans, or the record covers more than the bundle needs.
     fn has_anything_to_prune(&self) -> bool {
-        let owned = self.observer.owned();
-        let has_orphans = !self.outcomes.orphans().is_empty();
-        let record = self.records.record().unwrap_or_default();
-        let desired = self.desired.read();
-        let tracked = self.config.always_tracked();
+        let context = &*self.context;
+        let owned = observer::owned(context);
+        let has_orphans = !context.outcomes.orphans().is_empty();
+        let record = context.records().record().unwrap_or_default();
+        let desired = context.desired();
+        let tracked = context.config.always_tracked();
         let mut narrowed = record.clone();
         Narrowing::new(
             &record,
             &desired,
             &[],
             &Default::default(),
-            &self.config.owner,
+            &context.config.owner,
             &tracked,
         )
         .apply_to(&mut narrowed);
@@ -158,22 +148,24 @@ impl Engine {
     /// One pass. It is repeated, up to the timeout, if the server got in its way, and once if it found
     /// orphans that its plan did not name.
     pub async fn run_once(&self) -> Result<(), PassError> {
-        let pass = self.scheduler.while_watching(self.first_pass());
+        let pass = scheduler::while_watching(&self.context, self.first_pass());
         self.until_replaced(pass).await
     }
 
     async fn first_pass(&self) -> Result<(), PassError> {
-        let sync = async || self.executor.sync().await;
-        self.scheduler.retry_while_server_fails(sync).await?;
-        if self.passes.history().has_unplanned_orphans {
-            self.scheduler.retry_while_server_fails(sync).await?;
+        let context = &*self.context;
+        let sync = async || pass::sync(context).await;
+        scheduler::retry_while_server_fails(context, sync).await?;
+        if context.passes.history().has_unplanned_orphans {
+            scheduler::retry_while_server_fails(context, sync).await?;
         }
         Ok(())
     }
 
     /// Retries and waits until everything is applied and ready, or cannot be, or the time is up.
     pub async fn run_until_ready(&self) -> Result<(), PassError> {
-        let has_gates = self.desired.read().is_ordered();
+        let context = &*self.context;
+        let has_gates = context.desired().is_ordered();
         if !has_gates {
             self.until_replaced(self.first_pass()).await?;
         }
@@ -181,37 +173,39 @@ impl Engine {
             if has_gates {
                 self.first_pass().await?;
             }
-            self.scheduler.run_until_ready().await
+            scheduler::run_until_ready(context).await
         };
-        let watching = Box::pin(self.scheduler.while_watching(until_ready));
+        let watching = Box::pin(scheduler::while_watching(context, until_ready));
         self.until_replaced(watching).await
     }
 
     /// Keeps the cluster matching the desired set for as long as this runs.
     pub async fn run(&self) -> ! {
-        self.scheduler.run().await
+        scheduler::run(&self.context).await
     }
 
     /// Removes the set. Of the bundle, only the delete hooks count. With `keep_objects`, only our marks are removed.
     pub async fn uninstall(&self, keep_objects: bool) -> Result<(), PassError> {
-        self.desired.write().begin_uninstall();
-        let uninstall = async || self.executor.uninstall(keep_objects).await;
-        let uninstall = self.scheduler.retry_while_server_fails(uninstall);
-        self.until_replaced(self.scheduler.while_watching(uninstall))
+        let context = &*self.context;
+        context.desired.write().begin_uninstall();
+        let uninstall = async || pass::uninstall(context, keep_objects).await;
+        let uninstall = scheduler::retry_while_server_fails(context, uninstall);
+        self.until_replaced(scheduler::while_watching(context, uninstall))
             .await
     }
 
     /// Runs the `SyncFail` hooks if the record says that the revision has failed and they have not run.
     /// They cannot change the verdict, so an error is only logged. A new bundle ends the wait for them.
     pub async fn after_failure(&self) {
-        let hooks = Box::pin(self.executor.after_failure());
-        let result = match self.config.mode {
+        let context = &*self.context;
+        let hooks = Box::pin(pass::after_failure(context));
+        let result = match context.config.mode {
             Mode::Forever => tokio::select! {
                 biased;
-                () = self.triggers.pass_superseded() => Ok(()),
+                () = context.triggers.pass_superseded() => Ok(()),
                 result = hooks => result,
             },
-            _ => Box::pin(self.scheduler.while_watching(hooks)).await,
+            _ => Box::pin(scheduler::while_watching(context, hooks)).await,
         };
         if let Err(error) = result {
             tracing::warn!("after the revision failed: {error}");
@@ -219,83 +213,70 @@ impl Engine {
     }
 
     pub fn request_pass(&self) {
-        self.triggers.request_pass();
+        self.context.triggers.request_pass();
     }
 
     /// Sends no request.
     pub fn report(&self) -> Report {
-        self.readiness.report()
+        readiness::report(&self.context)
     }
 
     /// The lines of `/ready`; none if the set is ready. Sends no request.
     pub fn problems(&self) -> Vec<Problem> {
-        self.readiness.problems()
+        readiness::problems(&self.context)
     }
 
     /// Sends no request.
     pub fn condition(&self) -> Condition {
-        self.readiness.condition(self.executor.is_idle())
+        readiness::condition(&self.context)
     }
 
     /// Whether a gate, a deletion or an awaited object has failed. Sends no request.
     pub fn has_terminal_failure(&self) -> bool {
-        self.readiness.has_terminal_failure()
+        readiness::has_terminal_failure(&self.context)
     }
 
     /// What the pods behind the first `limit` of these problems say.
     pub async fn diagnose(&self, problems: &[Problem], limit: usize) -> Diagnoses {
-        let causes = Causes {
-            cluster: self.cluster.unqueued(),
-            desired: &self.desired,
-            records: &self.records,
-        };
-        let mut found = causes.find(problems, limit).await;
-        found.extend(self.outcomes.failed_hooks());
+        let mut found = Causes::new(&self.context).find(problems, limit).await;
+        found.extend(self.context.outcomes.failed_hooks());
         found
     }
 
     /// In place of a pass: the problems of a set that another process keeps. It follows `load_record`.
     pub async fn inspect(&self) -> Result<Vec<Problem>, PassError> {
-        let inspector = Inspector {
-            config: &self.config,
-            cluster: &self.cluster,
-            desired: &self.desired,
-            observer: &self.observer,
-            outcomes: &self.outcomes,
-            jobs: &self.jobs,
-            readiness: &self.readiness,
-            record: self.records.record().unwrap_or_default(),
-        };
-        inspector.problems().await
+        let context = &self.context;
+        let record = context.records().record().unwrap_or_default();
+        Inspector { context, record }.problems().await
     }
 
     /// The problem, if the set's Namespace is being deleted. No watch shows that.
     pub async fn namespace_problem(&self) -> Option<Problem> {
-        namespace_problem(&self.cluster, &self.config).await
+        namespace_problem(&self.context).await
     }
 
     /// Ends when an object, the record or a pass has changed after this call.
     pub fn something_changed(&self) -> Notified<'_> {
-        self.triggers.something_changed()
+        self.context.triggers.something_changed()
     }
 
     pub async fn load_record(&self) -> Result<(), PassError> {
-        self.records.load().await
+        self.context.records().load().await
     }
 
     /// Notes that the record already asks for the desired bundle, so that a pass does not record it again.
     pub fn join(&self) {
-        self.records.join();
+        self.context.records().join();
     }
 
     /// Fails if another process has recorded something else since this one recorded its own work.
     pub fn check_not_replaced(&self) -> Result<(), PassError> {
-        self.records.check_not_replaced()
+        self.context.records().check_not_replaced()
     }
 
     /// The same on a fresh read of the record, for when another process is known to have written.
     pub async fn catch_up(&self) -> Result<(), PassError> {
-        self.records.reload().await?;
+        self.context.records().reload().await?;
         self.check_not_replaced()
     }
 
@@ -320,90 +301,91 @@ impl Engine {
 
     /// Reads the record as it was last seen. `read` must not call the engine.
     pub fn record<T>(&self, read: impl FnOnce(&Record) -> T) -> Option<T> {
-        self.records.read(read)
+        self.context.records().read(read)
     }
 
     /// Writes the record if `edit` changes it and this process may write.
     pub async fn edit_record(&self, edit: impl Fn(&mut Record)) -> Result<(), PassError> {
-        self.records.edit(edit).await
+        self.context.records().edit(edit).await
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+        &self.context.cluster
     }
 
     /// Reads the desired set. `read` must not call the engine.
     pub fn desired<T>(&self, read: impl FnOnce(&DesiredSet) -> T) -> T {
-        read(&self.desired.read())
+        read(&self.context.desired())
     }
 
     /// The outcome of a desired object or an orphan. `None` until the desired version has been tried.
     pub fn outcome(&self, key: &Key) -> Option<Outcome> {
-        match self.desired.read().get(key) {
-            Some(_) => self.outcomes.of_desired(key),
-            None => self.outcomes.of_orphan(key).map(|(outcome, _)| outcome),
+        let context = &*self.context;
+        match context.desired().get(key) {
+            Some(_) => context.outcomes.of_desired(key),
+            None => context.outcomes.of_orphan(key).map(|(outcome, _)| outcome),
         }
     }
 
     /// The chosen outcomes of desired objects, and then of orphans.
     pub fn outcomes(&self, is_chosen: impl Fn(&Key, &Outcome) -> bool) -> Vec<(Key, Outcome)> {
-        self.outcomes.select(is_chosen)
+        self.context.outcomes.select(is_chosen)
     }
 
     /// What kept the last pass from doing all its work, failures of single objects aside.
     pub fn errors(&self) -> Vec<String> {
-        self.readiness.errors()
+        readiness::errors(&self.context)
     }
 
     /// Whether nothing of the desired bundle is written, because a part of it would be refused.
     pub fn is_refused(&self) -> bool {
-        self.readiness.gates.has_refusal()
+        self.context.gates.has_refusal()
     }
 
     /// The object's health, less what its status may have kept from before our last update.
     pub fn health_of(&self, live: &Live) -> Option<Health> {
-        self.readiness.verdicts.health_of(&live.key, live)
+        verdicts::health_of(&self.context, &live.key, live)
     }
 
     /// Whether a pass has ended since the desired bundle came.
     pub fn has_tried_bundle(&self) -> bool {
-        self.passes.history().has_tried_bundle
+        self.context.passes.history().has_tried_bundle
     }
 
     /// Whether an object that does not count for readiness keeps the bundle from being applied.
     pub fn lacks_exempt_object(&self) -> bool {
-        self.readiness.lacks_exempt_object()
+        readiness::lacks_exempt_object(&self.context)
     }
 
     /// A note for each object that counts as ready without a sign from its controller.
     pub fn assumptions(&self) -> Vec<String> {
-        self.readiness.assumptions()
+        readiness::assumptions(&self.context)
     }
 
     pub fn is_first_run_done(&self) -> bool {
-        self.passes.history().first_run_done
+        self.context.passes.history().first_run_done
     }
 
     /// The set's objects as the watches have them.
     pub fn cache(&self) -> &Cache {
-        self.observer.cache()
+        &self.context.cache
     }
 
     /// The object, if the cluster has it as ours. A `None` comes from a read of the server, made
     /// after any write of the object that was under way.
     pub async fn find_ours(&self, api: &Api, key: &Key) -> Result<Option<Arc<Live>>, ApiError> {
-        self.applier.find_ours(api, key).await
+        applier::find_ours(&self.context, api, key).await
     }
 
     pub fn owner(&self) -> &Owner {
-        &self.config.owner
+        &self.context.config.owner
     }
 
     pub fn role(&self) -> Role {
-        self.records.role()
+        self.context.records().role()
     }
 
     pub fn record_uid(&self) -> Option<String> {
-        self.records.uid()
+        self.context.records().uid()
     }
 }

@@ -1,0 +1,150 @@
+//! All the state of an engine. The parts that have none of their own are functions that borrow it.
+
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::{
+    sync::{Mutex as AsyncMutex, mpsc},
+    time::Instant,
+};
+
+use super::{
+    apply::ApplyState,
+    checks::{CheckResults, Checks},
+    config::{Config, Mode, SharedDesiredSet},
+    deadlines::Deadlines,
+    gates::Gates,
+    identity::OwnIdentity,
+    jobs::{JobRuns, SeenRuns},
+    object_state::Tried,
+    outcomes::{FollowUp, Outcomes},
+    pass_state::PassState,
+    record_store::{RecordState, RecordStore},
+    status_waits::StatusWaits,
+    triggers::Triggers,
+};
+use crate::{
+    cluster::{Cache, Change, Cluster},
+    inventory::Record,
+    object::{Digest, Key, Live},
+    plan::{DesiredSet, Outcome},
+};
+
+pub struct Context {
+    pub config: Config,
+    /// In a preview it makes only dry runs.
+    pub cluster: Cluster,
+    pub desired: SharedDesiredSet,
+    pub cache: Cache,
+    /// What the watches report.
+    pub changes: AsyncMutex<mpsc::UnboundedReceiver<Change>>,
+    pub has_observed: AtomicBool,
+    pub identity: OwnIdentity,
+    pub triggers: Triggers,
+    /// Held for the length of a pass.
+    pub in_pass: AsyncMutex<()>,
+    pub passes: PassState,
+    pub gates: Gates,
+    pub deadlines: Deadlines,
+    pub status_waits: StatusWaits,
+    pub outcomes: Outcomes,
+    pub applying: ApplyState,
+    /// When we last wrote a webhook configuration.
+    pub webhook_written: Mutex<Option<Instant>>,
+    record: RecordState,
+    seen_runs: SeenRuns,
+    check_results: CheckResults,
+}
+
+impl Context {
+    pub fn new(cluster: Cluster, config: Config) -> Self {
+        let cluster = match config.mode {
+            Mode::Preview => cluster.dry_run(),
+            _ => cluster,
+        };
+        let (sender, changes) = mpsc::unbounded_channel();
+        let sender = config.watches().then_some(sender);
+        Self {
+            desired: RwLock::new(DesiredSet::new(&config.owner.namespace)),
+            record: RecordState::new(&config, &cluster, sender.clone()),
+            cache: Cache::new(cluster.clone(), sender),
+            changes: changes.into(),
+            has_observed: AtomicBool::new(false),
+            identity: OwnIdentity::new(cluster.clone()),
+            triggers: Triggers::default(),
+            in_pass: AsyncMutex::default(),
+            passes: PassState::default(),
+            gates: Gates::default(),
+            deadlines: Deadlines::new(config.timeout),
+            status_waits: StatusWaits::default(),
+            outcomes: Outcomes::default(),
+            applying: ApplyState::default(),
+            webhook_written: Mutex::default(),
+            seen_runs: SeenRuns::default(),
+            check_results: CheckResults::default(),
+            config,
+            cluster,
+        }
+    }
+
+    /// The guard must not be held across an `await`.
+    pub fn desired(&self) -> RwLockReadGuard<'_, DesiredSet> {
+        self.desired.read()
+    }
+
+    pub fn records(&self) -> RecordStore<'_> {
+        RecordStore {
+            config: &self.config,
+            cluster: &self.cluster,
+            desired: &self.desired,
+            state: &self.record,
+        }
+    }
+
+    pub fn jobs(&self) -> JobRuns<'_> {
+        JobRuns {
+            desired: &self.desired,
+            records: self.records(),
+            seen: &self.seen_runs,
+        }
+    }
+
+    pub fn checks(&self) -> Checks<'_> {
+        Checks {
+            cluster: &self.cluster,
+            desired: &self.desired,
+            cache: &self.cache,
+            results: &self.check_results,
+        }
+    }
+
+    pub fn store(&self, key: &Key, digest: Digest, tried: Tried) -> FollowUp {
+        self.outcomes.store(&self.config, key, digest, tried)
+    }
+
+    pub fn store_orphan(&self, live: &Live, outcome: Option<Outcome>) {
+        self.outcomes.store_orphan(&self.config, live, outcome);
+    }
+
+    /// Stores the outcome of a hook that the applier did not write.
+    pub fn store_hook(&self, key: &Key, outcome: Outcome) {
+        let digest = self.desired().get(key).map(|object| object.digest);
+        if let Some(digest) = digest {
+            self.store(key, digest, outcome.into());
+        }
+    }
+
+    /// Whether the record says that the desired bundle has been applied in full.
+    pub fn is_bundle_applied(&self) -> bool {
+        let applied = |record: &Record| Digest::parse(record.applied_hash.as_deref()?);
+        let applied = self.records().read(applied).flatten();
+        applied.is_some() && applied == self.desired().hash()
+    }
+
+    /// The objects of a revision that was refused count as untried again, so that no repair writes one ahead of its step.
+    pub fn end_refusal(&self) {
+        for key in self.gates.end_refusal() {
+            self.outcomes.forget(&key);
+        }
+    }
+}
