@@ -3,27 +3,20 @@
 use super::{
     desired::{DesiredSet, bundle::Provenance},
     observed::Observed,
-    policy::HistoryPolicy,
 };
 use crate::{health, inventory::Record, object::Health};
 
 /// `has_gone_back` is for a pod that got its bundle after a rollback began. If that is the revision
 /// which it keeps, it begins a new one, which ends the rollback. A one-off run with that bundle, or a
 /// replica that never had another, leaves the rollback in force.
-pub fn is_due(
-    record: &Record,
-    desired: &DesiredSet,
-    policy: HistoryPolicy,
-    has_gone_back: bool,
-) -> bool {
+pub fn is_due(record: &Record, desired: &DesiredSet, has_gone_back: bool) -> bool {
     let (Some(hash), Provenance::Source(_)) = (desired.hash(), desired.provenance()) else {
         return false;
     };
     let (hash, history) = (hash.to_string(), &record.history);
-    match history.current() {
-        None => record.applied_hash != Some(hash) || policy.is_asked_for,
-        Some(current) => current.hash != hash || (has_gone_back && history.rollback.is_some()),
-    }
+    history
+        .current()
+        .is_none_or(|current| current.hash != hash || (has_gone_back && history.rollback.is_some()))
 }
 
 /// The workloads that the set has for as long as this revision is current.
@@ -66,21 +59,15 @@ mod tests {
             applied_hash: Some(hash.clone()),
             ..Record::default()
         };
-        for (record, is_asked_for, has_gone_back, expected) in [
-            (Record::default(), false, false, true),
-            (from_before_history.clone(), false, true, false),
-            (from_before_history, true, true, true),
-            (with("H"), true, true, false),
-            (with("H b"), false, false, true),
-            (with("H b <1"), false, false, false),
-            (with("H b <1"), false, true, true),
+        for (record, has_gone_back, expected) in [
+            (Record::default(), false, true),
+            (from_before_history, false, true),
+            (with("H"), true, false),
+            (with("H b"), false, true),
+            (with("H b <1"), false, false),
+            (with("H b <1"), true, true),
         ] {
-            let policy = HistoryPolicy {
-                limit: 10,
-                with_secrets: false,
-                is_asked_for,
-            };
-            let is_due = is_due(&record, &desired, policy, has_gone_back);
+            let is_due = is_due(&record, &desired, has_gone_back);
             assert_eq!(is_due, expected, "{record:?}");
         }
     }

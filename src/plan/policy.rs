@@ -44,8 +44,6 @@ pub struct HistoryPolicy {
     pub limit: usize,
     /// Whether the values of Secrets in other Namespaces are stored too.
     pub with_secrets: bool,
-    /// Whether a flag asks for a history. An upgrade of `sync` alone writes nothing.
-    pub is_asked_for: bool,
 }
 
 /// A guard on deletion that can be lifted. The variants' comments are the help of `--allow-prune`.

@@ -2,7 +2,9 @@
 //!
 //! The API servers run without controllers, so only `sync` can change an object.
 
+use crate::harness::audit::Entry;
 use crate::harness::*;
+use crate::recording::objects::items;
 use crate::recording::release::{Release, Set};
 use crate::recording::snapshot::{Snapshot, restore};
 use crate::recording::{interface, roles};
@@ -37,8 +39,53 @@ fn assert_same_report(release: &Release, set: &Set, report: &Report) {
     }
 }
 
+/// What a set from before there was a history writes at its first pass: the record, and the first revision.
+struct FirstRevisions {
+    /// The Namespace and name of each record that has no history.
+    records: Vec<(String, String)>,
+}
+
+impl FirstRevisions {
+    fn due_in(before: &Snapshot) -> Self {
+        let records = before.0.values().filter(|object| {
+            let is_record = object["metadata"]["labels"]["applyset.kubernetes.io/id"].is_string()
+                && !object.annotation("syncpod.dev/format").is_empty();
+            is_record && object["data"]["history"].is_null()
+        });
+        let place = |it: &Value| (it.text("/metadata/namespace").into(), it.name().into());
+        Self {
+            records: records.map(place).collect(),
+        }
+    }
+
+    fn has(&self, resource: &str, namespace: &str, name: &str) -> bool {
+        self.records.iter().any(|(home, record)| {
+            let is_chunk = resource == "secrets" && name == format!("{record}.history.0");
+            home == namespace && (is_chunk || (resource == "configmaps" && name == record))
+        })
+    }
+
+    fn has_object(&self, object: &Value) -> bool {
+        let resource = format!("{}s", object.kind().to_lowercase());
+        self.has(&resource, object.text("/metadata/namespace"), object.name())
+    }
+
+    fn has_write(&self, write: &Entry) -> bool {
+        write.verb != "delete" && self.has(&write.resource, &write.namespace, &write.name)
+    }
+
+    #[track_caller]
+    fn assert_recorded(&self, cluster: &Client) {
+        for (namespace, name) in &self.records {
+            let record = cluster.get(&format!("ConfigMap/{namespace}/{name}"));
+            let history = yaml(record.text("/data/history"));
+            assert_eq!(items(&history["revisions"]).len(), 1, "{record}");
+        }
+    }
+}
+
 #[test]
-fn a_preview_and_a_pass_write_nothing() {
+fn a_preview_writes_nothing_and_a_pass_only_a_missing_first_revision() {
     for release in Release::all() {
         let plane = restored(&release);
         let before = Snapshot::take(&plane.cluster);
@@ -47,17 +94,35 @@ fn a_preview_and_a_pass_write_nothing() {
 
         for set in release.sets() {
             run(&mut set.command_as(&user, &["--diff"])).exits(0);
+        }
+        audit.assert_no_writes();
+        for set in release.sets() {
             assert_same_report(&release, &set, &set.sync(&user, &["--wait"]));
         }
 
-        before.assert_unchanged(&plane.cluster, |object| Some(object.clone()));
+        let first = FirstRevisions::due_in(&before);
+        assert_eq!(first.records.is_empty(), release.name() != "f3748a1");
+        first.assert_recorded(&plane.cluster);
+        // Whoever writes takes the set's Lease first.
+        let is_written = |it: &Value| it["kind"] == "Lease" || first.has_object(it);
+        before.assert_unchanged(&plane.cluster, |object| {
+            (first.records.is_empty() || !is_written(object)).then(|| object.clone())
+        });
         assert!(!audit.requests().is_empty());
+        let mut others = audit.writes();
+        others.retain(|write| !first.has_write(write));
+        assert!(others.is_empty(), "the pass wrote {others:#?}");
+
+        let audit = plane.audit(&user);
+        for set in release.sets() {
+            set.sync(&user, &["--wait"]);
+        }
         audit.assert_no_writes();
     }
 }
 
 #[test]
-fn a_pod_with_the_old_roles_becomes_ready_and_writes_only_its_lease() {
+fn a_pod_with_the_old_roles_becomes_ready_and_writes_only_its_lease_and_a_first_revision() {
     for release in Release::all() {
         let plane = restored(&release);
         for set in release.sets() {
@@ -69,16 +134,17 @@ fn a_pod_with_the_old_roles_becomes_ready_and_writes_only_its_lease() {
             assert_same_report(&release, &set, &pod.status());
             pod.stop();
 
+            let first = FirstRevisions::due_in(&before);
             // A Lease of another name would let an old and a new pod write at once.
             before.assert_unchanged(&plane.cluster, |object| match object.text("/kind") {
                 "Lease" => Some(json!({"lease": object.key()})),
-                _ => Some(object.clone()),
+                _ => (!first.has_object(object)).then(|| object.clone()),
             });
             let (leases, mut others): (Vec<_>, Vec<_>) = audit
                 .all_writes()
                 .into_iter()
                 .partition(|write| write.resource == "leases");
-            others.retain(|write| write.resource != "events");
+            others.retain(|write| write.resource != "events" && !first.has_write(write));
             assert!(!leases.is_empty(), "{} took no Lease", set.name());
             assert!(others.is_empty(), "{} wrote {others:#?}", set.name());
         }

@@ -248,7 +248,6 @@ impl HistoryArgs {
         HistoryPolicy {
             limit: self.history.unwrap_or(10).into(),
             with_secrets: self.history_secrets,
-            is_asked_for: self.history > Some(0) || self.rollback_on_failure.is_some(),
         }
     }
 }

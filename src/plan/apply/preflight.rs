@@ -24,8 +24,9 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 /// A first install is not checked: it can break nothing that runs, and would take twice the requests.
 pub fn is_due(record: &Record, hash: &str, plan: &Plan, begins_revision: bool) -> bool {
     let takes_over = plan.revision.as_ref().map(|it| it.pre) == Some(HookEvent::PreUpgrade);
-    let is_upgrade =
-        takes_over || record.applied_hash.is_some() || record.history.current().is_some();
+    // A set without a history gets its first revision also for the bundle that it has already.
+    let has_other_bundle = record.applied_hash.as_ref().is_some_and(|it| it != hash);
+    let is_upgrade = takes_over || has_other_bundle || record.history.current().is_some();
     let was_refused = record
         .history
         .current_with(hash)

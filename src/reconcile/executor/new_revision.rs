@@ -42,7 +42,7 @@ impl<'a> NewRevision<'a> {
             && context
                 .passes
                 .came_during_rollback(desired.hash()?, is_rolled_back);
-        let is_due = new_revision::is_due(&observed.record, &desired, policy, has_gone_back);
+        let is_due = new_revision::is_due(&observed.record, &desired, has_gone_back);
         let bundle =
             (is_due && context.records().writes_take_effect()).then(|| desired.bundle())??;
         let entry = HistoryEntry {
