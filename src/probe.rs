@@ -5,22 +5,22 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures::TryFutureExt;
-use http::{Request, StatusCode, header};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reqwest::{
+    Method, Request, StatusCode,
+    dns::{Addrs, Name, Resolve, Resolving},
+};
 use rustls::pki_types::DnsName;
+use tokio::{net::lookup_host, time::timeout};
 
 use crate::{
     cluster::{
         key_files,
-        net::{BadProxy, Endpoint, NetError, Trust, Url, proxy_from_environment, send_alone},
+        net::{self, NetError, Trust, Url},
     },
     object::RouteUrl,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -40,14 +40,10 @@ pub enum ProbeError {
     BadCa(#[from] BadCa),
     #[error("{0} is not a host name")]
     NotAHost(String),
-    #[error("its path cannot be asked for: {0}")]
-    BadPath(#[from] http::Error),
     #[error("{0}")]
     Status(u16),
     #[error("no answer within {}s", TIMEOUT.as_secs())]
     Timeout,
-    #[error(transparent)]
-    BadProxy(#[from] BadProxy),
     #[error(transparent)]
     Connection(#[from] NetError),
 }
@@ -90,47 +86,51 @@ impl Prober {
 
     /// Succeeds if the URL answers 200. With `path`, that is asked for instead of the Route's own.
     pub async fn probe(&self, route: &RouteUrl, path: Option<&str>) -> Result<(), ProbeError> {
-        let endpoint = self.endpoint(route)?;
-        let path = path.unwrap_or(&route.path);
-        let path = utf8_percent_encode(path.strip_prefix('/').unwrap_or(path), ESCAPED);
-        let request = Request::get(format!("{}://{}/{path}", route.scheme(), route.host))
-            .header(header::HOST, &*route.host)
-            .header(header::ACCEPT, "*/*")
-            .body(Bytes::new())?;
-        let answer = tokio::time::timeout(
-            TIMEOUT,
-            send_alone(&endpoint, None, request).map_ok(|answer| answer.status()),
-        )
-        .await;
+        let request = Request::new(Method::GET, url_of(route, path)?);
+        let answer = timeout(TIMEOUT, Box::pin(self.status(route, request))).await;
         match answer.map_err(|_| ProbeError::Timeout)?? {
             StatusCode::OK => Ok(()),
             status => Err(ProbeError::Status(status.as_u16())),
         }
     }
 
-    fn endpoint(&self, route: &RouteUrl) -> Result<Endpoint, ProbeError> {
-        // An address, a port or a login in the host would choose where we connect.
-        DnsName::try_from(&*route.host)
-            .map_err(|_| ProbeError::NotAHost(route.host.to_string()))?;
-        let router = self.router.address_for(route.has_tls);
-        let authority = router.as_deref().unwrap_or(&route.host);
-        let url = Url::parse(&format!("{}://{authority}", route.scheme()))
-            .ok_or_else(|| ProbeError::NotAHost(authority.into()))?;
+    async fn status(&self, route: &RouteUrl, request: Request) -> Result<StatusCode, ProbeError> {
         let trust = match &self.ca {
             Some(file) => Some(read_authority(file)?),
             None if route.has_tls => Some(Trust::system().map_err(|_| ProbeError::NoRoots)?),
             None => None,
         };
-        Ok(Endpoint {
-            proxy: match router {
-                Some(_) => None,
-                None => proxy_from_environment(&url)?,
-            },
-            url,
-            trust,
-            server_name: Some(route.host.to_string()),
-        })
+        let builder = net::client_builder(trust);
+        let Some(address) = self.router.address_for(route.has_tls) else {
+            let client = builder.build().map_err(NetError::from)?;
+            return Ok(net::send(&client, request).await?.status());
+        };
+        let router = Url::parse(&format!("{}://{address}", route.scheme()));
+        let router = AtRouter(router.ok_or(ProbeError::NotAHost(address))?);
+        let client = builder.no_proxy().dns_resolver(router).build();
+        let answer = client.map_err(NetError::from)?.execute(request).await;
+        Ok(answer.map_err(NetError::from)?.status())
     }
+}
+
+/// Resolves every name to the router's address and port.
+struct AtRouter(Url);
+
+impl Resolve for AtRouter {
+    fn resolve(&self, _: Name) -> Resolving {
+        let router = (self.0.host.clone(), self.0.port);
+        Box::pin(async move { Ok(Box::new(lookup_host(router).await?) as Addrs) })
+    }
+}
+
+/// The host must be a DNS name, since an address, a port or a login would choose where we connect.
+fn url_of(route: &RouteUrl, path: Option<&str>) -> Result<url::Url, ProbeError> {
+    let path = path.unwrap_or(&route.path);
+    let path = path.strip_prefix('/').unwrap_or(path);
+    let url = url::Url::parse(&format!("{}://{}/{path}", route.scheme(), route.host));
+    url.ok()
+        .filter(|url| url.domain().is_some() && DnsName::try_from(&*route.host).is_ok())
+        .ok_or_else(|| ProbeError::NotAHost(route.host.to_string()))
 }
 
 fn read_authority(file: &Path) -> Result<Trust, BadCa> {
@@ -166,13 +166,20 @@ mod tests {
 
     #[test]
     fn only_a_dns_name_is_probed() {
-        for host in ["127.0.0.1", "localhost:1", "a@localhost", "localhost/a"] {
-            let endpoint = Prober::default().endpoint(&RouteUrl {
+        for host in [
+            "127.0.0.1",
+            "0x7f000001",
+            "localhost:1",
+            "a@localhost",
+            "localhost/a",
+        ] {
+            let route = RouteUrl {
                 has_tls: false,
                 host: host.into(),
                 path: "/".into(),
-            });
-            assert!(matches!(endpoint, Err(ProbeError::NotAHost(_))), "{host}");
+            };
+            let url = url_of(&route, None);
+            assert!(matches!(url, Err(ProbeError::NotAHost(_))), "{host}");
         }
     }
 }

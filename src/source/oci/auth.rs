@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, header};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use url::form_urlencoded;
 
 use super::{docker_config::Login, error::RegistryError};
 use crate::cluster::net::basic_authorization;
@@ -82,20 +82,19 @@ pub fn answer(
     };
     let malformed = || RegistryError::Malformed("a challenge");
     let realm = parameter("realm").ok_or_else(malformed)?;
-    let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-    let mut form = format!("scope={}", encode(scope));
-    form.extend(parameter("service").map(|service| format!("&service={}", encode(&service))));
+    let mut form = form_urlencoded::Serializer::new(String::new());
+    form.append_pair("scope", scope);
+    form.extend_pairs(parameter("service").map(|service| ("service", service)));
     let request = if let Some(Login::IdentityToken(token)) = credentials {
-        form += &format!(
-            "&grant_type=refresh_token&client_id=syncpod&refresh_token={}",
-            encode(token)
-        );
+        form.append_pair("grant_type", "refresh_token")
+            .append_pair("client_id", "syncpod")
+            .append_pair("refresh_token", token);
         let request =
             Request::post(realm).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        request.body(form.into())
+        request.body(form.finish().into())
     } else {
         let separator = if realm.contains('?') { '&' } else { '?' };
-        Request::get(format!("{realm}{separator}{form}")).body(Bytes::new())
+        Request::get(format!("{realm}{separator}{}", form.finish())).body(Bytes::new())
     };
     let mut request = request.map_err(|_| malformed())?;
     request

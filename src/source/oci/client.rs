@@ -1,31 +1,28 @@
 //! Requests to one repository: the scheme, redirects, challenges, and bounds on time and size.
 
 use std::{
-    collections::HashMap,
     path::PathBuf,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, Method, Request, StatusCode, header};
+use reqwest::Response;
 use tokio::{task::spawn_blocking, time::timeout};
+use url::{Host, Origin, Url};
 
 use super::{
     auth::{self, Answer, Authorization},
     docker_config::{self, Login},
     error::RegistryError,
-    location::{is_same_origin, resolve},
     manifest::ACCEPTED_TYPES,
-    reference::{Reference, is_loopback},
+    reference::Reference,
 };
 use crate::cluster::{
     key_files,
-    net::{Body, Endpoint, Pool, Scheme, Trust, Url, proxy_from_environment},
+    net::{self, NetError, STALL, Trust},
 };
 
-/// The longest silence while we wait for an answer, or for more of it.
-const STALL: Duration = Duration::from_secs(20);
 const REDIRECTS: usize = 10;
 const TOKEN_BYTES: usize = 1 << 20;
 
@@ -75,11 +72,10 @@ pub struct Client<'a> {
     session: &'a mut Session,
     /// `pull` or `pull,push`
     actions: &'static str,
-    trust: Option<Trust>,
+    http: reqwest::Client,
     /// It matters only once the registry asks for credentials.
     credentials_error: Option<RegistryError>,
     origin: String,
-    pools: HashMap<String, Arc<Pool>>,
 }
 
 impl<'a> Client<'a> {
@@ -101,15 +97,15 @@ impl<'a> Client<'a> {
             session.authorization = None;
             session.credentials = credentials;
         }
+        let http = net::client_builder(options.trust()?).build();
         let mut client = Self {
             reference,
             options,
             actions,
-            trust: options.trust()?,
+            http: http.map_err(|it| unreachable(reference.authority(), it.into()))?,
             credentials_error,
             origin: session.origin.clone().unwrap_or_default(),
             session,
-            pools: HashMap::new(),
         };
         if client.origin.is_empty() {
             client.origin = client.find_origin().await?;
@@ -118,7 +114,7 @@ impl<'a> Client<'a> {
     }
 
     /// Plain HTTP if that is allowed and served. A TLS port answers it with 400, or hangs up.
-    async fn find_origin(&mut self) -> Result<String, RegistryError> {
+    async fn find_origin(&self) -> Result<String, RegistryError> {
         let authority = self.reference.authority();
         let plain = format!("http://{authority}");
         let probe = request(Method::GET, &format!("{plain}/v2/"), Bytes::new())?;
@@ -142,8 +138,8 @@ impl<'a> Client<'a> {
     }
 
     /// Returns a successful response. It repeats the request once if a new token may help.
-    pub async fn send(&mut self, request: Request<Bytes>) -> Result<Response<Body>, RegistryError> {
-        let is_for_registry = is_same_origin(&request.uri().to_string(), &self.origin);
+    pub async fn send(&mut self, request: Request<Bytes>) -> Result<Response, RegistryError> {
+        let is_for_registry = origin(&request.uri().to_string())? == origin(&self.origin)?;
         let authorized = |session: &Session| {
             let mut request = request.clone();
             if let Some(held) = session.authorization.as_ref().filter(|_| is_for_registry) {
@@ -203,7 +199,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    async fn authorize(&mut self) -> Result<Authorization, RegistryError> {
+    async fn authorize(&self) -> Result<Authorization, RegistryError> {
         let scope = format!("repository:{}:{}", self.reference.repository, self.actions);
         let request = match auth::answer(
             &self.session.challenge,
@@ -228,52 +224,25 @@ impl<'a> Client<'a> {
     }
 
     /// Follows the redirects of a read. Also returns whether one led to another origin.
-    async fn follow(
-        &mut self,
-        mut request: Request<Bytes>,
-    ) -> Result<(Response<Body>, bool), RegistryError> {
-        let first = request.uri().to_string();
+    async fn follow(&self, mut request: Request<Bytes>) -> Result<(Response, bool), RegistryError> {
         let mut is_elsewhere = false;
         for _ in 0..REDIRECTS {
             let response = self.exchange(request.clone()).await?;
             if !(response.status().is_redirection() && request.method().is_safe()) {
                 return Ok((response, is_elsewhere));
             }
-            let target = location(&request, &response)?.parse();
-            *request.uri_mut() = target.map_err(|_| RegistryError::Malformed("a Location"))?;
-            is_elsewhere |= !is_same_origin(&request.uri().to_string(), &first);
+            let target = location(&response)?;
+            is_elsewhere |= target.origin() != response.url().origin();
             if is_elsewhere {
                 request.headers_mut().remove(header::AUTHORIZATION);
             }
+            let target = target.as_str().parse();
+            *request.uri_mut() = target.map_err(|_| RegistryError::Malformed("a Location"))?;
         }
         Err(RegistryError::Malformed("a chain of redirects"))
     }
 
-    async fn exchange(
-        &mut self,
-        mut request: Request<Bytes>,
-    ) -> Result<Response<Body>, RegistryError> {
-        let url = Url::parse(&request.uri().to_string()).filter(|url| url.scheme != Scheme::Socks5);
-        let url = url.ok_or(RegistryError::Malformed("a URL"))?;
-        let origin = url.origin();
-        if url.scheme == Scheme::Http && !self.options.plain_http && !is_loopback(&url) {
-            return Err(RegistryError::PlainHttp(origin));
-        }
-        let unreachable = |cause: &dyn ToString| RegistryError::Unreachable {
-            origin: origin.clone(),
-            cause: cause.to_string(),
-        };
-        let proxy = proxy_from_environment(&url).map_err(|it| unreachable(&it))?;
-        let pool = self.pools.entry(origin.clone()).or_insert_with(|| {
-            Pool::new(Endpoint {
-                url,
-                proxy,
-                trust: self.trust.clone(),
-                server_name: None,
-            })
-        });
-        let agent = HeaderValue::from_static(concat!("syncpod/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().insert(header::USER_AGENT, agent);
+    async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response, RegistryError> {
         if !request.method().is_safe() {
             let length = request.body().len().into();
             request.headers_mut().insert(header::CONTENT_LENGTH, length);
@@ -284,13 +253,40 @@ impl<'a> Client<'a> {
         } else {
             self.options.timeout
         };
-        let sent = timeout(patience, async {
-            pool.checkout().await?.send(request).await
-        })
-        .await;
+        let request = reqwest::Request::try_from(request);
+        let request = request.map_err(|_| RegistryError::Malformed("a URL"))?;
+        let url = request.url();
+        let origin = url.origin().ascii_serialization();
+        match url.scheme() {
+            "https" => {}
+            "http" if self.options.plain_http || is_loopback(url) => {}
+            "http" => return Err(RegistryError::PlainHttp(origin)),
+            _ => return Err(RegistryError::Malformed("a URL")),
+        }
+        let sent = timeout(patience, net::send(&self.http, request)).await;
         sent.map_err(|_| RegistryError::TimedOut(patience))?
-            .map_err(|it| unreachable(&it))
+            .map_err(|cause| unreachable(&origin, cause))
     }
+}
+
+fn unreachable(origin: &str, cause: NetError) -> RegistryError {
+    RegistryError::Unreachable {
+        origin: origin.into(),
+        cause: cause.to_string(),
+    }
+}
+
+fn origin(url: &str) -> Result<Origin, RegistryError> {
+    let url = Url::parse(url).map_err(|_| RegistryError::Malformed("a URL"))?;
+    Ok(url.origin())
+}
+
+fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
 }
 
 pub fn request(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, RegistryError> {
@@ -300,36 +296,22 @@ pub fn request(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>,
 }
 
 /// The absolute URL in the response's `Location`.
-pub fn location(
-    request: &Request<Bytes>,
-    response: &Response<Body>,
-) -> Result<String, RegistryError> {
-    let header = response
-        .headers()
-        .get(header::LOCATION)
-        .and_then(|it| it.to_str().ok());
+pub fn location(response: &Response) -> Result<Url, RegistryError> {
+    let header = response.headers().get(header::LOCATION);
     header
-        .and_then(|target| resolve(request.uri(), target))
+        .and_then(|target| response.url().join(target.to_str().ok()?).ok())
         .ok_or(RegistryError::Malformed("a Location"))
 }
 
 pub async fn read(
-    response: Response<Body>,
+    response: Response,
     what: &'static str,
     limit: usize,
 ) -> Result<Vec<u8>, RegistryError> {
-    let mut body = response.into_body();
-    let mut bytes = Vec::new();
-    loop {
-        let chunk = timeout(STALL, body.chunk())
-            .await
-            .map_err(|_| RegistryError::TimedOut(STALL))?;
-        match chunk.map_err(|_| RegistryError::CutOff)? {
-            None => return Ok(bytes),
-            Some(chunk) if bytes.len() + chunk.len() > limit => {
-                return Err(RegistryError::TooLarge { what, limit });
-            }
-            Some(chunk) => bytes.extend_from_slice(&chunk),
-        }
-    }
+    let body = net::read_bounded(response, limit).await;
+    body.map_err(|error| match error {
+        NetError::TooLarge => RegistryError::TooLarge { what, limit },
+        NetError::Stalled => RegistryError::TimedOut(STALL),
+        _ => RegistryError::CutOff,
+    })
 }

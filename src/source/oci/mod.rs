@@ -4,7 +4,6 @@ mod auth;
 mod client;
 mod docker_config;
 mod error;
-mod location;
 mod manifest;
 mod reference;
 mod repository;

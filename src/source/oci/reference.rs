@@ -1,6 +1,6 @@
 //! The name of an artifact, and the digests of its parts.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -75,14 +75,6 @@ impl Reference {
             other => other,
         }
     }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    url.host == "localhost"
-        || url
-            .host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 impl FromStr for Reference {

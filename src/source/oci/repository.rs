@@ -369,10 +369,13 @@ async fn upload(client: &mut Client<'_>, blob: Bytes) -> Result<(), RegistryErro
         exists => return exists.map(drop),
     }
     let start = request(Method::POST, &client.url("blobs/uploads/"), Bytes::new())?;
-    let target = location(&start, &client.send(start.clone()).await?)?;
-    let separator = if target.contains('?') { '&' } else { '?' };
-    let url = format!("{target}{separator}digest={digest}");
-    put(client, &url, "application/octet-stream", blob).await
+    let mut url = location(&client.send(start).await?)?;
+    let before = url
+        .query()
+        .map(|query| format!("{query}&"))
+        .unwrap_or_default();
+    url.set_query(Some(&format!("{before}digest={digest}")));
+    put(client, url.as_str(), "application/octet-stream", blob).await
 }
 
 async fn put(
