@@ -112,9 +112,9 @@ pub struct ClientCertificate(Arc<CertifiedKey>);
 impl ClientCertificate {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, TlsError> {
         let chain = certificates(chain);
-        let leaf = chain
+        let certified_key = chain
             .first()
-            .and_then(|leaf| x509::Certificate::parse(leaf))
+            .and_then(|leaf| Some(x509::Certificate::parse(leaf)?.public_key()))
             .ok_or(TlsError::BadCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| TlsError::BadKey)?;
         // Go tries each encoding, whatever the PEM label says.
@@ -130,7 +130,7 @@ impl ClientCertificate {
             .ok_or(TlsError::BadKey)?;
         if key
             .public_key()
-            .is_some_and(|public| public.as_ref() != leaf.public_key)
+            .is_some_and(|public| public.as_ref() != certified_key)
         {
             return Err(TlsError::KeyMismatch);
         }

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use base64::prelude::*;
-use http::{HeaderValue, Uri};
+use http::HeaderValue;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -27,35 +28,29 @@ pub struct Url {
 
 impl Url {
     pub fn parse(text: &str) -> Option<Self> {
-        let uri: Uri = text.parse().ok()?;
-        let (scheme, default_port) = match uri.scheme_str()?.to_ascii_lowercase().as_str() {
-            "http" => (Scheme::Http, 80),
-            "https" => (Scheme::Https, 443),
-            "socks5" | "socks5h" => (Scheme::Socks5, 1080),
+        // The `url` crate would drop or escape other characters without a word.
+        if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return None;
+        }
+        // For `http` and `https` it follows browsers, which rewrite hosts and drop default ports.
+        // Under a scheme that it does not know, both stay as they are written, as in Go.
+        let url = url::Url::parse(&format!("x-{text}")).ok()?;
+        let (scheme, default_port) = match url.scheme() {
+            "x-http" => (Scheme::Http, 80),
+            "x-https" => (Scheme::Https, 443),
+            "x-socks5" | "x-socks5h" => (Scheme::Socks5, 1080),
             _ => return None,
         };
-        let whole = uri.authority()?.as_str();
-        let (login, authority) = match whole.rsplit_once('@') {
-            Some((login, authority)) => (Some(login), authority),
-            None => (None, whole),
-        };
-        let host = uri.host().filter(|host| !host.is_empty())?;
-        let port = match authority.strip_prefix(host)?.trim_start_matches(':') {
-            "" => default_port,
-            port => port.parse().ok()?,
-        };
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let query = uri.query().map(|query| format!("?{query}"));
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        let password = url.password().unwrap_or_default();
         Some(Self {
             scheme,
-            authority: authority.trim_end_matches(':').into(),
-            host: host.trim_matches(['[', ']']).into(),
-            port,
-            path_and_query: format!("{}{}", uri.path(), query.unwrap_or_default()),
-            login: login.map(|login| {
-                let (user, password) = login.split_once(':').unwrap_or((login, ""));
-                (decode(user), decode(password))
-            }),
+            authority: url[Position::BeforeHost..Position::AfterPort].into(),
+            host: url.host_str()?.trim_matches(['[', ']']).into(),
+            port: url.port().unwrap_or(default_port),
+            path_and_query: url[Position::BeforePath..Position::AfterQuery].into(),
+            login: has_login.then(|| (decode(url.username()), decode(password))),
         })
     }
 

@@ -77,11 +77,11 @@ impl FrontProxy {
     pub async fn accept(&self, socket: TcpStream) -> Option<TlsStream<TcpStream>> {
         let stream = self.acceptor.accept(socket).await.ok()?;
         let leaf = stream.get_ref().1.peer_certificates()?.first()?;
-        let name = Certificate::parse(leaf)?.common_name();
+        let name = Certificate::parse(leaf)?.common_name().map(Vec::from);
         let is_named = self
             .allowed_names
             .iter()
-            .any(|allowed| Some(allowed.as_bytes()) == name);
+            .any(|allowed| Some(allowed.as_bytes()) == name.as_deref());
         (is_named || self.allowed_names.is_empty()).then_some(stream)
     }
 

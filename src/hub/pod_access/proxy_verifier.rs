@@ -118,7 +118,7 @@ impl ClientCertVerifier for ProxyVerifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let leaf = Certificate::parse(leaf).ok_or(CertificateError::BadEncoding)?;
-        let key = leaf.public_key.into();
+        let key = leaf.public_key().into();
         verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
 
