@@ -9,7 +9,7 @@ use super::{
     File, ciphertext,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings, LineFault},
-    targets::{self, Target, Translations},
+    targets::{Target, Translations},
     template::{
         Code,
         process::{StartRenderer, Templates},
@@ -246,8 +246,7 @@ impl<'a> SettingsFile<'a> {
                     return (settings, targets);
                 }
                 let origin = origin(&[&location[..], &[PathStep::Index(index)]].concat());
-                let is_pattern = targets::is_pattern(&key);
-                match Translation::new(rule, origin.clone(), is_pattern, templates, findings) {
+                match Translation::new(rule, origin.clone(), templates, findings) {
                     Ok(translation) => {
                         let is_decrypted = self.file.decrypted.overlaps(&["translations", &target]);
                         translations

@@ -41,7 +41,7 @@ impl Target {
     }
 }
 
-pub fn is_pattern(key: &Key) -> bool {
+fn is_pattern(key: &Key) -> bool {
     key.as_str().split('/').any(|part| part == ANY)
 }
 

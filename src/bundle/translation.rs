@@ -79,7 +79,6 @@ impl Translation {
     pub fn new(
         spec: TranslationSpec,
         origin: Origin,
-        is_for_pattern: bool,
         templates: &mut Templates,
         findings: &mut Findings,
     ) -> Result<Option<Self>, Fault> {
@@ -102,7 +101,6 @@ impl Translation {
         if !is_set && (spec.base64 || nested_path.is_some()) {
             return Err("`nestedPath` and `base64` go only with `template` or `value`".into());
         }
-        let fits_first_release = is_set && !is_for_pattern && spec.when.is_none();
         let when = spec
             .when
             .map(|text| templates.check(Code::Expression(text)));
@@ -113,20 +111,11 @@ impl Translation {
             return Ok(None);
         }
         if let Action::Set(operand) | Action::Merge(operand) | Action::Append(operand) = &mut action
+            && !operand.code.reads_current
         {
-            if !operand.code.reads_current {
-                operand.fixed = Some(templates.evaluate(&operand.code, None)?);
-            } else if fits_first_release && let Ok(value) = templates.evaluate(&operand.code, None)
-            {
-                // For the first release this was an optional value, and the hash must not change.
-                findings.warn(format_args!(
-                    "{origin}: `current` is taken for an undefined value here; add `when: true` to read what is at the path"
-                ));
-                operand.fixed = Some(value);
-            }
-            if let Some(value) = &operand.fixed {
-                findings.budget.spend(Size::of(value).weight)?;
-            }
+            let value = templates.evaluate(&operand.code, None)?;
+            findings.budget.spend(Size::of(&value).weight)?;
+            operand.fixed = Some(value);
         }
         Ok(Some(Self {
             origin,

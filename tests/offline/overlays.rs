@@ -114,7 +114,7 @@ fn a_value_named_current_keeps_its_meaning() {
     );
     let size = |run: Run| documents(&run.exits(0).stdout)[1]["spec"]["size"].clone();
     assert_eq!(size(folder.print(&["--set", "current=5"])), 5);
-    assert_eq!(size(folder.print(&[]).says("add `when: true`")), 7);
+    assert_eq!(size(folder.print(&[])), 2);
     let folder = rule(
         "Thing.example.test/web/a",
         "{path: $.spec.size, value: current | default(7), when: true}",
