@@ -52,7 +52,7 @@ pub struct Input {
     /// More manifests, which are read only when their turn comes and are not kept.
     pub stream: Option<Box<dyn Iterator<Item = Result<File, Problems>>>>,
     pub aliases: Vec<Alias>,
-    /// Without it, templates run on a thread, which goes on after its time is up.
+    /// Only a program that cannot start `sync` leaves it out. A template then runs on after its time is up.
     pub start_renderer: Option<StartRenderer>,
     pub values: Vec<File>,
     pub sets: Vec<String>,

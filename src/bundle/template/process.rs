@@ -1,12 +1,14 @@
-//! Where templates run: on a thread, or in another process that can be ended when one runs too long.
+//! The template process, and the jobs that it is sent. Unlike a thread, it can be ended when a
+//! template runs too long.
 
 use std::{
     collections::HashSet,
-    io::{self, BufRead, Write},
+    io::{self, BufRead, BufReader, Write},
+    thread,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{CURRENT, Code, Interpreter, values::Values, worker::TimedWorker};
 use crate::bundle::{
@@ -29,42 +31,11 @@ enum Job {
     Run { code: Code, current: Value },
 }
 
-enum Renderer {
-    Thread(TimedWorker<Interpreter>),
-    Process(RendererProcess),
-}
-
-impl Renderer {
-    fn thread(values: &Map<String, Value>) -> io::Result<Self> {
-        TimedWorker::start(Interpreter::new(values)).map(Self::Thread)
-    }
-
-    fn process(start: StartRenderer, values: &Map<String, Value>) -> io::Result<Self> {
-        let mut process = start()?;
-        send(&mut process.input, values)?;
-        Ok(Self::Process(process))
-    }
-
-    fn run(&mut self, job: Job) -> Result<Value, Fault> {
-        match self {
-            Self::Thread(worker) => worker
-                .run(limits::TEMPLATE_TIME, move |interpreter| match job {
-                    Job::Names(code) => interpreter.names(&code),
-                    Job::Run { code, current } => interpreter.run(&code, &current),
-                })
-                .ok_or(Limit::Time)?,
-            Self::Process(process) => send(&mut process.input, &job)
-                .and_then(|()| receive::<Result<Value, Fault>>(&mut process.output))
-                .map_err(|_| Limit::Resources)?,
-        }
-    }
-}
-
 /// The templates of one load. Nothing is started for a bundle that has none.
 pub struct Templates {
     values: Values,
-    start_process: Option<StartRenderer>,
-    renderer: Option<Renderer>,
+    start_process: StartRenderer,
+    process: Option<RendererProcess>,
     /// The top-level names that any code has mentioned.
     used: HashSet<String>,
 }
@@ -83,8 +54,8 @@ impl Templates {
     pub fn new(values: Values, start_process: Option<StartRenderer>) -> Self {
         Self {
             values,
-            start_process,
-            renderer: None,
+            start_process: start_process.unwrap_or(serve_in_this_process),
+            process: None,
             used: HashSet::new(),
         }
     }
@@ -133,19 +104,19 @@ impl Templates {
     }
 
     fn run(&mut self, job: Job) -> Result<Value, Fault> {
-        let renderer = self.renderer.take().map_or_else(|| self.start(), Ok)?;
-        self.renderer.insert(renderer).run(job)
+        let process = self.process.take().map_or_else(|| self.start(), Ok);
+        let process = self.process.insert(process.map_err(|error| {
+            format!("no process could be started for templates: {error}; raise the limits")
+        })?);
+        send(&mut process.input, &job)
+            .and_then(|()| receive::<Result<Value, Fault>>(&mut process.output))
+            .map_err(|_| Limit::Resources)?
     }
 
-    /// Where no process may be started, a thread still loads the bundle.
-    fn start(&self) -> Result<Renderer, Fault> {
-        let process = self
-            .start_process
-            .and_then(|start| Renderer::process(start, &self.values.tree).ok());
-        let started = process.map_or_else(|| Renderer::thread(&self.values.tree), Ok);
-        started.map_err(|error| {
-            format!("no thread could be started for templates: {error}; raise the limits").into()
-        })
+    fn start(&self) -> io::Result<RendererProcess> {
+        let mut process = (self.start_process)()?;
+        send(&mut process.input, &self.values.tree)?;
+        Ok(process)
     }
 }
 
@@ -159,11 +130,25 @@ fn dotted_words(source: &str) -> impl Iterator<Item = Vec<&str>> {
 
 /// Reads the values and then jobs, one on each line, and answers each job until the input ends.
 pub fn serve_templates(mut input: impl BufRead, mut output: impl Write) -> io::Result<()> {
-    let mut renderer = Renderer::thread(&receive(&mut input)?)?;
+    let mut worker = TimedWorker::start(Interpreter::new(&receive(&mut input)?))?;
     while let Ok(job) = receive(&mut input) {
-        send(&mut output, &renderer.run(job))?;
+        let answer = worker.run(limits::TEMPLATE_TIME, move |interpreter| match job {
+            Job::Names(code) => interpreter.names(&code),
+            Job::Run { code, current } => interpreter.run(&code, &current),
+        });
+        send(&mut output, &answer.unwrap_or(Err(Limit::Time.into())))?;
     }
     Ok(())
+}
+
+/// Stands in for the process in a program other than `sync`, such as a test or a fuzzer.
+fn serve_in_this_process() -> io::Result<RendererProcess> {
+    let ((jobs, input), (output, answers)) = (io::pipe()?, io::pipe()?);
+    thread::Builder::new().spawn(move || serve_templates(BufReader::new(jobs), answers))?;
+    Ok(RendererProcess {
+        input: Box::new(input),
+        output: Box::new(BufReader::new(output)),
+    })
 }
 
 fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
