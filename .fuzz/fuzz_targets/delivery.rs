@@ -10,8 +10,8 @@ mod cluster {
     #[path = "net/url.rs"]
     pub mod net;
 }
-#[path = "../../src/registry"]
-mod registry {
+#[path = "../../src/source/oci"]
+mod oci {
     pub mod manifest;
     pub mod reference;
 }
@@ -20,7 +20,7 @@ use std::sync::LazyLock;
 
 use archive::{FileRules, Part};
 use bundle::{Bundle, File, Input};
-use registry::{manifest::Manifest, reference::Reference};
+use oci::{manifest::Manifest, reference::Reference};
 use sops::{AgeKeys, EncryptedFile};
 
 static KEYS: LazyLock<AgeKeys> = LazyLock::new(|| {
