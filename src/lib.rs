@@ -13,7 +13,6 @@ mod inventory;
 
 mod diff;
 mod plan;
-mod sops;
 
 mod history;
 mod report;
@@ -27,9 +26,9 @@ mod reconcile;
 mod release;
 
 mod runtime;
-mod server;
 
-mod daemon;
 mod hub;
 
 pub mod cli;
+mod render;
+mod set;

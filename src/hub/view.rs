@@ -9,7 +9,7 @@ use super::{
 use crate::{
     plan::{Reason, State},
     report::{Entry, Problem, Report, Role},
-    server::View,
+    runtime::server::View,
 };
 
 impl View for Supervisor {

@@ -3,6 +3,7 @@
 mod journal;
 mod leader;
 mod listen;
+pub mod server;
 mod signal;
 
 pub use journal::{Journal, PendingEvent};

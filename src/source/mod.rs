@@ -1,12 +1,10 @@
 //! Where a bundle's bytes come from: files, folders, archives, registries, stdin, or the binary itself.
 
 pub(super) mod archive;
-mod decryption;
 mod description;
 mod files;
 pub(super) mod oci;
 mod packed;
-mod plain_secrets;
 mod renderer;
 
 use std::{
@@ -15,18 +13,17 @@ use std::{
     sync::Arc,
 };
 
-pub use decryption::SopsOptions;
+pub use crate::render::decryption::SopsOptions;
+pub use crate::render::plain_secrets::plain_secrets;
 pub use files::{
     snapshot::{QUIET, Snapshot},
     walk::is_manifest,
 };
 use include_dir::{Dir, include_dir};
 pub use packed::Remote;
-pub use plain_secrets::plain_secrets;
 pub use renderer::RENDERER_ARGUMENT;
 
 use self::{
-    decryption::Decryptor,
     files::{
         reader::{Reader, Unread, display_name, is_stdin, unreadable},
         walk::Walk,
@@ -35,6 +32,7 @@ use self::{
 };
 use crate::{
     bundle::{self, Bundle, File, Input, Problems, StartRenderer},
+    render::decryption::Decryptor,
     source::archive::{Part, Skipped},
 };
 

@@ -19,8 +19,7 @@ use crate::{
     cluster::{Cluster, Lease},
     hub::{Options, PodAccessServer, ProcessRole, Supervisor, api::SyncTarget},
     plan::rbac::Grants,
-    runtime::{CLEANUP_TIMEOUT, listen, release, stop_signal, while_leading},
-    server,
+    runtime::{CLEANUP_TIMEOUT, listen, release, server, stop_signal, while_leading},
 };
 
 #[derive(Args)]

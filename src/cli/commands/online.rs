@@ -15,9 +15,9 @@ use crate::{
         output::{log_warnings, rights_advice},
     },
     cluster::{Cluster, Lease, RunLease},
-    daemon::{self, FollowedFiles, PodError, Reloader, Writer},
     plan::{DesiredBundle, Policy, PruneGuard},
     reconcile::{Config, Mode},
+    set::pod::{self, FollowedFiles, PodError, Reloader, Writer},
     source::Source,
 };
 
@@ -124,7 +124,7 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
             _ => Writer::Unguarded,
         };
         let socket = cli.serve.http_socket();
-        let pod = daemon::run(cluster, writer, config, auto, bundle, reloader, socket);
+        let pod = pod::run(cluster, writer, config, auto, bundle, reloader, socket);
         return match Box::pin(pod).await {
             Ok(()) => Ok(Exit::Done),
             Err(error @ PodError::Lease(_)) => Err(failure(error)),

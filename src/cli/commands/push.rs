@@ -17,10 +17,10 @@ use crate::{
         },
         output::{log_warnings, print, print_json},
     },
+    render::plain_secrets,
     source::{
         archive, is_manifest,
         oci::{Reference, Repository},
-        plain_secrets,
     },
 };
 

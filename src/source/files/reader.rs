@@ -13,7 +13,7 @@ use crate::{
         File, Problems,
         limits::{self, Limit},
     },
-    sops,
+    render::sops,
 };
 
 /// A part ends at the first document separator after this many bytes.

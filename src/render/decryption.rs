@@ -10,7 +10,7 @@ use std::{
 use crate::{
     bundle::{File, Problems},
     cluster::key_files,
-    sops::{AgeKeys, EncryptedFile, SopsError},
+    render::sops::{AgeKeys, EncryptedFile, SopsError},
 };
 
 #[derive(Clone, Default)]

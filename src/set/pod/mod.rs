@@ -24,8 +24,11 @@ use crate::{
     reconcile::{Config, Engine},
     release::{AutoRollback, Controller, ReleaseEvent},
     report::{Diagnoses, Problem, Report},
-    runtime::{Journal, ListenError, listen, stop_signal},
-    server::{self, View},
+    runtime::{
+        Journal, ListenError, listen,
+        server::{self, View},
+        stop_signal,
+    },
 };
 
 struct SyncPod {

@@ -8,7 +8,7 @@ use crate::{
         fields::path::{self, PathStep},
         secret::{self, Hidden},
     },
-    sops,
+    render::sops,
 };
 
 /// The file and the object of each. `files` are those of `bundle`, still encrypted.

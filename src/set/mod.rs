@@ -1,0 +1,3 @@
+//! One set.
+
+pub mod pod;
