@@ -1,4 +1,4 @@
-//! The `sync` program. The library exists only so that two binaries can share it.
+//! The `sync` program. The library lets two binaries share it, and tests run sets in their own process.
 
 // A module imports only from the groups above its own.
 mod object;
@@ -19,6 +19,8 @@ mod report;
 
 mod source;
 
+mod render;
+
 mod probe;
 
 mod reconcile;
@@ -28,7 +30,6 @@ mod release;
 mod runtime;
 
 mod hub;
+pub mod set;
 
 pub mod cli;
-mod render;
-mod set;

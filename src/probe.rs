@@ -49,7 +49,7 @@ pub enum ProbeError {
 }
 
 /// Where probes connect in place of a Route's host, as `HOST:PORT`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Router {
     pub address: Option<String>,
     pub http_address: Option<String>,
@@ -70,7 +70,7 @@ impl Router {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Prober {
     router: Router,
     /// It is read for each probe. `None` stands for the system's authorities.

@@ -11,6 +11,8 @@ use crate::object::{
     is_built_in, secret,
 };
 
+/// Every value that SOPS has encrypted starts with this.
+pub const SOPS_MARKER: &str = "ENC[AES256_GCM,";
 const PREFIX: &str = "ENC[AES256_GCM,data:";
 /// `ENC[AES256_GCM,` in base64, as a chart renders an encrypted value into a Secret's `data`.
 const ENCODED_PREFIX: &str = "RU5DW0FFUzI1Nl9HQ00s";

@@ -26,7 +26,7 @@ mod yaml;
 use std::{collections::BTreeSet, io, sync::Arc};
 
 pub use checksum::{annotation as checksum_annotation, has_checksums};
-pub use ciphertext::{is_ciphertext, is_for_operator};
+pub use ciphertext::{SOPS_MARKER, is_ciphertext, is_for_operator};
 pub use file::File;
 pub use live::read_live;
 pub use namespaces::Alias;
@@ -211,6 +211,12 @@ impl Bundle {
             health: settings.health.into_check(),
             warnings: findings.warnings,
         })
+    }
+
+    pub fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
+        }
     }
 
     /// Writes the database as YAML documents.

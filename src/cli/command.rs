@@ -22,6 +22,7 @@ use super::{
     },
     install::PodFlags,
 };
+use crate::{bundle::Problems, plan::PruneGuard, set::BundleSpec};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -108,6 +109,23 @@ pub enum Command {
     Health(HealthArgs),
 }
 
+impl Cli {
+    pub fn bundle_spec(&self) -> Result<BundleSpec, Problems> {
+        let args = &self.bundle;
+        let mut spec = BundleSpec {
+            name: args.name.clone(),
+            namespace: args.namespace.clone(),
+            expect_hash: args.expect_hash,
+            no_hooks: args.no_hooks,
+            wait_all: args.wait_for.is_some(),
+            may_be_empty: self.policy.allow_prune.contains(&PruneGuard::Empty),
+            ..args.source.spec(self.cluster.timeout)?
+        };
+        spec.render.ignore_waves = args.no_waves;
+        Ok(spec)
+    }
+}
+
 impl Command {
     pub fn is_long_running(&self) -> bool {
         match self {
@@ -124,8 +142,8 @@ impl Command {
             Self::Hub(args) => args.run(format, flags).await,
             Self::Agent(args) => args.run(format, flags).await,
             Self::Bind(args) => args.run(format).await,
-            Self::Health(args) => args.run(format),
-            Self::Push(args) => args.run(format),
+            Self::Health(args) => args.run(format).await,
+            Self::Push(args) => args.run(format).await,
             Self::History(args) => args.run(format).await,
             Self::Status(args) => return args.run(output).await,
             Self::Logs(args) => return args.run(format).await,

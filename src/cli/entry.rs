@@ -15,7 +15,7 @@ use super::{
     install::PodFlags,
     output::log,
 };
-use crate::{bundle::serve_templates, cluster::in_pod, source::RENDERER_ARGUMENT};
+use crate::{bundle::serve_templates, cluster::in_pod, source::renderer::RENDERER_ARGUMENT};
 
 /// Runs `sync` with the process's arguments.
 pub fn main() -> ExitCode {
@@ -53,7 +53,7 @@ fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
     let is_one_off = is_offline || prints_roles || mode.run_once || mode.diff || mode.uninstall;
     log::start(&cli.output, !is_one_off);
     if is_offline {
-        offline::run(cli)
+        block_on(offline::run(cli))
     } else if prints_roles {
         block_on(roles::print(cli, flags))
     } else {

@@ -2,6 +2,8 @@
 
 use std::{fmt::Display, process::ExitCode};
 
+use crate::set::{RunResult, SetError};
+
 /// How the program ends. `--diff` has its own meaning for the codes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -23,10 +25,29 @@ impl From<Exit> for ExitCode {
     }
 }
 
+impl From<RunResult> for Exit {
+    fn from(result: RunResult) -> Self {
+        match result {
+            RunResult::Succeeded => Self::Done,
+            RunResult::Failed | RunResult::WouldWrite => Self::Failed,
+            RunResult::WouldFail => Self::BadInput,
+        }
+    }
+}
+
 /// An error, worded for the log, with the code to exit with.
 pub struct Fatal {
     pub exit: Exit,
     pub message: String,
+}
+
+impl From<SetError> for Fatal {
+    fn from(error: SetError) -> Self {
+        match error {
+            SetError::BadInput(message) => bad_input(message),
+            SetError::Failed(message) => failure(message),
+        }
+    }
 }
 
 pub fn bad_input(error: impl Display) -> Fatal {

@@ -27,6 +27,7 @@ pub use cache::{
 pub use config::{
     find_config, in_pod,
     kubeconfig::{Kubeconfig, Section},
+    select::ConnectError,
 };
 pub use error::{ApiError, Cause};
 pub use lease::{

@@ -29,6 +29,7 @@ pub use desired::{
     DesiredSet,
     bundle::{DesiredBundle, Provenance},
     placement::{Duplicate, Unserved},
+    trust::{SourceEvent, Trust},
 };
 pub use observed::Observed;
 pub use order::phase::{Phase, Stage};

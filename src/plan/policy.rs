@@ -46,16 +46,12 @@ pub struct HistoryPolicy {
     pub with_secrets: bool,
 }
 
-/// A guard on deletion that can be lifted. The variants' comments are the help of `--allow-prune`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// A guard on deletion that can be lifted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PruneGuard {
-    /// The bundle has no objects, or a pipe or file among the inputs brought nothing
     Empty,
-    /// Over 200 objects would go, or over five and over half of the set
     Many,
-    /// Volumes, or objects and fields of others, would go too
     Data,
-    /// Other objects failed to apply
     Failed,
 }
 

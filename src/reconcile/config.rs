@@ -46,6 +46,8 @@ pub struct Config {
     pub mode: Mode,
     /// Whether a run of one pass watches too, because its gates and hooks wait for the cluster.
     pub has_gates: bool,
+    /// Whether the process runs in a pod, whose own workload may be in the bundle.
+    pub is_pod: bool,
     /// Between full passes when all is well.
     pub interval: Duration,
     /// The bound on each wait.

@@ -20,7 +20,7 @@ use crate::{
     cluster::{ApiError, Cache, Cluster},
     inventory::{HistoryEntry, Owner, Record},
     object::{Api, Health, Key, Live, Object},
-    plan::{DesiredBundle, DesiredSet, Duplicate, Narrowing, Outcome},
+    plan::{DesiredBundle, DesiredSet, Duplicate, Narrowing, Outcome, SourceEvent},
     report::{Diagnoses, Problem, Report, Role},
 };
 
@@ -96,18 +96,18 @@ impl Engine {
         context.triggers.supersede_pass();
     }
 
-    /// Deletes nothing while the source may be in the middle of a change.
-    pub fn suspend_pruning(&self, suspended: bool) {
-        self.context.desired.write().set_unsettled(suspended);
-        if !suspended && self.has_anything_to_prune() {
+    /// Changes how far the desired bundle is trusted.
+    pub fn note_source(&self, event: SourceEvent) {
+        let trust = self.desired(|it| it.trust.clone().step(event.clone()));
+        self.context.desired.write().trust = trust;
+        let needs_pass = match event {
+            SourceEvent::MayBeBehind | SourceEvent::Confirmed => true,
+            SourceEvent::Settled => self.has_anything_to_prune(),
+            _ => false,
+        };
+        if needs_pass {
             self.context.triggers.request_pass();
         }
-    }
-
-    /// While this is set, only the bundle of the newest revision is written.
-    pub fn set_may_be_stale(&self, may_be_stale: bool) {
-        self.context.desired.write().may_be_stale = may_be_stale;
-        self.context.triggers.request_pass();
     }
 
     /// The revision that keeps a stale bundle from being written.

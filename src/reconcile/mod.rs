@@ -32,5 +32,6 @@ mod verdicts;
 pub use config::{Config, Mode, Notice, PruneCandidate, PruneVerifier};
 pub use engine::{DesiredChange, Engine};
 pub use error::PassError;
+pub use observer::usual_query;
 pub use readiness::Condition;
 pub use status_waits::QUIET;

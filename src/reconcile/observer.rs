@@ -11,7 +11,7 @@ use super::{config::Mode, context::Context, error::PassError};
 use crate::{
     cluster::{Cause, Detail, Patience, Query},
     health,
-    inventory::Record,
+    inventory::{Owner, Record},
     object::{Api, Key, Kind, Live, fields::controller_fields, identity::apis, is_built_in},
     plan::{self, Observed, RequestFailure, order::teardown, webhooks},
 };
@@ -53,6 +53,7 @@ pub async fn observe(
     let patience = patience(context, stored.as_ref(), search);
     let mut record = stored.or(remembered).unwrap_or_default();
     track(context, &record, patience).await;
+    context.cluster.drop_prefetched();
 
     // The record's Namespace is created before the record, so it does not show a lost one.
     let has_owned = || {
@@ -251,15 +252,7 @@ fn desired_queries(context: &Context) -> BTreeMap<Kind, Query> {
         let Some(api) = desired.api(object) else {
             continue;
         };
-        let needs_status =
-            desired.needs_health(key, object) || matches!(key.kind_str(), "Job.batch" | "Pod");
-        // Drift in a custom resource does not always show in its metadata.
-        let is_custom = !is_built_in(api.kind.group());
-        let needs_values = is_custom || controller_fields::needs_values(key.kind_str());
-        let detail = match needs_status || needs_values {
-            true => Detail::Summary,
-            false => Detail::Metadata,
-        };
+        let detail = detail_for(&api.kind, desired.needs_health(key, object));
         let query = queries
             .entry(api.kind.clone())
             .or_insert_with(|| query(context, api, detail));
@@ -294,4 +287,22 @@ fn namespaces(context: &Context, record: &Record) -> BTreeSet<String> {
         names.insert(&context.config.owner.namespace);
     }
     names.into_iter().map(Into::into).collect()
+}
+
+/// The list that a pass makes of a kind of its bundle, unless waves, hooks or health settings ask for more.
+pub fn usual_query(owner: &Owner, api: &Arc<Api>) -> Query {
+    let needs_health = health::is_awaited_kind(&api.kind, &health::built_in());
+    let is_webhook = webhooks::is_configuration_kind(api.kind.as_str());
+    let detail = detail_for(&api.kind, needs_health || is_webhook);
+    Query::all(api, None, detail).labelled(owner.selector_with_shared(&api.kind))
+}
+
+fn detail_for(kind: &Kind, needs_health: bool) -> Detail {
+    let needs_status = needs_health || matches!(kind.as_str(), "Job.batch" | "Pod");
+    // Drift in a custom resource does not always show in its metadata.
+    let needs_values = !is_built_in(kind.group()) || controller_fields::needs_values(kind.as_str());
+    match needs_status || needs_values {
+        true => Detail::Summary,
+        false => Detail::Metadata,
+    }
 }

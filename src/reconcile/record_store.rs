@@ -231,7 +231,7 @@ impl RecordStore<'_> {
             let is_stored = *desired.provenance() == Provenance::Stored;
             (
                 desired.hash()?,
-                is_stored || (desired.may_be_stale && !desired.is_rollback()),
+                is_stored || (desired.trust.is_stale() && !desired.is_rollback()),
             )
         };
         let newest =

@@ -16,7 +16,7 @@ use super::{
     readiness, stuck_pods,
 };
 use crate::{
-    cluster::{Backoff, Change, Seen, in_pod},
+    cluster::{Backoff, Change, Seen},
     object::{Key, Live},
     plan::{State, Wording},
 };
@@ -335,7 +335,7 @@ async fn run_checks(context: &Context) -> ! {
         pending().await
     };
     loop {
-        if context.config.mode == Mode::Forever && in_pod() {
+        if context.config.mode == Mode::Forever && context.config.is_pod {
             // Until this succeeds, our own workload counts for readiness like any other.
             let is_new = context.identity.known().is_none();
             if matches!(context.identity.fetch().await, Ok(Some(_))) && is_new {

@@ -2,7 +2,7 @@
 
 use super::{config::Mode, context::Context};
 use crate::{
-    cluster::{Seen, in_pod},
+    cluster::Seen,
     inventory::JobRun,
     object::{Health, Key, Live, NotReady, Object},
     plan::{Gate, Outcome, Reason, State},
@@ -98,7 +98,7 @@ pub fn for_gate(context: &Context, key: &Key, gate: Gate) -> Verdict {
 
 /// A pod that waited for its own Deployment would never become ready.
 pub fn is_own_workload(context: &Context, key: &Key, object: &Object) -> bool {
-    let is_pod = context.config.mode == Mode::Forever && in_pod();
+    let is_pod = context.config.mode == Mode::Forever && context.config.is_pod;
     context
         .identity
         .known()

@@ -14,11 +14,9 @@ use crate::{
     reconcile::Condition,
 };
 
-/// The value of `--rollback-on-failure`. The variants' comments are its help.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AutoRollback {
     /// Unless an upgrade hook or a new Job has succeeded
-    #[value(name = "true")]
     UnlessMigrated,
     /// Even then
     Force,

@@ -14,7 +14,7 @@ use crate::{
     history::{Chunks, LoadError},
     inventory::{Attempt, HistoryEntry, Record, RevisionState},
     object::{Digest, Key, NotReady},
-    plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, Wording},
+    plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, SourceEvent, Wording},
     reconcile::{Condition, DesiredChange, Engine, PassError},
     report::{Cause, Problem, Role},
 };
@@ -116,7 +116,7 @@ impl Controller {
             .is_some_and(|it| it.hash == entry.hash)
         {
             bundle.no_hooks = self.engine.desired(|desired| !desired.runs_hooks());
-            self.engine.suspend_pruning(true);
+            self.engine.note_source(SourceEvent::LoadFailed);
             self.offer(bundle)?;
         }
         Ok(())

@@ -3,12 +3,11 @@
 use serde_json::Value;
 
 use crate::{
-    bundle::{Bundle, File, is_ciphertext, is_settings, read_live},
+    bundle::{Bundle, File, SOPS_MARKER, is_ciphertext, is_settings, read_live},
     object::{
         fields::path::{self, PathStep},
         secret::{self, Hidden},
     },
-    render::sops,
 };
 
 /// The file and the object of each. `files` are those of `bundle`, still encrypted.
@@ -79,7 +78,7 @@ fn filled_from(settings: &File, bundle: &Bundle) -> Vec<String> {
 
 fn is_plain(value: &Value) -> bool {
     let is_harmless = value.as_str().is_some_and(|text| {
-        let is_stand_in = |text: &str| secret::is_placeholder(text) || text.contains(sops::MARKER);
+        let is_stand_in = |text: &str| secret::is_placeholder(text) || text.contains(SOPS_MARKER);
         text.is_empty() || is_stand_in(text) || is_stand_in(&decoded(text))
     });
     !(is_harmless || value.is_null() || is_ciphertext(value))

@@ -1,12 +1,14 @@
-//! What every long-running command shares: its port, leader election, stopping, and the log of its engines.
+//! What belongs to the process and not to a set: its connection, port, Lease, stop signal and log.
 
 mod journal;
 mod leader;
 mod listen;
+mod process;
 pub mod server;
 mod signal;
 
 pub use journal::{Journal, PendingEvent};
-pub use leader::{release, while_leading, with_election};
-pub use listen::{ListenError, bind, listen};
+pub use leader::while_leading;
+pub use listen::bind;
+pub use process::{Process, ProcessOptions};
 pub use signal::{CLEANUP_TIMEOUT, stop_signal};

@@ -1,3 +1,40 @@
-//! One set.
+//! One set, from its [`SetSpec`] to its report. [`run`] is the way in.
+//!
+//! A set owns nothing of its [`Process`], so a supervisor of many sets goes above this module and
+//! calls [`run`] for each.
 
-pub mod pod;
+mod bundle;
+mod error;
+mod once;
+mod one_off;
+mod pod;
+mod prefetch;
+mod rights_advice;
+mod spec;
+mod stored;
+mod uninstall;
+
+use std::sync::Arc;
+
+pub use bundle::{BundleSpec, InputError};
+pub use error::SetError;
+pub use one_off::{Finished, OneOff, Progress, RunResult};
+pub use rights_advice::rights_advice;
+pub use spec::{SetSpec, Task, engine_config};
+
+pub use crate::{
+    runtime::{Process, ProcessOptions},
+    source::Sources,
+};
+
+/// Loads the bundle and does the spec's task. [`Task::Follow`] ends only with an error.
+pub async fn run(
+    spec: SetSpec,
+    process: &Process,
+    progress: Arc<dyn Progress>,
+) -> Result<Finished, SetError> {
+    match spec.task {
+        Task::Follow { poll } => match Box::pin(pod::run(&spec, poll, process)).await? {},
+        _ => Box::pin(once::run(&spec, process, progress)).await,
+    }
+}

@@ -1,37 +1,31 @@
 //! A source in words, for the history and for `sync status`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, path::Path};
 
-use super::files::reader::display_name;
-use crate::source::oci::{Artifact, Reference};
+use super::{
+    files::reader::display_name,
+    oci::{Artifact, Reference},
+};
 
 const SHOWN: usize = 3;
 
-pub fn describe(paths: &[PathBuf], artifacts: &[Arc<Artifact>]) -> String {
-    let names = artifacts
-        .iter()
-        .map(|it| of_artifact(it))
-        .chain(paths.iter().map(|it| of_path(it)));
-    let names = Vec::from_iter(names.take(SHOWN)).join(", ");
-    match paths.len() + artifacts.len() {
+pub fn of_all(origins: &[String]) -> String {
+    let names = origins[..origins.len().min(SHOWN)].join(", ");
+    match origins.len() {
         0 => "the embedded bundle".into(),
         1..=SHOWN => names,
         count => format!("{names} and {} more", count - SHOWN),
     }
 }
 
-fn of_artifact(artifact: &Artifact) -> String {
+pub fn of_artifact(artifact: &Artifact) -> String {
     with_revision(
         &format!("{}{}", Reference::SCHEME, artifact.reference),
         artifact.revision.as_deref(),
     )
 }
 
-fn of_path(path: &Path) -> String {
+pub fn of_path(path: &Path) -> String {
     with_revision(
         &display_name(path),
         path.ancestors().find_map(linked_commit).as_deref(),

@@ -11,7 +11,7 @@ use crate::bundle::RendererProcess;
 /// The only argument of that process.
 pub const RENDERER_ARGUMENT: &str = "--internal-render-templates";
 
-pub(super) fn start() -> io::Result<RendererProcess> {
+pub fn start() -> io::Result<RendererProcess> {
     let mut child = Command::new(this_program()?)
         .arg(RENDERER_ARGUMENT)
         .stdin(Stdio::piped())

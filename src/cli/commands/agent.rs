@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-use super::link::{LinkArgs, Side, members_of};
+use super::link::{LinkArgs, Side, members_of, serve};
 use crate::{
     bundle::to_yaml,
     cli::{
@@ -15,7 +15,7 @@ use crate::{
     },
     cluster::{self, Cluster},
     hub::{
-        self, Options, ProcessRole,
+        self, Options, ProcessRole, Supervisor,
         agent_setup::{self, AgentSetup},
         api::PodAccess,
         rules::rights,
@@ -55,10 +55,11 @@ pub struct AgentArgs {
 
 impl AgentArgs {
     pub async fn run(&self, format: Format, mut flags: PodFlags) -> Result<(), Fatal> {
+        let process = self.link.process();
         let options = Options {
             allowed_resources: self.allow_resource.clone(),
             allowed_pod_access: self.allow_pod_access.clone(),
-            ..self.link.options()?
+            ..self.link.options(&process)?
         };
         let hub = cluster::find_config(Some(&self.hub_kubeconfig), None).map_err(bad_input)?;
         let hub = Cluster::new(hub, &options.settings)
@@ -117,7 +118,7 @@ impl AgentArgs {
                 .print_roles(format, roles, "sync-agent", &self.target, flags)
                 .await;
         }
-        let member = self.link.cluster.connect(&options.settings).await?;
+        let member = process.cluster().await.map_err(bad_input)?;
         tracing::info!(
             "writing to the member at {} and the hub at {}",
             member.server(),
@@ -129,7 +130,7 @@ impl AgentArgs {
             member,
         };
         // The link's own Lease on the member already admits one agent at a time.
-        self.link.serve(hub, role, options, None, None).await
+        serve(&process, Supervisor::new(hub, role, options, None), None).await
     }
 
     /// The pod gets its own account's token, never the credentials of `--hub-kubeconfig`.

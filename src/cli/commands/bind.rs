@@ -15,6 +15,7 @@ use crate::{
         output::{print, print_json},
     },
     hub::bind::{BindError, Binding},
+    runtime::Process,
 };
 
 #[derive(Args)]
@@ -52,7 +53,7 @@ pub struct BindArgs {
 
 impl BindArgs {
     pub async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let settings = self.cluster.settings_without_watches();
+        let settings = Process::new(self.cluster.options()).settings();
         let binding = Binding {
             target: self.target.clone(),
             resources: self.resources.clone(),
@@ -63,7 +64,7 @@ impl BindArgs {
             namespace_selector: self.namespace_selector.clone().unwrap_or_default(),
             secret_selector: (!self.no_secrets).then(|| self.secret_selector.clone()),
         };
-        let hub = self.cluster.connect(&settings).await?;
+        let hub = self.cluster.connect().await?;
         tracing::info!("writing to the hub at {}", hub.server());
         let resources = binding
             .establish(&hub, &settings)

@@ -10,11 +10,11 @@ use crate::{
     cli::{
         exit::{Fatal, bad_input},
         flags::{groups::Format, source::SourceArgs},
-        output::{log_warnings, print, print_json},
+        output::{print, print_json},
     },
     health::{self, Verdict},
     object::{HealthCheck, Key},
-    source::Source,
+    source::Sources,
 };
 
 #[derive(Args)]
@@ -38,7 +38,7 @@ struct Row {
 }
 
 impl HealthArgs {
-    pub fn run(&self, format: Format) -> Result<(), Fatal> {
+    pub async fn run(&self, format: Format) -> Result<(), Fatal> {
         let inputs = self
             .files
             .iter()
@@ -49,10 +49,16 @@ impl HealthArgs {
                 "-: stdin can be read only once; name a file for the others",
             ));
         }
-        let check = self.check()?;
+        let check = self.check().await?;
         let mut files = Vec::new();
         for path in &self.files {
-            files.extend(Source::read_path(path).map_err(bad_input)?);
+            let source = Sources::new(vec![path.clone()], Vec::new(), Vec::new());
+            let mut tree = source.fetch().map_err(bad_input)?;
+            tree.read_all();
+            if !tree.problems.is_empty() {
+                return Err(bad_input(tree.problems));
+            }
+            files.append(&mut tree.files);
         }
         let mut rows = Vec::new();
         read_live(&files, |key, object| {
@@ -72,16 +78,16 @@ impl HealthArgs {
         }
     }
 
-    fn check(&self) -> Result<HealthCheck, Fatal> {
+    async fn check(&self) -> Result<HealthCheck, Fatal> {
         self.source
             .refuse_values_without_bundle()
             .map_err(bad_input)?;
         if self.source.filename.is_empty() {
             return Ok(health::built_in());
         }
-        let source = self.source.source(SourceArgs::TIMEOUT).map_err(bad_input)?;
-        let bundle = source.load().map_err(bad_input)?;
-        log_warnings(&bundle.warnings);
+        let spec = self.source.spec(SourceArgs::TIMEOUT).map_err(bad_input)?;
+        let bundle = spec.load().await.map_err(bad_input)?;
+        bundle.log_warnings();
         Ok(bundle.health)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueHint};
 use serde_json::Value;
 
-use super::link::{LinkArgs, Side, members_of};
+use super::link::{LinkArgs, Side, members_of, serve};
 use crate::{
     cli::{
         exit::{Fatal, bad_input, failure},
@@ -18,7 +18,7 @@ use crate::{
     },
     cluster::{Cluster, Lease},
     hub::{
-        self, Options, PodAccessServer, ProcessRole, RequestError,
+        self, Options, PodAccessServer, ProcessRole, RequestError, Supervisor,
         agent_setup::{AgentSetup, account_objects},
         api::PodAccess,
         pod_access::registration::{self, Address},
@@ -50,12 +50,13 @@ pub struct HubArgs {
 
 impl HubArgs {
     pub async fn run(&self, format: Format, flags: PodFlags) -> Result<(), Fatal> {
+        let process = self.link.process();
         let options = Options {
             exec_plugins: self.allow_exec_plugin.clone(),
             allowed_pod_access: Vec::from_iter(
                 PodAccess::ALL.into_iter().filter(|_| self.pod_access),
             ),
-            ..self.link.options()?
+            ..self.link.options(&process)?
         };
         let is_loopback = self
             .pod_access_address
@@ -66,10 +67,10 @@ impl HubArgs {
                 "no API server can reach a pod on a loopback address; leave out --pod-access-address",
             ));
         }
-        let hub = self.link.cluster.connect(&options.settings).await;
+        let hub = process.cluster().await.map_err(bad_input);
         if let Some(side) = self.link.printed_side() {
             let side = side.unwrap_or(Side::Hub);
-            let member = self.member(side, &options).await?;
+            let member = self.member(side).await?;
             let (mut roles, to) = self.roles(hub, &options, side).await?;
             let to = member.map_or(to, Destination::Cluster);
             if self.pod_access && !matches!(side, Side::Member) {
@@ -91,23 +92,13 @@ impl HubArgs {
             Some(&options.namespace),
             "sync-hub.leader",
         );
-        let lease = self
-            .link
-            .serve
-            .elects()
-            .then(|| Lease::new(&hub, key, Lease::DURATION));
+        let pod_access = self.listen_for_pod_access().await?;
+        let lease = process.elect(&hub, key);
         let hub = lease
             .as_ref()
             .map_or(hub.clone(), |lease| hub.fenced(lease.fence()));
-        self.link
-            .serve(
-                hub,
-                ProcessRole::Hub,
-                options,
-                lease.as_ref(),
-                self.listen_for_pod_access().await?,
-            )
-            .await
+        let supervisor = Supervisor::new(hub, ProcessRole::Hub, options, pod_access);
+        serve(&process, supervisor, lease.as_deref()).await
     }
 
     async fn listen_for_pod_access(&self) -> Result<Option<PodAccessServer>, Fatal> {
@@ -132,7 +123,7 @@ impl HubArgs {
         })
     }
 
-    async fn member(&self, side: Side, options: &Options) -> Result<Option<Cluster>, Fatal> {
+    async fn member(&self, side: Side) -> Result<Option<Cluster>, Fatal> {
         match (&self.member_kubeconfig, side) {
             (None, _) => Ok(None),
             (Some(file), Side::Member) => {
@@ -141,7 +132,7 @@ impl HubArgs {
                     context: None,
                     ..self.link.cluster
                 };
-                member.connect(&options.settings).await.map(Some)
+                member.connect().await.map(Some)
             }
             _ => Err(bad_input(
                 "--member-kubeconfig goes with --print-rbac member",

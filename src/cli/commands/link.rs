@@ -16,10 +16,10 @@ use crate::{
         install::{Destination, Installation, PodFlags},
         output::{log_warnings, print_objects},
     },
-    cluster::{Cluster, Lease},
-    hub::{Options, PodAccessServer, ProcessRole, Supervisor, api::SyncTarget},
+    cluster::Lease,
+    hub::{Options, Supervisor, api::SyncTarget},
     plan::rbac::Grants,
-    runtime::{CLEANUP_TIMEOUT, listen, release, server, stop_signal, while_leading},
+    runtime::{CLEANUP_TIMEOUT, Process, while_leading},
 };
 
 #[derive(Args)]
@@ -77,13 +77,16 @@ pub fn members_of(targets: &[Arc<SyncTarget>]) -> Destination {
 }
 
 impl LinkArgs {
-    pub fn options(&self) -> Result<Options, Fatal> {
+    pub fn process(&self) -> Process {
+        self.serve.process(&self.cluster)
+    }
+
+    pub fn options(&self, process: &Process) -> Result<Options, Fatal> {
         if self.heartbeat_timeout <= self.heartbeat_interval {
             return Err(bad_input(
                 "--heartbeat-timeout must be longer than --heartbeat-interval",
             ));
         }
-        let metrics = Arc::default();
         Ok(Options {
             namespace: self.namespace.clone(),
             hub_id: self.hub_id.clone(),
@@ -96,8 +99,8 @@ impl LinkArgs {
             allowed_resources: Vec::new(),
             allowed_pod_access: Vec::new(),
             exec_plugins: Vec::new(),
-            settings: self.cluster.settings(&metrics, self.serve.interval),
-            metrics,
+            settings: process.settings(),
+            metrics: process.metrics.clone(),
         })
     }
 
@@ -139,36 +142,33 @@ impl LinkArgs {
         };
         installation.print(format, &to).await
     }
+}
 
-    pub async fn serve(
-        &self,
-        hub: Cluster,
-        role: ProcessRole,
-        options: Options,
-        lease: Option<&Lease>,
-        pod_access: Option<PodAccessServer>,
-    ) -> Result<(), Fatal> {
-        let stop = stop_signal();
-        let listener = listen(self.serve.http_socket()).await.map_err(bad_input)?;
-        let metrics = options.metrics.clone();
-        let supervisor = Arc::new(Supervisor::new(hub, role, options, pod_access));
-        let run = while_leading(
-            lease,
-            async || Box::pin(supervisor.run()).await,
-            async || supervisor.stop().await,
+/// Runs the links until the process is told to stop.
+pub async fn serve(
+    process: &Process,
+    supervisor: Supervisor,
+    lease: Option<&Lease>,
+) -> Result<(), Fatal> {
+    let supervisor = Arc::new(supervisor);
+    let run = async {
+        process.serve(
+            process.listen().await.map_err(bad_input)?,
+            supervisor.clone(),
         );
-        let until_stopped = async {
-            tokio::select! {
-                () = stop => tracing::info!("stopping"),
-                never = server::serve(listener, supervisor.clone(), metrics) => never,
-                never = run => never,
-            }
-            let _ = timeout(CLEANUP_TIMEOUT, supervisor.stop()).await;
-        };
-        LocalSet::new().run_until(Box::pin(until_stopped)).await;
-        if let Some(lease) = lease {
-            release(lease).await;
-        }
+        let links = async || Box::pin(supervisor.run()).await;
+        while_leading(lease, links, async || supervisor.stop().await).await
+    };
+    let until_stopped = async {
+        process
+            .until_stopped(run)
+            .await
+            .unwrap_or(Ok::<_, Fatal>(()))?;
+        tracing::info!("stopping");
+        let _ = timeout(CLEANUP_TIMEOUT, supervisor.stop()).await;
         Ok(())
-    }
+    };
+    let result = LocalSet::new().run_until(Box::pin(until_stopped)).await;
+    process.step_down().await;
+    result
 }

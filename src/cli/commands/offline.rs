@@ -11,26 +11,23 @@ use crate::{
     cli::{
         command::Cli,
         exit::{Exit, Fatal, bad_input},
-        flags::{
-            groups::{Format, OutputArgs},
-            input::InputError,
-        },
-        output::{log_warnings, print, print_json, print_objects},
+        flags::groups::{Format, OutputArgs},
+        output::{print, print_json, print_objects},
     },
     inventory::Owner,
     plan::offline::OfflinePlanner,
     report::PlanView,
-    source::Source,
+    set::{BundleSpec, InputError},
 };
 
-pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
+pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if let Some(shell) = cli.mode.completions {
         print_completions(shell)?;
         return Ok(Exit::Done);
     }
-    let (bundle, _) = load(cli)?;
+    let (bundle, spec) = load(cli).await?;
     if cli.mode.print_plan {
-        print_plans(cli, bundle)?;
+        print_plans(cli, &spec, bundle)?;
     } else if cli.mode.hash {
         print_hash(cli.output.output, &bundle)?;
     } else {
@@ -39,15 +36,15 @@ pub fn run(cli: &Cli) -> Result<Exit, Fatal> {
     Ok(Exit::Done)
 }
 
-pub fn load(cli: &Cli) -> Result<(Bundle, Source), Fatal> {
-    let source = cli.bundle.source(cli.cluster.timeout).map_err(bad_input)?;
-    let bundle = cli.bundle.load(&source).map_err(bad_input)?;
-    cli.bundle.refuse_example(&bundle).map_err(bad_input)?;
-    log_warnings(&bundle.warnings);
+pub async fn load(cli: &Cli) -> Result<(Bundle, BundleSpec), Fatal> {
+    let spec = cli.bundle_spec().map_err(bad_input)?;
+    let bundle = spec.load().await.map_err(bad_input)?;
+    spec.refuse_example(&bundle).map_err(bad_input)?;
+    bundle.log_warnings();
     if bundle.objects.is_empty() {
         tracing::warn!("the bundle is empty");
     }
-    Ok((bundle, source))
+    Ok((bundle, spec))
 }
 
 /// The script completes the name that we were called by, `sync` or `kubectl-sync`.
@@ -64,15 +61,14 @@ fn print_completions(shell: Shell) -> Result<(), Fatal> {
     print(|out| out.write_all(&script))
 }
 
-fn print_plans(cli: &Cli, bundle: Bundle) -> Result<(), Fatal> {
-    let owner = match cli.bundle.owner(&bundle) {
+fn print_plans(cli: &Cli, spec: &BundleSpec, bundle: Bundle) -> Result<(), Fatal> {
+    let owner = match spec.owner(&bundle) {
         // A plan does not depend on the set's name.
-        Err(InputError::Unnamed) => Owner::new("", cli.bundle.home(&bundle)),
+        Err(InputError::Unnamed) => Owner::new("", spec.home(&bundle)),
         owner => owner.map_err(bad_input)?,
     };
-    let policy = cli.policy.policy(&cli.bundle);
-    let planner =
-        OfflinePlanner::new(cli.bundle.desired(bundle), &owner, &policy).map_err(bad_input)?;
+    let policy = cli.policy.policy(cli.bundle.no_waves);
+    let planner = OfflinePlanner::new(spec.desired(bundle), &owner, &policy).map_err(bad_input)?;
     let began = Instant::now();
     let upgrade = planner.sync(false);
     tracing::debug!(

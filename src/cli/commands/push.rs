@@ -9,15 +9,11 @@ use crate::{
     bundle::{File, Problems},
     cli::{
         exit::{Fatal, bad_input, failure},
-        flags::{
-            groups::Format,
-            input::{InputError, refuse_empty},
-            parse::duration,
-            source::SourceArgs,
-        },
-        output::{log_warnings, print, print_json},
+        flags::{groups::Format, parse::duration, source::SourceArgs},
+        output::{print, print_json},
     },
     render::plain_secrets,
+    set::InputError,
     source::{
         archive, is_manifest,
         oci::{Reference, Repository},
@@ -44,16 +40,16 @@ pub struct PushArgs {
 }
 
 impl PushArgs {
-    pub fn run(&self, format: Format) -> Result<(), Fatal> {
+    pub async fn run(&self, format: Format) -> Result<(), Fatal> {
         let reference: Reference = self.reference.parse().map_err(bad_input)?;
         let (Some(tag), None) = (reference.tag.clone(), reference.digest) else {
             return Err(bad_input(
                 "a digest follows from the content; push to oci://HOST/REPOSITORY:TAG",
             ));
         };
-        let source = self.source.source(self.timeout).map_err(bad_input)?;
-        let (bundle, files) = source.load_with_files().map_err(bad_input)?;
-        refuse_empty(&bundle, false).map_err(|error| match error {
+        let spec = self.source.spec(self.timeout).map_err(bad_input)?;
+        let (bundle, files) = spec.load_with_files().await.map_err(bad_input)?;
+        spec.check(&bundle).map_err(|error| match error {
             InputError::Empty => bad_input("the bundle is empty; check -f"),
             other => bad_input(other),
         })?;
@@ -62,7 +58,7 @@ impl PushArgs {
                 "{pipe} is an empty pipe; check the command that feeds it"
             )));
         }
-        log_warnings(&bundle.warnings);
+        bundle.log_warnings();
         if self.source.values.len() + self.source.set.len() > 0 {
             tracing::warn!(
                 "--values and --set are for the check and the hash, and are not pushed; give the pod its own"
@@ -73,7 +69,9 @@ impl PushArgs {
         }
         let content = archive::pack(&by_path(&files)?).map_err(bad_input)?;
         let repository = Repository::new(reference, self.source.registry_options(self.timeout));
-        let pushed = repository.push(&tag, content, self.revision.as_deref());
+        let pushed = repository
+            .push(&tag, content, self.revision.as_deref())
+            .await;
         let pushed = pushed.map_err(|error| failure(format!("{}: {error}", self.reference)))?;
         match format {
             Format::Json => print_json(&json!({

@@ -16,20 +16,20 @@ use crate::{
     inventory::{Owner, Record},
     object::identity::apis,
     plan::rbac::{self, Grants, Leftovers},
-    source::Source,
+    set::BundleSpec,
 };
 
 pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
-    let (bundle, source) = offline::load(cli)?;
-    let owner = cli.bundle.owner(&bundle).map_err(bad_input)?;
+    let (bundle, spec) = offline::load(cli).await?;
+    let owner = spec.owner(&bundle).map_err(bad_input)?;
     if cli.mode.print_install {
-        complete(&mut flags, &bundle, &source, &owner)?;
+        complete(&mut flags, &bundle, &spec, &owner)?;
     }
     let account = &cli.serve.service_account;
     let roles = match cli.mode.cluster_admin {
         true => rbac::cluster_admin(&owner, account),
         false => {
-            let grants = narrowest(cli, bundle, &owner).await?;
+            let grants = narrowest(cli, &spec, bundle, &owner).await?;
             grants.to_objects(&owner.role_name(), &owner.namespace, account)
         }
     };
@@ -51,15 +51,17 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
     Ok(Exit::Done)
 }
 
-async fn narrowest(cli: &Cli, bundle: Bundle, owner: &Owner) -> Result<Grants, Fatal> {
+async fn narrowest(
+    cli: &Cli,
+    spec: &BundleSpec,
+    bundle: Bundle,
+    owner: &Owner,
+) -> Result<Grants, Fatal> {
     let leftovers = match cli.mode.upgrade {
-        true => {
-            let settings = cli.cluster.settings_without_watches();
-            leftovers(&cli.cluster.connect(&settings).await?, owner).await?
-        }
+        true => leftovers(&cli.cluster.connect().await?, owner).await?,
         false => Leftovers::default(),
     };
-    let (bundle, policy) = (cli.bundle.desired(bundle), cli.history.policy());
+    let (bundle, policy) = (spec.desired(bundle), cli.history.policy());
     let mut grants = Grants::for_bundle(&bundle, owner, &leftovers);
     log_warnings(&grants.warnings);
     if policy.limit == 0 {
@@ -87,10 +89,11 @@ async fn narrowest(cli: &Cli, bundle: Bundle, owner: &Owner) -> Result<Grants, F
 fn complete(
     flags: &mut PodFlags,
     bundle: &Bundle,
-    source: &Source,
+    spec: &BundleSpec,
     owner: &Owner,
 ) -> Result<(), Fatal> {
-    let names = source
+    let names = spec
+        .render
         .sets
         .iter()
         .filter_map(|set| set.split(['=', '.']).next());
@@ -105,11 +108,16 @@ fn complete(
     // With its name, the pod can find its stored revision while the registry is down.
     flags.add_default("name", &owner.name);
     if bundle.has_decrypted_files {
-        let path = source.sops.key_file().unwrap_or_else(|| "KEY_FILE".into());
+        let path = spec
+            .render
+            .sops
+            .key_file()
+            .unwrap_or_else(|| "KEY_FILE".into());
         flags.add_default("age-key-file", &path.to_string_lossy());
     }
-    if source
-        .remotes
+    if spec
+        .sources
+        .remotes()
         .iter()
         .any(|it| it.repository.has_sent_credentials())
     {

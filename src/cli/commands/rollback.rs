@@ -1,23 +1,20 @@
 //! `sync rollback` and `sync retry`. Each edits the record. A pod follows that; without one, the
 //! command applies the stored revision itself.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use tokio::time::{sleep, timeout};
 
-use super::{
-    one_off::{OneOff, until_stopped},
-    status::show_status,
-};
+use super::{online::finish, status::show_status};
 use crate::{
     cli::{
         exit::{Exit, Fatal, bad_input, failure},
         flags::{
-            groups::{BundleArgs, ClusterArgs, Format, OutputArgs, PolicyArgs, RouterArgs},
+            groups::{ClusterArgs, Format, OutputArgs, PolicyArgs, RouterArgs},
             set::{Set, SetArgs},
         },
-        output::{print, print_json, rights_advice},
+        output::{print, print_json, progress::ProgressLine, shows_logs},
     },
     cluster::{LeaseError, RunLease},
     history::Chunks,
@@ -27,6 +24,8 @@ use crate::{
     reconcile::{Config, Engine, Mode},
     release::{StatusReader, rollback_target},
     report::one_line,
+    set::{OneOff, rights_advice},
+    source::Sources,
 };
 
 const CAUSES_TIMEOUT: Duration = Duration::from_secs(3);
@@ -97,12 +96,9 @@ impl RollbackArgs {
             tracing::warn!("the migration {hook} has run since or is running, and is not undone");
         }
         if self.diff {
-            let run = common.prepare(set, None, bundle, Mode::Preview, output)?;
-            let mut report = run.sync().await?;
-            if self.summary {
-                report.summarize_diffs();
-            }
-            return run.finish(&report);
+            let run = common.prepare(&set, None, bundle, Mode::Preview, output)?;
+            let preview = async { Ok(run.finish(Box::pin(run.sync()).await?)) };
+            return finish(&set.process, preview, self.summary, output).await;
         }
         let lease = set.lease();
         let left = history
@@ -207,35 +203,34 @@ impl RetryArgs {
         bundle: DesiredBundle,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
-        let run = self.prepare(set, Some(lease), bundle, self.mode(), output)?;
+        let run = self.prepare(&set, Some(lease), bundle, self.mode(), output)?;
         run.engine().join();
-        run.finish(&until_stopped(run.sync()).await?)
+        let sync = async { Ok(run.finish(Box::pin(run.sync()).await?)) };
+        finish(&set.process, sync, false, output).await
     }
 
     fn prepare(
         &self,
-        set: Set,
+        set: &Set,
         lease: Option<RunLease>,
         mut bundle: DesiredBundle,
         mode: Mode,
         output: &OutputArgs,
     ) -> Result<OneOff, Fatal> {
         bundle.no_hooks = self.no_hooks;
-        let mut policy = self.policy.policy(&BundleArgs::default());
+        let mut policy = self.policy.policy(false);
         policy.prunes_when_ready = self.wait;
         let config = Config {
             has_gates: bundle.is_ordered(),
             ..set.config(mode, policy, Some(self.router.prober()?))
         };
-        let advice = rights_advice::for_set(&set.owner, &[]);
-        OneOff::new(
-            set.cluster.advising(advice),
-            lease,
-            config,
-            None,
-            bundle,
-            output,
-        )
+        let cluster = set
+            .cluster
+            .advising(rights_advice(&set.owner, &Sources::default(), false));
+        let (progress, logs) = (Arc::new(ProgressLine::new(output)), shows_logs(output));
+        Ok(OneOff::new(
+            &cluster, lease, config, None, bundle, progress, logs,
+        )?)
     }
 }
 

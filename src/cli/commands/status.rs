@@ -54,7 +54,8 @@ pub async fn show_status(
     waits: bool,
     output: &OutputArgs,
 ) -> Result<Exit, Fatal> {
-    let deadline = Instant::now() + if waits { set.timeout } else { Duration::ZERO };
+    let timeout = set.process.options.timeout;
+    let deadline = Instant::now() + if waits { timeout } else { Duration::ZERO };
     let config = set.config(Mode::Preview, Policy::default(), Some(prober));
     let reader = StatusReader::new(Engine::new(set.cluster, config), set.given, expected);
     let (mut looks, mut shown) = (0, String::new());
@@ -66,7 +67,7 @@ pub async fn show_status(
         let is_last = now >= deadline || failure_counts.is_some_and(|it| now > it);
         let look = reader.look(is_last).await;
         let grace = look.as_ref().ok().and_then(|look| look.grace);
-        failure_counts = grace.map(|grace| failure_counts.unwrap_or(now + grace.min(set.timeout)));
+        failure_counts = grace.map(|grace| failure_counts.unwrap_or(now + grace.min(timeout)));
         let is_quiet =
             !waits && now < quiet_ends && look.as_ref().is_ok_and(Look::awaits_only_quiet);
         let is_last = !is_quiet && (now >= deadline || (is_last && grace.is_some()));
@@ -108,10 +109,7 @@ impl StatusArgs {
     }
 
     async fn show_hub(&self, format: Format) -> Result<Exit, Fatal> {
-        let hub = self
-            .cluster
-            .connect(&self.cluster.settings_without_watches())
-            .await?;
+        let hub = self.cluster.connect().await?;
         let deadline = Instant::now() + self.cluster.timeout;
         let mut looks = 0;
         let view = loop {

@@ -13,14 +13,13 @@ use super::{
     source::SourceArgs,
 };
 use crate::{
-    bundle::Problems,
     cli::exit::{Fatal, bad_input},
-    cluster::in_pod,
+    cluster::{Cluster, in_pod},
     object::Digest,
     plan::{Allow, HistoryPolicy, Policy, PruneGuard},
     probe::{Prober, Router},
     release::AutoRollback,
-    source::Source,
+    runtime::{Process, ProcessOptions},
 };
 
 #[derive(Args)]
@@ -72,7 +71,7 @@ pub struct ModeArgs {
     pub completions: Option<clap_complete::Shell>,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args)]
 pub struct BundleArgs {
     #[command(flatten)]
     pub source: SourceArgs,
@@ -215,23 +214,10 @@ pub enum Format {
     Json,
 }
 
-impl BundleArgs {
-    pub fn source(&self, timeout: Duration) -> Result<Source, Problems> {
-        Ok(Source {
-            ignore_waves: self.no_waves,
-            ..self.source.source(timeout)?
-        })
-    }
-}
-
 impl PolicyArgs {
-    pub fn allows(&self, guard: PruneGuard) -> bool {
-        self.allow_prune.contains(&guard)
-    }
-
-    pub fn policy(&self, bundle: &BundleArgs) -> Policy {
+    pub fn policy(&self, ignore_waves: bool) -> Policy {
         Policy {
-            ignore_waves: bundle.no_waves,
+            ignore_waves,
             waits_for_finalizers: true,
             no_prune: self.no_prune,
             allow: Allow::lifting(&self.allow_prune),
@@ -262,7 +248,35 @@ impl RouterArgs {
     }
 }
 
+impl ClusterArgs {
+    pub fn options(&self) -> ProcessOptions {
+        ProcessOptions {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            concurrency: self.concurrency.into(),
+            timeout: self.timeout,
+            is_pod: in_pod(),
+            ..ProcessOptions::default()
+        }
+    }
+
+    /// For a command that runs no set.
+    pub async fn connect(&self) -> Result<Cluster, Fatal> {
+        let process = Process::new(self.options());
+        process.cluster().await.map_err(bad_input)
+    }
+}
+
 impl ServeArgs {
+    pub fn process(&self, cluster: &ClusterArgs) -> Process {
+        Process::new(ProcessOptions {
+            interval: self.interval,
+            http_socket: self.http_socket(),
+            elects: self.leader_elect.unwrap_or_else(in_pod),
+            ..cluster.options()
+        })
+    }
+
     pub fn http_socket(&self) -> SocketAddr {
         let default = if in_pod() {
             Ipv6Addr::UNSPECIFIED.into()
@@ -270,9 +284,5 @@ impl ServeArgs {
             Ipv4Addr::LOCALHOST.into()
         };
         SocketAddr::new(self.http_address.unwrap_or(default), self.http_port)
-    }
-
-    pub fn elects(&self) -> bool {
-        self.leader_elect.unwrap_or_else(in_pod)
     }
 }

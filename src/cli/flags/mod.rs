@@ -1,8 +1,7 @@
 //! The flags that several commands share, and their parsers.
 
-pub(super) mod connect;
+mod choices;
 pub(super) mod groups;
-pub(super) mod input;
 pub(super) mod parse;
 pub(super) mod set;
 pub(super) mod source;

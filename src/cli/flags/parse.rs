@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use crate::{
     hub::pod_access::registration::Address,
     object::{Digest, is_dns_label, selector},
+    set::InputError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -23,10 +24,8 @@ pub enum ValueError {
     KindAndName,
     #[error("expected labels, such as region=east,tier=prod")]
     Labels,
-    #[error(
-        "{what} {text:?} is not valid; use up to 63 lower-case letters, digits and inner hyphens"
-    )]
-    DnsLabel { what: &'static str, text: String },
+    #[error(transparent)]
+    DnsLabel(InputError),
 }
 
 pub fn duration(text: &str) -> Result<Duration, ValueError> {
@@ -69,12 +68,8 @@ pub fn name(text: &str) -> Result<String, ValueError> {
 
 /// Checks for an RFC 1123 label. The error calls the text `what`.
 pub fn dns_label<'a>(what: &'static str, text: &'a str) -> Result<&'a str, ValueError> {
-    is_dns_label(text)
-        .then_some(text)
-        .ok_or_else(|| ValueError::DnsLabel {
-            what,
-            text: text.into(),
-        })
+    let label = is_dns_label(text).then_some(text);
+    label.ok_or_else(|| ValueError::DnsLabel(InputError::BadName(what, text.into())))
 }
 
 pub fn kind_and_name(text: &str) -> Result<(String, String), ValueError> {

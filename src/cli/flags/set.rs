@@ -1,15 +1,10 @@
 //! How the subcommands name a set and reach it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use clap::Args;
 
-use super::{
-    groups::{BundleArgs, ClusterArgs},
-    input::InputError,
-    parse::name,
-    source::SourceArgs,
-};
+use super::{groups::ClusterArgs, parse::name, source::SourceArgs};
 use crate::{
     cli::exit::{Fatal, bad_input, failure},
     cluster::{Cluster, RunLease},
@@ -17,6 +12,8 @@ use crate::{
     plan::{DesiredBundle, Policy},
     probe::Prober,
     reconcile::{Config, Engine, Mode},
+    runtime::Process,
+    set::{BundleSpec, InputError, engine_config},
 };
 
 #[derive(Args)]
@@ -37,7 +34,7 @@ pub struct Set {
     pub cluster: Cluster,
     /// The bundle of `-f`.
     pub given: Option<DesiredBundle>,
-    pub timeout: Duration,
+    pub process: Process,
 }
 
 impl SetArgs {
@@ -46,17 +43,21 @@ impl SetArgs {
     }
 
     pub async fn connect(&self, cluster: &ClusterArgs) -> Result<Set, Fatal> {
-        let (owner, given) = self.resolve(cluster.timeout).map_err(bad_input)?;
-        let settings = cluster.settings(&Arc::default(), Set::INTERVAL);
+        let (owner, given) = self.resolve(cluster.timeout).await.map_err(bad_input)?;
+        let process = Process::new(cluster.options());
+        let cluster = process.cluster().await.map_err(bad_input)?;
         Ok(Set {
             owner,
+            cluster,
             given,
-            cluster: cluster.connect(&settings).await?,
-            timeout: cluster.timeout,
+            process,
         })
     }
 
-    fn resolve(&self, timeout: Duration) -> Result<(Owner, Option<DesiredBundle>), InputError> {
+    async fn resolve(
+        &self,
+        timeout: Duration,
+    ) -> Result<(Owner, Option<DesiredBundle>), InputError> {
         self.source.refuse_values_without_bundle()?;
         if self.source.filename.is_empty() {
             let name = self.name.as_deref().ok_or(InputError::NoSet)?;
@@ -65,38 +66,30 @@ impl SetArgs {
                 None,
             ));
         }
-        let args = BundleArgs {
-            source: self.source.clone(),
+        let spec = BundleSpec {
             name: self.name.clone(),
             namespace: self.namespace.clone(),
-            ..BundleArgs::default()
+            ..self.source.spec(timeout)?
         };
-        let bundle = args.load(&args.source(timeout)?)?;
-        Ok((args.owner(&bundle)?, Some(args.desired(bundle))))
+        let bundle = spec.load().await?;
+        Ok((spec.owner(&bundle)?, Some(spec.desired(bundle))))
     }
 }
 
 impl Set {
-    const INTERVAL: Duration = Duration::from_secs(180);
-
     pub fn config(&self, mode: Mode, policy: Policy, prober: Option<Prober>) -> Config {
         Config {
-            owner: self.owner.clone(),
-            policy,
-            mode,
-            has_gates: false,
-            interval: Self::INTERVAL,
-            timeout: self.timeout,
             prober,
-            always_tracked: Vec::new(),
-            verifier: None,
-            metrics: Arc::default(),
-            listener: Box::new(|_| {}),
+            ..engine_config(self.owner.clone(), mode, policy, &self.process)
         }
     }
 
     pub fn lease(&self) -> RunLease {
-        RunLease::new(&self.cluster, self.owner.lease_key(), self.timeout)
+        RunLease::new(
+            &self.cluster,
+            self.owner.lease_key(),
+            self.process.options.timeout,
+        )
     }
 
     /// An engine without a bundle, through which to edit the record.

@@ -6,13 +6,15 @@ use clap::{Args, ValueHint};
 
 use crate::{
     bundle::Problems,
+    render::{RenderOptions, SopsOptions},
+    set::BundleSpec,
     source::{
-        Remote, SopsOptions, Source,
-        oci::{Reference, RegistryOptions, Repository},
+        Sources,
+        oci::{Reference, RegistryOptions, Remote, Repository},
     },
 };
 
-#[derive(Args, Clone, Default)]
+#[derive(Args)]
 pub struct SourceArgs {
     /// The bundle: a file, folder or archive, oci://REFERENCE, or - for standard input
     #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
@@ -69,37 +71,41 @@ impl SourceArgs {
     }
 
     /// `timeout` bounds each pull.
-    pub fn source(&self, timeout: Duration) -> Result<Source, Problems> {
-        let mut source = Source {
-            values: self.values.clone(),
-            sets: self.set.clone(),
-            sops: SopsOptions {
-                key_file: self.age_key_file.clone(),
-                ignore_mac: self.sops_ignore_mac,
-            },
-            ..Source::default()
-        };
+    pub fn spec(&self, timeout: Duration) -> Result<BundleSpec, Problems> {
+        let (mut paths, mut remotes) = (Vec::new(), Vec::new());
         for path in &self.filename {
             let Some(text) = path
                 .to_str()
                 .filter(|it| it.to_lowercase().starts_with(Reference::SCHEME))
             else {
-                source.paths.push(path.clone());
+                paths.push(path.clone());
                 continue;
             };
             let reference = text
                 .parse()
                 .map_err(|error| Problems::one("-f oci://…", error))?;
             let repository = Repository::new(reference, self.registry_options(timeout));
-            source.remotes.push(Remote::new(repository));
+            remotes.push(Remote::new(repository));
         }
-        let is_all_remote = source.paths.is_empty() && !source.remotes.is_empty();
+        let is_all_remote = paths.is_empty() && !remotes.is_empty();
         if !self.verify_key.is_empty() && !is_all_remote {
             return Err(Problems::one(
                 "--verify-key",
                 "only artifacts have signatures; give every -f as oci://",
             ));
         }
-        Ok(source)
+        let sops = SopsOptions {
+            key_file: self.age_key_file.clone(),
+            ignore_mac: self.sops_ignore_mac,
+        };
+        Ok(BundleSpec {
+            sources: Sources::new(paths, self.values.clone(), remotes),
+            render: RenderOptions {
+                sops,
+                sets: self.set.clone(),
+                ignore_waves: false,
+            },
+            ..BundleSpec::default()
+        })
     }
 }

@@ -35,10 +35,7 @@ impl WorkloadArgs {
                 "{name:?} is not the name of a workload; use lower-case letters, digits, hyphens and dots"
             )));
         }
-        let hub = self
-            .cluster
-            .connect(&self.cluster.settings_without_watches())
-            .await?;
+        let hub = self.cluster.connect().await?;
         Ok((
             hub,
             PodRequest {

@@ -36,8 +36,7 @@ pub enum Destination {
 impl Destination {
     /// The cluster that kubectl would reach with the same flags.
     pub async fn of(args: &ClusterArgs) -> Self {
-        let settings = args.settings_without_watches();
-        match timeout(PATIENCE, args.connect(&settings)).await {
+        match timeout(PATIENCE, args.connect()).await {
             Ok(Ok(cluster)) => Self::Cluster(cluster),
             _ => Self::Unknown,
         }

@@ -2,7 +2,6 @@
 
 pub(super) mod log;
 pub(super) mod progress;
-pub(super) mod rights_advice;
 pub(super) mod terminal;
 
 use std::io::{self, BufWriter, IsTerminal, Write};

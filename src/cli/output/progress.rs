@@ -9,6 +9,7 @@ use crate::{
     cli::flags::groups::{Format, OutputArgs},
     plan::Phase,
     reconcile::Notice,
+    set::Progress,
 };
 
 /// Wrapping is turned off for the bar, because [`CLEAR_LINE`] erases only one row.
@@ -16,7 +17,7 @@ const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 const BAR: usize = 24;
 
-pub struct Progress {
+pub struct ProgressLine {
     draws: bool,
     state: Mutex<ProgressState>,
 }
@@ -32,7 +33,7 @@ struct ProgressState {
     shown: Option<String>,
 }
 
-impl Progress {
+impl ProgressLine {
     pub fn new(args: &OutputArgs) -> Self {
         let draws = is_interactive()
             && args.log_format == Format::Text
@@ -43,7 +44,25 @@ impl Progress {
         }
     }
 
-    pub fn note(&self, notice: Notice) {
+    fn show(&self, state: &mut ProgressState, line: String) {
+        if self.draws {
+            self.draw(&line);
+        } else if state.shown.as_ref() != Some(&line) {
+            tracing::info!("{line}");
+        }
+        state.shown = Some(line);
+    }
+
+    fn draw(&self, line: &str) {
+        if self.draws {
+            let _ = std::io::stderr()
+                .write_all(format!("{CLEAR_LINE}{WRAP_OFF}{line}{WRAP_ON}").as_bytes());
+        }
+    }
+}
+
+impl Progress for ProgressLine {
+    fn note(&self, notice: Notice) {
         let mut state = self.state.lock();
         match notice {
             Notice::Phase { phase, objects } => {
@@ -109,23 +128,7 @@ impl Progress {
         }
     }
 
-    fn show(&self, state: &mut ProgressState, line: String) {
-        if self.draws {
-            self.draw(&line);
-        } else if state.shown.as_ref() != Some(&line) {
-            tracing::info!("{line}");
-        }
-        state.shown = Some(line);
-    }
-
-    pub fn finish(&self) {
+    fn finish(&self) {
         self.draw("");
-    }
-
-    fn draw(&self, line: &str) {
-        if self.draws {
-            let _ = std::io::stderr()
-                .write_all(format!("{CLEAR_LINE}{WRAP_OFF}{line}{WRAP_ON}").as_bytes());
-        }
     }
 }

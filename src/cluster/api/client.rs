@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{
     lane::{Lane, Lanes},
+    prefetch::Prefetch,
     throttle::Throttle,
 };
 use crate::{
@@ -50,6 +51,7 @@ pub struct Cluster {
     pub(in crate::cluster) unqueued: bool,
     /// Set on a handle for the lists of one kind.
     pub(in crate::cluster) lane: Option<Arc<Lane>>,
+    pub(super) prefetch: Option<Prefetch>,
 }
 
 /// What all handles on one server share.
@@ -132,6 +134,7 @@ impl Cluster {
             shows_warnings: true,
             unqueued: false,
             lane: None,
+            prefetch: None,
         })
     }
 

@@ -4,6 +4,7 @@ pub(super) mod client;
 pub(super) mod depth;
 pub(super) mod discovery;
 pub(super) mod lane;
+pub(super) mod prefetch;
 pub(super) mod query;
 pub(super) mod read;
 pub(super) mod request;

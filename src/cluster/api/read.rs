@@ -13,7 +13,7 @@ use crate::{
     object::{Api, Key, Live, identity::apis},
 };
 
-const PAGE_SIZE: usize = 500;
+pub(super) const PAGE_SIZE: usize = 500;
 /// A page that is too large is asked for again with this many times fewer objects.
 const PAGE_SHRINK: usize = 16;
 /// After a page under this size, the next may have twice the objects, up to [`PAGE_SIZE`].

@@ -15,6 +15,7 @@ use crate::{
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
+#[derive(Clone)]
 pub(in crate::cluster) struct Request {
     pub method: Method,
     pub url: String,

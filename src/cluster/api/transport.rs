@@ -44,6 +44,9 @@ impl Cluster {
         &self,
         request: &Request,
     ) -> Result<Option<Bytes>, ApiError> {
+        if let Some(answer) = self.prefetched(request) {
+            return answer.await;
+        }
         let mut deadline = None;
         let mut attempt = 0;
         let shared = &self.connection.throttle;

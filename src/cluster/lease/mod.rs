@@ -103,6 +103,11 @@ impl Lease {
         self.leader_state.subscribe()
     }
 
+    /// Whether the Lease names no holder.
+    pub async fn is_free(&self) -> Result<bool, ApiError> {
+        Ok(self.read().await?.as_ref().and_then(holder).is_none())
+    }
+
     /// Takes the Lease when it is free, and renews it, for as long as this runs.
     pub async fn keep(&self) -> ! {
         loop {

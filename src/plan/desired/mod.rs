@@ -3,12 +3,14 @@
 pub(super) mod bundle;
 pub(super) mod placement;
 pub(super) mod resource_guess;
+pub(super) mod trust;
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use self::{
     bundle::{DesiredBundle, Provenance},
     placement::{Duplicate, Providers, Unserved},
+    trust::Trust,
 };
 use super::{apply::update, order::phase::Stage, policy::Policy, rbac::bindings::Rights};
 use crate::{
@@ -31,9 +33,7 @@ pub struct DesiredSet {
     /// Empty until the server has answered.
     catalog: Arc<Catalog>,
     hash: Option<Digest>,
-    unsettled: bool,
-    /// Whether another process may have pulled a newer artifact than this bundle's.
-    pub may_be_stale: bool,
+    pub trust: Trust,
     empty_file: Option<Arc<str>>,
     provenance: Provenance,
     health: HealthCheck,
@@ -55,8 +55,7 @@ impl DesiredSet {
             rights: Rights::default(),
             catalog: Arc::default(),
             hash: None,
-            unsettled: false,
-            may_be_stale: false,
+            trust: Trust::Full,
             empty_file: None,
             provenance: Provenance::Source("".into()),
             health: health::built_in(),
@@ -203,19 +202,15 @@ impl DesiredSet {
         self.objects.remove(key).is_some()
     }
 
-    pub fn set_unsettled(&mut self, unsettled: bool) {
-        self.unsettled = unsettled;
-    }
-
     /// Whether the source may be in the middle of a change, so that objects may be missing.
     pub fn is_unsettled(&self) -> bool {
-        self.unsettled
+        self.trust.is_unsettled()
     }
 
     /// Whether objects may be missing that the bundle's author does not want deleted.
     pub fn is_in_doubt(&self, policy: &Policy) -> bool {
         let has_empty_file = self.empty_file.is_some() && !policy.allow.empty;
-        self.unsettled || has_empty_file || policy.empty_pipe.is_some() || policy.no_prune
+        self.is_unsettled() || has_empty_file || policy.empty_pipe.is_some() || policy.no_prune
     }
 
     pub fn empty_file(&self) -> Option<Arc<str>> {

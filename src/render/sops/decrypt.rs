@@ -20,8 +20,6 @@ use crate::{
     },
 };
 
-/// Every encrypted document holds this.
-pub const MARKER: &str = "ENC[AES256_GCM,";
 const METADATA: &str = "sops";
 /// Masking keeps each value's path, so a long key counts once for every value under it. A file's
 /// paths may take this many bytes, and four more for each of its own.
@@ -41,7 +39,10 @@ pub struct EncryptedFile<'a> {
 impl<'a> EncryptedFile<'a> {
     /// `None` unless a document has a `sops` block and is not for an operator to decrypt.
     pub fn recognise(file: &'a File) -> Option<Self> {
-        let text = file.text().ok().filter(|text| text.contains(MARKER))?;
+        let text = file
+            .text()
+            .ok()
+            .filter(|text| text.contains(crate::bundle::SOPS_MARKER))?;
         let mut documents = tree::documents(&text)?;
         for (line, _) in &mut documents {
             *line += file.lines_before;

@@ -7,5 +7,5 @@ mod rule;
 mod tree;
 
 pub use cipher::AgeKeys;
-pub use decrypt::{EncryptedFile, MARKER};
+pub use decrypt::EncryptedFile;
 pub use error::SopsError;

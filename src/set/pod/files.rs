@@ -2,7 +2,7 @@
 
 use std::{
     panic::{self, AssertUnwindSafe},
-    sync::mpsc,
+    sync::{Arc, mpsc},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -12,14 +12,20 @@ use tokio::{
     time::sleep,
 };
 
-use crate::source::{Snapshot, Source};
+use crate::{
+    bundle::Bundle,
+    set::bundle::{BundleSpec, InputError},
+    source::Snapshot,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("sync failed while loading the bundle; see the log")]
 pub struct LoadPanicked;
 
+type Loaded = Result<Bundle, InputError>;
+
 pub struct FollowedFiles {
-    pub(super) source: Source,
+    pub(super) spec: Arc<BundleSpec>,
     pub(super) snapshot: Snapshot,
     /// One thread makes every load, the first included. glibc keeps a heap for each thread, so only
     /// then can a new bundle use the memory that the old one has freed.
@@ -28,28 +34,21 @@ pub struct FollowedFiles {
 
 impl FollowedFiles {
     /// Makes the first load, once no file can be half written.
-    pub async fn start<T: Send + 'static>(
-        source: Source,
-        load: impl Fn(&Source) -> T + Clone + Send + 'static,
-    ) -> Result<(Self, T), LoadPanicked> {
+    pub async fn start(spec: BundleSpec) -> Result<(Self, Loaded), LoadPanicked> {
         let (loader, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        let can_reload = source.can_reload();
-        if can_reload {
-            spawn_blocking(move || run_each(jobs));
-        }
+        spawn_blocking(move || run_each(jobs));
         let mut files = Self {
-            snapshot: source.snapshot(),
-            source,
+            snapshot: spec.sources.snapshot(),
+            spec: spec.into(),
             loader,
         };
         loop {
             files.wait_until_quiet().await;
-            if !can_reload {
-                let loaded = load(&files.source);
-                return Ok((files, loaded));
-            }
-            let loaded = files.load(load.clone()).await?;
-            if !files.has_changed().await {
+            let loaded = match files.spec.sources.poll().await {
+                Ok(()) => files.load().await?,
+                Err(problems) => Err(problems.into()),
+            };
+            if !files.spec.sources.can_reload() || !files.has_changed().await {
                 return Ok((files, loaded));
             }
             files.snapshot = files.look().await.0;
@@ -76,10 +75,10 @@ impl FollowedFiles {
 
     /// The files as they are now, and how long it took to find out.
     pub(super) async fn look(&self) -> (Snapshot, Duration) {
-        let source = self.source.clone();
+        let spec = self.spec.clone();
         let measure = move || {
             let began = Instant::now();
-            (source.snapshot(), began.elapsed())
+            (spec.sources.snapshot(), began.elapsed())
         };
         let measured = spawn_blocking(measure).await;
         match measured.map_err(JoinError::try_into_panic) {
@@ -90,14 +89,11 @@ impl FollowedFiles {
         }
     }
 
-    pub(super) async fn load<T: Send + 'static>(
-        &self,
-        load: impl FnOnce(&Source) -> T + Send + 'static,
-    ) -> Result<T, LoadPanicked> {
+    pub(super) async fn load(&self) -> Result<Loaded, LoadPanicked> {
         let (sender, result) = oneshot::channel();
-        let source = self.source.clone();
+        let spec = self.spec.clone();
         self.loader
-            .send(Box::new(move || drop(sender.send(load(&source)))))
+            .send(Box::new(move || drop(sender.send(spec.build()))))
             .map_err(|_| LoadPanicked)?;
         result.await.map_err(|_| LoadPanicked)
     }

@@ -8,27 +8,32 @@ mod reload;
 mod source_errors;
 mod writer;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-pub use files::FollowedFiles;
 use parking_lot::Mutex;
-pub use reload::Reloader;
 use tokio::sync::mpsc;
-pub use writer::Writer;
 
-use self::{reload::ReloadError, source_errors::SourceErrors};
+use self::{
+    files::FollowedFiles,
+    reload::{ReloadError, Reloader},
+    source_errors::SourceErrors,
+    writer::Writer,
+};
+use super::{
+    bundle::InputError,
+    error::{SetError, bad_input, failure},
+    spec::SetSpec,
+    stored,
+};
 use crate::{
-    bundle::Problems,
-    cluster::{Cluster, Lease, LeaseError},
-    plan::DesiredBundle,
-    reconcile::{Config, Engine},
-    release::{AutoRollback, Controller, ReleaseEvent},
+    bundle::{Bundle, Problems},
+    cluster::{Cluster, Lease},
+    inventory::Owner,
+    plan::{DesiredBundle, SourceEvent},
+    reconcile::Engine,
+    release::{Controller, ReleaseEvent},
     report::{Diagnoses, Problem, Report},
-    runtime::{
-        Journal, ListenError, listen,
-        server::{self, View},
-        stop_signal,
-    },
+    runtime::{Journal, Process, server::View},
 };
 
 struct SyncPod {
@@ -53,48 +58,105 @@ impl View for SyncPod {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum PodError {
-    #[error(transparent)]
-    Listen(#[from] ListenError),
-    #[error(transparent)]
-    Lease(#[from] LeaseError),
-    #[error(transparent)]
-    Duplicate(#[from] crate::plan::Duplicate),
+/// The set and the bundle that a pod begins with.
+struct Start {
+    owner: Owner,
+    cluster: Cluster,
+    bundle: DesiredBundle,
+    empty_pipe: Option<Arc<str>>,
+    /// Why the source could not be loaded, if the bundle is a stored revision.
+    failure: Option<Problems>,
 }
 
-/// Runs until the process is told to stop.
+impl Start {
+    /// A pod that follows a registry can begin on its newest stored revision.
+    async fn new(
+        spec: &SetSpec,
+        loaded: Result<Bundle, InputError>,
+        process: &Process,
+    ) -> Result<Self, SetError> {
+        let wanted = &spec.bundle;
+        let loaded = loaded.and_then(|bundle| wanted.check(&bundle).map(|()| bundle));
+        let can_do_without = !wanted.sources.followed_remotes().is_empty();
+        let owner = match &loaded {
+            Ok(bundle) => wanted.owner(bundle).map_err(bad_input)?,
+            Err(error) => wanted
+                .given_owner()
+                .filter(|_| can_do_without)
+                .ok_or_else(|| bad_input(error))?,
+        };
+        let cluster = process.cluster().await.map_err(bad_input)?;
+        let cluster = spec.handle(&cluster, &owner, process);
+        tracing::info!("writing to {}", cluster.server());
+        let empty_pipe = loaded.as_ref().ok().and_then(|it| wanted.empty_pipe(it));
+        let (bundle, failure) = match loaded.map_err(InputError::into_problems) {
+            Ok(bundle) => {
+                bundle.log_warnings();
+                (wanted.desired(bundle), None)
+            }
+            Err(failure) => {
+                let mut stored = stored::newest_revision(&cluster, &owner, &failure).await?;
+                if wanted.expect_hash.is_some_and(|hash| hash != stored.hash) {
+                    return Err(bad_input(failure));
+                }
+                stored.no_hooks = wanted.no_hooks;
+                (stored, Some(failure))
+            }
+        };
+        Ok(Self {
+            owner,
+            cluster,
+            bundle,
+            empty_pipe,
+            failure,
+        })
+    }
+}
+
 pub async fn run(
-    cluster: Cluster,
-    writer: Writer<'_>,
-    mut config: Config,
-    auto: Option<AutoRollback>,
-    bundle: DesiredBundle,
-    reloader: Reloader,
-    address: SocketAddr,
-) -> Result<(), PodError> {
-    let stop = stop_signal();
-    let listener = listen(address).await?;
+    spec: &SetSpec,
+    poll: Duration,
+    process: &Process,
+) -> Result<Infallible, SetError> {
+    let remotes = spec.bundle.sources.followed_remotes();
+    // A mistake in the flags must not pass for a fault of the registry.
+    for remote in remotes {
+        remote.repository.check_files().map_err(bad_input)?;
+    }
+    let started = FollowedFiles::start(spec.bundle.clone()).await;
+    let (files, loaded) = started.map_err(failure)?;
+    let start = Start::new(spec, loaded, process).await?;
+    let (owner, cluster, bundle) = (start.owner, start.cluster, start.bundle);
+
+    let listener = process.listen().await.map_err(bad_input)?;
+    let writer = match process.elect(&cluster, owner.lease_key()) {
+        Some(lease) => Writer::Elected(lease),
+        None => spec
+            .run_lease(&cluster, &owner, process)
+            .map_or(Writer::Unguarded, |it| Writer::Unelected(it.into())),
+    };
     let lease = writer.elected();
     // An Event changes nothing of the set, so it needs no turn. A standby still sends none.
     let for_events = lease.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
-    let cluster = writer.guard(cluster);
-    let metrics = config.metrics.clone();
-    let (events, sender) = events::EventRecorder::new(&for_events, &config.owner);
+    let (events, sender) = events::EventRecorder::new(&for_events, &owner);
     let journal = Arc::new(Journal::with_events(sender));
+    let mut config = spec.config(owner, &bundle, process);
+    config.policy.empty_pipe = start.empty_pipe.clone();
     config.listener = Box::new({
         let journal = journal.clone();
         move |notice| journal.note(notice)
     });
     tracing::info!(version = env!("SYNC_VERSION"), set = %config.owner, hash = %bundle.hash, objects = bundle.objects.len(), "starting");
-    let timeout = config.timeout;
+    let engine = Engine::new(writer.guard(cluster), config);
     let pod = Arc::new(SyncPod {
-        controller: Controller::new(Engine::new(cluster, config), auto, timeout),
+        controller: Controller::new(engine, spec.rollback_on_failure, process.options.timeout),
         diagnoses: Mutex::default(),
         source_errors: Mutex::default(),
     });
-    let engine = &pod.controller.engine;
-    pod.controller.offer(bundle)?;
+    let (controller, metrics) = (&pod.controller, &process.metrics);
+    let engine = &controller.engine;
+    controller.offer(bundle).map_err(bad_input)?;
+    process.serve(listener, pod.clone());
 
     let on_release = |event: ReleaseEvent| match event {
         ReleaseEvent::Ready(_) | ReleaseEvent::Retried => tracing::info!("{event}"),
@@ -120,46 +182,52 @@ pub async fn run(
         let error = (!failures.is_empty()).then(|| failures.to_string());
         note(|errors| &mut errors.pull, "PullFailed", error);
     };
-    let remotes = reloader.remotes();
-    match reloader.failure.clone() {
-        Some(failure) if remotes.iter().any(|it| it.pulled().is_none()) => on_poll(failure),
-        failure => on_reload(failure.map(|it| ReloadError::Load(it.into()))),
-    }
-    let has_remotes = !remotes.is_empty();
-    if has_remotes && (lease.is_some() || reloader.failure.is_some()) {
-        engine.set_may_be_stale(true);
-    }
-    let on_election = |_| match has_remotes {
-        true => engine.set_may_be_stale(true),
-        false => engine.request_pass(),
+    let on_election = || match remotes.is_empty() {
+        true => engine.request_pass(),
+        false => engine.note_source(SourceEvent::MayBeBehind),
     };
     let (reloads, requests) = mpsc::channel(1);
+    let reloader = Reloader {
+        files,
+        controller,
+        poll,
+        requests,
+    };
     let puller = pull::Puller {
         remotes,
-        poll: reloader.poll,
-        controller: &pod.controller,
+        poll,
+        controller,
         leader: lease.map(Lease::leader_state),
         reloads,
     };
-    let retry = if has_remotes {
-        reloader.poll
-    } else {
+
+    let has_failed = start.failure.is_some();
+    let may_be_behind = !remotes.is_empty() && (lease.is_some() || has_failed);
+    let first_events = [
+        reloader.must_settle().then_some(SourceEvent::Loaded),
+        has_failed.then_some(SourceEvent::LoadFailed),
+        start.empty_pipe.map(SourceEvent::PipeWasEmpty),
+        may_be_behind.then_some(SourceEvent::MayBeBehind),
+    ];
+    for event in first_events.into_iter().flatten() {
+        engine.note_source(event);
+    }
+    match start.failure {
+        Some(failure) if remotes.iter().any(|it| it.pulled().is_none()) => on_poll(failure),
+        failure => on_reload(failure.map(|it| ReloadError::Load(it.into()))),
+    }
+    let retry = if remotes.is_empty() {
         Duration::ZERO
+    } else {
+        poll
     };
-    let pulling = puller.follow(on_poll);
-    let following = reloader.follow(&pod.controller, requests, on_reload);
-    let mut result = Ok(());
     tokio::select! {
-        () = stop => tracing::info!("stopping"),
-        never = server::serve(listener, pod.clone(), metrics.clone()) => never,
-        held = writer.run(engine, on_election) => result = Err(held.into()),
-        never = pod.controller.follow(on_release) => never,
+        held = writer.run(engine, on_election) => Err(failure(held)),
+        never = controller.follow(on_release) => never,
         never = causes::follow(engine, &pod.diagnoses, &journal) => never,
-        never = pulling => match never {},
-        never = following => match never {},
+        never = puller.follow(on_poll) => never,
+        never = reloader.follow(on_reload) => never,
         never = source_errors::record(engine, &pod.source_errors, retry) => never,
         never = events.publish(engine) => never,
     }
-    writer.release().await;
-    result
 }

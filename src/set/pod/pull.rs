@@ -3,15 +3,17 @@
 //! A standby's artifact may be older than what the leader has released. So a process that gains the
 //! Lease pulls at once, and until that succeeds it writes only the newest revision.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    task::spawn_blocking,
     time::{Instant, MissedTickBehavior, interval_at},
 };
 
-use crate::{bundle::Problems, cluster::LeaderState, release::Controller, source::Remote};
+use crate::{
+    bundle::Problems, cluster::LeaderState, plan::SourceEvent, release::Controller,
+    source::oci::Remote,
+};
 
 pub enum ReloadRequest {
     /// The answer says whether the pod now has the source's bundle.
@@ -21,7 +23,7 @@ pub enum ReloadRequest {
 }
 
 pub struct Puller<'a> {
-    pub remotes: Vec<Arc<Remote>>,
+    pub remotes: &'a [Arc<Remote>],
     pub poll: Duration,
     pub controller: &'a Controller,
     /// `None` without leader election.
@@ -31,9 +33,9 @@ pub struct Puller<'a> {
 
 impl Puller<'_> {
     /// `on_poll` gets the failures of each round, which may be none.
-    pub async fn follow(mut self, on_poll: impl Fn(Problems)) -> Infallible {
+    pub async fn follow(mut self, on_poll: impl Fn(Problems)) -> ! {
         if self.remotes.is_empty() {
-            return pending().await;
+            pending().await
         }
         let engine = &self.controller.engine;
         let mut ticks = interval_at(Instant::now() + self.poll, self.poll);
@@ -47,7 +49,7 @@ impl Puller<'_> {
                 .leader
                 .as_mut()
                 .is_none_or(|it| it.borrow_and_update().is_leading());
-            let must_confirm = is_leading && engine.desired(|desired| desired.may_be_stale);
+            let must_confirm = is_leading && engine.desired(|desired| desired.trust.is_stale());
             let (is_new, mut failures) = self.pull().await;
             let is_due = is_new || (must_confirm && failures.is_empty());
             let is_current = is_due && self.reload().await && failures.is_empty();
@@ -60,7 +62,7 @@ impl Puller<'_> {
                 .as_ref()
                 .is_none_or(|it| it.has_changed().is_ok_and(|it| !it));
             if must_confirm && is_current && is_same_term {
-                engine.set_may_be_stale(false);
+                engine.note_source(SourceEvent::Confirmed);
             } else if must_confirm
                 && let Err(error) = self.controller.follow_stored_revision().await
             {
@@ -73,12 +75,10 @@ impl Puller<'_> {
     /// Whether any artifact is new, and the failures.
     async fn pull(&self) -> (bool, Problems) {
         let (mut is_new, mut failures) = (false, Problems::default());
-        for remote in &self.remotes {
-            let (name, remote) = (remote.name(), remote.clone());
-            match spawn_blocking(move || remote.pull()).await {
-                Ok(Ok(has_moved)) => is_new |= has_moved,
-                Ok(Err(problems)) => failures.append(&problems),
-                Err(_) => failures.push(name, "sync failed while pulling it; see the log"),
+        for remote in self.remotes {
+            match Box::pin(remote.pull()).await {
+                Ok(has_moved) => is_new |= has_moved,
+                Err(problems) => failures.append(&problems),
             }
         }
         (is_new, failures)

@@ -3,7 +3,7 @@
 //! It polls rather than asks for notifications, which miss a mounted ConfigMap's swap of links
 //! and changes on network file systems.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, time::Duration};
 
 use tokio::{
     sync::mpsc,
@@ -15,29 +15,23 @@ use super::{
     pull::ReloadRequest,
 };
 use crate::{
-    bundle::Problems,
     cluster::key_files::KeyFiles,
-    plan::{DesiredBundle, Duplicate},
+    plan::{Duplicate, SourceEvent, Trust},
     release::Controller,
-    source::{QUIET, Remote, Source},
+    set::bundle::InputError,
+    source::QUIET,
 };
 
-/// Pruning waits until the tree has been unchanged for this long, because a tree that is being
-/// copied or checked out looks like one with files removed.
+/// How long a tree must stay unchanged until it is settled.
 const SETTLE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(500);
 /// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
 const REST_PER_WORK: u32 = 400;
 
-/// A bundle, and the warnings to log if it is new.
-type Loaded = (DesiredBundle, Vec<String>);
-type LoadError = Box<dyn std::error::Error + Send + Sync>;
-type Load = dyn Fn(&Source) -> Result<Loaded, LoadError> + Send + Sync;
-
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReloadError {
     #[error(transparent)]
-    Load(LoadError),
+    Load(#[from] InputError),
     #[error(transparent)]
     LoadPanicked(#[from] LoadPanicked),
     #[error(transparent)]
@@ -48,174 +42,107 @@ pub(super) enum ReloadError {
     ChangedBesidePipe,
 }
 
-enum State {
-    /// The files have changed, and may be half written.
-    Changing,
-    /// The files are loaded, and pruning waits.
-    Settling,
-    Settled,
-    /// Pruning stays suspended: the last good bundle may itself have been read from a half-copied tree.
-    Rejected,
-}
-
-pub struct Reloader {
-    files: FollowedFiles,
-    load: Arc<Load>,
+pub struct Reloader<'a> {
+    pub files: FollowedFiles,
+    pub controller: &'a Controller,
     /// The time between requests to a registry.
-    pub(super) poll: Duration,
-    /// Why the source could not be loaded at the start, so that the pod has a stored revision.
-    pub(super) failure: Option<Problems>,
+    pub poll: Duration,
+    pub requests: mpsc::Receiver<ReloadRequest>,
 }
 
-impl Reloader {
-    /// `load` makes the same checks as the first load did.
-    pub fn new(
-        files: FollowedFiles,
-        poll: Duration,
-        failure: Option<Problems>,
-        load: impl Fn(&Source) -> Result<Loaded, LoadError> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            files,
-            load: Arc::new(load),
-            poll,
-            failure,
-        }
+impl Reloader<'_> {
+    /// Whether the first load has read files, which may have been a half-copied tree.
+    pub fn must_settle(&self) -> bool {
+        let sources = &self.files.spec.sources;
+        (sources.can_reload() && sources.has_paths()) || self.files.snapshot.has_files()
     }
 
-    /// Those that a reload would use.
-    pub(super) fn remotes(&self) -> Vec<Arc<Remote>> {
-        let source = &self.files.source;
-        source
-            .remotes
-            .iter()
-            .filter(|_| source.can_reload())
-            .cloned()
-            .collect()
-    }
-
-    /// Suspends pruning at once, since the files at the start may be a half-copied tree too.
-    pub(super) fn follow<'a>(
-        self,
-        controller: &'a Controller,
-        requests: mpsc::Receiver<ReloadRequest>,
-        on_reload: impl Fn(Option<ReloadError>) + 'a,
-    ) -> impl Future<Output = std::convert::Infallible> + 'a {
-        let engine = &controller.engine;
-        let can_reload = self.files.source.can_reload();
-        let reads_files =
-            (can_reload && self.files.source.has_paths()) || self.files.snapshot.has_files();
-        if reads_files || self.failure.is_some() {
-            engine.suspend_pruning(true);
-        }
-        async move {
-            if can_reload {
-                self.poll(controller, requests, on_reload).await;
-            } else if reads_files {
-                sleep(SETTLE).await;
-                match self.files.has_changed().await {
-                    true => on_reload(Some(ReloadError::ChangedBesidePipe)),
-                    false => engine.suspend_pruning(false),
-                }
+    pub(super) async fn follow(mut self, on_reload: impl Fn(Option<ReloadError>)) -> ! {
+        if self.files.spec.sources.can_reload() {
+            self.poll(on_reload).await
+        } else if self.must_settle() {
+            sleep(SETTLE).await;
+            match self.files.has_changed().await {
+                true => on_reload(Some(ReloadError::ChangedBesidePipe)),
+                false => self.controller.engine.note_source(SourceEvent::Settled),
             }
-            std::future::pending().await
         }
+        pending().await
     }
 
-    async fn poll(
-        mut self,
-        controller: &Controller,
-        mut requests: mpsc::Receiver<ReloadRequest>,
-        on_reload: impl Fn(Option<ReloadError>),
-    ) {
-        let engine = &controller.engine;
-        let has_paths = self.files.source.has_paths();
-        let mut state = match (&self.failure, has_paths) {
-            (Some(_), _) => State::Rejected,
-            (None, true) => State::Settling,
-            (None, false) => State::Settled,
-        };
+    async fn poll(&mut self, on_reload: impl Fn(Option<ReloadError>)) -> ! {
+        let (engine, spec) = (&self.controller.engine, self.files.spec.clone());
+        let trust = || engine.desired(|it| it.trust.of_content().clone());
+        let has_paths = spec.sources.has_paths();
         let mut changed_at = Instant::now();
         let mut cost = Duration::MAX;
-        let mut keys = KeyFiles::at(self.files.source.sops.key_files());
+        let mut keys = KeyFiles::at(spec.render.sops.key_files());
         loop {
-            let rest = match state {
+            let rest = match trust() {
                 _ if !has_paths => self.poll.max(SETTLE),
-                State::Changing | State::Settling => POLL,
-                State::Settled | State::Rejected => {
-                    cost.saturating_mul(REST_PER_WORK).clamp(POLL, SETTLE)
-                }
+                Trust::Changing | Trust::Settling => POLL,
+                _ => cost.saturating_mul(REST_PER_WORK).clamp(POLL, SETTLE),
             };
             // The sender lives as long as the pod, so this waits.
-            let request = timeout(rest, requests.recv()).await.ok().flatten();
+            let request = timeout(rest, self.requests.recv()).await.ok().flatten();
             let (snapshot, took) = self.files.look().await;
             // The fastest look at a tree is its cost; slower ones also waited for the CPU or disk.
             cost = cost.min(took);
             let mut is_complete = false;
             if snapshot != self.files.snapshot {
-                engine.suspend_pruning(true);
-                is_complete = !matches!(state, State::Changing)
+                is_complete = trust() != Trust::Changing
                     && snapshot.is_complete_change_from(&self.files.snapshot);
+                engine.note_source(SourceEvent::Changed);
                 self.files.snapshot = snapshot;
-                state = State::Changing;
                 changed_at = Instant::now();
                 cost = took;
             }
-            let is_due = match state {
-                State::Changing => is_complete || changed_at.elapsed() >= QUIET,
+            let is_due = match trust() {
+                Trust::Changing => is_complete || changed_at.elapsed() >= QUIET,
                 // What made the load fail may lie outside the bundle, so each poll tries it again.
-                State::Rejected if !self.files.source.remotes.is_empty() => request.is_some(),
-                State::Rejected => keys.have_changed(),
+                Trust::Rejected if !spec.sources.remotes().is_empty() => request.is_some(),
+                Trust::Rejected => keys.have_changed(),
                 _ => matches!(request, Some(ReloadRequest::Now(_))),
             };
-            if is_due && let Some(result) = self.reload(controller).await.transpose() {
-                state = match result {
-                    Ok(()) => State::Settling,
-                    Err(_) => State::Rejected,
-                };
-                if result.is_err() {
-                    engine.suspend_pruning(true);
-                }
+            if is_due && let Some(result) = self.reload().await.transpose() {
+                engine.note_source(match result {
+                    Ok(()) => SourceEvent::Loaded,
+                    Err(_) => SourceEvent::LoadFailed,
+                });
                 if let Some(ReloadRequest::Now(answer)) = request {
                     let _ = answer.send(result.is_ok());
                 }
                 on_reload(result.err());
             }
             // An artifact is whole, so only files need time to settle.
-            if matches!(state, State::Settling) && (!has_paths || changed_at.elapsed() >= SETTLE) {
-                engine.suspend_pruning(false);
-                state = State::Settled;
+            if trust() == Trust::Settling && (!has_paths || changed_at.elapsed() >= SETTLE) {
+                engine.note_source(SourceEvent::Settled);
             }
         }
     }
 
-    /// `None` if the files changed meanwhile.
-    async fn reload(&self, controller: &Controller) -> Result<Option<()>, ReloadError> {
-        let engine = &controller.engine;
-        let Some((bundle, warnings)) = self.load().await? else {
-            return Ok(None);
-        };
-        let is_in_use = engine.desired(|it| it.is_same_as(&bundle) && it.has_all_content());
-        if is_in_use || controller.has_set_aside(&bundle) {
-            return Ok(Some(()));
-        }
-        warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
-        let hash = bundle.hash;
-        let objects = bundle.objects.len();
-        controller.offer(bundle)?;
-        tracing::info!(%hash, objects, "reloaded the bundle");
-        Ok(Some(()))
-    }
-
     /// `None` if the files are no longer those that were found complete.
-    async fn load(&self) -> Result<Option<Loaded>, ReloadError> {
-        let load = self.load.clone();
-        let loaded = self.files.load(move |source| load(source)).await?;
-        match self.files.has_changed().await {
-            true => Ok(None),
-            false => loaded.map(Some).map_err(ReloadError::Load),
+    async fn reload(&self) -> Result<Option<()>, ReloadError> {
+        let (controller, spec) = (self.controller, &self.files.spec);
+        let loaded = self.files.load().await?;
+        if self.files.has_changed().await {
+            return Ok(None);
         }
+        let mut bundle = loaded?;
+        spec.check_reload(&bundle, controller.engine.owner())?;
+        let warnings = std::mem::take(&mut bundle.warnings);
+        let bundle = spec.desired(bundle);
+        let is_in_use = controller
+            .engine
+            .desired(|it| it.is_same_as(&bundle) && it.has_all_content());
+        if !is_in_use && !controller.has_set_aside(&bundle) {
+            for warning in warnings {
+                tracing::warn!("{warning}");
+            }
+            let (hash, objects) = (bundle.hash, bundle.objects.len());
+            controller.offer(bundle)?;
+            tracing::info!(%hash, objects, "reloaded the bundle");
+        }
+        Ok(Some(()))
     }
 }

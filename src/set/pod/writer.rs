@@ -1,29 +1,27 @@
 //! How the long-running process keeps other writers away from its set.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use tokio::time::sleep;
 
 use crate::{
-    cluster::{Cluster, Lease, LeaseError, RunLease},
+    cluster::{Cluster, LeaderState, Lease, LeaseError, RunLease},
     reconcile::Engine,
-    runtime::{release, with_election},
 };
 
 const ERROR_RETRY: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy)]
-pub enum Writer<'a> {
-    /// It keeps the Lease, or stands by.
-    Elected(&'a Lease),
+pub enum Writer {
+    /// The process keeps the Lease, or stands by.
+    Elected(Rc<Lease>),
     /// It takes the Lease while it writes, as a one-off run does.
-    Unelected(&'a RunLease),
-    /// `--leader-elect=false`. Only the record stops it.
+    Unelected(Box<RunLease>),
+    /// Only the record stops it.
     Unguarded,
 }
 
-impl<'a> Writer<'a> {
-    pub(super) fn elected(self) -> Option<&'a Lease> {
+impl Writer {
+    pub(super) fn elected(&self) -> Option<&Lease> {
         match self {
             Self::Elected(lease) => Some(lease),
             _ => None,
@@ -31,7 +29,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A handle that writes only while this process may.
-    pub(super) fn guard(self, cluster: Cluster) -> Cluster {
+    pub(super) fn guard(&self, cluster: Cluster) -> Cluster {
         match self {
             Self::Elected(lease) => cluster.fenced(lease.fence()),
             Self::Unelected(lease) => lease.guard(&cluster),
@@ -40,9 +38,11 @@ impl<'a> Writer<'a> {
     }
 
     /// Runs the engine. It ends only if an elected pod turns out to keep the set.
-    pub(super) async fn run(self, engine: &Engine, on_election: impl Fn(bool)) -> LeaseError {
-        let Self::Unelected(lease) = self else {
-            with_election(self.elected(), engine.run(), on_election).await
+    pub(super) async fn run(&self, engine: &Engine, on_election: impl Fn()) -> LeaseError {
+        let lease = match self {
+            Self::Elected(lease) => run_elected(lease, engine, on_election).await,
+            Self::Unguarded => engine.run().await,
+            Self::Unelected(lease) => lease,
         };
         let catch_up = async || engine.catch_up().await.err().filter(|it| it.is_transient());
         let mut result = lease.start().await;
@@ -56,11 +56,22 @@ impl<'a> Writer<'a> {
             result = Box::pin(run).await.map(drop);
         }
     }
+}
 
-    /// An unelected process leaves its short term to expire, since a write may still be on its way.
-    pub(super) async fn release(self) {
-        if let Self::Elected(lease) = self {
-            release(lease).await;
+/// The engine starts after the first attempt at the Lease, as leader or as standby.
+async fn run_elected(lease: &Lease, engine: &Engine, on_election: impl Fn()) -> ! {
+    let mut states = lease.leader_state();
+    let _ = states.wait_for(|it| *it != LeaderState::Unsure(None)).await;
+    let elections = async {
+        loop {
+            on_election();
+            // The sender lives in the Lease, so this waits.
+            let _ = states.changed().await;
         }
+    };
+    tokio::select! {
+        biased;
+        never = elections => never,
+        never = engine.run() => never,
     }
 }

@@ -8,12 +8,9 @@ use std::{
     sync::Arc,
 };
 
-use crate::{
-    bundle::{
-        File, Problems,
-        limits::{self, Limit},
-    },
-    render::sops,
+use crate::bundle::{
+    File, Problems, SOPS_MARKER,
+    limits::{self, Limit},
 };
 
 /// A part ends at the first document separator after this many bytes.
@@ -140,7 +137,7 @@ fn read_documents(
         let line = bytes[start..].trim_ascii_end();
         if line == b"---" && !may_follow_directive {
             // The MAC of an encrypted file covers all of its documents.
-            return match String::from_utf8_lossy(bytes).contains(sops::MARKER) {
+            return match String::from_utf8_lossy(bytes).contains(SOPS_MARKER) {
                 true => stream.read_to_end(bytes).map(|_| false),
                 false => Ok(true),
             };

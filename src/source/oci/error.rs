@@ -42,8 +42,6 @@ pub enum RegistryError {
     Unsigned(String),
     #[error("no signature is for {0} and by a key of --verify-key; sign it with cosign sign --key")]
     WrongSignature(String),
-    #[error("no thread could be started for the registry: {0}; raise the limits")]
-    NoThread(String),
 }
 
 impl RegistryError {

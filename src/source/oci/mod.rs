@@ -1,4 +1,4 @@
-//! OCI registries: artifacts, their signatures, and the requests for both. Every call blocks.
+//! OCI registries: artifacts, their signatures, and the requests for both.
 
 mod auth;
 mod client;
@@ -6,10 +6,12 @@ mod docker_config;
 mod error;
 mod manifest;
 mod reference;
+mod remote;
 mod repository;
 mod signature;
 
 pub use client::RegistryOptions;
 pub use manifest::Packaging;
 pub use reference::Reference;
+pub use remote::Remote;
 pub use repository::{Artifact, Repository};

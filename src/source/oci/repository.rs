@@ -1,11 +1,8 @@
 //! Pulls and pushes the artifact that one reference names.
 
-use std::{panic, thread};
-
 use bytes::Bytes;
 use http::{HeaderValue, Method, header};
-use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::{sync::Mutex, time::timeout};
 
 use super::{
     client::{Client, RegistryOptions, Session, location, read, request},
@@ -73,12 +70,13 @@ impl Repository {
     }
 
     pub fn has_sent_credentials(&self) -> bool {
-        self.session.lock().has_sent_credentials()
+        let session = self.session.try_lock();
+        session.is_ok_and(|it| it.has_sent_credentials())
     }
 
     /// `None` if the reference still names the artifact that the caller holds.
-    pub fn pull(&self, held: Option<&Artifact>) -> Result<Option<Artifact>, RegistryError> {
-        let mut guard = self.verdicts.lock();
+    pub async fn pull(&self, held: Option<&Artifact>) -> Result<Option<Artifact>, RegistryError> {
+        let mut guard = self.verdicts.lock().await;
         let verdicts = &mut *guard;
         if verdicts.keys.have_changed() {
             (verdicts.accepted, verdicts.refused) = (None, None);
@@ -121,10 +119,11 @@ impl Repository {
                 layers,
             }))
         })
+        .await
     }
 
     /// `content` is a tar archive in gzip. Returns the reference with its digest.
-    pub fn push(
+    pub async fn push(
         &self,
         tag: &str,
         content: Vec<u8>,
@@ -143,7 +142,8 @@ impl Repository {
                 manifest.into(),
             )
             .await
-        })?;
+        })
+        .await?;
         Ok(self.reference.at(digest))
     }
 
@@ -161,50 +161,31 @@ impl Repository {
         Ok(keys)
     }
 
-    /// Runs on a thread and a runtime of its own, since the caller may be inside another or have none.
-    fn with_client<T: Send>(
+    async fn with_client<T>(
         &self,
         actions: &'static str,
-        work: impl AsyncFnOnce(&mut Client) -> Result<T, RegistryError> + Send,
+        work: impl AsyncFnOnce(&mut Client) -> Result<T, RegistryError>,
     ) -> Result<T, RegistryError> {
-        let no_thread = |error: std::io::Error| RegistryError::NoThread(error.to_string());
-        let run = || {
-            let mut session = self.session.lock();
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build();
-            let runtime = runtime.map_err(no_thread)?;
-            let all = async {
-                let client = Client::open(&self.reference, &self.options, &mut session, actions);
-                work(&mut client.await?).await
-            };
-            let result =
-                runtime.block_on(async { timeout(self.options.timeout, Box::pin(all)).await });
-            // A name lookup or a credential helper may hang.
-            runtime.shutdown_background();
-            let result = result.unwrap_or(Err(RegistryError::TimedOut(self.options.timeout)));
-            // The cause may be a stale token or challenge, or a registry that has changed its scheme.
-            if matches!(
-                result,
-                Err(RegistryError::Unreachable { .. }
-                    | RegistryError::Status(_)
-                    | RegistryError::NotFound
-                    | RegistryError::Denied
-                    | RegistryError::NoCredentials
-                    | RegistryError::Malformed(_))
-            ) {
-                *session = Session::default();
-            }
-            result
+        let mut session = self.session.lock().await;
+        let all = async {
+            let client = Client::open(&self.reference, &self.options, &mut session, actions);
+            work(&mut client.await?).await
         };
-        thread::scope(|scope| {
-            let thread = thread::Builder::new()
-                .spawn_scoped(scope, run)
-                .map_err(no_thread)?;
-            thread
-                .join()
-                .unwrap_or_else(|panic| panic::resume_unwind(panic))
-        })
+        let result = timeout(self.options.timeout, Box::pin(all)).await;
+        let result = result.unwrap_or(Err(RegistryError::TimedOut(self.options.timeout)));
+        // The cause may be a stale token or challenge, or a registry that has changed its scheme.
+        if matches!(
+            result,
+            Err(RegistryError::Unreachable { .. }
+                | RegistryError::Status(_)
+                | RegistryError::NotFound
+                | RegistryError::Denied
+                | RegistryError::NoCredentials
+                | RegistryError::Malformed(_))
+        ) {
+            *session = Session::default();
+        }
+        result
     }
 }
 

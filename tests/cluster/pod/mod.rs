@@ -1,5 +1,6 @@
 //! The long-running process.
 
+pub mod in_process;
 pub mod leadership;
 pub mod lifecycle;
 pub mod observing;

@@ -14,7 +14,7 @@ use crate::{
     },
     inventory::Owner,
     object::{Api, Health, Key, Kind, Live, Object, identity::apis},
-    plan::{Allow, Hold, Outcome, Policy, Reason, State, Wording},
+    plan::{Allow, Hold, Outcome, Policy, Reason, SourceEvent, State, Wording},
     reconcile::{Config, DesiredChange, Engine, Mode, Notice, PruneVerifier},
     report::one_line,
     runtime::Journal,
@@ -139,6 +139,7 @@ impl ReplicaWriter {
         };
         let config = Config {
             has_gates: false,
+            is_pod: false,
             owner: spec.owner,
             policy: spec.policy,
             mode: Mode::Forever,
@@ -176,7 +177,10 @@ impl ReplicaWriter {
     }
 
     pub fn suspend_pruning(&self, suspended: bool) {
-        self.engine.suspend_pruning(suspended);
+        self.engine.note_source(SourceEvent::Loaded);
+        if !suspended {
+            self.engine.note_source(SourceEvent::Settled);
+        }
     }
 
     /// Returns the replica, or the equal one that the engine already has.

@@ -5,8 +5,12 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
+use super::{
+    bundle::BundleSpec,
+    error::{SetError, failure},
+};
 use crate::{
-    cli::exit::{Fatal, failure},
+    bundle::Bundle,
     cluster::{Cluster, Detail, Query},
     history::{Chunks, LoadError},
     inventory::{Owner, Record},
@@ -15,11 +19,30 @@ use crate::{
     report::Report,
 };
 
-/// The current revision's bundle, if that is stored. The pass reports a record that cannot be used.
-pub async fn stored_bundle(
+/// An uninstall needs only the bundle's delete hooks. The embedded ones are not for another set.
+pub async fn delete_hooks(
+    spec: &BundleSpec,
+    bundle: Bundle,
+    keeps_objects: bool,
     cluster: &Cluster,
     owner: &Owner,
-) -> Result<Option<DesiredBundle>, Fatal> {
+) -> Result<DesiredBundle, SetError> {
+    let is_other_set = spec.names_other_set(&bundle);
+    let mut bundle = spec.desired(bundle);
+    if is_other_set || keeps_objects {
+        bundle.objects.clear();
+    }
+    match is_other_set && !keeps_objects && !spec.no_hooks {
+        true => Ok(stored_bundle(cluster, owner).await?.unwrap_or(bundle)),
+        false => Ok(bundle),
+    }
+}
+
+/// The current revision's bundle, if that is stored. The pass reports a record that cannot be used.
+async fn stored_bundle(
+    cluster: &Cluster,
+    owner: &Owner,
+) -> Result<Option<DesiredBundle>, SetError> {
     let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
     let record = found
         .map_err(failure)?
@@ -49,7 +72,7 @@ pub async fn stored_bundle(
     loaded.map(Some).map_err(unknown_hooks)
 }
 
-fn unknown_hooks(cause: impl Display) -> Fatal {
+fn unknown_hooks(cause: impl Display) -> SetError {
     failure(format!(
         "the delete hooks are unknown, because {cause}; give the bundle with -f, or --no-hooks"
     ))

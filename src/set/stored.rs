@@ -1,8 +1,8 @@
 //! The stored revision on which a pod starts while its registry has no usable bundle.
 
+use super::error::{SetError, bad_input};
 use crate::{
     bundle::Problems,
-    cli::exit::{Fatal, bad_input},
     cluster::Cluster,
     history::Chunks,
     inventory::{Owner, Record},
@@ -15,7 +15,7 @@ pub async fn newest_revision(
     cluster: &Cluster,
     owner: &Owner,
     failure: &Problems,
-) -> Result<DesiredBundle, Fatal> {
+) -> Result<DesiredBundle, SetError> {
     let give_up = |why: &dyn std::fmt::Display| {
         bad_input(format!(
             "{failure}\nand no stored revision can take its place: {why}"

@@ -1,19 +1,35 @@
-//! The checks on a bundle that depend on the command line.
+//! Where a set's bundle comes from, how it is loaded, and which set it names.
 
-use super::{
-    groups::BundleArgs,
-    parse::{ValueError, dns_label},
-};
+use std::sync::Arc;
+
 use crate::{
-    bundle::{Bundle, Problems},
+    bundle::{Bundle, File, Problems, is_settings},
     inventory::Owner,
     object::{Digest, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
-    source::Source,
+    render::{RenderOptions, render},
+    source::{Sources, Tree},
 };
 
+/// How often files are read before a tree that keeps changing is given up on.
+const ATTEMPTS: usize = 3;
 /// The name in the `sync.yaml` of the bundle that is embedded by default.
 const EXAMPLE: &str = "syncpod-example";
+
+#[derive(Clone, Default)]
+pub struct BundleSpec {
+    pub sources: Sources,
+    pub render: RenderOptions,
+    /// The set's name and Namespace. Each wins over that of `sync.yaml`.
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    pub expect_hash: Option<Digest>,
+    pub no_hooks: bool,
+    /// Whether readiness counts every kind.
+    pub wait_all: bool,
+    /// Whether an input that brought nothing is meant to be empty.
+    pub may_be_empty: bool,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -33,8 +49,8 @@ pub enum InputError {
         "there is no -f, so the set {0} would get the built-in example; give its bundle with -f"
     )]
     ForgottenFile(String),
-    #[error(transparent)]
-    BadName(#[from] ValueError),
+    #[error("{0} {1:?} is not valid; use up to 63 lower-case letters, digits and inner hyphens")]
+    BadName(&'static str, String),
     #[error(
         "the bundle is empty, which would delete the whole set; check -f, or give --allow-prune empty"
     )]
@@ -56,12 +72,52 @@ impl InputError {
     }
 }
 
-impl BundleArgs {
-    pub fn load(&self, source: &Source) -> Result<Bundle, InputError> {
-        self.check_hash(source.load()?)
+impl BundleSpec {
+    /// Pulls, and then blocks while it builds the bundle.
+    pub async fn load(&self) -> Result<Bundle, InputError> {
+        self.sources.poll().await?;
+        self.build()
     }
 
-    pub fn check_hash(&self, bundle: Bundle) -> Result<Bundle, InputError> {
+    /// Also returns the manifests and settings that it is built from, whole and still encrypted.
+    pub async fn load_with_files(&self) -> Result<(Bundle, Vec<File>), InputError> {
+        self.sources.poll().await?;
+        let mut tree = self.sources.fetch()?;
+        tree.read_all();
+        let files = tree.files.clone();
+        Ok((self.build_from(tree)?, files))
+    }
+
+    /// From the files as they are, and the artifacts that were pulled last. This blocks.
+    pub(super) fn build(&self) -> Result<Bundle, InputError> {
+        self.build_announcing(drop)
+    }
+
+    /// Tells `announce` the set before the manifests are read, unless `sync.yaml` may name it.
+    pub(super) fn build_announcing(
+        &self,
+        announce: impl FnOnce(Owner),
+    ) -> Result<Bundle, InputError> {
+        let mut tree = self.sources.fetch()?;
+        let is_named = self.namespace.is_some() || !tree.files.iter().any(is_settings);
+        self.given_owner().filter(|_| is_named).map(announce);
+        // Read again if a file changed meanwhile, so that two versions of the tree are never mixed.
+        for attempt in 1.. {
+            let before = std::mem::take(&mut tree.snapshot);
+            let built = self.build_from(tree);
+            if self.sources.snapshot() == before {
+                return built;
+            } else if attempt == ATTEMPTS || !self.sources.can_reload() {
+                break;
+            }
+            tree = self.sources.fetch()?;
+        }
+        let advice = "its files kept changing while they were read; try again";
+        Err(Problems::one("the bundle", advice).into())
+    }
+
+    fn build_from(&self, tree: Tree) -> Result<Bundle, InputError> {
+        let bundle = Bundle::build(render(tree, &self.render)?)?;
         match self.expect_hash {
             Some(expected) if expected != bundle.hash => Err(InputError::WrongHash {
                 found: bundle.hash,
@@ -71,13 +127,13 @@ impl BundleArgs {
         }
     }
 
-    /// Adds the flags that say how it is released.
+    /// Adds the settings that say how it is released.
     pub fn desired(&self, bundle: Bundle) -> DesiredBundle {
         DesiredBundle {
             objects: bundle.objects,
             hash: bundle.hash,
             health: bundle.health,
-            wait_all: bundle.wait_all || self.wait_for.is_some(),
+            wait_all: bundle.wait_all || self.wait_all,
             no_hooks: self.no_hooks,
             empty_file: bundle.empty_file,
             provenance: Provenance::Source(bundle.source),
@@ -85,8 +141,8 @@ impl BundleArgs {
     }
 
     /// Whether `--name` without `-f` names another set than the embedded bundle's.
-    pub fn names_other_set(&self, bundle: &Bundle) -> bool {
-        self.source.filename.is_empty()
+    pub(super) fn names_other_set(&self, bundle: &Bundle) -> bool {
+        self.sources.is_embedded()
             && self.name.is_some()
             && bundle.name.is_some()
             && self.name != bundle.name
@@ -114,7 +170,7 @@ impl BundleArgs {
     }
 
     /// The set, where there is no bundle to name it.
-    pub fn owner_by_flags(&self) -> Option<Owner> {
+    pub(super) fn given_owner(&self) -> Option<Owner> {
         let namespace = self.namespace.as_deref().unwrap_or("default");
         let name = self
             .name
@@ -132,40 +188,57 @@ impl BundleArgs {
         let namespace = self.home(bundle);
         let check = |what, text: &str, flag: &Option<String>| {
             let may_be_decrypted = flag.is_none() && bundle.has_decrypted_files;
-            let is_hidden = may_be_decrypted && !is_dns_label(text);
-            dns_label(what, if is_hidden { REDACTED } else { text }).map(drop)
+            let shown = if may_be_decrypted { REDACTED } else { text };
+            match is_dns_label(text) {
+                true => Ok(()),
+                false => Err(InputError::BadName(what, shown.into())),
+            }
         };
         check("the set's name", name, &self.name)?;
         check("the Namespace", namespace, &self.namespace)?;
         Ok(Owner::new(name, namespace))
     }
-}
 
-pub fn refuse_empty(bundle: &Bundle, allowed: bool) -> Result<(), InputError> {
-    if bundle.objects.iter().all(|object| object.directives.local) && !allowed {
-        return Err(InputError::Empty);
+    /// Whether the spec or the set's own bundle names its Namespace.
+    pub(super) fn chooses_namespace(&self, bundle: &Bundle) -> bool {
+        self.namespace.is_some() || (bundle.namespace.is_some() && !self.names_other_set(bundle))
     }
-    match bundle.empty_values.as_deref().filter(|_| !allowed) {
-        Some(input) => Err(InputError::EmptyValues(input.into())),
-        None => Ok(()),
-    }
-}
 
-/// A reload may not change the set, whose record and Lease the running process holds.
-pub fn refuse_other_set(running: &Owner, loaded: &Owner) -> Result<(), InputError> {
-    if running.id != loaded.id {
-        return Err(InputError::OtherSet {
-            running: running.to_string(),
-            loaded: loaded.to_string(),
-        });
+    /// Refuses a bundle that would take the set's objects away by mistake.
+    pub fn check(&self, bundle: &Bundle) -> Result<(), InputError> {
+        self.refuse_example(bundle)?;
+        let is_empty = bundle.objects.iter().all(|object| object.directives.local);
+        match &bundle.empty_values {
+            _ if self.may_be_empty => Ok(()),
+            _ if is_empty => Err(InputError::Empty),
+            Some(input) => Err(InputError::EmptyValues(input.to_string())),
+            None => Ok(()),
+        }
     }
-    Ok(())
+
+    /// A reload may not change the set either, whose record and Lease the running process holds.
+    pub(super) fn check_reload(&self, bundle: &Bundle, running: &Owner) -> Result<(), InputError> {
+        self.check(bundle)?;
+        let loaded = self.owner(bundle)?;
+        match running.id == loaded.id {
+            true => Ok(()),
+            false => Err(InputError::OtherSet {
+                running: running.to_string(),
+                loaded: loaded.to_string(),
+            }),
+        }
+    }
+
+    /// The pipe for whose sake nothing may be pruned.
+    pub(super) fn empty_pipe(&self, bundle: &Bundle) -> Option<Arc<str>> {
+        bundle.empty_pipe.clone().filter(|_| !self.may_be_empty)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bundle::{File, Input};
+    use crate::bundle::Input;
 
     #[test]
     fn only_the_shipped_example_is_kept_from_another_set() {
@@ -180,9 +253,9 @@ mod tests {
                 ..Input::default()
             };
             let bundle = Bundle::build(input).unwrap();
-            let args = BundleArgs {
+            let args = BundleSpec {
                 name: Some(given.into()),
-                ..BundleArgs::default()
+                ..BundleSpec::default()
             };
             assert_eq!(args.refuse_example(&bundle).is_err(), is_refused);
             assert_eq!(args.home(&bundle), home);

@@ -2,21 +2,24 @@
 
 use std::path::PathBuf;
 
-use crate::{cluster::in_pod, inventory::Owner, source::oci::Reference};
+use crate::{inventory::Owner, source::Sources};
 
-/// Words for an account's Namespace and name. `files` are the values of `-f`.
-pub fn for_set(
+/// Words for an account's Namespace and name.
+pub fn rights_advice(
     owner: &Owner,
-    files: &[PathBuf],
+    sources: &Sources,
+    is_pod: bool,
 ) -> impl Fn(&str, &str) -> String + Send + Sync + use<> {
     // A pipe, and a path inside a pod, are of no use to the reader.
-    let flag = |file: &PathBuf| {
-        let file = file.to_str()?;
-        let is_pipe = file == "-" || file.starts_with("/dev/");
-        let is_usable = file.starts_with(Reference::SCHEME) || !(is_pipe || in_pod());
-        Some(format!("-f {}", shlex::try_quote(file).ok()?)).filter(|_| is_usable)
+    let usable = |path: &PathBuf| {
+        let is_usable = |path: &&str| !(is_pod || *path == "-" || path.starts_with("/dev/"));
+        path.to_str().filter(is_usable).map(String::from)
     };
-    let flags: Option<Vec<_>> = files.iter().map(flag).collect();
+    let remotes = sources.remotes().iter().map(|remote| Some(remote.name()));
+    let names = remotes.chain(sources.paths().iter().map(usable));
+    let flags: Option<Vec<_>> = names
+        .map(|name| Some(format!("-f {}", shlex::try_quote(&name?).ok()?)))
+        .collect();
     let flags = flags.filter(|flags| !flags.is_empty());
     let bundle = flags.map_or("-f BUNDLE".into(), |flags| flags.join(" "));
     let owner = owner.clone();

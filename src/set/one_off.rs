@@ -1,42 +1,61 @@
-//! A run that ends: its progress, its report and its exit code.
+//! A run that ends: its passes under the Lease, its report and its result.
 
 use std::sync::Arc;
 
+use super::error::{SetError, bad_input, failure};
 use crate::{
-    cli::{
-        exit::{Exit, Fatal, bad_input, failure},
-        flags::groups::{Format, OutputArgs},
-        output::{print_report, progress::Progress, shows_logs},
-    },
     cluster::{Cluster, RunLease},
     object::Key,
     plan::{DesiredBundle, Reason, State, Wording},
-    reconcile::{Config, Engine, Mode, PassError},
+    reconcile::{Config, Engine, Mode, Notice, PassError},
     release::{AutoRollback, Controller, Explainer},
     report::{Entry, Report, Role},
-    runtime::stop_signal,
 };
+
+/// Shows how far a run has got. `()` shows nothing.
+pub trait Progress: Send + Sync {
+    fn note(&self, _notice: Notice) {}
+
+    /// The passes have ended.
+    fn finish(&self) {}
+}
+
+impl Progress for () {}
+
+pub struct Finished {
+    pub report: Report,
+    pub result: RunResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunResult {
+    Succeeded,
+    Failed,
+    /// A preview has found something to write.
+    WouldWrite,
+    /// A preview has found something that cannot be written.
+    WouldFail,
+}
 
 pub struct OneOff {
     controller: Controller,
-    /// `None` for a preview, and under `--leader-elect=false`.
+    /// `None` for a preview, and for a set that ignores the Lease.
     lease: Option<RunLease>,
-    progress: Arc<Progress>,
+    progress: Arc<dyn Progress>,
     mode: Mode,
-    format: Format,
     shows_logs: bool,
 }
 
 impl OneOff {
     pub fn new(
-        cluster: Cluster,
+        cluster: &Cluster,
         lease: Option<RunLease>,
         mut config: Config,
         auto: Option<AutoRollback>,
         bundle: DesiredBundle,
-        output: &OutputArgs,
-    ) -> Result<Self, Fatal> {
-        let progress = Arc::new(Progress::new(output));
+        progress: Arc<dyn Progress>,
+        shows_logs: bool,
+    ) -> Result<Self, SetError> {
         config.listener = Box::new({
             let progress = progress.clone();
             move |notice| progress.note(notice)
@@ -44,7 +63,7 @@ impl OneOff {
         let (mode, timeout) = (config.mode, config.timeout);
         let cluster = lease
             .as_ref()
-            .map_or(cluster.clone(), |it| it.guard(&cluster));
+            .map_or(cluster.clone(), |it| it.guard(cluster));
         let controller = Controller::new(Engine::new(cluster, config), auto, timeout);
         controller.offer(bundle).map_err(bad_input)?;
         Ok(Self {
@@ -52,8 +71,7 @@ impl OneOff {
             lease,
             progress,
             mode,
-            format: output.output,
-            shows_logs: shows_logs(output),
+            shows_logs,
         })
     }
 
@@ -62,7 +80,7 @@ impl OneOff {
     }
 
     /// After an automatic rollback, the report is still that of the revision which failed.
-    pub async fn sync(&self) -> Result<Report, Fatal> {
+    pub async fn sync(&self) -> Result<Report, SetError> {
         if self.mode == Mode::Preview {
             return self.report(self.engine().run_once().await).await;
         }
@@ -72,7 +90,7 @@ impl OneOff {
             self.report(self.under_lease(work).await).await
         };
         let mut report = run(waits).await?;
-        if waits && self.exit(&report) == Exit::Done {
+        if waits && self.result(&report) == RunResult::Succeeded {
             let problem = self.engine().namespace_problem().await;
             report.errors.extend(problem.map(|it| it.to_string()));
         }
@@ -83,8 +101,10 @@ impl OneOff {
                 tracing::warn!("the revision has failed; returning to revision {revision}");
                 let after = run(true).await?;
                 let causes = Vec::from_iter(after.causes.iter().map(ToString::to_string));
-                report.errors.push(match self.exit(&after) {
-                    Exit::Done => format!("rolled back to revision {revision}, which is ready"),
+                report.errors.push(match self.result(&after) {
+                    RunResult::Succeeded => {
+                        format!("rolled back to revision {revision}, which is ready")
+                    }
                     _ => format!(
                         "rolled back to revision {revision}, which is not ready: {}",
                         causes.join("; ")
@@ -100,7 +120,7 @@ impl OneOff {
         Ok(report)
     }
 
-    pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, Fatal> {
+    pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, SetError> {
         let work = async || self.engine().uninstall(keep_objects).await;
         self.report(self.under_lease(work).await).await
     }
@@ -117,7 +137,7 @@ impl OneOff {
         result.map_err(PassError::from)?
     }
 
-    async fn report(&self, result: Result<(), PassError>) -> Result<Report, Fatal> {
+    async fn report(&self, result: Result<(), PassError>) -> Result<Report, SetError> {
         self.progress.finish();
         let mut report = self.engine().report();
         if self.mode != Mode::Preview && self.engine().desired(|it| it.is_rollback()) {
@@ -157,22 +177,22 @@ impl OneOff {
         Ok(report)
     }
 
-    pub fn finish(&self, report: &Report) -> Result<Exit, Fatal> {
-        print_report(self.format, report)?;
-        Ok(self.exit(report))
+    pub fn finish(&self, report: Report) -> Finished {
+        let result = self.result(&report);
+        Finished { report, result }
     }
 
-    fn exit(&self, report: &Report) -> Exit {
+    fn result(&self, report: &Report) -> RunResult {
         // Pending objects fail the run, unless the set is paused and the run does not `--wait`.
         let may_leave_pending = report.role == Role::Paused && self.mode != Mode::UntilReady;
         let is_unfinished = report.summary.contains_key(&State::Pending) && !may_leave_pending;
         match self.mode {
-            Mode::Preview if report.has_failures() => Exit::BadInput,
-            Mode::Preview if report.has_writes() => Exit::Failed,
+            Mode::Preview if report.has_failures() => RunResult::WouldFail,
+            Mode::Preview if report.has_writes() => RunResult::WouldWrite,
             _ if report.has_failures() || is_unfinished || !report.problems.is_empty() => {
-                Exit::Failed
+                RunResult::Failed
             }
-            _ => Exit::Done,
+            _ => RunResult::Succeeded,
         }
     }
 }
@@ -185,12 +205,4 @@ fn rollback_note(Entry { key, outcome, .. }: &Entry) -> Option<String> {
     let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     (is_left || matches!(state, State::Deleted | State::Deleting | State::Held))
         .then(|| format!("in the rollback, {state} {key}{why}"))
-}
-
-/// Fails `work` if the process is told to stop. A write may then be on its way, so the Lease is left to expire.
-pub async fn until_stopped<T>(work: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
-    tokio::select! {
-        result = Box::pin(work) => result,
-        () = stop_signal() => Err(failure("stopped before the end; run it again to finish")),
-    }
 }

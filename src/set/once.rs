@@ -1,0 +1,108 @@
+//! The tasks that end: a diff, a sync and an uninstall.
+
+use std::{future::pending, sync::Arc};
+
+use tokio::{sync::oneshot, task::spawn_blocking};
+
+use super::{
+    error::{SetError, bad_input, failure},
+    one_off::{Finished, OneOff, Progress},
+    prefetch::prefetch,
+    spec::{SetSpec, Task},
+    uninstall,
+};
+use crate::{
+    bundle::Bundle, cluster::Cluster, plan::SourceEvent, reconcile::Mode, runtime::Process,
+};
+
+pub async fn run(
+    spec: &SetSpec,
+    process: &Process,
+    progress: Arc<dyn Progress>,
+) -> Result<Finished, SetError> {
+    let (bundle, connected) = load_and_connect(spec, process).await?;
+    if !matches!(spec.task, Task::Uninstall { .. }) {
+        spec.bundle.check(&bundle).map_err(bad_input)?;
+    }
+    let owner = spec.bundle.owner(&bundle).map_err(bad_input)?;
+    let cluster = match connected {
+        Some(cluster) => cluster,
+        None => process.cluster().await.map_err(bad_input)?,
+    };
+    let cluster = spec.handle(&cluster, &owner, process);
+    let start = async |bundle: Bundle| {
+        let empty_pipe = spec
+            .bundle
+            .empty_pipe(&bundle)
+            .filter(|_| !matches!(spec.task, Task::Uninstall { .. }));
+        let lease = spec.run_lease(&cluster, &owner, process);
+        if spec.task != Task::Diff {
+            tracing::info!("writing to {}", cluster.server());
+        }
+        if let Some(lease) = &lease {
+            lease.start().await.map_err(failure)?;
+        }
+        let bundle = match (spec.task, bundle) {
+            (Task::Uninstall { keeps_objects }, bundle) => {
+                uninstall::delete_hooks(&spec.bundle, bundle, keeps_objects, &cluster, &owner)
+                    .await?
+            }
+            (_, bundle) => spec.bundle.desired(bundle),
+        };
+        let mut config = spec.config(owner.clone(), &bundle, process);
+        config.policy.empty_pipe = empty_pipe;
+        let (auto, shows_logs) = (spec.rollback_on_failure, spec.shows_logs);
+        OneOff::new(&cluster, lease, config, auto, bundle, progress, shows_logs)
+    };
+
+    let Task::Uninstall { keeps_objects } = spec.task else {
+        bundle.log_warnings();
+        let empty_pipe = spec.bundle.empty_pipe(&bundle);
+        let run = start(bundle).await?;
+        if let Some(pipe) = empty_pipe {
+            run.engine().note_source(SourceEvent::PipeWasEmpty(pipe));
+        }
+        return Ok(run.finish(Box::pin(run.sync()).await?));
+    };
+    let is_namespace_chosen = spec.bundle.chooses_namespace(&bundle);
+    let run = start(bundle).await?;
+    let mut report = run.uninstall(keeps_objects).await?;
+    let has_only_hooks = report.objects.iter().all(|entry| entry.hook.is_some());
+    if run.engine().record_uid().is_none() && has_only_hooks {
+        uninstall::say_where(&cluster, &owner, is_namespace_chosen, &mut report).await;
+    }
+    Ok(run.finish(report))
+}
+
+/// Loads the bundle on another thread, and sends the first reads of the pass meanwhile. Those would come
+/// too early for a pipe, since the command behind it may change the cluster.
+async fn load_and_connect(
+    spec: &SetSpec,
+    process: &Process,
+) -> Result<(Bundle, Option<Cluster>), SetError> {
+    spec.bundle.sources.poll().await.map_err(bad_input)?;
+    let (sender, owner) = oneshot::channel();
+    let bundle = spec.bundle.clone();
+    let load = spawn_blocking(move || bundle.build_announcing(|owner| drop(sender.send(owner))));
+    let mut connected = None;
+    let connect = async {
+        if !spec.bundle.sources.has_pipe()
+            && let Ok(cluster) = process.cluster().await
+        {
+            let cluster = connected.insert(cluster.with_prefetch());
+            let is_one_pass = matches!(spec.task, Task::Diff | Task::Sync { .. })
+                && spec.mode() != Mode::UntilReady;
+            let set = async {
+                let owner = owner.await.ok().filter(|_| is_one_pass)?;
+                Some((spec.handle(cluster, &owner, process), owner))
+            };
+            prefetch(cluster, set, spec.task != Task::Diff && !spec.ignores_lease).await;
+        }
+        pending().await
+    };
+    let loaded = tokio::select! {
+        loaded = load => loaded.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
+        never = Box::pin(connect) => never,
+    };
+    Ok((loaded.map_err(bad_input)?, connected))
+}

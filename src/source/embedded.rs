@@ -1,0 +1,31 @@
+//! The bundle that is built into the program.
+
+use std::path::Path;
+
+use include_dir::{Dir, include_dir};
+
+use super::tree::Tree;
+use crate::bundle::File;
+
+/// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.
+static EMBEDDED: Dir = include_dir!("$OUT_DIR/bundle");
+
+pub fn fetch_into(tree: &mut Tree) {
+    add_folder(&EMBEDDED, &mut tree.files);
+}
+
+fn add_folder(folder: &'static Dir, files: &mut Vec<File>) {
+    files.extend(folder.files().map(|file| {
+        let name = Path::new("<embedded>").join(file.path());
+        File {
+            bytes: file.contents().into(),
+            folder: folder
+                .path()
+                .iter()
+                .map(|part| format!("{}/", part.display()))
+                .collect(),
+            ..File::new(name.to_string_lossy(), Vec::new())
+        }
+    }));
+    folder.dirs().for_each(|folder| add_folder(folder, files));
+}
