@@ -1,23 +1,42 @@
 //! SyncStatus: how one hub object is doing on every member.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::resources::statuses;
+use super::definition::api_of;
 use crate::{
     cluster::is_too_deep,
-    object::{Digest, Key, Kind, Live},
+    object::{Api, Digest, Key, Kind, Live},
 };
 
 const STATUS_BYTES: usize = 4096;
 const MESSAGE_BYTES: usize = 1024;
 
-/// How one object of the hub is doing on each member.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "syncpod.dev",
+    version = "v1alpha1",
+    kind = "SyncStatus",
+    root = "StoredSyncStatus",
+    namespaced,
+    no_spec,
+    doc = "How one object of the hub is doing on each member.",
+    printcolumn(name = "Kind", type_ = "string", json_path = ".source.kind"),
+    printcolumn(name = "Source", type_ = "string", json_path = ".source.name"),
+    printcolumn(name = "Selected", type_ = "integer", json_path = ".summary.selected"),
+    printcolumn(name = "Ready", type_ = "integer", json_path = ".summary.ready"),
+    printcolumn(name = "Stale", type_ = "string", json_path = ".summary.stale"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
 pub struct SyncStatus {
     /// The object, which is in the same Namespace.
     pub source: SourceRef,
@@ -90,6 +109,13 @@ pub struct Summary {
 
 fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
+}
+
+pub fn statuses() -> Arc<Api> {
+    Arc::new(Api {
+        namespaced: true,
+        ..api_of::<StoredSyncStatus>()
+    })
 }
 
 impl SyncStatus {

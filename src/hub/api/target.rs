@@ -1,36 +1,45 @@
 //! SyncTarget: one member, and what flows to and from it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
-use kube::core::{Selector, SelectorExt};
+use kube::{
+    CustomResource,
+    core::{Selector, SelectorExt},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     condition::{ConditionType, Conditions},
-    resources::targets,
+    definition::api_of,
 };
-use crate::object::{Key, Live, selector};
+use crate::object::{Api, Key, Live, selector};
 
 const LEASE_PREFIX: &str = "sync-target-";
 /// The annotation by which an administrator lets a link delete again after a restore of the hub.
 pub const CONFIRM_RESTORE: &str = "syncpod.dev/confirm-restore";
 
-/// A member cluster, and what flows to and from it.
-#[derive(Default, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",
-    "message": "the name must be a DNS label: up to 63 lower-case letters, digits and inner hyphens",
-}]))]
-#[schemars(rename = "SyncTarget")]
-pub(super) struct StoredSyncTarget {
-    spec: SyncTargetSpec,
-    status: Option<SyncTargetStatus>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "syncpod.dev",
+    version = "v1alpha1",
+    kind = "SyncTarget",
+    root = "StoredSyncTarget",
+    status = "SyncTargetStatus",
+    derive = "Default",
+    doc = "A member cluster, and what flows to and from it.",
+    validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
+        .message("the name must be a DNS label: up to 63 lower-case letters, digits and inner hyphens"),
+    printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
+    printcolumn(name = "Heartbeat", type_ = "string", json_path = r#".status.conditions[?(@.type=="HeartbeatHealthy")].status"#),
+    printcolumn(name = "Paused", type_ = "boolean", json_path = ".spec.paused"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Member", type_ = "string", json_path = ".status.memberID", priority = 1),
+    printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].message"#, priority = 1)
+)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncTargetSpec {
     /// The member's kubeconfig, in the hub's own Namespace. Without it, an agent in the member pulls.
@@ -239,6 +248,13 @@ pub enum ResourceState {
     SchemaConflict,
 }
 
+pub fn targets() -> Arc<Api> {
+    Arc::new(Api {
+        has_status: true,
+        ..api_of::<StoredSyncTarget>()
+    })
+}
+
 /// A SyncTarget read from the hub, with its selectors parsed.
 #[derive(Debug)]
 pub struct SyncTarget {
@@ -262,7 +278,7 @@ impl SyncTarget {
     pub fn read(live: &Live) -> Self {
         let object = live.value();
         let mut spec_error = None;
-        let StoredSyncTarget { spec, status } = StoredSyncTarget::deserialize(&object)
+        let StoredSyncTarget { spec, status, .. } = StoredSyncTarget::deserialize(&object)
             .unwrap_or_else(|error| {
                 spec_error = Some(format!("it cannot be read: {error}"));
                 StoredSyncTarget::default()
