@@ -298,6 +298,26 @@ impl ApiError {
     }
 }
 
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        let unsent = |error: &dyn Error| {
+            Self::new(Cause::Rejected, format!("cannot send the request: {error}"))
+        };
+        match error {
+            // The transport has classified every failure that reached it.
+            kube::Error::Service(error) => match error.downcast() {
+                Ok(classified) => *classified,
+                Err(error) => unsent(&*error),
+            },
+            kube::Error::SerdeError(error) => Self::undecodable(&error),
+            kube::Error::FromUtf8(_) => {
+                Self::new(Cause::Busy, "the API server's answer is not UTF-8")
+            }
+            error => unsent(&error),
+        }
+    }
+}
+
 pub fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

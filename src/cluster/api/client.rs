@@ -10,6 +10,7 @@ use super::{
     lane::{Lane, Lanes},
     prefetch::Prefetch,
     throttle::Throttle,
+    typed,
 };
 use crate::{
     cluster::{
@@ -61,6 +62,7 @@ pub(in crate::cluster) struct Connection {
     pub(in crate::cluster) headers: HeaderMap,
     pub(in crate::cluster) authenticator: Arc<Authenticator>,
     pub(in crate::cluster) pool: Arc<Pool>,
+    pub(super) client: kube::Client,
     /// `None` for a kubeconfig that is not in files.
     pub(in crate::cluster) follower: Option<Mutex<Follower>>,
     pub(in crate::cluster) budget: Budget,
@@ -111,6 +113,7 @@ impl Cluster {
             headers: config.headers,
             authenticator,
             pool: Pool::new(config.endpoint),
+            client: typed::new_client(),
             follower: follower.map(Mutex::new),
             budget: Budget::new(ANSWER_BYTES, SHARED_ANSWER_BYTES),
             list_bytes,

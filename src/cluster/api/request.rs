@@ -14,6 +14,8 @@ use crate::{
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const JSON: &str = "application/json";
+pub(super) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
 #[derive(Clone)]
 pub(in crate::cluster) struct Request {
@@ -30,19 +32,39 @@ pub(in crate::cluster) struct Request {
 
 impl Request {
     pub fn get(url: impl Into<String>) -> Self {
-        let json = "application/json";
         Self {
             method: Method::GET,
             url: url.into(),
             verb: "get",
-            accept: json,
-            content_type: json,
+            accept: JSON,
+            content_type: JSON,
             body: Bytes::new(),
             writes: false,
         }
     }
 
-    pub fn write(
+    pub fn create(url: String, body: &Value) -> Self {
+        let mut request = Self::write(Method::POST, "create", url, JSON, body);
+        // A review is posted but stores nothing, so the fence does not apply to it.
+        request.writes = !body["kind"]
+            .as_str()
+            .is_some_and(|kind| kind.ends_with("Review"));
+        request.with("fieldValidation", "Strict")
+    }
+
+    pub fn apply(url: String, body: &Value) -> Self {
+        Self::write(Method::PATCH, "apply", url, APPLY_PATCH, body).with("force", "true")
+    }
+
+    pub fn patch(url: String, content_type: &'static str, patch: &Value) -> Self {
+        Self::write(Method::PATCH, "patch", url, content_type, patch)
+    }
+
+    pub fn delete(url: String, options: &Value) -> Self {
+        Self::write(Method::DELETE, "delete", url, JSON, options)
+    }
+
+    fn write(
         method: Method,
         verb: &'static str,
         url: String,

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 
 use crate::{
     cluster::{ApiError, Cluster},
-    object::{Api, Identity, identity::apis},
+    object::{Api, Identity},
 };
 
 impl Cluster {
@@ -17,13 +17,8 @@ impl Cluster {
     }
 
     pub async fn user(&self) -> Result<Option<UserInfo>, ApiError> {
-        let review = self
-            .create_typed(
-                &apis::self_subject_reviews(),
-                None,
-                &SelfSubjectReview::default(),
-            )
-            .await?;
+        let review = SelfSubjectReview::default();
+        let review = self.create_cluster_scoped(&review).await?;
         Ok(review.status.and_then(|status| status.user_info))
     }
 
@@ -50,9 +45,7 @@ impl Cluster {
             },
             ..Default::default()
         };
-        let review = self
-            .create_typed(&apis::self_subject_access_reviews(), None, &review)
-            .await?;
+        let review = self.create_cluster_scoped(&review).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
     }
 }

@@ -1,5 +1,6 @@
 //! Applies, edits, creates and deletes.
 
+use bytes::Bytes;
 use http::Method;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 use super::request::{Request, collection_url, decode, object_url};
 use crate::{
     cluster::{ApiError, Cause, Cluster},
-    object::{Api, Key, Live, identity::apis, is_built_in},
+    object::{Api, Key, Live, is_built_in},
 };
 
 /// A delete's `propagationPolicy`. It is always sent, because the default for a Job orphans its pods.
@@ -62,27 +63,14 @@ impl Cluster {
     }
 
     async fn apply_at(&self, api: &Api, url: String, body: &Value) -> Result<Value, ApiError> {
-        let request = Request::write(
-            Method::PATCH,
-            "apply",
-            url,
-            "application/apply-patch+yaml",
-            body,
-        );
         // The schema of a built-in kind refuses unknown fields at any level. `Strict` would only parse
         // the body a second time to find repeated keys, which a serialized `Value` cannot have.
         let validation = match is_built_in(api.kind.group()) {
             true => "Ignore",
             false => "Strict",
         };
-        self.masking(api, body)
-            .write(
-                request
-                    .with("force", "true")
-                    .with("fieldValidation", validation),
-                &self.manager,
-            )
-            .await
+        let request = Request::apply(url, body).with("fieldValidation", validation);
+        self.masking(api, body).write(request).await
     }
 
     /// Turns `before` into `after` with a merge patch, unless the object has changed since `before` was read.
@@ -100,19 +88,9 @@ impl Cluster {
             patch["metadata"]["resourceVersion"] = version.clone();
         }
         let url = object_url(api, key) + subresource;
-        self.masking(api, before)
-            .masking(api, after)
-            .write(
-                Request::write(
-                    Method::PATCH,
-                    "patch",
-                    url,
-                    "application/merge-patch+json",
-                    &patch,
-                ),
-                &self.manager,
-            )
-            .await
+        let request = Request::patch(url, "application/merge-patch+json", &patch);
+        let masking = self.masking(api, before).masking(api, after);
+        masking.write(request).await
     }
 
     /// Replaces all annotations. It is a conflict if they are not `before`, which is null for none.
@@ -128,9 +106,8 @@ impl Cluster {
             {"op": "test", "path": path, "value": before},
             {"op": "add", "path": path, "value": after},
         ]);
-        let (url, media_type) = (object_url(api, key), "application/json-patch+json");
-        let request = Request::write(Method::PATCH, "patch", url, media_type, &patch);
-        match self.write(request, &self.manager).await {
+        let request = Request::patch(object_url(api, key), "application/json-patch+json", &patch);
+        match self.write(request).await {
             // The server answers a failed test with 422.
             Err(error) if error.cause == Cause::Invalid => Err(ApiError::new(
                 Cause::Conflict,
@@ -147,28 +124,15 @@ impl Cluster {
         body: &Value,
     ) -> Result<Value, ApiError> {
         self.check_dry_run(api)?;
-        let mut request = Request::write(
-            Method::POST,
-            "create",
-            collection_url(api, namespace),
-            "application/json",
-            body,
-        );
-        // A review is posted but stores nothing, so the fence does not apply to it.
-        request.writes = !api.kind.name().ends_with("Review");
-        self.masking(api, body)
-            .write(request.with("fieldValidation", "Strict"), &self.manager)
-            .await
+        let request = Request::create(collection_url(api, namespace), body);
+        self.masking(api, body).write(request).await
     }
 
     /// Makes a Namespace for our own bookkeeping. It gets no marks, so we never delete it.
     pub async fn create_namespace(&self, name: &str) -> Result<(), ApiError> {
         let mut namespace = Namespace::default();
         namespace.metadata.name = Some(name.into());
-        match self
-            .create_typed(&apis::namespaces(), None, &namespace)
-            .await
-        {
+        match self.create_cluster_scoped(&namespace).await {
             Err(error) if error.cause != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }
@@ -194,14 +158,8 @@ impl Cluster {
             "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
             "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },
         });
-        let request = Request::write(
-            Method::DELETE,
-            "delete",
-            object_url(api, &live.key),
-            "application/json",
-            &options,
-        );
-        match self.write(request, "").await {
+        let request = Request::delete(object_url(api, &live.key), &options);
+        match self.write(request).await {
             Ok(answer) => Ok(
                 Some(answer).filter(|answer| !answer["metadata"]["deletionTimestamp"].is_null())
             ),
@@ -219,13 +177,20 @@ impl Cluster {
         Ok(())
     }
 
-    async fn write(&self, request: Request, manager: &str) -> Result<Value, ApiError> {
-        let mut request = request.with("fieldManager", manager);
+    async fn write(&self, request: Request) -> Result<Value, ApiError> {
+        decode(&self.send_write(request).await?)
+    }
+
+    /// Adds this handle's field manager and dry run.
+    pub(super) async fn send_write(&self, mut request: Request) -> Result<Bytes, ApiError> {
+        if request.method != Method::DELETE {
+            request = request.with("fieldManager", &self.manager);
+        }
         if self.dry_run {
             request = request.with("dryRun", "All");
             request.writes = false;
         }
-        decode(&self.send(&request).await?)
+        self.send(&request).await
     }
 }
 

@@ -189,7 +189,7 @@ impl Lease {
     }
 
     pub(super) async fn read(&self) -> Result<Option<coordination::Lease>, ApiError> {
-        self.cluster.get_typed(&Self::api(), &self.key).await
+        self.cluster.get_typed(&self.key).await
     }
 
     /// Sets the holder, unless the Lease has changed since `read`.
@@ -203,9 +203,7 @@ impl Lease {
         lease.metadata.resource_version = Some(version.unwrap_or(Cluster::IF_ABSENT).into());
         // Without the UID, an apply would create a Lease that has been deleted, whatever the version.
         lease.metadata.uid.clone_from(&read.metadata.uid);
-        self.cluster
-            .apply_typed(&Self::api(), &self.key, &lease)
-            .await
+        self.cluster.apply_typed(&self.key, &lease).await
     }
 
     /// A Lease that `holder` has renewed just now.

@@ -195,13 +195,7 @@ impl MemberConnection {
         );
         let mut lease = Lease::renewal(&key, Lease::identity(), options.heartbeat_timeout);
         lease.metadata.owner_references = Some(vec![self.target.owner_reference()]);
-        if let Err(error) = self
-            .hub
-            .cluster
-            .unqueued()
-            .apply_typed(&api, &key, &lease)
-            .await
-        {
+        if let Err(error) = self.hub.cluster.unqueued().apply_typed(&key, &lease).await {
             tracing::warn!("cannot renew {key} on the hub: {error}");
         }
     }

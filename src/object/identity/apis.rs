@@ -84,22 +84,6 @@ pub fn role_bindings() -> Arc<Api> {
     )
 }
 
-pub fn self_subject_access_reviews() -> Arc<Api> {
-    Api::v1(
-        "SelfSubjectAccessReview.authorization.k8s.io",
-        "selfsubjectaccessreviews",
-        false,
-    )
-}
-
-pub fn self_subject_reviews() -> Arc<Api> {
-    Api::v1(
-        "SelfSubjectReview.authentication.k8s.io",
-        "selfsubjectreviews",
-        false,
-    )
-}
-
 pub fn storage_classes() -> Arc<Api> {
     Api::v1("StorageClass.storage.k8s.io", "storageclasses", false)
 }

@@ -13,8 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::Cluster, inventory::Owner, object::identity::apis, reconcile::Engine, report::Role,
-    runtime::PendingEvent,
+    cluster::Cluster, inventory::Owner, reconcile::Engine, report::Role, runtime::PendingEvent,
 };
 
 const BURST: u32 = 20;
@@ -50,12 +49,7 @@ impl EventRecorder {
                 continue;
             }
             let event = self.event_on_record(event, record_uid.to_string());
-            let namespace = Some(self.owner.namespace.as_str());
-            if let Err(error) = self
-                .cluster
-                .create_typed(&apis::events(), namespace, &event)
-                .await
-            {
+            if let Err(error) = self.cluster.create_in(&self.owner.namespace, &event).await {
                 tracing::debug!("cannot create an Event: {error}");
             }
         }
