@@ -134,15 +134,28 @@ impl Member {
             .annotate(&self.key(), "syncpod.dev/confirm-restore", number);
     }
 
-    /// Waits until the link has noted on the member all that it has created so far.
+    /// Waits until the link has noted on the member all that it has created so far, and trusts the member.
+    /// The numbers also rest while it does not, and until then it releases mirrors in place of deleting them.
     #[track_caller]
     pub fn wait_for_sequence(&self) {
         eventually("the sequence rests", || {
             let numbers = || self.heartbeat().unwrap_or_default()["metadata"]["annotations"].take();
             let before = numbers();
             Self::wait_for_heartbeats(&[self], 2);
-            !before.is_null() && before == numbers()
+            let done = &before["syncpod.dev/sequence"];
+            !done.is_null() && before == numbers() && *done == self.sequence_on_member()
         });
+    }
+
+    fn sequence_on_member(&self) -> Value {
+        let target = self.target();
+        let leases = self.plane.cluster.in_namespace(HOME);
+        let leases = leases.list("Lease.coordination.k8s.io");
+        let is_ours = |lease: &&Value| lease.annotation("syncpod.dev/target-uid") == target.uid();
+        let ours = leases.iter().find(is_ours);
+        ours.map_or(Value::Null, |it| {
+            it.annotation("syncpod.dev/sequence").into()
+        })
     }
 
     /// What the record of the copies says for the guard on mass deletion. Null if it says nothing.
