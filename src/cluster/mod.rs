@@ -35,4 +35,4 @@ pub use lease::{
     fence::Fence,
     run::{LeaseError, RunLease},
 };
-pub use retry::{Backoff, poll_until, retry_on_conflict, retry_transient};
+pub use retry::{Backoff, poll_until, retry_on_conflict, retry_transient, retry_until_ok};

@@ -44,6 +44,23 @@ pub async fn retry_on_conflict<T>(
     write().await
 }
 
+/// Repeats `attempt` until it succeeds, however long that takes. `on_error` hears of each failure.
+pub async fn retry_until_ok<T, E>(
+    backoff: Backoff,
+    mut attempt: impl AsyncFnMut() -> Result<T, E>,
+    on_error: impl Fn(E),
+) -> T {
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) => on_error(error),
+        }
+        sleep(backoff.after(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+}
+
 /// Repeats a request while its error is transient, and returns that error if the next delay would
 /// end after the deadline. `on_first_retry` hears why there is a wait.
 pub async fn retry_transient<T>(
@@ -134,6 +151,16 @@ mod tests {
             assert_eq!(warned.get(), warnings, "{causes:?}");
             assert!(Instant::now() <= deadline);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn any_error_is_retried_after_a_growing_delay() {
+        let (began, errors) = (Instant::now(), Cell::new(0));
+        let attempt = failing(&[Forbidden, Busy, Conflict]);
+        let count = |_| errors.set(errors.get() + 1);
+        retry_until_ok(Backoff::millis(1000, 9000), attempt, count).await;
+        assert_eq!(errors.get(), 3);
+        assert!((5200..=7010).contains(&began.elapsed().as_millis()));
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,8 +5,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::watch;
 
 use super::{
     api::{self, SyncTarget, SyncTargetStatus},
@@ -20,6 +20,9 @@ use crate::{
     object::Live,
 };
 
+/// By name.
+pub type Targets = BTreeMap<String, Arc<SyncTarget>>;
+
 pub struct Hub {
     pub cluster: Cluster,
     pub options: Options,
@@ -28,7 +31,7 @@ pub struct Hub {
     pub streams: StreamSlots,
     /// Set before any link starts.
     id: OnceLock<String>,
-    targets: Mutex<BTreeMap<String, Arc<SyncTarget>>>,
+    targets: watch::Sender<Targets>,
 }
 
 impl Hub {
@@ -40,7 +43,7 @@ impl Hub {
             members: Members::default(),
             streams: StreamSlots::default(),
             id: OnceLock::new(),
-            targets: Mutex::default(),
+            targets: watch::Sender::default(),
         }
     }
 
@@ -56,32 +59,41 @@ impl Hub {
     /// Parses the targets that have changed. Every task that watches targets calls this before it
     /// reads them, since any of those tasks may be the first to wake.
     pub fn refresh_targets(&self, reflector: &Reflector) {
-        let mut targets = self.targets.lock();
-        let parse = |live: Arc<Live>| {
-            let name = live.key.name();
-            let target = match targets.get(name) {
-                Some(known) if known.version == live.resource_version => known.clone(),
-                _ => Arc::new(SyncTarget::read(&live)),
-            };
-            (name.to_owned(), target)
-        };
-        *targets = reflector.all().into_iter().map(parse).collect();
+        self.targets.send_if_modified(|targets| {
+            let mut known = std::mem::take(targets);
+            let mut has_changed = false;
+            for live in reflector.all() {
+                let name = live.key.name();
+                let same = known
+                    .remove(name)
+                    .filter(|it| it.version == live.resource_version);
+                has_changed |= same.is_none();
+                let target = same.unwrap_or_else(|| SyncTarget::read(&live).into());
+                targets.insert(name.into(), target);
+            }
+            has_changed || !known.is_empty()
+        });
+    }
+
+    /// Is marked as changed whenever a target is created, written or deleted.
+    pub fn target_changes(&self) -> watch::Receiver<Targets> {
+        self.targets.subscribe()
     }
 
     /// Also finds a target that is being deleted.
     pub fn target(&self, name: &str) -> Option<Arc<SyncTarget>> {
-        self.targets.lock().get(name).cloned()
+        self.targets.borrow().get(name).cloned()
     }
 
     /// Includes the targets that are being deleted.
     pub fn target_names(&self) -> Vec<String> {
-        self.targets.lock().keys().cloned().collect()
+        self.targets.borrow().keys().cloned().collect()
     }
 
     /// The targets that are not being deleted.
     pub fn targets(&self) -> Vec<Arc<SyncTarget>> {
         self.targets
-            .lock()
+            .borrow()
             .values()
             .filter(|target| !target.deleting)
             .cloned()

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::{
     sync::mpsc::unbounded_channel,
     task::{JoinHandle, spawn_local},
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tracing::Instrument;
 
@@ -22,7 +22,7 @@ use super::{
     summary, target_controller,
 };
 use crate::{
-    cluster::{Change, Cluster, Detail, Query, Reflector},
+    cluster::{Change, Cluster, Detail, Query, Reflector, retry_until_ok},
     object::identity::apis,
 };
 
@@ -96,12 +96,10 @@ impl Supervisor {
     /// Must run inside a `LocalSet`, and be followed by [`Self::stop`].
     pub async fn run(&self) -> ! {
         *self.blocker.lock() = Some(Blocker::Starting);
-        let mut failures = 0;
-        while let Err(error) = self.prepare().await {
+        let blocked = |error: RequestError| {
             self.set_blocker(Some(Blocker::CannotStart(error.to_string())));
-            sleep(RETRY.after(failures)).await;
-            failures += 1;
-        }
+        };
+        retry_until_ok(RETRY, async || self.prepare().await, blocked).await;
         match self.role {
             ProcessRole::Agent { .. } => self.supervise().await,
             ProcessRole::Hub => tokio::select! {
@@ -118,14 +116,11 @@ impl Supervisor {
         if let Some(server) = &self.pod_access {
             server.run(&self.hub).await;
         }
-        let mut failures = 0;
-        while let Err(error) =
-            registration::unregister(&self.hub.cluster, &self.hub.options.namespace).await
-        {
-            tracing::debug!("cannot look for the APIService of --pod-access: {error}");
-            sleep(RETRY.after(failures)).await;
-            failures += 1;
-        }
+        let (cluster, home) = (&self.hub.cluster, &self.hub.options.namespace);
+        let unregister = async || registration::unregister(cluster, home).await;
+        let log =
+            |error| tracing::debug!("cannot look for the APIService of --pod-access: {error}");
+        retry_until_ok(RETRY, unregister, log).await;
         std::future::pending().await
     }
 

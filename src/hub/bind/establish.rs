@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     binding::{BindError, Binding, MANAGER},
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     bundle::to_yaml,
-    cluster::{ApiError, Cluster, Settings},
+    cluster::{ApiError, Backoff, Cluster, Settings, poll_until},
     hub::{
         api::{self, ConditionType},
         requests::read_targets,
@@ -21,7 +21,7 @@ use crate::{
     object::{Key, identity::apis, secret},
 };
 
-const READY_POLL: Duration = Duration::from_millis(200);
+const READY_POLL: Backoff = Backoff::millis(200, 200);
 
 impl Binding {
     /// Returns the target's resources under their full names.
@@ -85,26 +85,21 @@ impl Binding {
     }
 
     async fn await_ready(&self, hub: &Cluster, timeout: Duration) -> Result<(), BindError> {
-        let deadline = Instant::now() + timeout;
-        loop {
+        let mut ready = None;
+        let check = async || {
             let targets = read_targets(hub).await.map_err(BindError::Hub)?;
             let target = targets.iter().find(|target| target.name() == self.target);
-            let ready = target.and_then(|target| {
-                target
-                    .status
-                    .conditions
-                    .current(ConditionType::Ready, target.generation)
-            });
-            if ready.is_some_and(|ready| ready.status == "True") {
-                return Ok(());
-            }
-            if Instant::now() > deadline {
-                let why = ready.map_or("no `sync hub` has seen it; is one running?", |ready| {
-                    &ready.message
-                });
-                return Err(BindError::NotReady(self.target.clone(), why.into()));
-            }
-            sleep(READY_POLL).await;
-        }
+            let stored = target.map(|it| (&it.status.conditions, it.generation));
+            ready = stored.and_then(|(all, now)| all.current(ConditionType::Ready, now).cloned());
+            Ok(ready.as_ref().filter(|it| it.status == "True").map(drop))
+        };
+        let outcome = poll_until(READY_POLL, Instant::now() + timeout, check).await?;
+        outcome.ok_or_else(|| {
+            let unseen = "no `sync hub` has seen it; is one running?";
+            BindError::NotReady(
+                self.target.clone(),
+                ready.map_or(unseen.into(), |it| it.message),
+            )
+        })
     }
 }

@@ -3,11 +3,11 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::status::LinkStatus;
 use crate::{
-    cluster::{Cause, Cluster, LeaderState, Lease},
+    cluster::{Backoff, Cause, Cluster, LeaderState, Lease, retry_until_ok},
     hub::{
         api::{ConditionReason, ConditionState, ConditionType, SyncTarget},
         options::RETRY,
@@ -19,7 +19,6 @@ use crate::{
     object::{Key, identity::apis},
 };
 
-const PIN_POLL: Duration = Duration::from_millis(20);
 const SHORTEST_LEASE: Duration = Duration::from_secs(3);
 
 pub struct MemberConnection {
@@ -38,9 +37,7 @@ pub struct Clusters {
     pub member: Cluster,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Probe {
-    Healthy,
+enum ProbeError {
     /// The member does not answer, or the hub has not stored its id yet.
     Down,
     /// The cluster that answers is not the one pinned in `status.memberID`.
@@ -81,17 +78,12 @@ impl MemberConnection {
     /// Keeps the Lease and the heartbeat, and runs `flows` while the member is the pinned cluster
     /// and we hold the Lease. `flows` is dropped when either ends, and called again when both hold.
     pub async fn serve(&self, flows: impl AsyncFn()) -> ! {
+        let backoff = Backoff {
+            cap: RETRY.cap.min(self.hub.options.heartbeat_interval),
+            ..RETRY
+        };
         loop {
-            let mut failures = 0;
-            while self.probe().await != Probe::Healthy {
-                sleep(
-                    RETRY
-                        .after(failures)
-                        .min(self.hub.options.heartbeat_interval),
-                )
-                .await;
-                failures += 1;
-            }
+            retry_until_ok(backoff, async || self.probe().await, drop).await;
             tokio::select! {
                 never = self.lease.keep() => never,
                 never = self.while_leading(&flows) => never,
@@ -129,14 +121,14 @@ impl MemberConnection {
     }
 
     /// Reads the member's id with the client that does the work, and sets `ControlPlaneHealthy`.
-    async fn probe(&self) -> Probe {
+    async fn probe(&self) -> Result<(), ProbeError> {
         let report = |state| self.status.set(ConditionType::ControlPlaneHealthy, state);
         let id = match cluster_id(&self.clusters.member.unqueued()).await {
             Ok(id) => id,
             Err(error) => {
                 let message = format!("cannot read the member's kube-system: {error}");
                 report(ConditionState::no(reason_for(&error), message));
-                return Probe::Down;
+                return Err(ProbeError::Down);
             }
         };
         if let Some(pinned) = self.pinned_id().filter(|pinned| *pinned != id) {
@@ -144,23 +136,20 @@ impl MemberConnection {
                 "this is the cluster {id}, not {pinned}, so nothing is synced; correct the kubeconfig, or delete the target and create it again"
             );
             report(ConditionState::no(ConditionReason::MemberChanged, message));
-            return Probe::OtherCluster;
+            return Err(ProbeError::OtherCluster);
         }
         let is_pinned = self.pin(id).await;
         report(ConditionState::yes());
-        if is_pinned {
-            Probe::Healthy
-        } else {
-            Probe::Down
-        }
+        is_pinned.then_some(()).ok_or(ProbeError::Down)
     }
 
     /// Returns whether the hub has stored this id. Nothing is written to a member before that.
     async fn pin(&self, id: String) -> bool {
         self.status.set_member_id(id.clone());
+        let mut targets = self.hub.target_changes();
         let stored = async {
             while self.pinned_id().is_none() {
-                sleep(PIN_POLL).await;
+                let _ = targets.changed().await;
             }
         };
         let _ = timeout(self.hub.options.heartbeat_interval, stored).await;
@@ -177,9 +166,9 @@ impl MemberConnection {
             // went down or came back.
             let _ = timeout(interval, leader_state.changed()).await;
             match self.probe().await {
-                Probe::OtherCluster => return,
-                Probe::Healthy if self.lease.fence().is_open() => self.send_heartbeat().await,
-                Probe::Healthy | Probe::Down => {}
+                Err(ProbeError::OtherCluster) => return,
+                Ok(()) if self.lease.fence().is_open() => self.send_heartbeat().await,
+                Ok(()) | Err(ProbeError::Down) => {}
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::{connection::MemberConnection, resource::Blocked};
 use crate::{
-    cluster::{Cluster, Query, Reflector},
+    cluster::{Change, Cluster, Query, Reflector},
     hub::{
         api::SyncTarget,
         requests::definition_key,
@@ -31,22 +31,21 @@ pub struct ImportInputs {
 }
 
 impl<'a> CrdImporter<'a> {
-    pub fn new(connection: &'a MemberConnection, resource: &'a str) -> Self {
-        // A reflector watches only if it has a sender. Changes are found by polling `inputs`.
-        let (ignored, _) = unbounded_channel();
-        let query = Query::one(
-            &apis::custom_resource_definitions(),
-            &definition_key(resource),
+    pub fn new(
+        connection: &'a MemberConnection,
+        resource: &'a str,
+        changes: &UnboundedSender<Change>,
+    ) -> Self {
+        let (api, member) = (
+            apis::custom_resource_definitions(),
+            &connection.clusters.member,
         );
+        let query = Query::one(&api, &definition_key(resource));
         Self {
             connection,
             resource,
-            on_member: Reflector::start(
-                &connection.clusters.member,
-                query.clone(),
-                Some(ignored.clone()),
-            ),
-            on_hub: connection.hub.watches.join(query, &ignored),
+            on_member: Reflector::start(member, query.clone(), Some(changes.clone())),
+            on_hub: connection.hub.watches.join(query, changes),
         }
     }
 

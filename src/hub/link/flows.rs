@@ -1,9 +1,12 @@
 //! Runs both directions over the negotiated resources, and restarts them when those change.
 
-use std::{cell::Cell, future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     connection::MemberConnection,
@@ -13,6 +16,7 @@ use super::{
         first_copies::{FirstCopies, FirstCopiesState},
         resolver::Resolver,
     },
+    informers::{InformerFacts, Informers},
     negotiator::{Negotiator, SyncedResources},
     replicator::{Mapping, writer::ReplicaWriter},
     restore::RestoreWatch,
@@ -20,10 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Patience, Reflector},
-    hub::{
-        api::{ConditionReason, ConditionState, ConditionType},
-        options::RETRY,
-    },
+    hub::api::{ConditionReason, ConditionState, ConditionType},
     object::Kind,
 };
 
@@ -43,10 +44,10 @@ pub async fn run(connection: &Arc<MemberConnection>) {
     if target.spec.paused || target.spec_error.is_some() {
         return;
     }
-    let negotiator = Negotiator::new(connection);
+    let mut negotiator = Negotiator::new(connection);
     // Set while a watch or a write fails in a way that a lost right or a removed kind would explain.
-    let is_refused = Cell::new(false);
-    let mut resources = next_resources(connection, &negotiator, None, &is_refused).await;
+    let is_refused = watch::Sender::new(false);
+    let mut resources = negotiator.next(None, &is_refused).await;
     loop {
         let replicate = async {
             loop {
@@ -57,19 +58,19 @@ pub async fn run(connection: &Arc<MemberConnection>) {
                     () = flows.run_resolver() => {}
                     never = flows.context.sequence.cover_selections() => never,
                     never = flows.monitor(&is_refused) => never,
-                    () = flows.restores.run(&flows.context, flows.down.replicator(), mirrors) => {}
+                    () = flows.restores.run(flows.down.replicator(), mirrors) => {}
                 }
             }
         };
         resources = tokio::select! {
             never = replicate => never,
-            changed = next_resources(connection, &negotiator, Some(&resources), &is_refused) => changed,
+            changed = negotiator.next(Some(&resources), &is_refused) => changed,
         };
     }
 }
 
 /// Nothing else is watched before both lists of Namespaces are there, so no event piles up.
-async fn wait_for_namespaces(context: &LinkContext, is_refused: &Cell<bool>) {
+async fn wait_for_namespaces(context: &LinkContext, is_refused: &watch::Sender<bool>) {
     let (began, sync_timeout) = (Instant::now(), context.hub().options.cache_sync_timeout);
     let _ = timeout(
         POLL,
@@ -77,7 +78,7 @@ async fn wait_for_namespaces(context: &LinkContext, is_refused: &Cell<bool>) {
     )
     .await;
     while let Some(error) = context.reflectors().iter().find_map(|it| it.check().err()) {
-        is_refused.set(error.cause == Cause::Forbidden);
+        is_refused.send_replace(error.cause == Cause::Forbidden);
         if began.elapsed() > sync_timeout {
             let message = format!("Namespace cannot be watched: {error}");
             let state = ConditionState::no(ConditionReason::CacheSyncTimeout, message);
@@ -93,40 +94,6 @@ async fn wait_for_namespaces(context: &LinkContext, is_refused: &Cell<bool>) {
     context.fill_map();
 }
 
-/// Waits for a negotiation whose result differs from `current`. It negotiates only after an input
-/// has changed, or with backoff while something is missing or failing.
-async fn next_resources(
-    connection: &MemberConnection,
-    negotiator: &Negotiator<'_>,
-    current: Option<&SyncedResources>,
-    is_refused: &Cell<bool>,
-) -> SyncedResources {
-    let is_incomplete = current.is_some_and(|resources| resources.incomplete);
-    let mut attempts = 0;
-    let mut last_attempt = Instant::now();
-    let mut has_failed = false;
-    loop {
-        let is_unsettled = has_failed || is_incomplete || is_refused.get();
-        let delay = RETRY
-            .after(attempts)
-            .min(connection.hub.options.heartbeat_interval);
-        let is_retry_due = is_unsettled && last_attempt.elapsed() > delay;
-        if !negotiator.has_new_inputs() && !is_retry_due {
-            sleep(POLL).await;
-            continue;
-        }
-        let result = negotiator.negotiate().await;
-        attempts += 1;
-        last_attempt = Instant::now();
-        has_failed = result.is_err();
-        match result {
-            Ok(resources) if current != Some(&resources) => return resources,
-            Ok(_) => {}
-            Err(error) => tracing::debug!("cannot check the resources: {error}"),
-        }
-    }
-}
-
 /// Both directions of a link. Dropping this ends their watches.
 struct Flows {
     context: Arc<LinkContext>,
@@ -139,7 +106,7 @@ impl Flows {
     async fn new(
         connection: &Arc<MemberConnection>,
         resources: &SyncedResources,
-        is_refused: &Cell<bool>,
+        is_refused: &watch::Sender<bool>,
     ) -> Self {
         let context = Arc::new(LinkContext::new(connection));
         let restores = RestoreWatch::start(&context).await;
@@ -227,65 +194,42 @@ impl Flows {
     }
 
     /// Keeps `InformersSynced`, `status.problems` and `is_refused` current.
-    async fn monitor(&self, is_refused: &Cell<bool>) -> ! {
+    async fn monitor(&self, is_refused: &watch::Sender<bool>) -> ! {
         let status = &self.context.connection.status;
         let sync_timeout = self.context.hub().options.cache_sync_timeout;
-        let mut unsynced_since = Some(Instant::now());
+        let mut informers = Informers::Waiting(Instant::now());
         let mut first_copies = None;
         loop {
-            let failed_list = self.failed_list();
-            let is_list_refused = failed_list.as_ref().is_some_and(|(_, error)| {
-                matches!(error.cause, Cause::Forbidden | Cause::NotServed)
-            });
-            is_refused.set(is_list_refused || self.writers().any(ReplicaWriter::is_refused));
-
-            let is_first_run_done = self.writers().all(ReplicaWriter::is_first_run_done);
-            let is_stuck = self.writers().any(ReplicaWriter::is_stuck);
-            let is_first_pass_stuck = is_stuck && !is_first_run_done;
-            // No access review has looked at an agent's rights on the hub, so this is their first sign.
-            let lacks_role = !self.context.target().is_push()
-                && failed_list
-                    .as_ref()
-                    .is_some_and(|(_, error)| error.is_rbac_denial());
-            let refusal = self.context.sequence.problem();
-            let obstacle = match failed_list {
-                Some((kind, error)) if error.is_rbac_denial() => Some(format!(
-                    "{kind} cannot be watched: {error}; see --print-rbac"
-                )),
-                Some((kind, error)) => Some(format!("{kind} cannot be watched: {error}")),
-                None if is_first_pass_stuck || status.has_pending_resource() => {
-                    Some("see status.resources and status.problems".into())
-                }
-                None => refusal.clone().or_else(|| self.resolver_problem()),
+            let facts = self.informer_facts();
+            let is_write_refused = || self.writers().any(ReplicaWriter::is_refused);
+            is_refused.send_replace(facts.is_list_refused() || is_write_refused());
+            informers = informers.step(&facts, Instant::now(), sync_timeout);
+            let condition = match &informers {
+                Informers::Waiting(_) => None,
+                Informers::Failing(_, condition) => Some(condition.clone()),
+                Informers::Synced => self.state_while_watching(&mut first_copies),
             };
-            let mut is_starting = false;
-            if is_first_run_done && obstacle.is_none() {
-                unsynced_since = None;
-                let state = self.state_while_watching(&mut first_copies);
-                is_starting = state.is_none();
-                if let Some(state) = state {
-                    status.set(ConditionType::InformersSynced, state);
-                }
-            } else if (unsynced_since.get_or_insert_with(Instant::now).elapsed() > sync_timeout
-                || lacks_role
-                || refusal.is_some()
-                || self.down.resolver.as_ref().is_some_and(|it| it.is_down()))
-                && let Some(obstacle) = obstacle
-            {
-                let reason = match lacks_role || refusal.is_some() {
-                    true => ConditionReason::Forbidden,
-                    false => ConditionReason::CacheSyncTimeout,
-                };
-                status.set(
-                    ConditionType::InformersSynced,
-                    ConditionState::no(reason, obstacle),
-                );
+            let is_at_rest = informers == Informers::Synced && condition.is_some();
+            if let Some(condition) = condition {
+                status.set(ConditionType::InformersSynced, condition);
             }
-            if is_first_run_done || is_stuck {
+            if facts.is_first_run_done || facts.is_stuck {
                 status.set_problems(self.problems());
             }
-            let is_at_rest = unsynced_since.is_none() && !is_starting;
             sleep(if is_at_rest { POLL_AT_REST } else { POLL }).await;
+        }
+    }
+
+    fn informer_facts(&self) -> InformerFacts {
+        InformerFacts {
+            failed_list: self.failed_list(),
+            is_agent: !self.context.target().is_push(),
+            is_first_run_done: self.writers().all(ReplicaWriter::is_first_run_done),
+            is_stuck: self.writers().any(ReplicaWriter::is_stuck),
+            has_pending_resource: self.context.connection.status.has_pending_resource(),
+            sequence_refusal: self.context.sequence.problem(),
+            resolver_problem: self.resolver_problem(),
+            is_resolver_down: self.down.resolver.as_ref().is_some_and(|it| it.is_down()),
         }
     }
 
@@ -298,7 +242,7 @@ impl Flows {
                 restore,
             ));
         }
-        if self.restores.began_with_hub_behind() {
+        if self.restores.is_hub_behind() {
             return None;
         }
         // A restart of a link that had made them must not turn its target unready.

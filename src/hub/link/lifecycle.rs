@@ -2,13 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tokio::time::sleep;
-
 use super::{
     access::MemberAccess, connection::MemberConnection, flows, pods::streams, status::LinkStatus,
 };
 use crate::{
-    cluster::LeaderState,
+    cluster::{LeaderState, retry_until_ok},
     hub::{
         api::{ConditionReason, ConditionState, ConditionType, SyncTarget},
         options::RETRY,
@@ -84,21 +82,15 @@ impl Link {
                 ConditionState::no(ConditionReason::Malformed, error),
             );
         }
-        let mut failures = 0;
-        // An exec plugin that fails now may work later.
-        let member = loop {
-            match self.access.client(&self.hub.options).await {
-                Ok(member) => break member,
-                Err(refusal) => status.set(ConditionType::SecretValid, refusal),
-            }
-            let unreachable = ConditionState::no(
-                ConditionReason::NoCredential,
-                "there is no usable kubeconfig",
-            );
+        let refused = |refusal| {
+            status.set(ConditionType::SecretValid, refusal);
+            let message = "there is no usable kubeconfig";
+            let unreachable = ConditionState::no(ConditionReason::NoCredential, message);
             status.set(ConditionType::ControlPlaneHealthy, unreachable);
-            sleep(RETRY.after(failures)).await;
-            failures += 1;
         };
+        // An exec plugin that fails now may work later.
+        let connect = async || self.access.client(&self.hub.options).await;
+        let member = retry_until_ok(RETRY, connect, refused).await;
         status.set(ConditionType::SecretValid, ConditionState::yes());
         let connection = self.connection.get_or_init(|| {
             MemberConnection::new(

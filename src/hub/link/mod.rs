@@ -7,6 +7,7 @@ mod context;
 mod crd_import;
 mod down;
 mod flows;
+mod informers;
 mod lifecycle;
 mod negotiator;
 mod pods;

@@ -1,8 +1,15 @@
 //! Works out which of a target's resources can be synced: served on both sides, allowed, and authorized.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use futures::future::join_all;
+use tokio::{
+    sync::{
+        mpsc::{UnboundedReceiver, unbounded_channel},
+        watch,
+    },
+    time::sleep,
+};
 
 use super::{
     connection::MemberConnection,
@@ -10,12 +17,13 @@ use super::{
     resource::{Blocked, SyncedResource},
 };
 use crate::{
-    cluster::{ApiError, Cluster},
+    cluster::{ApiError, Change, Cluster},
     hub::{
         api::{
             ConditionReason, ConditionState, ConditionType, ResourceRule, ResourceState,
             ResourceStatus, UpsyncRule,
         },
+        options::RETRY,
         requests::{Permission, missing_verbs},
         rules::{kinds, rights::READ},
     },
@@ -35,7 +43,8 @@ pub struct Negotiator<'a> {
     connection: &'a MemberConnection,
     /// By resource.
     importers: BTreeMap<&'a str, CrdImporter<'a>>,
-    last_inputs: RefCell<Option<NegotiationInputs>>,
+    definition_changes: UnboundedReceiver<Change>,
+    last_inputs: Option<NegotiationInputs>,
 }
 
 /// All that affects a negotiation and that can be read without a request.
@@ -80,21 +89,61 @@ impl Negotiated<'_> {
 
 impl<'a> Negotiator<'a> {
     pub fn new(connection: &'a MemberConnection) -> Self {
+        let (sender, definition_changes) = unbounded_channel();
         let rules = connection.target.spec.resources.iter();
         let importers = rules
             .filter(|rule| rule.import_crd)
             .map(|rule| rule.resource.as_str())
-            .map(|resource| (resource, CrdImporter::new(connection, resource)))
+            .map(|resource| (resource, CrdImporter::new(connection, resource, &sender)))
             .collect();
         Self {
             connection,
             importers,
-            last_inputs: RefCell::default(),
+            definition_changes,
+            last_inputs: None,
         }
     }
 
-    pub fn has_new_inputs(&self) -> bool {
-        *self.last_inputs.borrow() != Some(self.inputs())
+    /// Waits for a negotiation whose result differs from `current`. It negotiates only after an input
+    /// has changed, or with backoff while something is missing, failing or refused.
+    pub async fn next(
+        &mut self,
+        current: Option<&SyncedResources>,
+        is_refused: &watch::Sender<bool>,
+    ) -> SyncedResources {
+        let is_incomplete = current.is_some_and(|resources| resources.incomplete);
+        let longest = self.connection.hub.options.heartbeat_interval;
+        let (mut attempts, mut has_failed) = (0, false);
+        loop {
+            let retry_due = async {
+                sleep(RETRY.after(attempts).min(longest)).await;
+                if !has_failed && !is_incomplete {
+                    let _ = is_refused.subscribe().wait_for(|it| *it).await;
+                }
+            };
+            tokio::select! {
+                () = self.inputs_changed() => {}
+                () = retry_due => {}
+            }
+            self.last_inputs = Some(self.inputs());
+            let result = self.negotiate().await;
+            (attempts, has_failed) = (attempts + 1, result.is_err());
+            match result {
+                Ok(resources) if current != Some(&resources) => return resources,
+                Ok(_) => {}
+                Err(error) => tracing::debug!("cannot check the resources: {error}"),
+            }
+        }
+    }
+
+    async fn inputs_changed(&mut self) {
+        let mut targets = self.connection.hub.target_changes();
+        while self.last_inputs == Some(self.inputs()) {
+            tokio::select! {
+                _ = targets.changed() => {}
+                Some(_) = self.definition_changes.recv() => {}
+            }
+        }
     }
 
     fn inputs(&self) -> NegotiationInputs {
@@ -113,14 +162,13 @@ impl<'a> Negotiator<'a> {
     }
 
     /// Also records each resource's state, and the conditions that follow, in the link's status.
-    pub async fn negotiate(&self) -> Result<SyncedResources, ApiError> {
+    async fn negotiate(&self) -> Result<SyncedResources, ApiError> {
         let MemberConnection {
             target,
             clusters,
             status,
             ..
         } = self.connection;
-        self.last_inputs.replace(Some(self.inputs()));
         let (hub, member) = tokio::try_join!(clusters.hub.catalog(), clusters.member.catalog())?;
         let catalogs = Catalogs { hub, member };
         let down = async |rule: &'a ResourceRule| {

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{ApiError, Cluster, retry_on_conflict},
+    cluster::{ApiError, Cluster, retry_on_conflict, retry_until_ok},
     hub::{
         link::connection::MemberConnection,
         options::RETRY,
@@ -106,11 +106,7 @@ impl SequenceStore {
         loop {
             let time = *selections.borrow_and_update();
             sleep(PAUSE).await;
-            let mut failures = 0;
-            while self.cover(time).await.is_err() {
-                sleep(RETRY.after(failures)).await;
-                failures += 1;
-            }
+            retry_until_ok(RETRY, async || self.cover(time).await, drop).await;
             let _ = selections.changed().await;
         }
     }
