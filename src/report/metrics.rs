@@ -1,7 +1,5 @@
 //! The Prometheus metrics. No label names an object.
 
-use std::collections::BTreeMap;
-
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -9,37 +7,30 @@ use prometheus_client::{
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 
-use super::model::{PassSummary, Report, Role};
+use super::{
+    model::{PassSummary, Report, Role},
+    target::TargetRow,
+};
 use crate::{
     inventory::RevisionState,
     plan::{Outcome, State},
 };
 
-type Labels<const N: usize> = [(&'static str, String); N];
+type Labels = Vec<(&'static str, String)>;
 
+/// What the process counts as it runs. The other metrics are read from a report.
 pub struct Metrics {
-    registry: Registry,
-    info: Family<Labels<3>, Gauge>,
     errors: Counter,
     in_flight: Gauge,
     last_executed: Gauge,
     duration: Histogram,
-    objects: Family<Labels<1>, Gauge>,
-    ready: Gauge,
-    writer: Gauge,
     bundle_valid: Gauge,
-    revision: Gauge,
-    revision_failed: Gauge,
-    revision_rejected: Family<Labels<1>, Gauge>,
-    target_ready: Family<Labels<1>, Gauge>,
-    target_paused: Family<Labels<1>, Gauge>,
-    target_problems: Family<Labels<1>, Gauge>,
     repairs: Counter,
     deletions: Counter,
-    requests: Family<Labels<2>, Counter>,
+    requests: Family<[(&'static str, String); 2], Counter>,
 }
 
 /// Counts as a pass in flight until it is dropped.
@@ -53,110 +44,16 @@ impl Drop for InFlight {
 
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-            registry.register(name, help, metric.clone());
-            metric
+        Self {
+            errors: Counter::default(),
+            in_flight: Gauge::default(),
+            last_executed: Gauge::default(),
+            duration: Histogram::new(exponential_buckets(0.01, 3.0, 10)),
+            bundle_valid: gauge(true),
+            repairs: Counter::default(),
+            deletions: Counter::default(),
+            requests: Family::default(),
         }
-        let mut registry = Registry::with_prefix("sync");
-        let r = &mut registry;
-        let metrics = Self {
-            info: add(
-                r,
-                "info",
-                "The version, the set and the bundle's hash",
-                Family::default(),
-            ),
-            errors: add(
-                r,
-                "errors",
-                "Passes that ended with a failure or a conflict",
-                Counter::default(),
-            ),
-            in_flight: add(
-                r,
-                "executions_inflight",
-                "Passes under way",
-                Gauge::default(),
-            ),
-            last_executed: add(
-                r,
-                "last_executed",
-                "When the last pass ended, in Unix seconds",
-                Gauge::default(),
-            ),
-            duration: add(
-                r,
-                "duration_seconds",
-                "How long passes take",
-                Histogram::new(exponential_buckets(0.01, 3.0, 10)),
-            ),
-            objects: add(r, "objects", "Objects by state", Family::default()),
-            ready: add(r, "ready", "Whether /ready answers 200", Gauge::default()),
-            writer: add(
-                r,
-                "writer",
-                "Whether this process may write: it is neither a standby nor paused",
-                Gauge::default(),
-            ),
-            bundle_valid: add(
-                r,
-                "bundle_valid",
-                "Whether the bundle on disk is the one in use",
-                Gauge::default(),
-            ),
-            revision: add(
-                r,
-                "revision",
-                "The number of the current revision",
-                Gauge::default(),
-            ),
-            revision_failed: add(
-                r,
-                "revision_failed",
-                "Whether the current revision has failed",
-                Gauge::default(),
-            ),
-            revision_rejected: add(
-                r,
-                "revision_rejected",
-                "Whether a rollback has rejected the bundle with this hash",
-                Family::default(),
-            ),
-            target_ready: add(
-                r,
-                "target_ready",
-                "Whether this target is ready",
-                Family::default(),
-            ),
-            target_paused: add(
-                r,
-                "target_paused",
-                "Whether this target is paused",
-                Family::default(),
-            ),
-            target_problems: add(
-                r,
-                "target_problems",
-                "The lines of this target's status.problems",
-                Family::default(),
-            ),
-            repairs: add(
-                r,
-                "drift_repairs",
-                "Edits and deletions that were undone",
-                Counter::default(),
-            ),
-            deletions: add(r, "deletions", "Objects deleted", Counter::default()),
-            requests: add(
-                r,
-                "api_requests",
-                "Requests to API servers, by verb and status code",
-                Family::default(),
-            ),
-            registry,
-        };
-        metrics.set_bundle_valid(true);
-        metrics
     }
 }
 
@@ -193,53 +90,88 @@ impl Metrics {
 
     /// The text exposition, with the gauges taken from this report.
     pub fn render(&self, report: &Report) -> String {
-        self.info.clear();
-        let hash = report.hash.clone().unwrap_or_default();
-        self.info
-            .get_or_create(&[
-                ("version", env!("SYNC_VERSION").into()),
-                ("set", report.set.clone()),
-                ("hash", hash),
-            ])
-            .set(1);
-        let counts: &BTreeMap<_, _> = &report.summary;
-        for state in State::ALL {
-            self.objects
-                .get_or_create(&[("state", state.to_string())])
-                .set(counts.get(&state).map_or(0, |count| *count as i64));
-        }
-        let release = &report.release;
-        self.revision
-            .set(release.revision.unwrap_or_default().into());
-        self.revision_failed
-            .set((release.state == Some(RevisionState::Failed)).into());
-        self.revision_rejected.clear();
-        self.revision_rejected
-            .get_or_create(&[("hash", release.rejected_hash.clone().unwrap_or_default())])
-            .set(release.rejected_hash.is_some().into());
-        let of_targets = [
-            &self.target_ready,
-            &self.target_paused,
-            &self.target_problems,
-        ];
-        of_targets.iter().for_each(|family| family.clear());
-        for target in report.targets.iter().flatten() {
-            let values = [
-                target.ready.into(),
-                target.paused.into(),
-                target.problems.len() as i64,
-            ];
-            for (family, value) in of_targets.iter().zip(values) {
-                family
-                    .get_or_create(&[("target", target.name.clone())])
-                    .set(value);
-            }
-        }
-        self.ready.set(report.problems.is_empty().into());
-        self.writer.set((report.role == Role::Writer).into());
+        let mut registry = Registry::with_prefix("sync");
+        self.register(&mut registry);
+        register_set(&mut registry, report);
+        register_targets(&mut registry, report.targets.as_deref().unwrap_or_default());
         let mut text = String::new();
         // Writing to a String cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
     }
+
+    fn register(&self, registry: &mut Registry) {
+        let help = "Passes that ended with a failure or a conflict";
+        registry.register("errors", help, self.errors.clone());
+        let help = "Passes under way";
+        registry.register("executions_inflight", help, self.in_flight.clone());
+        let help = "When the last pass ended, in Unix seconds";
+        registry.register("last_executed", help, self.last_executed.clone());
+        let help = "How long passes take";
+        registry.register("duration_seconds", help, self.duration.clone());
+        let help = "Whether the bundle on disk is the one in use";
+        registry.register("bundle_valid", help, self.bundle_valid.clone());
+        let help = "Edits and deletions that were undone";
+        registry.register("drift_repairs", help, self.repairs.clone());
+        registry.register("deletions", "Objects deleted", self.deletions.clone());
+        let help = "Requests to API servers, by verb and status code";
+        registry.register("api_requests", help, self.requests.clone());
+    }
+}
+
+fn register_set(registry: &mut Registry, report: &Report) {
+    let info = vec![
+        ("version", env!("SYNC_VERSION").into()),
+        ("set", report.set.clone()),
+        ("hash", report.hash.clone().unwrap_or_default()),
+    ];
+    let help = "The version, the set and the bundle's hash";
+    registry.register("info", help, gauges([(info, 1)]));
+    let objects = State::ALL.map(|state| {
+        let count = report.summary.get(&state).map_or(0, |count| *count as i64);
+        (vec![("state", state.to_string())], count)
+    });
+    registry.register("objects", "Objects by state", gauges(objects));
+    let help = "Whether /ready answers 200";
+    registry.register("ready", help, gauge(report.problems.is_empty()));
+    let help = "Whether this process may write: it is neither a standby nor paused";
+    registry.register("writer", help, gauge(report.role == Role::Writer));
+
+    let release = &report.release;
+    let help = "The number of the current revision";
+    registry.register("revision", help, gauge(release.revision.unwrap_or(0)));
+    let help = "Whether the current revision has failed";
+    let has_failed = release.state == Some(RevisionState::Failed);
+    registry.register("revision_failed", help, gauge(has_failed));
+    let help = "Whether a rollback has rejected the bundle with this hash";
+    let hash = vec![("hash", release.rejected_hash.clone().unwrap_or_default())];
+    let rejected = gauges([(hash, release.rejected_hash.is_some().into())]);
+    registry.register("revision_rejected", help, rejected);
+}
+
+fn register_targets(registry: &mut Registry, targets: &[TargetRow]) {
+    let mut add = |name, help, value: fn(&TargetRow) -> i64| {
+        let sample = |row: &TargetRow| (vec![("target", row.name.clone())], value(row));
+        registry.register(name, help, gauges(targets.iter().map(sample)));
+    };
+    let help = "Whether this target is ready";
+    add("target_ready", help, |row| row.ready.into());
+    let help = "Whether this target is paused";
+    add("target_paused", help, |row| row.paused.into());
+    let help = "The lines of this target's status.problems";
+    add("target_problems", help, |row| row.problems.len() as i64);
+}
+
+fn gauge(value: impl Into<i64>) -> Gauge {
+    let gauge = Gauge::default();
+    gauge.set(value.into());
+    gauge
+}
+
+fn gauges(samples: impl IntoIterator<Item = (Labels, i64)>) -> Family<Labels, Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (labels, value) in samples {
+        family.get_or_create(&labels).set(value);
+    }
+    family
 }

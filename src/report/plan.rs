@@ -12,7 +12,7 @@ use crate::{
 #[derive(Serialize)]
 pub struct PlanView(Vec<StepView>);
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct StepView {
     step: &'static str,
@@ -35,90 +35,70 @@ impl PlanView {
         view
     }
 
+    fn push(&mut self, step: &'static str, description: &str, objects: &[Key]) -> &mut StepView {
+        self.0.push(StepView {
+            step,
+            description: description.into(),
+            objects: objects.to_vec(),
+            ..StepView::default()
+        });
+        let last = self.0.len() - 1;
+        &mut self.0[last]
+    }
+
     fn add(&mut self, steps: &[Step], prunes: bool) {
         let mut wave = None;
         let mut title = "";
         for step in steps {
-            let in_wave = wave
-                .map(|wave| format!("wave {wave}: "))
-                .unwrap_or_default();
-            let view = |step, description: String, objects: &[Key]| StepView {
-                step,
-                description,
-                wave: None,
-                event: None,
-                objects: objects.to_vec(),
-                depends_on: Vec::new(),
-            };
+            let in_wave = wave.map_or(String::new(), |wave| format!("wave {wave}: "));
             match step {
                 Step::BeginWave(number) => wave = Some(*number),
                 Step::BeginPhase { phase, .. } => title = phase.title(),
-                Step::Apply(keys) => self.0.push(StepView {
-                    wave,
-                    ..view("apply", format!("{in_wave}apply ({title})"), keys)
-                }),
-                Step::CreateMissing(keys) => self.0.push(view(
-                    "create-missing",
-                    "create early, if missing".into(),
-                    keys,
-                )),
+                Step::Apply(keys) => {
+                    let description = format!("{in_wave}apply ({title})");
+                    self.push("apply", &description, keys).wave = wave;
+                }
+                Step::CreateMissing(keys) => {
+                    self.push("create-missing", "create early, if missing", keys);
+                }
                 Step::WaitUntilReady { gate, keys } => {
-                    let wave = if let Gate::Wave(wave) = gate {
-                        Some(*wave)
-                    } else {
-                        None
-                    };
-                    self.0.push(StepView {
-                        wave,
-                        ..view("wait", format!("before {gate}, wait until ready"), keys)
-                    });
+                    let view = self.push("wait", &format!("before {gate}, wait until ready"), keys);
+                    if let Gate::Wave(wave) = gate {
+                        view.wave = Some(*wave);
+                    }
                 }
                 Step::ApplyWhenReady { dependents, .. } => {
-                    let (keys, depends_on): (Vec<_>, _) = dependents
-                        .iter()
-                        .map(|(_, dependent)| (dependent.key.clone(), dependent.needs.clone()))
-                        .unzip();
                     let description =
                         format!("{in_wave}apply each when its dependencies are ready");
-                    self.0.push(StepView {
-                        wave,
-                        depends_on,
-                        ..view("apply", description, &keys)
-                    });
+                    let view = self.push("apply", &description, &[]);
+                    view.wave = wave;
+                    for (_, dependent) in dependents {
+                        view.objects.push(dependent.key.clone());
+                        view.depends_on.push(dependent.needs.clone());
+                    }
                 }
                 Step::RunHooks { event, keys } => {
                     let description = format!("run the {event} hooks, one at a time");
-                    self.0.push(StepView {
-                        event: Some(*event),
-                        ..view("hooks", description, keys)
-                    });
+                    self.push("hooks", &description, keys).event = Some(*event);
                 }
                 Step::OnFailure(steps) => self.add(steps, false),
                 Step::CheckOrphans if prunes => {
-                    self.0
-                        .push(view("prune", "delete what has left the bundle".into(), &[]))
+                    self.push("prune", "delete what has left the bundle", &[]);
                 }
-                Step::CheckGuards => self.0.push(view(
-                    "check-guards",
-                    "stop if a guard would hold anything".into(),
-                    &[],
-                )),
+                Step::CheckGuards => {
+                    self.push("check-guards", "stop if a guard would hold anything", &[]);
+                }
                 Step::Prune(orphans) => {
                     let keys = Vec::from_iter(orphans.iter().map(|orphan| orphan.live.key.clone()));
-                    self.0.push(view("prune", "delete".into(), &keys));
+                    self.push("prune", "delete", &keys);
                 }
                 Step::PruneRecordNamespace(orphan) => {
-                    self.0.push(view(
-                        "prune",
-                        "delete".into(),
-                        std::slice::from_ref(&orphan.live.key),
-                    ));
+                    self.push("prune", "delete", std::slice::from_ref(&orphan.live.key));
                 }
                 Step::WaitUntilGone | Step::ConfirmDeletions
                     if self.0.last().is_some_and(|last| last.step == "prune") =>
                 {
-                    self.0
-                        .push(view("wait-gone", "wait until these are gone".into(), &[]));
+                    self.push("wait-gone", "wait until these are gone", &[]);
                 }
                 _ => {}
             }
@@ -130,17 +110,12 @@ impl PlanView {
         for (number, step) in (1..).zip(&self.0) {
             writeln!(out, "{number:>4}. {}", step.description)?;
             for (index, key) in step.objects.iter().enumerate() {
-                let needs = step
-                    .depends_on
-                    .get(index)
-                    .map(|needs| Vec::from_iter(needs.iter().map(Key::as_str)).join(", "));
-                writeln!(
-                    out,
-                    "        {key}{}",
-                    needs
-                        .map(|needs| format!(", after {needs}"))
-                        .unwrap_or_default()
-                )?;
+                write!(out, "        {key}")?;
+                if let Some(needs) = step.depends_on.get(index) {
+                    let needs = Vec::from_iter(needs.iter().map(Key::as_str));
+                    write!(out, ", after {}", needs.join(", "))?;
+                }
+                writeln!(out)?;
             }
         }
         Ok(())
