@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{NotReady, pod::items};
+use crate::object::{NotReady, json::non_empty, pod::items};
 
 #[derive(Clone, Copy)]
 pub struct Condition<'a>(&'a Value);
@@ -136,8 +136,4 @@ pub fn is_outdated(object: &Value, part: &Value) -> bool {
 /// Some controllers write a generation as a string.
 pub fn generation(value: &Value) -> Option<i64> {
     value.as_i64().or_else(|| value.as_str()?.parse().ok())
-}
-
-pub fn non_empty(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
 }

@@ -5,11 +5,12 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, non_empty},
+    condition::Condition,
     trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, unobserved},
 };
 use crate::object::{
     Key, NotReady,
+    json::non_empty,
     pod::{self, items},
     secret::Redactor,
 };

@@ -6,11 +6,11 @@
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, non_empty, quote_field, unobserved},
+    condition::{Condition, quote_field, unobserved},
     counts,
     vocabulary::{Meaning, Words},
 };
-use crate::object::{Health, Kind, NotReady};
+use crate::object::{Health, Kind, NotReady, json::non_empty};
 
 /// The conditions that can sum up an object, the best first.
 const SUMMARIES: [&str; 6] = [

@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, generation, is_outdated, non_empty, require},
+    condition::{Condition, generation, is_outdated, require},
     route,
     trouble::pod_trouble,
 };
-use crate::object::{Health, Kind, NotReady, is_built_in};
+use crate::object::{Health, Kind, NotReady, is_built_in, json::non_empty};
 
 /// False for a built-in kind that is ready as soon as it exists.
 pub fn has_status(kind: &Kind) -> bool {

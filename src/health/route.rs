@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::condition::{Condition, non_empty, require};
-use crate::object::{Health, NotReady, RouteUrl, pod::items};
+use super::condition::{Condition, require};
+use crate::object::{Health, NotReady, RouteUrl, json::non_empty, pod::items};
 
 /// One router that admits the Route is enough. Until one does, another Route may answer for its host.
 pub fn judge(route: &Value) -> Health {

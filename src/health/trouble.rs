@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::condition::{Condition, generation, non_empty, reason_and_message};
-use crate::object::pod::items;
+use super::condition::{Condition, generation, reason_and_message};
+use crate::object::{json::non_empty, pod::items};
 
 /// Why a workload's controller has given up, if it has.
 pub fn rollout_trouble(object: &Value) -> Option<String> {

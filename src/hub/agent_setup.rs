@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Detail, Query},
-    object::{Api, Key, identity::apis},
+    object::{Api, identity::apis},
 };
 
 pub fn account(target: &str) -> String {
@@ -62,7 +62,7 @@ impl AgentSetup {
 
         // kubectl apply deletes nothing, so a Role that is no longer needed is printed without rules.
         let api = Api::v1("Role.rbac.authorization.k8s.io", "roles", true);
-        let named = Query::one(&api, &Key::new(&api.kind, None, &role));
+        let named = Query::one(&api, &api.key(None, &role));
         let mut warnings = grants.warnings;
         let existing = hub.list(&named).await.unwrap_or_else(|error| {
             warnings.insert(format!("earlier Roles are not emptied: {error}"));

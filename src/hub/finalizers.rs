@@ -44,21 +44,11 @@ fn wanted_resources(target: &SyncTarget) -> Option<Vec<String>> {
     if target.spec_error.is_some() && !target.deleting {
         return None;
     }
-    let mut wanted = Vec::new();
-    if target.waits_for_copies() && !target.deleting {
-        wanted.extend(
-            target
-                .spec
-                .resources
-                .iter()
-                .map(|rule| rule.resource.clone()),
-        );
-    }
+    let waits = target.waits_for_copies() && !target.deleting;
+    let rules = target.spec.resources.iter().filter(|_| waits);
+    let wanted = Vec::from_iter(rules.map(|rule| rule.resource.clone()));
     let needs_finalizer = !wanted.is_empty();
-    let has_finalizer = target
-        .finalizers
-        .iter()
-        .any(|name| name == TARGET_FINALIZER);
+    let has_finalizer = target.finalizers.iter().any(|it| it == TARGET_FINALIZER);
     let is_settled = wanted == target.status.finalized && has_finalizer == needs_finalizer;
     (!is_settled).then_some(wanted)
 }
@@ -108,20 +98,12 @@ async fn set_target_finalizer(
     target: &SyncTarget,
     present: bool,
 ) -> Result<(), ApiError> {
-    let api = api::targets();
-    if let Some(object) = hub.cluster.get(&api, &target.key).await?
+    let (cluster, api, key) = (&hub.cluster, api::targets(), &target.key);
+    if let Some(object) = cluster.get(&api, key).await?
         && object["metadata"]["uid"] == *target.uid
         && has_finalizer(&object, TARGET_FINALIZER) != present
     {
-        set_finalizer(
-            &hub.cluster,
-            &api,
-            &target.key,
-            &object,
-            TARGET_FINALIZER,
-            present,
-        )
-        .await?;
+        set_finalizer(cluster, &api, key, &object, TARGET_FINALIZER, present).await?;
     }
     Ok(())
 }

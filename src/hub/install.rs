@@ -11,21 +11,13 @@ use crate::{
 };
 
 pub async fn run(hub: &Cluster, namespace: &str) -> Result<(), ApiError> {
-    if hub
-        .get(&apis::namespaces(), &namespace_key(namespace))
-        .await?
-        .is_none()
-    {
+    let key = namespace_key(namespace);
+    if hub.get(&apis::namespaces(), &key).await?.is_none() {
         hub.create_namespace(namespace).await?;
     }
+    let api = apis::custom_resource_definitions();
     for definition in api::definitions() {
-        apply_unless_current(
-            hub,
-            &apis::custom_resource_definitions(),
-            definition,
-            SCHEMA_DIGEST,
-        )
-        .await?;
+        apply_unless_current(hub, &api, definition, SCHEMA_DIGEST).await?;
     }
     Ok(())
 }

@@ -133,7 +133,7 @@ pub async fn object(
     let api = catalog
         .search(kind)
         .ok_or_else(|| LookupError::UnknownKind(kind.into()))?;
-    let source = Key::new(&api.kind, Some(namespace), name);
+    let source = api.key(Some(namespace), name);
     let Some(found) = hub
         .get(&api::statuses(), &SyncStatus::key_for(&source))
         .await?
@@ -194,17 +194,12 @@ pub fn members_table(status: &SyncStatus) -> String {
             .or_insert_with(|| MemberState::Pending.because(""));
     }
     let cells = |(name, member): (&String, &MemberEntry)| {
-        let state = format!(
-            "{:?}{}",
-            member.state,
-            if stale.contains(name) {
-                " (stale)"
-            } else if outdated.contains(name) {
-                " (outdated)"
-            } else {
-                ""
-            }
-        );
+        let remark = match (stale.contains(name), outdated.contains(name)) {
+            (true, _) => " (stale)",
+            (_, true) => " (outdated)",
+            _ => "",
+        };
+        let state = format!("{:?}{remark}", member.state);
         let generation = member
             .applied_generation
             .map_or("-".into(), |generation| generation.to_string());

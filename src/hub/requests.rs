@@ -31,12 +31,12 @@ pub enum RequestError {
 }
 
 pub fn namespace_key(name: &str) -> Key {
-    Key::new(&apis::namespaces().kind, None, name)
+    apis::namespaces().key(None, name)
 }
 
 /// The key of the CRD for a `plural.group` name.
 pub fn definition_key(resource: &str) -> Key {
-    Key::new(&apis::custom_resource_definitions().kind, None, resource)
+    apis::custom_resource_definitions().key(None, resource)
 }
 
 /// Every target on a hub, for a command that does not watch.
@@ -134,7 +134,7 @@ pub async fn apply_over(
 fn key_of(api: &Api, manifest: &Value) -> Key {
     let metadata = &manifest["metadata"];
     let name = metadata["name"].as_str().unwrap_or_default();
-    Key::new(&api.kind, metadata["namespace"].as_str(), name)
+    api.key(metadata["namespace"].as_str(), name)
 }
 
 pub fn has_finalizer(object: &Value, name: &str) -> bool {

@@ -86,6 +86,10 @@ impl ScopedWatch {
             .collect()
     }
 
+    pub fn keys_within(&self, namespace: Option<&str>) -> impl Iterator<Item = Key> + use<> {
+        self.within(namespace).into_iter().map(|it| it.key.clone())
+    }
+
     pub fn reflectors(&self) -> Vec<Arc<Reflector>> {
         match self {
             Self::Everywhere(reflector) => vec![reflector.clone()],

@@ -178,7 +178,7 @@ impl Summarizer<'_> {
         let Some(before) = SyncStatus::read(&live) else {
             return Ok(());
         };
-        let targets = self.targets();
+        let (api, targets) = (api::statuses(), self.targets());
         let mut after = before.clone();
         let namespace = self
             .namespaces
@@ -197,36 +197,25 @@ impl Summarizer<'_> {
                 .any(|target| target.name() == name && receives(target))
         });
         if after.members.is_empty() {
-            return self
+            let deleted = self
                 .hub
                 .cluster
-                .delete(&api::statuses(), &live, Propagation::Background)
-                .await
-                .map(drop);
+                .delete(&api, &live, Propagation::Background);
+            return deleted.await.map(drop);
         }
         let Some((source, collectors)) = self.collectors(&before.source_key(key)) else {
             return Ok(());
         };
         after.summary = Some(summary(&after, source.as_deref(), &targets, &collectors));
         if after != before {
-            let versioned = |status: &SyncStatus| {
+            let [before, after] = [before, after].map(|status| {
                 let mut object = json!(status);
                 object["metadata"] = json!({"resourceVersion": live.resource_version});
                 object
-            };
-            let written = self
-                .hub
-                .cluster
-                .managed_by("sync-hub")
-                .edit(
-                    &api::statuses(),
-                    key,
-                    "",
-                    &versioned(&before),
-                    &versioned(&after),
-                )
-                .await?;
-            self.hub.watches.note(&api::statuses(), written);
+            });
+            let writer = self.hub.cluster.managed_by("sync-hub");
+            let written = writer.edit(&api, key, "", &before, &after).await?;
+            self.hub.watches.note(&api, written);
         }
         Ok(())
     }

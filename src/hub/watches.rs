@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    cluster::{Change, Cluster, Detail, Query, Reflector},
+    cluster::{ApiError, Cause, Change, Cluster, Detail, Query, Reflector},
     object::{Api, Kind},
 };
 
@@ -66,6 +66,18 @@ impl Watches {
             !metadata["deletionTimestamp"].is_null() && metadata["finalizers"][0].is_null();
         if let Some(reflector) = reflector.filter(|_| !is_gone) {
             reflector.note(Arc::new(Detail::Whole.summarize(api, object)));
+        }
+    }
+
+    /// The same for the answer to a write. An object that has been deleted meanwhile is no error.
+    pub fn note_answer(
+        &self,
+        api: &Arc<Api>,
+        answer: Result<Value, ApiError>,
+    ) -> Result<(), ApiError> {
+        match answer {
+            Err(error) if error.cause == Cause::NotFound => Ok(()),
+            answer => answer.map(|written| self.note(api, written)),
         }
     }
 

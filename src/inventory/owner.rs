@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::object::{
     Digest, Key, Kind, Live, Tool,
+    identity::apis,
     marks::{
         self,
         share::{self, Share},
@@ -61,11 +62,7 @@ impl Owner {
     }
 
     pub fn record_key(&self) -> Key {
-        Key::new(
-            &"ConfigMap".into(),
-            Some(&self.namespace),
-            &self.record_name(),
-        )
+        apis::config_maps().key(Some(&self.namespace), &self.record_name())
     }
 
     /// The key of one of the Secrets that hold the set's revisions. No set's name has a dot.
@@ -91,11 +88,7 @@ impl Owner {
     }
 
     pub fn lease_key(&self) -> Key {
-        Key::new(
-            &"Lease.coordination.k8s.io".into(),
-            Some(&self.namespace),
-            &self.record_name(),
-        )
+        apis::leases().key(Some(&self.namespace), &self.record_name())
     }
 
     pub fn namespace_key(&self) -> Key {

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{deletions::RecentDeletions, history::History, owner::Owner, revision::Revision};
-use crate::object::{Key, Kind, marks};
+use crate::object::{Key, Kind, json::entries, marks};
 
 /// The newest format. It adds [`MORE_NAMESPACES`], and only a record that has that key is written in
 /// it: a release that does not know the key must refuse the record, or it would forget those Namespaces.
@@ -160,20 +160,11 @@ impl Record {
                 .map(str::parse)
                 .transpose()
                 .map_err(|_| damaged(SIZE_BEFORE))?,
-            jobs: serde_json::from_str(object["data"][JOBS].as_str().unwrap_or("{}"))
-                .map_err(|_| damaged(JOBS))?,
-            revision: serde_json::from_str(object["data"][REVISION].as_str().unwrap_or("null"))
-                .map_err(|_| damaged(REVISION))?,
-            history: object["data"][HISTORY]
-                .as_str()
-                .map_or(Ok(History::default()), serde_json::from_str)
-                .map_err(|_| damaged(HISTORY))?,
-            deletions: serde_json::from_str(object["data"][DELETIONS].as_str().unwrap_or("{}"))
-                .map_err(|_| damaged(DELETIONS))?,
-            source_error: serde_json::from_str(
-                object["data"][SOURCE_ERROR].as_str().unwrap_or("null"),
-            )
-            .map_err(|_| damaged(SOURCE_ERROR))?,
+            jobs: data(object, JOBS).map_err(damaged)?,
+            revision: data(object, REVISION).map_err(damaged)?,
+            history: data(object, HISTORY).map_err(damaged)?,
+            deletions: data(object, DELETIONS).map_err(damaged)?,
+            source_error: data(object, SOURCE_ERROR).map_err(damaged)?,
             is_uninstalling: annotation(UNINSTALLING).is_some(),
             paused: marks::Setting(&[PAUSED]).any_is(metadata, true),
         })
@@ -237,11 +228,7 @@ impl Record {
         if !self.history.revisions.is_empty() {
             object["data"][HISTORY] = json!(self.history).to_string().into();
         }
-        let data = object.get("data").and_then(Value::as_object);
-        let texts = data
-            .into_iter()
-            .flatten()
-            .filter_map(|(_, text)| text.as_str());
+        let texts = entries(&object["data"]).filter_map(|(_, text)| text.as_str());
         if texts.map(str::len).sum::<usize>() > DATA_BYTES {
             return Err(RecordError::Full {
                 key: owner.record_key(),
@@ -267,6 +254,17 @@ impl Record {
             self.namespaces.insert(namespace.into());
         }
     }
+}
+
+/// The JSON under a key of the ConfigMap's data. The error is that key.
+fn data<T: Default + DeserializeOwned>(
+    object: &Value,
+    key: &'static str,
+) -> Result<T, &'static str> {
+    let text = object["data"][key].as_str();
+    text.map_or(Ok(T::default()), |text| {
+        serde_json::from_str(text).or(Err(key))
+    })
 }
 
 fn split(list: &str) -> impl Iterator<Item = &str> {

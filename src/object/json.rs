@@ -1,4 +1,4 @@
-//! JSON as text.
+//! Reads and edits JSON values, and writes them as text.
 
 use std::fmt::Write;
 
@@ -31,4 +31,25 @@ pub fn escape_for_yaml(json: String) -> String {
         }
     }
     escaped
+}
+
+/// The entries of a map; none if it is anything else.
+pub fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    map.as_object().into_iter().flatten()
+}
+
+pub fn non_empty(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+/// Removes these entries from the map at `pointer`, if there is one.
+pub fn remove(object: &mut Value, pointer: &str, names: &[&str]) {
+    if let Some(map) = object.pointer_mut(pointer).and_then(Value::as_object_mut) {
+        map.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+/// Whether the object has been deleted, and waits for its finalizers or its grace period.
+pub fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }

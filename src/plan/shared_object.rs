@@ -18,6 +18,7 @@ use crate::{
             FieldSet, MANAGER, Manager,
             path::{self, Location, PathStep},
         },
+        json::{entries, remove},
         marks::{self, share},
     },
 };
@@ -124,7 +125,8 @@ pub fn empty_body(value: &Value) -> Value {
 /// The object without this set's share.
 pub fn without_share(value: &Value, sharer: &Owner) -> Value {
     let mut value = value.clone();
-    remove_annotation(&mut value, &share::annotation(&sharer.id));
+    let share = share::annotation(&sharer.id);
+    remove(&mut value, "/metadata/annotations", &[&share]);
     value
 }
 
@@ -133,12 +135,13 @@ pub fn without_share(value: &Value, sharer: &Owner) -> Value {
 pub fn handed_over(value: &Value, key: &Key, owner: &Owner, heir: &Owner) -> Value {
     let mut value = without_share(value, heir);
     heir.mark_as_owner(&mut value, key);
-    remove_annotation(&mut value, marks::DIGEST);
-    for map in MAPS {
-        if let Some(Value::Object(entries)) = value["metadata"].get_mut(map) {
-            entries.remove(marks::ALLOW_DELETE.name());
-        }
-    }
+    let allow_delete = marks::ALLOW_DELETE.name();
+    remove(&mut value, "/metadata/labels", &[allow_delete]);
+    remove(
+        &mut value,
+        "/metadata/annotations",
+        &[marks::DIGEST, allow_delete],
+    );
     preserve_keep_marks(&mut value, owner);
     value
 }
@@ -157,12 +160,6 @@ fn preserve_keep_marks(value: &mut Value, owner: &Owner) {
     }
 }
 
-fn remove_annotation(value: &mut Value, name: &str) {
-    if let Some(Value::Object(annotations)) = value.pointer_mut("/metadata/annotations") {
-        annotations.remove(name);
-    }
-}
-
 /// A CRD's versions are one atomic field with defaults, which two managers would keep taking from
 /// each other. So only its owner writes its content.
 fn body(input: ApplyInput, value: &Value) -> Value {
@@ -177,11 +174,8 @@ fn body(input: ApplyInput, value: &Value) -> Value {
         let lifts_guard =
             |name: &str| [marks::ALLOW_DELETE.name(), marks::PROTECTABLE.name()].contains(&name);
         for map in MAPS {
-            let entries = manifest.value["metadata"][map]
-                .as_object()
-                .into_iter()
-                .flatten();
-            for (name, text) in entries.filter(|(name, _)| !is_claim(name) && !lifts_guard(name)) {
+            let all = entries(&manifest.value["metadata"][map]);
+            for (name, text) in all.filter(|(name, _)| !is_claim(name) && !lifts_guard(name)) {
                 body["metadata"][map][name] = text.clone();
             }
         }
@@ -198,7 +192,7 @@ fn add_share(body: &mut Value, ApplyInput { key, owner, .. }: ApplyInput, applie
 fn places(body: &Value) -> Vec<Location> {
     let mut places = Vec::new();
     for map in MAPS {
-        for (name, _) in body["metadata"][map].as_object().into_iter().flatten() {
+        for (name, _) in entries(&body["metadata"][map]) {
             let steps = ["metadata", map, name].map(|step| PathStep::Field(step.into()));
             places.push(steps.to_vec());
         }

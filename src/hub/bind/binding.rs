@@ -65,11 +65,7 @@ impl Binding {
     }
 
     pub(super) fn secret_key(&self) -> Key {
-        Key::new(
-            &apis::secrets().kind,
-            Some(&self.namespace),
-            &self.secret_ref().name,
-        )
+        apis::secrets().key(Some(&self.namespace), &self.secret_ref().name)
     }
 
     pub(super) fn target_spec(&self, resources: &[String]) -> SyncTargetSpec {

@@ -9,7 +9,7 @@ use crate::{
         api::SyncTarget,
         requests::{Permission, cluster_id, definition_key, missing_verbs, read_targets},
         rules::{
-            rights::READ,
+            rights::{APPLY, READ, READ_AND_APPLY},
             schema::{Import, ImportError},
         },
     },
@@ -120,8 +120,8 @@ async fn check_rights(
     };
     let mut needed = vec![
         Permission::everywhere(&namespaces, MANAGE),
-        in_own_namespace(&leases, &["get", "create", "patch"]),
-        in_own_namespace(&config_maps, &["get", "list", "watch", "create", "patch"]),
+        in_own_namespace(&leases, APPLY),
+        in_own_namespace(&config_maps, READ_AND_APPLY),
     ];
     if binding.secret_selector.is_some() {
         needed.push(Permission::everywhere(&secrets, READ));

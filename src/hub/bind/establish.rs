@@ -18,7 +18,7 @@ use crate::{
         requests::read_targets,
         rules::credential::CredentialError,
     },
-    object::{Key, identity::apis, secret},
+    object::{identity::apis, secret},
 };
 
 const READY_POLL: Backoff = Backoff::millis(200, 200);
@@ -74,7 +74,7 @@ impl Binding {
             "data": {&secret_ref.key: secret::encode(to_yaml(kubeconfig))},
         });
         let target = api::body::target_spec(&self.target, &self.target_spec(resources));
-        let target_key = Key::new(&api::targets().kind, None, &self.target);
+        let target_key = api::targets().key(None, &self.target);
         // Dry-run both first, so that a refused target leaves no Secret behind.
         for hub in [hub.dry_run(), hub.clone()] {
             hub.apply(&apis::secrets(), &self.secret_key(), &secret)

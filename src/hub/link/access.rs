@@ -29,7 +29,7 @@ impl MemberAccess {
         reference: &SecretRef,
     ) -> Option<Self> {
         let SecretRef { name, key } = reference;
-        let secret_key = Key::new(&apis::secrets().kind, Some(namespace), name);
+        let secret_key = apis::secrets().key(Some(namespace), name);
         let missing = |message: String| {
             Some(Self::Refused(ConditionState::no(
                 ConditionReason::SecretMissing,

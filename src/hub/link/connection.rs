@@ -16,7 +16,7 @@ use crate::{
         state::Hub,
     },
     inventory::Owner,
-    object::{Key, identity::apis},
+    object::identity::apis,
 };
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(3);
@@ -177,11 +177,7 @@ impl MemberConnection {
     async fn send_heartbeat(&self) {
         let options = &self.hub.options;
         let api = apis::leases();
-        let key = Key::new(
-            &api.kind,
-            Some(&options.namespace),
-            &self.target.lease_name(),
-        );
+        let key = api.key(Some(&options.namespace), &self.target.lease_name());
         let mut lease = Lease::renewal(&key, Lease::identity(), options.heartbeat_timeout);
         lease.metadata.owner_references = Some(vec![self.target.owner_reference()]);
         if let Err(error) = self.hub.cluster.unqueued().apply_typed(&key, &lease).await {

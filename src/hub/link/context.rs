@@ -9,19 +9,16 @@ use tokio::{
     time::Instant,
 };
 
-use super::{
-    connection::{Clusters, MemberConnection},
-    restore::sequence::SequenceStore,
-};
+use super::{connection::MemberConnection, restore::sequence::SequenceStore};
 use crate::{
-    cluster::{ApiError, Change, Detail, Query, Reflector},
+    cluster::{ApiError, Change, Cluster, Detail, Query, Reflector},
     hub::{
         api::SyncTarget,
         requests::namespace_key,
         rules::{namespace_map::NamespaceMap, pod_security::Level},
         state::Hub,
     },
-    object::{Key, identity::apis},
+    object::{Key, identity::apis, json::is_terminating},
 };
 
 /// What has become of a Namespace of the hub.
@@ -51,17 +48,13 @@ impl LinkContext {
         let (on_hub, hub_changes) = unbounded_channel();
         let (on_member, member_changes) = unbounded_channel();
         let query = Query::all(&apis::namespaces(), None, Detail::Whole);
+        let member = &connection.clusters.member;
         let mapping = connection.target.spec.namespace_mapping;
         Self {
             connection: connection.clone(),
             namespace_map: NamespaceMap::new(connection.id.clone(), mapping).into(),
             hub_namespaces: connection.hub.watches.of(&apis::namespaces(), &on_hub),
-            member_namespaces: Reflector::start(
-                &connection.clusters.member,
-                query,
-                Some(on_member),
-            )
-            .into(),
+            member_namespaces: Reflector::start(member, query, Some(on_member)).into(),
             sequence: SequenceStore::new(connection),
             unselected_since: Mutex::default(),
             changes: [hub_changes, member_changes].into(),
@@ -76,8 +69,12 @@ impl LinkContext {
         &self.connection.target
     }
 
-    pub fn clusters(&self) -> &Clusters {
-        &self.connection.clusters
+    pub fn on_hub(&self) -> &Cluster {
+        &self.connection.clusters.hub
+    }
+
+    pub fn on_member(&self) -> &Cluster {
+        &self.connection.clusters.member
     }
 
     pub fn reflectors(&self) -> [Arc<Reflector>; 2] {
@@ -97,7 +94,7 @@ impl LinkContext {
 
     pub async fn read_selection(&self, hub_name: &str) -> Result<Selection, ApiError> {
         let key = namespace_key(hub_name);
-        let namespace = self.clusters().hub.get(&apis::namespaces(), &key).await?;
+        let namespace = self.on_hub().get(&apis::namespaces(), &key).await?;
         Ok(self.selection(namespace))
     }
 
@@ -115,7 +112,7 @@ impl LinkContext {
     }
 
     fn selection(&self, namespace: Option<Value>) -> Selection {
-        match namespace.filter(|it| it["metadata"]["deletionTimestamp"].is_null()) {
+        match namespace.filter(|it| !is_terminating(it)) {
             Some(namespace) if self.hub().selects(self.target(), &namespace) => Selection::Selected,
             Some(_) => Selection::Deselected,
             None => Selection::Deleted,
@@ -189,10 +186,6 @@ impl LinkContext {
 fn one_or_all(key: Option<&Key>, reflector: &Reflector) -> Vec<Key> {
     match key {
         Some(key) => vec![key.clone()],
-        None => reflector
-            .all()
-            .iter()
-            .map(|live| live.key.clone())
-            .collect(),
+        None => reflector.all().iter().map(|it| it.key.clone()).collect(),
     }
 }

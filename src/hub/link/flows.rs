@@ -2,7 +2,7 @@
 
 use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Patience, Reflector},
-    hub::api::{ConditionReason, ConditionState, ConditionType},
+    hub::api::{ConditionReason, ConditionState, ConditionType::InformersSynced},
     object::Kind,
 };
 
@@ -34,12 +34,10 @@ const PROBLEMS_SHOWN: usize = 10;
 
 /// Returns only if the target is paused or its spec is invalid.
 pub async fn run(connection: &Arc<MemberConnection>) {
-    let target = &connection.target;
+    let (target, status) = (&connection.target, &connection.status);
     if target.spec.paused {
-        let paused = ConditionState::no(ConditionReason::Paused, "spec.paused is set");
-        connection
-            .status
-            .set(ConditionType::InformersSynced, paused);
+        let message = "spec.paused is set";
+        status.fail(InformersSynced, ConditionReason::Paused, message);
     }
     if target.spec.paused || target.spec_error.is_some() {
         return;
@@ -81,11 +79,8 @@ async fn wait_for_namespaces(context: &LinkContext, is_refused: &watch::Sender<b
         is_refused.send_replace(error.cause == Cause::Forbidden);
         if began.elapsed() > sync_timeout {
             let message = format!("Namespace cannot be watched: {error}");
-            let state = ConditionState::no(ConditionReason::CacheSyncTimeout, message);
-            context
-                .connection
-                .status
-                .set(ConditionType::InformersSynced, state);
+            let status = &context.connection.status;
+            status.fail(InformersSynced, ConditionReason::CacheSyncTimeout, &message);
         }
         context.discard_changes().await;
         sleep(POLL).await;
@@ -168,16 +163,11 @@ impl Flows {
             self.down.requeue(namespace);
             self.up.iter().for_each(|up| up.requeue(namespace));
         };
-        let up = async {
-            match &self.up {
-                Some(up) => up.run().await,
-                None => pending().await,
-            }
-        };
+        let up = OptionFuture::from(self.up.as_ref().map(Up::run));
         tokio::select! {
             never = self.context.maintain_map(requeue) => never,
             never = self.down.run() => never,
-            never = up => never,
+            Some(never) = up => never,
         }
     }
 
@@ -211,7 +201,7 @@ impl Flows {
             };
             let is_at_rest = informers == Informers::Synced && condition.is_some();
             if let Some(condition) = condition {
-                status.set(ConditionType::InformersSynced, condition);
+                status.set(InformersSynced, condition);
             }
             if facts.is_first_run_done || facts.is_stuck {
                 status.set_problems(self.problems());
@@ -247,7 +237,7 @@ impl Flows {
         }
         // A restart of a link that had made them must not turn its target unready.
         let conditions = &target.status.conditions;
-        let stored = conditions.current(ConditionType::InformersSynced, target.generation);
+        let stored = conditions.current(InformersSynced, target.generation);
         if stored.is_some_and(|stored| stored.status == "True") {
             return Some(ConditionState::yes());
         }

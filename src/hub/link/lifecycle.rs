@@ -77,10 +77,7 @@ impl Link {
     async fn connect_and_sync(&self) {
         let status = &self.status;
         if let Some(error) = &self.target.spec_error {
-            status.set(
-                ConditionType::SpecValid,
-                ConditionState::no(ConditionReason::Malformed, error),
-            );
+            status.fail(ConditionType::SpecValid, ConditionReason::Malformed, error);
         }
         let refused = |refusal| {
             status.set(ConditionType::SecretValid, refusal);
@@ -92,15 +89,9 @@ impl Link {
         let connect = async || self.access.client(&self.hub.options).await;
         let member = retry_until_ok(RETRY, connect, refused).await;
         status.set(ConditionType::SecretValid, ConditionState::yes());
-        let connection = self.connection.get_or_init(|| {
-            MemberConnection::new(
-                self.hub.clone(),
-                self.target.clone(),
-                status.clone(),
-                &member,
-            )
-            .into()
-        });
+        let (hub, target) = (self.hub.clone(), self.target.clone());
+        let connection = MemberConnection::new(hub, target, status.clone(), &member);
+        let connection = self.connection.get_or_init(|| connection.into());
         // The pods of a paused target can still be reached.
         let work = async || _ = tokio::join!(flows::run(connection), streams::run(connection));
         Box::pin(connection.serve(work)).await

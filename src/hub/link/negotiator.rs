@@ -163,12 +163,7 @@ impl<'a> Negotiator<'a> {
 
     /// Also records each resource's state, and the conditions that follow, in the link's status.
     async fn negotiate(&self) -> Result<SyncedResources, ApiError> {
-        let MemberConnection {
-            target,
-            clusters,
-            status,
-            ..
-        } = self.connection;
+        let (target, clusters) = (&self.connection.target, &self.connection.clusters);
         let (hub, member) = tokio::try_join!(clusters.hub.catalog(), clusters.member.catalog())?;
         let catalogs = Catalogs { hub, member };
         let down = async |rule: &'a ResourceRule| {
@@ -194,20 +189,17 @@ impl<'a> Negotiator<'a> {
             join_all(target.spec.upsync.iter().map(up)),
         );
 
-        let blocked: Vec<_> = down
-            .iter()
-            .chain(&up)
-            .filter_map(|rule| Some((rule.resource, rule.result.as_ref().err()?)))
-            .chain(
-                namespace_rights
-                    .as_ref()
-                    .err()
-                    .map(|why| ("namespaces", why)),
-            )
-            .collect();
+        let rules = down.iter().chain(&up);
+        let mut blocked =
+            Vec::from_iter(rules.filter_map(|it| Some((it.resource, it.result.as_ref().err()?))));
+        if let Err(why) = &namespace_rights {
+            blocked.push(("namespaces", why));
+        }
         self.set_conditions(&blocked);
         let statuses = |rules: &[Negotiated]| rules.iter().map(Negotiated::status).collect();
-        status.set_resources(statuses(&down), statuses(&up));
+        self.connection
+            .status
+            .set_resources(statuses(&down), statuses(&up));
 
         let synced = |rules: Vec<Negotiated>| {
             rules
@@ -245,12 +237,7 @@ impl<'a> Negotiator<'a> {
         catalogs: &Catalogs,
         schema_digest: &mut Option<String>,
     ) -> Result<SyncedResource, Blocked> {
-        let MemberConnection {
-            hub,
-            target,
-            clusters,
-            ..
-        } = self.connection;
+        let MemberConnection { hub, clusters, .. } = self.connection;
         self.check_allowed_resources(&rule.resource)?;
         if let Some(importer) = self.importers.get(rule.resource.as_str()) {
             importer.import(schema_digest).await?;
@@ -278,7 +265,7 @@ impl<'a> Negotiator<'a> {
                 "copyStatus on a built-in kind needs --inert-hub, as the hub's controllers would fight it; use collectStatus".into(),
             ));
         }
-        let uses_finalizers = target.waits_for_copies();
+        let uses_finalizers = self.connection.target.waits_for_copies();
         let hub_verbs = if uses_finalizers {
             &["get", "list", "watch", "patch"]
         } else {

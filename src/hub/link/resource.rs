@@ -58,6 +58,17 @@ pub struct WatchedResource {
 
 pub type WatchedResources = Arc<HashMap<Kind, WatchedResource>>;
 
+pub fn watch_each(
+    resources: &[SyncedResource],
+    start: impl Fn(&SyncedResource) -> ScopedWatch,
+) -> WatchedResources {
+    let watched = resources.iter().cloned().map(|synced| {
+        let watch = start(&synced);
+        (synced.hub.kind.clone(), WatchedResource { synced, watch })
+    });
+    Arc::new(watched.collect())
+}
+
 /// Why a resource is not synced.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Blocked {

@@ -9,7 +9,8 @@ use tokio::{
 };
 
 use crate::hub::api::{
-    ConditionState, ConditionType, ResourceState, ResourceStatus, SyncTarget, SyncTargetStatus,
+    ConditionReason, ConditionState, ConditionType, ResourceState, ResourceStatus, SyncTarget,
+    SyncTargetStatus,
 };
 
 /// How soon a failed write is retried, or someone's edit of the status is undone.
@@ -48,6 +49,10 @@ impl LinkStatus {
             tracing::warn!(condition = ?condition, reason = state.reason, "{}", state.message);
         }
         self.edit(|observed| drop(observed.conditions.insert(condition, state)));
+    }
+
+    pub fn fail(&self, condition: ConditionType, reason: ConditionReason, message: &str) {
+        self.set(condition, ConditionState::no(reason, message));
     }
 
     pub fn set_member_id(&self, member_id: String) {

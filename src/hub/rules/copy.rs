@@ -4,7 +4,7 @@ use json_patch::{PatchErrorKind, PatchOperation};
 use serde_json::{Value, json};
 
 use super::{
-    LinkId,
+    LinkId, kinds,
     namespace_map::LOCATOR,
     pod_security::{self, Level},
     strip::{self, MIRROR_OF},
@@ -12,7 +12,12 @@ use super::{
 use crate::{
     cluster::is_too_deep,
     hub::api::{DeletionPolicy, MemberEntry, MemberState, SyncStatus, SyncTarget},
-    object::{Digest, Live, Object, default_class, fields::path::JsonPath, is_built_in},
+    object::{
+        Digest, Live, Object, default_class,
+        fields::path::JsonPath,
+        is_built_in,
+        json::{entries, remove},
+    },
 };
 
 /// On the copy of a custom resource: when its source was created. If the hub's CRD is younger than
@@ -90,7 +95,7 @@ pub fn without_default_class(copy: Object, live: &Live, source: &Value) -> Objec
     if manifest["spec"][field] != source["spec"][field] {
         return copy;
     }
-    strip::remove(&mut manifest, "/spec", &[field]);
+    remove(&mut manifest, "/spec", &[field]);
     let mut edited = copy.with_manifest(&manifest);
     (edited.digest, edited.placeholder) = (copy.digest, None);
     edited
@@ -103,10 +108,8 @@ pub fn without_default_class(copy: Object, live: &Live, source: &Value) -> Objec
 /// Whether a copy that the member refuses to update may be deleted and created. A custom resource
 /// may stand for anything, such as a database.
 pub fn may_recreate(target: &SyncTarget, resource: &str) -> bool {
-    let is_custom = resource
-        .split_once('.')
-        .is_some_and(|(_, group)| !is_built_in(group));
-    let is_allowed = !is_custom || target.rule(resource).is_some_and(|rule| rule.recreate);
+    let is_allowed =
+        !kinds::is_custom(resource) || target.rule(resource).is_some_and(|rule| rule.recreate);
     is_allowed && target.deletion_policy() != DeletionPolicy::Orphan
 }
 
@@ -117,10 +120,7 @@ pub fn version(source: &Live) -> String {
         return source.resource_version.to_string();
     }
     let object = source.value();
-    let annotations = object["metadata"]["annotations"]
-        .as_object()
-        .into_iter()
-        .flatten();
+    let annotations = entries(&object["metadata"]["annotations"]);
     let patches =
         Vec::from_iter(annotations.filter(|(name, _)| name.starts_with("patch.syncpod.dev/")));
     format!(
@@ -163,7 +163,7 @@ fn unschedule(pod: &mut Value) {
             });
         }
     }
-    strip::remove(pod, "/spec", &["nodeName"]);
+    remove(pod, "/spec", &["nodeName"]);
     drop_token(&mut pod["spec"], "volumes");
     for containers in ["/spec/initContainers", "/spec/containers"] {
         strip::list(pod, containers).for_each(|container| drop_token(container, "volumeMounts"));

@@ -53,14 +53,8 @@ pub fn served_corefile(deployment: &Value) -> Option<&str> {
 /// The member's Namespaces that a Corefile covers.
 pub fn covered(corefile: &str) -> BTreeSet<String> {
     let member_name = |line: &str| {
-        Some(
-            line.strip_suffix(" answer auto")?
-                .rsplit(' ')
-                .next()?
-                .split('.')
-                .nth(1)?
-                .to_owned(),
-        )
+        let suffix = line.strip_suffix(" answer auto")?.rsplit(' ').next()?;
+        suffix.split('.').nth(1).map(String::from)
     };
     corefile.lines().filter_map(member_name).collect()
 }

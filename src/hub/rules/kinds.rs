@@ -50,6 +50,11 @@ pub fn mirror_needs_inert_hub(api: &Api) -> bool {
         )
 }
 
+/// Whether a `plural.group` names a resource that kube-apiserver does not implement itself.
+pub fn is_custom(resource: &str) -> bool {
+    !is_built_in(resource.split_once('.').map_or("", |(_, group)| group))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

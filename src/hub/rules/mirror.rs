@@ -7,7 +7,7 @@ use super::{
     copy::SOURCE_CREATED,
     strip::{self, MIRROR_OF, ReplicaError},
 };
-use crate::object::{Key, Live, Object, fields::path::JsonPath, is_built_in};
+use crate::object::{Key, Live, Object, fields::path::JsonPath, is_built_in, json::remove};
 
 /// The id of the hub that made a mirror. Under another id, its source would be sought in the wrong Namespace.
 const MIRRORED_BY: &str = "syncpod.dev/mirrored-by";
@@ -65,7 +65,7 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
             .filter(|reference| reference["namespace"].is_string())
         {
             reference["namespace"] = hub_namespace.into();
-            strip::remove(reference, "", &["uid", "resourceVersion"]);
+            remove(reference, "", &["uid", "resourceVersion"]);
         }
     };
     match (source["apiVersion"].as_str(), source["kind"].as_str()) {
@@ -75,7 +75,7 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
             return strip::finish(&mirror);
         }
         // The hub need not have the member's classes.
-        (Some("v1"), Some("Pod")) => strip::remove(
+        (Some("v1"), Some("Pod")) => remove(
             &mut mirror,
             "/spec",
             &["priorityClassName", "runtimeClassName"],

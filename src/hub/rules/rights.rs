@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use super::LinkId;
+use super::{LinkId, kinds};
 use crate::{
     hub::{
         api::{self, AllowPrune, PodAccess, SyncTarget},
         pod_access::protocol,
     },
-    object::is_built_in,
-    plan::rbac::{Grants, MANAGE},
+    plan::rbac::{DEFINITIONS, Grants, LEASES, MANAGE},
 };
 
 pub const READ: &[&str] = &["get", "list", "watch"];
-const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
-const LEASES: &str = "leases.coordination.k8s.io";
+/// To read an object by its name and apply it.
+pub const APPLY: &[&str] = &["get", "create", "patch"];
+/// To follow objects in a cache and apply them.
+const WATCH_AND_APPLY: &[&str] = &["list", "watch", "create", "patch"];
+pub const READ_AND_APPLY: &[&str] = &["get", "list", "watch", "create", "patch"];
 
 fn status_of(resource: &str) -> String {
     match resource.split_once('.') {
@@ -27,28 +29,14 @@ fn status_of(resource: &str) -> String {
 pub fn hub(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
     let mut grants = watcher();
     for api in [api::targets(), api::statuses()] {
-        grants.allow(
-            None,
-            DEFINITIONS,
-            Some(&api.resource()),
-            &["get", "create", "patch"],
-        );
+        grants.allow(None, DEFINITIONS, Some(&api.resource()), APPLY);
     }
-    grants.allow(None, &api::targets().resource(), None, &["patch"]);
-    grants.allow(
-        None,
-        &status_of(&api::targets().resource()),
-        None,
-        &["patch"],
-    );
+    let resource = api::targets().resource();
+    grants.allow(None, &resource, None, &["patch"]);
+    grants.allow(None, &status_of(&resource), None, &["patch"]);
     grants.allow(None, &api::statuses().resource(), None, MANAGE);
     grants.allow(Some(namespace), "secrets", None, &["list", "watch"]);
-    grants.allow(
-        Some(namespace),
-        LEASES,
-        None,
-        &["get", "list", "watch", "create", "patch"],
-    );
+    grants.allow(Some(namespace), LEASES, None, READ_AND_APPLY);
     for target in targets {
         if target.is_push() {
             add_link(&mut grants, target, namespace, &[None]);
@@ -60,16 +48,11 @@ pub fn hub(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
         // The hub counts the members that select an object, and frees finalizers, for agents too.
         for rule in &target.spec.resources {
             grants.allow(None, &rule.resource, None, READ);
+            if target.waits_for_copies() {
+                grants.allow(None, &rule.resource, None, &["patch"]);
+            }
         }
-        let waits = target
-            .spec
-            .resources
-            .iter()
-            .filter(|_| target.waits_for_copies());
-        for resource in waits
-            .map(|rule| &rule.resource)
-            .chain(&target.status.finalized)
-        {
+        for resource in &target.status.finalized {
             grants.allow(None, resource, None, &["get", "list", "patch"]);
         }
     }
@@ -83,12 +66,8 @@ pub fn agent(target: &SyncTarget, namespace: &str, selected: &[String]) -> Grant
     let scopes = Vec::from_iter(selected.iter().map(|name| Some(name.as_str())));
     add_link(&mut grants, target, namespace, &scopes);
     if !target.spec.pod_access.is_empty() {
-        grants.allow(
-            None,
-            &format!("tunnels/proxy.{}", protocol::GROUP),
-            Some(target.name()),
-            &["create"],
-        );
+        let tunnels = format!("tunnels/proxy.{}", protocol::GROUP);
+        grants.allow(None, &tunnels, Some(target.name()), &["create"]);
     }
     grants
 }
@@ -117,24 +96,13 @@ fn add_link(grants: &mut Grants, target: &SyncTarget, namespace: &str, scopes: &
     };
     let own_status = status_of(&api::targets().resource());
     grants.allow(None, &own_status, Some(target.name()), &["patch"]);
-    grants.allow(
-        Some(namespace),
-        LEASES,
-        Some(&target.lease_name()),
-        &["create", "patch"],
-    );
-    in_scopes(
-        grants,
-        &api::statuses().resource(),
-        &["list", "watch", "create", "patch"],
-    );
+    let lease = target.lease_name();
+    grants.allow(Some(namespace), LEASES, Some(&lease), &["create", "patch"]);
+    in_scopes(grants, &api::statuses().resource(), WATCH_AND_APPLY);
     for rule in &target.spec.resources {
         let resource = &rule.resource;
         in_scopes(grants, resource, READ);
-        if resource
-            .split_once('.')
-            .is_some_and(|(_, group)| !is_built_in(group))
-        {
+        if kinds::is_custom(resource) {
             grants.allow(None, DEFINITIONS, Some(resource), &["get"]);
         }
         if target.waits_for_copies() {
@@ -146,12 +114,7 @@ fn add_link(grants: &mut Grants, target: &SyncTarget, namespace: &str, scopes: &
             warn(grants, "copyStatus");
         }
         if rule.import_crd {
-            grants.allow(
-                None,
-                DEFINITIONS,
-                Some(resource),
-                &["list", "watch", "create", "patch"],
-            );
+            grants.allow(None, DEFINITIONS, Some(resource), WATCH_AND_APPLY);
             warn(grants, "importCRD");
         }
     }
@@ -169,13 +132,8 @@ fn add_link(grants: &mut Grants, target: &SyncTarget, namespace: &str, scopes: &
 pub fn member(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
     let mut grants = Grants::default();
     grants.allow(None, "namespaces", None, MANAGE);
-    grants.allow(
-        Some(namespace),
-        "configmaps",
-        None,
-        &["get", "list", "watch", "create", "patch"],
-    );
-    grants.allow(Some(namespace), LEASES, None, &["get", "create", "patch"]);
+    grants.allow(Some(namespace), "configmaps", None, READ_AND_APPLY);
+    grants.allow(Some(namespace), LEASES, None, APPLY);
     grants.allow_deletion_guards(None);
     grants.allow(None, "*.*", None, &["list"]);
     grants.warnings.insert(
@@ -190,16 +148,9 @@ pub fn member(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
                 PodAccess::Exec => grants.allow(None, "pods/exec", None, &["get", "create"]),
             }
         }
-        for resource in ["services", "deployments.apps"]
-            .into_iter()
-            .filter(|_| target.dns().is_some())
-        {
-            grants.allow(
-                Some(namespace),
-                resource,
-                None,
-                &["get", "list", "watch", "create", "patch"],
-            );
+        if target.dns().is_some() {
+            grants.allow(Some(namespace), "services", None, READ_AND_APPLY);
+            grants.allow(Some(namespace), "deployments.apps", None, READ_AND_APPLY);
         }
         for rule in &target.spec.resources {
             grants.allow(None, &rule.resource, None, MANAGE);
@@ -207,11 +158,9 @@ pub fn member(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
                 grants.allow(None, DEFINITIONS, Some(&rule.resource), READ);
             }
         }
-        target
-            .spec
-            .upsync
-            .iter()
-            .for_each(|rule| grants.allow(None, &rule.resource, None, READ));
+        for rule in &target.spec.upsync {
+            grants.allow(None, &rule.resource, None, READ);
+        }
     }
     grants
 }

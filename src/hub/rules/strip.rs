@@ -6,6 +6,7 @@ use crate::{
     cluster::{MAX_DEPTH, is_too_deep},
     object::{
         InvalidObject, Object, Tool,
+        json::{entries, remove},
         marks::{self, share},
     },
 };
@@ -28,8 +29,7 @@ pub fn strip(object: &Value) -> Value {
     let mut object = object.clone();
     let mut metadata = json!({"name": object["metadata"]["name"]});
     for map in ["labels", "annotations"] {
-        let entries = object["metadata"][map].as_object().into_iter().flatten();
-        let kept: Map<_, _> = entries
+        let kept: Map<_, _> = entries(&object["metadata"][map])
             .filter(|(name, _)| !is_bookkeeping(name))
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
@@ -137,12 +137,6 @@ pub fn finish(value: &Value) -> Result<Object, ReplicaError> {
     // Only bundles have placeholders. In a replica, text that looks like one is ordinary data.
     object.placeholder = None;
     Ok(object)
-}
-
-pub fn remove(object: &mut Value, pointer: &str, names: &[&str]) {
-    if let Some(map) = object.pointer_mut(pointer).and_then(Value::as_object_mut) {
-        map.retain(|name, _| !names.contains(&name.as_str()));
-    }
 }
 
 pub fn list<'a>(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::object::Kind;
+use crate::object::{Key, Kind};
 
 /// One kind at one version: enough to address its objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,10 @@ impl Api {
             watchable: true,
             has_status: false,
         })
+    }
+
+    pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
+        Key::new(&self.kind, namespace, name)
     }
 
     pub fn api_version(&self) -> String {

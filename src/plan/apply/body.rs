@@ -72,9 +72,7 @@ impl Body {
             };
         }
         if let Some(mark) = object.directives.decrypted.to_mark() {
-            let place = ["metadata", "annotations", marks::DECRYPTED];
-            let place = place.map(|name| PathStep::Field(name.into()));
-            set(&mut value, &place, mark.into());
+            annotate(&mut value, marks::DECRYPTED, mark.into());
         }
         let slots = controller_fields::slots(key.kind_str(), &value);
         path::remove_all(&mut value, slots);
@@ -173,26 +171,23 @@ impl Body {
     /// Adds the mark from which a later [`Self::share`] learns what this manifest had.
     pub fn declare(&mut self, declared: Option<Declared>) {
         if let Some(declared) = declared {
-            let place = ["metadata", "annotations", marks::DECLARED];
-            let place = place.map(|name| PathStep::Field(name.into()));
-            set(&mut self.value, &place, declared.to_annotation());
+            annotate(&mut self.value, marks::DECLARED, declared.to_annotation());
         }
     }
 
     /// Adds the mark that says which checksums the pod template was given.
     pub fn note_checksums(&mut self) {
         let checksums = self.checksums.take();
-        self.annotate(marks::CHECKSUMS, checksums);
+        self.note(marks::CHECKSUMS, checksums);
     }
 
     pub fn note_content(&mut self, mark: Option<&ContentMark>) {
-        self.annotate(marks::CONTENT, mark);
+        self.note(marks::CONTENT, mark);
     }
 
-    fn annotate(&mut self, name: &str, mark: Option<impl Serialize>) {
+    fn note(&mut self, name: &str, mark: Option<impl Serialize>) {
         if let Some(text) = mark.and_then(|mark| serde_json::to_string(&mark).ok()) {
-            let place = ["metadata", "annotations", name].map(|name| PathStep::Field(name.into()));
-            set(&mut self.value, &place, text.into());
+            annotate(&mut self.value, name, text.into());
         }
     }
 
@@ -291,6 +286,11 @@ pub fn counterpart(location: &[PathStep], mut from: &Value, mut to: &Value) -> O
         found.push(step);
     }
     Some(found)
+}
+
+fn annotate(root: &mut Value, name: &str, text: Value) {
+    let place = ["metadata", "annotations", name].map(|name| PathStep::Field(name.into()));
+    set(root, &place, text);
 }
 
 /// Sets a value, making the maps above it where they are missing.

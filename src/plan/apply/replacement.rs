@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::object::{Api, Key, fields::quantity::Quantity, pod::items};
+use crate::object::{Api, Key, fields::quantity::Quantity, json::remove, pod::items};
 
 /// The replacement less what only one object may have and the original does have. A dry run of that
 /// shows the server's other objections, which it looks for only afterwards.
@@ -15,7 +15,7 @@ pub fn without_originals_share(key: &Key, body: &Value, original: &Value) -> Opt
             drop_addresses(&mut rest["spec"], &original["spec"]);
         }
         "PriorityClass.scheduling.k8s.io" if original["globalDefault"] == true => {
-            remove(&mut rest, "globalDefault");
+            remove(&mut rest, "", &["globalDefault"]);
         }
         _ => {}
     }
@@ -30,25 +30,19 @@ pub fn as_it_was(key: &Key, original: &Value) -> Option<Value> {
         return None;
     }
     let mut body = original.clone();
-    for field in [
-        "uid",
-        "resourceVersion",
-        "generation",
-        "creationTimestamp",
-        "managedFields",
-    ] {
-        remove(&mut body["metadata"], field);
-    }
-    remove(&mut body, "status");
+    let assigned = ["uid", "resourceVersion", "generation", "creationTimestamp"];
+    remove(&mut body, "/metadata", &assigned);
+    remove(&mut body, "/metadata", &["managedFields"]);
+    remove(&mut body, "", &["status"]);
     match key.kind_str() {
-        "Pod" => remove(&mut body["spec"], "ephemeralContainers"),
+        "Pod" => remove(&mut body, "/spec", &["ephemeralContainers"]),
         "Job.batch" => {
             if has_ended(key, original) {
                 body["spec"]["suspend"] = true.into();
             }
             // The server made the selector and these labels from the old UID.
             if original["spec"]["manualSelector"] != true {
-                remove(&mut body["spec"], "selector");
+                remove(&mut body, "/spec", &["selector"]);
                 for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
                     if let Some(Value::Object(labels)) = body.pointer_mut(labels) {
                         labels.retain(|_, value| *value != original["metadata"]["uid"]);
@@ -103,13 +97,13 @@ fn drop_node_ports(spec: &mut Value, original: &Value) {
         // The protocols of one port may share a node port.
         let is_of_one_port = users(number).iter().all(|it| it["port"] == port["port"]);
         if is_freed(number) && is_of_one_port && wanted[HEALTH_CHECK] != *number {
-            remove(port, "nodePort");
+            remove(port, "", &["nodePort"]);
         }
     }
     let number = &wanted[HEALTH_CHECK];
     let is_checked = is_balanced && wanted["externalTrafficPolicy"] == "Local";
     if is_checked && is_freed(number) && users(number).is_empty() {
-        remove(spec, HEALTH_CHECK);
+        remove(spec, "", &[HEALTH_CHECK]);
     }
 }
 
@@ -117,14 +111,7 @@ fn drop_addresses(spec: &mut Value, original: &Value) {
     let agrees = |field: &str| spec[field].is_null() || spec[field] == original[field];
     let is_same = spec["clusterIP"] == original["clusterIP"] && spec["clusterIP"] != "None";
     if is_same && agrees("clusterIPs") && agrees("ipFamilies") && spec["type"] != "ExternalName" {
-        remove(spec, "clusterIP");
-        remove(spec, "clusterIPs");
-    }
-}
-
-fn remove(map: &mut Value, field: &str) {
-    if let Some(map) = map.as_object_mut() {
-        map.remove(field);
+        remove(spec, "", &["clusterIP", "clusterIPs"]);
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::RBAC;
 use crate::object::{Key, Kind, Object, pod::items};
-
-const GROUP: &str = "rbac.authorization.k8s.io";
 
 /// Keys as the database has them, by the account's key on the cluster.
 #[derive(Default)]
@@ -14,7 +13,7 @@ impl Rights {
     pub fn of<'a>(objects: impl Iterator<Item = &'a Object>, default_namespace: &str) -> Self {
         let is_binding = |object: &&Object| {
             let kind = object.key.kind();
-            kind.group() == GROUP && kind.name().ends_with("RoleBinding")
+            kind.group() == RBAC && kind.name().ends_with("RoleBinding")
         };
         let mut rights = HashMap::<_, Vec<_>>::new();
         for binding in objects.filter(is_binding) {
@@ -24,11 +23,8 @@ impl Rights {
                 .as_str()
                 .zip(value["roleRef"]["name"].as_str());
             let role = role.map(|(kind, name)| {
-                Key::new(
-                    &Kind::new(GROUP, kind),
-                    (kind == "Role").then_some(home),
-                    name,
-                )
+                let namespace = (kind == "Role").then_some(home);
+                Key::new(&Kind::new(RBAC, kind), namespace, name)
             });
             for subject in items(&value["subjects"]).filter(|it| it["kind"] == "ServiceAccount") {
                 let namespace = subject["namespace"].as_str().filter(|it| !it.is_empty());
@@ -43,7 +39,7 @@ impl Rights {
 
     /// Whether it is an account, a role or a binding.
     pub fn is_part(key: &Key) -> bool {
-        key.kind_str() == "ServiceAccount" || key.kind().group() == GROUP
+        key.kind_str() == "ServiceAccount" || key.kind().group() == RBAC
     }
 
     pub fn of_account(&self, account: &Key) -> &[Key] {

@@ -25,6 +25,10 @@ use crate::{
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// Creating by server-side apply takes both `patch` and `create`.
 pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+pub const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+pub const LEASES: &str = "leases.coordination.k8s.io";
+/// Enough for an object that is always addressed by its name.
+const MANAGE_NAMED: &[&str] = &["get", "create", "patch", "delete"];
 const POD_OWNERS: [&str; 6] = [
     "replicasets.apps",
     "deployments.apps",
@@ -68,6 +72,10 @@ impl Grants {
             .extend(verbs);
     }
 
+    fn allow_list(&mut self, namespace: Option<&str>, resource: &str) {
+        self.allow(namespace, resource, None, &["list"]);
+    }
+
     fn allows(&self, scope: &Option<String>, target: &Target, verb: &str) -> bool {
         self.verbs
             .get(scope)
@@ -81,12 +89,7 @@ impl Grants {
         let (mut grants, providers) = (Self::default(), Providers::of(objects));
         let (home, record) = (Some(owner.namespace.as_str()), owner.record_name());
         grants.allow(home, "configmaps", Some(&record), MANAGE);
-        grants.allow(
-            home,
-            "leases.coordination.k8s.io",
-            Some(&record),
-            &["get", "create", "patch", "delete"],
-        );
+        grants.allow(home, LEASES, Some(&record), MANAGE_NAMED);
         grants.allow(home, "events", None, &["create"]);
 
         let placed: Vec<_> = objects
@@ -105,10 +108,10 @@ impl Grants {
             let (key, value) = (object.key.in_namespace(namespace), object.value());
             grants.allow_guards(&key, &value, &providers);
             if namespace.is_some() && object.directives.recreate {
-                grants.allow(namespace, "resourcequotas", None, &["list"]);
+                grants.allow_list(namespace, "resourcequotas");
             }
             if object.directives.recreate && replacement::pins_address(&key, &value) {
-                grants.allow(None, "services", None, &["list"]);
+                grants.allow_list(None, "services");
             }
             for right in write_rights.of(&key, &value) {
                 let (namespace, name) = (right.namespace.as_deref(), right.name.as_deref());
@@ -119,7 +122,7 @@ impl Grants {
             }
             for service in providers.optional_services(&key.kind()) {
                 let slices = "endpointslices.discovery.k8s.io";
-                grants.allow(service.namespace(), slices, None, &["list"]);
+                grants.allow_list(service.namespace(), slices);
             }
             if awaits_all || health::is_awaited(&object.key, object) {
                 grants.allow_health_checks(&object.key, resource);
@@ -155,16 +158,12 @@ impl Grants {
             self.allow(None, &api.resource(), None, &["list", "watch"]);
         }
         for key in keys {
-            self.allow(
-                key.namespace(),
-                &api.resource(),
-                None,
-                &["get", "patch", "delete"],
-            );
+            let verbs = ["get", "patch", "delete"];
+            self.allow(key.namespace(), &api.resource(), None, &verbs);
             self.allow_guards(key, &Value::Null, providers);
-            self.allow(key.namespace(), "pods", None, &["list"]);
+            self.allow_list(key.namespace(), "pods");
             if api.kind.name() == "CustomResourceDefinition" {
-                self.allow(None, key.name(), None, &["list"]);
+                self.allow_list(None, key.name());
             }
         }
     }
@@ -172,25 +171,25 @@ impl Grants {
     /// Secrets of the history, by name.
     pub fn allow_history(&mut self, chunks: impl Iterator<Item = Key>) {
         for chunk in chunks {
-            let verbs = ["get", "create", "patch", "delete"];
-            self.allow(chunk.namespace(), "secrets", Some(chunk.name()), &verbs);
+            self.allow(
+                chunk.namespace(),
+                "secrets",
+                Some(chunk.name()),
+                MANAGE_NAMED,
+            );
         }
     }
 
     /// What is read before any object in this Namespace, or outside all, is deleted.
     pub fn allow_deletion_guards(&mut self, namespace: Option<&str>) {
-        self.allow(namespace, "persistentvolumeclaims", None, &["list"]);
+        self.allow_list(namespace, "persistentvolumeclaims");
         self.allow(namespace, "pods", None, &["get"]);
         POD_OWNERS
             .iter()
             .for_each(|resource| self.allow(namespace, resource, None, &["get"]));
         if namespace.is_none() {
-            for resource in [
-                "persistentvolumes",
-                "namespaces",
-                "customresourcedefinitions.apiextensions.k8s.io",
-            ] {
-                self.allow(None, resource, None, &["list"]);
+            for resource in ["persistentvolumes", "namespaces", DEFINITIONS] {
+                self.allow_list(None, resource);
             }
         }
     }
@@ -200,12 +199,7 @@ impl Grants {
         if key.kind_str() == "PersistentVolumeClaim" {
             self.allow(None, "storageclasses.storage.k8s.io", None, &["get"]);
         } else if !is_built_in(key.kind().group()) && key.kind().group() != "route.openshift.io" {
-            self.allow(
-                None,
-                "customresourcedefinitions.apiextensions.k8s.io",
-                Some(resource),
-                &["get"],
-            );
+            self.allow(None, DEFINITIONS, Some(resource), &["get"]);
         }
     }
 
@@ -215,10 +209,10 @@ impl Grants {
         if !pod::spec(value).is_null()
             || matches!(key.kind_str(), "ConfigMap" | "Secret" | "ServiceAccount")
         {
-            self.allow(namespace, "pods", None, &["list"]);
+            self.allow_list(namespace, "pods");
         }
         if usage::is_usable(key) {
-            self.allow(namespace, "serviceaccounts", None, &["list"]);
+            self.allow_list(namespace, "serviceaccounts");
         }
         if usage::is_needed_to_start(key) {
             let others = [
@@ -227,19 +221,14 @@ impl Grants {
                 "deploymentconfigs.apps.openshift.io",
             ];
             for resource in POD_OWNERS.iter().chain(&others) {
-                self.allow(namespace, resource, None, &["list"]);
+                self.allow_list(namespace, resource);
             }
             self.allow(namespace, "controllerrevisions.apps", None, &["get"]);
         }
         if namespace.is_some()
             && (!value["spec"]["replicas"].is_null() || key.kind().group() == "apps")
         {
-            self.allow(
-                namespace,
-                "horizontalpodautoscalers.autoscaling",
-                None,
-                &["list"],
-            );
+            self.allow_list(namespace, "horizontalpodautoscalers.autoscaling");
         }
         if update::shares_namespace_protection(key) {
             self.allow(None, "namespaces", namespace, &["get"]);
@@ -253,21 +242,16 @@ impl Grants {
         match (stored.name(), stored.group()) {
             ("Namespace", "") => {
                 self.namespaces.insert(key.name().into());
-                self.allow(Some(key.name()), "*.*", None, &["list"]);
+                self.allow_list(Some(key.name()), "*.*");
             }
             ("CustomResourceDefinition", _) => {
                 if let Some((kind, definition)) = providers.defined_by(key) {
-                    self.allow(
-                        None,
-                        Kind::new(kind.group(), &definition.plural).as_str(),
-                        None,
-                        &["list"],
-                    );
+                    self.allow_list(None, Kind::new(kind.group(), &definition.plural).as_str());
                 }
             }
             (kind @ ("Role" | "ClusterRole"), RBAC) => {
                 for binding in ["RoleBinding", &format!("{kind}Binding")] {
-                    self.allow(namespace, &rbac_resource(binding), None, &["list"]);
+                    self.allow_list(namespace, &rbac_resource(binding));
                 }
             }
             _ => {}
@@ -291,15 +275,10 @@ impl Grants {
         let namespaces = BTreeSet::from_iter(with_roles.chain(&self.namespaces));
         let mut objects = Vec::from_iter(namespaces.into_iter().filter_map(|it| namespace(it)));
         for (scope, rules) in roles {
-            let kind = if scope.is_some() {
-                "Role"
-            } else {
-                "ClusterRole"
+            let (kind, metadata) = match scope {
+                Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
+                None => ("ClusterRole", json!({"name": name})),
             };
-            let metadata = scope.as_ref().map_or(
-                json!({"name": name}),
-                |namespace| json!({"name": name, "namespace": namespace}),
-            );
             objects
                 .push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
             objects.push(binding(metadata, kind, name, (account_namespace, account)));

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::RBAC;
 use crate::{
-    object::{Key, Kind, Object, is_built_in, pod::items},
+    object::{Key, Kind, Object, is_built_in, json::non_empty, pod::items},
     plan::desired::{placement::Providers, resource_guess::Resource},
 };
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,12 +48,8 @@ impl WriteRights<'_> {
         let mut rights = match (kind.name(), kind.group()) {
             // Without `escalate` and `bind` we would need every right that the bundle gives out.
             (role @ ("Role" | "ClusterRole"), RBAC) => {
-                vec![right(
-                    namespace,
-                    &rbac_resource(role),
-                    Some(key.name()),
-                    &["escalate"],
-                )]
+                let resource = rbac_resource(role);
+                vec![right(namespace, &resource, Some(key.name()), &["escalate"])]
             }
             ("RoleBinding" | "ClusterRoleBinding", RBAC) => {
                 let role = object["roleRef"]["kind"].as_str();
@@ -77,7 +73,7 @@ impl WriteRights<'_> {
             ("ClusterTrustBundle", "certificates.k8s.io") => {
                 let attest =
                     |name| right(None, "signers.certificates.k8s.io", Some(name), &["attest"]);
-                Vec::from_iter(text(&spec["signerName"]).map(attest))
+                Vec::from_iter(non_empty(&spec["signerName"]).map(attest))
             }
             ("Route", "route.openshift.io") => {
                 let resource = "routes/custom-host.route.openshift.io";
@@ -128,7 +124,10 @@ impl WriteRights<'_> {
                 resource => resource.name,
             }
         });
-        let (namespace, name) = (text(&reference["namespace"]), text(&reference["name"]));
+        let (namespace, name) = (
+            non_empty(&reference["namespace"]),
+            non_empty(&reference["name"]),
+        );
         let verbs: &[_] = match name {
             Some(_) => &["get"],
             None => &["get", "list"],
@@ -143,12 +142,8 @@ impl WriteRights<'_> {
         let plural = resource.name.split('.').next()?;
         let finalizers = Kind::new(kind.group(), &format!("{plural}/finalizers"));
         let namespace = namespace.filter(|_| resource.namespaced);
-        Some(right(
-            namespace,
-            finalizers.as_str(),
-            text(&owner["name"]),
-            &["update"],
-        ))
+        let name = non_empty(&owner["name"]);
+        Some(right(namespace, finalizers.as_str(), name, &["update"]))
     }
 }
 
@@ -158,7 +153,7 @@ fn through_openshift(key: &Key, object: &Value) -> Vec<Right> {
     let verbs = &["get", "list", "create", "update", "delete"];
     let mut rights = vec![right(namespace, &resource, None, verbs)];
     if key.kind().name().ends_with("Binding") {
-        let role = text(&object["roleRef"]["namespace"]).map_or("ClusterRole", |_| "Role");
+        let role = non_empty(&object["roleRef"]["namespace"]).map_or("ClusterRole", |_| "Role");
         rights.extend(bind(namespace, role, object));
     } else {
         // The URL of a POST has no name, so a rule that lists names does not match it.
@@ -168,17 +163,13 @@ fn through_openshift(key: &Key, object: &Value) -> Vec<Right> {
 }
 
 fn bind(namespace: Option<&str>, role_kind: &str, binding: &Value) -> Option<Right> {
-    let name = text(&binding["roleRef"]["name"])?;
-    Some(right(
-        namespace,
-        &rbac_resource(role_kind),
-        Some(name),
-        &["bind"],
-    ))
+    let name = non_empty(&binding["roleRef"]["name"])?;
+    let resource = rbac_resource(role_kind);
+    Some(right(namespace, &resource, Some(name), &["bind"]))
 }
 
 fn build_strategy(strategy: &Value) -> Option<&'static str> {
-    let optimization = text(&strategy["dockerStrategy"]["imageOptimizationPolicy"]);
+    let optimization = non_empty(&strategy["dockerStrategy"]["imageOptimizationPolicy"]);
     if optimization.is_some_and(|policy| policy != "None") {
         return Some("optimizeddocker");
     }
@@ -198,13 +189,9 @@ pub fn rbac_resource(kind: &str) -> String {
 
 fn kind_of(reference: &Value) -> Option<Kind> {
     Some(Kind::of(
-        text(&reference["apiVersion"])?,
-        text(&reference["kind"])?,
+        non_empty(&reference["apiVersion"])?,
+        non_empty(&reference["kind"])?,
     ))
-}
-
-fn text(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]

@@ -2,44 +2,30 @@
 
 use serde_json::Value;
 
-use super::status::CopyReporter;
+use super::Down;
 use crate::{
-    cluster::{ApiError, Cause},
+    cluster::ApiError,
     hub::{
         api::{MemberEntry, MemberState},
-        link::{context::LinkContext, replicator::Replicator, resource::SyncedResource},
+        link::resource::SyncedResource,
         options::RETRY,
         requests::{has_finalizer, set_finalizer},
     },
     object::{Key, Live},
 };
 
-pub struct SourceFinalizer<'a> {
-    pub replicator: &'a Replicator,
-    pub reporter: &'a CopyReporter,
-}
-
-impl SourceFinalizer<'_> {
-    fn context(&self) -> &LinkContext {
-        &self.replicator.context
-    }
-
+impl Down {
     /// Removes our entry and our finalizer from a withdrawn source, once its copy no longer exists.
-    pub async fn remove_when_done(
+    pub(super) async fn remove_finalizer(
         &self,
         resource: &SyncedResource,
         source: &Live,
     ) -> Result<(), ApiError> {
         let finalizer = self.context().target().finalizer();
         // Most withdrawn objects were never for this member. Searching the text saves parsing them.
-        let may_have_finalizer = source
-            .json
-            .as_deref()
-            .is_some_and(|json| json.contains(&finalizer));
-        let object = if may_have_finalizer {
-            source.value()
-        } else {
-            Value::Null
+        let object = match &source.json {
+            Some(json) if json.contains(&finalizer) => source.value(),
+            _ => Value::Null,
         };
         if !has_finalizer(&object, &finalizer) {
             return self.reporter.remove_entry(&source.key).await;
@@ -63,7 +49,8 @@ impl SourceFinalizer<'_> {
             return self.reporter.set_entry(source, entry).await;
         }
         self.reporter.remove_entry(&source.key).await?;
-        self.write(resource, &source.key, &object, false).await
+        self.write_finalizer(resource, &source.key, &object, false)
+            .await
     }
 
     /// `None` if the member has no Namespace for this source.
@@ -73,9 +60,13 @@ impl SourceFinalizer<'_> {
         Some(source.in_namespace(Some(member_name)))
     }
 
-    pub async fn add(&self, resource: &SyncedResource, source: &Live) -> Result<(), ApiError> {
+    pub(super) async fn add_finalizer(
+        &self,
+        resource: &SyncedResource,
+        source: &Live,
+    ) -> Result<(), ApiError> {
         let result = self
-            .write(resource, &source.key, &source.value(), true)
+            .write_finalizer(resource, &source.key, &source.value(), true)
             .await;
         if let Err(error) = &result
             && !error.is_transient()
@@ -87,20 +78,17 @@ impl SourceFinalizer<'_> {
         result
     }
 
-    async fn write(
+    async fn write_finalizer(
         &self,
         resource: &SyncedResource,
         key: &Key,
         object: &Value,
         present: bool,
     ) -> Result<(), ApiError> {
-        let hub = &self.context().clusters().hub;
+        let hub = self.context().on_hub();
         let finalizer = self.context().target().finalizer();
-        match set_finalizer(hub, &resource.hub, key, object, &finalizer, present).await {
-            Ok(written) => self.context().hub().watches.note(&resource.hub, written),
-            Err(error) if error.cause == Cause::NotFound => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
+        let (api, watches) = (&resource.hub, &self.context().hub().watches);
+        let answer = set_finalizer(hub, api, key, object, &finalizer, present).await;
+        watches.note_answer(api, answer)
     }
 }

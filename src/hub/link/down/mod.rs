@@ -1,24 +1,23 @@
 //! The mapping from hub objects to their copies on the member.
 
-pub(super) mod finalizer;
+mod finalizer;
 pub(super) mod first_copies;
 pub(super) mod namespace;
 pub(super) mod prune;
 pub(super) mod resolver;
 pub(super) mod status;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::mpsc::unbounded_channel;
 
 use self::{
-    finalizer::SourceFinalizer, first_copies::CopyProgress, prune::CopyPruneRule,
-    resolver::Resolver, status::CopyReporter,
+    first_copies::CopyProgress, prune::CopyPruneRule, resolver::Resolver, status::CopyReporter,
 };
 use super::{
     context::LinkContext,
     replicator::{Mapping, Replicator, writer::WriterSpec},
-    resource::{SyncedResource, WatchedResource},
+    resource::{SyncedResource, WatchedResource, watch_each},
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Reflector},
@@ -50,14 +49,6 @@ enum Intent {
     Send(Arc<Object>),
 }
 
-#[derive(Debug, thiserror::Error)]
-enum DownError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("the member's kinds are not known yet")]
-    KindsUnknown,
-}
-
 impl Mapping for Down {
     fn replicator(&self) -> &Replicator {
         &self.replicator
@@ -74,12 +65,7 @@ impl Mapping for Down {
         let index = self.replicator.index();
         keys.extend(index.sources_in(Key::span(&apis::namespaces().kind, hub_namespace)));
         for WatchedResource { synced, watch } in self.replicator.resources() {
-            keys.extend(
-                watch
-                    .within(hub_namespace)
-                    .iter()
-                    .map(|live| live.key.clone()),
-            );
+            keys.extend(watch.keys_within(hub_namespace));
             keys.extend(index.sources_in(Key::span(&synced.hub.kind, hub_namespace)));
         }
         let statuses = self.reporter.statuses.within(hub_namespace);
@@ -123,7 +109,7 @@ impl Mapping for Down {
     async fn reconcile(&self, source: &Key) -> Option<Duration> {
         match self.try_reconcile(source).await.err()? {
             // The write that caused the conflict arrives as a watch event, which requeues the source.
-            DownError::Api(error) if error.cause == Cause::Conflict => None,
+            error if error.cause == Cause::Conflict => None,
             error => {
                 tracing::debug!(object = %source, "will try again: {error}");
                 Some(RETRY.after(3))
@@ -139,17 +125,13 @@ impl Down {
         resolver: Option<Arc<Resolver>>,
     ) -> Self {
         let (on_hub, hub_changes) = unbounded_channel();
-        let watch = |synced: &SyncedResource| {
-            let watched = WatchedResource {
-                synced: synced.clone(),
-                watch: ScopedWatch::in_namespaces(&synced.hub, &on_hub),
-            };
-            (synced.hub.kind.clone(), watched)
+        let watched = watch_each(resources, |it| ScopedWatch::in_namespaces(&it.hub, &on_hub));
+        let prune_rule = CopyPruneRule {
+            context: context.clone(),
+            resources: watched.clone(),
         };
-        let watched: Arc<HashMap<_, _>> = Arc::new(resources.iter().map(watch).collect());
-        let prune_rule = Arc::new(CopyPruneRule::new(context.clone(), watched.clone()));
         let writer = WriterSpec::copies(
-            &context.clusters().member,
+            context.on_member(),
             context.connection.copies_owner(),
             resources,
             &context.target().spec.allow_prune,
@@ -162,7 +144,7 @@ impl Down {
     }
 
     pub async fn run(&self) -> ! {
-        let workers = self.context().clusters().hub.concurrency().div_ceil(2);
+        let workers = self.context().on_hub().concurrency().div_ceil(2);
         self.replicator.run(self, workers).await
     }
 
@@ -245,6 +227,7 @@ impl Down {
         if source.terminating || !copy::is_selected(target, source, &object) {
             return Intent::Withdraw;
         }
+        let pending = |why| Intent::Blocked(MemberState::Pending.because(why));
         let namespace = match &place {
             MemberNamespace::Owned(name) | MemberNamespace::Lent(name) => name,
             MemberNamespace::Foreign(name) => {
@@ -253,45 +236,37 @@ impl Down {
             }
             MemberNamespace::Pending(_) => {
                 self.replicator.queue.push(namespace_key(hub_name));
-                return Intent::Blocked(
-                    MemberState::Pending.because("its Namespace on the member is not ready"),
-                );
+                return pending("its Namespace on the member is not ready");
             }
         };
         let lacks_finalizer =
             target.waits_for_copies() && !has_finalizer(&object, &target.finalizer());
-        match copy::make(target.name(), &object, namespace) {
-            Err(entry) => Intent::Blocked(entry),
-            Ok(_) if lacks_finalizer => Intent::AddFinalizer,
-            Ok(copy) => {
-                let mut copy = copy::without_default_class(copy, source, &object);
-                let resource = self.replicator.resource(&source.key);
-                copy.directives.recreate = resource
-                    .is_some_and(|it| copy::may_recreate(target, &it.synced.hub.resource()));
-                dns::keep_as_created(&mut copy);
-                let pointed = match &self.resolver {
-                    Some(resolver) => resolver.point(copy),
-                    None => Some(copy),
-                };
-                pointed.map_or_else(
-                    || {
-                        Intent::Blocked(
-                            MemberState::Pending.because("the DNS resolver is not ready"),
-                        )
-                    },
-                    |copy| Intent::Send(copy.into()),
-                )
-            }
+        let mut copy = match copy::make(target.name(), &object, namespace) {
+            Err(entry) => return Intent::Blocked(entry),
+            Ok(_) if lacks_finalizer => return Intent::AddFinalizer,
+            Ok(copy) => copy::without_default_class(copy, source, &object),
+        };
+        let resource = self.replicator.resource(&source.key);
+        copy.directives.recreate =
+            resource.is_some_and(|it| copy::may_recreate(target, &it.synced.hub.resource()));
+        dns::keep_as_created(&mut copy);
+        let pointed = match &self.resolver {
+            Some(resolver) => resolver.point(copy),
+            None => Some(copy),
+        };
+        match pointed {
+            Some(copy) => Intent::Send(copy.into()),
+            None => pending("the DNS resolver is not ready"),
         }
     }
 
-    async fn try_reconcile(&self, key: &Key) -> Result<(), DownError> {
+    async fn try_reconcile(&self, key: &Key) -> Result<(), ApiError> {
         if key.namespace().is_none() {
             namespace::desire(&self.replicator, key);
-            return Ok(namespace::tighten_pod_security(self.context(), key.name()).await?);
+            return namespace::tighten_pod_security(self.context(), key.name()).await;
         }
         match self.replicator.resource(key) {
-            Some(resource) => Ok(self.reconcile_copy(&resource.synced, key).await?),
+            Some(resource) => self.reconcile_copy(&resource.synced, key).await,
             None => self.reconcile_unsynced(key).await,
         }
     }
@@ -303,13 +278,9 @@ impl Down {
         let Some(source) = source else {
             return self.reporter.remove_entry(key).await;
         };
-        let finalizer = SourceFinalizer {
-            replicator: &self.replicator,
-            reporter: &self.reporter,
-        };
         match intent {
             Intent::AddFinalizer => {
-                finalizer.add(resource, &source).await?;
+                self.add_finalizer(resource, &source).await?;
                 self.desire_copy(key);
                 Ok(())
             }
@@ -323,13 +294,13 @@ impl Down {
                 // The stored entry stays until there is something newer to report.
                 None => Ok(()),
             },
-            Intent::Withdraw => finalizer.remove_when_done(resource, &source).await,
+            Intent::Withdraw => self.remove_finalizer(resource, &source).await,
         }
     }
 
     /// Removes our entry for a source whose resource has left the target's spec. The entry stays
     /// if the spec still names the resource, which is then only blocked.
-    async fn reconcile_unsynced(&self, source: &Key) -> Result<(), DownError> {
+    async fn reconcile_unsynced(&self, source: &Key) -> Result<(), ApiError> {
         if !self.reporter.has_entry(source) {
             return Ok(());
         }
@@ -339,8 +310,12 @@ impl Down {
             return Ok(());
         }
         if !writer.is_first_run_done() {
-            return Err(DownError::KindsUnknown);
+            // The member's kinds are not known yet.
+            self.replicator
+                .queue
+                .push_after(source.clone(), RETRY.after(3));
+            return Ok(());
         }
-        Ok(self.reporter.remove_entry(source).await?)
+        self.reporter.remove_entry(source).await
     }
 }

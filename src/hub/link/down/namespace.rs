@@ -53,7 +53,7 @@ pub async fn tighten_pod_security(context: &LinkContext, hub_name: &str) -> Resu
     };
     let mut after = before.clone();
     after["metadata"]["labels"][pod_security::LABEL] = wanted.name().into();
-    let member = context.clusters().member.managed_by(MANAGER);
+    let member = context.on_member().managed_by(MANAGER);
     member
         .edit(&apis::namespaces(), &key, "", &before, &after)
         .await

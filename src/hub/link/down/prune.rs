@@ -8,13 +8,13 @@ use crate::{
         api::DeletionPolicy,
         link::{
             context::{LinkContext, Selection},
-            replicator::verifier::{PruneRule, group_of},
+            replicator::verifier::{PruneRule, group_of, is_younger},
             resource::WatchedResources,
         },
         requests::definition_key,
         rules::copy,
     },
-    object::{Api, Key, Live, identity::apis, is_built_in},
+    object::{Api, Key, Live, identity::apis, is_built_in, json::is_terminating},
     plan::{Hold, prune::PruneAction},
 };
 
@@ -22,8 +22,8 @@ const STILL_SELECTED: Hold = Hold::Wanted("the hub still selects its source");
 const CLAIM: &str = "PersistentVolumeClaim";
 
 pub struct CopyPruneRule {
-    context: Arc<LinkContext>,
-    resources: WatchedResources,
+    pub context: Arc<LinkContext>,
+    pub resources: WatchedResources,
 }
 
 impl PruneRule for CopyPruneRule {
@@ -65,10 +65,6 @@ impl PruneRule for CopyPruneRule {
 }
 
 impl CopyPruneRule {
-    pub fn new(context: Arc<LinkContext>, resources: WatchedResources) -> Self {
-        Self { context, resources }
-    }
-
     fn hub_name(&self, copy: &Key) -> Option<String> {
         self.context
             .hub_name(copy.namespace().unwrap_or(copy.name()))
@@ -91,12 +87,7 @@ impl CopyPruneRule {
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
         let api = &resource.synced.hub;
-        let found = self
-            .context
-            .clusters()
-            .hub
-            .get_leniently(api, &source)
-            .await?;
+        let found = self.context.on_hub().get_leniently(api, &source).await?;
         let found = found.map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
             Some((live, object)) if copy::is_selected(self.context.target(), &live, &object) => {
@@ -110,24 +101,20 @@ impl CopyPruneRule {
 
     /// Whether this is the copy of a claim that the hub still has, or a Namespace with such a copy.
     async fn takes_claim_with_source(&self, copy: &Key, hub_name: &str) -> Result<bool, ApiError> {
-        let (clusters, api) = (self.context.clusters(), apis::persistent_volume_claims());
+        let (hub, member) = (self.context.on_hub(), self.context.on_member());
+        let api = apis::persistent_volume_claims();
         let claims = match copy.kind_str() {
             CLAIM => vec![copy.clone()],
             "Namespace" => {
-                let listed = clusters
-                    .member
-                    .list(&Query::all(&api, Some(copy.name()), Detail::Metadata))
-                    .await?;
+                let query = Query::all(&api, Some(copy.name()), Detail::Metadata);
+                let listed = member.list(&query).await?;
                 listed.into_iter().map(|claim| claim.key).collect()
             }
             _ => Vec::new(),
         };
         for claim in claims {
-            let source = clusters
-                .hub
-                .get(&api, &claim.in_namespace(Some(hub_name)))
-                .await?;
-            if source.is_some_and(|source| source["metadata"]["deletionTimestamp"].is_null()) {
+            let source = hub.get(&api, &claim.in_namespace(Some(hub_name))).await?;
+            if source.is_some_and(|source| !is_terminating(&source)) {
                 return Ok(true);
             }
         }
@@ -140,28 +127,20 @@ impl CopyPruneRule {
         if is_built_in(api.kind.group()) {
             return Ok(false);
         }
-        let copy = self
-            .context
-            .clusters()
-            .member
-            .get(api, copy)
-            .await?
-            .unwrap_or_default();
+        let member = self.context.on_member();
+        let copy = member.get(api, copy).await?.unwrap_or_default();
         let source_created = copy["metadata"]["annotations"][copy::SOURCE_CREATED].as_str();
         self.was_crd_deleted(api, source_created).await
     }
 
     /// Whether a custom kind's CRD on the hub is deleted, is terminating, or was created after `since`.
     async fn was_crd_deleted(&self, api: &Api, since: Option<&str>) -> Result<bool, ApiError> {
-        let hub = &self.context.clusters().hub;
+        let hub = self.context.on_hub();
         let key = definition_key(&api.resource());
         let Some(definition) = hub.get(&apis::custom_resource_definitions(), &key).await? else {
             // An aggregated API has no CRD either, so ask discovery.
             return hub.is_gone(&api.kind).await;
         };
-        let metadata = &definition["metadata"];
-        // Timestamps of fixed width order as strings.
-        let is_younger = since.is_some() && metadata["creationTimestamp"].as_str() > since;
-        Ok(is_younger || !metadata["deletionTimestamp"].is_null())
+        Ok(is_terminating(&definition) || (since.is_some() && is_younger(&definition, since)))
     }
 }

@@ -91,7 +91,7 @@ impl Resolver {
     /// changed, since every workload's copy must then be made again.
     pub async fn run(&self, release: impl Fn()) {
         let (sender, mut changes) = unbounded_channel();
-        let member = &self.context.clusters().member;
+        let member = self.context.on_member();
         let _watches = [apis::services(), deployments()].map(|api| {
             Reflector::start(
                 member,
@@ -120,8 +120,7 @@ impl Resolver {
     }
 
     fn key(&self, api: &Api) -> Key {
-        Key::new(
-            &api.kind,
+        api.key(
             Some(&self.context.hub().options.namespace),
             &self.context.connection.id.resolver_name(),
         )
@@ -141,7 +140,7 @@ impl Resolver {
 
     /// Returns why the resolver is not ready, if it is not.
     async fn apply(&self) -> Result<Option<String>, ApiError> {
-        let (member, key) = (&self.context.clusters().member, self.key(&deployments()));
+        let (member, key) = (&self.context.on_member(), self.key(&deployments()));
         // An incomplete map would take rules away.
         if !self.context.is_mapped() {
             return Ok(Some(
@@ -205,7 +204,7 @@ impl Resolver {
         let key = self.key(&api);
         let mut manifest = dns::service(&key);
         manifest["spec"]["clusterIP"] = address.into();
-        let member = self.context.clusters().member.managed_by(MANAGER);
+        let member = self.context.on_member().managed_by(MANAGER);
         let create = async || match member.create(&api, key.namespace(), &manifest).await {
             Err(error) if error.cause == Cause::Invalid => Ok(None),
             created => created.map(Some),

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    cluster::{ApiError, Cause, Change, Cluster},
+    cluster::{ApiError, Change, Cluster},
     hub::{
         api::{self, MemberEntry, SourceRef, SyncStatus},
         link::{context::LinkContext, replicator::writer::CopyState, resource::SyncedResource},
@@ -82,7 +82,7 @@ impl CopyReporter {
             entry.set_status(&object["status"]);
         }
         if resource.copy_status && !object.is_null() && self.is_sole_target(resource, source) {
-            let hub = &self.context.clusters().hub;
+            let hub = self.context.on_hub();
             if let Some(written) =
                 copy_status(hub, &resource.hub, &object, source, is_current).await?
             {
@@ -121,7 +121,8 @@ impl CopyReporter {
             summary: None,
         };
         let body = api::body::sync_status(key.name(), &status);
-        self.note(self.writer().apply(&api::statuses(), &key, &body).await)
+        let (api, watches) = (api::statuses(), &self.context.hub().watches);
+        watches.note_answer(&api, self.writer().apply(&api, &key, &body).await)
     }
 
     pub async fn remove_entry(&self, source: &Key) -> Result<(), ApiError> {
@@ -132,26 +133,15 @@ impl CopyReporter {
         // The merge patch between these two removes our entry and touches no other.
         let before = json!({"members": {self.context.target().name(): {}}});
         let after = json!({"members": {}});
-        self.note(
-            self.writer()
-                .edit(&api::statuses(), &key, "", &before, &after)
-                .await,
-        )
+        let (api, writer) = (api::statuses(), self.writer());
+        let answer = writer.edit(&api, &key, "", &before, &after).await;
+        self.context.hub().watches.note_answer(&api, answer)
     }
 
     /// Each link is its own field manager, so that an apply leaves the other members' entries alone.
     fn writer(&self) -> Cluster {
         let manager = format!("sync-link-{}", self.context.target().name());
-        self.context.clusters().hub.managed_by(&manager)
-    }
-
-    fn note(&self, written: Result<Value, ApiError>) -> Result<(), ApiError> {
-        match written {
-            Ok(written) => self.context.hub().watches.note(&api::statuses(), written),
-            Err(error) if error.cause == Cause::NotFound => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
+        self.context.on_hub().managed_by(&manager)
     }
 
     /// This member's cached entry for a source, and the object that the entry is about.

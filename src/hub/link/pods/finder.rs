@@ -13,6 +13,7 @@ use crate::{
         requests::namespace_key,
         rules::namespace_map::{LOCATOR, MemberNamespace, NamespaceMap},
     },
+    inventory::Owner,
     object::{Api, Catalog, Key, Live, identity::apis, pod::items, selector},
 };
 
@@ -21,6 +22,8 @@ const OWNER_DEPTH: usize = 5;
 
 pub struct PodFinder {
     connection: Arc<MemberConnection>,
+    /// Of the copies.
+    owner: Owner,
     /// Read again when it lacks a kind.
     catalog: Mutex<Arc<Catalog>>,
 }
@@ -35,6 +38,7 @@ impl PodFinder {
     pub fn new(connection: &Arc<MemberConnection>) -> Self {
         Self {
             connection: connection.clone(),
+            owner: connection.copies_owner(),
             catalog: Mutex::default(),
         }
     }
@@ -61,16 +65,12 @@ impl PodFinder {
         let namespace = place.usable().ok_or_else(absent)?;
         let member = &self.connection.clusters.member.unqueued();
         let object = member
-            .get(&api, &Key::new(&api.kind, Some(namespace), name))
+            .get(&api, &api.key(Some(namespace), name))
             .await?
             .ok_or_else(absent)?;
         let mut pods = match api.kind.as_str() {
             "Pod" => vec![Detail::Whole.summarize(&api, object)],
-            _ if !self
-                .connection
-                .copies_owner()
-                .owns(&Live::new(&api.kind, &object)) =>
-            {
+            _ if !self.owner.owns(&Live::new(&api.kind, &object)) => {
                 return Err(absent());
             }
             _ => {
@@ -79,11 +79,8 @@ impl PodFinder {
                         "{kind}/{name} has no selector; name a workload that has, or a pod"
                     ))
                 })?;
-                member
-                    .list(
-                        &Query::all(&apis::pods(), Some(namespace), Detail::Whole).labelled(labels),
-                    )
-                    .await?
+                let pods = Query::all(&apis::pods(), Some(namespace), Detail::Whole);
+                member.list(&pods.labelled(labels)).await?
             }
         };
         if let MemberNamespace::Lent(_) = place {
@@ -118,16 +115,10 @@ impl PodFinder {
     /// The member's Namespace for one that the target selects. It has our locator.
     async fn place(&self, hub_name: &str) -> Result<MemberNamespace, Refusal> {
         let MemberConnection {
-            hub,
-            id,
-            target,
-            clusters,
-            ..
+            hub, id, target, ..
         } = &*self.connection;
-        let (api, [on_hub, member]) = (
-            apis::namespaces(),
-            [&clusters.hub, &clusters.member].map(|it| it.unqueued()),
-        );
+        let (api, clusters) = (apis::namespaces(), &self.connection.clusters);
+        let (on_hub, member) = (clusters.hub.unqueued(), clusters.member.unqueued());
         let mut map = NamespaceMap::new(id.clone(), target.spec.namespace_mapping);
         let keys = [hub_name, &map.member_name_or_expected(hub_name)].map(namespace_key);
         let (source, expected) =
@@ -137,12 +128,12 @@ impl PodFinder {
             source.is_some_and(|source| hub.selects(target, &source)),
         );
         let namespaces = match expected.map(|it| Detail::Whole.summarize(&api, it)) {
-            Some(ours) if self.connection.copies_owner().owns(&ours) => vec![ours],
+            Some(ours) if self.owner.owns(&ours) => vec![ours],
             _ => member.list(&Query::all(&api, None, Detail::Whole)).await?,
         };
         for live in &namespaces {
             if live.value()["metadata"]["annotations"][LOCATOR] == id.locator(hub_name) {
-                map.set_member(&self.connection.copies_owner(), &live.key, Some(live));
+                map.set_member(&self.owner, &live.key, Some(live));
             }
         }
         map.place(hub_name)
@@ -166,17 +157,14 @@ impl PodFinder {
     async fn stems_from_copy(&self, pod: &Live) -> Result<bool, Refusal> {
         let mut live = pod.clone();
         for _ in 0..OWNER_DEPTH {
-            if self.connection.copies_owner().owns(&live) {
+            if self.owner.owns(&live) {
                 return Ok(true);
             }
             let Some(controller) = live.controller() else {
                 break;
             };
             let api = self.api(controller.kind.as_str()).await?;
-            let query = Query::one(
-                &api,
-                &Key::new(&api.kind, pod.key.namespace(), &controller.name),
-            );
+            let query = Query::one(&api, &api.key(pod.key.namespace(), &controller.name));
             let found = match api.namespaced {
                 true => self.connection.clusters.member.list(&query).await?,
                 false => break,

@@ -33,12 +33,8 @@ const LINE_BYTES: u64 = 32 << 10;
 
 pub async fn run(connection: &Arc<MemberConnection>) -> ! {
     let MemberConnection { hub, target, .. } = &**connection;
-    if !target
-        .spec
-        .pod_access
-        .iter()
-        .any(|it| hub.options.allowed_pod_access.contains(it))
-    {
+    let is_allowed = |it| hub.options.allowed_pod_access.contains(it);
+    if !target.spec.pod_access.iter().any(is_allowed) {
         pending::<()>().await;
     }
     let streams = Arc::new(PodStreams {
@@ -97,12 +93,7 @@ impl PodStreams {
     }
 
     async fn grant(&self, request: &PodRequest) -> Result<Granted, Refusal> {
-        let MemberConnection {
-            hub,
-            target,
-            clusters,
-            ..
-        } = &*self.connection;
+        let MemberConnection { hub, target, .. } = &*self.connection;
         let access = request.action.access();
         if !target.spec.pod_access.contains(&access)
             || !hub.options.allowed_pod_access.contains(&access)
@@ -132,13 +123,9 @@ impl PodStreams {
             .with("stderr", &(!tty).to_string())
             .with("tty", &tty.to_string())
             .with_command(command);
-        Ok(Granted::Exec(
-            clusters
-                .member
-                .upgrade(&http, "websocket", websocket_headers())
-                .await?,
-            slot,
-        ))
+        let member = &self.connection.clusters.member;
+        let upgraded = member.upgrade(&http, "websocket", websocket_headers());
+        Ok(Granted::Exec(upgraded.await?, slot))
     }
 
     async fn send_logs(
@@ -152,14 +139,8 @@ impl PodStreams {
         let send_one = |container| async move {
             if let Err(error) = self.send_log(request, container, to_user).await {
                 let message = format!("{}: {error}", container.pod.name());
-                send(
-                    to_user,
-                    LogEvent::Error {
-                        target: String::new(),
-                        message,
-                    },
-                )
-                .await;
+                let target = String::new();
+                send(to_user, LogEvent::Error { target, message }).await;
             }
         };
         let send_all = async {
@@ -199,29 +180,17 @@ impl PodStreams {
         let mut log = self.connection.clusters.member.read_stream(&http).await?;
         loop {
             let mut line = Vec::new();
-            let read = (&mut log)
-                .take(LINE_BYTES)
-                .read_until(b'\n', &mut line)
-                .await;
-            if read.map_err(|_| {
-                Refusal::Unavailable("the connection to this member has ended".into())
-            })? == 0
-            {
+            let mut piece = (&mut log).take(LINE_BYTES);
+            let ended = |_| Refusal::Unavailable("the connection to this member has ended".into());
+            if piece.read_until(b'\n', &mut line).await.map_err(ended)? == 0 {
                 return Ok(());
             }
-            let (pod, text) = (
-                container.pod.name().into(),
-                String::from_utf8_lossy(&line).into(),
-            );
-            send(
-                to_user,
-                LogEvent::Line {
-                    target: String::new(),
-                    pod,
-                    text,
-                },
-            )
-            .await;
+            let event = LogEvent::Line {
+                target: String::new(),
+                pod: container.pod.name().into(),
+                text: String::from_utf8_lossy(&line).into(),
+            };
+            send(to_user, event).await;
         }
     }
 }

@@ -78,11 +78,15 @@ impl Replicator {
         resources: WatchedResources,
         source_changes: UnboundedReceiver<Change>,
         writer: WriterSpec,
-        prune_rule: Arc<impl PruneRule>,
+        prune_rule: impl PruneRule,
     ) -> Self {
         let (on_replica, replica_changes) = unbounded_channel();
         let index = Arc::<Mutex<ReplicaIndex>>::default();
-        let verifier = Verifier::new(context.clone(), index.clone(), prune_rule);
+        let verifier = Verifier {
+            context: context.clone(),
+            index: index.clone(),
+            rule: prune_rule,
+        };
         Self {
             context: context.clone(),
             writer: ReplicaWriter::new(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::index::ReplicaIndex;
@@ -13,7 +14,6 @@ use crate::{
     hub::{
         api,
         link::context::{LinkContext, Selection},
-        requests::RequestError,
         rules::sequence::Continuity,
     },
     object::{Api, Key, Live},
@@ -23,35 +23,18 @@ use crate::{
 
 pub const READS_AT_ONCE: usize = 8;
 
-/// Why a deletion could not be confirmed. The replica is then kept.
-#[derive(Debug, thiserror::Error)]
-pub enum Unconfirmed {
-    #[error(transparent)]
-    Request(#[from] RequestError),
-    #[error("the target has changed, or its Namespaces are not known")]
-    TargetChanged,
-    #[error("the member is another cluster")]
-    MemberChanged,
-}
-
-impl From<ApiError> for Unconfirmed {
-    fn from(error: ApiError) -> Self {
-        Self::Request(error.into())
+/// A reason other than a failed request why a deletion cannot be confirmed. The replica is then kept.
+pub fn unconfirmed(message: &str) -> RequestFailure {
+    RequestFailure {
+        message: message.into(),
+        transient: true,
+        ..RequestFailure::default()
     }
 }
 
-impl Unconfirmed {
-    fn hold(self) -> Hold {
-        let failure = match self {
-            Self::Request(RequestError::Api(error)) => error.into(),
-            other => RequestFailure {
-                message: other.to_string(),
-                transient: true,
-                ..RequestFailure::default()
-            },
-        };
-        Hold::Unconfirmed(failure)
-    }
+/// Whether a CRD was created after a time by its own cluster's clock. Timestamps of fixed width order as strings.
+pub fn is_younger(definition: &Value, time: Option<&str>) -> bool {
+    definition["metadata"]["creationTimestamp"].as_str() > time
 }
 
 /// The group for the guard on mass deletion. A typo in a selector can take a few objects from each
@@ -77,27 +60,22 @@ pub trait PruneRule: Send + Sync + 'static {
     }
 
     /// Runs after the reads of a whole batch. An error holds every replica of the batch.
-    async fn confirm_batch(&self) -> Result<(), Unconfirmed> {
+    async fn confirm_batch(&self) -> Result<(), RequestFailure> {
         Ok(())
     }
 }
 
 pub struct Verifier<R> {
-    context: Arc<LinkContext>,
-    index: Arc<Mutex<ReplicaIndex>>,
-    rule: Arc<R>,
+    pub context: Arc<LinkContext>,
+    pub index: Arc<Mutex<ReplicaIndex>>,
+    pub rule: R,
 }
 
 impl<R: PruneRule> Verifier<R> {
-    pub fn new(context: Arc<LinkContext>, index: Arc<Mutex<ReplicaIndex>>, rule: Arc<R>) -> Self {
-        Self {
-            context,
-            index,
-            rule,
-        }
-    }
-
-    async fn actions(&self, orphans: &[PruneCandidate]) -> Result<Vec<PruneAction>, Unconfirmed> {
+    async fn actions(
+        &self,
+        orphans: &[PruneCandidate],
+    ) -> Result<Vec<PruneAction>, RequestFailure> {
         self.confirm_target().await?;
         let actions = stream::iter(orphans).map(|(api, replica)| self.action(api, replica));
         let actions: Vec<_> = actions.buffered(READS_AT_ONCE).collect().await;
@@ -117,10 +95,10 @@ impl<R: PruneRule> Verifier<R> {
 
     async fn action(&self, api: &Api, replica: &Live) -> PruneAction {
         let action = self.rule.action(api, replica).await;
-        action.unwrap_or_else(|error| Unconfirmed::from(error).hold().into())
+        action.unwrap_or_else(|error| Hold::Unconfirmed(error.into()).into())
     }
 
-    async fn continuity(&self) -> Result<Continuity, Unconfirmed> {
+    async fn continuity(&self) -> Result<Continuity, RequestFailure> {
         Ok(self.context.sequence.check().await?.sequence().continuity())
     }
 
@@ -137,10 +115,10 @@ impl<R: PruneRule> Verifier<R> {
 
     /// Checks that the hub still has the target that this link serves. A hub that was emptied
     /// would otherwise look like one whose users deleted everything.
-    async fn confirm_target(&self) -> Result<(), Unconfirmed> {
+    async fn confirm_target(&self) -> Result<(), RequestFailure> {
         let target = self.context.target();
         let api = api::targets();
-        let found = self.context.clusters().hub.get(&api, &target.key).await?;
+        let found = self.context.on_hub().get(&api, &target.key).await?;
         let is_same = found
             .map(|object| Live::new(&api.kind, &object))
             .is_some_and(|live| {
@@ -151,7 +129,9 @@ impl<R: PruneRule> Verifier<R> {
         if is_same && self.context.is_mapped() {
             Ok(())
         } else {
-            Err(Unconfirmed::TargetChanged)
+            Err(unconfirmed(
+                "the target has changed, or its Namespaces are not known",
+            ))
         }
     }
 }
@@ -161,7 +141,7 @@ impl<R: PruneRule> PruneVerifier for Verifier<R> {
         let verify = async move {
             let actions = self.actions(orphans).await;
             let confirmed = self.rule.confirm_batch().await.and(actions);
-            confirmed.unwrap_or_else(|error| vec![error.hold().into(); orphans.len()])
+            confirmed.unwrap_or_else(|error| vec![Hold::Unconfirmed(error).into(); orphans.len()])
         };
         verify.boxed_local()
     }
@@ -175,7 +155,7 @@ impl<R: PruneRule> PruneVerifier for Verifier<R> {
             );
             match confirmed.and(continuity) {
                 Ok(continuity) => self.restrict(action, continuity),
-                Err(error) => error.hold().into(),
+                Err(error) => Hold::Unconfirmed(error).into(),
             }
         };
         recheck.boxed_local()
@@ -193,9 +173,9 @@ impl<R: PruneRule> PruneVerifier for Verifier<R> {
             self.context.sequence.cover(Instant::now()).await?;
             self.continuity().await
         };
-        let hold = |continuity: Result<_, Unconfirmed>| match continuity {
+        let hold = |continuity: Result<_, RequestFailure>| match continuity {
             Ok(continuity) => (continuity == Continuity::HubWentBack).then_some(Hold::HubWentBack),
-            Err(error) => Some(error.hold()),
+            Err(error) => Some(Hold::Unconfirmed(error)),
         };
         continuity.map(hold).boxed_local()
     }

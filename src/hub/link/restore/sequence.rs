@@ -216,11 +216,7 @@ impl SequenceStore {
     }
 
     fn key(&self, name: &str) -> Key {
-        Key::new(
-            &apis::leases().kind,
-            Some(&self.connection.hub.options.namespace),
-            name,
-        )
+        apis::leases().key(Some(&self.connection.hub.options.namespace), name)
     }
 }
 

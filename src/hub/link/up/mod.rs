@@ -2,7 +2,7 @@
 
 pub(super) mod prune;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -10,7 +10,7 @@ use self::prune::MirrorPruneRule;
 use super::{
     context::LinkContext,
     replicator::{Mapping, Replicator, verifier::READS_AT_ONCE, writer::WriterSpec},
-    resource::{SyncedResource, WatchedResource},
+    resource::{SyncedResource, WatchedResource, watch_each},
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Detail, Propagation, Query, Reflector},
@@ -46,23 +46,11 @@ impl Mapping for Up {
         for WatchedResource { synced, watch } in self.replicator.resources() {
             // A PersistentVolume's key does not say which Namespace it belongs to, so all are taken.
             let hub_name = hub_namespace.filter(|_| synced.member.namespaced);
-            let member_name = hub_name.map(|name| {
-                self.context()
-                    .namespace_map
-                    .lock()
-                    .member_name_or_expected(name)
-            });
-            keys.extend(
-                watch
-                    .within(member_name.as_deref())
-                    .iter()
-                    .map(|live| live.key.clone()),
-            );
-            keys.extend(
-                self.replicator
-                    .index()
-                    .sources_of(Key::span(&synced.member.kind, hub_name)),
-            );
+            let map = &self.context().namespace_map;
+            let member_name = hub_name.map(|name| map.lock().member_name_or_expected(name));
+            keys.extend(watch.keys_within(member_name.as_deref()));
+            let mirrors = Key::span(&synced.member.kind, hub_name);
+            keys.extend(self.replicator.index().sources_of(mirrors));
         }
         keys
     }
@@ -99,26 +87,22 @@ impl Mapping for Up {
 impl Up {
     /// `None` if the target has no upsync rule, and no mirrors of a former rule to release.
     pub async fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Option<Self> {
-        let target = context.target();
-        let clusters = context.clusters();
+        let (target, hub) = (context.target(), context.on_hub());
         let owner = LinkId::mirrors(target.name(), &context.hub().options.namespace);
-        if target.spec.upsync.is_empty() && !may_have_record(&clusters.hub, &owner).await {
+        if target.spec.upsync.is_empty() && !may_have_record(hub, &owner).await {
             return None;
         }
         let (on_member, member_changes) = unbounded_channel();
-        let watch = |synced: &SyncedResource| {
+        let watched = watch_each(resources, |synced| {
             let query = Query::all(&synced.member, None, Detail::Whole).labelled(&synced.labels);
-            let watched = WatchedResource {
-                synced: synced.clone(),
-                watch: ScopedWatch::Everywhere(
-                    Reflector::start(&clusters.member, query, Some(on_member.clone())).into(),
-                ),
-            };
-            (synced.member.kind.clone(), watched)
+            let reflector = Reflector::start(context.on_member(), query, Some(on_member.clone()));
+            ScopedWatch::Everywhere(reflector.into())
+        });
+        let prune_rule = MirrorPruneRule {
+            context: context.clone(),
+            resources: watched.clone(),
         };
-        let watched: Arc<HashMap<_, _>> = Arc::new(resources.iter().map(watch).collect());
-        let prune_rule = Arc::new(MirrorPruneRule::new(context.clone(), watched.clone()));
-        let writer = WriterSpec::mirrors(&clusters.hub, owner, resources, &target.spec.allow_prune);
+        let writer = WriterSpec::mirrors(hub, owner, resources, &target.spec.allow_prune);
         Some(Self {
             replicator: Replicator::new(context, watched, member_changes, writer, prune_rule),
             terminating: Queue::default(),
@@ -187,7 +171,7 @@ impl Up {
         let Some(live) = writer.active_replica(&mirror.key) else {
             return Ok(());
         };
-        let hub = &self.context().clusters().hub;
+        let hub = self.context().on_hub();
         let api = &resource.synced.hub;
         let is_current = live.digest == Some(mirror.digest);
         if let Some(written) = copy_status(hub, api, &source.value(), &live, is_current).await? {
@@ -202,7 +186,7 @@ impl Up {
         let Some(resource) = self.replicator.resource(key) else {
             return Ok(());
         };
-        let hub = &self.context().clusters().hub;
+        let hub = self.context().on_hub();
         let api = &resource.synced.hub;
         let Some(object) = hub.get(api, key).await? else {
             return Ok(());

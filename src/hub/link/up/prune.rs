@@ -11,19 +11,19 @@ use crate::{
     hub::{
         link::{
             context::{LinkContext, Selection},
-            replicator::verifier::{PruneRule, Unconfirmed, group_of},
+            replicator::verifier::{PruneRule, group_of, is_younger, unconfirmed},
             resource::WatchedResources,
         },
-        requests::{definition_key, namespace_key},
+        requests::{RequestError, definition_key, namespace_key},
         rules::{copy::SOURCE_CREATED, mirror},
     },
-    object::{Api, Key, Live, identity::apis, is_built_in},
-    plan::{Hold, prune::PruneAction},
+    object::{Api, Key, Live, identity::apis, is_built_in, json::is_terminating},
+    plan::{Hold, RequestFailure, prune::PruneAction},
 };
 
 pub struct MirrorPruneRule {
-    context: Arc<LinkContext>,
-    resources: WatchedResources,
+    pub context: Arc<LinkContext>,
+    pub resources: WatchedResources,
 }
 
 impl PruneRule for MirrorPruneRule {
@@ -35,7 +35,7 @@ impl PruneRule for MirrorPruneRule {
         let Some(resource) = self.resources.get(&api.kind) else {
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
-        let Some(object) = context.clusters().hub.get(api, &mirror.key).await? else {
+        let Some(object) = context.on_hub().get(api, &mirror.key).await? else {
             return Ok(PruneAction::Delete);
         };
         if mirror::is_of_another_hub(&context.connection.id, &object) {
@@ -59,7 +59,7 @@ impl PruneRule for MirrorPruneRule {
             Selection::Deselected | Selection::Deleted => return Ok(PruneAction::Delete),
         }
         let api = &resource.synced.member;
-        let member = &context.clusters().member;
+        let member = context.on_member();
         let mapped = context
             .namespace_map
             .lock()
@@ -110,20 +110,17 @@ impl PruneRule for MirrorPruneRule {
 
     /// An empty cluster may have taken the member's address since the last probe. Its answers
     /// would look as if every source had been deleted.
-    async fn confirm_batch(&self) -> Result<(), Unconfirmed> {
-        if self.context.connection.is_pinned_cluster().await? {
-            Ok(())
-        } else {
-            Err(Unconfirmed::MemberChanged)
+    async fn confirm_batch(&self) -> Result<(), RequestFailure> {
+        match self.context.connection.is_pinned_cluster().await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(unconfirmed("the member is another cluster")),
+            Err(RequestError::Api(error)) => Err(error.into()),
+            Err(other) => Err(unconfirmed(&other.to_string())),
         }
     }
 }
 
 impl MirrorPruneRule {
-    pub fn new(context: Arc<LinkContext>, resources: WatchedResources) -> Self {
-        Self { context, resources }
-    }
-
     /// Whether this Namespace is neither mapped by this link nor made by any.
     fn may_have_been_lent(&self, member_name: &str) -> bool {
         let namespace = self
@@ -136,11 +133,11 @@ impl MirrorPruneRule {
 
     /// A PersistentVolume outlives the Namespace of its claim.
     async fn is_active(&self, member_name: &str) -> Result<bool, ApiError> {
-        let member = &self.context.clusters().member;
+        let member = self.context.on_member();
         let namespace = member
             .get(&apis::namespaces(), &namespace_key(member_name))
             .await?;
-        Ok(namespace.is_some_and(|namespace| namespace["metadata"]["deletionTimestamp"].is_null()))
+        Ok(namespace.is_some_and(|namespace| !is_terminating(&namespace)))
     }
 
     /// Whether the member's CRD is being deleted, or is younger than the mirror's source.
@@ -159,26 +156,17 @@ impl MirrorPruneRule {
         // A mirror without the annotation is older than the sequence, and had its source when that began.
         let source_existed = match mirror["metadata"]["annotations"][SOURCE_CREATED].as_str() {
             Some(created) => Some(created.to_owned()),
-            None => self
-                .context
-                .sequence
-                .read()
-                .await?
-                .first_step()
-                .map(Into::into),
+            None => {
+                let reading = self.context.sequence.read().await?;
+                reading.first_step().map(Into::into)
+            }
         };
         let mut was_deleted = false;
         let judge = |definition: Value| {
-            // Both are by the member's clock. Timestamps of fixed width order as strings.
-            let is_younger =
-                definition["metadata"]["creationTimestamp"].as_str() > source_existed.as_deref();
-            was_deleted = is_younger || !definition["metadata"]["deletionTimestamp"].is_null();
+            was_deleted =
+                is_terminating(&definition) || is_younger(&definition, source_existed.as_deref());
         };
-        self.context
-            .clusters()
-            .member
-            .list_each(&query, judge)
-            .await?;
+        self.context.on_member().list_each(&query, judge).await?;
         Ok(was_deleted)
     }
 }
