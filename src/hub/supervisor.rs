@@ -176,11 +176,8 @@ impl Supervisor {
         let (sender, mut changes) = unbounded_channel();
         let targets = self.hub.watches.of(&api::targets(), &sender);
         let secrets = matches!(self.role, ProcessRole::Hub).then(|| {
-            let query = Query::all(
-                &apis::secrets(),
-                Some(&self.hub.options.namespace),
-                Detail::Whole,
-            );
+            let home = &self.hub.options.namespace;
+            let query = Query::all(&apis::secrets(), Some(home), Detail::Whole);
             self.hub.watches.join(query, &sender)
         });
         *self.target_reflector.lock() = Some(targets.clone());

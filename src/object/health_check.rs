@@ -1,6 +1,6 @@
 //! The rules that judge an object's status, as a value that a query can carry.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, ops::Deref, sync::Arc};
 
 use serde_json::Value;
 
@@ -30,23 +30,13 @@ impl HealthCheck {
     pub fn new(rules: impl HealthRules + 'static) -> Self {
         Self(Arc::new(rules))
     }
+}
 
-    pub fn judge(&self, kind: &Kind, object: &Value) -> Health {
-        self.0.judge(kind, object)
-    }
+impl Deref for HealthCheck {
+    type Target = dyn HealthRules;
 
-    pub fn undated_status(&self, kind: &Kind, object: &Value) -> Option<UndatedStatus> {
-        self.0.undated_status(kind, object)
-    }
-
-    /// Whether the user gave a rule for this kind.
-    pub fn has_rule(&self, kind: &Kind) -> bool {
-        self.0.has_rule(kind)
-    }
-
-    /// The user's rules, as `health:` lists them.
-    pub fn specs(&self) -> &Value {
-        self.0.specs()
+    fn deref(&self) -> &Self::Target {
+        &*self.0
     }
 }
 

@@ -193,8 +193,7 @@ fn places(body: &Value) -> Vec<Location> {
     let mut places = Vec::new();
     for map in MAPS {
         for (name, _) in entries(&body["metadata"][map]) {
-            let steps = ["metadata", map, name].map(|step| PathStep::Field(step.into()));
-            places.push(steps.to_vec());
+            places.push(path::of_keys(&["metadata", map, name]));
         }
     }
     places

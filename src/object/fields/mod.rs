@@ -18,7 +18,7 @@ use self::{
     list_keys::{pair, position},
     path::{Location, PathStep},
 };
-use super::pod::items;
+use super::{json, pod::items};
 
 /// Our field manager.
 pub const MANAGER: &str = "sync";
@@ -156,33 +156,24 @@ pub fn item_index(list: &Value, key: &str) -> Option<usize> {
 /// The places in `body` that `fields` does not account for, and the lists that are out of order.
 pub fn gaps(body: &Value, fields: &Value) -> Vec<Location> {
     let mut gaps = Vec::new();
-    for (name, value) in body.as_object().into_iter().flatten() {
+    let mut search = |keys: &[&str], value| {
+        let node = keys
+            .iter()
+            .try_fold(fields, |node, key| node.get(format!("f:{key}")));
+        find_gaps(value, node, &mut path::of_keys(keys), &mut gaps);
+    };
+    for (name, value) in json::entries(body) {
         match (name.as_str(), value) {
             // The server tracks no part of an object's identity.
             ("apiVersion" | "kind" | "status", _) => {}
             ("metadata", Value::Object(metadata)) => {
-                for (name, value) in metadata
-                    .iter()
-                    .filter(|(name, _)| !matches!(name.as_str(), "name" | "namespace"))
-                {
-                    let mut at = vec![
-                        PathStep::Field("metadata".into()),
-                        PathStep::Field(name.clone()),
-                    ];
-                    find_gaps(
-                        value,
-                        fields["f:metadata"].get(format!("f:{name}")),
-                        &mut at,
-                        &mut gaps,
-                    );
+                for (name, value) in metadata {
+                    if name != "name" && name != "namespace" {
+                        search(&["metadata", name], value);
+                    }
                 }
             }
-            _ => find_gaps(
-                value,
-                fields.get(format!("f:{name}")),
-                &mut vec![PathStep::Field(name.clone())],
-                &mut gaps,
-            ),
+            _ => search(&[name], value),
         }
     }
     gaps
@@ -248,12 +239,8 @@ pub fn ours(object: &Value) -> Option<Value> {
             }
             return;
         };
-        let divided = || {
-            others
-                .iter()
-                .any(|other| other.as_object().is_some_and(|keys| !keys.is_empty()))
-        };
-        let is_granular_map = || map.is_empty() || divided();
+        let is_divided = |other: &&Value| json::entries(other).next().is_some();
+        let is_granular_map = || map.is_empty() || others.iter().any(is_divided);
         if children.is_empty() && is_granular_map() {
             children.insert(".".into(), json!({}));
         }
@@ -267,13 +254,8 @@ pub fn ours(object: &Value) -> Option<Value> {
         nodes.iter().filter_map(|node| node.get(key)).collect()
     }
     let mut fields = Manager::ours(object)?.fields().clone();
-    disambiguate(
-        &mut fields,
-        object,
-        &Manager::others(object)
-            .map(Manager::fields)
-            .collect::<Vec<_>>(),
-    );
+    let others = Vec::from_iter(Manager::others(object).map(Manager::fields));
+    disambiguate(&mut fields, object, &others);
     Some(fields)
 }
 

@@ -11,6 +11,8 @@ use jsonpath_rust::{
 };
 use serde_json::Value;
 
+use crate::object::{json::entries, pod::items};
+
 /// One step from a value to a child.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PathStep {
@@ -159,18 +161,13 @@ fn locate(query: &JpQuery, root: &Value) -> Vec<Location> {
 }
 
 pub fn children(value: &Value) -> impl Iterator<Item = (PathStep, &Value)> {
-    let fields = value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, child)| (PathStep::Field(name.clone()), child));
-    let items = value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .enumerate()
-        .map(|(index, child)| (PathStep::Index(index), child));
-    fields.chain(items)
+    let fields = entries(value).map(|(name, child)| (PathStep::Field(name.clone()), child));
+    fields.chain((0..).map(PathStep::Index).zip(items(value)))
+}
+
+/// The place that these keys lead to.
+pub fn of_keys(keys: &[&str]) -> Location {
+    Vec::from_iter(keys.iter().map(|key| PathStep::Field((*key).into())))
 }
 
 /// Puts `value` at a place, adding its last key if need be. Does nothing if the place has no parent.

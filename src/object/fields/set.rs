@@ -8,7 +8,10 @@ use super::{
     list_keys::position,
     path::{self, Location, PathStep},
 };
-use crate::object::marks::{self, keep};
+use crate::object::{
+    json::entries,
+    marks::{self, keep},
+};
 
 /// A set of fields as paths, for moving them from one manager to another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,17 +20,9 @@ pub struct FieldSet(BTreeSet<Vec<String>>);
 impl FieldSet {
     pub fn read(fields: &Value) -> Self {
         fn collect(node: &Value, path: &mut Vec<String>, into: &mut BTreeSet<Vec<String>>) {
-            for (key, child) in node
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|(key, _)| *key != ".")
-            {
+            for (key, child) in entries(node).filter(|(key, _)| *key != ".") {
                 path.push(key.clone());
-                if child
-                    .as_object()
-                    .is_none_or(|children| children.is_empty() || children.contains_key("."))
-                {
+                if entries(child).next().is_none() || child.get(".").is_some() {
                     into.insert(path.clone());
                 }
                 collect(child, path, into);
@@ -71,11 +66,7 @@ impl FieldSet {
     pub fn split_off_at(&mut self, object: &Value, places: &[Location]) -> Self {
         let is_there =
             |keys: &Vec<String>| locate(object, keys).is_some_and(|at| places.contains(&at));
-        Self(
-            self.0
-                .extract_if(.., |keys| !places.is_empty() && is_there(keys))
-                .collect(),
-        )
+        self.extract(|keys| !places.is_empty() && is_there(keys))
     }
 
     /// Whether `is_chosen` is true of each field inside this place of `object`.
@@ -122,19 +113,12 @@ impl FieldSet {
 
     /// Splits off the chosen fields with the maps above them.
     fn split_off(&mut self, is_reserved: impl Fn(&[String]) -> bool) -> Self {
-        let reserved: Vec<_> = self
-            .0
-            .iter()
-            .filter(|path| is_reserved(path))
-            .cloned()
-            .collect();
-        Self(
-            self.0
-                .extract_if(.., |path| {
-                    reserved.iter().any(|kept| kept.starts_with(path))
-                })
-                .collect(),
-        )
+        let reserved = Vec::from_iter(self.0.iter().filter(|path| is_reserved(path)).cloned());
+        self.extract(|path| reserved.iter().any(|kept| kept.starts_with(path)))
+    }
+
+    fn extract(&mut self, is_chosen: impl Fn(&Vec<String>) -> bool) -> Self {
+        Self(self.0.extract_if(.., is_chosen).collect())
     }
 
     /// Whether this set has a value outside `metadata` and `status` that `other` has not, and that is
@@ -167,7 +151,7 @@ impl FieldSet {
     /// Removes from `object` the fields of this set that `kept` has no part of.
     pub fn remove_from(&self, object: &mut Value, kept: &Self) {
         fn prune(value: &mut Value, doomed: &Value, kept: &Value) {
-            for (key, child) in doomed.as_object().into_iter().flatten() {
+            for (key, child) in entries(doomed) {
                 let step = match (&*value, key.strip_prefix("f:")) {
                     (Value::Array(list), None) => position(list, key).map(PathStep::Index),
                     (_, name) => name.map(|name| PathStep::Field(name.into())),

@@ -243,10 +243,7 @@ pub fn replicas() -> Location {
 }
 
 pub fn in_spec(field: &str) -> Location {
-    vec![
-        PathStep::Field("spec".into()),
-        PathStep::Field(field.into()),
-    ]
+    path::of_keys(&["spec", field])
 }
 
 /// Whether this is, or holds, a field that says which object and which version of it this is.
@@ -289,7 +286,7 @@ pub fn counterpart(location: &[PathStep], mut from: &Value, mut to: &Value) -> O
 }
 
 fn annotate(root: &mut Value, name: &str, text: Value) {
-    let place = ["metadata", "annotations", name].map(|name| PathStep::Field(name.into()));
+    let place = path::of_keys(&["metadata", "annotations", name]);
     set(root, &place, text);
 }
 

@@ -13,6 +13,7 @@ use crate::object::{
         path::{self, Location, PathStep},
     },
     is_built_in,
+    json::entries,
 };
 
 /// Someone's change to what we had applied.
@@ -85,9 +86,16 @@ impl fmt::Display for Edit {
 
 /// The first few fields, and the number of the others.
 pub(in crate::plan) fn some_fields(fields: &[String]) -> String {
-    const SHOWN: usize = 5;
-    let shown = fields[..fields.len().min(SHOWN)].join(", ");
-    match fields.len().saturating_sub(SHOWN) {
+    first_few(fields.iter().map(String::as_str), 5)
+}
+
+pub(in crate::plan) fn first_few<'a>(
+    all: impl ExactSizeIterator<Item = &'a str>,
+    count: usize,
+) -> String {
+    let more = all.len().saturating_sub(count);
+    let shown = Vec::from_iter(all.take(count)).join(", ");
+    match more {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
@@ -124,14 +132,9 @@ impl DriftedFields {
                 && !(drops_empty_lists && wanted == Some(&json!([])) && is_empty(actual))
         });
         if live.has_string_data {
-            let data = body.value["data"].as_object().into_iter().flatten();
+            let data = entries(&body.value["data"]);
             let differing = data.filter(|(name, data)| value["data"][name] != **data);
-            certain.extend(differing.map(|(name, _)| {
-                vec![
-                    PathStep::Field("data".into()),
-                    PathStep::Field(name.clone()),
-                ]
-            }));
+            certain.extend(differing.map(|(name, _)| path::of_keys(&["data", name])));
         }
         Self { certain, possible }
     }

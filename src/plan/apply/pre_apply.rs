@@ -12,6 +12,7 @@ use crate::{
             controller_fields::{self, API_SERVICE, CRD},
             path::{self, Location, PathStep},
         },
+        json::remove,
         marks::{self, share},
         pod::items,
     },
@@ -62,13 +63,9 @@ impl PreApplyPatch {
             let is_former_tool = tools().any(|tool| tool.managers().contains(&manager.name()));
             is_our_patch || is_adopted || is_unwanted_edit || is_former_tool
         });
-        for map in ["labels", "annotations"] {
-            if let Some(map) = edited["metadata"]
-                .get_mut(map)
-                .and_then(Value::as_object_mut)
-            {
-                map.retain(|name, _| !tools().any(|tool| tool.marks().contains(&name.as_str())));
-            }
+        for tool in tools() {
+            remove(&mut edited, "/metadata/labels", tool.marks());
+            remove(&mut edited, "/metadata/annotations", tool.marks());
         }
         let mut patch = Self {
             edited,
@@ -117,12 +114,7 @@ impl PreApplyPatch {
     /// The patched object to store. It has no digest, so that the apply is still due if we stop before it.
     pub fn without_digest(&self) -> Value {
         let mut edited = self.edited.clone();
-        if let Some(annotations) = edited
-            .pointer_mut("/metadata/annotations")
-            .and_then(Value::as_object_mut)
-        {
-            annotations.remove(marks::DIGEST);
-        }
+        remove(&mut edited, "/metadata/annotations", &[marks::DIGEST]);
         edited
     }
 
@@ -179,7 +171,7 @@ fn excluded_by_manifest(key: &Key, body: &Value, live: &Value) -> Vec<&'static s
         }
         // An injected CA is valid only with a conversion webhook.
         CRD if actual["conversion"]["strategy"] == "Webhook" => {
-            let place = ["spec", "conversion", "strategy"].map(|name| PathStep::Field(name.into()));
+            let place = path::of_keys(&["spec", "conversion", "strategy"]);
             let is_dropped = match wanted["conversion"]["strategy"].as_str() {
                 Some(strategy) => strategy != "Webhook",
                 None => is_only_ours(&place),

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     inventory::Revision,
-    object::{HookEvent, Key},
+    object::{Checksum, HookEvent, Key},
     plan::{
         desired::DesiredSet,
         hook::steps,
@@ -22,20 +22,13 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
     let stored = revision;
     let revision = revision.filter(|revision| !revision.complete);
     let mut waves = waves::sort(desired);
-    let sync_hooks = desired.hooks_of(HookEvent::Sync);
-    let sync_hooks = sync_hooks
-        .iter()
-        .filter(|_| revision.is_some_and(|revision| revision.is_due(HookEvent::Sync)));
-    let mut sync_hooks_by_wave = BTreeMap::<_, Vec<_>>::new();
-    for key in sync_hooks {
-        let wave = desired
-            .get(key)
-            .map_or(0, |object| object.directives.wave());
-        waves.entry(wave).or_default();
-        sync_hooks_by_wave
-            .entry(wave)
-            .or_default()
-            .push(key.clone());
+    let mut sync_hooks = BTreeMap::<_, Vec<_>>::new();
+    if revision.is_some_and(|revision| revision.is_due(HookEvent::Sync)) {
+        for key in desired.hooks_of(HookEvent::Sync) {
+            let wave = desired.get(&key).map_or(0, |it| it.directives.wave());
+            waves.entry(wave).or_default();
+            sync_hooks.entry(wave).or_default().push(key);
+        }
     }
     let several = waves.len() > 1;
     let wave_of = waves.iter().filter(|_| desired.is_ordered());
@@ -51,9 +44,7 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
     };
 
     if let Some(revision) = revision {
-        rollout
-            .steps
-            .extend(steps::of_event(desired, revision, revision.pre));
+        rollout.add(steps::of_event(desired, revision, revision.pre));
     }
     let mut previous = None;
     for (&number, wave) in &waves {
@@ -61,26 +52,17 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
             let is_passed = revision.is_none_or(|revision| revision.has_passed_wave(number));
             rollout.gate_unless(is_passed, Gate::Wave(number), previous.keys());
         }
-        rollout
-            .steps
-            .extend(several.then_some(Step::BeginWave(number)));
+        rollout.add(several.then_some(Step::BeginWave(number)));
         rollout.wave(number, wave, waves.keys().next_back() == Some(&number));
         let revision = revision.filter(|revision| revision.wave <= Some(number));
-        if let (Some(keys), Some(revision)) = (sync_hooks_by_wave.remove(&number), revision) {
-            let steps = steps::run(
-                desired,
-                revision,
-                HookEvent::Sync,
-                keys,
-                &rollout.deleted_hooks,
-            );
-            rollout.steps.extend(steps);
+        if let (Some(keys), Some(revision)) = (sync_hooks.remove(&number), revision) {
+            let deleted = &rollout.deleted_hooks;
+            let steps = steps::run(desired, revision, HookEvent::Sync, keys, deleted);
+            rollout.add(steps);
         }
     }
     rollout.update_late_checksums();
-    rollout
-        .steps
-        .extend(retries_once.then_some(Step::RetryFailed));
+    rollout.add(retries_once.then_some(Step::RetryFailed));
     rollout.finish(previous, stored);
     rollout.steps
 }
@@ -96,6 +78,10 @@ struct Rollout<'a> {
 }
 
 impl Rollout<'_> {
+    fn add(&mut self, steps: impl IntoIterator<Item = Step>) {
+        self.steps.extend(steps);
+    }
+
     fn gate_unless<'k>(
         &mut self,
         is_passed: bool,
@@ -137,8 +123,7 @@ impl Rollout<'_> {
         let (gating, monitoring) =
             stages.split_at(stages.partition_point(|(stage, _)| stage.phase().gates_readiness()));
         self.apply_in_phases(gating);
-        self.steps
-            .extend(opens_readiness.then_some(Step::OpenReadiness));
+        self.add(opens_readiness.then_some(Step::OpenReadiness));
         self.apply_in_phases(monitoring);
         if !waiting.is_empty() {
             let dependents = waiting
@@ -178,7 +163,7 @@ impl Rollout<'_> {
                     .filter(is_later),
             );
         }
-        self.steps.extend(create_missing(self.desired, missing));
+        self.add(create_missing(self.desired, missing));
     }
 
     fn apply_in_phases(&mut self, stages: &[(Stage, Vec<Key>)]) {
@@ -188,34 +173,26 @@ impl Rollout<'_> {
                 phase: phase[0].0.phase(),
                 objects,
             });
-            self.steps
-                .extend(phase.iter().map(|(_, keys)| Step::Apply(keys.clone())));
+            self.add(phase.iter().map(|(_, keys)| Step::Apply(keys.clone())));
         }
     }
 
     /// A workload keeps its old checksum until that config is applied, which may be after the workload's own turn.
     fn update_late_checksums(&mut self) {
+        let desired = self.desired;
         let mut workloads = Vec::new();
-        for (key, object) in self.desired.wanted().filter(|_| self.desired.is_ordered()) {
-            let mut configs = object
-                .checksums
-                .iter()
-                .map(|checksum| self.desired.key_on_cluster(&checksum.config));
-            let has_dependencies = |config: &Key| {
-                self.desired
-                    .get(config)
-                    .is_some_and(|config| !config.directives.depends_on().is_empty())
-            };
+        for (key, object) in desired.wanted().filter(|_| desired.is_ordered()) {
             let wave = self.wave_of.get(key);
-            if wave.is_some()
-                && configs
-                    .any(|config| self.wave_of.get(&config) > wave || has_dependencies(&config))
-            {
+            let is_late = |checksum: &Checksum| {
+                let config = desired.key_on_cluster(&checksum.config);
+                let needs = desired.get(&config).map(|it| it.directives.depends_on());
+                self.wave_of.get(&config) > wave || needs.is_some_and(|it| !it.is_empty())
+            };
+            if wave.is_some() && object.checksums.iter().any(is_late) {
                 workloads.push(key.clone());
             }
         }
-        self.steps
-            .extend((!workloads.is_empty()).then_some(Step::Apply(workloads)));
+        self.add((!workloads.is_empty()).then_some(Step::Apply(workloads)));
     }
 
     fn finish(&mut self, last_wave: Option<&Wave>, stored: Option<&Revision>) {
@@ -227,17 +204,14 @@ impl Rollout<'_> {
                 Gate::PostHooks(revision.post),
                 last_wave.into_iter().flat_map(Wave::keys),
             );
-            self.steps.extend(post_hooks);
-            self.steps
-                .extend(steps::of_event(self.desired, revision, HookEvent::Sync).pop());
+            self.add(post_hooks);
+            self.add(steps::of_event(self.desired, revision, HookEvent::Sync).pop());
         }
         if let Some(revision) = stored {
-            self.steps.extend(steps::on_success(self.desired, revision));
-            self.steps
-                .extend((!revision.complete).then_some(Step::CompleteRevision));
+            self.add(steps::on_success(self.desired, revision));
+            self.add((!revision.complete).then_some(Step::CompleteRevision));
             let on_failure = steps::on_failure(self.desired, revision);
-            self.steps
-                .extend((!on_failure.is_empty()).then_some(Step::OnFailure(on_failure)));
+            self.add((!on_failure.is_empty()).then_some(Step::OnFailure(on_failure)));
         }
         if !self
             .steps

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::{
-    object::{Key, Object},
+    object::{Key, Order},
     plan::{desired::DesiredSet, step::Dependent},
 };
 
@@ -73,28 +73,24 @@ impl Frontier {
     }
 }
 
-struct Node<'a> {
-    object: &'a Object,
+struct Node {
+    /// Whether its manifest sets the wave.
+    names_wave: bool,
     wave: i32,
     needs: Vec<Key>,
 }
 
 pub fn sort(desired: &DesiredSet) -> BTreeMap<i32, Wave> {
-    let mut nodes = BTreeMap::new();
+    let (mut nodes, unordered) = (BTreeMap::new(), Order::default());
     for (key, object) in desired.all().filter(|(key, _)| desired.hook(key).is_none()) {
-        let needs = object
-            .directives
-            .depends_on()
-            .iter()
-            .map(|key| desired.key_on_cluster(key));
-        nodes.insert(
-            key,
-            Node {
-                object,
-                wave: object.directives.wave(),
-                needs: needs.collect(),
-            },
-        );
+        let Order { wave, depends_on } = object.directives.order.as_deref().unwrap_or(&unordered);
+        let needs = depends_on.iter().map(|key| desired.key_on_cluster(key));
+        let node = Node {
+            names_wave: wave.is_some(),
+            wave: wave.unwrap_or_default(),
+            needs: needs.collect(),
+        };
+        nodes.insert(key, node);
     }
     if desired.is_ordered() {
         follow_webhooks(&mut nodes, desired);
@@ -154,17 +150,11 @@ fn follow_webhooks(nodes: &mut BTreeMap<&Key, Node>, desired: &DesiredSet) {
         .iter_mut()
         .filter(|(key, _)| !before_configurations.contains(**key))
     {
-        let names_wave = node
-            .object
-            .directives
-            .order
-            .as_ref()
-            .is_some_and(|order| order.wave.is_some());
         for configuration in providers.webhooks_for(&key.kind()) {
             let Some(&wave) = wave_of.get(configuration) else {
                 continue;
             };
-            let is_moved = wave > node.wave && !names_wave;
+            let is_moved = wave > node.wave && !node.names_wave;
             // In a wave without dependents, the stages put the resource after the configuration.
             // Otherwise its retries must not hold up a dependent, which may be the webhook's server.
             if is_moved || (wave == node.wave && waves_with_dependents.contains(&wave)) {
@@ -192,13 +182,8 @@ fn move_with_dependents(nodes: &mut BTreeMap<&Key, Node>, mut moves: Vec<(Key, i
     while let Some((key, wave)) = moves.pop() {
         if let Some(node) = nodes.get_mut(&key).filter(|node| node.wave < wave) {
             node.wave = wave;
-            moves.extend(
-                dependents
-                    .get(&key)
-                    .into_iter()
-                    .flatten()
-                    .map(|key| (key.clone(), wave)),
-            );
+            let following = dependents.get(&key).into_iter().flatten();
+            moves.extend(following.map(|key| (key.clone(), wave)));
         }
     }
 }

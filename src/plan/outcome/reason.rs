@@ -7,7 +7,7 @@ use crate::{
     inventory::{Claim, JobRun},
     object::{HookEvent, Key, Kind, marks},
     plan::{
-        apply::drift::{Drift, some_fields},
+        apply::drift::{Drift, first_few, some_fields},
         prune::hold::Hold,
     },
 };
@@ -284,12 +284,7 @@ fn describe_events(events: &[HookEvent]) -> String {
 }
 
 pub fn some_of(keys: &[Key]) -> String {
-    const SHOWN: usize = 3;
-    let shown = Vec::from_iter(keys.iter().take(SHOWN).map(Key::as_str)).join(", ");
-    match keys.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    first_few(keys.iter().map(Key::as_str), 3)
 }
 
 fn after_colon(names: &[Box<str>]) -> String {

@@ -79,11 +79,8 @@ impl Resolver {
             return Some(copy);
         };
         let state = self.state.lock();
-        let address = state.address.as_ref().filter(|_| {
-            state
-                .covered
-                .contains(copy.key.namespace().unwrap_or_default())
-        })?;
+        let is_covered = state.covered.contains(copy.key.namespace()?);
+        let address = state.address.as_ref().filter(|_| is_covered)?;
         Some(dns::point(&copy, path, address, &self.dns.cluster_domain))
     }
 
@@ -93,11 +90,8 @@ impl Resolver {
         let (sender, mut changes) = unbounded_channel();
         let member = self.context.on_member();
         let _watches = [apis::services(), deployments()].map(|api| {
-            Reflector::start(
-                member,
-                Query::one(&api, &self.key(&api)),
-                Some(sender.clone()),
-            )
+            let query = Query::one(&api, &self.key(&api));
+            Reflector::start(member, query, Some(sender.clone()))
         });
         loop {
             let has_problem = self.problem().is_some();

@@ -184,25 +184,17 @@ impl Replicator {
     async fn dispatch(&self, mapping: &impl Mapping) -> ! {
         let mut source_changes = self.source_changes.lock().await;
         let mut replica_changes = self.replica_changes.lock().await;
+        let enqueue = |source: Option<Key>| source.into_iter().for_each(|it| self.queue.push(it));
         loop {
-            let source = tokio::select! {
+            tokio::select! {
                 Some(change) = source_changes.recv() => match change {
-                    Change::State(namespace) => {
-                        mapping.requeue(namespace.as_deref());
-                        None
-                    }
-                    change => mapping.on_source_change(&change),
+                    Change::State(namespace) => mapping.requeue(namespace.as_deref()),
+                    change => enqueue(mapping.on_source_change(&change)),
                 },
                 Some(replica) = replica_changes.recv() => match replica {
-                    Some(replica) => mapping.on_replica_change(replica),
-                    None => {
-                        mapping.requeue(None);
-                        None
-                    }
+                    Some(replica) => enqueue(mapping.on_replica_change(replica)),
+                    None => mapping.requeue(None),
                 },
-            };
-            if let Some(source) = source {
-                self.queue.push(source);
             }
         }
     }
