@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     general, kinds,
     observed::unless_outdated,
-    rule::{Rule, RuleError, RuleSpec, Scope},
+    rule::{RuleError, RuleScope, RuleSpec, UserRule},
     shipped,
     undated::undated_status,
 };
@@ -23,7 +23,7 @@ pub fn judge(kind: &str, object: &Value) -> Health {
     judge_with(None, &kind.into(), object)
 }
 
-fn judge_with(user_rule: Option<&Rule>, kind: &Kind, object: &Value) -> Health {
+fn judge_with(user_rule: Option<&UserRule>, kind: &Kind, object: &Value) -> Health {
     // A Job's outcome still counts while its TTL removes it.
     if !object["metadata"]["deletionTimestamp"].is_null() && kind.as_str() != "Job.batch" {
         Health::Progressing(NotReady::Terminating)
@@ -45,7 +45,7 @@ fn judge_with(user_rule: Option<&Rule>, kind: &Kind, object: &Value) -> Health {
 
 /// The rules under `health:` in `sync.yaml`.
 #[derive(Default)]
-pub struct UserRules(BTreeMap<Scope, (RuleSpec, Rule)>);
+pub struct UserRules(BTreeMap<RuleScope, (RuleSpec, UserRule)>);
 
 impl UserRules {
     pub fn add(&mut self, spec: &RuleSpec) -> Result<(), RuleError> {
@@ -54,7 +54,7 @@ impl UserRules {
             return Err(RuleError::Duplicate);
         }
         self.0
-            .insert(scope, (spec.canonical(), Rule::compile(spec)?));
+            .insert(scope, (spec.canonical(), UserRule::compile(spec)?));
         Ok(())
     }
 
@@ -67,12 +67,12 @@ impl UserRules {
     }
 
     /// A rule that names the kind wins over one for its whole group.
-    fn find(&self, kind: &Kind) -> Option<&Rule> {
+    fn find(&self, kind: &Kind) -> Option<&UserRule> {
         if self.0.is_empty() {
             return None;
         }
-        let of_kind = self.0.get(&Scope::Kind(kind.clone()));
-        let (_, rule) = of_kind.or_else(|| self.0.get(&Scope::Group(kind.group().into())))?;
+        let of_kind = self.0.get(&RuleScope::Kind(kind.clone()));
+        let (_, rule) = of_kind.or_else(|| self.0.get(&RuleScope::Group(kind.group().into())))?;
         Some(rule)
     }
 }

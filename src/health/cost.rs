@@ -71,7 +71,7 @@ pub fn within_budget<T>(evaluate: impl FnOnce() -> T) -> Option<T> {
 
 /// Checks an expression, and adds the charges to it. Returns the names of the variables it reads.
 pub fn add_charges(expression: &mut IdedExpr) -> Result<Vec<String>, CostError> {
-    let mut meter = Meter::default();
+    let mut meter = CostMeter::default();
     meter.visit(expression, 0)?;
     meter.variables.sort();
     meter.variables.dedup();
@@ -79,14 +79,14 @@ pub fn add_charges(expression: &mut IdedExpr) -> Result<Vec<String>, CostError> 
 }
 
 #[derive(Default)]
-struct Meter {
+struct CostMeter {
     variables: Vec<String>,
     /// The units that the parts visited so far cost by themselves, without their data.
     units: usize,
     open_loops: usize,
 }
 
-impl Meter {
+impl CostMeter {
     fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), CostError> {
         if self.visit_parts(node, depth)? {
             wrap(node, 1, 0);

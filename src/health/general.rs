@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     condition::{Condition, quote_field, unobserved},
     counts,
-    vocabulary::{Meaning, Words},
+    vocabulary::{WordMeaning, Words},
 };
 use crate::object::{Health, Kind, NotReady, json::non_empty};
 
@@ -163,31 +163,35 @@ impl Signs {
         let reason = || Words::of(condition.reason());
         let says_done = || reason().says_done();
         match name.as_condition() {
-            Meaning::Good if has_summary => {
+            WordMeaning::Good if has_summary => {
                 if name.is(VITAL) && condition.is_false() {
                     self.unready(condition.quote());
                 }
             }
-            Meaning::Good => match condition.unmet(object) {
+            WordMeaning::Good => match condition.unmet(object) {
                 None => self.is_good = true,
                 // `Active` is false of much that is merely idle.
                 Some(why) if name.ends_in("active") => self.doubt = Some(why),
                 Some(why) => self.unready(why),
             },
-            Meaning::Bad if condition.is_true() => {
+            WordMeaning::Bad if condition.is_true() => {
                 let is_about_whole = name.is_single() || condition.name() == "NotReady";
                 if !has_summary || is_about_whole || name.has(GRAVE) {
                     self.unready(condition.quote());
                 }
             }
             // As in a Deployment, `Progressing` may stay true once the work is done.
-            Meaning::Busy if condition.is_true() && !says_done() => self.unready(condition.quote()),
+            WordMeaning::Busy if condition.is_true() && !says_done() => {
+                self.unready(condition.quote())
+            }
             // There it turns false when the controller gives up.
-            Meaning::Busy if name.is("progressing") && reason().as_phase() == Meaning::Bad => {
+            WordMeaning::Busy
+                if name.is("progressing") && reason().as_phase() == WordMeaning::Bad =>
+            {
                 self.unready(condition.quote());
             }
-            Meaning::Bad | Meaning::Busy => {}
-            Meaning::Unknown => match condition.unmet(object) {
+            WordMeaning::Bad | WordMeaning::Busy => {}
+            WordMeaning::Unknown => match condition.unmet(object) {
                 None if name.is_achievement() || says_done() => self.is_good = true,
                 None => self.doubt = Some(NotReady::NoCondition("Ready".into())),
                 Some(_) if name.has("paused suspended warning") => {}
@@ -202,13 +206,13 @@ impl Signs {
         };
         let why = || quote_field(status, name, value);
         match words.as_phase() {
-            Meaning::Good => self.is_good = true,
-            Meaning::Bad if words.is("failed") && !name.starts_with("health") => {
+            WordMeaning::Good => self.is_good = true,
+            WordMeaning::Bad if words.is("failed") && !name.starts_with("health") => {
                 self.failed.get_or_insert_with(why);
             }
-            Meaning::Bad | Meaning::Busy => self.unready(why()),
+            WordMeaning::Bad | WordMeaning::Busy => self.unready(why()),
             // There are few words for ready, and no end of words for the steps before it.
-            Meaning::Unknown => self.doubt = Some(why()),
+            WordMeaning::Unknown => self.doubt = Some(why()),
         }
     }
 
@@ -232,8 +236,8 @@ impl Signs {
             let field = Words::of(name);
             let is_phase = field.ends_in("phase state status health") && is_about_now(&field);
             match non_empty(value).filter(|_| is_phase).map(Words::of) {
-                Some(words) if words.as_phase() == Meaning::Good => self.is_good = true,
-                Some(words) if words.as_phase() != Meaning::Unknown => {
+                Some(words) if words.as_phase() == WordMeaning::Good => self.is_good = true,
+                Some(words) if words.as_phase() != WordMeaning::Unknown => {
                     self.unready(quote_field(status, name, value));
                 }
                 _ => {}

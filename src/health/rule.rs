@@ -26,7 +26,7 @@ pub struct RuleSpec {
 
 /// The objects that a rule judges.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
+pub enum RuleScope {
     Kind(Kind),
     Group(String),
 }
@@ -68,7 +68,7 @@ impl RuleSpec {
         }
     }
 
-    pub(super) fn scope(&self) -> Result<Scope, RuleError> {
+    pub(super) fn scope(&self) -> Result<RuleScope, RuleError> {
         let is_name = |text: &str, signs: &str| {
             let is_allowed = |c: char| c.is_ascii_alphanumeric() || signs.contains(c);
             !text.is_empty() && text.chars().all(is_allowed)
@@ -79,20 +79,20 @@ impl RuleSpec {
             _ => return Err(RuleError::ApiVersion),
         };
         match self.kind.as_deref() {
-            None | Some("") => Ok(Scope::Group(group.into())),
-            Some(kind) if is_name(kind, "-") => Ok(Scope::Kind(Kind::new(group, kind))),
+            None | Some("") => Ok(RuleScope::Group(group.into())),
+            Some(kind) if is_name(kind, "-") => Ok(RuleScope::Kind(Kind::new(group, kind))),
             Some(_) => Err(RuleError::Kind),
         }
     }
 }
 
-pub struct Rule {
+pub struct UserRule {
     in_progress: Option<Expression>,
     failed: Option<Expression>,
     current: Expression,
 }
 
-impl Rule {
+impl UserRule {
     pub fn compile(spec: &RuleSpec) -> Result<Self, RuleError> {
         let compile = |field, source: &str| {
             Expression::compile(source).map_err(|error| RuleError::Expression(field, error))

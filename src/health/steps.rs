@@ -19,12 +19,12 @@ pub struct ShippedRule {
     #[serde(default)]
     kinds: Vec<String>,
     /// Marks objects that no controller reports on.
-    ready_if: Option<Test>,
+    ready_if: Option<StatusTest>,
     /// Where the status names its generation, if not in `observedGeneration`.
     generation: Option<GenerationSign>,
     /// The first step that gives a verdict decides, and an object that passes all is ready.
     /// Without any, it is ready once applied.
-    steps: Vec<Step>,
+    steps: Vec<RuleStep>,
 }
 
 /// A field whose value is the generation, or starts with it and a dash.
@@ -33,15 +33,15 @@ pub struct ShippedRule {
 struct GenerationSign {
     field: Pointer,
     /// Marks objects for which the controller does not renew the field.
-    unless: Option<Test>,
+    unless: Option<StatusTest>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-enum Step {
-    Ready(Test),
-    Progressing(Test),
-    Failed(Test),
+enum RuleStep {
+    Ready(StatusTest),
+    Progressing(StatusTest),
+    Failed(StatusTest),
     /// These conditions must be there, true and current.
     Require(Vec<String>),
     /// These conditions must be true and current if they are there.
@@ -71,12 +71,12 @@ struct Each {
     /// A list in the spec. There must be as many current entries as it has. Outdated ones are then
     /// skipped, since a controller may leave behind those of a former spec.
     one_for: Option<Pointer>,
-    steps: Vec<Step>,
+    steps: Vec<RuleStep>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
-enum Test {
+enum StatusTest {
     /// A current condition has this status and, if any are given, one of these reasons.
     Condition {
         condition: String,
@@ -98,14 +98,14 @@ enum Test {
     },
     /// The reason is that of the first.
     All {
-        all: Vec<Test>,
+        all: Vec<StatusTest>,
     },
     Any {
-        any: Vec<Test>,
+        any: Vec<StatusTest>,
     },
     /// It gives no reason, so under `progressing` it belongs in `all`, after another test.
     Not {
-        not: Box<Test>,
+        not: Box<StatusTest>,
     },
 }
 
@@ -173,17 +173,17 @@ impl ShippedRule {
     }
 }
 
-fn holds(test: &Option<Test>, object: &Value) -> bool {
-    let is_met = |test: &Test| test.holds(object, &object["status"]).is_some();
+fn holds(test: &Option<StatusTest>, object: &Value) -> bool {
+    let is_met = |test: &StatusTest| test.holds(object, &object["status"]).is_some();
     test.as_ref().is_some_and(is_met)
 }
 
 /// `part` is the status, or the entry in it, whose conditions the steps read.
-fn run(steps: &[Step], object: &Value, part: &Value) -> Option<Health> {
+fn run(steps: &[RuleStep], object: &Value, part: &Value) -> Option<Health> {
     steps.iter().find_map(|step| step.verdict(object, part))
 }
 
-impl Step {
+impl RuleStep {
     fn verdict(&self, object: &Value, part: &Value) -> Option<Health> {
         let why = match self {
             Self::Ready(test) => return test.holds(object, part).map(|_| Health::Ready),
@@ -244,7 +244,7 @@ impl Each {
     }
 }
 
-impl Test {
+impl StatusTest {
     /// What the object says, if the test holds.
     fn holds(&self, object: &Value, part: &Value) -> Option<NotReady> {
         match self {

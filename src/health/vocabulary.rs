@@ -2,7 +2,7 @@
 
 /// What a name says about an object when it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum WordMeaning {
     Good,
     /// Work is under way, or has yet to start.
     Busy,
@@ -89,39 +89,39 @@ impl Words {
     }
 
     /// As the type of a condition. Its last word counts most: `ErrorPagesReady` is good.
-    pub fn as_condition(&self) -> Meaning {
+    pub fn as_condition(&self) -> WordMeaning {
         let plain = if self.ends_in(GOOD) {
-            Meaning::Good
+            WordMeaning::Good
         } else if self.ends_in(BAD) {
-            Meaning::Bad
+            WordMeaning::Bad
         } else if self.ends_in(BUSY) || (self.ends_in("back down out up") && self.has(BUSY)) {
-            Meaning::Busy
+            WordMeaning::Busy
         } else if self.has(BAD) {
-            Meaning::Bad
+            WordMeaning::Bad
         } else if self.has("ready resolved valid") {
-            Meaning::Good
+            WordMeaning::Good
         } else {
-            Meaning::Unknown
+            WordMeaning::Unknown
         };
         match plain {
-            Meaning::Good if self.has("no not partially") => Meaning::Bad,
-            Meaning::Bad | Meaning::Busy if self.has("no not") => Meaning::Good,
+            WordMeaning::Good if self.has("no not partially") => WordMeaning::Bad,
+            WordMeaning::Bad | WordMeaning::Busy if self.has("no not") => WordMeaning::Good,
             plain => plain,
         }
     }
 
     /// As a phase, or as a condition's reason. The worst word counts.
-    pub fn as_phase(&self) -> Meaning {
+    pub fn as_phase(&self) -> WordMeaning {
         let is_gerund = |word: &String| word.ends_with("ing") && !is_in(GOOD_PHASES, word);
         let is_under_way = self.0.first().is_some_and(is_gerund) && !self.ends_in(GOOD);
         if self.has(BAD) {
-            Meaning::Bad
+            WordMeaning::Bad
         } else if is_under_way || self.has(BUSY) || self.has(UNREADY_PHASES) || self.has("not") {
-            Meaning::Busy
+            WordMeaning::Busy
         } else if self.has(GOOD) || self.has(GOOD_PHASES) {
-            Meaning::Good
+            WordMeaning::Good
         } else {
-            Meaning::Unknown
+            WordMeaning::Unknown
         }
     }
 
@@ -144,7 +144,7 @@ fn is_in(list: &str, word: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{Meaning::*, *};
+    use super::{WordMeaning::*, *};
 
     #[test]
     fn a_name_is_read_however_it_is_spelled() {

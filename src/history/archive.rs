@@ -99,14 +99,14 @@ pub struct Packed {
     pub outlined: Vec<Arc<Object>>,
 }
 
-pub struct Unpacked {
+pub struct UnpackedBundle {
     pub bundle: DesiredBundle,
     /// One for each of its objects that has no content.
-    pub outlines: Vec<Outline>,
+    pub outlines: Vec<ObjectOutline>,
 }
 
 /// An object that is stored without its Secret values.
-pub struct Outline {
+pub struct ObjectOutline {
     pub key: Key,
     pub version: String,
     pub digest: Digest,
@@ -114,7 +114,7 @@ pub struct Outline {
     line: String,
 }
 
-impl Outline {
+impl ObjectOutline {
     /// The whole object, if this is its manifest.
     pub fn completed(&self, manifest: &Value) -> Option<Object> {
         let whole = read_object(&self.line, Some(manifest));
@@ -231,7 +231,7 @@ fn write_line(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
 }
 
 /// The bundle in these bytes, which must have this hash.
-pub fn unpack(bytes: &[u8], hash: &str) -> Result<Unpacked, Unreadable> {
+pub fn unpack(bytes: &[u8], hash: &str) -> Result<UnpackedBundle, Unreadable> {
     let mut lines = lines(bytes);
     let header = lines
         .next()
@@ -248,7 +248,7 @@ pub fn unpack(bytes: &[u8], hash: &str) -> Result<Unpacked, Unreadable> {
     for line in lines {
         let line = line.map_err(|_| Unreadable::Damaged)?;
         let object = read_object(&line, None).ok_or(Unreadable::Damaged)?;
-        outlines.extend((!object.has_content()).then(|| Outline {
+        outlines.extend((!object.has_content()).then(|| ObjectOutline {
             key: object.key.clone(),
             version: object.version().into(),
             digest: object.digest,
@@ -270,7 +270,7 @@ pub fn unpack(bytes: &[u8], hash: &str) -> Result<Unpacked, Unreadable> {
         empty_file: None,
         provenance: Provenance::Stored,
     };
-    Ok(Unpacked { bundle, outlines })
+    Ok(UnpackedBundle { bundle, outlines })
 }
 
 /// The manifests of a copy by their digests, as far as it can be read.

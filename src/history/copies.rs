@@ -12,7 +12,7 @@ use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::{
-    archive::{self, Outline, StoreError},
+    archive::{self, ObjectOutline, StoreError},
     chunks::{CHUNK_TIMEOUT, Chunks},
     load::by_namespace,
 };
@@ -126,7 +126,7 @@ impl Chunks<'_> {
                 changes.push((namespace, old, new));
             }
         }
-        let copy = async |(namespace, old, new): (&str, Vec<&Outline>, Vec<Arc<Object>>)| {
+        let copy = async |(namespace, old, new): (&str, Vec<&ObjectOutline>, Vec<Arc<Object>>)| {
             let (has_old, has_new) = (!old.is_empty(), !new.is_empty());
             let written = timeout(CHUNK_TIMEOUT, self.copy(history, namespace, old, new)).await;
             let written = written.unwrap_or(Err(StoreError::TimedOut));
@@ -135,7 +135,7 @@ impl Chunks<'_> {
         let mut results = stream::iter(changes).map(copy).buffered(8);
         while let Some((namespace, has_old, has_new, written)) = results.next().await {
             match written {
-                Ok(Written { numbers, lost }) => {
+                Ok(WrittenCopy { numbers, lost }) => {
                     copies.notes.extend((last.applied && !lost.is_empty()).then(|| {
                         let lost = some_of(&lost);
                         format!("no rollback can restore {lost}: the cluster no longer has the values of revision {}", last.revision)
@@ -160,9 +160,9 @@ impl Chunks<'_> {
         &self,
         history: &History,
         namespace: &str,
-        mut old: Vec<&Outline>,
+        mut old: Vec<&ObjectOutline>,
         mut objects: Vec<Arc<Object>>,
-    ) -> Result<Written, StoreError> {
+    ) -> Result<WrittenCopy, StoreError> {
         let staying = digests(&objects);
         old.retain(|outline| !staying.contains(&outline.digest));
         let found = self.on_cluster(namespace, &old).await;
@@ -177,11 +177,11 @@ impl Chunks<'_> {
             self.write_at(&key, &bytes).await?;
         }
         let lost = old.iter().map(|it| it.key.clone()).collect();
-        Ok(Written { numbers, lost })
+        Ok(WrittenCopy { numbers, lost })
     }
 }
 
-struct Written {
+struct WrittenCopy {
     numbers: Vec<u32>,
     /// The earlier objects that it lacks.
     lost: Vec<Key>,

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{
-    archive::{self, Outline, Unpacked, Unreadable},
+    archive::{self, ObjectOutline, UnpackedBundle, Unreadable},
     chunks::{Chunks, LoadFailure},
 };
 use crate::{
@@ -37,7 +37,7 @@ impl LoadError {
 }
 
 /// Whole objects, by their digest.
-pub(super) type Found = HashMap<Digest, Arc<Object>>;
+pub(super) type WholeObjects = HashMap<Digest, Arc<Object>>;
 
 impl Chunks<'_> {
     /// A revision's bundle. An object whose Secret values are lost, or may not be read, has no content.
@@ -60,11 +60,11 @@ impl Chunks<'_> {
     }
 
     async fn read_whole(&self, entry: &HistoryEntry) -> Result<DesiredBundle, LoadFailure> {
-        let Unpacked {
+        let UnpackedBundle {
             mut bundle,
             outlines,
         } = self.read(entry).await?;
-        let find = async |(namespace, outlines): (&str, Vec<&Outline>)| {
+        let find = async |(namespace, outlines): (&str, Vec<&ObjectOutline>)| {
             let numbers = entry.copies.get(namespace);
             let mut found = self.in_copy(namespace, numbers, &outlines).await?;
             let mut rest = outlines;
@@ -72,7 +72,7 @@ impl Chunks<'_> {
             found.extend(self.on_cluster(namespace, &rest).await?);
             Ok::<_, ApiError>(found)
         };
-        let found: Found = stream::iter(by_namespace(&outlines))
+        let found: WholeObjects = stream::iter(by_namespace(&outlines))
             .map(find)
             .buffer_unordered(self.cluster.concurrency())
             .try_concat()
@@ -86,7 +86,7 @@ impl Chunks<'_> {
     }
 
     /// What is stored beside the record.
-    pub(super) async fn read(&self, entry: &HistoryEntry) -> Result<Unpacked, LoadFailure> {
+    pub(super) async fn read(&self, entry: &HistoryEntry) -> Result<UnpackedBundle, LoadFailure> {
         if !entry.is_stored() {
             return Err(LoadFailure::NotStored);
         }
@@ -98,8 +98,8 @@ impl Chunks<'_> {
         &self,
         namespace: &str,
         numbers: Option<&Vec<u32>>,
-        outlines: &[&Outline],
-    ) -> Result<Found, ApiError> {
+        outlines: &[&ObjectOutline],
+    ) -> Result<WholeObjects, ApiError> {
         let numbers = numbers.into_iter().flatten();
         let keys = numbers.map(|it| self.owner.copy_key(namespace, *it));
         let manifests = match self.join(keys).await {
@@ -107,7 +107,7 @@ impl Chunks<'_> {
             Err(LoadFailure::Api(error)) if error.is_transient() => return Err(error),
             Err(_) => HashMap::new(),
         };
-        let whole = |outline: &&Outline| outline.completed(manifests.get(&outline.digest)?);
+        let whole = |outline: &&ObjectOutline| outline.completed(manifests.get(&outline.digest)?);
         Ok(by_digest(outlines.iter().filter_map(whole)))
     }
 
@@ -115,10 +115,10 @@ impl Chunks<'_> {
     pub(super) async fn on_cluster(
         &self,
         namespace: &str,
-        outlines: &[&Outline],
-    ) -> Result<Found, ApiError> {
+        outlines: &[&ObjectOutline],
+    ) -> Result<WholeObjects, ApiError> {
         let kinds = BTreeSet::from_iter(outlines.iter().map(|it| (it.key.kind(), &it.version)));
-        let mut found = Found::new();
+        let mut found = WholeObjects::new();
         for (kind, version) in kinds {
             let api = match kind.as_str() {
                 "Secret" => Some(apis::secrets()),
@@ -143,7 +143,7 @@ impl Chunks<'_> {
     }
 }
 
-pub(super) fn by_namespace(outlines: &[Outline]) -> BTreeMap<&str, Vec<&Outline>> {
+pub(super) fn by_namespace(outlines: &[ObjectOutline]) -> BTreeMap<&str, Vec<&ObjectOutline>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for outline in outlines {
         let namespace = outline.key.namespace().unwrap_or_default();
@@ -152,7 +152,7 @@ pub(super) fn by_namespace(outlines: &[Outline]) -> BTreeMap<&str, Vec<&Outline>
     groups
 }
 
-fn by_digest(objects: impl IntoIterator<Item = Object>) -> Found {
+fn by_digest(objects: impl IntoIterator<Item = Object>) -> WholeObjects {
     let objects = objects.into_iter();
     objects.map(|it| (it.digest, Arc::new(it))).collect()
 }

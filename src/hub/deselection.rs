@@ -15,14 +15,14 @@ use super::{
 use crate::{cluster::Reflector, object::identity::apis};
 
 /// A finalizer, and a Namespace in which it belongs.
-type Selection = BTreeSet<(String, String)>;
+type FinalizerPlaces = BTreeSet<(String, String)>;
 
 pub async fn run(hub: &Hub) -> ! {
     let (sender, mut changes) = unbounded_channel();
     let targets = hub.watches.of(&api::targets(), &sender);
     let namespaces = hub.watches.of(&apis::namespaces(), &sender);
     // `None` until a sweep has dealt with what an earlier process left.
-    let mut swept: Option<Selection> = None;
+    let mut swept: Option<FinalizerPlaces> = None;
     let mut specs = Vec::new();
     loop {
         let mut burst = Vec::new();
@@ -61,10 +61,10 @@ pub async fn run(hub: &Hub) -> ! {
     }
 }
 
-fn selection(hub: &Hub, namespaces: &Reflector) -> Selection {
+fn selection(hub: &Hub, namespaces: &Reflector) -> FinalizerPlaces {
     let mut targets = hub.targets();
     targets.retain(|target| !target.status.finalized.is_empty());
-    let mut selection = Selection::new();
+    let mut selection = FinalizerPlaces::new();
     for live in namespaces.all() {
         let namespace = live.value();
         let receivers = targets

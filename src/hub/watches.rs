@@ -15,12 +15,12 @@ use crate::{
 };
 
 /// A kind in one Namespace, or in all.
-type Scope = (Kind, Option<String>);
+type WatchScope = (Kind, Option<String>);
 
 pub struct Watches {
     cluster: Cluster,
     /// Weak, so that a reflector stops when its last reader drops it.
-    reflectors: Mutex<BTreeMap<Scope, Vec<Weak<Reflector>>>>,
+    reflectors: Mutex<BTreeMap<WatchScope, Vec<Weak<Reflector>>>>,
 }
 
 impl Watches {
@@ -91,6 +91,6 @@ impl Watches {
     }
 }
 
-fn scope(query: &Query) -> Scope {
+fn scope(query: &Query) -> WatchScope {
     (query.api.kind.clone(), query.namespace.clone())
 }

@@ -114,7 +114,7 @@ impl Hook {
             return Ok(None);
         }
         let written = words(metadata, HELM_POLICY).chain(words(metadata, ARGO_POLICY));
-        let policies = Vec::from_iter(written.filter_map(Policy::read));
+        let policies = Vec::from_iter(written.filter_map(DeletePolicy::read));
         Ok(Some(Self {
             events,
             weight: read_weight(metadata, tool)?,
@@ -122,9 +122,9 @@ impl Hook {
             is_generated: metadata["name"].is_null(),
             // This is the default of both tools.
             delete_before_creation: policies.is_empty()
-                || policies.contains(&Policy::BeforeCreation),
-            delete_on_success: policies.contains(&Policy::Succeeded),
-            delete_on_failure: policies.contains(&Policy::Failed),
+                || policies.contains(&DeletePolicy::BeforeCreation),
+            delete_on_success: policies.contains(&DeletePolicy::Succeeded),
+            delete_on_failure: policies.contains(&DeletePolicy::Failed),
         }))
     }
 
@@ -141,7 +141,8 @@ impl Hook {
                 "BeforeHookCreation, HookSucceeded or HookFailed",
             ),
         ] {
-            let unknown = words(metadata, annotation).filter(|word| Policy::read(word).is_none());
+            let unknown =
+                words(metadata, annotation).filter(|word| DeletePolicy::read(word).is_none());
             warnings.extend(unknown.filter(|_| Self::is_marked(metadata)).map(|word| {
                 format!(
                     "{annotation} has the unknown policy {word:?}, which is ignored; use {known}"
@@ -179,13 +180,13 @@ impl Hook {
 }
 
 #[derive(PartialEq, Eq)]
-enum Policy {
+enum DeletePolicy {
     BeforeCreation,
     Succeeded,
     Failed,
 }
 
-impl Policy {
+impl DeletePolicy {
     fn read(word: &str) -> Option<Self> {
         match word.to_ascii_lowercase().replace('-', "").as_str() {
             "beforehookcreation" => Some(Self::BeforeCreation),

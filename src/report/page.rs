@@ -27,7 +27,7 @@ struct Group<'a> {
 
 /// In the order of a release.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Section {
+enum PageSection {
     PreHooks,
     Wave(i32),
     PostHooks,
@@ -35,7 +35,7 @@ enum Section {
     Phase(Phase),
 }
 
-impl Section {
+impl PageSection {
     fn of(entry: &Entry) -> Self {
         let is_pre =
             |event: &HookEvent| matches!(event, HookEvent::PreInstall | HookEvent::PreUpgrade);
@@ -81,7 +81,10 @@ impl Report {
 
         let mut sections = BTreeMap::<_, Vec<_>>::new();
         for entry in &self.objects {
-            sections.entry(Section::of(entry)).or_default().push(entry);
+            sections
+                .entry(PageSection::of(entry))
+                .or_default()
+                .push(entry);
         }
         let is_ordered = self.objects.iter().any(is_ordered);
         let is_done = |entry: &&&Entry| {

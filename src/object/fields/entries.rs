@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 /// An item of a list, or a key of a map with its scalar.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct AtomicEntry {
     /// The keys that lead from the field to the list, or to the scalar.
     keys: Vec<String>,
     is_item: bool,
     pub value: Value,
 }
 
-impl Entry {
+impl AtomicEntry {
     /// The entries of a field, sorted by their keys. Items keep their order.
     pub fn all(field: &Value) -> Vec<Self> {
         let mut entries = Vec::new();
@@ -55,8 +55,8 @@ impl Entry {
     }
 }
 
-fn collect(value: &Value, keys: &[String], into: &mut Vec<Entry>) {
-    let entry = |is_item, value| Entry {
+fn collect(value: &Value, keys: &[String], into: &mut Vec<AtomicEntry>) {
+    let entry = |is_item, value| AtomicEntry {
         keys: keys.to_vec(),
         is_item,
         value,

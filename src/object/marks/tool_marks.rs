@@ -23,7 +23,7 @@ use Meaning::*;
 
 /// The values that make a label or annotation count.
 #[derive(Clone, Copy)]
-enum Values {
+enum MarkValues {
     /// Any of these in a list with commas, in any letter case, as an annotation or a label. Flux
     /// reads its marks so, and for a mark that only holds us back, a loose match does no harm.
     AnyOf(&'static [&'static str]),
@@ -35,22 +35,22 @@ enum Values {
     NotFalse,
 }
 
-use Values::*;
+use MarkValues::*;
 
-struct Row {
+struct MarkRow {
     name: &'static str,
-    values: Values,
+    values: MarkValues,
     in_manifest: &'static [Meaning],
     on_live: &'static [Meaning],
 }
 
 const fn row(
     name: &'static str,
-    values: Values,
+    values: MarkValues,
     in_manifest: &'static [Meaning],
     on_live: &'static [Meaning],
-) -> Row {
-    Row {
+) -> MarkRow {
+    MarkRow {
         name,
         values,
         in_manifest,
@@ -60,15 +60,15 @@ const fn row(
 
 const ARGO: &str = "argocd.argoproj.io/sync-options";
 const NO_WRITE: &[Meaning] = &[NoCreate, NoUpdate];
-const DISABLED: Values = AnyOf(&["disabled"]);
-const ENABLED: Values = AnyOf(&["enabled"]);
+const DISABLED: MarkValues = AnyOf(&["disabled"]);
+const ENABLED: MarkValues = AnyOf(&["enabled"]);
 /// As Go's `ParseBool` spells it.
-const TRUE: Values = AnyOf(&["true", "t", "1"]);
+const TRUE: MarkValues = AnyOf(&["true", "t", "1"]);
 
 /// Each row is a name, its values, and what it means in a manifest and on a live object. A mark
 /// that keeps an object needs no meaning in the manifest, which is gone when that matters.
 #[rustfmt::skip]
-static TABLE: &[Row] = &[
+static TABLE: &[MarkRow] = &[
     // Argo CD has one option for pruning and one for the deletion of an application. Either counts
     // for both here. `Replace=true` alone is an update that deletes nothing.
     row(ARGO, AnyOf(&["Prune=false", "Delete=false"]), &[], &[Keep]),
@@ -120,7 +120,7 @@ static TABLE: &[Row] = &[
     row(marks::LOCAL_CONFIG, NotFalse, &[], &[Keep]),
 ];
 
-impl Row {
+impl MarkRow {
     fn is_on(&self, metadata: &Value) -> bool {
         let annotation = metadata["annotations"][self.name].as_str();
         match self.values {
@@ -159,7 +159,7 @@ impl ToolMarks {
         Self::read(metadata, |row| row.on_live)
     }
 
-    fn read(metadata: &Value, meanings: impl Fn(&Row) -> &'static [Meaning]) -> Self {
+    fn read(metadata: &Value, meanings: impl Fn(&MarkRow) -> &'static [Meaning]) -> Self {
         let rows = TABLE
             .iter()
             .filter(|row| !meanings(row).is_empty() && row.is_on(metadata));
@@ -190,7 +190,7 @@ impl ToolMarks {
 
 /// Whether a label or annotation of this name can stand in the way of a delete.
 pub fn can_keep(name: &str) -> bool {
-    let keeps = |row: &Row| row.on_live.iter().any(|it| matches!(it, Keep | Confirm));
+    let keeps = |row: &MarkRow| row.on_live.iter().any(|it| matches!(it, Keep | Confirm));
     TABLE.iter().any(|row| row.name == name && keeps(row))
 }
 

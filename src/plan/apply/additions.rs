@@ -29,7 +29,7 @@ impl Additions {
         let manifest = object.value();
         let ignored = object.directives.ignore.iter();
         let ignored = ignored.flat_map(|path| path.locate_for_writing(&manifest));
-        let mut search = Search {
+        let mut search = AdditionSearch {
             manifest: &manifest,
             ignored: ignored.collect(),
             found: Vec::new(),
@@ -59,13 +59,13 @@ impl fmt::Display for Additions {
     }
 }
 
-struct Search<'a> {
+struct AdditionSearch<'a> {
     manifest: &'a Value,
     ignored: Vec<Location>,
     found: Vec<String>,
 }
 
-impl Search<'_> {
+impl AdditionSearch<'_> {
     /// `node` is the part of a `fieldsV1` that stands for the place `at` of the manifest.
     fn descend(&mut self, node: &Value, at: &[PathStep]) {
         let here = path::get(self.manifest, at).unwrap_or(&Value::Null);

@@ -10,7 +10,7 @@ use crate::{
         ContentMark, Digest, Key, Live, Object, TemplateChecksums,
         fields::{
             Manager,
-            controller_fields::{self, Field, Holder, Rule},
+            controller_fields::{self, Field, FieldRule, Holder},
             env,
             path::{self, Location, PathStep},
         },
@@ -131,7 +131,7 @@ impl Body {
                 continue;
             };
             let (wanted, actual) = (field.value(&self.value), field.value(live));
-            let is_extended = matches!(field.rule(), Rule::Extends(_));
+            let is_extended = matches!(field.rule(), FieldRule::Extends(_));
             if actual.is_null() || (actual == wanted && !is_extended) {
                 continue;
             }

@@ -25,11 +25,11 @@ pub struct Drift {
     pub managers: Vec<String>,
     /// The fields again, by what happened to them.
     #[serde(skip)]
-    edits: Vec<(Edit, Vec<String>)>,
+    edits: Vec<(DriftEdit, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Edit {
+enum DriftEdit {
     Added(Vec<String>),
     Changed(Vec<String>),
     Removed,
@@ -39,11 +39,11 @@ enum Edit {
 }
 
 impl Drift {
-    fn add(&mut self, field: String, edit: Edit) {
+    fn add(&mut self, field: String, edit: DriftEdit) {
         if self.fields.contains(&field) {
             return;
         }
-        if let Edit::Added(managers) | Edit::Changed(managers) = &edit {
+        if let DriftEdit::Added(managers) | DriftEdit::Changed(managers) = &edit {
             self.managers.extend(managers.iter().cloned());
             self.managers.sort();
             self.managers.dedup();
@@ -67,7 +67,7 @@ impl fmt::Display for Drift {
     }
 }
 
-impl fmt::Display for Edit {
+impl fmt::Display for DriftEdit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Added(managers) => write!(f, "added by {}", managers.join(", ")),
@@ -146,7 +146,7 @@ pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
     if places.is_empty() {
         let managers = names(Manager::others(live).filter(|manager| manager.is_kubectl()));
         let fields = "fields that the manifest does not have";
-        drift.add(fields.into(), Edit::Added(managers));
+        drift.add(fields.into(), DriftEdit::Added(managers));
     }
     let others = || Manager::all(live).filter(|manager| manager.name() != fields::MANAGER);
     for place in places {
@@ -159,7 +159,7 @@ pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
                 (atomic, classify(atomic, body, live))
             }
             (_, Some(missing)) if others().all(|other| !other.holds(body, place)) => {
-                (missing, Edit::Removed)
+                (missing, DriftEdit::Removed)
             }
             _ => (&place[..], classify(place, body, live)),
         };
@@ -169,7 +169,7 @@ pub fn describe(live: &Value, body: &Value, places: &[Location]) -> Drift {
 }
 
 /// What happened at a place that the live object has, or that a manager has set to an empty value.
-fn classify(place: &[PathStep], body: &Value, live: &Value) -> Edit {
+fn classify(place: &[PathStep], body: &Value, live: &Value) -> DriftEdit {
     let there = counterpart(place, body, live).unwrap_or_else(|| place.to_vec());
     let (wanted, actual) = (path::get(body, place), path::get(live, &there));
     let through_string_data = match place {
@@ -189,11 +189,11 @@ fn classify(place: &[PathStep], body: &Value, live: &Value) -> Edit {
     let has_several_items = wanted.is_some_and(|list| list.get(1).is_some());
     let is_count = place == body::replicas() && actual.is_some_and(|count| count == 0);
     if is_ours && has_several_items {
-        Edit::Reordered
+        DriftEdit::Reordered
     } else if is_count && managers.is_empty() {
-        Edit::ScaledToZero
+        DriftEdit::ScaledToZero
     } else {
-        Edit::Changed(managers)
+        DriftEdit::Changed(managers)
     }
 }
 

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::object::{
     Digest, Key,
     fields::{
-        controller_fields::{Field, Holder, Rule},
-        entries::Entry,
+        controller_fields::{Field, FieldRule, Holder},
+        entries::AtomicEntry,
         quantity::Quantity,
     },
     marks,
@@ -45,12 +45,12 @@ impl SharedField<'_> {
             Holder::Controller | Holder::Tool | Holder::Nobody => true,
         };
         let stays = match self.field.rule() {
-            Rule::Computed | Rule::Injected => false,
-            Rule::FillsEmpty { by_hand: true } => wanted == "" && is_by_others,
-            Rule::FillsEmpty { by_hand: false } => {
+            FieldRule::Computed | FieldRule::Injected => false,
+            FieldRule::FillsEmpty { by_hand: true } => wanted == "" && is_by_others,
+            FieldRule::FillsEmpty { by_hand: false } => {
                 wanted == "" && self.holder == Holder::Controller
             }
-            Rule::Replaces(is_placeholder) => {
+            FieldRule::Replaces(is_placeholder) => {
                 let last = self.last.and_then(|last| last.of_field(self.field));
                 let is_filled = is_by_others && is_placeholder(self.manifest, wanted);
                 match last {
@@ -60,11 +60,11 @@ impl SharedField<'_> {
                     None => is_filled,
                 }
             }
-            Rule::Grows => {
+            FieldRule::Grows => {
                 let sizes = Quantity::read(wanted).zip(Quantity::read(self.actual));
                 self.holder != Holder::Us && sizes.is_some_and(|(wanted, actual)| actual > wanted)
             }
-            Rule::Extends(is_usual) => return self.merge(wanted, is_usual),
+            FieldRule::Extends(is_usual) => return self.merge(wanted, is_usual),
         };
         match stays {
             true => Resolution::Live,
@@ -72,7 +72,7 @@ impl SharedField<'_> {
         }
     }
 
-    fn merge(&self, wanted: &Value, is_usual: fn(&Entry) -> bool) -> Resolution {
+    fn merge(&self, wanted: &Value, is_usual: fn(&AtomicEntry) -> bool) -> Resolution {
         let last = self
             .last
             .map(|last| last.of_field(self.field).unwrap_or_default());
@@ -82,8 +82,8 @@ impl SharedField<'_> {
         if is_unwanted_edit || is_all_ours {
             return Resolution::Manifest;
         }
-        let ours = Entry::all(wanted);
-        let live = Entry::all(self.actual);
+        let ours = AtomicEntry::all(wanted);
+        let live = AtomicEntry::all(self.actual);
         let live_digests = digests(&live);
         let was_ours = |digest: &String| last.is_some_and(|last| last.contains(digest));
         let is_intact = last.is_some_and(|last| last.iter().all(|it| live_digests.contains(it)));
@@ -131,8 +131,8 @@ impl Declared {
         for field in Field::all(key.kind_str(), manifest) {
             let value = field.value(manifest);
             let digests = match field.rule() {
-                Rule::Extends(_) => digests(&Entry::all(value)),
-                Rule::Replaces(_) if field.has_parent_in(manifest) => vec![digest(value)],
+                FieldRule::Extends(_) => digests(&AtomicEntry::all(value)),
+                FieldRule::Replaces(_) if field.has_parent_in(manifest) => vec![digest(value)],
                 _ => continue,
             };
             if !digests.is_empty() {
@@ -164,8 +164,8 @@ fn digest(value: &Value) -> String {
     hex::encode(&Digest::of(value).as_bytes()[..6])
 }
 
-fn digests(entries: &[Entry]) -> Vec<String> {
-    let values = entries.iter().map(Entry::to_value);
+fn digests(entries: &[AtomicEntry]) -> Vec<String> {
+    let values = entries.iter().map(AtomicEntry::to_value);
     values.map(|value| digest(&value)).collect()
 }
 

@@ -33,7 +33,7 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
     let several = waves.len() > 1;
     let wave_of = waves.iter().filter(|_| desired.is_ordered());
     let wave_of = wave_of.flat_map(|(number, wave)| wave.keys().map(|key| (key, *number)));
-    let mut rollout = Rollout {
+    let mut rollout = RolloutSteps {
         desired,
         revision,
         wave_of: wave_of.collect(),
@@ -67,7 +67,7 @@ pub fn steps(desired: &DesiredSet, revision: Option<&Revision>, retries_once: bo
     rollout.steps
 }
 
-struct Rollout<'a> {
+struct RolloutSteps<'a> {
     desired: &'a DesiredSet,
     /// `None` if nothing is left to wait for.
     revision: Option<&'a Revision>,
@@ -77,7 +77,7 @@ struct Rollout<'a> {
     steps: Vec<Step>,
 }
 
-impl Rollout<'_> {
+impl RolloutSteps<'_> {
     fn add(&mut self, steps: impl IntoIterator<Item = Step>) {
         self.steps.extend(steps);
     }

@@ -73,7 +73,7 @@ impl Frontier {
     }
 }
 
-struct Node {
+struct WaveNode {
     /// Whether its manifest sets the wave.
     names_wave: bool,
     wave: i32,
@@ -85,7 +85,7 @@ pub fn sort(desired: &DesiredSet) -> BTreeMap<i32, Wave> {
     for (key, object) in desired.all().filter(|(key, _)| desired.hook(key).is_none()) {
         let Order { wave, depends_on } = object.directives.order.as_deref().unwrap_or(&unordered);
         let needs = depends_on.iter().map(|key| desired.key_on_cluster(key));
-        let node = Node {
+        let node = WaveNode {
             names_wave: wave.is_some(),
             wave: wave.unwrap_or_default(),
             needs: needs.collect(),
@@ -123,7 +123,7 @@ pub fn sort(desired: &DesiredSet) -> BTreeMap<i32, Wave> {
 /// Makes each custom resource depend on its bundle's webhook configurations, and moves it to their
 /// wave with all that depends on it. The manifests' own order wins: a resource stays where it is if
 /// it names an earlier wave, or if a configuration depends on it.
-fn follow_webhooks(nodes: &mut BTreeMap<&Key, Node>, desired: &DesiredSet) {
+fn follow_webhooks(nodes: &mut BTreeMap<&Key, WaveNode>, desired: &DesiredSet) {
     let providers = desired.providers();
     let mut before_configurations = HashSet::new();
     let mut unvisited = Vec::from_iter(providers.webhook_configurations().cloned());
@@ -166,7 +166,7 @@ fn follow_webhooks(nodes: &mut BTreeMap<&Key, Node>, desired: &DesiredSet) {
     move_with_dependents(nodes, moves);
 }
 
-fn move_with_dependents(nodes: &mut BTreeMap<&Key, Node>, mut moves: Vec<(Key, i32)>) {
+fn move_with_dependents(nodes: &mut BTreeMap<&Key, WaveNode>, mut moves: Vec<(Key, i32)>) {
     if moves.is_empty() {
         return;
     }

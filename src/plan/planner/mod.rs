@@ -164,9 +164,9 @@ impl PlanInput<'_> {
                 .is_some_and(|hook| hook.events.contains(&event));
             has_event || revision.event_of(live) == Some(event)
         };
-        let has_hooks = self.desired.all().next().is_some();
+        let has_bundle = self.desired.all().next().is_some();
         let events = [HookEvent::PreDelete, HookEvent::PostDelete].into_iter();
-        has_hooks
+        has_bundle
             && events
                 .filter(|event| revision.is_due(*event))
                 .any(is_hook_of)

@@ -39,7 +39,7 @@ const POD_OWNERS: [&str; 6] = [
 ];
 
 /// A resource (`plural.group`), and the one name that the right is limited to, if any.
-type Target = (String, Option<String>);
+type GrantTarget = (String, Option<String>);
 
 /// What a set's record lists, and the owned objects of each of its kinds.
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub struct Leftovers {
 /// Verbs by Namespace (`None` for the whole cluster) and target.
 #[derive(Default)]
 pub struct Grants {
-    verbs: BTreeMap<Option<String>, BTreeMap<Target, BTreeSet<&'static str>>>,
+    verbs: BTreeMap<Option<String>, BTreeMap<GrantTarget, BTreeSet<&'static str>>>,
     /// The bundle's own Namespaces.
     namespaces: BTreeSet<String>,
     pub warnings: BTreeSet<String>,
@@ -76,7 +76,7 @@ impl Grants {
         self.allow(namespace, resource, None, &["list"]);
     }
 
-    fn allows(&self, scope: &Option<String>, target: &Target, verb: &str) -> bool {
+    fn allows(&self, scope: &Option<String>, target: &GrantTarget, verb: &str) -> bool {
         self.verbs
             .get(scope)
             .and_then(|rules| rules.get(target))

@@ -33,12 +33,12 @@ const ADDRESS_POLL: Backoff = Backoff::millis(20, 1000);
 pub struct Resolver {
     context: Arc<LinkContext>,
     dns: Dns,
-    state: Mutex<State>,
+    state: Mutex<ResolverState>,
     remapped: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct ResolverState {
     address: Option<String>,
     is_up: bool,
     /// The member's Namespaces that the last finished rollout had rules for.
@@ -100,7 +100,7 @@ impl Resolver {
                 () = self.remapped.notified() => {}
                 () = sleep(RETRY.cap), if has_problem => {}
             }
-            let seen = |state: &State| (state.address.clone(), state.covered.clone());
+            let seen = |state: &ResolverState| (state.address.clone(), state.covered.clone());
             let (address, covered) = seen(&self.state.lock());
             self.reconcile().await;
             let now = seen(&self.state.lock());

@@ -13,12 +13,12 @@ use crate::object::{Key, Live, Object};
 #[derive(Default)]
 pub struct ReplicaIndex {
     by_source: BTreeMap<Key, Replica>,
-    by_replica: BTreeMap<Key, Origin>,
+    by_replica: BTreeMap<Key, ReplicaOrigin>,
     /// The selected sources that can have no replica yet, and since when.
     waiting: BTreeMap<Key, Instant>,
 }
 
-struct Origin {
+struct ReplicaOrigin {
     /// The source that the replica was last made from.
     source: Key,
     selected_since: Instant,
@@ -42,7 +42,7 @@ impl ReplicaIndex {
             let since = self
                 .selected_since(key)
                 .or(self.waiting.get(source).copied());
-            let origin = Origin {
+            let origin = ReplicaOrigin {
                 source: source.clone(),
                 selected_since: since.unwrap_or_else(Instant::now),
             };

@@ -18,7 +18,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::{
     index::{Replica, ReplicaIndex},
-    verifier::{PruneRule, Verifier},
+    verifier::{PruneRule, ReplicaVerifier},
     writer::{ReplicaWriter, WriterSpec},
 };
 use super::{
@@ -82,7 +82,7 @@ impl Replicator {
     ) -> Self {
         let (on_replica, replica_changes) = unbounded_channel();
         let index = Arc::<Mutex<ReplicaIndex>>::default();
-        let verifier = Verifier {
+        let verifier = ReplicaVerifier {
             context: context.clone(),
             index: index.clone(),
             rule: prune_rule,

@@ -65,13 +65,13 @@ pub trait PruneRule: Send + Sync + 'static {
     }
 }
 
-pub struct Verifier<R> {
+pub struct ReplicaVerifier<R> {
     pub context: Arc<LinkContext>,
     pub index: Arc<Mutex<ReplicaIndex>>,
     pub rule: R,
 }
 
-impl<R: PruneRule> Verifier<R> {
+impl<R: PruneRule> ReplicaVerifier<R> {
     async fn actions(
         &self,
         orphans: &[PruneCandidate],
@@ -136,7 +136,7 @@ impl<R: PruneRule> Verifier<R> {
     }
 }
 
-impl<R: PruneRule> PruneVerifier for Verifier<R> {
+impl<R: PruneRule> PruneVerifier for ReplicaVerifier<R> {
     fn verify<'a>(&'a self, orphans: &'a [PruneCandidate]) -> LocalBoxFuture<'a, Vec<PruneAction>> {
         let verify = async move {
             let actions = self.actions(orphans).await;

@@ -9,15 +9,15 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use self::table::{ANY_ITEM, ANY_KEY, Row, rows};
-pub use self::table::{API_SERVICE, CRD, Rule};
+use self::table::{ANY_ITEM, ANY_KEY, FieldRow, rows};
+pub use self::table::{API_SERVICE, CRD, FieldRule};
 use super::{
     MANAGER, Manager,
     path::{self, Location, PathStep},
 };
 use crate::object::{Tool, pod::items};
 
-impl Row {
+impl FieldRow {
     /// The steps before the wildcard and the wildcard, if there is one.
     fn wildcard(&self) -> Option<(&'static [&'static str], &'static str)> {
         let path = self.path;
@@ -82,7 +82,7 @@ fn is_blank_ca(value: &Value) -> bool {
 /// One field that a row stands for.
 #[derive(Clone, Debug)]
 pub struct Field {
-    row: &'static Row,
+    row: &'static FieldRow,
     /// The key or item in the place of the row's wildcard.
     name: Box<str>,
 }
@@ -118,7 +118,7 @@ impl Field {
         rows.flat_map(|row| row.fields_in(manifest)).collect()
     }
 
-    pub fn rule(&self) -> Rule {
+    pub fn rule(&self) -> FieldRule {
         self.row.rule
     }
 
@@ -211,9 +211,9 @@ impl Contribution {
         for manager in Manager::others(live) {
             for field in rows(kind).flat_map(|row| row.fields_of(manager)) {
                 let value = match field.rule() {
-                    Rule::Computed | Rule::Injected => continue,
-                    Rule::FillsEmpty { .. } | Rule::Replaces(_) => Value::Null,
-                    Rule::Extends(_) | Rule::Grows => field.value(live).clone(),
+                    FieldRule::Computed | FieldRule::Injected => continue,
+                    FieldRule::FillsEmpty { .. } | FieldRule::Replaces(_) => Value::Null,
+                    FieldRule::Extends(_) | FieldRule::Grows => field.value(live).clone(),
                 };
                 let holder = field.holder(live);
                 found.extend((holder != Holder::Us).then_some(Self {
@@ -229,7 +229,7 @@ impl Contribution {
 
 /// The places of a manifest that are never sent, because that would wipe what a controller wrote.
 pub fn slots(kind: &str, manifest: &Value) -> Vec<Location> {
-    let is_computed = |row: &Row| matches!(row.rule, Rule::Computed);
+    let is_computed = |row: &FieldRow| matches!(row.rule, FieldRule::Computed);
     rows(kind)
         .filter(|row| is_computed(row) || row.path.ends_with(&["caBundle"]))
         .filter(|row| (row.applies)(manifest))
@@ -241,12 +241,12 @@ pub fn slots(kind: &str, manifest: &Value) -> Vec<Location> {
 
 /// Whether only the value of some field shows if an object of this kind is current.
 pub fn needs_values(kind: &str) -> bool {
-    rows(kind).any(|row| matches!(row.rule, Rule::Extends(_) | Rule::Grows))
+    rows(kind).any(|row| matches!(row.rule, FieldRule::Extends(_) | FieldRule::Grows))
 }
 
 /// The sizes that stay with whoever raised them, even under `--exclusive`.
 pub fn sizes(kind: &str) -> Vec<Location> {
-    let rows = rows(kind).filter(|row| matches!(row.rule, Rule::Grows));
+    let rows = rows(kind).filter(|row| matches!(row.rule, FieldRule::Grows));
     rows.filter_map(|row| row.field("").locate(&Value::Null))
         .collect()
 }

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::object::{fields::entries::Entry, secret};
+use crate::object::{fields::entries::AtomicEntry, secret};
 
 /// What a controller does to a field, and so when its value stays.
 #[derive(Clone, Copy, Debug)]
-pub enum Rule {
+pub enum FieldRule {
     /// It computes the field, so the manifest's value is never sent.
     Computed,
     /// It sets the field where the manifest has none.
@@ -17,18 +17,18 @@ pub enum Rule {
     /// placeholders, which anyone may replace.
     Replaces(fn(&Value, &Value) -> bool),
     /// It adds entries to an atomic field. The function knows the usual ones.
-    Extends(fn(&Entry) -> bool),
+    Extends(fn(&AtomicEntry) -> bool),
     /// It raises a quantity that the server does not let fall.
     Grows,
 }
 
 #[derive(Debug)]
-pub struct Row {
+pub struct FieldRow {
     kinds: &'static [&'static str],
     /// Keys, of which one may be [`ANY_KEY`] or [`ANY_ITEM`].
     pub path: &'static [&'static str],
     pub applies: fn(&Value) -> bool,
-    pub rule: Rule,
+    pub rule: FieldRule,
     /// Whether the value may exist nowhere else, so that deleting the object would lose it.
     pub is_data: bool,
 }
@@ -42,9 +42,9 @@ const MUTATING: &str = "MutatingWebhookConfiguration.admissionregistration.k8s.i
 const WEBHOOKS: &[&str] = &[VALIDATING, MUTATING];
 pub const CRD: &str = "CustomResourceDefinition.apiextensions.k8s.io";
 pub const API_SERVICE: &str = "APIService.apiregistration.k8s.io";
-const CA_BUNDLE: Rule = Rule::Replaces(is_ca_placeholder);
+const CA_BUNDLE: FieldRule = FieldRule::Replaces(is_ca_placeholder);
 
-static TABLE: &[Row] = &[
+static TABLE: &[FieldRow] = &[
     // cert-manager's cainjector, OpenShift's service-ca, and operators that make their own CA.
     // MetalLB's placeholder is a real certificate.
     row(
@@ -62,13 +62,13 @@ static TABLE: &[Row] = &[
     row(
         &["ConfigMap"],
         &["data", "service-ca.crt"],
-        Rule::Replaces(|_, _| true),
+        FieldRule::Replaces(|_, _| true),
     )
     .when(asks_for_ca),
     row(
         &["ConfigMap"],
         &["data", "ca-bundle.crt"],
-        Rule::Replaces(|_, _| true),
+        FieldRule::Replaces(|_, _| true),
     )
     .when(|object| {
         object["metadata"]["labels"]["config.openshift.io/inject-trusted-cabundle"] == "true"
@@ -77,100 +77,108 @@ static TABLE: &[Row] = &[
     row(
         WEBHOOKS,
         &["webhooks", ANY_ITEM, "namespaceSelector"],
-        Rule::Extends(is_platform_exclusion),
+        FieldRule::Extends(is_platform_exclusion),
     ),
     row(
         WEBHOOKS,
         &["webhooks", ANY_ITEM, "objectSelector"],
-        Rule::Extends(is_platform_exclusion),
+        FieldRule::Extends(is_platform_exclusion),
     ),
     // Webhooks built on Knative's library, such as Tekton's, register themselves.
-    row(WEBHOOKS, &["webhooks", ANY_ITEM, "rules"], Rule::Injected),
+    row(
+        WEBHOOKS,
+        &["webhooks", ANY_ITEM, "rules"],
+        FieldRule::Injected,
+    ),
     row(
         WEBHOOKS,
         &["webhooks", ANY_ITEM, "clientConfig", "service", "path"],
-        Rule::Injected,
+        FieldRule::Injected,
     ),
     // istiod makes its webhook fail closed once it answers.
     row(
         &[VALIDATING],
         &["webhooks", ANY_ITEM, "failurePolicy"],
-        Rule::Replaces(|_, value| value == "Ignore"),
+        FieldRule::Replaces(|_, value| value == "Ignore"),
     )
     .when(|object| object["metadata"]["labels"]["istio.io/rev"].is_string()),
     // Argo Rollouts points a Service at one ReplicaSet.
     row(
         &["Service"],
         &["spec", "selector"],
-        Rule::Extends(|entry| entry.name() == "rollouts-pod-template-hash"),
+        FieldRule::Extends(|entry| entry.name() == "rollouts-pod-template-hash"),
     ),
     // OpenShift gives each account a Secret for its registry.
     row(
         &["ServiceAccount"],
         &["imagePullSecrets"],
-        Rule::Extends(|entry| entry.name().contains("-dockercfg-")),
+        FieldRule::Extends(|entry| entry.name().contains("-dockercfg-")),
     ),
-    row(&["ServiceAccount"], &["secrets"], Rule::Injected),
+    row(&["ServiceAccount"], &["secrets"], FieldRule::Injected),
     // OpenShift's image triggers follow an ImageStream.
     row(
         &["Deployment.apps", "StatefulSet.apps", "DaemonSet.apps"],
         &["spec", "template", "spec", "containers", ANY_ITEM, "image"],
-        Rule::Replaces(|_, image| image.as_str().is_some_and(|it| it.trim().is_empty())),
+        FieldRule::Replaces(|_, image| image.as_str().is_some_and(|it| it.trim().is_empty())),
     )
     .when(|object| object["metadata"]["annotations"]["image.openshift.io/triggers"].is_string()),
     // Kubernetes' own controllers.
     row(
         &["ClusterRole.rbac.authorization.k8s.io"],
         &["rules"],
-        Rule::Computed,
+        FieldRule::Computed,
     )
     .when(|object| !object["aggregationRule"].is_null()),
-    row(&["Secret"], &["data", ANY_KEY], Rule::Injected)
+    row(&["Secret"], &["data", ANY_KEY], FieldRule::Injected)
         .when(|object| object["type"] == "kubernetes.io/service-account-token"),
     row(
         &["Node"],
         &["spec", "taints"],
-        Rule::Extends(|entry| entry.name().starts_with("node.kubernetes.io/")),
+        FieldRule::Extends(|entry| entry.name().starts_with("node.kubernetes.io/")),
     ),
     row(
         &["PersistentVolumeClaim"],
         &["spec", "volumeName"],
-        Rule::FillsEmpty { by_hand: true },
+        FieldRule::FillsEmpty { by_hand: true },
     ),
     row(
         &["PersistentVolumeClaim"],
         &["spec", "resources", "requests", "storage"],
-        Rule::Grows,
+        FieldRule::Grows,
     ),
     row(
         &["PersistentVolume"],
         &["spec", "capacity", "storage"],
-        Rule::Grows,
+        FieldRule::Grows,
     ),
     // Charts ship empty keys for whatever makes the certificate or password. In a ConfigMap an
     // empty value is often meant, so a person's edit is drift.
     row(
         &["Secret"],
         &["data", ANY_KEY],
-        Rule::FillsEmpty { by_hand: true },
+        FieldRule::FillsEmpty { by_hand: true },
     )
     .data(),
     row(
         &["ConfigMap"],
         &["data", ANY_KEY],
-        Rule::FillsEmpty { by_hand: false },
+        FieldRule::FillsEmpty { by_hand: false },
     )
     .data(),
     row(
         &["ConfigMap"],
         &["binaryData", ANY_KEY],
-        Rule::FillsEmpty { by_hand: false },
+        FieldRule::FillsEmpty { by_hand: false },
     )
     .data(),
 ];
 
-const fn row(kinds: &'static [&'static str], path: &'static [&'static str], rule: Rule) -> Row {
-    Row {
+const fn row(
+    kinds: &'static [&'static str],
+    path: &'static [&'static str],
+    rule: FieldRule,
+) -> FieldRow {
+    FieldRow {
         kinds,
         path,
         applies: |_| true,
@@ -179,7 +187,7 @@ const fn row(kinds: &'static [&'static str], path: &'static [&'static str], rule
     }
 }
 
-impl Row {
+impl FieldRow {
     const fn when(self, applies: fn(&Value) -> bool) -> Self {
         Self { applies, ..self }
     }
@@ -192,7 +200,7 @@ impl Row {
     }
 }
 
-pub fn rows(kind: &str) -> impl Iterator<Item = &'static Row> {
+pub fn rows(kind: &str) -> impl Iterator<Item = &'static FieldRow> {
     TABLE.iter().filter(move |row| row.kinds.contains(&kind))
 }
 
@@ -215,7 +223,7 @@ fn asks_for_ca(object: &Value) -> bool {
     values.any(|value| value != "false")
 }
 
-fn is_platform_exclusion(entry: &Entry) -> bool {
+fn is_platform_exclusion(entry: &AtomicEntry) -> bool {
     let excludes = entry.value["operator"] == "NotIn" || entry.value["operator"] == "DoesNotExist";
     let name = entry.name();
     let is_of_aks = ["control-plane", "kubernetes.azure.com/managedby"].contains(&name);
