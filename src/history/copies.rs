@@ -34,7 +34,7 @@ pub struct Succession<'a> {
 
 #[derive(Default)]
 pub struct Copies {
-    /// For the entry of the new revision.
+    /// The numbers of the new revision's copies, by Namespace.
     pub own: BTreeMap<String, Vec<u32>>,
     /// Those that also hold what earlier revisions had only on the cluster.
     earlier: BTreeMap<String, Vec<u32>>,
@@ -42,7 +42,7 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// It has to come before the edit that adds the new revision.
+    /// Adds the copies to the earlier revisions. Call this before the new revision is added, or it would count as one of them.
     pub fn give_to_earlier(&self, history: &mut History) {
         let entries = history.revisions.iter_mut();
         for entry in entries.filter(|it| it.is_stored() && it.outlines != Some(0)) {

@@ -1,4 +1,4 @@
-//! What the hub holds for an agent: its account, its token and its roles. And the agent's way to them.
+//! What the hub holds for an agent: its account, its token and its roles. Also the agent's kubeconfig for the hub.
 
 use std::{collections::BTreeSet, path::Path};
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub const MANAGER: &str = "sync-link";
-/// For [`apply_unless_current`], on all but CRDs.
+/// The annotation in which [`apply_unless_current`] keeps the digest of any object but a CRD.
 pub const MANIFEST_DIGEST: &str = "syncpod.dev/manifest-digest";
 
 #[derive(Debug, thiserror::Error)]
@@ -96,8 +96,8 @@ pub async fn missing_verbs(
     Ok(denied.map(|(verb, _)| *verb).collect())
 }
 
-/// For one of our own objects. It gets no set's marks, so it is never pruned, but its digest under
-/// `annotation`. Returns the live object.
+/// Applies one of the hub's own objects, with its digest under `annotation`. It gets no set's marks,
+/// so it is never pruned. Returns the live object.
 pub async fn apply_unless_current(
     cluster: &Cluster,
     api: &Api,

@@ -38,10 +38,10 @@ struct Summarizer<'a> {
     targets: Arc<Reflector>,
     statuses: Arc<Reflector>,
     namespaces: Arc<Reflector>,
-    /// Of the resources whose status some target collects, in the Namespaces that have a SyncStatus.
+    /// Watches on the resources whose status some target collects, in the Namespaces that have a SyncStatus.
     /// `None` until they have been looked up.
     sources: RefCell<Option<Sources>>,
-    /// Of SyncStatuses.
+    /// The SyncStatuses that are to be summarized.
     queue: Queue<Key>,
 }
 

@@ -128,7 +128,8 @@ impl HistoryEntry {
         }
     }
 
-    /// A rollback to a revision that has not would release it past its check or its migration.
+    /// Whether its objects began to be written. A rollback to a revision that never started would skip its
+    /// dry runs or its migration.
     pub fn has_started(&self) -> bool {
         self.refusal.is_none() && !self.stopped_at_hooks
     }

@@ -14,7 +14,7 @@ use crate::object::{Key, Kind, json::entries, marks};
 /// The newest format. It adds [`MORE_NAMESPACES`], and only a record that has that key is written in
 /// it: a release that does not know the key must refuse the record, or it would forget those Namespaces.
 const FORMAT: u32 = 2;
-/// For the two lists. The server allows 256 KiB of annotations, and people add some too.
+/// The room for the lists of kinds and Namespaces. The server allows 256 KiB of annotations, and people add some too.
 const ANNOTATION_BYTES: usize = 248 * 1024;
 /// The server's limit on a ConfigMap's data.
 const DATA_BYTES: usize = 1024 * 1024;

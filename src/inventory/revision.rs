@@ -8,7 +8,7 @@ use crate::object::{HookEvent, Key, Live, hook, is_built_in};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
-    /// Of the bundle. Empty for an uninstall.
+    /// The hash of the bundle. Empty for an uninstall.
     pub hash: String,
     /// The events whose hooks run before the first wave, and after the last.
     pub pre: HookEvent,

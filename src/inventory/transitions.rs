@@ -134,7 +134,7 @@ impl Record {
         self.return_to_current();
     }
 
-    /// For a revision that is about to be left, since its progress goes with it.
+    /// Notes whether the current revision stopped at its first hooks. Call this before leaving it, which drops its progress.
     pub fn note_stop_at_hooks(&mut self) {
         let progress = self.revision.as_ref();
         let progress = progress.filter(|it| it.is_sync() && it.is_due(it.pre));

@@ -38,7 +38,7 @@ pub struct Report {
     pub summary: BTreeMap<State, usize>,
     /// The newest first.
     pub repairs: Vec<Repair>,
-    /// Of a hub or an agent.
+    /// Only the report of a hub or an agent has targets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub targets: Option<Vec<TargetRow>>,
     /// Sorted by key.
@@ -175,7 +175,7 @@ impl Report {
             .collect();
     }
 
-    /// For a one-off run, whose lines are all that its user sees. They name a suspension already.
+    /// Adds the diagnoses to the lines that a one-off run prints. A suspension is left out, since its line names it already.
     pub fn add_to_lines(&mut self, diagnoses: &Diagnoses) {
         for (key, diagnosis) in diagnoses {
             let is_hook = |entry: &Entry| entry.key == *key && entry.hook.is_some();

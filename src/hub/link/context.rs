@@ -25,9 +25,9 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Selection {
     Selected,
-    /// It exists, so this may be a typo in a label.
+    /// The Namespace exists but is not selected, perhaps because of a typo in a label.
     Deselected,
-    /// Or it is being deleted.
+    /// The Namespace is gone or terminating.
     Deleted,
 }
 
@@ -39,7 +39,7 @@ pub struct LinkContext {
     pub sequence: SequenceStore,
     /// When each hub Namespace was first found deleted or no longer selected.
     unselected_since: Mutex<HashMap<String, Instant>>,
-    /// Of the hub's Namespaces, and of the member's.
+    /// The watch events of the hub's Namespaces, and of the member's.
     changes: tokio::sync::Mutex<[UnboundedReceiver<Change>; 2]>,
 }
 
@@ -119,7 +119,7 @@ impl LinkContext {
         }
     }
 
-    /// For a Namespace that is not selected. The first call starts `--namespace-clean-delay`.
+    /// Whether a Namespace that is not selected still keeps its replicas. The first call starts `--namespace-clean-delay`.
     pub fn is_within_clean_delay(&self, hub_name: &str) -> bool {
         let mut since = self.unselected_since.lock();
         let since = since.entry(hub_name.into()).or_insert_with(Instant::now);

@@ -67,7 +67,7 @@ pub async fn run(connection: &Arc<MemberConnection>) {
     }
 }
 
-/// Nothing else is watched before both lists of Namespaces are there, so no event piles up.
+/// Waits until the Namespaces of both sides are listed. Other watches start afterwards, or their events would pile up unread.
 async fn wait_for_namespaces(context: &LinkContext, is_refused: &watch::Sender<bool>) {
     let (began, sync_timeout) = (Instant::now(), context.hub().options.cache_sync_timeout);
     let _ = timeout(
@@ -125,7 +125,7 @@ impl Flows {
             let all = Vec::from_iter(reflectors.iter().map(Arc::as_ref));
             Reflector::stalled(&all, Patience::Short).await;
         };
-        // It owns its reflectors, so that they can end with their Namespace's selection.
+        // Each wait drops its reflector once that has listed, so that the watch can end when its Namespace is deselected.
         let listed = join_all(
             reflectors
                 .clone()
@@ -235,7 +235,7 @@ impl Flows {
         if self.restores.is_hub_behind() {
             return None;
         }
-        // A restart of a link that had made them must not turn its target unready.
+        // A restart of a link that had made its first copies must not turn its target unready.
         let conditions = &target.status.conditions;
         let stored = conditions.current(InformersSynced, target.generation);
         if stored.is_some_and(|stored| stored.status == "True") {

@@ -306,7 +306,7 @@ impl<'a> Negotiator<'a> {
         Ok(synced)
     }
 
-    /// An agent's rights are by Namespace. A watch that is refused says so, and stops no other.
+    /// An agent has its rights by Namespace, so they are not reviewed here. A refused watch is reported, and stops no other.
     async fn require_on_hub(&self, api: &Api, verbs: &[&'static str]) -> Result<(), Blocked> {
         match self.connection.target.is_push() || !api.namespaced {
             true => require(&self.connection.clusters.hub, "hub", api, verbs).await,

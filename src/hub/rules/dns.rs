@@ -13,7 +13,7 @@ use crate::{
 /// finished rollout proves which rules are served.
 const COREFILE: &str = "syncpod.dev/corefile";
 const PORT: u16 = 1053;
-/// What a pod may have.
+/// The most nameservers that a pod may have.
 const NAMESERVERS: usize = 3;
 
 fn rule(hub_name: &str, member_name: &str, domain: &str) -> String {
@@ -28,7 +28,7 @@ pub fn corefile(names: &BTreeMap<String, String>, domain: &str) -> String {
     let mut text = format!(
         ".:{PORT} {{\n  errors\n  ready :8181\n  health :8080 {{\n    lameduck 5s\n  }}\n  rewrite stop name exact {api_server} {api_server}\n"
     );
-    // A tenant who names a Namespace as another's is named on the member must not get its lookups.
+    // A hub Namespace may have the name that another has on the member. Its rule is commented out, or it would capture the other's lookups.
     let mapped = BTreeSet::from_iter(names.values());
     for (hub_name, member_name) in names {
         text += &match mapped.contains(hub_name) {

@@ -2,7 +2,7 @@
 
 use crate::{inventory::Owner, object::Digest};
 
-/// It holds the target's name and not its UID, so a recreated or restored target takes over the same copies.
+/// A link's id holds the target's name and not its UID, so a recreated or restored target takes over the same copies.
 #[derive(Clone, Debug)]
 pub struct LinkId {
     pub hub: String,
@@ -15,7 +15,7 @@ impl LinkId {
         Owner::new(&format!("{}{}", Self::COPIES, self.digest()), namespace)
     }
 
-    /// Of its CoreDNS on the member.
+    /// The name of the link's CoreDNS on the member.
     pub fn resolver_name(&self) -> String {
         format!("sync-dns-{}", self.digest())
     }

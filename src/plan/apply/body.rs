@@ -20,7 +20,7 @@ use crate::{
 
 pub struct Body {
     pub value: Value,
-    /// Of the manifest with the checksums that are sent, so it tells nothing of the database's.
+    /// The digest of the manifest with the checksums that are sent, so it does not reveal the database's checksums.
     pub digest: Digest,
     /// Those checksums, unless they are the database's.
     checksums: Option<TemplateChecksums>,
@@ -357,7 +357,7 @@ fn name_service_account_twice(key: &Key, value: &mut Value) {
     }
 }
 
-/// An empty map that stayed behind would look like a wish to have it empty.
+/// Also removes the maps that this leaves empty, because applying an empty map would claim it as a value.
 fn remove_with_empty_parents(root: &mut Value, mut location: &[PathStep]) {
     while let [parent @ .., PathStep::Field(_)] = location {
         path::remove_all(root, vec![location.to_vec()]);

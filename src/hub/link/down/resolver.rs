@@ -22,9 +22,9 @@ use crate::{
     object::{Api, Key, Object, identity::apis},
 };
 
-/// On the Deployment, so that a Service that was deleted gets its address back.
+/// An annotation of the Deployment, so that a Service that was deleted gets its address back.
 const ADDRESS: &str = "syncpod.dev/cluster-ip";
-/// On the Service, so that a link that starts during a rollout knows what the last one covered.
+/// An annotation of the Service, so that a link that starts during a rollout knows which Namespaces have rules.
 const COVERED: &str = "syncpod.dev/covered-namespaces";
 /// The server frees a Service's address only after it has reported the deletion.
 const ADDRESS_RELEASE: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ struct ResolverState {
 }
 
 impl Resolver {
-    /// `None` if the target asks for none. It looks once, so that a restart holds no workload back.
+    /// `None` if the target asks for none. The resolver is read before this returns, so that a restart holds no workload back.
     pub async fn start(context: &Arc<LinkContext>) -> Option<Arc<Self>> {
         let dns = context.target().dns()?.clone();
         let resolver = Self {
@@ -64,7 +64,7 @@ impl Resolver {
         self.state.lock().problem.clone()
     }
 
-    /// Whether no pod answers, unlike in a rollout.
+    /// Whether the resolver has no available pod. During a rollout its old pods still answer.
     pub fn is_down(&self) -> bool {
         !self.state.lock().is_up
     }
@@ -73,7 +73,7 @@ impl Resolver {
         self.remapped.notify_one();
     }
 
-    /// `None` for a workload that has to wait.
+    /// Points a workload's pods at the resolver. `None` until the resolver has rules for its Namespace.
     pub fn point(&self, copy: Object) -> Option<Object> {
         let Some(path) = dns::pod_spec_path(&copy.value()) else {
             return Some(copy);

@@ -24,7 +24,7 @@ pub struct CopyReporter {
 
 impl CopyReporter {
     pub fn new(context: &Arc<LinkContext>, changes: &UnboundedSender<Change>) -> Self {
-        // The hub's own process watches them all for their summaries.
+        // The hub's process watches all SyncStatuses for their summaries, so a push link shares that watch.
         let statuses = match context.target().is_push() {
             true => ScopedWatch::Everywhere(context.hub().watches.of(&api::statuses(), changes)),
             false => ScopedWatch::in_namespaces(&api::statuses(), changes),

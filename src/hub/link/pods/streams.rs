@@ -42,7 +42,7 @@ pub async fn run(connection: &Arc<MemberConnection>) -> ! {
         finder: PodFinder::new(connection),
     });
     let answer = async {
-        // Each has a task of its own, so that none competes with the Lease for the link's.
+        // Each stream has a task of its own, so that it cannot delay the Lease's renewal on the link's task.
         let (mut calls, mut open) = (hub.members.attach(target.name()), JoinSet::new());
         while let Some(call) = calls.recv().await {
             while open.try_join_next().is_some() {}

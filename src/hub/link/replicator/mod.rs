@@ -62,7 +62,7 @@ pub trait Mapping {
 pub struct Replicator {
     pub context: Arc<LinkContext>,
     pub writer: ReplicaWriter,
-    /// Of sources.
+    /// The sources that are to be reconciled.
     pub queue: Queue<Key>,
     resources: WatchedResources,
     index: Arc<Mutex<ReplicaIndex>>,

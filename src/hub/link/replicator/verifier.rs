@@ -38,7 +38,8 @@ pub fn is_younger(definition: &Value, time: Option<&str>) -> bool {
 }
 
 /// The group for the guard on mass deletion. A typo in a selector can take a few objects from each
-/// of many Namespaces, so those that are deselected count as one. Deleting a Namespace is meant.
+/// of many Namespaces, so those that are deselected count as one. Deleting a hub Namespace is
+/// deliberate, so it does not count towards the guard.
 pub fn group_of(context: &LinkContext, hub_name: &str) -> Option<String> {
     match context.cached_selection(hub_name) {
         Selection::Selected => Some(hub_name.into()),
@@ -85,7 +86,7 @@ impl<R: PruneRule> ReplicaVerifier<R> {
         {
             return Ok(actions);
         }
-        // Read last, so that it also speaks for the answers above.
+        // The sequence is read last, so that it also shows a restore during the reads above.
         let continuity = self.continuity().await?;
         Ok(actions
             .into_iter()
@@ -161,7 +162,7 @@ impl<R: PruneRule> PruneVerifier for ReplicaVerifier<R> {
         recheck.boxed_local()
     }
 
-    /// A backup from before the source was selected would make the replica an orphan.
+    /// A restore from before the source was selected would make the replica an orphan, so the sequence moves on first.
     fn before_creation(&self, replica: &Key) -> LocalBoxFuture<'_, Result<(), ApiError>> {
         let since = self.index.lock().selected_since(replica);
         let since = since.unwrap_or_else(Instant::now);

@@ -31,9 +31,9 @@ pub struct SequenceStore {
     connection: Arc<MemberConnection>,
     /// A read in the middle of a step could see the member ahead of the hub.
     access: Mutex<()>,
-    /// Held by the one creation that makes a step for all that wait.
+    /// Lets one creation move the sequence on while the others wait, so that one step serves them all.
     turn: Mutex<()>,
-    /// A backup from before this time would be seen as one.
+    /// A restore from a backup older than this has a lower sequence number, so the link notices it.
     covered_until: parking_lot::Mutex<Option<Instant>>,
     /// The last time at which a source became selected.
     last_selection: watch::Sender<Instant>,
@@ -100,7 +100,8 @@ impl SequenceStore {
         });
     }
 
-    /// Covers the selections that no creation follows, as when a typo in a label is mended.
+    /// Moves the sequence on after a source becomes selected, also if its replica exists already. Otherwise a
+    /// restore that brings back a typo in a label would go unnoticed.
     pub async fn cover_selections(&self) -> ! {
         let mut selections = self.last_selection.subscribe();
         loop {
@@ -155,7 +156,7 @@ impl SequenceStore {
             match reading.sequence().continuity() {
                 Continuity::Intact => self.step(&reading, Trusted::Both).await,
                 Continuity::MemberWentBack => self.step(&reading, Trusted::Hub).await,
-                // Every deletion is held, and the step that ends that does not trust the member.
+                // No step is needed: all deletions are held, and the step that lifts the hold marks the member as behind.
                 Continuity::HubWentBack => {
                     *self.covered_until.lock() = Some(began);
                     Ok(())
@@ -209,7 +210,7 @@ impl SequenceStore {
         self.key(&self.connection.target.lease_name())
     }
 
-    /// Not the Lease that the link holds, whose renewals carry a version.
+    /// The sequence has a Lease of its own on the member. A write to the link's Lease would make its next renewal a conflict.
     fn member_key(&self) -> Key {
         let held = self.connection.copies_owner().lease_key();
         self.key(&format!("{}.sequence", held.name()))

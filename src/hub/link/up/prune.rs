@@ -121,7 +121,7 @@ impl PruneRule for MirrorPruneRule {
 }
 
 impl MirrorPruneRule {
-    /// Whether this Namespace is neither mapped by this link nor made by any.
+    /// Whether this Namespace may have lost its locator: this link does not map it, and no link made it.
     fn may_have_been_lent(&self, member_name: &str) -> bool {
         let namespace = self
             .context
@@ -131,7 +131,8 @@ impl MirrorPruneRule {
             && !namespace.is_some_and(|it| mirror::is_copy(&it))
     }
 
-    /// A PersistentVolume outlives the Namespace of its claim.
+    /// Whether the Namespace exists and is not terminating. Finding a PersistentVolume does not show that,
+    /// since it outlives the Namespace of its claim.
     async fn is_active(&self, member_name: &str) -> Result<bool, ApiError> {
         let member = self.context.on_member();
         let namespace = member

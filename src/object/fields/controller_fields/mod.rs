@@ -94,7 +94,7 @@ pub enum Holder {
     Controller,
     /// Helm, Argo CD or Flux, which write what another manifest says.
     Tool,
-    /// Or another tool with which people edit objects.
+    /// kubectl, or another tool with which people edit objects.
     Kubectl,
     Nobody,
 }
