@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     condition::Condition,
-    trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, unobserved},
+    trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, statuses, unobserved},
 };
 use crate::object::{
     Key, NotReady,
@@ -277,11 +277,6 @@ fn is_new(workload: &Value, pod: &Value) -> Option<bool> {
         }
         _ => None,
     }
-}
-
-fn statuses(pod: &Value) -> impl Iterator<Item = &Value> {
-    let status = &pod["status"];
-    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
 }
 
 /// The names of the containers in a list of statuses for which `holds` does, if there are any.

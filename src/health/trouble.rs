@@ -60,12 +60,16 @@ pub fn node_trouble(node: Option<&Value>) -> Option<String> {
 pub fn pod_trouble(pod: &Value) -> Option<String> {
     let status = &pod["status"];
     let unscheduled = Condition::find(status, "PodScheduled").filter(|found| found.is_false());
-    let mut containers =
-        items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+
     unscheduled
         .map(Condition::describe)
-        .or_else(|| containers.find_map(container_trouble))
+        .or_else(|| statuses(pod).find_map(container_trouble))
         .or_else(|| non_empty(&status["reason"]).and(reason_and_message(status)))
+}
+
+pub fn statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    let status = &pod["status"];
+    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
 }
 
 fn container_trouble(container: &Value) -> Option<String> {

@@ -257,11 +257,7 @@ fn summary(
     let mut summary = Summary::default();
     for target in targets {
         let entry = status.members.get(target.name());
-        if entry.is_none()
-            && collectors
-                .iter()
-                .all(|collector| collector.uid != target.uid)
-        {
+        if entry.is_none() && !collectors.iter().any(|it| it.uid == target.uid) {
             continue;
         }
         summary.selected += 1;

@@ -98,15 +98,11 @@ fn assumed_catalog(objects: &[Arc<Object>]) -> Catalog {
     {
         let has_namespace = object.key.namespace().is_some();
         let resource = Resource::of(&object.key.kind(), has_namespace, &providers);
+        let api = Api::v1(object.key.kind_str(), &resource.name, resource.namespaced);
         let version = object.version().into();
         catalog.add(Api {
-            kind: object.key.kind(),
             version,
-            plural: resource.name,
-            namespaced: resource.namespaced,
-            stored: true,
-            watchable: true,
-            has_status: false,
+            ..Arc::unwrap_or_clone(api)
         });
     }
     catalog

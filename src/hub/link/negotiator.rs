@@ -197,16 +197,10 @@ impl<'a> Negotiator<'a> {
         }
         self.set_conditions(&blocked);
         let statuses = |rules: &[Negotiated]| rules.iter().map(Negotiated::status).collect();
-        self.connection
-            .status
-            .set_resources(statuses(&down), statuses(&up));
+        let status = &self.connection.status;
+        status.set_resources(statuses(&down), statuses(&up));
 
-        let synced = |rules: Vec<Negotiated>| {
-            rules
-                .into_iter()
-                .filter_map(|rule| rule.result.ok())
-                .collect()
-        };
+        let synced = |rules: Vec<Negotiated>| rules.into_iter().flat_map(|it| it.result).collect();
         Ok(SyncedResources {
             incomplete: blocked.iter().any(|(_, why)| why.may_clear()),
             down: synced(down),

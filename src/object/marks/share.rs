@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{Digest, Key};
+use crate::object::{Digest, Key, json::entries};
 
 /// The domain of the annotation. The set's id is its name.
 pub const DOMAIN: &str = "shared.syncpod.dev";
@@ -44,8 +44,9 @@ pub fn value(set: &str, key: &Key, digest: Digest) -> String {
 
 /// The shares that name this very object. Others were copied from another.
 pub fn read(key: &Key, metadata: &Value) -> Box<[Share]> {
-    let annotations = metadata["annotations"].as_object();
-    let annotations = annotations.filter(|_| is_shareable(key.kind_str()));
+    if !is_shareable(key.kind_str()) {
+        return Box::default();
+    }
     let share = |(name, value): (&String, &Value)| {
         let id = name.strip_prefix(DOMAIN)?.strip_prefix('/')?;
         let (set, rest) = value.as_str()?.split_once(':')?;
@@ -56,9 +57,6 @@ pub fn read(key: &Key, metadata: &Value) -> Box<[Share]> {
             digest: digest.into(),
         })
     };
-    annotations
-        .into_iter()
-        .flatten()
-        .filter_map(share)
-        .collect()
+    let annotations = entries(&metadata["annotations"]);
+    annotations.filter_map(share).collect()
 }

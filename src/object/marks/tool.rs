@@ -58,22 +58,15 @@ impl Tool {
     /// Whether this tool manages the object. A mark that we applied ourselves, as from a manifest
     /// that was exported from a cluster, does not count.
     pub fn claims(self, object: &Value) -> bool {
-        let metadata = &object["metadata"];
-        let maps = [
-            (&metadata["labels"], "f:labels"),
-            (&metadata["annotations"], "f:annotations"),
-        ];
-        let is_ours = |node: &str, name: &str| {
-            let ours = Manager::ours(object);
-            ours.is_some_and(|ours| {
-                ours.fields()["f:metadata"][node]
-                    .get(format!("f:{name}"))
-                    .is_some()
-            })
-        };
+        let our_fields = Manager::ours(object).map_or(&Value::Null, Manager::fields);
         let marked = |name: &str| {
-            maps.iter()
-                .any(|(map, node)| map.get(name).is_some() && !is_ours(node, name))
+            let is_foreign = |(map, node): (&str, &str)| {
+                object["metadata"][map].get(name).is_some()
+                    && our_fields["f:metadata"][node]
+                        .get(format!("f:{name}"))
+                        .is_none()
+            };
+            is_foreign(("labels", "f:labels")) || is_foreign(("annotations", "f:annotations"))
         };
         self.marks().iter().any(|name| marked(name))
             || (self == Self::Argo && is_tracked_by_label(object))

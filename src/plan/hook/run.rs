@@ -9,6 +9,7 @@ use crate::{
         Health, Hook, Key, Live, NotReady, Object,
         hook::{self, HookTool, RunMark},
         is_built_in,
+        json::remove,
         marks::{self, tool_marks::Meaning},
     },
     plan::{
@@ -95,14 +96,8 @@ pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Va
     let mut body = body.value;
     body["metadata"]["name"] = run.object.name().into();
     body["metadata"]["annotations"][marks::HOOK_RUN] = json!(mark).to_string().into();
-    for (map, field) in [
-        ("metadata", "generateName"),
-        ("spec", ttl_field(&run.object)),
-    ] {
-        body.get_mut(map)
-            .and_then(Value::as_object_mut)
-            .map(|map| map.remove(field));
-    }
+    remove(&mut body, "/metadata", &["generateName"]);
+    remove(&mut body, "/spec", &[ttl_field(&run.object)]);
     body
 }
 
@@ -155,10 +150,11 @@ fn follow(run: &HookRun, found: &Found) -> Next {
     }
 }
 
-/// Helm leaves its hooks without an owner, so an object that is marked as a hook is replaced too.
-/// What a new run does about the object that has its name.
+/// What a new run does about the object that has its name. Helm leaves its hooks without an owner, so
+/// an object that is marked as a hook is replaced too.
 pub fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next {
     let refuse = |state: State, reason| Next::Refuse(state.because(reason));
+    let held = |hold| refuse(State::Failed, Reason::RecreationHeld(hold));
     match owner.ownership(live) {
         _ if live.terminating => Next::Wait(NotReady::Terminating),
         Ownership::Other(claim) if !policy.take.iter().any(|name| claim.is_named(name)) => refuse(
@@ -172,14 +168,9 @@ pub fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> 
             refuse(State::Conflict, Reason::NameInUse)
         }
         _ if live.protected && live.protectable => refuse(State::Failed, Reason::Protected),
-        _ if must_stay(live) && !live.allows_delete => {
-            refuse(State::Failed, Reason::RecreationHeld(Hold::MarkedToStay))
-        }
+        _ if must_stay(live) && !live.allows_delete => held(Hold::MarkedToStay),
         _ => match live.controller() {
-            Some(controller) => refuse(
-                State::Failed,
-                Reason::RecreationHeld(Hold::controlled_by(controller)),
-            ),
+            Some(controller) => held(Hold::controlled_by(controller)),
             None => Next::DeleteEarlier,
         },
     }

@@ -45,13 +45,7 @@ impl PlanInput<'_> {
     /// The steps that make the cluster match the desired set.
     pub fn plan_sync(self) -> Plan {
         let revision = self.retrying(events::for_sync(self.desired, self.observed));
-        let orphans = orphans(
-            &self.observed.owned,
-            self.desired,
-            revision.as_ref(),
-            self.owner,
-            self.policy,
-        );
+        let orphans = self.orphans(revision.as_ref());
         let mut widening = self.widening(revision.as_ref());
         widening.size_before = self.size_to_remember(&orphans);
         widening.retried_jobs = self.jobs_to_retry(revision.as_ref());
@@ -82,22 +76,14 @@ impl PlanInput<'_> {
         let revision = self
             .retrying(events::for_uninstall(self.desired, self.observed))
             .filter(|_| !keep_objects);
-        let steps_of = |event| {
-            let steps = revision
-                .as_ref()
-                .map(|revision| steps::of_event(self.desired, revision, event));
-            steps.unwrap_or_default()
+        let steps_of = |event| match &revision {
+            Some(revision) => steps::of_event(self.desired, revision, event),
+            None => Vec::new(),
         };
         let pre_delete = steps_of(HookEvent::PreDelete);
         let post_delete = steps_of(HookEvent::PostDelete);
 
-        let mut orphans = orphans(
-            &self.observed.owned,
-            self.desired,
-            None,
-            self.owner,
-            self.policy,
-        );
+        let mut orphans = self.orphans(None);
         orphans.retain(|orphan| !self.is_due_hook(&orphan.live, revision.as_ref()));
         for orphan in &mut orphans {
             if keep_objects || prune::is_system_namespace(&orphan.live.key) {
@@ -137,6 +123,11 @@ impl PlanInput<'_> {
         }
         steps.push(Step::DeleteRecord);
         Plan { steps, revision }
+    }
+
+    fn orphans(self, revision: Option<&Revision>) -> Vec<Orphan> {
+        let owned = &self.observed.owned;
+        orphans(owned, self.desired, revision, self.owner, self.policy)
     }
 
     /// The steps for `first`, which end in a wait if a CRD or Namespace in `last` may hold some of them.

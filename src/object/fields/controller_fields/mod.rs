@@ -15,7 +15,7 @@ use super::{
     MANAGER, Manager,
     path::{self, Location, PathStep},
 };
-use crate::object::{Tool, pod::items};
+use crate::object::{Tool, json::entries, pod::items};
 
 impl FieldRow {
     /// The steps before the wildcard and the wildcard, if there is one.
@@ -33,7 +33,7 @@ impl FieldRow {
         };
         let parent = before.iter().fold(object, |parent, key| &parent[*key]);
         if wildcard == ANY_KEY {
-            return keys(parent).map(|name| self.field(name)).collect();
+            return entries(parent).map(|(name, _)| self.field(name)).collect();
         }
         let names = items(parent).filter_map(|item| item["name"].as_str());
         names.map(|name| self.field(name)).collect()
@@ -47,14 +47,14 @@ impl FieldRow {
                 let parent = before
                     .iter()
                     .fold(manager.fields(), |node, key| &node[format!("f:{key}")]);
-                let named = |key: &str| match key.split_at_checked(2)? {
+                let named = |(key, _): (&String, _)| match key.split_at_checked(2)? {
                     ("f:", name) => Some(self.field(name)),
                     (_, item) => {
                         let item: Value = serde_json::from_str(item).ok()?;
                         Some(self.field(item["name"].as_str()?))
                     }
                 };
-                keys(parent).filter_map(named).collect()
+                entries(parent).filter_map(named).collect()
             }
         };
         fields.retain(|field| field.is_held_by(manager));
@@ -67,11 +67,6 @@ impl FieldRow {
             name: name.into(),
         }
     }
-}
-
-fn keys(map: &Value) -> impl Iterator<Item = &str> {
-    let keys = map.as_object().into_iter().flat_map(|map| map.keys());
-    keys.map(String::as_str)
 }
 
 /// `Cg==`, a lone newline, is kubebuilder's way to write an empty CA.
