@@ -24,11 +24,7 @@ pub use cache::{
     reflector::Reflector,
     store::{Change, is_after},
 };
-pub use config::{
-    find_config, in_pod,
-    kubeconfig::{Kubeconfig, Section},
-    select::ConnectError,
-};
+pub use config::{find_config, in_pod, kubeconfig::Kubeconfig, select::ConnectError};
 pub use error::{ApiError, Cause};
 pub use lease::{
     LeaderState, Lease,

@@ -9,7 +9,7 @@ use std::{
 use http::{HeaderValue, StatusCode};
 
 use crate::cluster::{
-    config::kubeconfig::KubeconfigError,
+    config::error::KubeconfigError,
     net::{ClientCertificate, NetError},
 };
 

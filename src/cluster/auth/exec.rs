@@ -2,18 +2,22 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::PathBuf,
     process::Stdio,
     time::Duration,
 };
 
 use k8s_openapi::jiff::Timestamp;
+use kube::config::{ExecConfig, ExecInteractiveMode};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
 use super::credentials::{AuthError, Credentials, PluginError, bearer, unix_time};
 use crate::cluster::{
-    config::kubeconfig::{Entry, KubeconfigError, parse_document},
+    config::{
+        document::{decode, parse_document},
+        error::{KubeconfigError, required},
+    },
     net::ClientCertificate,
 };
 
@@ -26,64 +30,41 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const TIMEOUT_AT_TERMINAL: Duration = Duration::from_secs(900);
 const MAX_OUTPUT: u64 = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum InteractiveMode {
-    Never,
-    IfAvailable,
-    Always,
-}
-
 pub struct Plugin {
     api_version: String,
-    command: PathBuf,
+    command: String,
     args: Vec<String>,
     env: Vec<(String, String)>,
-    mode: InteractiveMode,
+    mode: Option<ExecInteractiveMode>,
     install_hint: Option<String>,
     /// Set with `provideClusterInfo`.
     cluster: Option<Value>,
 }
 
 impl Plugin {
-    pub(super) fn of(exec: &Entry, cluster: Value) -> Result<Self, KubeconfigError> {
-        // A bare name is looked up in `PATH`; any other relative path starts at the kubeconfig.
-        let command = match exec.required("command")? {
-            name if !name.contains('/') => name.into(),
-            _ => exec.path("command")?.unwrap_or_default(),
-        };
-        let api_version = exec.required("apiVersion")?;
-        if !API_VERSIONS.contains(&api_version) {
+    pub(super) fn of(exec: &ExecConfig, cluster: Value) -> Result<Self, KubeconfigError> {
+        let command = required("command", exec.command.clone())?;
+        let api_version = required("apiVersion", exec.api_version.clone())?;
+        if !API_VERSIONS.contains(&api_version.as_str()) {
             return Err(KubeconfigError::Invalid(
                 "exec.apiVersion",
                 "client.authentication.k8s.io/v1 or v1beta1",
             ));
         }
-        let mode = match exec.text("interactiveMode")? {
-            Some("Never") => InteractiveMode::Never,
-            Some("IfAvailable") | None => InteractiveMode::IfAvailable,
-            Some("Always") => InteractiveMode::Always,
-            Some(_) => {
-                return Err(KubeconfigError::Invalid(
-                    "interactiveMode",
-                    "Never, IfAvailable or Always",
-                ));
-            }
-        };
         let mut env = Vec::new();
-        for variable in exec.list("env")? {
-            let value = variable.text("value")?.unwrap_or_default();
-            env.push((variable.required("name")?.into(), value.into()));
+        for variable in exec.env.iter().flatten() {
+            let value = variable.get("value").cloned().unwrap_or_default();
+            env.push((required("name", variable.get("name").cloned())?, value));
         }
-        let args: Vec<Option<String>> = exec.typed("args", "a list of strings")?;
-        let hint = exec.text("installHint")?;
+        let hint = exec.install_hint.as_ref();
         Ok(Self {
-            api_version: api_version.into(),
+            api_version,
             command,
-            args: args.into_iter().map(Option::unwrap_or_default).collect(),
+            args: exec.args.clone().unwrap_or_default(),
             env,
-            mode,
+            mode: exec.interactive_mode.clone(),
             install_hint: hint.map(|hint| Vec::from_iter(hint.split_whitespace()).join(" ")),
-            cluster: exec.flag("provideClusterInfo")?.then_some(cluster),
+            cluster: exec.provide_cluster_info.then_some(cluster),
         })
     }
 
@@ -91,16 +72,16 @@ impl Plugin {
         self.run()
             .await
             .and_then(|output| parse(&output, &self.api_version))
-            .map_err(|error| AuthError::Plugin(self.command.display().to_string(), error))
+            .map_err(|error| AuthError::Plugin(self.command.clone(), error))
     }
 
     /// Returns the plugin's standard output. Its standard error has the prompts for logging in, but may
     /// have a token too, so it goes to a terminal and never into a log.
     async fn run(&self) -> Result<Vec<u8>, PluginError> {
-        let may_prompt = self.mode != InteractiveMode::Never;
+        let may_prompt = self.mode != Some(ExecInteractiveMode::Never);
         let is_interactive = may_prompt && io::stdin().is_terminal();
         let is_watched = may_prompt && io::stderr().is_terminal();
-        if self.mode == InteractiveMode::Always && !is_interactive {
+        if self.mode == Some(ExecInteractiveMode::Always) && !is_interactive {
             return Err(PluginError::NoTerminal);
         }
         let mut info = json!({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": {"interactive": is_interactive}});
@@ -152,22 +133,31 @@ fn parse(output: &[u8], api_version: &str) -> Result<Credentials, PluginError> {
         .filter(|document| document["apiVersion"] == api_version)
         .and_then(|document| document["status"].as_object().cloned())
         .ok_or(PluginError::NoCredential)?;
-    Ok(read_status(&Entry { fields, file: None })?)
+    Ok(read_status(decode(fields)?)?)
 }
 
-fn read_status(status: &Entry) -> Result<Credentials, KubeconfigError> {
-    let token = status.text("token")?;
-    let (chain, key) = ("clientCertificateData", "clientKeyData");
-    let certificate = match (status.text(chain)?, status.text(key)?) {
+/// The `status` of an `ExecCredential`. kube's type for it is private.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<String>,
+}
+
+fn read_status(status: Status) -> Result<Credentials, KubeconfigError> {
+    let token = status.token.as_deref();
+    let certificate = match (status.client_certificate_data, status.client_key_data) {
         (None, None) if token.is_none() => return Err(KubeconfigError::Unset("token")),
         (None, None) => None,
-        _ => Some(ClientCertificate::from_pem(
-            status.required(chain)?.as_bytes(),
-            status.required(key)?.as_bytes(),
+        (chain, key) => Some(ClientCertificate::from_pem(
+            required("clientCertificateData", chain)?.as_bytes(),
+            required("clientKeyData", key)?.as_bytes(),
         )?),
     };
     // Plugins write the end of the year 9999 for "never", and a `Timestamp` stops a day short of it.
-    let expires = status.text("expirationTimestamp")?;
+    let expires = status.expiration_timestamp.as_deref();
     let expires = expires
         .filter(|time| !time.starts_with("9999-"))
         .map(str::parse);

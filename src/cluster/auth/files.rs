@@ -3,10 +3,15 @@
 use std::path::PathBuf;
 
 use http::HeaderValue;
+use kube::config::AuthInfo;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::credentials::{Credentials, bearer};
 use crate::cluster::{
-    config::kubeconfig::{Entry, KubeconfigError, Pem, read_field},
+    config::{
+        error::{KubeconfigError, required},
+        kubeconfig::{Pem, read_field},
+    },
     net::{ClientCertificate, basic_authorization},
 };
 
@@ -19,26 +24,33 @@ pub struct Files {
 }
 
 impl Files {
-    pub(super) fn of(user: &Entry) -> Result<Self, KubeconfigError> {
-        let (token, token_file) = (user.text("token")?, user.path("tokenFile")?);
-        let username = user.text("username")?;
+    pub(super) fn of(user: &AuthInfo) -> Result<Self, KubeconfigError> {
+        let (token, username) = (exposed(&user.token), user.username.as_deref());
+        let token_file = user.token_file.as_ref().map(PathBuf::from);
         if username.is_some() && (token.is_some() || token_file.is_some()) {
             return Err(KubeconfigError::Both("a token", "username"));
         }
-        let password = user.text("password")?.unwrap_or_default();
+        let password = exposed(&user.password).unwrap_or_default();
         let inline = match token.map(|token| bearer("token", token)) {
             // A `tokenFile` takes its place, so the token need not be valid then.
             Some(token) if token_file.is_some() => token.ok(),
             Some(token) => Some(token?),
             None => username.and_then(|username| basic_authorization(username, password)),
         };
-        let certificate_and_key = match user.pem("client-certificate", "client-certificate-data")? {
+        let certificate = Pem::of(
+            ("client-certificate", user.client_certificate.as_deref()),
+            (
+                "client-certificate-data",
+                user.client_certificate_data.as_deref(),
+            ),
+        )?;
+        let certificate_and_key = match certificate {
             Some(certificate) => {
-                let key = user.pem("client-key", "client-key-data")?;
-                Some((
-                    certificate,
-                    key.ok_or(KubeconfigError::Unset("client-key"))?,
-                ))
+                let key = Pem::of(
+                    ("client-key", user.client_key.as_deref()),
+                    ("client-key-data", exposed(&user.client_key_data)),
+                )?;
+                Some((certificate, required("client-key", key)?))
             }
             None => None,
         };
@@ -84,4 +96,8 @@ impl Files {
             token => bearer("the token in tokenFile", token).map(Some),
         }
     }
+}
+
+fn exposed(secret: &Option<SecretString>) -> Option<&str> {
+    secret.as_ref().map(ExposeSecret::expose_secret)
 }

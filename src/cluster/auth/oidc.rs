@@ -1,38 +1,43 @@
 //! The `oidc` auth provider: an ID token, and its refresh at the issuer.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use base64::prelude::*;
-use bytes::Bytes;
-use http::{HeaderValue, Method, header};
+use http::HeaderValue;
+use kube::config::AuthProviderConfig;
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
 use tokio::time::timeout;
+use url::form_urlencoded;
 
 use super::credentials::{Credentials, OidcError, bearer, unix_time};
 use crate::cluster::{
-    config::kubeconfig::{Entry, KubeconfigError, parse_document},
-    net::{
-        Budget, Endpoint, Pool, Scheme, Trust, Url, basic_authorization, proxy_from_environment,
+    config::{
+        document::parse_document,
+        error::{KubeconfigError, required},
+        kubeconfig::Pem,
     },
+    net::{self, NetError, Scheme, Trust, Url},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A token this close to its expiry is refreshed before its first use, in case the clocks differ.
 const CLOCK_SKEW: Duration = Duration::from_secs(10);
 const ANSWER_BYTES: usize = 1 << 20;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const CONFIG: &str = "/user/auth-provider/config";
 
 pub struct Oidc {
     user: String,
-    config: Entry,
+    /// The kubeconfig that has the user.
+    file: Option<PathBuf>,
+    config: HashMap<String, String>,
     tokens: Mutex<Tokens>,
 }
 
@@ -60,19 +65,27 @@ impl Tokens {
 }
 
 impl Oidc {
-    pub(super) fn of(user: &str, provider: &Entry) -> Result<Self, KubeconfigError> {
-        if provider.text("name")? != Some("oidc") {
+    pub(super) fn of(
+        user: &str,
+        provider: &AuthProviderConfig,
+        file: Option<PathBuf>,
+    ) -> Result<Self, KubeconfigError> {
+        if provider.name != "oidc" {
             return Err(KubeconfigError::Invalid(
                 "auth-provider",
                 "oidc; exec plugins have replaced the others",
             ));
         }
-        let config = provider.map("config")?.unwrap_or_default();
         Ok(Self {
             user: user.into(),
-            tokens: Mutex::new(Tokens::of(&config.fields.clone().into())),
-            config,
+            file,
+            config: provider.config.clone(),
+            tokens: Mutex::new(Tokens::of(&json!(provider.config))),
         })
+    }
+
+    fn setting(&self, name: &str) -> Option<&str> {
+        self.config.get(name).map(String::as_str)
     }
 
     /// `replacing` is the token in use, which is not returned again without a refresh.
@@ -106,7 +119,7 @@ impl Oidc {
             id: Some(id.into()),
             refresh: Some(text("refresh_token").unwrap_or(&refresh_token).into()),
         };
-        if let Some(file) = &self.config.file
+        if let Some(file) = &self.file
             && let Err(error) = store(file, &self.user, &tokens)
         {
             let file = file.display();
@@ -118,99 +131,72 @@ impl Oidc {
 
     fn read_stored(&self) -> Option<Tokens> {
         // A pipe can be read only once.
-        let file = self.config.file.as_ref().filter(|file| file.is_file())?;
+        let file = self.file.as_ref().filter(|file| file.is_file())?;
         let mut document = parse_document(&fs::read(file).ok()?)?;
         Some(Tokens::of(config_in(&mut document, &self.user)?))
     }
 
     async fn refresh(&self, refresh_token: &str) -> Result<Value, OidcError> {
-        let issuer = self.config.required("idp-issuer-url")?;
-        let discovery = format!(
-            "{}/.well-known/openid-configuration",
-            issuer.trim_end_matches('/')
-        );
-        let discovery =
-            Url::parse(&discovery).ok_or(KubeconfigError::Invalid("idp-issuer-url", "a URL"))?;
-        let metadata = self.ask(&discovery, None, String::new()).await?;
+        let client = net::client_builder(self.trust()?)
+            .build()
+            .map_err(NetError::from)?;
+        let issuer = required("idp-issuer-url", self.setting("idp-issuer-url"))?;
+        let issuer = issuer.trim_end_matches('/');
+        let discovery = Url::parse(&format!("{issuer}/.well-known/openid-configuration"))
+            .ok_or(KubeconfigError::Invalid("idp-issuer-url", "a URL"))?;
+        // The discovery document says where the refresh token goes, so it needs TLS as well.
+        let metadata = ask(&client, client.get(https_only(&discovery)?)).await?;
         let endpoint = metadata["token_endpoint"].as_str().and_then(Url::parse);
-        let endpoint = endpoint.ok_or(OidcError::Missing("token_endpoint"))?;
+        let endpoint = https_only(&endpoint.ok_or(OidcError::Missing("token_endpoint"))?)?;
 
-        let id = escape(self.config.required("client-id")?);
-        let secret = escape(self.config.text("client-secret")?.unwrap_or_default());
-        let mut form = format!(
-            "grant_type=refresh_token&refresh_token={}",
-            escape(refresh_token)
-        );
+        let id = required("client-id", self.setting("client-id"))?;
+        let secret = self.setting("client-secret");
+        let mut form = vec![
+            ("grant_type", "refresh_token"),
+            ("refresh_token", refresh_token),
+        ];
         // Issuers take the client's secret in a header or in the form. Go's oauth2 tries them in this order.
-        let login = basic_authorization(&id, &secret);
-        match self.ask(&endpoint, login, form.clone()).await {
+        let with_header = client
+            .post(&endpoint)
+            .basic_auth(escape(id), secret.map(escape));
+        match ask(&client, with_header.form(&form)).await {
             Err(OidcError::Refused(_)) => {}
             result => return result,
         }
-        form += &format!("&client_id={id}");
-        if !secret.is_empty() {
-            form += &format!("&client_secret={secret}");
-        }
-        self.ask(&endpoint, None, form).await
+        form.push(("client_id", id));
+        form.extend(secret.map(|secret| ("client_secret", secret)));
+        ask(&client, client.post(&endpoint).form(&form)).await
     }
 
-    /// A POST of the form, or a GET if it is empty.
-    async fn ask(
-        &self,
-        url: &Url,
-        authorization: Option<HeaderValue>,
-        form: String,
-    ) -> Result<Value, OidcError> {
-        // The discovery document says where the refresh token goes, so it needs TLS as well.
-        if url.scheme != Scheme::Https {
-            return Err(OidcError::NoTls(url.origin()));
-        }
-        let pool = Pool::new(self.endpoint(url)?);
-        let mut request = http::Request::builder()
-            .uri(format!("{}{}", url.origin(), url.path_and_query))
-            .header(header::ACCEPT, "application/json");
-        if !form.is_empty() {
-            request = request
-                .method(Method::POST)
-                .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        }
-        if let Some(authorization) = authorization {
-            request = request.header(header::AUTHORIZATION, authorization);
-        }
-        let request = request
-            .body(Bytes::from(form))
-            .map_err(|_| OidcError::Missing("URL"))?;
-        let response = pool.checkout().await?.send(request).await?;
-        if !response.status().is_success() {
-            return Err(OidcError::Refused(response.status()));
-        }
-        let budget = Budget::new(ANSWER_BYTES, 0);
-        let body = response.into_body().collect_bytes(&budget).await?;
-        Ok(serde_json::from_slice(&body).unwrap_or_default())
-    }
-
-    fn endpoint(&self, url: &Url) -> Result<Endpoint, KubeconfigError> {
-        let (file, data) = (
+    fn trust(&self) -> Result<Option<Trust>, KubeconfigError> {
+        let [file, data] = [
             "idp-certificate-authority",
             "idp-certificate-authority-data",
-        );
+        ];
         // Unlike a cluster's, this file gives way to the data, and is relative to the working folder.
-        let mut config = self.config.clone();
-        config.file = None;
-        if config.text(data)?.is_some() {
-            config.fields.remove(file);
+        let path = self.setting(file).filter(|_| self.setting(data).is_none());
+        match Pem::of((file, path), (data, self.setting(data)))? {
+            Some(pem) => Ok(Some(Trust::authority(&pem.read()?)?)),
+            None => Ok(None),
         }
-        let trust = match config.pem(file, data)? {
-            Some(pem) => Some(Trust::authority(&pem.read()?)?),
-            None => None,
-        };
-        Ok(Endpoint {
-            url: url.clone(),
-            proxy: proxy_from_environment(url)?,
-            trust,
-            server_name: None,
-        })
     }
+}
+
+fn https_only(url: &Url) -> Result<String, OidcError> {
+    match url.scheme {
+        Scheme::Https => Ok(url.origin() + &url.path_and_query),
+        _ => Err(OidcError::NoTls(url.origin())),
+    }
+}
+
+async fn ask(client: &Client, request: RequestBuilder) -> Result<Value, OidcError> {
+    let request = request.header("accept", "application/json").build();
+    let response = net::send(client, request.map_err(NetError::from)?).await?;
+    if !response.status().is_success() {
+        return Err(OidcError::Refused(response.status()));
+    }
+    let body = net::read_bounded(response, ANSWER_BYTES).await?;
+    Ok(serde_json::from_slice(&body).unwrap_or_default())
 }
 
 fn credentials(id_token: &str) -> Result<Credentials, KubeconfigError> {
@@ -222,7 +208,7 @@ fn credentials(id_token: &str) -> Result<Credentials, KubeconfigError> {
 }
 
 fn escape(text: &str) -> String {
-    utf8_percent_encode(text, ESCAPED).to_string()
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
 fn expiry_of(tokens: &Tokens) -> Option<SystemTime> {

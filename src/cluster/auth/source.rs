@@ -1,5 +1,8 @@
 //! Which of a user's ways to authenticate applies, in client-go's order.
 
+use std::path::PathBuf;
+
+use kube::config::AuthInfo;
 use serde_json::Value;
 
 use super::{
@@ -8,10 +11,7 @@ use super::{
     files::Files,
     oidc::Oidc,
 };
-use crate::cluster::{
-    config::kubeconfig::{Entry, KubeconfigError},
-    net::Url,
-};
+use crate::cluster::{config::error::KubeconfigError, net::Url};
 
 pub enum Source {
     Files(Files),
@@ -21,19 +21,20 @@ pub enum Source {
 }
 
 impl Source {
-    /// `cluster` is what an exec plugin may be told about the server.
+    /// `file` is the kubeconfig that has the user. `cluster` is what an exec plugin may be told about the server.
     pub(in crate::cluster) fn of(
         name: &str,
-        user: &Entry,
+        user: &AuthInfo,
+        file: Option<PathBuf>,
         server: &Url,
         cluster: Value,
     ) -> Result<Self, KubeconfigError> {
         let mut files = Files::of(user)?;
-        Ok(match (user.map("exec")?, user.map("auth-provider")?) {
+        Ok(match (&user.exec, &user.auth_provider) {
             (Some(_), Some(_)) => return Err(KubeconfigError::Both("exec", "auth-provider")),
             _ if files.has_authorization() => Self::Files(files),
-            (Some(exec), _) if !files.has_certificate() => Self::Exec(Plugin::of(&exec, cluster)?),
-            (_, Some(provider)) => Self::Oidc(Oidc::of(name, &provider)?, files),
+            (Some(exec), _) if !files.has_certificate() => Self::Exec(Plugin::of(exec, cluster)?),
+            (_, Some(provider)) => Self::Oidc(Oidc::of(name, provider, file)?, files),
             _ => {
                 files.inline = server.authorization();
                 Self::Files(files)

@@ -5,8 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kube::config::AuthInfo;
+use serde_json::json;
+
 use super::{
-    kubeconfig::{Entry, Kubeconfig, Section},
+    kubeconfig::Kubeconfig,
     select::{Config, Origin},
 };
 use crate::cluster::{
@@ -40,11 +43,9 @@ impl Follower {
         kubeconfig: Kubeconfig,
         context: Option<&str>,
     ) -> Self {
-        let context = context.filter(|name| !name.is_empty());
-        let context = context.or(kubeconfig.current_context.as_deref());
         let mut follower = Self {
             origin: config.origin.clone(),
-            context: context.unwrap_or_default().into(),
+            context: kubeconfig.context_name(context).unwrap_or_default().into(),
             kubeconfigs,
             kubeconfig,
             server: config.endpoint.url.to_string(),
@@ -65,8 +66,7 @@ impl Follower {
         if !self.files.have_changed() {
             return;
         }
-        let user = |it: &Self| it.entry(Section::User).map(|entry| entry.fields.clone());
-        let user_before = user(self);
+        let user_before = json!(self.user());
         let problem = self.reread().err();
         if self.files.paths() != self.paths() {
             self.files = KeyFiles::at(self.paths());
@@ -79,7 +79,7 @@ impl Follower {
         pool.set_endpoint(config.endpoint);
         // A source that stays keeps its tokens, and a plugin is not run for nothing.
         match config.source {
-            source if user(self) != user_before => authenticator.reread(Some(source)),
+            source if json!(self.user()) != user_before => authenticator.reread(Some(source)),
             Source::Exec(_) => {}
             _ => authenticator.reread(None),
         }
@@ -91,9 +91,9 @@ impl Follower {
         let Some(next) = Kubeconfig::read_merged(&self.kubeconfigs).map_err(unreadable)? else {
             return Ok(());
         };
-        let context = match next.get(Section::Context, &self.context) {
+        let context = match next.context(&self.context) {
             Some(_) => self.context.clone(),
-            None => next.current_context.clone().unwrap_or_default(),
+            None => next.config.current_context.clone().unwrap_or_default(),
         };
         self.select(&next, &context)?;
         (self.kubeconfig, self.context) = (next, context);
@@ -111,21 +111,26 @@ impl Follower {
         Ok(config)
     }
 
-    fn entry(&self, section: Section) -> Option<&Entry> {
-        let context = self.kubeconfig.get(Section::Context, &self.context)?;
+    fn user(&self) -> Option<AuthInfo> {
         self.kubeconfig
-            .get(section, context.text(section.name()).ok()??)
+            .user(&self.kubeconfig.context(&self.context)?.user?)
     }
 
     fn paths(&self) -> Vec<PathBuf> {
-        let fields = [
-            (Section::Cluster, "certificate-authority"),
-            (Section::User, "tokenFile"),
-            (Section::User, "client-certificate"),
-            (Section::User, "client-key"),
+        let context = self.kubeconfig.context(&self.context).unwrap_or_default();
+        let cluster = self
+            .kubeconfig
+            .cluster(&context.cluster)
+            .unwrap_or_default();
+        let user = self.user().unwrap_or_default();
+        let named = [
+            cluster.certificate_authority,
+            user.token_file,
+            user.client_certificate,
+            user.client_key,
         ];
-        let named = fields.map(|(section, field)| self.entry(section)?.path(field).ok()?);
         let own = self.kubeconfigs.iter().cloned();
-        own.chain(named.into_iter().flatten()).collect()
+        own.chain(named.into_iter().flatten().map(Into::into))
+            .collect()
     }
 }

@@ -1,5 +1,7 @@
 //! Finds the cluster and our credentials, in kubectl's order.
 
+pub(super) mod document;
+pub(super) mod error;
 pub(super) mod follow;
 pub(super) mod kubeconfig;
 pub(super) mod select;
@@ -9,8 +11,9 @@ use std::{env, path::Path};
 use serde_json::json;
 
 use self::{
+    error::KubeconfigError,
     follow::Follower,
-    kubeconfig::{Kubeconfig, KubeconfigError},
+    kubeconfig::Kubeconfig,
     select::{Config, ConnectError, Origin},
 };
 
@@ -53,7 +56,7 @@ pub fn find_config(
     })?;
     let selects_nothing = merged
         .as_ref()
-        .is_none_or(|merged| merged.current_context.is_none());
+        .is_none_or(|merged| merged.config.current_context.is_none());
     let (kubeconfig, files, origin) = if !is_named && selects_nothing && in_pod() {
         let variable = |name: &str| env::var(name).ok();
         let account = service_account(Path::new(ACCOUNT_FOLDER), variable);

@@ -4,10 +4,14 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use base64::prelude::*;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use kube::config::{AuthInfo, Cluster};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::kubeconfig::{Entry, Kubeconfig, KubeconfigError, Section};
+use super::{
+    error::{KubeconfigError, required},
+    kubeconfig::{Kubeconfig, Pem},
+};
 use crate::cluster::{
     auth::Source,
     net::{Endpoint, Scheme, Trust, Url, proxy_from_environment},
@@ -59,24 +63,13 @@ pub struct Config {
 }
 
 impl Config {
-    /// `context` overrides the current one. As in client-go, only the entries in use must be valid.
+    /// `context` overrides the current one. As in client-go, only the entries in use must be complete.
     pub(in crate::cluster) fn select(
         kubeconfig: &Kubeconfig,
         context: Option<&str>,
         origin: Origin,
     ) -> Result<Self, ConnectError> {
-        let context = context
-            .filter(|name| !name.is_empty())
-            .or(kubeconfig.current_context.as_deref());
-        match resolve(kubeconfig, context, &origin) {
-            Ok((endpoint, source, headers)) => Ok(Self {
-                origin,
-                endpoint,
-                source,
-                headers,
-            }),
-            Err(error) => Err(origin.error(error)),
-        }
+        resolve(kubeconfig, context, &origin).map_err(|error| origin.error(error))
     }
 }
 
@@ -84,55 +77,70 @@ fn resolve(
     kubeconfig: &Kubeconfig,
     context: Option<&str>,
     origin: &Origin,
-) -> Result<(Endpoint, Source, HeaderMap), KubeconfigError> {
-    let find = |section, name: &str| {
-        let entry = kubeconfig.get(section, name);
-        entry.ok_or_else(|| KubeconfigError::NoEntry(section, name.into()))
-    };
+) -> Result<Config, KubeconfigError> {
+    let missing = |section, name: &str| KubeconfigError::NoEntry(section, name.into());
     let within = |section, name: &str, error| match origin {
         Origin::Files(_) => KubeconfigError::InEntry(section, name.into(), Box::new(error)),
         _ => error,
     };
-    let context = find(Section::Context, context.ok_or(KubeconfigError::NoContext)?)?;
-    let cluster_name = context.text("cluster")?.unwrap_or_default();
-    let user_name = context.text("user")?.unwrap_or_default();
-    let in_cluster = |error| within(Section::Cluster, cluster_name, error);
-    let in_user = |error| within(Section::User, user_name, error);
+    let name = kubeconfig
+        .context_name(context)
+        .ok_or(KubeconfigError::NoContext)?;
+    let context = kubeconfig.context(name).ok_or(missing("context", name))?;
+    let user_name = context.user.unwrap_or_default();
+    let in_cluster = |error| within("cluster", &context.cluster, error);
+    let in_user = |error| within("user", &user_name, error);
 
-    let cluster = find(Section::Cluster, cluster_name)?;
+    let cluster = kubeconfig.cluster(&context.cluster);
+    let cluster = cluster.ok_or(missing("cluster", &context.cluster))?;
     // Without a user, client-go connects anonymously, as `kubectl proxy` expects.
-    let user = find(Section::User, user_name).cloned().unwrap_or_default();
-    let (mut endpoint, authority) = endpoint(cluster).map_err(in_cluster)?;
+    let user = kubeconfig.user(&user_name).unwrap_or_default();
+    let (mut endpoint, authority) = endpoint(&cluster).map_err(in_cluster)?;
     // A proxy in a pod's environment is meant for other hosts: it cannot reach the cluster's Service.
     if endpoint.proxy.is_none() && !matches!(origin, Origin::Pod) {
         endpoint.proxy = proxy_from_environment(&endpoint.url)?;
     }
     let source = match endpoint.url.scheme {
         Scheme::Https => {
-            let for_plugin = describe(cluster, authority).map_err(in_cluster)?;
-            Source::of(user_name, &user, &endpoint.url, for_plugin).map_err(in_user)?
+            let file = kubeconfig.user_files.get(&user_name).cloned();
+            let for_plugin = describe(cluster, authority);
+            Source::of(&user_name, &user, file, &endpoint.url, for_plugin).map_err(in_user)?
         }
         // client-go sends no credentials without TLS.
         _ => Source::url_login(&endpoint.url),
     };
-    Ok((endpoint, source, impersonation(&user).map_err(in_user)?))
+    Ok(Config {
+        origin: origin.clone(),
+        endpoint,
+        source,
+        headers: impersonation(&user).map_err(in_user)?,
+    })
 }
 
 /// Also returns the PEM of the authority.
-fn endpoint(cluster: &Entry) -> Result<(Endpoint, Option<Vec<u8>>), KubeconfigError> {
+fn endpoint(cluster: &Cluster) -> Result<(Endpoint, Option<Vec<u8>>), KubeconfigError> {
     // client-go takes a server without a scheme for plain HTTP, and so drops the credentials.
-    let url = Url::parse(cluster.required("server")?)
+    let url = Url::parse(required("server", cluster.server.as_deref())?)
         .filter(|url| url.scheme != Scheme::Socks5)
         .ok_or(KubeconfigError::Invalid(
             "server",
             "a URL such as https://HOST:6443",
         ))?;
     let bad_proxy = KubeconfigError::Invalid("proxy-url", "an http, https or socks5 URL");
-    let proxy = cluster.text("proxy-url")?;
+    let proxy = cluster.proxy_url.as_deref();
     let proxy = proxy.map(|proxy| Url::parse(proxy).ok_or(bad_proxy));
-    let authority = cluster.pem("certificate-authority", "certificate-authority-data")?;
+    let authority = Pem::of(
+        (
+            "certificate-authority",
+            cluster.certificate_authority.as_deref(),
+        ),
+        (
+            "certificate-authority-data",
+            cluster.certificate_authority_data.as_deref(),
+        ),
+    )?;
     let authority = authority.map(|pem| pem.read()).transpose()?;
-    let is_insecure = cluster.flag("insecure-skip-tls-verify")?;
+    let is_insecure = cluster.insecure_skip_tls_verify == Some(true);
     let trust = match &authority {
         _ if url.scheme == Scheme::Http => None,
         Some(_) if is_insecure => {
@@ -150,38 +158,29 @@ fn endpoint(cluster: &Entry) -> Result<(Endpoint, Option<Vec<u8>>), KubeconfigEr
         url,
         proxy: proxy.transpose()?,
         trust,
-        server_name: cluster.text("tls-server-name")?.map(Into::into),
+        server_name: cluster.tls_server_name.clone(),
     };
     Ok((endpoint, authority))
 }
 
-/// The `spec.cluster` of an `ExecCredential`.
-fn describe(cluster: &Entry, authority: Option<Vec<u8>>) -> Result<Value, KubeconfigError> {
-    let mut described = json!({"config": null});
-    for field in ["server", "tls-server-name", "proxy-url"] {
-        if let Some(text) = cluster.text(field)? {
-            described[field] = text.into();
-        }
-    }
-    for field in ["insecure-skip-tls-verify", "disable-compression"] {
-        if cluster.flag(field)? {
-            described[field] = true.into();
-        }
-    }
-    if let Some(pem) = authority {
-        described["certificate-authority-data"] = BASE64_STANDARD.encode(pem).into();
-    }
-    for mut extension in cluster.list("extensions")? {
-        if extension.text("name")? == Some("client.authentication.k8s.io/exec") {
-            described["config"] = extension.fields.remove("extension").unwrap_or_default();
-        }
-    }
-    Ok(described)
+/// The `spec.cluster` of an `ExecCredential`. kube's `ExecAuthCluster` lacks `disable-compression`.
+fn describe(cluster: Cluster, authority: Option<Vec<u8>>) -> Value {
+    let mut described = json!(Cluster {
+        server: cluster.server,
+        tls_server_name: cluster.tls_server_name,
+        proxy_url: cluster.proxy_url,
+        insecure_skip_tls_verify: cluster.insecure_skip_tls_verify.filter(|is_set| *is_set),
+        disable_compression: cluster.disable_compression.filter(|is_set| *is_set),
+        certificate_authority_data: authority.map(|pem| BASE64_STANDARD.encode(pem)),
+        ..Cluster::default()
+    });
+    let mut extensions = cluster.extensions.into_iter().flatten();
+    let for_plugin = extensions.rfind(|it| it.name == "client.authentication.k8s.io/exec");
+    described["config"] = for_plugin.map(|it| it.extension).into();
+    described
 }
 
-fn impersonation(user: &Entry) -> Result<HeaderMap, KubeconfigError> {
-    let groups: Vec<String> = user.typed("as-groups", "a list of strings")?;
-    let extra: BTreeMap<String, Vec<String>> = user.typed("as-user-extra", "a map of lists")?;
+fn impersonation(user: &AuthInfo) -> Result<HeaderMap, KubeconfigError> {
     let mut headers = HeaderMap::new();
     let mut add = |field, name: &str, value: &str| {
         let invalid = || KubeconfigError::Invalid(field, "free of control characters");
@@ -189,21 +188,22 @@ fn impersonation(user: &Entry) -> Result<HeaderMap, KubeconfigError> {
         let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
         headers.try_append(name, value).map_err(|_| invalid())
     };
-    for (field, name) in [("as", "user"), ("as-uid", "uid")] {
-        if let Some(value) = user.text(field)? {
-            add(field, name, value)?;
-        }
+    if let Some(name) = &user.impersonate {
+        add("as", "user", name)?;
     }
-    for group in &groups {
+    if let Some(uid) = &user.impersonate_uid {
+        add("as-uid", "uid", uid)?;
+    }
+    for group in user.impersonate_groups.iter().flatten() {
         add("as-groups", "group", group)?;
     }
-    for (key, values) in &extra {
+    for (key, values) in BTreeMap::from_iter(user.impersonate_user_extra.iter().flatten()) {
         let key = utf8_percent_encode(key, ESCAPED_IN_HEADER_NAME);
         for value in values {
             add("as-user-extra", &format!("extra-{key}"), value)?;
         }
     }
-    if !headers.is_empty() && user.text("as")?.is_none() {
+    if !headers.is_empty() && user.impersonate.is_none() {
         return Err(KubeconfigError::Invalid(
             "as",
             "set beside as-uid, as-groups and as-user-extra",

@@ -1,4 +1,4 @@
-//! Makes each write wait until this process holds the set's Lease. `run_lease.rs` takes the Lease for it.
+//! Makes each write wait until this process holds the set's Lease. `run.rs` takes the Lease for it.
 
 use std::time::Duration;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use crate::cluster::{Kubeconfig, Section};
+use crate::cluster::Kubeconfig;
 
 const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
 const USER_FIELDS: [&str; 3] = ["token", "client-certificate-data", "client-key-data"];
@@ -40,23 +40,24 @@ pub struct Credential {
 impl Credential {
     /// `context` overrides the current one.
     pub fn read(text: &[u8], context: Option<&str>) -> Result<Self, CredentialError> {
-        let config = Kubeconfig::parse(text).map_err(|_| CredentialError::Malformed)?;
-        let only = match config.names(Section::Context)[..] {
+        let kubeconfig = Kubeconfig::parse(text).map_err(|_| CredentialError::Malformed)?;
+        let only = match &kubeconfig.config.contexts[..] {
             [] => return Err(CredentialError::Malformed),
-            [only] => Some(only),
+            [only] => Some(only.name.as_str()),
             _ => None,
         };
-        let named = |section: Section, name: Option<&str>| {
-            let entry = name.and_then(|name| config.get(section, name));
-            entry
-                .map(|entry| entry.fields.clone())
-                .ok_or(CredentialError::Missing(section.name()))
+        let name = context.or(kubeconfig.context_name(None)).or(only);
+        let context = name.and_then(|name| kubeconfig.context(name));
+        let context = context.ok_or(CredentialError::Missing("context"))?;
+        let user = context.user.and_then(|name| kubeconfig.user(&name));
+        // kube's types keep the fields that they do not know, so the allow-list sees those too.
+        let fields = |section, entry| match entry {
+            Value::Object(fields) => Ok(fields),
+            _ => Err(CredentialError::Missing(section)),
         };
-        let current = context.or(config.current_context.as_deref()).or(only);
-        let context = Value::Object(named(Section::Context, current)?);
         Ok(Self {
-            cluster: named(Section::Cluster, context["cluster"].as_str())?,
-            user: named(Section::User, context["user"].as_str())?,
+            cluster: fields("cluster", json!(kubeconfig.cluster(&context.cluster)))?,
+            user: fields("user", json!(user))?,
         })
     }
 
@@ -170,6 +171,18 @@ mod tests {
                 json!({"token": "t"})
             ),
             Ok(())
+        );
+    }
+
+    #[test]
+    fn a_field_that_kube_does_not_know_is_refused_too() {
+        let text = "contexts: [{name: a, context: {cluster: a, user: a}}]
+clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}]
+users: [{name: a, user: {invented: {a: ''}}}]";
+        let credential = Credential::read(text.as_bytes(), None).unwrap();
+        assert_eq!(
+            credential.rebuild(&[]),
+            Err(CredentialError::Forbidden("invented".into()))
         );
     }
 
