@@ -40,7 +40,7 @@ pub use outcome::{
     remedy::Wording,
 };
 pub use planner::PlanInput;
-pub use policy::{Allow, HistoryPolicy, Policy, PruneGuard};
+pub use policy::{Allow, HistoryPolicy, Policy, PruneGuard, SetKind};
 pub use prune::{
     cascade::Cascade,
     hold::{DataAtRisk, Hold, Vital},

@@ -4,38 +4,81 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    pub kind: SetKind,
     pub no_prune: bool,
     /// An input that brought nothing, so that the bundle may lack objects.
     pub empty_pipe: Option<Arc<str>>,
     pub allow: Allow,
     /// Owners whose objects we may take.
     pub take: Vec<String>,
-    /// Leave alone even an object that belongs to nobody.
-    pub never_adopt: bool,
     /// Remove the fields that people added with kubectl.
     pub exclusive: bool,
     /// Apply what can be applied of an upgrade, without checking it first.
     pub partial: bool,
     /// Whether the waves and dependencies of orphans are ignored.
     pub ignore_waves: bool,
-    /// Whether other tools' marks against deletion are ignored if we applied them, as from a replica's source.
-    pub ignore_applied_keep_marks: bool,
-    /// Whether an object that a finalizer keeps counts as still there, and holds later deletes.
-    pub waits_for_finalizers: bool,
-    /// Delete an orphan without looking for what uses it or what it holds.
-    pub skip_dependent_checks: bool,
-    /// Delete without a grace period, for a cluster in which no kubelet would end it.
-    pub no_grace_period: bool,
-    /// Recreate an object of any kind when an immutable field changes, even a claim or volume.
-    pub recreate_any_kind: bool,
-    /// Never recreate an object that would not be pruned, such as one that is marked to stay.
-    pub recreates_only_prunable: bool,
-    /// Whether the guard on mass deletion is that of `mass_deletion`, which needs a verifier.
-    pub counts_deletions_over_time: bool,
     /// Without it, the record lists no revisions.
     pub history: Option<HistoryPolicy>,
     /// Whether orphans stay until the revision is ready, so that a rollback finds them in place.
     pub prunes_when_ready: bool,
+}
+
+/// What a set's objects are. The hub's two kinds are replicas: each follows a source on another cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SetKind {
+    /// The manifests that the set's operator gave.
+    #[default]
+    Bundle,
+    /// On a member, the copies of a hub's objects.
+    Copies,
+    /// On a hub, the mirrors of a member's objects. Nothing runs them or depends on them.
+    Mirrors,
+}
+
+impl SetKind {
+    pub fn is_replica(self) -> bool {
+        self != Self::Bundle
+    }
+
+    /// Whether an object that the set did not create may be taken or shared.
+    pub fn adopts(self) -> bool {
+        self == Self::Bundle
+    }
+
+    /// A replica has other tools' marks against deletion from its source, so those that we applied do not count.
+    pub fn ignores_applied_keep_marks(self) -> bool {
+        self.is_replica()
+    }
+
+    /// Whether an object that a finalizer keeps counts as still there, and holds later deletes.
+    pub fn waits_for_finalizers(self) -> bool {
+        self == Self::Bundle
+    }
+
+    /// Replicas leave one by one, so the guard on mass deletion counts over time and not by pass.
+    pub fn counts_deletions_over_time(self) -> bool {
+        self.is_replica()
+    }
+
+    /// Whether a delete first looks for what uses the object, and for what it holds.
+    pub fn checks_dependents(self) -> bool {
+        self != Self::Mirrors
+    }
+
+    /// No kubelet would end the grace period of a mirrored pod.
+    pub fn has_grace_period(self) -> bool {
+        self != Self::Mirrors
+    }
+
+    /// Whether even a claim or a volume is recreated when an immutable field changes.
+    pub fn recreates_any_kind(self) -> bool {
+        self == Self::Mirrors
+    }
+
+    /// Whether an object that would not be pruned, such as one that is marked to stay, is never recreated.
+    pub fn recreates_only_prunable(self) -> bool {
+        self == Self::Copies
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -41,7 +41,7 @@ pub fn decide(input: ApplyInput, value: &Value, live: &Live) -> Option<Sharing> 
         policy,
         ..
     } = input;
-    if !share::is_shareable(key.kind_str()) || policy.never_adopt {
+    if !share::is_shareable(key.kind_str()) || !policy.kind.adopts() {
         return None;
     }
     let Ownership::Other(claim @ Claim::Set(_)) = owner.ownership(live) else {

@@ -265,9 +265,9 @@ fn query(context: &Context, api: &Arc<Api>, detail: Detail) -> Query {
     // Teardown needs to know which Services a webhook configuration calls.
     let is_webhook = webhooks::is_configuration_kind(api.kind.as_str());
     let detail = if is_webhook { Detail::Whole } else { detail };
-    let selector = match context.config.policy.never_adopt {
-        true => context.config.owner.selector(),
-        false => context.config.owner.selector_with_shared(&api.kind),
+    let selector = match context.config.policy.kind.adopts() {
+        true => context.config.owner.selector_with_shared(&api.kind),
+        false => context.config.owner.selector(),
     };
     Query::all(api, None, detail)
         .labelled(selector)
@@ -283,7 +283,7 @@ fn namespaces(context: &Context, record: &Record) -> BTreeSet<String> {
         .collect();
     names.extend(record.namespaces.iter().map(String::as_str));
     // A link has no replica there, and an agent must not read that Namespace's Secrets.
-    if context.config.verifier.is_none() {
+    if !context.config.policy.kind.is_replica() {
         names.insert(&context.config.owner.namespace);
     }
     names.into_iter().map(Into::into).collect()

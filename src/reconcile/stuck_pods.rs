@@ -33,7 +33,7 @@ struct Rollout {
 pub async fn run(context: &Context) -> ! {
     let config = &context.config;
     // A member's pods are its own operator's to delete.
-    if config.mode == Mode::Preview || config.verifier.is_some() {
+    if config.mode == Mode::Preview || config.policy.kind.is_replica() {
         pending::<()>().await;
     }
     let mut rollouts = HashMap::new();

@@ -218,7 +218,6 @@ impl PolicyArgs {
     pub fn policy(&self, ignore_waves: bool) -> Policy {
         Policy {
             ignore_waves,
-            waits_for_finalizers: true,
             no_prune: self.no_prune,
             allow: Allow::lifting(&self.allow_prune),
             take: self.take_ownership.clone(),

@@ -136,7 +136,7 @@ impl ApplyInput<'_> {
     /// The name of the manifest's mark with this meaning. A replica's marks are meant for its source.
     fn marked(self, meaning: Meaning) -> Option<&'static str> {
         let mark = self.object.directives.tool_marks.find(meaning);
-        mark.filter(|_| !self.policy.ignore_applied_keep_marks)
+        mark.filter(|_| !self.policy.kind.ignores_applied_keep_marks())
     }
 
     /// The outcome for an absent object, if another tool's mark forbids creating it.
@@ -155,7 +155,7 @@ impl ApplyInput<'_> {
         };
         let no_repair = || forbids(Meaning::NoRepair).filter(|_| self.is_applied(live));
         let reason = forbids(Meaning::NoUpdate).or_else(no_repair)?;
-        if self.policy.never_adopt && !self.owner.owns(live) {
+        if !self.policy.kind.adopts() && !self.owner.owns(live) {
             return None;
         }
         let skipped = self.left_absent();
@@ -233,10 +233,10 @@ impl ApplyInput<'_> {
             {
                 return Decision::Leave(State::Conflict.because(Reason::OwnedBy {
                     claim: claim.clone(),
-                    can_be_taken: !self.policy.never_adopt,
+                    can_be_taken: self.policy.kind.adopts(),
                 }));
             }
-            Ownership::Nobody if self.policy.never_adopt => {
+            Ownership::Nobody if !self.policy.kind.adopts() => {
                 return Decision::Leave(State::Conflict.because(Reason::NameInUse));
             }
             _ => State::Adopted,
@@ -320,7 +320,7 @@ impl ApplyInput<'_> {
         let directives = &self.object.directives;
         // What a hub may recreate is its target's to say.
         let is_marked =
-            live.tool_marks.find(Meaning::Replace).is_some() && !self.policy.never_adopt;
+            live.tool_marks.find(Meaning::Replace).is_some() && self.policy.kind.adopts();
         let is_disposable = directives
             .hook
             .as_ref()
@@ -329,7 +329,7 @@ impl ApplyInput<'_> {
         let is_allowed =
             directives.recreate || ((is_marked || is_disposable) && !directives.never_recreate);
         let loses_nothing = is_allowed && !holds_data(self.key);
-        loses_nothing || self.policy.recreate_any_kind
+        loses_nothing || self.policy.kind.recreates_any_kind()
     }
 
     pub fn noting_withheld(self, outcome: Outcome) -> Outcome {

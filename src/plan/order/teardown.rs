@@ -58,7 +58,9 @@ pub fn in_order(orphans: Vec<Orphan>, policy: &Policy) -> Vec<Step> {
                 || next.wave != position.wave
                 || next.dependents > position.dependents
         });
-        steps.extend((must_be_gone && policy.waits_for_finalizers).then_some(Step::WaitUntilGone));
+        steps.extend(
+            (must_be_gone && policy.kind.waits_for_finalizers()).then_some(Step::WaitUntilGone),
+        );
     }
     steps
 }

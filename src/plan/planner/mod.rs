@@ -64,7 +64,8 @@ impl PlanInput<'_> {
         steps.extend(self.prune(first, &last));
         steps.extend(teardown::by_stage(last));
         steps.extend(
-            (has_orphans && self.policy.waits_for_finalizers).then_some(Step::ConfirmDeletions),
+            (has_orphans && self.policy.kind.waits_for_finalizers())
+                .then_some(Step::ConfirmDeletions),
         );
         steps.extend([Step::FindUnseenKinds, Step::NarrowRecord]);
         Plan { steps, revision }
@@ -136,7 +137,7 @@ impl PlanInput<'_> {
         let is_custom = |orphan: &Orphan| teardown::is_custom_resource(&orphan.live.key);
         let ends_with_custom =
             matches!(steps.last(), Some(Step::Prune(orphans)) if orphans.iter().any(is_custom));
-        if ends_with_custom && !last.is_empty() && self.policy.waits_for_finalizers {
+        if ends_with_custom && !last.is_empty() && self.policy.kind.waits_for_finalizers() {
             steps.push(Step::WaitUntilGone);
         }
         steps

@@ -25,10 +25,7 @@ fn plan(desired: Vec<Value>, observed: &Observed, is_uninstall: bool) -> Plan {
     }
     let input = PlanInput {
         owner: &testing::owner(),
-        policy: &Policy {
-            waits_for_finalizers: true,
-            ..Policy::default()
-        },
+        policy: &Policy::default(),
         desired: &desired,
         observed,
         always_tracked: &[],

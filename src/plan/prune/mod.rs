@@ -65,7 +65,7 @@ impl<'a> OrphanFacts<'a> {
             owner,
             manifest,
             has_record: true,
-            ignore_applied_keep_marks: policy.ignore_applied_keep_marks,
+            ignore_applied_keep_marks: policy.kind.ignores_applied_keep_marks(),
         }
     }
 }
@@ -130,7 +130,7 @@ impl PruneFacts {
     }
 
     pub fn holds_many(self, policy: &Policy) -> bool {
-        self.is_mass_deletion() && !policy.allow.many && !policy.counts_deletions_over_time
+        self.is_mass_deletion() && !policy.allow.many && !policy.kind.counts_deletions_over_time()
     }
 
     /// Whether objects may be missing from the bundle that its author did not remove.

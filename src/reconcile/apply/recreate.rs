@@ -37,7 +37,7 @@ pub async fn objection(
     }
     let (owner, policy) = (to.input.owner, to.input.policy);
     let action = prune::action(&live, OrphanFacts::new(owner, policy, None));
-    if policy.recreates_only_prunable && action != PruneAction::Delete {
+    if policy.kind.recreates_only_prunable() && action != PruneAction::Delete {
         return Some(Reason::RecreationHeld(Hold::MarkedToStay));
     }
     if let Err(reason) = check_replacement(to, found, body).await {

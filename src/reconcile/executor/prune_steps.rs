@@ -212,7 +212,7 @@ impl<'a> PruneSteps<'a> {
     fn hold_for_unlisted(&self, key: &Key) -> Option<Hold> {
         let mut kinds = self.observed.unlisted.iter();
         let (_, failure) = kinds.find(|(kind, _)| unlisted::may_need(kind, key))?;
-        let is_checked = !self.context.config.policy.skip_dependent_checks;
+        let is_checked = self.context.config.policy.kind.checks_dependents();
         is_checked.then(|| Hold::Unchecked(failure.clone()))
     }
 

@@ -302,7 +302,7 @@ impl<'a> PlanRun<'a> {
         let context = self.context;
         let facts = self.pruning.facts;
         let mut owned = observer::owned(context);
-        owned.retain(|live| !live.terminating || context.config.policy.waits_for_finalizers);
+        owned.retain(|live| !live.terminating || context.config.policy.kind.waits_for_finalizers());
         let owned = Vec::from_iter(owned.iter().map(|live| live.key.clone()));
         let desired = context.desired();
         let mut narrowing = match facts.may_lack_objects(&context.config.policy) {

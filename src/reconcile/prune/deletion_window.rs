@@ -37,7 +37,7 @@ impl DeletionWindow {
     ) -> Self {
         let policy = &config.policy;
         let verifier = config.verifier.as_ref();
-        let Some(verifier) = verifier.filter(|_| policy.counts_deletions_over_time) else {
+        let Some(verifier) = verifier.filter(|_| policy.kind.counts_deletions_over_time()) else {
             return Self::default();
         };
         let mut recent = RecentDeletions::default();

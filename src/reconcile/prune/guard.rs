@@ -66,7 +66,7 @@ impl<'a> Guard<'a> {
     }
 
     pub async fn before_deletion(&self, live: &Live, object: &Value) -> Option<Hold> {
-        if self.context.config.policy.skip_dependent_checks {
+        if !self.context.config.policy.kind.checks_dependents() {
             return None;
         }
         let live = &live.as_stored();

@@ -39,9 +39,9 @@ pub enum Purpose {
 
 /// How to delete an object whose dependents are to be deleted too.
 pub fn propagation(context: &Context) -> Propagation {
-    match context.config.policy.no_grace_period {
-        true => Propagation::Immediate,
-        false => Propagation::Background,
+    match context.config.policy.kind.has_grace_period() {
+        true => Propagation::Background,
+        false => Propagation::Immediate,
     }
 }
 
@@ -260,7 +260,7 @@ async fn delete(
     }
     let finalizers = live.blocking_finalizers();
     match terminating
-        .filter(|_| context.config.policy.waits_for_finalizers && !finalizers.is_empty())
+        .filter(|_| context.config.policy.kind.waits_for_finalizers() && !finalizers.is_empty())
     {
         Some(terminating) => {
             cache.note(api, &live.key, terminating);

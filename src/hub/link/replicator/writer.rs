@@ -14,7 +14,7 @@ use crate::{
     },
     inventory::Owner,
     object::{Api, Health, Key, Kind, Live, Object, identity::apis},
-    plan::{Allow, Hold, Outcome, Policy, Reason, SourceEvent, State, Wording},
+    plan::{Allow, Hold, Outcome, Policy, Reason, SetKind, SourceEvent, State, Wording},
     reconcile::{Config, DesiredChange, Engine, Mode, Notice, PruneVerifier},
     report::one_line,
     runtime::Journal,
@@ -44,25 +44,10 @@ impl WriterSpec {
             };
             (resource.member.clone(), detail)
         };
-        let allow = Allow {
-            many: lifted.contains(&AllowPrune::Many),
-            data: lifted.contains(&AllowPrune::Data),
-            // One tenant's invalid object must not hold up another's deletion.
-            failed: true,
-            ..Allow::default()
-        };
         Self {
             cluster: member.clone(),
             owner,
-            policy: Policy {
-                ignore_waves: true,
-                ignore_applied_keep_marks: true,
-                allow,
-                never_adopt: true,
-                recreates_only_prunable: true,
-                counts_deletions_over_time: true,
-                ..Policy::default()
-            },
+            policy: policy(SetKind::Copies, lifted),
             kinds: resources
                 .iter()
                 .map(kind)
@@ -77,32 +62,31 @@ impl WriterSpec {
         resources: &[SyncedResource],
         lifted: &[AllowPrune],
     ) -> Self {
-        let allow = Allow {
-            many: lifted.contains(&AllowPrune::Many),
-            data: true,
-            failed: true,
-            ..Allow::default()
-        };
         Self {
             cluster: hub.clone(),
             owner,
-            policy: Policy {
-                ignore_waves: true,
-                ignore_applied_keep_marks: true,
-                allow,
-                never_adopt: true,
-                counts_deletions_over_time: true,
-                // A mirror only reflects its source, so nothing depends on it as on a copy.
-                skip_dependent_checks: true,
-                no_grace_period: true,
-                recreate_any_kind: true,
-                ..Policy::default()
-            },
+            policy: policy(SetKind::Mirrors, lifted),
             kinds: resources
                 .iter()
                 .map(|resource| (resource.hub.clone(), Detail::Whole))
                 .collect(),
         }
+    }
+}
+
+fn policy(kind: SetKind, lifted: &[AllowPrune]) -> Policy {
+    let allow = Allow {
+        many: lifted.contains(&AllowPrune::Many),
+        data: kind == SetKind::Mirrors || lifted.contains(&AllowPrune::Data),
+        // One tenant's invalid object must not hold up another's deletion.
+        failed: true,
+        ..Allow::default()
+    };
+    Policy {
+        kind,
+        allow,
+        ignore_waves: true,
+        ..Policy::default()
     }
 }
 
