@@ -119,12 +119,6 @@ fn is_cause(orphan: &Key, content: &Value, refused: &Key, message: &str) -> bool
         ("", "LimitRange") => [" usage per ", " limit to request ratio per "]
             .iter()
             .any(|words| message.contains("is forbidden: ") && message.contains(words)),
-        ("constraints.gatekeeper.sh", _) => {
-            message.contains("gatekeeper") && says(format!("[{name}] "))
-        }
-        ("kyverno.io", "ClusterPolicy" | "Policy") => {
-            message.contains("kyverno") && says(format!("\n{name}:\n"))
-        }
         _ => false,
     };
     is_in_scope && is_named
@@ -180,16 +174,6 @@ mod tests {
             (
                 "LimitRange/a/l".into(),
                 "is forbidden: maximum storage usage per PersistentVolumeClaim is 1Gi, but request is 5Gi",
-                true,
-            ),
-            (
-                "Labels.constraints.gatekeeper.sh/c".into(),
-                r#""validation.gatekeeper.sh" denied the request: [c] no"#,
-                true,
-            ),
-            (
-                "ClusterPolicy.kyverno.io/p".into(),
-                "\"validate.kyverno.svc-fail\" denied the request:\n\np:\n  rule: no",
                 true,
             ),
             ("ConfigMap/a/p".into(), validating, false),
