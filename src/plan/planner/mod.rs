@@ -17,7 +17,7 @@ use super::{
     },
     policy::Policy,
     prune::{
-        self, PruneAction, PruneFacts,
+        self, Deletions, PruneAction,
         orphans::{Orphan, orphans},
     },
     step::{Plan, Step},
@@ -183,13 +183,12 @@ impl PlanInput<'_> {
     }
 
     fn size_to_remember(self, orphans: &[Orphan]) -> Option<usize> {
-        let facts = PruneFacts {
+        let facts = Deletions {
             count: orphans
                 .iter()
                 .filter(|orphan| orphan.is_to_be_deleted())
                 .count(),
             size: self.observed.size(),
-            ..PruneFacts::default()
         };
         // The orphans that a failed list hides may turn out to be many.
         (facts.holds_many(self.policy) || self.observed.is_partial).then_some(facts.size)

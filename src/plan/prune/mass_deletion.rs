@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{FEW, PruneFacts};
+use super::{Deletions, FEW};
 use crate::inventory::{RecentDeletions, Tally};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -18,10 +18,9 @@ impl MassDeletion {
     pub fn judge(recent: &RecentDeletions, minute: i64, pending: &Tally, size: usize) -> Self {
         let deleted = recent.until(minute);
         let total = |tally: &Tally| tally.values().sum::<usize>();
-        let facts = PruneFacts {
+        let facts = Deletions {
             count: total(&deleted) + total(pending),
             size: total(&deleted) + size,
-            ..PruneFacts::default()
         };
         let is_held = |(group, count): &(&String, &usize)| {
             let has_lost_many = **count + deleted.get(*group).unwrap_or(&0) > FEW;

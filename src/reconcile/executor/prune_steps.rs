@@ -12,15 +12,15 @@ use tokio::time::Instant;
 use super::deletion_wait;
 use crate::{
     cluster::Patience,
-    inventory::{Record, RevisionState},
+    inventory::RevisionState,
     object::{Key, Live},
     plan::{
-        self, Hold, Observed, Orphan, Outcome, Plan, State, Step,
+        self, Hold, Observed, Orphan, Outcome, Plan, Provenance, State, Step,
         order::teardown,
         prune::{
-            self, PruneAction, PruneFacts,
+            Deletions, PruneAction,
+            fate::{self, OrderFacts, PassFacts, RevisionFacts},
             refusal::{Obstacle, Refusal},
-            unlisted,
         },
         webhooks,
     },
@@ -40,45 +40,50 @@ const BUILT_IN_FINALIZERS: Duration = Duration::from_secs(30);
 pub struct PruneSteps<'a> {
     context: &'a Context,
     pub guard: Guard<'a>,
-    pub facts: PruneFacts,
-    /// From `CheckOrphans`: the actions that replace the planned ones.
+    /// Complete only after `CheckOrphans`, which an uninstall does not have.
+    pub facts: PassFacts,
+    has_checked: bool,
+    pub order: OrderFacts,
+    /// The actions that replace the planned ones, from the verifier or from a trial of the guards.
     checked_actions: HashMap<Key, PruneAction>,
     /// The orphans of the steps so far, less those that were seen to have left.
     pruned: Vec<Arc<Live>>,
-    /// Holds every orphan of the steps to come.
-    pub hold: Option<Hold>,
-    /// A custom resource with finalizers that was not deleted. Its operator has to stay.
-    kept_resource: Option<Key>,
-    /// What the plan was made from. Its unlisted kinds are those whose objects the plan may lack.
+    /// What the plan was made from.
     observed: Observed,
 }
 
 impl<'a> PruneSteps<'a> {
     pub fn new(context: &'a Context, observed: &Observed) -> Self {
+        let size = observed.size();
         Self {
             context,
             guard: guard_for(context, &observed.owned),
-            facts: PruneFacts {
+            facts: PassFacts {
+                empty_pipe: context.config.policy.empty_pipe.clone(),
                 record_lost: observed.record_lost,
-                size: observed.size(),
-                ..PruneFacts::default()
+                deletions: Deletions { count: 0, size },
+                ..PassFacts::default()
+            },
+            has_checked: false,
+            order: OrderFacts {
+                unlisted: observed.unlisted.clone(),
+                ..OrderFacts::default()
             },
             checked_actions: HashMap::new(),
             pruned: Vec::new(),
-            hold: None,
-            kept_resource: None,
             observed: observed.clone(),
         }
     }
 
-    /// Returns a note for each orphan that made the server refuse objects.
+    /// Gathers the facts that decide each orphan's fate. Returns a note for each orphan that made the
+    /// server refuse objects.
     pub async fn check_orphans(&mut self, plan: &Plan) -> Vec<String> {
         let context = self.context;
         // The writes did not wait for a slow list, but the guards do.
         context.cache.wait_for_lists(Patience::Long).await;
         self.facts.failures =
             context.outcomes.count(State::is_failure) > 0 || context.records().error().is_some();
-        self.facts.unsettled = context.desired().is_unsettled();
+        self.facts.is_unsettled = context.desired().is_unsettled();
         let mut actions = pruner::verify(context, plan.orphans()).await;
 
         // An orphan that appeared after planning waits for the next pass, but counts as one of many.
@@ -99,7 +104,7 @@ impl<'a> PruneSteps<'a> {
         let all_actions = actions
             .values()
             .chain(unplanned.iter().map(|orphan| &orphan.action));
-        self.facts.count = all_actions
+        self.facts.deletions.count = all_actions
             .filter(|action| **action == PruneAction::Delete)
             .count();
 
@@ -110,55 +115,23 @@ impl<'a> PruneSteps<'a> {
             &context.config,
             &context.records(),
             actions.iter_mut().chain(unplanned),
-            self.facts.size,
+            self.facts.deletions.size,
             context.cache.failed_lists().is_empty() && !context.desired().is_unsettled(),
         );
 
-        let (refusals, empty_file) = (self.refusals(), context.desired().empty_file());
-        let mut notes = Vec::new();
+        self.facts.empty_file = context.desired().empty_file();
+        self.facts.revision = revision_facts(context, plan);
+        let (refusals, mut notes) = (self.refusals(), Vec::new());
         for Orphan { live, .. } in plan.orphans() {
-            let Some(action) = actions.get_mut(&live.key) else {
-                continue;
-            };
-            let obstacle = Obstacle::find(live, &refusals);
-            let policy = &context.config.policy;
-            *action = match &obstacle {
-                Some(obstacle) => {
-                    self.facts
-                        .restrict_cause(action.clone(), policy, live, obstacle.first)
-                }
-                None => self.facts.restrict(action.clone(), policy, &live.key),
-            };
-            if *action == PruneAction::Delete
-                && let Some(file) = empty_file.clone()
-                && let Some(hold) = prune::for_empty_file(file, policy, &live.key)
-            {
-                *action = hold.into();
+            if let Some(obstacle) = Obstacle::find(live, &refusals) {
+                let refused = obstacle.first.clone();
+                self.facts.refused_by.insert(live.key.clone(), refused);
+                notes.push(obstacle.to_string());
             }
-            if matches!(action, PruneAction::Delete | PruneAction::Unshare)
-                && let Some(hold) = self.hold_for_revision(live)
-            {
-                *action = hold.into();
-            }
-            notes.extend(obstacle.as_ref().map(ToString::to_string));
         }
         self.checked_actions = actions;
+        self.has_checked = true;
         notes
-    }
-
-    fn hold_for_revision(&self, live: &Live) -> Option<Hold> {
-        let desired = self.context.desired();
-        let hash = desired.hash()?.to_string();
-        // A preview shows what is deleted in the end.
-        let config = &self.context.config;
-        let waits = config.policy.prunes_when_ready && config.mode != Mode::Preview;
-        let hold = |record: &Record| {
-            let state = record.history.current_with(&hash).map(|entry| entry.state);
-            let awaits_readiness = waits && state != Some(RevisionState::Ready);
-            prune::for_revision(desired.provenance(), record, awaits_readiness, live)
-        };
-        let of_stored = self.context.records().read(hold);
-        of_stored.unwrap_or_else(|| hold(&Record::default()))
     }
 
     /// The server's messages for the objects that it refused, the record included.
@@ -182,7 +155,7 @@ impl<'a> PruneSteps<'a> {
     /// Gives the guards the objects of the kinds that have been listed since the plan was made.
     fn take_in_late_lists(&mut self, unplanned: &[Orphan]) {
         let context = self.context;
-        let observed = &mut self.observed;
+        let observed = &self.observed;
         if observed.unlisted.is_empty() {
             return;
         }
@@ -193,27 +166,19 @@ impl<'a> PruneSteps<'a> {
                 && !known.contains(key)
                 && context.outcomes.state(key) != Some(State::Created)
         });
-        self.facts.size = observed.size_with(late.count());
+        self.facts.deletions.size = observed.size_with(late.count());
         self.guard = guard_for(context, observed.owned.iter().chain(&owned));
         let still_unlisted = observer::unlisted(context, &observed.record);
         let has_orphans =
             BTreeSet::from_iter(unplanned.iter().map(|orphan| orphan.live.key.kind()));
-        observed
-            .unlisted
-            .retain(|kind, _| has_orphans.contains(kind));
-        observed.unlisted.extend(still_unlisted);
+        let unlisted = &mut self.order.unlisted;
+        unlisted.retain(|kind, _| has_orphans.contains(kind));
+        unlisted.extend(still_unlisted);
     }
 
     /// Whether the record was given the size of a part of the set.
     pub fn was_partial(&self) -> bool {
         self.observed.is_partial
-    }
-
-    fn hold_for_unlisted(&self, key: &Key) -> Option<Hold> {
-        let mut kinds = self.observed.unlisted.iter();
-        let (_, failure) = kinds.find(|(kind, _)| unlisted::may_need(kind, key))?;
-        let is_checked = self.context.config.policy.kind.checks_dependents();
-        is_checked.then(|| Hold::Unchecked(failure.clone()))
     }
 
     /// Returns whether every orphan would be deleted or released. Those that would not keep their reason.
@@ -260,7 +225,7 @@ impl<'a> PruneSteps<'a> {
 
     pub async fn prune(&mut self, orphans: &[Orphan]) {
         let prune = async |orphan: &Orphan| {
-            self.prune_one(orphan, self.action(orphan), Purpose::Orphan)
+            self.prune_one(orphan, self.fate(orphan), Purpose::Orphan)
                 .await
         };
         stream::iter(orphans)
@@ -270,24 +235,11 @@ impl<'a> PruneSteps<'a> {
             .extend(orphans.iter().map(|orphan| orphan.live.clone()));
     }
 
-    fn action(&self, orphan: &Orphan) -> PruneAction {
-        let key = &orphan.live.key;
-        let action = self.checked_actions.get(key).unwrap_or(&orphan.action);
-        // A guard keeps the ConfigMaps and Secrets that the operator's pods use.
-        let may_serve_operator =
-            !matches!(key.kind_str(), "ConfigMap" | "Secret") && !teardown::is_custom_resource(key);
-        let for_resource = || {
-            self.kept_resource
-                .clone()
-                .filter(|_| may_serve_operator)
-                .map(Hold::AfterDeletionOf)
-        };
-        let hold = self.hold.clone().or_else(for_resource);
-        match (action, hold.or_else(|| self.hold_for_unlisted(key))) {
-            (PruneAction::Delete | PruneAction::Unshare, Some(hold))
-            | (PruneAction::Release, Some(hold @ Hold::DeleteHooksDue)) => hold.into(),
-            _ => action.clone(),
-        }
+    fn fate(&self, Orphan { live, action }: &Orphan) -> PruneAction {
+        let proposed = self.checked_actions.get(&live.key).unwrap_or(action);
+        let pass = self.has_checked.then_some(&self.facts);
+        let policy = &self.context.config.policy;
+        fate::fate(live, proposed, policy, pass, &self.order)
     }
 
     pub async fn prune_one(&self, orphan: &Orphan, action: PruneAction, purpose: Purpose) {
@@ -299,6 +251,14 @@ impl<'a> PruneSteps<'a> {
         self.context.store_orphan(&orphan.live, outcome);
     }
 
+    /// Notes that a gate or a hook has stopped the plan.
+    pub fn note_stop(&mut self, plan: &Plan) {
+        self.facts.release_stopped = true;
+        if plan.is_uninstall() {
+            self.order.hold.get_or_insert(Hold::DeleteHooksDue);
+        }
+    }
+
     /// Counts an orphan that was pruned outside a `Prune` step.
     pub fn add_pruned(&mut self, live: &Arc<Live>) {
         self.pruned.push(live.clone());
@@ -307,18 +267,14 @@ impl<'a> PruneSteps<'a> {
     /// The pod does not wait here. The watch tells it when an object is gone.
     pub async fn wait_until_gone(&mut self) {
         let waits = self.context.config.mode != Mode::Forever;
-        let remaining = self
-            .remaining(|live| {
-                if waits {
-                    self.deadline(live)
-                } else {
-                    Instant::now()
-                }
-            })
-            .await;
+        let deadline = |live: &Live| match waits {
+            true => self.deadline(live),
+            false => Instant::now(),
+        };
+        let remaining = self.remaining(deadline).await;
         if let Some(live) = remaining.first() {
-            self.hold
-                .get_or_insert(Hold::AfterDeletionOf(live.key.clone()));
+            let hold = Hold::AfterDeletionOf(live.key.clone());
+            self.order.hold.get_or_insert(hold);
         }
         let mut pruned = std::mem::take(&mut self.pruned);
         pruned.retain(|live| !self.has_left(live));
@@ -327,7 +283,7 @@ impl<'a> PruneSteps<'a> {
             teardown::is_custom_resource(&live.key) && !live.finalizers.is_empty()
         };
         let kept = self.pruned.iter().find(needs_operator);
-        self.kept_resource = kept.map(|live| live.key.clone());
+        self.order.kept_resource = kept.map(|live| live.key.clone());
     }
 
     /// With `must_be_gone`, an object that is still there at the timeout is an error of the pass.
@@ -377,6 +333,28 @@ impl<'a> PruneSteps<'a> {
             .filter(|live| self.state(live) == Some(State::Deleting));
         let deleting = deleting.map(|live| (&**live, deadline(live)));
         deletion_wait::remaining(self.context, deleting.collect()).await
+    }
+}
+
+fn revision_facts(context: &Context, plan: &Plan) -> RevisionFacts {
+    let (config, desired) = (&context.config, context.desired());
+    let Some(hash) = desired.hash().map(|hash| hash.to_string()) else {
+        return RevisionFacts::Final;
+    };
+    let record = context.records().record().unwrap_or_default();
+    let state = record.history.current_with(&hash).map(|entry| entry.state);
+    // A preview shows what is deleted in the end.
+    let waits = config.policy.prunes_when_ready && config.mode != Mode::Preview;
+    match desired.provenance() {
+        Provenance::Rollback { is_partial: true } => RevisionFacts::PartialRollback,
+        Provenance::Rollback { is_partial: false } => {
+            let keys = plan.orphans().map(|orphan| &orphan.live.key);
+            let unfinished = keys.filter(|key| record.has_unfinished_hook(key));
+            let unfinished_hooks = unfinished.cloned().collect();
+            RevisionFacts::Rollback { unfinished_hooks }
+        }
+        _ if waits && state != Some(RevisionState::Ready) => RevisionFacts::AwaitsReadiness,
+        _ => RevisionFacts::Final,
     }
 }
 

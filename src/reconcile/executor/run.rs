@@ -18,7 +18,7 @@ use crate::{
     inventory::{Goal, Record},
     object::{Api, HookEvent, Key, Kind, Live, identity::apis},
     plan::{
-        self, Hold, Narrowing, Observed, Orphan, Plan, Provenance, State, Step, Widening,
+        self, Narrowing, Observed, Orphan, Plan, Provenance, State, Step, Widening,
         prune::PruneAction,
     },
     reconcile::{
@@ -90,12 +90,7 @@ impl<'a> PlanRun<'a> {
             }
             if self.step(step, index).await? == Flow::Stop {
                 self.flow = Flow::Stop;
-                self.pruning.facts.release_stopped = true;
-                self.pruning.hold = self
-                    .pruning
-                    .hold
-                    .take()
-                    .or(plan.is_uninstall().then_some(Hold::DeleteHooksDue));
+                self.pruning.note_stop(&plan);
             }
         }
         Ok(())
@@ -300,12 +295,13 @@ impl<'a> PlanRun<'a> {
 
     fn narrowing(&self) -> Narrowing {
         let context = self.context;
-        let facts = self.pruning.facts;
+        let facts = &self.pruning.facts;
         let mut owned = observer::owned(context);
         owned.retain(|live| !live.terminating || context.config.policy.kind.waits_for_finalizers());
         let owned = Vec::from_iter(owned.iter().map(|live| live.key.clone()));
         let desired = context.desired();
-        let mut narrowing = match facts.may_lack_objects(&context.config.policy) {
+        let may_lack_objects = facts.is_unsettled || facts.empty_pipe.is_some();
+        let mut narrowing = match may_lack_objects {
             true => Narrowing::default(),
             false => Narrowing::new(
                 &self.record,
@@ -319,15 +315,15 @@ impl<'a> PlanRun<'a> {
         narrowing.keeps_stored_size =
             !self.unseen_kinds.is_empty() || context.passes.history().has_unplanned_orphans;
         let corrects_size = narrowing.keeps_stored_size && self.pruning.was_partial();
-        narrowing.size_before =
-            (facts.holds_many(&context.config.policy) || corrects_size).then_some(facts.size);
+        let holds_many = facts.deletions.holds_many(&context.config.policy);
+        narrowing.size_before = (holds_many || corrects_size).then_some(facts.deletions.size);
         narrowing.deletions = self.pruning.guard.window.recent();
         let is_applied = !context.outcomes.has_failures()
             && context.outcomes.count(|state| state == State::Pending) == 0;
         let is_all_tried = context.outcomes.count(|_| true) == desired.all().count();
         let is_from_source = matches!(desired.provenance(), Provenance::Source(_));
         narrowing.is_whole =
-            is_from_source && !facts.unsettled && !desired.is_in_doubt(&context.config.policy);
+            is_from_source && !facts.is_unsettled && !desired.is_in_doubt(&context.config.policy);
         narrowing.applied_hash = desired
             .hash()
             .filter(|_| is_applied && is_all_tried && self.flow == Flow::Continue);

@@ -16,7 +16,7 @@ use crate::{
     },
     plan::{
         Hold, Orphan, Outcome, Reason, State,
-        prune::{self, OrphanFacts, PruneAction},
+        prune::{self, OrphanFacts, PruneAction, fate},
         shared_object,
     },
     reconcile::{config::Mode, context::Context},
@@ -118,12 +118,8 @@ async fn try_prune(
         return Ok(None);
     }
     let heir = find_heir(context, &live).await;
-    let action = match fresh_action(context, &live, purpose) {
-        PruneAction::Stay(outcome) if outcome.state == State::Protected => {
-            PruneAction::Stay(outcome)
-        }
-        _ if orphan.action == PruneAction::Release => PruneAction::Release,
-        PruneAction::Delete if heir.is_some() => PruneAction::Release,
+    let fresh = fresh_action(context, &live, purpose);
+    let action = match fate::after_fresh_read(&orphan.action, fresh, heir.is_some()) {
         PruneAction::Delete => check_guards(context, &live, &object, guard).await?,
         action => action,
     };
