@@ -135,7 +135,7 @@ pub fn desired(manifests: impl IntoIterator<Item = Value>) -> DesiredSet {
 /// The steps that write or wait, on one line, with objects by name.
 pub fn outline(plan: &Plan) -> String {
     let orphan = |orphan: &Orphan| match orphan.action {
-        PruneAction::Release => format!("{}(release)", orphan.live.key.name()),
+        PruneAction::Disown => format!("{}(release)", orphan.live.key.name()),
         _ => orphan.live.key.name().into(),
     };
     let names = |keys: &[Key]| Vec::from_iter(keys.iter().map(Key::name)).join(" ");

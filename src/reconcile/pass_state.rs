@@ -59,7 +59,7 @@ impl PassState {
     }
 
     /// Notes a pass with this bundle from the source, and returns whether it came during the rollback.
-    pub fn came_during_rollback(&self, hash: Digest, is_rolled_back: bool) -> bool {
+    pub fn note_source_bundle(&self, hash: Digest, is_rolled_back: bool) -> bool {
         let mut source = self.source.lock();
         let came_during = is_rolled_back && *source != Some((hash, false));
         *source = Some((hash, came_during));

@@ -88,7 +88,7 @@ impl PlanInput<'_> {
         orphans.retain(|orphan| !self.is_due_hook(&orphan.live, revision.as_ref()));
         for orphan in &mut orphans {
             if keep_objects || prune::is_system_namespace(&orphan.live.key) {
-                orphan.action = PruneAction::Release;
+                orphan.action = PruneAction::Disown;
             }
         }
         let namespace_key = self.owner.namespace_key();

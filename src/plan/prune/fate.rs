@@ -73,7 +73,7 @@ pub fn fate(
     let (deletes, removes_content) = match proposed {
         PruneAction::Delete => (true, true),
         PruneAction::Unshare => (false, true),
-        PruneAction::Release => (false, false),
+        PruneAction::Disown => (false, false),
         PruneAction::Stay(_) => return proposed.clone(),
     };
     let of_pass = pass.and_then(|pass| {
@@ -170,8 +170,8 @@ pub fn after_fresh_read(decided: &PruneAction, fresh: PruneAction, has_heir: boo
         PruneAction::Stay(outcome) if outcome.state == State::Protected => {
             PruneAction::Stay(outcome)
         }
-        _ if *decided == PruneAction::Release => PruneAction::Release,
-        PruneAction::Delete if has_heir => PruneAction::Release,
+        _ if *decided == PruneAction::Disown => PruneAction::Disown,
+        PruneAction::Delete if has_heir => PruneAction::Disown,
         action => action,
     }
 }
@@ -179,7 +179,7 @@ pub fn after_fresh_read(decided: &PruneAction, fresh: PruneAction, has_heir: boo
 #[cfg(test)]
 mod tests {
     use super::{
-        PruneAction::{Delete, Release, Unshare},
+        PruneAction::{Delete, Disown, Unshare},
         *,
     };
     use crate::{
@@ -221,7 +221,7 @@ mod tests {
     #[test]
     fn each_hold_outranks_the_weaker_ones_and_holds_only_its_actions() {
         let (all, content, delete) = (
-            &[Delete, Unshare, Release][..],
+            &[Delete, Unshare, Disown][..],
             &[Delete, Unshare][..],
             &[Delete][..],
         );
@@ -381,10 +381,10 @@ mod tests {
         let protected = PruneAction::Stay(State::Protected.into());
         for (decided, fresh, has_heir, expected) in [
             (Delete, Delete, false, Delete),
-            (Delete, Delete, true, Release),
-            (Delete, Release, false, Release),
-            (Release, Delete, false, Release),
-            (Release, protected.clone(), false, protected),
+            (Delete, Delete, true, Disown),
+            (Delete, Disown, false, Disown),
+            (Disown, Delete, false, Disown),
+            (Disown, protected.clone(), false, protected),
         ] {
             assert_eq!(after_fresh_read(&decided, fresh, has_heir), expected);
         }

@@ -31,8 +31,8 @@ pub(super) const FEW: usize = 5;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PruneAction {
     Delete,
-    /// Take our marks off it.
-    Release,
+    /// Take our marks off it. A report calls that "released".
+    Disown,
     /// Take our fields off an object that another set owns.
     Unshare,
     Stay(Outcome),
@@ -85,7 +85,7 @@ pub fn action(live: &Live, facts: OrphanFacts) -> PruneAction {
     } else if live.protected && manifest.map_or(live.protectable, |manifest| manifest.protectable) {
         PruneAction::Stay(State::Protected.because(Reason::Protected))
     } else if is_kept {
-        PruneAction::Release
+        PruneAction::Disown
     } else if owner.share_of(live).is_some() {
         PruneAction::Unshare
     } else if let Some(controller) = live.controller() {
@@ -158,7 +158,7 @@ pub fn foreign_content(live: &Live, object: &Value) -> Option<Hold> {
 }
 
 /// The object without our marks.
-pub fn released(object: &Value) -> Value {
+pub fn disowned(object: &Value) -> Value {
     let mut object = object.clone();
     for (map, names) in [
         ("labels", &marks::LABELS[..]),

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 
 use super::{
     apply_step,
-    release::{Flow, Release},
+    progress::{Flow, Progress},
 };
 use crate::{
     object::{Key, NotReady},
@@ -24,24 +24,24 @@ use crate::{
 };
 
 pub async fn wait_until_ready(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     gate: Gate,
     keys: &[Key],
 ) -> Result<Flow, PassError> {
-    let context = release.context;
-    if release.is_preview() {
+    let context = progress.context;
+    if progress.is_preview() {
         return Ok(Flow::Continue);
     }
     let mut unready = keys.to_vec();
     loop {
-        if release.revision().is_none() {
-            return release.stand_by(gate).await;
+        if progress.revision().is_none() {
+            return progress.stand_by(gate).await;
         }
         let woken = context.triggers.something_changed();
         let judged = unready
             .iter()
             .map(|key| (key, verdicts::for_gate(context, key, gate)));
-        let blockage = blockage(release, gate, judged);
+        let blockage = blockage(progress, gate, judged);
         if blockage.blockers.is_empty() {
             if unready.len() == keys.len() {
                 break;
@@ -55,27 +55,27 @@ pub async fn wait_until_ready(
             .iter()
             .map(|(key, _)| key.clone())
             .collect();
-        if release.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
+        if progress.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
             return Ok(Flow::Stop);
         }
     }
     context.gates.set_blockage(None);
-    let passed = release.advance(|revision| match gate {
+    let passed = progress.advance(|revision| match gate {
         Gate::Wave(wave) => revision.pass_wave(wave),
         _ => revision.ready = true,
     });
     passed.await?;
-    find_new_kinds(release).await?;
+    find_new_kinds(progress).await?;
     Ok(Flow::Continue)
 }
 
 /// Applies go on side by side with the wait, so that one that is slow holds up only what needs it.
 pub async fn apply_when_ready(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     wave: i32,
     dependents: &[(usize, Dependent)],
 ) -> Result<Flow, PassError> {
-    let context = release.context;
+    let context = progress.context;
     let gate = Gate::Dependencies(wave);
     let list = Vec::from_iter(dependents.iter().map(|(_, dependent)| dependent));
     let mut frontier = Frontier::new(&list);
@@ -86,8 +86,8 @@ pub async fn apply_when_ready(
     let depths = HashMap::from_iter(dependents.iter().map(|(index, it)| (*index, it.depth)));
     let mut applying = FuturesUnordered::new();
     while !frontier.is_empty() {
-        if !release.is_preview() && release.revision().is_none() {
-            return release.stand_by(gate).await;
+        if !progress.is_preview() && progress.revision().is_none() {
+            return progress.stand_by(gate).await;
         }
         let woken = context.triggers.something_changed();
         let mut judged = BTreeMap::new();
@@ -99,7 +99,7 @@ pub async fn apply_when_ready(
                     == Verdict::Ready
             };
             // An object that is unchanged still waits for its own dependencies.
-            !context.gates.is_closed(need) && (release.is_preview() || { is_ready }())
+            !context.gates.is_closed(need) && (progress.is_preview() || { is_ready }())
         };
         let ready = frontier.take(|position| list[position].needs.iter().all(&mut is_ready));
         if !ready.is_empty() {
@@ -112,7 +112,7 @@ pub async fn apply_when_ready(
                 .map(|position| list[position].depth)
                 .min();
             let depth = least_left.and_then(|depth| depth.checked_sub(1));
-            applying.push(apply_dependents(release, wave, ready, depth, &depths));
+            applying.push(apply_dependents(progress, wave, ready, depth, &depths));
         }
         if !applying.is_empty() {
             tokio::select! {
@@ -132,9 +132,9 @@ pub async fn apply_when_ready(
                 unready: needs,
                 all: all_needs.clone(),
             },
-            ..blockage(release, gate, judged)
+            ..blockage(progress, gate, judged)
         };
-        if release.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
+        if progress.pause(blockage, Wait::Gate(gate), woken).await? == Flow::Stop {
             return Ok(Flow::Stop);
         }
     }
@@ -146,13 +146,13 @@ pub async fn apply_when_ready(
 
 /// All dependents up to `depth` have had their turn. `depths` has each one's depth by its index.
 async fn apply_dependents(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     wave: i32,
     ready: Vec<&(usize, Dependent)>,
     depth: Option<usize>,
     depths: &HashMap<usize, usize>,
 ) -> Result<(), PassError> {
-    let passed = release.advance(|revision| {
+    let passed = progress.advance(|revision| {
         revision.pass_wave(wave);
         revision
             .dependents
@@ -162,8 +162,8 @@ async fn apply_dependents(
         revision.dependents.retain(is_deeper);
     });
     passed.await?;
-    let context = release.context;
-    find_new_kinds(release).await?;
+    let context = progress.context;
+    find_new_kinds(progress).await?;
     let plan = context
         .desired()
         .plan_changes(ready.iter().map(|(_, dependent)| &dependent.key));
@@ -171,7 +171,7 @@ async fn apply_dependents(
 }
 
 fn blockage<'k>(
-    release: &Release,
+    progress: &Progress,
     gate: Gate,
     judged: impl Iterator<Item = (&'k Key, Verdict)>,
 ) -> Blockage {
@@ -188,7 +188,7 @@ fn blockage<'k>(
         .iter()
         .any(|(_, why)| *why == NotReady::NotChecked)
     {
-        release.context.triggers.request_checks();
+        progress.context.triggers.request_checks();
     }
     let halt = (!failed.is_empty()).then_some(Halt::Failed);
     Blockage {
@@ -198,9 +198,9 @@ fn blockage<'k>(
 }
 
 /// An operator that has just become ready may have defined kinds that the bundle uses.
-async fn find_new_kinds(release: &Release<'_>) -> Result<(), PassError> {
-    let context = release.context;
-    if release.is_fully_served() {
+async fn find_new_kinds(progress: &Progress<'_>) -> Result<(), PassError> {
+    let context = progress.context;
+    if progress.is_fully_served() {
         return Ok(());
     }
     apply_step::rediscover(context).await?;

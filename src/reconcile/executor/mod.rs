@@ -7,6 +7,6 @@ mod hook;
 mod new_revision;
 pub mod pass;
 mod preflight;
+mod progress;
 mod prune_steps;
-mod release;
 mod run;

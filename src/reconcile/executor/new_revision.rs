@@ -41,7 +41,7 @@ impl<'a> NewRevision<'a> {
         let has_gone_back = is_pod
             && context
                 .passes
-                .came_during_rollback(desired.hash()?, is_rolled_back);
+                .note_source_bundle(desired.hash()?, is_rolled_back);
         let is_due = new_revision::is_due(&observed.record, &desired, has_gone_back);
         let bundle =
             (is_due && context.records().writes_take_effect()).then(|| desired.bundle())??;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{apply_step, hook::failure, release::Release, run::PlanRun};
+use super::{apply_step, hook::failure, progress::Progress, run::PlanRun};
 use crate::{
     object::Key,
     plan::{Observed, Plan, PlanInput},
@@ -112,8 +112,8 @@ pub async fn after_failure(context: &Context) -> Result<(), PassError> {
         return Ok(());
     }
     let _in_pass = context.in_pass.lock().await;
-    let release = Release::new(context, &plan);
-    Box::pin(failure::run(&release, &plan.steps)).await
+    let progress = Progress::new(context, &plan);
+    Box::pin(failure::run(&progress, &plan.steps)).await
 }
 
 /// Removes the whole set. With `keep_objects`, only our marks are removed.
@@ -131,9 +131,10 @@ async fn try_uninstall(
     keep_objects: bool,
     notes: &mut Vec<String>,
 ) -> Result<(), PassError> {
-    // With delete hooks, nothing is written until every guard has passed. Their plan marks the record.
-    let has_hooks = context.desired().all().next().is_some();
-    if !has_hooks || keep_objects {
+    // An uninstall desires only its delete hooks. With any, nothing is written until every guard has
+    // passed, and their plan marks the record.
+    let desires_nothing = context.desired().all().next().is_none();
+    if desires_nothing || keep_objects {
         context.records().begin_uninstall().await?;
     }
     let observed = observe(context, Search::AllKinds).await?;

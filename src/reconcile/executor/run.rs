@@ -9,8 +9,8 @@ use super::{
     hook::{cleanup, failure, steps},
     new_revision::NewRevision,
     preflight,
+    progress::{Flow, Progress},
     prune_steps::PruneSteps,
-    release::{Flow, Release},
 };
 use crate::{
     cluster::{Cause, Propagation},
@@ -42,7 +42,7 @@ pub struct PlanRun<'a> {
     record: Record,
     /// Until the record has been widened.
     new_revision: Option<NewRevision<'a>>,
-    release: Release<'a>,
+    progress: Progress<'a>,
     flow: Flow,
     pruning: PruneSteps<'a>,
     /// How many desired objects had been written when failed ones were last tried.
@@ -62,7 +62,7 @@ impl<'a> PlanRun<'a> {
         Self {
             context,
             new_revision: NewRevision::of(context, &plan, &observed),
-            release: Release::new(context, &plan),
+            progress: Progress::new(context, &plan),
             plan: Arc::new(plan),
             flow: Flow::Continue,
             pruning: PruneSteps::new(context, &observed),
@@ -128,7 +128,7 @@ impl<'a> PlanRun<'a> {
 
     async fn step(&mut self, step: &Step, index: usize) -> Result<Flow, PassError> {
         let context = self.context;
-        let release = &self.release;
+        let progress = &self.progress;
         match step {
             Step::WidenRecord(widening) => self.widen_record(widening).await?,
             &Step::BeginWave(wave) => context.config.notify(Notice::Wave(wave)),
@@ -138,25 +138,25 @@ impl<'a> PlanRun<'a> {
             Step::Apply(keys) => apply_step::run(context, keys).await?,
             Step::CreateMissing(keys) => apply_step::create_missing(context, keys).await?,
             Step::WaitUntilReady { gate, keys } => {
-                return gate_steps::wait_until_ready(release, *gate, keys).await;
+                return gate_steps::wait_until_ready(progress, *gate, keys).await;
             }
             Step::ApplyWhenReady { wave, dependents } => {
-                return gate_steps::apply_when_ready(release, *wave, dependents).await;
+                return gate_steps::apply_when_ready(progress, *wave, dependents).await;
             }
             Step::RunHooks {
                 event: HookEvent::PostDelete,
                 ..
             } if !self.pruning.have_all_left() => return Ok(Flow::Stop),
             Step::RunHooks { event, keys } => {
-                return steps::run_hooks(release, *event, keys).await;
+                return steps::run_hooks(progress, *event, keys).await;
             }
             Step::EndHooks { event, keys } => {
-                return steps::end_hooks(release, *event, keys).await;
+                return steps::end_hooks(progress, *event, keys).await;
             }
             Step::CompleteRevision => self.complete_revision().await?,
-            Step::EndSync(hooks) => cleanup::after_success(release, hooks).await?,
-            Step::OnFailure(steps) => failure::run(release, steps).await?,
-            Step::EndFailedSync(hooks) => cleanup::after_failure(release, hooks).await?,
+            Step::EndSync(hooks) => cleanup::after_success(progress, hooks).await?,
+            Step::OnFailure(steps) => failure::run(progress, steps).await?,
+            Step::EndFailedSync(hooks) => cleanup::after_failure(progress, hooks).await?,
             Step::OpenReadiness => context.passes.end_first_run(),
             Step::RetryFailed => self.retry_failed(index).await?,
             Step::CheckOrphans => {
@@ -274,7 +274,7 @@ impl<'a> PlanRun<'a> {
     }
 
     async fn complete_revision(&self) -> Result<(), PassError> {
-        let completed = self.release.advance(|revision| {
+        let completed = self.progress.advance(|revision| {
             revision.complete = true;
             revision.dependents.clear();
             revision.depth = None;
@@ -332,14 +332,14 @@ impl<'a> PlanRun<'a> {
 
     /// The Namespace is deleted with the record in it. If it holds anything else, it is released.
     async fn prune_record_namespace(&mut self, namespace: &Orphan) -> Result<(), PassError> {
-        let is_release = namespace.action == PruneAction::Release;
+        let is_disowned = namespace.action == PruneAction::Disown;
         if !self.is_all_removed_except(Some(&namespace.live.key)) {
-            if !is_release {
+            if !is_disowned {
                 self.pruning.prune(std::slice::from_ref(namespace)).await;
             }
             return Ok(());
         }
-        if !is_release {
+        if !is_disowned {
             for (_, live) in self.bookkeeping().await? {
                 self.pruning.guard.mark_deleted(&live.uid);
             }
@@ -348,9 +348,9 @@ impl<'a> PlanRun<'a> {
                 .await;
         }
         let outcome = self.context.outcomes.of_orphan(&namespace.live.key);
-        if is_release || outcome.is_some_and(|(outcome, _)| outcome.state == State::Held) {
+        if is_disowned || outcome.is_some_and(|(outcome, _)| outcome.state == State::Held) {
             self.pruning
-                .prune_one(namespace, PruneAction::Release, Purpose::Orphan)
+                .prune_one(namespace, PruneAction::Disown, Purpose::Orphan)
                 .await;
         }
         self.pruning.add_pruned(&namespace.live);

@@ -22,7 +22,7 @@ pub struct Guard<'a> {
     data: DataGuard,
     usage: UsageGuard,
     pub window: DeletionWindow,
-    released: RefCell<BTreeSet<Key>>,
+    disowned: RefCell<BTreeSet<Key>>,
 }
 
 impl<'a> Guard<'a> {
@@ -40,7 +40,7 @@ impl<'a> Guard<'a> {
             data: DataGuard::default(),
             usage: UsageGuard::default(),
             window: DeletionWindow::default(),
-            released: RefCell::default(),
+            disowned: RefCell::default(),
         }
     }
 
@@ -57,12 +57,12 @@ impl<'a> Guard<'a> {
         self.context.mark_deleted(uid);
     }
 
-    pub fn mark_released(&self, key: &Key) {
-        self.released.borrow_mut().insert(key.clone());
+    pub fn mark_disowned(&self, key: &Key) {
+        self.disowned.borrow_mut().insert(key.clone());
     }
 
-    pub fn is_released(&self, key: &Key) -> bool {
-        self.released.borrow().contains(key)
+    pub fn is_disowned(&self, key: &Key) -> bool {
+        self.disowned.borrow().contains(key)
     }
 
     pub async fn before_deletion(&self, live: &Live, object: &Value) -> Option<Hold> {

@@ -45,7 +45,7 @@ pub fn propagation(context: &Context) -> Propagation {
     }
 }
 
-/// The action for each orphan, once the verifier, if there is one, has seen those to be deleted or released.
+/// The action for each orphan, once the verifier, if there is one, has seen those to be deleted or disowned.
 pub async fn verify(
     context: &Context,
     orphans: impl Iterator<Item = &Orphan>,
@@ -55,7 +55,7 @@ pub async fn verify(
     for orphan in orphans {
         actions.insert(orphan.live.key.clone(), orphan.action.clone());
         let api = context.cache.api(&orphan.live.key.kind());
-        let is_written = matches!(orphan.action, PruneAction::Delete | PruneAction::Release);
+        let is_written = matches!(orphan.action, PruneAction::Delete | PruneAction::Disown);
         if let Some(api) = api.filter(|_| is_written) {
             candidates.push((api, orphan.live.clone()));
         }
@@ -68,7 +68,7 @@ pub async fn verify(
     {
         let keys = candidates.iter().map(|(_, live)| live.key.clone());
         let verified = keys.zip(verifier.verify(&candidates).await);
-        // The verifier's consent does not turn a release into a delete.
+        // The verifier's consent does not turn the removal of our marks into a delete.
         actions.extend(verified.filter(|(_, action)| *action != PruneAction::Delete));
     }
     actions
@@ -130,7 +130,7 @@ async fn try_prune(
     }
     // The guards' reads take time, in which the source may have returned.
     let action = match (&context.config.verifier, action) {
-        (Some(verifier), action @ (PruneAction::Delete | PruneAction::Release)) => {
+        (Some(verifier), action @ (PruneAction::Delete | PruneAction::Disown)) => {
             match verifier.recheck(api, &live).await {
                 PruneAction::Delete => action,
                 milder => milder,
@@ -144,12 +144,10 @@ async fn try_prune(
     let cluster = context.cluster.redacting(&object);
     let outcome = match (action, context.records().write_blocked()) {
         (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
-        (PruneAction::Release | PruneAction::Unshare, None) if purpose == Purpose::Trial => {
+        (PruneAction::Disown | PruneAction::Unshare, None) if purpose == Purpose::Trial => {
             State::Released.into()
         }
-        (PruneAction::Release, None) => {
-            release(context, &cluster, api, &live, &object, heir).await?
-        }
+        (PruneAction::Disown, None) => disown(context, &cluster, api, &live, &object, heir).await?,
         (PruneAction::Unshare, None) => unshare(context, api, &live, &object).await?,
         (PruneAction::Delete, None) => {
             let outcome = match purpose {
@@ -162,7 +160,7 @@ async fn try_prune(
         }
     };
     if outcome.state == State::Released {
-        guard.mark_released(&live.key);
+        guard.mark_disowned(&live.key);
     }
     Ok(Some(outcome))
 }
@@ -183,7 +181,7 @@ async fn find_heir(context: &Context, live: &Live) -> Option<Owner> {
 }
 
 /// Takes only our marks off the object.
-async fn release(
+async fn disown(
     context: &Context,
     cluster: &Cluster,
     api: &Api,
@@ -192,7 +190,7 @@ async fn release(
     heir: Option<Owner>,
 ) -> Result<Outcome, ApiError> {
     let owner = &context.config.owner;
-    let (released, reason) = match (owner.owns(live), heir, live.keep_marks.first().copied()) {
+    let (disowned, reason) = match (owner.owns(live), heir, live.keep_marks.first().copied()) {
         (false, ..) => (
             shared_object::without_share(object, owner),
             left_to_owner(context, live),
@@ -201,10 +199,10 @@ async fn release(
             shared_object::handed_over(object, &live.key, owner, &heir),
             Reason::LeftTo(Claim::Set(heir.to_string())),
         ),
-        (true, None, Some(KeepMark::Keep(mark))) => (prune::released(object), Reason::Kept(mark)),
-        (true, None, _) => (prune::released(object), Reason::Released),
+        (true, None, Some(KeepMark::Keep(mark))) => (prune::disowned(object), Reason::Kept(mark)),
+        (true, None, _) => (prune::disowned(object), Reason::Released),
     };
-    cluster.edit(api, &live.key, "", object, &released).await?;
+    cluster.edit(api, &live.key, "", object, &disowned).await?;
     context.cache.forget(live);
     Ok(State::Released.because(reason))
 }
@@ -292,8 +290,8 @@ async fn check_guards(
     }
     Ok(match guard.before_deletion(live, object).await {
         // A later pass would not know of the configuration any more, so what serves it stays with it.
-        Some(Hold::ServesWebhook(configuration)) if guard.is_released(&configuration) => {
-            PruneAction::Release
+        Some(Hold::ServesWebhook(configuration)) if guard.is_disowned(&configuration) => {
+            PruneAction::Disown
         }
         Some(hold) => hold.into(),
         None => PruneAction::Delete,

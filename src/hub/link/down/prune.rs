@@ -31,7 +31,7 @@ impl PruneRule for CopyPruneRule {
         let (context, key) = (&self.context, &copy.key);
         let is_namespace = key.namespace().is_none();
         if !is_namespace && context.target().rule(&api.resource()).is_none() {
-            return Ok(PruneAction::Release);
+            return Ok(PruneAction::Disown);
         }
         let Some(hub_name) = self.hub_name(key) else {
             return Ok(Hold::Wanted("its Namespace has lost its locator").into());
@@ -47,7 +47,7 @@ impl PruneRule for CopyPruneRule {
         };
         Ok(match action {
             PruneAction::Delete if context.target().deletion_policy() == DeletionPolicy::Orphan => {
-                PruneAction::Release
+                PruneAction::Disown
             }
             PruneAction::Delete
                 if selection != Selection::Deleted
@@ -82,7 +82,7 @@ impl CopyPruneRule {
         let Some(resource) = resource.filter(|resource| resource.watch.is_current_for(&source))
         else {
             if !is_built_in(api.kind.group()) && self.was_crd_deleted(api, None).await? {
-                return Ok(PruneAction::Release);
+                return Ok(PruneAction::Disown);
             }
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
@@ -94,7 +94,7 @@ impl CopyPruneRule {
                 Ok(STILL_SELECTED.into())
             }
             // Deleting a CRD on the hub deletes all its objects. That must not destroy their copies.
-            None if self.was_deleted_with_crd(api, copy).await? => Ok(PruneAction::Release),
+            None if self.was_deleted_with_crd(api, copy).await? => Ok(PruneAction::Disown),
             _ => Ok(PruneAction::Delete),
         }
     }

@@ -108,7 +108,7 @@ impl<R: PruneRule> ReplicaVerifier<R> {
             (stay @ PruneAction::Stay(_), _) => stay,
             (_, Continuity::HubWentBack) => Hold::HubWentBack.into(),
             (_, Continuity::MemberWentBack) if self.rule.may_outlive_member() => {
-                PruneAction::Release
+                PruneAction::Disown
             }
             (action, _) => action,
         }

@@ -30,7 +30,7 @@ impl PruneRule for MirrorPruneRule {
     async fn action(&self, api: &Api, mirror: &Live) -> Result<PruneAction, ApiError> {
         let context = &self.context;
         let Some(rule) = context.target().upsync_rule(&api.resource()) else {
-            return Ok(PruneAction::Release);
+            return Ok(PruneAction::Disown);
         };
         let Some(resource) = self.resources.get(&api.kind) else {
             return Ok(Hold::Wanted("its resource is not syncing").into());
@@ -87,11 +87,11 @@ impl PruneRule for MirrorPruneRule {
                 && self.may_have_been_lent(namespace)
                 && self.is_active(namespace).await?
             {
-                return Ok(PruneAction::Release);
+                return Ok(PruneAction::Disown);
             }
         }
         Ok(match self.was_deleted_with_crd(api, &object).await? {
-            true => PruneAction::Release,
+            true => PruneAction::Disown,
             false => PruneAction::Delete,
         })
     }

@@ -14,7 +14,7 @@ use crate::{
         error::PassError,
         executor::{
             apply_step,
-            release::{Flow, Release},
+            progress::{Flow, Progress},
         },
         gates::Blockage,
         verdicts::{self, Verdict},
@@ -25,15 +25,15 @@ use crate::{
 const APPLY_RETRY: Duration = Duration::from_millis(500);
 
 pub async fn apply(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     event: HookEvent,
     key: &Key,
 ) -> Result<HookEnd, PassError> {
     loop {
-        let outcome = apply_step::run_ahead(release.context, key).await?;
+        let outcome = apply_step::run_ahead(progress.context, key).await?;
         let outcome = outcome.unwrap_or(Outcome::from(State::Pending));
         if outcome.state == State::Pending {
-            return release
+            return progress
                 .stand_by(Gate::Hooks(event))
                 .await
                 .map(|_| HookEnd::Stopped);
@@ -50,7 +50,7 @@ pub async fn apply(
             ..Blockage::new(Gate::Hooks(event), blockers)
         };
         let wait = Wait::Hook(event, key.clone());
-        if release.pause(blockage, wait, sleep(APPLY_RETRY)).await? == Flow::Stop {
+        if progress.pause(blockage, wait, sleep(APPLY_RETRY)).await? == Flow::Stop {
             return Ok(HookEnd::Stopped);
         }
     }
@@ -58,18 +58,18 @@ pub async fn apply(
 
 /// Waits for one of Argo CD's hooks as a gate waits for any object.
 pub async fn wait_until_ready(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     event: HookEvent,
     key: &Key,
 ) -> Result<HookEnd, PassError> {
-    let (context, gate) = (release.context, Gate::Hooks(event));
+    let (context, gate) = (progress.context, Gate::Hooks(event));
     loop {
         let woken = context.triggers.something_changed();
         let why = match verdicts::for_gate(context, key, gate) {
             Verdict::Ready => return Ok(HookEnd::Succeeded),
             Verdict::Progressing(why) => why,
             Verdict::Failed(why) => {
-                return record_failure(release, event, key, why.in_words()).await;
+                return record_failure(progress, event, key, why.in_words()).await;
             }
         };
         if why == NotReady::NotChecked {
@@ -77,14 +77,14 @@ pub async fn wait_until_ready(
         }
         let blockage = Blockage::new(gate, vec![(key.clone(), why)]);
         let wait = Wait::Hook(event, key.clone());
-        if release.pause(blockage, wait, woken).await? == Flow::Stop {
+        if progress.pause(blockage, wait, woken).await? == Flow::Stop {
             return Ok(HookEnd::Stopped);
         }
     }
 }
 
 async fn record_failure(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     event: HookEvent,
     key: &Key,
     message: String,
@@ -94,7 +94,7 @@ async fn record_failure(
         object: key.clone(),
         state: RunState::Failed(message.clone()),
     };
-    let recorded = release.advance(|revision| {
+    let recorded = progress.advance(|revision| {
         let runs = revision.runs.entry(event).or_default();
         runs.insert(key.clone(), run.clone());
         revision.awaits_failure = revision.is_sync();

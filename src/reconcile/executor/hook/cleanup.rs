@@ -19,24 +19,24 @@ use crate::{
         causes::Causes,
         context::Context,
         error::PassError,
-        executor::release::Release,
+        executor::progress::Progress,
         prune::{Guard, Purpose, pruner},
     },
 };
 
 /// An uninstall deletes its hooks once their event has succeeded, whatever their policy.
 pub async fn after_event(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     event: HookEvent,
     succeeded: &[Key],
     failed: Option<&Key>,
 ) -> Result<(), PassError> {
-    let Some(cleanup) = Cleanup::new(release) else {
+    let Some(cleanup) = Cleanup::new(progress) else {
         return Ok(());
     };
     let removes_all = cleanup.revision.is_uninstall() && failed.is_none();
     for key in succeeded.iter().chain(failed).rev() {
-        let Some(hook) = release.context.desired().hook(key).cloned() else {
+        let Some(hook) = progress.context.desired().hook(key).cloned() else {
             continue;
         };
         let by_policy = match Some(key) == failed {
@@ -57,17 +57,17 @@ pub async fn after_event(
 
 /// `HookSucceeded`. A sync with objects that were refused has not succeeded yet.
 pub async fn after_success(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     hooks: &[(HookEvent, Key)],
 ) -> Result<(), PassError> {
-    let Some(cleanup) = Cleanup::new(release) else {
+    let Some(cleanup) = Cleanup::new(progress) else {
         return Ok(());
     };
-    let has_failures = release.context.outcomes.count(State::is_failure) > 0;
+    let has_failures = progress.context.outcomes.count(State::is_failure) > 0;
     for (event, key) in hooks.iter().rev().filter(|_| !has_failures) {
         cleanup.hook(*event, key, Fate::Deleted).await?;
     }
-    release
+    progress
         .advance(|revision| revision.awaits_success = has_failures)
         .await
 }
@@ -75,15 +75,15 @@ pub async fn after_success(
 /// `HookFailed`, for the hooks that have had their turn. A rollout that fails after its sync has
 /// succeeded deletes none, since that sync has had its end.
 pub async fn after_failure(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     hooks: &[(HookEvent, Key)],
 ) -> Result<(), PassError> {
-    let Some(cleanup) = Cleanup::new(release).filter(|it| it.revision.awaits_failure) else {
+    let Some(cleanup) = Cleanup::new(progress).filter(|it| it.revision.awaits_failure) else {
         return Ok(());
     };
     let revision = &cleanup.revision;
     for (event, key) in hooks.iter().rev().filter(|_| !revision.has_synced()) {
-        let state = release.context.outcomes.state(key);
+        let state = progress.context.outcomes.state(key);
         let was_made = state.is_some_and(|state| state.is_applied() || state == State::Finished);
         let has_had_turn =
             was_made || revision.run(*event, key).is_some() || !revision.is_due(*event);
@@ -91,7 +91,7 @@ pub async fn after_failure(
             cleanup.hook(*event, key, Fate::Deleted).await?;
         }
     }
-    let ended = release.advance(|revision| {
+    let ended = progress.advance(|revision| {
         revision.awaits_failure = false;
         revision.done.insert(HookEvent::SyncFail);
     });
@@ -115,11 +115,11 @@ struct Cleanup<'a> {
 
 impl<'a> Cleanup<'a> {
     /// `None` if this process may not advance the revision.
-    fn new(release: &Release<'a>) -> Option<Self> {
-        let context = release.context;
+    fn new(progress: &Progress<'a>) -> Option<Self> {
+        let context = progress.context;
         Some(Self {
             context,
-            revision: release.revision()?,
+            revision: progress.revision()?,
             guard: Guard::new(context),
             generated: job::generated_objects(context),
         })

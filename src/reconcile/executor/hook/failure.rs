@@ -7,34 +7,34 @@ use crate::{
         error::PassError,
         executor::{
             apply_step,
-            release::{Flow, Release},
+            progress::{Flow, Progress},
         },
     },
     report::Halt,
 };
 
 /// Does nothing unless the revision has failed. The report keeps that failure, whatever becomes of these steps.
-pub async fn run(release: &Release<'_>, steps: &[Step]) -> Result<(), PassError> {
-    if !release.has_failed() || release.revision().is_none() {
+pub async fn run(progress: &Progress<'_>, steps: &[Step]) -> Result<(), PassError> {
+    if !progress.has_failed() || progress.revision().is_none() {
         return Ok(());
     }
-    let gates = &release.context.gates;
+    let gates = &progress.context.gates;
     let failure = gates.blockage();
-    let result = run_steps(release, steps).await;
+    let result = run_steps(progress, steps).await;
     gates.set_blockage(failure);
     result
 }
 
-async fn run_steps(release: &Release<'_>, steps: &[Step]) -> Result<(), PassError> {
+async fn run_steps(progress: &Progress<'_>, steps: &[Step]) -> Result<(), PassError> {
     let mut has_hook_failed = false;
     for step in steps {
         match step {
-            Step::CreateMissing(keys) => apply_step::create_missing(release.context, keys).await?,
+            Step::CreateMissing(keys) => apply_step::create_missing(progress.context, keys).await?,
             Step::RunHooks { event, keys } => {
-                let flow = steps::run_hooks(release, *event, keys).await?;
+                let flow = steps::run_hooks(progress, *event, keys).await?;
                 if flow == Flow::Stop {
                     // A hook that has failed has had its one run. Any other is resumed by a later pass.
-                    let halt = release.context.gates.failure().and_then(|it| it.halt);
+                    let halt = progress.context.gates.failure().and_then(|it| it.halt);
                     has_hook_failed = halt == Some(Halt::Failed);
                     if !has_hook_failed {
                         break;
@@ -42,12 +42,12 @@ async fn run_steps(release: &Release<'_>, steps: &[Step]) -> Result<(), PassErro
                 }
             }
             Step::EndHooks { event, keys } if !has_hook_failed => {
-                cleanup::after_event(release, *event, keys, None).await?;
-                release
+                cleanup::after_event(progress, *event, keys, None).await?;
+                progress
                     .advance(|revision| _ = revision.done.insert(*event))
                     .await?;
             }
-            Step::EndFailedSync(hooks) => cleanup::after_failure(release, hooks).await?,
+            Step::EndFailedSync(hooks) => cleanup::after_failure(progress, hooks).await?,
             _ => {}
         }
     }

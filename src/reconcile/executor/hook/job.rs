@@ -27,7 +27,7 @@ use crate::{
         error::PassError,
         executor::{
             apply_step,
-            release::{Flow, Release},
+            progress::{Flow, Progress},
         },
         gates::Blockage,
         observer,
@@ -50,7 +50,7 @@ pub enum HookEnd {
 }
 
 pub struct HookJob<'a> {
-    pub release: &'a Release<'a>,
+    pub progress: &'a Progress<'a>,
     pub event: HookEvent,
     pub key: &'a Key,
     /// The objects of the hook's runs, if it has `generateName`.
@@ -72,7 +72,7 @@ pub fn generated_objects(context: &Context) -> HashMap<Key, Vec<Arc<Live>>> {
 }
 
 /// What one look at the hook's object has led to.
-enum Progress {
+enum Finding {
     State(RunState),
     Waiting(NotReady),
     /// Look again at once.
@@ -91,7 +91,7 @@ impl HookJob<'_> {
     }
 
     async fn run_until(&self, is_enough: impl Fn(&RunState) -> bool) -> Result<HookEnd, PassError> {
-        apply_step::wait_until_served(self.release.context, self.key).await?;
+        apply_step::wait_until_served(self.progress.context, self.key).await?;
         let (object, api) = match self.admit() {
             Ok(admitted) => admitted,
             Err(outcome) if outcome.state.is_failure() => {
@@ -100,7 +100,7 @@ impl HookJob<'_> {
             Err(outcome) => return Ok(self.end(outcome, HookEnd::Succeeded)),
         };
         let new_run = run::new_run(self.key, &object, format!("{:08x}", fastrand::u32(..)));
-        let claimed = self.release.advance(|revision| {
+        let claimed = self.progress.advance(|revision| {
             let runs = revision.runs.entry(self.event).or_default();
             runs.entry(self.key.clone())
                 .or_insert_with(|| new_run.clone());
@@ -108,12 +108,12 @@ impl HookJob<'_> {
         claimed.await?;
         loop {
             let run = self
-                .release
+                .progress
                 .revision()
                 .and_then(|revision| revision.run(self.event, self.key).cloned());
             let Some(run) = run else {
                 return self
-                    .release
+                    .progress
                     .stand_by(Gate::Hooks(self.event))
                     .await
                     .map(|_| HookEnd::Stopped);
@@ -138,18 +138,18 @@ impl HookJob<'_> {
 
     async fn advance(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Flow, PassError> {
         let cached = self.cached_version(&run.object);
-        let progress = match self.look(api, object, run).await {
-            Err(error) if error.is_conflict() => Progress::Waiting(NotReady::NotAppliedYet),
-            Err(error) => Progress::Refused(error.into()),
-            Ok(progress) => progress,
+        let finding = match self.look(api, object, run).await {
+            Err(error) if error.is_conflict() => Finding::Waiting(NotReady::NotAppliedYet),
+            Err(error) => Finding::Refused(error.into()),
+            Ok(finding) => finding,
         };
-        match progress {
-            Progress::Changed => Ok(Flow::Continue),
-            Progress::Refused(outcome) => self.refuse(outcome).await,
-            Progress::State(state) => {
+        match finding {
+            Finding::Changed => Ok(Flow::Continue),
+            Finding::Refused(outcome) => self.refuse(outcome).await,
+            Finding::State(state) => {
                 let hook = object.directives.hook.as_ref();
                 let ends_sync = hook.is_some_and(|hook| hook.lasts_for_sync(self.event));
-                let stored = self.release.advance(|revision| {
+                let stored = self.progress.advance(|revision| {
                     let runs = revision.runs.get_mut(&self.event);
                     let stored = runs
                         .and_then(|runs| runs.get_mut(self.key))
@@ -161,9 +161,9 @@ impl HookJob<'_> {
                 });
                 stored.await.map(|()| Flow::Continue)
             }
-            Progress::Waiting(why) => {
+            Finding::Waiting(why) => {
                 let running = State::Created.because(Reason::HookRunning(self.event));
-                let context = self.release.context;
+                let context = self.progress.context;
                 if context.outcomes.of_desired(self.key).as_ref() != Some(&running)
                     && run.state == RunState::Running
                 {
@@ -176,15 +176,15 @@ impl HookJob<'_> {
                     needs_retry,
                     ..self.blockage(why)
                 };
-                self.release
+                self.progress
                     .pause(blockage, self.wait(), self.changed(&run.object, cached))
                     .await
             }
         }
     }
 
-    async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Progress, ApiError> {
-        let context = self.release.context;
+    async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Finding, ApiError> {
+        let context = self.progress.context;
         let found = self.read(api, object, &run.object).await?;
         Ok(
             match run::next(
@@ -193,14 +193,14 @@ impl HookJob<'_> {
                 &context.config.owner,
                 &context.config.policy,
             ) {
-                Next::Record(state) => Progress::State(state),
-                Next::Wait(why) => Progress::Waiting(why),
-                Next::Refuse(outcome) => Progress::Refused(outcome),
+                Next::Record(state) => Finding::State(state),
+                Next::Wait(why) => Finding::Waiting(why),
+                Next::Refuse(outcome) => Finding::Refused(outcome),
                 Next::Create => match self.earlier_running(api, object).await? {
                     Some(earlier) => self.delete_earlier(api, &earlier).await?,
                     None => {
                         let bundle = self
-                            .release
+                            .progress
                             .revision()
                             .map(|revision| revision.hash)
                             .unwrap_or_default();
@@ -215,19 +215,19 @@ impl HookJob<'_> {
                         let cluster = context.cluster.redacting_desired(object);
                         let created = cluster.apply(api, &run.object, &body).await?;
                         context.cache.note(api, &run.object, created);
-                        Progress::State(RunState::Running)
+                        Finding::State(RunState::Running)
                     }
                 },
                 Next::DeleteEarlier => match &found {
                     Some(earlier) => self.delete_earlier(api, earlier).await?,
-                    None => Progress::Changed,
+                    None => Finding::Changed,
                 },
             },
         )
     }
 
     async fn read(&self, api: &Api, object: &Object, key: &Key) -> Result<Option<Found>, ApiError> {
-        let Some(value) = self.release.context.cluster.get(api, key).await? else {
+        let Some(value) = self.progress.context.cluster.get(api, key).await? else {
             return Ok(None);
         };
         let health = self.judge(api, object, &value).await;
@@ -236,7 +236,7 @@ impl HookJob<'_> {
 
     /// A Job or Pod has to end, whatever the bundle's rules say. Helm waits for no other kind.
     async fn judge(&self, api: &Api, object: &Object, value: &Value) -> Health {
-        let context = self.release.context;
+        let context = self.progress.context;
         let is_job = hook::runs_to_completion(api.kind.as_str());
         let tool = object.directives.hook.as_ref().map(|hook| hook.tool);
         if !is_job && (tool == Some(HookTool::Helm) || object.directives.wait == Some(false)) {
@@ -264,7 +264,7 @@ impl HookJob<'_> {
 
     /// An earlier run of this hook that has another name, because of `generateName`, and has not ended.
     async fn earlier_running(&self, api: &Api, object: &Object) -> Result<Option<Found>, ApiError> {
-        let owner = &self.release.context.config.owner;
+        let owner = &self.progress.context.config.owner;
         for live in self.generated {
             let is_ours = |found: &Found| owner.owns(&Live::new(&api.kind, &found.value));
             let found = self.read(api, object, &live.key).await?;
@@ -276,20 +276,20 @@ impl HookJob<'_> {
     }
 
     /// Two runs must not overlap, so a Job that is running is gone only once its pods are.
-    async fn delete_earlier(&self, api: &Api, earlier: &Found) -> Result<Progress, ApiError> {
-        let context = self.release.context;
+    async fn delete_earlier(&self, api: &Api, earlier: &Found) -> Result<Finding, ApiError> {
+        let context = self.progress.context;
         let live = Live::new(&api.kind, &earlier.value);
         if live.terminating {
-            return Ok(Progress::Waiting(NotReady::Terminating));
+            return Ok(Finding::Waiting(NotReady::Terminating));
         }
         if live.protected && live.protectable {
-            return Ok(Progress::Refused(State::Failed.because(Reason::Protected)));
+            return Ok(Finding::Refused(State::Failed.because(Reason::Protected)));
         }
         if let Some(hold) = Guard::new(context)
             .before_deletion(&live, &earlier.value)
             .await
         {
-            return Ok(Progress::Refused(
+            return Ok(Finding::Refused(
                 State::Failed.because(Reason::RecreationHeld(hold)),
             ));
         }
@@ -306,11 +306,11 @@ impl HookJob<'_> {
                 live.key
             );
         }
-        Ok(Progress::Changed)
+        Ok(Finding::Changed)
     }
 
     fn admit(&self) -> Result<(Arc<Object>, Arc<Api>), Outcome> {
-        let context = self.release.context;
+        let context = self.progress.context;
         let desired = context.desired();
         let object = desired.get(self.key).ok_or(Outcome::from(State::Skipped))?;
         let facts = AdmissionFacts {
@@ -333,24 +333,24 @@ impl HookJob<'_> {
     /// A hook that could not be started has not run, so the record does not count it as failed.
     async fn refuse(&self, outcome: Outcome) -> Result<Flow, PassError> {
         if outcome.state == State::Pending {
-            return self.release.stand_by(Gate::Hooks(self.event)).await;
+            return self.progress.stand_by(Gate::Hooks(self.event)).await;
         }
         let verdict = Verdict::of_failure(&outcome);
         let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
-        self.release.context.store_hook(self.key, outcome);
+        self.progress.context.store_hook(self.key, outcome);
         let why = verdict.why_not_ready().unwrap_or(NotReady::NotAppliedYet);
         let blockage = Blockage {
             halt,
             needs_retry: true,
             ..self.blockage(why)
         };
-        self.release
+        self.progress
             .pause(blockage, self.wait(), sleep(REQUEST_RETRY))
             .await
     }
 
     fn end(&self, outcome: Outcome, end: HookEnd) -> HookEnd {
-        self.release.context.store_hook(self.key, outcome);
+        self.progress.context.store_hook(self.key, outcome);
         end
     }
 
@@ -358,7 +358,7 @@ impl HookJob<'_> {
     async fn changed(&self, key: &Key, known: Option<Box<str>>) {
         let changed = async {
             loop {
-                let woken = self.release.context.triggers.something_changed();
+                let woken = self.progress.context.triggers.something_changed();
                 if self.cached_version(key) != known {
                     return;
                 }
@@ -369,7 +369,7 @@ impl HookJob<'_> {
     }
 
     fn cached_version(&self, key: &Key) -> Option<Box<str>> {
-        match self.release.context.cache.get(key) {
+        match self.progress.context.cache.get(key) {
             Seen::Present(live) => Some(live.resource_version.clone()),
             Seen::Absent | Seen::Unknown(_) => None,
         }

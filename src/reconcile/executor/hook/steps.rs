@@ -21,7 +21,7 @@ use crate::{
         config::Notice,
         context::Context,
         error::PassError,
-        executor::release::{Flow, Release},
+        executor::progress::{Flow, Progress},
         gates::Blockage,
     },
     report::Halt,
@@ -75,12 +75,12 @@ pub fn note_hooks(context: &Context, revision: Option<&Revision>) {
 }
 
 pub async fn run_hooks(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     event: HookEvent,
     keys: &[Key],
 ) -> Result<Flow, PassError> {
-    let context = release.context;
-    if release.is_preview() {
+    let context = progress.context;
+    if progress.is_preview() {
         let preview = async |key| {
             let checked = Box::pin(check::dry_run(context, key)).await;
             context.store_hook(key, would_run(checked, event));
@@ -92,11 +92,11 @@ pub async fn run_hooks(
         return Ok(Flow::Continue);
     }
     // The watch may be behind an earlier leader's last write, and a hook must not run twice.
-    if release.revision().is_some() {
+    if progress.revision().is_some() {
         context.records().reload().await?;
     }
-    let Some(revision) = release.revision() else {
-        return release.stand_by(Gate::Hooks(event)).await;
+    let Some(revision) = progress.revision() else {
+        return progress.stand_by(Gate::Hooks(event)).await;
     };
     if !revision.is_due(event) {
         return Ok(Flow::Continue);
@@ -110,7 +110,7 @@ pub async fn run_hooks(
     };
     let has_generated = hooks.iter().any(|hook| hook.is_generated);
     let run = EventRun {
-        release,
+        progress,
         event,
         keys,
         generated: match has_generated {
@@ -193,7 +193,7 @@ fn group_size(hooks: &[Turn]) -> usize {
 }
 
 struct EventRun<'a> {
-    release: &'a Release<'a>,
+    progress: &'a Progress<'a>,
     event: HookEvent,
     keys: &'a [Key],
     generated: HashMap<Key, Vec<Arc<Live>>>,
@@ -202,18 +202,18 @@ struct EventRun<'a> {
 impl EventRun<'_> {
     /// Jobs and Pods run one at a time. The other kinds are made before them and waited for after them.
     async fn group(&self, hooks: &[Turn<'_>]) -> Result<Flow, PassError> {
-        let (release, event) = (self.release, self.event);
+        let (progress, event) = (self.progress, self.event);
         let is_job = |hook: &Turn| hook::runs_to_completion(hook.key.kind_str());
         for hook in hooks {
             let key = hook.key;
-            release.context.config.notify(Notice::Hook { event, key });
+            progress.context.config.notify(Notice::Hook { event, key });
             let end = match hook.action {
                 Action::Run if is_job(hook) => self.job(key).run().await?,
                 Action::Run => self.job(key).start().await?,
-                Action::Apply => apply::apply(release, event, key).await?,
+                Action::Apply => apply::apply(progress, event, key).await?,
                 Action::None => {
                     let outcome = State::Finished.because(Reason::HookRan(event));
-                    release.context.store_hook(key, outcome);
+                    progress.context.store_hook(key, outcome);
                     HookEnd::Succeeded
                 }
             };
@@ -225,7 +225,7 @@ impl EventRun<'_> {
             let end = match (hook.action, hook.tool) {
                 (Action::Run, _) => self.job(hook.key).run().await?,
                 (Action::Apply, HookTool::ArgoCd) => {
-                    apply::wait_until_ready(release, event, hook.key).await?
+                    apply::wait_until_ready(progress, event, hook.key).await?
                 }
                 (Action::Apply, HookTool::Helm) | (Action::None, _) => continue,
             };
@@ -238,7 +238,7 @@ impl EventRun<'_> {
 
     fn job<'j>(&'j self, key: &'j Key) -> HookJob<'j> {
         HookJob {
-            release: self.release,
+            progress: self.progress,
             event: self.event,
             key,
             generated: self.generated.get(key).map_or(&[], Vec::as_slice),
@@ -246,10 +246,10 @@ impl EventRun<'_> {
     }
 
     async fn follow(&self, key: &Key, end: HookEnd) -> Result<Flow, PassError> {
-        let (release, event) = (self.release, self.event);
+        let (progress, event) = (self.progress, self.event);
         let message = match end {
             HookEnd::Succeeded => {
-                release.context.gates.set_blockage(None);
+                progress.context.gates.set_blockage(None);
                 return Ok(Flow::Continue);
             }
             HookEnd::Stopped => return Ok(Flow::Stop),
@@ -257,30 +257,30 @@ impl EventRun<'_> {
         };
         let blockers = vec![(key.clone(), NotReady::Reported(message.as_str().into()))];
         let outcome = State::Failed.because(Reason::HookFailed { event, message });
-        release.context.store_hook(key, outcome);
+        progress.context.store_hook(key, outcome);
         let index = self.keys.iter().position(|other| other == key);
         let before = &self.keys[..index.unwrap_or_default()];
-        let cleanup = cleanup::after_event(release, event, before, Some(key)).await;
+        let cleanup = cleanup::after_event(progress, event, before, Some(key)).await;
         let blockage = Blockage {
             halt: Some(Halt::Failed),
             needs_retry: cleanup.is_err(),
             ..Blockage::new(Gate::Hooks(event), blockers)
         };
-        release.publish(blockage).await.map(|()| Flow::Stop)
+        progress.publish(blockage).await.map(|()| Flow::Stop)
     }
 
     /// Keeps the record short. Every hook up to the end of this group has succeeded.
     async fn drop_succeeded_runs(&self, group: &[Turn<'_>]) -> Result<(), PassError> {
         let last = group.iter().rfind(|hook| hook.action == Action::Run);
         let runs = self
-            .release
+            .progress
             .revision()
             .and_then(|mut it| it.runs.remove(&self.event));
         let (Some(last), Some(runs)) = (last, runs.filter(|runs| runs.len() >= RUNS)) else {
             return Ok(());
         };
         let dropped = {
-            let desired = self.release.context.desired();
+            let desired = self.progress.context.desired();
             let position = |key| desired.hook_position(self.event, key);
             Vec::from_iter(
                 runs.keys()
@@ -292,7 +292,7 @@ impl EventRun<'_> {
             runs.retain(|key, _| !dropped.contains(&key));
             revision.succeeded_to.insert(self.event, last.key.clone());
         };
-        self.release.advance(edit).await
+        self.progress.advance(edit).await
     }
 }
 
@@ -305,18 +305,18 @@ fn would_run(checked: Outcome, event: HookEvent) -> Outcome {
 }
 
 pub async fn end_hooks(
-    release: &Release<'_>,
+    progress: &Progress<'_>,
     event: HookEvent,
     keys: &[Key],
 ) -> Result<Flow, PassError> {
-    if release.is_preview() {
+    if progress.is_preview() {
         return Ok(Flow::Continue);
     }
-    if release.revision().is_none() {
-        return release.stand_by(Gate::Hooks(event)).await;
+    if progress.revision().is_none() {
+        return progress.stand_by(Gate::Hooks(event)).await;
     }
-    cleanup::after_event(release, event, keys, None).await?;
-    let ended = release.advance(|revision| {
+    cleanup::after_event(progress, event, keys, None).await?;
+    let ended = progress.advance(|revision| {
         revision.done.insert(event);
     });
     ended.await?;

@@ -26,7 +26,7 @@ pub enum Flow {
     Stop,
 }
 
-pub struct Release<'a> {
+pub struct Progress<'a> {
     pub context: &'a Context,
     /// Of the plan's revision. Another process may have put its own in the record.
     hash: Option<String>,
@@ -34,7 +34,7 @@ pub struct Release<'a> {
     was_fully_served: Cell<bool>,
 }
 
-impl<'a> Release<'a> {
+impl<'a> Progress<'a> {
     pub fn new(context: &'a Context, plan: &Plan) -> Self {
         let hash = plan.revision.as_ref().map(|revision| revision.hash.clone());
         Self {
