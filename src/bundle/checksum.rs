@@ -12,67 +12,50 @@ use crate::object::{Checksum, Digest, Key, Object, pod};
 /// Kubernetes' bound on the part of an annotation's name after the slash.
 const NAME_LENGTH: usize = 63;
 
-pub struct Checksums {
-    salt: String,
-    computed: HashMap<Key, Digest>,
-}
-
-impl Checksums {
-    pub fn new(salt: String) -> Self {
-        Self {
-            salt,
-            computed: HashMap::new(),
+/// Annotates the workloads among `objects`, which must be sorted by key.
+pub fn annotate(objects: &mut [Object], salt: &str) {
+    let configs = Configs::of(objects);
+    // Many workloads may use one large config.
+    let mut computed = HashMap::new();
+    for index in 0..objects.len() {
+        let workload = &objects[index];
+        if !has_checksums(&workload.key) {
+            continue;
         }
-    }
-
-    /// Computes a config's checksum now, so that its content is not needed later.
-    pub fn compute(&mut self, config: &Object) -> Digest {
-        *self
-            .computed
-            .entry(config.key.clone())
-            .or_insert_with(|| config.checksum(&self.salt))
-    }
-
-    /// Annotates the workloads among `objects`, which must be sorted by key.
-    pub fn annotate(mut self, objects: &mut [Object]) {
-        let configs = Configs::of(objects);
-        for index in 0..objects.len() {
-            let workload = &objects[index];
-            if !has_checksums(&workload.key) {
-                continue;
-            }
-            let mut manifest = workload.value();
-            let mut checksums = Vec::new();
-            let mut annotations = Vec::new();
-            for (kind, name) in pod::configs(pod::spec(&manifest)) {
-                let used = configs.find(kind, workload.key.namespace(), name);
-                let digests: Vec<_> = used
-                    .iter()
-                    .map(|config| self.compute(&objects[*config]).to_string())
-                    .collect();
-                let value = match digests.as_slice() {
-                    [] => continue,
-                    [only] => only.clone(),
-                    several => Digest::of(&json!(several)).to_string(),
-                };
-                let annotation = annotation(kind, name);
-                let checksum = |at: &usize| Checksum {
-                    annotation: annotation.clone(),
-                    config: objects[*at].key.clone(),
-                };
-                checksums.extend(used.iter().map(checksum));
-                annotations.push((annotation, value));
-            }
-            if annotations.is_empty() {
-                continue;
-            }
-            for (annotation, value) in annotations {
-                // `check` has made sure that each of these is a map or missing.
-                manifest["spec"]["template"]["metadata"]["annotations"][annotation] = value.into();
-            }
-            objects[index] = workload.with_manifest(&manifest);
-            objects[index].checksums = checksums;
+        let mut manifest = workload.value();
+        let mut checksums = Vec::new();
+        let mut annotations = Vec::new();
+        for (kind, name) in pod::configs(pod::spec(&manifest)) {
+            let used = configs.find(kind, workload.key.namespace(), name);
+            let digests: Vec<_> = used
+                .iter()
+                .map(|&config| {
+                    let compute = || objects[config].checksum(salt);
+                    computed.entry(config).or_insert_with(compute).to_string()
+                })
+                .collect();
+            let value = match digests.as_slice() {
+                [] => continue,
+                [only] => only.clone(),
+                several => Digest::of(&json!(several)).to_string(),
+            };
+            let annotation = annotation(kind, name);
+            let checksum = |at: &usize| Checksum {
+                annotation: annotation.clone(),
+                config: objects[*at].key.clone(),
+            };
+            checksums.extend(used.iter().map(checksum));
+            annotations.push((annotation, value));
         }
+        if annotations.is_empty() {
+            continue;
+        }
+        for (annotation, value) in annotations {
+            // `check` has made sure that each of these is a map or missing.
+            manifest["spec"]["template"]["metadata"]["annotations"][annotation] = value.into();
+        }
+        objects[index] = workload.with_manifest(&manifest);
+        objects[index].checksums = checksums;
     }
 }
 
@@ -107,13 +90,8 @@ struct Configs {
 impl Configs {
     fn of(objects: &[Object]) -> Self {
         let mut configs = Self::default();
-        for (
-            index,
-            Object {
-                key, directives, ..
-            },
-        ) in objects.iter().enumerate()
-        {
+        for (index, object) in objects.iter().enumerate() {
+            let (key, directives) = (&object.key, &object.directives);
             // Local config counts, because the checksums that clusters already have include it.
             let is_counted = directives.apply || directives.local;
             if matches!(key.kind_str(), "ConfigMap" | "Secret") && is_counted {

@@ -36,7 +36,6 @@ pub use template::process::{RendererProcess, StartRenderer, serve_templates};
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
 use self::{
-    checksum::Checksums,
     loader::{Loaded, Loader},
     problem::Findings,
     settings::BundleSettings,
@@ -135,7 +134,6 @@ impl Bundle {
         for alias in &aliases {
             settings.namespaces.check(alias, &mut findings);
         }
-        let checksums = Checksums::new(settings.salt);
         let mut loader = Loader::new(translations, settings.namespaces, ignore_waves);
         for file in manifests
             .into_iter()
@@ -167,7 +165,7 @@ impl Bundle {
                 "{name} is empty; check the command that wrote it"
             ));
         }
-        checksums.annotate(&mut objects);
+        checksum::annotate(&mut objects, &settings.salt);
         for Object {
             key,
             origin,
