@@ -114,6 +114,18 @@ mod tests {
     }
 
     #[test]
+    fn reqwest_gets_a_proxys_login_and_leaves_names_to_a_socks_proxy() {
+        for (proxy, expected) in [
+            ("http://p:3128", "http://p:3128/"),
+            ("https://u:p%40%25@p", "https://u:p%40%25@p/"),
+            ("socks5://u:p@[::1]:1", "socks5h://u:p@[::1]:1"),
+        ] {
+            let converted = Url::parse(proxy).unwrap().for_reqwest();
+            assert_eq!(converted.unwrap().as_str(), expected);
+        }
+    }
+
+    #[test]
     fn a_url_needs_a_known_scheme_a_host_and_a_valid_port() {
         for (url, expected) in [
             ("HTTPS://a.test", Some(("a.test", 443))),
