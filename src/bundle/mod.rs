@@ -32,7 +32,7 @@ pub use live::read_live;
 pub use namespaces::Alias;
 pub use problem::Problems;
 pub use settings::is_settings;
-pub use template::process::{RendererProcess, StartRenderer, serve_templates};
+pub use template::process::{StartTemplateProcess, TemplateProcess, serve_templates};
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
 use self::{
@@ -52,7 +52,7 @@ pub struct Input {
     pub stream: Option<Box<dyn Iterator<Item = Result<File, Problems>>>>,
     pub aliases: Vec<Alias>,
     /// Only a program that cannot start `sync` leaves it out. A template then runs on after its time is up.
-    pub start_renderer: Option<StartRenderer>,
+    pub start_template_process: Option<StartTemplateProcess>,
     pub values: Vec<File>,
     pub sets: Vec<String>,
     /// The names of the files and values that came through a pipe.
@@ -95,7 +95,7 @@ impl Bundle {
             files,
             stream,
             aliases,
-            start_renderer,
+            start_template_process,
             values,
             sets,
             pipes,
@@ -129,8 +129,13 @@ impl Bundle {
         let mut empty_file = None;
         let is_decrypted = |file: &File| !file.decrypted.is_empty();
         let mut has_decrypted_files = settings.iter().chain(&values).any(is_decrypted);
-        let (mut settings, translations) =
-            BundleSettings::read(&settings, &values, &sets, start_renderer, &mut findings);
+        let (mut settings, translations) = BundleSettings::read(
+            &settings,
+            &values,
+            &sets,
+            start_template_process,
+            &mut findings,
+        );
         for alias in &aliases {
             settings.namespaces.check(alias, &mut findings);
         }

@@ -12,7 +12,7 @@ use super::{
     targets::{Target, Translations},
     template::{
         Code,
-        process::{StartRenderer, Templates},
+        process::{StartTemplateProcess, Templates},
         values::Values,
     },
     translation::{Translation, TranslationSpec},
@@ -86,7 +86,7 @@ impl BundleSettings {
         files: &[File],
         values: &[File],
         sets: &[String],
-        start_renderer: Option<StartRenderer>,
+        start_template_process: Option<StartTemplateProcess>,
         findings: &mut Findings,
     ) -> (Self, Translations) {
         for extra in files.iter().skip(1) {
@@ -108,7 +108,7 @@ impl BundleSettings {
         let mut values = Values::gather(defaults, values, sets, findings);
         let decrypted = files.first().map(|file| file.decrypted.under("values"));
         values.decrypted.extend(decrypted.unwrap_or_default());
-        let mut templates = Templates::new(values, start_renderer);
+        let mut templates = Templates::new(values, start_template_process);
         let rendered = file.map(|file| file.render(&mut templates, findings));
         for (name, place) in templates.unused_overrides() {
             findings.warn(format_args!(

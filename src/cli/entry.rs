@@ -15,7 +15,7 @@ use super::{
     install::PodFlags,
     output::log,
 };
-use crate::{bundle::serve_templates, cluster::in_pod, source::renderer::RENDERER_ARGUMENT};
+use crate::{bundle::serve_templates, cluster::in_pod, render::template_process};
 
 /// Runs `sync` with the process's arguments.
 pub fn main() -> ExitCode {
@@ -26,7 +26,7 @@ pub fn main() -> ExitCode {
     }
     if std::env::args_os()
         .nth(1)
-        .is_some_and(|argument| argument == RENDERER_ARGUMENT)
+        .is_some_and(|argument| argument == template_process::ARGUMENT)
     {
         let served = serve_templates(io::stdin().lock(), io::stdout().lock());
         return served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);

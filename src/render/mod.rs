@@ -5,6 +5,7 @@
 mod decryption;
 mod plain_secrets;
 mod sops;
+pub mod template_process;
 
 pub use decryption::SopsOptions;
 pub use plain_secrets::plain_secrets;
@@ -12,7 +13,7 @@ pub use plain_secrets::plain_secrets;
 use self::decryption::Decryptor;
 use crate::{
     bundle::{self, File, Input, Problems},
-    source::{Tree, renderer},
+    source::Tree,
 };
 
 #[derive(Clone, Default)]
@@ -42,7 +43,7 @@ pub fn render(mut tree: Tree, options: &RenderOptions) -> Result<Input, Problems
             manifests.map(move |file| decryptor.decrypt(file?)),
         )),
         aliases: tree.aliases,
-        start_renderer: Some(renderer::start),
+        start_template_process: Some(template_process::start),
         sets: options.sets.clone(),
         pipes: tree.pipes,
         ignore_waves: options.ignore_waves,

@@ -7,7 +7,6 @@ mod description;
 mod embedded;
 mod files;
 pub mod oci;
-pub mod renderer;
 mod tree;
 
 use std::{path::PathBuf, sync::Arc};

@@ -17,10 +17,10 @@ use crate::bundle::{
 };
 
 /// Starts a process that runs [`serve_templates`].
-pub type StartRenderer = fn() -> io::Result<RendererProcess>;
+pub type StartTemplateProcess = fn() -> io::Result<TemplateProcess>;
 
 /// The pipes of such a process. Dropping them ends it.
-pub struct RendererProcess {
+pub struct TemplateProcess {
     pub input: Box<dyn Write>,
     pub output: Box<dyn BufRead>,
 }
@@ -34,8 +34,8 @@ enum Job {
 /// The templates of one load. Nothing is started for a bundle that has none.
 pub struct Templates {
     values: Values,
-    start_process: StartRenderer,
-    process: Option<RendererProcess>,
+    start_process: StartTemplateProcess,
+    process: Option<TemplateProcess>,
     /// The top-level names that any code has mentioned.
     used: HashSet<String>,
 }
@@ -51,7 +51,7 @@ pub struct Checked {
 }
 
 impl Templates {
-    pub fn new(values: Values, start_process: Option<StartRenderer>) -> Self {
+    pub fn new(values: Values, start_process: Option<StartTemplateProcess>) -> Self {
         Self {
             values,
             start_process: start_process.unwrap_or(serve_in_this_process),
@@ -113,7 +113,7 @@ impl Templates {
             .map_err(|_| Limit::Resources)?
     }
 
-    fn start(&self) -> io::Result<RendererProcess> {
+    fn start(&self) -> io::Result<TemplateProcess> {
         let mut process = (self.start_process)()?;
         send(&mut process.input, &self.values.tree)?;
         Ok(process)
@@ -142,10 +142,10 @@ pub fn serve_templates(mut input: impl BufRead, mut output: impl Write) -> io::R
 }
 
 /// Stands in for the process in a program other than `sync`, such as a test or a fuzzer.
-fn serve_in_this_process() -> io::Result<RendererProcess> {
+fn serve_in_this_process() -> io::Result<TemplateProcess> {
     let ((jobs, input), (output, answers)) = (io::pipe()?, io::pipe()?);
     thread::Builder::new().spawn(move || serve_templates(BufReader::new(jobs), answers))?;
-    Ok(RendererProcess {
+    Ok(TemplateProcess {
         input: Box::new(input),
         output: Box::new(BufReader::new(output)),
     })

@@ -6,14 +6,14 @@ use std::{
     process::{Child, ChildStdout, Command, Stdio},
 };
 
-use crate::bundle::RendererProcess;
+use crate::bundle::TemplateProcess;
 
 /// The only argument of that process.
-pub const RENDERER_ARGUMENT: &str = "--internal-render-templates";
+pub const ARGUMENT: &str = "--internal-render-templates";
 
-pub fn start() -> io::Result<RendererProcess> {
+pub fn start() -> io::Result<TemplateProcess> {
     let mut child = Command::new(this_program()?)
-        .arg(RENDERER_ARGUMENT)
+        .arg(ARGUMENT)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -21,7 +21,7 @@ pub fn start() -> io::Result<RendererProcess> {
     let pipes = child.stdin.take().zip(child.stdout.take());
     let child = KillOnDrop(child);
     let (input, pipe) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
-    Ok(RendererProcess {
+    Ok(TemplateProcess {
         input: Box::new(input),
         output: Box::new(BufReader::new(Output {
             pipe,
