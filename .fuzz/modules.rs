@@ -7,5 +7,5 @@ mod bundle;
 mod health;
 #[path = "../src/object/mod.rs"]
 mod object;
-#[path = "../src/sops/mod.rs"]
+#[path = "../src/render/sops/mod.rs"]
 mod sops;
