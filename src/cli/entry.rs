@@ -65,13 +65,6 @@ fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
 fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fatal> {
     // Installing fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    // In a build without `.cargo/config.toml`, AWS-LC takes 40 ms to gather its first entropy.
-    // Another thread does that while the bundle loads.
-    let _ = std::thread::Builder::new().spawn(|| {
-        rustls::crypto::aws_lc_rs::default_provider()
-            .secure_random
-            .fill(&mut [0])
-    });
     #[cfg(unix)]
     raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
