@@ -27,7 +27,7 @@ use crate::{
         requests::{Permission, missing_verbs},
         rules::{kinds, rights::READ},
     },
-    object::{Api, Catalog, identity::apis},
+    object::{Api, identity::apis},
     plan::rbac::MANAGE,
 };
 
@@ -52,20 +52,6 @@ pub struct Negotiator<'a> {
 struct NegotiationInputs {
     finalized: Vec<String>,
     imports: Vec<ImportInputs>,
-}
-
-struct Catalogs {
-    hub: Catalog,
-    member: Catalog,
-}
-
-impl Catalogs {
-    fn find(&self, resource: &str) -> Result<SyncedResource, Blocked> {
-        SyncedResource::at_shared_version(
-            self.hub.resource(resource),
-            self.member.resource(resource),
-        )
-    }
 }
 
 /// The result for one rule of the spec.
@@ -165,12 +151,12 @@ impl<'a> Negotiator<'a> {
     async fn negotiate(&self) -> Result<SyncedResources, ApiError> {
         let (target, clusters) = (&self.connection.target, &self.connection.clusters);
         let (hub, member) = tokio::try_join!(clusters.hub.catalog(), clusters.member.catalog())?;
-        let catalogs = Catalogs { hub, member };
+        let find =
+            |name| SyncedResource::at_shared_version(hub.resource(name), member.resource(name));
         let down = async |rule: &'a ResourceRule| {
             let mut schema_digest = None;
-            let result = self
-                .negotiate_down(rule, &catalogs, &mut schema_digest)
-                .await;
+            let found = find(&rule.resource);
+            let result = self.negotiate_down(rule, found, &mut schema_digest).await;
             Negotiated {
                 resource: &rule.resource,
                 result,
@@ -179,7 +165,7 @@ impl<'a> Negotiator<'a> {
         };
         let up = async |rule: &'a UpsyncRule| Negotiated {
             resource: &rule.resource,
-            result: self.negotiate_up(rule, &catalogs).await,
+            result: self.negotiate_up(rule, find(&rule.resource)).await,
             schema_digest: None,
         };
         let namespaces = apis::namespaces();
@@ -228,7 +214,7 @@ impl<'a> Negotiator<'a> {
     async fn negotiate_down(
         &self,
         rule: &ResourceRule,
-        catalogs: &Catalogs,
+        found: Result<SyncedResource, Blocked>,
         schema_digest: &mut Option<String>,
     ) -> Result<SyncedResource, Blocked> {
         let MemberConnection { hub, clusters, .. } = self.connection;
@@ -236,7 +222,7 @@ impl<'a> Negotiator<'a> {
         if let Some(importer) = self.importers.get(rule.resource.as_str()) {
             importer.import(schema_digest).await?;
         }
-        let mut synced = match catalogs.find(&rule.resource) {
+        let mut synced = match found {
             Err(_) if rule.import_crd => {
                 return Err(Blocked::Pending(
                     "the hub does not serve the imported CRD yet".into(),
@@ -278,11 +264,11 @@ impl<'a> Negotiator<'a> {
     async fn negotiate_up(
         &self,
         rule: &UpsyncRule,
-        catalogs: &Catalogs,
+        found: Result<SyncedResource, Blocked>,
     ) -> Result<SyncedResource, Blocked> {
         let MemberConnection { hub, clusters, .. } = self.connection;
         self.check_allowed_resources(&rule.resource)?;
-        let mut synced = catalogs.find(&rule.resource)?;
+        let mut synced = found?;
         synced.labels = rule.label_selector().to_string();
         if let Some(why) = kinds::refusal_up(&synced.member) {
             return Err(Blocked::NotAllowed(format!(
