@@ -192,10 +192,7 @@ impl ApiError {
 
     /// Whether etcd has not reached the version that was asked for. Older servers pass on etcd's words.
     pub(super) fn is_future_version(&self) -> bool {
-        let wordings = ["Too large resource version", "is a future revision"];
-        wordings
-            .iter()
-            .any(|wording| self.message.contains(wording))
+        self.says(&["Too large resource version", "is a future revision"])
     }
 
     /// Whether an admission webhook gave no answer. Only the server's message says so.
@@ -227,18 +224,14 @@ impl ApiError {
 
     /// Whether RBAC refused a role or binding that gives rights which we lack.
     pub fn is_escalation(&self) -> bool {
-        self.cause == Cause::Forbidden
-            && self
-                .message
-                .contains("attempting to grant RBAC permissions")
+        self.cause == Cause::Forbidden && self.says(&["attempting to grant RBAC permissions"])
     }
 
     /// Whether the server's own schema, validation or size limit refused the object, whatever else is
     /// on the cluster. An apply that does not fit the schema is answered with 500.
     pub fn fails_validation(&self) -> bool {
-        let says = |words| self.message.contains(words);
-        let is_refusal = matches!(self.code, Some(400 | 413 | 422)) || says("typed patch");
-        let is_of_admission = says("webhook \"") || says("denied request");
+        let is_refusal = matches!(self.code, Some(400 | 413 | 422)) || self.says(&["typed patch"]);
+        let is_of_admission = self.says(&["webhook \"", "denied request"]);
         let may_pass =
             self.is_taken() || self.names_dropped_version() || self.may_blame_other_version();
         is_refusal && !is_of_admission && !may_pass
@@ -257,15 +250,14 @@ impl ApiError {
     /// Whether the object may not fit the schema of another version, in which one of its managers
     /// wrote. For a misfit in the request's own version, the server speaks of a typed object.
     pub fn may_blame_other_version(&self) -> bool {
-        let says = |words| self.message.contains(words);
-        let is_misfit = says("field not declared in schema") || says("failed to convert");
-        self.code == Some(500) && is_misfit && !says("create typed") && !says("webhook")
+        let is_misfit = self.says(&["field not declared in schema", "failed to convert"]);
+        self.code == Some(500) && is_misfit && !self.says(&["create typed", "webhook"])
     }
 
     /// Whether another object has the node port, address or role as the default that this one asks for.
     pub fn is_taken(&self) -> bool {
         let wordings = ["is already allocated", "is already marked as default"];
-        self.cause != Cause::Rejected && wordings.iter().any(|words| self.message.contains(words))
+        self.cause != Cause::Rejected && self.says(&wordings)
     }
 
     /// Whether a Service was refused for a node port. A dry run does not check that one is in range.
@@ -291,10 +283,12 @@ impl ApiError {
             "may not be changed",
             "may not be updated",
         ];
-        self.cause == Cause::Invalid
-            && wordings
-                .iter()
-                .any(|wording| self.message.contains(wording))
+        self.cause == Cause::Invalid && self.says(&wordings)
+    }
+
+    /// Whether the server's message has one of these wordings.
+    fn says(&self, wordings: &[&str]) -> bool {
+        wordings.iter().any(|words| self.message.contains(words))
     }
 }
 

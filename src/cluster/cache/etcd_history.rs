@@ -28,7 +28,7 @@ pub(in crate::cluster) enum History {
 
 impl Cluster {
     /// Whether etcd has reached this version of the query's kind and, with a key, whether it is that
-    /// object's. An error is one that may pass.
+    /// object's. Only an outage is an error, so the caller can ask again.
     pub(in crate::cluster) async fn history(
         &self,
         query: &Query,

@@ -105,11 +105,7 @@ impl Cache {
     }
 
     fn progressed(&self) -> Option<Instant> {
-        let kinds = self.kinds.lock();
-        let reflectors = kinds
-            .values()
-            .flat_map(|kind_cache| kind_cache.reflectors.values());
-        reflectors.map(|reflector| reflector.progressed()).max()
+        self.all_reflectors().map(|each| each.progressed()).max()
     }
 
     /// Runs one reflector for each Namespace, once the list across the cluster has been forbidden.
@@ -150,11 +146,7 @@ impl Cache {
 
     /// The objects of every reflector that is current.
     pub fn all(&self) -> Vec<Arc<Live>> {
-        let kinds = self.kinds.lock();
-        let reflectors = kinds
-            .values()
-            .flat_map(|kind_cache| kind_cache.reflectors.values());
-        reflectors
+        self.all_reflectors()
             .filter(|reflector| reflector.check().is_ok())
             .flat_map(|reflector| reflector.all())
             .collect()
@@ -162,18 +154,11 @@ impl Cache {
 
     /// The kind, Namespace (if it is listed by Namespace) and error of each reflector that is not current.
     pub fn failed_lists(&self) -> Vec<(Kind, Option<String>, ApiError)> {
-        let kinds = self.kinds.lock();
-        let reflectors = kinds.iter().flat_map(|(kind, kind_cache)| {
-            kind_cache
-                .reflectors
-                .iter()
-                .map(move |(scope, reflector)| (kind, scope, reflector))
-        });
-        reflectors
-            .filter_map(|(kind, scope, reflector)| {
-                Some((kind.clone(), scope.clone(), reflector.check().err()?))
-            })
-            .collect()
+        let failure = |reflector: Arc<Reflector>| {
+            let (error, query) = (reflector.check().err()?, reflector.query());
+            Some((query.api.kind.clone(), query.namespace.clone(), error))
+        };
+        self.all_reflectors().filter_map(failure).collect()
     }
 
     pub fn api(&self, kind: &Kind) -> Option<Arc<Api>> {
@@ -208,6 +193,12 @@ impl Cache {
             .get(&None)
             .or_else(|| reflectors.get(&key.namespace().map(Into::into)))
             .cloned()
+    }
+
+    fn all_reflectors(&self) -> impl Iterator<Item = Arc<Reflector>> {
+        let kinds = self.kinds.lock();
+        let reflectors = kinds.values().flat_map(|kind| kind.reflectors.values());
+        Vec::from_iter(reflectors.cloned()).into_iter()
     }
 
     fn reflectors(&self, kind: &Kind) -> Vec<Arc<Reflector>> {

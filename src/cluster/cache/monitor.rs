@@ -159,7 +159,8 @@ impl Cluster {
 }
 
 /// The stores to compare now, and the others. Those whose watch has brought nothing for a whole
-/// interval come first. An interval that is too short to tell them by is a wish to compare all.
+/// interval come first. With an interval under a minute, silent watches cannot be told from idle
+/// ones, so all are compared.
 fn split_due(
     mut stores: Vec<Arc<Store>>,
     interval: Duration,

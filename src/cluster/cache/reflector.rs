@@ -1,6 +1,6 @@
 //! A local copy of one list, kept current by a watch. Unlike client-go's, it says when it is stale.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
 use tokio::{
     sync::mpsc::UnboundedSender,
@@ -64,18 +64,8 @@ impl Reflector {
         }
     }
 
-    /// Adds a listener, and sends it a [`Change::State`] so that it reads what is already stored.
-    pub fn subscribe(&self, changes: UnboundedSender<Change>) {
-        self.store.subscribe(changes);
-    }
-
     pub fn query(&self) -> &Query {
         &self.store.query
-    }
-
-    /// Waits for the first list to succeed or fail.
-    pub async fn started(&self) {
-        self.store.started().await;
     }
 
     /// Ends once none of their first lists has got any further for that long.
@@ -83,41 +73,14 @@ impl Reflector {
         let progressed = || reflectors.iter().map(|each| each.progressed()).max();
         patience.run_out(progressed).await;
     }
+}
 
-    /// When it was started, or its first list last brought an object or ended well.
-    pub(in crate::cluster) fn progressed(&self) -> Instant {
-        self.store.progressed()
-    }
+/// A reflector is its store, and keeps the tasks alive that fill it.
+impl Deref for Reflector {
+    type Target = Store;
 
-    pub fn check(&self) -> Result<(), ApiError> {
-        self.store.check()
-    }
-
-    pub fn get(&self, key: &Key) -> Option<Arc<Live>> {
-        self.store.get(key)
-    }
-
-    pub fn all(&self) -> Vec<Arc<Live>> {
-        self.within(None)
-    }
-
-    /// The objects of one Namespace, or all.
-    pub fn within(&self, namespace: Option<&str>) -> Vec<Arc<Live>> {
-        self.store.within(namespace)
-    }
-
-    pub fn has_any_in(&self, namespace: &str) -> bool {
-        self.store.has_any_in(namespace)
-    }
-
-    /// Stores an object that we have just written, unless the watch has already passed its version.
-    pub fn note(&self, live: Arc<Live>) {
-        self.store.note(live);
-    }
-
-    /// Removes an object that we have just deleted, without waiting for the watch.
-    pub fn forget(&self, key: &Key, uid: &str) {
-        self.store.forget(key, uid);
+    fn deref(&self) -> &Store {
+        &self.store
     }
 }
 

@@ -53,8 +53,8 @@ pub(in crate::cluster) enum Freshness {
     Stale(ApiError),
 }
 
-pub(in crate::cluster) struct Store {
-    pub query: Query,
+pub struct Store {
+    pub(super) query: Query,
     contents: Mutex<Contents>,
     listeners: Mutex<Vec<UnboundedSender<Change>>>,
     freshness_changed: Notify,
@@ -82,7 +82,7 @@ struct Contents {
 }
 
 impl Store {
-    pub fn new(query: Query, changes: Option<UnboundedSender<Change>>) -> Self {
+    pub(super) fn new(query: Query, changes: Option<UnboundedSender<Change>>) -> Self {
         Self {
             query,
             contents: Mutex::new(Contents {
@@ -125,6 +125,7 @@ impl Store {
         self.contents.lock().freshness == Freshness::Starting
     }
 
+    /// Waits for the first list to succeed or fail.
     pub async fn started(&self) {
         loop {
             let changed = self.freshness_changed.notified();
@@ -135,7 +136,7 @@ impl Store {
         }
     }
 
-    pub fn enter(&self, freshness: Freshness) {
+    pub(super) fn enter(&self, freshness: Freshness) {
         let is_current = freshness == Freshness::Current;
         let old = std::mem::replace(&mut self.contents.lock().freshness, freshness);
         if old == Freshness::Starting || (old == Freshness::Current) != is_current {
@@ -145,46 +146,46 @@ impl Store {
     }
 
     /// Makes the store stale, and has its reflector drop what it is doing and list again.
-    pub fn invalidate(&self, why: ApiError) {
+    pub(super) fn invalidate(&self, why: ApiError) {
         if !self.is_starting() {
             self.enter(Freshness::Stale(why));
         }
         self.list_requested.notify_one();
     }
 
-    pub async fn list_requested(&self) {
+    pub(super) async fn list_requested(&self) {
         self.list_requested.notified().await;
     }
 
-    pub fn is_after_restore(&self) -> bool {
+    pub(super) fn is_after_restore(&self) -> bool {
         self.contents.lock().is_after_restore
     }
 
-    pub fn set_after_restore(&self, is_after_restore: bool) {
+    pub(super) fn set_after_restore(&self, is_after_restore: bool) {
         self.contents.lock().is_after_restore = is_after_restore;
     }
 
     /// Whether the store is current, and relies on a watch to stay so.
-    pub fn relies_on_watch(&self) -> bool {
+    pub(super) fn relies_on_watch(&self) -> bool {
         let contents = self.contents.lock();
         contents.is_watched && contents.freshness == Freshness::Current
     }
 
     /// Aggregated APIs, which look like CRDs here, count their own versions. Events often have an etcd of their own.
-    pub fn is_known_to_use_main_etcd(&self) -> bool {
+    pub(super) fn is_known_to_use_main_etcd(&self) -> bool {
         let kind = &self.query.api.kind;
         is_built_in(kind.group()) && kind.name() != "Event"
     }
 
-    pub fn version(&self) -> String {
+    pub(super) fn version(&self) -> String {
         self.contents.lock().version.clone()
     }
 
-    pub fn progressed(&self) -> Instant {
+    pub(super) fn progressed(&self) -> Instant {
         self.contents.lock().progressed
     }
 
-    pub fn note_progress(&self) {
+    pub(super) fn note_progress(&self) {
         let mut contents = self.contents.lock();
         if contents.freshness == Freshness::Starting {
             contents.progressed = Instant::now();
@@ -195,6 +196,11 @@ impl Store {
         self.contents.lock().objects.get(key).cloned()
     }
 
+    pub fn all(&self) -> Vec<Arc<Live>> {
+        self.within(None)
+    }
+
+    /// The objects of one Namespace, or all.
     pub fn within(&self, namespace: Option<&str>) -> Vec<Arc<Live>> {
         let span = Key::span(&self.query.api.kind, namespace);
         let contents = self.contents.lock();
@@ -208,7 +214,7 @@ impl Store {
     }
 
     /// Whether an object is expected to become ready, or to go, without our doing.
-    pub fn has_unsettled_object(&self) -> bool {
+    pub(super) fn has_unsettled_object(&self) -> bool {
         let contents = self.contents.lock();
         let mut objects = contents.objects.values();
         objects.any(|live| live.terminating || matches!(live.health, Some(Health::Progressing(_))))
@@ -225,6 +231,7 @@ impl Store {
         }
     }
 
+    /// Removes an object that we have just deleted, without waiting for the watch.
     pub fn forget(&self, key: &Key, uid: &str) {
         let mut contents = self.contents.lock();
         if let Some(written) = &mut contents.written {
@@ -236,12 +243,17 @@ impl Store {
         }
     }
 
-    pub fn begin_list(&self) {
+    pub(super) fn begin_list(&self) {
         self.contents.lock().written = Some(Vec::new());
     }
 
     /// Takes in a list. What we wrote after the server took that list stays.
-    pub fn replace(&self, objects: BTreeMap<Key, Arc<Live>>, version: String, is_watched: bool) {
+    pub(super) fn replace(
+        &self,
+        objects: BTreeMap<Key, Arc<Live>>,
+        version: String,
+        is_watched: bool,
+    ) {
         let mut contents = self.contents.lock();
         let old = std::mem::replace(&mut contents.objects, objects);
         for live in contents.written.take().unwrap_or_default() {
@@ -267,11 +279,11 @@ impl Store {
             .for_each(|old| self.notify(Change::Gone(old)));
     }
 
-    pub fn on_bookmark(&self, version: String) {
+    pub(super) fn on_bookmark(&self, version: String) {
         self.contents.lock().advance(&version);
     }
 
-    pub fn on_present(&self, live: Live) {
+    pub(super) fn on_present(&self, live: Live) {
         let key = live.key.clone();
         let mut contents = self.contents.lock();
         contents.advance(&live.resource_version);
@@ -279,7 +291,7 @@ impl Store {
         self.notify(Change::Object(key));
     }
 
-    pub fn on_gone(&self, live: Live) {
+    pub(super) fn on_gone(&self, live: Live) {
         let mut contents = self.contents.lock();
         contents.advance(&live.resource_version);
         if !contents.has_newer(&live) {
@@ -289,23 +301,23 @@ impl Store {
     }
 
     /// When a comparison with the server last found nothing missing.
-    pub fn compared(&self) -> Instant {
+    pub(super) fn compared(&self) -> Instant {
         self.contents.lock().compared
     }
 
-    pub fn has_advanced_within(&self, period: Duration) -> bool {
+    pub(super) fn has_advanced_within(&self, period: Duration) -> bool {
         let advanced = self.contents.lock().advanced;
         advanced.is_some_and(|time| time.elapsed() < period)
     }
 
     /// Call it before asking for the list to compare with.
-    pub fn begin_comparison(&self) {
+    pub(super) fn begin_comparison(&self) {
         self.contents.lock().changed = Some(BTreeSet::new());
     }
 
     /// Whether the list, by key and `resourceVersion`, has a change that has not arrived here. An object
     /// that has changed here since `begin_comparison` may be newer than the list, so it is left out.
-    pub fn lacks_change_in(&self, listed: &BTreeMap<Key, Box<str>>) -> bool {
+    pub(super) fn lacks_change_in(&self, listed: &BTreeMap<Key, Box<str>>) -> bool {
         let contents = self.contents.lock();
         let Some(changed) = &contents.changed else {
             return false;
@@ -316,7 +328,7 @@ impl Store {
     }
 
     /// A store that has missed a change stays first in line for the next comparison.
-    pub fn end_comparison(&self, has_missed: bool) {
+    pub(super) fn end_comparison(&self, has_missed: bool) {
         let mut contents = self.contents.lock();
         contents.changed = None;
         if !has_missed {
