@@ -4,7 +4,7 @@ use serde_json::Value;
 use similar::{Algorithm, udiff::unified_diff};
 
 use crate::{
-    bundle::to_yaml,
+    bundle::{FOREIGN_ANNOTATIONS, to_yaml},
     object::{
         Key,
         fields::{
@@ -62,12 +62,8 @@ pub fn projection(live: &Value, body: &Value) -> Value {
             }
             Value::Array(items) => {
                 let part = |(index, item)| {
-                    project(
-                        item,
-                        &body[index],
-                        &below(at, PathStep::Index(index)),
-                        is_ours,
-                    )
+                    let at = below(at, PathStep::Index(index));
+                    project(item, &body[index], &at, is_ours)
                 };
                 items.iter().enumerate().map(part).collect()
             }
@@ -86,11 +82,8 @@ pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
             (Value::Object(_), Value::Object(map)) => map
                 .iter()
                 .flat_map(|(name, value)| {
-                    find(
-                        &live[name],
-                        value,
-                        below(&at, PathStep::Field(name.clone())),
-                    )
+                    let at = below(&at, PathStep::Field(name.clone()));
+                    find(&live[name], value, at)
                 })
                 .collect(),
             (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..new.len())
@@ -102,14 +95,9 @@ pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
             _ => vec![at],
         }
     }
-    find(
-        &live["spec"],
-        &body["spec"],
-        vec![PathStep::Field("spec".into())],
-    )
-    .iter()
-    .map(|at| path::describe(at))
-    .collect()
+    let at = vec![PathStep::Field("spec".into())];
+    let changed = find(&live["spec"], &body["spec"], at);
+    changed.iter().map(|at| path::describe(at)).collect()
 }
 
 fn below(at: &[PathStep], step: PathStep) -> Location {
@@ -133,16 +121,9 @@ fn without_server_fields(object: &Value) -> Value {
 fn content(object: &Value) -> Value {
     let mut object = without_server_fields(object);
     remove(object.pointer_mut("/metadata/labels"), &marks::LABELS);
-    remove(
-        object.pointer_mut("/metadata/annotations"),
-        &marks::ANNOTATIONS,
-    );
-    let noise = [
-        marks::LAST_APPLIED,
-        "deployment.kubernetes.io/revision",
-        "deprecated.daemonset.template.generation",
-    ];
-    remove(object.pointer_mut("/metadata/annotations"), &noise);
+    for names in [&marks::ANNOTATIONS[..], &FOREIGN_ANNOTATIONS] {
+        remove(object.pointer_mut("/metadata/annotations"), names);
+    }
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| value.as_object().is_none_or(|map| !map.is_empty()));
     }
@@ -162,21 +143,16 @@ fn hide_values(key: &Key, decrypted: &DecryptedFields, before: &mut Value, after
             "Secret" => secret::hidden_in_secret(side),
             _ => secret::hidden(side),
         };
-        Vec::from_iter(
-            decrypted
-                .places(side)
-                .into_iter()
-                .chain(places)
-                .map(|place| {
-                    let text = match path::get(other, &place.location) {
-                        Some(other) if Some(other) != path::get(side, &place.location) => {
-                            format!("{REDACTED} ({name})")
-                        }
-                        _ => REDACTED.into(),
-                    };
-                    (place, text)
-                }),
-        )
+        let places = decrypted.places(side).into_iter().chain(places);
+        Vec::from_iter(places.map(|place| {
+            let text = match path::get(other, &place.location) {
+                Some(other) if Some(other) != path::get(side, &place.location) => {
+                    format!("{REDACTED} ({name})")
+                }
+                _ => REDACTED.into(),
+            };
+            (place, text)
+        }))
     };
     let in_before = replacements(before, after, "before");
     let in_after = replacements(after, before, "after");

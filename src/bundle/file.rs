@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use super::problem::{Fault, LineFault};
 use crate::object::secret::DecryptedFields;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct File {
     /// As messages show it.
     pub name: Arc<str>,
@@ -22,9 +22,7 @@ impl File {
         Self {
             name: name.into(),
             bytes: bytes.into(),
-            folder: String::new(),
-            decrypted: DecryptedFields::default(),
-            lines_before: 0,
+            ..Self::default()
         }
     }
 

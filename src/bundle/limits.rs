@@ -94,15 +94,16 @@ impl Size {
             depth: self.depth.max(child.depth + 1),
         }
     }
+}
 
-    pub fn check(self) -> Result<(), Limit> {
-        if self.depth > DEPTH {
-            Err(Limit::Depth)
-        } else if self.weight > OBJECT {
-            Err(Limit::Object)
-        } else {
-            Ok(())
-        }
+/// Whether a value of this weight and depth may be one object.
+pub fn check(weight: usize, depth: usize) -> Result<(), Limit> {
+    if depth > DEPTH {
+        Err(Limit::Depth)
+    } else if weight > OBJECT {
+        Err(Limit::Object)
+    } else {
+        Ok(())
     }
 }
 
@@ -127,8 +128,7 @@ impl ExpansionBudget {
     pub fn spend_at(&mut self, depth: usize, value: &Value) -> Result<(), Limit> {
         let size = Size::of(value);
         self.spend(size.weight)?;
-        let depth = depth + size.depth;
-        Size { depth, ..size }.check()
+        check(size.weight, depth + size.depth)
     }
 
     pub fn spend(&mut self, weight: usize) -> Result<(), Limit> {

@@ -33,17 +33,11 @@ pub fn read_live(files: &[File], mut each: impl FnMut(Key, &Value)) -> Result<()
 
 /// The objects of a document, each with its line.
 fn objects(document: Document) -> Vec<(usize, Value)> {
-    let Document {
-        line,
-        mut value,
-        items,
-    } = document;
+    let (line, mut value) = (document.line, document.value);
     if value.get("items").is_none() {
         return vec![(line, value)];
     }
-    let set_aside = items
-        .into_iter()
-        .map(|(line, json)| (line, serde_json::from_str(&json).unwrap_or_default()));
+    let set_aside = document.items.into_values();
     let inline = value["items"].as_array().into_iter().flatten();
     let mut items = Vec::from_iter(set_aside.chain(inline.map(|item| (line, item.clone()))));
     let item_kind = value["kind"]

@@ -40,12 +40,6 @@ struct FileContext<'a> {
     decrypted: &'a DecryptedFields,
 }
 
-pub struct Loaded {
-    /// Sorted by key.
-    pub objects: Vec<Object>,
-    pub names_in_secrets: BTreeSet<String>,
-}
-
 impl Loader {
     pub fn new(
         translations: Translations,
@@ -82,7 +76,8 @@ impl Loader {
         self.incomplete |= !read_all;
     }
 
-    pub fn finish(mut self, findings: &mut Findings) -> Loaded {
+    /// The objects, sorted by key, and the top-level values that have gone into Secrets.
+    pub fn finish(mut self, findings: &mut Findings) -> (Vec<Object>, BTreeSet<String>) {
         self.namespaces.correct_scopes(&mut self.objects);
         // Local config may repeat a key, as kpt's package context does in every package.
         let rank = |object: &Object| object.directives.local.then_some(*object.digest.as_bytes());
@@ -121,23 +116,12 @@ impl Loader {
             findings.warn(format_args!("Helm test hooks are left out: {keys}"));
         }
         findings.mask();
-        Loaded {
-            objects: self.objects,
-            names_in_secrets: self.translations.into_names_in_secrets(),
-        }
+        (self.objects, self.translations.names_in_secrets)
     }
 
     /// As for kubectl, a document with `items` is a list.
-    fn document(
-        &mut self,
-        Document {
-            line,
-            mut value,
-            items,
-        }: Document,
-        context: &FileContext,
-        findings: &mut Findings,
-    ) {
+    fn document(&mut self, document: Document, context: &FileContext, findings: &mut Findings) {
+        let (line, mut value) = (document.line, document.value);
         let origin = Origin {
             file: context.file.name.clone(),
             line,
@@ -169,9 +153,7 @@ impl Loader {
             decrypted,
             ..*context
         };
-        let set_aside = items
-            .into_iter()
-            .map(|(line, json)| (line, serde_json::from_str(&json).unwrap_or_default()));
+        let set_aside = document.items.into_values();
         for (line, mut item) in set_aside.chain(inline.into_iter().map(|item| (line, item))) {
             if findings.stopped() {
                 return;
@@ -181,15 +163,12 @@ impl Loader {
                 item["kind"] = item_kind.into();
                 item["apiVersion"] = value["apiVersion"].clone();
             }
-            self.document(
-                Document {
-                    line,
-                    value: item,
-                    items: Vec::new(),
-                },
-                &context,
-                findings,
-            );
+            let document = Document {
+                line,
+                value: item,
+                items: Default::default(),
+            };
+            self.document(document, &context, findings);
         }
     }
 
@@ -221,10 +200,7 @@ impl Loader {
             manifest,
         };
         let identified = self.translate(&mut draft, context.namespace, findings);
-        let Draft {
-            mut manifest,
-            decrypted,
-        } = draft;
+        let (mut manifest, decrypted) = (draft.manifest, draft.decrypted);
         let is_local = keep::is_local_config(&manifest["metadata"]);
         let key = match identified {
             Ok(key) => key,

@@ -33,13 +33,10 @@ pub use namespaces::Alias;
 pub use problem::Problems;
 pub use settings::is_settings;
 pub use template::process::{StartTemplateProcess, TemplateProcess, serve_templates};
+pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
-use self::{
-    loader::{Loaded, Loader},
-    problem::Findings,
-    settings::BundleSettings,
-};
+use self::{loader::Loader, problem::Findings, settings::BundleSettings};
 use crate::object::{Digest, HealthCheck, Object};
 
 #[derive(Default)]
@@ -89,32 +86,19 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn build(
-        Input {
-            source,
-            files,
-            stream,
-            aliases,
-            start_template_process,
-            values,
-            sets,
-            pipes,
-            ignore_waves,
-            mut problems,
-            warnings,
-        }: Input,
-    ) -> Result<Self, Problems> {
+    pub fn build(mut input: Input) -> Result<Self, Problems> {
+        let (files, values, pipes) = (input.files, input.values, input.pipes);
         // Stop at a chart or kustomization: errors about its other files would bury this message.
         if let Some((file, advice)) = files
             .iter()
             .find_map(|file| Some((file, foreign::how_to_render(file)?)))
         {
-            problems.push(format_args!("{}:1", file.name), advice);
-            return Err(problems);
+            input.problems.push(format_args!("{}:1", file.name), advice);
+            return Err(input.problems);
         }
         let mut findings = Findings::default();
-        findings.problems = problems;
-        for warning in warnings {
+        findings.problems = input.problems;
+        for warning in input.warnings {
             findings.warn(warning);
         }
 
@@ -132,19 +116,16 @@ impl Bundle {
         let (mut settings, translations) = BundleSettings::read(
             &settings,
             &values,
-            &sets,
-            start_template_process,
+            &input.sets,
+            input.start_template_process,
             &mut findings,
         );
-        for alias in &aliases {
+        for alias in &input.aliases {
             settings.namespaces.check(alias, &mut findings);
         }
-        let mut loader = Loader::new(translations, settings.namespaces, ignore_waves);
-        for file in manifests
-            .into_iter()
-            .map(Ok)
-            .chain(stream.into_iter().flatten())
-        {
+        let mut loader = Loader::new(translations, settings.namespaces, input.ignore_waves);
+        let streamed = input.stream.into_iter().flatten();
+        for file in manifests.into_iter().map(Ok).chain(streamed) {
             if let Ok(file) = &file
                 && let Some(name) = name_if_empty(file, &pipes)
             {
@@ -157,10 +138,7 @@ impl Bundle {
                 break;
             }
         }
-        let Loaded {
-            mut objects,
-            names_in_secrets,
-        } = loader.finish(&mut findings);
+        let (mut objects, names_in_secrets) = loader.finish(&mut findings);
         if !findings.problems.is_empty() {
             return Err(findings.problems);
         }
@@ -171,14 +149,9 @@ impl Bundle {
             ));
         }
         checksum::annotate(&mut objects, &settings.salt);
-        for Object {
-            key,
-            origin,
-            placeholder,
-            ..
-        } in &objects
-        {
-            if let (Some(origin), Some(field)) = (origin, placeholder) {
+        for object in &objects {
+            if let (Some(origin), Some(field)) = (&object.origin, &object.placeholder) {
+                let key = &object.key;
                 findings.warn(format_args!(
                     "{origin}: {key}: {field} holds a placeholder, so the object will not be written; give it a value"
                 ));
@@ -203,7 +176,7 @@ impl Bundle {
             empty_pipe,
             empty_file,
             empty_values: empty_values.map(|file| file.name.clone()),
-            source,
+            source: input.source,
             has_decrypted_files,
             names_in_secrets,
             name: settings.name,

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::problem::{Fault, Findings};
+use super::{
+    check::defined_kind,
+    problem::{Fault, Findings},
+};
 use crate::object::{Key, Kind, Object, Origin, fields::controller_fields::CRD, known_scope};
 
 /// Two folders through which links reach one file or folder. It is read only once.
@@ -52,7 +55,7 @@ impl FolderNamespaces {
         namespace
     }
 
-    /// Otherwise a new link would move objects to another Namespace, and prune the originals.
+    /// Linked folders must have the same Namespace, or a new link would move objects and prune the originals.
     pub fn check(&mut self, [first, second]: &Alias, findings: &mut Findings) {
         if self.of_folder(first) != self.of_folder(second) {
             findings.problem(
@@ -80,9 +83,8 @@ impl FolderNamespaces {
         }
         let definitions = objects.iter().filter(|object| object.key.kind_str() == CRD);
         let cluster_scoped = HashSet::<Kind>::from_iter(definitions.filter_map(|definition| {
-            let spec = &definition.value()["spec"];
-            let kind = Kind::new(spec["group"].as_str()?, spec["names"]["kind"].as_str()?);
-            (spec["scope"] == "Cluster").then_some(kind)
+            let definition = definition.value();
+            defined_kind(&definition).filter(|_| definition["spec"]["scope"] == "Cluster")
         }));
         for object in objects {
             if self.assumed.contains(&object.key) && cluster_scoped.contains(&object.key.kind()) {

@@ -48,7 +48,8 @@ pub struct LineFault {
 }
 
 /// Everything that keeps a bundle from loading, displayed one problem on each line.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
 pub struct Problems(Vec<String>);
 
 impl Problems {
@@ -75,28 +76,13 @@ impl Problems {
     }
 }
 
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("\n"))
-    }
-}
-
-impl std::error::Error for Problems {}
-
 /// Names and keys come from the input, and must not break the line or drive the terminal.
 fn one_line(text: String) -> String {
-    if !text.contains(char::is_control) {
-        return text;
-    }
-    text.chars()
-        .map(|char| {
-            if char.is_control() {
-                char.escape_default().to_string()
-            } else {
-                char.into()
-            }
-        })
-        .collect()
+    let escape = |char: char| match char.is_control() {
+        true => char.escape_default().to_string(),
+        false => char.into(),
+    };
+    text.chars().map(escape).collect()
 }
 
 /// The problems and warnings of one load so far, and what is left of its budget for expansion.

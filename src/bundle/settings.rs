@@ -176,34 +176,25 @@ impl<'a> SettingsFile<'a> {
         templates: &mut Templates,
         findings: &mut Findings,
     ) -> (BundleSettings, Vec<Target>) {
-        let SettingsSpec {
-            name,
-            namespace,
-            namespaces,
-            checksum_salt,
-            translations,
-            wait,
-            health,
-            ..
-        } = self.written;
+        let spec = self.written;
         let origin = |location: &[PathStep]| Origin {
             file: self.file.name.clone(),
             line: self.outline.line(location),
         };
         let mut settings = BundleSettings {
-            name,
-            namespace,
-            wait_all: matches!(wait, Some(WaitSpec::All)),
+            name: spec.name,
+            namespace: spec.namespace,
+            wait_all: matches!(spec.wait, Some(WaitSpec::All)),
             ..BundleSettings::default()
         };
         let mut targets = Vec::new();
-        for (folder, namespace) in namespaces.unwrap_or_default() {
+        for (folder, namespace) in spec.namespaces.unwrap_or_default() {
             let origin = origin(&[field("namespaces"), field(&folder)]);
             if let Err(fault) = settings.namespaces.add(&folder, namespace, origin.clone()) {
                 findings.problem(format_args!("{origin}: namespaces: {folder}"), fault);
             }
         }
-        for (index, rule) in health.iter().flatten().enumerate() {
+        for (index, rule) in spec.health.iter().flatten().enumerate() {
             if findings.stopped() {
                 return (settings, targets);
             }
@@ -216,7 +207,7 @@ impl<'a> SettingsFile<'a> {
                 );
             }
         }
-        let salt = checksum_salt.map(|text| {
+        let salt = spec.checksum_salt.map(|text| {
             let code = templates.check(Code::Template(text))?;
             templates.evaluate(&code, None)
         });
@@ -227,7 +218,7 @@ impl<'a> SettingsFile<'a> {
                 fault,
             ),
         }
-        let mut translations = Vec::from_iter(translations.unwrap_or_default());
+        let mut translations = Vec::from_iter(spec.translations.unwrap_or_default());
         translations.sort_by_cached_key(|(target, _)| {
             let place = self.outline.place(&[field("translations"), field(target)]);
             place.map(|place| place.value.start)
@@ -240,18 +231,15 @@ impl<'a> SettingsFile<'a> {
                 findings.problem(origin(&location), message);
                 continue;
             };
+            let is_decrypted = self.file.decrypted.overlaps(&["translations", &target]);
             let mut translations = Vec::new();
             for (index, rule) in rules.into_iter().enumerate() {
                 if findings.stopped() {
                     return (settings, targets);
                 }
                 let origin = origin(&[&location[..], &[PathStep::Index(index)]].concat());
-                match Translation::new(rule, origin.clone(), templates, findings) {
-                    Ok(translation) => {
-                        let is_decrypted = self.file.decrypted.overlaps(&["translations", &target]);
-                        translations
-                            .extend(translation.map(|it| it.with_decrypted_code(is_decrypted)));
-                    }
+                match Translation::new(rule, origin.clone(), is_decrypted, templates, findings) {
+                    Ok(translation) => translations.extend(translation),
                     Err(fault) => findings.in_object(&origin, &key, fault),
                 }
             }

@@ -19,7 +19,7 @@ pub struct Translations {
     by_key: HashMap<Key, usize>,
     patterns: Vec<usize>,
     /// The top-level values that have gone into a Secret.
-    names_in_secrets: BTreeSet<String>,
+    pub names_in_secrets: BTreeSet<String>,
 }
 
 pub struct Target {
@@ -99,10 +99,6 @@ impl Translations {
                 }
             }
         }
-    }
-
-    pub fn into_names_in_secrets(self) -> BTreeSet<String> {
-        self.names_in_secrets
     }
 
     /// Reports each key that matched no object, and each path of a pattern that matched in none.

@@ -21,7 +21,7 @@ const SERVER_METADATA: [&str; 9] = [
 ];
 
 /// kubectl's copy of the manifest, and two counters that controllers would keep changing back.
-const FOREIGN_ANNOTATIONS: [&str; 3] = [
+pub const FOREIGN_ANNOTATIONS: [&str; 3] = [
     marks::LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",

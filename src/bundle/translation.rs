@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{
-    limits::Size,
+    limits::{self, Size},
     nested,
     problem::{Fault, Findings},
     template::{
@@ -51,14 +51,16 @@ pub struct Translation {
     nested_path: Option<JsonPath>,
     base64: bool,
     action: Action,
+    /// `None` for [`Action::Remove`].
+    operand: Option<Operand>,
     /// A condition that reads `current`. Any other is decided once.
     when: Option<Checked>,
 }
 
 enum Action {
-    Set(Operand),
-    Merge(Operand),
-    Append(Operand),
+    Set,
+    Merge,
+    Append,
     Remove,
 }
 
@@ -75,29 +77,27 @@ pub struct Draft {
 }
 
 impl Translation {
-    /// `None` if its `when` is false.
+    /// `None` if its `when` is false. With `is_decrypted` it was itself encrypted, so what it writes is masked.
     pub fn new(
         spec: TranslationSpec,
         origin: Origin,
+        is_decrypted: bool,
         templates: &mut Templates,
         findings: &mut Findings,
     ) -> Result<Option<Self>, Fault> {
         let path = JsonPath::parse(&spec.path)?;
         let nested_path = spec.nested_path.as_deref().map(JsonPath::parse);
         let nested_path = nested_path.transpose()?;
-        let mut operand = |code| -> Result<_, Fault> {
-            let code = templates.check(code)?;
-            Ok(Operand { code, fixed: None })
-        };
-        let mut action = match (spec.template, spec.value, spec.merge, spec.append, spec.remove) {
-            (Some(text), None, None, None, false) => Action::Set(operand(Code::Template(text))?),
-            (None, Some(text), None, None, false) => Action::Set(operand(Code::Expression(text))?),
-            (None, None, Some(text), None, false) => Action::Merge(operand(Code::Expression(text))?),
-            (None, None, None, Some(text), false) => Action::Append(operand(Code::Expression(text))?),
-            (None, None, None, None, true) => Action::Remove,
+        let (action, code) = match (spec.template, spec.value, spec.merge, spec.append, spec.remove) {
+            (Some(text), None, None, None, false) => (Action::Set, Some(Code::Template(text))),
+            (None, Some(text), None, None, false) => (Action::Set, Some(Code::Expression(text))),
+            (None, None, Some(text), None, false) => (Action::Merge, Some(Code::Expression(text))),
+            (None, None, None, Some(text), false) => (Action::Append, Some(Code::Expression(text))),
+            (None, None, None, None, true) => (Action::Remove, None),
             _ => return Err("a translation needs exactly one of `template`, `value`, `merge`, `append` and `remove: true`".into()),
         };
-        let is_set = matches!(action, Action::Set(_));
+        let code = code.map(|code| templates.check(code)).transpose()?;
+        let is_set = matches!(action, Action::Set);
         if !is_set && (spec.base64 || nested_path.is_some()) {
             return Err("`nestedPath` and `base64` go only with `template` or `value`".into());
         }
@@ -110,12 +110,13 @@ impl Translation {
         {
             return Ok(None);
         }
-        if let Action::Set(operand) | Action::Merge(operand) | Action::Append(operand) = &mut action
-            && !operand.code.reads_current
-        {
-            let value = templates.evaluate(&operand.code, None)?;
-            findings.budget.spend(Size::of(&value).weight)?;
-            operand.fixed = Some(value);
+        let mut operand = code.map(|code| Operand { code, fixed: None });
+        if let Some(Operand { code, fixed }) = &mut operand {
+            code.reads_decrypted |= is_decrypted;
+            if !code.reads_current {
+                let value = fixed.insert(templates.evaluate(code, None)?);
+                findings.budget.spend(Size::of(value).weight)?;
+            }
         }
         Ok(Some(Self {
             origin,
@@ -123,29 +124,22 @@ impl Translation {
             nested_path,
             base64: spec.base64,
             action,
+            operand,
             when,
         }))
     }
 
-    /// What it writes is masked if it was itself encrypted.
-    pub fn with_decrypted_code(mut self, is_decrypted: bool) -> Self {
-        if let Action::Set(operand) | Action::Merge(operand) | Action::Append(operand) =
-            &mut self.action
-        {
-            operand.code.reads_decrypted |= is_decrypted;
-        }
-        self
-    }
-
     /// The top-level values that it can put into a manifest.
     pub fn names(&self) -> &[String] {
-        self.operand().map_or(&[], |operand| &operand.code.names)
+        self.operand
+            .as_ref()
+            .map_or(&[], |operand| &operand.code.names)
     }
 
     pub fn matches_nothing(&self) -> Fault {
         let advice = match (&self.action, &self.nested_path) {
-            (Action::Set(_), Some(_)) => "it must lead to a document",
-            (Action::Set(_), None) => "only its last key may be missing",
+            (Action::Set, Some(_)) => "it must lead to a document",
+            (Action::Set, None) => "only its last key may be missing",
             (Action::Remove, _) => "correct it, or add `when`",
             _ => "only the keys that it ends in may be missing",
         };
@@ -163,7 +157,7 @@ impl Translation {
         // The innermost first, since replacing a value removes the places inside it.
         for place in places.iter().rev() {
             let old = path::get(&draft.manifest, place);
-            let Some(operand) = self.operand() else {
+            let Some(operand) = &self.operand else {
                 if place.is_empty() {
                     return Err("a whole object cannot be removed; set its annotation syncpod.dev/apply to \"false\"".into());
                 }
@@ -184,24 +178,16 @@ impl Translation {
             }
         }
         if !places.is_empty() {
-            Size::of(&draft.manifest).check()?;
+            let size = Size::of(&draft.manifest);
+            limits::check(size.weight, size.depth)?;
         }
         Ok(!places.is_empty())
     }
 
-    fn operand(&self) -> Option<&Operand> {
-        match &self.action {
-            Action::Set(operand) | Action::Merge(operand) | Action::Append(operand) => {
-                Some(operand)
-            }
-            Action::Remove => None,
-        }
-    }
-
     fn places(&self, manifest: &Value) -> Vec<Location> {
         match (&self.action, &self.nested_path) {
-            (Action::Set(_), None) => self.path.locate_for_writing(manifest),
-            (Action::Merge(_) | Action::Append(_), _) => self.path.locate_for_creating(manifest),
+            (Action::Set, None) => self.path.locate_for_writing(manifest),
+            (Action::Merge | Action::Append, _) => self.path.locate_for_creating(manifest),
             _ => self.path.locate(manifest),
         }
     }
@@ -242,22 +228,16 @@ impl Translation {
     fn combine(&self, old: Option<&Value>, value: Value) -> Result<Value, Fault> {
         let path = &self.path;
         match (&self.action, old.unwrap_or(&Value::Null), value) {
-            (
-                Action::Merge(_),
-                old @ (Value::Object(_) | Value::Null),
-                patch @ Value::Object(_),
-            ) => {
+            (Action::Merge, old @ (Value::Object(_) | Value::Null), patch @ Value::Object(_)) => {
                 let mut merged = old.clone();
                 json_patch::merge(&mut merged, &patch);
                 Ok(merged)
             }
-            (Action::Merge(_), _, Value::Object(_)) => {
+            (Action::Merge, _, Value::Object(_)) => {
                 Err(format!("{path} is not a map; use `value` or `append`").into())
             }
-            (Action::Merge(_), ..) => {
-                Err("`merge` must give a map, such as {'replicas': 2}".into())
-            }
-            (Action::Append(_), old @ (Value::Array(_) | Value::Null), value) => {
+            (Action::Merge, ..) => Err("`merge` must give a map, such as {'replicas': 2}".into()),
+            (Action::Append, old @ (Value::Array(_) | Value::Null), value) => {
                 let mut items = old.as_array().cloned().unwrap_or_default();
                 match value {
                     Value::Array(more) => items.extend(more),
@@ -265,7 +245,7 @@ impl Translation {
                 }
                 Ok(items.into())
             }
-            (Action::Append(_), ..) => {
+            (Action::Append, ..) => {
                 Err(format!("{path} is not a list; use `value` or `merge`").into())
             }
             (_, _, Value::String(text)) if self.base64 => Ok(secret::encode(text).into()),

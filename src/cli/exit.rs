@@ -14,6 +14,12 @@ pub enum Exit {
     Command(u8),
 }
 
+impl Exit {
+    pub fn done_if(succeeded: bool) -> Self {
+        if succeeded { Self::Done } else { Self::Failed }
+    }
+}
+
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(match exit {

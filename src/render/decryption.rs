@@ -121,27 +121,16 @@ fn output_of(command: &str) -> io::Result<Vec<u8>> {
     }
 }
 
-/// For one load. It reads the keys when it meets the first encrypted file.
-pub struct Decryptor {
-    options: SopsOptions,
-    keys: OnceCell<Keys>,
-}
-
-impl Decryptor {
-    pub fn new(options: SopsOptions) -> Self {
-        Self {
-            options,
-            keys: OnceCell::new(),
-        }
-    }
-
-    /// A file that is not encrypted comes back as it is.
-    pub fn decrypt(&self, file: File) -> Result<File, Problems> {
+/// Decrypts the files of one load, and returns those that are not encrypted as they are. It reads
+/// the keys when it meets the first encrypted file.
+pub fn decryptor(options: SopsOptions) -> impl Fn(File) -> Result<File, Problems> {
+    let keys = OnceCell::new();
+    move |file| {
         let Some(encrypted) = EncryptedFile::recognise(&file) else {
             return Ok(file);
         };
-        let keys = self.keys.get_or_init(|| self.options.keys());
-        let plain = encrypted.decrypt(&keys.usable, !self.options.ignore_mac);
+        let keys = keys.get_or_init(|| options.keys());
+        let plain = encrypted.decrypt(&keys.usable, !options.ignore_mac);
         let (text, decrypted) = plain.map_err(|error| {
             let place = format!("{}:{}", file.name, encrypted.line);
             Problems::one(place, keys.explain(error))

@@ -10,7 +10,7 @@ pub mod template_process;
 pub use decryption::SopsOptions;
 pub use plain_secrets::plain_secrets;
 
-use self::decryption::Decryptor;
+use self::decryption::decryptor;
 use crate::{
     bundle::{self, File, Input, Problems},
     source::Tree,
@@ -26,22 +26,18 @@ pub struct RenderOptions {
 
 /// Settings and values are decrypted now, and each manifest when its turn comes.
 pub fn render(mut tree: Tree, options: &RenderOptions) -> Result<Input, Problems> {
-    let decryptor = Decryptor::new(options.sops.clone());
+    let decrypt = decryptor(options.sops.clone());
     let (source, warnings) = (tree.description().into(), tree.warnings());
     let is_first = |file: &File| bundle::is_needed_first(file.base_name());
     let manifests = Vec::from_iter(tree.files.extract_if(.., |file| !is_first(file)));
-    let decrypt_all = |files: Vec<File>| -> Result<_, Problems> {
-        files.into_iter().map(|it| decryptor.decrypt(it)).collect()
-    };
+    let decrypt_all = |files: Vec<File>| Result::from_iter(files.into_iter().map(&decrypt));
     let (files, values) = (decrypt_all(tree.files)?, decrypt_all(tree.values)?);
     let manifests = manifests.into_iter().map(Ok).chain(tree.unread);
     Ok(Input {
         source,
         files,
         values,
-        stream: Some(Box::new(
-            manifests.map(move |file| decryptor.decrypt(file?)),
-        )),
+        stream: Some(Box::new(manifests.map(move |file| decrypt(file?)))),
         aliases: tree.aliases,
         start_template_process: Some(template_process::start),
         sets: options.sets.clone(),

@@ -3,7 +3,7 @@
 use std::{
     io::{self, BufReader, Read},
     path::{Path, PathBuf},
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
 use crate::bundle::TemplateProcess;
@@ -18,15 +18,11 @@ pub fn start() -> io::Result<TemplateProcess> {
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
-    let pipes = child.stdin.take().zip(child.stdout.take());
-    let child = KillOnDrop(child);
-    let (input, pipe) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+    let input = child.stdin.take();
+    let output = ChildOutput(child);
     Ok(TemplateProcess {
-        input: Box::new(input),
-        output: Box::new(BufReader::new(Output {
-            pipe,
-            _child: child,
-        })),
+        input: Box::new(input.ok_or(io::ErrorKind::BrokenPipe)?),
+        output: Box::new(BufReader::new(output)),
     })
 }
 
@@ -39,20 +35,17 @@ fn this_program() -> io::Result<PathBuf> {
     }
 }
 
-struct Output {
-    pipe: ChildStdout,
-    _child: KillOnDrop,
-}
+/// The standard output of a process, which is killed when this is dropped.
+struct ChildOutput(Child);
 
-impl Read for Output {
+impl Read for ChildOutput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.pipe.read(buffer)
+        let pipe = self.0.stdout.as_mut();
+        pipe.ok_or(io::ErrorKind::BrokenPipe)?.read(buffer)
     }
 }
 
-struct KillOnDrop(Child);
-
-impl Drop for KillOnDrop {
+impl Drop for ChildOutput {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

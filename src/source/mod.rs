@@ -86,7 +86,7 @@ impl Sources {
         let embedded = self.is_embedded().then_some(Source::Embedded);
         let remotes = self.remotes.iter().cloned().map(Source::Oci);
         let files = Source::Files(self.files.clone());
-        let mut tree = Tree::new();
+        let mut tree = Tree::default();
         for source in embedded.into_iter().chain(remotes).chain([files]) {
             source.resolve()?.fetch_into(&mut tree)?;
         }
@@ -190,7 +190,7 @@ mod tests {
         fs::rename(path("next"), path("current")).unwrap();
 
         assert_ne!(listing.snapshot(), source.snapshot());
-        let mut tree = Tree::new();
+        let mut tree = Tree::default();
         listing.fetch_into(&mut tree).unwrap();
         let files = tree.unread.map(Result::unwrap).chain(tree.values);
         assert_eq!(

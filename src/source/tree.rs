@@ -21,6 +21,7 @@ const RULES: FileRules = FileRules {
     may_be_folder: |name| walk::may_be_folder(Path::new(name), &io::ErrorKind::NotFound.into()),
 };
 
+#[derive(Default)]
 pub struct Tree {
     /// What is in memory: the content of archives, and the files that a load needs first.
     pub files: Vec<File>,
@@ -38,25 +39,10 @@ pub struct Tree {
     pub(super) origins: Vec<String>,
     pub(super) skipped: Vec<(String, Skipped)>,
     /// All archives share the limit on input.
-    unpacked_bytes_left: u64,
+    unpacked_bytes: u64,
 }
 
 impl Tree {
-    pub(super) fn new() -> Self {
-        Self {
-            files: Vec::new(),
-            unread: Reader::new(),
-            values: Vec::new(),
-            pipes: Vec::new(),
-            aliases: Vec::new(),
-            problems: Problems::default(),
-            snapshot: Snapshot::default(),
-            origins: Vec::new(),
-            skipped: Vec::new(),
-            unpacked_bytes_left: limits::INPUT as u64,
-        }
-    }
-
     pub fn description(&self) -> String {
         description::of_all(&self.origins)
     }
@@ -118,9 +104,12 @@ impl Tree {
         self.unpack(name, &Vec::from_iter(parts), RULES)
     }
 
-    /// An empty one beside other input would otherwise look like a bundle that has shrunk.
+    /// Refuses an archive without manifests, which beside other input would look like a bundle that has shrunk.
     fn unpack(&mut self, name: &str, parts: &[Part], rules: FileRules) -> Result<(), Problems> {
-        match archive::unpack(name, parts, rules, &mut self.unpacked_bytes_left) {
+        let mut left = limits::INPUT as u64 - self.unpacked_bytes;
+        let unpacked = archive::unpack(name, parts, rules, &mut left);
+        self.unpacked_bytes = limits::INPUT as u64 - left;
+        match unpacked {
             Ok(unpacked) if unpacked.files.is_empty() => Err(Problems::one(
                 name,
                 "it holds no .yaml, .yml or .json file; make it again",

@@ -55,13 +55,8 @@ pub fn bad_custom_names(objects: &[Object]) -> Vec<(&Object, String)> {
     let definitions = objects
         .iter()
         .filter(|it| it.key.kind_str() == CRD && !suspects.is_empty());
-    let defined = HashSet::<Kind>::from_iter(definitions.filter_map(|definition| {
-        let spec = &definition.value()["spec"];
-        Some(Kind::new(
-            spec["group"].as_str()?,
-            spec["names"]["kind"].as_str()?,
-        ))
-    }));
+    let defined =
+        HashSet::<Kind>::from_iter(definitions.filter_map(|it| defined_kind(&it.value())));
     let custom = suspects
         .into_iter()
         .filter(|it| defined.contains(&it.key.kind()));
@@ -70,7 +65,14 @@ pub fn bad_custom_names(objects: &[Object]) -> Vec<(&Object, String)> {
         .collect()
 }
 
-/// For a name that a server takes, and that was hardly meant.
+/// The kind that a CRD defines.
+pub fn defined_kind(definition: &Value) -> Option<Kind> {
+    let spec = &definition["spec"];
+    let name = spec["names"]["kind"].as_str()?;
+    Some(Kind::new(spec["group"].as_str()?, name))
+}
+
+/// The warning for a name that a server takes although it holds an unrendered variable.
 pub fn odd_name(key: &Key) -> Option<String> {
     names::is_template(key.name()).then(|| format!("its name holds a variable; {}", names::RENDER))
 }
@@ -246,10 +248,7 @@ impl Validator {
                 port["protocol"].as_str().unwrap_or("TCP")
             ))
         };
-        self.unique(field, pod::items(ports).filter_map(name));
-    }
-
-    fn unique(&mut self, field: &str, names: impl Iterator<Item = String>) {
+        let names = pod::items(ports).filter_map(name);
         let mut seen = HashSet::new();
         let repeated = names.filter_map(|name| seen.replace(name));
         self.0

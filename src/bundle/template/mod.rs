@@ -66,7 +66,9 @@ impl Interpreter {
     /// The top-level names that the code reads.
     pub fn names(&self, code: &Code) -> Result<Value, Fault> {
         let (Code::Template(source) | Code::Expression(source)) = code;
-        check_length(source)?;
+        if source.len() > limits::TEMPLATE {
+            return Err(Limit::Template.into());
+        }
         let names = match code {
             Code::Template(_) => {
                 let template = self.environment.template_from_str(source);
@@ -158,14 +160,6 @@ fn padding(arguments: &[Dynamic], weight: usize) -> usize {
     width.unwrap_or(0).saturating_mul(lines)
 }
 
-fn check_length(source: &str) -> Result<(), Limit> {
-    if source.len() > limits::TEMPLATE {
-        Err(Limit::Template)
-    } else {
-        Ok(())
-    }
-}
-
 /// Text as it is, and all else as JSON: `true`, where MiniJinja would write `True`.
 fn to_text(value: &Dynamic) -> Result<String, Error> {
     match to_json(value, 0, &mut 0)? {
@@ -178,11 +172,7 @@ fn to_text(value: &Dynamic) -> Result<String, Error> {
 /// Lists may be lazy and may share their items, so the size is checked while they are walked.
 fn to_json(value: &Dynamic, depth: usize, weight: &mut usize) -> Result<Value, Error> {
     *weight += Size::scalar(value.as_str().unwrap_or_default()).weight;
-    let size = Size {
-        weight: *weight,
-        depth,
-    };
-    size.check()
+    limits::check(*weight, depth)
         .map_err(|limit| Error::from(ErrorKind::BadSerialization).with_source(limit))?;
     let mut child = |child: &Dynamic| to_json(child, depth + 1, weight);
     match value.kind() {

@@ -31,34 +31,12 @@ impl Values {
     ) -> Self {
         let mut values = Self {
             tree: defaults,
-            overrides: BTreeMap::new(),
-            decrypted: DecryptedFields::default(),
+            ..Self::default()
         };
         for file in files {
             values.decrypted.extend(file.decrypted.clone());
-            let document = yaml::read_file(file, findings);
-            if let Some(location) = document.as_ref().ok().and_then(ciphertext::find_in_values) {
-                findings.problem(
-                    &file.name,
-                    ciphertext::message(&location, ciphertext::DECRYPT_VALUES),
-                );
-            }
-            if let Some(tool) = document.as_ref().ok().and_then(other_encryption) {
-                findings.problem(
-                    &file.name,
-                    format!("it holds a value that is encrypted with {tool}; decrypt it first"),
-                );
-            }
-            if let Ok(document) = &document {
-                findings.redactor.learn_with(document, &file.decrypted);
-            }
-            match document {
-                Ok(Value::Object(map)) => values.add(map, &file.name),
-                Ok(Value::Null) => {}
-                Ok(_) => findings.in_file(
-                    &file.name,
-                    Fault::from("values must be a map; write `name: value`").at(1),
-                ),
+            match yaml::read_file(file, findings) {
+                Ok(document) => values.add_file(file, document, findings),
                 Err(fault) => findings.in_file(&file.name, fault),
             }
         }
@@ -70,6 +48,27 @@ impl Values {
         }
         drop_nulls(&mut values.tree);
         values
+    }
+
+    fn add_file(&mut self, file: &File, document: Value, findings: &mut Findings) {
+        if let Some(location) = ciphertext::find_in_values(&document) {
+            let message = ciphertext::message(&location, ciphertext::DECRYPT_VALUES);
+            findings.problem(&file.name, message);
+        }
+        if let Some(tool) = other_encryption(&document) {
+            let message =
+                format!("it holds a value that is encrypted with {tool}; decrypt it first");
+            findings.problem(&file.name, message);
+        }
+        findings.redactor.learn_with(&document, &file.decrypted);
+        match document {
+            Value::Object(map) => self.add(map, &file.name),
+            Value::Null => {}
+            _ => findings.in_file(
+                &file.name,
+                Fault::from("values must be a map; write `name: value`").at(1),
+            ),
+        }
     }
 
     fn add(&mut self, map: Map<String, Value>, place: &str) {

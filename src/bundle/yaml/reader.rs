@@ -32,9 +32,20 @@ pub enum Content {
 pub struct Document {
     pub line: usize,
     pub value: Value,
-    /// The line and JSON text of each entry of a top-level `items`, which is then empty in `value`.
-    /// One list may hold a whole bundle, which as a tree would take ten times the memory.
-    pub items: Vec<(usize, Box<str>)>,
+    /// The entries of a top-level `items`, which is then empty in `value`.
+    pub items: ListItems,
+}
+
+/// The line and JSON text of each item. One list may hold a whole bundle, which as a tree would
+/// take ten times the memory.
+#[derive(Default)]
+pub struct ListItems(Vec<(usize, Box<str>)>);
+
+impl ListItems {
+    pub fn into_values(self) -> impl Iterator<Item = (usize, Value)> {
+        let items = self.0.into_iter();
+        items.map(|(line, json)| (line, serde_json::from_str(&json).unwrap_or_default()))
+    }
 }
 
 pub fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
@@ -42,6 +53,7 @@ pub fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
 }
 
 pub struct Reader<'a> {
+    pub findings: &'a mut Findings,
     file: &'a str,
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
@@ -61,8 +73,15 @@ pub struct Reader<'a> {
 type Read<T> = Result<T, Fault>;
 
 impl<'a> Reader<'a> {
-    pub fn new(file: &'a str, text: &'a str, lines_before: usize, content: Content) -> Self {
+    pub fn new(
+        file: &'a str,
+        text: &'a str,
+        lines_before: usize,
+        content: Content,
+        findings: &'a mut Findings,
+    ) -> Self {
         Self {
+            findings,
             file,
             text,
             parser: parser(text),
@@ -78,11 +97,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The next document that is not empty. After an error the reader is of no more use.
-    pub fn next(&mut self, findings: &mut Findings) -> Result<Option<Document>, LineFault> {
-        self.document(findings).map_err(|fault| fault.at(self.line))
+    pub fn next(&mut self) -> Result<Option<Document>, LineFault> {
+        self.document().map_err(|fault| fault.at(self.line))
     }
 
-    fn document(&mut self, findings: &mut Findings) -> Read<Option<Document>> {
+    fn document(&mut self) -> Read<Option<Document>> {
         loop {
             let event = match self.event()? {
                 Event::StreamEnd { .. } => return Ok(None),
@@ -92,12 +111,12 @@ impl<'a> Reader<'a> {
             let line = self.line;
             self.weight = 0;
             self.anchors.clear();
-            let (value, _) = self.node(event, 0, findings)?;
+            let (value, _) = self.node(event, 0)?;
             if !value.is_null() {
                 return Ok(Some(Document {
                     line,
                     value,
-                    items: std::mem::take(&mut self.items),
+                    items: ListItems(std::mem::take(&mut self.items)),
                 }));
             }
         }
@@ -121,12 +140,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the node that `event` starts, inside `depth` collections.
-    fn node(
-        &mut self,
-        event: Event<'a>,
-        depth: usize,
-        findings: &mut Findings,
-    ) -> Read<(Value, Size)> {
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Read<(Value, Size)> {
         let anchor = event.anchor_id();
         let is_flow = matches!(
             event,
@@ -136,61 +150,51 @@ impl<'a> Reader<'a> {
             }
         );
         let (value, size) = match event {
-            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth, findings),
+            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth),
             Event::Scalar {
                 value, style, tag, ..
             } => {
-                let size = self.count(Size::scalar(&value), depth, findings)?;
+                let size = self.count(Size::scalar(&value), depth)?;
                 (
-                    self.scalar(&value, style, tag.as_deref(), findings)?
-                        .into_value()?,
+                    self.scalar(&value, style, tag.as_deref())?.into_value()?,
                     size,
                 )
             }
-            Event::SequenceStart { .. } => self.sequence(depth, findings)?,
-            _ => self.mapping(depth, is_flow, findings)?,
+            Event::SequenceStart { .. } => self.sequence(depth)?,
+            _ => self.mapping(depth, is_flow)?,
         };
         self.key_without_value.take_if(|_| !value.is_object());
-        self.remember(anchor, &value, size, findings)?;
+        self.remember(anchor, &value, size)?;
         Ok((value, size))
     }
 
     fn scalar<'t>(
-        &self,
+        &mut self,
         text: &'t str,
         style: ScalarStyle,
         tag: Option<&Tag>,
-        findings: &mut Findings,
     ) -> Read<Scalar<'t>> {
         if tag.is_some_and(|tag| scalar::standard_tag(tag).is_none()) {
-            self.warn(
-                "an unknown tag is dropped; put a value that starts with ! in quotes",
-                findings,
-            );
+            self.warn("an unknown tag is dropped; put a value that starts with ! in quotes");
         }
         Ok(Scalar::resolve(text, style, tag)?)
     }
 
-    fn sequence(&mut self, depth: usize, findings: &mut Findings) -> Read<(Value, Size)> {
-        let mut size = self.count(Size::COLLECTION, depth, findings)?;
+    fn sequence(&mut self, depth: usize) -> Read<(Value, Size)> {
+        let mut size = self.count(Size::COLLECTION, depth)?;
         let mut items = Vec::new();
         loop {
             let (item, item_size) = match self.event()? {
                 Event::SequenceEnd { .. } => return Ok((items.into(), size)),
-                event => self.node(event, depth + 1, findings)?,
+                event => self.node(event, depth + 1)?,
             };
             size = size.holding(item_size);
             items.push(item);
         }
     }
 
-    fn mapping(
-        &mut self,
-        depth: usize,
-        is_flow: bool,
-        findings: &mut Findings,
-    ) -> Read<(Value, Size)> {
-        let mut size = self.count(Size::COLLECTION, depth, findings)?;
+    fn mapping(&mut self, depth: usize, is_flow: bool) -> Read<(Value, Size)> {
+        let mut size = self.count(Size::COLLECTION, depth)?;
         let mut map = Map::new();
         let mut merged = BTreeSet::new();
         // The lines of keys without a value: in this map, and in its `data` and `stringData`.
@@ -204,25 +208,20 @@ impl<'a> Reader<'a> {
                 } => scalar::is_merge_key(value, *style, tag.as_deref()),
                 _ => false,
             };
-            let key = self.key(event, depth + 1, findings)?;
+            let key = self.key(event, depth + 1)?;
             if !is_merge && map.contains_key(&key) && !merged.remove(&key) {
                 let subject = match secret::is_plain_key(&key) {
                     true => format!("the key {key:?}"),
                     false => "a key".into(),
                 };
-                self.warn(
-                    &format!("{subject} is repeated; the last one counts"),
-                    findings,
-                );
+                self.warn(&format!("{subject} is repeated; the last one counts"));
             }
             let is_list = self.set_items_aside && depth == 0 && key == "items";
             if is_list {
                 self.items.clear();
             }
             let (value, value_size) = match self.event()? {
-                Event::SequenceStart { anchor_id: 0, .. } if is_list => {
-                    self.list_items(findings)?
-                }
+                Event::SequenceStart { anchor_id: 0, .. } if is_list => self.list_items()?,
                 event => {
                     let is_omitted = matches!(
                         event,
@@ -232,7 +231,7 @@ impl<'a> Reader<'a> {
                         }
                     );
                     own = own.or((is_flow && is_omitted).then_some(self.line));
-                    self.node(event, depth + 1, findings)?
+                    self.node(event, depth + 1)?
                 }
             };
             match (&*key, self.key_without_value.take()) {
@@ -262,26 +261,26 @@ impl<'a> Reader<'a> {
         Ok((map.into(), size))
     }
 
-    fn key(&mut self, event: Event<'a>, depth: usize, findings: &mut Findings) -> Read<String> {
+    fn key(&mut self, event: Event<'a>, depth: usize) -> Read<String> {
         let anchor = event.anchor_id();
         match event {
             Event::Scalar { value, style, tag, .. } => {
-                let size = self.count(Size::scalar(&value), depth, findings)?;
+                let size = self.count(Size::scalar(&value), depth)?;
                 if value.starts_with(INVISIBLE) {
                     // A line that is indented with these lands at the top level.
                     let message = "a key starts with a non-breaking or invisible space; indent with plain spaces";
                     match depth {
                         1 => return Err(message.into()),
-                        _ => self.warn(message, findings),
+                        _ => self.warn(message),
                     }
                 }
-                let scalar = self.scalar(&value, style, tag.as_deref(), findings)?;
+                let scalar = self.scalar(&value, style, tag.as_deref())?;
                 if anchor.is_some() {
-                    self.remember(anchor, &scalar.into_value()?, size, findings)?;
+                    self.remember(anchor, &scalar.into_value()?, size)?;
                 }
                 Ok(scalar.into_key()?)
             }
-            event => match self.node(event, depth, findings)?.0 {
+            event => match self.node(event, depth)?.0 {
                 Value::String(text) => Ok(text),
                 scalar @ (Value::Bool(_) | Value::Number(_)) => Ok(scalar.to_string()),
                 _ => Err("a key is not text; put a value that starts with {{ in quotes, or render the template".into()),
@@ -289,7 +288,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn list_items(&mut self, findings: &mut Findings) -> Read<(Value, Size)> {
+    fn list_items(&mut self) -> Read<(Value, Size)> {
         loop {
             let event = self.event()?;
             if matches!(event, Event::SequenceEnd { .. }) {
@@ -298,7 +297,7 @@ impl<'a> Reader<'a> {
             let line = self.line;
             let weight = self.weight;
             let set_aside = std::mem::replace(&mut self.set_items_aside, false);
-            let (item, _) = self.node(event, 0, findings)?;
+            let (item, _) = self.node(event, 0)?;
             self.set_items_aside = set_aside;
             // Each object has a limit of its own. Anything else counts towards the list's.
             if item["metadata"]["name"].is_string() {
@@ -308,12 +307,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn alias(
-        &mut self,
-        anchor: usize,
-        depth: usize,
-        findings: &mut Findings,
-    ) -> Read<(Value, Size)> {
+    fn alias(&mut self, anchor: usize, depth: usize) -> Read<(Value, Size)> {
         let (value, size, key_without_value) = self
             .anchors
             .get(&anchor)
@@ -323,24 +317,14 @@ impl<'a> Reader<'a> {
         if self.weight > limits::OBJECT {
             return Err(Limit::Object.into());
         }
-        Size {
-            weight: 0,
-            depth: depth + size.depth,
-        }
-        .check()?;
-        findings.budget.spend(size.weight)?;
+        limits::check(0, depth + size.depth)?;
+        self.findings.budget.spend(size.weight)?;
         Ok((value.clone(), *size))
     }
 
-    fn remember(
-        &mut self,
-        anchor: Option<usize>,
-        value: &Value,
-        size: Size,
-        findings: &mut Findings,
-    ) -> Read<()> {
+    fn remember(&mut self, anchor: Option<usize>, value: &Value, size: Size) -> Read<()> {
         if let Some(anchor) = anchor {
-            findings.budget.spend(size.weight)?;
+            self.findings.budget.spend(size.weight)?;
             self.anchors
                 .insert(anchor, (value.clone(), size, self.key_without_value));
         }
@@ -348,19 +332,16 @@ impl<'a> Reader<'a> {
     }
 
     /// Accounts for a node that is written out.
-    fn count(&mut self, size: Size, depth: usize, findings: &mut Findings) -> Read<Size> {
+    fn count(&mut self, size: Size, depth: usize) -> Read<Size> {
         self.weight += size.weight;
-        Size {
-            weight: self.weight,
-            depth: depth + size.depth,
-        }
-        .check()?;
-        findings.budget.earn(size.weight);
+        limits::check(self.weight, depth + size.depth)?;
+        self.findings.budget.earn(size.weight);
         Ok(size)
     }
 
-    fn warn(&self, message: &str, findings: &mut Findings) {
-        findings.warn(format_args!("{}:{}: {message}", self.file, self.line));
+    fn warn(&mut self, message: &str) {
+        self.findings
+            .warn(format_args!("{}:{}: {message}", self.file, self.line));
     }
 }
 

@@ -32,13 +32,19 @@ pub fn read_manifests(
         (part, rest) = rest.split_at(json_end(rest).unwrap_or_else(|| yaml_end(rest)));
         // Files that were joined with `cat` each bring their own byte order mark.
         let yaml = as_yaml(part.trim_start_matches('\u{feff}'));
-        let mut reader = Reader::new(&file.name, &yaml, lines_before, Content::Manifests);
-        while !findings.stopped() {
-            match reader.next(findings) {
-                Ok(Some(document)) => each(document, findings),
+        let mut reader = Reader::new(
+            &file.name,
+            &yaml,
+            lines_before,
+            Content::Manifests,
+            findings,
+        );
+        while !reader.findings.stopped() {
+            match reader.next() {
+                Ok(Some(document)) => each(document, reader.findings),
                 Ok(None) => break,
                 Err(fault) => {
-                    findings.in_file(&file.name, fault);
+                    reader.findings.in_file(&file.name, fault);
                     read_all = false;
                     break;
                 }
@@ -71,11 +77,11 @@ fn only_document(
     findings: &mut Findings,
 ) -> Result<Value, LineFault> {
     let yaml = as_yaml(text);
-    let mut reader = Reader::new(name, &yaml, 0, content);
-    let Some(first) = reader.next(findings)? else {
+    let mut reader = Reader::new(name, &yaml, 0, content, findings);
+    let Some(first) = reader.next()? else {
         return Ok(Value::Null);
     };
-    match reader.next(findings)? {
+    match reader.next()? {
         Some(second) => {
             Err(Fault::from("a second document starts here; join the two").at(second.line))
         }

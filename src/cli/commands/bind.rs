@@ -12,7 +12,7 @@ use crate::{
             groups::{ClusterArgs, Format},
             parse::{labels, name},
         },
-        output::{print, print_json},
+        output::print_as,
     },
     hub::bind::{BindError, Binding},
     runtime::Process,
@@ -73,18 +73,10 @@ impl BindArgs {
                 BindError::Kubeconfig { .. } | BindError::Refused(_) => bad_input(error),
                 _ => failure(error),
             })?;
-        match format {
-            Format::Json => {
-                print_json(&serde_json::json!({"target": self.target, "resources": resources}))
-            }
-            Format::Text => print(|out| {
-                writeln!(
-                    out,
-                    "{} is ready; the hub now serves {}",
-                    self.target,
-                    resources.join(", ")
-                )
-            }),
-        }
+        let json = serde_json::json!({"target": self.target, "resources": resources});
+        let (target, served) = (&self.target, resources.join(", "));
+        print_as(format, &json, |out| {
+            writeln!(out, "{target} is ready; the hub now serves {served}")
+        })
     }
 }

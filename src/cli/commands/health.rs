@@ -10,7 +10,7 @@ use crate::{
     cli::{
         exit::{Fatal, bad_input},
         flags::{groups::Format, source::SourceArgs},
-        output::{print, print_json},
+        output::print_as,
     },
     health::{self, Verdict},
     object::{HealthCheck, Key},
@@ -69,13 +69,10 @@ impl HealthArgs {
         if rows.is_empty() {
             tracing::warn!("the input holds no object");
         }
-        match format {
-            Format::Json => print_json(&rows),
-            Format::Text => print(|out| {
-                rows.iter()
-                    .try_for_each(|row| writeln!(out, "{}", row.line()))
-            }),
-        }
+        print_as(format, &rows, |out| {
+            rows.iter()
+                .try_for_each(|row| writeln!(out, "{}", row.line()))
+        })
     }
 
     async fn check(&self) -> Result<HealthCheck, Fatal> {

@@ -9,7 +9,7 @@ use crate::{
             groups::{ClusterArgs, Format},
             set::SetArgs,
         },
-        output::{print, print_json},
+        output::print_as,
     },
     report::ReleaseView,
 };
@@ -26,9 +26,8 @@ impl ListArgs {
     pub async fn run(&self, format: Format) -> Result<(), Fatal> {
         let record = self.set.connect(&self.cluster).await?.record().await?;
         let release = ReleaseView::of(&record);
-        match format {
-            Format::Json => print_json(&release.history),
-            Format::Text => print(|out| out.write_all(release.history_table().as_bytes())),
-        }
+        print_as(format, &release.history, |out| {
+            out.write_all(release.history_table().as_bytes())
+        })
     }
 }

@@ -67,8 +67,7 @@ impl LogsArgs {
                 }
                 LogEvent::Done { .. } => has_answer = true,
                 LogEvent::KeepAlive => {}
-                LogEvent::End if has_answer && !has_failure => return Ok(Exit::Done),
-                LogEvent::End => return Ok(Exit::Failed),
+                LogEvent::End => return Ok(Exit::done_if(has_answer && !has_failure)),
             }
         }
     }

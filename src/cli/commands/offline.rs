@@ -12,7 +12,7 @@ use crate::{
         command::Cli,
         exit::{Exit, Fatal, bad_input},
         flags::groups::{Format, OutputArgs},
-        output::{print, print_json, print_objects},
+        output::{print, print_as, print_objects},
     },
     inventory::Owner,
     plan::offline::OfflinePlanner,
@@ -29,7 +29,10 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     if cli.mode.print_plan {
         print_plans(cli, &spec, bundle)?;
     } else if cli.mode.hash {
-        print_hash(cli.output.output, &bundle)?;
+        let json = json!({"hash": bundle.hash.to_string(), "objects": bundle.objects.len()});
+        print_as(cli.output.output, &json, |out| {
+            writeln!(out, "{}", bundle.hash)
+        })?;
     } else {
         print_database(&cli.output, &bundle)?;
     }
@@ -80,23 +83,12 @@ fn print_plans(cli: &Cli, spec: &BundleSpec, bundle: Bundle) -> Result<(), Fatal
         ("upgrade", PlanView::new(&upgrade, true)),
         ("uninstall", PlanView::new(&planner.uninstall(), false)),
     ];
-    match cli.output.output {
-        Format::Json => print_json(&BTreeMap::from(views)),
-        Format::Text => print(|out| {
-            views
-                .iter()
-                .try_for_each(|(name, view)| view.write_text(name, out))
-        }),
-    }
-}
-
-fn print_hash(format: Format, bundle: &Bundle) -> Result<(), Fatal> {
-    match format {
-        Format::Text => print(|out| writeln!(out, "{}", bundle.hash)),
-        Format::Json => {
-            print_json(&json!({"hash": bundle.hash.to_string(), "objects": bundle.objects.len()}))
-        }
-    }
+    let json = BTreeMap::from_iter(views.iter().map(|(name, view)| (name, view)));
+    print_as(cli.output.output, &json, |out| {
+        views
+            .iter()
+            .try_for_each(|(name, view)| view.write_text(name, out))
+    })
 }
 
 fn print_database(args: &OutputArgs, bundle: &Bundle) -> Result<(), Fatal> {

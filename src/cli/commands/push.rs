@@ -10,7 +10,7 @@ use crate::{
     cli::{
         exit::{Fatal, bad_input, failure},
         flags::{groups::Format, parse::duration, source::SourceArgs},
-        output::{print, print_json},
+        output::print_as,
     },
     render::plain_secrets,
     set::InputError,
@@ -73,14 +73,12 @@ impl PushArgs {
             .push(&tag, content, self.revision.as_deref())
             .await;
         let pushed = pushed.map_err(|error| failure(format!("{}: {error}", self.reference)))?;
-        match format {
-            Format::Json => print_json(&json!({
-                "reference": pushed.to_string(),
-                "digest": pushed.digest,
-                "hash": bundle.hash.to_string(),
-            })),
-            Format::Text => print(|out| writeln!(out, "{pushed}")),
-        }
+        let json = json!({
+            "reference": pushed.to_string(),
+            "digest": pushed.digest,
+            "hash": bundle.hash.to_string(),
+        });
+        print_as(format, &json, |out| writeln!(out, "{pushed}"))
     }
 }
 

@@ -92,15 +92,9 @@ fn complete(
     spec: &BundleSpec,
     owner: &Owner,
 ) -> Result<(), Fatal> {
-    let names = spec
-        .render
-        .sets
-        .iter()
-        .filter_map(|set| set.split(['=', '.']).next());
-    if let Some(name) = names
-        .into_iter()
-        .find(|name| bundle.names_in_secrets.contains(name.trim()))
-    {
+    let sets = spec.render.sets.iter();
+    let mut names = sets.filter_map(|set| set.split(['=', '.']).next());
+    if let Some(name) = names.find(|name| bundle.names_in_secrets.contains(name.trim())) {
         return Err(bad_input(format!(
             "--set {name} goes into a Secret, and anyone who can read the pod would see it; give it with --values"
         )));

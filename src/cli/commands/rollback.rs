@@ -11,10 +11,10 @@ use crate::{
     cli::{
         exit::{Exit, Fatal, bad_input, failure},
         flags::{
-            groups::{ClusterArgs, Format, OutputArgs, PolicyArgs, RouterArgs},
+            groups::{ClusterArgs, OutputArgs, PolicyArgs, RouterArgs},
             set::{Set, SetArgs},
         },
-        output::{print, print_json, progress::ProgressLine, shows_logs},
+        output::{print_as, progress::ProgressLine, shows_logs},
     },
     cluster::{LeaseError, RunLease},
     history::Chunks,
@@ -164,14 +164,6 @@ impl RetryArgs {
         causes.map(ToString::to_string).collect()
     }
 
-    fn mode(&self) -> Mode {
-        if self.wait {
-            Mode::UntilReady
-        } else {
-            Mode::Once
-        }
-    }
-
     async fn leave_to(
         &self,
         pod: &str,
@@ -185,15 +177,11 @@ impl RetryArgs {
             let expected = Digest::parse(&entry.hash);
             return show_status(set, self.router.prober()?, expected, true, output).await;
         }
-        match output.output {
-            Format::Json => print_json(
-                &serde_json::json!({"revision": entry.revision, "hash": entry.hash, "pod": pod}),
-            ),
-            Format::Text => {
-                print(|out| writeln!(out, "{}; sync status --wait follows it", one_line(&words)))
-            }
-        }
-        .map(|()| Exit::Done)
+        let json = serde_json::json!({"revision": entry.revision, "hash": entry.hash, "pod": pod});
+        print_as(output.output, &json, |out| {
+            writeln!(out, "{}; sync status --wait follows it", one_line(&words))
+        })?;
+        Ok(Exit::Done)
     }
 
     async fn apply(
@@ -203,7 +191,11 @@ impl RetryArgs {
         bundle: DesiredBundle,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
-        let run = self.prepare(&set, Some(lease), bundle, self.mode(), output)?;
+        let mode = match self.wait {
+            true => Mode::UntilReady,
+            false => Mode::Once,
+        };
+        let run = self.prepare(&set, Some(lease), bundle, mode, output)?;
         run.engine().join();
         let sync = async { Ok(run.finish(Box::pin(run.sync()).await?)) };
         finish(&set.process, sync, false, output).await

@@ -13,7 +13,7 @@ use crate::{
             parse::{hash, kind_and_name},
             set::{Set, SetArgs},
         },
-        output::{print, print_json, shows_logs},
+        output::{print_as, shows_logs},
     },
     cluster::{Backoff, Cluster},
     hub::overview,
@@ -59,7 +59,7 @@ pub async fn show_status(
     let config = set.config(Mode::Preview, Policy::default(), Some(prober));
     let reader = StatusReader::new(Engine::new(set.cluster, config), set.given, expected);
     let (mut looks, mut shown) = (0, String::new());
-    // When the failure that the last look showed counts.
+    // The time from which the failure that the last look showed is final.
     let mut failure_counts: Option<Instant> = None;
     let quiet_ends = Instant::now() + QUIET * 2;
     let look = loop {
@@ -85,15 +85,8 @@ pub async fn show_status(
         looks += 1;
     };
     let status = reader.explain(look, shows_logs(output)).await;
-    match output.output {
-        Format::Json => print_json(&status)?,
-        Format::Text => print(|out| status.write_text(out))?,
-    }
-    Ok(if status.ready {
-        Exit::Done
-    } else {
-        Exit::Failed
-    })
+    print_as(output.output, &status, |out| status.write_text(out))?;
+    Ok(Exit::done_if(status.ready))
 }
 
 impl StatusArgs {
@@ -101,10 +94,8 @@ impl StatusArgs {
         if !self.set.is_given() {
             return self.show_hub(output.output).await;
         }
-        let (prober, set) = (
-            self.router.prober()?,
-            self.set.connect(&self.cluster).await?,
-        );
+        let prober = self.router.prober()?;
+        let set = self.set.connect(&self.cluster).await?;
         show_status(set, prober, self.expect_hash, self.wait, output).await
     }
 
@@ -121,15 +112,10 @@ impl StatusArgs {
             sleep(POLL.after(looks)).await;
             looks += 1;
         };
-        match format {
-            Format::Json => print_json(&view.json)?,
-            Format::Text => print(|out| out.write_all(view.table.as_bytes()))?,
-        }
-        Ok(if self.wait && !view.is_ready {
-            Exit::Failed
-        } else {
-            Exit::Done
-        })
+        print_as(format, &view.json, |out| {
+            out.write_all(view.table.as_bytes())
+        })?;
+        Ok(Exit::done_if(view.is_ready || !self.wait))
     }
 
     async fn look_at_hub(&self, hub: &Cluster) -> Result<HubView, Fatal> {

@@ -10,45 +10,29 @@ use crate::{
     set::InputError,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub enum ValueError {
-    #[error("expected a time above zero and up to a year, such as 90s or 3m")]
-    Duration,
-    #[error("expected 64 hex digits, as sync --hash prints them")]
-    Hash,
-    #[error("expected HOST:PORT, such as router.example.test:443")]
-    HostAndPort,
-    #[error("expected HOST:PORT with a DNS name or an IP address, such as 10.0.0.5:8443")]
-    Address,
-    #[error("expected KIND/NAME, such as deployment/web")]
-    KindAndName,
-    #[error("expected labels, such as region=east,tier=prod")]
-    Labels,
-    #[error(transparent)]
-    DnsLabel(InputError),
-}
-
-pub fn duration(text: &str) -> Result<Duration, ValueError> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     humantime::parse_duration(text)
         .ok()
         .filter(|time| !time.is_zero() && *time <= YEAR)
-        .ok_or(ValueError::Duration)
+        .ok_or("expected a time above zero and up to a year, such as 90s or 3m")
 }
 
-pub fn hash(text: &str) -> Result<Digest, ValueError> {
-    Digest::parse(text.trim()).ok_or(ValueError::Hash)
+pub fn hash(text: &str) -> Result<Digest, &'static str> {
+    Digest::parse(text.trim()).ok_or("expected 64 hex digits, as sync --hash prints them")
 }
 
-pub fn host_and_port(text: &str) -> Result<String, ValueError> {
+pub fn host_and_port(text: &str) -> Result<String, &'static str> {
     let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
     });
-    is_valid.then(|| text.into()).ok_or(ValueError::HostAndPort)
+    is_valid
+        .then(|| text.into())
+        .ok_or("expected HOST:PORT, such as router.example.test:443")
 }
 
 /// Stricter than [`host_and_port`], because the host goes into objects on the cluster.
-pub fn address(text: &str) -> Result<Address, ValueError> {
+pub fn address(text: &str) -> Result<Address, &'static str> {
     let address = |(host, port): (&str, &str)| {
         let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
         let is_valid = match host.parse::<IpAddr>() {
@@ -59,35 +43,36 @@ pub fn address(text: &str) -> Result<Address, ValueError> {
         is_valid.then_some(Address { host, port })
     };
     let found = text.rsplit_once(':').and_then(address);
-    found.ok_or(ValueError::Address)
+    found.ok_or("expected HOST:PORT with a DNS name or an IP address, such as 10.0.0.5:8443")
 }
 
-pub fn name(text: &str) -> Result<String, ValueError> {
+pub fn name(text: &str) -> Result<String, InputError> {
     dns_label("the name", text).map(Into::into)
 }
 
 /// Checks for an RFC 1123 label. The error calls the text `what`.
-pub fn dns_label<'a>(what: &'static str, text: &'a str) -> Result<&'a str, ValueError> {
+pub fn dns_label<'a>(what: &'static str, text: &'a str) -> Result<&'a str, InputError> {
     let label = is_dns_label(text).then_some(text);
-    label.ok_or_else(|| ValueError::DnsLabel(InputError::BadName(what, text.into())))
+    label.ok_or_else(|| InputError::BadName(what, text.into()))
 }
 
-pub fn kind_and_name(text: &str) -> Result<(String, String), ValueError> {
+pub fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('/')
         .filter(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'))
         .map(|(kind, name)| (kind.into(), name.into()))
-        .ok_or(ValueError::KindAndName)
+        .ok_or("expected KIND/NAME, such as deployment/web")
 }
 
-pub fn labels(text: &str) -> Result<LabelSelector, ValueError> {
+pub fn labels(text: &str) -> Result<LabelSelector, &'static str> {
+    const LABELS: &str = "expected labels, such as region=east,tier=prod";
     let pair = |pair: &str| {
-        let (key, value) = pair.split_once('=').ok_or(ValueError::Labels)?;
+        let (key, value) = pair.split_once('=').ok_or(LABELS)?;
         Ok((key.trim().into(), value.trim().into()))
     };
     let parsed = LabelSelector {
-        match_labels: Some(text.split(',').map(pair).collect::<Result<_, _>>()?),
+        match_labels: Some(text.split(',').map(pair).collect::<Result<_, &str>>()?),
         ..Default::default()
     };
-    selector::parse(&parsed).map_err(|_| ValueError::Labels)?;
+    selector::parse(&parsed).map_err(|_| LABELS)?;
     Ok(parsed)
 }

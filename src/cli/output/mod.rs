@@ -39,28 +39,28 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Fatal> {
     })
 }
 
-pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
+/// Prints `json` or runs `text`, as `format` says.
+pub fn print_as(
+    format: Format,
+    json: &impl Serialize,
+    text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Fatal> {
     match format {
-        Format::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects})),
-        Format::Text => print(|out| {
-            write!(
-                out,
-                "{}",
-                objects
-                    .iter()
-                    .map(to_yaml)
-                    .collect::<Vec<_>>()
-                    .join("---\n")
-            )
-        }),
+        Format::Json => print_json(json),
+        Format::Text => print(text),
     }
 }
 
+pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    print_as(format, &list, |out| {
+        let documents = Vec::from_iter(objects.iter().map(to_yaml));
+        write!(out, "{}", documents.join("---\n"))
+    })
+}
+
 pub fn print_report(format: Format, report: &Report) -> Result<(), Fatal> {
-    if format == Format::Json {
-        return print_json(report);
-    }
-    print(|out| {
+    print_as(format, report, |out| {
         let mut text =
             anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stdout()));
         report.write_text(&mut text)?;

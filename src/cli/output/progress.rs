@@ -44,15 +44,6 @@ impl ProgressLine {
         }
     }
 
-    fn show(&self, state: &mut ProgressState, line: String) {
-        if self.draws {
-            self.draw(&line);
-        } else if state.shown.as_ref() != Some(&line) {
-            tracing::info!("{line}");
-        }
-        state.shown = Some(line);
-    }
-
     fn draw(&self, line: &str) {
         if self.draws {
             let _ = std::io::stderr()
@@ -63,7 +54,15 @@ impl ProgressLine {
 
 impl Progress for ProgressLine {
     fn note(&self, notice: Notice) {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
+        let mut show = |line: String| {
+            if self.draws {
+                self.draw(&line);
+            } else if state.shown.as_ref() != Some(&line) {
+                tracing::info!("{line}");
+            }
+            state.shown = Some(line);
+        };
         match notice {
             Notice::Phase { phase, objects } => {
                 state.current = state.begun.insert(phase).then_some((phase, objects));
@@ -83,24 +82,16 @@ impl Progress for ProgressLine {
                 }
                 return;
             }
-            Notice::Hook { event, key } => {
-                return self.show(&mut state, format!("{event} hook {key}"));
-            }
+            Notice::Hook { event, key } => return show(format!("{event} hook {key}")),
             Notice::Stalled(stall) if stall.halt.is_none() => {
                 state.current = None;
-                return self.show(&mut state, stall.to_string());
+                return show(stall.to_string());
             }
             Notice::Deleting { first, objects } => {
-                return self.show(
-                    &mut state,
-                    format!("waiting for the finalizers of {objects}: {first}"),
-                );
+                return show(format!("waiting for the finalizers of {objects}: {first}"));
             }
             Notice::WaitingForWebhook(kind) => {
-                return self.show(
-                    &mut state,
-                    format!("waiting for the webhook of {kind} to answer"),
-                );
+                return show(format!("waiting for the webhook of {kind} to answer"));
             }
             Notice::Tried => state.tried += 1,
             Notice::Waiting(kind) => tracing::info!("waiting for the cluster to serve {kind}"),

@@ -50,15 +50,8 @@ impl Endpoint {
             .filter(|proxy| self.url.scheme == Scheme::Http && proxy.scheme != Scheme::Socks5)
     }
 
-    /// Offers both protocols, and returns the server's choice.
+    /// Offers `protocols` by ALPN, and returns the server's choice.
     pub(super) async fn dial(
-        &self,
-        certificate: Option<&ClientCertificate>,
-    ) -> Result<(Socket, Protocol), NetError> {
-        self.dial_offering(certificate, &["h2", "http/1.1"]).await
-    }
-
-    pub(super) async fn dial_offering(
         &self,
         certificate: Option<&ClientCertificate>,
         protocols: &[&str],
@@ -82,7 +75,7 @@ impl Endpoint {
             Some(b"h2") => Protocol::Http2,
             _ => Protocol::Http1,
         };
-        Ok((Socket::new(Box::new(stream)), protocol))
+        Ok((Socket::new(stream), protocol))
     }
 
     async fn through(&self, proxy: &Url) -> Result<Box<dyn Stream>, NetError> {
@@ -94,8 +87,7 @@ impl Endpoint {
         if self.forwarding_proxy().is_some() {
             return Ok(stream);
         }
-        let socket = tunnel(Socket::new(stream), proxy, &self.url)?.await?;
-        Ok(Box::new(socket))
+        tunnel(stream, proxy, &self.url)?.await
     }
 
     fn tls_config(
@@ -112,18 +104,15 @@ impl Endpoint {
 
 /// Asks the proxy at the other end of `socket` for the server. The future is boxed because the
 /// compiler cannot prove an `async` function that awaits these services to be `Send`.
-fn tunnel(
-    socket: Socket,
+fn tunnel<S: Stream + 'static>(
+    socket: S,
     proxy: &Url,
     server: &Url,
-) -> Result<BoxFuture<'static, Result<Socket, NetError>>, NetError> {
+) -> Result<BoxFuture<'static, Result<S, NetError>>, NetError> {
     let mut socket = Some(TokioIo::new(socket));
     let connected = service_fn(move |_: Uri| {
-        ready(
-            socket
-                .take()
-                .ok_or(io::Error::from(io::ErrorKind::NotConnected)),
-        )
+        let socket = socket.take().ok_or(io::ErrorKind::NotConnected);
+        ready(socket.map_err(io::Error::from))
     });
     let opened = if proxy.scheme == Scheme::Socks5 {
         let mut socks = SocksV5::new(origin(proxy)?, connected);

@@ -26,7 +26,7 @@ pub async fn send_alone(
     certificate: Option<&ClientCertificate>,
     request: Request<Bytes>,
 ) -> Result<Response<Incoming>, NetError> {
-    let (socket, _) = endpoint.dial_offering(certificate, &["http/1.1"]).await?;
+    let (socket, _) = endpoint.dial(certificate, &["http/1.1"]).await?;
     Connection::start(socket)
         .await?
         .send(endpoint, request)
@@ -39,9 +39,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn start(socket: Socket) -> Result<Self, NetError> {
-        let last_read = socket.last_read();
-        let (mut sender, connection) = http1::handshake(TokioIo::new(socket))
+    pub async fn start(Socket { stream, last_read }: Socket) -> Result<Self, NetError> {
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
             .map_err(NetError::failed)?;
         tokio::spawn(connection.with_upgrades());

@@ -52,11 +52,10 @@ impl Connection {
     /// Takes no round trip: `stream_limit` is assumed until the server's settings arrive. The
     /// connection is pinged at once if it has been quiet since `suspect_before`.
     pub async fn start(
-        socket: Socket,
+        Socket { stream, last_read }: Socket,
         stream_limit: usize,
         suspect_before: watch::Receiver<Instant>,
     ) -> Result<Self, NetError> {
-        let last_read = socket.last_read();
         let (sender, mut connection) = client::Builder::new()
             .initial_max_send_streams(stream_limit)
             .initial_window_size(STREAM_WINDOW)
@@ -64,7 +63,7 @@ impl Connection {
             .max_frame_size(MAX_FRAME)
             .max_header_list_size(MAX_HEADERS)
             .enable_push(false)
-            .handshake::<_, Bytes>(socket)
+            .handshake::<_, Bytes>(stream)
             .await
             .map_err(NetError::failed)?;
         let usage = Arc::new(Mutex::new(Usage {

@@ -26,7 +26,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
 const DIAL_PATIENCE: Duration = Duration::from_secs(3);
 /// The lowest limit that RFC 9113 recommends.
 const ASSUMED_STREAM_LIMIT: usize = 100;
-/// A timeout casts no suspicion on a connection that received data this shortly before.
+/// A connection that received data this shortly before a timeout stays in use.
 const RECENTLY: Duration = Duration::from_secs(1);
 
 pub struct Pool {
@@ -38,6 +38,7 @@ pub struct Pool {
     suspect_before: watch::Sender<Instant>,
 }
 
+#[derive(Default)]
 struct State {
     certificate: Option<ClientCertificate>,
     /// What the server chose last.
@@ -67,12 +68,8 @@ impl Pool {
         Arc::new(Self {
             endpoint: Mutex::new(Arc::new(endpoint)),
             state: Mutex::new(State {
-                certificate: None,
-                protocol: None,
                 stream_limit: ASSUMED_STREAM_LIMIT,
-                http1: Vec::new(),
-                http2: Vec::new(),
-                dialing_since: None,
+                ..State::default()
             }),
             dialed: watch::Sender::new(Ok(())),
             suspect_before: watch::Sender::new(Instant::now()),
@@ -185,7 +182,7 @@ impl Pool {
             (state.certificate.clone(), state.stream_limit)
         };
         let endpoint = self.endpoint();
-        let dial = endpoint.dial(certificate.as_ref());
+        let dial = endpoint.dial(certificate.as_ref(), &["h2", "http/1.1"]);
         let (socket, protocol) = timeout(DIAL_TIMEOUT, dial)
             .await
             .map_err(|_| NetError::DialTimeout)??;

@@ -1,17 +1,13 @@
 //! A connection's bytes, and when the last of them arrived.
 
-use std::{
-    io,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite},
     time::Instant,
 };
+use tokio_util::io::InspectReader;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -28,63 +24,17 @@ impl LastRead {
 }
 
 pub struct Socket {
-    stream: Box<dyn Stream>,
-    last_read: LastRead,
+    pub stream: Box<dyn Stream>,
+    pub last_read: LastRead,
 }
 
 impl Socket {
-    pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self {
-            stream,
-            last_read: LastRead(Arc::new(Mutex::new(Instant::now()))),
-        }
-    }
-
-    pub fn last_read(&self) -> LastRead {
-        self.last_read.clone()
-    }
-}
-
-impl AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut self.stream).poll_read(context, buffer);
-        if poll.is_ready() {
-            *self.last_read.0.lock() = Instant::now();
-        }
-        poll
-    }
-}
-
-impl AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+    pub fn new(stream: impl Stream + 'static) -> Self {
+        let time = Arc::new(Mutex::new(Instant::now()));
+        let last_read = LastRead(time.clone());
+        let stream = Box::new(InspectReader::new(stream, move |_| {
+            *time.lock() = Instant::now()
+        }));
+        Self { stream, last_read }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     object::Key,
 };
 
-/// The gateway sends something three times as often.
+/// A stream that is silent for this long is cut off. The gateway sends a keep-alive every 20 s.
 const SILENCE: Duration = Duration::from_secs(60);
 /// Far above the longest event that the gateway sends. A line that is cut here does not parse.
 const LINE_BYTES: u64 = 4 << 20;
@@ -75,13 +75,8 @@ pub async fn exec(
     request: &PodRequest,
     target: &str,
 ) -> Result<Upgraded, ClientError> {
-    Ok(hub
-        .upgrade(
-            &to_http(request, Some(target)),
-            EXEC_UPGRADE,
-            HeaderMap::new(),
-        )
-        .await?)
+    let http = to_http(request, Some(target));
+    Ok(hub.upgrade(&http, EXEC_UPGRADE, HeaderMap::new()).await?)
 }
 
 pub struct Logs(Box<dyn AsyncBufRead + Unpin>);

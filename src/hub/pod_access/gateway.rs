@@ -63,15 +63,12 @@ fn route(method: &Method, uri: &Uri) -> Result<Route, Refusal> {
                 .map(|it| it.parse())
                 .transpose()
                 .map_err(|_| Refusal::Invalid("tail is not a number of lines".into()))?;
-            (
-                namespace,
-                name,
-                Action::Logs {
-                    follow: switch("follow"),
-                    previous: switch("previous"),
-                    tail,
-                },
-            )
+            let action = Action::Logs {
+                follow: switch("follow"),
+                previous: switch("previous"),
+                tail,
+            };
+            (namespace, name, action)
         }
         ("POST", Some(["namespaces", namespace, "workloads", name, "exec"])) => (
             namespace,
@@ -104,16 +101,12 @@ fn route(method: &Method, uri: &Uri) -> Result<Route, Refusal> {
 
 #[derive(Clone)]
 pub struct Gateway {
-    hub: Arc<Hub>,
+    pub hub: Arc<Hub>,
     /// Closes when this process stops leading.
-    term: watch::Receiver<()>,
+    pub term: watch::Receiver<()>,
 }
 
 impl Gateway {
-    pub fn new(hub: Arc<Hub>, term: watch::Receiver<()>) -> Self {
-        Self { hub, term }
-    }
-
     pub async fn answer(&self, user: &str, http: Request<Incoming>) -> Response {
         self.try_answer(user, http).await.unwrap_or_else(|refusal| {
             let (code, message) = (refusal.code(), refusal.to_string());
@@ -141,22 +134,19 @@ impl Gateway {
         );
         if let Action::Logs { .. } = request.action {
             let events = log_fan_out::start(&self.hub, targets, request, slot);
-            return Ok((
-                [(header::CONTENT_TYPE, "application/jsonl")],
-                Body::from_stream(events),
-            )
-                .into_response());
+            let headers = [(header::CONTENT_TYPE, "application/jsonl")];
+            return Ok((headers, Body::from_stream(events)).into_response());
         }
         let (Some(_), [target]) = (named, &targets[..]) else {
             return Err(Refusal::Invalid("exec needs a target".into()));
         };
         let mut response = switch_to(EXEC_UPGRADE, &http)?;
         let member = call(&self.hub, target, request).await?;
-        response.headers_mut().extend(
-            member
-                .subprotocol
-                .map(|it| (header::SEC_WEBSOCKET_PROTOCOL, it)),
-        );
+        if let Some(subprotocol) = member.subprotocol {
+            response
+                .headers_mut()
+                .insert(header::SEC_WEBSOCKET_PROTOCOL, subprotocol);
+        }
         self.after_upgrade(http, move |user| async move {
             splice(TokioIo::new(user), member.stream).await;
             drop(slot);
@@ -164,7 +154,7 @@ impl Gateway {
         Ok(response)
     }
 
-    /// Those that receive the Namespace. A tenant learns nothing of the others.
+    /// The targets that receive the Namespace. A tenant learns nothing of the others.
     async fn targets(
         &self,
         namespace: &str,
@@ -239,20 +229,13 @@ fn switch_to(protocol: &'static str, http: &Request<Incoming>) -> Result<Respons
             "this needs an upgrade to {protocol}, which a proxy before the hub must pass on"
         )));
     }
-    Ok((
-        StatusCode::SWITCHING_PROTOCOLS,
-        [(header::CONNECTION, "Upgrade"), (header::UPGRADE, protocol)],
-    )
-        .into_response())
+    let headers = [(header::CONNECTION, "Upgrade"), (header::UPGRADE, protocol)];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
 }
 
 fn json_response(code: StatusCode, body: &Value) -> Response {
-    (
-        code,
-        [(header::CONTENT_TYPE, "application/json")],
-        body.to_string(),
-    )
-        .into_response()
+    let headers = [(header::CONTENT_TYPE, "application/json")];
+    (code, headers, body.to_string()).into_response()
 }
 
 /// Nothing can be listed, so controllers have nothing to watch or to delete.

@@ -60,15 +60,11 @@ pub fn start(
     }
     stream::unfold(Some((events, calls, slot)), |state| async {
         let mut state = state?;
-        Some(
-            match timeout(KEEP_ALIVE, state.0.recv())
-                .await
-                .unwrap_or(Some(LogEvent::KeepAlive))
-            {
-                Some(event) => (Ok(event.to_line()), Some(state)),
-                None => (Ok(LogEvent::End.to_line()), None),
-            },
-        )
+        let next = timeout(KEEP_ALIVE, state.0.recv()).await;
+        Some(match next.unwrap_or(Some(LogEvent::KeepAlive)) {
+            Some(event) => (Ok(event.to_line()), Some(state)),
+            None => (Ok(LogEvent::End.to_line()), None),
+        })
     })
 }
 

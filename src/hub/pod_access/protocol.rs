@@ -17,7 +17,7 @@ pub const VERSION: &str = "v1";
 pub const EXEC_UPGRADE: &str = "syncpod-exec";
 /// After this one it carries HTTP/2, with the hub as the client.
 pub const TUNNEL_UPGRADE: &str = "syncpod-tunnel";
-/// The first can end the input. Kubernetes 1.29 has only the second.
+/// Only v5 can tell a command that its input has ended. Kubernetes 1.29 has only v4.
 pub const SUBPROTOCOLS: [&str; 2] = ["v5.channel.k8s.io", "v4.channel.k8s.io"];
 
 /// Named as the hub's object is. It has only the subresources `log` and `exec`.

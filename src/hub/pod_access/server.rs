@@ -27,7 +27,7 @@ use crate::{
 const REFRESH: Duration = Duration::from_secs(10);
 const QUIET_FAILURES: u32 = 2;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Anyone can begin one, and each takes a socket.
+/// Bounds the TLS handshakes in progress: anyone can begin one, and each takes a socket.
 const HANDSHAKES: usize = 64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -73,7 +73,10 @@ impl PodAccessServer {
     pub(in crate::hub) async fn run(&self, hub: &Arc<Hub>) -> ! {
         let (trusted, term) = (watch::Sender::new(None), watch::Sender::new(()));
         *self.problem.lock() = Some("--pod-access is not registered yet".into());
-        let gateway = Gateway::new(hub.clone(), term.subscribe());
+        let gateway = Gateway {
+            hub: hub.clone(),
+            term: term.subscribe(),
+        };
         tokio::select! {
             never = self.stay_registered(hub, &trusted) => never,
             never = self.accept(gateway, &trusted) => never,

@@ -57,8 +57,9 @@ pub struct Content {
     pub is_manifest: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub enum Entry {
+    #[default]
     Folder,
     File(Content),
     Symlink(String),
@@ -67,6 +68,7 @@ pub enum Entry {
     Special,
 }
 
+#[derive(Default)]
 struct Node {
     entry: Entry,
     parent: usize,
@@ -112,13 +114,8 @@ enum Resolved {
 
 impl Tree {
     pub fn new() -> Self {
-        let root = Node {
-            entry: Entry::Folder,
-            parent: ROOT,
-            children: BTreeMap::new(),
-        };
         Self {
-            nodes: vec![root],
+            nodes: vec![Node::default()],
             links: Vec::new(),
             steps: Cell::new(0),
         }
@@ -148,9 +145,8 @@ impl Tree {
                 .or_insert(next);
             if at == next {
                 self.nodes.push(Node {
-                    entry: Entry::Folder,
                     parent,
-                    children: BTreeMap::new(),
+                    ..Node::default()
                 });
             }
         }

@@ -212,12 +212,8 @@ pub fn unpack(
     let (manifests, aliases) = index.tree.manifests(rules)?;
     let skipped = skipped_among(index.candidates, &manifests)?;
     // Hard links repeat content without taking room in the archive.
-    if manifests
-        .iter()
-        .map(|found| found.content.length)
-        .sum::<u64>()
-        > allowed
-    {
+    let lengths = manifests.iter().map(|found| found.content.length);
+    if lengths.sum::<u64>() > allowed {
         return Err(Limit::Input.into());
     }
     let mut files = Vec::from_iter(manifests.iter().map(|found| File {

@@ -34,37 +34,34 @@ struct Open {
 }
 
 /// As an iterator, it yields the parts of the queued inputs.
+#[derive(Default)]
 pub struct Reader {
     pub queue: VecDeque<Unread>,
     open: Option<Open>,
-    /// Bytes left before the limit on input, or `None` once it is passed.
-    bytes_left: Option<u64>,
+    bytes_read: u64,
 }
 
 impl Reader {
-    pub fn new() -> Self {
-        Self {
-            queue: VecDeque::new(),
-            open: None,
-            bytes_left: Some(limits::INPUT as u64),
-        }
+    /// Before the limit on input, or `None` once it is passed.
+    fn bytes_left(&self) -> Option<u64> {
+        (limits::INPUT as u64).checked_sub(self.bytes_read)
     }
 
     /// `None` once the limit on input has been passed.
     pub fn read_whole(&mut self, unread: Unread) -> Option<Result<File, Problems>> {
-        self.bytes_left?;
+        self.bytes_left()?;
         Some(Open::new(unread).and_then(|open| self.read_part(open, u64::MAX)))
     }
 
     fn read_part(&mut self, mut open: Open, part: u64) -> Result<File, Problems> {
         let name = display_name(&open.unread.path);
-        let bytes_left = self.bytes_left.unwrap_or_default();
+        let bytes_left = self.bytes_left().unwrap_or_default();
         let mut stream = open.stream.by_ref().take(bytes_left + 1);
         let mut bytes = Vec::with_capacity(open.length.min(part).min(bytes_left) as usize);
         let has_more = read_documents(&mut stream, part, &mut bytes)
             .map_err(|error| unreadable(&open.unread.path, &error))?;
-        self.bytes_left = bytes_left.checked_sub(bytes.len() as u64);
-        if self.bytes_left.is_none() {
+        self.bytes_read += bytes.len() as u64;
+        if self.bytes_left().is_none() {
             return Err(Problems::one(name, Limit::Input));
         }
         let file = File {
@@ -84,7 +81,7 @@ impl Iterator for Reader {
     type Item = Result<File, Problems>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.bytes_left?;
+        self.bytes_left()?;
         let open = match self.open.take() {
             Some(open) => Ok(open),
             None => Open::new(self.queue.pop_front()?),

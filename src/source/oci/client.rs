@@ -137,6 +137,12 @@ impl<'a> Client<'a> {
         format!("{}/v2/{}/{path}", self.origin, self.reference.repository)
     }
 
+    /// Sends a request without a body to `path`.
+    pub async fn ask(&mut self, method: Method, path: &str) -> Result<Response, RegistryError> {
+        self.send(request(method, &self.url(path), Bytes::new())?)
+            .await
+    }
+
     /// Returns a successful response. It repeats the request once if a new token may help.
     pub async fn send(&mut self, request: Request<Bytes>) -> Result<Response, RegistryError> {
         let is_for_registry = origin(&request.uri().to_string())? == origin(&self.origin)?;
@@ -201,11 +207,8 @@ impl<'a> Client<'a> {
 
     async fn authorize(&self) -> Result<Authorization, RegistryError> {
         let scope = format!("repository:{}:{}", self.reference.repository, self.actions);
-        let request = match auth::answer(
-            &self.session.challenge,
-            self.session.credentials.as_ref(),
-            &scope,
-        ) {
+        let credentials = self.session.credentials.as_ref();
+        let request = match auth::answer(&self.session.challenge, credentials, &scope) {
             Ok(Answer::Header(header)) => return Ok(Authorization::lasting(header)),
             Ok(Answer::TokenRequest(request)) => request,
             Err(RegistryError::NoCredentials) => return Err(self.refusal()),

@@ -135,13 +135,8 @@ impl Repository {
         self.with_client("pull,push", async |client| {
             upload(client, content.into()).await?;
             upload(client, EMPTY_CONFIG.into()).await?;
-            put(
-                client,
-                &client.url(&format!("manifests/{tag}")),
-                MANIFEST_TYPE,
-                manifest.into(),
-            )
-            .await
+            let url = client.url(&format!("manifests/{tag}"));
+            put(client, &url, MANIFEST_TYPE, manifest.into()).await
         })
         .await?;
         Ok(self.reference.at(digest))
@@ -150,13 +145,11 @@ impl Repository {
     fn public_keys(&self) -> Result<Option<PublicKeys>, RegistryError> {
         let mut keys = None;
         for path in &self.options.verify_keys {
-            let bad = |cause: &dyn ToString| {
-                RegistryError::bad_file("--verify-key", path, cause.to_string())
-            };
-            let pem = key_files::read(path).map_err(|it| bad(&it))?;
+            let bad = |cause: &str| RegistryError::bad_file("--verify-key", path, cause);
+            let pem = key_files::read(path).map_err(|it| bad(&it.to_string()))?;
             keys.get_or_insert_with(PublicKeys::default)
                 .add(&pem)
-                .map_err(|it| bad(&it))?;
+                .map_err(bad)?;
         }
         Ok(keys)
     }
@@ -194,14 +187,13 @@ async fn resolve(
     client: &mut Client<'_>,
     tag: &str,
 ) -> Result<Option<ContentDigest>, RegistryError> {
-    let head = request(
-        Method::HEAD,
-        &client.url(&format!("manifests/{tag}")),
-        Bytes::new(),
-    )?;
-    let response = client.send(head).await?;
-    let digest = response.headers().get("docker-content-digest");
-    Ok(digest.and_then(|it| ContentDigest::parse(it.to_str().ok()?)))
+    let path = format!("manifests/{tag}");
+    Ok(claimed_digest(&client.ask(Method::HEAD, &path).await?))
+}
+
+fn claimed_digest(response: &reqwest::Response) -> Option<ContentDigest> {
+    let digest = response.headers().get("docker-content-digest")?;
+    ContentDigest::parse(digest.to_str().ok()?)
 }
 
 async fn get(
@@ -210,11 +202,8 @@ async fn get(
     what: &'static str,
     limit: usize,
 ) -> Result<(Vec<u8>, Option<ContentDigest>), RegistryError> {
-    let response = client
-        .send(request(Method::GET, &client.url(path), Bytes::new())?)
-        .await?;
-    let claimed = response.headers().get("docker-content-digest");
-    let claimed = claimed.and_then(|it| ContentDigest::parse(it.to_str().ok()?));
+    let response = client.ask(Method::GET, path).await?;
+    let claimed = claimed_digest(&response);
     Ok((read(response, what, limit).await?, claimed))
 }
 
@@ -223,13 +212,8 @@ async fn manifest(
     client: &mut Client<'_>,
     version: &str,
 ) -> Result<(Manifest, ContentDigest), RegistryError> {
-    let (bytes, claimed) = get(
-        client,
-        &format!("manifests/{version}"),
-        "a manifest",
-        MANIFEST_BYTES,
-    )
-    .await?;
+    let path = format!("manifests/{version}");
+    let (bytes, claimed) = get(client, &path, "a manifest", MANIFEST_BYTES).await?;
     let digest = ContentDigest::of(&bytes);
     match ContentDigest::parse(version).or(claimed) {
         Some(expected) if expected != digest => {
@@ -244,14 +228,8 @@ fn parse(manifest: &[u8]) -> Result<Manifest, RegistryError> {
 }
 
 async fn blob(client: &mut Client<'_>, layer: &Descriptor) -> Result<Vec<u8>, RegistryError> {
-    match get(
-        client,
-        &format!("blobs/{}", layer.digest),
-        "a layer",
-        layer.size,
-    )
-    .await
-    {
+    let path = format!("blobs/{}", layer.digest);
+    match get(client, &path, "a layer", layer.size).await {
         Ok((bytes, _)) if ContentDigest::of(&bytes) == layer.digest => Ok(bytes),
         Ok((bytes, _)) if bytes.len() < layer.size => Err(RegistryError::CutOff),
         Ok(_) | Err(RegistryError::TooLarge { .. }) => {
@@ -290,15 +268,9 @@ async fn verify(
             failure = error;
         }
     };
-    match referrers(client, digest).await {
-        Ok(found) => versions.extend(
-            found
-                .iter()
-                .take(SIGNATURES)
-                .map(|it| it.digest.to_string()),
-        ),
-        Err(error) => note(error),
-    }
+    let found = referrers(client, digest).await.map_err(&mut note);
+    let found = found.iter().flatten().take(SIGNATURES);
+    versions.extend(found.map(|it| it.digest.to_string()));
     for version in versions {
         let holder = manifest(client, &version).await.map_err(&mut note);
         let layers = holder.map(|(holder, _)| holder.layers).unwrap_or_default();
@@ -321,13 +293,8 @@ async fn referrers(
     client: &mut Client<'_>,
     digest: ContentDigest,
 ) -> Result<Vec<Descriptor>, RegistryError> {
-    let listed = get(
-        client,
-        &format!("referrers/{digest}"),
-        "an index",
-        MANIFEST_BYTES,
-    )
-    .await;
+    let path = format!("referrers/{digest}");
+    let listed = get(client, &path, "an index", MANIFEST_BYTES).await;
     let listed = listed.and_then(|(bytes, _)| Ok(parse(&bytes)?.manifests.unwrap_or_default()));
     if listed.as_ref().is_ok_and(|listed| !listed.is_empty()) {
         return listed;
@@ -340,17 +307,11 @@ async fn referrers(
 
 async fn upload(client: &mut Client<'_>, blob: Bytes) -> Result<(), RegistryError> {
     let digest = ContentDigest::of(&blob);
-    let head = request(
-        Method::HEAD,
-        &client.url(&format!("blobs/{digest}")),
-        Bytes::new(),
-    )?;
-    match client.send(head).await {
+    match client.ask(Method::HEAD, &format!("blobs/{digest}")).await {
         Err(RegistryError::NotFound) => {}
         exists => return exists.map(drop),
     }
-    let start = request(Method::POST, &client.url("blobs/uploads/"), Bytes::new())?;
-    let mut url = location(&client.send(start).await?)?;
+    let mut url = location(&client.ask(Method::POST, "blobs/uploads/").await?)?;
     let before = url
         .query()
         .map(|query| format!("{query}&"))
