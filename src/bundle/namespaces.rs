@@ -14,12 +14,12 @@ pub type Alias = [String; 2];
 #[derive(Default)]
 pub struct FolderNamespaces {
     /// Each folder ends in a slash, and the root is empty.
-    by_folder: BTreeMap<String, Rule>,
+    by_folder: BTreeMap<String, FolderRule>,
     /// Custom resources that got a Namespace before their scope was known.
     assumed: HashSet<Key>,
 }
 
-struct Rule {
+struct FolderRule {
     namespace: String,
     origin: Origin,
     has_files: bool,
@@ -31,7 +31,7 @@ impl FolderNamespaces {
             return Err("this is not a Namespace's name; use up to 63 lower-case letters, digits and inner hyphens".into());
         }
         let parts = folder.split('/').filter(|part| !matches!(*part, "" | "."));
-        let rule = Rule {
+        let rule = FolderRule {
             namespace,
             origin,
             has_files: false,

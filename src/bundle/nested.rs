@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     problem::{Fault, Findings, LineFault},
-    yaml::{self, Outline},
+    yaml::{self, TextOutline},
 };
 use crate::object::fields::path::{self, JsonPath, PathStep};
 
@@ -46,7 +46,7 @@ pub fn set(
     } else {
         yaml::inline
     };
-    let outline = Outline::of(text);
+    let outline = TextOutline::of(text);
     let edits = changed
         .iter()
         .map(|place| edit(text, &outline, place, &document, spell))
@@ -73,7 +73,7 @@ type Edit = (Range<usize>, String);
 /// The change to the text that gives `location` the value that it has in `document`.
 fn edit(
     text: &str,
-    outline: &Outline,
+    outline: &TextOutline,
     location: &[PathStep],
     document: &Value,
     spell: fn(&Value) -> String,

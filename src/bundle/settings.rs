@@ -13,10 +13,10 @@ use super::{
     template::{
         Code,
         process::{StartTemplateProcess, Templates},
-        values::Values,
+        values::TemplateValues,
     },
     translation::{Translation, TranslationSpec},
-    yaml::{self, Outline},
+    yaml::{self, TextOutline},
 };
 use crate::{
     health::{RuleSpec, UserRules},
@@ -66,7 +66,7 @@ struct SettingsFile<'a> {
     file: &'a File,
     written: SettingsSpec,
     values: Map<String, Value>,
-    outline: Outline,
+    outline: TextOutline,
 }
 
 /// A `sync.yaml` that lies deeper, or has `apiVersion`, is a manifest.
@@ -105,7 +105,7 @@ impl BundleSettings {
             .as_mut()
             .map(|file| std::mem::take(&mut file.values))
             .unwrap_or_default();
-        let mut values = Values::gather(defaults, values, sets, findings);
+        let mut values = TemplateValues::gather(defaults, values, sets, findings);
         let decrypted = files.first().map(|file| file.decrypted.under("values"));
         values.decrypted.extend(decrypted.unwrap_or_default());
         let mut templates = Templates::new(values, start_template_process);
@@ -129,7 +129,7 @@ impl<'a> SettingsFile<'a> {
         }
         let mut tree = yaml::read_values(&file.name, &text, findings)?;
         findings.redactor.learn_with(&tree, &file.decrypted);
-        let outline = Outline::of(&text);
+        let outline = TextOutline::of(&text);
         if let Some(location) = ciphertext::find_in_values(&tree) {
             let message = ciphertext::message(&location, ciphertext::DECRYPT_VALUES);
             return Err(Fault::from(message).at(outline.line(&location)));

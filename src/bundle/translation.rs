@@ -9,7 +9,7 @@ use super::{
     problem::{Fault, Findings},
     template::{
         Code,
-        process::{Checked, Templates},
+        process::{CheckedCode, Templates},
     },
 };
 use crate::object::{
@@ -50,14 +50,14 @@ pub struct Translation {
     path: JsonPath,
     nested_path: Option<JsonPath>,
     base64: bool,
-    action: Action,
-    /// `None` for [`Action::Remove`].
+    action: Operation,
+    /// `None` for [`Operation::Remove`].
     operand: Option<Operand>,
     /// A condition that reads `current`. Any other is decided once.
-    when: Option<Checked>,
+    when: Option<CheckedCode>,
 }
 
-enum Action {
+enum Operation {
     Set,
     Merge,
     Append,
@@ -65,7 +65,7 @@ enum Action {
 }
 
 struct Operand {
-    code: Checked,
+    code: CheckedCode,
     /// Its result, if that is the same at every place.
     fixed: Option<Value>,
 }
@@ -89,15 +89,15 @@ impl Translation {
         let nested_path = spec.nested_path.as_deref().map(JsonPath::parse);
         let nested_path = nested_path.transpose()?;
         let (action, code) = match (spec.template, spec.value, spec.merge, spec.append, spec.remove) {
-            (Some(text), None, None, None, false) => (Action::Set, Some(Code::Template(text))),
-            (None, Some(text), None, None, false) => (Action::Set, Some(Code::Expression(text))),
-            (None, None, Some(text), None, false) => (Action::Merge, Some(Code::Expression(text))),
-            (None, None, None, Some(text), false) => (Action::Append, Some(Code::Expression(text))),
-            (None, None, None, None, true) => (Action::Remove, None),
+            (Some(text), None, None, None, false) => (Operation::Set, Some(Code::Template(text))),
+            (None, Some(text), None, None, false) => (Operation::Set, Some(Code::Expression(text))),
+            (None, None, Some(text), None, false) => (Operation::Merge, Some(Code::Expression(text))),
+            (None, None, None, Some(text), false) => (Operation::Append, Some(Code::Expression(text))),
+            (None, None, None, None, true) => (Operation::Remove, None),
             _ => return Err("a translation needs exactly one of `template`, `value`, `merge`, `append` and `remove: true`".into()),
         };
         let code = code.map(|code| templates.check(code)).transpose()?;
-        let is_set = matches!(action, Action::Set);
+        let is_set = matches!(action, Operation::Set);
         if !is_set && (spec.base64 || nested_path.is_some()) {
             return Err("`nestedPath` and `base64` go only with `template` or `value`".into());
         }
@@ -138,9 +138,9 @@ impl Translation {
 
     pub fn matches_nothing(&self) -> Fault {
         let advice = match (&self.action, &self.nested_path) {
-            (Action::Set, Some(_)) => "it must lead to a document",
-            (Action::Set, None) => "only its last key may be missing",
-            (Action::Remove, _) => "correct it, or add `when`",
+            (Operation::Set, Some(_)) => "it must lead to a document",
+            (Operation::Set, None) => "only its last key may be missing",
+            (Operation::Remove, _) => "correct it, or add `when`",
             _ => "only the keys that it ends in may be missing",
         };
         format!("path {} matches nothing; {advice}", self.path).into()
@@ -186,8 +186,8 @@ impl Translation {
 
     fn places(&self, manifest: &Value) -> Vec<Location> {
         match (&self.action, &self.nested_path) {
-            (Action::Set, None) => self.path.locate_for_writing(manifest),
-            (Action::Merge | Action::Append, _) => self.path.locate_for_creating(manifest),
+            (Operation::Set, None) => self.path.locate_for_writing(manifest),
+            (Operation::Merge | Operation::Append, _) => self.path.locate_for_creating(manifest),
             _ => self.path.locate(manifest),
         }
     }
@@ -228,16 +228,22 @@ impl Translation {
     fn combine(&self, old: Option<&Value>, value: Value) -> Result<Value, Fault> {
         let path = &self.path;
         match (&self.action, old.unwrap_or(&Value::Null), value) {
-            (Action::Merge, old @ (Value::Object(_) | Value::Null), patch @ Value::Object(_)) => {
+            (
+                Operation::Merge,
+                old @ (Value::Object(_) | Value::Null),
+                patch @ Value::Object(_),
+            ) => {
                 let mut merged = old.clone();
                 json_patch::merge(&mut merged, &patch);
                 Ok(merged)
             }
-            (Action::Merge, _, Value::Object(_)) => {
+            (Operation::Merge, _, Value::Object(_)) => {
                 Err(format!("{path} is not a map; use `value` or `append`").into())
             }
-            (Action::Merge, ..) => Err("`merge` must give a map, such as {'replicas': 2}".into()),
-            (Action::Append, old @ (Value::Array(_) | Value::Null), value) => {
+            (Operation::Merge, ..) => {
+                Err("`merge` must give a map, such as {'replicas': 2}".into())
+            }
+            (Operation::Append, old @ (Value::Array(_) | Value::Null), value) => {
                 let mut items = old.as_array().cloned().unwrap_or_default();
                 match value {
                     Value::Array(more) => items.extend(more),
@@ -245,7 +251,7 @@ impl Translation {
                 }
                 Ok(items.into())
             }
-            (Action::Append, ..) => {
+            (Operation::Append, ..) => {
                 Err(format!("{path} is not a list; use `value` or `merge`").into())
             }
             (_, _, Value::String(text)) if self.base64 => Ok(secret::encode(text).into()),
@@ -272,7 +278,7 @@ impl Translation {
 }
 
 fn holds(
-    condition: &Checked,
+    condition: &CheckedCode,
     current: Option<&Value>,
     templates: &mut Templates,
 ) -> Result<bool, Fault> {

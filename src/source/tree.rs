@@ -6,7 +6,7 @@ use super::{
     archive::{self, FileRules, Part, Skipped},
     description,
     files::{
-        reader::{Reader, Unread},
+        reader::{InputReader, Unread},
         snapshot::Snapshot,
         walk,
     },
@@ -26,7 +26,7 @@ pub struct Tree {
     /// What is in memory: the content of archives, and the files that a load needs first.
     pub files: Vec<File>,
     /// The other manifests, which are read only when their turn comes.
-    pub unread: Reader,
+    pub unread: InputReader,
     pub values: Vec<File>,
     /// The names of the inputs that are pipes.
     pub pipes: Vec<Arc<str>>,

@@ -1,6 +1,6 @@
 //! The kinds of Kubernetes itself: the names that each takes, and which one a typo stands for.
 
-use super::names::Rule;
+use super::names::NameRule;
 use crate::object::{Kind, is_built_in};
 
 /// By group, the kinds whose names are DNS subdomains, and then the others.
@@ -68,17 +68,17 @@ fn has(list: &str, name: &str) -> bool {
     list.split(' ').any(|it| it == name)
 }
 
-pub fn name_rule(kind: &Kind) -> Rule {
+pub fn name_rule(kind: &Kind) -> NameRule {
     let is_listed =
         |(group, names, _): &(&str, &str, &str)| *group == kind.group() && has(names, kind.name());
     match kind.as_str() {
         // A Service's name starts with a letter too, unless a feature gate relaxes that.
-        "Namespace" | "Service" | "StatefulSet.apps" => Rule::Label,
+        "Namespace" | "Service" | "StatefulSet.apps" => NameRule::Label,
         // The controller adds 11 characters for each Job.
-        "CronJob.batch" => Rule::Subdomain(52),
-        _ if KINDS.iter().any(is_listed) => Rule::SUBDOMAIN,
-        _ if is_built_in(kind.group()) => Rule::Any,
-        _ => Rule::Rendered,
+        "CronJob.batch" => NameRule::Subdomain(52),
+        _ if KINDS.iter().any(is_listed) => NameRule::SUBDOMAIN,
+        _ if is_built_in(kind.group()) => NameRule::Any,
+        _ => NameRule::Rendered,
     }
 }
 

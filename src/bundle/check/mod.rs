@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use self::names::Rule;
+use self::names::NameRule;
 use crate::object::{
     Key, Kind, Object, fields::controller_fields::CRD, known_scope, marks, pod, secret,
 };
@@ -18,19 +18,20 @@ pub fn bad_names(key: &Key, manifest: &Value) -> Vec<String> {
     let kind = key.kind();
     let rule = match kind.as_str() {
         // The name becomes the value of a label that selects its pods.
-        "Job.batch" if manifest["spec"]["manualSelector"] != true => Rule::Subdomain(63),
+        "Job.batch" if manifest["spec"]["manualSelector"] != true => NameRule::Subdomain(63),
         _ => kinds::name_rule(&kind),
     };
     // A server ignores the Namespace of a cluster-scoped object.
     let namespace = key
         .namespace()
         .filter(|_| known_scope(&kind) != Some(false));
-    let of_namespace = namespace.and_then(|it| refusal("namespace", it, Rule::Label.remedy(it)));
+    let of_namespace =
+        namespace.and_then(|it| refusal("namespace", it, NameRule::Label.remedy(it)));
     let of_name = bad_name(key.name(), manifest, rule);
     of_name.into_iter().chain(of_namespace).collect()
 }
 
-fn bad_name(name: &str, manifest: &Value, rule: Rule) -> Option<String> {
+fn bad_name(name: &str, manifest: &Value, rule: NameRule) -> Option<String> {
     if manifest["metadata"]["name"].is_string() {
         return refusal("name", name, rule.remedy(name));
     }
@@ -47,8 +48,8 @@ fn refusal(field: &str, name: &str, remedy: Option<String>) -> Option<String> {
 /// The resources of the bundle's own CRDs whose names no server takes, and why.
 pub fn bad_custom_names(objects: &[Object]) -> Vec<(&Object, String)> {
     let is_suspect = |it: &&Object| {
-        Rule::SUBDOMAIN.remedy(it.key.name()).is_some()
-            && kinds::name_rule(&it.key.kind()) == Rule::Rendered
+        NameRule::SUBDOMAIN.remedy(it.key.name()).is_some()
+            && kinds::name_rule(&it.key.kind()) == NameRule::Rendered
             && !it.directives.local
     };
     let suspects = Vec::from_iter(objects.iter().filter(is_suspect));
@@ -61,7 +62,12 @@ pub fn bad_custom_names(objects: &[Object]) -> Vec<(&Object, String)> {
         .into_iter()
         .filter(|it| defined.contains(&it.key.kind()));
     custom
-        .filter_map(|it| Some((it, bad_name(it.key.name(), &it.value(), Rule::SUBDOMAIN)?)))
+        .filter_map(|it| {
+            Some((
+                it,
+                bad_name(it.key.name(), &it.value(), NameRule::SUBDOMAIN)?,
+            ))
+        })
         .collect()
 }
 

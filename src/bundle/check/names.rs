@@ -4,7 +4,7 @@ use crate::object::is_dns_label;
 
 /// Which names a kind takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rule {
+pub enum NameRule {
     Label,
     /// Of at most this length.
     Subdomain(usize),
@@ -14,7 +14,7 @@ pub enum Rule {
     Any,
 }
 
-impl Rule {
+impl NameRule {
     pub const SUBDOMAIN: Self = Self::Subdomain(253);
 
     /// What to do about this name, if the rule refuses it.

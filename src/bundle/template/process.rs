@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{CURRENT, Code, Interpreter, values::Values, worker::TimedWorker};
+use super::{CURRENT, Code, Interpreter, values::TemplateValues, worker::TimedWorker};
 use crate::bundle::{
     limits::{self, Limit},
     problem::Fault,
@@ -26,14 +26,14 @@ pub struct TemplateProcess {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Job {
+enum TemplateJob {
     Names(Code),
     Run { code: Code, current: Value },
 }
 
 /// The templates of one load. Nothing is started for a bundle that has none.
 pub struct Templates {
-    values: Values,
+    values: TemplateValues,
     start_process: StartTemplateProcess,
     process: Option<TemplateProcess>,
     /// The top-level names that any code has mentioned.
@@ -41,7 +41,7 @@ pub struct Templates {
 }
 
 /// Code whose syntax is right, and what it reads.
-pub struct Checked {
+pub struct CheckedCode {
     code: Code,
     /// The top-level names that it mentions.
     pub names: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Checked {
 }
 
 impl Templates {
-    pub fn new(values: Values, start_process: Option<StartTemplateProcess>) -> Self {
+    pub fn new(values: TemplateValues, start_process: Option<StartTemplateProcess>) -> Self {
         Self {
             values,
             start_process: start_process.unwrap_or(serve_in_this_process),
@@ -60,8 +60,8 @@ impl Templates {
         }
     }
 
-    pub fn check(&mut self, code: Code) -> Result<Checked, Fault> {
-        let undeclared = self.run(Job::Names(code.clone()))?;
+    pub fn check(&mut self, code: Code) -> Result<CheckedCode, Fault> {
+        let undeclared = self.run(TemplateJob::Names(code.clone()))?;
         let undeclared = Vec::<String>::deserialize(undeclared).unwrap_or_default();
         // MiniJinja's list lacks a name that is sliced, or set to itself. So every word counts,
         // which at worst masks too much.
@@ -72,7 +72,7 @@ impl Templates {
         self.used.extend(names.iter().chain(&undeclared).cloned());
         let mentions_current = undeclared.iter().any(|name| name == CURRENT)
             || source.contains(&format!("{CURRENT}["));
-        Ok(Checked {
+        Ok(CheckedCode {
             reads_current: mentions_current && !self.values.tree.contains_key(CURRENT),
             reads_decrypted: paths
                 .iter()
@@ -82,14 +82,18 @@ impl Templates {
         })
     }
 
-    pub fn evaluate(&mut self, checked: &Checked, current: Option<&Value>) -> Result<Value, Fault> {
+    pub fn evaluate(
+        &mut self,
+        checked: &CheckedCode,
+        current: Option<&Value>,
+    ) -> Result<Value, Fault> {
         let current = current
             .filter(|_| checked.reads_current)
             .cloned()
             .unwrap_or_default();
         let is_missing = checked.reads_current && current.is_null();
         let code = checked.code.clone();
-        self.run(Job::Run { code, current }).map_err(|fault| match fault {
+        self.run(TemplateJob::Run { code, current }).map_err(|fault| match fault {
             Fault::Invalid(_) if is_missing => {
                 "`current` is undefined, because nothing is at the path; add `when: current is defined`".into()
             }
@@ -103,7 +107,7 @@ impl Templates {
         overrides.filter(|(name, _)| !self.used.contains(*name))
     }
 
-    fn run(&mut self, job: Job) -> Result<Value, Fault> {
+    fn run(&mut self, job: TemplateJob) -> Result<Value, Fault> {
         let process = self.process.take().map_or_else(|| self.start(), Ok);
         let process = self.process.insert(process.map_err(|error| {
             format!("no process could be started for templates: {error}; raise the limits")
@@ -133,8 +137,8 @@ pub fn serve_templates(mut input: impl BufRead, mut output: impl Write) -> io::R
     let mut worker = TimedWorker::start(Interpreter::new(&receive(&mut input)?))?;
     while let Ok(job) = receive(&mut input) {
         let answer = worker.run(limits::TEMPLATE_TIME, move |interpreter| match job {
-            Job::Names(code) => interpreter.names(&code),
-            Job::Run { code, current } => interpreter.run(&code, &current),
+            TemplateJob::Names(code) => interpreter.names(&code),
+            TemplateJob::Run { code, current } => interpreter.run(&code, &current),
         });
         send(&mut output, &answer.unwrap_or(Err(Limit::Time.into())))?;
     }

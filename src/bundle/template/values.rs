@@ -15,14 +15,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Values {
+pub struct TemplateValues {
     pub tree: Map<String, Value>,
     /// Each top-level name that was given on the command line, and where.
     pub overrides: BTreeMap<String, String>,
     pub decrypted: DecryptedFields,
 }
 
-impl Values {
+impl TemplateValues {
     pub fn gather(
         defaults: Map<String, Value>,
         files: &[File],

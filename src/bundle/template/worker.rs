@@ -15,13 +15,13 @@ const STACK: usize = 256 << 20;
 /// The time limit is counted in ticks, so that time spent suspended (Ctrl-Z) counts as one tick.
 const TICK: Duration = Duration::from_millis(100);
 
-type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+type WorkerJob<S> = Box<dyn FnOnce(&mut S) + Send>;
 
-pub struct TimedWorker<S>(Option<Sender<Job<S>>>);
+pub struct TimedWorker<S>(Option<Sender<WorkerJob<S>>>);
 
 impl<S: Send + 'static> TimedWorker<S> {
     pub fn start(mut state: S) -> io::Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Job<S>>();
+        let (sender, jobs) = mpsc::channel::<WorkerJob<S>>();
         thread::Builder::new()
             .stack_size(STACK)
             .spawn(move || jobs.into_iter().for_each(|job| job(&mut state)))?;

@@ -6,7 +6,7 @@ mod scalar;
 mod stream;
 mod writer;
 
-pub use outline::Outline;
+pub use outline::TextOutline;
 pub use reader::{Document, parser};
 pub use scalar::{Scalar, is_merge_key, number};
 pub use stream::{is_json, read_file, read_manifests, read_one, read_values};

@@ -9,7 +9,7 @@ use crate::object::fields::path::{Location, PathStep};
 
 /// Values that come from an alias or a merge have no place of their own.
 #[derive(Default)]
-pub struct Outline(BTreeMap<Location, TextPosition>);
+pub struct TextOutline(BTreeMap<Location, TextPosition>);
 
 #[derive(Clone, Debug)]
 pub struct TextPosition {
@@ -21,7 +21,7 @@ pub struct TextPosition {
     pub first_key: Option<(usize, bool)>,
 }
 
-impl Outline {
+impl TextOutline {
     /// The text must have been read before, which bounds its nesting.
     pub fn of(text: &str) -> Self {
         let mut outline = Self::default();

@@ -22,7 +22,7 @@ const KEY_WITHOUT_VALUE: &str = "a key between { and } has no value, so a comma 
 
 /// What a text holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
+pub enum TextPurpose {
     Manifests,
     /// Values or settings, any of which may end up in a Secret.
     Values,
@@ -52,13 +52,13 @@ pub fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
     Parser::new_from_str_with_options(text, options! { emit_comments: false })
 }
 
-pub struct Reader<'a> {
+pub struct DocumentReader<'a> {
     pub findings: &'a mut Findings,
     file: &'a str,
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
-    content: Content,
+    content: TextPurpose,
     set_items_aside: bool,
     /// The line of a key without a value, if the node that has just been read is a flow map with one.
     key_without_value: Option<usize>,
@@ -72,12 +72,12 @@ pub struct Reader<'a> {
 
 type Read<T> = Result<T, Fault>;
 
-impl<'a> Reader<'a> {
+impl<'a> DocumentReader<'a> {
     pub fn new(
         file: &'a str,
         text: &'a str,
         lines_before: usize,
-        content: Content,
+        content: TextPurpose,
         findings: &'a mut Findings,
     ) -> Self {
         Self {
@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
             parser: parser(text),
             lines_before,
             content,
-            set_items_aside: content == Content::Manifests,
+            set_items_aside: content == TextPurpose::Manifests,
             key_without_value: None,
             line: 1,
             anchors: HashMap::new(),
@@ -249,9 +249,9 @@ impl<'a> Reader<'a> {
         }
         let is_secret = map.get("kind").is_some_and(|kind| kind == "Secret");
         let refused = match self.content {
-            Content::Manifests => in_string_data.or(in_data.filter(|_| is_secret)),
-            Content::Values => own,
-            Content::Other => None,
+            TextPurpose::Manifests => in_string_data.or(in_data.filter(|_| is_secret)),
+            TextPurpose::Values => own,
+            TextPurpose::Other => None,
         };
         if let Some(line) = refused {
             self.line = line;

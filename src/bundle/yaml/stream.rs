@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::reader::{Content, Document, Reader};
+use super::reader::{Document, DocumentReader, TextPurpose};
 use crate::bundle::{
     File,
     problem::{Fault, Findings, LineFault},
@@ -32,11 +32,11 @@ pub fn read_manifests(
         (part, rest) = rest.split_at(json_end(rest).unwrap_or_else(|| yaml_end(rest)));
         // Files that were joined with `cat` each bring their own byte order mark.
         let yaml = as_yaml(part.trim_start_matches('\u{feff}'));
-        let mut reader = Reader::new(
+        let mut reader = DocumentReader::new(
             &file.name,
             &yaml,
             lines_before,
-            Content::Manifests,
+            TextPurpose::Manifests,
             findings,
         );
         while !reader.findings.stopped() {
@@ -62,22 +62,22 @@ pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFaul
 
 /// The same for its text.
 pub fn read_values(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
-    only_document(name, text, Content::Values, findings)
+    only_document(name, text, TextPurpose::Values, findings)
 }
 
 /// The only document of a text, which is null if there is none.
 pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
-    only_document(name, text, Content::Other, findings)
+    only_document(name, text, TextPurpose::Other, findings)
 }
 
 fn only_document(
     name: &str,
     text: &str,
-    content: Content,
+    content: TextPurpose,
     findings: &mut Findings,
 ) -> Result<Value, LineFault> {
     let yaml = as_yaml(text);
-    let mut reader = Reader::new(name, &yaml, 0, content, findings);
+    let mut reader = DocumentReader::new(name, &yaml, 0, content, findings);
     let Some(first) = reader.next()? else {
         return Ok(Value::Null);
     };

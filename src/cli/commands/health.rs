@@ -30,7 +30,7 @@ pub struct HealthArgs {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct HealthRow {
     key: Key,
     health: &'static str,
     /// Empty for an object that is ready.
@@ -63,7 +63,7 @@ impl HealthArgs {
         let mut rows = Vec::new();
         read_live(&files, |key, object| {
             let verdict = Verdict::offline(check.judge(&key.kind(), object));
-            rows.push(Row::new(key, verdict));
+            rows.push(HealthRow::new(key, verdict));
         })
         .map_err(bad_input)?;
         if rows.is_empty() {
@@ -89,7 +89,7 @@ impl HealthArgs {
     }
 }
 
-impl Row {
+impl HealthRow {
     fn new(key: Key, verdict: Verdict) -> Self {
         let (health, reason) = match verdict {
             Verdict::Ready => ("ready", String::new()),

@@ -8,7 +8,7 @@ use super::{budget::Budget, error::NetError, http2};
 
 pub enum Body {
     Http1(Incoming),
-    Http2(http2::Stream),
+    Http2(http2::ResponseBody),
 }
 
 impl Body {

@@ -27,18 +27,18 @@ pub async fn send_alone(
     request: Request<Bytes>,
 ) -> Result<Response<Incoming>, NetError> {
     let (socket, _) = endpoint.dial(certificate, &["http/1.1"]).await?;
-    Connection::start(socket)
+    Http1Connection::start(socket)
         .await?
         .send(endpoint, request)
         .await
 }
 
-pub struct Connection {
+pub struct Http1Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     last_read: LastRead,
 }
 
-impl Connection {
+impl Http1Connection {
     pub async fn start(Socket { stream, last_read }: Socket) -> Result<Self, NetError> {
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream))
             .await

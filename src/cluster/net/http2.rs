@@ -36,7 +36,7 @@ const MAX_FRAME: u32 = 64 << 10;
 /// An answer has one `Warning` header for each unknown or deprecated field.
 const MAX_HEADERS: u32 = 1 << 20;
 
-pub struct Connection {
+pub struct Http2Connection {
     sender: client::SendRequest<Bytes>,
     last_read: LastRead,
     usage: Arc<Mutex<Usage>>,
@@ -48,7 +48,7 @@ struct Usage {
     went_silent: bool,
 }
 
-impl Connection {
+impl Http2Connection {
     /// Takes no round trip: `stream_limit` is assumed until the server's settings arrive. The
     /// connection is pinged at once if it has been quiet since `suspect_before`.
     pub async fn start(
@@ -103,7 +103,7 @@ impl Connection {
     }
 
     /// `None` if the connection is full, or may be lost.
-    pub fn reserve(&self, suspect_before: Instant) -> Option<Slot> {
+    pub fn reserve(&self, suspect_before: Instant) -> Option<StreamPermit> {
         let last_read = self.last_read.get();
         let is_suspect = last_read < suspect_before || last_read.elapsed() > SUSPECT_AFTER;
         let mut usage = self.usage.lock();
@@ -111,7 +111,7 @@ impl Connection {
             return None;
         }
         usage.streams += 1;
-        Some(Slot {
+        Some(StreamPermit {
             sender: self.sender.clone(),
             usage: self.usage.clone(),
         })
@@ -119,13 +119,16 @@ impl Connection {
 }
 
 /// Room for one stream, until it is dropped.
-pub struct Slot {
+pub struct StreamPermit {
     sender: client::SendRequest<Bytes>,
     usage: Arc<Mutex<Usage>>,
 }
 
-impl Slot {
-    pub async fn send(mut self, request: Request<Bytes>) -> Result<Response<Stream>, NetError> {
+impl StreamPermit {
+    pub async fn send(
+        mut self,
+        request: Request<Bytes>,
+    ) -> Result<Response<ResponseBody>, NetError> {
         let (mut head, body) = request.into_parts();
         if !body.is_empty() {
             head.headers
@@ -140,7 +143,7 @@ impl Slot {
             let _ = upload.send_data(body, true);
         }
         match response.await {
-            Ok(response) => Ok(response.map(|data| Stream { data, slot: self })),
+            Ok(response) => Ok(response.map(|data| ResponseBody { data, slot: self })),
             Err(error) if is_unprocessed(&error) => Err(NetError::Unprocessed(error.to_string())),
             Err(error) => Err(self.explain(error)),
         }
@@ -157,7 +160,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         let mut usage = self.usage.lock();
         usage.streams -= 1;
@@ -172,12 +175,12 @@ fn is_unprocessed(error: &h2::Error) -> bool {
 }
 
 /// The body of an answer.
-pub struct Stream {
+pub struct ResponseBody {
     data: RecvStream,
-    slot: Slot,
+    slot: StreamPermit,
 }
 
-impl Stream {
+impl ResponseBody {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
         match self.data.data().await {
             None => Ok(None),

@@ -17,7 +17,8 @@ use super::{
     body::Body,
     dial::{Endpoint, Protocol},
     error::NetError,
-    http1, http2,
+    http1::Http1Connection,
+    http2::{Http2Connection, StreamPermit},
     tls::ClientCertificate,
 };
 
@@ -31,7 +32,7 @@ const RECENTLY: Duration = Duration::from_secs(1);
 
 pub struct Pool {
     endpoint: Mutex<Arc<Endpoint>>,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     /// The result of the latest shared dial.
     dialed: watch::Sender<Result<(), NetError>>,
     /// A connection that has received nothing since this time gets no request.
@@ -39,13 +40,13 @@ pub struct Pool {
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     certificate: Option<ClientCertificate>,
     /// What the server chose last.
     protocol: Option<Protocol>,
     stream_limit: usize,
-    http1: Vec<http1::Connection>,
-    http2: Vec<http2::Connection>,
+    http1: Vec<Http1Connection>,
+    http2: Vec<Http2Connection>,
     /// When the shared dial began, while it runs.
     dialing_since: Option<Instant>,
 }
@@ -59,17 +60,17 @@ pub struct Checkout<'a> {
 }
 
 enum Sender {
-    Http1(http1::Connection),
-    Http2(http2::Slot),
+    Http1(Http1Connection),
+    Http2(StreamPermit),
 }
 
 impl Pool {
     pub fn new(endpoint: Endpoint) -> Arc<Self> {
         Arc::new(Self {
             endpoint: Mutex::new(Arc::new(endpoint)),
-            state: Mutex::new(State {
+            state: Mutex::new(PoolState {
                 stream_limit: ASSUMED_STREAM_LIMIT,
-                ..State::default()
+                ..PoolState::default()
             }),
             dialed: watch::Sender::new(Ok(())),
             suspect_before: watch::Sender::new(Instant::now()),
@@ -145,7 +146,7 @@ impl Pool {
         let sender = match slot {
             Some(slot) => Sender::Http2(slot),
             None => {
-                let idle = state.http1.iter().rposition(http1::Connection::is_idle)?;
+                let idle = state.http1.iter().rposition(Http1Connection::is_idle)?;
                 Sender::Http1(state.http1.remove(idle))
             }
         };
@@ -188,10 +189,10 @@ impl Pool {
             .map_err(|_| NetError::DialTimeout)??;
         let (mut http1, mut http2) = (None, None);
         match protocol {
-            Protocol::Http1 => http1 = Some(http1::Connection::start(socket).await?),
+            Protocol::Http1 => http1 = Some(Http1Connection::start(socket).await?),
             Protocol::Http2 => {
                 let suspect_before = self.suspect_before.subscribe();
-                http2 = Some(http2::Connection::start(socket, stream_limit, suspect_before).await?);
+                http2 = Some(Http2Connection::start(socket, stream_limit, suspect_before).await?);
             }
         }
         let mut state = self.state.lock();

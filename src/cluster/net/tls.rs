@@ -79,16 +79,19 @@ impl Trust {
         if roots.is_empty() {
             return Err(TlsError::NoAuthority);
         }
-        Ok(Self(Arc::new(Verifier::Authority(roots, certificates))))
+        Ok(Self(Arc::new(ServerVerifier::Authority(
+            roots,
+            certificates,
+        ))))
     }
 
     pub fn any_server() -> Self {
-        Self(Arc::new(Verifier::Insecure))
+        Self(Arc::new(ServerVerifier::Insecure))
     }
 
     /// A machine without authorities can then still use plain HTTP.
     pub(super) fn system_on_first_use() -> Self {
-        Self(Arc::new(Verifier::System))
+        Self(Arc::new(ServerVerifier::System))
     }
 
     pub(super) fn client_config(&self, certificate: Option<&ClientCertificate>) -> ClientConfig {
@@ -158,14 +161,14 @@ fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 }
 
 #[derive(Debug)]
-enum Verifier {
+enum ServerVerifier {
     /// The same certificates, as trust anchors and as they were given.
     Authority(RootCertStore, Vec<CertificateDer<'static>>),
     System,
     Insecure,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,

@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     protocol::{LogEvent, PodRequest, Refusal},
-    slots::Slot,
+    slots::StreamSlot,
 };
 use crate::{
     cluster::Upgraded,
@@ -51,7 +51,7 @@ pub fn start(
     hub: &Arc<Hub>,
     targets: Vec<Arc<SyncTarget>>,
     request: PodRequest,
-    slot: Slot,
+    slot: StreamSlot,
 ) -> impl Stream<Item = Result<Vec<u8>, Infallible>> + use<> {
     let (sender, events) = mpsc::channel(16);
     let mut calls = JoinSet::new();

@@ -13,27 +13,27 @@ const IN_ONE_NAMESPACE: usize = 128;
 #[derive(Clone, Default)]
 pub struct StreamSlots(Arc<Mutex<HashMap<String, usize>>>);
 
-pub struct Slot {
+pub struct StreamSlot {
     slots: StreamSlots,
     namespace: String,
 }
 
 impl StreamSlots {
-    pub fn take(&self, namespace: &str) -> Result<Slot, Refusal> {
+    pub fn take(&self, namespace: &str) -> Result<StreamSlot, Refusal> {
         let mut open = self.0.lock();
         if open.values().sum::<usize>() >= IN_ALL || open.get(namespace) >= Some(&IN_ONE_NAMESPACE)
         {
             return Err(Refusal::TooManyStreams);
         }
         *open.entry(namespace.into()).or_default() += 1;
-        Ok(Slot {
+        Ok(StreamSlot {
             slots: self.clone(),
             namespace: namespace.into(),
         })
     }
 }
 
-impl Drop for Slot {
+impl Drop for StreamSlot {
     fn drop(&mut self) {
         let mut open = self.slots.0.lock();
         if let Some(count @ 2..) = open.remove(&self.namespace) {

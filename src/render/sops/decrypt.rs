@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256, Sha512};
 use super::{
     cipher::{AgeKeys, Ciphertext, DataKey},
     error::SopsError,
-    rule::Rule,
-    tree::{self, Leaf, Node},
+    rule::EncryptionRule,
+    tree::{self, Leaf, YamlNode},
 };
 use crate::{
     bundle::{File, Scalar, is_for_operator},
@@ -33,7 +33,7 @@ pub struct EncryptedFile<'a> {
     /// Of its first encrypted document.
     pub line: usize,
     text: Cow<'a, str>,
-    documents: Vec<(usize, Node)>,
+    documents: Vec<(usize, YamlNode)>,
 }
 
 impl<'a> EncryptedFile<'a> {
@@ -98,7 +98,7 @@ impl<'a> EncryptedFile<'a> {
     }
 }
 
-fn metadata(root: &Node) -> Option<&Node> {
+fn metadata(root: &YamlNode) -> Option<&YamlNode> {
     let kind = root.text_of("apiVersion").zip(root.text_of("kind"));
     let is_left = kind.is_some_and(|(version, kind)| is_for_operator(&Kind::of(version, kind)));
     let block = root.get(METADATA)?;
@@ -118,7 +118,7 @@ struct PlainText<'a> {
     mac: Sha512,
     counts_only_encrypted: bool,
     /// Set unless the MAC vouches for the plain values.
-    rule: Option<Rc<Rule<'a>>>,
+    rule: Option<Rc<EncryptionRule<'a>>>,
     /// Whether the rule has matched on the way to the node at hand.
     is_under_match: bool,
     path_bytes_left: usize,
@@ -129,7 +129,7 @@ struct PlainText<'a> {
 }
 
 impl<'a> PlainText<'a> {
-    fn open(&mut self, block: Option<&'a Node>, keys: &AgeKeys) -> Result<(), SopsError> {
+    fn open(&mut self, block: Option<&'a YamlNode>, keys: &AgeKeys) -> Result<(), SopsError> {
         self.key = None;
         let Some(block) = block else { return Ok(()) };
         let recipients = match block.items_of("key_groups") {
@@ -152,12 +152,12 @@ impl<'a> PlainText<'a> {
             self.mac.update(Sha256::digest("sops"));
         }
         if self.counts_only_encrypted || !self.checks_mac {
-            self.rule = Some(Rule::of(block, self.rule.take())?);
+            self.rule = Some(EncryptionRule::of(block, self.rule.take())?);
         }
         Ok(())
     }
 
-    fn has_mac(&self, block: &Node) -> Option<bool> {
+    fn has_mac(&self, block: &YamlNode) -> Option<bool> {
         let stored = Ciphertext::parse(block.text_of("mac")?)?;
         let stored = self
             .key
@@ -166,11 +166,11 @@ impl<'a> PlainText<'a> {
         Some(stored == hex::encode_upper(self.mac.clone().finalize()).as_bytes())
     }
 
-    fn document(&mut self, root: &Node, is_encrypted: bool) -> Result<(), SopsError> {
+    fn document(&mut self, root: &YamlNode, is_encrypted: bool) -> Result<(), SopsError> {
         match root {
             // SOPS adds its block to an empty document too.
-            Node::Map(entries) if is_encrypted && entries.len() == 1 => Ok(()),
-            Node::Map(entries) if is_encrypted => self.map(
+            YamlNode::Map(entries) if is_encrypted && entries.len() == 1 => Ok(()),
+            YamlNode::Map(entries) if is_encrypted => self.map(
                 entries
                     .iter()
                     .filter(|(key, _)| key.as_text() != Some(METADATA)),
@@ -179,9 +179,9 @@ impl<'a> PlainText<'a> {
         }
     }
 
-    fn node(&mut self, node: &Node) -> Result<(), SopsError> {
+    fn node(&mut self, node: &YamlNode) -> Result<(), SopsError> {
         match node {
-            Node::Scalar(leaf) => {
+            YamlNode::Scalar(leaf) => {
                 self.pay_for_path()?;
                 let value = match self.ciphertext(node) {
                     Some(ciphertext) => self.decrypt(&ciphertext)?,
@@ -190,14 +190,14 @@ impl<'a> PlainText<'a> {
                 self.text += &value.to_string();
                 Ok(())
             }
-            Node::List(items) => self.list(items),
-            Node::Map(entries) => self.map(entries.iter()),
-            Node::Alias => Err(SopsError::Rewritten),
+            YamlNode::List(items) => self.list(items),
+            YamlNode::Map(entries) => self.map(entries.iter()),
+            YamlNode::Alias => Err(SopsError::Rewritten),
         }
     }
 
     /// A value of a map, or without a key an item of a list.
-    fn entry(&mut self, key: Option<&Leaf>, value: &Node) -> Result<(), SopsError> {
+    fn entry(&mut self, key: Option<&Leaf>, value: &YamlNode) -> Result<(), SopsError> {
         let was_under_match = self.is_under_match;
         if let Some(rule) = self.rule.as_ref().filter(|_| !was_under_match) {
             let line = key.map(|key| key.line).or_else(|| value.line());
@@ -219,13 +219,13 @@ impl<'a> PlainText<'a> {
         Ok(())
     }
 
-    fn ciphertext<'n>(&self, node: &'n Node) -> Option<Ciphertext<'n>> {
+    fn ciphertext<'n>(&self, node: &'n YamlNode) -> Option<Ciphertext<'n>> {
         Ciphertext::parse(node.as_text().filter(|_| self.key.is_some())?)
     }
 
-    fn list(&mut self, items: &[Node]) -> Result<(), SopsError> {
+    fn list(&mut self, items: &[YamlNode]) -> Result<(), SopsError> {
         // A comment between items is stored as an item.
-        let is_value = |item: &&Node| {
+        let is_value = |item: &&YamlNode| {
             self.ciphertext(item)
                 .is_none_or(|it| it.type_name != "comment")
         };
@@ -241,11 +241,11 @@ impl<'a> PlainText<'a> {
 
     fn map<'n>(
         &mut self,
-        entries: impl Iterator<Item = &'n (Node, Node)>,
+        entries: impl Iterator<Item = &'n (YamlNode, YamlNode)>,
     ) -> Result<(), SopsError> {
         self.text.push('{');
         for (index, (key, value)) in entries.enumerate() {
-            let Node::Scalar(key) = key else {
+            let YamlNode::Scalar(key) = key else {
                 return Err(SopsError::Rewritten);
             };
             let depth = self.field.len();

@@ -5,48 +5,48 @@ use std::rc::Rc;
 
 use regex::Regex;
 
-use super::{error::SopsError, tree::Node};
+use super::{error::SopsError, tree::YamlNode};
 
 /// sops takes at most one of these. Each has a twin that starts with `un`.
-const FIELDS: [(&str, Test); 3] = [
-    ("encrypted_suffix", Test::Suffix),
-    ("encrypted_regex", Test::Key),
-    ("encrypted_comment_regex", Test::Comment),
+const FIELDS: [(&str, MatchOn); 3] = [
+    ("encrypted_suffix", MatchOn::Suffix),
+    ("encrypted_regex", MatchOn::Key),
+    ("encrypted_comment_regex", MatchOn::Comment),
 ];
 /// What sops assumes of a block without a rule.
-const DEFAULT: Written = Written {
-    test: Test::Suffix,
+const DEFAULT: RulePattern = RulePattern {
+    test: MatchOn::Suffix,
     pattern: "_unencrypted",
     encrypts_matches: false,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Test {
+enum MatchOn {
     Suffix,
     Key,
     Comment,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Written<'a> {
-    test: Test,
+struct RulePattern<'a> {
+    test: MatchOn,
     pattern: &'a str,
     encrypts_matches: bool,
 }
 
 /// A match counts for everything under the key or list item that has it.
-pub struct Rule<'a> {
-    written: Written<'a>,
+pub struct EncryptionRule<'a> {
+    written: RulePattern<'a>,
     regex: Regex,
 }
 
-impl<'a> Rule<'a> {
+impl<'a> EncryptionRule<'a> {
     /// `last` is returned if it is the same, which saves compiling it for each document.
-    pub fn of(block: &'a Node, last: Option<Rc<Self>>) -> Result<Rc<Self>, SopsError> {
+    pub fn of(block: &'a YamlNode, last: Option<Rc<Self>>) -> Result<Rc<Self>, SopsError> {
         let mut given = FIELDS.into_iter().flat_map(|(field, test)| {
             [("", true), ("un", false)].map(|(prefix, encrypts_matches)| {
                 let pattern = block.text_of(&format!("{prefix}{field}"))?;
-                (!pattern.is_empty()).then_some(Written {
+                (!pattern.is_empty()).then_some(RulePattern {
                     test,
                     pattern,
                     encrypts_matches,
@@ -61,8 +61,8 @@ impl<'a> Rule<'a> {
             return Ok(last);
         }
         let regex = match written.test {
-            Test::Suffix => Regex::new(&format!("{}$", regex::escape(written.pattern))),
-            Test::Key | Test::Comment => Regex::new(written.pattern),
+            MatchOn::Suffix => Regex::new(&format!("{}$", regex::escape(written.pattern))),
+            MatchOn::Key | MatchOn::Comment => Regex::new(written.pattern),
         };
         let regex = regex.map_err(|_| SopsError::BadRule)?;
         Ok(Rc::new(Self { written, regex }))
@@ -75,7 +75,7 @@ impl<'a> Rule<'a> {
 
     /// `key` is `None` for a list item. `lines` is the file up to the line on which the entry starts.
     pub fn matches(&self, key: Option<&str>, lines: &[&str]) -> bool {
-        if self.written.test != Test::Comment {
+        if self.written.test != MatchOn::Comment {
             return key.is_some_and(|key| self.regex.is_match(key));
         }
         let Some((own, above)) = lines.split_last() else {

@@ -7,10 +7,10 @@ use crate::bundle::{Scalar, is_merge_key, limits, parser};
 /// Keys and values in one file, which bounds the memory of its tree.
 const NODES: usize = 1_000_000;
 
-pub enum Node {
+pub enum YamlNode {
     Scalar(Leaf),
-    List(Vec<Node>),
-    Map(Vec<(Node, Node)>),
+    List(Vec<YamlNode>),
+    Map(Vec<(YamlNode, YamlNode)>),
     Alias,
 }
 
@@ -32,7 +32,7 @@ impl Leaf {
     }
 }
 
-impl Node {
+impl YamlNode {
     pub fn as_text(&self) -> Option<&str> {
         match self {
             Self::Scalar(leaf) => Some(&leaf.text),
@@ -72,7 +72,7 @@ impl Node {
 
 /// Each document that is not empty, with its line. `None` if the text is not YAML, or passes a
 /// limit; the loader then says why it is refused.
-pub fn documents(text: &str) -> Option<Vec<(usize, Node)>> {
+pub fn documents(text: &str) -> Option<Vec<(usize, YamlNode)>> {
     let mut events = parser(text).map_while(Result::ok);
     let mut documents = Vec::new();
     let mut nodes = 0;
@@ -81,7 +81,7 @@ pub fn documents(text: &str) -> Option<Vec<(usize, Node)>> {
             (Event::StreamEnd { .. }, _) => return Some(documents),
             (event, span) if event.is_node() => {
                 match node((event, span), &mut events, 0, &mut nodes)? {
-                    Node::Scalar(leaf) if leaf.resolve() == Ok(Scalar::Null) => {}
+                    YamlNode::Scalar(leaf) if leaf.resolve() == Ok(Scalar::Null) => {}
                     root => documents.push((span.start.line(), root)),
                 }
             }
@@ -95,7 +95,7 @@ fn node<'a>(
     events: &mut impl Iterator<Item = (Event<'a>, Span)>,
     depth: usize,
     nodes: &mut usize,
-) -> Option<Node> {
+) -> Option<YamlNode> {
     *nodes += 1;
     if *nodes > NODES || depth > limits::DEPTH {
         return None;
@@ -104,14 +104,14 @@ fn node<'a>(
         Event::Scalar {
             value, style, tag, ..
         } => {
-            return Some(Node::Scalar(Leaf {
+            return Some(YamlNode::Scalar(Leaf {
                 text: value.into(),
                 line: span.start.line(),
                 style,
                 tag: tag.as_deref().cloned(),
             }));
         }
-        Event::Alias { .. } => return Some(Node::Alias),
+        Event::Alias { .. } => return Some(YamlNode::Alias),
         event => matches!(event, Event::SequenceStart { .. }),
     };
     let mut children = Vec::new();
@@ -122,9 +122,9 @@ fn node<'a>(
         }
     }
     if is_list {
-        return Some(Node::List(children));
+        return Some(YamlNode::List(children));
     }
     let mut children = children.into_iter();
     let entries = std::iter::from_fn(|| children.next().zip(children.next()));
-    Some(Node::Map(entries.collect()))
+    Some(YamlNode::Map(entries.collect()))
 }

@@ -48,7 +48,7 @@ pub struct FileRules {
 
 /// Where a file's bytes are.
 #[derive(Clone, Copy)]
-pub struct Content {
+pub struct ContentLocation {
     pub part: usize,
     pub entry: usize,
     /// Zero for a file that is a part by itself, which nothing can link to twice.
@@ -58,10 +58,10 @@ pub struct Content {
 }
 
 #[derive(Clone, Default)]
-pub enum Entry {
+pub enum ArchiveEntry {
     #[default]
     Folder,
-    File(Content),
+    File(ContentLocation),
     Symlink(String),
     /// Its target is a path from the root.
     HardLink(String),
@@ -69,33 +69,33 @@ pub enum Entry {
 }
 
 #[derive(Default)]
-struct Node {
-    entry: Entry,
+struct ArchiveNode {
+    entry: ArchiveEntry,
     parent: usize,
     children: BTreeMap<String, usize>,
 }
 
-pub struct Tree {
-    nodes: Vec<Node>,
+pub struct ArchiveTree {
+    nodes: Vec<ArchiveNode>,
     /// Each with the path that it was given.
     links: Vec<(usize, String)>,
     steps: Cell<usize>,
 }
 
-pub struct Manifest {
+pub struct ManifestFile {
     pub folder: String,
     pub name: String,
-    pub content: Content,
+    pub content: ContentLocation,
 }
 
 /// The folder in which each node was first met.
 #[derive(Default)]
-struct Seen {
+struct VisitedNodes {
     folders: HashMap<usize, String>,
     aliases: Vec<Alias>,
 }
 
-impl Seen {
+impl VisitedNodes {
     fn is_first(&mut self, node: usize, folder: &str) -> bool {
         let Some(first) = self.folders.get(&node) else {
             return self.folders.insert(node, folder.into()).is_none();
@@ -112,17 +112,17 @@ enum Resolved {
     Outside,
 }
 
-impl Tree {
+impl ArchiveTree {
     pub fn new() -> Self {
         Self {
-            nodes: vec![Node::default()],
+            nodes: vec![ArchiveNode::default()],
             links: Vec::new(),
             steps: Cell::new(0),
         }
     }
 
     /// As for tar, a later entry replaces an earlier one with the same path.
-    pub fn add(&mut self, path: &str, entry: Entry) -> Result<(), ArchiveError> {
+    pub fn add(&mut self, path: &str, entry: ArchiveEntry) -> Result<(), ArchiveError> {
         if path.len() > PATH_BYTES || parts(path).count() > limits::DEPTH {
             return Err(ArchiveError::TooComplex);
         }
@@ -130,12 +130,12 @@ impl Tree {
             return Err(ArchiveError::Outside(path.into()));
         }
         let entry = match entry {
-            Entry::HardLink(target) => self.copy_of(path, &target)?,
+            ArchiveEntry::HardLink(target) => self.copy_of(path, &target)?,
             other => other,
         };
         let mut at = ROOT;
         for part in parts(path) {
-            if !matches!(self.nodes[at].entry, Entry::Folder) {
+            if !matches!(self.nodes[at].entry, ArchiveEntry::Folder) {
                 return Err(ArchiveError::NotAFile(path.into()));
             }
             let (parent, next) = (at, self.nodes.len());
@@ -144,17 +144,17 @@ impl Tree {
                 .entry(part.into())
                 .or_insert(next);
             if at == next {
-                self.nodes.push(Node {
+                self.nodes.push(ArchiveNode {
                     parent,
-                    ..Node::default()
+                    ..ArchiveNode::default()
                 });
             }
         }
         let hides_entries = at == ROOT || !self.nodes[at].children.is_empty();
-        if hides_entries && !matches!(entry, Entry::Folder) {
+        if hides_entries && !matches!(entry, ArchiveEntry::Folder) {
             return Err(ArchiveError::NotAFile(path.into()));
         }
-        if matches!(entry, Entry::Symlink(_)) {
+        if matches!(entry, ArchiveEntry::Symlink(_)) {
             self.links.push((at, path.into()));
         }
         self.nodes[at].entry = entry;
@@ -164,7 +164,7 @@ impl Tree {
     }
 
     /// On disk a hard link is a file like any other.
-    fn copy_of(&self, path: &str, target: &str) -> Result<Entry, ArchiveError> {
+    fn copy_of(&self, path: &str, target: &str) -> Result<ArchiveEntry, ArchiveError> {
         if target.starts_with('/') || parts(target).any(|part| part == "..") {
             return Err(ArchiveError::Outside(path.into()));
         }
@@ -173,19 +173,22 @@ impl Tree {
             .try_fold(ROOT, child)
             .map(|at| self.nodes[at].entry.clone());
         entry
-            .filter(|it| !matches!(it, Entry::Folder))
+            .filter(|it| !matches!(it, ArchiveEntry::Folder))
             .ok_or_else(|| ArchiveError::NotAFile(path.into()))
     }
 
     /// Each file once, however many ways lead to it. Folders that only wrap the bundle are left out of the paths.
-    pub fn manifests(&self, rules: FileRules) -> Result<(Vec<Manifest>, Vec<Alias>), ArchiveError> {
+    pub fn manifests(
+        &self,
+        rules: FileRules,
+    ) -> Result<(Vec<ManifestFile>, Vec<Alias>), ArchiveError> {
         for (link, path) in &self.links {
             if matches!(self.resolve(*link, 0)?, Resolved::Outside) {
                 return Err(ArchiveError::Outside(path.clone()));
             }
         }
         let mut found = Vec::new();
-        let mut seen = Seen::default();
+        let mut seen = VisitedNodes::default();
         let mut folders = vec![(String::new(), self.root_of_bundle())];
         while let Some((folder, at)) = folders.pop() {
             if folder.len() > PATH_BYTES {
@@ -197,7 +200,7 @@ impl Tree {
             let deeper = folders.len();
             for (name, child) in self.visible(at) {
                 let is_manifest = (rules.is_manifest)(name)
-                    || matches!(self.nodes[child].entry, Entry::File(it) if it.is_manifest);
+                    || matches!(self.nodes[child].entry, ArchiveEntry::File(it) if it.is_manifest);
                 let unreadable = || Err(ArchiveError::NotAFile(format!("{folder}{name}")));
                 let Resolved::Node(target) = self.resolve(child, 0)? else {
                     match is_manifest || (rules.may_be_folder)(name) {
@@ -206,10 +209,10 @@ impl Tree {
                     }
                 };
                 match self.nodes[target].entry {
-                    Entry::Folder if self.is_above(target, at) => {}
-                    Entry::Folder => folders.push((format!("{folder}{name}/"), target)),
+                    ArchiveEntry::Folder if self.is_above(target, at) => {}
+                    ArchiveEntry::Folder => folders.push((format!("{folder}{name}/"), target)),
                     _ if !is_manifest || !seen.is_first(target, &folder) => {}
-                    Entry::File(content) => found.push(Manifest {
+                    ArchiveEntry::File(content) => found.push(ManifestFile {
                         folder: folder.clone(),
                         name: name.into(),
                         content,
@@ -232,7 +235,7 @@ impl Tree {
     fn root_of_bundle(&self) -> usize {
         let mut at = ROOT;
         while let [(_, only)] = Vec::from_iter(self.visible(at).take(2))[..]
-            && matches!(self.nodes[only].entry, Entry::Folder)
+            && matches!(self.nodes[only].entry, ArchiveEntry::Folder)
         {
             at = only;
         }
@@ -246,7 +249,7 @@ impl Tree {
 
     fn resolve(&self, node: usize, links: usize) -> Result<Resolved, ArchiveError> {
         let (mut at, target) = match &self.nodes[node].entry {
-            Entry::Symlink(target) => (self.nodes[node].parent, target),
+            ArchiveEntry::Symlink(target) => (self.nodes[node].parent, target),
             _ => return Ok(Resolved::Node(node)),
         };
         if target.starts_with('/') {

@@ -12,7 +12,9 @@ use tar::{Archive, EntryType};
 
 use super::{
     skipped::{self, Skipped},
-    tree::{ArchiveError, Content, ENTRIES, Entry, FileRules, Manifest, Tree},
+    tree::{
+        ArchiveEntry, ArchiveError, ArchiveTree, ContentLocation, ENTRIES, FileRules, ManifestFile,
+    },
 };
 use crate::bundle::{Alias, File, limits::Limit};
 
@@ -30,7 +32,7 @@ pub struct Part<'a> {
     bytes: &'a [u8],
 }
 
-pub struct Unpacked {
+pub struct ArchiveFiles {
     pub files: Vec<File>,
     pub aliases: Vec<Alias>,
     /// The paths of the files that were left out although they may hold manifests.
@@ -39,19 +41,19 @@ pub struct Unpacked {
 
 /// What the first pass finds.
 struct Index {
-    tree: Tree,
+    tree: ArchiveTree,
     /// The files that may hold manifests, whether or not they will be read.
-    candidates: Vec<(String, Skipped, Content)>,
+    candidates: Vec<(String, Skipped, ContentLocation)>,
 }
 
 impl Index {
     fn add_file(
         &mut self,
         path: &str,
-        content: Content,
+        content: ContentLocation,
         bytes: impl Read,
     ) -> Result<(), ArchiveError> {
-        self.tree.add(path, Entry::File(content))?;
+        self.tree.add(path, ArchiveEntry::File(content))?;
         if self.candidates.len() < ENTRIES
             && let Some(found) = Skipped::recognise(Path::new(path), bytes)
         {
@@ -113,11 +115,11 @@ impl<'a> Part<'a> {
 
     /// Adds its entries to the tree, and returns its length when expanded.
     fn index(&self, number: usize, found: &mut Index, budget: u64) -> Result<u64, ArchiveError> {
-        let meter = Meter::default();
-        let mut stream = Metered(self.open(), &meter);
+        let meter = ReadLimit::default();
+        let mut stream = LimitedReader(self.open(), &meter);
         let mut least = 0;
         if let Some(path) = self.path {
-            let content = Content {
+            let content = ContentLocation {
                 part: number,
                 entry: 0,
                 length: 0,
@@ -141,7 +143,7 @@ impl<'a> Part<'a> {
                 let kind = match entry.header().entry_type() {
                     EntryType::XGlobalHeader => continue,
                     EntryType::Regular | EntryType::Continuous => {
-                        let content = Content {
+                        let content = ContentLocation {
                             part: number,
                             entry: index,
                             length: entry.size(),
@@ -150,10 +152,10 @@ impl<'a> Part<'a> {
                         found.add_file(&path, content, entry)?;
                         continue;
                     }
-                    EntryType::Directory => Entry::Folder,
-                    EntryType::Symlink => Entry::Symlink(target()),
-                    EntryType::Link => Entry::HardLink(target()),
-                    _ => Entry::Special,
+                    EntryType::Directory => ArchiveEntry::Folder,
+                    EntryType::Symlink => ArchiveEntry::Symlink(target()),
+                    EntryType::Link => ArchiveEntry::HardLink(target()),
+                    _ => ArchiveEntry::Special,
                 };
                 found.tree.add(&path, kind)?;
             }
@@ -200,10 +202,10 @@ pub fn unpack(
     parts: &[Part],
     rules: FileRules,
     budget: &mut u64,
-) -> Result<Unpacked, ArchiveError> {
+) -> Result<ArchiveFiles, ArchiveError> {
     let allowed = *budget;
     let mut index = Index {
-        tree: Tree::new(),
+        tree: ArchiveTree::new(),
         candidates: Vec::new(),
     };
     for (number, part) in parts.iter().enumerate() {
@@ -230,7 +232,7 @@ pub fn unpack(
     for (part, wanted) in parts.iter().zip(wanted) {
         part.extract(wanted).map_err(damaged)?;
     }
-    Ok(Unpacked {
+    Ok(ArchiveFiles {
         files,
         aliases,
         skipped,
@@ -239,8 +241,8 @@ pub fn unpack(
 
 /// Each part was given on purpose, so one whose manifests are all left out refuses the whole.
 fn skipped_among(
-    candidates: Vec<(String, Skipped, Content)>,
-    manifests: &[Manifest],
+    candidates: Vec<(String, Skipped, ContentLocation)>,
+    manifests: &[ManifestFile],
 ) -> Result<Vec<(String, Skipped)>, ArchiveError> {
     let read: HashSet<_> = manifests
         .iter()
@@ -248,7 +250,7 @@ fn skipped_among(
         .collect();
     let read_parts: HashSet<_> = read.iter().map(|(part, _)| *part).collect();
     let mut skipped = Vec::new();
-    for (path, found, Content { part, entry, .. }) in candidates {
+    for (path, found, ContentLocation { part, entry, .. }) in candidates {
         if found != Skipped::Template && !read_parts.contains(&part) {
             return Err(ArchiveError::Unread(path, found));
         }
@@ -265,17 +267,17 @@ fn damaged(_: io::Error) -> ArchiveError {
 
 /// Shared, because the limit moves while the tar reader holds the stream.
 #[derive(Default)]
-struct Meter {
+struct ReadLimit {
     read: std::cell::Cell<u64>,
     limit: std::cell::Cell<u64>,
 }
 
 /// A stream that ends at its meter's limit.
-struct Metered<'a, R>(R, &'a Meter);
+struct LimitedReader<'a, R>(R, &'a ReadLimit);
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Meter { read, limit } = self.1;
+        let ReadLimit { read, limit } = self.1;
         let count = self
             .0
             .by_ref()

@@ -35,13 +35,13 @@ struct Open {
 
 /// As an iterator, it yields the parts of the queued inputs.
 #[derive(Default)]
-pub struct Reader {
+pub struct InputReader {
     pub queue: VecDeque<Unread>,
     open: Option<Open>,
     bytes_read: u64,
 }
 
-impl Reader {
+impl InputReader {
     /// Before the limit on input, or `None` once it is passed.
     fn bytes_left(&self) -> Option<u64> {
         (limits::INPUT as u64).checked_sub(self.bytes_read)
@@ -77,7 +77,7 @@ impl Reader {
     }
 }
 
-impl Iterator for Reader {
+impl Iterator for InputReader {
     type Item = Result<File, Problems>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::walk::{Found, Walk};
+use super::walk::{FoundFile, Walk};
 
 /// How long a file that is written in place must stay unchanged to count as complete.
 pub const QUIET: Duration = Duration::from_secs(2);
@@ -86,7 +86,7 @@ impl Snapshot {
 }
 
 impl Stamp {
-    fn of(found: &Found) -> Self {
+    fn of(found: &FoundFile) -> Self {
         let modified = found.metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
         let (inode, changed) = inode_and_change_time(&found.metadata).unwrap_or((0, modified));
         Self {

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub struct Found {
+pub struct FoundFile {
     /// As it was reached, through any links.
     pub path: PathBuf,
     pub real_path: PathBuf,
@@ -19,7 +19,7 @@ pub struct Found {
 /// Each file is found once, however many ways lead to it.
 #[derive(Default)]
 pub struct Walk {
-    pub files: Vec<Found>,
+    pub files: Vec<FoundFile>,
     /// The path and the real path of each file in a folder that is not named like a manifest.
     pub others: Vec<(PathBuf, PathBuf)>,
     pub errors: Vec<(PathBuf, io::Error)>,
@@ -37,7 +37,7 @@ impl Walk {
         let real_path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         match fs::metadata(&real_path) {
             Ok(metadata) if metadata.is_dir() => self.folder(path, &real_path, ""),
-            Ok(metadata) => self.file(Found {
+            Ok(metadata) => self.file(FoundFile {
                 path: path.into(),
                 real_path,
                 metadata,
@@ -59,7 +59,7 @@ impl Walk {
         false
     }
 
-    fn file(&mut self, found: Found) {
+    fn file(&mut self, found: FoundFile) {
         if self.is_first(&found.real_path, &found.folder) {
             self.files.push(found);
         }
@@ -87,7 +87,7 @@ impl Walk {
                 Ok((real_path, metadata)) if !is_manifest(&path) => self
                     .others
                     .extend(metadata.is_file().then_some((path, real_path))),
-                Ok((real_path, metadata)) if metadata.is_file() => self.file(Found {
+                Ok((real_path, metadata)) if metadata.is_file() => self.file(FoundFile {
                     path,
                     real_path,
                     metadata,

@@ -30,14 +30,14 @@ pub enum Login {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Config {
-    auths: Option<BTreeMap<String, Option<Entry>>>,
+struct DockerConfig {
+    auths: Option<BTreeMap<String, Option<AuthEntry>>>,
     creds_store: Option<String>,
     cred_helpers: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct AuthEntry {
     auth: Option<String>,
     username: Option<String>,
     password: Option<String>,
@@ -59,7 +59,7 @@ pub fn login(config: Option<&Path>, reference: &Reference) -> Result<Option<Logi
             read.map_err(|error| RegistryError::Credentials(format!("docker's config: {error}")))?
         }
     };
-    let parsed = serde_json::from_slice::<Config>(&text).map_err(|_| INVALID.to_owned());
+    let parsed = serde_json::from_slice::<DockerConfig>(&text).map_err(|_| INVALID.to_owned());
     parsed
         .and_then(|config| config.login(reference))
         .map_err(|cause| RegistryError::Credentials(format!("{}: {cause}", path.display())))
@@ -73,7 +73,7 @@ fn default_path() -> Option<PathBuf> {
     Some(folder?.join("config.json"))
 }
 
-impl Config {
+impl DockerConfig {
     /// A helper comes first. `auths` stands in for one that has nothing or is not installed, as when
     /// a laptop's config is mounted in a pod.
     fn login(&self, reference: &Reference) -> Result<Option<Login>, String> {
@@ -120,7 +120,7 @@ fn split(key: &str) -> (String, &str) {
     (host.to_ascii_lowercase(), path.trim_end_matches('/'))
 }
 
-impl Entry {
+impl AuthEntry {
     /// `None` for the empty entry that `docker login` leaves beside a helper.
     fn login(&self) -> Option<Result<Login, String>> {
         let set = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
@@ -193,7 +193,7 @@ mod tests {
         ] {
             let entry = |key| (key, json!({"username": key, "password": "p"}));
             let auths = Value::from_iter(keys.split(' ').map(entry));
-            let config = Config::deserialize(json!({"auths": auths})).unwrap();
+            let config = DockerConfig::deserialize(json!({"auths": auths})).unwrap();
             let login = config.login(&format!("oci://{reference}:1").parse().unwrap());
             let expected = expected.map(|user| Login::Password(user.into(), "p".into()));
             assert!(login == Ok(expected), "{reference} among {keys}");

@@ -20,7 +20,7 @@ const REVISION_CHARS: usize = 200;
 /// Also reads an index, which has `manifests` in place of the layers.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Manifest {
+pub struct OciManifest {
     schema_version: u32,
     media_type: String,
     config: Option<Descriptor>,
@@ -49,7 +49,7 @@ pub enum Packaging {
     File(String),
 }
 
-impl Manifest {
+impl OciManifest {
     /// In Flux's format. It has no time in it, so the same content gives the same digest.
     pub fn for_bundle(content: &[u8], revision: Option<&str>) -> Self {
         let descriptor = |media_type: &str, bytes: &[u8]| Descriptor {

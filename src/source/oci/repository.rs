@@ -8,7 +8,7 @@ use super::{
     client::{Client, RegistryOptions, Session, location, read, request},
     docker_config,
     error::RegistryError,
-    manifest::{Descriptor, EMPTY_CONFIG, MANIFEST_TYPE, Manifest, Packaging},
+    manifest::{Descriptor, EMPTY_CONFIG, MANIFEST_TYPE, OciManifest, Packaging},
     reference::{ContentDigest, Reference},
     signature::{PublicKeys, is_signature},
 };
@@ -129,7 +129,7 @@ impl Repository {
         content: Vec<u8>,
         revision: Option<&str>,
     ) -> Result<Reference, RegistryError> {
-        let manifest = serde_json::to_vec(&Manifest::for_bundle(&content, revision));
+        let manifest = serde_json::to_vec(&OciManifest::for_bundle(&content, revision));
         let manifest = manifest.expect("a manifest has only text as keys");
         let digest = ContentDigest::of(&manifest);
         self.with_client("pull,push", async |client| {
@@ -211,7 +211,7 @@ async fn get(
 async fn manifest(
     client: &mut Client<'_>,
     version: &str,
-) -> Result<(Manifest, ContentDigest), RegistryError> {
+) -> Result<(OciManifest, ContentDigest), RegistryError> {
     let path = format!("manifests/{version}");
     let (bytes, claimed) = get(client, &path, "a manifest", MANIFEST_BYTES).await?;
     let digest = ContentDigest::of(&bytes);
@@ -223,7 +223,7 @@ async fn manifest(
     }
 }
 
-fn parse(manifest: &[u8]) -> Result<Manifest, RegistryError> {
+fn parse(manifest: &[u8]) -> Result<OciManifest, RegistryError> {
     serde_json::from_slice(manifest).map_err(|_| RegistryError::Malformed("a manifest"))
 }
 
@@ -240,7 +240,7 @@ async fn blob(client: &mut Client<'_>, layer: &Descriptor) -> Result<Vec<u8>, Re
 }
 
 /// One layer that is not understood refuses them all: leaving it out would prune what it holds.
-fn packagings(manifest: &Manifest) -> Result<Vec<Packaging>, RegistryError> {
+fn packagings(manifest: &OciManifest) -> Result<Vec<Packaging>, RegistryError> {
     let packagings: Option<Vec<_>> = manifest.layers.iter().map(Descriptor::packaging).collect();
     let packagings = packagings
         .filter(|it| !it.is_empty())

@@ -19,7 +19,7 @@ use crate::{
         pod_access::{
             members::Call,
             protocol::{Action, LogEvent, PodRequest, Refusal, SUBPROTOCOLS},
-            slots::Slot,
+            slots::StreamSlot,
             splice::splice,
             tunnel,
         },
@@ -64,7 +64,7 @@ struct PodStreams {
 /// What a call has been granted.
 enum Granted {
     Logs(Vec<Container>),
-    Exec(Upgraded, Slot),
+    Exec(Upgraded, StreamSlot),
 }
 
 impl PodStreams {
