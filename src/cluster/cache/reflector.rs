@@ -18,7 +18,7 @@ use crate::{
         ApiError, Cause, Change, Cluster, Patience, Query,
         api::watch::{WatchEnd, WatchEvent},
     },
-    object::{Key, Live},
+    object::Live,
 };
 
 /// Between lists that stand in for a watch while something is expected to change.
