@@ -1,13 +1,9 @@
 //! The choices that a set's operator has made.
 
-use std::sync::Arc;
-
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub kind: SetKind,
     pub no_prune: bool,
-    /// An input that brought nothing, so that the bundle may lack objects.
-    pub empty_pipe: Option<Arc<str>>,
     pub allow: Allow,
     /// Owners whose objects we may take.
     pub take: Vec<String>,

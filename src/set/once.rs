@@ -30,42 +30,34 @@ pub async fn run(
         None => process.cluster().await.map_err(bad_input)?,
     };
     let cluster = spec.handle(&cluster, &owner, process);
-    let start = async |bundle: Bundle| {
-        let empty_pipe = spec
-            .bundle
-            .empty_pipe(&bundle)
-            .filter(|_| !matches!(spec.task, Task::Uninstall { .. }));
-        let lease = spec.run_lease(&cluster, &owner, process);
-        if spec.task != Task::Diff {
-            tracing::info!("writing to {}", cluster.server());
+    let lease = spec.run_lease(&cluster, &owner, process);
+    let (mut empty_pipe, is_namespace_chosen) = (None, spec.bundle.chooses_namespace(&bundle));
+    if !matches!(spec.task, Task::Uninstall { .. }) {
+        bundle.log_warnings();
+        empty_pipe = spec.bundle.empty_pipe(&bundle);
+    }
+    if spec.task != Task::Diff {
+        tracing::info!("writing to {}", cluster.server());
+    }
+    if let Some(lease) = &lease {
+        lease.start().await.map_err(failure)?;
+    }
+    let bundle = match spec.task {
+        Task::Uninstall { keeps_objects } => {
+            uninstall::delete_hooks(&spec.bundle, bundle, keeps_objects, &cluster, &owner).await?
         }
-        if let Some(lease) = &lease {
-            lease.start().await.map_err(failure)?;
-        }
-        let bundle = match (spec.task, bundle) {
-            (Task::Uninstall { keeps_objects }, bundle) => {
-                uninstall::delete_hooks(&spec.bundle, bundle, keeps_objects, &cluster, &owner)
-                    .await?
-            }
-            (_, bundle) => spec.bundle.desired(bundle),
-        };
-        let mut config = spec.config(owner.clone(), &bundle, process);
-        config.policy.empty_pipe = empty_pipe;
-        let (auto, shows_logs) = (spec.rollback_on_failure, spec.shows_logs);
-        OneOff::new(&cluster, lease, config, auto, bundle, progress, shows_logs)
+        _ => spec.bundle.desired(bundle),
     };
+    let config = spec.config(owner.clone(), &bundle, process);
+    let (auto, shows_logs) = (spec.rollback_on_failure, spec.shows_logs);
+    let run = OneOff::new(&cluster, lease, config, auto, bundle, progress, shows_logs)?;
+    if let Some(pipe) = empty_pipe {
+        run.engine().note_source(SourceEvent::PipeWasEmpty(pipe));
+    }
 
     let Task::Uninstall { keeps_objects } = spec.task else {
-        bundle.log_warnings();
-        let empty_pipe = spec.bundle.empty_pipe(&bundle);
-        let run = start(bundle).await?;
-        if let Some(pipe) = empty_pipe {
-            run.engine().note_source(SourceEvent::PipeWasEmpty(pipe));
-        }
         return Ok(run.finish(Box::pin(run.sync()).await?));
     };
-    let is_namespace_chosen = spec.bundle.chooses_namespace(&bundle);
-    let run = start(bundle).await?;
     let mut report = run.uninstall(keeps_objects).await?;
     let has_only_hooks = report.objects.iter().all(|entry| entry.hook.is_some());
     if run.engine().record_uid().is_none() && has_only_hooks {

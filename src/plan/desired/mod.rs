@@ -209,8 +209,13 @@ impl DesiredSet {
 
     /// Whether objects may be missing that the bundle's author does not want deleted.
     pub fn is_in_doubt(&self, policy: &Policy) -> bool {
-        let has_empty_file = self.empty_file.is_some() && !policy.allow.empty;
-        self.is_unsettled() || has_empty_file || policy.empty_pipe.is_some() || policy.no_prune
+        self.is_unsettled() || self.has_empty_input(policy) || policy.no_prune
+    }
+
+    /// Whether a pipe or a file brought nothing, and that may be a mistake.
+    pub fn has_empty_input(&self, policy: &Policy) -> bool {
+        let has_empty_file = self.empty_file().is_some() && !policy.allow.empty;
+        has_empty_file || self.trust.empty_pipe().is_some()
     }
 
     pub fn empty_file(&self) -> Option<Arc<str>> {

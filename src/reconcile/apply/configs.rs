@@ -102,8 +102,7 @@ fn is_applied(context: &Context, desired: &DesiredSet, config: &Key, live: Optio
 /// would restart the workload, and so would their return.
 fn missing_from_input(context: &Context, key: &Key, object: &Object) -> Vec<UsedConfig> {
     let (desired, policy) = (context.desired(), &context.config.policy);
-    let has_empty_file = desired.empty_file().is_some() && !policy.allow.empty;
-    if !(has_empty_file || policy.empty_pipe.is_some()) {
+    if !desired.has_empty_input(policy) {
         return Vec::new();
     }
     let is_missing = |(kind, name): &(&str, &str)| {

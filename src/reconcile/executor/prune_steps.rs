@@ -59,7 +59,7 @@ impl<'a> PruneSteps<'a> {
             context,
             guard: guard_for(context, &observed.owned),
             facts: PassFacts {
-                empty_pipe: context.config.policy.empty_pipe.clone(),
+                empty_pipe: context.desired().trust.empty_pipe(),
                 record_lost: observed.record_lost,
                 deletions: Deletions { count: 0, size },
                 ..PassFacts::default()

@@ -141,7 +141,6 @@ pub async fn run(
     let (events, sender) = events::EventRecorder::new(&for_events, &owner);
     let journal = Arc::new(Journal::with_events(sender));
     let mut config = spec.config(owner, &bundle, process);
-    config.policy.empty_pipe = start.empty_pipe.clone();
     config.listener = Box::new({
         let journal = journal.clone();
         move |notice| journal.note(notice)
