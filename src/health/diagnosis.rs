@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{
     condition::Condition,
-    trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, statuses, unobserved},
+    trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, unobserved},
 };
 use crate::object::{
     Key, NotReady,
     json::non_empty,
-    pod::{self, items},
+    pod::{self, items, statuses},
     secret::Redactor,
 };
 
@@ -322,10 +322,8 @@ fn fault(pod: &Value, runs_to_end: bool) -> Option<(String, Option<Crash>)> {
     if Condition::find(status, "PodScheduled").is_some_and(Condition::is_false) {
         return Some(("cannot be scheduled".into(), None));
     }
-    let (init, main) = (
-        &status["initContainerStatuses"],
-        &status["containerStatuses"],
-    );
+    let init = &status["initContainerStatuses"];
+    let main = &status["containerStatuses"];
     // The kubelet kills a sidecar once the others have ended, so the exit code of those comes first.
     let mut unready = items(main)
         .chain(items(init))
@@ -350,10 +348,8 @@ fn container_fault(pod: &Value, container: &Value) -> Option<(String, Option<Cra
             let spec = &pod["spec"];
             let mut declared = items(&spec["initContainers"]).chain(items(&spec["containers"]));
             let declared = declared.find(|it| it["name"] == container["name"])?;
-            return Some((
-                format!("cannot pull image {}", declared["image"].as_str()?),
-                None,
-            ));
+            let image = declared["image"].as_str()?;
+            return Some((format!("cannot pull image {image}"), None));
         }
         Some("CrashLoopBackOff") => Some("keeps crashing"),
         None | Some("ContainerCreating" | "PodInitializing") => None,
@@ -384,13 +380,9 @@ fn container_fault(pod: &Value, container: &Value) -> Option<(String, Option<Cra
         is_restarted: state.get("running").is_some(),
         kept_log: None,
     };
-    Some((
-        format!(
-            "{what} with exit code {exit_code}{why}{}",
-            running.unwrap_or_default()
-        ),
-        Some(crash),
-    ))
+    let running = running.unwrap_or_default();
+    let words = format!("{what} with exit code {exit_code}{why}{running}");
+    Some((words, Some(crash)))
 }
 
 #[cfg(test)]

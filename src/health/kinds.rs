@@ -96,7 +96,7 @@ fn rollout(object: &Value, updated: i32, available: i32, wanted: i32, is_done: b
     }
 }
 
-fn is_observed(object: &Value) -> bool {
+pub fn is_observed(object: &Value) -> bool {
     generation(&object["status"]["observedGeneration"])
         >= generation(&object["metadata"]["generation"])
 }

@@ -126,19 +126,15 @@ impl UserRule {
             is_true,
             source_text: expression.summary().into(),
         };
-        if let Some(in_progress) = &self.in_progress
-            && in_progress.evaluate(object)?
+        if let Some(test) = &self.in_progress
+            && test.evaluate(object)?
         {
-            return Ok(Health::Progressing(because(
-                "inProgress",
-                true,
-                in_progress,
-            )));
+            return Ok(Health::Progressing(because("inProgress", true, test)));
         }
-        if let Some(failed) = &self.failed
-            && failed.evaluate(object)?
+        if let Some(test) = &self.failed
+            && test.evaluate(object)?
         {
-            return Ok(Health::Failed(because("failed", true, failed)));
+            return Ok(Health::Failed(because("failed", true, test)));
         }
         Ok(match self.current.evaluate(object)? {
             true => Health::Ready,

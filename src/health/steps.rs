@@ -232,14 +232,11 @@ impl Each {
                     .any(|one| !one.is_outdated(object))
             });
         }
-        let verdict = reported
-            .iter()
-            .find_map(|entry| run(&self.steps, object, entry));
-        let is_incomplete = reported.len() < wanted;
-        verdict.or_else(|| {
+        let verdict = |entry: &&Value| run(&self.steps, object, entry);
+        reported.iter().find_map(verdict).or_else(|| {
             let name = format!("the count of current {}", self.list.name());
-            is_incomplete
-                .then(|| Health::Progressing(too_few(&name, reported.len() as i64, wanted as i64)))
+            let why = too_few(&name, reported.len() as i64, wanted as i64);
+            (reported.len() < wanted).then_some(Health::Progressing(why))
         })
     }
 }

@@ -2,8 +2,11 @@
 
 use serde_json::Value;
 
-use super::condition::{Condition, generation, reason_and_message};
-use crate::object::{json::non_empty, pod::items};
+use super::{
+    condition::{Condition, reason_and_message},
+    kinds::is_observed,
+};
+use crate::object::{json::non_empty, pod::statuses};
 
 /// Why a workload's controller has given up, if it has.
 pub fn rollout_trouble(object: &Value) -> Option<String> {
@@ -18,10 +21,7 @@ pub fn rollout_trouble(object: &Value) -> Option<String> {
 pub fn is_unobserved(workload: &Value) -> bool {
     let status = &workload["status"];
     match (workload["apiVersion"].as_str(), workload["kind"].as_str()) {
-        (Some("apps/v1"), _) => {
-            generation(&status["observedGeneration"])
-                < generation(&workload["metadata"]["generation"])
-        }
+        (Some("apps/v1"), _) => !is_observed(workload),
         (Some("batch/v1"), Some("Job")) => {
             workload["spec"]["suspend"] != true
                 && status["startTime"].is_null()
@@ -65,11 +65,6 @@ pub fn pod_trouble(pod: &Value) -> Option<String> {
         .map(Condition::describe)
         .or_else(|| statuses(pod).find_map(container_trouble))
         .or_else(|| non_empty(&status["reason"]).and(reason_and_message(status)))
-}
-
-pub fn statuses(pod: &Value) -> impl Iterator<Item = &Value> {
-    let status = &pod["status"];
-    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
 }
 
 fn container_trouble(container: &Value) -> Option<String> {

@@ -205,20 +205,15 @@ fn write_object(out: &mut impl Write, object: &Object, redacted: Option<Value>) 
     let text = redacted.as_ref().map(outline);
     let text = text.map_or_else(|| object.text(), Into::into);
     let checksum = |it: &Checksum| (it.annotation.clone(), it.config.clone());
-    let Order { wave, depends_on } = object
-        .directives
-        .order
-        .as_deref()
-        .cloned()
-        .unwrap_or_default();
+
     let stored = StoredObject {
         manifest: serde_json::from_str(&text)?,
         digest,
         redacted,
         origin: object.origin.clone().map(|it| (it.file, it.line)),
         checksums: object.checksums.iter().map(checksum).collect(),
-        wave,
-        depends_on,
+        wave: object.directives.order.as_ref().and_then(|it| it.wave),
+        depends_on: object.directives.depends_on().to_vec(),
         local: object.directives.local,
         decrypted: object.directives.decrypted.clone(),
     };

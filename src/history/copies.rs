@@ -20,7 +20,7 @@ use crate::{
     cluster::Cause,
     inventory::{History, HistoryEntry, Record},
     object::{Digest, Key, Live, Object},
-    plan::some_of,
+    plan::{order::grouped, some_of},
 };
 
 /// A revision that is about to begin, and the set as it is before.
@@ -102,11 +102,9 @@ impl Chunks<'_> {
             return copies;
         };
         let (before, live) = (by_namespace(&stored.outlines), next.live_digests());
-        let mut after = BTreeMap::<_, Vec<_>>::new();
-        for object in next.outlined {
-            let namespace = object.key.namespace().unwrap_or_default();
-            after.entry(namespace).or_default().push(object.clone());
-        }
+        let outlined = next.outlined.iter();
+        let after =
+            grouped(outlined.map(|it| (it.key.namespace().unwrap_or_default(), it.clone())));
         let mut changes = Vec::new();
         for &namespace in BTreeSet::from_iter(before.keys().chain(after.keys())) {
             let mut old = before.get(namespace).cloned().unwrap_or_default();

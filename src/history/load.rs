@@ -16,7 +16,7 @@ use crate::{
     cluster::{ApiError, Detail, Query},
     inventory::HistoryEntry,
     object::{Digest, Object, identity::apis},
-    plan::{DesiredBundle, Provenance},
+    plan::{DesiredBundle, Provenance, order::grouped},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -144,12 +144,11 @@ impl Chunks<'_> {
 }
 
 pub(super) fn by_namespace(outlines: &[ObjectOutline]) -> BTreeMap<&str, Vec<&ObjectOutline>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for outline in outlines {
-        let namespace = outline.key.namespace().unwrap_or_default();
-        groups.entry(namespace).or_default().push(outline);
-    }
-    groups
+    grouped(
+        outlines
+            .iter()
+            .map(|it| (it.key.namespace().unwrap_or_default(), it)),
+    )
 }
 
 fn by_digest(objects: impl IntoIterator<Item = Object>) -> WholeObjects {

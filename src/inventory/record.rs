@@ -120,7 +120,7 @@ impl Record {
     pub fn read(owner: &Owner, object: &Value) -> Result<Self, RecordError> {
         let (key, metadata) = (owner.record_key(), &object["metadata"]);
         let annotation = |name: &str| metadata["annotations"][name].as_str();
-        let list = |name| split(annotation(name).unwrap_or_default());
+        let list = |name| marks::words(annotation(name).unwrap_or_default());
         let damaged = |field| RecordError::Damaged {
             key: owner.record_key(),
             field,
@@ -150,7 +150,7 @@ impl Record {
             }
             None => return Err(damaged(FORMAT_KEY)),
         };
-        let namespaces = list(NAMESPACES).chain(split(more_namespaces));
+        let namespaces = list(NAMESPACES).chain(marks::words(more_namespaces));
         Ok(Self {
             kinds: list(KINDS).map(Kind::from).collect(),
             namespaces: namespaces.map(Into::into).collect(),
@@ -188,17 +188,14 @@ impl Record {
             KINDS: kinds,
             NAMESPACES: namespaces,
         });
-        if let Some(hash) = &self.applied_hash {
-            annotations[APPLIED_HASH] = hash.as_str().into();
-        }
-        if let Some(hash) = &self.ready_hash {
-            annotations[READY_HASH] = hash.as_str().into();
-        }
-        if self.is_uninstalling {
-            annotations[UNINSTALLING] = "true".into();
-        }
-        if let Some(size) = self.size_before {
-            annotations[SIZE_BEFORE] = size.to_string().into();
+        let optional = [
+            (APPLIED_HASH, self.applied_hash.clone()),
+            (READY_HASH, self.ready_hash.clone()),
+            (UNINSTALLING, self.is_uninstalling.then(|| "true".into())),
+            (SIZE_BEFORE, self.size_before.map(|size| size.to_string())),
+        ];
+        for (name, text) in optional.into_iter().filter(|(_, text)| text.is_some()) {
+            annotations[name] = text.into();
         }
         let mut object = json!({
             "apiVersion": "v1",
@@ -213,20 +210,12 @@ impl Record {
         if !more_namespaces.is_empty() {
             object["data"][MORE_NAMESPACES] = more_namespaces.into();
         }
-        if !self.jobs.is_empty() {
-            object["data"][JOBS] = json!(self.jobs).to_string().into();
-        }
-        if self.deletions != RecentDeletions::default() {
-            object["data"][DELETIONS] = json!(self.deletions).to_string().into();
-        }
-        if let Some(revision) = &self.revision {
-            object["data"][REVISION] = json!(revision).to_string().into();
-        }
-        if let Some(error) = &self.source_error {
-            object["data"][SOURCE_ERROR] = json!(error).to_string().into();
-        }
+        put_data(&mut object, JOBS, &self.jobs);
+        put_data(&mut object, DELETIONS, &self.deletions);
+        put_data(&mut object, REVISION, &self.revision);
+        put_data(&mut object, SOURCE_ERROR, &self.source_error);
         if !self.history.revisions.is_empty() {
-            object["data"][HISTORY] = json!(self.history).to_string().into();
+            put_data(&mut object, HISTORY, &self.history);
         }
         let texts = entries(&object["data"]).filter_map(|(_, text)| text.as_str());
         if texts.map(str::len).sum::<usize>() > DATA_BYTES {
@@ -247,12 +236,8 @@ impl Record {
 
     pub fn cover(&mut self, owner: &Owner, key: &Key) {
         self.kinds.insert(key.kind());
-        if let Some(namespace) = key
-            .namespace()
-            .filter(|name| *name != owner.namespace && !self.namespaces.contains(*name))
-        {
-            self.namespaces.insert(namespace.into());
-        }
+        let elsewhere = key.namespace().filter(|name| *name != owner.namespace);
+        self.namespaces.extend(elsewhere.map(Into::into));
     }
 }
 
@@ -267,10 +252,11 @@ fn data<T: Default + DeserializeOwned>(
     })
 }
 
-fn split(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
+/// Stores what [`data`] reads. The default is left out.
+fn put_data<T: Default + PartialEq + Serialize>(object: &mut Value, key: &str, value: &T) {
+    if *value != T::default() {
+        object["data"][key] = json!(value).to_string().into();
+    }
 }
 
 /// The items of a list that fit into `room` bytes, and the rest.

@@ -123,13 +123,9 @@ impl Revision {
         let events = self.runs.iter().filter(|(event, _)| is_of_upgrade(event));
         let mut runs = events.flat_map(|(_, runs)| runs);
         let listed = runs.find(|(hook, run)| !run.has_failed() && does_work(hook));
-        let dropped = self
-            .succeeded_to
-            .iter()
-            .find(|(event, _)| is_of_upgrade(event));
-        listed
-            .map(|(hook, _)| hook)
-            .or(dropped.map(|(_, hook)| hook))
+        let mut dropped = self.succeeded_to.iter();
+        let dropped = dropped.find_map(|(event, hook)| is_of_upgrade(event).then_some(hook));
+        listed.map(|(hook, _)| hook).or(dropped)
     }
 
     /// Whether it is an install or an upgrade.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Digest, Key, Kind,
-    fields::path::{self, JsonPath, PathError},
+    fields::path::{self, JsonPath, Location, PathError},
     hook::Hook,
     json,
     marks::{
@@ -38,7 +38,7 @@ pub struct Checksum {
     pub config: Key,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     /// With the namespace as written; the real scope is known only to the cluster.
     pub key: Key,
@@ -162,14 +162,8 @@ impl Object {
     /// A stand-in with the same key and digest, which cannot be written.
     pub fn without_content(&self) -> Self {
         Self {
-            key: self.key.clone(),
-            api_version: self.api_version.clone(),
-            origin: self.origin.clone(),
-            digest: self.digest,
-            directives: self.directives.clone(),
-            checksums: self.checksums.clone(),
-            placeholder: self.placeholder.clone(),
             json: NO_CONTENT.into(),
+            ..self.clone()
         }
     }
 
@@ -190,8 +184,7 @@ impl Object {
     /// The digest of a ConfigMap's or Secret's content. Its form is frozen, because the hash has it.
     pub fn checksum(&self, salt: &str) -> Digest {
         let mut manifest = self.value();
-        let paths = self.directives.ignore.iter();
-        let ignored = paths.flat_map(|path| path.locate(&manifest)).collect();
+        let ignored = self.directives.ignored_in(&manifest);
         path::remove_all(&mut manifest, ignored);
         let mut content = |field| match manifest.get_mut(field).map(Value::take) {
             Some(map @ Value::Object(_)) => map,
@@ -259,6 +252,11 @@ impl Directives {
             .as_ref()
             .and_then(|order| order.wave)
             .unwrap_or_default()
+    }
+
+    /// The places of `root` that `syncpod.dev/ignore` selects.
+    pub fn ignored_in(&self, root: &Value) -> Vec<Location> {
+        self.ignore.iter().flat_map(|it| it.locate(root)).collect()
     }
 
     pub fn mark_local(&mut self) {

@@ -70,7 +70,7 @@ pub struct RunMark {
 
 impl RunMark {
     pub fn read(metadata: &Value) -> Option<Self> {
-        serde_json::from_str(metadata["annotations"][marks::HOOK_RUN].as_str()?).ok()
+        marks::read_json(metadata, marks::HOOK_RUN)
     }
 }
 
@@ -98,20 +98,17 @@ impl Hook {
             Some(_) => (HookTool::ArgoCd, ARGO),
             None => (HookTool::Helm, HELM),
         };
-        let mut events = BTreeSet::new();
-        let mut is_hook = false;
-        for word in words(metadata, annotation) {
-            // Helm 2's way to install a CRD first, which the phases do anyway.
-            if word != "crd-install" {
-                is_hook = true;
-                events.extend(match tool {
-                    HookTool::Helm => helm_events(word)?,
-                    HookTool::ArgoCd => argo_events(word)?,
-                });
-            }
-        }
-        if !is_hook {
+        // `crd-install` is Helm 2's way to install a CRD first, which the phases do anyway.
+        let named = Vec::from_iter(words(metadata, annotation).filter(|it| *it != "crd-install"));
+        if named.is_empty() {
             return Ok(None);
+        }
+        let mut events = BTreeSet::new();
+        for word in named {
+            events.extend(match tool {
+                HookTool::Helm => helm_events(word)?,
+                HookTool::ArgoCd => argo_events(word)?,
+            });
         }
         let written = words(metadata, HELM_POLICY).chain(words(metadata, ARGO_POLICY));
         let policies = Vec::from_iter(written.filter_map(DeletePolicy::read));
@@ -164,10 +161,9 @@ impl Hook {
 
     /// Whether the object says that it is a hook of either tool.
     pub fn is_marked(metadata: &Value) -> bool {
-        words(metadata, HELM)
-            .chain(words(metadata, ARGO))
-            .next()
-            .is_some()
+        [HELM, ARGO]
+            .iter()
+            .any(|name| words(metadata, name).next().is_some())
     }
 
     /// Whether it is a Helm hook that only `helm test` runs.
@@ -203,12 +199,8 @@ pub fn runs_to_completion(kind: &str) -> bool {
 }
 
 fn words<'a>(metadata: &'a Value, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    let text = metadata["annotations"][annotation]
-        .as_str()
-        .unwrap_or_default();
-    text.split(',')
-        .map(str::trim)
-        .filter(|word| !word.is_empty())
+    let text = metadata["annotations"][annotation].as_str();
+    marks::words(text.unwrap_or_default())
 }
 
 fn helm_events(word: &str) -> Result<&'static [HookEvent], InvalidHook> {

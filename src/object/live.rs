@@ -89,6 +89,7 @@ impl Live {
     pub fn new(kind: &Kind, object: &Value) -> Self {
         let metadata = &object["metadata"];
         let text = |value: &Value| Box::<str>::from(value.as_str().unwrap_or_default());
+        let annotation = |name: &str| metadata["annotations"][name].as_str();
         let setting = |setting: marks::Setting| setting.find(metadata).and_then(marks::boolean);
         let hand_edit = |manager: Manager| {
             let mut fields = FieldSet::read(manager.fields());
@@ -118,20 +119,16 @@ impl Live {
             uid: text(&metadata["uid"]),
             resource_version: text(&metadata["resourceVersion"]),
             generation: metadata["generation"].as_i64(),
-            terminating: !metadata["deletionTimestamp"].is_null(),
+            terminating: json::is_terminating(object),
             finalizers: items(&metadata["finalizers"]).map(text).collect(),
             order: Order::read(metadata).unwrap_or_default().map(Box::new),
             hook_run: RunMark::read(metadata).map(Box::new),
             owners: items(&metadata["ownerReferences"]).map(owner).collect(),
-            owner_mark: metadata["annotations"][marks::OWNER]
-                .as_str()
-                .map(Into::into),
+            owner_mark: annotation(marks::OWNER).map(Into::into),
             part_of: metadata["labels"][marks::PART_OF].as_str().map(Into::into),
-            digest: metadata["annotations"][marks::DIGEST]
-                .as_str()
-                .and_then(Digest::parse),
+            digest: annotation(marks::DIGEST).and_then(Digest::parse),
             content: ContentMark::read(metadata).map(Arc::new),
-            checksums: TemplateChecksums::read(metadata).map(Box::new),
+            checksums: marks::read_json(metadata, marks::CHECKSUMS).map(Box::new),
             adopted: metadata["annotations"][marks::ADOPTED] == "true",
             tool: Tool::ALL.into_iter().find(|tool| tool.claims(object)),
             protected: marks::PROTECT.any_is(metadata, true),

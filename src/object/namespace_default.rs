@@ -44,12 +44,11 @@ impl NamespaceDefault {
         }
         // A project that was exported and applied again has copies that only a user's tool wrote.
         // Beside a controller's entry, a user's is an edit.
-        let is_copy = Manager::all(object).all(is_user);
         match default {
+            _ if !Manager::all(object).all(is_user) => None,
             Self::Anywhere => (key.kind_str() == "Secret").then_some(Self::OnlyOnOpenShift),
             default => Some(default),
         }
-        .filter(|_| is_copy)
     }
 
     fn by_signs(key: &Key, object: &Value) -> Option<Self> {

@@ -82,6 +82,12 @@ pub fn needs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
     needs
 }
 
+/// The statuses of a pod's init containers, then those of its others.
+pub fn statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    let status = &pod["status"];
+    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
+}
+
 /// The items of a list; none if it is anything else.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()

@@ -21,10 +21,7 @@ pub fn is_due(record: &Record, desired: &DesiredSet, has_gone_back: bool) -> boo
 
 /// The workloads that the set has for as long as this revision is current.
 pub fn count_workloads(desired: &DesiredSet) -> usize {
-    let ordinary = desired
-        .wanted()
-        .filter(|(key, _)| desired.hook(key).is_none());
-    ordinary
+    super::hook::ordinary(desired)
         .filter(|(key, _)| health::is_workload(&key.kind()))
         .count()
 }

@@ -52,11 +52,7 @@ impl<'a> OfflinePlanner<'a> {
 
     /// For a cluster that has all the bundle's ordinary objects.
     pub fn uninstall(mut self) -> Plan {
-        let ordinary = self
-            .desired
-            .wanted()
-            .filter(|(key, _)| self.desired.hook(key).is_none());
-        let owned = ordinary
+        let owned = super::hook::ordinary(&self.desired)
             .map(|(key, object)| as_applied(key, object))
             .collect();
         self.desired.begin_uninstall();

@@ -148,12 +148,8 @@ impl Plan {
 
     /// The objects whose turn comes only after a gate that is not passed yet.
     pub fn gated_keys(&self) -> BTreeSet<Key> {
-        let first_gate = self
-            .steps
-            .iter()
-            .position(Step::is_gate)
-            .unwrap_or(self.steps.len());
-        let (open, gated) = self.steps.split_at(first_gate);
+        let open = self.steps.iter().take_while(|step| !step.is_gate());
+        let (open, gated) = self.steps.split_at(open.count());
         let mut keys: BTreeSet<_> = gated.iter().flat_map(Step::applied_keys).cloned().collect();
         if !keys.is_empty() {
             for key in open.iter().flat_map(Step::applied_keys) {

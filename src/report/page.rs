@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     object::HookEvent,
-    plan::{Phase, State},
+    plan::{Phase, State, order::grouped},
 };
 
 /// Longer lists start folded, which keeps the page quick at 10,000 objects.
@@ -79,13 +79,7 @@ impl Report {
             std::cmp::Reverse((entry.outcome.state.urgency(), entry.outcome.state))
         });
 
-        let mut sections = BTreeMap::<_, Vec<_>>::new();
-        for entry in &self.objects {
-            sections
-                .entry(PageSection::of(entry))
-                .or_default()
-                .push(entry);
-        }
+        let sections = grouped(self.objects.iter().map(|it| (PageSection::of(it), it)));
         let is_ordered = self.objects.iter().any(is_ordered);
         let is_done = |entry: &&&Entry| {
             entry.outcome.state.urgency() < State::Pending.urgency() && entry.not_ready.is_none()

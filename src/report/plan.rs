@@ -36,14 +36,12 @@ impl PlanView {
     }
 
     fn push(&mut self, step: &'static str, description: &str, objects: &[Key]) -> &mut StepView {
-        self.0.push(StepView {
+        self.0.push_mut(StepView {
             step,
             description: description.into(),
             objects: objects.to_vec(),
             ..StepView::default()
-        });
-        let last = self.0.len() - 1;
-        &mut self.0[last]
+        })
     }
 
     fn add(&mut self, steps: &[Step], prunes: bool) {

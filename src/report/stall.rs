@@ -31,10 +31,9 @@ impl fmt::Display for Stall {
         let Some((key, why)) = &self.first else {
             return write!(f, "the release has not passed {gate}");
         };
-        let others = if self.others > 0 {
-            format!(" and {} more", self.others)
-        } else {
-            String::new()
+        let others = match self.others {
+            0 => String::new(),
+            count => format!(" and {count} more"),
         };
         let why = why.in_words();
         match self.halt {

@@ -3,24 +3,14 @@
 use super::line::one_line;
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = [header.map(String::from)]
-        .into_iter()
-        .chain(rows.map(|row| row.map(|cell| one_line(&cell))))
-        .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; N] = std::array::from_fn(width);
+    let mut all = vec![header.map(String::from)];
+    all.extend(rows.map(|row| row.map(|cell| one_line(&cell))));
+    let width = |column: usize| all.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
-        row.iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}   "))
-            .collect::<String>()
+        let cells = row.iter().zip(widths);
+        let text = String::from_iter(cells.map(|(cell, width)| format!("{cell:width$}   ")));
+        format!("{}\n", text.trim_end())
     };
-    rows.iter()
-        .map(|row| line(row).trim_end().to_owned() + "\n")
-        .collect()
+    all.iter().map(line).collect()
 }

@@ -42,12 +42,8 @@ impl Report {
             _ => false,
         };
         let problems = self.problems.iter().filter(|problem| !is_said(problem));
-        for line in self
-            .errors
-            .iter()
-            .cloned()
-            .chain(problems.map(ToString::to_string))
-        {
+        let problems = problems.map(ToString::to_string);
+        for line in self.errors.iter().cloned().chain(problems) {
             writeln!(out, "{error}error{error:#} {}", one_line(&line))?;
         }
         let bold = Style::new().bold();
@@ -62,27 +58,18 @@ impl Report {
 
     /// Such as `platform: 2 created, 40 unchanged`.
     pub fn headline(&self) -> String {
-        let counts: Vec<_> = self
-            .summary
-            .iter()
-            .map(|(state, count)| format!("{count} {state}"))
-            .collect();
-        let counts = if counts.is_empty() {
-            "no objects".into()
-        } else {
-            counts.join(", ")
+        let count = |(state, count)| format!("{count} {state}");
+        let counts = match self.summary.is_empty() {
+            true => "no objects".into(),
+            false => Vec::from_iter(self.summary.iter().map(count)).join(", "),
         };
         let caveat = match self.role {
             Role::Paused => " (paused; nothing was written)",
             _ if self.dry_run => " (dry run; nothing was written)",
             _ => "",
         };
-        match self
-            .objects
-            .iter()
-            .filter(|entry| entry.not_ready.is_some())
-            .count()
-        {
+        let unready = self.objects.iter().filter(|it| it.not_ready.is_some());
+        match unready.count() {
             0 => format!("{}: {counts}{caveat}", self.set),
             unready => format!("{}: {counts}; {unready} not ready{caveat}", self.set),
         }

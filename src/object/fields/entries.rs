@@ -3,6 +3,8 @@
 
 use serde_json::{Value, json};
 
+use super::path;
+
 /// An item of a list, or a key of a map with its scalar.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AtomicEntry {
@@ -42,11 +44,7 @@ impl AtomicEntry {
 
     /// Does nothing if the field has another shape.
     pub fn add_to(&self, field: &mut Value) {
-        let place = self.keys.iter().try_fold(field, |parent, key| {
-            let is_map = parent.is_object() || parent.is_null();
-            is_map.then(|| &mut parent[key])
-        });
-        match (place, self.is_item) {
+        match (path::entry(field, &path::of_keys(&self.keys)), self.is_item) {
             (Some(Value::Array(items)), true) => items.push(self.value.clone()),
             (Some(place @ Value::Null), true) => *place = json!([self.value]),
             (Some(place), false) => *place = self.value.clone(),

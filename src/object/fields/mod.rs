@@ -111,6 +111,16 @@ impl<'a> Manager<'a> {
     }
 }
 
+/// Whether our applies hold this place of `object`, or any part of it.
+pub fn we_hold(object: &Value, place: &[PathStep]) -> bool {
+    Manager::ours(object).is_some_and(|ours| ours.holds(object, place))
+}
+
+/// The same, and no other manager of the object itself does.
+pub fn only_we_hold(object: &Value, place: &[PathStep]) -> bool {
+    we_hold(object, place) && !Manager::others(object).any(|other| other.holds(object, place))
+}
+
 /// What one kubectl command alone has set on an object that existed.
 #[derive(Clone, Debug)]
 pub struct KubectlEdit {

@@ -68,9 +68,9 @@ impl JsonPath {
         };
         let mut places = locate(&JpQuery::new(parent.to_vec()), root);
         places.retain(|place| matches!(get(root, place), Some(Value::Object(_) | Value::Null)));
-        places
-            .iter_mut()
-            .for_each(|place| place.push(PathStep::Field(key.clone())));
+        for place in &mut places {
+            place.push(PathStep::Field(key.clone()));
+        }
         places
     }
 
@@ -166,8 +166,8 @@ pub fn children(value: &Value) -> impl Iterator<Item = (PathStep, &Value)> {
 }
 
 /// The place that these keys lead to.
-pub fn of_keys(keys: &[&str]) -> Location {
-    Vec::from_iter(keys.iter().map(|key| PathStep::Field((*key).into())))
+pub fn of_keys(keys: &[impl AsRef<str>]) -> Location {
+    Vec::from_iter(keys.iter().map(|key| PathStep::Field(key.as_ref().into())))
 }
 
 /// Puts `value` at a place, adding its last key if need be. Does nothing if the place has no parent.
@@ -184,14 +184,18 @@ pub fn set(root: &mut Value, location: &[PathStep], value: Value) {
     }
 }
 
-/// Like [`set`], but it also adds the maps that lead to the place.
-pub fn create(root: &mut Value, location: &[PathStep], value: Value) {
-    for length in 1..location.len() {
-        if get(root, &location[..length]).is_none() {
-            set(root, &location[..length], Value::Null);
-        }
-    }
-    set(root, location, value);
+/// Like [`set`], but it also adds the maps that lead to the place. Says whether the place could be made.
+pub fn create(root: &mut Value, location: &[PathStep], value: Value) -> bool {
+    entry(root, location).map(|place| *place = value).is_some()
+}
+
+/// The value at a place. Missing keys on the way are added, the last with null.
+pub fn entry<'a>(root: &'a mut Value, location: &[PathStep]) -> Option<&'a mut Value> {
+    location.iter().try_fold(root, |parent, step| match step {
+        PathStep::Field(name) if parent.is_object() || parent.is_null() => Some(&mut parent[name]),
+        PathStep::Field(_) => None,
+        PathStep::Index(index) => parent.get_mut(index),
+    })
 }
 
 pub fn get<'a>(root: &'a Value, location: &[PathStep]) -> Option<&'a Value> {

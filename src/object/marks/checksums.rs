@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::{Digest, Key, marks};
+use crate::object::{Digest, Key, fields::path, marks};
 
 /// On a ConfigMap or Secret. It is written together with the content, so a process that stops
 /// before it reaches the workloads leaves word of which ones still have to restart.
@@ -25,7 +25,7 @@ pub struct ContentMark {
 
 impl ContentMark {
     pub fn read(metadata: &Value) -> Option<Self> {
-        serde_json::from_str(metadata["annotations"][marks::CONTENT].as_str()?).ok()
+        marks::read_json(metadata, marks::CONTENT)
     }
 
     /// Short, because annotations are bounded and a config may have thousands of users.
@@ -40,10 +40,6 @@ impl ContentMark {
 pub struct TemplateChecksums(pub BTreeMap<String, Option<String>>);
 
 impl TemplateChecksums {
-    pub fn read(metadata: &Value) -> Option<Self> {
-        serde_json::from_str(metadata["annotations"][marks::CHECKSUMS].as_str()?).ok()
-    }
-
     /// One checksum of a manifest or a live workload.
     pub fn find(workload: &Value, name: &str) -> Option<String> {
         let annotations = &workload["spec"]["template"]["metadata"]["annotations"];
@@ -57,22 +53,14 @@ impl TemplateChecksums {
             if Self::find(manifest, name) == *checksum {
                 continue;
             }
-            let steps = ["spec", "template", "metadata", "annotations"];
-            let annotations = steps.iter().try_fold(&mut *manifest, |parent, step| {
-                let child = parent.as_object_mut()?.entry(*step).or_insert(Value::Null);
-                if child.is_null() {
-                    *child = Value::Object(Default::default());
-                }
-                Some(child)
-            });
-            let Some(annotations) = annotations.and_then(Value::as_object_mut) else {
-                continue;
-            };
+            let place = path::of_keys(&["spec", "template", "metadata", "annotations", name]);
             match checksum {
-                Some(checksum) => annotations.insert(name.clone(), checksum.as_str().into()),
-                None => annotations.remove(name),
-            };
-            has_changed = true;
+                Some(text) => has_changed |= path::create(manifest, &place, text.as_str().into()),
+                None => {
+                    path::remove_all(manifest, vec![place]);
+                    has_changed = true;
+                }
+            }
         }
         has_changed
     }

@@ -6,6 +6,7 @@ pub mod share;
 pub(super) mod tool;
 pub mod tool_marks;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub const OWNED: &str = "azure.openshift.io/owned-by-sync-pod";
@@ -74,24 +75,30 @@ impl Setting {
         self.0[0]
     }
 
-    /// The first value under any of the names, annotations before labels.
+    /// The values under all of the names, annotations before labels.
+    fn values(self, metadata: &Value) -> impl Iterator<Item = &str> {
+        let places = move |name| [&metadata["annotations"][name], &metadata["labels"][name]];
+        self.0.iter().flat_map(places).filter_map(Value::as_str)
+    }
+
     pub fn find(self, metadata: &Value) -> Option<&str> {
-        self.0.iter().find_map(|name| {
-            let annotation = metadata["annotations"][name].as_str();
-            annotation.or_else(|| metadata["labels"][name].as_str())
-        })
+        self.values(metadata).next()
     }
 
     /// Whether any of its spellings has this value. For protect and prune, one spelling is enough even if another disagrees.
     pub fn any_is(self, metadata: &Value, wanted: bool) -> bool {
-        let values = self
-            .0
-            .iter()
-            .flat_map(|name| [&metadata["annotations"][name], &metadata["labels"][name]]);
-        values
-            .filter_map(Value::as_str)
-            .any(|text| boolean(text) == Some(wanted))
+        self.values(metadata).any(|it| boolean(it) == Some(wanted))
     }
+}
+
+/// An annotation that holds JSON. One that cannot be read counts as absent.
+pub fn read_json<T: DeserializeOwned>(metadata: &Value, name: &str) -> Option<T> {
+    serde_json::from_str(metadata["annotations"][name].as_str()?).ok()
+}
+
+/// The items of a list with commas, trimmed and without empty ones.
+pub fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|it| !it.is_empty())
 }
 
 /// `true` or `false`, in any letter case.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::marks;
+use crate::object::marks::{self, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Meaning {
@@ -142,10 +142,6 @@ impl MarkRow {
     }
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim)
-}
-
 /// What the marks of one manifest or live object mean, each with its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ToolMarks(Box<[(Meaning, &'static str)]>);
@@ -168,13 +164,8 @@ impl ToolMarks {
     }
 
     pub fn without(&self, is_dropped: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter(|(_, name)| !is_dropped(name))
-                .copied()
-                .collect(),
-        )
+        let kept = self.0.iter().filter(|(_, name)| !is_dropped(name));
+        Self(kept.copied().collect())
     }
 
     /// The names of the marks with this meaning.

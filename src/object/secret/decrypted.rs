@@ -52,9 +52,7 @@ impl DecryptedFields {
 
     /// From the mark on a live object, which still knows them once its manifest is gone.
     pub fn marked_on(object: &Value) -> Self {
-        let mark = object["metadata"]["annotations"][marks::DECRYPTED].as_str();
-        let fields = mark.and_then(|mark| serde_json::from_str(mark).ok());
-        fields.unwrap_or_default()
+        marks::read_json(&object["metadata"], marks::DECRYPTED).unwrap_or_default()
     }
 
     pub fn to_mark(&self) -> Option<String> {

@@ -53,9 +53,8 @@ impl fmt::Display for Additions {
         let fields = some_fields(&self.fields);
         write!(
             f,
-            "{managers} added {fields}, which the manifest does not have; "
-        )?;
-        f.write_str("that stays unless --exclusive is given")
+            "{managers} added {fields}, which the manifest does not have; that stays unless --exclusive is given"
+        )
     }
 }
 

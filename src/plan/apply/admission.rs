@@ -55,11 +55,14 @@ pub fn admit(
     if let Some(field) = &object.placeholder {
         return refuse(State::Failed, Reason::Placeholder(field.clone()));
     }
+    let once_served = |admission: fn(Arc<Api>) -> Admission| {
+        desired
+            .api(object)
+            .cloned()
+            .map_or(Admission::ServedLater, admission)
+    };
     if !object.has_content() {
-        return match desired.api(object) {
-            Some(api) => Admission::NoCopy(api.clone()),
-            None => Admission::ServedLater,
-        };
+        return once_served(Admission::NoCopy);
     }
     if [owner.record_key(), owner.lease_key()].contains(key) {
         return refuse(State::Failed, Reason::ReservedName);
@@ -68,10 +71,7 @@ pub fn admit(
     if !facts.in_record && *key != owner.namespace_key() {
         return Admission::NotInRecord;
     }
-    match desired.api(object) {
-        Some(api) => Admission::Send(api.clone()),
-        None => Admission::ServedLater,
-    }
+    once_served(Admission::Send)
 }
 
 #[cfg(test)]

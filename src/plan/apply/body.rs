@@ -40,7 +40,7 @@ pub struct Ceded {
 
 impl Ceded {
     pub fn restore(&self, body: &mut Value) {
-        set(body, &self.in_body, self.initial.clone());
+        path::create(body, &self.in_body, self.initial.clone());
     }
 }
 
@@ -147,10 +147,10 @@ impl Body {
                 || Manager::ours(live).is_some_and(|ours| field.is_held_by(ours));
             match shared.resolve() {
                 Resolution::Manifest => continue,
-                Resolution::Merged(merged) => _ = set(&mut self.value, &in_body, merged),
+                Resolution::Merged(merged) => _ = path::create(&mut self.value, &in_body, merged),
                 // Leaving out a field that we hold would remove it.
                 Resolution::Live if is_ours => {
-                    set(&mut self.value, &in_body, actual.clone());
+                    path::create(&mut self.value, &in_body, actual.clone());
                     self.left_alone.push(in_body);
                 }
                 Resolution::Live => {
@@ -197,12 +197,7 @@ impl Body {
     /// write carries the version that was read, which makes that safe.
     pub fn leave_alone(&mut self, object: &Object, autoscaled: bool, live: &Value) {
         let locate = |root: &Value| {
-            let mut found: Vec<_> = object
-                .directives
-                .ignore
-                .iter()
-                .flat_map(|path| path.locate(root))
-                .collect();
+            let mut found = object.directives.ignored_in(root);
             found.extend(autoscaled.then(replicas));
             found.retain(|location| !is_identity(location));
             found
@@ -214,16 +209,14 @@ impl Body {
             ) else {
                 continue;
             };
-            if set(&mut self.value, &ours, value.clone()) {
+            if path::create(&mut self.value, &ours, value.clone()) {
                 self.left_alone.push(ours);
             }
         }
         // What someone removed stays removed, unless all around it is new and so is being created.
         let mut removed = locate(&self.value);
-        removed.retain(|ours| match counterpart(ours, &self.value, live) {
-            Some(theirs) => path::get(live, &theirs).is_none(),
-            None => false,
-        });
+        let is_absent = |theirs: Location| path::get(live, &theirs).is_none();
+        removed.retain(|ours| counterpart(ours, &self.value, live).is_some_and(is_absent));
         // Were we to share the count with the autoscaler, it would still look applied once that is gone.
         let has_scaled = |manager: Manager| {
             manager.subresource() == Some("scale") && manager.holds(live, &replicas())
@@ -287,17 +280,7 @@ pub fn counterpart(location: &[PathStep], mut from: &Value, mut to: &Value) -> O
 
 fn annotate(root: &mut Value, name: &str, text: Value) {
     let place = path::of_keys(&["metadata", "annotations", name]);
-    set(root, &place, text);
-}
-
-/// Sets a value, making the maps above it where they are missing.
-fn set(root: &mut Value, location: &[PathStep], value: Value) -> bool {
-    let place = location.iter().try_fold(root, |parent, step| match step {
-        PathStep::Field(name) if parent.is_object() || parent.is_null() => Some(&mut parent[name]),
-        PathStep::Field(_) => None,
-        PathStep::Index(index) => parent.get_mut(index),
-    });
-    place.map(|place| *place = value).is_some()
+    path::create(root, &place, text);
 }
 
 /// Server-side apply refuses a list that has a name twice. The loader leaves these repeats alone,

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::body::Body;
 use crate::object::{
     ContentMark, Digest, Key, Live, Object, TemplateChecksums,
-    fields::{Manager, path::PathStep},
+    fields::{Manager, path, we_hold},
+    json::entries,
 };
 
 /// What an object's checksums depend on. It is empty for all but workloads and their configs.
@@ -69,20 +70,16 @@ impl Configs {
                 Some(mark) => Some(mark.checksum.clone()),
                 None => in_database.clone().filter(|_| !used.is_confidential),
             };
-            let Some(LiveWorkload {
-                live,
-                is_ours,
-                value,
-            }) = found
-            else {
+            let Some(found) = found else {
                 return newest;
             };
+            let LiveWorkload { live, is_ours, .. } = found;
             // What we last wrote goes before the template, which someone may have edited since.
             let noted = live.checksums.as_ref().filter(|_| is_ours);
             let current = match noted.and_then(|noted| noted.0.get(name)) {
                 Some(noted) => noted.clone(),
                 None if is_ours && live.digest == Some(object.digest) => in_database.clone(),
-                None => TemplateChecksums::find(value, name),
+                None => TemplateChecksums::find(found.value, name),
             };
             let is_named = |mark: &Arc<ContentMark>| mark.restarts.contains(&ContentMark::id(key));
             // Without a note, the template has the checksums of an earlier database.
@@ -172,15 +169,11 @@ impl ConfigWrite<'_> {
     fn changes_content(self) -> bool {
         let (body, value) = (&self.body.value, self.value);
         ["data", "binaryData"].into_iter().any(|map| {
-            let place = |name: &str| {
-                [map, name]
-                    .map(|step| PathStep::Field(step.into()))
-                    .to_vec()
+            let place = |name: &str| path::of_keys(&[map, name]);
+            let is_ours = |name: &str| we_hold(value, &place(name));
+            let is_theirs = |name: &str| {
+                Manager::all(value).any(|it| !it.is_ours() && it.holds(value, &place(name)))
             };
-            let is_ours =
-                |name| Manager::ours(value).is_some_and(|it| it.holds(value, &place(name)));
-            let is_theirs =
-                |name| Manager::all(value).any(|it| !it.is_ours() && it.holds(value, &place(name)));
             let is_base64 = map == "binaryData" || self.live.key.kind_str() == "Secret";
             // The server drops the line breaks in base64, and stores null as empty.
             let text = |value: &Value| {
@@ -191,21 +184,15 @@ impl ConfigWrite<'_> {
                     text.into()
                 }
             };
-            let mut wanted = body[map].as_object().into_iter().flatten();
-            let is_set = wanted.any(|(name, wanted)| {
+            let is_set = entries(&body[map]).any(|(name, wanted)| {
                 // If someone has already made this edit by hand, the pods may not have seen it.
-                let was_edited = self.is_ours
-                    && !is_ours(name.as_str())
-                    && !self.body.left_alone.contains(&place(name));
+                let was_edited =
+                    self.is_ours && !is_ours(name) && !self.body.left_alone.contains(&place(name));
                 was_edited || value[map].get(name).map(text) != Some(text(wanted))
             });
-            let mut names = value[map].as_object().into_iter().flat_map(|it| it.keys());
-            is_set
-                || names.any(|name| {
-                    body[map].get(name).is_none()
-                        && is_ours(name.as_str())
-                        && !is_theirs(name.as_str())
-                })
+            let is_removed =
+                |name: &str| body[map].get(name).is_none() && is_ours(name) && !is_theirs(name);
+            is_set || entries(&value[map]).any(|(name, _)| is_removed(name))
         })
     }
 }

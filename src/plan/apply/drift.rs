@@ -124,10 +124,8 @@ impl DriftedFields {
         });
         let drops_empty_lists = is_built_in(live.key.kind().group());
         possible.retain(|gap| {
-            let (wanted, actual) = (
-                path::get(&body.value, gap),
-                in_live(gap, &body.value, value),
-            );
+            let wanted = path::get(&body.value, gap);
+            let actual = in_live(gap, &body.value, value);
             wanted != actual
                 && !(drops_empty_lists && wanted == Some(&json!([])) && is_empty(actual))
         });
@@ -185,7 +183,7 @@ fn classify(place: &[PathStep], body: &Value, live: &Value) -> DriftEdit {
         holds && manager.name() != fields::MANAGER
     };
     let managers = names(Manager::all(live).filter(has_set));
-    let is_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &there));
+    let is_ours = fields::we_hold(live, &there);
     let has_several_items = wanted.is_some_and(|list| list.get(1).is_some());
     let is_count = place == body::replicas() && actual.is_some_and(|count| count == 0);
     if is_ours && has_several_items {
@@ -223,11 +221,9 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
     let mut places = Vec::new();
     for mut gap in fields::gaps(body, &our_fields) {
         // A list of which we hold nothing is one gap, and what is missing is its items.
-        gap.extend(
-            path::get(body, &gap)
-                .and_then(|list| list.get(0))
-                .map(|_| PathStep::Index(0)),
-        );
+        if path::get(body, &gap).is_some_and(|list| list.get(0).is_some()) {
+            gap.push(PathStep::Index(0));
+        }
         let Some(missing) = (1..=gap.len()).map(|depth| &gap[..depth]).find(is_missing) else {
             continue;
         };
@@ -252,12 +248,8 @@ pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -
                         && gives_way(&theirs)
                         && path::get(body, &below(parent, step.clone())).is_none()
                 };
-                let rivals: Vec<_> = map
-                    .keys()
-                    .cloned()
-                    .map(PathStep::Field)
-                    .filter(is_rival)
-                    .collect();
+                let steps = map.keys().cloned().map(PathStep::Field);
+                let rivals = Vec::from_iter(steps.filter(is_rival));
                 places.extend((!rivals.is_empty()).then(|| missing.to_vec()));
                 places.extend(rivals.into_iter().map(|step| below(parent, step)));
             }

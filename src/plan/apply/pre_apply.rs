@@ -8,7 +8,7 @@ use crate::{
     object::{
         Key, Kind, Tool,
         fields::{
-            FieldSet, MANAGER, Manager,
+            self, FieldSet, MANAGER, Manager,
             controller_fields::{self, API_SERVICE, CRD},
             path::{self, Location, PathStep},
         },
@@ -91,7 +91,7 @@ impl PreApplyPatch {
         };
         for (index, webhook) in items(&live["webhooks"]).enumerate() {
             let place = [PathStep::Field("webhooks".into()), PathStep::Index(index)];
-            let was_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &place));
+            let was_ours = fields::we_hold(live, &place);
             if !was_ours || counterpart(&place, live, body).is_some() {
                 continue;
             }
@@ -153,10 +153,6 @@ impl PreApplyPatch {
 /// removes, and that the manifest now excludes.
 fn excluded_by_manifest(key: &Key, body: &Value, live: &Value) -> Vec<&'static str> {
     let (wanted, actual) = (&body["spec"], &live["spec"]);
-    let is_only_ours = |place: &[PathStep]| {
-        let is_shared = Manager::others(live).any(|other| other.holds(live, place));
-        !is_shared && Manager::ours(live).is_some_and(|ours| ours.holds(live, place))
-    };
     match key.kind_str() {
         // The server defaulted `rollingUpdate`, which forbids any other type.
         _ if key.kind().group() == "apps" => {
@@ -174,13 +170,14 @@ fn excluded_by_manifest(key: &Key, body: &Value, live: &Value) -> Vec<&'static s
             let place = path::of_keys(&["spec", "conversion", "strategy"]);
             let is_dropped = match wanted["conversion"]["strategy"].as_str() {
                 Some(strategy) => strategy != "Webhook",
-                None => is_only_ours(&place),
+                None => fields::only_we_hold(live, &place),
             };
             Vec::from_iter(is_dropped.then_some("conversion"))
         }
         // An injected CA is valid only with a Service whose certificate is checked.
         API_SERVICE if !actual["caBundle"].is_null() && wanted["caBundle"].is_null() => {
-            let is_local = wanted["service"].is_null() && is_only_ours(&in_spec("service"));
+            let is_local =
+                wanted["service"].is_null() && fields::only_we_hold(live, &in_spec("service"));
             match is_local || wanted["insecureSkipTLSVerify"] == true {
                 true => vec!["caBundle", "service", "insecureSkipTLSVerify"],
                 false => Vec::new(),

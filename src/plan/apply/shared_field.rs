@@ -143,8 +143,7 @@ impl Declared {
     }
 
     pub fn read(live: &Value) -> Option<Self> {
-        let text = live["metadata"]["annotations"][marks::DECLARED].as_str()?;
-        serde_json::from_str(text).ok().map(Self)
+        marks::read_json(&live["metadata"], marks::DECLARED).map(Self)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,7 +5,12 @@
 
 use serde_json::Value;
 
-use crate::object::{Key, marks, pod::items};
+use crate::object::{
+    Key,
+    json::is_terminating,
+    marks,
+    pod::{items, statuses},
+};
 
 /// The one pod to delete now. `pods` are those that the StatefulSet's selector matches.
 pub fn find<'a>(set: &Value, pods: &'a [Value]) -> Option<&'a Value> {
@@ -71,10 +76,6 @@ fn revision(pod: &Value) -> &Value {
     &pod["metadata"]["labels"]["controller-revision-hash"]
 }
 
-fn is_terminating(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
-}
-
 fn ready_condition(pod: &Value) -> &Value {
     let ready = items(&pod["status"]["conditions"]).find(|it| it["type"] == "Ready");
     ready.unwrap_or(&Value::Null)
@@ -84,14 +85,9 @@ fn is_ready(pod: &Value) -> bool {
     ready_condition(pod)["status"] == "True"
 }
 
-fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    let status = &pod["status"];
-    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
-}
-
 /// Whether a container cannot start, or has crashed more than once.
 fn has_fault(pod: &Value) -> bool {
-    containers(pod).any(|container| {
+    statuses(pod).any(|container| {
         let state = &container["state"];
         let waits_for = state["waiting"]["reason"].as_str();
         let has_ended = state["terminated"].is_object() && container["ready"] != true;
@@ -104,7 +100,7 @@ fn has_fault(pod: &Value) -> bool {
 /// in a form that sorts as text.
 fn was_never_ready(pod: &Value) -> bool {
     let (status, since) = (&pod["status"], &ready_condition(pod)["lastTransitionTime"]);
-    let first_runs = containers(pod).filter(|it| it["restartCount"] == 0);
+    let first_runs = statuses(pod).filter(|it| it["restartCount"] == 0);
     let starts = first_runs.map(|it| &it["state"]["running"]["startedAt"]);
     let mut starts = starts
         .chain([&status["startTime"]])

@@ -6,8 +6,9 @@ use super::body::{counterpart, in_spec};
 use crate::object::{
     Key,
     fields::{
-        Manager,
+        only_we_hold,
         path::{self, Location, PathStep},
+        we_hold,
     },
     pod::items,
 };
@@ -37,7 +38,8 @@ impl IgnoredChange {
         match key.kind_str() {
             // The server takes a missing address to mean the one that it has.
             "Service" => {
-                let is_dropped = wanted["clusterIP"].is_null() && is_ours(live, "clusterIP");
+                let is_dropped =
+                    wanted["clusterIP"].is_null() && we_hold(live, &in_spec("clusterIP"));
                 let wants_address = is_dropped || wanted["clusterIP"] == "";
                 let is_headless = wanted["clusterIPs"][0] == "None";
                 let has_address = wanted["type"] != "ExternalName" && !is_headless;
@@ -67,16 +69,10 @@ pub fn reset_dropped_policy(key: &Key, body: &mut Value, live: &Value) {
     }
     let is_dual_by_default = wanted["clusterIP"] == "None" && wanted["selector"].is_null();
     let is_single = wanted["type"] != "ExternalName" && !is_dual_by_default;
-    let is_shared =
-        Manager::others(live).any(|other| other.holds(live, &in_spec("ipFamilyPolicy")));
     let was_dual = live["spec"]["ipFamilyPolicy"] != "SingleStack";
-    if is_single && was_dual && is_ours(live, "ipFamilyPolicy") && !is_shared {
+    if is_single && was_dual && only_we_hold(live, &in_spec("ipFamilyPolicy")) {
         body["spec"]["ipFamilyPolicy"] = "SingleStack".into();
     }
-}
-
-fn is_ours(live: &Value, field: &str) -> bool {
-    Manager::ours(live).is_some_and(|ours| ours.holds(live, &in_spec(field)))
 }
 
 /// The fields of `body` that the stored object lacks, as when their feature gate is off or a webhook

@@ -13,8 +13,9 @@ use super::{
 use crate::{
     inventory::{Claim, Owner, Ownership},
     object::{
-        Key, Live, Object,
+        Hook, Key, Live, Object,
         fields::{self, Manager},
+        json::remove,
         marks::{
             self,
             keep::KeepMark,
@@ -70,9 +71,7 @@ impl Update {
     pub fn replacement(&self) -> Value {
         let mut body = self.body.clone();
         self.ceded.iter().for_each(|field| field.restore(&mut body));
-        if let Some(annotations) = body["metadata"]["annotations"].as_object_mut() {
-            annotations.remove(marks::ADOPTED);
-        }
+        remove(&mut body, "/metadata/annotations", &[marks::ADOPTED]);
         body
     }
 
@@ -195,13 +194,7 @@ impl ApplyInput<'_> {
             return MetadataCheck::NeedsReading;
         }
         body.mark(self.owner, self.key, live.adopted);
-        let mut ignored: Vec<_> = self
-            .object
-            .directives
-            .ignore
-            .iter()
-            .flat_map(|path| path.locate(&body.value))
-            .collect();
+        let mut ignored = self.object.directives.ignored_in(&body.value);
         ignored.extend(body.left_to_controllers(live, self.is_exclusive()));
         let mut gaps = fields::gaps(&body.value, &live.our_fields());
         gaps.retain(|gap| !ignored.iter().any(|place| gap.starts_with(place)));
@@ -216,7 +209,7 @@ impl ApplyInput<'_> {
     pub fn could_rescale(self, live: &Value) -> bool {
         let wanted = &self.object.value()["spec"]["replicas"];
         let actual = &live["spec"]["replicas"];
-        let is_ours = Manager::ours(live).is_some_and(|ours| ours.holds(live, &body::replicas()));
+        let is_ours = fields::we_hold(live, &body::replicas());
         let has_no_count = wanted.is_null() && actual.is_null();
         let is_as_applied = wanted == actual && is_ours;
         !has_no_count && !is_as_applied
@@ -321,10 +314,7 @@ impl ApplyInput<'_> {
         // What a hub may recreate is its target's to say.
         let is_marked =
             live.tool_marks.find(Meaning::Replace).is_some() && self.policy.kind.adopts();
-        let is_disposable = directives
-            .hook
-            .as_ref()
-            .is_some_and(|hook| hook.is_disposable())
+        let is_disposable = directives.hook.as_deref().is_some_and(Hook::is_disposable)
             || self.key.kind_str() == "StorageClass.storage.k8s.io";
         let is_allowed =
             directives.recreate || ((is_marked || is_disposable) && !directives.never_recreate);

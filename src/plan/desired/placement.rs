@@ -105,25 +105,18 @@ impl Providers {
     }
 
     fn find_webhooks(&mut self, objects: &[Arc<Object>]) {
-        for object in objects
-            .iter()
-            .filter(|object| webhooks::is_configuration(&object.key))
-        {
-            if !object.directives.apply || object.directives.hook.is_some() {
+        for object in objects {
+            let is_ordinary = object.directives.apply && object.directives.hook.is_none();
+            if !is_ordinary || !webhooks::is_configuration(&object.key) {
                 continue;
             }
             let configuration = object.value();
-            for (kind, definition) in &self.definitions {
-                if webhooks::intercepts(&configuration, kind.group(), &definition.plural) {
-                    self.webhooks
-                        .entry(kind.clone())
-                        .or_default()
-                        .push(object.key.in_namespace(None));
-                    let services = webhooks::optional_services(
-                        &configuration,
-                        kind.group(),
-                        &definition.plural,
-                    );
+            for (kind, Definition { plural, .. }) in &self.definitions {
+                if webhooks::intercepts(&configuration, kind.group(), plural) {
+                    let seeing = self.webhooks.entry(kind.clone()).or_default();
+                    seeing.push(object.key.in_namespace(None));
+                    let services =
+                        webhooks::optional_services(&configuration, kind.group(), plural);
                     let known = self.optional_services.entry(kind.clone()).or_default();
                     known.extend(services);
                 }
@@ -242,19 +235,13 @@ pub fn place(
 ) -> Result<BTreeMap<Key, Arc<Object>>, Duplicate> {
     let mut placed = BTreeMap::new();
     for object in objects {
-        match placed.entry(key_on_cluster(
-            &object.key,
-            catalog,
-            providers,
-            default_namespace,
-        )) {
+        let key = key_on_cluster(&object.key, catalog, providers, default_namespace);
+        match placed.entry(key) {
             Entry::Vacant(entry) => drop(entry.insert(object)),
             Entry::Occupied(entry) => {
-                let place = |object: &Object| {
-                    object
-                        .origin
-                        .as_ref()
-                        .map_or_else(|| object.key.to_string(), ToString::to_string)
+                let place = |object: &Object| match &object.origin {
+                    Some(origin) => origin.to_string(),
+                    None => object.key.to_string(),
                 };
                 return Err(Duplicate {
                     key: entry.key().clone(),

@@ -167,35 +167,25 @@ fn with_events(mut revision: Revision, desired: &DesiredSet) -> Revision {
 fn matches_cluster(desired: &DesiredSet, observed: &Observed) -> bool {
     let may_be_absent = observed.record.applied_hash.is_none();
     let is_current = version_check(observed);
-    let hooks = Vec::from_iter(
-        desired
-            .wanted()
-            .filter(|(key, _)| desired.hook(key).is_some()),
-    );
+    let wanted = desired.wanted();
+    let hooks = Vec::from_iter(wanted.filter(|(key, _)| desired.hook(key).is_some()));
     let has_hooks = !hooks.is_empty()
         && hooks
             .iter()
-            .all(|(key, object)| is_current(key, object) == Some(true));
+            .all(|(key, it)| is_current(key, it) == Some(true));
     has_hooks && has_ordinary_objects(desired, observed, may_be_absent)
 }
 
 fn has_ordinary_objects(desired: &DesiredSet, observed: &Observed, may_be_absent: bool) -> bool {
     let is_current = version_check(observed);
-    let mut ordinary = desired
-        .wanted()
-        .filter(|(key, _)| desired.hook(key).is_none());
-    ordinary.all(|(key, object)| {
+    super::ordinary(desired).all(|(key, object)| {
         is_current(key, object).unwrap_or(may_be_absent || object.directives.if_served)
     })
 }
 
 /// Says whether the cluster has, or for a Job has had, this version of an object. `None` if it has none.
 fn version_check(observed: &Observed) -> impl Fn(&Key, &Object) -> Option<bool> {
-    let owned: HashMap<_, _> = observed
-        .owned
-        .iter()
-        .map(|live| (&live.key, live))
-        .collect();
+    let owned: HashMap<_, _> = observed.owned.iter().map(|it| (&it.key, it)).collect();
     move |key, object| {
         let has_run = || Some(observed.record.jobs.get(key)?.digest == object.digest.to_string());
         owned

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::phase::Stage;
+use super::{grouped, phase::Stage};
 use crate::{
     object::{Key, hook, pod},
     plan::{desired::DesiredSet, step::Step},
@@ -40,11 +40,7 @@ pub fn prerequisites(desired: &DesiredSet, key: &Key) -> Vec<Key> {
 }
 
 pub fn create_missing(desired: &DesiredSet, keys: BTreeSet<Key>) -> impl Iterator<Item = Step> {
-    let is_wanted = |key: &&Key| {
-        desired
-            .get(key)
-            .is_some_and(|object| object.directives.apply)
-    };
+    let is_wanted = |key: &&Key| desired.get(key).is_some_and(|it| it.directives.apply);
     let stages = by_stage(desired, keys.iter().filter(is_wanted));
     stages.into_values().map(Step::CreateMissing)
 }
@@ -53,12 +49,10 @@ pub fn by_stage<'a>(
     desired: &DesiredSet,
     keys: impl IntoIterator<Item = &'a Key>,
 ) -> BTreeMap<Stage, Vec<Key>> {
-    let mut stages = BTreeMap::<_, Vec<_>>::new();
-    for key in keys {
-        if let Some(object) = desired.get(key) {
-            let stage = desired.providers().stage(object, desired.catalog());
-            stages.entry(stage).or_default().push(key.clone());
-        }
-    }
-    stages
+    grouped(keys.into_iter().filter_map(|key| {
+        let stage = desired
+            .providers()
+            .stage(desired.get(key)?, desired.catalog());
+        Some((stage, key.clone()))
+    }))
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{
     phase::Stage,
     prerequisites::{by_stage, create_missing, prerequisites},
+    teardown::is_pruned_last,
     waves::{self, Wave},
 };
 use crate::{
@@ -140,10 +141,8 @@ impl RolloutSteps<'_> {
     /// What the wave's objects need from later waves. Of the wave's own dependents only Namespaces
     /// and CRDs are created early, because a pod can wait for the other kinds.
     fn create_prerequisites(&mut self, number: i32, wave: &Wave, is_last: bool) {
-        let holds_others =
-            |key: &Key| matches!(Stage::of(key), Stage::Definitions | Stage::Namespaces);
         let waiting = wave.dependents.iter().map(|dependent| &dependent.key);
-        let waiting: BTreeSet<_> = waiting.filter(|key| holds_others(key)).collect();
+        let waiting: BTreeSet<_> = waiting.filter(|key| is_pruned_last(key)).collect();
         if is_last && waiting.is_empty() && self.deleted_hooks.is_empty() {
             return;
         }
@@ -157,11 +156,8 @@ impl RolloutSteps<'_> {
                     || self.deleted_hooks.contains(need)
                     || (is_independent && waiting.contains(need))
             };
-            missing.extend(
-                prerequisites(self.desired, key)
-                    .into_iter()
-                    .filter(is_later),
-            );
+            let needs = prerequisites(self.desired, key);
+            missing.extend(needs.into_iter().filter(is_later));
         }
         self.add(create_missing(self.desired, missing));
     }
@@ -213,11 +209,8 @@ impl RolloutSteps<'_> {
             let on_failure = steps::on_failure(self.desired, revision);
             self.add((!on_failure.is_empty()).then_some(Step::OnFailure(on_failure)));
         }
-        if !self
-            .steps
-            .iter()
-            .any(|step| matches!(step, Step::OpenReadiness))
-        {
+        let opens_readiness = |step: &Step| matches!(step, Step::OpenReadiness);
+        if !self.steps.iter().any(opens_readiness) {
             self.steps.push(Step::OpenReadiness);
         }
     }

@@ -1,11 +1,8 @@
 //! The order in which orphans are pruned. Live objects carry their waves and dependencies, so it needs no bundle.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-};
+use std::{cmp::Reverse, collections::HashMap};
 
-use super::phase::Stage;
+use super::{grouped, phase::Stage, waves::Frontier};
 use crate::{
     object::{Key, Live, is_built_in, order},
     plan::{policy::Policy, prune::orphans::Orphan, step::Step, webhooks},
@@ -43,10 +40,7 @@ pub fn is_pruned_last(key: &Key) -> bool {
 /// The steps for orphans that are not pruned last.
 pub fn in_order(orphans: Vec<Orphan>, policy: &Policy) -> Vec<Step> {
     let positions = positions(&orphans, policy);
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (position, orphan) in positions.into_iter().zip(orphans) {
-        groups.entry(position).or_default().push(orphan);
-    }
+    let groups = grouped(positions.into_iter().zip(orphans));
     let mut steps = Vec::new();
     let mut groups = groups.into_iter().peekable();
     while let Some((position, orphans)) = groups.next() {
@@ -67,13 +61,7 @@ pub fn in_order(orphans: Vec<Orphan>, policy: &Policy) -> Vec<Step> {
 
 /// By stage alone, in the reverse order of writing.
 pub fn by_stage(orphans: Vec<Orphan>) -> impl Iterator<Item = Step> {
-    let mut stages = BTreeMap::<_, Vec<_>>::new();
-    for orphan in orphans {
-        stages
-            .entry(Stage::of(&orphan.live.key))
-            .or_default()
-            .push(orphan);
-    }
+    let stages = grouped(orphans.into_iter().map(|it| (Stage::of(&it.live.key), it)));
     stages.into_values().rev().map(Step::Prune)
 }
 
@@ -96,20 +84,10 @@ pub fn is_custom_resource(key: &Key) -> bool {
 }
 
 fn positions(orphans: &[Orphan], policy: &Policy) -> Vec<Position> {
-    let orders = orphans.iter().map(|orphan| {
-        orphan
-            .live
-            .order
-            .as_deref()
-            .filter(|_| !policy.ignore_waves)
-    });
-    let orders = Vec::from_iter(orders);
+    let orders = orphans.iter().map(|orphan| orphan.live.order.as_deref());
+    let orders = Vec::from_iter(orders.map(|order| order.filter(|_| !policy.ignore_waves)));
     let keys = Vec::from_iter(orphans.iter().map(|orphan| &orphan.live.key));
-    let named_waves = Vec::from_iter(
-        orders
-            .iter()
-            .map(|order| order.and_then(|order| order.wave)),
-    );
+    let named_waves = Vec::from_iter(orders.iter().map(|order| order.and_then(|it| it.wave)));
 
     let index_of: HashMap<_, _> = keys.iter().copied().zip(0..).collect();
     let wave_at = |index: usize| named_waves[index].unwrap_or_default();
@@ -120,31 +98,21 @@ fn positions(orphans: &[Orphan], policy: &Policy) -> Vec<Position> {
     // A webhook configuration is deleted no later than its Services. A resource that names no wave
     // is deleted no later than the configurations that see it, after which it was written.
     let position = |(index, orphan): (usize, &Orphan)| {
-        let Live {
-            key, finalizers, ..
-        } = &*orphan.live;
+        let key = &orphan.live.key;
         let mut waves = vec![wave_at(index)];
         let class = if is_custom_resource(key) {
-            let seeing = configurations
-                .iter()
-                .filter(|(object, _)| webhooks::sees_group(object, key.kind().group()));
-            waves.extend(
-                seeing
-                    .map(|(_, wave)| *wave)
-                    .filter(|_| named_waves[index].is_none()),
-            );
-            if finalizers.is_empty() {
-                Class::CustomResources
-            } else {
-                Class::Finalized
+            for (configuration, wave) in &configurations {
+                let sees_it = webhooks::sees_group(configuration, key.kind().group());
+                waves.extend((sees_it && named_waves[index].is_none()).then_some(*wave));
+            }
+            match orphan.live.finalizers.is_empty() {
+                true => Class::CustomResources,
+                false => Class::Finalized,
             }
         } else if Stage::of(key) == Stage::Extensions {
             let services = webhooks::required_services(&orphan.live.value());
-            waves.extend(
-                services
-                    .iter()
-                    .filter_map(|service| index_of.get(service).copied().map(wave_at)),
-            );
+            let indexes = services.iter().filter_map(|service| index_of.get(service));
+            waves.extend(indexes.copied().map(wave_at));
             Class::Extensions
         } else {
             Class::Rest
@@ -175,22 +143,12 @@ fn positions(orphans: &[Orphan], policy: &Policy) -> Vec<Position> {
 /// Puts each object before those that it needs. Objects in a cycle, which an edit of live
 /// annotations can make, keep their positions.
 fn follow_dependencies(positions: &mut [Position], needs: &[Vec<usize>]) {
-    let mut dependents_left = vec![0; needs.len()];
-    for need in needs.iter().flatten() {
-        dependents_left[*need] += 1;
-    }
-    let mut dependents_first =
-        Vec::from_iter((0..needs.len()).filter(|index| dependents_left[*index] == 0));
-    let mut next = 0;
-    while let Some(&index) = dependents_first.get(next) {
+    let dependents_first = Frontier::of_followers(needs.to_vec()).levels().concat();
+    for &index in &dependents_first {
         for &need in &needs[index] {
-            positions[need].dependents = positions[need]
-                .dependents
-                .max(positions[index].dependents + 1);
-            dependents_left[need] -= 1;
-            dependents_first.extend((dependents_left[need] == 0).then_some(need));
+            let chain = positions[index].dependents + 1;
+            positions[need].dependents = positions[need].dependents.max(chain);
         }
-        next += 1;
     }
     for &index in dependents_first.iter().rev() {
         for &need in &needs[index] {

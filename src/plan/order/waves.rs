@@ -34,15 +34,22 @@ pub struct Frontier {
 impl Frontier {
     pub fn new(dependents: &[&Dependent]) -> Self {
         let positions: HashMap<_, usize> = dependents.iter().map(|it| &it.key).zip(0..).collect();
-        let mut untaken_needs = vec![0; dependents.len()];
         let mut needed_by = vec![Vec::new(); dependents.len()];
         for (position, dependent) in dependents.iter().enumerate() {
             for need in dependent.needs.iter().filter_map(|key| positions.get(key)) {
-                untaken_needs[position] += 1;
                 needed_by[*need].push(position);
             }
         }
-        let next = (0..dependents.len()).filter(|position| untaken_needs[*position] == 0);
+        Self::of_followers(needed_by)
+    }
+
+    /// `needed_by` has, for each position, those that come after it.
+    pub(super) fn of_followers(needed_by: Vec<Vec<usize>>) -> Self {
+        let mut untaken_needs = vec![0; needed_by.len()];
+        for &later in needed_by.iter().flatten() {
+            untaken_needs[later] += 1;
+        }
+        let next = (0..needed_by.len()).filter(|position| untaken_needs[*position] == 0);
         Self {
             next: next.collect(),
             untaken_needs,
@@ -56,6 +63,11 @@ impl Frontier {
 
     pub fn positions(&self) -> impl Iterator<Item = usize> {
         self.next.iter().copied()
+    }
+
+    /// Takes all, grouped by the length of the longest chain before them. A cycle, and what follows it, is left out.
+    pub(super) fn levels(mut self) -> Vec<Vec<usize>> {
+        std::iter::from_fn(|| (!self.is_empty()).then(|| self.take(|_| true))).collect()
     }
 
     /// Takes the chosen ones, in order. Those that needed only them come next.
@@ -108,13 +120,11 @@ pub fn sort(desired: &DesiredSet) -> BTreeMap<i32, Wave> {
         }
     }
     for wave in waves.values_mut() {
-        let mut frontier = Frontier::new(&Vec::from_iter(&wave.dependents));
-        let mut depth = 0;
-        while !frontier.is_empty() {
-            for position in frontier.take(|_| true) {
+        let levels = Frontier::new(&Vec::from_iter(&wave.dependents)).levels();
+        for (depth, level) in levels.into_iter().enumerate() {
+            for position in level {
                 wave.dependents[position].depth = depth;
             }
-            depth += 1;
         }
     }
     waves
@@ -129,11 +139,8 @@ fn follow_webhooks(nodes: &mut BTreeMap<&Key, WaveNode>, desired: &DesiredSet) {
     let mut unvisited = Vec::from_iter(providers.webhook_configurations().cloned());
     while let Some(key) = unvisited.pop() {
         let needs = nodes.get(&key).into_iter().flat_map(|node| &node.needs);
-        unvisited.extend(
-            needs
-                .filter(|need| before_configurations.insert((*need).clone()))
-                .cloned(),
-        );
+        let new = needs.filter(|need| before_configurations.insert((*need).clone()));
+        unvisited.extend(new.cloned());
     }
 
     let waves_with_dependents: HashSet<_> = nodes
@@ -170,15 +177,10 @@ fn move_with_dependents(nodes: &mut BTreeMap<&Key, WaveNode>, mut moves: Vec<(Ke
     if moves.is_empty() {
         return;
     }
-    let mut dependents = HashMap::<Key, Vec<Key>>::new();
-    for (key, node) in &*nodes {
-        for need in &node.needs {
-            dependents
-                .entry(need.clone())
-                .or_default()
-                .push((*key).clone());
-        }
-    }
+    let edges = nodes
+        .iter()
+        .flat_map(|(key, node)| node.needs.iter().map(|need| (need.clone(), (*key).clone())));
+    let dependents = super::grouped(edges);
     while let Some((key, wave)) = moves.pop() {
         if let Some(node) = nodes.get_mut(&key).filter(|node| node.wave < wave) {
             node.wave = wave;

@@ -62,15 +62,13 @@ impl Remedy {
         fmt::from_fn(move |f| match self {
             Self::AllowPrune(guard) => write!(f, "{allow_prune} {}", guard.name()),
             Self::AllowDelete => write!(f, "annotate it {allow_delete}=true"),
-            // A source's status holds these words, and a mark on the source does not reach its copy.
-            Self::AllowDeleteOr(guard) if matches!(wording, Wording::TargetSpec) => {
+            Self::AllowDeleteOr(guard) => {
+                // A source's status holds these words, and a mark on the source does not reach its copy.
+                if wording == Wording::Flags {
+                    write!(f, "annotate it {allow_delete}=true, or ")?;
+                }
                 write!(f, "{allow_prune} {}", guard.name())
             }
-            Self::AllowDeleteOr(guard) => write!(
-                f,
-                "annotate it {allow_delete}=true, or {allow_prune} {}",
-                guard.name()
-            ),
             Self::AllowDeleteOf(key) => write!(
                 f,
                 "annotate {key} {allow_delete}=true, or {allow_prune} failed"

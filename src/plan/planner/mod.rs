@@ -215,17 +215,12 @@ impl PlanInput<'_> {
                 None => self.retries_failures && is_awaited && run.bundle == hash,
             }
         };
-        let owned = self
-            .observed
-            .owned
-            .iter()
-            .filter(|_| !record.jobs.is_empty());
-        let present: HashSet<_> = owned.map(|live| &live.key).collect();
-        let retried = record
-            .jobs
-            .iter()
-            .filter(|(key, run)| is_retried(key, run) && !present.contains(key));
-        retried.map(|(key, _)| key.clone()).collect()
+        let retried = record.jobs.iter().filter(|(key, run)| is_retried(key, run));
+        let mut retried = BTreeSet::from_iter(retried.map(|(key, _)| key.clone()));
+        for live in &self.observed.owned {
+            retried.remove(&live.key);
+        }
+        retried
     }
 }
 

@@ -22,6 +22,8 @@ pub enum FieldRule {
     Grows,
 }
 
+use FieldRule::*;
+
 #[derive(Debug)]
 pub struct FieldRow {
     kinds: &'static [&'static str],
@@ -42,7 +44,7 @@ const MUTATING: &str = "MutatingWebhookConfiguration.admissionregistration.k8s.i
 const WEBHOOKS: &[&str] = &[VALIDATING, MUTATING];
 pub const CRD: &str = "CustomResourceDefinition.apiextensions.k8s.io";
 pub const API_SERVICE: &str = "APIService.apiregistration.k8s.io";
-const CA_BUNDLE: FieldRule = FieldRule::Replaces(is_ca_placeholder);
+const CA_BUNDLE: FieldRule = Replaces(is_ca_placeholder);
 
 static TABLE: &[FieldRow] = &[
     // cert-manager's cainjector, OpenShift's service-ca, and operators that make their own CA.
@@ -62,13 +64,13 @@ static TABLE: &[FieldRow] = &[
     row(
         &["ConfigMap"],
         &["data", "service-ca.crt"],
-        FieldRule::Replaces(|_, _| true),
+        Replaces(|_, _| true),
     )
     .when(asks_for_ca),
     row(
         &["ConfigMap"],
         &["data", "ca-bundle.crt"],
-        FieldRule::Replaces(|_, _| true),
+        Replaces(|_, _| true),
     )
     .when(|object| {
         object["metadata"]["labels"]["config.openshift.io/inject-trusted-cabundle"] == "true"
@@ -77,98 +79,94 @@ static TABLE: &[FieldRow] = &[
     row(
         WEBHOOKS,
         &["webhooks", ANY_ITEM, "namespaceSelector"],
-        FieldRule::Extends(is_platform_exclusion),
+        Extends(is_platform_exclusion),
     ),
     row(
         WEBHOOKS,
         &["webhooks", ANY_ITEM, "objectSelector"],
-        FieldRule::Extends(is_platform_exclusion),
+        Extends(is_platform_exclusion),
     ),
     // Webhooks built on Knative's library, such as Tekton's, register themselves.
-    row(
-        WEBHOOKS,
-        &["webhooks", ANY_ITEM, "rules"],
-        FieldRule::Injected,
-    ),
+    row(WEBHOOKS, &["webhooks", ANY_ITEM, "rules"], Injected),
     row(
         WEBHOOKS,
         &["webhooks", ANY_ITEM, "clientConfig", "service", "path"],
-        FieldRule::Injected,
+        Injected,
     ),
     // istiod makes its webhook fail closed once it answers.
     row(
         &[VALIDATING],
         &["webhooks", ANY_ITEM, "failurePolicy"],
-        FieldRule::Replaces(|_, value| value == "Ignore"),
+        Replaces(|_, value| value == "Ignore"),
     )
     .when(|object| object["metadata"]["labels"]["istio.io/rev"].is_string()),
     // Argo Rollouts points a Service at one ReplicaSet.
     row(
         &["Service"],
         &["spec", "selector"],
-        FieldRule::Extends(|entry| entry.name() == "rollouts-pod-template-hash"),
+        Extends(|entry| entry.name() == "rollouts-pod-template-hash"),
     ),
     // OpenShift gives each account a Secret for its registry.
     row(
         &["ServiceAccount"],
         &["imagePullSecrets"],
-        FieldRule::Extends(|entry| entry.name().contains("-dockercfg-")),
+        Extends(|entry| entry.name().contains("-dockercfg-")),
     ),
-    row(&["ServiceAccount"], &["secrets"], FieldRule::Injected),
+    row(&["ServiceAccount"], &["secrets"], Injected),
     // OpenShift's image triggers follow an ImageStream.
     row(
         &["Deployment.apps", "StatefulSet.apps", "DaemonSet.apps"],
         &["spec", "template", "spec", "containers", ANY_ITEM, "image"],
-        FieldRule::Replaces(|_, image| image.as_str().is_some_and(|it| it.trim().is_empty())),
+        Replaces(|_, image| image.as_str().is_some_and(|it| it.trim().is_empty())),
     )
     .when(|object| object["metadata"]["annotations"]["image.openshift.io/triggers"].is_string()),
     // Kubernetes' own controllers.
     row(
         &["ClusterRole.rbac.authorization.k8s.io"],
         &["rules"],
-        FieldRule::Computed,
+        Computed,
     )
     .when(|object| !object["aggregationRule"].is_null()),
-    row(&["Secret"], &["data", ANY_KEY], FieldRule::Injected)
+    row(&["Secret"], &["data", ANY_KEY], Injected)
         .when(|object| object["type"] == "kubernetes.io/service-account-token"),
     row(
         &["Node"],
         &["spec", "taints"],
-        FieldRule::Extends(|entry| entry.name().starts_with("node.kubernetes.io/")),
+        Extends(|entry| entry.name().starts_with("node.kubernetes.io/")),
     ),
     row(
         &["PersistentVolumeClaim"],
         &["spec", "volumeName"],
-        FieldRule::FillsEmpty { by_hand: true },
+        FillsEmpty { by_hand: true },
     ),
     row(
         &["PersistentVolumeClaim"],
         &["spec", "resources", "requests", "storage"],
-        FieldRule::Grows,
+        Grows,
     ),
     row(
         &["PersistentVolume"],
         &["spec", "capacity", "storage"],
-        FieldRule::Grows,
+        Grows,
     ),
     // Charts ship empty keys for whatever makes the certificate or password. In a ConfigMap an
     // empty value is often meant, so a person's edit is drift.
     row(
         &["Secret"],
         &["data", ANY_KEY],
-        FieldRule::FillsEmpty { by_hand: true },
+        FillsEmpty { by_hand: true },
     )
     .data(),
     row(
         &["ConfigMap"],
         &["data", ANY_KEY],
-        FieldRule::FillsEmpty { by_hand: false },
+        FillsEmpty { by_hand: false },
     )
     .data(),
     row(
         &["ConfigMap"],
         &["binaryData", ANY_KEY],
-        FieldRule::FillsEmpty { by_hand: false },
+        FillsEmpty { by_hand: false },
     )
     .data(),
 ];
