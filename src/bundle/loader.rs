@@ -273,8 +273,8 @@ impl Loader {
     }
 }
 
-/// Teaches the mask a manifest that is refused. Its name never reaches a cluster, so it may be a
-/// password that has gone astray.
+/// Adds the values of a refused manifest to the redactor. That includes a decrypted name: it never
+/// reaches a cluster, so it may be a password in the wrong field.
 fn learn(manifest: &Value, decrypted: &DecryptedFields, findings: &mut Findings) {
     findings.redactor.learn_with(manifest, decrypted);
     for field in ["name", "generateName", "namespace"] {

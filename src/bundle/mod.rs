@@ -195,20 +195,19 @@ impl Bundle {
         }
     }
 
+    /// The database's manifests, with Secret values masked unless `show_secrets` is set.
+    pub fn manifests(&self, show_secrets: bool) -> impl Iterator<Item = serde_json::Value> {
+        self.objects.iter().map(move |object| match show_secrets {
+            true => object.value(),
+            false => object.redacted(),
+        })
+    }
+
     /// Writes the database as YAML documents.
     pub fn print(&self, out: &mut impl io::Write, show_secrets: bool) -> io::Result<()> {
-        for (index, object) in self.objects.iter().enumerate() {
-            let manifest = if show_secrets {
-                object.value()
-            } else {
-                object.redacted()
-            };
-            write!(
-                out,
-                "{}{}",
-                if index == 0 { "" } else { "---\n" },
-                to_yaml(&manifest)
-            )?;
+        for (index, manifest) in self.manifests(show_secrets).enumerate() {
+            let separator = if index == 0 { "" } else { "---\n" };
+            write!(out, "{separator}{}", to_yaml(&manifest))?;
         }
         Ok(())
     }

@@ -140,7 +140,8 @@ impl HubArgs {
         }
     }
 
-    /// At an install the hub has no targets yet. `all` is for later, and must not narrow the roles by mistake.
+    /// Targets that cannot be read count as none, since a hub has none at its install. For `all` that
+    /// is an error, because the printed roles would replace wider ones.
     async fn roles(
         &self,
         hub: Result<Cluster, Fatal>,

@@ -14,7 +14,7 @@ use crate::{
             parse::{duration, name},
         },
         install::{Destination, Installation, PodFlags},
-        output::{log_warnings, print_objects},
+        output::log_warnings,
     },
     cluster::Lease,
     hub::{Options, Supervisor, api::SyncTarget},
@@ -68,7 +68,7 @@ pub enum Side {
     All,
 }
 
-/// The output for a member goes through a kubeconfig that this command has not seen.
+/// What the targets' status says of their members, which this command has no kubeconfig to ask.
 pub fn members_of(targets: &[Arc<SyncTarget>]) -> Destination {
     match !targets.is_empty() && targets.iter().all(|it| it.status.member_id.is_some()) {
         true => Destination::LinkedMember,
@@ -128,14 +128,11 @@ impl LinkArgs {
         instance: &str,
         flags: PodFlags,
     ) -> Result<(), Fatal> {
-        let Some(image) = &self.image else {
-            return print_objects(format, &to.spare(roles, None).await?);
-        };
         let installation = Installation {
             name,
             instance,
             namespace: &self.namespace,
-            image,
+            image: self.image.as_deref(),
             serve: &self.serve,
             roles,
             flags,

@@ -95,13 +95,6 @@ fn print_database(args: &OutputArgs, bundle: &Bundle) -> Result<(), Fatal> {
     if args.output == Format::Text {
         return print(|mut out| bundle.print(&mut out, args.show_secrets));
     }
-    let objects = bundle.objects.iter();
-    let objects = Vec::from_iter(objects.map(|it| {
-        if args.show_secrets {
-            it.value()
-        } else {
-            it.redacted()
-        }
-    }));
+    let objects = Vec::from_iter(bundle.manifests(args.show_secrets));
     print_objects(args.output, &objects)
 }

@@ -9,7 +9,7 @@ use crate::{
         command::Cli,
         exit::{Exit, Fatal, bad_input, failure},
         install::{Destination, Installation, PodFlags},
-        output::{log_warnings, print_objects},
+        output::log_warnings,
     },
     cluster::{Cluster, Detail, Query},
     history,
@@ -34,15 +34,12 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
         }
     };
     let destination = Destination::of(&cli.cluster).await;
-    let Some(image) = &cli.mode.image else {
-        let roles = destination.spare(roles, None).await?;
-        return print_objects(cli.output.output, &roles).map(|()| Exit::Done);
-    };
+
     let installation = Installation {
         name: account,
         instance: &owner.name,
         namespace: &owner.namespace,
-        image,
+        image: cli.mode.image.as_deref(),
         serve: &cli.serve,
         roles,
         flags,

@@ -26,7 +26,8 @@ pub struct Installation<'a> {
     /// refuses to turn one set's pod into another's.
     pub instance: &'a str,
     pub namespace: &'a str,
-    pub image: &'a str,
+    /// Without one, only the roles are printed.
+    pub image: Option<&'a str>,
     pub serve: &'a ServeArgs,
     /// With the Namespaces that they need first.
     pub roles: Vec<Value>,
@@ -36,8 +37,11 @@ pub struct Installation<'a> {
 impl Installation<'_> {
     /// The objects go to standard output, and the commands that create its Secrets to the log.
     pub async fn print(mut self, format: Format, to: &Destination) -> Result<(), Fatal> {
+        let Some(image) = self.image else {
+            return print_objects(format, &to.spare(self.roles, None).await?);
+        };
         dns_label("--service-account", self.name).map_err(bad_input)?;
-        if self.image.is_empty() || self.image.contains(char::is_whitespace) {
+        if image.is_empty() || image.contains(char::is_whitespace) {
             return Err(bad_input(
                 "--image is not the name of an image; check the variable behind it",
             ));

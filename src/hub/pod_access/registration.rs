@@ -142,15 +142,14 @@ pub(super) async fn register(
 pub(in crate::hub) async fn outage(hub: &Cluster) -> Result<Option<String>, ApiError> {
     let (api, key) = (api_services(), api_service_key());
     let found = hub.get(&api, &key).await?;
-    Ok(
-        match found.map(|it| health::judge(api.kind.as_str(), &it)) {
-            Some(Health::Progressing(why)) => Some(format!(
-                "the APIService {} is unavailable, so logs and exec fail and no Namespace can finish deleting: {why}",
-                key.name()
-            )),
-            _ => None,
-        },
-    )
+    let health = found.map(|it| health::judge(api.kind.as_str(), &it));
+    let Some(Health::Progressing(why)) = health else {
+        return Ok(None);
+    };
+    Ok(Some(format!(
+        "the APIService {} is unavailable, so logs and exec fail and no Namespace can finish deleting: {why}",
+        key.name()
+    )))
 }
 
 /// An APIService that nothing serves stalls the deletion of every Namespace. A hub that never had
@@ -160,11 +159,8 @@ pub(in crate::hub) async fn unregister(hub: &Cluster, home: &str) -> Result<(), 
     if !hub.can_i("delete", &api, None, Some(key.name())).await? {
         return Ok(());
     }
-    if let Some(found) = hub
-        .get(&api, &key)
-        .await?
-        .filter(|it| it["spec"]["service"]["namespace"] == home)
-    {
+    let found = hub.get(&api, &key).await?;
+    if let Some(found) = found.filter(|it| it["spec"]["service"]["namespace"] == home) {
         hub.delete(&api, &Live::new(&api.kind, &found), Propagation::Background)
             .await?;
         tracing::info!(object = %key, "deleted, because --pod-access is off");

@@ -163,14 +163,11 @@ async fn answer(
             "the agent does not know this request; upgrade it".into(),
         ))),
     };
+    let lost = Refusal::Unavailable("the agent has lost its member".into());
     let mut response = Response::new(Full::default());
-    match opened.unwrap_or(Err(Refusal::Unavailable(
-        "the agent has lost its member".into(),
-    ))) {
-        Ok(Upgraded {
-            stream,
-            subprotocol,
-        }) => {
+    match opened.unwrap_or(Err(lost)) {
+        Ok(member) => {
+            let (stream, subprotocol) = (member.stream, member.subprotocol);
             response
                 .headers_mut()
                 .extend(subprotocol.map(|it| (header::SEC_WEBSOCKET_PROTOCOL, it)));

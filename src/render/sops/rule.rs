@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::{error::SopsError, tree::YamlNode};
 
-/// sops takes at most one of these. Each has a twin that starts with `un`.
+/// The fields that hold a rule, of which sops takes at most one. With `un` in front, each means the opposite.
 const FIELDS: [(&str, MatchOn); 3] = [
     ("encrypted_suffix", MatchOn::Suffix),
     ("encrypted_regex", MatchOn::Key),

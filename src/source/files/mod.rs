@@ -88,7 +88,7 @@ impl Listing {
             .named
             .inputs()
             .filter(|path| is_pipe(path) || is_descriptor(path));
-        // No command stands behind it, so it is empty on purpose.
+        // No command can have failed behind /dev/null, so it is empty on purpose.
         let pipes = pipes.filter(|path| *path != Path::new("/dev/null"));
         tree.pipes.extend(pipes.map(|path| display_name(path)));
         tree.origins

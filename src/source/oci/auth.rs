@@ -74,10 +74,8 @@ pub fn answer(
             .ok_or(RegistryError::Denied);
     }
     let parameter = |wanted: &str| {
-        let found = bearer
-            .params
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let mut parameters = bearer.params.iter();
+        let found = parameters.find(|(name, _)| name.eq_ignore_ascii_case(wanted));
         found.map(|(_, value)| value.to_unescaped())
     };
     let malformed = || RegistryError::Malformed("a challenge");

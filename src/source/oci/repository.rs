@@ -29,7 +29,7 @@ pub struct Repository {
     verdicts: Mutex<Verdicts>,
 }
 
-/// What a poll need not find out again. It holds until the keys of `--verify-key` change.
+/// The results of earlier pulls, which a poll does not repeat. They hold until the keys of `--verify-key` change.
 struct Verdicts {
     keys: KeyFiles,
     accepted: Option<ContentDigest>,
