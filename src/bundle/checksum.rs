@@ -14,7 +14,7 @@ const NAME_LENGTH: usize = 63;
 
 /// Annotates the workloads among `objects`, which must be sorted by key.
 pub fn annotate(objects: &mut [Object], salt: &str) {
-    let configs = Configs::of(objects);
+    let configs = ConfigIndex::of(objects);
     // Many workloads may use one large config.
     let mut computed = HashMap::new();
     for index in 0..objects.len() {
@@ -82,12 +82,12 @@ pub fn annotation(kind: &str, name: &str) -> String {
 
 /// The ConfigMaps and Secrets that are to be applied, as indexes into the objects.
 #[derive(Default)]
-struct Configs {
+struct ConfigIndex {
     by_key: HashMap<Key, usize>,
     by_name: HashMap<Key, Vec<usize>>,
 }
 
-impl Configs {
+impl ConfigIndex {
     fn of(objects: &[Object]) -> Self {
         let mut configs = Self::default();
         for (index, object) in objects.iter().enumerate() {

@@ -6,7 +6,7 @@ use super::{
     archive::{self, FileRules, Part, Skipped},
     description,
     files::{
-        reader::{InputReader, Unread},
+        reader::{InputReader, UnreadFile},
         snapshot::Snapshot,
         walk,
     },
@@ -73,7 +73,7 @@ impl Tree {
         }
     }
 
-    pub(super) fn read(&mut self, unread: Unread) -> Option<File> {
+    pub(super) fn read(&mut self, unread: UnreadFile) -> Option<File> {
         let file = self.unread.read_whole(unread)?;
         file.map_err(|problems| self.problems.append(&problems))
             .ok()

@@ -23,7 +23,7 @@ use crate::{
     },
     hub::pod_access::{
         client,
-        protocol::{Action, SUBPROTOCOLS},
+        protocol::{PodAction, SUBPROTOCOLS},
     },
     object::pod::items,
     runtime::stop_signal,
@@ -64,7 +64,7 @@ impl ExecArgs {
         if self.tty && !tty {
             tracing::warn!("-t needs -i, and a terminal as standard input; the command gets none");
         }
-        let action = Action::Exec {
+        let action = PodAction::Exec {
             command: self.command.clone(),
             stdin: self.stdin,
             tty,

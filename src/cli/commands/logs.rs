@@ -11,7 +11,7 @@ use crate::{
     },
     hub::pod_access::{
         client::Logs,
-        protocol::{Action, LogEvent},
+        protocol::{LogEvent, PodAction},
     },
     report::one_line,
 };
@@ -37,7 +37,7 @@ pub struct LogsArgs {
 impl LogsArgs {
     /// Fails if any member fails, or none has such pods.
     pub async fn run(&self, format: Format) -> Result<Exit, Fatal> {
-        let action = Action::Logs {
+        let action = PodAction::Logs {
             follow: self.follow,
             previous: self.previous,
             tail: self.tail,

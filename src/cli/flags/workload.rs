@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cli::exit::{Fatal, bad_input},
     cluster::Cluster,
-    hub::pod_access::protocol::{Action, PodRequest, is_plain_name},
+    hub::pod_access::protocol::{PodAction, PodRequest, is_plain_name},
 };
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub struct WorkloadArgs {
 }
 
 impl WorkloadArgs {
-    pub async fn prepare(&self, action: Action) -> Result<(Cluster, PodRequest), Fatal> {
+    pub async fn prepare(&self, action: PodAction) -> Result<(Cluster, PodRequest), Fatal> {
         let (kind, name) = self.object.clone();
         if !is_plain_name(&name) {
             return Err(bad_input(format!(

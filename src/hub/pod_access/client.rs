@@ -8,7 +8,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::protocol::{Action, EXEC_UPGRADE, LogEvent, PodRequest, workloads};
+use super::protocol::{EXEC_UPGRADE, LogEvent, PodAction, PodRequest, workloads};
 use crate::{
     cluster::{ApiError, Cause, Cluster, StreamRequest, Upgraded},
     object::Key,
@@ -45,7 +45,7 @@ fn to_http(request: &PodRequest, target: Option<&str>) -> StreamRequest {
     let api = workloads();
     let key = Key::new(&api.kind, Some(&request.namespace), &request.name);
     let http = match &request.action {
-        Action::Logs {
+        PodAction::Logs {
             follow,
             previous,
             tail,
@@ -53,7 +53,7 @@ fn to_http(request: &PodRequest, target: Option<&str>) -> StreamRequest {
             .with("follow", &follow.to_string())
             .with("previous", &previous.to_string())
             .with("tail", &tail.map(|it| it.to_string()).unwrap_or_default()),
-        Action::Exec {
+        PodAction::Exec {
             command,
             stdin,
             tty,

@@ -17,7 +17,8 @@ use tokio::sync::watch;
 use super::{
     log_fan_out::{self, call},
     protocol::{
-        Action, EXEC_UPGRADE, GROUP, PodRequest, Refusal, TUNNEL_UPGRADE, VERSION, is_plain_name,
+        EXEC_UPGRADE, GROUP, PodAction, PodRefusal, PodRequest, TUNNEL_UPGRADE, VERSION,
+        is_plain_name,
     },
     splice::splice,
     tunnel,
@@ -38,9 +39,9 @@ enum Route {
 }
 
 /// Exec takes a POST, so that it needs `create`, and a role that may get everything gives no shell.
-fn route(method: &Method, uri: &Uri) -> Result<Route, Refusal> {
+fn route(method: &Method, uri: &Uri) -> Result<Route, PodRefusal> {
     let Query(query) = Query::<Vec<(String, String)>>::try_from_uri(uri)
-        .map_err(|error| Refusal::Invalid(error.to_string()))?;
+        .map_err(|error| PodRefusal::Invalid(error.to_string()))?;
     let all = |name: &'static str| {
         query
             .iter()
@@ -62,8 +63,8 @@ fn route(method: &Method, uri: &Uri) -> Result<Route, Refusal> {
             let tail = text("tail")
                 .map(|it| it.parse())
                 .transpose()
-                .map_err(|_| Refusal::Invalid("tail is not a number of lines".into()))?;
-            let action = Action::Logs {
+                .map_err(|_| PodRefusal::Invalid("tail is not a number of lines".into()))?;
+            let action = PodAction::Logs {
                 follow: switch("follow"),
                 previous: switch("previous"),
                 tail,
@@ -73,22 +74,22 @@ fn route(method: &Method, uri: &Uri) -> Result<Route, Refusal> {
         ("POST", Some(["namespaces", namespace, "workloads", name, "exec"])) => (
             namespace,
             name,
-            Action::Exec {
+            PodAction::Exec {
                 command: all("command").collect(),
                 stdin: switch("stdin"),
                 tty: switch("tty"),
             },
         ),
-        _ => return Err(Refusal::NotFound("there is no such path".into())),
+        _ => return Err(PodRefusal::NotFound("there is no such path".into())),
     };
     if !is_plain_name(namespace) || !is_plain_name(name) {
-        return Err(Refusal::Invalid(
+        return Err(PodRefusal::Invalid(
             "that is not the name of a workload".into(),
         ));
     }
     let request = PodRequest {
         namespace: (*namespace).into(),
-        kind: text("kind").ok_or(Refusal::Invalid("the parameter kind is missing".into()))?,
+        kind: text("kind").ok_or(PodRefusal::Invalid("the parameter kind is missing".into()))?,
         name: (*name).into(),
         container: text("container"),
         action,
@@ -116,7 +117,11 @@ impl Gateway {
         })
     }
 
-    async fn try_answer(&self, user: &str, http: Request<Incoming>) -> Result<Response, Refusal> {
+    async fn try_answer(
+        &self,
+        user: &str,
+        http: Request<Incoming>,
+    ) -> Result<Response, PodRefusal> {
         let (request, named) = match route(http.method(), http.uri())? {
             Route::Discovery => return Ok(json_response(StatusCode::OK, &discovery())),
             Route::Tunnel(target) => return self.accept_tunnel(target, http),
@@ -132,13 +137,13 @@ impl Gateway {
             "{}",
             request.action.access().name()
         );
-        if let Action::Logs { .. } = request.action {
+        if let PodAction::Logs { .. } = request.action {
             let events = log_fan_out::start(&self.hub, targets, request, slot);
             let headers = [(header::CONTENT_TYPE, "application/jsonl")];
             return Ok((headers, Body::from_stream(events)).into_response());
         }
         let (Some(_), [target]) = (named, &targets[..]) else {
-            return Err(Refusal::Invalid("exec needs a target".into()));
+            return Err(PodRefusal::Invalid("exec needs a target".into()));
         };
         let mut response = switch_to(EXEC_UPGRADE, &http)?;
         let member = call(&self.hub, target, request).await?;
@@ -159,7 +164,7 @@ impl Gateway {
         &self,
         namespace: &str,
         named: Option<&str>,
-    ) -> Result<Vec<Arc<SyncTarget>>, Refusal> {
+    ) -> Result<Vec<Arc<SyncTarget>>, PodRefusal> {
         let found = self
             .hub
             .cluster
@@ -177,20 +182,20 @@ impl Gateway {
             let which = named
                 .map(|name| format!(" called {name:?}"))
                 .unwrap_or_default();
-            return Err(Refusal::NotFound(format!(
+            return Err(PodRefusal::NotFound(format!(
                 "no target{which} receives the Namespace {namespace}; check -n"
             )));
         }
         Ok(targets)
     }
 
-    fn accept_tunnel(&self, name: String, http: Request<Incoming>) -> Result<Response, Refusal> {
+    fn accept_tunnel(&self, name: String, http: Request<Incoming>) -> Result<Response, PodRefusal> {
         if self
             .hub
             .target(&name)
             .is_none_or(|target| target.is_push() || target.spec.pod_access.is_empty())
         {
-            return Err(Refusal::NotOffered(
+            return Err(PodRefusal::NotOffered(
                 "there is no such pull target with spec.podAccess".into(),
             ));
         }
@@ -223,9 +228,9 @@ impl Gateway {
     }
 }
 
-fn switch_to(protocol: &'static str, http: &Request<Incoming>) -> Result<Response, Refusal> {
+fn switch_to(protocol: &'static str, http: &Request<Incoming>) -> Result<Response, PodRefusal> {
     if http.headers().get(header::UPGRADE) != Some(&HeaderValue::from_static(protocol)) {
-        return Err(Refusal::Invalid(format!(
+        return Err(PodRefusal::Invalid(format!(
             "this needs an upgrade to {protocol}, which a proxy before the hub must pass on"
         )));
     }

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    protocol::{LogEvent, PodRequest, Refusal},
+    protocol::{LogEvent, PodRefusal, PodRequest},
     slots::StreamSlot,
 };
 use crate::{
@@ -29,10 +29,10 @@ pub async fn call(
     hub: &Hub,
     target: &SyncTarget,
     request: PodRequest,
-) -> Result<Upgraded, Refusal> {
+) -> Result<Upgraded, PodRefusal> {
     let access = request.action.access();
     if !target.spec.pod_access.contains(&access) {
-        return Err(Refusal::NotOffered(format!(
+        return Err(PodRefusal::NotOffered(format!(
             "the target's spec.podAccess does not name {}",
             access.name()
         )));
@@ -42,8 +42,9 @@ pub async fn call(
         false => "this member's agent holds no tunnel; it is down, or lacks --allow-pod-access",
     };
     let answer = timeout(CALL_TIMEOUT, hub.members.call(target.name(), request)).await;
-    let answer = answer.map_err(|_| Refusal::Unavailable("this member does not answer".into()))?;
-    answer.unwrap_or(Err(Refusal::Unavailable(absent.into())))
+    let answer =
+        answer.map_err(|_| PodRefusal::Unavailable("this member does not answer".into()))?;
+    answer.unwrap_or(Err(PodRefusal::Unavailable(absent.into())))
 }
 
 /// The lines of the answer. Dropping the stream ends the calls.
@@ -97,7 +98,7 @@ async fn follow(
                 },
                 Ok(_) => continue,
                 Err(_) => {
-                    return Err(Refusal::Unavailable(
+                    return Err(PodRefusal::Unavailable(
                         "the connection to this member has ended".into(),
                     ));
                 }
@@ -107,7 +108,7 @@ async fn follow(
     };
     let last = match relay.await {
         Ok(()) => LogEvent::Done { target: name() },
-        Err(Refusal::NotFound(message) | Refusal::NotOffered(message)) => LogEvent::Notice {
+        Err(PodRefusal::NotFound(message) | PodRefusal::NotOffered(message)) => LogEvent::Notice {
             target: name(),
             message,
         },

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::protocol::{PodRequest, Refusal};
+use super::protocol::{PodRefusal, PodRequest};
 use crate::cluster::Upgraded;
 
 pub struct Call {
     pub request: PodRequest,
-    pub reply: oneshot::Sender<Result<Upgraded, Refusal>>,
+    pub reply: oneshot::Sender<Result<Upgraded, PodRefusal>>,
 }
 
 /// By target. The stream slots bound the queues.
@@ -32,7 +32,7 @@ impl Members {
         &self,
         target: &str,
         request: PodRequest,
-    ) -> Option<Result<Upgraded, Refusal>> {
+    ) -> Option<Result<Upgraded, PodRefusal>> {
         let (reply, answer) = oneshot::channel();
         self.0
             .lock()

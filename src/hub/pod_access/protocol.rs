@@ -39,12 +39,12 @@ pub struct PodRequest {
     pub kind: String,
     pub name: String,
     pub container: Option<String>,
-    pub action: Action,
+    pub action: PodAction,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Action {
+pub enum PodAction {
     Logs {
         follow: bool,
         previous: bool,
@@ -57,7 +57,7 @@ pub enum Action {
     },
 }
 
-impl Action {
+impl PodAction {
     pub fn access(&self) -> PodAccess {
         match self {
             Self::Logs { .. } => PodAccess::Logs,
@@ -103,7 +103,7 @@ impl LogEvent {
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
-pub enum Refusal {
+pub enum PodRefusal {
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -116,7 +116,7 @@ pub enum Refusal {
     Unavailable(String),
 }
 
-impl Refusal {
+impl PodRefusal {
     pub fn code(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -128,7 +128,7 @@ impl Refusal {
     }
 }
 
-impl From<ApiError> for Refusal {
+impl From<ApiError> for PodRefusal {
     fn from(error: ApiError) -> Self {
         match error.cause {
             Cause::Rejected => Self::Invalid(error.message),

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::protocol::Refusal;
+use super::protocol::PodRefusal;
 
 const IN_ALL: usize = 512;
 const IN_ONE_NAMESPACE: usize = 128;
@@ -19,11 +19,11 @@ pub struct StreamSlot {
 }
 
 impl StreamSlots {
-    pub fn take(&self, namespace: &str) -> Result<StreamSlot, Refusal> {
+    pub fn take(&self, namespace: &str) -> Result<StreamSlot, PodRefusal> {
         let mut open = self.0.lock();
         if open.values().sum::<usize>() >= IN_ALL || open.get(namespace) >= Some(&IN_ONE_NAMESPACE)
         {
-            return Err(Refusal::TooManyStreams);
+            return Err(PodRefusal::TooManyStreams);
         }
         *open.entry(namespace.into()).or_default() += 1;
         Ok(StreamSlot {

@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{
     members::Call,
-    protocol::{PodRequest, Refusal, TUNNEL_UPGRADE, tunnels},
+    protocol::{PodRefusal, PodRequest, TUNNEL_UPGRADE, tunnels},
     splice::splice,
 };
 use crate::{
@@ -71,7 +71,7 @@ pub async fn pass_calls(
     }
 }
 
-async fn connect(mut caller: Caller, request: &PodRequest) -> Option<Result<Upgraded, Refusal>> {
+async fn connect(mut caller: Caller, request: &PodRequest) -> Option<Result<Upgraded, PodRefusal>> {
     let encoded = BASE64_STANDARD.encode(serde_json::to_vec(request).ok()?);
     let connect = Request::connect("member:443")
         .header(REQUEST, encoded)
@@ -159,11 +159,11 @@ async fn answer(
         .and_then(|text| BASE64_STANDARD.decode(text).ok());
     let opened = match decoded.and_then(|json| serde_json::from_slice(&json).ok()) {
         Some(request) => hub.members.call(&target, request).await,
-        None => Some(Err(Refusal::Invalid(
+        None => Some(Err(PodRefusal::Invalid(
             "the agent does not know this request; upgrade it".into(),
         ))),
     };
-    let lost = Refusal::Unavailable("the agent has lost its member".into());
+    let lost = PodRefusal::Unavailable("the agent has lost its member".into());
     let mut response = Response::new(Full::default());
     match opened.unwrap_or(Err(lost)) {
         Ok(member) => {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use self::{
-    reader::{Unread, display_name, is_stdin, unreadable},
+    reader::{UnreadFile, display_name, is_stdin, unreadable},
     snapshot::Snapshot,
     walk::Walk,
 };
@@ -99,7 +99,7 @@ impl Listing {
         for (path, error) in &self.manifests.errors {
             tree.problems.append(&unreadable(path, error));
         }
-        let unlisted = |path: &PathBuf| Unread {
+        let unlisted = |path: &PathBuf| UnreadFile {
             path: path.clone(),
             real_path: path.clone(),
             folder: String::new(),
@@ -120,7 +120,7 @@ impl Listing {
             }
             let base_name = found.path.file_name().unwrap_or_default();
             let base_name = base_name.to_string_lossy().into_owned();
-            let unread = Unread {
+            let unread = UnreadFile {
                 path: found.path,
                 real_path: found.real_path,
                 folder: found.folder,

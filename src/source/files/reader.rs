@@ -17,7 +17,7 @@ use crate::bundle::{
 const PART: u64 = 1 << 20;
 
 /// A file or pipe that is still to be read.
-pub struct Unread {
+pub struct UnreadFile {
     /// As messages show it.
     pub path: PathBuf,
     /// With its links as they were when the tree was listed.
@@ -26,7 +26,7 @@ pub struct Unread {
 }
 
 struct Open {
-    unread: Unread,
+    unread: UnreadFile,
     stream: BufReader<Box<dyn Read>>,
     /// A guess at the bytes that are left.
     length: u64,
@@ -36,7 +36,7 @@ struct Open {
 /// As an iterator, it yields the parts of the queued inputs.
 #[derive(Default)]
 pub struct InputReader {
-    pub queue: VecDeque<Unread>,
+    pub queue: VecDeque<UnreadFile>,
     open: Option<Open>,
     bytes_read: u64,
 }
@@ -48,7 +48,7 @@ impl InputReader {
     }
 
     /// `None` once the limit on input has been passed.
-    pub fn read_whole(&mut self, unread: Unread) -> Option<Result<File, Problems>> {
+    pub fn read_whole(&mut self, unread: UnreadFile) -> Option<Result<File, Problems>> {
         self.bytes_left()?;
         Some(Open::new(unread).and_then(|open| self.read_part(open, u64::MAX)))
     }
@@ -91,7 +91,7 @@ impl Iterator for InputReader {
 }
 
 impl Open {
-    fn new(unread: Unread) -> Result<Self, Problems> {
+    fn new(unread: UnreadFile) -> Result<Self, Problems> {
         let open = || -> io::Result<(Box<dyn Read>, u64)> {
             if is_stdin(&unread.path) {
                 return Ok((Box::new(io::stdin()), 0));

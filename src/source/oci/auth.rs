@@ -43,7 +43,7 @@ impl Authorization {
     }
 }
 
-pub enum Answer {
+pub enum ChallengeAnswer {
     Header(HeaderValue),
     /// The response to this request holds the token.
     TokenRequest(Box<Request<Bytes>>),
@@ -54,7 +54,7 @@ pub fn answer(
     challenge: &HeaderMap,
     credentials: Option<&Login>,
     scope: &str,
-) -> Result<Answer, RegistryError> {
+) -> Result<ChallengeAnswer, RegistryError> {
     let basic = match credentials {
         Some(Login::Password(user, password)) => basic_authorization(user, password),
         _ => None,
@@ -65,12 +65,12 @@ pub fn answer(
         .flatten();
     let Some(bearer) = challenges.find(|it| it.scheme.eq_ignore_ascii_case("bearer")) else {
         return basic
-            .map(Answer::Header)
+            .map(ChallengeAnswer::Header)
             .ok_or(RegistryError::NoCredentials);
     };
     if let Some(Login::RegistryToken(token)) = credentials {
         return bearer_header(token)
-            .map(Answer::Header)
+            .map(ChallengeAnswer::Header)
             .ok_or(RegistryError::Denied);
     }
     let parameter = |wanted: &str| {
@@ -98,7 +98,7 @@ pub fn answer(
     request
         .headers_mut()
         .extend(basic.map(|it| (header::AUTHORIZATION, it)));
-    Ok(Answer::TokenRequest(Box::new(request)))
+    Ok(ChallengeAnswer::TokenRequest(Box::new(request)))
 }
 
 fn bearer_header(token: &str) -> Option<HeaderValue> {

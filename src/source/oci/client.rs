@@ -12,7 +12,7 @@ use tokio::{task::spawn_blocking, time::timeout};
 use url::{Host, Origin, Url};
 
 use super::{
-    auth::{self, Answer, Authorization},
+    auth::{self, Authorization, ChallengeAnswer},
     docker_config::{self, Login},
     error::RegistryError,
     manifest::ACCEPTED_TYPES,
@@ -209,8 +209,8 @@ impl<'a> Client<'a> {
         let scope = format!("repository:{}:{}", self.reference.repository, self.actions);
         let credentials = self.session.credentials.as_ref();
         let request = match auth::answer(&self.session.challenge, credentials, &scope) {
-            Ok(Answer::Header(header)) => return Ok(Authorization::lasting(header)),
-            Ok(Answer::TokenRequest(request)) => request,
+            Ok(ChallengeAnswer::Header(header)) => return Ok(Authorization::lasting(header)),
+            Ok(ChallengeAnswer::TokenRequest(request)) => request,
             Err(RegistryError::NoCredentials) => return Err(self.refusal()),
             Err(error) => return Err(error),
         };

@@ -9,7 +9,7 @@ use crate::{
     cluster::{Detail, Query},
     hub::{
         link::connection::MemberConnection,
-        pod_access::protocol::{PodRequest, Refusal, is_plain_name},
+        pod_access::protocol::{PodRefusal, PodRequest, is_plain_name},
         requests::namespace_key,
         rules::namespace_map::{LOCATOR, MemberNamespace, NamespaceMap},
     },
@@ -44,19 +44,19 @@ impl PodFinder {
     }
 
     /// One container of each pod, the ready pods first. There is at least one.
-    pub async fn find(&self, request: &PodRequest) -> Result<Vec<Container>, Refusal> {
+    pub async fn find(&self, request: &PodRequest) -> Result<Vec<Container>, PodRefusal> {
         let PodRequest { kind, name, .. } = request;
         if !is_plain_name(&request.namespace) || !is_plain_name(name) {
-            return Err(Refusal::Invalid(
+            return Err(PodRefusal::Invalid(
                 "that is not the name of a workload".into(),
             ));
         }
         let (place, api) = tokio::try_join!(self.place(&request.namespace), self.api(kind))?;
-        let absent = || Refusal::NotFound(format!("this member has no {kind}/{name}"));
+        let absent = || PodRefusal::NotFound(format!("this member has no {kind}/{name}"));
         let is_synced = api.namespaced
             && (api.plural == "pods" || self.connection.target.rule(&api.resource()).is_some());
         if !is_synced {
-            return Err(Refusal::NotFound(format!(
+            return Err(PodRefusal::NotFound(format!(
                 "{}, since the target does not sync {}",
                 absent(),
                 api.resource()
@@ -75,7 +75,7 @@ impl PodFinder {
             }
             _ => {
                 let labels = pod_selector(&object).ok_or_else(|| {
-                    Refusal::Invalid(format!(
+                    PodRefusal::Invalid(format!(
                         "{kind}/{name} has no selector; name a workload that has, or a pod"
                     ))
                 })?;
@@ -91,7 +91,7 @@ impl PodFinder {
             }
         }
         if pods.is_empty() {
-            return Err(Refusal::NotFound(format!(
+            return Err(PodRefusal::NotFound(format!(
                 "{kind}/{name} has no pods on this member"
             )));
         }
@@ -113,7 +113,7 @@ impl PodFinder {
     }
 
     /// The member's Namespace for one that the target selects. It has our locator.
-    async fn place(&self, hub_name: &str) -> Result<MemberNamespace, Refusal> {
+    async fn place(&self, hub_name: &str) -> Result<MemberNamespace, PodRefusal> {
         let MemberConnection {
             hub, id, target, ..
         } = &*self.connection;
@@ -136,25 +136,25 @@ impl PodFinder {
                 map.set_member(&self.owner, &live.key, Some(live));
             }
         }
-        map.place(hub_name)
-            .ok_or_else(|| Refusal::NotFound("this member does not receive the Namespace".into()))
+        map.place(hub_name).ok_or_else(|| {
+            PodRefusal::NotFound("this member does not receive the Namespace".into())
+        })
     }
 
-    async fn api(&self, kind: &str) -> Result<Arc<Api>, Refusal> {
+    async fn api(&self, kind: &str) -> Result<Arc<Api>, PodRefusal> {
         let known = self.catalog.lock().search(kind).cloned();
         if let Some(api) = known {
             return Ok(api);
         }
         let catalog = Arc::new(self.connection.clusters.member.catalog().await?);
         *self.catalog.lock() = catalog.clone();
-        catalog
-            .search(kind)
-            .cloned()
-            .ok_or_else(|| Refusal::NotFound(format!("this member serves no kind called {kind:?}")))
+        catalog.search(kind).cloned().ok_or_else(|| {
+            PodRefusal::NotFound(format!("this member serves no kind called {kind:?}"))
+        })
     }
 
     /// A lent Namespace may also hold the member's own pods, which a tenant's selector can match.
-    async fn stems_from_copy(&self, pod: &Live) -> Result<bool, Refusal> {
+    async fn stems_from_copy(&self, pod: &Live) -> Result<bool, PodRefusal> {
         let mut live = pod.clone();
         for _ in 0..OWNER_DEPTH {
             if self.owner.owns(&live) {

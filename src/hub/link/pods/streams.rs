@@ -18,7 +18,7 @@ use crate::{
         link::connection::MemberConnection,
         pod_access::{
             members::Call,
-            protocol::{Action, LogEvent, PodRequest, Refusal, SUBPROTOCOLS},
+            protocol::{LogEvent, PodAction, PodRefusal, PodRequest, SUBPROTOCOLS},
             slots::StreamSlot,
             splice::splice,
             tunnel,
@@ -92,19 +92,19 @@ impl PodStreams {
         }
     }
 
-    async fn grant(&self, request: &PodRequest) -> Result<Granted, Refusal> {
+    async fn grant(&self, request: &PodRequest) -> Result<Granted, PodRefusal> {
         let MemberConnection { hub, target, .. } = &*self.connection;
         let access = request.action.access();
         if !target.spec.pod_access.contains(&access)
             || !hub.options.allowed_pod_access.contains(&access)
         {
-            return Err(Refusal::NotOffered(format!(
+            return Err(PodRefusal::NotOffered(format!(
                 "{} must be in both spec.podAccess and the agent's --allow-pod-access",
                 access.name()
             )));
         }
         let containers = self.finder.find(request).await?;
-        let Action::Exec {
+        let PodAction::Exec {
             command,
             stdin,
             tty,
@@ -113,8 +113,9 @@ impl PodStreams {
             return Ok(Granted::Logs(containers));
         };
         let running = containers.iter().find(|it| it.is_running);
-        let container =
-            running.ok_or(Refusal::Unavailable("none of its pods is running".into()))?;
+        let container = running.ok_or(PodRefusal::Unavailable(
+            "none of its pods is running".into(),
+        ))?;
         let slot = hub.streams.take(&request.namespace)?;
         let http = StreamRequest::get(&apis::pods(), &container.pod, "exec")
             .with("container", &container.name)
@@ -159,8 +160,8 @@ impl PodStreams {
         request: &PodRequest,
         container: &Container,
         to_user: &Mutex<WriteHalf<DuplexStream>>,
-    ) -> Result<(), Refusal> {
-        let Action::Logs {
+    ) -> Result<(), PodRefusal> {
+        let PodAction::Logs {
             follow,
             previous,
             tail,
@@ -181,7 +182,8 @@ impl PodStreams {
         loop {
             let mut line = Vec::new();
             let mut piece = (&mut log).take(LINE_BYTES);
-            let ended = |_| Refusal::Unavailable("the connection to this member has ended".into());
+            let ended =
+                |_| PodRefusal::Unavailable("the connection to this member has ended".into());
             if piece.read_until(b'\n', &mut line).await.map_err(ended)? == 0 {
                 return Ok(());
             }
