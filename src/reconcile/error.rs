@@ -43,6 +43,11 @@ impl PassError {
         }
     }
 
+    /// Whether the same write may succeed later, be it once the Lease has been renewed.
+    pub(super) fn may_pass(&self) -> bool {
+        self.is_transient() || self.api_error().is_some_and(|it| it.cause == Cause::Fenced)
+    }
+
     pub fn is_transient(&self) -> bool {
         match self {
             Self::HookCleanup { outcome, .. } => outcome.is_transient(),

@@ -143,6 +143,8 @@ pub enum Reason {
 
     #[error("a rollback, a retry or a newer release has replaced this revision")]
     Superseded,
+    #[error("its revision is not recorded yet")]
+    NotRecorded,
     #[error("a rollback leaves an object of this kind as it is")]
     KeptByRollback,
     #[error(

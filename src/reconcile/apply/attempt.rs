@@ -326,7 +326,8 @@ impl<'a, W: Writer> Attempt<'a, W> {
 
     /// What to report in place of a write that must not be made now.
     fn write_blocked(&self, outcome: &Outcome) -> Option<Outcome> {
-        self.context.records().write_blocked().or_else(|| {
+        let blocked = self.context.records().write_blocked();
+        blocked.or_else(|| self.wait_for_revision()).or_else(|| {
             let drift = outcome.drift.as_deref()?;
             let backoff = self
                 .context
@@ -335,6 +336,17 @@ impl<'a, W: Writer> Attempt<'a, W> {
             let contested = || State::Contested.because(Reason::Contested(drift.clone()));
             backoff.not_before().is_some().then(contested)
         })
+    }
+
+    /// A repair may come before the pass has checked and recorded its revision. The record's Namespace
+    /// has to, and so may the repairs beside a refused revision, whose changes are behind a gate.
+    fn wait_for_revision(&self) -> Option<Outcome> {
+        let context = self.context;
+        let is_exempt = self.to.cluster.is_dry_run()
+            || context.gates.has_refusal()
+            || *self.to.input.key == context.config.owner.namespace_key();
+        (!is_exempt && context.records().awaits_revision())
+            .then(|| State::Pending.because(Reason::NotRecorded))
     }
 
     async fn check_autoscaler(&mut self) -> Result<bool, ApiError> {

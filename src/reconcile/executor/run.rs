@@ -241,7 +241,7 @@ impl<'a> PlanRun<'a> {
             self.context.passes.note_failures_retried();
             records.join();
         }
-        if new_revision.is_some() && result.as_ref().is_err_and(PassError::is_transient) {
+        if new_revision.is_some() && result.as_ref().is_err_and(PassError::may_pass) {
             return result;
         }
         records.set_error(result.err());

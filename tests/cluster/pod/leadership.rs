@@ -110,6 +110,38 @@ fn a_standby_takes_over_although_some_requests_for_the_lease_fail() {
 }
 
 #[test]
+fn a_new_leader_repairs_nothing_before_it_has_recorded_its_revision() {
+    let old = Scenario::shared();
+    let mut new = old.rival();
+    let proxy = new.proxy();
+    let leader = start(&old, "old", "leading");
+    leader.wait_until_idle();
+    let standby = start(&new, "new", "standing by");
+    standby.wait_for_state("pending", SETTINGS);
+    let record = format!("/configmaps/sync-{}", new.name);
+    let is_record = move |it: &proxy::Request| it.is_write() && it.path().ends_with(&record);
+    let hangs = is_record.clone();
+    proxy.rule(move |request| match hangs(request) {
+        true => Fault::Hang,
+        false => Fault::Pass,
+    });
+    leader.stop();
+    eventually("it tries to record", || {
+        proxy.requests().iter().any(&is_record)
+    });
+
+    old.cluster.delete(SETTINGS);
+
+    eventually("the repair waits", || {
+        standby.get("/status").1.contains("not recorded yet")
+    });
+    assert!(old.cluster.find(SETTINGS).is_none());
+    proxy.pass_all();
+    proxy.drop_connections();
+    wait_for_value(&old, "new");
+}
+
+#[test]
 fn a_leader_that_cannot_renew_stops_writing_before_the_lease_passes_on() {
     let mut old = Scenario::shared();
     let (new, proxy) = (old.rival(), old.proxy());
