@@ -16,7 +16,7 @@ pub mod rbac;
 pub mod shared_object;
 mod step;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 pub mod webhooks;
 
 pub use apply::{

@@ -26,6 +26,8 @@ mod record_store;
 mod scheduler;
 mod status_waits;
 mod stuck_pods;
+#[cfg(test)]
+mod tests;
 mod triggers;
 mod verdicts;
 

@@ -137,6 +137,10 @@ fn origin(url: &Url) -> Result<Uri, NetError> {
 }
 
 async fn tcp(url: &Url) -> Result<Box<dyn Stream>, NetError> {
+    #[cfg(test)]
+    if let Some(stream) = super::in_memory::connect() {
+        return Ok(Box::new(stream));
+    }
     let mut connector = HttpConnector::new();
     // Nagle's algorithm would hold the first request back until the server's delayed ACK, 40 ms later.
     connector.set_nodelay(true);

@@ -6,6 +6,8 @@ mod dial;
 mod error;
 mod http1;
 mod http2;
+#[cfg(test)]
+pub mod in_memory;
 mod pool;
 mod proxy;
 mod socket;
