@@ -77,12 +77,7 @@ impl<'a> Causes<'a> {
 
     /// `None` if they say nothing, or cannot be read.
     async fn diagnose(&self, key: &Key) -> Option<Diagnosis> {
-        let api = self
-            .context
-            .desired()
-            .catalog()
-            .preferred(&key.kind())?
-            .clone();
+        let api = self.context.api_of(&key.kind())?;
         let workload = self.cluster.get(&api, key).await.ok()??;
         let mut survey = PodSurvey::new(&workload);
         let mut replicas = Vec::new();

@@ -1,20 +1,19 @@
 //! All the state of an engine. The parts that have none of their own are functions that borrow it.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::{
-    sync::{Mutex as AsyncMutex, mpsc},
+    sync::{Mutex as AsyncMutex, OnceCell, mpsc},
     time::Instant,
 };
 
 use super::{
     apply::ApplyState,
     checks::{CheckResults, Checks},
-    config::{Config, Mode, SharedDesiredSet},
+    config::{Config, Mode, Notice, SharedDesiredSet},
     deadlines::Deadlines,
     gates::Gates,
-    identity::OwnIdentity,
     jobs::{JobRuns, SeenRuns},
     object_state::Tried,
     outcomes::{FollowUp, Outcomes},
@@ -24,9 +23,9 @@ use super::{
     triggers::Triggers,
 };
 use crate::{
-    cluster::{Cache, Change, Cluster},
+    cluster::{ApiError, Cache, Change, Cluster},
     inventory::Record,
-    object::{Digest, Key, Live},
+    object::{Api, Digest, Identity, Key, Kind, Live},
     plan::{DesiredSet, Outcome},
 };
 
@@ -39,7 +38,7 @@ pub struct Context {
     /// What the watches report.
     pub changes: AsyncMutex<mpsc::UnboundedReceiver<Change>>,
     pub has_observed: AtomicBool,
-    pub identity: OwnIdentity,
+
     pub triggers: Triggers,
     /// Held for the length of a pass.
     pub in_pass: AsyncMutex<()>,
@@ -51,6 +50,7 @@ pub struct Context {
     pub applying: ApplyState,
     /// When we last wrote a webhook configuration.
     pub webhook_written: Mutex<Option<Instant>>,
+    identity: OnceCell<Option<Identity>>,
     record: RecordState,
     seen_runs: SeenRuns,
     check_results: CheckResults,
@@ -70,7 +70,7 @@ impl Context {
             cache: Cache::new(cluster.clone(), sender),
             changes: changes.into(),
             has_observed: AtomicBool::new(false),
-            identity: OwnIdentity::new(cluster.clone()),
+            identity: OnceCell::new(),
             triggers: Triggers::default(),
             in_pass: AsyncMutex::default(),
             passes: PassState::default(),
@@ -90,6 +90,40 @@ impl Context {
     /// The guard must not be held across an `await`.
     pub fn desired(&self) -> RwLockReadGuard<'_, DesiredSet> {
         self.desired.read()
+    }
+
+    /// The desired bundle's hash, as the record spells it.
+    pub fn hash_text(&self) -> Option<String> {
+        self.desired().hash().map(|hash| hash.to_string())
+    }
+
+    /// The version of a kind that the cluster prefers, as of the last discovery.
+    pub fn api_of(&self, kind: &Kind) -> Option<Arc<Api>> {
+        self.desired().catalog().preferred(kind).cloned()
+    }
+
+    pub fn is_preview(&self) -> bool {
+        self.config.mode == Mode::Preview
+    }
+
+    /// Whether we keep running in a pod, whose own workload may be in the bundle.
+    pub fn is_pod(&self) -> bool {
+        self.config.mode == Mode::Forever && self.config.is_pod
+    }
+
+    pub fn notify(&self, notice: Notice) {
+        self.config.notify(notice);
+    }
+
+    /// The ServiceAccount that we run as, if we do. Asks the server until it has answered once.
+    pub async fn fetch_identity(&self) -> Result<Option<&Identity>, ApiError> {
+        let answer = self.identity.get_or_try_init(|| self.cluster.identity());
+        Ok(answer.await?.as_ref())
+    }
+
+    /// Sends no request.
+    pub fn known_identity(&self) -> Option<&Identity> {
+        self.identity.get()?.as_ref()
     }
 
     pub fn records(&self) -> RecordStore<'_> {

@@ -13,7 +13,7 @@ mod engine;
 mod error;
 mod executor;
 mod gates;
-mod identity;
+
 mod inspector;
 mod jobs;
 mod object_state;

@@ -117,7 +117,7 @@ fn patience(context: &Context, stored: Option<&Record>, search: Search) -> Patie
 }
 
 fn is_applied(context: &Context, record: &Record) -> bool {
-    let hash = context.desired().hash().map(|hash| hash.to_string());
+    let hash = context.hash_text();
     hash.is_some() && hash == record.applied_hash
 }
 

@@ -53,6 +53,23 @@ impl Outcomes {
         self.read(key, ObjectState::state)
     }
 
+    /// Whether the desired version has yet to be tried, or waits for its turn.
+    pub fn is_pending(&self, key: &Key) -> bool {
+        self.state(key).is_none_or(|state| state == State::Pending)
+    }
+
+    pub fn is_applied(&self, key: &Key) -> bool {
+        self.state(key).is_some_and(State::is_applied)
+    }
+
+    pub fn is_written(&self, key: &Key) -> bool {
+        self.state(key).is_some_and(State::is_write)
+    }
+
+    pub fn has_failed(&self, key: &Key) -> bool {
+        self.state(key).is_some_and(State::is_failure)
+    }
+
     pub fn of_desired(&self, key: &Key) -> Option<Outcome> {
         self.read(key, |object| object.last.outcome.clone())
     }
@@ -86,11 +103,9 @@ impl Outcomes {
         states.filter(|state| is_counted(*state)).count()
     }
 
-    /// Whether a desired object or an orphan has failed.
-    pub fn has_failures(&self) -> bool {
-        !self
-            .select(|_, outcome| outcome.state.is_failure())
-            .is_empty()
+    /// Of desired objects, and then of orphans.
+    pub fn failures(&self) -> Vec<(Key, Outcome)> {
+        self.select(|_, outcome| outcome.state.is_failure())
     }
 
     /// The chosen outcomes of desired objects, and then of orphans.

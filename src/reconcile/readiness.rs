@@ -48,10 +48,10 @@ pub fn report(context: &Context) -> Report {
     let mut report = Report {
         set: context.config.owner.name.clone(),
         namespace: context.config.owner.namespace.clone(),
-        hash: context.desired().hash().map(|hash| hash.to_string()),
+        hash: context.hash_text(),
         release: context.records().read(ReleaseView::of).unwrap_or_default(),
         role: context.records().role(),
-        dry_run: context.config.mode == Mode::Preview,
+        dry_run: context.is_preview(),
         last_pass: history.last,
         problems,
         errors: errors(context),
@@ -177,16 +177,11 @@ pub fn problems(context: &Context) -> Vec<Problem> {
             .map(|error| Problem::Process(error.to_string())),
     );
     if context.gates.has_refusal() {
-        let refused = context
-            .outcomes
-            .select(|_, outcome| outcome.state.is_failure());
-        let refused = refused.into_iter();
+        let refused = context.outcomes.failures().into_iter();
         problems.extend(refused.map(|(key, outcome)| Problem::FailedToApply { key, outcome }));
-        problems.extend(
-            problems
-                .is_empty()
-                .then_some(Problem::Unapplied(Vec::new())),
-        );
+        if problems.is_empty() {
+            problems.push(Problem::Unapplied(Vec::new()));
+        }
         return problems;
     }
     let blockage = context.gates.blockage();
@@ -209,12 +204,7 @@ pub fn problems(context: &Context) -> Vec<Problem> {
     problems.extend(object_problems(context, |key| blockers.contains(key)));
     let desired = context.desired();
     if context.records().role() == Role::Standby {
-        let is_pending = |key| {
-            context
-                .outcomes
-                .state(key)
-                .is_none_or(|state| state == State::Pending)
-        };
+        let is_pending = |key| context.outcomes.is_pending(key);
         if desired.wanted().any(|(key, _)| is_pending(key)) {
             problems.insert(0, Problem::StandbyWithOtherBundle);
         } else if !problems.is_empty() {
@@ -245,7 +235,7 @@ pub fn object_problems(context: &Context, is_known: impl Fn(&Key) -> bool) -> Ve
 
 /// Monitoring that cannot be applied holds no readiness back, since its operator may be missing.
 fn is_exempt(context: &Context, desired: &DesiredSet, key: &Key, object: &Object) -> bool {
-    let has_failed = || context.outcomes.state(key).is_some_and(State::is_failure);
+    let has_failed = || context.outcomes.has_failed(key);
     !Stage::of(key).phase().gates_readiness()
         && (desired.api(object).is_none() || !desired.is_awaited(key, object) || has_failed())
 }
@@ -253,10 +243,7 @@ fn is_exempt(context: &Context, desired: &DesiredSet, key: &Key, object: &Object
 /// Whether an object that does not count for readiness keeps the bundle from being applied.
 pub fn lacks_exempt_object(context: &Context) -> bool {
     let desired = context.desired();
-    let is_lacking = |key| {
-        let state = context.outcomes.state(key);
-        state.is_none_or(|state| state == State::Pending || state.is_failure())
-    };
+    let is_lacking = |key| context.outcomes.is_pending(key) || context.outcomes.has_failed(key);
     let mut wanted = desired.wanted();
     wanted.any(|(key, object)| is_exempt(context, &desired, key, object) && is_lacking(key))
 }
@@ -371,10 +358,7 @@ pub fn condition(context: &Context) -> Condition {
 /// Whether waiting longer is pointless: a gate, a deletion or an awaited object has failed.
 pub fn has_terminal_failure(context: &Context) -> bool {
     let has_failed = |(key, object): (&Key, &Arc<Object>)| {
-        let is_applied = context
-            .outcomes
-            .state(key)
-            .is_some_and(|state| state != State::Pending);
+        let is_applied = !context.outcomes.is_pending(key);
         is_applied
             && matches!(
                 verdicts::for_readiness(context, key, object),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector, is_after},
-    inventory::{Goal, HistoryEntry, Record, Replacement},
+    inventory::{Goal, HistoryEntry, Record, Replacement, Revision},
     object::{Digest, Key, identity::apis},
     plan::{Outcome, Provenance, Reason, State},
     report::Role,
@@ -86,6 +86,10 @@ impl RecordStore<'_> {
 
     pub fn record(&self) -> Option<Record> {
         self.read(Record::clone)
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.read(|record| record.revision.clone())?
     }
 
     pub fn uid(&self) -> Option<String> {

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     apply::applier,
-    config::{Mode, Notice},
+    config::Notice,
     context::Context,
     deadlines::Wait,
     error::PassError,
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{Backoff, Change, Seen},
+    inventory::Record,
     object::{Key, Live},
     plan::{State, Wording},
 };
@@ -128,7 +129,7 @@ async fn wait_until_ready(context: &Context) {
         }
         if problems.len() != reported {
             reported = problems.len();
-            context.config.notify(Notice::NotReady(&problems));
+            context.notify(Notice::NotReady(&problems));
         }
         sleep(READY_POLL).await;
     }
@@ -256,14 +257,14 @@ async fn run_repairs(context: &Context) -> ! {
 fn key_to_repair<'a>(context: &Context, change: &'a Change) -> Option<&'a Key> {
     context.triggers.note_change();
     let Some(key) = change.key() else {
-        context.config.notify(Notice::CacheState);
+        context.notify(Notice::CacheState);
         if context.passes.history().last.is_some() {
             context.passes.note_cache_change();
             context.triggers.request_pass();
         }
         return None;
     };
-    context.config.notify(Notice::Touched(key));
+    context.notify(Notice::Touched(key));
     resume_release_for(context, key);
     if context.desired().wants(key) || *key == context.config.owner.record_key() {
         return Some(key);
@@ -291,10 +292,8 @@ fn is_orphan_changed(context: &Context, key: &Key) -> bool {
     match context.cache.get(key) {
         Seen::Present(live) => {
             let is_new_state = known.is_none_or(|(_, known)| known != LiveFingerprint::of(&live));
-            let is_hook_run = context
-                .records()
-                .read(|record| Some(record.revision.as_ref()?.has_run_as(key)))
-                == Some(Some(true));
+            let has_run = |record: &Record| record.revision.iter().any(|it| it.has_run_as(key));
+            let is_hook_run = context.records().read(has_run) == Some(true);
             is_new_state
                 && context.config.owner.includes(&live)
                 && !live.terminating
@@ -324,7 +323,7 @@ async fn end_status_waits(context: &Context) -> ! {
     loop {
         for key in context.status_waits.next_over().await {
             context.triggers.note_change();
-            context.config.notify(Notice::Touched(&key));
+            context.notify(Notice::Touched(&key));
             resume_release_for(context, &key);
         }
     }
@@ -335,10 +334,10 @@ async fn run_checks(context: &Context) -> ! {
         pending().await
     };
     loop {
-        if context.config.mode == Mode::Forever && context.config.is_pod {
+        if context.is_pod() {
             // Until this succeeds, our own workload counts for readiness like any other.
-            let is_new = context.identity.known().is_none();
-            if matches!(context.identity.fetch().await, Ok(Some(_))) && is_new {
+            let is_new = context.known_identity().is_none();
+            if matches!(context.fetch_identity().await, Ok(Some(_))) && is_new {
                 context.triggers.note_change();
             }
         }

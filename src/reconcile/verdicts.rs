@@ -98,14 +98,10 @@ pub fn for_gate(context: &Context, key: &Key, gate: Gate) -> Verdict {
 
 /// A pod that waited for its own Deployment would never become ready.
 pub fn is_own_workload(context: &Context, key: &Key, object: &Object) -> bool {
-    let is_pod = context.config.mode == Mode::Forever && context.config.is_pod;
-    context
-        .identity
-        .known()
-        .filter(|_| is_pod)
-        .is_some_and(|identity| {
-            key.namespace() == Some(&identity.namespace) && identity.runs_in(key, &object.value())
-        })
+    let identity = context.known_identity().filter(|_| context.is_pod());
+    identity.is_some_and(|it| {
+        key.namespace() == Some(&it.namespace) && it.runs_in(key, &object.value())
+    })
 }
 
 fn of_seen(context: &Context, key: &Key, seen: Seen, state: Option<State>) -> Verdict {
@@ -202,7 +198,7 @@ fn is_unjudged(context: &Context) -> bool {
 
 /// Whether the Job ran for the desired bundle, and nobody saw how it ended.
 fn is_end_unseen(context: &Context, run: &JobRun) -> bool {
-    let hash = context.desired().hash().map(|it| it.to_string());
+    let hash = context.hash_text();
     run.succeeded.is_none() && hash.is_some() && run.bundle == hash
 }
 

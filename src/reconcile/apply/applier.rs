@@ -10,13 +10,12 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Seen},
-    object::{Api, Key, Live, is_built_in},
+    object::{Api, Key, Live, Object, is_built_in},
     plan::{
         self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State,
-        apply::update::ApplyInput,
+        apply::{checksums::Configs, update::ApplyInput},
     },
     reconcile::{
-        config::Mode,
         context::Context,
         object_state::{LastWrite, LiveFingerprint, Tried, Trigger},
     },
@@ -45,13 +44,7 @@ pub async fn apply(context: &Context, key: &Key, trigger: Trigger) -> Option<Out
         .originals
         .retain_desired(&context.desired());
     let configs = configs::of(context, key, &object);
-    let input = ApplyInput {
-        key,
-        object: &object,
-        owner: &context.config.owner,
-        policy: &context.config.policy,
-        configs: &configs,
-    };
+    let input = input_for(context, key, &object, &configs);
     let tried = match held_back(context, input, &seen).filter(|_| trigger != Trigger::Forced) {
         Some(outcome) => Tried {
             fingerprint: LiveFingerprint::of_seen(&seen),
@@ -75,6 +68,21 @@ pub async fn apply(context: &Context, key: &Key, trigger: Trigger) -> Option<Out
     Some(outcome)
 }
 
+pub(super) fn input_for<'a>(
+    context: &'a Context,
+    key: &'a Key,
+    object: &'a Object,
+    configs: &'a Configs,
+) -> ApplyInput<'a> {
+    ApplyInput {
+        key,
+        object,
+        owner: &context.config.owner,
+        policy: &context.config.policy,
+        configs,
+    }
+}
+
 /// The outcome for new content whose turn has not come. Content that the cluster already has,
 /// or had until someone deleted it, may be repaired behind any gate.
 fn held_back(context: &Context, input: ApplyInput, seen: &Seen) -> Option<Outcome> {
@@ -96,8 +104,7 @@ fn held_back(context: &Context, input: ApplyInput, seen: &Seen) -> Option<Outcom
     } else {
         let desired = context.desired();
         let mut configurations = desired.providers().webhooks_for(&input.key.kind()).iter();
-        let failed = configurations
-            .find(|key| context.outcomes.state(key).is_some_and(State::is_failure))?;
+        let failed = configurations.find(|key| context.outcomes.has_failed(key))?;
         State::Failed.because(Reason::WebhookNotApplied(failed.clone()))
     };
     (!is_live()).then_some(outcome)
@@ -129,10 +136,10 @@ async fn admit_and_try(
     seen: Seen,
     trigger: Trigger,
 ) -> Option<Tried> {
-    let is_preview = context.config.mode == Mode::Preview;
+    let is_preview = context.is_preview();
     let facts = AdmissionFacts {
         in_record: context.records().covers(input.key) || !context.records().writes_take_effect(),
-        would_write: &|key| is_preview && context.outcomes.state(key).is_some_and(State::is_write),
+        would_write: &|key| is_preview && context.outcomes.is_written(key),
     };
     let admission = plan::admit(
         input.key,
@@ -154,31 +161,12 @@ async fn admit_and_try(
                 api: &api,
                 input,
             };
-            return Some(if is_preview {
-                try_with(
-                    context,
-                    PreviewWriter {
-                        desired: &context.desired,
-                        outcomes: &context.outcomes,
-                    },
-                    to,
-                    seen,
-                    trigger,
-                )
-                .await
-            } else {
-                let revision = context.records().read(|record| {
-                    let current = record.history.current()?;
-                    Some((current.revision, current.returns))
-                });
-                let round = (input.object.digest, revision.flatten());
-                let writer = ClusterWriter::new(
-                    &context.cache,
-                    &context.applying.originals,
-                    round,
-                    context.config.timeout,
-                );
-                try_with(context, writer, to, seen, trigger).await
+            return Some(match is_preview {
+                true => try_with(context, PreviewWriter(context), to, seen, trigger).await,
+                false => {
+                    let writer = ClusterWriter::new(context, input.object.digest);
+                    try_with(context, writer, to, seen, trigger).await
+                }
             });
         }
         Admission::NotInRecord if can_wait_for_record(context, input.key) => {
@@ -290,16 +278,11 @@ async fn try_with(
             Box::pin(attempt.run(is_new)).await
         }
     };
-    if context.config.mode == Mode::Preview && outcome.state.is_write() {
-        context
-            .applying
-            .configs
-            .note(input.key, attempt.content.take().map(Arc::new));
+    let configs = &context.applying.configs;
+    if context.is_preview() && outcome.state.is_write() {
+        configs.note(input.key, attempt.content.take().map(Arc::new));
     } else if let Some(live) = &attempt.live {
-        context
-            .applying
-            .configs
-            .note(input.key, live.content.clone());
+        configs.note(input.key, live.content.clone());
     }
     let mut fingerprint = LiveFingerprint::of_seen(&seen);
     if let Some(live) = &attempt.live {
@@ -327,10 +310,7 @@ fn is_likely_new(context: &Context, key: &Key) -> bool {
     let kind = key.kind();
     let honours_precondition =
         is_built_in(kind.group()) || desired.providers().definition(&kind).is_some();
-    context
-        .outcomes
-        .state(key)
-        .is_none_or(|state| state == State::Pending)
+    context.outcomes.is_pending(key)
         && !was_applied
         && honours_precondition
         && context.records().write_blocked().is_none()

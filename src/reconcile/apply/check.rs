@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{
+    applier,
     attempt::Attempt,
     configs,
     preview::{PreviewWriter, not_previewed},
@@ -39,16 +40,10 @@ pub async fn dry_run(context: &Context, key: &Key) -> Outcome {
         return State::Skipped.into();
     };
     let configs = configs::of(context, key, &object);
-    let input = ApplyInput {
-        key,
-        object: &object,
-        owner: &context.config.owner,
-        policy: &context.config.policy,
-        configs: &configs,
-    };
+    let input = applier::input_for(context, key, &object, &configs);
     let facts = AdmissionFacts {
         in_record: true,
-        would_write: &|key| outcomes.state(key).is_some_and(State::is_write),
+        would_write: &|key| outcomes.is_written(key),
     };
     let admission = plan::admit(key, &object, &desired.read(), input.owner, facts);
     let api = match admission {
@@ -63,7 +58,7 @@ pub async fn dry_run(context: &Context, key: &Key) -> Outcome {
         input,
     };
     let _room = context.applying.size_limit.enter(object.size()).await;
-    let writer = PreviewWriter { desired, outcomes };
+    let writer = PreviewWriter(context);
     let is_hook = desired.read().hook(key).is_some();
     let seen = context.cache.get(key);
     let is_ours = matches!(&seen, Seen::Present(live) if input.owner.owns(live));

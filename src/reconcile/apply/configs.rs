@@ -5,10 +5,10 @@ use crate::{
     cluster::Seen,
     object::{Checksum, Key, Live, Object, pod},
     plan::{
-        DesiredSet, State,
+        DesiredSet,
         apply::checksums::{Configs, UsedConfig},
     },
-    reconcile::{config::Mode, context::Context},
+    reconcile::context::Context,
 };
 
 pub fn of(context: &Context, key: &Key, object: &Object) -> Configs {
@@ -32,7 +32,7 @@ fn of_config(context: &Context, key: &Key, object: &Object) -> Configs {
     let is_bundle_applied = !users.is_empty() && context.is_bundle_applied();
     // A hook may be created after its users have had their turn.
     let is_behind = |user: &&Key| {
-        let has_had_turn = || context.outcomes.state(user).is_some_and(State::is_applied);
+        let has_had_turn = || context.outcomes.is_applied(user);
         !(is_bundle_applied || (is_hook && has_had_turn()))
     };
     let last_mark = context.applying.configs.last_mark(key);
@@ -65,9 +65,7 @@ fn used_by(context: &Context, key: &Key, object: &Object) -> Vec<UsedConfig> {
             is_withheld: config.is_some_and(|it| !is_applied(context, &desired, it, live)),
             is_confidential: !configs.iter().all(is_public),
             mark: match live {
-                Some(live) if context.config.mode == Mode::Preview => {
-                    written().or(live.content.clone())
-                }
+                Some(live) if context.is_preview() => written().or(live.content.clone()),
                 Some(live) => live.content.clone(),
                 None => written(),
             },
@@ -88,13 +86,7 @@ fn is_applied(context: &Context, desired: &DesiredSet, config: &Key, live: Optio
     // A hook is applied only in its events, so the cluster says which version there is.
     match desired.hook(config) {
         Some(_) => live.is_none_or(has_version),
-        None => {
-            context
-                .outcomes
-                .state(config)
-                .is_some_and(State::is_applied)
-                || live.is_some_and(has_version)
-        }
+        None => context.outcomes.is_applied(config) || live.is_some_and(has_version),
     }
 }
 

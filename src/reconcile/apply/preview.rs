@@ -11,14 +11,11 @@ use crate::{
         NotPreviewed, Outcome, Reason, Stage, State,
         apply::update::{ApplyInput, Update},
     },
-    reconcile::{config::SharedDesiredSet, outcomes::Outcomes},
+    reconcile::context::Context,
 };
 
 /// Its destination's cluster makes only dry runs.
-pub struct PreviewWriter<'a> {
-    pub desired: &'a SharedDesiredSet,
-    pub outcomes: &'a Outcomes,
-}
+pub struct PreviewWriter<'a>(pub &'a Context);
 
 impl Writer for PreviewWriter<'_> {
     async fn create(
@@ -96,8 +93,8 @@ impl PreviewWriter<'_> {
         let ApplyInput {
             key, object, owner, ..
         } = to.input;
-        let desired = self.desired.read();
-        let would_write = |key: &Key| self.outcomes.state(key).is_some_and(State::is_write);
+        let desired = self.0.desired.read();
+        let would_write = |key: &Key| self.0.outcomes.is_written(key);
         let is_missing = |earlier: &Key| {
             Stage::of(earlier) < Stage::of(key)
                 && would_write(earlier)

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::originals::{Originals, Round};
 use crate::{
     cluster::{ApiError, Backoff, Cache, Cause, Cluster, Propagation, poll_until},
-    object::{Api, Live},
+    object::{Api, Digest, Live},
     plan::{
         Outcome, Reason, State,
         apply::{
@@ -16,6 +16,7 @@ use crate::{
             update::{ApplyInput, Update},
         },
     },
+    reconcile::context::Context,
 };
 
 const DELETION_POLL: Backoff = Backoff::millis(20, 1000);
@@ -107,17 +108,17 @@ pub struct ClusterWriter<'a> {
 }
 
 impl<'a> ClusterWriter<'a> {
-    pub fn new(
-        cache: &'a Cache,
-        originals: &'a Originals,
-        round: Round,
-        timeout: Duration,
-    ) -> Self {
+    /// For the version of a manifest that has this digest.
+    pub fn new(context: &'a Context, digest: Digest) -> Self {
+        let revision = context.records().read(|record| {
+            let current = record.history.current()?;
+            Some((current.revision, current.returns))
+        });
         Self {
-            cache,
-            originals,
-            round,
-            timeout,
+            cache: &context.cache,
+            originals: &context.applying.originals,
+            round: (digest, revision.flatten()),
+            timeout: context.config.timeout,
             begun: None,
         }
     }

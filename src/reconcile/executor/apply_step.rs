@@ -97,7 +97,7 @@ async fn apply_each(context: &Context, keys: Vec<&Key>, trigger: Trigger) -> Res
     let is_checking_server = &Cell::new(false);
     let apply_one = |key| async move {
         let outcome = apply(context, key, trigger).await;
-        context.config.notify(Notice::Tried);
+        context.notify(Notice::Tried);
         // If the server is down, each further object would only wait for its own timeout.
         let may_be_down = outcome.is_some_and(|outcome| outcome.is_transient());
         if may_be_down && !is_checking_server.replace(true) {
@@ -152,9 +152,7 @@ async fn apply_past_webhook(context: &Context, key: &Key, trigger: Trigger) -> O
             return Some(outcome);
         }
         if failures == 0 {
-            context
-                .config
-                .notify(Notice::WaitingForWebhook(&key.kind()));
+            context.notify(Notice::WaitingForWebhook(&key.kind()));
         }
         sleep(WEBHOOK_RETRY.after(failures)).await;
         failures += 1;
@@ -175,7 +173,7 @@ async fn next_served<'k>(
         }
         if polls == POLLS_BEFORE_NOTICE {
             for kind in BTreeSet::from_iter(waiting.iter().map(|key| key.kind())) {
-                context.config.notify(Notice::Waiting(&kind));
+                context.notify(Notice::Waiting(&kind));
             }
         }
         sleep(DISCOVERY_POLL.after(polls)).await;

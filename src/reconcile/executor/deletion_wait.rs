@@ -18,7 +18,7 @@ pub async fn remaining(context: &Context, deleting: Vec<(&Live, Instant)>) -> Ve
         .iter()
         .find(|(_, deadline)| *deadline > Instant::now())
     {
-        context.config.notify(Notice::Deleting {
+        context.notify(Notice::Deleting {
             first: &first.key,
             objects: deleting.len(),
         });

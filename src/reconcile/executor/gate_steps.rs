@@ -29,7 +29,7 @@ pub async fn wait_until_ready(
     keys: &[Key],
 ) -> Result<Flow, PassError> {
     let context = progress.context;
-    if progress.is_preview() {
+    if progress.context.is_preview() {
         return Ok(Flow::Continue);
     }
     let mut unready = keys.to_vec();
@@ -86,7 +86,7 @@ pub async fn apply_when_ready(
     let depths = HashMap::from_iter(dependents.iter().map(|(index, it)| (*index, it.depth)));
     let mut applying = FuturesUnordered::new();
     while !frontier.is_empty() {
-        if !progress.is_preview() && progress.revision().is_none() {
+        if !progress.context.is_preview() && progress.revision().is_none() {
             return progress.stand_by(gate).await;
         }
         let woken = context.triggers.something_changed();
@@ -99,7 +99,7 @@ pub async fn apply_when_ready(
                     == Verdict::Ready
             };
             // An object that is unchanged still waits for its own dependencies.
-            !context.gates.is_closed(need) && (progress.is_preview() || { is_ready }())
+            !context.gates.is_closed(need) && (progress.context.is_preview() || { is_ready }())
         };
         let ready = frontier.take(|position| list[position].needs.iter().all(&mut is_ready));
         if !ready.is_empty() {

@@ -32,7 +32,7 @@ pub async fn sync(context: &Context) -> Result<(), PassError> {
         context.gates.failure().is_some() || !context.passes.history().stuck.is_empty();
     let succeeded = result.is_ok()
         && context.records().error().is_none()
-        && !context.outcomes.has_failures()
+        && context.outcomes.failures().is_empty()
         && !is_stopped;
     let summary = PassSummary {
         finished: Timestamp::now(),
@@ -46,7 +46,7 @@ pub async fn sync(context: &Context) -> Result<(), PassError> {
         notes,
         context.config.mode.keeps_history(),
     );
-    context.config.notify(Notice::PassEnded {
+    context.notify(Notice::PassEnded {
         errors: &readiness::errors(context),
         notes: &context.passes.history().notes,
     });
@@ -73,14 +73,14 @@ async fn try_sync(context: &Context, notes: &mut Vec<String>) -> Result<(), Pass
 
 /// False until the owner of the engine has followed the record to another revision.
 async fn may_release(context: &Context, observed: &mut Observed) -> Result<bool, PassError> {
-    if context.config.mode == Mode::Preview || !context.records().is_superseded() {
+    if context.is_preview() || !context.records().is_superseded() {
         return Ok(true);
     }
     if context.config.mode == Mode::Forever {
         return Ok(false);
     }
     context.records().check_not_replaced()?;
-    let hash = context.desired().hash().map(|hash| hash.to_string());
+    let hash = context.hash_text();
     context
         .records()
         .retry_rejected(&hash.unwrap_or_default())
@@ -98,11 +98,8 @@ async fn is_first_install(context: &Context, observed: &Observed) -> Result<bool
 
 /// Does what follows a failure that the record got outside a pass, unless that has been done.
 pub async fn after_failure(context: &Context) -> Result<(), PassError> {
-    let hash = context.desired().hash().map(|hash| hash.to_string());
-    let revision = context
-        .records()
-        .read(|record| record.revision.clone())
-        .flatten();
+    let hash = context.hash_text();
+    let revision = context.records().revision();
     let Some(revision) = revision.filter(|it| it.awaits_failure && Some(&it.hash) == hash.as_ref())
     else {
         return Ok(());

@@ -76,11 +76,7 @@ pub async fn passes(context: &Context, plan: &Plan) -> Result<bool, PassError> {
     }
 
     // The pod checks a refused revision again and again, and announces only a failure that is new.
-    let hash = context
-        .desired()
-        .hash()
-        .map(|it| it.to_string())
-        .unwrap_or_default();
+    let hash = context.hash_text().unwrap_or_default();
     let earlier = context
         .records()
         .read(|it| it.history.current_with(&hash).cloned());

@@ -1,22 +1,22 @@
 //! What gates and hooks share: the revision in the record, and what a pass does when it has to wait.
 
-use std::{cell::Cell, sync::Arc};
+use std::{cell::Cell, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::apply_step;
 use crate::{
     inventory::{Record, Revision, RevisionState},
-    plan::{Gate, Plan},
+    object::{HookEvent, Key},
+    plan::{Gate, Outcome, Plan},
     reconcile::{
-        config::{Mode, Notice},
-        context::Context,
-        deadlines::Wait,
-        error::PassError,
-        gates::Blockage,
+        config::Notice, context::Context, deadlines::Wait, error::PassError, gates::Blockage,
+        verdicts::Verdict,
     },
     report::Halt,
 };
+
+const HOOK_RETRY: Duration = Duration::from_millis(500);
 
 /// Whether the release goes on after a step.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,10 +45,6 @@ impl<'a> Progress<'a> {
         }
     }
 
-    pub fn is_preview(&self) -> bool {
-        self.context.config.mode == Mode::Preview
-    }
-
     /// Whether the cluster serves every kind of the bundle. Each gate asks, so a yes is remembered.
     pub fn is_fully_served(&self) -> bool {
         let is_served = self.was_fully_served.get() || self.context.desired().is_fully_served();
@@ -66,25 +62,18 @@ impl<'a> Progress<'a> {
     /// The plan's revision as the record has it now, provided that we may advance it.
     pub fn revision(&self) -> Option<Revision> {
         let records = self.context.records();
-        let stored = records.read(|record| record.revision.clone())??;
+        let stored = records.revision()?;
         let is_ours = Some(&stored.hash) == self.hash.as_ref();
         (is_ours && records.writes_take_effect() && records.error().is_none()).then_some(stored)
     }
 
     /// Stores progress. `edit` runs again if another write came first.
     pub async fn advance(&self, edit: impl Fn(&mut Revision)) -> Result<(), PassError> {
-        let is_ours = |revision: &&mut Revision| Some(&revision.hash) == self.hash.as_ref();
-        self.context
-            .records()
-            .edit(|record| {
-                record
-                    .revision
-                    .as_mut()
-                    .filter(is_ours)
-                    .into_iter()
-                    .for_each(&edit)
-            })
-            .await
+        let advance = |record: &mut Record| match &mut record.revision {
+            Some(revision) if Some(&revision.hash) == self.hash.as_ref() => edit(revision),
+            _ => {}
+        };
+        self.context.records().edit(advance).await
     }
 
     /// Waits until `woken`. Stops instead if the blockage is a failure, or the time for `wait` is up.
@@ -107,6 +96,25 @@ impl<'a> Progress<'a> {
         Ok(Flow::Continue)
     }
 
+    /// Follows a hook that could not be written. It stops if another try cannot help, and otherwise pauses before one.
+    pub async fn pause_after_refusal(
+        &self,
+        event: HookEvent,
+        key: &Key,
+        outcome: &Outcome,
+    ) -> Result<Flow, PassError> {
+        let verdict = Verdict::of_failure(outcome);
+        let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
+        let blockers = Vec::from_iter(verdict.why_not_ready().map(|why| (key.clone(), why)));
+        let blockage = Blockage {
+            halt,
+            needs_retry: true,
+            ..Blockage::new(Gate::Hooks(event), blockers)
+        };
+        let wait = Wait::Hook(event, key.clone());
+        self.pause(blockage, wait, sleep(HOOK_RETRY)).await
+    }
+
     /// Stops without failing the revision, because this process may not advance it.
     pub async fn stand_by(&self, gate: Gate) -> Result<Flow, PassError> {
         self.publish(Blockage::new(gate, Vec::new())).await?;
@@ -117,7 +125,7 @@ impl<'a> Progress<'a> {
     /// bundle are found to be so here, which lets repairs keep them that way.
     pub async fn publish(&self, blockage: Blockage) -> Result<(), PassError> {
         let context = self.context;
-        context.config.notify(Notice::Stalled(&blockage.stall()));
+        context.notify(Notice::Stalled(&blockage.stall()));
         context.gates.set_blockage(Some(Arc::new(blockage)));
         if !self.has_checked_gated.replace(true) {
             let plan = context.desired().plan_changes(&context.gates.closed());

@@ -87,10 +87,7 @@ impl<'a> PruneSteps<'a> {
         let mut actions = pruner::verify(context, plan.orphans()).await;
 
         // An orphan that appeared after planning waits for the next pass, but counts as one of many.
-        let revision = context
-            .records()
-            .read(|record| record.revision.clone())
-            .flatten();
+        let revision = context.records().revision();
         let mut unplanned = plan::orphans(
             &observer::owned(context),
             &context.desired(),
@@ -112,8 +109,7 @@ impl<'a> PruneSteps<'a> {
             .iter_mut()
             .map(|it| (&it.live.key, &mut it.action));
         self.guard.window = DeletionWindow::restrict(
-            &context.config,
-            &context.records(),
+            context,
             actions.iter_mut().chain(unplanned),
             self.facts.deletions.size,
             context.cache.failed_lists().is_empty() && !context.desired().is_unsettled(),

@@ -131,9 +131,9 @@ impl<'a> PlanRun<'a> {
         let progress = &self.progress;
         match step {
             Step::WidenRecord(widening) => self.widen_record(widening).await?,
-            &Step::BeginWave(wave) => context.config.notify(Notice::Wave(wave)),
+            &Step::BeginWave(wave) => context.notify(Notice::Wave(wave)),
             &Step::BeginPhase { phase, objects } => {
-                context.config.notify(Notice::Phase { phase, objects })
+                context.notify(Notice::Phase { phase, objects })
             }
             Step::Apply(keys) => apply_step::run(context, keys).await?,
             Step::CreateMissing(keys) => apply_step::create_missing(context, keys).await?,
@@ -318,7 +318,7 @@ impl<'a> PlanRun<'a> {
         let holds_many = facts.deletions.holds_many(&context.config.policy);
         narrowing.size_before = (holds_many || corrects_size).then_some(facts.deletions.size);
         narrowing.deletions = self.pruning.guard.window.recent();
-        let is_applied = !context.outcomes.has_failures()
+        let is_applied = context.outcomes.failures().is_empty()
             && context.outcomes.count(|state| state == State::Pending) == 0;
         let is_all_tried = context.outcomes.count(|_| true) == desired.all().count();
         let is_from_source = matches!(desired.provenance(), Provenance::Source(_));

@@ -5,11 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::{context::GuardContext, memo::Memo};
+use super::{memo::Memo, owners::Owners};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
     object::{Api, Key, Kind, Live, identity::apis},
     plan::{DataAtRisk, Hold, prune},
+    reconcile::context::Context,
 };
 
 #[derive(Default)]
@@ -21,7 +22,8 @@ pub struct DataGuard {
 impl DataGuard {
     pub async fn check(
         &self,
-        context: &GuardContext<'_>,
+        context: &Context,
+        owners: &Owners,
         live: &Live,
         object: &Value,
     ) -> Result<Option<Hold>, ApiError> {
@@ -29,9 +31,9 @@ impl DataGuard {
             return Ok(Some(hold));
         }
         let first_loss = match live.key.kind_str() {
-            "Namespace" => loss_in_namespace(context, live.key.name()).await?,
+            "Namespace" => loss_in_namespace(context, owners, live.key.name()).await?,
             "CustomResourceDefinition.apiextensions.k8s.io" => {
-                loss_of_definition(context, object).await?
+                loss_of_definition(context, owners, object).await?
             }
             _ => None,
         };
@@ -41,7 +43,7 @@ impl DataGuard {
         let namespace = live.key.namespace();
         let holders = self
             .data_owners
-            .get(namespace, find_data_owners(context, namespace))
+            .get(namespace, find_data_owners(context, owners, namespace))
             .await?;
         Ok(holders
             .get(&live.uid)
@@ -51,7 +53,8 @@ impl DataGuard {
 
 /// An owner must not be deleted if garbage collection would take a PVC, PV, Namespace or CRD with it.
 async fn find_data_owners(
-    context: &GuardContext<'_>,
+    context: &Context,
+    owners: &Owners,
     namespace: Option<&str>,
 ) -> Result<HashMap<Box<str>, Key>, ApiError> {
     let mut apis = vec![apis::persistent_volume_claims()];
@@ -64,40 +67,30 @@ async fn find_data_owners(
     }
     let mut holders = Vec::new();
     for api in apis {
-        holders.extend(
-            context
-                .cluster
-                .list(&Query::all(&api, namespace, Detail::Metadata))
-                .await?,
-        );
+        let query = Query::all(&api, namespace, Detail::Metadata);
+        holders.extend(context.cluster.list(&query).await?);
     }
-    context.read_owners(&holders).await?;
-    let cascade = context.cascade.borrow();
-    let mut owners = HashMap::new();
+    owners.read(context, &holders).await?;
+    let cascade = owners.cascade.borrow();
+    let mut by_owner = HashMap::new();
     for holder in &holders {
-        owners.extend(
-            cascade
-                .ancestors(&holder.uid)
-                .into_iter()
-                .map(|uid| (uid.into(), holder.key.clone())),
-        );
+        for uid in cascade.ancestors(&holder.uid) {
+            by_owner.insert(uid.into(), holder.key.clone());
+        }
     }
-    Ok(owners)
+    Ok(by_owner)
 }
 
 async fn loss_in_namespace(
-    context: &GuardContext<'_>,
+    context: &Context,
+    owners: &Owners,
     name: &str,
 ) -> Result<Option<Key>, ApiError> {
-    if let Some((key, _)) = context
-        .desired
-        .read()
-        .wanted()
-        .find(|(key, _)| key.namespace() == Some(name))
-    {
+    let is_inside = |(key, _): &(&Key, _)| key.namespace() == Some(name);
+    if let Some((key, _)) = context.desired().wanted().find(is_inside) {
         return Ok(Some(key.clone()));
     }
-    let cluster = context.cluster;
+    let cluster = &context.cluster;
     cluster.check_ready().await?;
     let catalog = cluster.catalog().await?;
     if let Some(group) = catalog.down().first() {
@@ -116,19 +109,13 @@ async fn loss_in_namespace(
     let apis = catalog
         .stored()
         .filter(|api| api.namespaced && api.kind.name() != "Event");
-    first_loss(
-        context,
-        &stream::iter(apis)
-            .map(list)
-            .buffered(cluster.concurrency())
-            .try_concat()
-            .await?,
-    )
-    .await
+    let lists = stream::iter(apis).map(list).buffered(cluster.concurrency());
+    first_loss(context, owners, &lists.try_concat().await?).await
 }
 
 async fn loss_of_definition(
-    context: &GuardContext<'_>,
+    context: &Context,
+    owners: &Owners,
     definition: &Value,
 ) -> Result<Option<Key>, ApiError> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -136,29 +123,21 @@ async fn loss_of_definition(
         &text(&definition["spec"]["group"]),
         &text(&definition["spec"]["names"]["kind"]),
     );
-    let api = {
-        let desired = context.desired.read();
-        if let Some((key, _)) = desired.wanted_of(&kind, None).next() {
-            return Ok(Some(key.clone()));
-        }
-        desired.catalog().preferred(&kind).cloned()
-    };
+    if let Some((key, _)) = context.desired().wanted_of(&kind, None).next() {
+        return Ok(Some(key.clone()));
+    }
+    let api = context.api_of(&kind);
     let api = api.ok_or_else(|| ApiError::not_served(&kind))?;
-    first_loss(
-        context,
-        &context
-            .cluster
-            .list(&Query::all(&api, None, Detail::Metadata))
-            .await?,
-    )
-    .await
+    let query = Query::all(&api, None, Detail::Metadata);
+    first_loss(context, owners, &context.cluster.list(&query).await?).await
 }
 
 async fn first_loss(
-    context: &GuardContext<'_>,
+    context: &Context,
+    owners: &Owners,
     contents: &[Live],
 ) -> Result<Option<Key>, ApiError> {
-    context.read_owners(contents).await?;
+    owners.read(context, contents).await?;
     // The rights that we were given in a Namespace are of no use without it.
     let role_name = context.config.owner.role_name();
     let is_our_grant = |live: &&Live| {
@@ -167,8 +146,8 @@ async fn first_loss(
     contents
         .iter()
         .filter(is_our_grant)
-        .for_each(|live| context.mark_deleted(&live.uid));
-    Ok(context
+        .for_each(|live| owners.mark_deleted(&live.uid));
+    Ok(owners
         .cascade
         .borrow()
         .first_loss(contents)

@@ -12,7 +12,7 @@ use crate::{
         Hold,
         prune::{PruneAction, mass_deletion::MassDeletion},
     },
-    reconcile::{config::Config, error::PassError, record_store::RecordStore},
+    reconcile::{context::Context, error::PassError, record_store::RecordStore},
 };
 
 #[derive(Default)]
@@ -29,14 +29,13 @@ impl DeletionWindow {
     /// Holds the deletions of the groups that have lost too much. `size` is that of the set.
     /// A pass that has not seen every orphan lifts no hold.
     pub fn restrict<'a>(
-        config: &Config,
-        records: &RecordStore,
+        context: &Context,
         actions: impl Iterator<Item = (&'a Key, &'a mut PruneAction)>,
         size: usize,
         has_seen_all: bool,
     ) -> Self {
-        let policy = &config.policy;
-        let verifier = config.verifier.as_ref();
+        let (policy, records) = (&context.config.policy, context.records());
+        let verifier = context.config.verifier.as_ref();
         let Some(verifier) = verifier.filter(|_| policy.kind.counts_deletions_over_time()) else {
             return Self::default();
         };

@@ -5,8 +5,8 @@ use std::{cell::RefCell, collections::BTreeSet};
 use serde_json::Value;
 
 use super::{
-    context::GuardContext, data_guard::DataGuard, deletion_window::DeletionWindow,
-    own_pod_guard::OwnPodGuard, usage_guard::UsageGuard, webhook_guard::WebhookGuard,
+    data_guard::DataGuard, deletion_window::DeletionWindow, own_pod_guard::OwnPodGuard,
+    owners::Owners, usage_guard::UsageGuard, webhook_guard::WebhookGuard,
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster},
@@ -16,8 +16,9 @@ use crate::{
 };
 
 pub struct Guard<'a> {
-    context: GuardContext<'a>,
-    own_pod: OwnPodGuard<'a>,
+    context: &'a Context,
+    owners: Owners,
+    own_pod: OwnPodGuard,
     webhooks: WebhookGuard,
     data: DataGuard,
     usage: UsageGuard,
@@ -29,13 +30,9 @@ impl<'a> Guard<'a> {
     /// A guard remembers its reads and our deletes, so one serves one pass.
     pub fn new(context: &'a Context) -> Self {
         Self {
-            context: GuardContext {
-                config: &context.config,
-                cluster: &context.cluster,
-                desired: &context.desired,
-                cascade: RefCell::default(),
-            },
-            own_pod: OwnPodGuard::new(&context.identity),
+            context,
+            owners: Owners::default(),
+            own_pod: OwnPodGuard::default(),
             webhooks: WebhookGuard::default(),
             data: DataGuard::default(),
             usage: UsageGuard::default(),
@@ -54,7 +51,7 @@ impl<'a> Guard<'a> {
     }
 
     pub fn mark_deleted(&self, uid: &str) {
-        self.context.mark_deleted(uid);
+        self.owners.mark_deleted(uid);
     }
 
     pub fn mark_disowned(&self, key: &Key) {
@@ -71,23 +68,22 @@ impl<'a> Guard<'a> {
         }
         let live = &live.as_stored();
         let allow_data = self.allows_data_loss(live);
-        match self.own_pod.check(&self.context, live, object).await {
-            Ok(None) => {}
-            Ok(hold) => return hold,
-            Err(error) => return Some(Hold::Unchecked(error.into())),
+        let (context, owners) = (self.context, &self.owners);
+        if let Some(hold) = hold_if_unchecked(self.own_pod.check(context, live, object).await) {
+            return Some(hold);
         }
-        match self.webhooks.check(&self.context, live, object).await {
-            Ok(None) => {}
-            Ok(hold) => return hold,
-            Err(error) => return Some(Hold::Unchecked(error.into())),
-        }
-        if !allow_data
-            && let Some(hold) =
-                hold_if_unreadable(self.data.check(&self.context, live, object).await)
+        if let Some(hold) =
+            hold_if_unchecked(self.webhooks.check(context, owners, live, object).await)
         {
             return Some(hold);
         }
-        match self.usage.check_pods(&self.context, &live.key).await {
+        if !allow_data
+            && let Some(hold) =
+                hold_if_unreadable(self.data.check(context, owners, live, object).await)
+        {
+            return Some(hold);
+        }
+        match self.usage.check_pods(context, owners, &live.key).await {
             Ok(None) => {}
             // `--allow-prune data` makes up for a missing right, but not for a read that may succeed next time.
             Err(error) if error.cause != Cause::Forbidden => {
@@ -96,8 +92,7 @@ impl<'a> Guard<'a> {
             Err(_) if allow_data => {}
             verdict => return hold_if_unreadable(verdict),
         }
-        let verdict = self.usage.check_workloads(&self.context, &live.key).await;
-        verdict.unwrap_or_else(|error| Some(Hold::Unchecked(error.into())))
+        hold_if_unchecked(self.usage.check_workloads(context, owners, &live.key).await)
     }
 
     pub fn allows_data_loss(&self, live: &Live) -> bool {
@@ -118,7 +113,7 @@ impl<'a> Guard<'a> {
         }
         let stored = live.as_stored();
         if let Some(hold) =
-            hold_if_unreadable(self.own_pod.check(&self.context, &stored, object).await)
+            hold_if_unreadable(self.own_pod.check(self.context, &stored, object).await)
                 .filter(|_| !keeps_dependents)
         {
             return Some(hold);
@@ -132,11 +127,21 @@ impl<'a> Guard<'a> {
         };
         match keeps_dependents {
             true => prune::foreign_content(&live, object),
-            false => hold_if_unreadable(self.data.check(&self.context, &live, object).await),
+            false => hold_if_unreadable(
+                self.data
+                    .check(self.context, &self.owners, &live, object)
+                    .await,
+            ),
         }
     }
 }
 
+/// No flag lifts this hold.
+fn hold_if_unchecked(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {
+    verdict.unwrap_or_else(|error| Some(Hold::Unchecked(error.into())))
+}
+
+/// `--allow-prune data` lifts this hold.
 fn hold_if_unreadable(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {
     verdict.unwrap_or_else(|error| Some(Hold::Unreadable(error.into())))
 }

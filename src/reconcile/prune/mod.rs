@@ -1,11 +1,11 @@
 //! Deletes or releases orphans: objects that are provably ours and no longer desired.
 
-mod context;
 mod data_guard;
 mod deletion_window;
 mod guard;
 mod memo;
 mod own_pod_guard;
+mod owners;
 pub mod pruner;
 mod usage_guard;
 mod webhook_guard;

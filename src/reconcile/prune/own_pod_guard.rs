@@ -4,30 +4,23 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{context::GuardContext, memo::Memo};
+use super::memo::Memo;
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
     object::{Identity, Key, Live, identity::apis, pod},
     plan::{Hold, Vital},
-    reconcile::identity::OwnIdentity,
+    reconcile::context::Context,
 };
 
-pub struct OwnPodGuard<'a> {
-    identity: &'a OwnIdentity,
+#[derive(Default)]
+pub struct OwnPodGuard {
     our_roles: Memo<BTreeSet<Key>>,
 }
 
-impl<'a> OwnPodGuard<'a> {
-    pub fn new(identity: &'a OwnIdentity) -> Self {
-        Self {
-            identity,
-            our_roles: Memo::default(),
-        }
-    }
-
+impl OwnPodGuard {
     pub async fn check(
         &self,
-        context: &GuardContext<'_>,
+        context: &Context,
         live: &Live,
         object: &Value,
     ) -> Result<Option<Hold>, ApiError> {
@@ -38,7 +31,7 @@ impl<'a> OwnPodGuard<'a> {
         {
             return Ok(None);
         }
-        let Some(identity) = self.identity.fetch().await? else {
+        let Some(identity) = context.fetch_identity().await? else {
             return Ok(None);
         };
         let is_role = is_rbac && live.key.kind().name().ends_with("Role");
@@ -47,7 +40,7 @@ impl<'a> OwnPodGuard<'a> {
             let namespace = live.key.namespace();
             let roles = self
                 .our_roles
-                .get(namespace, roles_of(context.cluster, identity, namespace));
+                .get(namespace, roles_of(&context.cluster, identity, namespace));
             is_vital = roles.await?.contains(&live.key);
         }
         Ok(is_vital.then_some(Hold::Vital(Vital::OwnPod)))

@@ -19,7 +19,7 @@ use crate::{
         prune::{self, OrphanFacts, PruneAction, fate},
         shared_object,
     },
-    reconcile::{config::Mode, context::Context},
+    reconcile::context::Context,
 };
 
 /// How often to start over when the object changes between our read and our write.
@@ -245,7 +245,7 @@ async fn delete(
     let terminating = cluster.delete(api, live, propagation(context)).await?;
     context.config.metrics.count_deletion();
     let cache = &context.cache;
-    if context.config.mode == Mode::Preview {
+    if context.is_preview() {
         cache.forget(live);
         return Ok(Outcome {
             diff: diff::unified(&live.key, object, &Value::Null),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::{context::GuardContext, memo::Memo};
+use super::{memo::Memo, owners::Owners};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
     object::{Key, Kind, Live, identity::apis, pod},
@@ -13,7 +13,7 @@ use crate::{
         Hold,
         prune::usage::{self, PullSecrets},
     },
-    reconcile::config::Mode,
+    reconcile::context::Context,
 };
 
 /// A pod that has not ended or a workload that will start one, and the keys of what it needs.
@@ -28,7 +28,8 @@ pub struct UsageGuard {
 impl UsageGuard {
     pub async fn check_pods(
         &self,
-        context: &GuardContext<'_>,
+        context: &Context,
+        owners: &Owners,
         key: &Key,
     ) -> Result<Option<Hold>, ApiError> {
         if !usage::is_usable(key) {
@@ -39,12 +40,15 @@ impl UsageGuard {
             .pods
             .get(namespace, list_pods(context, namespace))
             .await?;
-        Ok(remaining_user(context, &pods, key).await.map(Hold::InUse))
+        Ok(remaining_user(context, owners, &pods, key)
+            .await
+            .map(Hold::InUse))
     }
 
     pub async fn check_workloads(
         &self,
-        context: &GuardContext<'_>,
+        context: &Context,
+        owners: &Owners,
         key: &Key,
     ) -> Result<Option<Hold>, ApiError> {
         if !usage::is_needed_to_start(key) {
@@ -55,30 +59,32 @@ impl UsageGuard {
             .workloads
             .get(namespace, list_workloads(context, namespace))
             .await?;
-        Ok(remaining_user(context, &workloads, key)
+        Ok(remaining_user(context, owners, &workloads, key)
             .await
             .map(Hold::InTemplate))
     }
 }
 
 /// The first user of `key` that this pass's deletes do not take along.
-async fn remaining_user(context: &GuardContext<'_>, users: &[User], key: &Key) -> Option<Key> {
+async fn remaining_user(
+    context: &Context,
+    owners: &Owners,
+    users: &[User],
+    key: &Key,
+) -> Option<Key> {
     for (user, _) in users.iter().filter(|(_, needs)| needs.contains(key)) {
-        let is_known = context
-            .read_owners(std::slice::from_ref(user))
+        let is_known = owners
+            .read(context, std::slice::from_ref(user))
             .await
             .is_ok();
-        if !is_known || !context.cascade.borrow().is_collected(&user.uid) {
+        if !is_known || !owners.cascade.borrow().is_collected(&user.uid) {
             return Some(user.key.clone());
         }
     }
     None
 }
 
-async fn list_pods(
-    context: &GuardContext<'_>,
-    namespace: Option<&str>,
-) -> Result<Vec<User>, ApiError> {
+async fn list_pods(context: &Context, namespace: Option<&str>) -> Result<Vec<User>, ApiError> {
     let api = apis::pods();
     let query = Query {
         fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
@@ -93,10 +99,7 @@ async fn list_pods(
     Ok(users)
 }
 
-async fn list_workloads(
-    context: &GuardContext<'_>,
-    namespace: Option<&str>,
-) -> Result<Vec<User>, ApiError> {
+async fn list_workloads(context: &Context, namespace: Option<&str>) -> Result<Vec<User>, ApiError> {
     let lists = usage::WORKLOADS.map(|kind| list_starting_pods(context, kind, namespace));
     let mut workloads = Vec::from_iter(try_join_all(lists).await?.into_iter().flatten());
     if workloads.is_empty() {
@@ -129,7 +132,7 @@ async fn list_workloads(
 }
 
 async fn list_starting_pods(
-    context: &GuardContext<'_>,
+    context: &Context,
     kind: &str,
     namespace: Option<&str>,
 ) -> Result<Vec<(Live, Value)>, ApiError> {
@@ -150,7 +153,7 @@ async fn list_starting_pods(
 
 /// Roles from before this guard looked at workloads let it get a CronJob's Jobs, but not list them.
 async fn unlisted_jobs(
-    context: &GuardContext<'_>,
+    context: &Context,
     workloads: &[(Live, Value)],
 ) -> Result<Vec<(Live, Value)>, ApiError> {
     let kind = Kind::from("Job.batch");
@@ -168,10 +171,7 @@ async fn unlisted_jobs(
     Ok(jobs)
 }
 
-async fn pull_secrets(
-    context: &GuardContext<'_>,
-    namespace: Option<&str>,
-) -> Result<PullSecrets, ApiError> {
+async fn pull_secrets(context: &Context, namespace: Option<&str>) -> Result<PullSecrets, ApiError> {
     let kind = Kind::from("ServiceAccount");
     let mut pull_secrets = PullSecrets::new();
     let each = |account: Value| {
@@ -186,21 +186,21 @@ async fn pull_secrets(
 }
 
 /// In a preview, the manifest that a real pass would have written over this object by now.
-fn previewed_manifest(context: &GuardContext<'_>, live: &Live) -> Option<Value> {
-    let desired = context.desired.read();
+fn previewed_manifest(context: &Context, live: &Live) -> Option<Value> {
+    let desired = context.desired();
     let object = desired.get(&live.key)?;
     let is_protected = live.protected && object.directives.protectable;
     let is_written = desired.wants(&live.key) && !is_protected;
-    (context.config.mode == Mode::Preview && is_written).then(|| object.value())
+    (context.is_preview() && is_written).then(|| object.value())
 }
 
 async fn list(
-    context: &GuardContext<'_>,
+    context: &Context,
     kind: &Kind,
     namespace: Option<&str>,
     each: impl FnMut(Value),
 ) -> Result<(), ApiError> {
-    let api = context.desired.read().catalog().preferred(kind).cloned();
+    let api = context.api_of(kind);
     let Some(api) = api else { return Ok(()) };
     let query = Query::all(&api, namespace, Detail::Whole);
     match context.cluster.list_each(&query, each).await {
@@ -209,13 +209,8 @@ async fn list(
     }
 }
 
-async fn get(context: &GuardContext<'_>, key: &Key) -> Result<Option<Value>, ApiError> {
-    let api = context
-        .desired
-        .read()
-        .catalog()
-        .preferred(&key.kind())
-        .cloned();
+async fn get(context: &Context, key: &Key) -> Result<Option<Value>, ApiError> {
+    let api = context.api_of(&key.kind());
     let Some(api) = api else { return Ok(None) };
     match context.cluster.get(&api, key).await {
         Err(error) if is_out_of_reach(&error) => Ok(None),

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{context::GuardContext, memo::Memo};
+use super::{memo::Memo, owners::Owners};
 use crate::{
     cluster::{ApiError, Cluster},
     object::{Key, Live, identity::apis, pod},
     plan::{Hold, webhooks},
-    reconcile::config::SharedDesiredSet,
+    reconcile::context::Context,
 };
 
 #[derive(Default)]
@@ -20,26 +20,23 @@ pub struct WebhookGuard {
 impl WebhookGuard {
     pub async fn check(
         &self,
-        context: &GuardContext<'_>,
+        context: &Context,
+        owners: &Owners,
         live: &Live,
         object: &Value,
     ) -> Result<Option<Hold>, ApiError> {
         if self.keys.is_empty() || !could_serve(&live.key, object) {
             return Ok(None);
         }
-        let read = read(&self.keys, context.cluster, context.desired);
+        let read = read(context, &self.keys);
         for configuration in self.configurations.get(None, read).await?.iter() {
-            let Live {
-                key,
-                uid,
-                terminating,
-                ..
-            } = &configuration.live;
-            let is_gone = context.cascade.borrow().is_marked_deleted(uid) && !terminating;
-            let is_wanted = context.desired.read().wants(key);
+            let (key, uid) = (&configuration.live.key, &configuration.live.uid);
+            let is_deleted = owners.cascade.borrow().is_marked_deleted(uid);
+            let is_gone = is_deleted && !configuration.live.terminating;
+            let is_wanted = context.desired().wants(key);
             if !is_gone
                 && configuration
-                    .needs(&live.key, object, is_wanted, context.cluster)
+                    .needs(&live.key, object, is_wanted, &context.cluster)
                     .await?
             {
                 return Ok(Some(Hold::ServesWebhook(key.clone())));
@@ -59,16 +56,13 @@ fn could_serve(key: &Key, object: &Value) -> bool {
     key.kind_str() == "Service" || pod::spec(object).is_object()
 }
 
-async fn read(
-    keys: &[Key],
-    cluster: &Cluster,
-    desired: &SharedDesiredSet,
-) -> Result<Vec<Configuration>, ApiError> {
+async fn read(context: &Context, keys: &[Key]) -> Result<Vec<Configuration>, ApiError> {
     let mut configurations = Vec::new();
     for key in keys {
-        let api = desired.read().catalog().preferred(&key.kind()).cloned();
+        let api = context.api_of(&key.kind());
         let api = api.ok_or_else(|| ApiError::not_served(&key.kind()))?;
-        configurations.extend(cluster.get(&api, key).await?.map(|object| Configuration {
+        let found = context.cluster.get(&api, key).await?;
+        configurations.extend(found.map(|object| Configuration {
             live: Live::new(&api.kind, &object),
             services: webhooks::required_services(&object),
         }));

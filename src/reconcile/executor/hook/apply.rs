@@ -1,9 +1,5 @@
 //! A hook that is applied in place. Doing that twice is harmless, so only its failure is recorded.
 
-use std::time::Duration;
-
-use tokio::time::sleep;
-
 use super::job::HookEnd;
 use crate::{
     inventory::{HookRun, RunState},
@@ -19,10 +15,7 @@ use crate::{
         gates::Blockage,
         verdicts::{self, Verdict},
     },
-    report::Halt,
 };
-
-const APPLY_RETRY: Duration = Duration::from_millis(500);
 
 pub async fn apply(
     progress: &Progress<'_>,
@@ -33,24 +26,13 @@ pub async fn apply(
         let outcome = apply_step::run_ahead(progress.context, key).await?;
         let outcome = outcome.unwrap_or(Outcome::from(State::Pending));
         if outcome.state == State::Pending {
-            return progress
-                .stand_by(Gate::Hooks(event))
-                .await
-                .map(|_| HookEnd::Stopped);
+            _ = progress.stand_by(Gate::Hooks(event)).await?;
+            return Ok(HookEnd::Stopped);
         }
         if !outcome.state.is_failure() {
             return Ok(HookEnd::Succeeded);
         }
-        let verdict = Verdict::of_failure(&outcome);
-        let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
-        let blockers = Vec::from_iter(verdict.why_not_ready().map(|why| (key.clone(), why)));
-        let blockage = Blockage {
-            halt,
-            needs_retry: true,
-            ..Blockage::new(Gate::Hooks(event), blockers)
-        };
-        let wait = Wait::Hook(event, key.clone());
-        if progress.pause(blockage, wait, sleep(APPLY_RETRY)).await? == Flow::Stop {
+        if progress.pause_after_refusal(event, key, &outcome).await? == Flow::Stop {
             return Ok(HookEnd::Stopped);
         }
     }

@@ -213,7 +213,7 @@ impl<'a> Cleanup<'a> {
         }
         let explanation = || outcome.explanation(Wording::Flags).unwrap_or_default();
         match outcome.state {
-            State::Deleted if context.outcomes.state(key).is_some_and(State::is_failure) => {}
+            State::Deleted if context.outcomes.has_failed(key) => {}
             State::Deleted => {
                 context.store_hook(key, State::Finished.because(Reason::HookRan(event)))
             }

@@ -7,7 +7,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
     cluster::{ApiError, Cluster, Propagation, Seen},
@@ -32,14 +32,11 @@ use crate::{
         gates::Blockage,
         observer,
         prune::Guard,
-        verdicts::Verdict,
     },
-    report::Halt,
 };
 
 /// The watch reports a change at once. This is for when there is none.
 const POLL: Duration = Duration::from_secs(2);
-const REQUEST_RETRY: Duration = Duration::from_millis(500);
 
 pub enum HookEnd {
     Succeeded,
@@ -97,7 +94,7 @@ impl HookJob<'_> {
             Err(outcome) if outcome.state.is_failure() => {
                 return self.refuse(outcome).await.map(|_| HookEnd::Stopped);
             }
-            Err(outcome) => return Ok(self.end(outcome, HookEnd::Succeeded)),
+            Err(outcome) => return Ok(self.succeed(outcome)),
         };
         let new_run = run::new_run(self.key, &object, format!("{:08x}", fastrand::u32(..)));
         let claimed = self.progress.advance(|revision| {
@@ -107,24 +104,14 @@ impl HookJob<'_> {
         });
         claimed.await?;
         loop {
-            let run = self
-                .progress
-                .revision()
-                .and_then(|revision| revision.run(self.event, self.key).cloned());
-            let Some(run) = run else {
-                return self
-                    .progress
-                    .stand_by(Gate::Hooks(self.event))
-                    .await
-                    .map(|_| HookEnd::Stopped);
+            let (revision, event) = (self.progress.revision(), self.event);
+            let Some(run) = revision.and_then(|it| it.run(event, self.key).cloned()) else {
+                _ = self.progress.stand_by(Gate::Hooks(event)).await?;
+                return Ok(HookEnd::Stopped);
             };
-            let event = self.event;
             match run.state.clone() {
                 RunState::Succeeded => {
-                    return Ok(self.end(
-                        State::Finished.because(Reason::HookRan(event)),
-                        HookEnd::Succeeded,
-                    ));
+                    return Ok(self.succeed(State::Finished.because(Reason::HookRan(event))));
                 }
                 RunState::Failed(message) => return Ok(HookEnd::Failed(message)),
                 state if is_enough(&state) => return Ok(HookEnd::Succeeded),
@@ -174,10 +161,11 @@ impl HookJob<'_> {
                 let blockage = Blockage {
                     hook_object: Some(run.object.clone()),
                     needs_retry,
-                    ..self.blockage(why)
+                    ..Blockage::new(Gate::Hooks(self.event), vec![(self.key.clone(), why)])
                 };
+                let wait = Wait::Hook(self.event, self.key.clone());
                 self.progress
-                    .pause(blockage, self.wait(), self.changed(&run.object, cached))
+                    .pause(blockage, wait, self.changed(&run.object, cached))
                     .await
             }
         }
@@ -186,44 +174,37 @@ impl HookJob<'_> {
     async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Finding, ApiError> {
         let context = self.progress.context;
         let found = self.read(api, object, &run.object).await?;
-        Ok(
-            match run::next(
-                run,
-                found.as_ref(),
-                &context.config.owner,
-                &context.config.policy,
-            ) {
-                Next::Record(state) => Finding::State(state),
-                Next::Wait(why) => Finding::Waiting(why),
-                Next::Refuse(outcome) => Finding::Refused(outcome),
-                Next::Create => match self.earlier_running(api, object).await? {
-                    Some(earlier) => self.delete_earlier(api, &earlier).await?,
-                    None => {
-                        let bundle = self
-                            .progress
-                            .revision()
-                            .map(|revision| revision.hash)
-                            .unwrap_or_default();
-                        let mark = RunMark {
-                            id: run.id.clone(),
-                            hook: self.key.clone(),
-                            event: self.event,
-                            bundle,
-                        };
-                        let mut body = run::body(run, &mark, object, &context.config.owner);
-                        body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
-                        let cluster = context.cluster.redacting_desired(object);
-                        let created = cluster.apply(api, &run.object, &body).await?;
-                        context.cache.note(api, &run.object, created);
-                        Finding::State(RunState::Running)
-                    }
-                },
-                Next::DeleteEarlier => match &found {
-                    Some(earlier) => self.delete_earlier(api, earlier).await?,
-                    None => Finding::Changed,
-                },
+        let (owner, policy) = (&context.config.owner, &context.config.policy);
+        Ok(match run::next(run, found.as_ref(), owner, policy) {
+            Next::Record(state) => Finding::State(state),
+            Next::Wait(why) => Finding::Waiting(why),
+            Next::Refuse(outcome) => Finding::Refused(outcome),
+            Next::Create => match self.earlier_running(api, object).await? {
+                Some(earlier) => self.delete_earlier(api, &earlier).await?,
+                None => self.create(api, object, run).await?,
             },
-        )
+            Next::DeleteEarlier => match &found {
+                Some(earlier) => self.delete_earlier(api, earlier).await?,
+                None => Finding::Changed,
+            },
+        })
+    }
+
+    async fn create(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Finding, ApiError> {
+        let context = self.progress.context;
+        let bundle = self.progress.revision().map(|it| it.hash);
+        let mark = RunMark {
+            id: run.id.clone(),
+            hook: self.key.clone(),
+            event: self.event,
+            bundle: bundle.unwrap_or_default(),
+        };
+        let mut body = run::body(run, &mark, object, &context.config.owner);
+        body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
+        let cluster = context.cluster.redacting_desired(object);
+        let created = cluster.apply(api, &run.object, &body).await?;
+        context.cache.note(api, &run.object, created);
+        Ok(Finding::State(RunState::Running))
     }
 
     async fn read(&self, api: &Api, object: &Object, key: &Key) -> Result<Option<Found>, ApiError> {
@@ -294,10 +275,9 @@ impl HookJob<'_> {
             ));
         }
         let is_running = earlier.is_running(&live.key);
-        let propagation = if is_running {
-            Propagation::Foreground
-        } else {
-            Propagation::Background
+        let propagation = match is_running {
+            true => Propagation::Foreground,
+            false => Propagation::Background,
         };
         context.cluster.delete(api, &live, propagation).await?;
         if is_running {
@@ -335,23 +315,11 @@ impl HookJob<'_> {
         if outcome.state == State::Pending {
             return self.progress.stand_by(Gate::Hooks(self.event)).await;
         }
-        let verdict = Verdict::of_failure(&outcome);
-        let halt = matches!(verdict, Verdict::Failed(_)).then_some(Halt::Failed);
-        self.progress.context.store_hook(self.key, outcome);
-        let why = verdict.why_not_ready().unwrap_or(NotReady::NotAppliedYet);
-        let blockage = Blockage {
-            halt,
-            needs_retry: true,
-            ..self.blockage(why)
-        };
-        self.progress
-            .pause(blockage, self.wait(), sleep(REQUEST_RETRY))
+        let (progress, event) = (self.progress, self.event);
+        progress.context.store_hook(self.key, outcome.clone());
+        progress
+            .pause_after_refusal(event, self.key, &outcome)
             .await
-    }
-
-    fn end(&self, outcome: Outcome, end: HookEnd) -> HookEnd {
-        self.progress.context.store_hook(self.key, outcome);
-        end
     }
 
     /// Ends when the watch has another version of the object than `known`, or after `POLL`.
@@ -375,11 +343,8 @@ impl HookJob<'_> {
         }
     }
 
-    fn blockage(&self, why: NotReady) -> Blockage {
-        Blockage::new(Gate::Hooks(self.event), vec![(self.key.clone(), why)])
-    }
-
-    fn wait(&self) -> Wait {
-        Wait::Hook(self.event, self.key.clone())
+    fn succeed(&self, outcome: Outcome) -> HookEnd {
+        self.progress.context.store_hook(self.key, outcome);
+        HookEnd::Succeeded
     }
 }

@@ -80,7 +80,7 @@ pub async fn run_hooks(
     keys: &[Key],
 ) -> Result<Flow, PassError> {
     let context = progress.context;
-    if progress.is_preview() {
+    if progress.context.is_preview() {
         let preview = async |key| {
             let checked = Box::pin(check::dry_run(context, key)).await;
             context.store_hook(key, would_run(checked, event));
@@ -206,7 +206,7 @@ impl EventRun<'_> {
         let is_job = |hook: &Turn| hook::runs_to_completion(hook.key.kind_str());
         for hook in hooks {
             let key = hook.key;
-            progress.context.config.notify(Notice::Hook { event, key });
+            progress.context.notify(Notice::Hook { event, key });
             let end = match hook.action {
                 Action::Run if is_job(hook) => self.job(key).run().await?,
                 Action::Run => self.job(key).start().await?,
@@ -309,7 +309,7 @@ pub async fn end_hooks(
     event: HookEvent,
     keys: &[Key],
 ) -> Result<Flow, PassError> {
-    if progress.is_preview() {
+    if progress.context.is_preview() {
         return Ok(Flow::Continue);
     }
     if progress.revision().is_none() {

@@ -1,28 +1,26 @@
-//! What all guards share: the cluster, the desired set, and the graph of owners around this pass's deletes.
+//! The graph of owners around the deletes of one pass, which all guards share.
 
 use std::{cell::RefCell, collections::BTreeSet};
 
 use crate::{
-    cluster::{ApiError, Cluster},
+    cluster::ApiError,
     object::{Key, Live},
     plan::Cascade,
-    reconcile::config::{Config, SharedDesiredSet},
+    reconcile::context::Context,
 };
 
-pub struct GuardContext<'a> {
-    pub config: &'a Config,
-    pub cluster: &'a Cluster,
-    pub desired: &'a SharedDesiredSet,
+#[derive(Default)]
+pub struct Owners {
     pub cascade: RefCell<Cascade>,
 }
 
-impl GuardContext<'_> {
+impl Owners {
     pub fn mark_deleted(&self, uid: &str) {
         self.cascade.borrow_mut().mark_deleted(uid);
     }
 
     /// Adds these objects and all their owners to the graph.
-    pub async fn read_owners(&self, objects: &[Live]) -> Result<(), ApiError> {
+    pub async fn read(&self, context: &Context, objects: &[Live]) -> Result<(), ApiError> {
         let owners_of = |live: &Live| {
             live.owners
                 .iter()
@@ -42,7 +40,7 @@ impl GuardContext<'_> {
             {
                 continue;
             }
-            let catalog = self.desired.read().catalog().clone();
+            let catalog = context.desired().catalog().clone();
             if catalog.down().contains(owner.kind.group()) {
                 return Err(ApiError::group_unavailable(owner.kind.group()));
             }
@@ -54,11 +52,8 @@ impl GuardContext<'_> {
                 child.namespace().filter(|_| api.namespaced),
                 &owner.name,
             );
-            let found = self
-                .cluster
-                .get(api, &key)
-                .await?
-                .map(|object| Live::new(&api.kind, &object));
+            let found = context.cluster.get(api, &key).await?;
+            let found = found.map(|object| Live::new(&api.kind, &object));
             match found.filter(|live| live.uid == owner.uid) {
                 Some(live) => {
                     pending.extend(owners_of(&live));
