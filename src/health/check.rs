@@ -45,46 +45,42 @@ fn judge_with(user_rule: Option<&UserRule>, kind: &Kind, object: &Value) -> Heal
 
 /// The rules under `health:` in `sync.yaml`.
 #[derive(Default)]
-pub struct UserRules(BTreeMap<RuleScope, (RuleSpec, UserRule)>);
+pub struct UserRules {
+    rules: BTreeMap<RuleScope, (RuleSpec, UserRule)>,
+    /// Filled in by [`Self::into_check`].
+    specs: Value,
+}
 
 impl UserRules {
     pub fn add(&mut self, spec: &RuleSpec) -> Result<(), RuleError> {
         let scope = spec.scope()?;
-        if self.0.contains_key(&scope) {
+        if self.rules.contains_key(&scope) {
             return Err(RuleError::Duplicate);
         }
-        self.0
-            .insert(scope, (spec.canonical(), UserRule::compile(spec)?));
+        let rule = UserRule::compile(spec)?;
+        self.rules.insert(scope, (spec.canonical(), rule));
         Ok(())
     }
 
-    pub fn into_check(self) -> HealthCheck {
-        let specs = Vec::from_iter(self.0.values().map(|(spec, _)| spec));
-        HealthCheck::new(AllRules {
-            specs: serde_json::json!(specs),
-            user: self,
-        })
+    pub fn into_check(mut self) -> HealthCheck {
+        self.specs = serde_json::json!(Vec::from_iter(self.rules.values().map(|(spec, _)| spec)));
+        HealthCheck::new(self)
     }
 
     /// A rule that names the kind wins over one for its whole group.
     fn find(&self, kind: &Kind) -> Option<&UserRule> {
-        if self.0.is_empty() {
+        if self.rules.is_empty() {
             return None;
         }
-        let of_kind = self.0.get(&RuleScope::Kind(kind.clone()));
-        let (_, rule) = of_kind.or_else(|| self.0.get(&RuleScope::Group(kind.group().into())))?;
-        Some(rule)
+        let of_kind = self.rules.get(&RuleScope::Kind(kind.clone()));
+        let of_group = || self.rules.get(&RuleScope::Group(kind.group().into()));
+        of_kind.or_else(of_group).map(|(_, rule)| rule)
     }
 }
 
-struct AllRules {
-    user: UserRules,
-    specs: Value,
-}
-
-impl HealthRules for AllRules {
+impl HealthRules for UserRules {
     fn judge(&self, kind: &Kind, object: &Value) -> Health {
-        judge_with(self.user.find(kind), kind, object)
+        judge_with(self.find(kind), kind, object)
     }
 
     fn undated_status(&self, kind: &Kind, object: &Value) -> Option<UndatedStatus> {
@@ -92,7 +88,7 @@ impl HealthRules for AllRules {
     }
 
     fn has_rule(&self, kind: &Kind) -> bool {
-        self.user.find(kind).is_some()
+        self.find(kind).is_some()
     }
 
     fn specs(&self) -> &Value {

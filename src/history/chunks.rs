@@ -145,11 +145,8 @@ impl Chunks<'_> {
 
     /// `None` without the right.
     async fn list(&self, namespace: Option<&str>) -> Result<Option<Vec<Live>>, ApiError> {
-        let query = Query::all(&apis::secrets(), namespace, Detail::Metadata).labelled(format!(
-            "{}={}",
-            marks::HISTORY_OF,
-            self.owner.id
-        ));
+        let selector = format!("{}={}", marks::HISTORY_OF, self.owner.id);
+        let query = Query::all(&apis::secrets(), namespace, Detail::Metadata).labelled(selector);
         match self.cluster.list(&query).await {
             Err(error) if error.is_rbac_denial() => Ok(None),
             listed => {
@@ -162,12 +159,10 @@ impl Chunks<'_> {
     /// A backup under another name has the label too, and is not ours to delete.
     fn is_named(&self, key: &Key) -> bool {
         let number = key.name().rsplit('.').next().and_then(|it| it.parse().ok());
-        number
-            .zip(key.namespace())
-            .is_some_and(|(number, namespace)| {
-                *key == self.owner.chunk_key(number)
-                    || *key == self.owner.copy_key(namespace, number)
-            })
+        let Some((number, namespace)) = number.zip(key.namespace()) else {
+            return false;
+        };
+        *key == self.owner.chunk_key(number) || *key == self.owner.copy_key(namespace, number)
     }
 
     /// `None` also if a Secret has the name but is not a chunk of this set.

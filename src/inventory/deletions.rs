@@ -21,11 +21,8 @@ pub struct RecentDeletions {
 impl RecentDeletions {
     pub fn until(&self, minute: i64) -> Tally {
         let mut sum = Tally::new();
-        for (group, count) in self
-            .minutes
-            .range(minute - WINDOW_MINUTES..)
-            .flat_map(|(_, tally)| tally)
-        {
+        let recent = self.minutes.range(minute - WINDOW_MINUTES..);
+        for (group, count) in recent.flat_map(|(_, tally)| tally) {
             *sum.entry(group.clone()).or_default() += count;
         }
         sum
@@ -35,11 +32,7 @@ impl RecentDeletions {
     pub fn add(&mut self, minute: i64, group: String) {
         self.minutes
             .retain(|earlier, _| *earlier >= minute - WINDOW_MINUTES);
-        *self
-            .minutes
-            .entry(minute)
-            .or_default()
-            .entry(group)
-            .or_default() += 1;
+        let tally = self.minutes.entry(minute).or_default();
+        *tally.entry(group).or_default() += 1;
     }
 }

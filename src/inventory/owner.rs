@@ -132,10 +132,8 @@ impl Owner {
                 Ownership::Other(Claim::ApplySet(id.into()))
             });
         };
-        let Some((set, key)) = mark
-            .split_once(':')
-            .and_then(|(set, key)| Some((set, Key::parse(key)?)))
-        else {
+        let (set, key) = mark.split_once(':').unwrap_or_default();
+        let Some(key) = Key::parse(key) else {
             return Ownership::Nobody;
         };
         let is_this_set = set.split_once('/') == Some((&self.namespace, &self.name));

@@ -102,28 +102,20 @@ impl Object {
             value: &'a Value,
             banned: &[char],
         ) -> Result<&'a str, InvalidObject> {
-            match value.as_str() {
-                None | Some("") => Err(InvalidObject::Missing(field)),
-                Some(text)
-                    if text.contains(banned)
-                        || text.contains(char::is_control)
-                        || text == "."
-                        || text == ".." =>
-                {
-                    Err(InvalidObject::Malformed {
-                        field,
-                        value: text.into(),
-                    })
-                }
-                Some(text) => Ok(text),
+            let text = json::non_empty(value).ok_or(InvalidObject::Missing(field))?;
+            let has_banned = text.contains(banned) || text.contains(char::is_control);
+            match has_banned || text == "." || text == ".." {
+                true => Err(malformed(field, text)),
+                false => Ok(text),
             }
+        }
+        fn malformed(field: &'static str, text: &str) -> InvalidObject {
+            let value = text.into();
+            InvalidObject::Malformed { field, value }
         }
         let api_version = part("apiVersion", &value["apiVersion"], &[' ', ','])?;
         if api_version.split('/').count() > 2 || api_version.split('/').any(str::is_empty) {
-            return Err(InvalidObject::Malformed {
-                field: "apiVersion",
-                value: api_version.into(),
-            });
+            return Err(malformed("apiVersion", api_version));
         }
         let kind = part("kind", &value["kind"], &['/', '.', ' ', ','])?;
         let kind = Kind::of(api_version, kind);

@@ -127,26 +127,15 @@ impl Hook {
 
     /// A message for each delete policy that is unknown. Both tools ignore those.
     pub fn warnings(metadata: &Value) -> Vec<String> {
-        let mut warnings = Vec::new();
-        for (annotation, known) in [
-            (
-                HELM_POLICY,
-                "before-hook-creation, hook-succeeded or hook-failed",
-            ),
-            (
-                ARGO_POLICY,
-                "BeforeHookCreation, HookSucceeded or HookFailed",
-            ),
-        ] {
-            let unknown =
-                words(metadata, annotation).filter(|word| DeletePolicy::read(word).is_none());
-            warnings.extend(unknown.filter(|_| Self::is_marked(metadata)).map(|word| {
-                format!(
-                    "{annotation} has the unknown policy {word:?}, which is ignored; use {known}"
-                )
-            }));
-        }
-        warnings
+        let in_annotation = |annotation: &'static str, known: &'static str| {
+            let unknown = words(metadata, annotation).filter(|it| DeletePolicy::read(it).is_none());
+            unknown.filter(|_| Self::is_marked(metadata)).map(move |word| format!("{annotation} has the unknown policy {word:?}, which is ignored; use {known}"))
+        };
+        let of_helm = "before-hook-creation, hook-succeeded or hook-failed";
+        let of_argo = "BeforeHookCreation, HookSucceeded or HookFailed";
+        in_annotation(HELM_POLICY, of_helm)
+            .chain(in_annotation(ARGO_POLICY, of_argo))
+            .collect()
     }
 
     /// Whether its own tool would not keep its object from one successful release to the next.

@@ -15,25 +15,22 @@ pub enum SelectorError {
 
 /// Refuses keys and values that no label can have, which as a query would mean something else.
 pub fn parse(selector: &LabelSelector) -> Result<Selector, SelectorError> {
-    let labels = selector
-        .match_labels
-        .iter()
-        .flatten()
-        .map(|(key, value)| (key, std::slice::from_ref(value)));
-    let expressions = selector.match_expressions.iter().flatten();
-    for (key, values) in labels
-        .chain(expressions.map(|found| (&found.key, found.values.as_deref().unwrap_or_default())))
-    {
-        let is_plain = |text: &str, extra: &str| {
-            text.chars()
-                .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
-        };
-        if key.is_empty()
-            || !is_plain(key, "-_./")
-            || !values.iter().all(|value| is_plain(value, "-_."))
-        {
-            return Err(SelectorError::NotALabel(key.clone()));
+    let is_plain = |text: &str, extra: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+    };
+    let check = |key: &str, values: &[String]| {
+        let are_plain = is_plain(key, "-_./") && values.iter().all(|it| is_plain(it, "-_."));
+        match are_plain && !key.is_empty() {
+            true => Ok(()),
+            false => Err(SelectorError::NotALabel(key.into())),
         }
+    };
+    for (key, value) in selector.match_labels.iter().flatten() {
+        check(key, std::slice::from_ref(value))?;
+    }
+    for found in selector.match_expressions.iter().flatten() {
+        check(&found.key, found.values.as_deref().unwrap_or_default())?;
     }
     Ok(Selector::try_from(selector.clone())?)
 }

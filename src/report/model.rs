@@ -145,12 +145,8 @@ impl Report {
         for entry in &mut self.objects {
             entry.lines = entry.outcome.diff.take().map(|diff| {
                 // The first two lines name the sides.
-                let count = |sign| {
-                    diff.lines()
-                        .skip(2)
-                        .filter(|line| line.starts_with(sign))
-                        .count()
-                };
+                let changes = || diff.lines().skip(2);
+                let count = |sign| changes().filter(|line| line.starts_with(sign)).count();
                 ChangedLines {
                     added: count('+'),
                     removed: count('-'),

@@ -21,16 +21,10 @@ pub struct TargetRow {
 impl TargetRow {
     pub fn table(rows: &[Self]) -> String {
         let cells = |row: &Self| {
-            let notes = [
-                row.paused.then_some("paused"),
-                Some(&row.message),
-                row.problems.first().map(String::as_str),
-            ];
-            let notes: Vec<_> = notes
-                .into_iter()
-                .flatten()
-                .filter(|note| !note.is_empty())
-                .collect();
+            let mut notes = Vec::from_iter(row.paused.then_some("paused"));
+            notes.push(&row.message);
+            notes.extend(row.problems.first().map(String::as_str));
+            notes.retain(|note| !note.is_empty());
             let ready = if row.ready { "True" } else { "False" };
             [
                 row.name.clone(),

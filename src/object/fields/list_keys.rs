@@ -7,33 +7,23 @@ pub(in crate::object) fn pair<'a>(
     list: &[Value],
     node: &'a Map<String, Value>,
 ) -> Vec<Option<&'a Value>> {
-    let mut unpaired: Vec<(bool, Value, &Value)> = node
-        .iter()
-        .filter_map(|(key, child)| {
-            Some((
-                key.starts_with("k:"),
-                serde_json::from_str(key.get(2..)?).ok()?,
-                child,
-            ))
-        })
-        .collect();
+    let read = |(key, child): (&String, &'a Value)| {
+        let id: Value = serde_json::from_str(key.get(2..)?).ok()?;
+        Some((key.starts_with("k:"), id, child))
+    };
+    let mut unpaired = Vec::from_iter(node.iter().filter_map(read));
     let mut pairs = vec![None; list.len()];
     // A manifest may leave a key to its default, as with a port's protocol. Exact matches go first,
     // so that such an item cannot take the place of its sibling.
     for allow_defaults in [false, true] {
-        for (item, slot) in list
-            .iter()
-            .zip(&mut pairs)
-            .filter(|(_, slot)| slot.is_none())
-        {
-            let found = unpaired
-                .iter()
-                .position(|(keyed, id, _)| match id.as_object() {
-                    Some(id) if *keyed => id
-                        .iter()
-                        .all(|(name, key)| item.get(name).map_or(allow_defaults, |own| own == key)),
-                    _ => id == item,
-                });
+        for (item, slot) in list.iter().zip(&mut pairs).filter(|it| it.1.is_none()) {
+            let has = |(name, key): (&String, &Value)| {
+                item.get(name).map_or(allow_defaults, |own| own == key)
+            };
+            let found = unpaired.iter().position(|(keyed, id, _)| match id {
+                Value::Object(id) if *keyed => id.iter().all(has),
+                _ => id == item,
+            });
             *slot = found.map(|index| unpaired.swap_remove(index).2);
         }
     }

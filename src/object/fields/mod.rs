@@ -85,16 +85,17 @@ impl<'a> Manager<'a> {
     }
 
     fn node(self, object: &Value, location: &[PathStep]) -> Option<&'a Value> {
-        let found = location
-            .iter()
-            .try_fold((object, self.fields()), |(value, node), step| match step {
-                PathStep::Field(name) => Some((&value[name], node.get(format!("f:{name}"))?)),
-                PathStep::Index(index) => Some((
-                    &value[index],
-                    (*pair(value.as_array()?, node.as_object()?).get(*index)?)?,
-                )),
-            });
-        found.map(|(_, node)| node)
+        let (mut value, mut node) = (object, self.fields());
+        for step in location {
+            (value, node) = match step {
+                PathStep::Field(name) => (&value[name], node.get(format!("f:{name}"))?),
+                PathStep::Index(index) => {
+                    let nodes = pair(value.as_array()?, node.as_object()?);
+                    (&value[index], (*nodes.get(*index)?)?)
+                }
+            };
+        }
+        Some(node)
     }
 
     /// The atomic value around `location` that this manager set, if there is one.
@@ -201,11 +202,8 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
         (_, Some(node)) if node.is_empty() => {}
         (Value::Object(map), node) if !map.is_empty() => {
             for (name, value) in map {
-                descend(
-                    PathStep::Field(name.clone()),
-                    value,
-                    node.and_then(|node| node.get(&format!("f:{name}"))),
-                );
+                let child = node.and_then(|node| node.get(&format!("f:{name}")));
+                descend(PathStep::Field(name.clone()), value, child);
             }
         }
         (Value::Array(list), Some(node)) => {
@@ -213,12 +211,8 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
             for (index, (item, node)) in list.iter().zip(&nodes).enumerate() {
                 descend(PathStep::Index(index), item, *node);
             }
-            if !nodes
-                .iter()
-                .flatten()
-                .filter_map(|node| node[INDEX].as_u64())
-                .is_sorted()
-            {
+            let live_index = |node: &&Value| node[INDEX].as_u64();
+            if !nodes.iter().flatten().filter_map(live_index).is_sorted() {
                 gaps.push(at.clone());
             }
         }
@@ -235,29 +229,30 @@ fn find_gaps(value: &Value, node: Option<&Value>, at: &mut Location, gaps: &mut 
 /// its items get their index.
 pub fn ours(object: &Value) -> Option<Value> {
     fn disambiguate(node: &mut Value, value: &Value, others: &[&Value]) {
-        let (Some(children), Some(map)) = (node.as_object_mut(), value.as_object()) else {
-            if let (Some(children), Some(list)) = (node.as_object_mut(), value.as_array()) {
+        match (node, value) {
+            (Value::Object(children), Value::Array(list)) => {
                 for (key, child) in children {
-                    let Some(index) = position(list, key) else {
-                        continue;
-                    };
-                    disambiguate(child, &list[index], &below(others, key));
-                    if list.len() > 1 && child.get(".").is_some() {
-                        child[INDEX] = index.into();
+                    if let Some(index) = position(list, key) {
+                        disambiguate(child, &list[index], &below(others, key));
+                        if list.len() > 1 && child.get(".").is_some() {
+                            child[INDEX] = index.into();
+                        }
                     }
                 }
             }
-            return;
-        };
-        let is_divided = |other: &&Value| json::entries(other).next().is_some();
-        let is_granular_map = || map.is_empty() || others.iter().any(is_divided);
-        if children.is_empty() && is_granular_map() {
-            children.insert(".".into(), json!({}));
-        }
-        for (key, child) in children {
-            if let Some(value) = key.strip_prefix("f:").and_then(|name| map.get(name)) {
-                disambiguate(child, value, &below(others, key));
+            (Value::Object(children), Value::Object(map)) => {
+                let is_divided = |other: &&Value| json::entries(other).next().is_some();
+                let is_granular_map = || map.is_empty() || others.iter().any(is_divided);
+                if children.is_empty() && is_granular_map() {
+                    children.insert(".".into(), json!({}));
+                }
+                for (key, child) in children {
+                    if let Some(value) = key.strip_prefix("f:").and_then(|name| map.get(name)) {
+                        disambiguate(child, value, &below(others, key));
+                    }
+                }
             }
+            _ => {}
         }
     }
     fn below<'a>(nodes: &[&'a Value], key: &str) -> Vec<&'a Value> {

@@ -54,6 +54,12 @@ impl FieldSet {
         self.0.extend(other.0);
     }
 
+    /// Gives these fields to an entry of `managedFields`, besides those that it has.
+    pub fn add_to(mut self, entry: &mut Value) {
+        self.extend(Self::read(&entry["fieldsV1"]));
+        entry["fieldsV1"] = self.to_value();
+    }
+
     /// Removes the fields of `other`, and those that only enclose them.
     pub fn subtract(&mut self, other: &Self) {
         self.0.retain(|path| {

@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 use super::values::{REDACTED, decode, is_secret};
-use crate::object::fields::path::{self, Location, PathStep};
+use crate::object::{
+    fields::path::{self, Location, PathStep},
+    json::entries,
+};
 
 const GENERATED: &str = "*** GENERATED ***";
 
@@ -19,12 +22,9 @@ pub fn placeholder(object: &Value) -> Option<String> {
         "binaryData"
     };
     let in_base64 = || {
-        let (key, _) = object[encoded].as_object()?.iter().find(|(_, value)| {
-            value
-                .as_str()
-                .and_then(decode)
-                .is_some_and(|bytes| holds_placeholder(&String::from_utf8_lossy(&bytes)))
-        })?;
+        let mut decoded = entries(&object[encoded])
+            .filter_map(|(key, value)| Some((key, decode(value.as_str()?)?)));
+        let (key, _) = decoded.find(|(_, it)| holds_placeholder(&String::from_utf8_lossy(it)))?;
         Some(format!("{encoded}.{key}"))
     };
     find_placeholder(object)

@@ -7,7 +7,7 @@ use super::shared_field::{Declared, Resolution, SharedField};
 use crate::{
     inventory::Owner,
     object::{
-        ContentMark, Digest, Key, Live, Object, TemplateChecksums,
+        Digest, Key, Live, Object, TemplateChecksums,
         fields::{
             Manager,
             controller_fields::{self, Field, FieldRule, Holder},
@@ -111,7 +111,7 @@ impl Body {
     }
 
     /// Keeps what controllers have filled in or added. `is_applied` says that `live` has this digest.
-    /// Returns what to [declare](Self::declare), if a later call will need that.
+    /// Returns the mark from which a later call learns what this manifest had, if it will need that.
     pub fn share(
         &mut self,
         key: &Key,
@@ -168,24 +168,14 @@ impl Body {
         (has_entries_of_others || !declared.is_empty()).then_some(declared)
     }
 
-    /// Adds the mark from which a later [`Self::share`] learns what this manifest had.
-    pub fn declare(&mut self, declared: Option<Declared>) {
-        if let Some(declared) = declared {
-            annotate(&mut self.value, marks::DECLARED, declared.to_annotation());
-        }
-    }
-
     /// Adds the mark that says which checksums the pod template was given.
     pub fn note_checksums(&mut self) {
         let checksums = self.checksums.take();
         self.note(marks::CHECKSUMS, checksums);
     }
 
-    pub fn note_content(&mut self, mark: Option<&ContentMark>) {
-        self.note(marks::CONTENT, mark);
-    }
-
-    fn note(&mut self, name: &str, mark: Option<impl Serialize>) {
+    /// Adds an annotation with the mark as JSON, if there is one.
+    pub fn note(&mut self, name: &str, mark: Option<impl Serialize>) {
         if let Some(text) = mark.and_then(|mark| serde_json::to_string(&mark).ok()) {
             annotate(&mut self.value, name, text.into());
         }
@@ -203,13 +193,10 @@ impl Body {
             found
         };
         for theirs in locate(live) {
-            let (Some(value), Some(ours)) = (
-                path::get(live, &theirs),
-                counterpart(&theirs, live, &self.value),
-            ) else {
-                continue;
-            };
-            if path::create(&mut self.value, &ours, value.clone()) {
+            if let Some(value) = path::get(live, &theirs)
+                && let Some(ours) = counterpart(&theirs, live, &self.value)
+                && path::create(&mut self.value, &ours, value.clone())
+            {
                 self.left_alone.push(ours);
             }
         }

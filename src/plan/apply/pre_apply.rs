@@ -135,10 +135,8 @@ impl PreApplyPatch {
     /// the patch to the result of applying [`Self::without_dependents`], for the server to check.
     pub fn simulate(&self, applied: &mut Value, body: &Value) {
         let mut kept = FieldSet::default();
-        for manager in Manager::all(&self.edited)
-            .filter(|manager| !manager.is_ours())
-            .chain(Manager::ours(applied))
-        {
+        let others = Manager::all(&self.edited).filter(|manager| !manager.is_ours());
+        for manager in others.chain(Manager::ours(applied)) {
             kept.extend(FieldSet::read(manager.fields()));
         }
         self.absorbed.remove_from(applied, &kept);
@@ -243,9 +241,7 @@ fn take_over_managers(
     if !absorbed.is_empty() {
         let first = || json!({"manager": MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
         let mut ours = Manager::ours(object).map_or_else(first, |ours| ours.0.clone());
-        let mut fields = FieldSet::read(&ours["fieldsV1"]);
-        fields.extend(absorbed.clone());
-        ours["fieldsV1"] = fields.to_value();
+        absorbed.clone().add_to(&mut ours);
         entries.push(ours);
         object["metadata"]["managedFields"] = entries.into();
     }

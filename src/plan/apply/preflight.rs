@@ -27,10 +27,8 @@ pub fn is_due(record: &Record, hash: &str, plan: &Plan, begins_revision: bool) -
     // A set without a history gets its first revision also for the bundle that it has already.
     let has_other_bundle = record.applied_hash.as_ref().is_some_and(|it| it != hash);
     let is_upgrade = takes_over || has_other_bundle || record.history.current().is_some();
-    let was_refused = record
-        .history
-        .current_with(hash)
-        .is_some_and(|it| it.refusal.is_some());
+    let current = record.history.current_with(hash);
+    let was_refused = current.is_some_and(|it| it.refusal.is_some());
     was_refused || (begins_revision && is_upgrade)
 }
 
@@ -155,21 +153,19 @@ impl Changes<'_> {
     }
 
     fn names_us(&self, key: &Key, binding: &Value) -> bool {
-        let Some(UserInfo {
-            username, groups, ..
-        }) = &self.user
-        else {
+        let Some(user) = &self.user else {
             return true;
         };
         items(&binding["subjects"]).any(|subject| {
             let name = subject["name"].as_str().unwrap_or_default();
             match subject["kind"].as_str() {
-                Some("Group") => groups.iter().flatten().any(|it| it == name),
+                Some("Group") => user.groups.iter().flatten().any(|it| it == name),
                 Some("ServiceAccount") => {
                     let namespace = subject["namespace"].as_str().or(key.namespace());
-                    *username == namespace.map(|it| format!("system:serviceaccount:{it}:{name}"))
+                    user.username
+                        == namespace.map(|it| format!("system:serviceaccount:{it}:{name}"))
                 }
-                _ => username.as_deref() == Some(name),
+                _ => user.username.as_deref() == Some(name),
             }
         })
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::object::{
@@ -122,7 +123,7 @@ impl SharedField<'_> {
 
 /// Short digests of what a manifest has in the fields that controllers replace or extend. Once a
 /// controller has written such a field, only these tell a change of the manifest from its work.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Declared(BTreeMap<String, Vec<String>>);
 
 impl Declared {
@@ -148,10 +149,6 @@ impl Declared {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    pub fn to_annotation(&self) -> Value {
-        json!(self.0).to_string().into()
     }
 
     fn of_field(&self, field: &Field) -> Option<&[String]> {

@@ -29,11 +29,7 @@ pub fn moved(live: &Value, stale: &BTreeSet<&str>) -> Value {
         let identity = ["manager", "operation", "apiVersion", "subresource"];
         let is_twin = |other: &&mut Value| identity.iter().all(|key| other[key] == entry[key]);
         match entries.iter_mut().find(is_twin) {
-            Some(twin) => {
-                let mut fields = FieldSet::read(&twin["fieldsV1"]);
-                fields.extend(FieldSet::read(manager.fields()));
-                twin["fieldsV1"] = fields.to_value();
-            }
+            Some(twin) => FieldSet::read(manager.fields()).add_to(twin),
             None => entries.push(entry),
         }
     }

@@ -117,9 +117,9 @@ impl ApplyInput<'_> {
         let mut body = self.body(None);
         let declared = Declared::of(self.key, &body.value);
         body.mark(self.owner, self.key, false);
-        body.declare(Some(declared).filter(|declared| !declared.is_empty()));
+        body.note(marks::DECLARED, Some(declared).filter(|it| !it.is_empty()));
         body.note_checksums();
-        body.note_content(self.configs.mark_of_created(self.object).as_ref());
+        body.note(marks::CONTENT, self.configs.mark_of_created(self.object));
         body.value
     }
 
@@ -260,11 +260,8 @@ impl ApplyInput<'_> {
                 return Decision::Leave(self.noting_withheld(State::Unchanged.into()));
             }
             doubtful = certain.is_empty() && !added;
-            outcome = outcome.undoing(drift::describe(
-                value,
-                &body.value,
-                if doubtful { &possible } else { &certain },
-            ));
+            let places = if doubtful { &possible } else { &certain };
+            outcome = outcome.undoing(drift::describe(value, &body.value, places));
         }
         if protected {
             return Decision::Leave(State::Protected.because(match live.protected {
@@ -274,7 +271,7 @@ impl ApplyInput<'_> {
         }
         // The mark alone is no reason to write an object that lacks it.
         if !doubtful || !value["metadata"]["annotations"][marks::DECLARED].is_null() {
-            body.declare(declared);
+            body.note(marks::DECLARED, declared);
         }
         if !doubtful || live.checksums.is_some() {
             body.note_checksums();
@@ -291,7 +288,7 @@ impl ApplyInput<'_> {
             true => live.content.as_deref().cloned(),
             false => self.configs.mark_of_updated(self.object, write),
         };
-        body.note_content(content.as_ref());
+        body.note(marks::CONTENT, content);
         let mut ignored = None;
         if !is_applied {
             ignored = IgnoredChange::of(self.key, &body.value, &pre_apply.edited, is_adopted);

@@ -66,15 +66,10 @@ fn rebuild(hash: String, desired: &DesiredSet, observed: &Observed) -> Revision 
     let runs = Vec::from_iter(marked.clone().filter(|(_, mark)| mark.bundle == hash));
     let has_run = |event| runs.iter().any(|(_, mark)| mark.event == event);
     let is_install = has_run(HookEvent::PreInstall) || !has_content(desired, observed);
-    let pre = if is_install {
-        HookEvent::PreInstall
-    } else {
-        HookEvent::PreUpgrade
-    };
-    let post = if is_install || has_run(HookEvent::PostInstall) {
-        HookEvent::PostInstall
-    } else {
-        HookEvent::PostUpgrade
+    let (pre, post) = match (is_install, has_run(HookEvent::PostInstall)) {
+        (true, _) => (HookEvent::PreInstall, HookEvent::PostInstall),
+        (false, true) => (HookEvent::PreUpgrade, HookEvent::PostInstall),
+        (false, false) => (HookEvent::PreUpgrade, HookEvent::PostUpgrade),
     };
     let mut revision = with_events(Revision::new(hash.clone(), pre, post), desired);
     for (live, mark) in &runs {

@@ -157,11 +157,8 @@ impl PlanInput<'_> {
             has_event || revision.event_of(live) == Some(event)
         };
         let has_bundle = self.desired.all().next().is_some();
-        let events = [HookEvent::PreDelete, HookEvent::PostDelete].into_iter();
-        has_bundle
-            && events
-                .filter(|event| revision.is_due(*event))
-                .any(is_hook_of)
+        let mut events = [HookEvent::PreDelete, HookEvent::PostDelete].into_iter();
+        has_bundle && events.any(|event| revision.is_due(event) && is_hook_of(event))
     }
 
     fn retrying(self, mut revision: Option<Revision>) -> Option<Revision> {

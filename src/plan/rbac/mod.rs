@@ -19,7 +19,7 @@ use super::{
 use crate::{
     health,
     inventory::Owner,
-    object::{Api, Key, Kind, Object, is_built_in, pod},
+    object::{Api, Key, Kind, is_built_in, pod},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -92,17 +92,21 @@ impl Grants {
         grants.allow(home, LEASES, Some(&record), MANAGE_NAMED);
         grants.allow(home, "events", None, &["create"]);
 
-        let placed: Vec<_> = objects
-            .iter()
-            .map(|object| (object, grants.resource_of(object, &providers)))
-            .collect();
         let write_rights = WriteRights {
             bundle: objects,
             providers: &providers,
         };
         let mut namespaces = BTreeSet::from([owner.namespace.as_str()]);
-        for (object, (resource, namespaced)) in &placed {
-            let namespace = namespaced.then(|| object.key.namespace().unwrap_or(&owner.namespace));
+        let mut resources = BTreeSet::new();
+        for object in objects {
+            let (kind, written) = (object.key.kind(), object.key.namespace());
+            let found = Resource::of(&kind, written.is_some(), &providers);
+            grants.warnings.extend(found.warning(&kind));
+            let resource = &found.name;
+            let namespace = found
+                .namespaced
+                .then(|| written.unwrap_or(&owner.namespace));
+            resources.extend(found.namespaced.then(|| resource.clone()));
             namespaces.extend(namespace);
             grants.allow(namespace, resource, None, MANAGE);
             let (key, value) = (object.key.in_namespace(namespace), object.value());
@@ -129,11 +133,6 @@ impl Grants {
             }
         }
         // The record has one list of kinds and one of Namespaces, so orphans are sought in every pair.
-        let mut resources: BTreeSet<_> = placed
-            .iter()
-            .filter(|(_, (_, namespaced))| *namespaced)
-            .map(|(_, (resource, _))| resource.clone())
-            .collect();
         namespaces.extend(leftovers.namespaces.iter().map(String::as_str));
         for (api, keys) in &leftovers.kinds {
             grants.allow_pruning(api, keys, &providers);
@@ -171,12 +170,8 @@ impl Grants {
     /// Secrets of the history, by name.
     pub fn allow_history(&mut self, chunks: impl Iterator<Item = Key>) {
         for chunk in chunks {
-            self.allow(
-                chunk.namespace(),
-                "secrets",
-                Some(chunk.name()),
-                MANAGE_NAMED,
-            );
+            let name = Some(chunk.name());
+            self.allow(chunk.namespace(), "secrets", name, MANAGE_NAMED);
         }
     }
 
@@ -258,14 +253,6 @@ impl Grants {
         }
     }
 
-    /// The resource's `plural.group`, and whether it is namespaced.
-    fn resource_of(&mut self, object: &Object, providers: &Providers) -> (String, bool) {
-        let kind = object.key.kind();
-        let resource = Resource::of(&kind, object.key.namespace().is_some(), providers);
-        self.warnings.extend(resource.warning(&kind));
-        (resource.name, resource.namespaced)
-    }
-
     /// Roles called `name`, their Namespaces, and their bindings to a ServiceAccount.
     pub fn to_objects(&self, name: &str, account_namespace: &str, account: &str) -> Vec<Value> {
         let scopes = self.verbs.keys().map(|scope| (scope, self.rules(scope)));
@@ -303,13 +290,12 @@ impl Grants {
             };
             let verbs: Vec<_> = verbs.iter().filter(|verb| !is_implied(verb)).collect();
             let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-            match name {
-                _ if verbs.is_empty() => {}
-                None => merged.entry((group, verbs, None)).or_default().push(plural),
-                Some(name) => merged
-                    .entry((group, verbs, Some(plural)))
-                    .or_default()
-                    .push(name),
+            // A rule lists either resources, or the names of one resource.
+            let (named, item) = name
+                .as_deref()
+                .map_or((None, plural), |name| (Some(plural), name));
+            if !verbs.is_empty() {
+                merged.entry((group, verbs, named)).or_default().push(item);
             }
         }
         let rule = |((group, verbs, plural), list)| match plural {

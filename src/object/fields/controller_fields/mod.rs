@@ -165,18 +165,12 @@ impl Field {
     }
 
     pub fn is_held_by(&self, manager: Manager) -> bool {
-        let found = self
-            .row
-            .path
-            .iter()
-            .try_fold(manager.fields(), |node, step| {
-                node.get(match *step {
-                    ANY_KEY => format!("f:{}", self.name),
-                    ANY_ITEM => format!("k:{}", json!({"name": self.name})),
-                    key => format!("f:{key}"),
-                })
-            });
-        found.is_some()
+        let mut keys = self.row.path.iter().map(|step| match *step {
+            ANY_KEY => format!("f:{}", self.name),
+            ANY_ITEM => format!("k:{}", json!({"name": self.name})),
+            key => format!("f:{key}"),
+        });
+        keys.try_fold(manager.fields(), Value::get).is_some()
     }
 }
 
