@@ -137,3 +137,8 @@ pub fn is_outdated(object: &Value, part: &Value) -> bool {
 pub fn generation(value: &Value) -> Option<i64> {
     value.as_i64().or_else(|| value.as_str()?.parse().ok())
 }
+
+pub fn is_observed(object: &Value) -> bool {
+    generation(&object["status"]["observedGeneration"])
+        >= generation(&object["metadata"]["generation"])
+}

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, generation, is_outdated, require},
+    condition::{Condition, generation, is_observed, is_outdated, require},
     route,
     trouble::pod_trouble,
 };
@@ -94,11 +94,6 @@ fn rollout(object: &Value, updated: i32, available: i32, wanted: i32, is_done: b
             wanted,
         }),
     }
-}
-
-pub fn is_observed(object: &Value) -> bool {
-    generation(&object["status"]["observedGeneration"])
-        >= generation(&object["metadata"]["generation"])
 }
 
 fn job(object: &Value) -> Health {

@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    condition::{Condition, reason_and_message},
-    kinds::is_observed,
-};
+use super::condition::{Condition, is_observed, reason_and_message};
 use crate::object::{json::non_empty, pod::statuses};
 
 /// Why a workload's controller has given up, if it has.

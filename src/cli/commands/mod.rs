@@ -9,6 +9,7 @@ pub(super) mod hub;
 pub(super) mod link;
 pub(super) mod logs;
 pub(super) mod offline;
+mod one_off;
 pub(super) mod online;
 pub(super) mod push;
 pub(super) mod roles;

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
+use super::one_off::finish;
 use crate::{
     cli::{
         command::Cli,
-        exit::{Exit, Fatal, bad_input, failure},
-        flags::groups::OutputArgs,
-        output::{print_report, progress::ProgressLine, shows_logs},
+        exit::{Exit, Fatal, bad_input},
+        output::{progress::ProgressLine, shows_logs},
     },
     plan::Policy,
-    runtime::Process,
-    set::{self, Finished, SetError, SetSpec, Task},
+    set::{self, SetSpec, Task},
 };
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
@@ -53,22 +52,4 @@ fn spec(cli: &Cli) -> Result<SetSpec, Fatal> {
         prober: cli.router.prober()?,
         shows_logs: shows_logs(&cli.output),
     })
-}
-
-/// Prints the report of a one-off run. If the process is told to stop first, a write may be on its
-/// way, so the set's Lease is left to expire.
-pub async fn finish(
-    process: &Process,
-    run: impl Future<Output = Result<Finished, SetError>>,
-    summarizes_diffs: bool,
-    output: &OutputArgs,
-) -> Result<Exit, Fatal> {
-    let stopped = || failure("stopped before the end; run it again to finish");
-    let Finished { mut report, result } =
-        process.until_stopped(run).await.ok_or_else(stopped)??;
-    if summarizes_diffs {
-        report.summarize_diffs();
-    }
-    print_report(output.output, &report)?;
-    Ok(result.into())
 }

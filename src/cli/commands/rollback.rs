@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use clap::Args;
 use tokio::time::{sleep, timeout};
 
-use super::{online::finish, status::show_status};
+use super::{one_off::finish, status::show_status};
 use crate::{
     cli::{
         exit::{Exit, Fatal, bad_input, failure},

@@ -1,16 +1,20 @@
 //! The handle that every request goes through. Other files of this module add the requests to it.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
+use bytes::Bytes;
+use futures::future::{BoxFuture, Shared};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
     lane::{Lane, Lanes},
-    prefetch::Prefetch,
     throttle::Throttle,
-    typed,
 };
 use crate::{
     cluster::{
@@ -55,6 +59,17 @@ pub struct Cluster {
     pub(super) prefetch: Option<Prefetch>,
 }
 
+pub(super) type Answer = Shared<BoxFuture<'static, Result<Option<Bytes>, ApiError>>>;
+
+/// The answers that were sent for ahead of a pass.
+#[derive(Clone, Default)]
+pub(super) struct Prefetch {
+    /// By URL and `Accept` header.
+    pub answers: Arc<Mutex<HashMap<(String, &'static str), Answer>>>,
+    /// Whether this handle's reads add answers, and do not use them up.
+    pub adds: bool,
+}
+
 /// What all handles on one server share.
 pub(in crate::cluster) struct Connection {
     /// The server's URL, which each request's path is appended to.
@@ -62,7 +77,7 @@ pub(in crate::cluster) struct Connection {
     pub(in crate::cluster) headers: HeaderMap,
     pub(in crate::cluster) authenticator: Arc<Authenticator>,
     pub(in crate::cluster) pool: Arc<Pool>,
-    pub(super) client: kube::Client,
+    pub(super) client: OnceLock<kube::Client>,
     /// `None` for a kubeconfig that is not in files.
     pub(in crate::cluster) follower: Option<Mutex<Follower>>,
     pub(in crate::cluster) budget: Budget,
@@ -113,7 +128,7 @@ impl Cluster {
             headers: config.headers,
             authenticator,
             pool: Pool::new(config.endpoint),
-            client: typed::new_client(),
+            client: OnceLock::new(),
             follower: follower.map(Mutex::new),
             budget: Budget::new(ANSWER_BYTES, SHARED_ANSWER_BYTES),
             list_bytes,

@@ -3,31 +3,15 @@
 //! The first request that equals one of them gets its answer. Any write drops the answers that are
 //! left, and so does the end of the pass's first look at the cluster.
 
-use std::{collections::HashMap, sync::Arc};
-
-use bytes::Bytes;
-use futures::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
+use futures::FutureExt;
 use http::Method;
-use parking_lot::Mutex;
 
 use super::{
+    client::{Answer, Prefetch},
     read::{PAGE_SIZE, list_request},
     request::Request,
 };
 use crate::cluster::{ApiError, Cause, Cluster, Query};
-
-type Answer = Shared<BoxFuture<'static, Result<Option<Bytes>, ApiError>>>;
-
-#[derive(Clone, Default)]
-pub struct Prefetch {
-    /// By URL and `Accept` header.
-    answers: Arc<Mutex<HashMap<(String, &'static str), Answer>>>,
-    /// Whether this handle's reads add answers, and do not use them up.
-    adds: bool,
-}
 
 impl Cluster {
     /// A handle that shares prefetched answers with its clones, and with no other set's.

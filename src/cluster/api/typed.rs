@@ -29,10 +29,6 @@ pub trait Typed: Resource<DynamicType = ()> + Clone + Debug + Serialize + Deseri
 
 impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned> Typed for K {}
 
-pub(super) fn new_client() -> Client {
-    Client::new(service_fn(serve), "")
-}
-
 /// kube's worker only creates this future. The caller's task polls it, so it sees the caller's
 /// handle, and checks the fence after the request has left kube's queue.
 async fn serve(request: http::Request<Body>) -> Result<Response<Body>, BoxError> {
@@ -91,12 +87,17 @@ impl Cluster {
     }
 
     pub(super) async fn create_cluster_scoped<K: Typed>(&self, object: &K) -> Result<K, ApiError> {
-        let api = Api::all(self.connection.client.clone());
+        let api = Api::all(self.client());
         self.call(api.create(&PostParams::default(), object)).await
     }
 
+    fn client(&self) -> Client {
+        let new = || Client::new(service_fn(serve), "");
+        self.connection.client.get_or_init(new).clone()
+    }
+
     fn api_in<K: Typed<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
-        Api::namespaced(self.connection.client.clone(), namespace)
+        Api::namespaced(self.client(), namespace)
     }
 
     fn call<T>(

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::RBAC;
+use super::write_rights::RBAC;
 use crate::object::{Key, Kind, Object, pod::items};
 
 /// Keys as the database has them, by the account's key on the cluster.

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use self::write_rights::{WriteRights, rbac_resource};
+use self::write_rights::{RBAC, WriteRights, rbac_resource};
 use super::{
     apply::{replacement, update},
     desired::{bundle::DesiredBundle, placement::Providers, resource_guess::Resource},
@@ -22,7 +22,6 @@ use crate::{
     object::{Api, Key, Kind, is_built_in, pod},
 };
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 /// Creating by server-side apply takes both `patch` and `create`.
 pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 pub const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";

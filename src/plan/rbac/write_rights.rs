@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::RBAC;
 use crate::{
     object::{Key, Kind, Object, is_built_in, json::non_empty, pod::items},
     plan::desired::{placement::Providers, resource_guess::Resource},
 };
 
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 #[derive(Debug, PartialEq, Eq)]
