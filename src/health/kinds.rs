@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, generation, is_observed, is_outdated, require},
+    condition::{Condition, is_observed, is_outdated, require},
     route,
     trouble::pod_trouble,
 };
