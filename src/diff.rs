@@ -7,11 +7,9 @@ use crate::{
     bundle::{FOREIGN_ANNOTATIONS, to_yaml},
     object::{
         Key,
-        fields::{
-            Manager,
-            path::{self, Location, PathStep},
-        },
+        fields::Manager,
         marks,
+        path::{self, Location, PathStep},
         secret::{self, DecryptedFields, REDACTED},
     },
 };

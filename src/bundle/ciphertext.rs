@@ -6,9 +6,9 @@
 use serde_json::Value;
 
 use crate::object::{
-    Kind,
-    fields::path::{self, Location, PathStep},
-    is_built_in, secret,
+    Kind, is_built_in,
+    path::{self, Location, PathStep},
+    secret,
 };
 
 /// Every value that SOPS has encrypted starts with this.

@@ -5,22 +5,16 @@ use std::{collections::BTreeSet, error::Error};
 use serde_json::Value;
 
 use super::{
-    File, check,
-    checksum::has_checksums,
-    ciphertext, dependencies, foreign,
+    File, Problems, check, ciphertext, dependencies, foreign, has_checksums,
     namespaces::FolderNamespaces,
-    problem::{Fault, Findings, Problems},
+    problem::{Fault, Findings},
     repeats,
     targets::Translations,
     tidy,
     translation::Draft,
     yaml::{self, Document},
 };
-use crate::object::{
-    Hook, Key, Object, Order, Origin,
-    marks::{self, keep},
-    secret::DecryptedFields,
-};
+use crate::object::{Hook, Key, Object, Order, Origin, keep, marks, secret::DecryptedFields};
 
 pub struct Loader {
     translations: Translations,

@@ -6,7 +6,7 @@ use super::{
     check::defined_kind,
     problem::{Fault, Findings},
 };
-use crate::object::{Key, Kind, Object, Origin, fields::controller_fields::CRD, known_scope};
+use crate::object::{Key, Kind, Object, Origin, controller_fields::CRD, known_scope};
 
 /// Two folders through which links reach one file or folder. It is read only once.
 pub type Alias = [String; 2];

@@ -11,7 +11,7 @@ use super::{
     problem::{Fault, Findings, LineFault},
     yaml::{self, TextOutline},
 };
-use crate::object::fields::path::{self, JsonPath, PathStep};
+use crate::object::path::{self, JsonPath, PathStep};
 
 /// `replacement` gets what is at each place, and returns `None` to leave it.
 pub fn set(

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::limits::{self, ExpansionBudget, Limit};
-use crate::object::{Key, Origin, fields::path::PathError, secret::Redactor};
+use crate::object::{Key, Origin, path::PathError, secret::Redactor};
 
 /// A mistake in the input and its remedy, without its file and line. Passing a limit also ends the load.
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]

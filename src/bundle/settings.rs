@@ -6,21 +6,17 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
 use super::{
-    File, ciphertext,
+    File, StartTemplateProcess, ciphertext,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings, LineFault},
     targets::{Target, Translations},
-    template::{
-        Code,
-        process::{StartTemplateProcess, Templates},
-        values::TemplateValues,
-    },
+    template::{Code, process::Templates, values::TemplateValues},
     translation::{Translation, TranslationSpec},
     yaml::{self, TextOutline},
 };
 use crate::{
     health::{RuleSpec, UserRules},
-    object::{Key, Origin, fields::path::PathStep},
+    object::{Key, Origin, path::PathStep},
 };
 
 pub const FILE_NAME: &str = "sync.yaml";

@@ -2,11 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::object::{
-    Key,
-    marks::{self, share},
-    secret,
-};
+use crate::object::{Key, marks, secret, share};
 
 const SERVER_METADATA: [&str; 9] = [
     "clusterName",

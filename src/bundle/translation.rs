@@ -14,7 +14,7 @@ use super::{
 };
 use crate::object::{
     Origin,
-    fields::path::{self, JsonPath, Location},
+    path::{self, JsonPath, Location},
     secret::{self, DecryptedFields},
 };
 

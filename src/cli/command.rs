@@ -16,7 +16,7 @@ use super::{
         status::StatusArgs,
     },
     exit::{Exit, Fatal},
-    flags::groups::{
+    flags::{
         BundleArgs, ClusterArgs, HistoryArgs, ModeArgs, OutputArgs, PolicyArgs, RouterArgs,
         ServeArgs,
     },

@@ -1,6 +1,6 @@
 //! Which objects readiness waits for. Any other counts only once it has failed.
 
-use super::{check::built_in, shipped};
+use super::{built_in, shipped};
 use crate::object::{HealthCheck, Key, Kind, Object};
 
 /// Whether it is waited for by the built-in and shipped rules alone.

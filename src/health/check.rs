@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    general, kinds,
+    RuleSpec, general, kinds,
     observed::unless_outdated,
-    rule::{RuleError, RuleScope, RuleSpec, UserRule},
+    rule::{RuleError, RuleScope, UserRule},
     shipped,
     undated::undated_status,
 };

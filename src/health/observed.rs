@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    condition::{Condition, generation},
-    kinds, shipped,
-};
+use super::{condition::Condition, generation, kinds, shipped};
 use crate::object::{Health, Kind, NotReady, pod::items};
 
 /// The conditions on which verdicts rest. Controllers may leave a lesser one at an old generation for good.

@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    condition::{Condition, generation, quote_field, require, unobserved},
+    condition::{Condition, quote_field, require, unobserved},
     counts::too_few,
-    general,
+    general, generation,
 };
 use crate::object::{Health, Kind, NotReady, pod::items};
 

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{condition::generation, observed::reports_generation};
+use super::{generation, observed::reports_generation};
 use crate::object::{Digest, Kind, UndatedStatus, fields::Manager, pod::items};
 
 pub fn undated_status(kind: &Kind, object: &Value) -> Option<UndatedStatus> {

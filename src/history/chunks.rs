@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::archive::{StoreError, Unreadable};
+use super::{StoreError, archive::Unreadable};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Propagation, Query, retry_on_conflict},
     inventory::{History, Owner, Record},
-    object::{Key, Live, identity::apis, marks, secret},
+    object::{Key, Live, apis, marks, secret},
 };
 
 /// Trouble with Secrets must not hold up the release of other kinds.

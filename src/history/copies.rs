@@ -12,8 +12,8 @@ use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::{
-    archive::{self, ObjectOutline, StoreError},
-    chunks::{CHUNK_TIMEOUT, Chunks},
+    CHUNK_TIMEOUT, Chunks, StoreError,
+    archive::{self, ObjectOutline},
     load::by_namespace,
 };
 use crate::{

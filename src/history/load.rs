@@ -9,13 +9,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{
+    Chunks,
     archive::{self, ObjectOutline, UnpackedBundle, Unreadable},
-    chunks::{Chunks, LoadFailure},
+    chunks::LoadFailure,
 };
 use crate::{
     cluster::{ApiError, Detail, Query},
     inventory::HistoryEntry,
-    object::{Digest, Object, identity::apis},
+    object::{Digest, Object, apis},
     plan::{DesiredBundle, Provenance, order::grouped},
 };
 

@@ -5,15 +5,15 @@ use std::{collections::BTreeSet, path::Path};
 use serde_json::{Value, json};
 
 use super::{
+    Options, RequestError,
     api::SyncTarget,
     bind::{ProviderKubeconfigError, read_credential},
-    options::Options,
-    requests::{RequestError, cluster_id},
+    requests::cluster_id,
     rules::{namespace_map::may_be_sent, rights},
 };
 use crate::{
     cluster::{Cluster, Detail, Query},
-    object::{Api, identity::apis},
+    object::{Api, apis},
 };
 
 pub fn account(target: &str) -> String {

@@ -12,7 +12,7 @@ use super::{
     requests::namespace_key,
     state::Hub,
 };
-use crate::{cluster::Reflector, object::identity::apis};
+use crate::{cluster::Reflector, object::apis};
 
 /// A finalizer, and a Namespace in which it belongs.
 type FinalizerPlaces = BTreeSet<(String, String)>;

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cluster},
-    object::identity::apis,
+    object::apis,
 };
 
 pub async fn run(hub: &Cluster, namespace: &str) -> Result<(), ApiError> {

@@ -6,17 +6,18 @@ use k8s_openapi::{api::coordination::v1::LeaseSpec, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    RequestError,
     api::{
         self, ConditionType, MemberEntry, MemberState, ResourceState, Summary, SyncStatus,
         SyncTarget,
     },
     pod_access::registration,
-    requests::{RequestError, read_targets},
+    read_targets,
     rules::copy,
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster, Detail, Query},
-    object::{Key, Live, identity::apis},
+    object::{Key, Live, apis},
     report::{TargetRow, table},
 };
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster, Detail, Query},
-    object::{Api, Digest, Key, Live, fields, identity::apis, pod::items},
+    object::{Api, Digest, Key, Live, apis, fields, pod::items},
 };
 
 pub const MANAGER: &str = "sync-link";

@@ -9,8 +9,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
+    Options,
     api::{self, SyncTarget, SyncTargetStatus},
-    options::Options,
     pod_access::{members::Members, slots::StreamSlots},
     rules::{copy, namespace_map},
     watches::Watches,

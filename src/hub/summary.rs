@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Change, Propagation, Reflector},
-    object::{Api, Key, Kind, Live, identity::apis},
+    object::{Api, Key, Kind, Live, apis},
     queue::Queue,
 };
 

@@ -12,18 +12,19 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
+    Options, PodAccessServer, ProcessRole, RequestError,
     api::{self, SyncTarget},
     deselection, install,
     link::{Link, MemberAccess},
-    options::{Options, ProcessRole, RETRY},
-    pod_access::{registration, server::PodAccessServer},
-    requests::{RequestError, cluster_id},
+    options::RETRY,
+    pod_access::registration,
+    requests::cluster_id,
     state::Hub,
     summary, target_controller,
 };
 use crate::{
     cluster::{Change, Cluster, Detail, Query, Reflector, retry_until_ok},
-    object::identity::apis,
+    object::apis,
 };
 
 /// How often to look for a link whose task has ended. Only a panic ends one.

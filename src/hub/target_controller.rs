@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{Change, Detail, Query},
-    object::identity::apis,
+    object::apis,
     queue::Queue,
 };
 

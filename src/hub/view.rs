@@ -1,10 +1,9 @@
 //! What a hub or an agent serves over HTTP: one entry for each target.
 
 use super::{
+    ProcessRole, Supervisor,
     api::{ConditionReason, ConditionType, SyncTarget},
-    options::ProcessRole,
     overview,
-    supervisor::Supervisor,
 };
 use crate::{
     plan::{Reason, State},

@@ -1,6 +1,6 @@
 //! The rule for who may write a set: only a process whose goal is the one that was recorded last.
 
-use super::record::Record;
+use super::Record;
 
 /// What a process is doing to a set.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,12 +6,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use crate::object::{
-    Digest, Key, Kind, Live, Tool,
-    identity::apis,
-    marks::{
-        self,
-        share::{self, Share},
-    },
+    Digest, Key, Kind, Live, Tool, apis, marks,
+    share::{self, Share},
 };
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{deletions::RecentDeletions, history::History, owner::Owner, revision::Revision};
+use super::{History, Owner, RecentDeletions, Revision};
 use crate::object::{Key, Kind, json::entries, marks};
 
 /// The newest format. It adds [`MORE_NAMESPACES`], and only a record that has that key is written in

@@ -3,11 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    history::{Attempt, HistoryEntry, RevisionState, Rollback},
-    record::Record,
-    revision::{Revision, RunState},
-};
+use super::{Attempt, HistoryEntry, Record, Revision, RevisionState, RunState, history::Rollback};
 use crate::object::{HookEvent, Key};
 
 impl Record {

@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    Kind,
-    fields::{Manager, path::PathStep},
-};
+use super::{Kind, fields::Manager, path::PathStep};
 
 /// The field under `spec`.
 pub fn field(kind: &Kind) -> Option<&'static str> {

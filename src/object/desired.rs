@@ -5,15 +5,12 @@ use std::{fmt, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Digest, Key, Kind,
-    fields::path::{self, JsonPath, Location, PathError},
-    hook::Hook,
-    json,
+    Digest, Hook, Key, Kind, Order, json,
     marks::{
         self, Setting,
         tool_marks::{Meaning, ToolMarks},
     },
-    order::Order,
+    path::{self, JsonPath, Location, PathError},
     secret::{self, DecryptedFields, REDACTED, Redactor},
 };
 

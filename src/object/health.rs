@@ -1,6 +1,6 @@
 //! Whether a live object is ready, and why not.
 
-use super::digest::Digest;
+use super::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Health {

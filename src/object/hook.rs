@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    identity::key::Key,
-    marks,
+    Key, marks,
     order::{self, InvalidOrder},
 };
 

@@ -5,23 +5,20 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    ContentMark, Digest, Key, Kind, NamespaceDefault, Object, TemplateChecksums, Tool,
+    ContentMark, Digest, Health, Key, Kind, NamespaceDefault, Object, Order, TemplateChecksums,
+    Tool, UndatedStatus,
+    controller_fields::{self, Contribution},
     default_class,
-    fields::{
-        self, FieldSet, KubectlEdit, Manager,
-        controller_fields::{self, Contribution},
-    },
-    health::{Health, UndatedStatus},
+    fields::{self, FieldSet, KubectlEdit, Manager},
     hook::RunMark,
     json,
+    keep::{self, KeepMark},
     marks::{
         self,
-        keep::{self, KeepMark},
-        share::{self, Share},
         tool_marks::{self, ToolMarks},
     },
-    order::Order,
     pod::items,
+    share::{self, Share},
 };
 
 #[derive(Clone, Debug)]

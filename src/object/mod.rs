@@ -19,9 +19,11 @@ pub mod selector;
 
 pub use desired::{Checksum, Directives, InvalidObject, Object, Origin};
 pub use digest::Digest;
+pub use fields::{controller_fields, path};
 pub use health::{Health, NotReady, RouteUrl, UndatedStatus};
 pub use health_check::{HealthCheck, HealthRules};
 pub use hook::{Hook, HookEvent};
+pub use identity::apis;
 pub use identity::{
     Identity,
     api::{Api, is_built_in, known_scope},
@@ -33,5 +35,6 @@ pub use marks::{
     checksums::{ContentMark, TemplateChecksums},
     tool::Tool,
 };
+pub use marks::{keep, share};
 pub use namespace_default::NamespaceDefault;
 pub use order::Order;

@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    identity::key::{Key, Kind},
-    marks,
-};
+use super::{Key, Kind, marks};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Order {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::desired::{DesiredSet, placement::Unserved};
+use super::{DesiredSet, Unserved};
 use crate::{
     inventory::{Owner, RecentDeletions, Record, Revision},
     object::{Digest, Key, Kind},

@@ -19,6 +19,7 @@ mod step;
 pub mod testing;
 pub mod webhooks;
 
+pub use apply::update;
 pub use apply::{
     additions::Additions,
     admission::{Admission, AdmissionFacts, admit},
@@ -33,6 +34,7 @@ pub use desired::{
 };
 pub use observed::Observed;
 pub use order::phase::{Phase, Stage};
+pub use order::teardown;
 pub use outcome::{
     Outcome, State,
     failure::{RefusedBy, RequestFailure},

@@ -1,9 +1,6 @@
 //! Decides whether a pass adds a revision to the set's history.
 
-use super::{
-    desired::{DesiredSet, bundle::Provenance},
-    observed::Observed,
-};
+use super::{DesiredSet, Observed, Provenance};
 use crate::{health, inventory::Record, object::Health};
 
 /// `has_gone_back` is for a pod that got its bundle after a rollback began. If that is the revision

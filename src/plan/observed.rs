@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::outcome::failure::RequestFailure;
+use super::RequestFailure;
 use crate::{
     inventory::Record,
     object::{Kind, Live},

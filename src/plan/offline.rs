@@ -3,16 +3,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    desired::{
-        DesiredSet,
-        bundle::DesiredBundle,
-        placement::{Duplicate, Providers},
-        resource_guess::Resource,
-    },
-    observed::Observed,
-    planner::PlanInput,
-    policy::Policy,
-    step::Plan,
+    DesiredBundle, DesiredSet, Duplicate, Observed, Plan, PlanInput, Policy,
+    desired::{placement::Providers, resource_guess::Resource},
     webhooks,
 };
 use crate::{

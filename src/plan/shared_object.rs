@@ -7,19 +7,19 @@
 use serde_json::{Value, json};
 
 use super::{
-    apply::{body::Body, drift, update::ApplyInput},
-    outcome::{Outcome, State, reason::Reason},
+    Outcome, Reason, State,
+    apply::{body::Body, drift},
+    update::ApplyInput,
 };
 use crate::{
     inventory::{Claim, Owner, Ownership},
     object::{
         Digest, Key, Live, Tool,
-        fields::{
-            FieldSet, MANAGER, Manager,
-            path::{self, Location, PathStep},
-        },
+        fields::{FieldSet, MANAGER, Manager},
         json::{entries, remove},
-        marks::{self, share},
+        marks,
+        path::{self, Location, PathStep},
+        share,
     },
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{coverage::Widening, order::phase::Phase, prune::orphans::Orphan};
+use super::{Orphan, Phase, Widening};
 use crate::{
     inventory::Revision,
     object::{HookEvent, Key},

@@ -5,13 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    desired::{
-        DesiredSet,
-        bundle::{DesiredBundle, Provenance},
-    },
-    offline,
-    prune::{PruneAction, orphans::Orphan},
-    step::{Dependent, Plan, Step},
+    Dependent, DesiredBundle, DesiredSet, Orphan, Plan, Provenance, Step, offline,
+    prune::PruneAction,
 };
 use crate::{
     health,

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::{config::Mode, context::Context};
+use super::{Context, Mode};
 use crate::{
     cluster::{Cluster, Detail, Query},
     health::{Crash, Diagnosis, PodSurvey},
-    object::{Key, identity::apis, selector},
+    object::{Key, apis, selector},
     plan::apply::stuck_pod,
     report::{Diagnoses, Problem},
 };

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::config::SharedDesiredSet;
 use crate::{
     cluster::{Cache, Cluster, Seen},
-    object::{Api, Health, Key, Kind, NotReady, Object, identity::apis, is_built_in, pod::items},
+    object::{Api, Health, Key, Kind, NotReady, Object, apis, is_built_in, pod::items},
     probe::Prober,
 };
 

@@ -9,9 +9,10 @@ use tokio::{
 };
 
 use super::{
+    Config, Mode, Notice,
     apply::ApplyState,
     checks::{CheckResults, Checks},
-    config::{Config, Mode, Notice, SharedDesiredSet},
+    config::SharedDesiredSet,
     deadlines::Deadlines,
     gates::Gates,
     jobs::{JobRuns, SeenRuns},

@@ -5,16 +5,12 @@ use std::sync::Arc;
 use tokio::sync::futures::Notified;
 
 use super::{
+    Condition, Config, Context, Mode, PassError,
     apply::applier,
     causes::Causes,
-    config::{Config, Mode},
-    context::Context,
-    error::PassError,
     executor::pass,
     inspector::{Inspector, namespace_problem},
-    observer,
-    readiness::{self, Condition},
-    scheduler, verdicts,
+    observer, readiness, scheduler, verdicts,
 };
 use crate::{
     cluster::{ApiError, Cache, Cluster},

@@ -3,8 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    context::Context,
-    error::PassError,
+    Context, PassError,
     observer::{self, Search},
     readiness, verdicts,
 };
@@ -12,7 +11,7 @@ use crate::{
     cluster::{Cause, Seen},
     health,
     inventory::{Record, RunState},
-    object::{Hook, Key, Live, NotReady, Object, identity::apis, marks::tool_marks::Meaning},
+    object::{Hook, Key, Live, NotReady, Object, apis, marks::tool_marks::Meaning},
     plan::{Gate, Outcome, Reason, State},
     report::Problem,
 };

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{config::SharedDesiredSet, error::PassError, record_store::RecordStore};
+use super::{PassError, config::SharedDesiredSet, record_store::RecordStore};
 use crate::{
     inventory::JobRun,
     object::{Health, Key, Live, Object},

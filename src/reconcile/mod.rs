@@ -32,6 +32,7 @@ mod triggers;
 mod verdicts;
 
 pub use config::{Config, Mode, Notice, PruneCandidate, PruneVerifier};
+pub use context::Context;
 pub use engine::{DesiredChange, Engine};
 pub use error::PassError;
 pub use observer::usual_query;

@@ -7,13 +7,13 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{config::Mode, context::Context, error::PassError};
+use super::{Context, Mode, PassError};
 use crate::{
     cluster::{Cause, Detail, Patience, Query},
     health,
     inventory::{Owner, Record},
-    object::{Api, Key, Kind, Live, fields::controller_fields, identity::apis, is_built_in},
-    plan::{self, Observed, RequestFailure, order::teardown, webhooks},
+    object::{Api, Key, Kind, Live, apis, controller_fields, is_built_in},
+    plan::{self, Observed, RequestFailure, teardown, webhooks},
 };
 
 /// Where to look for the set's objects if it has no record.

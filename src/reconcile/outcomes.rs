@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    config::{Config, Mode, Notice},
+    Config, Mode, Notice,
     object_state::{LiveFingerprint, ObjectState, Tried},
 };
 use crate::{

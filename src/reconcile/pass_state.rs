@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::error::PassError;
+use super::PassError;
 use crate::{
     object::{Digest, Key},
     plan::Plan,

@@ -6,8 +6,7 @@ use std::{
 };
 
 use super::{
-    config::Mode,
-    context::Context,
+    Context, Mode,
     gates::Blockage,
     object_state::LiveFingerprint,
     verdicts::{self, Verdict},

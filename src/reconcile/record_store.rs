@@ -6,14 +6,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::mpsc::UnboundedSender, time::timeout};
 
-use super::{
-    config::{Config, Mode, SharedDesiredSet},
-    error::PassError,
-};
+use super::{Config, Mode, PassError, config::SharedDesiredSet};
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector, is_after},
     inventory::{Goal, HistoryEntry, Record, Replacement, Revision},
-    object::{Digest, Key, identity::apis},
+    object::{Digest, Key, apis},
     plan::{Outcome, Provenance, Reason, State},
     report::Role,
 };

@@ -6,11 +6,9 @@ use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
+    Context, Notice, PassError,
     apply::applier,
-    config::Notice,
-    context::Context,
     deadlines::Wait,
-    error::PassError,
     executor::pass,
     object_state::{LiveFingerprint, Trigger},
     readiness, stuck_pods,

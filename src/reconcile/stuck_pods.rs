@@ -9,10 +9,10 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{config::Mode, context::Context, verdicts};
+use super::{Context, Mode, verdicts};
 use crate::{
     cluster::{ApiError, Backoff, Detail, Propagation, Query, Seen},
-    object::{Api, Health, Key, Live, identity::apis, selector},
+    object::{Api, Health, Key, Live, apis, selector},
     plan::{State, apply::stuck_pod},
 };
 

@@ -1,6 +1,6 @@
 //! Judges one desired object from memory: for readiness, and for a gate.
 
-use super::{config::Mode, context::Context};
+use super::{Context, Mode};
 use crate::{
     cluster::Seen,
     inventory::JobRun,

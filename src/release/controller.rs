@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    choice::{self, AutoRollback, Next, NoRollback},
+    AutoRollback,
+    choice::{self, Next, NoRollback},
     migration::Migrations,
     refusal::InForce,
 };

@@ -7,7 +7,7 @@ use crate::{
     cluster::{ApiError, Cause},
     health::{Crash, Diagnosis},
     history::{Chunks, LoadError},
-    object::{Key, identity::apis, secret::Redactor},
+    object::{Key, apis, secret::Redactor},
     plan::DesiredBundle,
     reconcile::Engine,
     report::{Diagnoses, Problem},

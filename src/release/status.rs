@@ -1,8 +1,8 @@
 //! Gathers what `sync status` says of a set. It only reads.
 
-use super::explain::Explainer;
 use std::time::Duration;
 
+use super::Explainer;
 use crate::{
     cluster::Cause as ApiCause,
     history::{Chunks, LoadError},

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     bundle::{Bundle, File, SOPS_MARKER, is_ciphertext, is_settings, read_live},
     object::{
-        fields::path::{self, PathStep},
+        path::{self, PathStep},
         secret::{self, Hidden},
     },
 };

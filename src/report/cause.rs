@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, io};
 
 use serde::Serialize;
 
-use super::{line::one_line, problem::Problem, stall::Halt};
+use super::{Halt, Problem, one_line};
 use crate::{
     health::Diagnosis,
     object::{Key, NotReady},

@@ -10,10 +10,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{
-    model::{PassSummary, Report, Role},
-    target::TargetRow,
-};
+use super::{PassSummary, Report, Role, TargetRow};
 use crate::{
     inventory::RevisionState,
     plan::{Outcome, State},

@@ -5,12 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use super::{
-    cause::{Cause, Diagnoses},
-    problem::{Problem, Unready},
-    release::ReleaseView,
-    target::TargetRow,
-};
+use super::{Cause, Diagnoses, Problem, ReleaseView, TargetRow, Unready};
 use crate::{
     object::{HookEvent, Key, Origin},
     plan::{Drift, Outcome, Phase, Stage, State, Wording},

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minijinja::{Environment, context, value::Serde};
 use serde::Serialize;
 
-use super::{
-    model::{Entry, Report},
-    problem::Problem,
-};
+use super::{Entry, Problem, Report};
 use crate::{
     object::HookEvent,
     plan::{Phase, State, order::grouped},

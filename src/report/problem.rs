@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{line::one_line, stall::Stall};
+use super::{Stall, one_line};
 use crate::{
     object::{Key, Kind, NotReady},
     plan::{Outcome, Wording, some_of},

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::{line::one_line, table::table};
+use super::{one_line, table};
 use crate::inventory::{HistoryEntry, Record, RevisionState};
 
 #[derive(Clone, Debug, Default, Serialize)]

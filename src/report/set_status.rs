@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{cause::Cause, line::one_line, release::ReleaseView};
+use super::{Cause, ReleaseView, one_line};
 use crate::inventory::RevisionState;
 
 #[derive(Clone, Debug, Default, Serialize)]

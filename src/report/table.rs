@@ -1,6 +1,6 @@
 //! Aligned columns for a terminal.
 
-use super::line::one_line;
+use super::one_line;
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut all = vec![header.map(String::from)];

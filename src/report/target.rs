@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::table::table;
+use super::table;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

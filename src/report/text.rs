@@ -4,11 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{
-    line::one_line,
-    model::{Entry, Report, Role},
-    problem::Problem,
-};
+use super::{Entry, Problem, Report, Role, one_line};
 use crate::plan::{State, Wording};
 
 impl Report {

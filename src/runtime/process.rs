@@ -22,9 +22,10 @@ use tokio::{
 };
 
 use super::{
+    CLEANUP_TIMEOUT,
     listen::{ListenError, listen},
     server::{self, View},
-    signal::{CLEANUP_TIMEOUT, stop_signal},
+    stop_signal,
 };
 use crate::{
     cluster::{Cluster, ConnectError, Lease, Settings, find_config},

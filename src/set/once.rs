@@ -5,10 +5,9 @@ use std::{future::pending, sync::Arc};
 use tokio::{sync::oneshot, task::spawn_blocking};
 
 use super::{
-    error::{SetError, bad_input, failure},
-    one_off::{Finished, OneOff, Progress},
+    Finished, OneOff, Progress, SetError, SetSpec, Task,
+    error::{bad_input, failure},
     prefetch::prefetch,
-    spec::{SetSpec, Task},
     uninstall,
 };
 use crate::{

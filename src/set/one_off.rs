@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::error::{SetError, bad_input, failure};
+use super::{
+    SetError,
+    error::{bad_input, failure},
+};
 use crate::{
     cluster::{Cluster, RunLease},
     object::Key,

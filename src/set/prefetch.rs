@@ -3,7 +3,7 @@
 use crate::{
     cluster::{Cluster, Lease},
     inventory::{Owner, Record},
-    object::identity::apis,
+    object::apis,
     reconcile::usual_query,
 };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{bundle::BundleSpec, rights_advice::rights_advice};
+use super::{BundleSpec, rights_advice};
 use crate::{
     cluster::{Cluster, RunLease},
     inventory::Owner,

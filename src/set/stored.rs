@@ -1,12 +1,12 @@
 //! The stored revision on which a pod starts while its registry has no usable bundle.
 
-use super::error::{SetError, bad_input};
+use super::{SetError, error::bad_input};
 use crate::{
     bundle::Problems,
     cluster::Cluster,
     history::Chunks,
     inventory::{Owner, Record},
-    object::identity::apis,
+    object::apis,
     plan::DesiredBundle,
 };
 

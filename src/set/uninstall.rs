@@ -5,16 +5,13 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use super::{
-    bundle::BundleSpec,
-    error::{SetError, failure},
-};
+use super::{BundleSpec, SetError, error::failure};
 use crate::{
     bundle::Bundle,
     cluster::{Cluster, Detail, Query},
     history::{Chunks, LoadError},
     inventory::{Owner, Record},
-    object::{Key, identity::apis},
+    object::{Key, apis},
     plan::DesiredBundle,
     report::Report,
 };

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use include_dir::{Dir, include_dir};
 
-use super::tree::Tree;
+use super::Tree;
 use crate::bundle::File;
 
 /// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.

@@ -3,11 +3,11 @@
 use std::{io, path::Path, sync::Arc};
 
 use super::{
+    Snapshot,
     archive::{self, FileRules, Part, Skipped},
     description,
     files::{
         reader::{InputReader, UnreadFile},
-        snapshot::Snapshot,
         walk,
     },
     oci::{Artifact, Packaging},

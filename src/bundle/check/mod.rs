@@ -9,9 +9,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use self::names::NameRule;
-use crate::object::{
-    Key, Kind, Object, fields::controller_fields::CRD, known_scope, marks, pod, secret,
-};
+use crate::object::{Key, Kind, Object, controller_fields::CRD, known_scope, marks, pod, secret};
 
 /// Why no server takes an object of this name or Namespace.
 pub fn bad_names(key: &Key, manifest: &Value) -> Vec<String> {

@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use granit_parser::{Event, Marker, Span, StructureStyle};
 
-use super::{reader, scalar::Scalar};
-use crate::object::fields::path::{Location, PathStep};
+use super::reader;
+use crate::{
+    bundle::Scalar,
+    object::path::{Location, PathStep},
+};
 
 /// Values that come from an alias or a merge have no place of their own.
 #[derive(Default)]

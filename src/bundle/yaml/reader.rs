@@ -7,12 +7,15 @@ use granit_parser::{
 };
 use serde_json::{Map, Value};
 
-use super::scalar::{self, Scalar};
-use crate::bundle::{
-    limits::{self, Limit, Size},
-    problem::{Fault, Findings, LineFault},
+use super::scalar;
+use crate::{
+    bundle::{
+        Scalar,
+        limits::{self, Limit, Size},
+        problem::{Fault, Findings, LineFault},
+    },
+    object::secret,
 };
-use crate::object::secret;
 
 /// Characters that look like spaces, but that YAML does not treat as indentation.
 const INVISIBLE: [char; 4] = ['\u{a0}', '\u{200b}', '\u{3000}', '\u{feff}'];

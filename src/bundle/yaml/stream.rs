@@ -5,7 +5,10 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::reader::{Document, DocumentReader, TextPurpose};
+use super::{
+    Document,
+    reader::{DocumentReader, TextPurpose},
+};
 use crate::bundle::{
     File,
     problem::{Fault, Findings, LineFault},

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serde_saphyr::ser_options;
 
-use super::scalar::Scalar;
+use crate::bundle::Scalar;
 
 /// One document, ending in a line break.
 pub fn to_yaml(value: &Value) -> String {

@@ -9,7 +9,7 @@ use crate::{
     bundle::to_yaml,
     cli::{
         exit::{Fatal, bad_input, failure},
-        flags::{groups::Format, parse::name},
+        flags::{Format, parse::name},
         install::{Destination, HubAccess, PodFlags},
         output::log_warnings,
     },

@@ -9,7 +9,7 @@ use crate::{
     cli::{
         exit::{Fatal, bad_input, failure},
         flags::{
-            groups::{ClusterArgs, Format},
+            ClusterArgs, Format,
             parse::{labels, name},
         },
         output::print_as,

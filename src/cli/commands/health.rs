@@ -9,7 +9,7 @@ use crate::{
     bundle::read_live,
     cli::{
         exit::{Fatal, bad_input},
-        flags::{groups::Format, source::SourceArgs},
+        flags::{Format, source::SourceArgs},
         output::print_as,
     },
     health::{self, Verdict},

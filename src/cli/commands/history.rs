@@ -5,10 +5,7 @@ use clap::Args;
 use crate::{
     cli::{
         exit::Fatal,
-        flags::{
-            groups::{ClusterArgs, Format},
-            set::SetArgs,
-        },
+        flags::{ClusterArgs, Format, set::SetArgs},
         output::print_as,
     },
     report::ReleaseView,

@@ -10,7 +10,7 @@ use crate::{
     cli::{
         exit::{Fatal, bad_input, failure},
         flags::{
-            groups::{ClusterArgs, Format},
+            ClusterArgs, Format,
             parse::{address, name},
         },
         install::{Destination, POD_IP, PodFlags},

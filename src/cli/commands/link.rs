@@ -10,7 +10,7 @@ use crate::{
     cli::{
         exit::{Fatal, bad_input},
         flags::{
-            groups::{ClusterArgs, Format, ServeArgs},
+            ClusterArgs, Format, ServeArgs,
             parse::{duration, name},
         },
         install::{Destination, Installation, PodFlags},

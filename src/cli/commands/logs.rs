@@ -7,7 +7,7 @@ use clap::Args;
 use crate::{
     cli::{
         exit::{Exit, Fatal, failure},
-        flags::{groups::Format, parse::name, workload::WorkloadArgs},
+        flags::{Format, parse::name, workload::WorkloadArgs},
     },
     hub::pod_access::{
         client::Logs,

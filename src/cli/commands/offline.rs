@@ -11,7 +11,7 @@ use crate::{
     cli::{
         command::Cli,
         exit::{Exit, Fatal, bad_input},
-        flags::groups::{Format, OutputArgs},
+        flags::{Format, OutputArgs},
         output::{print, print_as, print_objects},
     },
     inventory::Owner,

@@ -3,7 +3,7 @@
 use crate::{
     cli::{
         exit::{Exit, Fatal, failure},
-        flags::groups::OutputArgs,
+        flags::OutputArgs,
         output::print_report,
     },
     runtime::Process,

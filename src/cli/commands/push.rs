@@ -9,7 +9,7 @@ use crate::{
     bundle::{File, Problems},
     cli::{
         exit::{Fatal, bad_input, failure},
-        flags::{groups::Format, parse::duration, source::SourceArgs},
+        flags::{Format, parse::duration, source::SourceArgs},
         output::print_as,
     },
     render::plain_secrets,

@@ -14,7 +14,7 @@ use crate::{
     cluster::{Cluster, Detail, Query},
     history,
     inventory::{Owner, Record},
-    object::identity::apis,
+    object::apis,
     plan::rbac::{self, Grants, Leftovers},
     set::BundleSpec,
 };

@@ -11,7 +11,7 @@ use crate::{
     cli::{
         exit::{Exit, Fatal, bad_input, failure},
         flags::{
-            groups::{ClusterArgs, OutputArgs, PolicyArgs, RouterArgs},
+            ClusterArgs, OutputArgs, PolicyArgs, RouterArgs,
             set::{Set, SetArgs},
         },
         output::{print_as, progress::ProgressLine, shows_logs},

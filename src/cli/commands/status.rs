@@ -9,7 +9,7 @@ use crate::{
     cli::{
         exit::{Exit, Fatal, failure},
         flags::{
-            groups::{ClusterArgs, Format, OutputArgs, RouterArgs},
+            ClusterArgs, Format, OutputArgs, RouterArgs,
             parse::{hash, kind_and_name},
             set::{Set, SetArgs},
         },

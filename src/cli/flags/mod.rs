@@ -6,3 +6,8 @@ pub(super) mod parse;
 pub(super) mod set;
 pub(super) mod source;
 pub(super) mod workload;
+
+pub use groups::{
+    BundleArgs, ClusterArgs, Format, HistoryArgs, ModeArgs, OutputArgs, PolicyArgs, RouterArgs,
+    ServeArgs,
+};

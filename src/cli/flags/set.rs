@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{groups::ClusterArgs, parse::name, source::SourceArgs};
+use super::{ClusterArgs, parse::name, source::SourceArgs};
 use crate::{
     cli::exit::{Fatal, bad_input, failure},
     cluster::{Cluster, RunLease},

@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::{
-    groups::ClusterArgs,
+    ClusterArgs,
     parse::{kind_and_name, name},
 };
 use crate::{

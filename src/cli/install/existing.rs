@@ -12,10 +12,10 @@ use tokio::time::timeout;
 use crate::{
     cli::{
         exit::{Fatal, bad_input},
-        flags::groups::ClusterArgs,
+        flags::ClusterArgs,
     },
     cluster::{Cluster, Detail, Query},
-    object::{Api, Object, identity::apis, pod::items},
+    object::{Api, Object, apis, pod::items},
 };
 
 /// Printing needs no cluster, so one that does not answer must not hold it up.

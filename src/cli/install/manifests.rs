@@ -2,13 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{existing::Destination, flags::PodFlags, mounts::Mounts};
+use super::{Destination, PodFlags, mounts::Mounts};
 use crate::cli::{
     exit::{Fatal, bad_input},
-    flags::{
-        groups::{Format, ServeArgs},
-        parse::dns_label,
-    },
+    flags::{Format, ServeArgs, parse::dns_label},
     output::print_objects,
 };
 

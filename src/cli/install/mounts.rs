@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use serde_json::{Value, json};
 
-use super::flags::HubAccess;
+use super::HubAccess;
 use crate::{
     cli::exit::{Fatal, bad_input},
     source::oci::Reference,

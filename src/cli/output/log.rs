@@ -12,7 +12,7 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-use crate::cli::flags::groups::{Format, OutputArgs};
+use crate::cli::flags::{Format, OutputArgs};
 
 pub const CLEAR_LINE: &str = "\r\x1b[K";
 

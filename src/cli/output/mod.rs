@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     exit::{Fatal, failure},
-    flags::groups::{Format, OutputArgs},
+    flags::{Format, OutputArgs},
 };
 use crate::{bundle::to_yaml, object::json::escape_for_yaml, report::Report};
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::log::{CLEAR_LINE, is_interactive};
 use crate::{
-    cli::flags::groups::{Format, OutputArgs},
+    cli::flags::{Format, OutputArgs},
     plan::Phase,
     reconcile::Notice,
     set::Progress,

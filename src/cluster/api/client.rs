@@ -18,14 +18,13 @@ use super::{
 };
 use crate::{
     cluster::{
-        ApiError, Fence,
+        ApiError, ConnectError, Fence, Kubeconfig,
         auth::Authenticator,
         cache::{sentinel::Sentinel, stores::Stores},
         config::{
             FoundConfig,
             follow::Follower,
-            kubeconfig::Kubeconfig,
-            select::{Config, ConnectError, Origin},
+            select::{Config, Origin},
         },
         lease::write_lock::{Access, WriteLock},
         net::{Budget, Pool},

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster, Detail, Query},
-    object::{Api, Key, Live, identity::apis},
+    object::{Api, Key, Live, apis},
 };
 
 pub(super) const PAGE_SIZE: usize = 500;

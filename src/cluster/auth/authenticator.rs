@@ -14,7 +14,7 @@ use super::{
     credentials::{AuthError, Credentials},
     source::Source,
 };
-use crate::cluster::retry::Backoff;
+use crate::cluster::Backoff;
 
 /// Renewal starts in the last fifth of a token's life, but no earlier than this before its end.
 const MAX_LEAD: Duration = Duration::from_secs(60);

@@ -10,13 +10,14 @@ use tokio::{
 use super::{
     etcd_history::History,
     list_watch::ListWatch,
-    store::{Freshness, Store, is_after},
+    store::{Freshness, Store},
     task::Task,
 };
 use crate::{
     cluster::{
         ApiError, Cause, Change, Cluster, Patience, Query,
         api::watch::{WatchEnd, WatchEvent},
+        is_after,
     },
     object::Live,
 };

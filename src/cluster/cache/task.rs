@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use futures::FutureExt;
 use tokio::{task::JoinHandle, time::sleep};
 
-use crate::cluster::retry::Backoff;
+use crate::cluster::Backoff;
 
 const RESTART: Backoff = Backoff::millis(1000, 30_000);
 

@@ -8,11 +8,9 @@ use std::{
 use kube::config::AuthInfo;
 use serde_json::json;
 
-use super::{
-    kubeconfig::Kubeconfig,
-    select::{Config, Origin},
-};
+use super::select::{Config, Origin};
 use crate::cluster::{
+    Kubeconfig,
     auth::{Authenticator, Source},
     key_files::KeyFiles,
     net::Pool,

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::{
     error::{KubeconfigError, required},
-    kubeconfig::{Kubeconfig, Pem},
+    kubeconfig::Pem,
 };
 use crate::cluster::{
+    Kubeconfig,
     auth::Source,
     net::{Endpoint, Scheme, Trust, Url, proxy_from_environment},
 };

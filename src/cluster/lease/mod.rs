@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::{ApiError, Cause, Cluster, Fence};
-use crate::object::{Api, Key, identity::apis};
+use crate::object::{Api, Key, apis};
 
 const POLL: Duration = Duration::from_millis(750);
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use super::{budget::Budget, error::NetError, http2};
+use super::{Budget, NetError, http2};
 
 pub enum Body {
     Http1(Incoming),

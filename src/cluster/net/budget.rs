@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::error::NetError;
+use super::NetError;
 
 /// A bound for each answer alone would multiply with the requests and watches that are open.
 pub struct Budget {

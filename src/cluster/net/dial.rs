@@ -15,12 +15,7 @@ use rustls::{ClientConfig, pki_types::ServerName};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{ServiceExt, service_fn};
 
-use super::{
-    error::NetError,
-    socket::{Socket, Stream},
-    tls::{ClientCertificate, Trust},
-    url::{Scheme, Url},
-};
+use super::{ClientCertificate, NetError, Scheme, Stream, Trust, Url, socket::Socket};
 
 /// Shared among the addresses of a name, so that one dead address leaves time for the next.
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);

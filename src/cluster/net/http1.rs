@@ -10,10 +10,8 @@ use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use super::{
-    dial::Endpoint,
-    error::NetError,
+    ClientCertificate, Endpoint, NetError,
     socket::{LastRead, Socket},
-    tls::ClientCertificate,
 };
 use crate::cluster::error::root_cause;
 

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    error::NetError,
+    NetError,
     socket::{LastRead, Socket},
 };
 

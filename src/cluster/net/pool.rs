@@ -14,12 +14,10 @@ use tokio::{
 };
 
 use super::{
-    body::Body,
-    dial::{Endpoint, Protocol},
-    error::NetError,
+    Body, ClientCertificate, Endpoint, NetError,
+    dial::Protocol,
     http1::Http1Connection,
     http2::{Http2Connection, StreamPermit},
-    tls::ClientCertificate,
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::url::{Scheme, Url};
+use super::{Scheme, Url};
 
 /// The value is left out, because it may hold a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, ClientBuilder, Proxy, Request, Response, redirect::Policy};
 use tokio::time::timeout;
 
-use super::{error::NetError, proxy, tls::Trust, url::Url};
+use super::{NetError, Trust, Url, proxy};
 
 /// The longest silence while we wait for an answer, or for more of it.
 pub const STALL: Duration = Duration::from_secs(20);

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    status::{StoredSyncStatus, SyncStatus},
-    target::{StoredSyncTarget, SyncTarget, SyncTargetSpec, SyncTargetStatus, targets},
+    SyncStatus, SyncTarget, SyncTargetSpec, SyncTargetStatus, status::StoredSyncStatus,
+    target::StoredSyncTarget, targets,
 };
 
 pub fn target_spec(name: &str, spec: &SyncTargetSpec) -> Value {

@@ -11,10 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    condition::{ConditionType, Conditions},
-    definition::api_of,
-};
+use super::{ConditionType, condition::Conditions, definition::api_of};
 use crate::object::{Api, Key, Live, selector};
 
 const LEASE_PREFIX: &str = "sync-target-";

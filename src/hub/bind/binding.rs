@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use super::kubeconfig::ProviderKubeconfigError;
+use super::ProviderKubeconfigError;
 use crate::{
     hub::{
+        RequestError,
         api::{ResourceRule, SecretRef, SyncTargetSpec, UpsyncRule},
-        requests::RequestError,
     },
-    object::{Key, identity::apis},
+    object::{Key, apis},
 };
 
 pub const MANAGER: &str = "sync-bind";

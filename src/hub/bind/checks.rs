@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::binding::{BindError, Binding, MANAGER};
+use super::{BindError, Binding, binding::MANAGER};
 use crate::{
     cluster::{ApiError, Cluster, Detail},
     hub::{
         api::SyncTarget,
-        requests::{Permission, cluster_id, definition_key, missing_verbs, read_targets},
+        read_targets,
+        requests::{Permission, cluster_id, definition_key, missing_verbs},
         rules::{
             rights::{APPLY, READ, READ_AND_APPLY},
             schema::{Import, ImportError},
         },
     },
-    object::{Api, fields::Manager, identity::apis},
+    object::{Api, apis, fields::Manager},
     plan::rbac::MANAGE,
 };
 

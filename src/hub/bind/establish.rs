@@ -6,19 +6,17 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    binding::{BindError, Binding, MANAGER},
-    checks,
-    kubeconfig::{ProviderKubeconfigError, read_credential},
+    BindError, Binding, ProviderKubeconfigError, binding::MANAGER, checks, read_credential,
 };
 use crate::{
     bundle::to_yaml,
     cluster::{ApiError, Backoff, Cluster, Settings, poll_until},
     hub::{
         api::{self, ConditionType},
-        requests::read_targets,
+        read_targets,
         rules::credential::CredentialError,
     },
-    object::{identity::apis, secret},
+    object::{apis, secret},
 };
 
 const READY_POLL: Backoff = Backoff::millis(200, 200);

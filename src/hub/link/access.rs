@@ -5,11 +5,11 @@ use std::fmt::Display;
 use crate::{
     cluster::{Cluster, Reflector},
     hub::{
+        Options,
         api::{ConditionReason, ConditionState, SecretRef},
-        options::Options,
         rules::credential::{Credential, CredentialError},
     },
-    object::{Key, identity::apis, secret},
+    object::{Key, apis, secret},
 };
 
 pub enum MemberAccess {

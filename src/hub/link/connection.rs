@@ -9,14 +9,15 @@ use super::status::LinkStatus;
 use crate::{
     cluster::{Backoff, Cause, Cluster, LeaderState, Lease, retry_until_ok},
     hub::{
+        RequestError,
         api::{ConditionReason, ConditionState, ConditionType, SyncTarget},
         options::RETRY,
-        requests::{RequestError, cluster_id},
+        requests::cluster_id,
         rules::LinkId,
         state::Hub,
     },
     inventory::Owner,
-    object::identity::apis,
+    object::apis,
 };
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(3);

@@ -18,7 +18,7 @@ use crate::{
         rules::{namespace_map::NamespaceMap, pod_security::Level},
         state::Hub,
     },
-    object::{Key, identity::apis, json::is_terminating},
+    object::{Key, apis, json::is_terminating},
 };
 
 /// What has become of a Namespace of the hub.

@@ -12,7 +12,7 @@ use crate::{
         requests::definition_key,
         rules::schema::{self, Import, ImportAction, ImportError},
     },
-    object::identity::apis,
+    object::apis,
 };
 
 pub struct CrdImporter<'a> {

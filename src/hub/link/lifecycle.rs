@@ -2,9 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{
-    access::MemberAccess, connection::MemberConnection, flows, pods::streams, status::LinkStatus,
-};
+use super::{MemberAccess, connection::MemberConnection, flows, pods::streams, status::LinkStatus};
 use crate::{
     cluster::{LeaderState, retry_until_ok},
     hub::{

@@ -27,7 +27,7 @@ use crate::{
         requests::{Permission, missing_verbs},
         rules::{kinds, rights::READ},
     },
-    object::{Api, identity::apis},
+    object::{Api, apis},
     plan::rbac::MANAGE,
 };
 

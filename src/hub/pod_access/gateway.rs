@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     hub::{api::SyncTarget, requests::namespace_key, state::Hub},
-    object::identity::apis,
+    object::apis,
 };
 
 #[derive(Debug, PartialEq)]

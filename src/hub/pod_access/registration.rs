@@ -14,7 +14,7 @@ use crate::{
     cluster::{ApiError, Cluster, Propagation},
     health,
     hub::requests::{MANIFEST_DIGEST, apply_unless_current},
-    object::{Api, Health, Key, Live, identity::apis},
+    object::{Api, Health, Key, Live, apis},
     plan::rbac::Grants,
 };
 

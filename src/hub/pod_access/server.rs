@@ -19,7 +19,7 @@ use super::{
 use crate::{
     cluster::ApiError,
     hub::{options::RETRY, state::Hub},
-    object::{Key, identity::apis},
+    object::{Key, apis},
     runtime::bind,
 };
 

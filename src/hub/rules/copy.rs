@@ -13,10 +13,9 @@ use crate::{
     cluster::is_too_deep,
     hub::api::{DeletionPolicy, MemberEntry, MemberState, SyncStatus, SyncTarget},
     object::{
-        Digest, Live, Object, default_class,
-        fields::path::JsonPath,
-        is_built_in,
+        Digest, Live, Object, default_class, is_built_in,
         json::{entries, remove},
+        path::JsonPath,
     },
 };
 

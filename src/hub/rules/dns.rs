@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     hub::api::Dns,
-    object::{Key, Object, fields::path::JsonPath, pod::items},
+    object::{Key, Object, path::JsonPath, pod::items},
 };
 
 /// The Corefile is an annotation of the pod template. So a change rolls the resolver out, and a

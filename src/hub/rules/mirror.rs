@@ -7,7 +7,7 @@ use super::{
     copy::SOURCE_CREATED,
     strip::{self, MIRROR_OF, ReplicaError},
 };
-use crate::object::{Key, Live, Object, fields::path::JsonPath, is_built_in, json::remove};
+use crate::object::{Key, Live, Object, is_built_in, json::remove, path::JsonPath};
 
 /// The id of the hub that made a mirror. Under another id, its source would be sought in the wrong Namespace.
 const MIRRORED_BY: &str = "syncpod.dev/mirrored-by";

@@ -7,7 +7,7 @@ use crate::{
     object::{
         InvalidObject, Object, Tool,
         json::{entries, remove},
-        marks::{self, share},
+        marks, share,
     },
 };
 

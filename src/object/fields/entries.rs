@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::path;
+use crate::object::path;
 
 /// An item of a list, or a key of a map with its scalar.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    list_keys::position,
-    path::{self, Location, PathStep},
-};
+use super::list_keys::position;
 use crate::object::{
     json::entries,
-    marks::{self, keep},
+    keep, marks,
+    path::{self, Location, PathStep},
 };
 
 /// A set of fields as paths, for moving them from one manager to another.

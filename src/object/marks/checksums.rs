@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::{Digest, Key, fields::path, marks};
+use crate::object::{Digest, Key, marks, path};
 
 /// On a ConfigMap or Secret. It is written together with the content, so a process that stops
 /// before it reaches the workloads leaves word of which ones still have to restart.

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{hidden::Hidden, values::is_distinctive};
+use super::{Hidden, values::is_distinctive};
 use crate::object::{
-    fields::path::{self, Location, PathStep},
     marks,
+    path::{self, Location, PathStep},
 };
 
 /// A longer mark is replaced by one that stands for every field.

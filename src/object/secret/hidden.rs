@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 
 use super::values::REDACTED;
 use crate::object::{
-    fields::path::{self, Location, PathStep},
     is_built_in,
+    path::{self, Location, PathStep},
     pod::items,
 };
 

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::values::{REDACTED, decode, is_secret};
 use crate::object::{
-    fields::path::{self, Location, PathStep},
     json::entries,
+    path::{self, Location, PathStep},
 };
 
 const GENERATED: &str = "*** GENERATED ***";

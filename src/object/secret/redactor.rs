@@ -12,13 +12,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{
-    decrypted::DecryptedFields,
-    hidden::hidden,
+    DecryptedFields, hidden, is_placeholder,
     parts::parts,
-    placeholder::is_placeholder,
     values::{REDACTED, decode, encode, is_distinctive},
 };
-use crate::object::fields::path::{self, PathStep};
+use crate::object::path::{self, PathStep};
 
 /// What programs escape in a URL's password or query.
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC

@@ -7,10 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{
-    redactor::{Redactor, without},
-    values::is_distinctive,
-};
+use super::{Redactor, redactor::without, values::is_distinctive};
 
 /// The longest value that is recognised as a whole. Of a longer one, each line is.
 const VALUE_BYTES: usize = 1024;

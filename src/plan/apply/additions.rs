@@ -7,11 +7,9 @@ use serde_json::Value;
 use super::drift::some_fields;
 use crate::object::{
     Live, Object,
-    fields::{
-        item_index,
-        path::{self, Location, PathStep},
-    },
+    fields::item_index,
     marks,
+    path::{self, Location, PathStep},
 };
 
 #[derive(Debug, PartialEq, Eq)]

@@ -5,13 +5,7 @@ use std::sync::Arc;
 use crate::{
     inventory::Owner,
     object::{Api, Key, Object},
-    plan::{
-        desired::{
-            DesiredSet,
-            placement::{Providers, Unserved},
-        },
-        outcome::{Outcome, State, reason::Reason},
-    },
+    plan::{DesiredSet, Outcome, Reason, State, Unserved, desired::placement::Providers},
 };
 
 #[derive(Debug, PartialEq)]

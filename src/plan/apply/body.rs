@@ -8,13 +8,10 @@ use crate::{
     inventory::Owner,
     object::{
         Digest, Key, Live, Object, TemplateChecksums,
-        fields::{
-            Manager,
-            controller_fields::{self, Field, FieldRule, Holder},
-            env,
-            path::{self, Location, PathStep},
-        },
+        controller_fields::{self, Field, FieldRule, Holder},
+        fields::{Manager, env},
         marks,
+        path::{self, Location, PathStep},
     },
 };
 

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use super::body::Body;
 use crate::object::{
     ContentMark, Digest, Key, Live, Object, TemplateChecksums,
-    fields::{Manager, path, we_hold},
+    fields::{Manager, we_hold},
     json::entries,
+    path,
 };
 
 /// What an object's checksums depend on. It is empty for all but workloads and their configs.

@@ -8,12 +8,10 @@ use serde_json::{Value, json};
 use super::body::{self, Body, counterpart};
 use crate::object::{
     Live,
-    fields::{
-        self, Manager,
-        path::{self, Location, PathStep},
-    },
+    fields::{self, Manager},
     is_built_in,
     json::entries,
+    path::{self, Location, PathStep},
 };
 
 /// Someone's change to what we had applied.

@@ -7,14 +7,13 @@ use crate::{
     inventory::{Claim, Ownership},
     object::{
         Key, Kind, Tool,
-        fields::{
-            self, FieldSet, MANAGER, Manager,
-            controller_fields::{self, API_SERVICE, CRD},
-            path::{self, Location, PathStep},
-        },
+        controller_fields::{self, API_SERVICE, CRD},
+        fields::{self, FieldSet, MANAGER, Manager},
         json::remove,
-        marks::{self, share},
+        marks,
+        path::{self, Location, PathStep},
         pod::items,
+        share,
     },
     plan::webhooks,
 };

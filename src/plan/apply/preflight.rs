@@ -12,11 +12,7 @@ use crate::{
     health,
     inventory::Record,
     object::{HookEvent, Key, is_built_in, pod::items},
-    plan::{
-        desired::{DesiredSet, placement::Unserved},
-        outcome::{Outcome, State, failure::RefusedBy, reason::Reason},
-        step::{Plan, Step},
-    },
+    plan::{DesiredSet, Outcome, Plan, Reason, RefusedBy, State, Step, Unserved},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";

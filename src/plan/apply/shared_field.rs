@@ -7,11 +7,8 @@ use serde_json::{Value, json};
 
 use crate::object::{
     Digest, Key,
-    fields::{
-        controller_fields::{Field, FieldRule, Holder},
-        entries::AtomicEntry,
-        quantity::Quantity,
-    },
+    controller_fields::{Field, FieldRule, Holder},
+    fields::{entries::AtomicEntry, quantity::Quantity},
     marks,
 };
 

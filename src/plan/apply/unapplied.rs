@@ -5,11 +5,8 @@ use serde_json::Value;
 use super::body::{counterpart, in_spec};
 use crate::object::{
     Key,
-    fields::{
-        only_we_hold,
-        path::{self, Location, PathStep},
-        we_hold,
-    },
+    fields::{only_we_hold, we_hold},
+    path::{self, Location, PathStep},
     pod::items,
 };
 

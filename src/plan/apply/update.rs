@@ -16,16 +16,13 @@ use crate::{
         Hook, Key, Live, Object,
         fields::{self, Manager},
         json::remove,
+        keep::KeepMark,
         marks::{
             self,
-            keep::KeepMark,
             tool_marks::{Meaning, ToolMarks},
         },
     },
-    plan::{
-        outcome::{Outcome, State, reason::Reason},
-        policy::Policy,
-    },
+    plan::{Outcome, Policy, Reason, State},
 };
 
 /// One desired object, and what is known about it besides its live state.

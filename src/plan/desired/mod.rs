@@ -12,7 +12,7 @@ use self::{
     placement::{Duplicate, Providers, Unserved},
     trust::Trust,
 };
-use super::{apply::update, order::phase::Stage, policy::Policy, rbac::bindings::Rights};
+use super::{Policy, Stage, rbac::bindings::Rights, update};
 use crate::{
     health,
     inventory::Goal,

@@ -7,11 +7,7 @@ use std::{
 
 use crate::{
     object::{Catalog, Key, Kind, Object},
-    plan::{
-        order::phase::Stage,
-        outcome::{Outcome, State, reason::Reason},
-        webhooks,
-    },
+    plan::{Outcome, Reason, Stage, State, webhooks},
 };
 
 /// The kinds and groups that the bundle itself brings to the cluster.

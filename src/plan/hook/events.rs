@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{
     inventory::{HookRun, Revision, RunState},
     object::{Health, HookEvent, Key, Object, hook::HookTool},
-    plan::{desired::DesiredSet, observed::Observed, order::teardown},
+    plan::{DesiredSet, Observed, teardown},
 };
 
 /// The revision that the record should have for this bundle. `None` if there is nothing to resume

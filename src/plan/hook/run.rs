@@ -12,12 +12,7 @@ use crate::{
         json::remove,
         marks::{self, tool_marks::Meaning},
     },
-    plan::{
-        apply::{body::Body, update},
-        outcome::{Outcome, State, reason::Reason},
-        policy::Policy,
-        prune::hold::Hold,
-    },
+    plan::{Hold, Outcome, Policy, Reason, State, apply::body::Body, update},
 };
 
 /// A Job's name becomes a label of its pods, which has at most this many characters.

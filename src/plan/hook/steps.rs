@@ -6,9 +6,8 @@ use crate::{
     inventory::Revision,
     object::{Hook, HookEvent, Key},
     plan::{
-        desired::DesiredSet,
+        DesiredSet, Step,
         order::prerequisites::{create_missing, prerequisites},
-        step::Step,
     },
 };
 

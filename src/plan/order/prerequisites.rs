@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{grouped, phase::Stage};
+use super::grouped;
 use crate::{
     object::{Key, hook, pod},
-    plan::{desired::DesiredSet, step::Step},
+    plan::{DesiredSet, Stage, Step},
 };
 
 /// The keys of the object's Namespace and CRD, and of the ServiceAccount, ConfigMaps and Secrets of

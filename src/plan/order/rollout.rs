@@ -3,19 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    phase::Stage,
     prerequisites::{by_stage, create_missing, prerequisites},
-    teardown::is_pruned_last,
     waves::{self, Wave},
 };
 use crate::{
     inventory::Revision,
     object::{Checksum, HookEvent, Key},
-    plan::{
-        desired::DesiredSet,
-        hook::steps,
-        step::{Gate, Step},
-    },
+    plan::{DesiredSet, Gate, Stage, Step, hook::steps, teardown::is_pruned_last},
 };
 
 /// With no revision, every gate counts as passed and every hook as run.

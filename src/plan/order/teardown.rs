@@ -2,10 +2,10 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use super::{grouped, phase::Stage, waves::Frontier};
+use super::{grouped, waves::Frontier};
 use crate::{
     object::{Key, Live, is_built_in, order},
-    plan::{policy::Policy, prune::orphans::Orphan, step::Step, webhooks},
+    plan::{Orphan, Policy, Stage, Step, webhooks},
 };
 
 /// Within a wave, in the order of deletion.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::{
     object::{Key, Order},
-    plan::{desired::DesiredSet, step::Dependent},
+    plan::{Dependent, DesiredSet},
 };
 
 #[derive(Default)]

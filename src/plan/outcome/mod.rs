@@ -10,10 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::{reason::Reason, remedy::Wording};
-use super::{
-    apply::{drift::Drift, unapplied},
-    prune::hold::Hold,
-};
+use super::{Drift, Hold, apply::unapplied};
 
 /// Reports list the states in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

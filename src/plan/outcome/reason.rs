@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{failure::RequestFailure, remedy::Remedy};
+use super::remedy::Remedy;
 use crate::{
     inventory::{Claim, JobRun},
     object::{HookEvent, Key, Kind, marks},
     plan::{
-        apply::drift::{Drift, first_few, some_fields},
-        prune::hold::Hold,
+        Drift, Hold, RequestFailure,
+        apply::drift::{first_few, some_fields},
     },
 };
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{
     object::{Key, marks},
-    plan::policy::PruneGuard,
+    plan::PruneGuard,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,21 +6,15 @@ pub(super) mod tests;
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    apply::update,
-    coverage::Widening,
-    desired::DesiredSet,
+    DesiredSet, Observed, Orphan, Plan, Policy, Step, Widening,
     hook::{events, steps},
-    observed::Observed,
     order::{
         prerequisites::{self, prerequisites},
-        rollout, teardown,
+        rollout,
     },
-    policy::Policy,
-    prune::{
-        self, Deletions, PruneAction,
-        orphans::{Orphan, orphans},
-    },
-    step::{Plan, Step},
+    orphans,
+    prune::{self, Deletions, PruneAction},
+    teardown, update,
 };
 use crate::{
     inventory::{JobRun, Owner, Revision},

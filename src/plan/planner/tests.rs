@@ -2,14 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::PlanInput;
 use crate::{
     inventory::{JobRun, Record, Revision},
     object::{HookEvent, Key},
     plan::{
-        observed::Observed,
-        policy::Policy,
-        step::{Plan, Step},
+        Observed, Plan, PlanInput, Policy, Step,
         testing::{self, annotated, hook, manifest, outline, owned_from, owned_object},
     },
 };

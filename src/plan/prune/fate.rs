@@ -5,15 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Deletions, PruneAction, hold::Hold, unlisted};
+use super::{Deletions, PruneAction, unlisted};
 use crate::{
-    object::{Key, Kind, Live, fields::controller_fields},
-    plan::{
-        order::teardown,
-        outcome::{State, failure::RequestFailure},
-        policy::Policy,
-        webhooks,
-    },
+    object::{Key, Kind, Live, controller_fields},
+    plan::{Hold, Policy, RequestFailure, State, teardown, webhooks},
 };
 
 /// What is true of a pass over a bundle, once its writes are done.

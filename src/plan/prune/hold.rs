@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     object::{Key, Kind, OwnerReference},
-    plan::{
-        outcome::{failure::RequestFailure, remedy::Remedy},
-        policy::PruneGuard,
-    },
+    plan::{PruneGuard, RequestFailure, outcome::remedy::Remedy},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

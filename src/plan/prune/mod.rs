@@ -12,16 +12,14 @@ pub mod usage;
 use serde_json::Value;
 
 use self::hold::{DataAtRisk, Hold, Vital};
-use super::{
-    outcome::{Outcome, State, reason::Reason},
-    policy::Policy,
-};
+use super::{Outcome, Policy, Reason, State};
 use crate::{
     inventory::Owner,
     object::{
-        Directives, Key, Live,
-        fields::{FieldSet, Manager, controller_fields},
-        marks::{self, keep::KeepMark},
+        Directives, Key, Live, controller_fields,
+        fields::{FieldSet, Manager},
+        keep::KeepMark,
+        marks,
     },
 };
 

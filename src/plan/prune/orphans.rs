@@ -6,7 +6,7 @@ use super::{OrphanFacts, PruneAction};
 use crate::{
     inventory::{Owner, Revision},
     object::Live,
-    plan::{desired::DesiredSet, policy::Policy, prune},
+    plan::{DesiredSet, Policy, prune},
 };
 
 /// An object that is provably ours and no longer desired.

@@ -4,13 +4,9 @@ use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
 
-use super::hold::Hold;
 use crate::{
     object::{Key, Live, pod::items},
-    plan::{
-        outcome::{Outcome, reason::Reason},
-        webhooks,
-    },
+    plan::{Hold, Outcome, Reason, webhooks},
 };
 
 /// A request for this object failed with this message.

@@ -2,7 +2,7 @@
 
 use crate::{
     object::{Key, Kind, is_built_in},
-    plan::{order::teardown, webhooks},
+    plan::{teardown, webhooks},
 };
 
 /// Whether an unseen object of this kind may need the orphan: a custom resource its operator, to run

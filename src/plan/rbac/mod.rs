@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 
 use self::write_rights::{RBAC, WriteRights, rbac_resource};
 use super::{
-    apply::{replacement, update},
-    desired::{bundle::DesiredBundle, placement::Providers, resource_guess::Resource},
+    DesiredBundle,
+    apply::replacement,
+    desired::{placement::Providers, resource_guess::Resource},
     prune::usage,
+    update,
 };
 use crate::{
     health,

@@ -13,10 +13,10 @@ use crate::{
     object::{Api, Key, Live, Object, is_built_in},
     plan::{
         self, Admission, AdmissionFacts, NotPreviewed, Outcome, Reason, State,
-        apply::{checksums::Configs, update::ApplyInput},
+        apply::checksums::Configs, update::ApplyInput,
     },
     reconcile::{
-        context::Context,
+        Context,
         object_state::{LastWrite, LiveFingerprint, Tried, Trigger},
     },
 };

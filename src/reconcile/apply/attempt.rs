@@ -12,17 +12,15 @@ use super::{
 use crate::{
     cluster::{ApiError, Cause, Propagation, retry_on_conflict},
     diff,
-    object::{Api, ContentMark, Live, marks::share},
+    object::{Api, ContentMark, Live, share},
     plan::{
         Drift, Outcome, Reason, State,
-        apply::{
-            stale_versions,
-            update::{self, ApplyFacts, Decision, MetadataCheck, Update},
-        },
+        apply::stale_versions,
         shared_object::{self, Sharing},
+        update::{self, ApplyFacts, Decision, MetadataCheck, Update},
     },
     reconcile::{
-        context::Context,
+        Context,
         prune::{Guard, is_protected_by_namespace, pruner},
     },
 };

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
-    object::{Key, identity::apis},
-    plan::apply::update,
+    object::{Key, apis},
+    plan::update,
     reconcile::config::SharedDesiredSet,
 };
 

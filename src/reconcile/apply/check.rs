@@ -15,10 +15,11 @@ use crate::{
     object::{HookEvent, Key, Live, hook::RunMark},
     plan::{
         self, Admission, AdmissionFacts, NotPreviewed, Outcome, State,
-        apply::{unapplied::IgnoredChange, update::ApplyInput},
+        apply::unapplied::IgnoredChange,
         hook::run::{self, Next},
+        update::ApplyInput,
     },
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 /// Whether a pass would write new content for this ordinary object, as far as the cache shows.

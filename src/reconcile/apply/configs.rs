@@ -8,7 +8,7 @@ use crate::{
         DesiredSet,
         apply::checksums::{Configs, UsedConfig},
     },
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 pub fn of(context: &Context, key: &Key, object: &Object) -> Configs {

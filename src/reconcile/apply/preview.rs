@@ -9,9 +9,9 @@ use crate::{
     object::{Key, Object},
     plan::{
         NotPreviewed, Outcome, Reason, Stage, State,
-        apply::update::{ApplyInput, Update},
+        update::{ApplyInput, Update},
     },
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 /// Its destination's cluster makes only dry runs.

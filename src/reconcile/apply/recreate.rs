@@ -6,11 +6,12 @@ use super::writer::Destination;
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
     diff,
-    object::{Key, Live, fields::controller_fields, identity::apis},
+    object::{Key, Live, apis, controller_fields},
     plan::{
         DataAtRisk, Hold, Reason,
-        apply::{replacement, unapplied::IgnoredChange, update},
+        apply::{replacement, unapplied::IgnoredChange},
         prune::{self, OrphanFacts, PruneAction},
+        update,
     },
     reconcile::prune::Guard,
 };

@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     cluster::{ApiError, Cache, Cause, Cluster, Detail, Query, Seen},
-    object::{Health, Key, identity::apis},
+    object::{Health, Key, apis},
     plan::{Outcome, Reason, RequestFailure, State, webhooks},
     reconcile::config::SharedDesiredSet,
 };

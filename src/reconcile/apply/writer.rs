@@ -11,12 +11,10 @@ use crate::{
     object::{Api, Digest, Live},
     plan::{
         Outcome, Reason, State,
-        apply::{
-            replacement,
-            update::{ApplyInput, Update},
-        },
+        apply::replacement,
+        update::{ApplyInput, Update},
     },
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 const DELETION_POLL: Backoff = Backoff::millis(20, 1000);

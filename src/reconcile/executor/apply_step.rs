@@ -10,8 +10,8 @@ use crate::{
     object::Key,
     plan::{Outcome, State, Step, Unserved, webhooks},
     reconcile::{
-        apply::applier, config::Notice, context::Context, deadlines::Wait, error::PassError,
-        object_state::Trigger, observer,
+        Context, Notice, PassError, apply::applier, deadlines::Wait, object_state::Trigger,
+        observer,
     },
 };
 

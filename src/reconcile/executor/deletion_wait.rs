@@ -7,7 +7,7 @@ use crate::{
     cluster::{ApiError, Backoff, Cause, poll_until},
     object::Live,
     plan::{Reason, State},
-    reconcile::{config::Notice, context::Context},
+    reconcile::{Context, Notice},
 };
 
 const DELETION_POLL: Backoff = Backoff::millis(20, 500);

@@ -15,8 +15,8 @@ use crate::{
     object::{Key, NotReady},
     plan::{Dependent, Gate, Widening, order::waves::Frontier},
     reconcile::{
+        PassError,
         deadlines::Wait,
-        error::PassError,
         gates::{Blockage, Needs},
         verdicts::{self, Verdict},
     },

@@ -12,7 +12,7 @@ use crate::{
     inventory::{HistoryEntry, Record, Refusal, RevisionState},
     object::{Live, Object},
     plan::{DesiredBundle, HistoryPolicy, Observed, Plan, Provenance, new_revision},
-    reconcile::{config::Mode, context::Context},
+    reconcile::{Context, Mode},
 };
 
 pub struct NewRevision<'a> {

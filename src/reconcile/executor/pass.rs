@@ -10,9 +10,7 @@ use crate::{
     object::Key,
     plan::{Observed, Plan, PlanInput},
     reconcile::{
-        config::{Mode, Notice},
-        context::Context,
-        error::PassError,
+        Context, Mode, Notice, PassError,
         observer::{self, Search},
         readiness,
     },

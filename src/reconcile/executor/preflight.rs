@@ -19,7 +19,7 @@ use crate::{
         Outcome, Plan, Reason, RefusedBy, State,
         apply::preflight::{self, Changes},
     },
-    reconcile::{apply::check, config::Mode, context::Context, error::PassError},
+    reconcile::{Context, Mode, PassError, apply::check},
 };
 
 /// A kind that is slower than this goes unchecked, so that it holds up no other.

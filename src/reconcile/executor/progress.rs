@@ -9,10 +9,7 @@ use crate::{
     inventory::{Record, Revision, RevisionState},
     object::{HookEvent, Key},
     plan::{Gate, Outcome, Plan},
-    reconcile::{
-        config::Notice, context::Context, deadlines::Wait, error::PassError, gates::Blockage,
-        verdicts::Verdict,
-    },
+    reconcile::{Context, Notice, PassError, deadlines::Wait, gates::Blockage, verdicts::Verdict},
     report::Halt,
 };
 

@@ -16,17 +16,15 @@ use crate::{
     object::{Key, Live},
     plan::{
         self, Hold, Observed, Orphan, Outcome, Plan, Provenance, State, Step,
-        order::teardown,
         prune::{
             Deletions, PruneAction,
             fate::{self, OrderFacts, PassFacts, RevisionFacts},
             refusal::{Obstacle, Refusal},
         },
-        webhooks,
+        teardown, webhooks,
     },
     reconcile::{
-        config::Mode,
-        context::Context,
+        Context, Mode,
         deadlines::Wait,
         observer,
         prune::{DeletionWindow, Guard, Purpose, pruner},

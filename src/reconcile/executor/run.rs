@@ -16,18 +16,13 @@ use crate::{
     cluster::{Cause, Propagation},
     history::Chunks,
     inventory::{Goal, Record},
-    object::{Api, HookEvent, Key, Kind, Live, identity::apis},
+    object::{Api, HookEvent, Key, Kind, Live, apis},
     plan::{
         self, Narrowing, Observed, Orphan, Plan, Provenance, State, Step, Widening,
         prune::PruneAction,
     },
     reconcile::{
-        apply::applier,
-        config::{Mode, Notice},
-        context::Context,
-        error::PassError,
-        object_state::Trigger,
-        observer,
+        Context, Mode, Notice, PassError, apply::applier, object_state::Trigger, observer,
         prune::Purpose,
     },
 };

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::{memo::Memo, owners::Owners};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
-    object::{Api, Key, Kind, Live, identity::apis},
+    object::{Api, Key, Kind, Live, apis},
     plan::{DataAtRisk, Hold, prune},
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 #[derive(Default)]

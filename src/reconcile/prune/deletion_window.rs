@@ -12,7 +12,7 @@ use crate::{
         Hold,
         prune::{PruneAction, mass_deletion::MassDeletion},
     },
-    reconcile::{context::Context, error::PassError, record_store::RecordStore},
+    reconcile::{Context, PassError, record_store::RecordStore},
 };
 
 #[derive(Default)]

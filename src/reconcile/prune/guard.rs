@@ -5,14 +5,14 @@ use std::{cell::RefCell, collections::BTreeSet};
 use serde_json::Value;
 
 use super::{
-    data_guard::DataGuard, deletion_window::DeletionWindow, own_pod_guard::OwnPodGuard,
-    owners::Owners, usage_guard::UsageGuard, webhook_guard::WebhookGuard,
+    DeletionWindow, data_guard::DataGuard, own_pod_guard::OwnPodGuard, owners::Owners,
+    usage_guard::UsageGuard, webhook_guard::WebhookGuard,
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster},
-    object::{Key, Live, identity::apis},
-    plan::{Hold, apply::update, prune},
-    reconcile::context::Context,
+    object::{Key, Live, apis},
+    plan::{Hold, prune, update},
+    reconcile::Context,
 };
 
 pub struct Guard<'a> {

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::memo::Memo;
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
-    object::{Identity, Key, Live, identity::apis, pod},
+    object::{Identity, Key, Live, apis, pod},
     plan::{Hold, Vital},
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 #[derive(Default)]

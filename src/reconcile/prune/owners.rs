@@ -6,7 +6,7 @@ use crate::{
     cluster::ApiError,
     object::{Key, Live},
     plan::Cascade,
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 #[derive(Default)]

@@ -4,22 +4,18 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::guard::{Guard, is_protected_by_namespace};
+use super::{Guard, is_protected_by_namespace};
 use crate::{
     cluster::{ApiError, Cluster, Propagation, retry_on_conflict},
     diff,
     inventory::{Claim, Owner, Ownership},
-    object::{
-        Api, Key, Live,
-        identity::apis,
-        marks::{keep::KeepMark, share},
-    },
+    object::{Api, Key, Live, apis, keep::KeepMark, share},
     plan::{
         Hold, Orphan, Outcome, Reason, State,
         prune::{self, OrphanFacts, PruneAction, fate},
         shared_object,
     },
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 /// How often to start over when the object changes between our read and our write.

@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::{memo::Memo, owners::Owners};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
-    object::{Key, Kind, Live, identity::apis, pod},
+    object::{Key, Kind, Live, apis, pod},
     plan::{
         Hold,
         prune::usage::{self, PullSecrets},
     },
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 /// A pod that has not ended or a workload that will start one, and the keys of what it needs.

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::{memo::Memo, owners::Owners};
 use crate::{
     cluster::{ApiError, Cluster},
-    object::{Key, Live, identity::apis, pod},
+    object::{Key, Live, apis, pod},
     plan::{Hold, webhooks},
-    reconcile::context::Context,
+    reconcile::Context,
 };
 
 #[derive(Default)]

@@ -6,8 +6,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::{
-    cipher::{AgeKeys, Ciphertext, DataKey},
-    error::SopsError,
+    AgeKeys, SopsError,
+    cipher::{Ciphertext, DataKey},
     rule::EncryptionRule,
     tree::{self, Leaf, YamlNode},
 };

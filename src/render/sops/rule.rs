@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use regex::Regex;
 
-use super::{error::SopsError, tree::YamlNode};
+use super::{SopsError, tree::YamlNode};
 
 /// The fields that hold a rule, of which sops takes at most one. With `un` in front, each means the opposite.
 const FIELDS: [(&str, MatchOn); 3] = [

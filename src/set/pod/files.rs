@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     bundle::Bundle,
-    set::bundle::{BundleSpec, InputError},
+    set::{BundleSpec, InputError},
     source::Snapshot,
 };
 

@@ -20,9 +20,8 @@ use self::{
     writer::Writer,
 };
 use super::{
-    bundle::InputError,
-    error::{SetError, bad_input, failure},
-    spec::SetSpec,
+    InputError, SetError, SetSpec,
+    error::{bad_input, failure},
     stored,
 };
 use crate::{

@@ -18,7 +18,7 @@ use crate::{
     cluster::key_files::KeyFiles,
     plan::{Duplicate, SourceEvent, Trust},
     release::Controller,
-    set::bundle::InputError,
+    set::InputError,
     source::QUIET,
 };
 

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use super::skipped::Skipped;
+use super::Skipped;
 use crate::bundle::{
     Alias,
     limits::{self, Limit},

@@ -11,10 +11,8 @@ use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, EntryType};
 
 use super::{
-    skipped::{self, Skipped},
-    tree::{
-        ArchiveEntry, ArchiveError, ArchiveTree, ContentLocation, ENTRIES, FileRules, ManifestFile,
-    },
+    FileRules, Skipped, skipped,
+    tree::{ArchiveEntry, ArchiveError, ArchiveTree, ContentLocation, ENTRIES, ManifestFile},
 };
 use crate::bundle::{Alias, File, limits::Limit};
 

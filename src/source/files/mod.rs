@@ -15,9 +15,9 @@ use self::{
     walk::Walk,
 };
 use super::{
+    Tree,
     archive::{Part, Skipped},
     description,
-    tree::Tree,
 };
 use crate::bundle::{self, Problems};
 

@@ -12,11 +12,11 @@ use tokio::{task::spawn_blocking, time::timeout};
 use url::{Host, Origin, Url};
 
 use super::{
+    Reference,
     auth::{self, Authorization, ChallengeAnswer},
     docker_config::{self, Login},
     error::RegistryError,
     manifest::ACCEPTED_TYPES,
-    reference::Reference,
 };
 use crate::cluster::{
     key_files,

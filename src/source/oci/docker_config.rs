@@ -12,7 +12,7 @@ use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{error::RegistryError, reference::Reference};
+use super::{Reference, error::RegistryError};
 use crate::cluster::key_files;
 
 /// What `docker login` calls Docker Hub.

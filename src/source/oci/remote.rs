@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{
-    reference::Reference,
-    repository::{Artifact, Repository},
-};
+use super::{Artifact, Reference, Repository};
 use crate::bundle::Problems;
 
 /// A reference, and the artifact that it last named. That stays packed, for a reload after a

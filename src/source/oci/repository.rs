@@ -5,11 +5,12 @@ use http::{HeaderValue, Method, header};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
-    client::{Client, RegistryOptions, Session, location, read, request},
+    Packaging, Reference, RegistryOptions,
+    client::{Client, Session, location, read, request},
     docker_config,
     error::RegistryError,
-    manifest::{Descriptor, EMPTY_CONFIG, MANIFEST_TYPE, OciManifest, Packaging},
-    reference::{ContentDigest, Reference},
+    manifest::{Descriptor, EMPTY_CONFIG, MANIFEST_TYPE, OciManifest},
+    reference::ContentDigest,
     signature::{PublicKeys, is_signature},
 };
 use crate::{

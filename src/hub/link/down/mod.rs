@@ -28,7 +28,7 @@ use crate::{
         rules::{copy, dns, namespace_map::MemberNamespace},
         scoped_watch::ScopedWatch,
     },
-    object::{Key, Live, Object, identity::apis},
+    object::{Key, Live, Object, apis},
 };
 
 /// Its sources are the hub's objects, and the hub's Namespaces.

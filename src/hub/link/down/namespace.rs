@@ -13,7 +13,7 @@ use crate::{
             pod_security::{self, Level},
         },
     },
-    object::{Key, identity::apis},
+    object::{Key, apis},
 };
 
 pub fn desire(replicator: &Replicator, key: &Key) {

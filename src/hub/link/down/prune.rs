@@ -14,7 +14,7 @@ use crate::{
         requests::definition_key,
         rules::copy,
     },
-    object::{Api, Key, Live, identity::apis, is_built_in, json::is_terminating},
+    object::{Api, Key, Live, apis, is_built_in, json::is_terminating},
     plan::{Hold, prune::PruneAction},
 };
 

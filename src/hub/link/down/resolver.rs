@@ -19,7 +19,7 @@ use crate::{
         requests::{MANAGER, MANIFEST_DIGEST, apply_over},
         rules::dns,
     },
-    object::{Api, Key, Object, identity::apis},
+    object::{Api, Key, Object, apis},
 };
 
 /// An annotation of the Deployment, so that a Service that was deleted gets its address back.

@@ -14,7 +14,7 @@ use crate::{
         rules::namespace_map::{LOCATOR, MemberNamespace, NamespaceMap},
     },
     inventory::Owner,
-    object::{Api, Catalog, Key, Live, identity::apis, pod::items, selector},
+    object::{Api, Catalog, Key, Live, apis, pod::items, selector},
 };
 
 /// From a pod to the copy: through a ReplicaSet, and an operator's resources.

@@ -24,7 +24,7 @@ use crate::{
             tunnel,
         },
     },
-    object::identity::apis,
+    object::apis,
 };
 
 const BUFFER_BYTES: usize = 32 << 10;

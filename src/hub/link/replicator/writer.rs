@@ -8,12 +8,12 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::{
     cluster::{ApiError, Cluster, Detail, Seen},
     hub::{
+        Options,
         api::{AllowPrune, MemberEntry, MemberState},
         link::{down::first_copies::CopyProgress, resource::SyncedResource},
-        options::Options,
     },
     inventory::Owner,
-    object::{Api, Health, Key, Kind, Live, Object, identity::apis},
+    object::{Api, Health, Key, Kind, Live, Object, apis},
     plan::{Allow, Hold, Outcome, Policy, Reason, SetKind, SourceEvent, State, Wording},
     reconcile::{Config, DesiredChange, Engine, Mode, Notice, PruneVerifier},
     report::one_line,

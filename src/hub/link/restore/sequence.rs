@@ -15,7 +15,7 @@ use crate::{
         options::RETRY,
         rules::sequence::{Continuity, Sequence, Trusted},
     },
-    object::{Key, identity::apis},
+    object::{Key, apis},
 };
 
 const BEGUN: &str = "syncpod.dev/sequence-begun";

@@ -21,7 +21,7 @@ use crate::{
         scoped_watch::ScopedWatch,
     },
     inventory::Owner,
-    object::{Key, Live, Object, identity::apis},
+    object::{Key, Live, Object, apis},
     queue::Queue,
 };
 

@@ -9,15 +9,16 @@ use serde_json::Value;
 use crate::{
     cluster::{ApiError, Detail, Query},
     hub::{
+        RequestError,
         link::{
             context::{LinkContext, Selection},
             replicator::verifier::{PruneRule, group_of, is_younger, unconfirmed},
             resource::WatchedResources,
         },
-        requests::{RequestError, definition_key, namespace_key},
+        requests::{definition_key, namespace_key},
         rules::{copy::SOURCE_CREATED, mirror},
     },
-    object::{Api, Key, Live, identity::apis, is_built_in, json::is_terminating},
+    object::{Api, Key, Live, apis, is_built_in, json::is_terminating},
     plan::{Hold, RequestFailure, prune::PruneAction},
 };
 

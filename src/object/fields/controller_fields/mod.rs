@@ -11,11 +11,13 @@ use serde_json::{Value, json};
 
 use self::table::{ANY_ITEM, ANY_KEY, FieldRow, rows};
 pub use self::table::{API_SERVICE, CRD, FieldRule};
-use super::{
-    MANAGER, Manager,
+use super::{MANAGER, Manager};
+use crate::object::{
+    Tool,
+    json::entries,
     path::{self, Location, PathStep},
+    pod::items,
 };
-use crate::object::{Tool, json::entries, pod::items};
 
 impl FieldRow {
     /// The steps before the wildcard and the wildcard, if there is one.

@@ -6,8 +6,8 @@ use crate::{
     object::{HookEvent, Key, NotReady},
     plan::{Gate, Outcome, State},
     reconcile::{
+        PassError,
         deadlines::Wait,
-        error::PassError,
         executor::{
             apply_step,
             progress::{Flow, Progress},

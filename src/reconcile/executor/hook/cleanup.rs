@@ -14,11 +14,10 @@ use crate::{
     cluster::{ApiError, Cause},
     inventory::{HookRun, Revision},
     object::{Api, HookEvent, Key, Live},
-    plan::{Orphan, Reason, State, Wording, apply::update, hook::run, prune::PruneAction},
+    plan::{Orphan, Reason, State, Wording, hook::run, prune::PruneAction, update},
     reconcile::{
+        Context, PassError,
         causes::Causes,
-        context::Context,
-        error::PassError,
         executor::progress::Progress,
         prune::{Guard, Purpose, pruner},
     },

@@ -4,7 +4,7 @@ use super::{cleanup, steps};
 use crate::{
     plan::Step,
     reconcile::{
-        error::PassError,
+        PassError,
         executor::{
             apply_step,
             progress::{Flow, Progress},

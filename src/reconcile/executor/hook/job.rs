@@ -22,9 +22,8 @@ use crate::{
         hook::run::{self, Found, Next},
     },
     reconcile::{
-        context::Context,
+        Context, PassError,
         deadlines::Wait,
-        error::PassError,
         executor::{
             apply_step,
             progress::{Flow, Progress},

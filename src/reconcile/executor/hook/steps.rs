@@ -17,10 +17,8 @@ use crate::{
     },
     plan::{DesiredSet, Gate, Outcome, Reason, State, hook::run},
     reconcile::{
+        Context, Notice, PassError,
         apply::check,
-        config::Notice,
-        context::Context,
-        error::PassError,
         executor::progress::{Flow, Progress},
         gates::Blockage,
     },
