@@ -18,6 +18,7 @@ const STATUS_BYTES: usize = 4096;
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[expect(clippy::duplicated_attributes, reason = "columns share a type")]
 #[kube(
     group = "syncpod.dev",
     version = "v1alpha1",
