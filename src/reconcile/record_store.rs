@@ -139,15 +139,17 @@ impl RecordStore<'_> {
         }
     }
 
-    /// Whether the desired bundle is a new revision that the record has yet to take. If the server has
+    /// Whether the desired bundle has yet to pass its check and be taken by the record. If the server has
     /// refused the record, the wait is over, since the bundle may hold the cure.
     pub fn awaits_revision(&self) -> bool {
         let desired = self.desired.read();
         let (Some(hash), Provenance::Source(_)) = (desired.hash(), desired.provenance()) else {
             return false;
         };
-        let is_recorded =
-            |record: &Record| record.history.current_with(&hash.to_string()).is_some();
+        let is_recorded = |record: &Record| {
+            let current = record.history.current_with(&hash.to_string());
+            current.is_some_and(|it| it.refusal.is_none())
+        };
         self.config.policy.history.is_some()
             && self.read(is_recorded) != Some(true)
             && self.error().is_none_or(|error| error.may_pass())

@@ -149,7 +149,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         }
         if let Some(outcome) = input.left_alone(&live) {
             if let Some((name, text)) = input.unwritten_keep_mark(&live) {
-                if let Some(blocked) = self.context.records().write_blocked() {
+                if let Some(blocked) = self.not_allowed() {
                     return Ok(blocked);
                 }
                 let mut marked = found.clone();
@@ -229,7 +229,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
         found: &Value,
         error: ApiError,
     ) -> Result<Outcome, ApiError> {
-        if let Some(blocked) = self.context.records().write_blocked() {
+        if let Some(blocked) = self.not_allowed() {
             return Ok(blocked);
         }
         let mut stale = BTreeSet::new();
@@ -324,8 +324,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
 
     /// What to report in place of a write that must not be made now.
     fn write_blocked(&self, outcome: &Outcome) -> Option<Outcome> {
-        let blocked = self.context.records().write_blocked();
-        blocked.or_else(|| self.wait_for_revision()).or_else(|| {
+        self.not_allowed().or_else(|| {
             let drift = outcome.drift.as_deref()?;
             let backoff = self
                 .context
@@ -336,13 +335,17 @@ impl<'a, W: Writer> Attempt<'a, W> {
         })
     }
 
-    /// A repair may come before the pass has checked and recorded its revision. The record's Namespace
-    /// has to, and so may the repairs beside a refused revision, whose changes are behind a gate.
-    fn wait_for_revision(&self) -> Option<Outcome> {
+    /// A repair may come before the pass has checked and recorded its revision. The Namespace for a
+    /// new record has to, and so may the repairs beside a refused revision, whose changes are behind a gate.
+    fn not_allowed(&self) -> Option<Outcome> {
         let context = self.context;
+        if let Some(blocked) = context.records().write_blocked() {
+            return Some(blocked);
+        }
         let is_exempt = self.to.cluster.is_dry_run()
             || context.gates.has_refusal()
-            || *self.to.input.key == context.config.owner.namespace_key();
+            || (context.records().uid().is_none()
+                && *self.to.input.key == context.config.owner.namespace_key());
         (!is_exempt && context.records().awaits_revision())
             .then(|| State::Pending.because(Reason::NotRecorded))
     }

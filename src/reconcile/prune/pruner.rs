@@ -86,6 +86,10 @@ pub async fn prune(
     if let Some(blocked) = context.records().write_blocked() {
         return Some(blocked);
     }
+    // The objects that replace it have not been written either.
+    if purpose == Purpose::Orphan && !context.is_preview() && context.records().awaits_revision() {
+        return Some(State::Pending.because(Reason::NotRecorded));
+    }
     let api = context.cache.api(&orphan.live.key.kind())?;
     let result = retry_on_conflict(ATTEMPTS, async || {
         try_prune(context, &api, orphan, guard, purpose).await
