@@ -15,7 +15,7 @@ use crate::{
     history::{Chunks, LoadError},
     inventory::{Attempt, HistoryEntry, Record, RevisionState},
     object::{Digest, Key, NotReady},
-    plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, SourceEvent, Wording},
+    plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, SourceEvent, Trust, Wording},
     reconcile::{Condition, DesiredChange, Engine, PassError},
     report::{Cause, Problem, Role},
 };
@@ -117,7 +117,13 @@ impl Controller {
             .is_some_and(|it| it.hash == entry.hash)
         {
             bundle.no_hooks = self.engine.desired(|desired| !desired.runs_hooks());
-            self.engine.note_source(SourceEvent::LoadFailed);
+            // Files that are changing hold the orphans already, and must not be loaded sooner.
+            if self
+                .engine
+                .desired(|it| *it.trust.of_content() != Trust::Changing)
+            {
+                self.engine.note_source(SourceEvent::LoadFailed);
+            }
             self.offer(bundle)?;
         }
         Ok(())

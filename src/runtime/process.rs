@@ -15,7 +15,7 @@ use futures::{StreamExt, future::LocalBoxFuture, stream};
 use tokio::{
     net::TcpListener,
     sync::{
-        OnceCell,
+        Notify, OnceCell,
         mpsc::{self, UnboundedReceiver, UnboundedSender},
     },
     time::timeout,
@@ -69,6 +69,7 @@ pub struct Process {
     pub options: ProcessOptions,
     pub metrics: Arc<Metrics>,
     cluster: OnceCell<Cluster>,
+    stop: Rc<Notify>,
     leases: RefCell<Vec<Rc<Lease>>>,
     /// The server and the election are sent here, and [`Self::until_stopped`] runs them.
     services: UnboundedSender<Service>,
@@ -82,6 +83,7 @@ impl Process {
             options,
             metrics: Arc::default(),
             cluster: OnceCell::new(),
+            stop: Rc::default(),
             leases: RefCell::default(),
             services,
             new_services: new_services.into(),
@@ -109,7 +111,17 @@ impl Process {
         self.cluster.get_or_try_init(connect).await.cloned()
     }
 
+    /// Until this call a signal simply kills the process, which may be blocked on a pipe and has written nothing.
+    pub fn handle_stop_signal(&self) {
+        let (signal, stop) = (stop_signal(), self.stop.clone());
+        self.start(async move {
+            signal.await;
+            stop.notify_one();
+        });
+    }
+
     pub async fn listen(&self) -> Result<TcpListener, ListenError> {
+        self.handle_stop_signal();
         listen(self.options.http_socket).await
     }
 
@@ -148,7 +160,7 @@ impl Process {
         };
         tokio::select! {
             biased;
-            () = stop_signal() => None,
+            () = self.stop.notified() => None,
             never = services => never,
             done = Box::pin(work) => Some(done),
         }

@@ -11,7 +11,11 @@ use super::{
     uninstall,
 };
 use crate::{
-    bundle::Bundle, cluster::Cluster, plan::SourceEvent, reconcile::Mode, runtime::Process,
+    bundle::Bundle,
+    cluster::{Cluster, ConnectError},
+    plan::SourceEvent,
+    reconcile::Mode,
+    runtime::Process,
 };
 
 pub async fn run(
@@ -25,10 +29,11 @@ pub async fn run(
     }
     let owner = spec.bundle.owner(&bundle).map_err(bad_input)?;
     let cluster = match connected {
-        Some(cluster) => cluster,
-        None => process.cluster().await.map_err(bad_input)?,
+        Some(connected) => connected,
+        None => process.cluster().await,
     };
-    let cluster = spec.handle(&cluster, &owner, process);
+    let cluster = spec.handle(&cluster.map_err(bad_input)?, &owner, process);
+    process.handle_stop_signal();
     let lease = spec.run_lease(&cluster, &owner, process);
     let (mut empty_pipe, is_namespace_chosen) = (None, spec.bundle.chooses_namespace(&bundle));
     if !matches!(spec.task, Task::Uninstall { .. }) {
@@ -70,17 +75,18 @@ pub async fn run(
 async fn load_and_connect(
     spec: &SetSpec,
     process: &Process,
-) -> Result<(Bundle, Option<Cluster>), SetError> {
+) -> Result<(Bundle, Option<Result<Cluster, ConnectError>>), SetError> {
     spec.bundle.sources.poll().await.map_err(bad_input)?;
     let (sender, owner) = oneshot::channel();
     let bundle = spec.bundle.clone();
     let load = spawn_blocking(move || bundle.build_announcing(|owner| drop(sender.send(owner))));
-    let mut connected = None;
-    let connect = async {
-        if !spec.bundle.sources.has_pipe()
-            && let Ok(cluster) = process.cluster().await
-        {
-            let cluster = connected.insert(cluster.with_prefetch());
+    // A login is never cut short, since that may spend a refresh token.
+    let connected = match spec.bundle.sources.has_pipe() {
+        true => None,
+        false => Some(process.cluster().await.map(|it| it.with_prefetch())),
+    };
+    let first_reads = async {
+        if let Some(Ok(cluster)) = &connected {
             let is_one_pass = matches!(spec.task, Task::Diff | Task::Sync { .. })
                 && spec.mode() != Mode::UntilReady;
             let set = async {
@@ -92,8 +98,9 @@ async fn load_and_connect(
         pending().await
     };
     let loaded = tokio::select! {
+        biased;
         loaded = load => loaded.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
-        never = Box::pin(connect) => never,
+        never = Box::pin(first_reads) => never,
     };
     Ok((loaded.map_err(bad_input)?, connected))
 }

@@ -197,6 +197,7 @@ impl RetryArgs {
         };
         let run = self.prepare(&set, Some(lease), bundle, mode, output)?;
         run.engine().join();
+        set.process.handle_stop_signal();
         let sync = async { Ok(run.finish(Box::pin(run.sync()).await?)) };
         finish(&set.process, sync, false, output).await
     }

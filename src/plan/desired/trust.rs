@@ -14,8 +14,8 @@ pub enum Trust {
     /// The source has no usable bundle. Nothing is pruned, because the last good one may itself have
     /// been read from a half-copied tree.
     Rejected,
-    /// This pipe brought no object, and cannot be read again. Nothing is ever pruned.
-    EmptyPipe(Arc<str>),
+    /// This pipe brought no object, so nothing is ever pruned. It holds the trust in the other inputs.
+    EmptyPipe(Arc<str>, Box<Trust>),
     /// Another process may have pulled a newer artifact, so the bundle is written only if it is the
     /// newest revision. It holds the trust that is left once a pull has confirmed the bundle.
     Stale(Box<Trust>),
@@ -40,8 +40,9 @@ impl Trust {
     pub fn step(self, event: SourceEvent) -> Self {
         use SourceEvent::*;
         match (self, event) {
-            (same @ Self::EmptyPipe(_), _) | (same @ Self::Stale(_), MayBeBehind) => same,
-            (_, PipeWasEmpty(pipe)) => Self::EmptyPipe(pipe),
+            (Self::EmptyPipe(pipe, rest), event) => Self::EmptyPipe(pipe, rest.step(event).into()),
+            (rest, PipeWasEmpty(pipe)) => Self::EmptyPipe(pipe, rest.into()),
+            (same @ Self::Stale(_), MayBeBehind) => same,
             (Self::Stale(rest), Confirmed) => *rest,
             (Self::Stale(rest), event) => Self::Stale(rest.step(event).into()),
             (rest, MayBeBehind) => Self::Stale(rest.into()),
@@ -54,13 +55,16 @@ impl Trust {
     }
 
     pub fn is_stale(&self) -> bool {
-        matches!(self, Self::Stale(_))
+        match self {
+            Self::EmptyPipe(_, rest) => rest.is_stale(),
+            _ => matches!(self, Self::Stale(_)),
+        }
     }
 
     /// The trust in what was loaded, whether or not the source has something newer.
     pub fn of_content(&self) -> &Self {
         match self {
-            Self::Stale(rest) => rest,
+            Self::Stale(rest) | Self::EmptyPipe(_, rest) => rest.of_content(),
             _ => self,
         }
     }
@@ -75,7 +79,7 @@ impl Trust {
 
     pub fn empty_pipe(&self) -> Option<Arc<str>> {
         match self {
-            Self::EmptyPipe(pipe) => Some(pipe.clone()),
+            Self::EmptyPipe(pipe, _) => Some(pipe.clone()),
             _ => None,
         }
     }
@@ -103,7 +107,11 @@ mod tests {
             (vec![MayBeBehind, Changed, Confirmed], Changing),
             (
                 vec![PipeWasEmpty("-".into()), Loaded, Settled],
-                EmptyPipe("-".into()),
+                EmptyPipe("-".into(), Full.into()),
+            ),
+            (
+                vec![PipeWasEmpty("-".into()), MayBeBehind, Changed],
+                EmptyPipe("-".into(), stale(Changing).into()),
             ),
         ] {
             let trust = events.iter().cloned().fold(Full, Trust::step);

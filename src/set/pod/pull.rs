@@ -3,8 +3,9 @@
 //! A standby's artifact may be older than what the leader has released. So a process that gains the
 //! Lease pulls at once, and until that succeeds it writes only the newest revision.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, MissedTickBehavior, interval_at},
@@ -76,9 +77,11 @@ impl Puller<'_> {
     async fn pull(&self) -> (bool, Problems) {
         let (mut is_new, mut failures) = (false, Problems::default());
         for remote in self.remotes {
-            match Box::pin(remote.pull()).await {
-                Ok(has_moved) => is_new |= has_moved,
-                Err(problems) => failures.append(&problems),
+            let pull = AssertUnwindSafe(Box::pin(remote.pull())).catch_unwind();
+            match pull.await {
+                Ok(Ok(has_moved)) => is_new |= has_moved,
+                Ok(Err(problems)) => failures.append(&problems),
+                Err(_) => failures.push(remote.name(), "sync failed while pulling it; see the log"),
             }
         }
         (is_new, failures)

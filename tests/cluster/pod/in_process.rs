@@ -23,7 +23,7 @@ fn spec(s: &Scenario, task: Task) -> SetSpec {
 
 fn process(s: &Scenario) -> Process {
     Process::new(ProcessOptions {
-        kubeconfig: Some(s.identity.kubeconfig().into()),
+        kubeconfig: Some(s.identity.kubeconfig()),
         ..ProcessOptions::default()
     })
 }
