@@ -71,17 +71,19 @@ pub async fn run(
 }
 
 /// Loads the bundle on another thread, and sends the first reads of the pass meanwhile. Those would come
-/// too early for a pipe, since the command behind it may change the cluster.
+/// too early for a pipe, since the command behind it may change the cluster. The embedded bundle may stand
+/// for a forgotten `-f`, which must not reach a cluster at all.
 async fn load_and_connect(
     spec: &SetSpec,
     process: &Process,
 ) -> Result<(Bundle, Option<Result<Cluster, ConnectError>>), SetError> {
-    spec.bundle.sources.poll().await.map_err(bad_input)?;
+    let sources = &spec.bundle.sources;
+    sources.poll().await.map_err(bad_input)?;
     let (sender, owner) = oneshot::channel();
     let bundle = spec.bundle.clone();
     let load = spawn_blocking(move || bundle.build_announcing(|owner| drop(sender.send(owner))));
     // A login is never cut short, since that may spend a refresh token.
-    let connected = match spec.bundle.sources.has_pipe() {
+    let connected = match sources.has_pipe() || sources.is_embedded() {
         true => None,
         false => Some(process.cluster().await.map(|it| it.with_prefetch())),
     };
