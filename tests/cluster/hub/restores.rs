@@ -321,9 +321,10 @@ fn a_mass_deletion_of_mirrors_is_held() {
     let f = Fleet::shared();
     let east = f.east();
     let on_member = east.push(mirroring()).wait_until_ready().copies();
+    // A mirror is released, not deleted, if a Secret of its name is in another test's Namespace.
     let keys = Vec::from_iter((0..20).map(|number| {
         on_member
-            .create(secret(&format!("s{number}"), "1"))
+            .create(secret(&f.unique(&format!("s{number}")), "1"))
             .name()
             .to_owned()
     }));

@@ -48,11 +48,12 @@ fn the_metrics_count_what_happened_and_name_no_object() {
         daemon.metric("sync_last_executed") > Some(1e9)
             && daemon.metric("sync_duration_seconds_sum") > Some(0.0)
     );
+    // The pod goes back and forth between the refused bundle and the one in force.
+    eventually("the metrics have the hash of /status", || {
+        let hash = format!("hash=\"{}\"", daemon.status().0.text("/hash"));
+        daemon.get("/metrics").1.contains(&hash)
+    });
     let (_, text) = daemon.get("/metrics");
-    assert!(
-        text.contains(&format!("hash=\"{}\"", daemon.status().0.text("/hash"))),
-        "{text}"
-    );
     assert!(
         !text.contains("settings") && !text.contains("bad-label"),
         "{text}"
