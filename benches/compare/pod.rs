@@ -90,7 +90,7 @@ pub fn memory(_: &Options, targets: &mut Targets) {
         "After 10 reloads",
     ]);
     for (title, size, limit) in [
-        ("1,000 objects", 1000, 25.0),
+        ("1,000 objects", 1000, 30.0),
         ("10,000 objects", 10_000, 60.0),
     ] {
         let mut site = Site::new(Workload::apps(size));

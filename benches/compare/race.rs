@@ -50,13 +50,12 @@ pub fn distant(options: &Options, targets: &mut Targets) {
         &Workload::apps(1000),
         Some(ROUND_TRIP),
     );
+    let work = "First sync, 1,000 objects, 20 ms away";
     if let Some(speed) = ratio(&race.first, Kubectl, Sync) {
-        targets.at_least(
-            "First sync, 1,000 objects, 20 ms away",
-            speed,
-            15.0,
-            "x kubectl's speed",
-        );
+        targets.at_least(work, speed, 15.0, "x kubectl's speed");
+    }
+    if let Some(time) = ratio(&race.first, Sync, Bare) {
+        targets.at_most(work, time, 1.1, "x the time of bare applies");
     }
 }
 
