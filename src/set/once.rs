@@ -95,7 +95,7 @@ async fn load_and_connect(
                 let owner = owner.await.ok().filter(|_| is_one_pass)?;
                 Some((spec.handle(cluster, &owner, process), owner))
             };
-            prefetch(cluster, set, spec.task != Task::Diff && !spec.ignores_lease).await;
+            prefetch(cluster, set, spec.uses_lease()).await;
         }
         pending().await
     };

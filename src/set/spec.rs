@@ -55,6 +55,10 @@ impl SetSpec {
         cluster.advising(rights_advice(owner, sources, process.options.is_pod))
     }
 
+    pub(super) fn uses_lease(&self) -> bool {
+        self.task != Task::Diff && !self.ignores_lease
+    }
+
     /// The Lease that a process which is not elected holds while it writes.
     pub(super) fn run_lease(
         &self,
@@ -62,7 +66,7 @@ impl SetSpec {
         owner: &Owner,
         process: &Process,
     ) -> Option<RunLease> {
-        (self.task != Task::Diff && !self.ignores_lease)
+        self.uses_lease()
             .then(|| RunLease::new(cluster, owner.lease_key(), process.options.timeout))
     }
 
@@ -73,14 +77,25 @@ impl SetSpec {
         };
         Config {
             has_gates: bundle.is_ordered(),
-            prober: Some(self.prober.clone()),
-            ..engine_config(owner, self.mode(), policy, process)
+            ..engine_config(
+                owner,
+                self.mode(),
+                policy,
+                Some(self.prober.clone()),
+                process,
+            )
         }
     }
 }
 
-/// For a set without gates, whose Routes are not probed.
-pub fn engine_config(owner: Owner, mode: Mode, policy: Policy, process: &Process) -> Config {
+/// For a set without gates. Without a prober, Routes are not probed.
+pub fn engine_config(
+    owner: Owner,
+    mode: Mode,
+    policy: Policy,
+    prober: Option<Prober>,
+    process: &Process,
+) -> Config {
     Config {
         owner,
         policy,
@@ -89,7 +104,7 @@ pub fn engine_config(owner: Owner, mode: Mode, policy: Policy, process: &Process
         is_pod: process.options.is_pod,
         interval: process.options.interval,
         timeout: process.options.timeout,
-        prober: None,
+        prober,
         always_tracked: Vec::new(),
         verifier: None,
         metrics: process.metrics.clone(),

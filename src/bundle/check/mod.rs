@@ -9,7 +9,9 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use self::names::NameRule;
-use crate::object::{Key, Kind, Object, controller_fields::CRD, known_scope, marks, pod, secret};
+use crate::object::{
+    Key, Kind, Object, controller_fields::CRD, json::entries, known_scope, marks, pod, secret,
+};
 
 /// Why no server takes an object of this name or Namespace.
 pub fn bad_names(key: &Key, manifest: &Value) -> Vec<String> {
@@ -258,10 +260,6 @@ impl Validator {
         self.0
             .extend(repeated.map(|name| format!("{field} repeats {name}; keep one")));
     }
-}
-
-fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    map.as_object().into_iter().flatten()
 }
 
 pub fn type_name(value: &Value) -> &'static str {

@@ -78,10 +78,7 @@ impl SetArgs {
 
 impl Set {
     pub fn config(&self, mode: Mode, policy: Policy, prober: Option<Prober>) -> Config {
-        Config {
-            prober,
-            ..engine_config(self.owner.clone(), mode, policy, &self.process)
-        }
+        engine_config(self.owner.clone(), mode, policy, prober, &self.process)
     }
 
     pub fn lease(&self) -> RunLease {

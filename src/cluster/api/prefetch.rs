@@ -43,9 +43,9 @@ impl Cluster {
     }
 
     pub fn drop_prefetched(&self) {
-        self.prefetch
-            .as_ref()
-            .inspect(|it| it.answers.lock().clear());
+        if let Some(prefetch) = &self.prefetch {
+            prefetch.answers.lock().clear();
+        }
     }
 
     /// `None` if the request is to be sent as usual.
