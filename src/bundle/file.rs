@@ -35,18 +35,12 @@ impl File {
 
     /// Decodes UTF-8, or UTF-16 that starts with a byte order mark.
     pub fn text(&self) -> Result<Cow<'_, str>, LineFault> {
-        let text = match &*self.bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?.into(),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?.into(),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-                Cow::from(str::from_utf8(rest).map_err(|error| {
-                    after(
-                        &rest[..error.valid_up_to()],
-                        "this is not UTF-8; save the file as UTF-8",
-                    )
-                })?)
-            }
-        };
+        let (text, encoding, is_broken) = encoding_rs::UTF_8.decode(&self.bytes);
+        if is_broken {
+            let valid = text.split(char::REPLACEMENT_CHARACTER).next();
+            let message = format!("this is not {}; save the file as UTF-8", encoding.name());
+            return Err(after(valid.unwrap_or_default().as_bytes(), &message));
+        }
         let bytes = text.as_bytes();
         match bytes
             .iter()
@@ -62,20 +56,6 @@ impl File {
                 "found a control character; remove it, or escape it in double quotes",
             )),
         }
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, LineFault> {
-    const BROKEN: &str = "this is not valid UTF-16; save the file as UTF-8";
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for char in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(char.map_err(|_| after(text.as_bytes(), BROKEN))?);
-    }
-    if odd.is_empty() {
-        Ok(text)
-    } else {
-        Err(after(text.as_bytes(), BROKEN))
     }
 }
 

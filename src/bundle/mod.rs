@@ -23,7 +23,7 @@ mod tidy;
 mod translation;
 mod yaml;
 
-use std::{collections::BTreeSet, io, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 pub use checksum::{annotation as checksum_annotation, has_checksums};
 pub use ciphertext::{SOPS_MARKER, is_ciphertext, is_for_operator};
@@ -201,15 +201,6 @@ impl Bundle {
             true => object.value(),
             false => object.redacted(),
         })
-    }
-
-    /// Writes the database as YAML documents.
-    pub fn print(&self, out: &mut impl io::Write, show_secrets: bool) -> io::Result<()> {
-        for (index, manifest) in self.manifests(show_secrets).enumerate() {
-            let separator = if index == 0 { "" } else { "---\n" };
-            write!(out, "{separator}{}", to_yaml(&manifest))?;
-        }
-        Ok(())
     }
 }
 

@@ -2,35 +2,24 @@
 
 use std::fmt;
 
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
 use super::limits::{self, ExpansionBudget, Limit};
 use crate::object::{Key, Origin, path::PathError, secret::Redactor};
 
 /// A mistake in the input and its remedy, without its file and line. Passing a limit also ends the load.
-#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, From, Serialize, Deserialize)]
 pub enum Fault {
-    #[error("{0}")]
+    #[from(String, &str)]
     Invalid(String),
-    #[error(transparent)]
-    Limit(#[from] Limit),
+    #[from]
+    Limit(Limit),
 }
 
 impl From<PathError> for Fault {
     fn from(error: PathError) -> Self {
         Self::Invalid(error.to_string())
-    }
-}
-
-impl From<String> for Fault {
-    fn from(message: String) -> Self {
-        Self::Invalid(message)
-    }
-}
-
-impl From<&str> for Fault {
-    fn from(message: &str) -> Self {
-        Self::Invalid(message.into())
     }
 }
 

@@ -34,11 +34,11 @@ pub fn main() -> ExitCode {
     let mut command = Cli::command();
     let matches = command.get_matches_mut();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let exit =
-        run(&cli, PodFlags::of(&command, &matches)).unwrap_or_else(|Fatal { exit, message }| {
-            message.lines().for_each(|line| tracing::error!("{line}"));
-            if cli.mode.diff { Exit::BadInput } else { exit }
-        });
+    let exit = run(&cli, PodFlags::of(&command, &matches)).unwrap_or_else(|error| {
+        let (exit, message) = (Exit::from(&error), error.to_string());
+        message.lines().for_each(|line| tracing::error!("{line}"));
+        if cli.mode.diff { Exit::BadInput } else { exit }
+    });
     exit.into()
 }
 

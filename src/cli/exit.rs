@@ -1,8 +1,9 @@
 //! Exit codes, and the errors that end the program.
 
-use std::{fmt::Display, process::ExitCode};
+use std::process::ExitCode;
 
-use crate::set::{RunResult, SetError};
+use crate::set::RunResult;
+pub use crate::set::{Fatal, bad_input, failure};
 
 /// How the program ends. `--diff` has its own meaning for the codes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,31 +42,11 @@ impl From<RunResult> for Exit {
     }
 }
 
-/// An error, worded for the log, with the code to exit with.
-pub struct Fatal {
-    pub exit: Exit,
-    pub message: String,
-}
-
-impl From<SetError> for Fatal {
-    fn from(error: SetError) -> Self {
+impl From<&Fatal> for Exit {
+    fn from(error: &Fatal) -> Self {
         match error {
-            SetError::BadInput(message) => bad_input(message),
-            SetError::Failed(message) => failure(message),
+            Fatal::BadInput(_) => Self::BadInput,
+            Fatal::Failed(_) => Self::Failed,
         }
-    }
-}
-
-pub fn bad_input(error: impl Display) -> Fatal {
-    Fatal {
-        exit: Exit::BadInput,
-        message: error.to_string(),
-    }
-}
-
-pub fn failure(error: impl Display) -> Fatal {
-    Fatal {
-        exit: Exit::Failed,
-        message: error.to_string(),
     }
 }

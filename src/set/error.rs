@@ -1,9 +1,9 @@
-//! Why a set's task ended without a report.
+//! Why a set's task, or a command, ended without a report.
 
 use std::fmt::Display;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SetError {
+pub enum Fatal {
     /// The spec, the bundle or the kubeconfig is wrong.
     #[error("{0}")]
     BadInput(String),
@@ -11,10 +11,10 @@ pub enum SetError {
     Failed(String),
 }
 
-pub fn bad_input(error: impl Display) -> SetError {
-    SetError::BadInput(error.to_string())
+pub fn bad_input(error: impl Display) -> Fatal {
+    Fatal::BadInput(error.to_string())
 }
 
-pub fn failure(error: impl Display) -> SetError {
-    SetError::Failed(error.to_string())
+pub fn failure(error: impl Display) -> Fatal {
+    Fatal::Failed(error.to_string())
 }

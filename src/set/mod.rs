@@ -17,7 +17,7 @@ mod uninstall;
 use std::sync::Arc;
 
 pub use bundle::{BundleSpec, InputError};
-pub use error::SetError;
+pub use error::{Fatal, bad_input, failure};
 pub use one_off::{Finished, OneOff, Progress, RunResult};
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};
@@ -32,7 +32,7 @@ pub async fn run(
     spec: SetSpec,
     process: &Process,
     progress: Arc<dyn Progress>,
-) -> Result<Finished, SetError> {
+) -> Result<Finished, Fatal> {
     match spec.task {
         Task::Follow { poll } => match Box::pin(pod::run(&spec, poll, process)).await? {},
         _ => Box::pin(once::run(&spec, process, progress)).await,

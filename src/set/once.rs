@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use tokio::{sync::oneshot, task::spawn_blocking};
 
 use super::{
-    Finished, OneOff, Progress, SetError, SetSpec, Task,
+    Fatal, Finished, OneOff, Progress, SetSpec, Task,
     error::{bad_input, failure},
     prefetch::prefetch,
     uninstall,
@@ -22,10 +22,13 @@ pub async fn run(
     spec: &SetSpec,
     process: &Process,
     progress: Arc<dyn Progress>,
-) -> Result<Finished, SetError> {
+) -> Result<Finished, Fatal> {
     let (bundle, connected) = load_and_connect(spec, process).await?;
+    let mut empty_pipe = None;
     if !matches!(spec.task, Task::Uninstall { .. }) {
         spec.bundle.check(&bundle).map_err(bad_input)?;
+        bundle.log_warnings();
+        empty_pipe = spec.bundle.empty_pipe(&bundle);
     }
     let owner = spec.bundle.owner(&bundle).map_err(bad_input)?;
     let cluster = match connected {
@@ -35,11 +38,7 @@ pub async fn run(
     let cluster = spec.handle(&cluster.map_err(bad_input)?, &owner, process);
     process.handle_stop_signal();
     let lease = spec.run_lease(&cluster, &owner, process);
-    let (mut empty_pipe, is_namespace_chosen) = (None, spec.bundle.chooses_namespace(&bundle));
-    if !matches!(spec.task, Task::Uninstall { .. }) {
-        bundle.log_warnings();
-        empty_pipe = spec.bundle.empty_pipe(&bundle);
-    }
+    let is_namespace_chosen = spec.bundle.chooses_namespace(&bundle);
     if spec.task != Task::Diff {
         tracing::info!("writing to {}", cluster.server());
     }
@@ -60,7 +59,7 @@ pub async fn run(
     }
 
     let Task::Uninstall { keeps_objects } = spec.task else {
-        return Ok(run.finish(Box::pin(run.sync()).await?));
+        return Box::pin(run.sync()).await;
     };
     let mut report = run.uninstall(keeps_objects).await?;
     let has_only_hooks = report.objects.iter().all(|entry| entry.hook.is_some());
@@ -76,7 +75,7 @@ pub async fn run(
 async fn load_and_connect(
     spec: &SetSpec,
     process: &Process,
-) -> Result<(Bundle, Option<Result<Cluster, ConnectError>>), SetError> {
+) -> Result<(Bundle, Option<Result<Cluster, ConnectError>>), Fatal> {
     let sources = &spec.bundle.sources;
     sources.poll().await.map_err(bad_input)?;
     let (sender, owner) = oneshot::channel();

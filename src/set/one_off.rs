@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    SetError,
+    Fatal,
     error::{bad_input, failure},
 };
 use crate::{
@@ -58,7 +58,7 @@ impl OneOff {
         bundle: DesiredBundle,
         progress: Arc<dyn Progress>,
         shows_logs: bool,
-    ) -> Result<Self, SetError> {
+    ) -> Result<Self, Fatal> {
         config.listener = Box::new({
             let progress = progress.clone();
             move |notice| progress.note(notice)
@@ -83,9 +83,9 @@ impl OneOff {
     }
 
     /// After an automatic rollback, the report is still that of the revision which failed.
-    pub async fn sync(&self) -> Result<Report, SetError> {
+    pub async fn sync(&self) -> Result<Finished, Fatal> {
         if self.mode == Mode::Preview {
-            return self.report(self.engine().run_once().await).await;
+            return Ok(self.finish(self.report(self.engine().run_once().await).await?));
         }
         let waits = self.mode == Mode::UntilReady;
         let run = async |waits| {
@@ -120,10 +120,10 @@ impl OneOff {
             }
             Err(error) => report.errors.push(error.to_string()),
         }
-        Ok(report)
+        Ok(self.finish(report))
     }
 
-    pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, SetError> {
+    pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, Fatal> {
         let work = async || self.engine().uninstall(keep_objects).await;
         self.report(self.under_lease(work).await).await
     }
@@ -140,7 +140,7 @@ impl OneOff {
         result.map_err(PassError::from)?
     }
 
-    async fn report(&self, result: Result<(), PassError>) -> Result<Report, SetError> {
+    async fn report(&self, result: Result<(), PassError>) -> Result<Report, Fatal> {
         self.progress.finish();
         let mut report = self.engine().report();
         if self.mode != Mode::Preview && self.engine().desired(|it| it.is_rollback()) {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use super::{BundleSpec, SetError, error::failure};
+use super::{BundleSpec, Fatal, error::failure};
 use crate::{
     bundle::Bundle,
     cluster::{Cluster, Detail, Query},
@@ -23,7 +23,7 @@ pub async fn delete_hooks(
     keeps_objects: bool,
     cluster: &Cluster,
     owner: &Owner,
-) -> Result<DesiredBundle, SetError> {
+) -> Result<DesiredBundle, Fatal> {
     let is_other_set = spec.names_other_set(&bundle);
     let mut bundle = spec.desired(bundle);
     if is_other_set || keeps_objects {
@@ -36,10 +36,7 @@ pub async fn delete_hooks(
 }
 
 /// The current revision's bundle, if that is stored. The pass reports a record that cannot be used.
-async fn stored_bundle(
-    cluster: &Cluster,
-    owner: &Owner,
-) -> Result<Option<DesiredBundle>, SetError> {
+async fn stored_bundle(cluster: &Cluster, owner: &Owner) -> Result<Option<DesiredBundle>, Fatal> {
     let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
     let record = found
         .map_err(failure)?
@@ -69,7 +66,7 @@ async fn stored_bundle(
     loaded.map(Some).map_err(unknown_hooks)
 }
 
-fn unknown_hooks(cause: impl Display) -> SetError {
+fn unknown_hooks(cause: impl Display) -> Fatal {
     failure(format!(
         "the delete hooks are unknown, because {cause}; give the bundle with -f, or --no-hooks"
     ))

@@ -1,25 +1,18 @@
 //! The files that were fetched for one load, not yet decrypted or rendered.
 
-use std::{io, path::Path, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     Snapshot,
-    archive::{self, FileRules, Part, Skipped},
+    archive::{self, Part, Skipped},
     description,
-    files::{
-        reader::{InputReader, UnreadFile},
-        walk,
-    },
+    files::reader::{InputReader, UnreadFile},
     oci::{Artifact, Packaging},
 };
 use crate::bundle::{Alias, File, Problems, limits};
 
 /// How many skipped files get a warning of their own.
 const SKIPPED_SHOWN: usize = 20;
-const RULES: FileRules = FileRules {
-    is_manifest: |name| walk::is_manifest(Path::new(name)),
-    may_be_folder: |name| walk::may_be_folder(Path::new(name), &io::ErrorKind::NotFound.into()),
-};
 
 #[derive(Default)]
 pub struct Tree {
@@ -80,16 +73,7 @@ impl Tree {
     }
 
     pub(super) fn add_archive(&mut self, file: &File) -> Result<(), Problems> {
-        let part = Part::named(file.base_name(), &file.bytes);
-        // Like any file that is named by itself, a compressed one counts whatever its name.
-        let rules = match part.is_tar() {
-            true => RULES,
-            false => FileRules {
-                is_manifest: |_| true,
-                ..RULES
-            },
-        };
-        self.unpack(&file.name, &[part], rules)
+        self.unpack(&file.name, &[Part::named(file.base_name(), &file.bytes)])
     }
 
     pub(super) fn add_artifact(&mut self, name: &str, artifact: &Artifact) -> Result<(), Problems> {
@@ -101,27 +85,23 @@ impl Tree {
                 Packaging::Folder => Part::named(".tgz", bytes),
                 Packaging::File(path) => Part::titled(path, bytes),
             });
-        self.unpack(name, &Vec::from_iter(parts), RULES)
+        self.unpack(name, &Vec::from_iter(parts))
     }
 
     /// Refuses an archive without manifests, which beside other input would look like a bundle that has shrunk.
-    fn unpack(&mut self, name: &str, parts: &[Part], rules: FileRules) -> Result<(), Problems> {
+    fn unpack(&mut self, name: &str, parts: &[Part]) -> Result<(), Problems> {
         let mut left = limits::INPUT as u64 - self.unpacked_bytes;
-        let unpacked = archive::unpack(name, parts, rules, &mut left);
+        let unpacked = archive::unpack(name, parts, &mut left);
         self.unpacked_bytes = limits::INPUT as u64 - left;
-        match unpacked {
-            Ok(unpacked) if unpacked.files.is_empty() => Err(Problems::one(
-                name,
-                "it holds no .yaml, .yml or .json file; make it again",
-            )),
-            Ok(unpacked) => {
-                self.aliases.extend(unpacked.aliases);
-                let named = |(path, found)| (format!("{name}/{path}"), found);
-                self.skipped.extend(unpacked.skipped.into_iter().map(named));
-                self.files.extend(unpacked.files);
-                Ok(())
-            }
-            Err(error) => Err(Problems::one(name, error)),
+        let unpacked = unpacked.map_err(|error| Problems::one(name, error))?;
+        if unpacked.files.is_empty() {
+            let message = "it holds no .yaml, .yml or .json file; make it again";
+            return Err(Problems::one(name, message));
         }
+        self.aliases.extend(unpacked.aliases);
+        let named = |(path, found)| (format!("{name}/{path}"), found);
+        self.skipped.extend(unpacked.skipped.into_iter().map(named));
+        self.files.extend(unpacked.files);
+        Ok(())
     }
 }

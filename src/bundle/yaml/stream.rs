@@ -9,9 +9,12 @@ use super::{
     Document,
     reader::{DocumentReader, TextPurpose},
 };
-use crate::bundle::{
-    File,
-    problem::{Fault, Findings, LineFault},
+use crate::{
+    bundle::{
+        File,
+        problem::{Fault, Findings, LineFault},
+    },
+    object::json::escape_for_yaml,
 };
 
 /// Hands over each document of a file as soon as it is read, and tells whether all could be.
@@ -113,24 +116,10 @@ fn json_end(text: &str) -> Option<usize> {
 
 /// JSON is YAML, except that it allows a few more characters to go unescaped.
 fn as_yaml(text: &str) -> Cow<'_, str> {
-    let needs_escape = |char| {
-        matches!(
-            char,
-            '\x7f'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-        )
-    };
-    if !starts_object(text) || !text.contains(needs_escape) || json_length(text).is_none() {
-        return text.into();
+    match json_length(text) {
+        Some(_) => escape_for_yaml(text.into()).into(),
+        None => text.into(),
     }
-    let mut escaped = String::with_capacity(text.len());
-    for char in text.chars() {
-        if needs_escape(char) {
-            escaped += &format!("\\u{:04x}", u32::from(char));
-        } else {
-            escaped.push(char);
-        }
-    }
-    escaped.into()
 }
 
 /// Where the first `---` line ends that follows content. One that follows directives belongs to them.

@@ -39,11 +39,7 @@ struct HealthRow {
 
 impl HealthArgs {
     pub async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let inputs = self
-            .files
-            .iter()
-            .chain(&self.source.filename)
-            .chain(&self.source.values);
+        let inputs = itertools::chain!(&self.files, &self.source.filename, &self.source.values);
         if inputs.filter(|path| path.as_os_str() == "-").count() > 1 {
             return Err(bad_input(
                 "-: stdin can be read only once; name a file for the others",

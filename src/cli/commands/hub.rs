@@ -162,7 +162,7 @@ impl HubArgs {
             }
         };
         let mut targets = match (listed.await, side) {
-            (Err(Fatal { message, .. }), Side::Hub | Side::Member) => {
+            (Err(message), Side::Hub | Side::Member) => {
                 tracing::warn!(
                     "these roles cover no SyncTarget's resources, because none could be read: {message}"
                 );

@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, path::PathBuf, time::Instant};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::{
-    bundle::Bundle,
+    bundle::{Bundle, to_yaml},
     cli::{
         command::Cli,
         exit::{Exit, Fatal, bad_input},
@@ -93,7 +94,8 @@ fn print_plans(cli: &Cli, spec: &BundleSpec, bundle: Bundle) -> Result<(), Fatal
 
 fn print_database(args: &OutputArgs, bundle: &Bundle) -> Result<(), Fatal> {
     if args.output == Format::Text {
-        return print(|mut out| bundle.print(&mut out, args.show_secrets));
+        let documents = bundle.manifests(args.show_secrets).map(|it| to_yaml(&it));
+        return print(|out| write!(out, "{}", documents.format("---\n")));
     }
     let objects = Vec::from_iter(bundle.manifests(args.show_secrets));
     print_objects(args.output, &objects)

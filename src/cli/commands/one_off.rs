@@ -7,14 +7,14 @@ use crate::{
         output::print_report,
     },
     runtime::Process,
-    set::{Finished, SetError},
+    set::Finished,
 };
 
 /// Prints the report of a one-off run. If the process is told to stop first, a write may be on its
 /// way, so the set's Lease is left to expire.
 pub async fn finish(
     process: &Process,
-    run: impl Future<Output = Result<Finished, SetError>>,
+    run: impl Future<Output = Result<Finished, Fatal>>,
     summarizes_diffs: bool,
     output: &OutputArgs,
 ) -> Result<Exit, Fatal> {

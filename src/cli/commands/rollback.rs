@@ -71,7 +71,7 @@ impl RollbackArgs {
         Box::pin(self.roll_back(output))
             .await
             .map_err(|fatal| match self.diff {
-                true => bad_input(fatal.message),
+                true => bad_input(fatal),
                 false => fatal,
             })
     }
@@ -97,8 +97,7 @@ impl RollbackArgs {
         }
         if self.diff {
             let run = common.prepare(&set, None, bundle, Mode::Preview, output)?;
-            let preview = async { Ok(run.finish(Box::pin(run.sync()).await?)) };
-            return finish(&set.process, preview, self.summary, output).await;
+            return finish(&set.process, Box::pin(run.sync()), self.summary, output).await;
         }
         let lease = set.lease();
         let left = history
@@ -198,8 +197,7 @@ impl RetryArgs {
         let run = self.prepare(&set, Some(lease), bundle, mode, output)?;
         run.engine().join();
         set.process.handle_stop_signal();
-        let sync = async { Ok(run.finish(Box::pin(run.sync()).await?)) };
-        finish(&set.process, sync, false, output).await
+        finish(&set.process, Box::pin(run.sync()), false, output).await
     }
 
     fn prepare(
@@ -221,9 +219,7 @@ impl RetryArgs {
             .cluster
             .advising(rights_advice(&set.owner, &Sources::default(), false));
         let (progress, logs) = (Arc::new(ProgressLine::new(output)), shows_logs(output));
-        Ok(OneOff::new(
-            &cluster, lease, config, None, bundle, progress, logs,
-        )?)
+        OneOff::new(&cluster, lease, config, None, bundle, progress, logs)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Fits the manifests of `deploy/` to one command line.
 
+use itertools::chain;
 use serde_json::{Value, json};
 
 use super::{Destination, PodFlags, mounts::Mounts};
@@ -60,13 +61,7 @@ impl Installation<'_> {
 
         let is_namespace = |object: &Value| object["kind"] == "Namespace";
         let (mut objects, roles): (Vec<_>, Vec<_>) = self.roles.into_iter().partition(is_namespace);
-        objects.push(account);
-        objects.extend(
-            roles
-                .into_iter()
-                .chain(config_map)
-                .chain([deployment, service]),
-        );
+        objects.extend(chain!([account], roles, config_map, [deployment, service]));
         let account = Some(&*self.serve.service_account);
         print_objects(format, &to.spare(objects, account).await?)?;
         for command in mounts.commands() {

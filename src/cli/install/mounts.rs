@@ -125,12 +125,8 @@ impl<'a> Mounts<'a> {
             let mount = json!({"name": volume["name"], "mountPath": path, "readOnly": true});
             (volume, mount)
         };
-        (!self.public.is_empty())
-            .then_some(trust)
-            .into_iter()
-            .chain(secrets)
-            .map(with_mount)
-            .collect()
+        let trust = (!self.public.is_empty()).then_some(trust);
+        itertools::chain(trust, secrets).map(with_mount).collect()
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &str> {

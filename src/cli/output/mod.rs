@@ -6,6 +6,7 @@ pub(super) mod terminal;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -32,13 +33,6 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(),
     }
 }
 
-pub fn print_json(value: &impl Serialize) -> Result<(), Fatal> {
-    print(|out| {
-        let json = serde_json::to_string_pretty(value)?;
-        writeln!(out, "{}", escape_for_yaml(json))
-    })
-}
-
 /// Prints `json` or runs `text`, as `format` says.
 pub fn print_as(
     format: Format,
@@ -46,7 +40,10 @@ pub fn print_as(
     text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Fatal> {
     match format {
-        Format::Json => print_json(json),
+        Format::Json => print(|out| {
+            let json = serde_json::to_string_pretty(json)?;
+            writeln!(out, "{}", escape_for_yaml(json))
+        }),
         Format::Text => print(text),
     }
 }
@@ -54,8 +51,7 @@ pub fn print_as(
 pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
     print_as(format, &list, |out| {
-        let documents = Vec::from_iter(objects.iter().map(to_yaml));
-        write!(out, "{}", documents.join("---\n"))
+        write!(out, "{}", objects.iter().map(to_yaml).format("---\n"))
     })
 }
 

@@ -20,7 +20,7 @@ use self::{
     writer::Writer,
 };
 use super::{
-    InputError, SetError, SetSpec,
+    Fatal, InputError, SetSpec,
     error::{bad_input, failure},
     stored,
 };
@@ -73,7 +73,7 @@ impl Start {
         spec: &SetSpec,
         loaded: Result<Bundle, InputError>,
         process: &Process,
-    ) -> Result<Self, SetError> {
+    ) -> Result<Self, Fatal> {
         let wanted = &spec.bundle;
         let loaded = loaded.and_then(|bundle| wanted.check(&bundle).map(|()| bundle));
         let can_do_without = !wanted.sources.followed_remotes().is_empty();
@@ -112,11 +112,7 @@ impl Start {
     }
 }
 
-pub async fn run(
-    spec: &SetSpec,
-    poll: Duration,
-    process: &Process,
-) -> Result<Infallible, SetError> {
+pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<Infallible, Fatal> {
     let remotes = spec.bundle.sources.followed_remotes();
     // A mistake in the flags must not pass for a fault of the registry.
     for remote in remotes {

@@ -7,5 +7,4 @@ mod unpack;
 
 pub use pack::pack;
 pub use skipped::Skipped;
-pub use tree::FileRules;
 pub use unpack::{Part, unpack};

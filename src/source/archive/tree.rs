@@ -3,12 +3,17 @@
 use std::{
     cell::Cell,
     collections::{BTreeMap, HashMap},
+    io::ErrorKind::NotFound,
+    path::Path,
 };
 
 use super::Skipped;
-use crate::bundle::{
-    Alias,
-    limits::{self, Limit},
+use crate::{
+    bundle::{
+        Alias,
+        limits::{self, Limit},
+    },
+    source::files::walk,
 };
 
 pub const ENTRIES: usize = 200_000;
@@ -37,13 +42,6 @@ pub enum ArchiveError {
     Unread(String, Skipped),
     #[error(transparent)]
     Limit(#[from] Limit),
-}
-
-/// Which names count, as for a folder on disk.
-#[derive(Clone, Copy)]
-pub struct FileRules {
-    pub is_manifest: fn(&str) -> bool,
-    pub may_be_folder: fn(&str) -> bool,
 }
 
 /// Where a file's bytes are.
@@ -178,10 +176,7 @@ impl ArchiveTree {
     }
 
     /// Each file once, however many ways lead to it. Folders that only wrap the bundle are left out of the paths.
-    pub fn manifests(
-        &self,
-        rules: FileRules,
-    ) -> Result<(Vec<ManifestFile>, Vec<Alias>), ArchiveError> {
+    pub fn manifests(&self) -> Result<(Vec<ManifestFile>, Vec<Alias>), ArchiveError> {
         for (link, path) in &self.links {
             if matches!(self.resolve(*link, 0)?, Resolved::Outside) {
                 return Err(ArchiveError::Outside(path.clone()));
@@ -199,11 +194,11 @@ impl ArchiveTree {
             }
             let deeper = folders.len();
             for (name, child) in self.visible(at) {
-                let is_manifest = (rules.is_manifest)(name)
+                let is_manifest = walk::is_manifest(Path::new(name))
                     || matches!(self.nodes[child].entry, ArchiveEntry::File(it) if it.is_manifest);
                 let unreadable = || Err(ArchiveError::NotAFile(format!("{folder}{name}")));
                 let Resolved::Node(target) = self.resolve(child, 0)? else {
-                    match is_manifest || (rules.may_be_folder)(name) {
+                    match is_manifest || walk::may_be_folder(Path::new(name), &NotFound.into()) {
                         true => return unreadable(),
                         false => continue,
                     }

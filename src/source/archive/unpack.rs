@@ -11,7 +11,7 @@ use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, EntryType};
 
 use super::{
-    FileRules, Skipped, skipped,
+    Skipped, skipped,
     tree::{ArchiveEntry, ArchiveError, ArchiveTree, ContentLocation, ENTRIES, ManifestFile},
 };
 use crate::bundle::{Alias, File, limits::Limit};
@@ -64,14 +64,10 @@ impl Index {
 impl<'a> Part<'a> {
     pub fn is_archive(name: &str) -> bool {
         let part = Part::named(name, &[]);
-        part.is_tar() || part.is_compressed
+        part.path.is_none() || part.is_compressed
     }
 
-    pub fn is_tar(&self) -> bool {
-        self.path.is_none()
-    }
-
-    /// The name says what the bytes are.
+    /// The name says what the bytes are. Like any file that is named by itself, it counts whatever its name.
     pub fn named(name: &'a str, bytes: &'a [u8]) -> Self {
         let ends_with = |suffix| name.to_ascii_lowercase().ends_with(suffix);
         let path = if ends_with(".gz") {
@@ -83,7 +79,7 @@ impl<'a> Part<'a> {
         Self {
             path: (!is_tar).then_some(path),
             is_compressed: ends_with(".gz") || ends_with(".tgz"),
-            is_manifest: false,
+            is_manifest: true,
             bytes,
         }
     }
@@ -94,8 +90,8 @@ impl<'a> Part<'a> {
         let Some(path) = part.path.map(Path::new) else {
             return part;
         };
-        if path.extension().is_none() && !skipped::is_project_file(path) {
-            part.is_manifest = true;
+        part.is_manifest = path.extension().is_none() && !skipped::is_project_file(path);
+        if part.is_manifest {
             part.is_compressed |= skipped::is_gzip(bytes);
             if skipped::is_tar(&skipped::head(part.open())) {
                 part.path = None;
@@ -162,13 +158,15 @@ impl<'a> Part<'a> {
         }
         // gzip's checksum comes last.
         meter.limit.set(budget + 1);
-        let mut rest = Padding { only_zeros: true };
-        io::copy(&mut stream, &mut rest).map_err(damaged)?;
+        let mut has_content = false;
+        for byte in io::BufReader::new(&mut stream).bytes() {
+            has_content |= byte.map_err(damaged)? != 0;
+        }
         match meter.read.get() {
             length if length > budget => Err(Limit::Input.into()),
             length if length < least => Err(ArchiveError::Damaged),
             // Entries after an empty block would be left out, and so pruned.
-            _ if self.path.is_none() && !rest.only_zeros => Err(ArchiveError::Damaged),
+            _ if self.path.is_none() && has_content => Err(ArchiveError::Damaged),
             length => Ok(length),
         }
     }
@@ -195,12 +193,7 @@ impl<'a> Part<'a> {
 }
 
 /// The manifests in the tree that the parts make. Their length when expanded is taken from `budget`.
-pub fn unpack(
-    name: &str,
-    parts: &[Part],
-    rules: FileRules,
-    budget: &mut u64,
-) -> Result<ArchiveFiles, ArchiveError> {
+pub fn unpack(name: &str, parts: &[Part], budget: &mut u64) -> Result<ArchiveFiles, ArchiveError> {
     let allowed = *budget;
     let mut index = Index {
         tree: ArchiveTree::new(),
@@ -209,7 +202,7 @@ pub fn unpack(
     for (number, part) in parts.iter().enumerate() {
         *budget -= part.index(number, &mut index, *budget)?;
     }
-    let (manifests, aliases) = index.tree.manifests(rules)?;
+    let (manifests, aliases) = index.tree.manifests()?;
     let skipped = skipped_among(index.candidates, &manifests)?;
     // Hard links repeat content without taking room in the archive.
     let lengths = manifests.iter().map(|found| found.content.length);
@@ -283,20 +276,5 @@ impl<R: Read> Read for LimitedReader<'_, R> {
             .read(buffer)?;
         read.set(read.get() + count as u64);
         Ok(count)
-    }
-}
-
-struct Padding {
-    only_zeros: bool,
-}
-
-impl io::Write for Padding {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.only_zeros &= bytes == vec![0; bytes.len()];
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{cluster::net::Url, object::Digest};
 
-/// `sha256:HEX`
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("sha256:{_0}")]
 #[serde(try_from = "String", into = "String")]
 pub struct ContentDigest(pub Digest);
 
@@ -18,12 +18,6 @@ impl ContentDigest {
 
     pub fn parse(text: &str) -> Option<Self> {
         Digest::parse(text.strip_prefix("sha256:")?).map(Self)
-    }
-}
-
-impl fmt::Display for ContentDigest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sha256:{}", self.0)
     }
 }
 
