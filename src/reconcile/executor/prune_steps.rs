@@ -178,7 +178,7 @@ impl<'a> PruneSteps<'a> {
     /// Returns whether every orphan would be deleted or released. Those that would not keep their reason.
     pub async fn check_guards(&mut self, plan: &Plan) -> bool {
         let context = self.context;
-        let guard = Guard::new(context).with_webhooks(self.guard.webhooks().to_vec());
+        let guard = Guard::new(context).with_webhooks(self.guard.webhooks.clone());
         // The objects of delete hooks are in no step, but are deleted too.
         let planned: HashMap<_, _> = plan
             .orphans()

@@ -1,29 +1,48 @@
 //! Asks in turn the guards that look beyond the object itself. A read that fails holds the delete.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashMap},
+};
 
 use serde_json::Value;
 
 use super::{
-    DeletionWindow, data_guard::DataGuard, own_pod_guard::OwnPodGuard, owners::Owners,
-    usage_guard::UsageGuard, webhook_guard::WebhookGuard,
+    DeletionWindow, data_guard,
+    memo::Memo,
+    own_pod_guard,
+    usage_guard::{self, User},
+    webhook_guard::{self, Configuration},
 };
 use crate::{
     cluster::{ApiError, Cause, Cluster},
     object::{Key, Live, apis},
-    plan::{Hold, prune, update},
+    plan::{Cascade, Hold, prune, update},
     reconcile::Context,
 };
 
+/// What one guard finds: the hold, if there is one, or the read that failed.
+pub(super) type Finding = Result<Option<Hold>, ApiError>;
+
 pub struct Guard<'a> {
-    context: &'a Context,
-    owners: Owners,
-    own_pod: OwnPodGuard,
-    webhooks: WebhookGuard,
-    data: DataGuard,
-    usage: UsageGuard,
+    pub(super) context: &'a Context,
+    /// The graph of owners around the deletes of this pass.
+    pub(super) cascade: RefCell<Cascade>,
+    pub(super) reads: Reads,
+    /// The webhook configurations that were ours when the pass began.
+    pub webhooks: Vec<Key>,
     pub window: DeletionWindow,
     disowned: RefCell<BTreeSet<Key>>,
+}
+
+#[derive(Default)]
+pub(super) struct Reads {
+    pub our_roles: Memo<BTreeSet<Key>>,
+    pub configurations: Memo<Vec<Configuration>>,
+    /// For each UID that owns a volume, Namespace or CRD, directly or not, that object.
+    pub data_owners: Memo<HashMap<Box<str>, Key>>,
+    pub pods: Memo<Vec<User>>,
+    pub workloads: Memo<Vec<User>>,
 }
 
 impl<'a> Guard<'a> {
@@ -31,27 +50,20 @@ impl<'a> Guard<'a> {
     pub fn new(context: &'a Context) -> Self {
         Self {
             context,
-            owners: Owners::default(),
-            own_pod: OwnPodGuard::default(),
-            webhooks: WebhookGuard::default(),
-            data: DataGuard::default(),
-            usage: UsageGuard::default(),
+            cascade: RefCell::default(),
+            reads: Reads::default(),
+            webhooks: Vec::new(),
             window: DeletionWindow::default(),
             disowned: RefCell::default(),
         }
     }
 
-    pub fn with_webhooks(mut self, keys: Vec<Key>) -> Self {
-        self.webhooks.keys = keys;
-        self
-    }
-
-    pub fn webhooks(&self) -> &[Key] {
-        &self.webhooks.keys
+    pub fn with_webhooks(self, webhooks: Vec<Key>) -> Self {
+        Self { webhooks, ..self }
     }
 
     pub fn mark_deleted(&self, uid: &str) {
-        self.owners.mark_deleted(uid);
+        self.cascade.borrow_mut().mark_deleted(uid);
     }
 
     pub fn mark_disowned(&self, key: &Key) {
@@ -68,22 +80,18 @@ impl<'a> Guard<'a> {
         }
         let live = &live.as_stored();
         let allow_data = self.allows_data_loss(live);
-        let (context, owners) = (self.context, &self.owners);
-        if let Some(hold) = hold_if_unchecked(self.own_pod.check(context, live, object).await) {
+        if let Some(hold) = hold_if_unchecked(own_pod_guard::check(self, live, object).await) {
             return Some(hold);
         }
-        if let Some(hold) =
-            hold_if_unchecked(self.webhooks.check(context, owners, live, object).await)
-        {
+        if let Some(hold) = hold_if_unchecked(webhook_guard::check(self, live, object).await) {
             return Some(hold);
         }
         if !allow_data
-            && let Some(hold) =
-                hold_if_unreadable(self.data.check(context, owners, live, object).await)
+            && let Some(hold) = hold_if_unreadable(data_guard::check(self, live, object).await)
         {
             return Some(hold);
         }
-        match self.usage.check_pods(context, owners, &live.key).await {
+        match usage_guard::check_pods(self, &live.key).await {
             Ok(None) => {}
             // `--allow-prune data` makes up for a missing right, but not for a read that may succeed next time.
             Err(error) if error.cause != Cause::Forbidden => {
@@ -92,7 +100,7 @@ impl<'a> Guard<'a> {
             Err(_) if allow_data => {}
             verdict => return hold_if_unreadable(verdict),
         }
-        hold_if_unchecked(self.usage.check_workloads(context, owners, &live.key).await)
+        hold_if_unchecked(usage_guard::check_workloads(self, &live.key).await)
     }
 
     pub fn allows_data_loss(&self, live: &Live) -> bool {
@@ -112,9 +120,8 @@ impl<'a> Guard<'a> {
             return Some(hold);
         }
         let stored = live.as_stored();
-        if let Some(hold) =
-            hold_if_unreadable(self.own_pod.check(self.context, &stored, object).await)
-                .filter(|_| !keeps_dependents)
+        if let Some(hold) = hold_if_unreadable(own_pod_guard::check(self, &stored, object).await)
+            .filter(|_| !keeps_dependents)
         {
             return Some(hold);
         }
@@ -127,22 +134,18 @@ impl<'a> Guard<'a> {
         };
         match keeps_dependents {
             true => prune::foreign_content(&live, object),
-            false => hold_if_unreadable(
-                self.data
-                    .check(self.context, &self.owners, &live, object)
-                    .await,
-            ),
+            false => hold_if_unreadable(data_guard::check(self, &live, object).await),
         }
     }
 }
 
 /// No flag lifts this hold.
-fn hold_if_unchecked(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {
+fn hold_if_unchecked(verdict: Finding) -> Option<Hold> {
     verdict.unwrap_or_else(|error| Some(Hold::Unchecked(error.into())))
 }
 
 /// `--allow-prune data` lifts this hold.
-fn hold_if_unreadable(verdict: Result<Option<Hold>, ApiError>) -> Option<Hold> {
+fn hold_if_unreadable(verdict: Finding) -> Option<Hold> {
     verdict.unwrap_or_else(|error| Some(Hold::Unreadable(error.into())))
 }
 

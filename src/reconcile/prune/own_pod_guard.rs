@@ -4,47 +4,34 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::memo::Memo;
+use super::guard::{Finding, Guard};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
     object::{Identity, Key, Live, apis, pod},
     plan::{Hold, Vital},
-    reconcile::Context,
 };
 
-#[derive(Default)]
-pub struct OwnPodGuard {
-    our_roles: Memo<BTreeSet<Key>>,
-}
-
-impl OwnPodGuard {
-    pub async fn check(
-        &self,
-        context: &Context,
-        live: &Live,
-        object: &Value,
-    ) -> Result<Option<Hold>, ApiError> {
-        let is_rbac = live.key.kind().group() == "rbac.authorization.k8s.io";
-        if !is_rbac
-            && !matches!(live.key.kind_str(), "Namespace" | "ServiceAccount")
-            && pod::spec(object).is_null()
-        {
-            return Ok(None);
-        }
-        let Some(identity) = context.fetch_identity().await? else {
-            return Ok(None);
-        };
-        let is_role = is_rbac && live.key.kind().name().ends_with("Role");
-        let mut is_vital = identity.depends_on(&live.key, object);
-        if is_role && !is_vital {
-            let namespace = live.key.namespace();
-            let roles = self
-                .our_roles
-                .get(namespace, roles_of(&context.cluster, identity, namespace));
-            is_vital = roles.await?.contains(&live.key);
-        }
-        Ok(is_vital.then_some(Hold::Vital(Vital::OwnPod)))
+pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> Finding {
+    let context = guard.context;
+    let is_rbac = live.key.kind().group() == "rbac.authorization.k8s.io";
+    if !is_rbac
+        && !matches!(live.key.kind_str(), "Namespace" | "ServiceAccount")
+        && pod::spec(object).is_null()
+    {
+        return Ok(None);
     }
+    let Some(identity) = context.fetch_identity().await? else {
+        return Ok(None);
+    };
+    let is_role = is_rbac && live.key.kind().name().ends_with("Role");
+    let mut is_vital = identity.depends_on(&live.key, object);
+    if is_role && !is_vital {
+        let namespace = live.key.namespace();
+        let read = roles_of(&context.cluster, identity, namespace);
+        let roles = guard.reads.our_roles.get(namespace, read);
+        is_vital = roles.await?.contains(&live.key);
+    }
+    Ok(is_vital.then_some(Hold::Vital(Vital::OwnPod)))
 }
 
 async fn roles_of(

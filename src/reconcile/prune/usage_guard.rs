@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::{memo::Memo, owners::Owners};
+use super::{
+    guard::{Finding, Guard},
+    owners,
+};
 use crate::{
     cluster::{ApiError, Cause, Detail, Query},
     object::{Key, Kind, Live, apis, pod},
@@ -17,67 +20,34 @@ use crate::{
 };
 
 /// A pod that has not ended or a workload that will start one, and the keys of what it needs.
-type User = (Live, BTreeSet<Key>);
+pub type User = (Live, BTreeSet<Key>);
 
-#[derive(Default)]
-pub struct UsageGuard {
-    pods: Memo<Vec<User>>,
-    workloads: Memo<Vec<User>>,
+pub async fn check_pods(guard: &Guard<'_>, key: &Key) -> Finding {
+    if !usage::is_usable(key) {
+        return Ok(None);
+    }
+    let list = list_pods(guard.context, key.namespace());
+    let pods = guard.reads.pods.get(key.namespace(), list).await?;
+    Ok(remaining_user(guard, &pods, key).await.map(Hold::InUse))
 }
 
-impl UsageGuard {
-    pub async fn check_pods(
-        &self,
-        context: &Context,
-        owners: &Owners,
-        key: &Key,
-    ) -> Result<Option<Hold>, ApiError> {
-        if !usage::is_usable(key) {
-            return Ok(None);
-        }
-        let namespace = key.namespace();
-        let pods = self
-            .pods
-            .get(namespace, list_pods(context, namespace))
-            .await?;
-        Ok(remaining_user(context, owners, &pods, key)
-            .await
-            .map(Hold::InUse))
+pub async fn check_workloads(guard: &Guard<'_>, key: &Key) -> Finding {
+    if !usage::is_needed_to_start(key) {
+        return Ok(None);
     }
-
-    pub async fn check_workloads(
-        &self,
-        context: &Context,
-        owners: &Owners,
-        key: &Key,
-    ) -> Result<Option<Hold>, ApiError> {
-        if !usage::is_needed_to_start(key) {
-            return Ok(None);
-        }
-        let namespace = key.namespace();
-        let workloads = self
-            .workloads
-            .get(namespace, list_workloads(context, namespace))
-            .await?;
-        Ok(remaining_user(context, owners, &workloads, key)
-            .await
-            .map(Hold::InTemplate))
-    }
+    let list = list_workloads(guard.context, key.namespace());
+    let workloads = guard.reads.workloads.get(key.namespace(), list).await?;
+    let user = remaining_user(guard, &workloads, key).await;
+    Ok(user.map(Hold::InTemplate))
 }
 
 /// The first user of `key` that this pass's deletes do not take along.
-async fn remaining_user(
-    context: &Context,
-    owners: &Owners,
-    users: &[User],
-    key: &Key,
-) -> Option<Key> {
+async fn remaining_user(guard: &Guard<'_>, users: &[User], key: &Key) -> Option<Key> {
     for (user, _) in users.iter().filter(|(_, needs)| needs.contains(key)) {
-        let is_known = owners
-            .read(context, std::slice::from_ref(user))
+        let is_known = owners::read(guard, std::slice::from_ref(user))
             .await
             .is_ok();
-        if !is_known || !owners.cascade.borrow().is_collected(&user.uid) {
+        if !is_known || !guard.cascade.borrow().is_collected(&user.uid) {
             return Some(user.key.clone());
         }
     }

@@ -2,52 +2,33 @@
 
 use serde_json::Value;
 
-use super::{memo::Memo, owners::Owners};
+use super::guard::{Finding, Guard};
 use crate::{
-    cluster::{ApiError, Cluster},
+    cluster::ApiError,
     object::{Key, Live, apis, pod},
     plan::{Hold, webhooks},
     reconcile::Context,
 };
 
-#[derive(Default)]
-pub struct WebhookGuard {
-    /// The webhook configurations that were ours when the pass began.
-    pub keys: Vec<Key>,
-    configurations: Memo<Vec<Configuration>>,
-}
-
-impl WebhookGuard {
-    pub async fn check(
-        &self,
-        context: &Context,
-        owners: &Owners,
-        live: &Live,
-        object: &Value,
-    ) -> Result<Option<Hold>, ApiError> {
-        if self.keys.is_empty() || !could_serve(&live.key, object) {
-            return Ok(None);
-        }
-        let read = read(context, &self.keys);
-        for configuration in self.configurations.get(None, read).await?.iter() {
-            let (key, uid) = (&configuration.live.key, &configuration.live.uid);
-            let is_deleted = owners.cascade.borrow().is_marked_deleted(uid);
-            let is_gone = is_deleted && !configuration.live.terminating;
-            let is_wanted = context.desired().wants(key);
-            if !is_gone
-                && configuration
-                    .needs(&live.key, object, is_wanted, &context.cluster)
-                    .await?
-            {
-                return Ok(Some(Hold::ServesWebhook(key.clone())));
-            }
-        }
-        Ok(None)
+pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> Finding {
+    let context = guard.context;
+    if guard.webhooks.is_empty() || !could_serve(&live.key, object) {
+        return Ok(None);
     }
+    let read = read(context, &guard.webhooks);
+    for configuration in guard.reads.configurations.get(None, read).await?.iter() {
+        let (key, uid) = (&configuration.live.key, &configuration.live.uid);
+        let is_deleted = guard.cascade.borrow().is_marked_deleted(uid);
+        let is_gone = is_deleted && !configuration.live.terminating;
+        if !is_gone && configuration.needs(context, &live.key, object).await? {
+            return Ok(Some(Hold::ServesWebhook(key.clone())));
+        }
+    }
+    Ok(None)
 }
 
 /// One of the set's webhook configurations, as the server has it now.
-struct Configuration {
+pub struct Configuration {
     live: Live,
     services: Vec<Key>,
 }
@@ -72,22 +53,17 @@ async fn read(context: &Context, keys: &[Key]) -> Result<Vec<Configuration>, Api
 
 impl Configuration {
     /// While the configuration is in the bundle, a workload may be leaving because another replaces it.
-    async fn needs(
-        &self,
-        key: &Key,
-        object: &Value,
-        is_wanted: bool,
-        cluster: &Cluster,
-    ) -> Result<bool, ApiError> {
+    async fn needs(&self, context: &Context, key: &Key, object: &Value) -> Result<bool, ApiError> {
         if key.kind_str() == "Service" {
             return Ok(self.services.contains(key));
         }
+        let is_wanted = context.desired().wants(&self.live.key);
         for service in self
             .services
             .iter()
             .filter(|service| !is_wanted && service.namespace() == key.namespace())
         {
-            let service = cluster.get(&apis::services(), service).await?;
+            let service = context.cluster.get(&apis::services(), service).await?;
             if service.is_some_and(|service| webhooks::is_behind(object, &service)) {
                 return Ok(true);
             }
