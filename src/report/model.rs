@@ -89,13 +89,10 @@ impl Entry {
 impl Serialize for Entry {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let reason = self.outcome.reason.as_deref();
-        let remedy = reason.and_then(|reason| reason.remedy());
+        let remedy = reason.and_then(|reason| reason.remedy(Wording::Flags));
         let optional = [
             ("reason", reason.map(ToString::to_string)),
-            (
-                "release",
-                remedy.map(|remedy| remedy.worded(Wording::Flags).to_string()),
-            ),
+            ("release", remedy),
             ("diff", self.outcome.diff.as_deref().map(Into::into)),
             ("origin", self.origin.as_ref().map(ToString::to_string)),
             ("notReady", self.not_ready.as_ref().map(ToString::to_string)),

@@ -181,8 +181,8 @@ impl Outcome {
         let reason = self.reason.as_deref()?;
         let text = reason.to_string();
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        Some(match reason.remedy() {
-            Some(remedy) => format!("{text} (to release: {})", remedy.worded(wording)),
+        Some(match reason.remedy(wording) {
+            Some(remedy) => format!("{text} (to release: {remedy})"),
             None => text,
         })
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::remedy::Remedy;
 use crate::{
     inventory::{Claim, JobRun},
     object::{HookEvent, Key, Kind, marks},
@@ -192,26 +191,6 @@ pub enum NotPreviewed {
 }
 
 impl Reason {
-    pub fn remedy(&self) -> Option<Remedy> {
-        Some(match self {
-            Self::MarkedNotToApply | Self::LocalConfig => Remedy::RemoveApplyMark,
-            Self::RefusedByOrphan { orphan, .. } => Remedy::AllowDeleteOf(orphan.clone()),
-            Self::ManifestsDiffer { claim, .. } => Remedy::TakeOwnership(claim.name().into()),
-            Self::OptionalKindNotServed { .. } => Remedy::InstallApi,
-            Self::HookFailed { .. } | Self::PutBack { .. } => Remedy::RunAgain,
-            Self::ManifestMarked(_) | Self::LiveMarked(_) => Remedy::RemoveApplyMark,
-            Self::Paused => Remedy::RemovePause,
-            Self::OwnedBy {
-                claim,
-                can_be_taken: true,
-            } => Remedy::TakeOwnership(claim.name().into()),
-            Self::Protected | Self::ProtectedByNamespace => Remedy::RemoveProtection,
-            Self::Contested(_) => Remedy::StopOtherWriter,
-            Self::Held(hold) | Self::RecreationHeld(hold) => hold.remedy(),
-            _ => return None,
-        })
-    }
-
     /// Whether trying again soon may give another result.
     pub fn is_transient(&self) -> bool {
         match self {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     object::{Key, Kind, OwnerReference},
-    plan::{PruneGuard, RequestFailure, outcome::remedy::Remedy},
+    plan::RequestFailure,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -111,39 +111,6 @@ impl Hold {
         Self::Controlled {
             kind: controller.kind.clone(),
             name: controller.name.clone(),
-        }
-    }
-
-    pub fn remedy(&self) -> Remedy {
-        match self {
-            Self::NoPrune => Remedy::DropNoPrune,
-            Self::EmptyPipe(_) | Self::EmptyFile(_) => Remedy::AllowPrune(PruneGuard::Empty),
-            Self::RecordLost => Remedy::NextPass,
-            Self::Unsettled => Remedy::SettledBundle,
-            Self::Failures => Remedy::FixFailures,
-            Self::Refuses(_) => Remedy::AllowDeleteOr(PruneGuard::Failed),
-            Self::NeedsConfirmation(_) => Remedy::AllowDelete,
-            Self::ReleaseStopped => Remedy::FinishRelease,
-            Self::RevisionNotReady => Remedy::ReadyRevision,
-            Self::DefinitionInRollback
-            | Self::AdoptedInRollback
-            | Self::UnfinishedHook
-            | Self::PartialRevision => Remedy::NewBundle,
-            Self::DeleteHooksDue => Remedy::LiftHoldsOrSkipHooks,
-            Self::AfterDeletionOf(key) | Self::ServesWebhook(key) => {
-                Remedy::RemoveObject(key.clone())
-            }
-            Self::Many { .. } => Remedy::AllowPrune(PruneGuard::Many),
-            Self::Data(_) | Self::Unreadable(_) => Remedy::AllowDeleteOr(PruneGuard::Data),
-            Self::Unchecked(_) => Remedy::SuccessfulRead,
-            Self::InUse(_) => Remedy::EndOfPod,
-            Self::InTemplate(_) => Remedy::EndOfWorkload,
-            Self::Unconfirmed(_) | Self::Wanted(_) => Remedy::SourceGone,
-            Self::Delayed => Remedy::EndOfCleanDelay,
-            Self::MarkedToStay => Remedy::RemoveApplyMark,
-            Self::HubWentBack => Remedy::ConfirmRestore,
-            Self::ClaimWithSource => Remedy::DeleteSource,
-            Self::Controlled { .. } | Self::Vital(_) => Remedy::DeleteOrRelease,
         }
     }
 
