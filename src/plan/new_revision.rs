@@ -18,7 +18,8 @@ pub fn is_due(record: &Record, desired: &DesiredSet, has_gone_back: bool) -> boo
 
 /// The workloads that the set has for as long as this revision is current.
 pub fn count_workloads(desired: &DesiredSet) -> usize {
-    super::hook::ordinary(desired)
+    desired
+        .ordinary()
         .filter(|(key, _)| health::is_workload(&key.kind()))
         .count()
 }

@@ -44,7 +44,9 @@ impl<'a> OfflinePlanner<'a> {
 
     /// For a cluster that has all the bundle's ordinary objects.
     pub fn uninstall(mut self) -> Plan {
-        let owned = super::hook::ordinary(&self.desired)
+        let owned = self
+            .desired
+            .ordinary()
             .map(|(key, object)| as_applied(key, object))
             .collect();
         self.desired.begin_uninstall();

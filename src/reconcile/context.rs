@@ -3,6 +3,7 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use serde_json::Value;
 use tokio::{
     sync::{Mutex as AsyncMutex, OnceCell, mpsc},
     time::Instant,
@@ -24,7 +25,8 @@ use super::{
     triggers::Triggers,
 };
 use crate::{
-    cluster::{ApiError, Cache, Change, Cluster},
+    cluster::{ApiError, Cache, Change, Cluster, Seen},
+    history::Chunks,
     inventory::Record,
     object::{Api, Digest, Identity, Key, Kind, Live},
     plan::{DesiredSet, Outcome},
@@ -103,6 +105,20 @@ impl Context {
         self.desired().catalog().preferred(kind).cloned()
     }
 
+    /// The object, if the cache has it. `None` does not show that it is absent.
+    pub fn cached(&self, key: &Key) -> Option<Arc<Live>> {
+        match self.cache.get(key) {
+            Seen::Present(live) => Some(live),
+            Seen::Absent | Seen::Unknown(_) => None,
+        }
+    }
+
+    /// Reads a cluster-scoped object from the server.
+    pub async fn get_named(&self, api: &Api, name: &str) -> Result<Option<Value>, ApiError> {
+        let key = Key::new(&api.kind, None, name);
+        self.cluster.get(api, &key).await
+    }
+
     pub fn is_preview(&self) -> bool {
         self.config.mode == Mode::Preview
     }
@@ -136,19 +152,23 @@ impl Context {
         }
     }
 
+    pub fn chunks(&self) -> Chunks<'_> {
+        Chunks {
+            cluster: &self.cluster,
+            owner: &self.config.owner,
+        }
+    }
+
     pub fn jobs(&self) -> JobRuns<'_> {
         JobRuns {
-            desired: &self.desired,
-            records: self.records(),
+            context: self,
             seen: &self.seen_runs,
         }
     }
 
     pub fn checks(&self) -> Checks<'_> {
         Checks {
-            cluster: &self.cluster,
-            desired: &self.desired,
-            cache: &self.cache,
+            context: self,
             results: &self.check_results,
         }
     }

@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Cache, Cluster},
+    history::Chunks,
     inventory::{HistoryEntry, Owner, Record},
-    object::{Api, Health, Key, Live, Object},
+    object::{Api, Digest, Health, Key, Live, Object},
     plan::{DesiredBundle, DesiredSet, Duplicate, Narrowing, Outcome, SourceEvent},
     report::{Diagnoses, Problem, Report, Role},
 };
@@ -303,6 +304,20 @@ impl Engine {
     /// Writes the record if `edit` changes it and this process may write.
     pub async fn edit_record(&self, edit: impl Fn(&mut Record)) -> Result<(), PassError> {
         self.context.records().edit(edit).await
+    }
+
+    /// The current revision, if it is that of the bundle with this hash.
+    pub fn current_with(&self, hash: &str) -> Option<HistoryEntry> {
+        self.record(|it| it.history.current_with(hash).cloned())?
+    }
+
+    pub fn chunks(&self) -> Chunks<'_> {
+        self.context.chunks()
+    }
+
+    /// The hash of the desired bundle.
+    pub fn hash(&self) -> Option<Digest> {
+        self.context.desired().hash()
     }
 
     pub fn cluster(&self) -> &Cluster {

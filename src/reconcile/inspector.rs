@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Context, PassError,
     observer::{self, Search},
-    readiness, verdicts,
+    readiness::{self, not_ready},
+    verdicts,
 };
 use crate::{
     cluster::{Cause, Seen},
@@ -33,13 +34,8 @@ impl Inspector<'_> {
         } else {
             problems = self.desire_live_objects().await;
         }
-        let objects = {
-            let desired = self.context.desired();
-            let ordinary = desired
-                .wanted()
-                .filter(|(key, _)| desired.hook(key).is_none());
-            Vec::from_iter(ordinary.map(|(key, object)| (key.clone(), object.clone())))
-        };
+        let cloned = |(key, object): (&Key, &Arc<Object>)| (key.clone(), object.clone());
+        let objects = Vec::from_iter(self.context.desired().ordinary().map(cloned));
         if let Some(prober) = &self.context.config.prober {
             self.context.checks().refresh(prober, |_| {}).await;
         }
@@ -208,18 +204,8 @@ impl Inspector<'_> {
 /// Whatever is still there will go with the record's Namespace.
 pub async fn namespace_problem(context: &Context) -> Option<Problem> {
     let key = context.config.owner.namespace_key();
-    let found = context
-        .cluster
-        .get(&apis::namespaces(), &key)
-        .await
-        .ok()??;
+    let api = apis::namespaces();
+    let found = context.get_named(&api, key.name()).await.ok()??;
     let is_terminating = !found["metadata"]["deletionTimestamp"].is_null();
     is_terminating.then(|| not_ready(&key, NotReady::Terminating))
-}
-
-fn not_ready(key: &Key, why: NotReady) -> Problem {
-    Problem::NotReady {
-        key: key.clone(),
-        why: why.into(),
-    }
 }

@@ -141,10 +141,8 @@ pub fn unlisted(context: &Context, record: &Record) -> BTreeMap<Kind, RequestFai
 pub async fn finds_any_object(context: &Context) -> Result<bool, PassError> {
     let candidates: Vec<_> = {
         let desired = context.desired();
-        let is_counted = |key: &Key| {
-            desired.hook(key).is_none() && !teardown::is_pruned_last(key) && !key.is_cluster_made()
-        };
-        let counted = desired.wanted().filter(|(key, _)| is_counted(key));
+        let is_counted = |key: &Key| !teardown::is_pruned_last(key) && !key.is_cluster_made();
+        let counted = desired.ordinary().filter(|(key, _)| is_counted(key));
         counted
             .filter_map(|(key, object)| Some((desired.api(object)?.clone(), key.clone())))
             .collect()

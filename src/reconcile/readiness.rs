@@ -37,12 +37,7 @@ pub fn report(context: &Context) -> Report {
     let history = context.passes.history();
     let problems = match context.config.mode.judges_readiness() {
         true => problems(context),
-        false => context
-            .gates
-            .failure()
-            .iter()
-            .flat_map(|blockage| blocker_problems(context, blockage))
-            .collect(),
+        false => blocker_problems(context, context.gates.failure().as_deref()),
     };
     let mut report = Report {
         set: context.config.owner.name.clone(),
@@ -118,7 +113,7 @@ pub fn errors(context: &Context) -> Vec<String> {
 fn entries(context: &Context) -> Vec<Entry> {
     let desired = context.desired();
     let blockage = context.gates.blockage();
-    let blockers = blockage.iter().flat_map(|blockage| &blockage.blockers);
+    let blockers = blockers(blockage.as_deref()).iter();
     let blocker_keys: Arc<[Key]> = blockers.clone().map(|(key, _)| key.clone()).collect();
     let why_blocking: HashMap<_, _> = blockers.map(|(key, why)| (key, why)).collect();
     let mut orphans = context.outcomes.orphans();
@@ -189,16 +184,8 @@ pub fn problems(context: &Context) -> Vec<Problem> {
             blockage.as_ref().map(|blockage| blockage.stall()),
         ));
     }
-    problems.extend(
-        blockage
-            .iter()
-            .flat_map(|blockage| blocker_problems(context, blockage)),
-    );
-    let blockers: BTreeSet<_> = blockage
-        .iter()
-        .flat_map(|blockage| &blockage.blockers)
-        .map(|(key, _)| key)
-        .collect();
+    problems.extend(blocker_problems(context, blockage.as_deref()));
+    let blockers = BTreeSet::from_iter(blockers(blockage.as_deref()).iter().map(|(key, _)| key));
 
     problems.extend(object_problems(context, |key| blockers.contains(key)));
     let desired = context.desired();
@@ -218,9 +205,8 @@ pub fn object_problems(context: &Context, is_known: impl Fn(&Key) -> bool) -> Ve
     let desired = context.desired();
     let mut problems = Vec::new();
     let mut unwatched_kinds = BTreeSet::new();
-    for (key, object) in desired.wanted() {
-        if is_known(key) || desired.hook(key).is_some() || is_exempt(context, &desired, key, object)
-        {
+    for (key, object) in desired.ordinary() {
+        if is_known(key) || is_exempt(context, &desired, key, object) {
             continue;
         }
         let problem = problem(context, key, object)
@@ -247,14 +233,22 @@ pub fn lacks_exempt_object(context: &Context) -> bool {
     wanted.any(|(key, object)| is_exempt(context, &desired, key, object) && is_lacking(key))
 }
 
-fn blocker_problems(context: &Context, blockage: &Blockage) -> Vec<Problem> {
+fn blocker_problems(context: &Context, blockage: Option<&Blockage>) -> Vec<Problem> {
     let problem = |(key, why): &(Key, NotReady)| {
-        failure(context, key).unwrap_or_else(|| Problem::NotReady {
-            key: key.clone(),
-            why: why.clone().into(),
-        })
+        failure(context, key).unwrap_or_else(|| not_ready(key, why.clone()))
     };
-    blockage.blockers.iter().map(problem).collect()
+    blockers(blockage).iter().map(problem).collect()
+}
+
+fn blockers(blockage: Option<&Blockage>) -> &[(Key, NotReady)] {
+    blockage.map_or(&[], |blockage| &blockage.blockers)
+}
+
+pub fn not_ready(key: &Key, why: NotReady) -> Problem {
+    Problem::NotReady {
+        key: key.clone(),
+        why: why.into(),
+    }
 }
 
 fn failure(context: &Context, key: &Key) -> Option<Problem> {
@@ -291,10 +285,7 @@ fn problem(context: &Context, key: &Key, object: &Object) -> Option<Problem> {
         .or_else(|| has_changed_unseen(context, key, &seen).then_some(NotReady::NotChecked))?;
     // The line of the gate covers what waits behind it and does not exist yet.
     let is_expected = why == NotReady::Missing && context.gates.is_closed(key);
-    (!is_expected).then(|| Problem::NotReady {
-        key: key.clone(),
-        why: why.into(),
-    })
+    (!is_expected).then(|| not_ready(key, why))
 }
 
 /// Whether the cluster has yet to get this version. The line of a gate covers what waits behind it.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Context, Mode, verdicts};
 use crate::{
-    cluster::{ApiError, Backoff, Detail, Propagation, Query, Seen},
+    cluster::{ApiError, Backoff, Detail, Propagation, Query},
     object::{Api, Health, Key, Live, apis, selector},
     plan::{State, apply::stuck_pod},
 };
@@ -21,10 +21,11 @@ const TICK: Duration = Duration::from_millis(500);
 const LOOKS: Backoff = Backoff::millis(3000, 10_000);
 
 /// One generation of a StatefulSet that is not ready.
+#[derive(Default)]
 struct Rollout {
     version: Box<str>,
     looks: u32,
-    next_look: Instant,
+    next_look: Option<Instant>,
     /// A pod that comes back stuck is not deleted again.
     deleted: HashSet<Key>,
     was_refused: bool,
@@ -36,29 +37,23 @@ pub async fn run(context: &Context) -> ! {
     if config.mode == Mode::Preview || config.policy.kind.is_replica() {
         pending::<()>().await;
     }
-    let mut rollouts = HashMap::new();
+    let mut rollouts = HashMap::<_, Rollout>::new();
     loop {
         sleep(TICK).await;
         let mut earlier = std::mem::take(&mut rollouts);
         for (api, live) in unready(context) {
             let id = (live.uid.clone(), live.generation);
-            let mut rollout = earlier.remove(&id).unwrap_or_else(|| Rollout {
-                version: Box::default(),
-                looks: 0,
-                next_look: Instant::now(),
-                deleted: HashSet::new(),
-                was_refused: false,
-            });
+            let mut rollout = earlier.remove(&id).unwrap_or_default();
             if rollout.version != live.resource_version {
                 rollout.version.clone_from(&live.resource_version);
                 rollout.looks = 0;
-                rollout.next_look = Instant::now() + LOOKS.after(0);
-            } else if rollout.next_look <= Instant::now() {
+                rollout.next_look = Some(Instant::now() + LOOKS.after(0));
+            } else if rollout.next_look <= Some(Instant::now()) {
                 if let Err(error) = look(context, &api, &live, &mut rollout).await {
                     tracing::debug!("cannot look after the pods of {}: {error}", live.key);
                 }
                 rollout.looks += 1;
-                rollout.next_look = Instant::now() + LOOKS.after(rollout.looks);
+                rollout.next_look = Some(Instant::now() + LOOKS.after(rollout.looks));
             }
             rollouts.insert(id, rollout);
         }
@@ -71,9 +66,7 @@ fn unready(context: &Context) -> Vec<(Arc<Api>, Arc<Live>)> {
     let kind = "StatefulSet.apps".into();
     let wanted = desired.wanted_of(&kind, None);
     let unready = wanted.filter_map(|(key, object)| {
-        let Seen::Present(live) = context.cache.get(key) else {
-            return None;
-        };
+        let live = context.cached(key)?;
         let state = context
             .outcomes
             .state(key)

@@ -12,10 +12,12 @@ use super::{
     refusal::InForce,
 };
 use crate::{
-    history::{Chunks, LoadError},
+    history::LoadError,
     inventory::{Attempt, HistoryEntry, Record, RevisionState},
     object::{Digest, Key, NotReady},
-    plan::{DesiredBundle, Duplicate, Hold, Provenance, Reason, SourceEvent, Trust, Wording},
+    plan::{
+        DesiredBundle, DesiredSet, Duplicate, Hold, Provenance, Reason, SourceEvent, Trust, Wording,
+    },
     reconcile::{Condition, DesiredChange, Engine, PassError},
     report::{Cause, Problem, Role},
 };
@@ -85,7 +87,7 @@ impl Controller {
 
     /// Takes a bundle from the source. The engine writes none that the record rejects.
     pub fn offer(&self, bundle: DesiredBundle) -> Result<(), Duplicate> {
-        let replaced = self.engine.desired(|desired| desired.bundle());
+        let replaced = self.engine.desired(DesiredSet::bundle);
         let in_force = self.engine.record(Record::hash_in_force).flatten();
         self.engine.desire(DesiredChange::Bundle(bundle))?;
         if let Some(replaced) = replaced.filter(|it| Some(it.hash.to_string()) == in_force) {
@@ -110,7 +112,7 @@ impl Controller {
         let Some(entry) = self.engine.newer_revision() else {
             return Ok(());
         };
-        let mut bundle = self.chunks().load(&entry).await?;
+        let mut bundle = self.engine.chunks().load(&entry).await?;
         if self
             .engine
             .newer_revision()
@@ -169,7 +171,7 @@ impl Controller {
     /// Whether the record is about to say that the bundle is ready. Monitoring may put that off for
     /// long, and `/ready` must not go back to 500 when it comes.
     fn is_verdict_due(&self) -> bool {
-        let (hash, current) = (self.engine.desired(|it| it.hash()), self.own_revision());
+        let (hash, current) = (self.engine.hash(), self.own_revision());
         let mut ready_early = self.ready_early.lock();
         if self.engine.lacks_exempt_object() {
             *ready_early = hash;
@@ -262,12 +264,8 @@ impl Controller {
 
     /// Without that bundle, the engine still repairs what the refused revision does not change.
     async fn keep_bundle_in_force(&self) -> Result<(), StepError> {
-        let history = self
-            .engine
-            .record(|it| it.history.clone())
-            .unwrap_or_default();
-        let bundle = self.in_force.load(&history, self.chunks()).await;
-        let source = self.engine.desired(|desired| desired.bundle());
+        let bundle = self.in_force.load(&self.engine).await;
+        let source = self.engine.desired(DesiredSet::bundle);
         let is_refused = self.engine.is_refused() && self.refused_revision().is_some();
         if let (Some(bundle), Some(source), true) = (bundle, source, is_refused) {
             self.engine.desire(DesiredChange::Bundle(bundle))?;
@@ -279,10 +277,7 @@ impl Controller {
 
     /// The source's revision, if it is the current one and has failed its check.
     fn refused_revision(&self) -> Option<HistoryEntry> {
-        let hash = self.source_hash()?;
-        let current = self
-            .engine
-            .record(|it| it.history.current_with(&hash).cloned())?;
+        let current = self.engine.current_with(&self.source_hash()?);
         current.filter(|it| it.refusal.is_some() && it.state == RevisionState::Failed)
     }
 
@@ -350,14 +345,11 @@ impl Controller {
         };
         self.engine.after_failure().await;
         if self.auto != Some(AutoRollback::Force)
-            && let Some(job) = self
-                .migrations
-                .since(&self.engine, &self.chunks(), &target)
-                .await?
+            && let Some(job) = self.migrations.since(&self.engine, &target).await?
         {
             return Err(NoRollback::Migrated(job).into());
         }
-        let bundle = self.chunks().load_for_rollback(&target).await?;
+        let bundle = self.engine.chunks().load_for_rollback(&target).await?;
         let roll_back = |record: &mut Record| {
             let is_same = record.history.current().map(HistoryEntry::attempt) == Some(from);
             if is_same
@@ -378,7 +370,7 @@ impl Controller {
             self.return_to_source()?;
             return Ok(Some(ReleaseEvent::Retried));
         };
-        let bundle = self.chunks().load_for_rollback(&entry).await?;
+        let bundle = self.engine.chunks().load_for_rollback(&entry).await?;
         self.keep(bundle, entry.revision)
     }
 
@@ -392,7 +384,7 @@ impl Controller {
             return Ok(None);
         }
         let source = self.rejected.lock().clone();
-        let source = source.or_else(|| self.engine.desired(|desired| desired.bundle()));
+        let source = source.or_else(|| self.engine.desired(DesiredSet::bundle));
         bundle.no_hooks = source.as_ref().is_some_and(|source| source.no_hooks);
         self.engine.desire(DesiredChange::Bundle(bundle))?;
         *self.rejected.lock() = source;
@@ -452,20 +444,13 @@ impl Controller {
 
     /// The current revision, if it is the engine's bundle and this process may judge it.
     fn own_revision(&self) -> Option<HistoryEntry> {
-        let hash = self.engine.desired(|desired| desired.hash())?.to_string();
-        let entry = self
-            .engine
-            .record(|record| record.history.current_with(&hash).cloned())?;
+        let entry = self.engine.current_with(&self.engine.hash()?.to_string());
         entry.filter(|_| self.engine.role() == Role::Writer)
     }
 
     fn source_hash(&self) -> Option<String> {
         let rejected = self.rejected.lock().as_ref().map(|bundle| bundle.hash);
-        Some(
-            rejected
-                .or(self.engine.desired(|desired| desired.hash()))?
-                .to_string(),
-        )
+        Some(rejected.or(self.engine.hash())?.to_string())
     }
 
     fn kept_instead(&self) -> Option<HistoryEntry> {
@@ -476,13 +461,9 @@ impl Controller {
 
     /// Without a record, the bundle in use stays.
     fn is_on_wanted_bundle(&self) -> bool {
-        let kept = self.engine.desired(|desired| {
-            let is_kept = matches!(desired.provenance(), Provenance::Rollback { .. });
-            desired
-                .hash()
-                .filter(|_| is_kept)
-                .map(|hash| hash.to_string())
-        });
+        let is_kept = self.engine.desired(DesiredSet::is_rollback);
+        let kept = self.engine.hash().filter(|_| is_kept);
+        let kept = kept.map(|hash| hash.to_string());
         self.engine.record_uid().is_none() || kept == self.kept_instead().map(|entry| entry.hash)
     }
 
@@ -522,12 +503,5 @@ impl Controller {
                 (key, why)
             });
         words.collect()
-    }
-
-    fn chunks(&self) -> Chunks<'_> {
-        Chunks {
-            cluster: self.engine.cluster(),
-            owner: self.engine.owner(),
-        }
     }
 }

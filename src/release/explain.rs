@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use crate::{
     cluster::{ApiError, Cause},
     health::{Crash, Diagnosis},
-    history::{Chunks, LoadError},
+    history::LoadError,
     object::{Key, apis, secret::Redactor},
     plan::DesiredBundle,
     reconcile::Engine,
@@ -117,15 +117,11 @@ impl Explainer<'_> {
         let current = self.engine.desired(|desired| desired.bundle());
         let at_hand = Vec::from_iter(current.iter().chain(self.given));
         at_hand.iter().for_each(|bundle| learn(bundle));
-        let chunks = Chunks {
-            cluster: self.engine.cluster(),
-            owner: self.engine.owner(),
-        };
         let mut hashes = HashSet::<String>::from_iter(at_hand.iter().map(|it| it.hash.to_string()));
         let revisions = self.engine.record(|it| it.history.revisions.clone());
         for entry in revisions.iter().flatten() {
             if entry.is_stored() && hashes.insert(entry.hash.clone()) {
-                match chunks.load(entry).await {
+                match self.engine.chunks().load(entry).await {
                     Ok(bundle) => learn(&bundle),
                     Err(error) if error.is_damage() => {}
                     Err(error) => return Err(error),

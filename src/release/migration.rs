@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 
 use crate::{
-    history::{Chunks, LoadError},
+    history::LoadError,
     inventory::{HistoryEntry, Record},
     object::{Health, Key},
     reconcile::Engine,
@@ -30,12 +30,12 @@ impl Migrations {
     pub async fn since(
         &self,
         engine: &Engine,
-        chunks: &Chunks<'_>,
+
         target: &HistoryEntry,
     ) -> Result<Option<Key>, LoadError> {
         let mut jobs = jobs(engine, target);
         if !jobs.is_empty() && self.earlier.lock().0 != target.hash {
-            let objects = chunks.load(target).await?.objects;
+            let objects = engine.chunks().load(target).await?.objects;
             let of_jobs = objects.iter().filter(|it| it.key.kind_str() == "Job.batch");
             let digests = of_jobs.map(|job| job.digest.to_string()).collect();
             *self.earlier.lock() = (target.hash.clone(), digests);

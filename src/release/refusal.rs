@@ -6,10 +6,9 @@ use tokio::time::Instant;
 
 use crate::{
     cluster::Backoff,
-    history::Chunks,
-    inventory::History,
     object::Digest,
     plan::{DesiredBundle, Provenance},
+    reconcile::Engine,
 };
 
 const RECHECK: Backoff = Backoff::millis(5000, 30_000);
@@ -33,12 +32,13 @@ impl InForce {
     }
 
     /// The bundle to repair, from memory or else from the history. It prunes nothing.
-    pub async fn load(&self, history: &History, chunks: Chunks<'_>) -> Option<DesiredBundle> {
+    pub async fn load(&self, engine: &Engine) -> Option<DesiredBundle> {
+        let history = engine.record(|it| it.history.clone())?;
         let hash = history.in_force_instead()?;
         let known = self.0.lock().bundle.clone();
         let bundle = match known.filter(|it| it.hash.to_string() == hash) {
             Some(known) => known,
-            None => chunks.load(history.on_cluster()?).await.ok()?,
+            None => engine.chunks().load(history.on_cluster()?).await.ok()?,
         };
         Some(DesiredBundle {
             provenance: Provenance::Rollback { is_partial: true },

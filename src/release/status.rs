@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Explainer;
 use crate::{
     cluster::Cause as ApiCause,
-    history::{Chunks, LoadError},
+    history::LoadError,
     inventory::{HistoryEntry, Record, RevisionState},
     object::{Digest, Kind, NotReady},
     plan::DesiredBundle,
@@ -26,6 +26,7 @@ pub struct StatusReader {
 }
 
 /// One look at the set.
+#[derive(Default)]
 pub struct Look {
     pub status: SetStatus,
     /// Whether the awaited revision has failed or been rejected, or may not be read.
@@ -106,9 +107,7 @@ impl StatusReader {
                 namespace: owner.namespace.clone(),
                 ..SetStatus::default()
             },
-            is_final: false,
-            grace: None,
-            problems: Vec::new(),
+            ..Look::default()
         };
         let Some(record) = self.engine.record(Record::clone) else {
             let words = format!(
@@ -218,17 +217,10 @@ impl StatusReader {
         current: Option<&HistoryEntry>,
     ) -> Result<Option<Unread>, PassError> {
         let is_current = |found: Digest| Some(&*found.to_string()) == hash;
-        if self
-            .engine
-            .desired(|desired| desired.hash())
-            .is_some_and(is_current)
-        {
+        if self.engine.hash().is_some_and(is_current) {
             return Ok(None);
         }
-        let chunks = Chunks {
-            cluster: self.engine.cluster(),
-            owner: self.engine.owner(),
-        };
+        let chunks = self.engine.chunks();
         let is_rollback = self.engine.record(|it| it.history.rollback.is_some()) == Some(true);
         let bundle = match (
             self.given.as_ref().filter(|it| is_current(it.hash)),

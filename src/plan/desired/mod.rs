@@ -375,6 +375,11 @@ impl DesiredSet {
         self.applicable().filter(|_| !self.is_uninstalling)
     }
 
+    /// The wanted objects that are no hooks.
+    pub fn ordinary(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
+        self.wanted().filter(|(_, it)| it.directives.hook.is_none())
+    }
+
     /// The wanted objects of one kind, in one Namespace or anywhere.
     pub fn wanted_of(
         &self,
@@ -401,10 +406,8 @@ impl DesiredSet {
 
     /// Whether the cluster serves the kind and version of every wanted object.
     pub fn is_fully_served(&self) -> bool {
-        let mut ordinary = self
-            .wanted()
-            .filter(|(_, object)| object.directives.hook.is_none());
-        ordinary.all(|(_, object)| self.api(object).is_some())
+        self.ordinary()
+            .all(|(_, object)| self.api(object).is_some())
     }
 
     /// What to do about the object if the cluster does not serve its kind and version.

@@ -173,7 +173,7 @@ fn matches_cluster(desired: &DesiredSet, observed: &Observed) -> bool {
 
 fn has_ordinary_objects(desired: &DesiredSet, observed: &Observed, may_be_absent: bool) -> bool {
     let is_current = version_check(observed);
-    super::ordinary(desired).all(|(key, object)| {
+    desired.ordinary().all(|(key, object)| {
         is_current(key, object).unwrap_or(may_be_absent || object.directives.if_served)
     })
 }

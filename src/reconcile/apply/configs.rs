@@ -54,11 +54,8 @@ fn used_by(context: &Context, key: &Key, object: &Object) -> Vec<UsedConfig> {
         let config = configs
             .iter()
             .find(|config| config.namespace() == key.namespace());
-        let seen = config.map(|config| context.cache.get(config));
-        let live = match &seen {
-            Some(Seen::Present(live)) => Some(&**live),
-            _ => None,
-        };
+        let live = config.and_then(|config| context.cached(config));
+        let live = live.as_deref();
         let written = || context.applying.configs.last_mark(config?);
         UsedConfig {
             annotation: matches[0].annotation.clone(),

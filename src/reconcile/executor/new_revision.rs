@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::{
     cluster::Cause,
     health,
-    history::{self, CHUNK_TIMEOUT, Chunks, Copies, StoreError, Succession},
+    history::{self, CHUNK_TIMEOUT, Copies, StoreError, Succession},
     inventory::{HistoryEntry, Record, Refusal, RevisionState},
     object::{Live, Object},
     plan::{DesiredBundle, HistoryPolicy, Observed, Plan, Provenance, new_revision},
@@ -91,7 +91,7 @@ impl<'a> NewRevision<'a> {
                 objects: &self.bundle.objects,
                 outlined: &outlined,
             };
-            self.copies = Box::pin(self.chunks().copy_values(&next)).await;
+            self.copies = Box::pin(self.context.chunks().copy_values(&next)).await;
             self.entry.outlines = Some(outlined.len());
             self.entry.copies = std::mem::take(&mut self.copies.own);
         }
@@ -125,7 +125,7 @@ impl<'a> NewRevision<'a> {
         self.outlined = Some(packed.outlined);
         let numbers = self.before.history.free_chunks(packed.chunks.len());
         for (number, bytes) in numbers.iter().zip(packed.chunks) {
-            let chunks = self.chunks();
+            let chunks = self.context.chunks();
             let written = timeout(CHUNK_TIMEOUT, chunks.write(*number, &bytes)).await;
             written.map_err(|_| StoreError::TimedOut)??;
         }
@@ -160,7 +160,7 @@ impl<'a> NewRevision<'a> {
 
     /// A chunk that cannot be deleted is overwritten by a later revision.
     pub async fn delete_dropped_chunks(&self) {
-        let chunks = self.chunks();
+        let chunks = self.context.chunks();
         let kept = self.context.records().read(|it| chunks.keys(&it.history));
         let Some(kept) = kept else { return };
         let delete = async {
@@ -171,12 +171,5 @@ impl<'a> NewRevision<'a> {
             }
         };
         let _ = timeout(CHUNK_TIMEOUT / 2, delete).await;
-    }
-
-    fn chunks(&self) -> Chunks<'_> {
-        Chunks {
-            cluster: &self.context.cluster,
-            owner: &self.context.config.owner,
-        }
     }
 }

@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     cluster::{Cause, Propagation},
-    history::Chunks,
     inventory::{Goal, Record},
     object::{Api, HookEvent, Key, Kind, Live, apis},
     plan::{
@@ -221,12 +220,8 @@ impl<'a> PlanRun<'a> {
         };
         let widen = async || records.edit(edit).await;
         let mut result = widen().await;
-        let cause = result
-            .as_ref()
-            .err()
-            .and_then(PassError::api_error)
-            .map(|error| error.cause);
-        if cause == Some(Cause::NotFound) {
+        let error = result.as_ref().err().and_then(PassError::api_error);
+        if error.is_some_and(|error| error.cause == Cause::NotFound) {
             result = match self.create_record_namespace().await {
                 Ok(()) => widen().await,
                 error => error,
@@ -399,12 +394,7 @@ impl<'a> PlanRun<'a> {
         }
         let mut found = Vec::new();
         if context.config.policy.history.is_some() {
-            let chunks = Chunks {
-                cluster: &context.cluster,
-                owner,
-            }
-            .all_of(&self.record)
-            .await;
+            let chunks = context.chunks().all_of(&self.record).await;
             let chunks = chunks.map_err(PassError::during("read the set's history"))?;
             found.extend(chunks.into_iter().map(|chunk| (apis::secrets(), chunk)));
         }

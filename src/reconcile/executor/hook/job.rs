@@ -6,11 +6,12 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    cluster::{ApiError, Cluster, Propagation, Seen},
+    cluster::{ApiError, Cluster, Propagation},
     health,
     inventory::{HookRun, RunState},
     object::{
@@ -55,16 +56,10 @@ pub struct HookJob<'a> {
 
 /// The set's objects that were made for hooks with `generateName`, by hook.
 pub fn generated_objects(context: &Context) -> HashMap<Key, Vec<Arc<Live>>> {
-    let mut objects = HashMap::<_, Vec<_>>::new();
-    for live in observer::owned(context) {
-        if let Some(mark) = live.hook_run.as_ref().filter(|mark| mark.hook != live.key) {
-            objects
-                .entry(mark.hook.clone())
-                .or_default()
-                .push(live.clone());
-        }
-    }
-    objects
+    let with_hook = |live: Arc<Live>| Some((live.hook_run.as_ref()?.hook.clone(), live));
+    let runs = observer::owned(context).into_iter().filter_map(with_hook);
+    runs.filter(|(hook, live)| *hook != live.key)
+        .into_group_map()
 }
 
 /// What one look at the hook's object has led to.
@@ -137,12 +132,10 @@ impl HookJob<'_> {
                 let ends_sync = hook.is_some_and(|hook| hook.lasts_for_sync(self.event));
                 let stored = self.progress.advance(|revision| {
                     let runs = revision.runs.get_mut(&self.event);
-                    let stored = runs
-                        .and_then(|runs| runs.get_mut(self.key))
-                        .filter(|stored| stored.id == run.id);
-                    stored
-                        .into_iter()
-                        .for_each(|stored| stored.state = state.clone());
+                    let stored = runs.and_then(|runs| runs.get_mut(self.key));
+                    if let Some(stored) = stored.filter(|stored| stored.id == run.id) {
+                        stored.state = state.clone();
+                    }
                     revision.awaits_failure |= ends_sync && matches!(state, RunState::Failed(_));
                 });
                 stored.await.map(|()| Flow::Continue)
@@ -336,10 +329,7 @@ impl HookJob<'_> {
     }
 
     fn cached_version(&self, key: &Key) -> Option<Box<str>> {
-        match self.progress.context.cache.get(key) {
-            Seen::Present(live) => Some(live.resource_version.clone()),
-            Seen::Absent | Seen::Unknown(_) => None,
-        }
+        Some(self.progress.context.cached(key)?.resource_version.clone())
     }
 
     fn succeed(&self, outcome: Outcome) -> HookEnd {
