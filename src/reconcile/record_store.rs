@@ -24,6 +24,7 @@ pub struct RecordStore<'a> {
     pub state: &'a RecordState,
 }
 
+#[derive(Default)]
 pub struct RecordState {
     /// Present when the engine watches.
     reflector: Option<Reflector>,
@@ -62,11 +63,7 @@ impl RecordState {
         let query = Query::one(&apis::config_maps(), &config.owner.record_key());
         Self {
             reflector: changes.map(|changes| Reflector::start(cluster, query, Some(changes))),
-            access: tokio::sync::Mutex::default(),
-            stored: Mutex::default(),
-            error: Mutex::default(),
-            joined: Mutex::default(),
-            planned_as: Mutex::new(Role::Writer),
+            ..Self::default()
         }
     }
 }
@@ -215,13 +212,9 @@ impl RecordStore<'_> {
         if self.uid().is_some() {
             // A policy that refuses the edit must not keep the set, and itself, from being deleted.
             let marked = self.edit(|record| record.is_uninstalling = true).await;
-            marked.or_else(|error| {
-                if error.is_transient() {
-                    Err(error)
-                } else {
-                    Ok(())
-                }
-            })?;
+            if marked.as_ref().is_err_and(PassError::is_transient) {
+                return marked;
+            }
         }
         if self.read(|record| record.is_uninstalling) == Some(true) {
             self.join();

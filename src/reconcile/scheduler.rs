@@ -87,7 +87,7 @@ fn transient_error(context: &Context) -> Option<String> {
 /// Runs `work` beside the repairs and checks that its gates rely on.
 pub async fn while_watching<T>(context: &Context, work: impl Future<Output = T>) -> T {
     tokio::select! {
-        never = watch(context, ), if context.config.watches() => never,
+        never = watch(context), if context.config.watches() => never,
         done = work => done,
     }
 }
@@ -100,9 +100,9 @@ pub async fn run_until_ready(context: &Context) -> Result<(), PassError> {
         return Ok(());
     }
     tokio::select! {
-        never = run_passes(context, ) => never,
+        never = run_passes(context) => never,
         () = sleep_until(context.deadlines.of(Wait::Ready)) => return Ok(()),
-        () = wait_until_ready(context, ) => {}
+        () = wait_until_ready(context) => {}
     }
     // The old pods have ended, so the orphans that only they were using can be deleted now.
     match needs_another_pass(context) {
@@ -136,18 +136,18 @@ async fn wait_until_ready(context: &Context) {
 /// Keeps the cluster matching the desired set for as long as this runs.
 pub async fn run(context: &Context) -> ! {
     tokio::select! {
-        never = run_passes(context, ) => never,
-        never = apply_changes(context, ) => never,
-        never = watch(context, ) => never,
+        never = run_passes(context) => never,
+        never = apply_changes(context) => never,
+        never = watch(context) => never,
     }
 }
 
 async fn watch(context: &Context) -> ! {
     tokio::select! {
         never = Box::pin(stuck_pods::run(context)) => never,
-        never = run_repairs(context, ) => never,
-        never = run_checks(context, ) => never,
-        never = end_status_waits(context, ) => never,
+        never = run_repairs(context) => never,
+        never = run_checks(context) => never,
+        never = end_status_waits(context) => never,
     }
 }
 
@@ -167,7 +167,7 @@ async fn run_passes(context: &Context) -> ! {
             tokio::select! {
                 () = sleep(pause) => {}
                 () = context.triggers.pass_requested() => sleep(DEBOUNCE).await,
-                () = catalog_changed(context, ) => {}
+                () = catalog_changed(context) => {}
             }
         };
         tokio::select! {

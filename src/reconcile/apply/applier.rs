@@ -228,7 +228,7 @@ async fn webhook_objection(
         return None;
     }
     let servers = &context.applying.webhook_servers;
-    Box::pin(servers.objection(&context.desired, &context.cache, &context.cluster, services)).await
+    Box::pin(servers.objection(context, services)).await
 }
 
 /// A kind that cannot be listed may not answer at all. Its objects then fail at once, because

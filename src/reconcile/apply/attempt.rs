@@ -154,9 +154,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
                 }
                 let mut marked = found.clone();
                 marked["metadata"]["annotations"][name] = text;
-                self.writer
-                    .repair_managers(&self.to, found, &marked)
-                    .await?;
+                self.to.repair(found, &marked).await?;
             }
             return Ok(outcome);
         }
@@ -254,7 +252,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
             return Err(error);
         }
         let moved = stale_versions::moved(found, &stale);
-        match self.writer.repair_managers(&self.to, found, &moved).await? {
+        match self.to.repair(found, &moved).await? {
             Some(repaired) => self.update(&repaired).await,
             None => Err(error),
         }
@@ -351,8 +349,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
     }
 
     async fn check_autoscaler(&mut self) -> Result<bool, ApiError> {
-        self.autoscaled =
-            is_autoscaled(self.to.input.key, &self.context.desired, &self.to.cluster).await?;
+        self.autoscaled = is_autoscaled(self.context, &self.to).await?;
         Ok(self.autoscaled)
     }
 

@@ -59,13 +59,12 @@ pub async fn dry_run(context: &Context, key: &Key) -> Outcome {
         input,
     };
     let _room = context.applying.size_limit.enter(object.size()).await;
-    let writer = PreviewWriter(context);
     let is_hook = desired.read().hook(key).is_some();
     let seen = context.cache.get(key);
     let is_ours = matches!(&seen, Seen::Present(live) if input.owner.owns(live));
     let mut outcome = match is_hook && run::is_run(key, &object) {
-        true => check_run(&to, writer, is_ours).await,
-        false => check_apply(context, to, writer, is_ours).await,
+        true => check_run(context, &to, is_ours).await,
+        false => check_apply(context, to, is_ours).await,
     };
     if is_hook && outcome.state.is_write() && outcome.diff.is_none() {
         outcome.diff = diff::unified(key, &Value::Null, &input.creation());
@@ -73,14 +72,11 @@ pub async fn dry_run(context: &Context, key: &Key) -> Outcome {
     outcome
 }
 
-async fn check_apply(
-    context: &Context,
-    to: Destination<'_>,
-    writer: PreviewWriter<'_>,
-    is_ours: bool,
-) -> Outcome {
+async fn check_apply(context: &Context, to: Destination<'_>, is_ours: bool) -> Outcome {
     let (key, mut body) = (to.input.key, to.input.creation());
+    let mut written = State::Changed;
     if !is_ours {
+        written = State::Created;
         body["metadata"]["resourceVersion"] = Cluster::IF_ABSENT.into();
     }
     match to
@@ -89,17 +85,11 @@ async fn check_apply(
         .apply(to.api, key, &body)
         .await
     {
-        Ok(applied) if !IgnoredChange::may_show_in(key, &body, &applied) => {
-            Outcome::from(if is_ours {
-                State::Changed
-            } else {
-                State::Created
-            })
-        }
+        Ok(applied) if !IgnoredChange::may_show_in(key, &body, &applied) => written.into(),
         Err(error) if error.is_outage() && error.cause != Cause::Rejected => error.into(),
         // The real write leaves fields to others, makes room for ours, or recreates the object.
         _ => {
-            let mut attempt = Attempt::new(context, to, writer);
+            let mut attempt = Attempt::new(context, to, PreviewWriter(context));
             Box::pin(attempt.run(false)).await
         }
     }
@@ -107,14 +97,9 @@ async fn check_apply(
 
 /// A hook's run takes the place of its earlier object, so it is checked as a new one. The server looks
 /// for the name only after all else.
-async fn check_run(to: &Destination<'_>, writer: PreviewWriter<'_>, is_ours: bool) -> Outcome {
-    let ApplyInput {
-        key,
-        object,
-        owner,
-        policy,
-        ..
-    } = to.input;
+async fn check_run(context: &Context, to: &Destination<'_>, is_ours: bool) -> Outcome {
+    let ApplyInput { key, object, .. } = to.input;
+    let (owner, policy) = (&context.config.owner, &context.config.policy);
     let run = run::new_run(key, object, "00000000".into());
     let mark = RunMark {
         id: run.id.clone(),
@@ -134,7 +119,7 @@ async fn check_run(to: &Destination<'_>, writer: PreviewWriter<'_>, is_ours: boo
             }
         }
         Err(error) if error.cause != Cause::AlreadyExists && !error.is_taken() => {
-            writer.refused(to, error, None)
+            PreviewWriter(context).refused(to, error, None)
         }
         _ => State::Created.into(),
     }

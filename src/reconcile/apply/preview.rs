@@ -48,15 +48,6 @@ impl Writer for PreviewWriter<'_> {
         ))
     }
 
-    async fn repair_managers(
-        &mut self,
-        _: &Destination<'_>,
-        _: &Value,
-        _: &Value,
-    ) -> Result<Option<Value>, ApiError> {
-        Ok(None)
-    }
-
     async fn replace(
         &mut self,
         to: &Destination<'_>,

@@ -50,14 +50,6 @@ pub trait Writer {
         update: &Update,
     ) -> Result<Written, ApiError>;
 
-    /// Stores other `managedFields` or annotations. Returns the object if the write was real.
-    async fn repair_managers(
-        &mut self,
-        to: &Destination,
-        found: &Value,
-        repaired: &Value,
-    ) -> Result<Option<Value>, ApiError>;
-
     /// Deletes `found`, and creates `body` in its place.
     async fn replace(
         &mut self,
@@ -76,6 +68,19 @@ impl Destination<'_> {
     pub async fn apply(&self, mut body: Value, version: &str) -> Result<Value, ApiError> {
         body["metadata"]["resourceVersion"] = version.into();
         self.cluster.apply(self.api, self.input.key, &body).await
+    }
+
+    /// Stores other `managedFields` or annotations, and returns the object. A preview sends nothing.
+    pub async fn repair(&self, found: &Value, repaired: &Value) -> Result<Option<Value>, ApiError> {
+        if self.cluster.is_dry_run() {
+            return Ok(None);
+        }
+        self.edit(found, repaired).await.map(Some)
+    }
+
+    async fn edit(&self, found: &Value, edited: &Value) -> Result<Value, ApiError> {
+        let key = self.input.key;
+        self.cluster.edit(self.api, key, "", found, edited).await
     }
 
     /// What the object would be after the update, by the server's dry runs.
@@ -228,11 +233,7 @@ impl Writer for ClusterWriter<'_> {
             // Check first, so that the patch is not left behind by an apply that is bound to fail.
             to.dry_run(found, update).await?;
             let edited = update.pre_apply.without_digest();
-            patched = Some(
-                to.cluster
-                    .edit(to.api, to.input.key, "", found, &edited)
-                    .await?,
-            );
+            patched = Some(to.edit(found, &edited).await?);
             self.begun.get_or_insert_with(|| update.outcome.clone());
         }
         let expected = version(patched.as_ref().unwrap_or(found));
@@ -243,16 +244,6 @@ impl Writer for ClusterWriter<'_> {
         };
         let outcome = outcome.noting_dropped(&update.body, &applied);
         Ok(self.written(to, outcome, applied))
-    }
-
-    async fn repair_managers(
-        &mut self,
-        to: &Destination<'_>,
-        found: &Value,
-        repaired: &Value,
-    ) -> Result<Option<Value>, ApiError> {
-        let stored = to.cluster.edit(to.api, to.input.key, "", found, repaired);
-        stored.await.map(Some)
     }
 
     async fn replace(

@@ -47,9 +47,10 @@ pub async fn run_all(context: &Context, steps: &[Step]) -> Result<(), PassError>
     Ok(())
 }
 
-/// Looks at the objects of these steps without opening their gates.
-pub async fn check_all(context: &Context, steps: &[Step]) -> Result<(), PassError> {
-    for step in steps {
+/// Looks at these objects in their stages, without opening their gates.
+pub async fn check_all(context: &Context, keys: &BTreeSet<Key>) -> Result<(), PassError> {
+    let plan = context.desired().plan_changes(keys);
+    for step in &plan.steps {
         apply_each(context, step.applied_keys(), Trigger::Step).await?;
     }
     Ok(())
@@ -127,11 +128,7 @@ async fn apply(context: &Context, key: &Key, trigger: Trigger) -> Option<Outcome
         true => apply_past_webhook(context, key, trigger).await,
         false => applier::apply(context, key, trigger).await,
     };
-    if webhooks::is_configuration(key)
-        && outcome
-            .as_ref()
-            .is_some_and(|outcome| outcome.state.is_write())
-    {
+    if webhooks::is_configuration(key) && outcome.as_ref().is_some_and(|it| it.state.is_write()) {
         *context.webhook_written.lock() = Some(Instant::now());
     }
     outcome

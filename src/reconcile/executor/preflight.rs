@@ -105,8 +105,7 @@ pub async fn passes(context: &Context, plan: &Plan) -> Result<bool, PassError> {
     }
     context.gates.refuse(changing);
     if context.config.mode == Mode::Forever {
-        let repairs = context.desired().plan_changes(&unchanged);
-        apply_step::check_all(context, &repairs.steps).await?;
+        apply_step::check_all(context, &unchanged).await?;
     } else {
         unchanged
             .iter()
@@ -128,14 +127,9 @@ async fn check_each(
             return Ok(None);
         }
         let checked = timeout(PATIENCE, Box::pin(check::dry_run(context, &key))).await;
-        if let Some(outcome) = checked.ok().filter(|it| !it.is_transient()) {
-            return Ok(Some((
-                key,
-                Outcome {
-                    diff: None,
-                    ..outcome
-                },
-            )));
+        if let Some(mut outcome) = checked.ok().filter(|it| !it.is_transient()) {
+            outcome.diff = None;
+            return Ok(Some((key, outcome)));
         }
         if silent_kinds.borrow_mut().insert(key.kind()) {
             let is_up = cluster.check_ready().await;

@@ -125,8 +125,7 @@ impl<'a> Progress<'a> {
         context.notify(Notice::Stalled(&blockage.stall()));
         context.gates.set_blockage(Some(Arc::new(blockage)));
         if !self.has_checked_gated.replace(true) {
-            let plan = context.desired().plan_changes(&context.gates.closed());
-            apply_step::check_all(context, &plan.steps).await?;
+            apply_step::check_all(context, &context.gates.closed()).await?;
             context.passes.end_first_run();
         }
         Ok(())

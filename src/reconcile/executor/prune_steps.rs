@@ -193,11 +193,9 @@ impl<'a> PruneSteps<'a> {
         let mut would_stay = HashMap::new();
         for step in &plan.steps {
             let Step::Prune(orphans) = step else { continue };
-            let trial = async |orphan: &Orphan| {
-                (
-                    orphan.live.key.clone(),
-                    pruner::prune(context, orphan, &guard, Purpose::Trial).await,
-                )
+            let trial = async |Orphan { live, action }: &Orphan| {
+                let outcome = pruner::prune(context, live, action, &guard, Purpose::Trial).await;
+                (live.key.clone(), outcome)
             };
             let mut outcomes = stream::iter(orphans)
                 .map(trial)
@@ -237,11 +235,8 @@ impl<'a> PruneSteps<'a> {
     }
 
     pub async fn prune_one(&self, orphan: &Orphan, action: PruneAction, purpose: Purpose) {
-        let orphan = Orphan {
-            live: orphan.live.clone(),
-            action,
-        };
-        let outcome = pruner::prune(self.context, &orphan, &self.guard, purpose).await;
+        let outcome =
+            pruner::prune(self.context, &orphan.live, &action, &self.guard, purpose).await;
         self.context.store_orphan(&orphan.live, outcome);
     }
 

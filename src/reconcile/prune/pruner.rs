@@ -73,14 +73,15 @@ pub async fn verify(
 /// Returns the outcome, or `None` if the object turns out to be no orphan.
 pub async fn prune(
     context: &Context,
-    orphan: &Orphan,
+    listed: &Live,
+    decided: &PruneAction,
     guard: &Guard<'_>,
     purpose: Purpose,
 ) -> Option<Outcome> {
-    if orphan.live.terminating {
-        guard.mark_deleted(&orphan.live.uid);
+    if listed.terminating {
+        guard.mark_deleted(&listed.uid);
     }
-    if let PruneAction::Stay(outcome) = &orphan.action {
+    if let PruneAction::Stay(outcome) = decided {
         return Some(outcome.clone());
     }
     if let Some(blocked) = context.records().write_blocked() {
@@ -90,9 +91,9 @@ pub async fn prune(
     if purpose == Purpose::Orphan && !context.is_preview() && context.records().awaits_revision() {
         return Some(State::Pending.because(Reason::NotRecorded));
     }
-    let api = context.cache.api(&orphan.live.key.kind())?;
+    let api = context.cache.api(&listed.key.kind())?;
     let result = retry_on_conflict(ATTEMPTS, async || {
-        try_prune(context, &api, orphan, guard, purpose).await
+        try_prune(context, &api, listed, decided, guard, purpose).await
     });
     result.await.unwrap_or_else(|error| Some(error.into()))
 }
@@ -101,11 +102,11 @@ pub async fn prune(
 async fn try_prune(
     context: &Context,
     api: &Api,
-    orphan: &Orphan,
+    listed: &Live,
+    decided: &PruneAction,
     guard: &Guard<'_>,
     purpose: Purpose,
 ) -> Result<Option<Outcome>, ApiError> {
-    let listed = &orphan.live;
     let found = context.cluster.get(api, &listed.key).await?;
     let Some(object) = found.filter(|object| object["metadata"]["uid"] == *listed.uid) else {
         context.cache.forget(listed);
@@ -119,7 +120,7 @@ async fn try_prune(
     }
     let heir = find_heir(context, &live).await;
     let fresh = fresh_action(context, &live, purpose);
-    let action = match fate::after_fresh_read(&orphan.action, fresh, heir.is_some()) {
+    let action = match fate::after_fresh_read(decided, fresh, heir.is_some()) {
         PruneAction::Delete => check_guards(context, &live, &object, guard).await?,
         action => action,
     };

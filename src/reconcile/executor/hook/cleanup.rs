@@ -14,7 +14,7 @@ use crate::{
     cluster::{ApiError, Cause},
     inventory::{HookRun, Revision},
     object::{Api, HookEvent, Key, Live},
-    plan::{Orphan, Reason, State, Wording, hook::run, prune::PruneAction, update},
+    plan::{Reason, State, Wording, hook::run, prune::PruneAction, update},
     reconcile::{
         Context, PassError,
         causes::Causes,
@@ -139,17 +139,14 @@ impl<'a> Cleanup<'a> {
         if (is_kept && ttl.is_null()) || self.is_running(event, key) {
             return Ok(());
         }
-        let is_generated = object
-            .directives
-            .hook
-            .as_ref()
-            .is_some_and(|it| it.is_generated);
+        let hook = object.directives.hook.as_ref();
+        let is_generated = hook.is_some_and(|it| it.is_generated);
         for live_key in self.objects(event, key, is_generated) {
             let found = self.context.cluster.get(&api, live_key).await;
             let Some(found) = found.map_err(during_cleanup)? else {
                 continue;
             };
-            let live = Arc::new(Live::new(&api.kind, &found));
+            let live = Live::new(&api.kind, &found);
             if !self.context.config.owner.owns(&live) {
                 continue;
             }
@@ -165,7 +162,7 @@ impl<'a> Cleanup<'a> {
                 let restored = self.restore_ttl(&api, &live, &found, &ttl).await;
                 restored.map_err(during_cleanup)?;
             } else {
-                self.delete(event, key, live, fate).await?;
+                self.delete(event, key, &live, fate).await?;
             }
         }
         Ok(())
@@ -191,16 +188,18 @@ impl<'a> Cleanup<'a> {
         &self,
         event: HookEvent,
         key: &Key,
-        live: Arc<Live>,
+        live: &Live,
         fate: Fate,
     ) -> Result<(), PassError> {
         let context = self.context;
-        let orphan = Orphan {
-            live: live.clone(),
-            action: PruneAction::Delete,
-        };
-        let Some(outcome) = pruner::prune(context, &orphan, &self.guard, Purpose::Hook).await
-        else {
+        let pruned = pruner::prune(
+            context,
+            live,
+            &PruneAction::Delete,
+            &self.guard,
+            Purpose::Hook,
+        );
+        let Some(outcome) = pruned.await else {
             return Ok(());
         };
         // Hooks are not cleaned up twice, so that must not end on a delete that may work next time.
@@ -216,7 +215,7 @@ impl<'a> Cleanup<'a> {
             State::Deleted => {
                 context.store_hook(key, State::Finished.because(Reason::HookRan(event)))
             }
-            _ if fate == Fate::Uninstalled => context.store_orphan(&live, Some(outcome)),
+            _ if fate == Fate::Uninstalled => context.store_orphan(live, Some(outcome)),
             State::Deleting => {}
             _ => tracing::warn!("the hook {} is not deleted: {}", live.key, explanation()),
         }
