@@ -1,7 +1,5 @@
 //! Says what people added to an object with kubectl. No apply removes it, so nothing else shows it.
 
-use std::fmt;
-
 use serde_json::Value;
 
 use super::drift::some_fields;
@@ -12,7 +10,8 @@ use crate::object::{
     path::{self, Location, PathStep},
 };
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{} added {}, which the manifest does not have; that stays unless --exclusive is given", managers.join(", "), some_fields(fields))]
 pub struct Additions {
     fields: Vec<String>,
     managers: Vec<String>,
@@ -42,17 +41,6 @@ impl Additions {
         }
         let fields = search.found;
         (!fields.is_empty()).then_some(Self { fields, managers })
-    }
-}
-
-impl fmt::Display for Additions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let managers = self.managers.join(", ");
-        let fields = some_fields(&self.fields);
-        write!(
-            f,
-            "{managers} added {fields}, which the manifest does not have; that stays unless --exclusive is given"
-        )
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::{
     inventory::{Claim, JobRun},
     object::{HookEvent, Key, Kind, marks},
@@ -257,10 +259,7 @@ fn describe_run(run: &JobRun) -> String {
 fn describe_events(events: &[HookEvent]) -> String {
     match events {
         [] => "it is a hook that never runs".into(),
-        _ => format!(
-            "it is a {} hook",
-            Vec::from_iter(events.iter().map(ToString::to_string)).join(", ")
-        ),
+        _ => format!("it is a {} hook", events.iter().join(", ")),
     }
 }
 

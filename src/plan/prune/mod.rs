@@ -18,6 +18,7 @@ use crate::{
     object::{
         Directives, Key, Live, controller_fields,
         fields::{FieldSet, Manager},
+        json::remove,
         keep::KeepMark,
         marks,
     },
@@ -158,17 +159,8 @@ pub fn foreign_content(live: &Live, object: &Value) -> Option<Hold> {
 /// The object without our marks.
 pub fn disowned(object: &Value) -> Value {
     let mut object = object.clone();
-    for (map, names) in [
-        ("labels", &marks::LABELS[..]),
-        ("annotations", &marks::ANNOTATIONS[..]),
-    ] {
-        if let Some(map) = object["metadata"]
-            .get_mut(map)
-            .and_then(Value::as_object_mut)
-        {
-            map.retain(|name, _| !names.contains(&name.as_str()));
-        }
-    }
+    remove(&mut object, "/metadata/labels", &marks::LABELS);
+    remove(&mut object, "/metadata/annotations", &marks::ANNOTATIONS);
     object
 }
 

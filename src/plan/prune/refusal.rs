@@ -71,17 +71,11 @@ pub fn with_cause(key: &Key, outcome: Outcome, causes: &[Key]) -> Outcome {
         return outcome;
     };
     let is_behind = |orphan: &&Key| is_cause(orphan, &Value::Null, key, &failure.message);
-    let reason = causes
-        .iter()
-        .find(is_behind)
-        .map(|orphan| Reason::RefusedByOrphan {
-            failure: failure.clone(),
-            orphan: orphan.clone(),
-        });
-    match reason {
-        Some(reason) => outcome.because(reason),
-        None => outcome,
-    }
+    let Some(orphan) = causes.iter().find(is_behind).cloned() else {
+        return outcome;
+    };
+    let failure = failure.clone();
+    outcome.because(Reason::RefusedByOrphan { failure, orphan })
 }
 
 fn is_cause(orphan: &Key, content: &Value, refused: &Key, message: &str) -> bool {

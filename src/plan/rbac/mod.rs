@@ -202,9 +202,7 @@ impl Grants {
     fn allow_guards(&mut self, key: &Key, value: &Value, providers: &Providers) {
         let namespace = key.namespace();
         self.allow_deletion_guards(namespace);
-        if !pod::spec(value).is_null()
-            || matches!(key.kind_str(), "ConfigMap" | "Secret" | "ServiceAccount")
-        {
+        if !pod::spec(value).is_null() || usage::is_usable(key) {
             self.allow_list(namespace, "pods");
         }
         if usage::is_usable(key) {
