@@ -12,7 +12,9 @@ use crate::{
     cluster::{Cause, Seen},
     health,
     inventory::{Record, RunState},
-    object::{Hook, Key, Live, NotReady, Object, apis, marks::tool_marks::Meaning},
+    object::{
+        Hook, Key, Live, NotReady, Object, apis, json::is_terminating, marks::tool_marks::Meaning,
+    },
     plan::{Gate, Outcome, Reason, State},
     report::Problem,
 };
@@ -206,6 +208,5 @@ pub async fn namespace_problem(context: &Context) -> Option<Problem> {
     let key = context.config.owner.namespace_key();
     let api = apis::namespaces();
     let found = context.get_named(&api, key.name()).await.ok()??;
-    let is_terminating = !found["metadata"]["deletionTimestamp"].is_null();
-    is_terminating.then(|| not_ready(&key, NotReady::Terminating))
+    is_terminating(&found).then(|| not_ready(&key, NotReady::Terminating))
 }

@@ -74,14 +74,8 @@ fn transient_error(context: &Context) -> Option<String> {
     if let Some((_, outcome)) = failed.first() {
         return outcome.explanation(Wording::Flags);
     }
-    let mut list_errors = context
-        .cache
-        .failed_lists()
-        .into_iter()
-        .map(|(.., error)| error);
-    list_errors
-        .find(|error| error.is_transient())
-        .map(|error| error.to_string())
+    let mut lists = context.cache.failed_lists().into_iter();
+    lists.find_map(|(.., error)| error.is_transient().then(|| error.to_string()))
 }
 
 /// Runs `work` beside the repairs and checks that its gates rely on.

@@ -119,9 +119,7 @@ pub async fn find_ours(
 ) -> Result<Option<Arc<Live>>, ApiError> {
     let _in_progress = context.applying.in_progress.lock(key).await;
     let owner = &context.config.owner;
-    if let Seen::Present(live) = context.cache.get(key)
-        && owner.owns(&live)
-    {
+    if let Some(live) = context.cached(key).filter(|live| owner.owns(live)) {
         return Ok(Some(live));
     }
     let found = context.cluster.get(api, key).await?;
@@ -190,12 +188,12 @@ async fn admit_and_try(
 /// workloads that use it keep their live checksums.
 async fn without_copy(context: &Context, api: &Api, input: ApplyInput<'_>) -> Outcome {
     let is_rollback = context.desired().is_rollback();
-    let live = match context.cache.get(input.key) {
-        Seen::Present(live) => Some(live),
-        _ => match context.cluster.get(api, input.key).await {
+    let live = match context.cached(input.key) {
+        None => match context.cluster.get(api, input.key).await {
             Ok(found) => found.map(|found| Arc::new(Live::new(&api.kind, &found))),
             Err(error) => return error.into(),
         },
+        cached => cached,
     };
     // An edit keeps the digest. Values that still matched it would have been read back.
     let may_differ = |live: &Live| live.hand_edited && input.object.directives.ignore.is_empty();

@@ -131,6 +131,7 @@ impl<'a> Cleanup<'a> {
     }
 
     async fn hook(&self, event: HookEvent, key: &Key, fate: Fate) -> Result<(), PassError> {
+        let during_cleanup = PassError::during("clean up after the hooks");
         let Some((api, object)) = self.context.desired().with_api(key) else {
             return Ok(());
         };
@@ -143,7 +144,7 @@ impl<'a> Cleanup<'a> {
         let is_generated = hook.is_some_and(|it| it.is_generated);
         for live_key in self.objects(event, key, is_generated) {
             let found = self.context.cluster.get(&api, live_key).await;
-            let Some(found) = found.map_err(during_cleanup)? else {
+            let Some(found) = found.map_err(&during_cleanup)? else {
                 continue;
             };
             let live = Live::new(&api.kind, &found);
@@ -160,7 +161,7 @@ impl<'a> Cleanup<'a> {
             }
             if is_kept || (!live.prunable && fate == Fate::Deleted) {
                 let restored = self.restore_ttl(&api, &live, &found, &ttl).await;
-                restored.map_err(during_cleanup)?;
+                restored.map_err(&during_cleanup)?;
             } else {
                 self.delete(event, key, &live, fate).await?;
             }
@@ -244,8 +245,4 @@ impl<'a> Cleanup<'a> {
             _ => Ok(()),
         }
     }
-}
-
-fn during_cleanup(error: ApiError) -> PassError {
-    PassError::during("clean up after the hooks")(error)
 }
