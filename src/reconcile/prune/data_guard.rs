@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{
-    guard::{Finding, Guard},
+    guard::{Guard, GuardResult},
     owners,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     plan::{DataAtRisk, Hold, prune},
 };
 
-pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> Finding {
+pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> GuardResult {
     if let Some(hold) = prune::own_data(live, object) {
         return Ok(Some(hold));
     }

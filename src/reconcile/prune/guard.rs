@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What one guard finds: the hold, if there is one, or the read that failed.
-pub(super) type Finding = Result<Option<Hold>, ApiError>;
+pub(super) type GuardResult = Result<Option<Hold>, ApiError>;
 
 pub struct Guard<'a> {
     pub(super) context: &'a Context,
@@ -140,12 +140,12 @@ impl<'a> Guard<'a> {
 }
 
 /// No flag lifts this hold.
-fn hold_if_unchecked(verdict: Finding) -> Option<Hold> {
+fn hold_if_unchecked(verdict: GuardResult) -> Option<Hold> {
     verdict.unwrap_or_else(|error| Some(Hold::Unchecked(error.into())))
 }
 
 /// `--allow-prune data` lifts this hold.
-fn hold_if_unreadable(verdict: Finding) -> Option<Hold> {
+fn hold_if_unreadable(verdict: GuardResult) -> Option<Hold> {
     verdict.unwrap_or_else(|error| Some(Hold::Unreadable(error.into())))
 }
 

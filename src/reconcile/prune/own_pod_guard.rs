@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::guard::{Finding, Guard};
+use super::guard::{Guard, GuardResult};
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
     object::{Identity, Key, Live, apis, pod},
     plan::{Hold, Vital},
 };
 
-pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> Finding {
+pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> GuardResult {
     let context = guard.context;
     let is_rbac = live.key.kind().group() == "rbac.authorization.k8s.io";
     if !is_rbac

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::{
-    guard::{Finding, Guard},
+    guard::{Guard, GuardResult},
     owners,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 /// A pod that has not ended or a workload that will start one, and the keys of what it needs.
 pub type User = (Live, BTreeSet<Key>);
 
-pub async fn check_pods(guard: &Guard<'_>, key: &Key) -> Finding {
+pub async fn check_pods(guard: &Guard<'_>, key: &Key) -> GuardResult {
     if !usage::is_usable(key) {
         return Ok(None);
     }
@@ -31,7 +31,7 @@ pub async fn check_pods(guard: &Guard<'_>, key: &Key) -> Finding {
     Ok(remaining_user(guard, &pods, key).await.map(Hold::InUse))
 }
 
-pub async fn check_workloads(guard: &Guard<'_>, key: &Key) -> Finding {
+pub async fn check_workloads(guard: &Guard<'_>, key: &Key) -> GuardResult {
     if !usage::is_needed_to_start(key) {
         return Ok(None);
     }

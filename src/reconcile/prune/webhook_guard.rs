@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::guard::{Finding, Guard};
+use super::guard::{Guard, GuardResult};
 use crate::{
     cluster::ApiError,
     object::{Key, Live, apis, pod},
@@ -10,7 +10,7 @@ use crate::{
     reconcile::Context,
 };
 
-pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> Finding {
+pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> GuardResult {
     let context = guard.context;
     if guard.webhooks.is_empty() || !could_serve(&live.key, object) {
         return Ok(None);
