@@ -8,8 +8,7 @@ use super::{
     Options, RequestError,
     api::SyncTarget,
     bind::{ProviderKubeconfigError, read_credential},
-    requests::cluster_id,
-    rules::{namespace_map::may_be_sent, rights},
+    rules::{credential, namespace_map::may_be_sent, rights},
 };
 use crate::{
     cluster::{Cluster, Detail, Query},
@@ -34,10 +33,7 @@ impl AgentSetup {
         given_account: Option<&str>,
     ) -> Result<Self, RequestError> {
         let home = &options.namespace;
-        let hub_id = match &options.hub_id {
-            Some(id) => id.clone(),
-            None => cluster_id(hub).await?,
-        };
+        let hub_id = options.read_hub_id(hub).await?;
         let mut namespaces = hub
             .list(&Query::all(&apis::namespaces(), None, Detail::Whole))
             .await?;
@@ -69,11 +65,11 @@ impl AgentSetup {
             Vec::new()
         });
         let places = existing.iter().filter_map(|live| live.key.namespace());
-        let is_stale = |name: &&str| name != home && !selected.iter().any(|it| it == name);
-        for name in places
-            .filter(is_stale)
-            .filter(|name| namespaces.iter().any(|it| it.key.name() == *name))
-        {
+        let is_stale = |name: &&str| {
+            let exists = namespaces.iter().any(|it| it.key.name() == *name);
+            exists && name != home && !selected.iter().any(|it| it == name)
+        };
+        for name in places.filter(is_stale) {
             let metadata = json!({"name": role, "namespace": name});
             objects.push(json!({"apiVersion": api.api_version(), "kind": "Role", "metadata": metadata, "rules": []}));
         }
@@ -102,16 +98,13 @@ pub fn kubeconfig(
     token_file: &str,
 ) -> Result<Value, ProviderKubeconfigError> {
     let mut cluster = read_credential(file, None)?.cluster;
-    cluster.retain(|name, _| {
-        ["server", "certificate-authority-data", "tls-server-name"].contains(&name.as_str())
-    });
+    cluster.retain(|name, _| credential::CLUSTER_FIELDS.contains(&name.as_str()));
     cluster.extend(server.map(|server| ("server".into(), server.into())));
-    Ok(json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "hub",
-        "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": "agent"}}],
-        "clusters": [{"name": "hub", "cluster": cluster}],
-        "users": [{"name": "agent", "user": {"tokenFile": token_file}}],
-    }))
+    let user = json!({"tokenFile": token_file});
+    Ok(credential::kubeconfig(
+        "hub",
+        &cluster.into(),
+        "agent",
+        &user,
+    ))
 }

@@ -103,7 +103,7 @@ async fn set_target_finalizer(
         && object["metadata"]["uid"] == *target.uid
         && has_finalizer(&object, TARGET_FINALIZER) != present
     {
-        set_finalizer(cluster, &api, key, &object, TARGET_FINALIZER, present).await?;
+        set_finalizer(cluster, &api, &object, TARGET_FINALIZER, present).await?;
     }
     Ok(())
 }
@@ -148,7 +148,7 @@ pub async fn sweep(
         let removal = async {
             let mut object = hub.cluster.get(api, key).await?.unwrap_or_default();
             for name in stale(&object) {
-                object = set_finalizer(&hub.cluster, api, key, &object, &name, false).await?;
+                object = set_finalizer(&hub.cluster, api, &object, &name, false).await?;
             }
             Ok::<_, FinalizerError>(())
         };

@@ -2,7 +2,7 @@
 
 use super::{
     api,
-    requests::{apply_unless_current, namespace_key},
+    requests::{apply_unless_current, read_namespace},
     rules::schema::SCHEMA_DIGEST,
 };
 use crate::{
@@ -11,8 +11,7 @@ use crate::{
 };
 
 pub async fn run(hub: &Cluster, namespace: &str) -> Result<(), ApiError> {
-    let key = namespace_key(namespace);
-    if hub.get(&apis::namespaces(), &key).await?.is_none() {
+    if read_namespace(hub, namespace).await?.is_none() {
         hub.create_namespace(namespace).await?;
     }
     let api = apis::custom_resource_definitions();

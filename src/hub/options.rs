@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use super::api::PodAccess;
+use super::{RequestError, api::PodAccess, requests::cluster_id};
 use crate::{
     cluster::{Backoff, Cluster, Settings},
     report::Metrics,
@@ -30,6 +30,13 @@ pub struct Options {
 }
 
 impl Options {
+    pub async fn read_hub_id(&self, hub: &Cluster) -> Result<String, RequestError> {
+        match &self.hub_id {
+            Some(id) => Ok(id.clone()),
+            None => cluster_id(hub).await,
+        }
+    }
+
     pub fn allows_resource(&self, resource: &str) -> bool {
         self.allowed_resources.is_empty()
             || self.allowed_resources.iter().any(|name| name == resource)

@@ -51,48 +51,28 @@ pub async fn read_targets(hub: &Cluster) -> Result<Vec<Arc<SyncTarget>>, Request
     }
 }
 
+pub async fn read_namespace(cluster: &Cluster, name: &str) -> Result<Option<Value>, ApiError> {
+    cluster.get(&apis::namespaces(), &namespace_key(name)).await
+}
+
 /// A cluster's identity: the UID of its `kube-system`.
 pub async fn cluster_id(cluster: &Cluster) -> Result<String, RequestError> {
-    let namespace = cluster
-        .get(&apis::namespaces(), &namespace_key("kube-system"))
-        .await?
-        .unwrap_or_default();
-    let uid = namespace["metadata"]["uid"].as_str();
-    uid.map(Into::into).ok_or(RequestError::NoKubeSystem)
+    let namespace = read_namespace(cluster, "kube-system").await?;
+    let uid = namespace.and_then(|it| it["metadata"]["uid"].as_str().map(Into::into));
+    uid.ok_or(RequestError::NoKubeSystem)
 }
 
-/// Verbs on a resource, throughout the cluster unless a Namespace or a name narrows them.
-pub struct Permission<'a> {
-    pub api: &'a Api,
-    pub verbs: &'a [&'static str],
-    pub namespace: Option<&'a str>,
-    pub name: Option<&'a str>,
-}
-
-impl<'a> Permission<'a> {
-    pub fn everywhere(api: &'a Api, verbs: &'a [&'static str]) -> Self {
-        Self {
-            api,
-            verbs,
-            namespace: None,
-            name: None,
-        }
-    }
-}
-
-/// The verbs of this permission that access reviews deny us.
+/// The verbs that access reviews deny us, throughout the cluster unless a Namespace or a name is given.
 pub async fn missing_verbs(
     cluster: &Cluster,
-    needed: &Permission<'_>,
+    namespace: Option<&str>,
+    api: &Api,
+    name: Option<&str>,
+    verbs: &[&'static str],
 ) -> Result<Vec<&'static str>, ApiError> {
-    let review =
-        |verb: &&'static str| cluster.can_i(verb, needed.api, needed.namespace, needed.name);
-    let answers = try_join_all(needed.verbs.iter().map(review)).await?;
-    let denied = needed
-        .verbs
-        .iter()
-        .zip(answers)
-        .filter(|(_, is_allowed)| !is_allowed);
+    let review = |verb: &&'static str| cluster.can_i(verb, api, namespace, name);
+    let answers = try_join_all(verbs.iter().map(review)).await?;
+    let denied = verbs.iter().zip(answers).filter(|(_, allowed)| !allowed);
     Ok(denied.map(|(verb, _)| *verb).collect())
 }
 
@@ -145,7 +125,6 @@ pub fn has_finalizer(object: &Value, name: &str) -> bool {
 pub async fn set_finalizer(
     cluster: &Cluster,
     api: &Api,
-    key: &Key,
     object: &Value,
     name: &str,
     present: bool,
@@ -157,7 +136,7 @@ pub async fn set_finalizer(
     edited["metadata"]["finalizers"] = others.chain(present.then(|| name.into())).collect();
     cluster
         .managed_by(MANAGER)
-        .edit(api, key, "", object, &edited)
+        .edit(api, &key_of(api, object), "", object, &edited)
         .await
 }
 

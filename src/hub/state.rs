@@ -111,14 +111,13 @@ impl Hub {
         &self,
         resource: &str,
         source: &Live,
-        namespace: &Live,
+        namespace: &Value,
     ) -> Vec<Arc<SyncTarget>> {
         let object = source.value();
-        let namespace = namespace.value();
         let mut targets = self.targets();
         targets.retain(|target| {
             target.rule(resource).is_some()
-                && self.selects(target, &namespace)
+                && self.selects(target, namespace)
                 && copy::is_selected(target, source, &object)
         });
         targets

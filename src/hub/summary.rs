@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
     time::{Instant, sleep},
@@ -180,10 +180,8 @@ impl Summarizer<'_> {
         };
         let (api, targets) = (api::statuses(), self.targets());
         let mut after = before.clone();
-        let namespace = self
-            .namespaces
-            .get(&namespace_key(key.namespace().unwrap_or_default()));
-        let namespace = namespace.map(|live| live.value());
+        let namespace_key = namespace_key(key.namespace().unwrap_or_default());
+        let namespace = self.namespaces.get(&namespace_key).map(|live| live.value());
         // An agent cannot remove its entry from a Namespace that it no longer receives.
         let receives = |target: &SyncTarget| {
             target.spec_error.is_some()
@@ -203,7 +201,8 @@ impl Summarizer<'_> {
                 .delete(&api, &live, Propagation::Background);
             return deleted.await.map(drop);
         }
-        let Some((source, collectors)) = self.collectors(&before.source_key(key)) else {
+        let source_key = before.source_key(key);
+        let Some((source, collectors)) = self.collectors(&source_key, namespace.as_ref()) else {
             return Ok(());
         };
         after.summary = Some(summary(&after, source.as_deref(), &targets, &collectors));
@@ -222,7 +221,7 @@ impl Summarizer<'_> {
 
     /// The source, and the targets that collect its status, whether or not they have reported it yet.
     /// `None` while that is not known.
-    fn collectors(&self, key: &Key) -> Option<Collectors> {
+    fn collectors(&self, key: &Key, namespace: Option<&Value>) -> Option<Collectors> {
         let sources = self.sources.borrow();
         let Some((api, watch)) = sources.as_ref()?.get(&key.kind()) else {
             return Some(Collectors::default());
@@ -230,19 +229,12 @@ impl Summarizer<'_> {
         // A link watches this Namespace already, unless it is an agent's.
         watch.add(&self.hub.watches, key.namespace()?);
         watch.is_current_for(key).then_some(())?;
-        let (Some(source), Some(namespace)) = (
-            watch.get(key),
-            self.namespaces.get(&namespace_key(key.namespace()?)),
-        ) else {
+        let Some((source, namespace)) = watch.get(key).zip(namespace) else {
             return Some(Collectors::default());
         };
         let resource = api.resource();
-        let mut targets = self.hub.recipients(&resource, &source, &namespace);
-        targets.retain(|target| {
-            target
-                .rule(&resource)
-                .is_some_and(|rule| rule.collect_status)
-        });
+        let mut targets = self.hub.recipients(&resource, &source, namespace);
+        targets.retain(|it| it.rule(&resource).is_some_and(|rule| rule.collect_status));
         Some((Some(source), targets))
     }
 }

@@ -18,7 +18,6 @@ use super::{
     link::{Link, MemberAccess},
     options::RETRY,
     pod_access::registration,
-    requests::cluster_id,
     state::Hub,
     summary, target_controller,
 };
@@ -159,13 +158,8 @@ impl Supervisor {
     }
 
     async fn prepare(&self) -> Result<(), RequestError> {
-        let Hub {
-            cluster, options, ..
-        } = &*self.hub;
-        let id = match &options.hub_id {
-            Some(id) => id.clone(),
-            None => cluster_id(cluster).await?,
-        };
+        let (cluster, options) = (&self.hub.cluster, &self.hub.options);
+        let id = options.read_hub_id(cluster).await?;
         if let ProcessRole::Hub = self.role {
             install::run(cluster, &options.namespace).await?;
         }

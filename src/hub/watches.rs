@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
     cluster::{ApiError, Cause, Change, Cluster, Detail, Query, Reflector},
-    object::{Api, Kind},
+    object::{Api, Kind, json::is_terminating},
 };
 
 /// A kind in one Namespace, or in all.
@@ -62,8 +62,7 @@ impl Watches {
         let find = |namespace| self.find(&Query::all(api, namespace, Detail::Whole));
         let reflector = find(metadata["namespace"].as_str()).or_else(|| find(None));
         // Removing the last finalizer of a terminating object deletes it, although the server returns it.
-        let is_gone =
-            !metadata["deletionTimestamp"].is_null() && metadata["finalizers"][0].is_null();
+        let is_gone = is_terminating(&object) && metadata["finalizers"][0].is_null();
         if let Some(reflector) = reflector.filter(|_| !is_gone) {
             reflector.note(Arc::new(Detail::Whole.summarize(api, object)));
         }

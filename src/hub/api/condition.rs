@@ -1,5 +1,6 @@
 //! A target's conditions.
 
+use derive_more::Display;
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
@@ -7,7 +8,7 @@ use k8s_openapi::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash)]
 pub enum ConditionType {
     SpecValid,
     SecretValid,
@@ -41,14 +42,10 @@ impl ConditionType {
         Self::SchemaInSync,
         Self::InformersSynced,
     ];
-
-    fn name(self) -> String {
-        format!("{self:?}")
-    }
 }
 
 /// The name of each variant is what a condition stores as its `reason`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Display)]
 pub enum ConditionReason {
     AsExpected,
     CacheSyncTimeout,
@@ -69,12 +66,6 @@ pub enum ConditionReason {
     Unreachable,
 }
 
-impl ConditionReason {
-    fn name(self) -> String {
-        format!("{self:?}")
-    }
-}
-
 /// A condition without its type, generation and time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionState {
@@ -88,7 +79,7 @@ impl ConditionState {
     pub fn yes() -> Self {
         Self {
             holds: true,
-            reason: ConditionReason::AsExpected.name(),
+            reason: ConditionReason::AsExpected.to_string(),
             message: String::new(),
         }
     }
@@ -96,22 +87,13 @@ impl ConditionState {
     pub fn no(reason: ConditionReason, message: impl ToString) -> Self {
         Self {
             holds: false,
-            reason: reason.name(),
+            reason: reason.to_string(),
             message: message.to_string(),
         }
     }
 
     pub fn has_reason(&self, reason: ConditionReason) -> bool {
-        self.reason == reason.name()
-    }
-
-    /// True if there are no failures.
-    pub fn unless(reason: ConditionReason, failures: &[String]) -> Self {
-        if failures.is_empty() {
-            Self::yes()
-        } else {
-            Self::no(reason, failures.join("; "))
-        }
+        self.reason == reason.to_string()
     }
 }
 
@@ -125,7 +107,7 @@ impl Conditions {
     }
 
     pub fn get(&self, check: ConditionType) -> Option<&Condition> {
-        let name = check.name();
+        let name = check.to_string();
         self.0.iter().find(|condition| condition.type_ == name)
     }
 
@@ -153,7 +135,7 @@ impl Conditions {
         let status = if state.holds { "True" } else { "False" };
         let unchanged = self.get(check).filter(|old| old.status == status);
         let condition = Condition {
-            type_: check.name(),
+            type_: check.to_string(),
             status: status.into(),
             reason: state.reason.clone(),
             message: state.message.clone(),

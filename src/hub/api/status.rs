@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -57,7 +58,7 @@ pub struct SourceRef {
     pub uid: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberEntry {
     pub state: MemberState,
@@ -73,17 +74,17 @@ pub struct MemberEntry {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// The copy's own status, up to 4 KiB.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
-    #[serde(default)]
     pub status: Option<Map<String, Value>>,
     /// Whether fields were left out of `status`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub status_truncated: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum MemberState {
+    #[default]
     Pending,
     Progressing,
     Ready,
@@ -179,15 +180,10 @@ impl MemberState {
     }
 
     pub fn because(self, message: &str) -> MemberEntry {
-        let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].into();
         MemberEntry {
             state: self,
-            namespace: None,
-            applied_generation: None,
-            applied_version: None,
-            message,
-            status: None,
-            status_truncated: false,
+            message: message[..message.floor_char_boundary(MESSAGE_BYTES)].into(),
+            ..MemberEntry::default()
         }
     }
 }
@@ -195,11 +191,7 @@ impl MemberState {
 impl MemberEntry {
     /// Drops the largest fields until the rest fits.
     pub fn set_status(&mut self, status: &Value) {
-        let Some(mut status) = status
-            .as_object()
-            .filter(|status| !status.is_empty())
-            .cloned()
-        else {
+        let Some(fields) = status.as_object().filter(|fields| !fields.is_empty()) else {
             return;
         };
         let size = |value: &Value| {
@@ -209,20 +201,18 @@ impl MemberEntry {
                 value.to_string().len()
             }
         };
-        let mut sizes: Vec<_> = status
+        let sizes = fields
             .iter()
-            .map(|(name, value)| (name.len() + size(value) + 4, name.clone()))
-            .collect();
-        sizes.sort();
-        let mut total = 1;
-        for (size, name) in sizes {
+            .map(|(name, value)| (name.len() + size(value) + 4, name));
+        let (mut kept, mut total) = (fields.clone(), 1);
+        for (size, name) in sizes.sorted() {
             total += size;
             if total > STATUS_BYTES {
-                status.remove(&name);
+                kept.remove(name);
                 self.status_truncated = true;
             }
         }
-        self.status = Some(status);
+        self.status = Some(kept);
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ConditionType, condition::Conditions, definition::api_of};
-use crate::object::{Api, Key, Live, selector};
+use crate::object::{Api, Key, Live, json::is_terminating, selector};
 
 const LEASE_PREFIX: &str = "sync-target-";
 /// The annotation by which an administrator lets a link delete again after a restore of the hub.
@@ -398,8 +398,7 @@ impl SyncTarget {
 
     /// An agent loses its rights in a Namespace that is being deleted, since its Role goes with it.
     pub fn receives(&self, namespace: &Value) -> bool {
-        let is_terminating = !namespace["metadata"]["deletionTimestamp"].is_null();
-        self.selects_namespace(namespace) && (self.is_push() || !is_terminating)
+        self.selects_namespace(namespace) && (self.is_push() || !is_terminating(namespace))
     }
 
     pub fn selects_object(&self, object: &Value) -> bool {

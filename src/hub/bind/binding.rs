@@ -73,8 +73,7 @@ impl Binding {
             resource: resource.clone(),
             import_crd: true,
             copy_status: true,
-            collect_status: false,
-            recreate: false,
+            ..ResourceRule::default()
         };
         let mirror_secrets = |selector: &LabelSelector| UpsyncRule {
             resource: "secrets".into(),

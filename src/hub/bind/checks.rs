@@ -8,7 +8,7 @@ use crate::{
     hub::{
         api::SyncTarget,
         read_targets,
-        requests::{Permission, cluster_id, definition_key, missing_verbs},
+        requests::{cluster_id, definition_key, missing_verbs},
         rules::{
             rights::{APPLY, READ, READ_AND_APPLY},
             schema::{Import, ImportError},
@@ -109,41 +109,31 @@ async fn check_rights(
     provider: &Cluster,
     bound: &[Arc<Api>],
 ) -> Result<Vec<String>, ApiError> {
-    let namespaces = apis::namespaces();
-    let leases = apis::leases();
-    let config_maps = apis::config_maps();
-    let secrets = apis::secrets();
-    let definitions = apis::custom_resource_definitions();
-    let names: Vec<_> = bound.iter().map(|api| api.resource()).collect();
-    let in_own_namespace = |api, verbs| Permission {
-        namespace: Some(&binding.namespace),
-        ..Permission::everywhere(api, verbs)
-    };
-    let mut needed = vec![
-        Permission::everywhere(&namespaces, MANAGE),
-        in_own_namespace(&leases, APPLY),
-        in_own_namespace(&config_maps, READ_AND_APPLY),
-    ];
-    if binding.secret_selector.is_some() {
-        needed.push(Permission::everywhere(&secrets, READ));
-    }
-    needed.extend(bound.iter().map(|api| Permission::everywhere(api, MANAGE)));
-    needed.extend(names.iter().map(|name| Permission {
-        name: Some(name),
-        ..Permission::everywhere(&definitions, READ)
-    }));
     let mut problems = Vec::new();
-    for permission in needed {
-        let verbs = missing_verbs(provider, &permission).await?.join(", ");
-        if verbs.is_empty() {
-            continue;
+    let mut require = async |namespace: Option<&str>, api: &Api, name: Option<&str>, verbs| {
+        let missing = missing_verbs(provider, namespace, api, name, verbs).await?;
+        if !missing.is_empty() {
+            let (verbs, resource) = (missing.join(", "), api.resource());
+            let place = namespace.map(|it| format!(" in {it}")).unwrap_or_default();
+            problems.push(format!(
+                "this kubeconfig may not {verbs} {resource}{place} on the provider; ask for those rights"
+            ));
         }
-        let resource = permission.api.resource();
-        let place = permission
-            .namespace
-            .map(|namespace| format!(" in {namespace}"))
-            .unwrap_or_default();
-        problems.push(format!("this kubeconfig may not {verbs} {resource}{place} on the provider; ask for those rights"));
+        Ok::<_, ApiError>(())
+    };
+    let home = Some(binding.namespace.as_str());
+    require(None, &apis::namespaces(), None, MANAGE).await?;
+    require(home, &apis::leases(), None, APPLY).await?;
+    require(home, &apis::config_maps(), None, READ_AND_APPLY).await?;
+    if binding.secret_selector.is_some() {
+        require(None, &apis::secrets(), None, READ).await?;
+    }
+    for api in bound {
+        require(None, api, None, MANAGE).await?;
+    }
+    let definitions = apis::custom_resource_definitions();
+    for api in bound {
+        require(None, &definitions, Some(&api.resource()), READ).await?;
     }
     Ok(problems)
 }

@@ -3,6 +3,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::status::LinkStatus;
@@ -27,15 +28,13 @@ pub struct MemberConnection {
     pub id: LinkId,
     pub target: Arc<SyncTarget>,
     pub status: Arc<LinkStatus>,
-    pub clusters: Clusters,
+    /// The set of copies on the member.
+    pub copies: Owner,
+    /// The clients for both sides refuse writes unless we hold `lease`.
+    pub on_hub: Cluster,
+    pub on_member: Cluster,
     /// On the member. Its holder is the only process that runs this link.
-    lease: Lease,
-}
-
-/// Clients for both sides. Each refuses writes unless we hold the link's Lease.
-pub struct Clusters {
-    pub hub: Cluster,
-    pub member: Cluster,
+    pub lease: Lease,
 }
 
 enum ProbeError {
@@ -56,22 +55,20 @@ impl MemberConnection {
             hub: hub.id().into(),
             target: target.name().into(),
         };
-        let key = id.copies(&hub.options.namespace).lease_key();
+        let copies = id.copies(&hub.options.namespace);
         let duration = hub
             .options
             .heartbeat_timeout
             .clamp(SHORTEST_LEASE, Lease::DURATION);
-        let lease = Lease::new(member, key, duration);
-        let clusters = Clusters {
-            hub: hub.cluster.fenced(lease.fence()),
-            member: member.fenced(lease.fence()),
-        };
+        let lease = Lease::new(member, copies.lease_key(), duration);
         Self {
+            on_hub: hub.cluster.fenced(lease.fence()),
+            on_member: member.fenced(lease.fence()),
             hub,
             id,
             target,
             status,
-            clusters,
+            copies,
             lease,
         }
     }
@@ -93,38 +90,26 @@ impl MemberConnection {
         }
     }
 
-    /// The set of copies on the member.
-    pub fn copies_owner(&self) -> Owner {
-        self.id.copies(&self.hub.options.namespace)
-    }
-
-    pub fn leader_state(&self) -> LeaderState {
-        self.lease.leader_state().borrow().clone()
-    }
-
-    /// Lets another process take the Lease at once.
-    pub async fn release(&self) {
-        self.lease.release().await;
+    /// Whether the target receives this Namespace of the hub.
+    pub fn receives(&self, namespace: &Value) -> bool {
+        self.hub.selects(&self.target, namespace)
     }
 
     /// Reads the member's id now, for a caller that cannot rely on the last probe.
     pub async fn is_pinned_cluster(&self) -> Result<bool, RequestError> {
-        let id = cluster_id(&self.clusters.member).await?;
+        let id = cluster_id(&self.on_member).await?;
         Ok(self.pinned_id() == Some(id))
     }
 
     fn pinned_id(&self) -> Option<String> {
-        self.hub
-            .target(self.target.name())?
-            .status
-            .member_id
-            .clone()
+        let stored = self.hub.target(self.target.name())?;
+        stored.status.member_id.clone()
     }
 
     /// Reads the member's id with the client that does the work, and sets `ControlPlaneHealthy`.
     async fn probe(&self) -> Result<(), ProbeError> {
         let report = |state| self.status.set(ConditionType::ControlPlaneHealthy, state);
-        let id = match cluster_id(&self.clusters.member.unqueued()).await {
+        let id = match cluster_id(&self.on_member.unqueued()).await {
             Ok(id) => id,
             Err(error) => {
                 let message = format!("cannot read the member's kube-system: {error}");

@@ -11,12 +11,10 @@ use tokio::{
 
 use super::{connection::MemberConnection, restore::sequence::SequenceStore};
 use crate::{
-    cluster::{ApiError, Change, Cluster, Detail, Query, Reflector},
+    cluster::{ApiError, Change, Detail, Query, Reflector},
     hub::{
-        api::SyncTarget,
-        requests::namespace_key,
+        requests::{namespace_key, read_namespace},
         rules::{namespace_map::NamespaceMap, pod_security::Level},
-        state::Hub,
     },
     object::{Key, apis, json::is_terminating},
 };
@@ -31,8 +29,10 @@ pub enum Selection {
     Deleted,
 }
 
+#[derive(derive_more::Deref)]
 pub struct LinkContext {
-    pub connection: Arc<MemberConnection>,
+    #[deref]
+    connection: Arc<MemberConnection>,
     pub namespace_map: Mutex<NamespaceMap>,
     pub hub_namespaces: Arc<Reflector>,
     pub member_namespaces: Arc<Reflector>,
@@ -48,33 +48,17 @@ impl LinkContext {
         let (on_hub, hub_changes) = unbounded_channel();
         let (on_member, member_changes) = unbounded_channel();
         let query = Query::all(&apis::namespaces(), None, Detail::Whole);
-        let member = &connection.clusters.member;
         let mapping = connection.target.spec.namespace_mapping;
         Self {
             connection: connection.clone(),
             namespace_map: NamespaceMap::new(connection.id.clone(), mapping).into(),
             hub_namespaces: connection.hub.watches.of(&apis::namespaces(), &on_hub),
-            member_namespaces: Reflector::start(member, query, Some(on_member)).into(),
+            member_namespaces: Reflector::start(&connection.on_member, query, Some(on_member))
+                .into(),
             sequence: SequenceStore::new(connection),
             unselected_since: Mutex::default(),
             changes: [hub_changes, member_changes].into(),
         }
-    }
-
-    pub fn hub(&self) -> &Hub {
-        &self.connection.hub
-    }
-
-    pub fn target(&self) -> &SyncTarget {
-        &self.connection.target
-    }
-
-    pub fn on_hub(&self) -> &Cluster {
-        &self.connection.clusters.hub
-    }
-
-    pub fn on_member(&self) -> &Cluster {
-        &self.connection.clusters.member
     }
 
     pub fn reflectors(&self) -> [Arc<Reflector>; 2] {
@@ -93,9 +77,7 @@ impl LinkContext {
     }
 
     pub async fn read_selection(&self, hub_name: &str) -> Result<Selection, ApiError> {
-        let key = namespace_key(hub_name);
-        let namespace = self.on_hub().get(&apis::namespaces(), &key).await?;
-        Ok(self.selection(namespace))
+        Ok(self.selection(read_namespace(&self.on_hub, hub_name).await?))
     }
 
     pub fn cached_selection(&self, hub_name: &str) -> Selection {
@@ -107,13 +89,13 @@ impl LinkContext {
         Level::for_copies_of(&self.cached_namespace(hub_name).unwrap_or_default())
     }
 
-    fn cached_namespace(&self, hub_name: &str) -> Option<Value> {
+    pub fn cached_namespace(&self, hub_name: &str) -> Option<Value> {
         Some(self.hub_namespaces.get(&namespace_key(hub_name))?.value())
     }
 
     fn selection(&self, namespace: Option<Value>) -> Selection {
         match namespace.filter(|it| !is_terminating(it)) {
-            Some(namespace) if self.hub().selects(self.target(), &namespace) => Selection::Selected,
+            Some(namespace) if self.receives(&namespace) => Selection::Selected,
             Some(_) => Selection::Deselected,
             None => Selection::Deleted,
         }
@@ -123,7 +105,7 @@ impl LinkContext {
     pub fn is_within_clean_delay(&self, hub_name: &str) -> bool {
         let mut since = self.unselected_since.lock();
         let since = since.entry(hub_name.into()).or_insert_with(Instant::now);
-        since.elapsed() < self.hub().options.namespace_clean_delay
+        since.elapsed() < self.hub.options.namespace_clean_delay
     }
 
     /// While there is no map, events would only pile up: [`Self::fill_map`] reads everything.
@@ -160,8 +142,7 @@ impl LinkContext {
         let mut affected = Vec::new();
         for key in one_or_all(changed, &self.hub_namespaces) {
             let live = self.hub_namespaces.get(&key);
-            let is_selected =
-                live.is_some_and(|live| self.hub().selects(self.target(), &live.value()));
+            let is_selected = live.is_some_and(|live| self.receives(&live.value()));
             if is_selected {
                 self.unselected_since.lock().remove(key.name());
             }
@@ -175,10 +156,10 @@ impl LinkContext {
     /// Updates the map for one member Namespace, or for all. Returns the affected hub Namespaces.
     fn remap_member(&self, changed: Option<&Key>) -> Vec<String> {
         let mut map = self.namespace_map.lock();
-        let owner = self.connection.copies_owner();
+        let owner = &self.copies;
         one_or_all(changed, &self.member_namespaces)
             .iter()
-            .flat_map(|key| map.set_member(&owner, key, self.member_namespaces.get(key).as_deref()))
+            .flat_map(|key| map.set_member(owner, key, self.member_namespaces.get(key).as_deref()))
             .collect()
     }
 }

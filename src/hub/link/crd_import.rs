@@ -36,15 +36,16 @@ impl<'a> CrdImporter<'a> {
         resource: &'a str,
         changes: &UnboundedSender<Change>,
     ) -> Self {
-        let (api, member) = (
-            apis::custom_resource_definitions(),
-            &connection.clusters.member,
-        );
+        let api = apis::custom_resource_definitions();
         let query = Query::one(&api, &definition_key(resource));
         Self {
             connection,
             resource,
-            on_member: Reflector::start(member, query.clone(), Some(changes.clone())),
+            on_member: Reflector::start(
+                &connection.on_member,
+                query.clone(),
+                Some(changes.clone()),
+            ),
             on_hub: connection.hub.watches.join(query, changes),
         }
     }
@@ -85,13 +86,8 @@ impl<'a> CrdImporter<'a> {
                 .as_ref()
                 .map_or(Cluster::IF_ABSENT, |live| &live.resource_version);
             import.body["metadata"]["resourceVersion"] = version.into();
-            let hub = &self.connection.clusters.hub;
-            hub.apply(
-                &apis::custom_resource_definitions(),
-                &definition.key,
-                &import.body,
-            )
-            .await?;
+            let (hub, api) = (&self.connection.on_hub, &self.on_hub.query().api);
+            hub.apply(api, &definition.key, &import.body).await?;
             tracing::info!(object = %definition.key, "imported");
         }
         Ok(())

@@ -69,7 +69,7 @@ pub async fn run(connection: &Arc<MemberConnection>) {
 
 /// Waits until the Namespaces of both sides are listed. Other watches start afterwards, or their events would pile up unread.
 async fn wait_for_namespaces(context: &LinkContext, is_refused: &watch::Sender<bool>) {
-    let (began, sync_timeout) = (Instant::now(), context.hub().options.cache_sync_timeout);
+    let (began, sync_timeout) = (Instant::now(), context.hub.options.cache_sync_timeout);
     let _ = timeout(
         POLL,
         join_all(context.reflectors().iter().map(|it| it.started())),
@@ -79,7 +79,7 @@ async fn wait_for_namespaces(context: &LinkContext, is_refused: &watch::Sender<b
         is_refused.send_replace(error.cause == Cause::Forbidden);
         if began.elapsed() > sync_timeout {
             let message = format!("Namespace cannot be watched: {error}");
-            let status = &context.connection.status;
+            let status = &context.status;
             status.fail(InformersSynced, ConditionReason::CacheSyncTimeout, &message);
         }
         context.discard_changes().await;
@@ -120,7 +120,7 @@ impl Flows {
     /// sources, so nothing is pruned until they are listed or `--cache-sync-timeout` has passed.
     async fn run(&self) -> ! {
         let reflectors = Vec::from_iter(self.reflectors());
-        let sync_timeout = self.context.hub().options.cache_sync_timeout;
+        let sync_timeout = self.context.hub.options.cache_sync_timeout;
         let stalled = async {
             let all = Vec::from_iter(reflectors.iter().map(Arc::as_ref));
             Reflector::stalled(&all, Patience::Short).await;
@@ -185,8 +185,8 @@ impl Flows {
 
     /// Keeps `InformersSynced`, `status.problems` and `is_refused` current.
     async fn monitor(&self, is_refused: &watch::Sender<bool>) -> ! {
-        let status = &self.context.connection.status;
-        let sync_timeout = self.context.hub().options.cache_sync_timeout;
+        let status = &self.context.status;
+        let sync_timeout = self.context.hub.options.cache_sync_timeout;
         let mut informers = Informers::Waiting(Instant::now());
         let mut first_copies = None;
         loop {
@@ -213,10 +213,10 @@ impl Flows {
     fn informer_facts(&self) -> InformerFacts {
         InformerFacts {
             failed_list: self.failed_list(),
-            is_agent: !self.context.target().is_push(),
+            is_agent: !self.context.target.is_push(),
             is_first_run_done: self.writers().all(ReplicaWriter::is_first_run_done),
             is_stuck: self.writers().any(ReplicaWriter::is_stuck),
-            has_pending_resource: self.context.connection.status.has_pending_resource(),
+            has_pending_resource: self.context.status.has_pending_resource(),
             sequence_refusal: self.context.sequence.problem(),
             resolver_problem: self.resolver_problem(),
             is_resolver_down: self.down.resolver.as_ref().is_some_and(|it| it.is_down()),
@@ -225,7 +225,7 @@ impl Flows {
 
     /// `InformersSynced` for a link whose watches work. `None` while it is too early to say.
     fn state_while_watching(&self, copies: &mut Option<FirstCopies>) -> Option<ConditionState> {
-        let target = self.context.target();
+        let target = &self.context.target;
         if let Some(restore) = self.restores.problem(target.name()) {
             return Some(ConditionState::no(
                 ConditionReason::RestoreUnconfirmed,
@@ -274,7 +274,7 @@ impl Flows {
     }
 
     fn problems(&self) -> Vec<String> {
-        let restore = self.restores.problem(self.context.target().name());
+        let restore = self.restores.problem(self.context.target.name());
         restore
             .into_iter()
             .chain(self.context.sequence.problem())

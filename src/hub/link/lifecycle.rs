@@ -60,14 +60,14 @@ impl Link {
 
     pub async fn release(&self) {
         if let Some(connection) = self.connection.get() {
-            connection.release().await;
+            connection.lease.release().await;
         }
     }
 
     fn leader_state(&self) -> LeaderState {
         let connection = self.connection.get();
         connection.map_or(LeaderState::Unsure(None), |connection| {
-            connection.leader_state()
+            connection.lease.leader_state().borrow().clone()
         })
     }
 

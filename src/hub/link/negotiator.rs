@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
+use itertools::Itertools;
 use tokio::{
     sync::{
         mpsc::{UnboundedReceiver, unbounded_channel},
@@ -24,7 +25,7 @@ use crate::{
             ResourceStatus, UpsyncRule,
         },
         options::RETRY,
-        requests::{Permission, missing_verbs},
+        requests::missing_verbs,
         rules::{kinds, rights::READ},
     },
     object::{Api, apis},
@@ -149,8 +150,8 @@ impl<'a> Negotiator<'a> {
 
     /// Also records each resource's state, and the conditions that follow, in the link's status.
     async fn negotiate(&self) -> Result<SyncedResources, ApiError> {
-        let (target, clusters) = (&self.connection.target, &self.connection.clusters);
-        let (hub, member) = tokio::try_join!(clusters.hub.catalog(), clusters.member.catalog())?;
+        let (target, link) = (&self.connection.target, self.connection);
+        let (hub, member) = tokio::try_join!(link.on_hub.catalog(), link.on_member.catalog())?;
         let find =
             |name| SyncedResource::at_shared_version(hub.resource(name), member.resource(name));
         let down = async |rule: &'a ResourceRule| {
@@ -170,7 +171,7 @@ impl<'a> Negotiator<'a> {
         };
         let namespaces = apis::namespaces();
         let (namespace_rights, down, up) = tokio::join!(
-            require(&clusters.member, "member", &namespaces, MANAGE),
+            require(&link.on_member, "member", &namespaces, MANAGE),
             join_all(target.spec.resources.iter().map(down)),
             join_all(target.spec.upsync.iter().map(up)),
         );
@@ -183,8 +184,7 @@ impl<'a> Negotiator<'a> {
         }
         self.set_conditions(&blocked);
         let statuses = |rules: &[Negotiated]| rules.iter().map(Negotiated::status).collect();
-        let status = &self.connection.status;
-        status.set_resources(statuses(&down), statuses(&up));
+        link.status.set_resources(statuses(&down), statuses(&up));
 
         let synced = |rules: Vec<Negotiated>| rules.into_iter().flat_map(|it| it.result).collect();
         Ok(SyncedResources {
@@ -200,14 +200,16 @@ impl<'a> Negotiator<'a> {
             (ConditionType::Authorized, ConditionReason::Forbidden),
             (ConditionType::SchemaInSync, ConditionReason::SchemaMismatch),
         ] {
-            let failures: Vec<_> = blocked
+            let failures = blocked
                 .iter()
                 .filter(|(_, why)| why.condition() == Some(condition))
                 .map(|(resource, why)| format!("{resource}: {why}"))
-                .collect();
-            self.connection
-                .status
-                .set(condition, ConditionState::unless(reason, &failures));
+                .join("; ");
+            let state = match failures.is_empty() {
+                true => ConditionState::yes(),
+                false => ConditionState::no(reason, failures),
+            };
+            self.connection.status.set(condition, state);
         }
     }
 
@@ -217,7 +219,7 @@ impl<'a> Negotiator<'a> {
         found: Result<SyncedResource, Blocked>,
         schema_digest: &mut Option<String>,
     ) -> Result<SyncedResource, Blocked> {
-        let MemberConnection { hub, clusters, .. } = self.connection;
+        let MemberConnection { hub, on_member, .. } = self.connection;
         self.check_allowed_resources(&rule.resource)?;
         if let Some(importer) = self.importers.get(rule.resource.as_str()) {
             importer.import(schema_digest).await?;
@@ -251,7 +253,7 @@ impl<'a> Negotiator<'a> {
         } else {
             READ
         };
-        require(&clusters.member, "member", &synced.member, MANAGE).await?;
+        require(on_member, "member", &synced.member, MANAGE).await?;
         self.require_on_hub(&synced.hub, hub_verbs).await?;
         if uses_finalizers && !self.finalized().contains(&rule.resource) {
             return Err(Blocked::Pending(
@@ -266,7 +268,7 @@ impl<'a> Negotiator<'a> {
         rule: &UpsyncRule,
         found: Result<SyncedResource, Blocked>,
     ) -> Result<SyncedResource, Blocked> {
-        let MemberConnection { hub, clusters, .. } = self.connection;
+        let MemberConnection { hub, on_member, .. } = self.connection;
         self.check_allowed_resources(&rule.resource)?;
         let mut synced = found?;
         synced.labels = rule.label_selector().to_string();
@@ -281,7 +283,7 @@ impl<'a> Negotiator<'a> {
                     .into(),
             ));
         }
-        require(&clusters.member, "member", &synced.member, READ).await?;
+        require(on_member, "member", &synced.member, READ).await?;
         self.require_on_hub(&synced.hub, MANAGE).await?;
         Ok(synced)
     }
@@ -289,7 +291,7 @@ impl<'a> Negotiator<'a> {
     /// An agent has its rights by Namespace, so they are not reviewed here. A refused watch is reported, and stops no other.
     async fn require_on_hub(&self, api: &Api, verbs: &[&'static str]) -> Result<(), Blocked> {
         match self.connection.target.is_push() || !api.namespaced {
-            true => require(&self.connection.clusters.hub, "hub", api, verbs).await,
+            true => require(&self.connection.on_hub, "hub", api, verbs).await,
             false => Ok(()),
         }
     }
@@ -310,7 +312,7 @@ async fn require(
     api: &Api,
     verbs: &[&'static str],
 ) -> Result<(), Blocked> {
-    let missing = missing_verbs(cluster, &Permission::everywhere(api, verbs)).await?;
+    let missing = missing_verbs(cluster, None, api, None, verbs).await?;
     if missing.is_empty() {
         return Ok(());
     }

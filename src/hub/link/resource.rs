@@ -70,20 +70,15 @@ pub fn watch_each(
 }
 
 /// Why a resource is not synced.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Debug, PartialEq, derive_more::Display)]
 pub enum Blocked {
     /// The spec asks for something that is never allowed.
-    #[error("{0}")]
     NotAllowed(String),
     /// RBAC or `--allow-resource` refuses the resource.
-    #[error("{0}")]
     Forbidden(String),
-    #[error("{0}")]
     NotServed(&'static str),
-    #[error("{0}")]
     SchemaConflict(String),
     /// Expected to pass without anyone's action.
-    #[error("{0}")]
     Pending(String),
 }
 

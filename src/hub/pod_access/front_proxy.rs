@@ -12,13 +12,13 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::proxy_verifier::ProxyVerifier;
-use crate::cluster::net::Certificate;
+use crate::cluster::{ApiError, net::Certificate};
 
 /// In `kube-system`. The API server publishes there how to recognise it.
 pub const CONFIG_MAP: &str = "extension-apiserver-authentication";
 
 #[derive(Debug, thiserror::Error)]
-pub enum TrustError {
+pub enum SetupError {
     #[error(
         "the hub's API server has no aggregation layer; start it with the --requestheader-* and --proxy-client-* flags"
     )]
@@ -27,20 +27,14 @@ pub enum TrustError {
     Malformed(#[from] serde_json::Error),
     #[error(transparent)]
     Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Certificate(#[from] rcgen::Error),
+    #[error(transparent)]
+    Api(#[from] ApiError),
 }
 
 /// Each leader makes its own, so the key is stored nowhere.
-pub struct ServingCertificate(rcgen::CertifiedKey<rcgen::KeyPair>);
-
-impl ServingCertificate {
-    pub fn generate(host: String) -> Result<Self, rcgen::Error> {
-        rcgen::generate_simple_self_signed([host]).map(Self)
-    }
-
-    pub fn pem(&self) -> String {
-        self.0.cert.pem()
-    }
-}
+pub type ServingCertificate = rcgen::CertifiedKey<rcgen::KeyPair>;
 
 pub struct FrontProxy {
     acceptor: TlsAcceptor,
@@ -50,7 +44,7 @@ pub struct FrontProxy {
 }
 
 impl FrontProxy {
-    pub fn new(config_map: &Value, ours: &ServingCertificate) -> Result<Self, TrustError> {
+    pub fn new(config_map: &Value, ours: &ServingCertificate) -> Result<Self, SetupError> {
         let text = |key: &str| config_map["data"][key].as_str();
         let list = |key| {
             serde_json::from_str::<Option<Vec<String>>>(text(key).unwrap_or("[]"))
@@ -60,12 +54,12 @@ impl FrontProxy {
         let roots = Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let verifier =
-            ProxyVerifier::new(roots, provider.clone()).ok_or(TrustError::NoAuthority)?;
-        let key = PrivateKeyDer::Pkcs8(ours.0.signing_key.serialize_der().into());
+            ProxyVerifier::new(roots, provider.clone()).ok_or(SetupError::NoAuthority)?;
+        let key = PrivateKeyDer::Pkcs8(ours.signing_key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(Arc::new(verifier))
-            .with_single_cert(vec![ours.0.cert.der().clone()], key)?;
+            .with_single_cert(vec![ours.cert.der().clone()], key)?;
         Ok(Self {
             acceptor: Arc::new(config).into(),
             allowed_names: list("requestheader-allowed-names")?,

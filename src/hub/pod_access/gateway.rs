@@ -23,10 +23,7 @@ use super::{
     splice::splice,
     tunnel,
 };
-use crate::{
-    hub::{api::SyncTarget, requests::namespace_key, state::Hub},
-    object::apis,
-};
+use crate::hub::{api::SyncTarget, requests::read_namespace, state::Hub};
 
 #[derive(Debug, PartialEq)]
 enum Route {
@@ -165,12 +162,7 @@ impl Gateway {
         namespace: &str,
         named: Option<&str>,
     ) -> Result<Vec<Arc<SyncTarget>>, PodRefusal> {
-        let found = self
-            .hub
-            .cluster
-            .unqueued()
-            .get(&apis::namespaces(), &namespace_key(namespace))
-            .await?;
+        let found = read_namespace(&self.hub.cluster.unqueued(), namespace).await?;
         let mut targets = self.hub.targets();
         targets.retain(|target| {
             named.is_none_or(|name| name == target.name())

@@ -84,25 +84,13 @@ async fn follow(
                 .take(EVENT_BYTES)
                 .read_until(b'\n', &mut line)
                 .await;
-            // An agent speaks only for its own target.
-            let event = match serde_json::from_slice(&line) {
-                Ok(LogEvent::End) => return Ok(()),
-                Ok(LogEvent::Line { pod, text, .. }) => LogEvent::Line {
-                    target: name(),
-                    pod,
-                    text,
-                },
-                Ok(LogEvent::Error { message, .. }) => LogEvent::Error {
-                    target: name(),
-                    message,
-                },
-                Ok(_) => continue,
-                Err(_) => {
-                    return Err(PodRefusal::Unavailable(
-                        "the connection to this member has ended".into(),
-                    ));
-                }
-            };
+            let mut event = serde_json::from_slice(&line).map_err(PodRefusal::cut_off)?;
+            match &mut event {
+                LogEvent::End => return Ok(()),
+                // An agent speaks only for its own target.
+                LogEvent::Line { target, .. } | LogEvent::Error { target, .. } => *target = name(),
+                _ => continue,
+            }
             let _ = events.send(event).await;
         }
     };

@@ -101,22 +101,22 @@ impl LogEvent {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum PodRefusal {
-    #[error("{0}")]
     Invalid(String),
-    #[error("{0}")]
     NotOffered(String),
-    #[error("{0}")]
     NotFound(String),
-    #[error("too many streams are open; end some, or try again later")]
+    #[display("too many streams are open; end some, or try again later")]
     TooManyStreams,
-    #[error("{0}")]
     Unavailable(String),
 }
 
 impl PodRefusal {
+    pub fn cut_off(_: impl std::error::Error) -> Self {
+        Self::Unavailable("the connection to this member has ended".into())
+    }
+
     pub fn code(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     cluster::{ApiError, Cluster, Propagation},
     health,
-    hub::requests::{MANIFEST_DIGEST, apply_unless_current},
+    hub::{
+        requests::{MANIFEST_DIGEST, apply_unless_current},
+        rules::rights::APPLY,
+    },
     object::{Api, Health, Key, Live, apis},
     plan::rbac::Grants,
 };
@@ -41,10 +44,6 @@ fn endpoints() -> Arc<Api> {
     Api::v1("Endpoints", "endpoints", true)
 }
 
-fn endpoint_slices() -> Arc<Api> {
-    Api::v1("EndpointSlice.discovery.k8s.io", "endpointslices", true)
-}
-
 fn api_service_key() -> Key {
     Key::new(&api_services().kind, None, &format!("{VERSION}.{GROUP}"))
 }
@@ -62,13 +61,8 @@ pub fn rights(home: &str) -> Grants {
         Some(api_service_key().name()),
         &["get", "create", "patch", "delete"],
     );
-    for api in [apis::services(), endpoints(), endpoint_slices()] {
-        grants.allow(
-            Some(home),
-            &api.resource(),
-            Some(SERVICE),
-            &["get", "create", "patch"],
-        );
+    for api in [apis::services(), endpoints(), apis::endpoint_slices()] {
+        grants.allow(Some(home), &api.resource(), Some(SERVICE), APPLY);
     }
     // OpenShift asks for this before it takes a pod's address.
     grants.allow(Some(home), "endpoints/restricted", None, &["create"]);
@@ -89,13 +83,16 @@ pub(super) async fn register(
 ) -> Result<(), ApiError> {
     let Address { host, port } = address;
     let named = json!({"name": SERVICE, "namespace": home});
-    let mut objects = Vec::new();
+    let apply = async |api: Arc<Api>, mut object: Value| {
+        (object["apiVersion"], object["kind"]) = (api.api_version().into(), api.kind.name().into());
+        apply_unless_current(hub, &api, object, MANIFEST_DIGEST).await
+    };
     // Endpoints take neither a name nor a loopback address.
     match host.parse::<IpAddr>().ok().filter(|ip| !ip.is_loopback()) {
-        None => objects.push((
-            apis::services(),
-            json!({"metadata": named, "spec": {"type": "ExternalName", "externalName": host}}),
-        )),
+        None => {
+            let spec = json!({"type": "ExternalName", "externalName": host});
+            apply(apis::services(), json!({"metadata": named, "spec": spec})).await?;
+        }
         Some(ip) => {
             let ports = json!([{"port": port, "protocol": "TCP"}]);
             let labelled =
@@ -112,11 +109,9 @@ pub(super) async fn register(
                 "subsets": [{"addresses": [{"ip": ip}], "ports": ports}],
             });
             let service = json!({"metadata": named, "spec": {"type": "ClusterIP", "ports": ports}});
-            objects.extend([
-                (apis::services(), service),
-                (endpoint_slices(), slice),
-                (endpoints(), legacy),
-            ]);
+            apply(apis::services(), service).await?;
+            apply(apis::endpoint_slices(), slice).await?;
+            apply(endpoints(), legacy).await?;
         }
     }
     let spec = json!({
@@ -127,14 +122,8 @@ pub(super) async fn register(
         "service": {"name": SERVICE, "namespace": home, "port": port},
         "caBundle": BASE64_STANDARD.encode(certificate),
     });
-    objects.push((
-        api_services(),
-        json!({"metadata": {"name": api_service_key().name()}, "spec": spec}),
-    ));
-    for (api, mut object) in objects {
-        (object["apiVersion"], object["kind"]) = (api.api_version().into(), api.kind.name().into());
-        apply_unless_current(hub, &api, object, MANIFEST_DIGEST).await?;
-    }
+    let api_service = json!({"metadata": {"name": api_service_key().name()}, "spec": spec});
+    apply(api_services(), api_service).await?;
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::{convert::Infallible, io, net::Ipv6Addr, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, watch},
@@ -12,14 +13,13 @@ use tokio::{
 };
 
 use super::{
-    front_proxy::{CONFIG_MAP, FrontProxy, ServingCertificate, TrustError},
+    front_proxy::{CONFIG_MAP, FrontProxy, SetupError},
     gateway::Gateway,
     registration::{self, Address},
 };
 use crate::{
-    cluster::ApiError,
     hub::{options::RETRY, state::Hub},
-    object::{Key, apis},
+    object::apis,
     runtime::bind,
 };
 
@@ -31,20 +31,13 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKES: usize = 64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Debug, thiserror::Error)]
-enum SetupError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error(transparent)]
-    Trust(#[from] TrustError),
-    #[error(transparent)]
-    Certificate(#[from] rcgen::Error),
-}
+/// `None` until the API server's authority has been read.
+type TrustedProxy = Mutex<Option<Arc<FrontProxy>>>;
 
 pub struct PodAccessServer {
     listener: TcpListener,
     address: Address,
-    problem: parking_lot::Mutex<Option<String>>,
+    problem: Mutex<Option<String>>,
 }
 
 impl PodAccessServer {
@@ -71,7 +64,7 @@ impl PodAccessServer {
 
     /// For one term as leader. Dropping this ends every stream and tunnel.
     pub(in crate::hub) async fn run(&self, hub: &Arc<Hub>) -> ! {
-        let (trusted, term) = (watch::Sender::new(None), watch::Sender::new(()));
+        let (trusted, term) = (Mutex::default(), watch::Sender::new(()));
         *self.problem.lock() = Some("--pod-access is not registered yet".into());
         let gateway = Gateway {
             hub: hub.clone(),
@@ -83,29 +76,20 @@ impl PodAccessServer {
         }
     }
 
-    async fn stay_registered(
-        &self,
-        hub: &Hub,
-        trusted: &watch::Sender<Option<Arc<FrontProxy>>>,
-    ) -> ! {
+    async fn stay_registered(&self, hub: &Hub, trusted: &TrustedProxy) -> ! {
         let (home, api) = (&hub.options.namespace, apis::config_maps());
+        let key = api.key(Some("kube-system"), CONFIG_MAP);
+        let host = registration::server_name(home);
         let (mut certificate, mut failures) = (None, 0);
         loop {
             let refresh = async {
                 let ours = match &mut certificate {
                     Some(ours) => ours,
-                    None => certificate.insert(ServingCertificate::generate(
-                        registration::server_name(home),
-                    )?),
+                    None => certificate.insert(rcgen::generate_simple_self_signed([host.clone()])?),
                 };
-                let found = hub
-                    .cluster
-                    .get(&api, &Key::new(&api.kind, Some("kube-system"), CONFIG_MAP))
-                    .await?;
-                trusted.send_replace(Some(
-                    FrontProxy::new(&found.unwrap_or_default(), ours)?.into(),
-                ));
-                registration::register(&hub.cluster, home, &self.address, &ours.pem()).await?;
+                let found = hub.cluster.get(&api, &key).await?.unwrap_or_default();
+                *trusted.lock() = Some(FrontProxy::new(&found, ours)?.into());
+                registration::register(&hub.cluster, home, &self.address, &ours.cert.pem()).await?;
                 Ok::<_, SetupError>(registration::outage(&hub.cluster).await?)
             };
             let problem = refresh
@@ -123,11 +107,7 @@ impl PodAccessServer {
         }
     }
 
-    async fn accept(
-        &self,
-        gateway: Gateway,
-        trusted: &watch::Sender<Option<Arc<FrontProxy>>>,
-    ) -> ! {
+    async fn accept(&self, gateway: Gateway, trusted: &TrustedProxy) -> ! {
         let (mut connections, handshakes) = (JoinSet::new(), Arc::new(Semaphore::new(HANDSHAKES)));
         loop {
             let (Ok(permit), Ok((socket, _))) = (
@@ -138,7 +118,7 @@ impl PodAccessServer {
                 continue;
             };
             while connections.try_join_next().is_some() {}
-            if let Some(proxy) = trusted.borrow().clone() {
+            if let Some(proxy) = trusted.lock().clone() {
                 connections.spawn(serve(socket, permit, proxy, gateway.clone()));
             }
         }

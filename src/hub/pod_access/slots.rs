@@ -1,6 +1,6 @@
 //! Bounds the open streams, each of which takes a socket. One tenant cannot take them all.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -9,36 +9,24 @@ use super::protocol::PodRefusal;
 const IN_ALL: usize = 512;
 const IN_ONE_NAMESPACE: usize = 128;
 
-/// How many each Namespace has open.
-#[derive(Clone, Default)]
-pub struct StreamSlots(Arc<Mutex<HashMap<String, usize>>>);
+/// Holds the stream's Namespace. The slot is free again once this is dropped.
+pub type StreamSlot = Arc<str>;
 
-pub struct StreamSlot {
-    slots: StreamSlots,
-    namespace: String,
-}
+#[derive(Default)]
+pub struct StreamSlots(Mutex<Vec<Weak<str>>>);
 
 impl StreamSlots {
     pub fn take(&self, namespace: &str) -> Result<StreamSlot, PodRefusal> {
         let mut open = self.0.lock();
-        if open.values().sum::<usize>() >= IN_ALL || open.get(namespace) >= Some(&IN_ONE_NAMESPACE)
-        {
+        open.retain(|slot| slot.strong_count() > 0);
+        let namespaces = open.iter().filter_map(Weak::upgrade);
+        let in_namespace = namespaces.filter(|it| **it == *namespace).count();
+        if open.len() >= IN_ALL || in_namespace >= IN_ONE_NAMESPACE {
             return Err(PodRefusal::TooManyStreams);
         }
-        *open.entry(namespace.into()).or_default() += 1;
-        Ok(StreamSlot {
-            slots: self.clone(),
-            namespace: namespace.into(),
-        })
-    }
-}
-
-impl Drop for StreamSlot {
-    fn drop(&mut self) {
-        let mut open = self.slots.0.lock();
-        if let Some(count @ 2..) = open.remove(&self.namespace) {
-            open.insert(self.namespace.clone(), count - 1);
-        }
+        let slot = StreamSlot::from(namespace);
+        open.push(Arc::downgrade(&slot));
+        Ok(slot)
     }
 }
 

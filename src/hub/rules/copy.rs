@@ -141,7 +141,7 @@ pub fn is_current(status: &SyncStatus, entry: &MemberEntry, source: &Live) -> bo
 pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str, level: Level) -> Option<Object> {
     let metadata = json!({
         "name": member_name,
-        "labels": {pod_security::LABEL: level.name()},
+        "labels": {pod_security::LABEL: level.to_string()},
         "annotations": {LOCATOR: link.locator(hub_name)},
     });
     let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
@@ -154,12 +154,9 @@ pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str, level: Level)
 /// Removes the hub's node, and the token volume that the member will add for itself.
 fn unschedule(pod: &mut Value) {
     fn drop_token(parent: &mut Value, list: &str) {
+        let is_token = |name: &str| name.starts_with("kube-api-access-");
         if let Some(items) = parent.get_mut(list).and_then(Value::as_array_mut) {
-            items.retain(|item| {
-                !item["name"]
-                    .as_str()
-                    .is_some_and(|name| name.starts_with("kube-api-access-"))
-            });
+            items.retain(|item| !item["name"].as_str().is_some_and(is_token));
         }
     }
     remove(pod, "/spec", &["nodeName"]);

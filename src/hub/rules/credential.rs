@@ -1,13 +1,13 @@
 //! A kubeconfig from a Secret is untrusted: it could name files to read and programs to run. We
 //! rebuild it from the few fields that are safe, and refuse it if it has any other.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
 use crate::cluster::Kubeconfig;
 
-const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
+pub const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
 const USER_FIELDS: [&str; 3] = ["token", "client-certificate-data", "client-key-data"];
 /// These fields are harmless, so they are dropped instead of refused.
 const IGNORED: [&str; 2] = ["extensions", "disable-compression"];
@@ -80,37 +80,17 @@ impl Credential {
         };
         let cluster = keep(&self.cluster, &CLUSTER_FIELDS)?;
         let mut user = keep(&user, &USER_FIELDS)?;
-        let server = cluster["server"]
-            .as_str()
-            .and_then(|server| server.parse::<http::Uri>().ok())
-            .ok_or(CredentialError::NotHttps)?;
-        if server.scheme_str() != Some("https")
-            || server.query().is_some()
-            || server
-                .authority()
-                .is_none_or(|host| host.as_str().contains('@'))
-        {
+        if !cluster["server"].as_str().is_some_and(is_plain_https) {
             return Err(CredentialError::NotHttps);
         }
         if let Some(exec) = exec {
-            let is_allowed = exec["command"].as_str().is_some_and(|command| {
-                allowed_plugins
-                    .iter()
-                    .any(|path| path.as_os_str() == Path::new(command).as_os_str())
-            });
-            if !is_allowed || is_set(&exec["env"]) {
+            let is_command = |path: &PathBuf| path.to_str().is_some_and(|it| exec["command"] == it);
+            if !allowed_plugins.iter().any(is_command) || is_set(&exec["env"]) {
                 return Err(CredentialError::Exec);
             }
             user["exec"] = json!({"apiVersion": exec["apiVersion"], "command": exec["command"], "args": exec["args"], "interactiveMode": "Never"});
         }
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "member",
-            "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
-            "clusters": [{"name": "member", "cluster": cluster}],
-            "users": [{"name": "member", "user": user}],
-        }))
+        Ok(kubeconfig("member", &cluster, "member", &user))
     }
 
     pub fn to_kubeconfig(
@@ -120,6 +100,25 @@ impl Credential {
         Kubeconfig::from_value(self.rebuild(allowed_plugins)?)
             .map_err(|_| CredentialError::Malformed)
     }
+}
+
+fn is_plain_https(server: &str) -> bool {
+    server.parse::<http::Uri>().is_ok_and(|url| {
+        let is_plain_host = url.authority().is_some_and(|it| !it.as_str().contains('@'));
+        url.scheme_str() == Some("https") && url.query().is_none() && is_plain_host
+    })
+}
+
+/// A kubeconfig with one context, which is named as its cluster is.
+pub fn kubeconfig(name: &str, cluster: &Value, user_name: &str, user: &Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": user_name}}],
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": user_name, "user": user}],
+    })
 }
 
 #[cfg(test)]

@@ -41,8 +41,8 @@ pub struct NamespaceMap {
     /// The hub's Namespaces that are selected, by the name that each gets on the member.
     selected: BTreeMap<String, String>,
     member: HashMap<String, ObservedNamespace>,
-    /// The member's Namespaces that carry our locator, by the hub Namespace that it names.
-    located: HashMap<String, BTreeSet<String>>,
+    /// For each member Namespace with our locator: the hub Namespace that this names, and its own name.
+    located: BTreeSet<(String, String)>,
 }
 
 #[derive(PartialEq)]
@@ -76,7 +76,7 @@ impl NamespaceMap {
             mapping,
             selected: BTreeMap::new(),
             member: HashMap::new(),
-            located: HashMap::new(),
+            located: BTreeSet::new(),
         }
     }
 
@@ -114,21 +114,12 @@ impl NamespaceMap {
         }
         let mut affected: Vec<_> = self.selected.get(name).cloned().into_iter().collect();
         if let Some(hub_name) = self.member.remove(name).and_then(|old| old.locates) {
-            if self
-                .located
-                .get_mut(&hub_name)
-                .is_some_and(|names| names.remove(name) && names.is_empty())
-            {
-                self.located.remove(&hub_name);
-            }
+            self.located.remove(&(hub_name.clone(), name.into()));
             affected.push(hub_name);
         }
         if let Some(new) = new {
             if let Some(hub_name) = &new.locates {
-                self.located
-                    .entry(hub_name.clone())
-                    .or_default()
-                    .insert(name.into());
+                self.located.insert((hub_name.clone(), name.into()));
                 affected.push(hub_name.clone());
             }
             self.member.insert(name.into(), new);
@@ -146,8 +137,9 @@ impl NamespaceMap {
 
     /// The member's name for each hub Namespace that is selected, or may still have copies.
     pub fn names(&self) -> BTreeMap<String, String> {
-        let hub_names = self.selected().chain(self.located.keys());
-        hub_names
+        let located = self.located.iter().map(|(hub_name, _)| hub_name);
+        located
+            .chain(self.selected())
             .map(|name| (name.clone(), self.member_name_or_expected(name)))
             .collect()
     }
@@ -157,11 +149,9 @@ impl NamespaceMap {
         self.selected.get(&self.name_for(hub_name))?;
         let name = self.member_name_or_expected(hub_name);
         Some(match self.member.get(&name) {
-            None
-            | Some(ObservedNamespace {
-                terminating: true, ..
-            }) => MemberNamespace::Pending(name),
-            Some(ObservedNamespace { ours: true, .. }) => MemberNamespace::Owned(name),
+            None => MemberNamespace::Pending(name),
+            Some(found) if found.terminating => MemberNamespace::Pending(name),
+            Some(found) if found.ours => MemberNamespace::Owned(name),
             Some(found) if found.locates.as_deref() == Some(hub_name) => {
                 MemberNamespace::Lent(name)
             }
@@ -171,13 +161,10 @@ impl NamespaceMap {
 
     /// Where copies from this hub Namespace are, whether or not it is still selected.
     pub fn member_name(&self, hub_name: &str) -> Option<&str> {
-        let names = self.located.get(hub_name)?;
-        let is_ours = |name: &&String| self.member.get(*name).is_some_and(|found| found.ours);
-        names
-            .iter()
-            .find(is_ours)
-            .or(names.first())
-            .map(String::as_str)
+        let from_first = self.located.range((hub_name.to_owned(), String::new())..);
+        let mut names = from_first.map_while(|(of, name)| (of == hub_name).then_some(&**name));
+        let is_ours = |name: &&str| self.member.get(*name).is_some_and(|found| found.ours);
+        names.clone().find(is_ours).or(names.next())
     }
 
     pub fn member_name_or_expected(&self, hub_name: &str) -> String {

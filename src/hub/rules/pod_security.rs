@@ -4,7 +4,8 @@ use serde_json::Value;
 
 pub const LABEL: &str = "pod-security.kubernetes.io/enforce";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Level {
     Privileged,
     Baseline,
@@ -23,13 +24,5 @@ impl Level {
     /// The least that the member's Namespace for this one should enforce.
     pub fn for_copies_of(hub_namespace: &Value) -> Self {
         Self::of(hub_namespace).max(Self::Baseline)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Privileged => "privileged",
-            Self::Baseline => "baseline",
-            Self::Restricted => "restricted",
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::strip::list;
 use crate::{health::generation, object::pod::items};
 
 /// The status of `from`, as it should stand in `to`.
@@ -30,12 +31,7 @@ pub fn translate(from: &Value, to: &Value, same_spec: bool) -> Value {
     };
     let mut status = from["status"].clone();
     translate_part(&mut status, &to["status"]);
-    for condition in status
-        .get_mut("conditions")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    for condition in list(&mut status, "/conditions") {
         let previous = items(&to["status"]["conditions"])
             .find(|previous| previous["type"] == condition["type"]);
         translate_part(condition, previous.unwrap_or(&Value::Null));

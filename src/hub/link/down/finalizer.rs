@@ -1,7 +1,5 @@
 //! The finalizer that keeps a hub object until its copy is deleted.
 
-use serde_json::Value;
-
 use super::Down;
 use crate::{
     cluster::ApiError,
@@ -9,7 +7,7 @@ use crate::{
         api::{MemberEntry, MemberState},
         link::resource::SyncedResource,
         options::RETRY,
-        requests::{has_finalizer, set_finalizer},
+        requests::set_finalizer,
     },
     object::{Key, Live},
 };
@@ -21,19 +19,14 @@ impl Down {
         resource: &SyncedResource,
         source: &Live,
     ) -> Result<(), ApiError> {
-        let finalizer = self.context().target().finalizer();
-        // Most withdrawn objects were never for this member. Searching the text saves parsing them.
-        let object = match &source.json {
-            Some(json) if json.contains(&finalizer) => source.value(),
-            _ => Value::Null,
-        };
-        if !has_finalizer(&object, &finalizer) {
+        let finalizer = self.context().target.finalizer();
+        if !source.finalizers.contains(&finalizer.into()) {
             return self.reporter.remove_entry(&source.key).await;
         }
         let writer = &self.replicator.writer;
-        if self.context().target().waits_for_copies()
+        if self.context().target.waits_for_copies()
             && let Some(copy_key) = self.copy_key(&source.key)
-            && let Some(copy) = writer.find_ours(&resource.member, &copy_key).await?
+            && let Some(copy) = writer.engine.find_ours(&resource.member, &copy_key).await?
         {
             // Poll too, because the engine's watch does not see a copy that has lost its labels.
             self.replicator
@@ -49,8 +42,7 @@ impl Down {
             return self.reporter.set_entry(source, entry).await;
         }
         self.reporter.remove_entry(&source.key).await?;
-        self.write_finalizer(resource, &source.key, &object, false)
-            .await
+        self.write_finalizer(resource, source, false).await
     }
 
     /// `None` if the member has no Namespace for this source.
@@ -65,9 +57,7 @@ impl Down {
         resource: &SyncedResource,
         source: &Live,
     ) -> Result<(), ApiError> {
-        let result = self
-            .write_finalizer(resource, &source.key, &source.value(), true)
-            .await;
+        let result = self.write_finalizer(resource, source, true).await;
         if let Err(error) = &result
             && !error.is_transient()
         {
@@ -81,14 +71,13 @@ impl Down {
     async fn write_finalizer(
         &self,
         resource: &SyncedResource,
-        key: &Key,
-        object: &Value,
+        source: &Live,
         present: bool,
     ) -> Result<(), ApiError> {
-        let hub = self.context().on_hub();
-        let finalizer = self.context().target().finalizer();
-        let (api, watches) = (&resource.hub, &self.context().hub().watches);
-        let answer = set_finalizer(hub, api, key, object, &finalizer, present).await;
+        let hub = &self.context().on_hub;
+        let finalizer = self.context().target.finalizer();
+        let (api, watches) = (&resource.hub, &self.context().hub.watches);
+        let answer = set_finalizer(hub, api, &source.value(), &finalizer, present).await;
         watches.note_answer(api, answer)
     }
 }

@@ -16,7 +16,7 @@ use self::{
 };
 use super::{
     context::LinkContext,
-    replicator::{Mapping, Replicator, writer::WriterSpec},
+    replicator::{Mapping, Replicator},
     resource::{SyncedResource, WatchedResource, watch_each},
 };
 use crate::{
@@ -29,6 +29,7 @@ use crate::{
         scoped_watch::ScopedWatch,
     },
     object::{Key, Live, Object, apis},
+    plan::{SetKind, State},
 };
 
 /// Its sources are the hub's objects, and the hub's Namespaces.
@@ -124,27 +125,28 @@ impl Down {
         resources: &[SyncedResource],
         resolver: Option<Arc<Resolver>>,
     ) -> Self {
-        let (on_hub, hub_changes) = unbounded_channel();
+        let (on_hub, changes) = unbounded_channel();
         let watched = watch_each(resources, |it| ScopedWatch::in_namespaces(&it.hub, &on_hub));
-        let prune_rule = CopyPruneRule {
+        let rule = CopyPruneRule {
             context: context.clone(),
             resources: watched.clone(),
         };
-        let writer = WriterSpec::copies(
-            context.on_member(),
-            context.connection.copies_owner(),
-            resources,
-            &context.target().spec.allow_prune,
-        );
         Self {
-            replicator: Replicator::new(context, watched, hub_changes, writer, prune_rule),
+            replicator: Replicator::new(
+                context,
+                watched,
+                changes,
+                SetKind::Copies,
+                resources,
+                rule,
+            ),
             reporter: CopyReporter::new(context, &on_hub),
             resolver,
         }
     }
 
     pub async fn run(&self) -> ! {
-        let workers = self.context().on_hub().concurrency().div_ceil(2);
+        let workers = self.context().on_hub.concurrency().div_ceil(2);
         self.replicator.run(self, workers).await
     }
 
@@ -162,14 +164,15 @@ impl Down {
         for watch in watches.chain([&self.reporter.statuses]) {
             watch.retain(|name| !is_in_question(name) || map.place(name).is_some());
             for name in map.selected().filter(|name| is_in_question(name)) {
-                watch.add(&self.context().hub().watches, name);
+                watch.add(&self.context().hub.watches, name);
             }
         }
     }
 
     /// The problems that may have no SyncStatus to show them: Namespaces, and held deletions.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems = self.replicator.writer.copy_problems();
+        let lacks_status = |key: &Key, state| key.namespace().is_none() || state == State::Held;
+        let mut problems = self.replicator.writer.problems(lacks_status);
         problems.extend(namespace::problems(self.context()));
         problems
     }
@@ -182,7 +185,7 @@ impl Down {
         let Some(source) = self.replicator.cached_source(key) else {
             return awaited("the hub cannot be watched");
         };
-        match source.map_or(Intent::Withdraw, |source| self.intent(&source)) {
+        match self.intent(source.as_ref()) {
             Intent::Blocked(entry) if entry.state == MemberState::Pending => {
                 awaited(&entry.message)
             }
@@ -199,9 +202,7 @@ impl Down {
     /// Returns the intent, and the source if it exists. `None` while the caches cannot tell.
     fn desire_copy(&self, key: &Key) -> Option<(Intent, Option<Arc<Live>>)> {
         let source = self.replicator.cached_source(key)?;
-        let intent = source
-            .as_ref()
-            .map_or(Intent::Withdraw, |source| self.intent(source));
+        let intent = self.intent(source.as_ref());
         let copy = match &intent {
             Intent::Send(copy) => Some(copy.clone()),
             _ => None,
@@ -212,10 +213,11 @@ impl Down {
         Some((intent, source))
     }
 
-    fn intent(&self, source: &Arc<Live>) -> Intent {
-        let target = self.context().target();
-        let hub_name = source.key.namespace().unwrap_or_default();
-        let Some(place) = self.context().namespace_map.lock().place(hub_name) else {
+    fn intent(&self, source: Option<&Arc<Live>>) -> Intent {
+        let target = &self.context().target;
+        let hub_name = source.and_then(|it| it.key.namespace()).unwrap_or_default();
+        let place = self.context().namespace_map.lock().place(hub_name);
+        let Some((source, place)) = source.zip(place) else {
             return Intent::Withdraw;
         };
         if let Some(copy) = self.replicator.index().made_from(source)
@@ -306,7 +308,7 @@ impl Down {
         }
         let writer = &self.replicator.writer;
         let resource = writer.resource_name(&source.kind());
-        if resource.is_some_and(|resource| self.context().target().rule(&resource).is_some()) {
+        if resource.is_some_and(|resource| self.context().target.rule(&resource).is_some()) {
             return Ok(());
         }
         if !writer.is_first_run_done() {

@@ -29,13 +29,10 @@ pub fn desire(replicator: &Replicator, key: &Key) {
     };
     let namespace = match place {
         // A provider gets a Namespace only for those of the hub that use its API.
-        Some(MemberNamespace::Pending(_)) if context.target().is_binding() && !is_used() => None,
-        Some(MemberNamespace::Owned(name) | MemberNamespace::Pending(name)) => copy::namespace(
-            &context.connection.id,
-            hub_name,
-            &name,
-            context.level(hub_name),
-        ),
+        Some(MemberNamespace::Pending(_)) if context.target.is_binding() && !is_used() => None,
+        Some(MemberNamespace::Owned(name) | MemberNamespace::Pending(name)) => {
+            copy::namespace(&context.id, hub_name, &name, context.level(hub_name))
+        }
         Some(MemberNamespace::Lent(_) | MemberNamespace::Foreign(_)) | None => None,
     };
     replicator.set_replica(key, None, namespace.map(Arc::new));
@@ -52,8 +49,8 @@ pub async fn tighten_pod_security(context: &LinkContext, hub_name: &str) -> Resu
         return Ok(());
     };
     let mut after = before.clone();
-    after["metadata"]["labels"][pod_security::LABEL] = wanted.name().into();
-    let member = context.on_member().managed_by(MANAGER);
+    after["metadata"]["labels"][pod_security::LABEL] = wanted.to_string().into();
+    let member = context.on_member.managed_by(MANAGER);
     member
         .edit(&apis::namespaces(), &key, "", &before, &after)
         .await
@@ -67,12 +64,12 @@ pub fn problems(context: &LinkContext) -> Vec<String> {
         match map.place(hub_name) {
             Some(MemberNamespace::Foreign(name)) => problems.push(map.conflict(hub_name, &name)),
             Some(MemberNamespace::Lent(name)) => {
-                let wanted = context.level(hub_name);
-                problems.extend((map.level(&name) < Some(wanted)).then(|| format!(
-                        "the lent Namespace {name} lets tenants run more than Pod Security {level} would; its administrator labels it {}={level}",
-                        pod_security::LABEL,
-                        level = wanted.name()
-                    )));
+                let (level, label) = (context.level(hub_name), pod_security::LABEL);
+                if map.level(&name) < Some(level) {
+                    problems.push(format!(
+                        "the lent Namespace {name} lets tenants run more than Pod Security {level} would; its administrator labels it {label}={level}"
+                    ));
+                }
             }
             _ => {}
         }

@@ -30,7 +30,7 @@ impl PruneRule for CopyPruneRule {
     async fn action(&self, api: &Api, copy: &Live) -> Result<PruneAction, ApiError> {
         let (context, key) = (&self.context, &copy.key);
         let is_namespace = key.namespace().is_none();
-        if !is_namespace && context.target().rule(&api.resource()).is_none() {
+        if !is_namespace && context.target.rule(&api.resource()).is_none() {
             return Ok(PruneAction::Disown);
         }
         let Some(hub_name) = self.hub_name(key) else {
@@ -46,7 +46,7 @@ impl PruneRule for CopyPruneRule {
             _ => PruneAction::Delete,
         };
         Ok(match action {
-            PruneAction::Delete if context.target().deletion_policy() == DeletionPolicy::Orphan => {
+            PruneAction::Delete if context.target.deletion_policy() == DeletionPolicy::Orphan => {
                 PruneAction::Disown
             }
             PruneAction::Delete
@@ -87,10 +87,10 @@ impl CopyPruneRule {
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
         let api = &resource.synced.hub;
-        let found = self.context.on_hub().get_leniently(api, &source).await?;
+        let found = self.context.on_hub.get_leniently(api, &source).await?;
         let found = found.map(|object| (Live::new(&api.kind, &object), object));
         match found.filter(|(live, _)| !live.terminating) {
-            Some((live, object)) if copy::is_selected(self.context.target(), &live, &object) => {
+            Some((live, object)) if copy::is_selected(&self.context.target, &live, &object) => {
                 Ok(STILL_SELECTED.into())
             }
             // Deleting a CRD on the hub deletes all its objects. That must not destroy their copies.
@@ -101,7 +101,7 @@ impl CopyPruneRule {
 
     /// Whether this is the copy of a claim that the hub still has, or a Namespace with such a copy.
     async fn takes_claim_with_source(&self, copy: &Key, hub_name: &str) -> Result<bool, ApiError> {
-        let (hub, member) = (self.context.on_hub(), self.context.on_member());
+        let (hub, member) = (&self.context.on_hub, &self.context.on_member);
         let api = apis::persistent_volume_claims();
         let claims = match copy.kind_str() {
             CLAIM => vec![copy.clone()],
@@ -127,7 +127,7 @@ impl CopyPruneRule {
         if is_built_in(api.kind.group()) {
             return Ok(false);
         }
-        let member = self.context.on_member();
+        let member = &self.context.on_member;
         let copy = member.get(api, copy).await?.unwrap_or_default();
         let source_created = copy["metadata"]["annotations"][copy::SOURCE_CREATED].as_str();
         self.was_crd_deleted(api, source_created).await
@@ -135,7 +135,7 @@ impl CopyPruneRule {
 
     /// Whether a custom kind's CRD on the hub is deleted, is terminating, or was created after `since`.
     async fn was_crd_deleted(&self, api: &Api, since: Option<&str>) -> Result<bool, ApiError> {
-        let hub = self.context.on_hub();
+        let hub = &self.context.on_hub;
         let key = definition_key(&api.resource());
         let Some(definition) = hub.get(&apis::custom_resource_definitions(), &key).await? else {
             // An aggregated API has no CRD either, so ask discovery.

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
@@ -49,7 +50,7 @@ struct ResolverState {
 impl Resolver {
     /// `None` if the target asks for none. The resolver is read before this returns, so that a restart holds no workload back.
     pub async fn start(context: &Arc<LinkContext>) -> Option<Arc<Self>> {
-        let dns = context.target().dns()?.clone();
+        let dns = context.target.dns()?.clone();
         let resolver = Self {
             context: context.clone(),
             dns,
@@ -88,7 +89,7 @@ impl Resolver {
     /// changed, since every workload's copy must then be made again.
     pub async fn run(&self, release: impl Fn()) {
         let (sender, mut changes) = unbounded_channel();
-        let member = self.context.on_member();
+        let member = &self.context.on_member;
         let _watches = [apis::services(), deployments()].map(|api| {
             let query = Query::one(&api, &self.key(&api));
             Reflector::start(member, query, Some(sender.clone()))
@@ -115,13 +116,13 @@ impl Resolver {
 
     fn key(&self, api: &Api) -> Key {
         api.key(
-            Some(&self.context.hub().options.namespace),
-            &self.context.connection.id.resolver_name(),
+            Some(&self.context.hub.options.namespace),
+            &self.context.id.resolver_name(),
         )
     }
 
     async fn reconcile(&self) {
-        let options = &self.context.hub().options;
+        let options = &self.context.hub.options;
         let problem = if options.allows_resource(&deployments().resource()) {
             self.apply().await.unwrap_or_else(|error| {
                 Some(format!("the DNS resolver cannot be written: {error}"))
@@ -134,7 +135,7 @@ impl Resolver {
 
     /// Returns why the resolver is not ready, if it is not.
     async fn apply(&self) -> Result<Option<String>, ApiError> {
-        let (member, key) = (&self.context.on_member(), self.key(&deployments()));
+        let (member, key) = (&self.context.on_member, self.key(&deployments()));
         // An incomplete map would take rules away.
         if !self.context.is_mapped() {
             return Ok(Some(
@@ -167,10 +168,7 @@ impl Resolver {
                 .collect(),
         };
         let mut manifest = dns::service(&key);
-        manifest["metadata"]["annotations"][COVERED] =
-            Vec::from_iter(covered.iter().map(String::as_str))
-                .join(" ")
-                .into();
+        manifest["metadata"]["annotations"][COVERED] = covered.iter().join(" ").into();
         let service = apply_over(member, &services, manifest, MANIFEST_DIGEST, service).await?;
         let mut manifest = dns::deployment(&key, &self.dns, &corefile);
         manifest["metadata"]["annotations"][ADDRESS] = service["spec"]["clusterIP"].clone();
@@ -198,7 +196,7 @@ impl Resolver {
         let key = self.key(&api);
         let mut manifest = dns::service(&key);
         manifest["spec"]["clusterIP"] = address.into();
-        let member = self.context.on_member().managed_by(MANAGER);
+        let member = self.context.on_member.managed_by(MANAGER);
         let create = async || match member.create(&api, key.namespace(), &manifest).await {
             Err(error) if error.cause == Cause::Invalid => Ok(None),
             created => created.map(Some),

@@ -10,7 +10,7 @@ use crate::{
     hub::{
         api::{self, MemberEntry, SourceRef, SyncStatus},
         link::{context::LinkContext, replicator::writer::CopyState, resource::SyncedResource},
-        requests::{copy_status, namespace_key},
+        requests::copy_status,
         rules::copy,
         scoped_watch::ScopedWatch,
     },
@@ -25,8 +25,8 @@ pub struct CopyReporter {
 impl CopyReporter {
     pub fn new(context: &Arc<LinkContext>, changes: &UnboundedSender<Change>) -> Self {
         // The hub's process watches all SyncStatuses for their summaries, so a push link shares that watch.
-        let statuses = match context.target().is_push() {
-            true => ScopedWatch::Everywhere(context.hub().watches.of(&api::statuses(), changes)),
+        let statuses = match context.target.is_push() {
+            true => ScopedWatch::Everywhere(context.hub.watches.of(&api::statuses(), changes)),
             false => ScopedWatch::in_namespaces(&api::statuses(), changes),
         };
         Self {
@@ -38,7 +38,7 @@ impl CopyReporter {
     /// The source of a SyncStatus, if that has an entry for this member.
     pub fn reported_source(&self, status: &Live) -> Option<Key> {
         let parsed = SyncStatus::read(status)?;
-        let has_entry = parsed.members.contains_key(self.context.target().name());
+        let has_entry = parsed.members.contains_key(self.context.target.name());
         has_entry.then(|| parsed.source_key(&status.key))
     }
 
@@ -62,11 +62,7 @@ impl CopyReporter {
         copy: &Object,
         state: CopyState,
     ) -> Result<(), ApiError> {
-        let CopyState {
-            mut entry,
-            is_current,
-            live,
-        } = state;
+        let (mut entry, is_current) = (state.entry, state.is_current);
         entry.namespace = copy.key.namespace().map(Into::into);
         if is_current {
             entry.applied_generation = source.generation;
@@ -77,16 +73,16 @@ impl CopyReporter {
             entry.applied_generation = stored.applied_generation;
             entry.applied_version = stored.applied_version;
         }
-        let object = live.map(|live| live.value()).unwrap_or_default();
+        let object = state.live.map(|live| live.value()).unwrap_or_default();
         if resource.collect_status {
             entry.set_status(&object["status"]);
         }
         if resource.copy_status && !object.is_null() && self.is_sole_target(resource, source) {
-            let hub = self.context.on_hub();
+            let hub = &self.context.on_hub;
             if let Some(written) =
                 copy_status(hub, &resource.hub, &object, source, is_current).await?
             {
-                self.context.hub().watches.note(&resource.hub, written);
+                self.context.hub.watches.note(&resource.hub, written);
             }
         }
         self.report(resource, source, entry).await
@@ -117,11 +113,11 @@ impl CopyReporter {
         let key = SyncStatus::key_for(&source.key);
         let status = SyncStatus {
             source: SourceRef::to(source),
-            members: [(self.context.target().name().into(), entry)].into(),
+            members: [(self.context.target.name().into(), entry)].into(),
             summary: None,
         };
         let body = api::body::sync_status(key.name(), &status);
-        let (api, watches) = (api::statuses(), &self.context.hub().watches);
+        let (api, watches) = (api::statuses(), &self.context.hub.watches);
         watches.note_answer(&api, self.writer().apply(&api, &key, &body).await)
     }
 
@@ -131,38 +127,34 @@ impl CopyReporter {
         }
         let key = SyncStatus::key_for(source);
         // The merge patch between these two removes our entry and touches no other.
-        let before = json!({"members": {self.context.target().name(): {}}});
+        let before = json!({"members": {self.context.target.name(): {}}});
         let after = json!({"members": {}});
         let (api, writer) = (api::statuses(), self.writer());
         let answer = writer.edit(&api, &key, "", &before, &after).await;
-        self.context.hub().watches.note_answer(&api, answer)
+        self.context.hub.watches.note_answer(&api, answer)
     }
 
     /// Each link is its own field manager, so that an apply leaves the other members' entries alone.
     fn writer(&self) -> Cluster {
-        let manager = format!("sync-link-{}", self.context.target().name());
-        self.context.on_hub().managed_by(&manager)
+        let manager = format!("sync-link-{}", self.context.target.name());
+        self.context.on_hub.managed_by(&manager)
     }
 
     /// This member's cached entry for a source, and the object that the entry is about.
     fn stored(&self, source: &Key) -> Option<(SourceRef, MemberEntry)> {
         let live = self.statuses.get(&SyncStatus::key_for(source))?;
         let mut status = SyncStatus::read(&live)?;
-        let entry = status.members.remove(self.context.target().name())?;
+        let entry = status.members.remove(self.context.target.name())?;
         Some((status.source, entry))
     }
 
     fn is_sole_target(&self, resource: &SyncedResource, source: &Live) -> bool {
         let name = source.key.namespace().unwrap_or_default();
-        let Some(namespace) = self.context.hub_namespaces.get(&namespace_key(name)) else {
+        let Some(namespace) = self.context.cached_namespace(name) else {
             return false;
         };
-        let recipients =
-            self.context
-                .hub()
-                .recipients(&resource.hub.resource(), source, &namespace);
-        recipients
-            .iter()
-            .all(|target| target.uid == self.context.target().uid)
+        let (hub, target) = (&self.context.hub, &self.context.target);
+        let recipients = hub.recipients(&resource.hub.resource(), source, &namespace);
+        recipients.iter().all(|it| it.uid == target.uid)
     }
 }

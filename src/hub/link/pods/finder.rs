@@ -13,19 +13,16 @@ use crate::{
         requests::namespace_key,
         rules::namespace_map::{LOCATOR, MemberNamespace, NamespaceMap},
     },
-    inventory::Owner,
     object::{Api, Catalog, Key, Live, apis, pod::items, selector},
 };
 
 /// From a pod to the copy: through a ReplicaSet, and an operator's resources.
 const OWNER_DEPTH: usize = 5;
 
-pub struct PodFinder {
-    connection: Arc<MemberConnection>,
-    /// Of the copies.
-    owner: Owner,
+pub struct MemberPods {
+    pub connection: Arc<MemberConnection>,
     /// Read again when it lacks a kind.
-    catalog: Mutex<Arc<Catalog>>,
+    pub catalog: Mutex<Arc<Catalog>>,
 }
 
 pub struct Container {
@@ -34,15 +31,7 @@ pub struct Container {
     pub is_running: bool,
 }
 
-impl PodFinder {
-    pub fn new(connection: &Arc<MemberConnection>) -> Self {
-        Self {
-            connection: connection.clone(),
-            owner: connection.copies_owner(),
-            catalog: Mutex::default(),
-        }
-    }
-
+impl MemberPods {
     /// One container of each pod, the ready pods first. There is at least one.
     pub async fn find(&self, request: &PodRequest) -> Result<Vec<Container>, PodRefusal> {
         let PodRequest { kind, name, .. } = request;
@@ -63,14 +52,14 @@ impl PodFinder {
             )));
         }
         let namespace = place.usable().ok_or_else(absent)?;
-        let member = &self.connection.clusters.member.unqueued();
+        let member = &self.connection.on_member.unqueued();
         let object = member
             .get(&api, &api.key(Some(namespace), name))
             .await?
             .ok_or_else(absent)?;
         let mut pods = match api.kind.as_str() {
             "Pod" => vec![Detail::Whole.summarize(&api, object)],
-            _ if !self.owner.owns(&Live::new(&api.kind, &object)) => {
+            _ if !self.connection.copies.owns(&Live::new(&api.kind, &object)) => {
                 return Err(absent());
             }
             _ => {
@@ -114,26 +103,21 @@ impl PodFinder {
 
     /// The member's Namespace for one that the target selects. It has our locator.
     async fn place(&self, hub_name: &str) -> Result<MemberNamespace, PodRefusal> {
-        let MemberConnection {
-            hub, id, target, ..
-        } = &*self.connection;
-        let (api, clusters) = (apis::namespaces(), &self.connection.clusters);
-        let (on_hub, member) = (clusters.hub.unqueued(), clusters.member.unqueued());
-        let mut map = NamespaceMap::new(id.clone(), target.spec.namespace_mapping);
+        let (api, link) = (apis::namespaces(), &self.connection);
+        let (on_hub, member) = (link.on_hub.unqueued(), link.on_member.unqueued());
+        let mut map = NamespaceMap::new(link.id.clone(), link.target.spec.namespace_mapping);
         let keys = [hub_name, &map.member_name_or_expected(hub_name)].map(namespace_key);
         let (source, expected) =
             tokio::try_join!(on_hub.get(&api, &keys[0]), member.get(&api, &keys[1]))?;
-        map.set_selected(
-            hub_name,
-            source.is_some_and(|source| hub.selects(target, &source)),
-        );
+        let is_selected = source.is_some_and(|source| link.receives(&source));
+        map.set_selected(hub_name, is_selected);
         let namespaces = match expected.map(|it| Detail::Whole.summarize(&api, it)) {
-            Some(ours) if self.owner.owns(&ours) => vec![ours],
+            Some(ours) if link.copies.owns(&ours) => vec![ours],
             _ => member.list(&Query::all(&api, None, Detail::Whole)).await?,
         };
         for live in &namespaces {
-            if live.value()["metadata"]["annotations"][LOCATOR] == id.locator(hub_name) {
-                map.set_member(&self.owner, &live.key, Some(live));
+            if live.value()["metadata"]["annotations"][LOCATOR] == link.id.locator(hub_name) {
+                map.set_member(&link.copies, &live.key, Some(live));
             }
         }
         map.place(hub_name).ok_or_else(|| {
@@ -146,7 +130,7 @@ impl PodFinder {
         if let Some(api) = known {
             return Ok(api);
         }
-        let catalog = Arc::new(self.connection.clusters.member.catalog().await?);
+        let catalog = Arc::new(self.connection.on_member.catalog().await?);
         *self.catalog.lock() = catalog.clone();
         catalog.search(kind).cloned().ok_or_else(|| {
             PodRefusal::NotFound(format!("this member serves no kind called {kind:?}"))
@@ -157,7 +141,7 @@ impl PodFinder {
     async fn stems_from_copy(&self, pod: &Live) -> Result<bool, PodRefusal> {
         let mut live = pod.clone();
         for _ in 0..OWNER_DEPTH {
-            if self.owner.owns(&live) {
+            if self.connection.copies.owns(&live) {
                 return Ok(true);
             }
             let Some(controller) = live.controller() else {
@@ -166,7 +150,7 @@ impl PodFinder {
             let api = self.api(controller.kind.as_str()).await?;
             let query = Query::one(&api, &api.key(pod.key.namespace(), &controller.name));
             let found = match api.namespaced {
-                true => self.connection.clusters.member.list(&query).await?,
+                true => self.connection.on_member.list(&query).await?,
                 false => break,
             };
             let Some(owner) = found.into_iter().find(|it| it.uid == controller.uid) else {

@@ -11,7 +11,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::finder::{Container, PodFinder};
+use super::finder::{Container, MemberPods};
 use crate::{
     cluster::{StreamRequest, Upgraded},
     hub::{
@@ -37,16 +37,16 @@ pub async fn run(connection: &Arc<MemberConnection>) -> ! {
     if !target.spec.pod_access.iter().any(is_allowed) {
         pending::<()>().await;
     }
-    let streams = Arc::new(PodStreams {
+    let pods = Arc::new(MemberPods {
         connection: connection.clone(),
-        finder: PodFinder::new(connection),
+        catalog: Default::default(),
     });
     let answer = async {
         // Each stream has a task of its own, so that it cannot delay the Lease's renewal on the link's task.
         let (mut calls, mut open) = (hub.members.attach(target.name()), JoinSet::new());
         while let Some(call) = calls.recv().await {
             while open.try_join_next().is_some() {}
-            open.spawn(streams.clone().answer(call));
+            open.spawn(pods.clone().answer(call));
         }
         pending().await
     };
@@ -56,18 +56,13 @@ pub async fn run(connection: &Arc<MemberConnection>) -> ! {
     }
 }
 
-struct PodStreams {
-    connection: Arc<MemberConnection>,
-    finder: PodFinder,
-}
-
 /// What a call has been granted.
 enum Granted {
     Logs(Vec<Container>),
     Exec(Upgraded, StreamSlot),
 }
 
-impl PodStreams {
+impl MemberPods {
     async fn answer(self: Arc<Self>, Call { request, reply }: Call) {
         let granted = match self.grant(&request).await {
             Ok(granted) => granted,
@@ -103,7 +98,7 @@ impl PodStreams {
                 access.name()
             )));
         }
-        let containers = self.finder.find(request).await?;
+        let containers = self.find(request).await?;
         let PodAction::Exec {
             command,
             stdin,
@@ -124,7 +119,7 @@ impl PodStreams {
             .with("stderr", &(!tty).to_string())
             .with("tty", &tty.to_string())
             .with_command(command);
-        let member = &self.connection.clusters.member;
+        let member = &self.connection.on_member;
         let upgraded = member.upgrade(&http, "websocket", websocket_headers());
         Ok(Granted::Exec(upgraded.await?, slot))
     }
@@ -178,13 +173,12 @@ impl PodStreams {
                 "tailLines",
                 &tail.map(|it| it.to_string()).unwrap_or_default(),
             );
-        let mut log = self.connection.clusters.member.read_stream(&http).await?;
+        let mut log = self.connection.on_member.read_stream(&http).await?;
         loop {
             let mut line = Vec::new();
             let mut piece = (&mut log).take(LINE_BYTES);
-            let ended =
-                |_| PodRefusal::Unavailable("the connection to this member has ended".into());
-            if piece.read_until(b'\n', &mut line).await.map_err(ended)? == 0 {
+            let read = piece.read_until(b'\n', &mut line).await;
+            if read.map_err(PodRefusal::cut_off)? == 0 {
                 return Ok(());
             }
             let event = LogEvent::Line {

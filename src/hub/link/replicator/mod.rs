@@ -19,15 +19,16 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use self::{
     index::{Replica, ReplicaIndex},
     verifier::{PruneRule, ReplicaVerifier},
-    writer::{ReplicaWriter, WriterSpec},
+    writer::ReplicaWriter,
 };
 use super::{
     context::LinkContext,
-    resource::{WatchedResource, WatchedResources},
+    resource::{SyncedResource, WatchedResource, WatchedResources},
 };
 use crate::{
     cluster::{Change, Reflector},
     object::{Key, Live, Object},
+    plan::SetKind,
     queue::Queue,
 };
 
@@ -77,7 +78,8 @@ impl Replicator {
         context: &Arc<LinkContext>,
         resources: WatchedResources,
         source_changes: UnboundedReceiver<Change>,
-        writer: WriterSpec,
+        kind: SetKind,
+        synced: &[SyncedResource],
         prune_rule: impl PruneRule,
     ) -> Self {
         let (on_replica, replica_changes) = unbounded_channel();
@@ -89,12 +91,7 @@ impl Replicator {
         };
         Self {
             context: context.clone(),
-            writer: ReplicaWriter::new(
-                writer,
-                &context.hub().options,
-                Arc::new(verifier),
-                on_replica,
-            ),
+            writer: ReplicaWriter::new(context, kind, synced, Arc::new(verifier), on_replica),
             queue: Queue::default(),
             resources,
             index,
@@ -175,7 +172,7 @@ impl Replicator {
             }
         };
         tokio::select! {
-            never = self.writer.run() => never,
+            never = Box::pin(self.writer.engine.run()) => never,
             never = self.dispatch(mapping) => never,
             never = self.queue.work(workers, reconcile) => never,
         }

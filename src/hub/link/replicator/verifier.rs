@@ -117,16 +117,15 @@ impl<R: PruneRule> ReplicaVerifier<R> {
     /// Checks that the hub still has the target that this link serves. A hub that was emptied
     /// would otherwise look like one whose users deleted everything.
     async fn confirm_target(&self) -> Result<(), RequestFailure> {
-        let target = self.context.target();
+        let target = &self.context.target;
         let api = api::targets();
-        let found = self.context.on_hub().get(&api, &target.key).await?;
-        let is_same = found
-            .map(|object| Live::new(&api.kind, &object))
-            .is_some_and(|live| {
-                live.uid == target.uid
-                    && live.generation == Some(target.generation)
-                    && !live.terminating
-            });
+        let found = self.context.on_hub.get(&api, &target.key).await?;
+        let is_same = found.is_some_and(|object| {
+            let live = Live::new(&api.kind, &object);
+            live.uid == target.uid
+                && live.generation == Some(target.generation)
+                && !live.terminating
+        });
         if is_same && self.context.is_mapped() {
             Ok(())
         } else {

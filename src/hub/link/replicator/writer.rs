@@ -1,18 +1,19 @@
-//! Writes and prunes a replicator's replicas. This is the hub's only use of the sync pod's engine.
+//! Writes and prunes a replicator's replicas, with the sync pod's engine.
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    cluster::{ApiError, Cluster, Detail, Seen},
+    cluster::{ApiError, Detail, Seen},
     hub::{
-        Options,
         api::{AllowPrune, MemberEntry, MemberState},
-        link::{down::first_copies::CopyProgress, resource::SyncedResource},
+        link::{
+            connection::MemberConnection, down::first_copies::CopyProgress,
+            resource::SyncedResource,
+        },
+        rules::LinkId,
     },
-    inventory::Owner,
     object::{Api, Health, Key, Kind, Live, Object, apis},
     plan::{Allow, Hold, Outcome, Policy, Reason, SetKind, SourceEvent, State, Wording},
     reconcile::{Config, DesiredChange, Engine, Mode, Notice, PruneVerifier},
@@ -20,58 +21,13 @@ use crate::{
     runtime::Journal,
 };
 
-/// Where an engine writes, as whom, and under which guards.
-pub struct WriterSpec {
-    cluster: Cluster,
-    owner: Owner,
-    policy: Policy,
-    kinds: Vec<(Arc<Api>, Detail)>,
-}
-
-impl WriterSpec {
-    pub fn copies(
-        member: &Cluster,
-        owner: Owner,
-        resources: &[SyncedResource],
-        lifted: &[AllowPrune],
-    ) -> Self {
-        let kind = |resource: &SyncedResource| {
-            let needs_status = resource.collect_status || resource.copy_status;
-            let detail = if needs_status {
-                Detail::Whole
-            } else {
-                Detail::Metadata
-            };
-            (resource.member.clone(), detail)
-        };
-        Self {
-            cluster: member.clone(),
-            owner,
-            policy: policy(SetKind::Copies, lifted),
-            kinds: resources
-                .iter()
-                .map(kind)
-                .chain([(apis::namespaces(), Detail::Metadata)])
-                .collect(),
-        }
-    }
-
-    pub fn mirrors(
-        hub: &Cluster,
-        owner: Owner,
-        resources: &[SyncedResource],
-        lifted: &[AllowPrune],
-    ) -> Self {
-        Self {
-            cluster: hub.clone(),
-            owner,
-            policy: policy(SetKind::Mirrors, lifted),
-            kinds: resources
-                .iter()
-                .map(|resource| (resource.hub.clone(), Detail::Whole))
-                .collect(),
-        }
-    }
+fn copied_kinds(resources: &[SyncedResource]) -> Vec<(Arc<Api>, Detail)> {
+    let kind = |resource: &SyncedResource| match resource.collect_status || resource.copy_status {
+        true => (resource.member.clone(), Detail::Whole),
+        false => (resource.member.clone(), Detail::Metadata),
+    };
+    let namespaces = (apis::namespaces(), Detail::Metadata);
+    resources.iter().map(kind).chain([namespaces]).collect()
 }
 
 fn policy(kind: SetKind, lifted: &[AllowPrune]) -> Policy {
@@ -91,7 +47,7 @@ fn policy(kind: SetKind, lifted: &[AllowPrune]) -> Policy {
 }
 
 pub struct ReplicaWriter {
-    engine: Engine,
+    pub engine: Engine,
 }
 
 /// How a desired copy is doing on the member.
@@ -107,11 +63,24 @@ impl ReplicaWriter {
     /// Sends `changes` the key of each replica that the engine, or anyone else, writes, and `None`
     /// when any may have changed.
     pub fn new(
-        spec: WriterSpec,
-        options: &Options,
+        link: &MemberConnection,
+        kind: SetKind,
+        resources: &[SyncedResource],
         verifier: Arc<dyn PruneVerifier>,
         changes: UnboundedSender<Option<Key>>,
     ) -> Self {
+        let (target, options) = (&link.target, &link.hub.options);
+        let (cluster, owner, always_tracked) = if kind == SetKind::Mirrors {
+            let owner = LinkId::mirrors(target.name(), &options.namespace);
+            let kinds = resources.iter().map(|it| (it.hub.clone(), Detail::Whole));
+            (&link.on_hub, owner, kinds.collect())
+        } else {
+            (
+                &link.on_member,
+                link.copies.clone(),
+                copied_kinds(resources),
+            )
+        };
         let journal = Journal::worded(Wording::TargetSpec);
         let listener = move |notice: Notice| {
             journal.note(notice);
@@ -124,29 +93,21 @@ impl ReplicaWriter {
         let config = Config {
             has_gates: false,
             is_pod: false,
-            owner: spec.owner,
-            policy: spec.policy,
+            owner,
+            policy: policy(kind, &target.spec.allow_prune),
             mode: Mode::Forever,
             interval: options.interval,
             timeout: options.settings.timeout,
             // A tenant's Route must not make the hub dial anything.
             prober: None,
-            always_tracked: spec.kinds,
+            always_tracked,
             verifier: Some(verifier),
             metrics: options.metrics.clone(),
             listener: Box::new(listener),
         };
         Self {
-            engine: Engine::new(spec.cluster, config),
+            engine: Engine::new(cluster.clone(), config),
         }
-    }
-
-    pub async fn run(&self) -> ! {
-        Box::pin(self.engine.run()).await
-    }
-
-    pub fn request_pass(&self) {
-        self.engine.request_pass();
     }
 
     /// A replica that waits to be recreated counts too, since that deletes it.
@@ -197,16 +158,6 @@ impl ReplicaWriter {
         }
     }
 
-    /// The replica, if it exists and is ours. `None` always comes from a live read.
-    pub async fn find_ours(&self, api: &Api, key: &Key) -> Result<Option<Arc<Live>>, ApiError> {
-        self.engine.find_ours(api, key).await
-    }
-
-    /// Updates the engine's cache after a write that did not go through the engine.
-    pub fn note(&self, api: &Api, key: &Key, written: Value) {
-        self.engine.cache().note(api, key, written);
-    }
-
     /// The `plural.group` name of a kind, if the cluster served it at the last pass.
     pub fn resource_name(&self, kind: &Kind) -> Option<String> {
         self.engine
@@ -237,17 +188,8 @@ impl ReplicaWriter {
         Some((kind, error))
     }
 
-    /// Failed Namespaces and held deletions. Other failures of copies show in their SyncStatus.
-    pub fn copy_problems(&self) -> Vec<String> {
-        self.problems(|key, state| key.namespace().is_none() || state == State::Held)
-    }
-
-    pub fn mirror_problems(&self) -> Vec<String> {
-        self.problems(|_, _| true)
-    }
-
     /// The errors of the last pass, and a line for each chosen object that is failing or held.
-    fn problems(&self, is_chosen: impl Fn(&Key, State) -> bool) -> Vec<String> {
+    pub fn problems(&self, is_chosen: impl Fn(&Key, State) -> bool) -> Vec<String> {
         let outcomes = self.engine.outcomes(|key, &Outcome { state, .. }| {
             let is_problem = state.is_failure() || state == State::Held;
             is_problem && is_chosen(key, state)

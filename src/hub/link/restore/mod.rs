@@ -73,11 +73,11 @@ impl RestoreWatch {
         copies: &Replicator,
         mirrors: Option<&Replicator>,
     ) -> Result<ControlFlow<()>, ApiError> {
-        let (context, target) = (&copies.context, copies.context.target());
+        let (context, target) = (&copies.context, &copies.context.target);
         let reading = context.sequence.read().await?;
         let (sequence, read_at) = (reading.sequence(), Instant::now());
         while read_at.elapsed() < READING_AGE {
-            let stored = context.hub().target(target.name());
+            let stored = context.hub.target(target.name());
             let facts = TrustFacts {
                 sequence,
                 confirmed: stored.and_then(|it| it.confirmed_restore),
@@ -96,8 +96,8 @@ impl RestoreWatch {
                     context.sequence.step(&reading, trusted).await?;
                     self.0.set(state);
                     if trusted == Trusted::Hub {
-                        copies.writer.request_pass();
-                        mirrors.inspect(|it| it.writer.request_pass());
+                        copies.writer.engine.request_pass();
+                        mirrors.inspect(|it| it.writer.engine.request_pass());
                     } else {
                         context.sequence.step_due().await;
                     }

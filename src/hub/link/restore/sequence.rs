@@ -119,12 +119,12 @@ impl SequenceStore {
 
     pub async fn read(&self) -> Result<Reading, ApiError> {
         let _access = self.access.lock().await;
-        let clusters = &self.connection.clusters;
-        let hub = clusters.hub.managed_by("sync-sequence-reader").unqueued();
+        let link = &self.connection;
+        let hub = link.on_hub.managed_by("sync-sequence-reader").unqueued();
         let (api, hub_key) = (apis::leases(), self.hub_key());
         // An agent may patch its Lease on the hub but not get it. An empty apply changes nothing.
         let on_hub = hub.apply(&api, &hub_key, &lease(&hub_key)).await?;
-        let member = clusters.member.unqueued();
+        let member = link.on_member.unqueued();
         let on_member = member.get(&api, &self.member_key()).await?;
         Ok(Reading {
             on_hub,
@@ -190,7 +190,7 @@ impl SequenceStore {
         let mut after = before.clone();
         after[BEGUN] = sequence.begun.to_string().into();
         after[DONE] = sequence.done.to_string().into();
-        let hub = self.connection.clusters.hub.managed_by(WRITER).unqueued();
+        let hub = self.connection.on_hub.managed_by(WRITER).unqueued();
         hub.replace_annotations(&apis::leases(), &self.hub_key(), before, &after)
             .await
     }
@@ -201,7 +201,7 @@ impl SequenceStore {
         body["metadata"]["resourceVersion"] = version.as_str().unwrap_or(Cluster::IF_ABSENT).into();
         body["metadata"]["annotations"] =
             json!({DONE: sequence.on_member.to_string(), TARGET_UID: self.connection.target.uid});
-        let member = self.connection.clusters.member.managed_by(WRITER);
+        let member = self.connection.on_member.managed_by(WRITER);
         let written = member.unqueued().apply(&apis::leases(), &key, &body).await;
         written.map(drop)
     }
@@ -212,7 +212,7 @@ impl SequenceStore {
 
     /// The sequence has a Lease of its own on the member. A write to the link's Lease would make its next renewal a conflict.
     fn member_key(&self) -> Key {
-        let held = self.connection.copies_owner().lease_key();
+        let held = self.connection.copies.lease_key();
         self.key(&format!("{}.sequence", held.name()))
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use self::prune::MirrorPruneRule;
 use super::{
     context::LinkContext,
-    replicator::{Mapping, Replicator, verifier::READS_AT_ONCE, writer::WriterSpec},
+    replicator::{Mapping, Replicator, verifier::READS_AT_ONCE},
     resource::{SyncedResource, WatchedResource, watch_each},
 };
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
     },
     inventory::Owner,
     object::{Key, Live, Object, apis},
+    plan::SetKind,
     queue::Queue,
 };
 
@@ -87,24 +88,30 @@ impl Mapping for Up {
 impl Up {
     /// `None` if the target has no upsync rule, and no mirrors of a former rule to release.
     pub async fn new(context: &Arc<LinkContext>, resources: &[SyncedResource]) -> Option<Self> {
-        let (target, hub) = (context.target(), context.on_hub());
-        let owner = LinkId::mirrors(target.name(), &context.hub().options.namespace);
+        let (target, hub) = (&context.target, &context.on_hub);
+        let owner = LinkId::mirrors(target.name(), &context.hub.options.namespace);
         if target.spec.upsync.is_empty() && !may_have_record(hub, &owner).await {
             return None;
         }
-        let (on_member, member_changes) = unbounded_channel();
+        let (on_member, changes) = unbounded_channel();
         let watched = watch_each(resources, |synced| {
             let query = Query::all(&synced.member, None, Detail::Whole).labelled(&synced.labels);
-            let reflector = Reflector::start(context.on_member(), query, Some(on_member.clone()));
+            let reflector = Reflector::start(&context.on_member, query, Some(on_member.clone()));
             ScopedWatch::Everywhere(reflector.into())
         });
-        let prune_rule = MirrorPruneRule {
+        let rule = MirrorPruneRule {
             context: context.clone(),
             resources: watched.clone(),
         };
-        let writer = WriterSpec::mirrors(hub, owner, resources, &target.spec.allow_prune);
         Some(Self {
-            replicator: Replicator::new(context, watched, member_changes, writer, prune_rule),
+            replicator: Replicator::new(
+                context,
+                watched,
+                changes,
+                SetKind::Mirrors,
+                resources,
+                rule,
+            ),
             terminating: Queue::default(),
         })
     }
@@ -123,7 +130,7 @@ impl Up {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        let lines = self.replicator.writer.mirror_problems();
+        let lines = self.replicator.writer.problems(|_, _| true);
         lines
             .iter()
             .map(|line| format!("on the hub, {line}"))
@@ -150,7 +157,7 @@ impl Up {
         if map.place(hub_name)?.usable() != Some(member_name) {
             return None;
         }
-        mirror::make(&self.context().connection.id, &object, hub_name)
+        mirror::make(&self.context().id, &object, hub_name)
             .inspect_err(
                 |error| tracing::warn!(object = %source.key, "cannot be mirrored: {error}"),
             )
@@ -162,20 +169,16 @@ impl Up {
     /// a crash between the two writes loses nothing.
     async fn try_reconcile(&self, key: &Key) -> Result<(), ApiError> {
         let writer = &self.replicator.writer;
-        let Some(resource) = self.replicator.resource(key) else {
-            return Ok(());
-        };
-        let Some((source, mirror)) = self.desire_mirror(key) else {
-            return Ok(());
-        };
-        let Some(live) = writer.active_replica(&mirror.key) else {
-            return Ok(());
-        };
-        let hub = self.context().on_hub();
-        let api = &resource.synced.hub;
-        let is_current = live.digest == Some(mirror.digest);
-        if let Some(written) = copy_status(hub, api, &source.value(), &live, is_current).await? {
-            writer.note(api, &live.key, written);
+        if let Some(resource) = self.replicator.resource(key)
+            && let Some((source, mirror)) = self.desire_mirror(key)
+            && let Some(live) = writer.active_replica(&mirror.key)
+        {
+            let (hub, api) = (&self.context().on_hub, &resource.synced.hub);
+            let is_current = live.digest == Some(mirror.digest);
+            if let Some(written) = copy_status(hub, api, &source.value(), &live, is_current).await?
+            {
+                writer.engine.cache().note(api, &live.key, written);
+            }
         }
         Ok(())
     }
@@ -186,7 +189,7 @@ impl Up {
         let Some(resource) = self.replicator.resource(key) else {
             return Ok(());
         };
-        let hub = self.context().on_hub();
+        let hub = &self.context().on_hub;
         let api = &resource.synced.hub;
         let Some(object) = hub.get(api, key).await? else {
             return Ok(());
@@ -200,7 +203,7 @@ impl Up {
             .find(|name| has_finalizer(&object, name));
         let grace_period = object["metadata"]["deletionGracePeriodSeconds"].as_u64();
         if let Some(name) = finalizer {
-            set_finalizer(hub, api, key, &object, name, false).await?;
+            set_finalizer(hub, api, &object, name, false).await?;
         } else if grace_period.is_some_and(|seconds| seconds > 0) {
             hub.delete(api, &live, Propagation::Immediate).await?;
         }

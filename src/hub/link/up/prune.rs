@@ -15,7 +15,7 @@ use crate::{
             replicator::verifier::{PruneRule, group_of, is_younger, unconfirmed},
             resource::WatchedResources,
         },
-        requests::{definition_key, namespace_key},
+        requests::{definition_key, namespace_key, read_namespace},
         rules::{copy::SOURCE_CREATED, mirror},
     },
     object::{Api, Key, Live, apis, is_built_in, json::is_terminating},
@@ -30,16 +30,16 @@ pub struct MirrorPruneRule {
 impl PruneRule for MirrorPruneRule {
     async fn action(&self, api: &Api, mirror: &Live) -> Result<PruneAction, ApiError> {
         let context = &self.context;
-        let Some(rule) = context.target().upsync_rule(&api.resource()) else {
+        let Some(rule) = context.target.upsync_rule(&api.resource()) else {
             return Ok(PruneAction::Disown);
         };
         let Some(resource) = self.resources.get(&api.kind) else {
             return Ok(Hold::Wanted("its resource is not syncing").into());
         };
-        let Some(object) = context.on_hub().get(api, &mirror.key).await? else {
+        let Some(object) = context.on_hub.get(api, &mirror.key).await? else {
             return Ok(PruneAction::Delete);
         };
-        if mirror::is_of_another_hub(&context.connection.id, &object) {
+        if mirror::is_of_another_hub(&context.id, &object) {
             return Ok(Hold::Wanted("it was mirrored under another --hub-id").into());
         }
         resource
@@ -60,7 +60,7 @@ impl PruneRule for MirrorPruneRule {
             Selection::Deselected | Selection::Deleted => return Ok(PruneAction::Delete),
         }
         let api = &resource.synced.member;
-        let member = context.on_member();
+        let member = &context.on_member;
         let mapped = context
             .namespace_map
             .lock()
@@ -112,7 +112,7 @@ impl PruneRule for MirrorPruneRule {
     /// An empty cluster may have taken the member's address since the last probe. Its answers
     /// would look as if every source had been deleted.
     async fn confirm_batch(&self) -> Result<(), RequestFailure> {
-        match self.context.connection.is_pinned_cluster().await {
+        match self.context.is_pinned_cluster().await {
             Ok(true) => Ok(()),
             Ok(false) => Err(unconfirmed("the member is another cluster")),
             Err(RequestError::Api(error)) => Err(error.into()),
@@ -135,10 +135,7 @@ impl MirrorPruneRule {
     /// Whether the Namespace exists and is not terminating. Finding a PersistentVolume does not show that,
     /// since it outlives the Namespace of its claim.
     async fn is_active(&self, member_name: &str) -> Result<bool, ApiError> {
-        let member = self.context.on_member();
-        let namespace = member
-            .get(&apis::namespaces(), &namespace_key(member_name))
-            .await?;
+        let namespace = read_namespace(&self.context.on_member, member_name).await?;
         Ok(namespace.is_some_and(|namespace| !is_terminating(&namespace)))
     }
 
@@ -168,7 +165,7 @@ impl MirrorPruneRule {
             was_deleted =
                 is_terminating(&definition) || is_younger(&definition, source_existed.as_deref());
         };
-        self.context.on_member().list_each(&query, judge).await?;
+        self.context.on_member.list_each(&query, judge).await?;
         Ok(was_deleted)
     }
 }
