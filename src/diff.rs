@@ -7,7 +7,8 @@ use crate::{
     bundle::{FOREIGN_ANNOTATIONS, to_yaml},
     object::{
         Key,
-        fields::Manager,
+        fields::we_hold,
+        json::remove,
         marks,
         path::{self, Location, PathStep},
         secret::{self, DecryptedFields, REDACTED},
@@ -27,12 +28,9 @@ pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
     decrypted.extend(DecryptedFields::marked_on(after));
     let (mut before, mut after) = (content(before), content(after));
     hide_values(key, &decrypted, &mut before, &mut after);
-    let [before, after] = [before, after].map(|side| {
-        if side.is_null() {
-            String::new()
-        } else {
-            to_yaml(&side)
-        }
+    let [before, after] = [before, after].map(|side| match side {
+        Value::Null => String::new(),
+        side => to_yaml(&side),
     });
     let (live, bundle) = (format!("live/{key}"), format!("bundle/{key}"));
     let header = Some((live.as_str(), bundle.as_str()));
@@ -68,30 +66,24 @@ pub fn projection(live: &Value, body: &Value) -> Value {
             _ => live.clone(),
         }
     }
-    project(live, body, &[], &|at| {
-        Manager::ours(live).is_some_and(|ours| ours.holds(live, at))
-    })
+    project(live, body, &[], &|at| we_hold(live, at))
 }
 
 /// The fields under `spec` that `body` sets to something else than `live` has.
 pub fn changed_in_spec(live: &Value, body: &Value) -> Vec<String> {
     fn find(live: &Value, body: &Value, at: Location) -> Vec<Location> {
-        match (live, body) {
-            (Value::Object(_), Value::Object(map)) => map
-                .iter()
-                .flat_map(|(name, value)| {
-                    let at = below(&at, PathStep::Field(name.clone()));
-                    find(&live[name], value, at)
-                })
-                .collect(),
-            (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..new.len())
-                .flat_map(|index| {
-                    find(&old[index], &new[index], below(&at, PathStep::Index(index)))
-                })
-                .collect(),
-            _ if body.is_null() || live == body => Vec::new(),
-            _ => vec![at],
+        let has_same_shape = match (live, body) {
+            (Value::Array(old), Value::Array(new)) => old.len() == new.len(),
+            _ => live.is_object() && body.is_object(),
+        };
+        if !has_same_shape {
+            return Vec::from_iter((!body.is_null() && live != body).then_some(at));
         }
+        let in_child = |(step, new)| {
+            let old = path::get(live, std::slice::from_ref(&step)).unwrap_or_default();
+            find(old, new, below(&at, step))
+        };
+        path::children(body).flat_map(in_child).collect()
     }
     let at = vec![PathStep::Field("spec".into())];
     let changed = find(&live["spec"], &body["spec"], at);
@@ -104,7 +96,7 @@ fn below(at: &[PathStep], step: PathStep) -> Location {
 
 fn without_server_fields(object: &Value) -> Value {
     let mut object = object.clone();
-    remove(Some(&mut object), &["status"]);
+    remove(&mut object, "", &["status"]);
     let bookkeeping = [
         "managedFields",
         "resourceVersion",
@@ -112,26 +104,20 @@ fn without_server_fields(object: &Value) -> Value {
         "uid",
         "creationTimestamp",
     ];
-    remove(object.get_mut("metadata"), &bookkeeping);
+    remove(&mut object, "/metadata", &bookkeeping);
     object
 }
 
 fn content(object: &Value) -> Value {
     let mut object = without_server_fields(object);
-    remove(object.pointer_mut("/metadata/labels"), &marks::LABELS);
+    remove(&mut object, "/metadata/labels", &marks::LABELS);
     for names in [&marks::ANNOTATIONS[..], &FOREIGN_ANNOTATIONS] {
-        remove(object.pointer_mut("/metadata/annotations"), names);
+        remove(&mut object, "/metadata/annotations", names);
     }
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| value.as_object().is_none_or(|map| !map.is_empty()));
     }
     object
-}
-
-fn remove(map: Option<&mut Value>, names: &[&str]) {
-    if let Some(map) = map.and_then(Value::as_object_mut) {
-        map.retain(|name, _| !names.contains(&name.as_str()));
-    }
 }
 
 /// Replaces what must not be printed, in a way that still shows which places change.

@@ -102,10 +102,8 @@ impl<K: Clone + Ord + Hash> QueueState<K> {
     }
 
     fn fire_timers(&mut self) {
-        while self
-            .timers
-            .first()
-            .is_some_and(|(time, _)| *time <= Instant::now())
+        let now = Instant::now();
+        while self.timers.first().is_some_and(|(time, _)| *time <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
             self.timer_of.remove(&key);

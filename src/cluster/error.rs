@@ -4,7 +4,7 @@ use std::{error::Error, time::Duration};
 
 use serde_json::Value;
 
-use crate::object::Kind;
+use crate::object::{Kind, json::non_empty};
 
 const DROPPED_VERSION: &str = "convert CR to an invalid group/version";
 
@@ -89,37 +89,25 @@ impl ApiError {
     }
 
     pub(super) fn timed_out(waited: Duration) -> Self {
-        Self::new(
-            Cause::Unreachable,
-            format!(
-                "the API server did not answer within {}s",
-                waited.as_secs_f32().round()
-            ),
-        )
+        let seconds = waited.as_secs_f32().round();
+        let message = format!("the API server did not answer within {seconds}s");
+        Self::new(Cause::Unreachable, message)
     }
 
     /// An answer that does not parse. serde's message is left out, because it may quote a Secret's value.
     pub(super) fn undecodable(error: &serde_json::Error) -> Self {
         if error.to_string().starts_with("recursion limit") {
-            return Self::new(
-                Cause::Rejected,
-                "the object on the cluster is nested too deeply to be read; flatten it",
-            );
+            let message = "the object on the cluster is nested too deeply to be read; flatten it";
+            return Self::new(Cause::Rejected, message);
         }
-        Self::new(
-            Cause::Busy,
-            format!(
-                "the API server's answer cannot be read ({:?} error)",
-                error.classify()
-            ),
-        )
+        let category = error.classify();
+        let message = format!("the API server's answer cannot be read ({category:?} error)");
+        Self::new(Cause::Busy, message)
     }
 
     /// Classifies a `Status`, or whatever else came with this code.
     pub(super) fn from_status(code: u16, status: &Value) -> Self {
-        let message = status["message"]
-            .as_str()
-            .filter(|message| !message.is_empty());
+        let message = non_empty(&status["message"]);
         let says = |words: &[&str]| {
             message.is_some_and(|message| words.iter().any(|words| message.contains(words)))
         };
@@ -149,17 +137,16 @@ impl ApiError {
             408 | 429 | 500.. => Cause::Busy,
             _ => Cause::Rejected,
         };
-        let error = match (cause, message) {
-            (Cause::Unauthorized, _) => Self::new(
-                cause,
-                "the API server refused our credentials; check the kubeconfig",
-            ),
-            (_, Some(message)) => Self::new(cause, message),
-            (_, None) => Self::new(cause, format!("the API server answered HTTP {code}")),
+        let message = match (cause, message) {
+            (Cause::Unauthorized, _) => {
+                "the API server refused our credentials; check the kubeconfig"
+            }
+            (_, Some(message)) => message,
+            (_, None) => &format!("the API server answered HTTP {code}"),
         };
         Self {
             code: Some(code),
-            ..error
+            ..Self::new(cause, message)
         }
     }
 
@@ -208,10 +195,9 @@ impl ApiError {
 
     /// The Namespace and name of the ServiceAccount that lacks a right, or may not give one out.
     pub fn refused_account(&self) -> Option<(&str, &str)> {
-        let mut wordings = ["User", "user"]
-            .into_iter()
-            .map(|user| format!("is forbidden: {user} \"system:serviceaccount:"));
-        let (_, rest) = wordings.find_map(|words| self.message.split_once(&words))?;
+        let words = |user| format!("is forbidden: {user} \"system:serviceaccount:");
+        let after = |user| self.message.split_once(&words(user));
+        let (_, rest) = after("User").or_else(|| after("user"))?;
         let (account, _) = rest.split_once('"')?;
         account
             .split_once(':')

@@ -29,7 +29,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 /// Notices changes by content, since a mounted Secret's file may keep its size and time.
 #[derive(Default)]
 pub struct KeyFiles {
-    paths: Vec<PathBuf>,
+    pub(super) paths: Vec<PathBuf>,
     /// `None` for a file that is missing or unreadable, and for a pipe.
     seen: Vec<Option<Digest>>,
 }
@@ -40,10 +40,6 @@ impl KeyFiles {
             paths,
             seen: Vec::new(),
         }
-    }
-
-    pub fn paths(&self) -> &[PathBuf] {
-        &self.paths
     }
 
     /// Since the last call. The first says yes if there is any path, because the caller may have read

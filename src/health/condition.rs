@@ -102,9 +102,7 @@ pub fn reason_and_message(part: &Value) -> Option<String> {
 
 /// A field of a status and its value, with the message beside it.
 pub fn quote_field(status: &Value, name: &str, value: &Value) -> NotReady {
-    let value = value
-        .as_str()
-        .map_or_else(|| value.to_string(), String::from);
+    let value = value.as_str().map_or(value.to_string(), String::from);
     let message = ["message", "phaseReason", "reason"]
         .into_iter()
         .find_map(|field| non_empty(&status[field]));

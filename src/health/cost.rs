@@ -15,6 +15,7 @@ use cel::{
     },
     objects::{Key, OptionalValue},
 };
+use itertools::Itertools;
 
 /// One unit is about one value read or copied, or one operator.
 const BUDGET: usize = 500_000;
@@ -73,9 +74,7 @@ pub fn within_budget<T>(evaluate: impl FnOnce() -> T) -> Option<T> {
 pub fn add_charges(expression: &mut IdedExpr) -> Result<Vec<String>, CostError> {
     let mut meter = CostMeter::default();
     meter.visit(expression, 0)?;
-    meter.variables.sort();
-    meter.variables.dedup();
-    Ok(meter.variables)
+    Ok(meter.variables.into_iter().sorted().dedup().collect())
 }
 
 #[derive(Default)]

@@ -124,15 +124,12 @@ fn pod(object: &Value) -> Health {
 
 /// A claim that no pod has been scheduled for may only be waiting for one; its class knows.
 fn claim(object: &Value) -> Health {
-    let scheduled = object["metadata"]["annotations"]
-        .get("volume.kubernetes.io/selected-node")
-        .is_some();
-    match (
-        object["status"]["phase"].as_str(),
-        non_empty(&object["spec"]["storageClassName"]),
-    ) {
+    let annotations = &object["metadata"]["annotations"];
+    let node = annotations.get("volume.kubernetes.io/selected-node");
+    let class = non_empty(&object["spec"]["storageClassName"]);
+    match (object["status"]["phase"].as_str(), class) {
         (Some("Bound"), _) => Health::Ready,
-        (Some("Pending"), Some(class)) if !scheduled => Health::Unbound(class.into()),
+        (Some("Pending"), Some(class)) if node.is_none() => Health::Unbound(class.into()),
         _ => Health::Progressing(NotReady::NotBound),
     }
 }

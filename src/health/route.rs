@@ -1,5 +1,6 @@
 //! The rule for an OpenShift Route: a router has admitted it, and what is left is to probe it.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::condition::{Condition, require};
@@ -10,20 +11,17 @@ pub fn judge(route: &Value) -> Health {
     if let Some(refusal) = lost_claim(route) {
         return Health::Progressing(refusal.quote());
     }
-    let mut first_refusal = None;
-    for ingress in items(&route["status"]["ingress"]) {
-        match admitted_host(route, ingress) {
-            Ok(host) => {
-                return Health::Probe(Box::new(RouteUrl {
-                    has_tls: route["spec"]["tls"].is_object(),
-                    host: host.into(),
-                    path: non_empty(&route["spec"]["path"]).unwrap_or("/").into(),
-                }));
-            }
-            Err(why) => first_refusal = first_refusal.or(Some(why)),
-        }
+    let ingresses = items(&route["status"]["ingress"]);
+    let verdicts = ingresses.map(|ingress| admitted_host(route, ingress));
+    match verdicts.find_or_first(Result::is_ok) {
+        Some(Ok(host)) => Health::Probe(Box::new(RouteUrl {
+            has_tls: route["spec"]["tls"].is_object(),
+            host: host.into(),
+            path: non_empty(&route["spec"]["path"]).unwrap_or("/").into(),
+        })),
+        Some(Err(why)) => Health::Progressing(why),
+        None => Health::Progressing(NotReady::NoCondition("Admitted".into())),
     }
-    Health::Progressing(first_refusal.unwrap_or_else(|| NotReady::NoCondition("Admitted".into())))
 }
 
 /// A router that has given the Route's host to another Route may be the one that a probe reaches.

@@ -219,9 +219,8 @@ impl Each {
             |list: &Pointer| Vec::from_iter(list.get(object, object).into_iter().flat_map(items));
         let mut reported = entries(&self.list);
         if reported.is_empty() {
-            return Some(Health::Progressing(NotReady::NoField(
-                self.list.name().into(),
-            )));
+            let why = NotReady::NoField(self.list.name().into());
+            return Some(Health::Progressing(why));
         }
         let mut wanted = 0;
         if let Some(one_for) = &self.one_for {
@@ -251,11 +250,7 @@ impl StatusTest {
                 reasons,
             } => {
                 let found = Condition::find(part, condition)?;
-                let has_status = if *is {
-                    found.is_true()
-                } else {
-                    found.is_false()
-                };
+                let has_status = (*is && found.is_true()) || (!is && found.is_false());
                 let has_reason =
                     reasons.is_empty() || reasons.iter().any(|reason| reason == found.reason());
                 (has_status && has_reason && !found.is_outdated(object)).then(|| found.quote())

@@ -147,10 +147,7 @@ pub fn pack(
     };
     write_line(&mut out, &header)?;
     for object in &bundle.objects {
-        let is_elsewhere = object
-            .key
-            .namespace()
-            .is_some_and(|it| it != owner.namespace);
+        let is_elsewhere = matches!(object.key.namespace(), Some(it) if it != owner.namespace);
         let redacted = (is_elsewhere && !with_secrets).then(|| object.redacted());
         let redacted = redacted.filter(|redacted| *redacted != object.value());
         outlined.extend(redacted.is_some().then(|| object.clone()));
@@ -228,10 +225,8 @@ fn write_line(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
 /// The bundle in these bytes, which must have this hash.
 pub fn unpack(bytes: &[u8], hash: &str) -> Result<UnpackedBundle, Unreadable> {
     let mut lines = lines(bytes);
-    let header = lines
-        .next()
-        .and_then(|line| serde_json::from_str(&line.ok()?).ok());
-    let header: Header = header.ok_or(Unreadable::Damaged)?;
+    let first = lines.next().and_then(Result::ok).unwrap_or_default();
+    let header: Header = serde_json::from_str(&first).map_err(|_| Unreadable::Damaged)?;
     if header.format > FORMAT {
         return Err(Unreadable::Newer(header.format));
     }

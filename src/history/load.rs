@@ -1,11 +1,12 @@
 //! Reads a stored revision, and finds the Secret values that are not stored beside the record.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{
@@ -17,7 +18,7 @@ use crate::{
     cluster::{ApiError, Detail, Query},
     inventory::HistoryEntry,
     object::{Digest, Object, apis},
-    plan::{DesiredBundle, Provenance, order::grouped},
+    plan::{DesiredBundle, Provenance},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -61,10 +62,7 @@ impl Chunks<'_> {
     }
 
     async fn read_whole(&self, entry: &HistoryEntry) -> Result<DesiredBundle, LoadFailure> {
-        let UnpackedBundle {
-            mut bundle,
-            outlines,
-        } = self.read(entry).await?;
+        let mut stored = self.read(entry).await?;
         let find = async |(namespace, outlines): (&str, Vec<&ObjectOutline>)| {
             let numbers = entry.copies.get(namespace);
             let mut found = self.in_copy(namespace, numbers, &outlines).await?;
@@ -73,17 +71,17 @@ impl Chunks<'_> {
             found.extend(self.on_cluster(namespace, &rest).await?);
             Ok::<_, ApiError>(found)
         };
-        let found: WholeObjects = stream::iter(by_namespace(&outlines))
+        let found: WholeObjects = stream::iter(by_namespace(&stored.outlines))
             .map(find)
             .buffer_unordered(self.cluster.concurrency())
             .try_concat()
             .await?;
-        for object in &mut bundle.objects {
+        for object in &mut stored.bundle.objects {
             if let Some(whole) = found.get(&object.digest) {
                 *object = whole.clone();
             }
         }
-        Ok(bundle)
+        Ok(stored.bundle)
     }
 
     /// What is stored beside the record.
@@ -144,12 +142,9 @@ impl Chunks<'_> {
     }
 }
 
-pub(super) fn by_namespace(outlines: &[ObjectOutline]) -> BTreeMap<&str, Vec<&ObjectOutline>> {
-    grouped(
-        outlines
-            .iter()
-            .map(|it| (it.key.namespace().unwrap_or_default(), it)),
-    )
+pub(super) fn by_namespace(outlines: &[ObjectOutline]) -> HashMap<&str, Vec<&ObjectOutline>> {
+    let outlines = outlines.iter();
+    outlines.into_group_map_by(|it| it.key.namespace().unwrap_or_default())
 }
 
 fn by_digest(objects: impl IntoIterator<Item = Object>) -> WholeObjects {

@@ -1,9 +1,6 @@
 //! The revisions of a set, as its record lists them. Their content is in Secrets beside the record.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -94,8 +91,11 @@ pub struct Refusal {
     pub in_force: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum RevisionState {
     #[default]
     Progressing,
@@ -112,12 +112,6 @@ pub struct Attempt {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-impl fmt::Display for RevisionState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 impl HistoryEntry {
@@ -271,18 +265,15 @@ impl History {
 
     /// Keeps the newest `limit` revisions, the last that was ready and the one in force, or with 0 only the newest.
     pub(super) fn trim(&mut self, limit: usize) {
-        let mut entries = self.revisions.iter();
-        let last_ready = entries.rfind(|entry| entry.was_ready && !entry.rejected && limit > 0);
-        let last_ready = last_ready.map(|entry| entry.revision);
+        let newest = |is_it: &dyn Fn(&HistoryEntry) -> bool| {
+            let found = self.revisions.iter().rfind(|it| limit > 0 && is_it(it));
+            found.map(|entry| entry.revision)
+        };
+        let last_ready = newest(&|entry| entry.was_ready && !entry.rejected);
+        let in_force = newest(&|entry| Some(&*entry.hash) == self.in_force_instead());
         let oldest = self.revisions.iter().nth_back(limit.saturating_sub(1));
         let oldest = oldest.map_or(0, |entry| entry.revision);
-        let is_in_force = |entry: &&HistoryEntry| Some(&*entry.hash) == self.in_force_instead();
-        let in_force = self
-            .revisions
-            .iter()
-            .rfind(is_in_force)
-            .filter(|_| limit > 0);
-        let kept = [last_ready, in_force.map(|entry| entry.revision)];
+        let kept = [last_ready, in_force];
         self.revisions
             .retain(|entry| entry.revision >= oldest || kept.contains(&Some(entry.revision)));
     }

@@ -1,7 +1,5 @@
 //! A set's identity, and the marks that tie an object to it.
 
-use std::fmt;
-
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
@@ -10,7 +8,8 @@ use crate::object::{
     share::{self, Share},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{namespace}/{name}")]
 pub struct Owner {
     pub name: String,
     pub namespace: String,
@@ -28,11 +27,13 @@ pub enum Ownership {
     Other(Claim),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Claim {
     /// Another of our sets, as `namespace/name`.
+    #[display("the set {_0}")]
     Set(String),
     /// An ApplySet of another tool, by id.
+    #[display("the ApplySet {_0}")]
     ApplySet(String),
     Tool(Tool),
 }
@@ -172,12 +173,6 @@ impl Owner {
     }
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
 impl Claim {
     /// As `--take-ownership` names it.
     pub fn name(&self) -> &str {
@@ -190,18 +185,6 @@ impl Claim {
 
     pub fn is_named(&self, name: &str) -> bool {
         self.name() == name || matches!(self, Self::Set(set) if set == name)
-    }
-}
-
-impl fmt::Display for Claim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Set(set) => write!(f, "the set {set}"),
-            Self::ApplySet(id) => write!(f, "the ApplySet {id}"),
-            Self::Tool(Tool::Helm) => f.write_str("a Helm release"),
-            Self::Tool(Tool::Flux) => f.write_str("Flux"),
-            Self::Tool(Tool::Argo) => f.write_str("Argo CD"),
-        }
     }
 }
 

@@ -101,7 +101,7 @@ pub enum RecordError {
     #[error(
         "{key} has format {format}, which is newer than this program's ({FORMAT}); upgrade sync"
     )]
-    Newer { key: Key, format: String },
+    Newer { key: Key, format: u32 },
     #[error(
         "{key} is damaged: {field} cannot be read; delete the ConfigMap and it will be rebuilt"
     )]
@@ -142,12 +142,7 @@ impl Record {
             Some(FORMAT) => object["data"][MORE_NAMESPACES]
                 .as_str()
                 .ok_or_else(|| damaged(MORE_NAMESPACES))?,
-            Some(format) => {
-                return Err(RecordError::Newer {
-                    key,
-                    format: format.to_string(),
-                });
-            }
+            Some(format) => return Err(RecordError::Newer { key, format }),
             None => return Err(damaged(FORMAT_KEY)),
         };
         let namespaces = list(NAMESPACES).chain(marks::words(more_namespaces));
@@ -264,10 +259,7 @@ fn cut(list: &str, room: usize) -> (&str, &str) {
     if list.len() <= room {
         return (list, "");
     }
-    match list.as_bytes()[..=room]
-        .iter()
-        .rposition(|byte| *byte == b',')
-    {
+    match list[..list.floor_char_boundary(room + 1)].rfind(',') {
         Some(comma) => (&list[..comma], &list[comma + 1..]),
         None => ("", list),
     }

@@ -175,10 +175,12 @@ impl Revision {
 
     /// Whether one of this revision's hook runs made that object.
     pub fn has_run_as(&self, object: &Key) -> bool {
-        self.runs
-            .values()
-            .flat_map(BTreeMap::values)
-            .any(|run| run.object == *object)
+        self.runs_as(object).next().is_some()
+    }
+
+    pub(super) fn runs_as(&self, object: &Key) -> impl Iterator<Item = &HookRun> {
+        let runs = self.runs.values().flat_map(BTreeMap::values);
+        runs.filter(move |run| run.object == *object)
     }
 
     /// The event in which this revision made that object. Where runs were dropped, its mark says so.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Attempt, HistoryEntry, Record, Revision, RevisionState, RunState, history::Rollback};
+use super::{Attempt, HistoryEntry, Record, Revision, RevisionState, history::Rollback};
 use crate::object::{HookEvent, Key};
 
 impl Record {
@@ -16,10 +16,9 @@ impl Record {
         let last = history.revisions.last().map_or(0, |last| last.revision);
         history.rollback = None;
         // An earlier revision keeps its causes, which are shorter.
-        history
-            .revisions
-            .iter_mut()
-            .for_each(|it| it.failures.clear());
+        for earlier in &mut history.revisions {
+            earlier.failures.clear();
+        }
         history.revisions.push(HistoryEntry {
             revision: last.saturating_add(1),
             ..entry
@@ -101,15 +100,13 @@ impl Record {
         };
         self.note_upgrade_hook();
         self.note_stop_at_hooks();
+        let current = self.history.current().map(|entry| entry.revision);
         for entry in &mut self.history.revisions {
             entry.rejected |= entry.revision > to;
-            if entry.revision > to && entry.state == RevisionState::Progressing {
+            let is_left = entry.revision > to || Some(entry.revision) == current;
+            if is_left && entry.state == RevisionState::Progressing {
                 entry.state = RevisionState::Failed;
             }
-        }
-        let left = self.history.current_mut();
-        if let Some(left) = left.filter(|left| left.state == RevisionState::Progressing) {
-            left.state = RevisionState::Failed;
         }
         // The upgrade's progress has this hash too, and would be resumed with its hooks.
         self.revision
@@ -164,13 +161,8 @@ impl Record {
     /// know that end.
     pub fn has_unfinished_hook(&self, object: &Key) -> bool {
         let rejected = self.history.rollback.iter().flat_map(|it| &it.progress);
-        let events = rejected
-            .chain(&self.revision)
-            .flat_map(|it| it.runs.values());
-        let mut runs = events.flat_map(BTreeMap::values);
-        runs.any(|run| {
-            run.object == *object && matches!(run.state, RunState::Starting | RunState::Running)
-        })
+        let mut revisions = rejected.chain(&self.revision);
+        revisions.any(|it| it.runs_as(object).any(|run| !run.has_ended()))
     }
 
     /// Remembers that this Job has run since the revision `since`, for when the Job is gone.

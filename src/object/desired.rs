@@ -1,6 +1,6 @@
 //! An object as we want it to be.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -15,16 +15,11 @@ use super::{
 };
 
 /// Where an object was written down.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{file}:{line}")]
 pub struct Origin {
     pub file: Arc<str>,
     pub line: usize,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
 }
 
 /// A pod template annotation that we wrote, and a ConfigMap or Secret that it stands for.
@@ -130,9 +125,7 @@ impl Object {
     }
 
     pub fn version(&self) -> &str {
-        self.api_version
-            .rsplit_once('/')
-            .map_or(&self.api_version, |(_, version)| version)
+        self.api_version.rsplit('/').next().unwrap_or_default()
     }
 
     /// The manifest as JSON.
@@ -237,10 +230,7 @@ pub struct Directives {
 
 impl Directives {
     pub fn wave(&self) -> i32 {
-        self.order
-            .as_ref()
-            .and_then(|order| order.wave)
-            .unwrap_or_default()
+        self.order.as_ref().and_then(|it| it.wave).unwrap_or(0)
     }
 
     /// The places of `root` that `syncpod.dev/ignore` selects.
@@ -274,10 +264,7 @@ impl Directives {
             };
             find(setting).map(parse).transpose()
         };
-        let ignore = find(marks::IGNORE)
-            .unwrap_or_default()
-            .lines()
-            .map(str::trim);
+        let ignore = find(marks::IGNORE).unwrap_or_default().lines();
         let tool_marks = ToolMarks::of_manifest(metadata);
         let means = |meaning| tool_marks.find(meaning).is_some();
         let recreate = flag(marks::RECREATE)?.or(means(Meaning::NoReplace).then_some(false));
@@ -297,6 +284,7 @@ impl Directives {
             exclusive: false,
             decrypted: DecryptedFields::default(),
             ignore: ignore
+                .map(str::trim)
                 .filter(|line| !line.is_empty())
                 .map(|line| JsonPath::parse(line).map_err(InvalidObject::Ignore))
                 .collect::<Result<_, _>>()?,

@@ -3,12 +3,11 @@
 //! The encoding is our own and is frozen: digests are stored on live objects, so it must not
 //! depend on how some library prints a number or escapes a string.
 
-use std::fmt;
-
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{}", hex::encode(_0))]
 pub struct Digest([u8; 32]);
 
 impl Digest {
@@ -30,12 +29,6 @@ impl Digest {
 
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The rules that judge an object's status, as a value that a query can carry.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
@@ -23,20 +23,12 @@ pub trait HealthRules: Send + Sync {
 
 /// Two checks are equal if their rules are the same. A cache lists a kind again when its query
 /// changes, so changed rules replace every verdict of the old ones.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Deref)]
 pub struct HealthCheck(Arc<dyn HealthRules>);
 
 impl HealthCheck {
     pub fn new(rules: impl HealthRules + 'static) -> Self {
         Self(Arc::new(rules))
-    }
-}
-
-impl Deref for HealthCheck {
-    type Target = dyn HealthRules;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
     }
 }
 

@@ -1,12 +1,15 @@
 //! The hook annotations of Helm and Argo CD.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Key, marks,
+    Key,
+    json::non_empty,
+    marks,
     order::{self, InvalidOrder},
 };
 
@@ -17,8 +20,11 @@ const ARGO: &str = "argocd.argoproj.io/hook";
 const ARGO_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
 /// When a hook runs. Records store these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum HookEvent {
     PreInstall,
     PreUpgrade,
@@ -149,9 +155,7 @@ impl Hook {
 
     /// Whether the object says that it is a hook of either tool.
     pub fn is_marked(metadata: &Value) -> bool {
-        [HELM, ARGO]
-            .iter()
-            .any(|name| words(metadata, name).next().is_some())
+        words(metadata, HELM).next().is_some() || words(metadata, ARGO).next().is_some()
     }
 
     /// Whether it is a Helm hook that only `helm test` runs.
@@ -221,16 +225,13 @@ fn argo_events(word: &str) -> Result<&'static [HookEvent], InvalidHook> {
 
 /// Each tool's own key comes first: Helm's weight, or the wave by which Argo CD orders its hooks.
 fn read_weight(metadata: &Value, tool: HookTool) -> Result<i32, InvalidHook> {
+    let text = non_empty(&metadata["annotations"][HELM_WEIGHT]);
     let parse = |text: &str| {
         text.trim()
             .parse()
-            .map_err(|_| InvalidHook::Weight(text.into()))
+            .or(Err(InvalidHook::Weight(text.into())))
     };
-    let text = metadata["annotations"][HELM_WEIGHT].as_str();
-    let weight = text
-        .filter(|text| !text.is_empty())
-        .map(parse)
-        .transpose()?;
+    let weight = text.map(parse).transpose()?;
     let wave = match tool {
         HookTool::Helm => None,
         HookTool::ArgoCd => order::read_wave(metadata)?,
@@ -249,12 +250,6 @@ impl HookEvent {
                 | Self::PostInstall
                 | Self::PostUpgrade
         )
-    }
-}
-
-impl fmt::Display for HookEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

@@ -49,6 +49,12 @@ pub fn remove(object: &mut Value, pointer: &str, names: &[&str]) {
     }
 }
 
+/// Of an object or a list. It is empty if there is none.
+pub fn resource_version(object: &Value) -> &str {
+    let version = object["metadata"]["resourceVersion"].as_str();
+    version.unwrap_or_default()
+}
+
 /// Whether the object has been deleted, and waits for its finalizers or its grace period.
 pub fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()

@@ -108,15 +108,17 @@ fn generated_for_account(name: &str, metadata: &Value) -> Option<NamespaceDefaul
         (account, "token") => (account, NamespaceDefault::Anywhere),
         _ => return None,
     };
-    let is_annotated = annotation("kubernetes.io/service-account.name") == Some(account)
-        || annotation("openshift.io/internal-registry-auth-token.service-account") == Some(account);
+    let of_registry = annotation("openshift.io/internal-registry-auth-token.service-account");
+    let named = [
+        annotation("kubernetes.io/service-account.name"),
+        of_registry,
+    ];
     let is_owned = items(&metadata["ownerReferences"])
         .any(|owner| owner["kind"] == "ServiceAccount" && owner["name"] == account);
-    let is_for_account = is_annotated || is_owned;
+    let is_for_account = named.contains(&Some(account)) || is_owned;
     // OpenShift shortens a long account's name in the Secret's, and these marks are its alone.
-    let is_marked = annotation("openshift.io/internal-registry-auth-token.service-account")
-        .or(annotation("openshift.io/token-secret.name"))
-        .is_some()
+    let is_marked = of_registry.is_some()
+        || annotation("openshift.io/token-secret.name").is_some()
         || annotation("kubernetes.io/created-by") == Some("openshift.io/create-dockercfg-secrets");
     (suffix.len() == RANDOM_SUFFIX && (is_for_account || is_marked)).then_some(default)
 }

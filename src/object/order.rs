@@ -47,24 +47,18 @@ impl Order {
 }
 
 pub fn read_wave(metadata: &Value) -> Result<Option<i32>, InvalidOrder> {
-    let parse = |text: &str| {
-        text.trim()
-            .parse()
-            .map_err(|_| InvalidOrder::Wave(text.into()))
-    };
+    let parse = |text: &str| text.trim().parse().or(Err(InvalidOrder::Wave(text.into())));
     marks::WAVE.find(metadata).map(parse).transpose()
 }
 
 fn parse_reference(text: &str) -> Result<Key, InvalidOrder> {
-    let key = match text.split('/').collect::<Vec<_>>()[..] {
-        [group, kind, name] => Some(Key::new(&Kind::new(group, kind), None, name)),
-        [group, "namespaces", namespace, kind, name] => {
-            Some(Key::new(&Kind::new(group, kind), Some(namespace), name))
-        }
-        _ => None,
+    let invalid = || InvalidOrder::Reference(text.into());
+    let (group, namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
+        [group, kind, name] => (group, None, kind, name),
+        [group, "namespaces", namespace, kind, name] => (group, Some(namespace), kind, name),
+        _ => return Err(invalid()),
     };
-    let checked = key.and_then(|key| Key::parse(key.as_str()));
-    checked.ok_or_else(|| InvalidOrder::Reference(text.into()))
+    Key::parse(Key::new(&Kind::new(group, kind), namespace, name).as_str()).ok_or_else(invalid)
 }
 
 /// The keys that a dependency of `dependent` may stand for, the best first. Either the reference or

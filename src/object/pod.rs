@@ -33,30 +33,20 @@ pub fn configs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
     }
     let containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
     references.extend(containers.flat_map(environment));
-    references
-        .into_iter()
-        .filter_map(|(kind, name)| Some((kind, name.as_str()?)))
-        .collect()
+    references.into_iter().filter_map(if_named).collect()
+}
+
+fn if_named<'a>((kind, name): (&'static str, &'a Value)) -> Option<(&'static str, &'a str)> {
+    Some((kind, name.as_str()?))
 }
 
 /// The kind and name, or null, of each ConfigMap and Secret in a container's environment.
 fn environment(container: &Value) -> impl Iterator<Item = (&'static str, &Value)> {
-    let variables = items(&container["env"]).flat_map(|variable| {
-        [
-            (
-                "ConfigMap",
-                &variable["valueFrom"]["configMapKeyRef"]["name"],
-            ),
-            ("Secret", &variable["valueFrom"]["secretKeyRef"]["name"]),
-        ]
-    });
-    let sources = items(&container["envFrom"]).flat_map(|source| {
-        [
-            ("ConfigMap", &source["configMapRef"]["name"]),
-            ("Secret", &source["secretRef"]["name"]),
-        ]
-    });
-    variables.chain(sources)
+    let variables = items(&container["env"]).map(|variable| &variable["valueFrom"]);
+    let variables = variables.map(|from| (&from["configMapKeyRef"], &from["secretKeyRef"]));
+    let sources = items(&container["envFrom"]).map(|it| (&it["configMapRef"], &it["secretRef"]));
+    let references = variables.chain(sources);
+    references.flat_map(|(map, secret)| [("ConfigMap", &map["name"]), ("Secret", &secret["name"])])
 }
 
 /// The kind and name of all that the pod needs to start again: its configs, its ServiceAccount,
@@ -77,7 +67,7 @@ pub fn needs(spec: &Value) -> BTreeSet<(&'static str, &str)> {
     let mut needs = configs(spec);
     needs.extend(credentials.filter_map(|name| Some(("Secret", name.as_str()?))));
     let of_debuggers = items(&spec["ephemeralContainers"]).flat_map(environment);
-    needs.extend(of_debuggers.filter_map(|(kind, name)| Some((kind, name.as_str()?))));
+    needs.extend(of_debuggers.filter_map(if_named));
     needs.insert(("ServiceAccount", service_account(spec)));
     needs
 }

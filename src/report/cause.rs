@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, io};
 
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
 use super::{Halt, Problem, one_line};
@@ -53,13 +54,10 @@ impl Cause {
             }),
             other => Some(other.to_string()),
         };
-        let parts = diagnosis
-            .map(ToString::to_string)
-            .into_iter()
-            .chain(own_words);
+        let mut parts = chain(diagnosis.map(ToString::to_string), own_words);
         Self {
             key: problem.key().cloned(),
-            cause: one_line(&Vec::from_iter(parts).join("; ")),
+            cause: one_line(&parts.join("; ")),
             exit_code: diagnosis.and_then(|it| Some(it.crash.as_ref()?.exit_code)),
             log: diagnosis.map(|it| it.log.clone()).unwrap_or_default(),
         }

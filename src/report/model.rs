@@ -157,10 +157,7 @@ impl Report {
     }
 
     pub fn explain(&mut self, diagnoses: &Diagnoses) {
-        let problems = self.problems.iter();
-        self.causes = problems
-            .map(|problem| Cause::of(problem, diagnoses))
-            .collect();
+        self.causes = Vec::from_iter(self.problems.iter().map(|it| Cause::of(it, diagnoses)));
     }
 
     /// Adds the diagnoses to the lines that a one-off run prints. A suspension is left out, since its line names it already.
@@ -179,16 +176,13 @@ impl Report {
     /// Adds to an object that is not ready, and to its problem, what its pods or controller say.
     fn add_cause(&mut self, key: &Key, cause: &str) {
         let entries = self.objects.iter_mut().filter(|entry| entry.key == *key);
-        let of_entries = entries.filter_map(|entry| entry.not_ready.as_mut());
-        let of_problems = self
-            .problems
-            .iter_mut()
-            .filter_map(|problem| match problem {
-                Problem::NotReady { key: about, why } if about == key => Some(why),
-                _ => None,
-            });
-        for why in of_entries.chain(of_problems) {
+        for why in entries.filter_map(|entry| entry.not_ready.as_mut()) {
             why.cause = Some(cause.into());
+        }
+        for problem in self.problems.iter_mut().filter(|it| it.key() == Some(key)) {
+            if let Problem::NotReady { why, .. } = problem {
+                why.cause = Some(cause.into());
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
@@ -110,8 +111,7 @@ impl PlanView {
             for (index, key) in step.objects.iter().enumerate() {
                 write!(out, "        {key}")?;
                 if let Some(needs) = step.depends_on.get(index) {
-                    let needs = Vec::from_iter(needs.iter().map(Key::as_str));
-                    write!(out, ", after {}", needs.join(", "))?;
+                    write!(out, ", after {}", needs.iter().join(", "))?;
                 }
                 writeln!(out)?;
             }

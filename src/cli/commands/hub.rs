@@ -16,7 +16,7 @@ use crate::{
         install::{Destination, POD_IP, PodFlags},
         output::log_warnings,
     },
-    cluster::{Cluster, Lease},
+    cluster::Cluster,
     hub::{
         self, Options, PodAccessServer, ProcessRole, RequestError, Supervisor,
         agent_setup::{AgentSetup, account_objects},
@@ -24,7 +24,7 @@ use crate::{
         pod_access::registration::{self, Address},
         rules::rights,
     },
-    object::Key,
+    object::{Key, apis},
 };
 
 #[derive(Args)]
@@ -88,7 +88,7 @@ impl HubArgs {
         let hub = hub?;
         tracing::info!("writing to the hub at {}", hub.server());
         let key = Key::new(
-            &Lease::api().kind,
+            &apis::leases().kind,
             Some(&options.namespace),
             "sync-hub.leader",
         );

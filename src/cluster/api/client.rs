@@ -12,10 +12,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{
-    lane::{Lane, Lanes},
-    throttle::Throttle,
-};
+use super::{lane::Lane, throttle::Throttle};
 use crate::{
     cluster::{
         ApiError, ConnectError, Fence, Kubeconfig,
@@ -83,7 +80,7 @@ pub(in crate::cluster) struct Connection {
     pub(in crate::cluster) list_bytes: u64,
     pub(in crate::cluster) sentinel: Sentinel,
     pub(in crate::cluster) throttle: Throttle,
-    pub(in crate::cluster) lanes: Lanes,
+    pub(in crate::cluster) lanes: Mutex<HashMap<Kind, Arc<Lane>>>,
     pub(in crate::cluster) stores: Stores,
     pub(in crate::cluster) timeout: Duration,
     pub(in crate::cluster) interval: Duration,
@@ -133,7 +130,7 @@ impl Cluster {
             list_bytes,
             sentinel: Sentinel::default(),
             throttle: Throttle::new(settings.concurrency),
-            lanes: Lanes::default(),
+            lanes: Mutex::default(),
             stores: Stores::default(),
             timeout: settings.timeout,
             interval: settings.interval,
@@ -170,7 +167,7 @@ impl Cluster {
     }
 
     pub fn concurrency(&self) -> usize {
-        self.connection.throttle.ceiling()
+        self.connection.throttle.ceiling
     }
 
     /// A handle whose writes the server checks but does not store.
@@ -253,7 +250,9 @@ impl Cluster {
     }
 
     pub(in crate::cluster) fn lane_of(&self, kind: &Kind) -> Arc<Lane> {
-        self.connection.lanes.of(kind, self.concurrency())
+        let new = || Arc::new(Lane::new(self.concurrency()));
+        let mut lanes = self.connection.lanes.lock();
+        lanes.entry(kind.clone()).or_insert_with(new).clone()
     }
 
     /// A handle whose requests queue, and are throttled, with the lists of this kind only.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 use crate::cluster::ApiError;
 
@@ -40,11 +40,7 @@ fn readable_fields(
             .or_else(|| salvage(&name, field.get().as_bytes()))
             .map(|value| (name, value))
     };
-    Ok(fields
-        .into_iter()
-        .filter_map(read)
-        .collect::<Map<_, _>>()
-        .into())
+    Ok(fields.into_iter().filter_map(read).collect())
 }
 
 /// Whether this was read in part, or could not be read back once written.

@@ -77,10 +77,7 @@ impl ResourceDiscovery {
             namespaced: self.scope == "Namespaced",
             stored,
             watchable,
-            has_status: self
-                .subresources
-                .iter()
-                .any(|subresource| subresource.name == "status"),
+            has_status: self.subresources.iter().any(|it| it.name == "status"),
             plural: self.resource,
         });
     }
@@ -114,16 +111,12 @@ impl Cluster {
         let (core, named) = tokio::try_join!(fetch("/api"), fetch("/apis"))?;
         let catalog = catalog_of(core.items.into_iter().chain(named.items));
         // A server that is still starting answers with an empty document.
-        match catalog
-            .preferred(&"ConfigMap".into())
-            .and(catalog.preferred(&"Deployment.apps".into()))
-        {
-            Some(_) => Ok(catalog),
-            None => Err(ApiError::new(
-                Cause::Busy,
-                "the API server does not list its built-in kinds yet",
-            )),
+        let is_listed = |kind: &str| catalog.preferred(&kind.into()).is_some();
+        if is_listed("ConfigMap") && is_listed("Deployment.apps") {
+            return Ok(catalog);
         }
+        let message = "the API server does not list its built-in kinds yet";
+        Err(ApiError::new(Cause::Busy, message))
     }
 
     /// Fails while the server is starting, when its catalog may still lack whole groups.
@@ -138,18 +131,15 @@ impl Cluster {
 
     /// Confirms with the group's own discovery documents that no version of the kind is served.
     pub async fn is_gone(&self, kind: &Kind) -> Result<bool, ApiError> {
-        let fetch = async |url: String| match self.send(&Request::get(url)).await {
+        let fetch = async |path: &str| match self.send(&Request::get(format!("/apis/{path}"))).await
+        {
             Ok(bytes) => decode::<Value>(&bytes),
             Err(error) if error.cause == Cause::NotServed => Ok(Value::Null),
             Err(error) => Err(error),
         };
         self.check_ready().await?;
-        for version in items(&fetch(format!("/apis/{}", kind.group())).await?["versions"]) {
-            let served = fetch(format!(
-                "/apis/{}",
-                version["groupVersion"].as_str().unwrap_or_default()
-            ))
-            .await?;
+        for version in items(&fetch(kind.group()).await?["versions"]) {
+            let served = fetch(version["groupVersion"].as_str().unwrap_or_default()).await?;
             if items(&served["resources"]).any(|resource| resource["kind"] == kind.name()) {
                 return Ok(false);
             }

@@ -1,15 +1,14 @@
 //! Keeps one kind that hangs or answers 429 from holding up the requests for the others.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::{
     sync::SemaphorePermit,
     time::{Instant, timeout},
 };
 
 use super::throttle::Throttle;
-use crate::{cluster::ApiError, object::Kind};
+use crate::cluster::ApiError;
 
 /// A list that takes longer no longer counts towards the bound on all requests.
 const SHARED_SLOT_TIME: Duration = Duration::from_secs(1);
@@ -18,29 +17,19 @@ pub(in crate::cluster) const LIST_RETRY_TIME: Duration = Duration::from_secs(30)
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_REMEMBERED: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-pub(in crate::cluster) struct Lanes(Mutex<HashMap<Kind, Arc<Lane>>>);
-
 pub(in crate::cluster) struct Lane {
     /// The bound on this kind's lists. Their 429s shrink only this one.
     pub throttle: Throttle,
     last_read: tokio::sync::Mutex<Option<(Instant, Result<(), ApiError>)>>,
 }
 
-impl Lanes {
-    pub fn of(&self, kind: &Kind, concurrency: usize) -> Arc<Lane> {
-        let new = || {
-            Arc::new(Lane {
-                throttle: Throttle::new(concurrency.div_ceil(4)),
-                last_read: tokio::sync::Mutex::default(),
-            })
-        };
-        let mut lanes = self.0.lock();
-        lanes.entry(kind.clone()).or_insert_with(new).clone()
-    }
-}
-
 impl Lane {
+    pub fn new(concurrency: usize) -> Self {
+        Self {
+            throttle: Throttle::new(concurrency.div_ceil(4)),
+            last_read: tokio::sync::Mutex::default(),
+        }
+    }
     /// Runs `read` with a short deadline, unless another caller has just done so.
     pub async fn share_read(
         &self,
@@ -92,7 +81,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_share_one_read_that_hangs_and_later_try_again() {
-        let lane = Lanes::default().of(&"Secret".into(), 32);
+        let lane = Lane::new(32);
         let began = Instant::now();
         for _ in 0..100 {
             assert!(lane.share_read(pending()).await.is_err());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::object::{Api, HealthCheck, Key, Live};
+use crate::object::{Api, HealthCheck, Key, Live, json};
 
 /// How much of each object to fetch and keep, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,15 +98,11 @@ impl Detail {
     /// Cuts an object down without judging its health.
     pub fn summarize(self, api: &Api, mut object: Value) -> Live {
         let mut live = Live::new(&api.kind, &object);
-        if self == Self::Whole
-            && let Some(map) = object.as_object_mut()
-        {
+        if self == Self::Whole && object.is_object() {
             // The items of a list carry neither field.
-            map.insert("apiVersion".into(), api.api_version().into());
-            map.insert("kind".into(), api.kind.name().into());
-            if let Some(Value::Object(metadata)) = map.get_mut("metadata") {
-                metadata.remove("managedFields");
-            }
+            object["apiVersion"] = api.api_version().into();
+            object["kind"] = api.kind.name().into();
+            json::remove(&mut object, "/metadata", &["managedFields"]);
             live.json = Some(object.to_string().into());
         }
         live

@@ -61,7 +61,7 @@ pub(in crate::cluster) fn list_request(query: &Query) -> Request {
 impl Cluster {
     /// `None` only if the server says that this very object does not exist.
     pub async fn get(&self, api: &Api, key: &Key) -> Result<Option<Value>, ApiError> {
-        self.fetch(api, key, decode).await
+        self.fetch(api, key, |json| decode(json)).await
     }
 
     /// Like [`Self::get`], but drops fields that are nested too deeply instead of failing. For callers
@@ -152,8 +152,7 @@ impl Cluster {
             if bytes.len() < SMALL_PAGE_BYTES {
                 size = PAGE_SIZE.min(size * 2);
             }
-            let page: ListPage =
-                serde_json::from_slice(&bytes).map_err(|error| ApiError::undecodable(&error))?;
+            let page: ListPage = decode(&bytes)?;
             let items = page.items.unwrap_or_default();
             if !allowance.spend(bytes.len() + PAGE_WEIGHT, items.len()) {
                 return Err(too_large("a list"));

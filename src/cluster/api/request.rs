@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 use http::Method;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -91,38 +91,29 @@ impl Request {
 
     pub fn with_even_if_empty(mut self, name: &str, value: &str) -> Self {
         let separator = if self.url.contains('?') { '&' } else { '?' };
-        let _ = write!(
-            self.url,
-            "{separator}{name}={}",
-            utf8_percent_encode(value, ESCAPED)
-        );
+        let _ = write!(self.url, "{separator}{name}={}", escape(value));
         self
     }
 }
 
 pub(in crate::cluster) fn collection_url(api: &Api, namespace: Option<&str>) -> String {
-    let root = if api.kind.group().is_empty() {
-        "api"
-    } else {
-        "apis"
+    let root = match api.kind.group() {
+        "" => "api",
+        _ => "apis",
     };
-    let scope = namespace.map(|name| format!("/namespaces/{}", utf8_percent_encode(name, ESCAPED)));
-    format!(
-        "/{root}/{}{}/{}",
-        api.api_version(),
-        scope.unwrap_or_default(),
-        api.plural
-    )
+    let scope = namespace.map_or(String::new(), |it| format!("/namespaces/{}", escape(it)));
+    format!("/{root}/{}{scope}/{}", api.api_version(), api.plural)
 }
 
 pub(in crate::cluster) fn object_url(api: &Api, key: &Key) -> String {
-    format!(
-        "{}/{}",
-        collection_url(api, key.namespace()),
-        utf8_percent_encode(key.name(), ESCAPED)
-    )
+    let collection = collection_url(api, key.namespace());
+    format!("{collection}/{}", escape(key.name()))
 }
 
-pub(in crate::cluster) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+pub(in crate::cluster) fn escape(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, ESCAPED)
+}
+
+pub(in crate::cluster) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
     serde_json::from_slice(bytes).map_err(|error| ApiError::undecodable(&error))
 }

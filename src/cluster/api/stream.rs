@@ -33,11 +33,9 @@ impl StreamRequest {
     }
 
     pub fn post(api: &Api, key: &Key, subresource: &str) -> Self {
-        let Self(request) = Self::get(api, key, subresource);
-        Self(Request {
-            method: Method::POST,
-            ..request
-        })
+        let mut request = Self::get(api, key, subresource);
+        request.0.method = Method::POST;
+        request
     }
 
     /// Adds a query parameter, unless its value is empty.

@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// Each 429 takes one slot away. One comes back after as many successes as there are slots.
 pub struct Throttle {
     slots: Semaphore,
-    ceiling: usize,
+    pub(super) ceiling: usize,
     window: Mutex<Window>,
 }
 
@@ -27,29 +27,22 @@ impl Throttle {
         }
     }
 
-    pub fn ceiling(&self) -> usize {
-        self.ceiling
-    }
-
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
         self.slots.acquire().await.ok()
     }
 
     pub fn leave(&self, slot: SemaphorePermit<'_>, told_to_slow_down: bool) {
         let mut window = self.window.lock();
-        window.successes = if told_to_slow_down {
-            0
-        } else {
-            window.successes + 1
-        };
-        if told_to_slow_down && window.size > 1 {
-            window.size -= 1;
-            slot.forget();
+        window.successes += 1;
+        if told_to_slow_down {
+            window.successes = 0;
+            if window.size > 1 {
+                window.size -= 1;
+                slot.forget();
+            }
         } else if window.successes >= window.size && window.size < self.ceiling {
-            *window = Window {
-                size: window.size + 1,
-                successes: 0,
-            };
+            window.size += 1;
+            window.successes = 0;
             self.slots.add_permits(1);
         }
     }

@@ -54,24 +54,18 @@ impl Cluster {
             Some(lane) => (&lane.throttle, self.connection.timeout.min(LIST_RETRY_TIME)),
             None => (shared, self.connection.timeout),
         };
+        let attempt_timeout = self.connection.timeout.min(match self.unqueued {
+            true => UNQUEUED_TIMEOUT,
+            false => ATTEMPT_TIMEOUT,
+        });
         loop {
-            let slot = if self.unqueued {
-                None
-            } else {
-                throttle.enter().await
-            };
-            let shared_slot = if self.lane.is_some() && !self.unqueued {
-                shared.enter().await
-            } else {
-                None
+            let (slot, shared_slot) = match self.lane {
+                _ if self.unqueued => (None, None),
+                Some(_) => (throttle.enter().await, shared.enter().await),
+                None => (throttle.enter().await, None),
             };
             // The deadline starts after the first wait for a slot, since that wait is not the server's doing.
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + retry_time);
-            let attempt_timeout = self.connection.timeout.min(if self.unqueued {
-                UNQUEUED_TIMEOUT
-            } else {
-                ATTEMPT_TIMEOUT
-            });
             let exchange = async {
                 let _write = match self.lock.as_ref().filter(|_| request.writes) {
                     Some(lock) => Some(lock.begin_write().await?),
@@ -83,19 +77,12 @@ impl Cluster {
                     read => read.map(Some).map_err(|error| self.unreachable(&error)),
                 }
             };
-            let result = timeout(
-                attempt_timeout,
-                briefly_holding(shared_slot, Box::pin(exchange)),
-            )
-            .await
-            .unwrap_or_else(|_| Err(self.timed_out(attempt_timeout)));
+            let exchange = briefly_holding(shared_slot, Box::pin(exchange));
+            let result = timeout(attempt_timeout, exchange).await;
+            let result = result.unwrap_or_else(|_| Err(self.timed_out(attempt_timeout)));
             if let Some(slot) = slot {
-                throttle.leave(
-                    slot,
-                    result
-                        .as_ref()
-                        .is_err_and(|error| error.retry_after.is_some()),
-                );
+                let told_to_slow_down = result.as_ref().is_err_and(|it| it.retry_after.is_some());
+                throttle.leave(slot, told_to_slow_down);
             }
             let error = match result {
                 Ok(bytes) => return Ok(bytes),

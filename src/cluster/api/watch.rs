@@ -14,9 +14,10 @@ use super::{
 use crate::{
     cluster::{
         ApiError, Cause, Cluster, Query,
+        api::request::decode,
         net::{Body, NetError},
     },
-    object::Live,
+    object::{Live, json},
 };
 
 /// The server ends a short watch within this range of seconds. One that outlasts it has hung, so a
@@ -152,18 +153,12 @@ fn decode_event(query: &Query, line: &[u8]) -> Result<WatchEvent, ApiError> {
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    let line: WatchLine =
-        serde_json::from_slice(line).map_err(|error| ApiError::undecodable(&error))?;
+    let line: WatchLine = decode(line)?;
     let object = decode_leniently(line.object.get().as_bytes())?;
     match line.r#type {
         Some("ADDED" | "MODIFIED") => Ok(WatchEvent::Present(query.summarize(object))),
         Some("DELETED") => Ok(WatchEvent::Gone(query.summarize(object))),
-        Some("BOOKMARK") => Ok(WatchEvent::Bookmark(
-            object["metadata"]["resourceVersion"]
-                .as_str()
-                .unwrap_or_default()
-                .into(),
-        )),
+        Some("BOOKMARK") => Ok(WatchEvent::Bookmark(json::resource_version(&object).into())),
         _ => Err(ApiError::from_status(
             serde_json::from_value(object["code"].clone()).unwrap_or(500),
             &object,

@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use http::Method;
 use k8s_openapi::api::core::v1::Namespace;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::request::{Request, collection_url, decode, object_url};
 use crate::{
     cluster::{ApiError, Cause, Cluster},
-    object::{Api, Key, Live, is_built_in},
+    object::{Api, Key, Live, is_built_in, json},
 };
 
 /// A delete's `propagationPolicy`. It is always sent, because the default for a Job orphans its pods.
@@ -35,9 +35,7 @@ impl Cluster {
         match self.apply_at(api, object_url(api, key), body).await {
             Err(error) if may_need_post && error.may_mean_apply_cannot_create() => {
                 let mut body = body.clone();
-                if let Some(metadata) = body["metadata"].as_object_mut() {
-                    metadata.remove("resourceVersion");
-                }
+                json::remove(&mut body, "/metadata", &["resourceVersion"]);
                 self.create(api, key.namespace(), &body).await
             }
             result => result,
@@ -160,9 +158,7 @@ impl Cluster {
         });
         let request = Request::delete(object_url(api, &live.key), &options);
         match self.write(request).await {
-            Ok(answer) => Ok(
-                Some(answer).filter(|answer| !answer["metadata"]["deletionTimestamp"].is_null())
-            ),
+            Ok(answer) => Ok(Some(answer).filter(json::is_terminating)),
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -199,18 +195,15 @@ fn merge_patch(before: &Value, after: &Value) -> Value {
     let (Some(before), Some(after)) = (before.as_object(), after.as_object()) else {
         return after.clone();
     };
-    let removed = before
-        .keys()
-        .filter(|name| !after.contains_key(*name))
-        .map(|name| (name.clone(), Value::Null));
-    let changed = after
-        .iter()
-        .filter(|(name, value)| before.get(*name) != Some(value));
-    let changed = changed.map(|(name, value)| {
-        (
-            name.clone(),
-            merge_patch(before.get(name).unwrap_or(&Value::Null), value),
-        )
-    });
-    Value::Object(removed.chain(changed).collect())
+    let mut patch = Map::new();
+    for name in before.keys().filter(|name| !after.contains_key(*name)) {
+        patch.insert(name.clone(), Value::Null);
+    }
+    for (name, value) in after {
+        let old = before.get(name);
+        if old != Some(value) {
+            patch.insert(name.clone(), merge_patch(old.unwrap_or_default(), value));
+        }
+    }
+    patch.into()
 }

@@ -37,19 +37,12 @@ impl Files {
             Some(token) => Some(token?),
             None => username.and_then(|username| basic_authorization(username, password)),
         };
-        let certificate = Pem::of(
-            ("client-certificate", user.client_certificate.as_deref()),
-            (
-                "client-certificate-data",
-                user.client_certificate_data.as_deref(),
-            ),
-        )?;
+        let (path, data) = (&user.client_certificate, &user.client_certificate_data);
+        let certificate = Pem::of("client-certificate", path.as_deref(), data.as_deref())?;
         let certificate_and_key = match certificate {
             Some(certificate) => {
-                let key = Pem::of(
-                    ("client-key", user.client_key.as_deref()),
-                    ("client-key-data", exposed(&user.client_key_data)),
-                )?;
+                let data = exposed(&user.client_key_data);
+                let key = Pem::of("client-key", user.client_key.as_deref(), data)?;
                 Some((certificate, required("client-key", key)?))
             }
             None => None,

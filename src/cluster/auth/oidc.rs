@@ -18,13 +18,16 @@ use tokio::time::timeout;
 use url::form_urlencoded;
 
 use super::credentials::{Credentials, OidcError, bearer, unix_time};
-use crate::cluster::{
-    config::{
-        document::parse_document,
-        error::{KubeconfigError, required},
-        kubeconfig::Pem,
+use crate::{
+    cluster::{
+        config::{
+            document::parse_document,
+            error::{KubeconfigError, required},
+            kubeconfig::Pem,
+        },
+        net::{self, NetError, Scheme, Trust, Url},
     },
-    net::{self, NetError, Scheme, Trust, Url},
+    object::json::non_empty,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,18 +52,10 @@ struct Tokens {
 
 impl Tokens {
     fn of(config: &Value) -> Self {
-        let text = |field: &str| config[field].as_str().filter(|text| !text.is_empty());
         Self {
-            id: text("id-token").map(Into::into),
-            refresh: text("refresh-token").map(Into::into),
+            id: non_empty(&config["id-token"]).map(Into::into),
+            refresh: non_empty(&config["refresh-token"]).map(Into::into),
         }
-    }
-
-    fn fields(&self) -> [(&'static str, Option<&str>); 2] {
-        [
-            ("id-token", self.id.as_deref()),
-            ("refresh-token", self.refresh.as_deref()),
-        ]
     }
 }
 
@@ -113,7 +108,7 @@ impl Oidc {
         let answer = timeout(TIMEOUT, self.refresh(&refresh_token))
             .await
             .map_err(|_| OidcError::TimedOut)??;
-        let text = |field: &str| answer[field].as_str().filter(|text| !text.is_empty());
+        let text = |field: &str| non_empty(&answer[field]);
         let id = text("id_token").ok_or(OidcError::Missing("id_token"))?;
         let tokens = Tokens {
             id: Some(id.into()),
@@ -169,13 +164,11 @@ impl Oidc {
     }
 
     fn trust(&self) -> Result<Option<Trust>, KubeconfigError> {
-        let [file, data] = [
-            "idp-certificate-authority",
-            "idp-certificate-authority-data",
-        ];
+        let field = "idp-certificate-authority";
+        let data = self.setting("idp-certificate-authority-data");
         // Unlike a cluster's, this file gives way to the data, and is relative to the working folder.
-        let path = self.setting(file).filter(|_| self.setting(data).is_none());
-        match Pem::of((file, path), (data, self.setting(data)))? {
+        let path = self.setting(field).filter(|_| data.is_none());
+        match Pem::of(field, path, data)? {
             Some(pem) => Ok(Some(Trust::authority(&pem.read()?)?)),
             None => Ok(None),
         }
@@ -264,13 +257,11 @@ fn with_tokens(text: &str, user: &str, tokens: &Tokens) -> Option<String> {
     let mut document = parse_document(text.as_bytes())?;
     let config = config_in(&mut document, user)?;
     let mut edited = text.to_owned();
-    for (field, token) in tokens.fields() {
-        if let Some((old, new)) = config[field].as_str().zip(token)
-            && !old.is_empty()
-        {
+    for (field, token) in [("id-token", &tokens.id), ("refresh-token", &tokens.refresh)] {
+        if let (Some(old), Some(new)) = (non_empty(&config[field]), token) {
             edited = edited.replace(old, new);
         }
-        config[field] = token.into();
+        config[field] = json!(token);
     }
     if parse_document(edited.as_bytes()).as_ref() == Some(&document) {
         return Some(edited);

@@ -11,7 +11,7 @@ use crate::{
         ApiError, Cluster, Detail, Query,
         api::{read::list_request, request::decode},
     },
-    object::Key,
+    object::{Key, json},
 };
 
 /// No object needs to have this name.
@@ -45,12 +45,10 @@ impl Cluster {
         &self,
         query: &Query,
     ) -> Result<String, ApiError> {
-        let list = match self.list_one(query, None, "0", "NotOlderThan").await {
-            Err(error) if error.is_outage() => return Err(error),
-            answer => answer.unwrap_or_default(),
-        };
-        let version = list["metadata"]["resourceVersion"].as_str();
-        Ok(version.unwrap_or_default().into())
+        match self.list_one(query, None, "0", "NotOlderThan").await {
+            Err(error) if error.is_outage() => Err(error),
+            answer => Ok(json::resource_version(&answer.unwrap_or_default()).into()),
+        }
     }
 
     async fn list_one(

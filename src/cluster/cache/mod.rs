@@ -99,7 +99,9 @@ impl Cache {
     }
 
     async fn started(&self, kind: &Kind) {
-        for reflector in self.reflectors(kind) {
+        let of_kind = |it: &KindCache| Vec::from_iter(it.reflectors.values().cloned());
+        let reflectors = self.kinds.lock().get(kind).map(of_kind);
+        for reflector in reflectors.unwrap_or_default() {
             reflector.started().await;
         }
     }
@@ -162,10 +164,7 @@ impl Cache {
     }
 
     pub fn api(&self, kind: &Kind) -> Option<Arc<Api>> {
-        self.kinds
-            .lock()
-            .get(kind)
-            .map(|kind_cache| kind_cache.query.api.clone())
+        Some(self.kinds.lock().get(kind)?.query.api.clone())
     }
 
     /// Stores an object that we have just written.
@@ -199,13 +198,5 @@ impl Cache {
         let kinds = self.kinds.lock();
         let reflectors = kinds.values().flat_map(|kind| kind.reflectors.values());
         Vec::from_iter(reflectors.cloned()).into_iter()
-    }
-
-    fn reflectors(&self, kind: &Kind) -> Vec<Arc<Reflector>> {
-        self.kinds
-            .lock()
-            .get(kind)
-            .map(|kind_cache| kind_cache.reflectors.values().cloned().collect())
-            .unwrap_or_default()
     }
 }

@@ -73,10 +73,8 @@ impl Cluster {
     async fn check_highest_version(&self) -> Result<History, ApiError> {
         let mut stores = self.watched_stores();
         stores.retain(|store| store.is_known_to_use_main_etcd());
-        let highest = stores
-            .into_iter()
-            .max_by_key(|store| store.version().parse::<u64>().ok());
-        match highest {
+        let version = |store: &Arc<Store>| store.version().parse::<u64>().ok();
+        match stores.into_iter().max_by_key(version) {
             Some(store) => self.history(&store.query, &store.version(), None).await,
             None => Ok(History::Unknown),
         }
@@ -113,10 +111,7 @@ impl Cluster {
 
     /// Returns whether a store had missed a change.
     async fn compare_all(&self, stores: Vec<Weak<Store>>) -> bool {
-        let mut comparisons = Vec::new();
-        for store in stores {
-            comparisons.push(self.compare(store));
-        }
+        let comparisons = Vec::from_iter(stores.into_iter().map(|store| self.compare(store)));
         let results = stream::iter(comparisons).buffer_unordered(COMPARISONS_AT_ONCE);
         results.collect::<Vec<bool>>().await.contains(&true)
     }
@@ -165,7 +160,7 @@ fn split_due(
     mut stores: Vec<Arc<Store>>,
     interval: Duration,
 ) -> (Vec<Weak<Store>>, Vec<Weak<Store>>) {
-    stores.sort_by_cached_key(|store| (store.has_advanced_within(interval), store.compared()));
+    stores.sort_by_cached_key(|store| store.comparison_rank(interval));
     let mut due = Vec::from_iter(stores.iter().map(Arc::downgrade));
     if interval < BOOKMARK_PERIOD {
         return (due, Vec::new());

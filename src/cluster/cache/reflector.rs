@@ -1,6 +1,6 @@
 //! A local copy of one list, kept current by a watch. Unlike client-go's, it says when it is stale.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::mpsc::UnboundedSender,
@@ -27,7 +27,10 @@ const FAST_POLL: Duration = Duration::from_secs(3);
 /// The same, for each store of the server, so that many stores together stay within a bound.
 const FAST_POLL_PER_STORE: Duration = Duration::from_millis(100);
 
+/// A reflector is its store, and keeps the tasks alive that fill it.
+#[derive(derive_more::Deref)]
 pub struct Reflector {
+    #[deref]
     store: Arc<Store>,
     _task: Task,
     _monitor: Option<Arc<Task>>,
@@ -76,15 +79,6 @@ impl Reflector {
     }
 }
 
-/// A reflector is its store, and keeps the tasks alive that fill it.
-impl Deref for Reflector {
-    type Target = Store;
-
-    fn deref(&self) -> &Store {
-        &self.store
-    }
-}
-
 /// The task that lists and watches for a reflector.
 #[derive(Clone)]
 struct ListWatcher {
@@ -102,7 +96,7 @@ impl ListWatcher {
         while let Some(current) = state {
             state = tokio::select! {
                 biased;
-                () = store.list_requested() => Some(ListWatch::START),
+                () = store.list_requested.notified() => Some(ListWatch::START),
                 next = self.step(current) => next,
             };
         }
@@ -163,12 +157,9 @@ impl ListWatcher {
             store.begin_list();
             let version = cluster.list_each(&store.query, keep).await?;
             store.note_progress();
-            let newest = match can_watch && store.is_known_to_use_main_etcd() {
-                true => objects
-                    .values()
-                    .max_by_key(|live| live.resource_version.parse::<u64>().ok()),
-                false => None,
-            };
+            let is_ordered = can_watch && store.is_known_to_use_main_etcd();
+            let candidates = objects.values().filter(|_| is_ordered);
+            let newest = candidates.max_by_key(|live| live.resource_version.parse::<u64>().ok());
             match cached {
                 // Until etcd catches up, a watch would replay the lost changes and miss the new ones.
                 Some(cached) if is_after(&cached, &version) => can_watch = false,
@@ -229,11 +220,8 @@ impl ListWatcher {
         let interval = self.cluster.connection.interval;
         let listed = Instant::now();
         loop {
-            sleep(
-                self.fast_poll()
-                    .min(interval.saturating_sub(listed.elapsed())),
-            )
-            .await;
+            let until_due = interval.saturating_sub(listed.elapsed());
+            sleep(self.fast_poll().min(until_due)).await;
             let is_due = listed.elapsed() >= interval;
             if is_due || self.has_watch_verb || self.store.has_unsettled_object() {
                 return;

@@ -58,7 +58,7 @@ pub struct Store {
     contents: Mutex<Contents>,
     listeners: Mutex<Vec<UnboundedSender<Change>>>,
     freshness_changed: Notify,
-    list_requested: Notify,
+    pub(super) list_requested: Notify,
 }
 
 struct Contents {
@@ -105,10 +105,8 @@ impl Store {
 
     /// Adds a listener, and sends it a [`Change::State`] so that it reads what is already stored.
     pub fn subscribe(&self, changes: UnboundedSender<Change>) {
-        if changes
-            .send(Change::State(self.query.namespace.clone()))
-            .is_ok()
-        {
+        let state = Change::State(self.query.namespace.clone());
+        if changes.send(state).is_ok() {
             self.listeners.lock().push(changes);
         }
     }
@@ -151,10 +149,6 @@ impl Store {
             self.enter(Freshness::Stale(why));
         }
         self.list_requested.notify_one();
-    }
-
-    pub(super) async fn list_requested(&self) {
-        self.list_requested.notified().await;
     }
 
     pub(super) fn is_after_restore(&self) -> bool {
@@ -300,14 +294,12 @@ impl Store {
         self.notify(Change::Gone(Arc::new(live)));
     }
 
-    /// When a comparison with the server last found nothing missing.
-    pub(super) fn compared(&self) -> Instant {
-        self.contents.lock().compared
-    }
-
-    pub(super) fn has_advanced_within(&self, period: Duration) -> bool {
-        let advanced = self.contents.lock().advanced;
-        advanced.is_some_and(|time| time.elapsed() < period)
+    /// Whether a watch has brought a new version within `period`, and when a comparison with the
+    /// server last found nothing missing. The lowest is compared first.
+    pub(super) fn comparison_rank(&self, period: Duration) -> (bool, Instant) {
+        let contents = self.contents.lock();
+        let has_advanced = contents.advanced.is_some_and(|it| it.elapsed() < period);
+        (has_advanced, contents.compared)
     }
 
     /// Call it before asking for the list to compare with.

@@ -94,9 +94,7 @@ fn normalize_field(name: &str, value: &mut Value) {
     match value {
         Value::Null if name == "args" => *value = "".into(),
         Value::Array(items) => {
-            items
-                .iter_mut()
-                .for_each(|item| normalize_field(name, item));
+            items.iter_mut().for_each(|it| normalize_field(name, it));
             items.retain(|item| !item.is_null());
         }
         Value::Object(fields) if NESTED.contains(&name) => normalize(name, fields),

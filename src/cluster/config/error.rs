@@ -26,6 +26,10 @@ pub enum KubeconfigError {
     WrongType(String, String),
     #[error("{0} and {1} cannot both be set")]
     Both(&'static str, &'static str),
+    #[error("{0} and {0}-data cannot both be set")]
+    PathAndData(&'static str),
+    #[error("{0}-data must be base64")]
+    NotBase64(&'static str),
     #[error("{field} {path}: {error}")]
     UnreadableField {
         field: &'static str,

@@ -66,7 +66,7 @@ impl Follower {
         }
         let user_before = json!(self.user());
         let problem = self.reread().err();
-        if self.files.paths() != self.paths() {
+        if self.files.paths != self.paths() {
             self.files = KeyFiles::at(self.paths());
         }
         let config = self.select(&self.kubeconfig, &self.context);
@@ -116,13 +116,10 @@ impl Follower {
 
     fn paths(&self) -> Vec<PathBuf> {
         let context = self.kubeconfig.context(&self.context).unwrap_or_default();
-        let cluster = self
-            .kubeconfig
-            .cluster(&context.cluster)
-            .unwrap_or_default();
+        let cluster = self.kubeconfig.cluster(&context.cluster);
         let user = self.user().unwrap_or_default();
         let named = [
-            cluster.certificate_authority,
+            cluster.and_then(|it| it.certificate_authority),
             user.token_file,
             user.client_certificate,
             user.client_key,

@@ -1,12 +1,13 @@
 //! Reads and merges kubeconfig files as client-go's `clientcmd` does, into kube's types.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
 };
 
 use base64::prelude::*;
+use itertools::Itertools;
 use kube::config::{self, AuthInfo, Context};
 use serde_json::{Map, Value};
 
@@ -75,11 +76,8 @@ impl Kubeconfig {
         let contexts = config.contexts.iter().map(|it| ("context", &it.name));
         let clusters = config.clusters.iter().map(|it| ("cluster", &it.name));
         let users = config.auth_infos.iter().map(|it| ("user", &it.name));
-        let mut seen = BTreeSet::new();
-        for (section, name) in contexts.chain(clusters).chain(users) {
-            if !seen.insert((section, name)) {
-                return Err(KubeconfigError::Duplicate(section, name.clone()));
-            }
+        if let Some((section, name)) = contexts.chain(clusters).chain(users).duplicates().next() {
+            return Err(KubeconfigError::Duplicate(section, name.clone()));
         }
         Ok(Self {
             config,
@@ -115,11 +113,8 @@ fn resolve_paths(config: &mut config::Kubeconfig, folder: &Path) {
     for cluster in config.clusters.iter_mut().flat_map(|it| &mut it.cluster) {
         cluster.certificate_authority.iter_mut().for_each(resolve);
     }
-    for user in config
-        .auth_infos
-        .iter_mut()
-        .flat_map(|it| &mut it.auth_info)
-    {
+    let users = config.auth_infos.iter_mut();
+    for user in users.flat_map(|it| &mut it.auth_info) {
         let command = user.exec.iter_mut().flat_map(|exec| &mut exec.command);
         let files = [
             &mut user.token_file,
@@ -141,18 +136,19 @@ pub(in crate::cluster) enum Pem {
 }
 
 impl Pem {
-    /// What one of two fields gives: a path, or data in base64. Each comes with its field's name.
+    /// The path in `field`, or the base64 in the field of that name with `-data`.
     pub fn of(
-        (path_field, path): (&'static str, Option<&str>),
-        (data_field, data): (&'static str, Option<&str>),
+        field: &'static str,
+        path: Option<&str>,
+        data: Option<&str>,
     ) -> Result<Option<Self>, KubeconfigError> {
         match (path, data) {
-            (Some(_), Some(_)) => Err(KubeconfigError::Both(path_field, data_field)),
-            (Some(path), None) => Ok(Some(Self::File(path_field, path.into()))),
+            (Some(_), Some(_)) => Err(KubeconfigError::PathAndData(field)),
+            (Some(path), None) => Ok(Some(Self::File(field, path.into()))),
             (None, Some(text)) => BASE64_STANDARD
                 .decode(text.replace(['\r', '\n'], ""))
                 .map(|bytes| Some(Self::Inline(bytes)))
-                .map_err(|_| KubeconfigError::Invalid(data_field, "base64")),
+                .map_err(|_| KubeconfigError::NotBase64(field)),
             (None, None) => Ok(None),
         }
     }

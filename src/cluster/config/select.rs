@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, fmt::Display};
 use base64::prelude::*;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use kube::config::{AuthInfo, Cluster};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{
@@ -14,17 +13,15 @@ use super::{
 };
 use crate::cluster::{
     Kubeconfig,
+    api::request::escape,
     auth::Source,
     net::{Endpoint, Scheme, Trust, Url, proxy_from_environment},
 };
 
-/// The server decodes the key of an `Impersonate-Extra-` header.
-const ESCAPED_IN_HEADER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    #[error("cannot use {file}: {problem}; check --kubeconfig, --context and KUBECONFIG")]
-    Kubeconfig { file: String, problem: String },
+    #[error("cannot use {0}: {1}; check --kubeconfig, --context and KUBECONFIG")]
+    Kubeconfig(String, String),
     #[error("cannot use the pod's service account: {0}; mount its token, or give --kubeconfig")]
     InCluster(String),
     #[error("cannot make a client from the credentials: {0}")]
@@ -44,10 +41,7 @@ impl Origin {
     pub fn error(&self, problem: impl Display) -> ConnectError {
         let problem = problem.to_string();
         match self {
-            Self::Files(file) => ConnectError::Kubeconfig {
-                file: file.clone(),
-                problem,
-            },
+            Self::Files(file) => ConnectError::Kubeconfig(file.clone(), problem),
             Self::Pod => ConnectError::InCluster(problem),
             Self::Memory => ConnectError::Client(problem),
         }
@@ -130,16 +124,9 @@ fn endpoint(cluster: &Cluster) -> Result<(Endpoint, Option<Vec<u8>>), Kubeconfig
     let bad_proxy = KubeconfigError::Invalid("proxy-url", "an http, https or socks5 URL");
     let proxy = cluster.proxy_url.as_deref();
     let proxy = proxy.map(|proxy| Url::parse(proxy).ok_or(bad_proxy));
-    let authority = Pem::of(
-        (
-            "certificate-authority",
-            cluster.certificate_authority.as_deref(),
-        ),
-        (
-            "certificate-authority-data",
-            cluster.certificate_authority_data.as_deref(),
-        ),
-    )?;
+    let path = cluster.certificate_authority.as_deref();
+    let data = cluster.certificate_authority_data.as_deref();
+    let authority = Pem::of("certificate-authority", path, data)?;
     let authority = authority.map(|pem| pem.read()).transpose()?;
     let is_insecure = cluster.insecure_skip_tls_verify == Some(true);
     let trust = match &authority {
@@ -199,7 +186,8 @@ fn impersonation(user: &AuthInfo) -> Result<HeaderMap, KubeconfigError> {
         add("as-groups", "group", group)?;
     }
     for (key, values) in BTreeMap::from_iter(user.impersonate_user_extra.iter().flatten()) {
-        let key = utf8_percent_encode(key, ESCAPED_IN_HEADER_NAME);
+        // The server decodes the key of an `Impersonate-Extra-` header.
+        let key = escape(key);
         for value in values {
             add("as-user-extra", &format!("extra-{key}"), value)?;
         }

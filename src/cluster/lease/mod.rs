@@ -8,7 +8,7 @@ pub(super) mod fence;
 pub(super) mod run;
 pub(super) mod write_lock;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::{
     api::coordination::v1::{self as coordination, LeaseSpec},
@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::{ApiError, Cause, Cluster, Fence};
-use crate::object::{Api, Key, apis};
+use crate::object::Key;
 
 const POLL: Duration = Duration::from_millis(750);
 
@@ -67,31 +67,23 @@ pub struct Lease {
 impl Lease {
     pub const DURATION: Duration = Duration::from_secs(15);
 
-    pub fn api() -> Arc<Api> {
-        apis::leases()
-    }
-
     /// Unique to the process: a restarted container must not inherit its predecessor's term.
     pub fn identity() -> &'static str {
         static IDENTITY: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-            format!(
-                "{}_{:08x}",
-                std::env::var("HOSTNAME").unwrap_or_else(|_| "sync".into()),
-                fastrand::u32(..)
-            )
+            let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "sync".into());
+            format!("{host}_{:08x}", fastrand::u32(..))
         });
         &IDENTITY
     }
 
     pub fn new(cluster: &Cluster, key: Key, duration: Duration) -> Self {
-        let leader_state = watch::Sender::new(LeaderState::Unsure(None));
         Self {
             cluster: cluster.unqueued(),
             key,
             duration,
             fence: Fence::default(),
             observed: Mutex::default(),
-            leader_state,
+            leader_state: watch::Sender::new(LeaderState::Unsure(None)),
         }
     }
 
@@ -117,8 +109,7 @@ impl Lease {
                     // A late renewal lets the fence close without a change of leader. Notify
                     // subscribers anyway, so that they retry the writes that it refused.
                     if !self.fence.is_open() {
-                        self.leader_state
-                            .send_modify(|leader_state| *leader_state = LeaderState::Leading);
+                        self.leader_state.send_replace(LeaderState::Leading);
                     }
                     self.fence.open_until(began + self.duration * 2 / 3);
                     LeaderState::Leading
@@ -265,11 +256,8 @@ fn is_ours(lease: &coordination::Lease) -> bool {
 }
 
 fn duration(lease: &coordination::Lease) -> Duration {
-    let seconds = lease
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
-    seconds.map_or(Lease::DURATION, Duration::from_secs)
+    let seconds = || lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok();
+    seconds().map_or(Lease::DURATION, Duration::from_secs)
 }
 
 #[cfg(test)]

@@ -253,9 +253,8 @@ impl RunLease {
             let patience = humantime::format_duration(self.patience);
             tracing::warn!("{error}; trying again for up to {patience}");
         };
-        let (deadline, read) = (Instant::now() + self.patience, async || {
-            self.lease.read().await
-        });
+        let deadline = Instant::now() + self.patience;
+        let read = async || self.lease.read().await;
         match retry_transient(SERVER_RETRY, deadline, read, warn).await {
             Err(error) if error.cause == Cause::Forbidden => {
                 self.lock.set(Access::Off);

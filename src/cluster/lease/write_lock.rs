@@ -51,6 +51,11 @@ impl Default for WriteLock {
 }
 
 impl LockState {
+    fn reset_if_unused(&mut self) {
+        if self.writes == 0 && matches!(self.access, Access::Failed(_) | Access::NoNamespace) {
+            self.access = Access::Closed;
+        }
+    }
     /// `None` while a write has to wait.
     fn answer(&self) -> Option<Result<(), ApiError>> {
         match &self.access {
@@ -115,14 +120,6 @@ impl WriteLock {
     pub(in crate::cluster) async fn wanted(&self) {
         let is_wanted = |state: &LockState| state.writes > 0 && state.access == Access::Closed;
         let _ = self.0.subscribe().wait_for(is_wanted).await;
-    }
-}
-
-impl LockState {
-    fn reset_if_unused(&mut self) {
-        if self.writes == 0 && matches!(self.access, Access::Failed(_) | Access::NoNamespace) {
-            self.access = Access::Closed;
-        }
     }
 }
 

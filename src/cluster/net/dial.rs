@@ -89,11 +89,8 @@ impl Endpoint {
         &self,
         certificate: Option<&ClientCertificate>,
     ) -> Result<ClientConfig, NetError> {
-        let trust = match &self.trust {
-            Some(trust) => trust.clone(),
-            None => Trust::system().map_err(NetError::failed)?,
-        };
-        Ok(trust.client_config(certificate))
+        let trust = self.trust.clone().map_or_else(Trust::system, Ok);
+        Ok(trust.map_err(NetError::failed)?.client_config(certificate))
     }
 }
 

@@ -137,11 +137,8 @@ impl Pool {
             state.stream_limit = oldest.stream_limit().min(ASSUMED_STREAM_LIMIT);
         }
         // Filling the oldest connections first lets the others fall idle and close.
-        let slot = state
-            .http2
-            .iter()
-            .find_map(|open| open.reserve(suspect_before));
-        let sender = match slot {
+        let reserve = |open: &Http2Connection| open.reserve(suspect_before);
+        let sender = match state.http2.iter().find_map(reserve) {
             Some(slot) => Sender::Http2(slot),
             None => {
                 let idle = state.http1.iter().rposition(Http1Connection::is_idle)?;

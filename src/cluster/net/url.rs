@@ -7,7 +7,8 @@ use http::HeaderValue;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Position;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Scheme {
     Http,
     Https,
@@ -56,12 +57,7 @@ impl Url {
 
     /// The scheme and the authority.
     pub fn origin(&self) -> String {
-        let scheme = match self.scheme {
-            Scheme::Http => "http",
-            Scheme::Https => "https",
-            Scheme::Socks5 => "socks5",
-        };
-        format!("{scheme}://{}", self.authority)
+        format!("{}://{}", self.scheme, self.authority)
     }
 
     /// With the login. Go lets a SOCKS proxy resolve names, which reqwest does only for `socks5h`.

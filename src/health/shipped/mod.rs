@@ -60,9 +60,8 @@ pub fn rule_for(kind: &Kind) -> Option<&'static ShippedRule> {
 
 /// By way of JSON, where a step is a map with one key. serde_yaml would want a tag.
 fn parse(text: &str) -> Result<Vec<ShippedRule>, Box<dyn std::error::Error>> {
-    Ok(serde_json::from_value(serde_yaml::from_str::<Value>(
-        text,
-    )?)?)
+    let rules: Value = serde_yaml::from_str(text)?;
+    Ok(serde_json::from_value(rules)?)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::object::Digest;
@@ -53,11 +54,7 @@ fn name(entry: &Value) -> Option<&str> {
 }
 
 fn repeated_names(env: &[Value]) -> BTreeSet<String> {
-    let mut seen = BTreeSet::new();
-    let repeated = env
-        .iter()
-        .filter_map(name)
-        .filter_map(|name| seen.replace(name));
+    let repeated = env.iter().filter_map(name).duplicates();
     repeated.map(Into::into).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Places inside an object: JSONPath queries, and the concrete locations that they select.
 
-use std::{collections::HashSet, fmt, ptr};
+use std::{collections::HashSet, ptr};
 
 use jsonpath_rust::{
     parser::{
@@ -23,7 +23,8 @@ pub enum PathStep {
 pub type Location = Vec<PathStep>;
 
 /// An RFC 9535 query, displayed as it was written.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{text}")]
 pub struct JsonPath {
     text: Box<str>,
     query: JpQuery,
@@ -94,12 +95,6 @@ impl JsonPath {
     }
 }
 
-impl fmt::Display for JsonPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.text)
-    }
-}
-
 /// Nested filters, descents and unions each multiply the work of parsing or running a query.
 fn check_cost(text: &str) -> Result<(), PathError> {
     if text.len() > 1024 {
@@ -132,32 +127,31 @@ fn check_cost(text: &str) -> Result<(), PathError> {
 
 /// The library gives locations only as text, so matches are recognised by their address instead.
 fn locate(query: &JpQuery, root: &Value) -> Vec<Location> {
-    fn walk(
-        value: &Value,
-        wanted: &mut HashSet<*const Value>,
-        here: &mut Location,
-        found: &mut Vec<Location>,
-    ) {
+    let matches = js_path_process(query, root).unwrap_or_default();
+    let mut wanted: HashSet<_> = matches.iter().map(|it| ptr::from_ref(it.val)).collect();
+    let mut found = Vec::new();
+    walk(root, &mut Vec::new(), &mut |here, value| {
         if wanted.remove(&ptr::from_ref(value)) {
             found.push(here.clone());
         }
-        for (step, child) in children(value) {
-            if wanted.is_empty() {
-                break;
-            }
-            here.push(step);
-            walk(child, wanted, here, found);
-            here.pop();
-        }
-    }
-    let matches = js_path_process(query, root).unwrap_or_default();
-    let mut wanted = matches
-        .into_iter()
-        .map(|found| ptr::from_ref(found.val))
-        .collect();
-    let mut found = Vec::new();
-    walk(root, &mut wanted, &mut Vec::new(), &mut found);
+        !wanted.is_empty()
+    });
     found
+}
+
+/// Visits `value` and all inside it in document order, for as long as `visit` returns true.
+pub fn walk<'a>(
+    value: &'a Value,
+    here: &mut Location,
+    visit: &mut impl FnMut(&Location, &'a Value) -> bool,
+) -> bool {
+    visit(here, value)
+        && children(value).all(|(step, child)| {
+            here.push(step);
+            let goes_on = walk(child, here, visit);
+            here.pop();
+            goes_on
+        })
 }
 
 pub fn children(value: &Value) -> impl Iterator<Item = (PathStep, &Value)> {
@@ -172,15 +166,9 @@ pub fn of_keys(keys: &[impl AsRef<str>]) -> Location {
 
 /// Puts `value` at a place, adding its last key if need be. Does nothing if the place has no parent.
 pub fn set(root: &mut Value, location: &[PathStep], value: Value) {
-    let Some((last, parent)) = location.split_last() else {
-        return *root = value;
-    };
-    match (get_mut(root, parent), last) {
-        (Some(map @ (Value::Object(_) | Value::Null)), PathStep::Field(name)) => map[name] = value,
-        (Some(Value::Array(items)), PathStep::Index(index)) if *index < items.len() => {
-            items[*index] = value
-        }
-        _ => {}
+    let (parent, last) = location.split_at(location.len().saturating_sub(1));
+    if let Some(parent) = get_mut(root, parent) {
+        create(parent, last, value);
     }
 }
 
@@ -216,11 +204,7 @@ pub fn get_mut<'a>(root: &'a mut Value, location: &[PathStep]) -> Option<&'a mut
 pub fn remove_all(root: &mut Value, mut locations: Vec<Location>) {
     locations.sort();
     locations.dedup();
-    for (last, parent) in locations
-        .iter()
-        .rev()
-        .filter_map(|location| location.split_last())
-    {
+    for (last, parent) in locations.iter().rev().filter_map(|it| it.split_last()) {
         match (get_mut(root, parent), last) {
             (Some(Value::Object(map)), PathStep::Field(name)) => drop(map.remove(name)),
             (Some(Value::Array(items)), PathStep::Index(index)) if *index < items.len() => {

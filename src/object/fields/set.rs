@@ -90,11 +90,8 @@ impl FieldSet {
     /// Splits off the fields that we leave with whoever set them, whatever flags were given:
     /// finalizers, owners, restarts, and the protect, prune and allow-delete marks.
     pub fn split_off_reserved(&mut self) -> Self {
-        let is_reserved = |path: &[String]| {
-            let names: Vec<_> = path
-                .iter()
-                .map(|key| key.strip_prefix("f:").unwrap_or(key))
-                .collect();
+        self.split_off(|path| {
+            let names = Vec::from_iter(path.iter().map(|it| it.strip_prefix("f:").unwrap_or(it)));
             match names[..] {
                 ["status", ..] | ["metadata", "finalizers" | "ownerReferences", ..] => true,
                 ["metadata", _, key] => [marks::PROTECT, marks::PRUNE, marks::ALLOW_DELETE]
@@ -103,8 +100,7 @@ impl FieldSet {
                 [.., "annotations", key] => key == "kubectl.kubernetes.io/restartedAt",
                 _ => false,
             }
-        };
-        self.split_off(is_reserved)
+        })
     }
 
     /// Splits off the marks against deletion. One that a person added is not an edit to undo.
@@ -161,12 +157,10 @@ impl FieldSet {
                     (_, name) => name.map(|name| PathStep::Field(name.into())),
                 };
                 let Some(step) = step else { continue };
-                match (
-                    kept.get(key),
-                    path::get_mut(value, std::slice::from_ref(&step)),
-                ) {
+                let place = vec![step];
+                match (kept.get(key), path::get_mut(value, &place)) {
                     (Some(kept), Some(value)) => prune(value, child, kept),
-                    _ => path::remove_all(value, vec![vec![step]]),
+                    _ => path::remove_all(value, vec![place]),
                 }
             }
         }

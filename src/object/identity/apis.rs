@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::object::Api;
+use crate::object::{Api, controller_fields::CRD};
 
 pub fn config_maps() -> Arc<Api> {
     Api::v1("ConfigMap", "configmaps", true)
@@ -57,11 +57,7 @@ pub fn cluster_role_bindings() -> Arc<Api> {
 }
 
 pub fn custom_resource_definitions() -> Arc<Api> {
-    Api::v1(
-        "CustomResourceDefinition.apiextensions.k8s.io",
-        "customresourcedefinitions",
-        false,
-    )
+    Api::v1(CRD, "customresourcedefinitions", false)
 }
 
 pub fn horizontal_pod_autoscalers() -> Arc<Api> {

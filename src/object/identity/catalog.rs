@@ -66,9 +66,8 @@ impl Catalog {
     /// Finds a kind as people name it to kubectl. Built-in groups win where the group is left out.
     pub fn search(&self, text: &str) -> Option<&Arc<Api>> {
         let text = text.to_lowercase();
-        let (name, group) = text
-            .split_once('.')
-            .map_or((text.as_str(), None), |(name, group)| (name, Some(group)));
+        let mut parts = text.splitn(2, '.');
+        let (name, group) = (parts.next()?, parts.next());
         let is_named = |api: &&Arc<Api>| {
             api.plural == name
                 || api.kind.name().eq_ignore_ascii_case(name)

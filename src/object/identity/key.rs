@@ -1,12 +1,16 @@
 //! The identity of an object, which does not depend on its API version.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
+use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
 /// A kind and its API group, written `Kind.group`, or `Kind` in the core group.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, From,
+)]
 #[serde(transparent)]
+#[from(&str)]
 pub struct Kind(Arc<str>);
 
 impl Kind {
@@ -36,18 +40,6 @@ impl Kind {
     }
 }
 
-impl From<&str> for Kind {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// Whether the text is an RFC 1123 label, as a Namespace's name must be.
 pub fn is_dns_label(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
@@ -57,7 +49,7 @@ pub fn is_dns_label(text: &str) -> bool {
 /// `Kind.group/namespace/name`, without the parts that are empty. Keys sort as their text does.
 ///
 /// Kubernetes allows a slash in none of the parts, so the text alone is unambiguous.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(transparent)]
 pub struct Key(Arc<str>);
 
@@ -140,12 +132,6 @@ impl Key {
             return self.clone();
         }
         Self::new(&self.kind(), namespace, self.name())
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 

@@ -13,6 +13,9 @@ use super::{
     pod::{self, items},
 };
 
+const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
+
 /// The ServiceAccount that we run as.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -24,21 +27,13 @@ pub struct Identity {
 impl Identity {
     /// From the `userInfo` of a SelfSubjectReview; `None` for anyone but a ServiceAccount.
     pub fn read(user: &UserInfo) -> Option<Self> {
-        let account = user
-            .username
-            .as_ref()?
-            .strip_prefix("system:serviceaccount:")?;
+        let account = user.username.as_ref()?.strip_prefix(ACCOUNT_PREFIX)?;
         let (namespace, name) = account.split_once(':')?;
-        let pod = user.extra.as_ref().and_then(|extra| {
-            extra
-                .get("authentication.kubernetes.io/pod-name")?
-                .first()
-                .cloned()
-        });
+        let pod = user.extra.as_ref().and_then(|it| it.get(POD_NAME)?.first());
         Some(Self {
             namespace: namespace.into(),
             service_account: name.into(),
-            pod,
+            pod: pod.cloned(),
         })
     }
 
@@ -67,7 +62,7 @@ impl Identity {
             }
             (Some("User" | "SystemUser"), Some(name)) => {
                 name == format!(
-                    "system:serviceaccount:{}:{}",
+                    "{ACCOUNT_PREFIX}{}:{}",
                     self.namespace, self.service_account
                 )
             }
@@ -84,11 +79,8 @@ impl Identity {
         let kind = binding["roleRef"]["kind"].as_str().unwrap_or(implied);
         let name = binding["roleRef"]["name"].as_str()?;
         let namespace = key.namespace().filter(|_| kind == "Role");
-        let role = Key::new(
-            &Kind::new("rbac.authorization.k8s.io", kind),
-            namespace,
-            name,
-        );
+        let kind = Kind::new("rbac.authorization.k8s.io", kind);
+        let role = Key::new(&kind, namespace, name);
         items(&binding["subjects"]).any(is_us).then_some(role)
     }
 

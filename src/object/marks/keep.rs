@@ -16,12 +16,9 @@ pub enum KeepMark {
 impl KeepMark {
     /// Those among a live object's marks. The ones that keep it outright come first.
     pub fn all(marks: &ToolMarks) -> Box<[Self]> {
+        let keeping = marks.all(Meaning::Keep).map(Self::Keep);
         let confirming = marks.all(Meaning::Confirm).map(Self::Confirm);
-        marks
-            .all(Meaning::Keep)
-            .map(Self::Keep)
-            .chain(confirming)
-            .collect()
+        keeping.chain(confirming).collect()
     }
 
     /// Whether a manager with this `fieldsV1` set it.

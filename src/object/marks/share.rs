@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{Digest, Key, json::entries};
+use crate::object::{Digest, Key, controller_fields::CRD, json::entries};
 
 /// The domain of the annotation. The set's id is its name.
 pub const DOMAIN: &str = "shared.syncpod.dev";
@@ -18,10 +18,7 @@ pub struct Share {
 
 /// The kinds that hold other objects, and that unrelated bundles therefore both declare.
 pub fn is_shareable(kind: &str) -> bool {
-    matches!(
-        kind,
-        "Namespace" | "CustomResourceDefinition.apiextensions.k8s.io"
-    )
+    matches!(kind, "Namespace" | CRD)
 }
 
 pub fn annotation(id: &str) -> String {

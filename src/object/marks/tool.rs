@@ -2,15 +2,21 @@
 
 use serde_json::Value;
 
-use crate::object::fields::{FieldSet, Manager};
+use crate::object::{
+    fields::{FieldSet, Manager},
+    marks::tool_marks::holds,
+};
 
 /// Before version 3, Argo CD tracked objects by this label, which charts also use.
 const INSTANCE: &str = "app.kubernetes.io/instance";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Displayed as the owner of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum Tool {
     Flux,
+    #[display("Argo CD")]
     Argo,
+    #[display("a Helm release")]
     Helm,
 }
 
@@ -60,13 +66,9 @@ impl Tool {
     pub fn claims(self, object: &Value) -> bool {
         let our_fields = Manager::ours(object).map_or(&Value::Null, Manager::fields);
         let marked = |name: &str| {
-            let is_foreign = |(map, node): (&str, &str)| {
-                object["metadata"][map].get(name).is_some()
-                    && our_fields["f:metadata"][node]
-                        .get(format!("f:{name}"))
-                        .is_none()
-            };
-            is_foreign(("labels", "f:labels")) || is_foreign(("annotations", "f:annotations"))
+            let is_foreign =
+                |map| object["metadata"][map].get(name).is_some() && !holds(our_fields, map, name);
+            is_foreign("labels") || is_foreign("annotations")
         };
         self.marks().iter().any(|name| marked(name))
             || (self == Self::Argo && is_tracked_by_label(object))
@@ -79,10 +81,7 @@ fn is_tracked_by_label(object: &Value) -> bool {
     if object["metadata"]["labels"].get(INSTANCE).is_none() {
         return false;
     }
-    let holds_label = |manager: Manager| {
-        let labels = &manager.fields()["f:metadata"]["f:labels"];
-        labels.get(format!("f:{INSTANCE}")).is_some()
-    };
+    let holds_label = |manager: Manager| holds(manager.fields(), "labels", INSTANCE);
     let has_applied = |manager: Manager| {
         // Under this name Argo CD also writes to every Application, whoever applied it.
         let may_only_operate = manager.name() == "argocd-application-controller";

@@ -36,6 +36,7 @@ enum MarkValues {
 }
 
 use MarkValues::*;
+use itertools::Itertools;
 
 struct MarkRow {
     name: &'static str,
@@ -125,17 +126,13 @@ impl MarkRow {
         let annotation = metadata["annotations"][self.name].as_str();
         match self.values {
             AnyOf(values) => {
-                let texts = annotation
-                    .into_iter()
-                    .chain(metadata["labels"][self.name].as_str());
-                let mut words = texts.flat_map(words);
+                let label = metadata["labels"][self.name].as_str();
+                let mut words = annotation.into_iter().chain(label).flat_map(words);
                 words.any(|word| values.iter().any(|value| word.eq_ignore_ascii_case(value)))
             }
-            AllOf(values) => annotation.is_some_and(|text| {
-                values
-                    .iter()
-                    .all(|value| words(text).any(|it| it == *value))
-            }),
+            AllOf(values) => {
+                annotation.is_some_and(|text| values.iter().all(|it| words(text).contains(it)))
+            }
             Present => annotation.is_some(),
             NotFalse => annotation.is_some_and(|text| marks::boolean(text) != Some(false)),
         }
@@ -187,9 +184,13 @@ pub fn can_keep(name: &str) -> bool {
 
 /// Whether a manager with this `fieldsV1` set the label or annotation.
 pub fn is_in(name: &str, fields: &Value) -> bool {
-    let maps = ["f:annotations", "f:labels"].map(|map| &fields["f:metadata"][map]);
-    maps.iter()
-        .any(|map| map.get(format!("f:{name}")).is_some())
+    holds(fields, "annotations", name) || holds(fields, "labels", name)
+}
+
+/// The same for one of the two maps.
+pub(super) fn holds(fields: &Value, map: &str, name: &str) -> bool {
+    let held = &fields["f:metadata"][format!("f:{map}")];
+    held.get(format!("f:{name}")).is_some()
 }
 
 #[cfg(test)]

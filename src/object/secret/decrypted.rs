@@ -67,8 +67,13 @@ impl DecryptedFields {
             return Vec::new();
         }
         let mut scalars = Vec::new();
-        collect_scalars(object, &mut Vec::new(), &mut scalars);
-        scalars.retain(|(location, _)| !is_identity(location));
+        path::walk(object, &mut Vec::new(), &mut |location, value| {
+            let is_scalar = !(value.is_object() || value.is_array() || value.is_null());
+            if is_scalar && !is_identity(location) {
+                scalars.push((location.clone(), value));
+            }
+            true
+        });
         let is_covered = |location: &Location| {
             let keys = path::keys(location);
             (0..=keys.len()).any(|length| self.0.contains(&keys[..length]))
@@ -80,11 +85,7 @@ impl DecryptedFields {
         let texts = BTreeSet::from_iter(texts.filter(|text| is_distinctive(text)));
         let is_copy = |value: &Value| value.as_str().is_some_and(|text| texts.contains(text));
         covered.extend(others.into_iter().filter(|(_, value)| is_copy(value)));
-        let hide = |(location, _)| Hidden {
-            location,
-            with_key: false,
-        };
-        covered.into_iter().map(hide).collect()
+        covered.into_iter().map(|(at, _)| Hidden::at(at)).collect()
     }
 }
 
@@ -93,21 +94,6 @@ fn has_field(value: &Value, keys: &[String]) -> bool {
         (_, []) => true,
         (Value::Array(items), _) => items.iter().any(|item| has_field(item, keys)),
         (_, [key, rest @ ..]) => value.get(key).is_some_and(|child| has_field(child, rest)),
-    }
-}
-
-fn collect_scalars<'a>(
-    value: &'a Value,
-    here: &mut Location,
-    found: &mut Vec<(Location, &'a Value)>,
-) {
-    if !(value.is_object() || value.is_array() || value.is_null()) {
-        found.push((here.clone(), value));
-    }
-    for (step, child) in path::children(value) {
-        here.push(step);
-        collect_scalars(child, here, found);
-        here.pop();
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::values::REDACTED;
 use crate::object::{
     is_built_in,
+    json::entries,
     path::{self, Location, PathStep},
     pod::items,
 };
@@ -56,10 +57,20 @@ pub struct Hidden {
 }
 
 impl Hidden {
-    const HERE: Self = Self {
-        location: Vec::new(),
-        with_key: false,
-    };
+    const HERE: Self = Self::at(Vec::new());
+
+    pub(super) const fn at(location: Location) -> Self {
+        Self {
+            location,
+            with_key: false,
+        }
+    }
+
+    /// The same place, as seen from the parent that has it at `step`.
+    fn under(mut self, step: PathStep) -> Self {
+        self.location.insert(0, step);
+        self
+    }
 
     /// Puts `text` in this place.
     pub fn replace(&self, object: &mut Value, text: &str) {
@@ -112,8 +123,7 @@ pub fn hidden_in_secret(secret: &Value) -> Vec<Hidden> {
 /// that may be keys which were not indented.
 fn has_empty_data(map: &Value) -> bool {
     let is_data = |name| is_spelling_of(name, "data") || is_spelling_of(name, "stringdata");
-    let mut fields = map.as_object().into_iter().flatten();
-    fields.any(|(name, value)| value.is_null() && is_data(name))
+    entries(map).any(|(name, value)| value.is_null() && is_data(name))
 }
 
 fn is_secret_type(name: &str) -> bool {
@@ -175,10 +185,8 @@ fn in_fields(
 ) -> Vec<Hidden> {
     let mut places = Vec::new();
     for (name, field) in map {
-        for mut place in search(name, field) {
-            place.location.insert(0, PathStep::Field(name.clone()));
-            places.push(place);
-        }
+        let step = || PathStep::Field(name.clone());
+        places.extend(search(name, field).into_iter().map(|it| it.under(step())));
     }
     places
 }
@@ -186,10 +194,8 @@ fn in_fields(
 fn in_items(items: &[Value], search: fn(&Value) -> Vec<Hidden>) -> Vec<Hidden> {
     let mut places = Vec::new();
     for (index, item) in items.iter().enumerate() {
-        for mut place in search(item) {
-            place.location.insert(0, PathStep::Index(index));
-            places.push(place);
-        }
+        let step = || PathStep::Index(index);
+        places.extend(search(item).into_iter().map(|it| it.under(step())));
     }
     places
 }
@@ -207,10 +213,8 @@ fn add_parameters(template: &Value, places: &mut Vec<Hidden>) {
         let is_used = texts.any(|text| references.iter().any(|found| text.contains(found)));
         if is_used && hidden(value).is_empty() {
             let field = |name: &str| PathStep::Field(name.into());
-            places.push(Hidden {
-                location: vec![field("parameters"), PathStep::Index(index), field("value")],
-                with_key: false,
-            });
+            let location = vec![field("parameters"), PathStep::Index(index), field("value")];
+            places.push(Hidden::at(location));
         }
     }
 }
@@ -224,9 +228,9 @@ fn looks_like_secret(map: &Map<String, Value>) -> bool {
     let text = |wanted| field(wanted).and_then(Value::as_str);
     let has_string_data = field("stringdata").is_some();
     let has_data = has_string_data || field("data").is_some();
+    let is_core = text("apiversion") == Some("v1");
     let Some(kind) = text("kind") else {
-        return has_data
-            && (text("type").is_some_and(is_secret_type) || text("apiversion") == Some("v1"));
+        return has_data && (is_core || text("type").is_some_and(is_secret_type));
     };
     let group = text("apiversion").and_then(|version| Some(version.split_once('/')?.0));
     if ["secret", "secrets", "secretlist"]
@@ -239,7 +243,6 @@ fn looks_like_secret(map: &Map<String, Value>) -> bool {
         return has_data || (has_body && !is_custom);
     }
     // No other core kind has `data`, so this one is misspelt.
-    let is_core = text("apiversion") == Some("v1");
     has_string_data || (has_data && is_core && !is_spelling_of(kind, "configmap"))
 }
 

@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -73,22 +74,19 @@ impl Redactor {
     fn learn_value(&mut self, value: &Value, encoded: bool) {
         match value {
             Value::Null => {}
-            Value::Object(map) => map
-                .values()
-                .for_each(|value| self.learn_value(value, encoded)),
-            Value::Array(items) => items
-                .iter()
-                .for_each(|value| self.learn_value(value, encoded)),
+            Value::Object(_) | Value::Array(_) => {
+                path::children(value).for_each(|(_, child)| self.learn_value(child, encoded));
+            }
             Value::String(text) if is_placeholder(text) => {}
             Value::String(text) => {
                 let decoded = encoded.then(|| decode(text)).flatten();
                 let is_canonical = decoded.as_ref().is_some_and(|bytes| encode(bytes) == *text);
                 self.values.extend(decoded.map(Arc::from));
                 if !is_canonical {
-                    self.values.push(text.as_bytes().into());
+                    self.learn_text(text);
                 }
             }
-            other => self.values.push(other.to_string().as_bytes().into()),
+            other => self.learn_text(&other.to_string()),
         }
     }
 
@@ -106,9 +104,7 @@ impl Redactor {
         }
         for bytes in &self.values {
             let mut spellings = Vec::new();
-            let list = |spell: fn(&u8) -> String, separator| {
-                bytes.iter().map(spell).collect::<Vec<_>>().join(separator)
-            };
+            let list = |spell: fn(&u8) -> String, between| bytes.iter().map(spell).join(between);
             if bytes.len() <= length {
                 spellings.extend([
                     encode(bytes),
@@ -142,11 +138,8 @@ impl Redactor {
                 spellings.push(rust[1..rust.len() - 1].into());
                 spellings.extend([part.into(), json_quoted(&json), json, html_safe, go]);
             }
-            wanted.extend(
-                spellings
-                    .into_iter()
-                    .filter(|it| !it.is_empty() && is_wanted(it)),
-            );
+            spellings.retain(|it| !it.is_empty() && is_wanted(it));
+            wanted.extend(spellings);
         }
         wanted
     }
