@@ -3,7 +3,7 @@
 //! Names and values are frozen, because the hash has them. `plan/apply/checksums.rs` decides what a live
 //! template gets in their place.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::object::{Checksum, Digest, Key, Object, pod};
 const NAME_LENGTH: usize = 63;
 
 /// Annotates the workloads among `objects`, which must be sorted by key.
-pub fn annotate(objects: &mut [Object], salt: &str) {
+pub fn annotate(objects: &mut [Arc<Object>], salt: &str) {
     let configs = ConfigIndex::of(objects);
     // Many workloads may use one large config.
     let mut computed = HashMap::new();
@@ -54,8 +54,9 @@ pub fn annotate(objects: &mut [Object], salt: &str) {
             // `check` has made sure that each of these is a map or missing.
             manifest["spec"]["template"]["metadata"]["annotations"][annotation] = value.into();
         }
-        objects[index] = workload.with_manifest(&manifest);
-        objects[index].checksums = checksums;
+        let mut annotated = workload.with_manifest(&manifest);
+        annotated.checksums = checksums;
+        objects[index] = annotated.into();
     }
 }
 
@@ -88,7 +89,7 @@ struct ConfigIndex {
 }
 
 impl ConfigIndex {
-    fn of(objects: &[Object]) -> Self {
+    fn of(objects: &[Arc<Object>]) -> Self {
         let mut configs = Self::default();
         for (index, object) in objects.iter().enumerate() {
             let (key, directives) = (&object.key, &object.directives);

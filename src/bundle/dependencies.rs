@@ -1,12 +1,14 @@
 //! Checks that each `depends-on` names an object of the bundle that can be ready first.
 
+use std::sync::Arc;
+
 use super::problem::Findings;
 use crate::object::{Key, Object, order};
 
 const CYCLE_KEYS_SHOWN: usize = 10;
 
 /// Replaces each reference with the key of the object that it means. `objects` are sorted by key.
-pub fn resolve(objects: &mut [Object], findings: &mut Findings) {
+pub fn resolve(objects: &mut [Arc<Object>], findings: &mut Findings) {
     let mut edges = Vec::new();
     for object in &*objects {
         let mut targets = Vec::new();
@@ -29,7 +31,9 @@ pub fn resolve(objects: &mut [Object], findings: &mut Findings) {
             .iter()
             .map(|target| objects[*target].key.clone())
             .collect();
-        if let Some(order) = &mut objects[index].directives.order {
+        if !targets.is_empty()
+            && let Some(order) = &mut Arc::make_mut(&mut objects[index]).directives.order
+        {
             order.depends_on = keys;
         }
     }
@@ -55,7 +59,11 @@ fn report(object: &Object, error: BadDependency, findings: &mut Findings) {
     }
 }
 
-fn find(reference: &Key, dependent: &Object, objects: &[Object]) -> Result<usize, BadDependency> {
+fn find(
+    reference: &Key,
+    dependent: &Object,
+    objects: &[Arc<Object>],
+) -> Result<usize, BadDependency> {
     let index_of = |key: &Key| objects.binary_search_by(|object| object.key.cmp(key)).ok();
     let index = order::candidates(reference, &dependent.key)
         .iter()

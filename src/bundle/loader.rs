@@ -1,6 +1,6 @@
 //! Turns each document into objects as it is read, so that only one parsed tree is held at a time.
 
-use std::{collections::BTreeSet, error::Error};
+use std::{collections::BTreeSet, error::Error, sync::Arc};
 
 use serde_json::Value;
 
@@ -19,7 +19,9 @@ use crate::object::{Hook, Key, Object, Order, Origin, keep, marks, secret::Decry
 pub struct Loader {
     translations: Translations,
     namespaces: FolderNamespaces,
-    objects: Vec<Object>,
+    objects: Vec<Arc<Object>>,
+    /// See [`super::Input::earlier`].
+    earlier: Vec<Arc<Object>>,
     ignore_waves: bool,
     test_hooks: Vec<Key>,
     /// Whether some manifest was not loaded. Translations without an object are then not reported,
@@ -38,12 +40,14 @@ impl Loader {
     pub fn new(
         translations: Translations,
         namespaces: FolderNamespaces,
+        earlier: Vec<Arc<Object>>,
         ignore_waves: bool,
     ) -> Self {
         Self {
             translations,
             namespaces,
             objects: Vec::new(),
+            earlier,
             ignore_waves,
             test_hooks: Vec::new(),
             incomplete: false,
@@ -71,7 +75,7 @@ impl Loader {
     }
 
     /// The objects, sorted by key, and the top-level values that have gone into Secrets.
-    pub fn finish(mut self, findings: &mut Findings) -> (Vec<Object>, BTreeSet<String>) {
+    pub fn finish(mut self, findings: &mut Findings) -> (Vec<Arc<Object>>, BTreeSet<String>) {
         self.namespaces.correct_scopes(&mut self.objects);
         // Local config may repeat a key, as kpt's package context does in every package.
         let rank = |object: &Object| object.directives.local.then_some(*object.digest.as_bytes());
@@ -243,7 +247,12 @@ impl Loader {
         match self.object(&manifest, &origin) {
             Ok(mut object) => {
                 object.directives.decrypted = decrypted;
-                self.objects.push(object);
+                let found = self.earlier.binary_search_by(|it| it.key.cmp(&object.key));
+                self.objects
+                    .push(match found.map(|index| &self.earlier[index]) {
+                        Ok(earlier) if **earlier == object => earlier.clone(),
+                        _ => object.into(),
+                    });
             }
             Err(error) => {
                 self.incomplete = true;

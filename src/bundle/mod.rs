@@ -56,6 +56,9 @@ pub struct Input {
     pub pipes: Vec<Arc<str>>,
     /// Whether waves and dependencies are left unread.
     pub ignore_waves: bool,
+    /// The objects in use, sorted by key. One that is read again unchanged is shared, so that a reload
+    /// does not hold it twice.
+    pub earlier: Vec<Arc<Object>>,
     /// What went wrong while gathering the files. It is reported with what is wrong inside them.
     pub problems: Problems,
     pub warnings: Vec<String>,
@@ -123,7 +126,12 @@ impl Bundle {
         for alias in &input.aliases {
             settings.namespaces.check(alias, &mut findings);
         }
-        let mut loader = Loader::new(translations, settings.namespaces, input.ignore_waves);
+        let mut loader = Loader::new(
+            translations,
+            settings.namespaces,
+            input.earlier,
+            input.ignore_waves,
+        );
         let streamed = input.stream.into_iter().flatten();
         for file in manifests.into_iter().map(Ok).chain(streamed) {
             if let Ok(file) = &file
@@ -181,7 +189,7 @@ impl Bundle {
             names_in_secrets,
             name: settings.name,
             namespace: settings.namespace,
-            objects: objects.into_iter().map(Arc::new).collect(),
+            objects,
             hash,
             wait_all: settings.wait_all,
             health: settings.health.into_check(),
@@ -224,7 +232,7 @@ fn holds_nothing(file: &File) -> bool {
 }
 
 /// Whether no object but local config came from the input of this name.
-fn gave_no_object(name: &str, objects: &[Object]) -> bool {
+fn gave_no_object(name: &str, objects: &[Arc<Object>]) -> bool {
     let for_cluster = objects.iter().filter(|object| !object.directives.local);
     let mut origins = for_cluster.filter_map(|object| object.origin.as_ref());
     !origins.any(|origin| &*origin.file == name)

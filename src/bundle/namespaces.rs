@@ -1,6 +1,9 @@
 //! `namespaces` in `sync.yaml`: the Namespace, by folder, of objects that name none.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
     check::defined_kind,
@@ -77,7 +80,7 @@ impl FolderNamespaces {
     }
 
     /// Takes the Namespace back from objects that the bundle's own CRDs say are cluster-scoped.
-    pub fn correct_scopes(&self, objects: &mut [Object]) {
+    pub fn correct_scopes(&self, objects: &mut [Arc<Object>]) {
         if self.assumed.is_empty() {
             return;
         }
@@ -92,7 +95,7 @@ impl FolderNamespaces {
                 if let Some(metadata) = manifest["metadata"].as_object_mut() {
                     metadata.remove("namespace");
                 }
-                *object = object.with_manifest(&manifest);
+                *object = object.with_manifest(&manifest).into();
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Which translations an object gets: those under its key, and under each pattern that matches it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
     problem::Findings,
@@ -102,7 +105,7 @@ impl Translations {
     }
 
     /// Reports each key that matched no object, and each path of a pattern that matched in none.
-    pub fn report_unmatched(&self, objects: &[Object], findings: &mut Findings) {
+    pub fn report_unmatched(&self, objects: &[Arc<Object>], findings: &mut Findings) {
         for target in &self.targets {
             if findings.stopped() {
                 return;

@@ -43,6 +43,7 @@ pub fn render(mut tree: Tree, options: &RenderOptions) -> Result<Input, Problems
         sets: options.sets.clone(),
         pipes: tree.pipes,
         ignore_waves: options.ignore_waves,
+        earlier: Vec::new(),
         problems: tree.problems,
         warnings,
     })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     bundle::{Bundle, File, Problems, is_settings},
     inventory::Owner,
-    object::{Digest, is_dns_label, secret::REDACTED},
+    object::{Digest, Object, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
     render::{RenderOptions, render},
     source::{Sources, Tree},
@@ -76,7 +76,7 @@ impl BundleSpec {
     /// Pulls, and then blocks while it builds the bundle.
     pub async fn load(&self) -> Result<Bundle, InputError> {
         self.sources.poll().await?;
-        self.build()
+        self.build(&[], drop)
     }
 
     /// Also returns the manifests and settings that it is built from, whole and still encrypted.
@@ -85,17 +85,14 @@ impl BundleSpec {
         let mut tree = self.sources.fetch()?;
         tree.read_all();
         let files = tree.files.clone();
-        Ok((self.build_from(tree)?, files))
+        Ok((self.build_from(tree, &[])?, files))
     }
 
     /// From the files as they are, and the artifacts that were pulled last. This blocks.
-    pub(super) fn build(&self) -> Result<Bundle, InputError> {
-        self.build_announcing(drop)
-    }
-
     /// Tells `announce` the set before the manifests are read, unless `sync.yaml` may name it.
-    pub(super) fn build_announcing(
+    pub(super) fn build(
         &self,
+        earlier: &[Arc<Object>],
         announce: impl FnOnce(Owner),
     ) -> Result<Bundle, InputError> {
         let mut tree = self.sources.fetch()?;
@@ -104,7 +101,7 @@ impl BundleSpec {
         // Read again if a file changed meanwhile, so that two versions of the tree are never mixed.
         for attempt in 1.. {
             let before = std::mem::take(&mut tree.snapshot);
-            let built = self.build_from(tree);
+            let built = self.build_from(tree, earlier);
             if self.sources.snapshot() == before {
                 return built;
             } else if attempt == ATTEMPTS || !self.sources.can_reload() {
@@ -116,8 +113,10 @@ impl BundleSpec {
         Err(Problems::one("the bundle", advice).into())
     }
 
-    fn build_from(&self, tree: Tree) -> Result<Bundle, InputError> {
-        let bundle = Bundle::build(render(tree, &self.render)?)?;
+    fn build_from(&self, tree: Tree, earlier: &[Arc<Object>]) -> Result<Bundle, InputError> {
+        let mut input = render(tree, &self.render)?;
+        input.earlier = earlier.to_vec();
+        let bundle = Bundle::build(input)?;
         match self.expect_hash {
             Some(expected) if expected != bundle.hash => Err(InputError::WrongHash {
                 found: bundle.hash,

@@ -80,7 +80,7 @@ async fn load_and_connect(
     sources.poll().await.map_err(bad_input)?;
     let (sender, owner) = oneshot::channel();
     let bundle = spec.bundle.clone();
-    let load = spawn_blocking(move || bundle.build_announcing(|owner| drop(sender.send(owner))));
+    let load = spawn_blocking(move || bundle.build(&[], |owner| drop(sender.send(owner))));
     // A login is never cut short, since that may spend a refresh token.
     let connected = match sources.has_pipe() || sources.is_embedded() {
         true => None,

@@ -4,7 +4,7 @@
 mod kinds;
 mod names;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -46,8 +46,8 @@ fn refusal(field: &str, name: &str, remedy: Option<String>) -> Option<String> {
 }
 
 /// The resources of the bundle's own CRDs whose names no server takes, and why.
-pub fn bad_custom_names(objects: &[Object]) -> Vec<(&Object, String)> {
-    let is_suspect = |it: &&Object| {
+pub fn bad_custom_names(objects: &[Arc<Object>]) -> Vec<(&Arc<Object>, String)> {
+    let is_suspect = |it: &&Arc<Object>| {
         NameRule::SUBDOMAIN.remedy(it.key.name()).is_some()
             && kinds::name_rule(&it.key.kind()) == NameRule::Rendered
             && !it.directives.local

@@ -14,6 +14,7 @@ use tokio::{
 
 use crate::{
     bundle::Bundle,
+    object::Object,
     set::{BundleSpec, InputError},
     source::Snapshot,
 };
@@ -45,7 +46,7 @@ impl FollowedFiles {
         loop {
             files.wait_until_quiet().await;
             let loaded = match files.spec.sources.poll().await {
-                Ok(()) => files.load().await?,
+                Ok(()) => files.load(Vec::new()).await?,
                 Err(problems) => Err(problems.into()),
             };
             if !files.spec.sources.can_reload() || !files.has_changed().await {
@@ -89,11 +90,13 @@ impl FollowedFiles {
         }
     }
 
-    pub(super) async fn load(&self) -> Result<Loaded, LoadPanicked> {
+    pub(super) async fn load(&self, earlier: Vec<Arc<Object>>) -> Result<Loaded, LoadPanicked> {
         let (sender, result) = oneshot::channel();
         let spec = self.spec.clone();
         self.loader
-            .send(Box::new(move || drop(sender.send(spec.build()))))
+            .send(Box::new(move || {
+                drop(sender.send(spec.build(&earlier, drop)))
+            }))
             .map_err(|_| LoadPanicked)?;
         result.await.map_err(|_| LoadPanicked)
     }

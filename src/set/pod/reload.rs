@@ -124,7 +124,9 @@ impl Reloader<'_> {
     /// `None` if the files are no longer those that were found complete.
     async fn reload(&self) -> Result<Option<()>, ReloadError> {
         let (controller, spec) = (self.controller, &self.files.spec);
-        let loaded = self.files.load().await?;
+        let in_use = controller.engine.desired(|it| it.bundle());
+        let earlier = in_use.map(|it| it.objects).unwrap_or_default();
+        let loaded = self.files.load(earlier).await?;
         if self.files.has_changed().await {
             return Ok(None);
         }
