@@ -17,7 +17,7 @@ impl Kind {
     pub fn new(group: &str, name: &str) -> Self {
         match group {
             "" => Self(name.into()),
-            _ => Self(format!("{name}.{group}").into()),
+            _ => Self([name, group].join(".").into()),
         }
     }
 
@@ -56,8 +56,8 @@ pub struct Key(Arc<str>);
 impl Key {
     pub fn new(kind: &Kind, namespace: Option<&str>, name: &str) -> Self {
         match namespace {
-            None | Some("") => Self(format!("{kind}/{name}").into()),
-            Some(namespace) => Self(format!("{kind}/{namespace}/{name}").into()),
+            None | Some("") => Self([kind.as_str(), name].join("/").into()),
+            Some(namespace) => Self([kind.as_str(), namespace, name].join("/").into()),
         }
     }
 

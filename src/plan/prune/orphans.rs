@@ -1,6 +1,6 @@
 //! Finds the set's objects among those that were listed, and the ones that are no longer desired.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{cell::LazyCell, collections::HashSet, sync::Arc};
 
 use super::{OrphanFacts, PruneAction};
 use crate::{
@@ -28,8 +28,8 @@ pub fn owned(listed: &[Arc<Live>], desired: &DesiredSet, owner: &Owner) -> Vec<A
     // One stored object may be served under two groups. It is ours only under the key that
     // the bundle uses.
     let wanted = listed.iter().filter(|live| desired.wants(&live.key));
-    let wanted_uids: HashSet<_> = wanted.map(|live| &live.uid).collect();
-    let is_alias = |live: &Live| wanted_uids.contains(&live.uid) && !desired.wants(&live.key);
+    let wanted_uids = LazyCell::new(|| HashSet::<_>::from_iter(wanted.map(|live| &live.uid)));
+    let is_alias = |live: &Live| !desired.wants(&live.key) && wanted_uids.contains(&live.uid);
     let owned = listed.iter().filter(|live| owner.includes(live));
     owned.filter(|live| !is_alias(live)).cloned().collect()
 }
