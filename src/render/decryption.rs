@@ -30,6 +30,12 @@ impl SopsOptions {
         self.named_key_file().or_else(default)
     }
 
+    /// Whether the keys come from a command, directly or through a pipe.
+    pub fn awaits_command(&self) -> bool {
+        variable("SOPS_AGE_KEY_CMD").is_some()
+            || self.named_key_file().is_some_and(|path| !path.is_file())
+    }
+
     /// Every file in which a key may appear.
     pub fn key_files(&self) -> Vec<PathBuf> {
         Vec::from_iter(self.named_key_file().into_iter().chain(default_key_file()))

@@ -89,15 +89,17 @@ impl BundleSpec {
     }
 
     /// From the files as they are, and the artifacts that were pulled last. This blocks.
-    /// Tells `announce` the set before the manifests are read, unless `sync.yaml` may name it.
+    /// Calls `announce` once the files are found, with the set unless `sync.yaml` may name it.
     pub(super) fn build(
         &self,
         earlier: &[Arc<Object>],
-        announce: impl FnOnce(Owner),
+        announce: impl FnOnce(Option<Owner>),
     ) -> Result<Bundle, InputError> {
         let mut tree = self.sources.fetch()?;
         let is_named = self.namespace.is_some() || !tree.files.iter().any(is_settings);
-        self.given_owner().filter(|_| is_named).map(announce);
+        if tree.problems.is_empty() {
+            announce(self.given_owner().filter(|_| is_named));
+        }
         // Read again if a file changed meanwhile, so that two versions of the tree are never mixed.
         for attempt in 1.. {
             let before = std::mem::take(&mut tree.snapshot);

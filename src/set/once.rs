@@ -1,6 +1,10 @@
 //! The tasks that end: a diff, a sync and an uninstall.
 
-use std::{future::pending, sync::Arc};
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{sync::oneshot, task::spawn_blocking};
 
@@ -17,6 +21,9 @@ use crate::{
     reconcile::Mode,
     runtime::Process,
 };
+
+/// After a load that took longer, the pass reads the cluster again.
+const PREFETCH_AGE: Duration = Duration::from_secs(5);
 
 pub async fn run(
     spec: &SetSpec,
@@ -70,8 +77,8 @@ pub async fn run(
 }
 
 /// Loads the bundle on another thread, and sends the first reads of the pass meanwhile. Those would come
-/// too early for a pipe, since the command behind it may change the cluster. The embedded bundle may stand
-/// for a forgotten `-f`, which must not reach a cluster at all.
+/// too early for a pipe or a key's command, which may take long or change the cluster. The embedded bundle
+/// may stand for a forgotten `-f`, which must not reach a cluster at all.
 async fn load_and_connect(
     spec: &SetSpec,
     process: &Process,
@@ -81,19 +88,21 @@ async fn load_and_connect(
     let (sender, owner) = oneshot::channel();
     let bundle = spec.bundle.clone();
     let load = spawn_blocking(move || bundle.build(&[], |owner| drop(sender.send(owner))));
+    let is_read_at_once =
+        !(sources.has_pipe() || sources.is_embedded() || spec.bundle.render.sops.awaits_command());
+    let owner = owner.await;
     // A login is never cut short, since that may spend a refresh token.
-    let connected = match sources.has_pipe() || sources.is_embedded() {
-        true => None,
-        false => Some(process.cluster().await.map(|it| it.with_prefetch())),
+    let connected = match is_read_at_once && owner.is_ok() {
+        true => Some(process.cluster().await.map(|it| it.with_prefetch())),
+        false => None,
     };
+    let began = Instant::now();
     let first_reads = async {
         if let Some(Ok(cluster)) = &connected {
             let is_one_pass = matches!(spec.task, Task::Diff | Task::Sync { .. })
                 && spec.mode() != Mode::UntilReady;
-            let set = async {
-                let owner = owner.await.ok().filter(|_| is_one_pass)?;
-                Some((spec.handle(cluster, &owner, process), owner))
-            };
+            let owner = owner.ok().flatten().filter(|_| is_one_pass);
+            let set = owner.map(|owner| (spec.handle(cluster, &owner, process), owner));
             prefetch(cluster, set, spec.uses_lease()).await;
         }
         pending().await
@@ -103,5 +112,8 @@ async fn load_and_connect(
         loaded = load => loaded.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
         never = Box::pin(first_reads) => never,
     };
+    if let (Some(Ok(cluster)), true) = (&connected, began.elapsed() > PREFETCH_AGE) {
+        cluster.drop_prefetched();
+    }
     Ok((loaded.map_err(bad_input)?, connected))
 }

@@ -11,11 +11,11 @@ use crate::{
 /// a pass: the Lease, the record, the lists. An error stays in the answer, for the pass to meet.
 pub async fn prefetch(
     cluster: &Cluster,
-    set: impl Future<Output = Option<(Cluster, Owner)>>,
+    set: Option<(Cluster, Owner)>,
     uses_lease: bool,
 ) -> Option<()> {
     let record = async {
-        let (cluster, owner) = set.await?;
+        let (cluster, owner) = set?;
         let cluster = cluster.prefetching();
         let lease = Lease::new(&cluster, owner.lease_key(), Lease::DURATION);
         if uses_lease && !lease.is_free().await.ok()? {

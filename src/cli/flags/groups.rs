@@ -48,10 +48,10 @@ pub struct ModeArgs {
     /// Print the database's SHA-256; needs no cluster
     #[arg(long, group = "mode")]
     pub hash: bool,
-    /// Print the narrowest roles that can sync the bundle; needs a cluster only with --upgrade
+    /// Print the narrowest roles that can sync the bundle; asks the cluster which Namespaces exist, if it can
     #[arg(long, group = "mode")]
     pub print_rbac: bool,
-    /// Print all that runs the pod with the other flags, for kubectl apply; needs a cluster only with --upgrade
+    /// Print all that runs the pod with the other flags, for kubectl apply; asks the cluster as --print-rbac does
     #[arg(long, group = "mode", requires = "image")]
     pub print_install: bool,
     /// With --print-install: the image of sync

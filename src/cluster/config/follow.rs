@@ -94,6 +94,10 @@ impl Follower {
             None => next.config.current_context.clone().unwrap_or_default(),
         };
         self.select(&next, &context)?;
+        // A file that is cut off before its user's credentials is still valid, and means anonymous.
+        if has_login(&self.kubeconfig, &self.context) && !has_login(&next, &context) {
+            return Err("the kubeconfig now has no credentials; restart to do without".into());
+        }
         (self.kubeconfig, self.context) = (next, context);
         Ok(())
     }
@@ -128,4 +132,9 @@ impl Follower {
         own.chain(named.into_iter().flatten().map(Into::into))
             .collect()
     }
+}
+
+fn has_login(kubeconfig: &Kubeconfig, context: &str) -> bool {
+    let user = || kubeconfig.user(&kubeconfig.context(context)?.user?);
+    user().is_some_and(|user| json!(user) != json!(AuthInfo::default()))
 }

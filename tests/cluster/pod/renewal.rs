@@ -89,6 +89,8 @@ fn changed_credentials_are_used_but_another_server_is_not_followed() {
         fs::write(&token_file, token).unwrap();
         write(with_user(json!({"tokenFile": token_file})));
     });
+    write(s.identity.kubeconfig_json().with("/users", json!([])));
+    pod.wait_for_log("now has no credentials");
     write(
         s.identity
             .via(elsewhere.url(), Some(elsewhere.ca_pem()))

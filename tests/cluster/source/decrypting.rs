@@ -60,3 +60,21 @@ fn a_decrypted_value_of_another_namespace_is_stored_there_and_comes_back() {
     assert_eq!(there.get("ConfigMap/a")["data"]["key"], "one");
     assert_eq!(there.list("Secret").len(), 1);
 }
+
+#[test]
+fn the_cluster_is_read_only_after_the_command_for_the_key_has_ended() {
+    let (s, key) = (Scenario::shared(), AgeKey::new());
+    s.write("a.yaml", key.encrypt_data(config_map("a", "1")));
+    s.sync_with(&["--age-key-file", &key.path]);
+    let delete = format!(
+        "{} --kubeconfig {} -n {} delete configmap a",
+        tools::path("kubectl").display(),
+        s.identity.kubeconfig().display(),
+        s.namespace
+    );
+    let command = format!("sh -c '{delete} >&2; cat {}'", key.path);
+
+    run(s.command(&["--run-once"]).env("SOPS_AGE_KEY_CMD", command)).exits(0);
+
+    assert!(s.cluster.exists("ConfigMap/a"));
+}
