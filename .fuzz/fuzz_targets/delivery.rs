@@ -18,9 +18,9 @@ mod oci {
 
 use std::sync::LazyLock;
 
-use archive::{FileRules, Part};
+use archive::Part;
 use bundle::{Bundle, File, Input};
-use oci::{manifest::Manifest, reference::Reference};
+use oci::{manifest::OciManifest, reference::Reference};
 use sops::{AgeKeys, EncryptedFile};
 
 static KEYS: LazyLock<AgeKeys> = LazyLock::new(|| {
@@ -30,12 +30,8 @@ static KEYS: LazyLock<AgeKeys> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let rules = FileRules {
-        is_manifest: |name| name.ends_with("l"),
-        may_be_folder: |name| name.ends_with("d"),
-    };
     for name in ["x.tar", "x.tgz", "x.yaml.gz"] {
-        let unpacked = archive::unpack(name, &[Part::named(name, bytes)], rules, &mut (1 << 20));
+        let unpacked = archive::unpack(name, &[Part::named(name, bytes)], &mut (1 << 20));
         for file in unpacked.map(|it| it.files).unwrap_or_default() {
             assert!(!file.folder.split('/').any(|part| part == ".."));
         }
@@ -46,11 +42,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let file = File { decrypted, ..File::new("a.yaml", text.into()) };
             let files = vec![file];
             if let Ok(bundle) = Bundle::build(Input { files, ..Input::default() }) {
-                bundle.print(&mut Vec::new(), false).unwrap();
+                bundle.manifests(false).for_each(|it| drop(bundle::to_yaml(&it)));
             }
         }
     }
-    if let Ok(manifest) = serde_json::from_slice::<Manifest>(bytes) {
+    if let Ok(manifest) = serde_json::from_slice::<OciManifest>(bytes) {
         let _ = (manifest.revision(), manifest.layers.first().map(|it| it.packaging()));
     }
     if let Ok(Ok(reference)) = str::from_utf8(bytes).map(str::parse::<Reference>) {
