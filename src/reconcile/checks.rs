@@ -6,8 +6,9 @@ use std::{collections::HashMap, sync::Arc};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::Context;
+use super::config::SharedDesiredSet;
 use crate::{
+    cluster::{Cache, Cluster, Seen},
     object::{Api, Health, Key, Kind, NotReady, Object, apis, is_built_in, pod::items},
     probe::Prober,
 };
@@ -15,7 +16,9 @@ use crate::{
 const AT_ONCE: usize = 64;
 
 pub struct Checks<'a> {
-    pub context: &'a Context,
+    pub cluster: &'a Cluster,
+    pub desired: &'a SharedDesiredSet,
+    pub cache: &'a Cache,
     pub results: &'a CheckResults,
 }
 
@@ -73,12 +76,13 @@ impl Checks<'_> {
         let check = async |(key, (object, health)): (Key, (Arc<Object>, Health))| {
             let result = self.check(prober, &key, &object, &health).await;
             let checked = Checked { health, result };
-            let before = self
+            if self
                 .results
                 .last
                 .lock()
-                .insert(key.clone(), checked.clone());
-            if before != Some(checked) {
+                .insert(key.clone(), checked.clone())
+                != Some(checked)
+            {
                 on_change(&key);
             }
         };
@@ -107,13 +111,13 @@ impl Checks<'_> {
     }
 
     fn due(&self) -> HashMap<Key, (Arc<Object>, Health)> {
-        let desired = self.context.desired();
+        let desired = self.desired.read();
         let mut due = HashMap::new();
         for (key, object) in desired
             .applicable()
             .filter(|(key, object)| desired.needs_health(key, object))
         {
-            if let Some(live) = self.context.cached(key)
+            if let Seen::Present(live) = self.cache.get(key)
                 && let Some(health) = live
                     .health
                     .as_ref()
@@ -128,7 +132,11 @@ impl Checks<'_> {
     /// An unbound claim is ready if its class binds only once a pod uses the claim.
     async fn check_class(&self, class: &str) -> Result<(), NotReady> {
         let api = apis::storage_classes();
-        match self.context.get_named(&api, class).await {
+        match self
+            .cluster
+            .get(&api, &Key::new(&api.kind, None, class))
+            .await
+        {
             Ok(Some(class)) if class["volumeBindingMode"] == "WaitForFirstConsumer" => Ok(()),
             Ok(_) => Err(NotReady::NotBound),
             Err(error) => Err(NotReady::ClassUnreadable(error.message.into())),
@@ -136,7 +144,7 @@ impl Checks<'_> {
     }
 
     fn api_without_status(&self, key: &Key) -> Option<Arc<Api>> {
-        let desired = self.context.desired();
+        let desired = self.desired.read();
         desired
             .api(desired.get(key)?)
             .filter(|api| !api.has_status)
@@ -150,7 +158,14 @@ impl Checks<'_> {
             return;
         }
         let definitions = apis::custom_resource_definitions();
-        let definition = match self.context.get_named(&definitions, &api.resource()).await {
+        let definition = match self
+            .cluster
+            .get(
+                &definitions,
+                &Key::new(&definitions.kind, None, &api.resource()),
+            )
+            .await
+        {
             Ok(found) => found.unwrap_or_default(),
             Err(error) if error.is_rbac_denial() => serde_json::Value::Null,
             Err(_) => return,

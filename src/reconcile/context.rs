@@ -3,7 +3,6 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use serde_json::Value;
 use tokio::{
     sync::{Mutex as AsyncMutex, OnceCell, mpsc},
     time::Instant,
@@ -113,12 +112,6 @@ impl Context {
         }
     }
 
-    /// Reads a cluster-scoped object from the server.
-    pub async fn get_named(&self, api: &Api, name: &str) -> Result<Option<Value>, ApiError> {
-        let key = Key::new(&api.kind, None, name);
-        self.cluster.get(api, &key).await
-    }
-
     pub fn is_preview(&self) -> bool {
         self.config.mode == Mode::Preview
     }
@@ -161,14 +154,17 @@ impl Context {
 
     pub fn jobs(&self) -> JobRuns<'_> {
         JobRuns {
-            context: self,
+            desired: &self.desired,
+            records: self.records(),
             seen: &self.seen_runs,
         }
     }
 
     pub fn checks(&self) -> Checks<'_> {
         Checks {
-            context: self,
+            cluster: &self.cluster,
+            desired: &self.desired,
+            cache: &self.cache,
             results: &self.check_results,
         }
     }

@@ -207,6 +207,7 @@ impl Inspector<'_> {
 pub async fn namespace_problem(context: &Context) -> Option<Problem> {
     let key = context.config.owner.namespace_key();
     let api = apis::namespaces();
-    let found = context.get_named(&api, key.name()).await.ok()??;
+    let key = Key::new(&api.kind, None, key.name());
+    let found = context.cluster.get(&api, &key).await.ok()??;
     is_terminating(&found).then(|| not_ready(&key, NotReady::Terminating))
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Context, PassError};
+use super::{PassError, config::SharedDesiredSet, record_store::RecordStore};
 use crate::{
     inventory::JobRun,
     object::{Health, Key, Live, Object},
@@ -15,7 +15,8 @@ use crate::{
 pub struct SeenRuns(Mutex<HashMap<Key, JobRun>>);
 
 pub struct JobRuns<'a> {
-    pub context: &'a Context,
+    pub desired: &'a SharedDesiredSet,
+    pub records: RecordStore<'a>,
     pub seen: &'a SeenRuns,
 }
 
@@ -68,20 +69,26 @@ impl JobRuns<'_> {
         let known = self
             .run(key)
             .filter(|known| succeeded.is_none() || known.succeeded == succeeded);
-        let matters_later = succeeded != Some(true);
-        let run = known.unwrap_or_else(|| JobRun {
-            digest: job.digest.to_string(),
-            succeeded,
-            message,
-            bundle: self.context.hash_text().filter(|_| matters_later),
+        let run = known.unwrap_or_else(|| {
+            let desired = self.desired.read();
+            let matters_later = succeeded != Some(true);
+            let bundle = desired
+                .hash()
+                .filter(|_| matters_later)
+                .map(|hash| hash.to_string());
+            JobRun {
+                digest: job.digest.to_string(),
+                succeeded,
+                message,
+                bundle,
+            }
         });
         self.seen.0.lock().insert(key.clone(), run.clone());
         // Without a record there is nothing to add to. The next pass rebuilds it.
-        if self.context.records().uid().is_none() {
+        if self.records.uid().is_none() {
             return Ok(());
         }
-        self.context
-            .records()
+        self.records
             .edit(|record| drop(record.jobs.insert(key.clone(), run.clone())))
             .await
     }
@@ -89,7 +96,7 @@ impl JobRuns<'_> {
     /// Forgets the runs of versions that are no longer desired. A failed run is left to the record,
     /// which drops it when a new revision begins.
     pub fn retain_desired(&self) {
-        let desired = self.context.desired();
+        let desired = self.desired.read();
         self.seen.0.lock().retain(|key, run| {
             let is_desired = desired
                 .get(key)
@@ -109,14 +116,12 @@ impl JobRuns<'_> {
 
     fn desired_job(&self, key: &Key) -> Option<Arc<Object>> {
         let is_job = key.kind_str() == "Job.batch";
-        let job = is_job.then(|| self.context.desired().get(key).cloned())?;
+        let job = is_job.then(|| self.desired.read().get(key).cloned())?;
         // The revision remembers the runs of hooks.
         job.filter(|job| job.directives.hook.is_none())
     }
 
     fn recorded(&self, key: &Key) -> Option<JobRun> {
-        self.context
-            .records()
-            .read(|record| record.jobs.get(key).cloned())?
+        self.records.read(|record| record.jobs.get(key).cloned())?
     }
 }

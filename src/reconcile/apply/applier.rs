@@ -226,7 +226,8 @@ async fn webhook_objection(
         return None;
     }
     let servers = &context.applying.webhook_servers;
-    Box::pin(servers.objection(context, services)).await
+    let (desired, cache, cluster) = (&context.desired, &context.cache, &context.cluster);
+    Box::pin(servers.objection(desired, cache, cluster, services)).await
 }
 
 /// A kind that cannot be listed may not answer at all. Its objects then fail at once, because

@@ -10,10 +10,10 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{ApiError, Cause, Cluster, Detail, Query},
+    cluster::{ApiError, Cache, Cause, Cluster, Detail, Query, Seen},
     object::{Health, Key, apis},
     plan::{Outcome, Reason, RequestFailure, State, webhooks},
-    reconcile::Context,
+    reconcile::config::SharedDesiredSet,
 };
 
 /// One answer serves the resources that are written side by side.
@@ -27,9 +27,15 @@ pub struct WebhookServers(Mutex<HashMap<Key, (Instant, bool)>>);
 
 impl WebhookServers {
     /// The outcome for a resource whose webhooks these Services serve, if it must not be written yet.
-    pub async fn objection(&self, context: &Context, services: Vec<Key>) -> Option<Outcome> {
+    pub async fn objection(
+        &self,
+        desired: &SharedDesiredSet,
+        cache: &Cache,
+        cluster: &Cluster,
+        services: Vec<Key>,
+    ) -> Option<Outcome> {
         for service in services {
-            match self.is_up(context, &service).await {
+            match self.is_up(desired, cache, cluster, &service).await {
                 Ok(true) => {}
                 Ok(false) => {
                     let failure = RequestFailure::webhook_down(&service);
@@ -41,14 +47,22 @@ impl WebhookServers {
         None
     }
 
-    async fn is_up(&self, context: &Context, service: &Key) -> Result<bool, ApiError> {
+    async fn is_up(
+        &self,
+        desired: &SharedDesiredSet,
+        cache: &Cache,
+        cluster: &Cluster,
+        service: &Key,
+    ) -> Result<bool, ApiError> {
         let mut asked = self.0.lock().await;
         let last = asked.get(service).copied();
         if let Some((_, is_up)) = last.filter(|(time, _)| time.elapsed() < FRESH) {
             return Ok(is_up);
         }
-        let is_up = match has_endpoint(&context.cluster, service).await {
-            Err(error) if error.cause == Cause::Forbidden => are_workloads_ready(context, service),
+        let is_up = match has_endpoint(cluster, service).await {
+            Err(error) if error.cause == Cause::Forbidden => {
+                are_workloads_ready(desired, cache, service)
+            }
             answer => answer?,
         };
         if is_up && last.is_some_and(|(_, was_up)| !was_up) {
@@ -73,8 +87,8 @@ async fn has_endpoint(cluster: &Cluster, service: &Key) -> Result<bool, ApiError
 }
 
 /// Without the right to read endpoints, the bundle's workloads behind the Service stand in for them.
-fn are_workloads_ready(context: &Context, service: &Key) -> bool {
-    let desired = context.desired();
+fn are_workloads_ready(desired: &SharedDesiredSet, cache: &Cache, service: &Key) -> bool {
+    let desired = desired.read();
     let Some(manifest) = desired.get(service).map(|it| it.value()) else {
         return true;
     };
@@ -84,6 +98,8 @@ fn are_workloads_ready(context: &Context, service: &Key) -> bool {
         .flat_map(|kind| desired.wanted_of(kind, service.namespace()));
     workloads
         .filter(|(_, workload)| webhooks::is_behind(&workload.value(), &manifest))
-        .map(|(key, _)| context.cached(key))
-        .all(|live| live.is_some_and(|live| live.health == Some(Health::Ready)))
+        .all(|(key, _)| {
+            let seen = cache.get(key);
+            matches!(seen, Seen::Present(live) if live.health == Some(Health::Ready))
+        })
 }

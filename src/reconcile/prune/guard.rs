@@ -1,23 +1,15 @@
-//! Asks in turn the guards that look beyond the object itself. A read that fails holds the delete.
+//! What the guards on deletion share in one pass: their reads, and our deletes so far.
 
 use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap},
 };
 
-use serde_json::Value;
-
-use super::{
-    DeletionWindow, data_guard,
-    memo::Memo,
-    own_pod_guard,
-    usage_guard::{self, User},
-    webhook_guard::{self, Configuration},
-};
+use super::{DeletionWindow, memo::Memo};
 use crate::{
-    cluster::{ApiError, Cause, Cluster},
+    cluster::{ApiError, Cluster},
     object::{Key, Live, apis},
-    plan::{Cascade, Hold, prune, update},
+    plan::{Cascade, Hold, update},
     reconcile::Context,
 };
 
@@ -33,6 +25,15 @@ pub struct Guard<'a> {
     pub webhooks: Vec<Key>,
     pub window: DeletionWindow,
     disowned: RefCell<BTreeSet<Key>>,
+}
+
+/// A pod that has not ended or a workload that will start one, and the keys of what it needs.
+pub(super) type User = (Live, BTreeSet<Key>);
+
+/// One of the set's webhook configurations, as the server has it now.
+pub(super) struct Configuration {
+    pub live: Live,
+    pub services: Vec<Key>,
 }
 
 #[derive(Default)]
@@ -74,79 +75,9 @@ impl<'a> Guard<'a> {
         self.disowned.borrow().contains(key)
     }
 
-    pub async fn before_deletion(&self, live: &Live, object: &Value) -> Option<Hold> {
-        if !self.context.config.policy.kind.checks_dependents() {
-            return None;
-        }
-        let live = &live.as_stored();
-        let allow_data = self.allows_data_loss(live);
-        if let Some(hold) = hold_if_unchecked(own_pod_guard::check(self, live, object).await) {
-            return Some(hold);
-        }
-        if let Some(hold) = hold_if_unchecked(webhook_guard::check(self, live, object).await) {
-            return Some(hold);
-        }
-        if !allow_data
-            && let Some(hold) = hold_if_unreadable(data_guard::check(self, live, object).await)
-        {
-            return Some(hold);
-        }
-        match usage_guard::check_pods(self, &live.key).await {
-            Ok(None) => {}
-            // `--allow-prune data` makes up for a missing right, but not for a read that may succeed next time.
-            Err(error) if error.cause != Cause::Forbidden => {
-                return Some(Hold::Unchecked(error.into()));
-            }
-            Err(_) if allow_data => {}
-            verdict => return hold_if_unreadable(verdict),
-        }
-        hold_if_unchecked(usage_guard::check_workloads(self, &live.key).await)
-    }
-
     pub fn allows_data_loss(&self, live: &Live) -> bool {
         self.context.config.policy.allow.data || live.allows_delete
     }
-
-    /// With `keeps_dependents`, what the object owns is orphaned rather than deleted.
-    pub async fn before_recreation(
-        &self,
-        live: &Live,
-        object: &Value,
-        keeps_dependents: bool,
-    ) -> Option<Hold> {
-        if let Some(verifier) = &self.context.config.verifier
-            && let Some(hold) = verifier.before_recreation().await
-        {
-            return Some(hold);
-        }
-        let stored = live.as_stored();
-        if let Some(hold) = hold_if_unreadable(own_pod_guard::check(self, &stored, object).await)
-            .filter(|_| !keeps_dependents)
-        {
-            return Some(hold);
-        }
-        if self.allows_data_loss(live) {
-            return None;
-        }
-        let live = Live {
-            adopted: live.adopted || !self.context.config.owner.owns(live),
-            ..live.clone()
-        };
-        match keeps_dependents {
-            true => prune::foreign_content(&live, object),
-            false => hold_if_unreadable(data_guard::check(self, &live, object).await),
-        }
-    }
-}
-
-/// No flag lifts this hold.
-fn hold_if_unchecked(verdict: GuardResult) -> Option<Hold> {
-    verdict.unwrap_or_else(|error| Some(Hold::Unchecked(error.into())))
-}
-
-/// `--allow-prune data` lifts this hold.
-fn hold_if_unreadable(verdict: GuardResult) -> Option<Hold> {
-    verdict.unwrap_or_else(|error| Some(Hold::Unreadable(error.into())))
 }
 
 /// Whether the object's Namespace is protected, for the kinds that this covers.

@@ -3,6 +3,7 @@
 mod data_guard;
 mod deletion_window;
 mod guard;
+mod guard_order;
 mod memo;
 mod own_pod_guard;
 mod owners;

@@ -1,12 +1,10 @@
 //! Holds a ConfigMap, Secret, ServiceAccount or class that a pod needs, or that a workload will start a pod with.
 
-use std::collections::BTreeSet;
-
 use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::{
-    guard::{Guard, GuardResult},
+    guard::{Guard, GuardResult, User},
     owners,
 };
 use crate::{
@@ -18,9 +16,6 @@ use crate::{
     },
     reconcile::Context,
 };
-
-/// A pod that has not ended or a workload that will start one, and the keys of what it needs.
-pub type User = (Live, BTreeSet<Key>);
 
 pub async fn check_pods(guard: &Guard<'_>, key: &Key) -> GuardResult {
     if !usage::is_usable(key) {

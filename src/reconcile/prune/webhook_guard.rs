@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::guard::{Guard, GuardResult};
+use super::guard::{Configuration, Guard, GuardResult};
 use crate::{
     cluster::ApiError,
     object::{Key, Live, apis, pod},
@@ -25,12 +25,6 @@ pub async fn check(guard: &Guard<'_>, live: &Live, object: &Value) -> GuardResul
         }
     }
     Ok(None)
-}
-
-/// One of the set's webhook configurations, as the server has it now.
-pub struct Configuration {
-    live: Live,
-    services: Vec<Key>,
 }
 
 fn could_serve(key: &Key, object: &Value) -> bool {
