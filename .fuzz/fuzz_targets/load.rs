@@ -43,9 +43,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(bundle) = Bundle::build(input(bytes)) else {
         return;
     };
-    let mut printed = Vec::new();
-    bundle.print(&mut printed, true).unwrap();
-    let printed = String::from_utf8(printed).unwrap();
+    let printed = Vec::from_iter(bundle.manifests(true).map(|it| bundle::to_yaml(&it))).join("---\n");
     let again = Bundle::build(Input {
         files: vec![file("printed.yaml", &*printed)],
         ..Input::default()

@@ -76,8 +76,14 @@ fn only_the_sets_own_objects_are_listed_and_watched() {
         .filter(|entry| matches!(entry.verb.as_str(), "list" | "watch"))
     {
         let is_record = entry.name == format!("sync-{}", s.name);
+        // While the Deployment is not ready, its pods and their Events are asked why.
+        let is_diagnosis = entry.verb == "list"
+            && (entry.uri.contains("labelSelector=app%3Dweb")
+                || entry.uri.contains("fieldSelector=involvedObject"));
         assert!(
-            is_record || entry.uri.contains("labelSelector=") && entry.uri.contains(&id),
+            is_record
+                || is_diagnosis
+                || entry.uri.contains("labelSelector=") && entry.uri.contains(&id),
             "{entry:?}"
         );
     }
