@@ -4,12 +4,15 @@
 mod object;
 mod queue;
 
+mod program;
+
 mod cluster;
 
 mod health;
 
-mod bundle;
 mod inventory;
+
+mod bundle;
 
 mod diff;
 mod plan;

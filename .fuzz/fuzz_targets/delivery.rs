@@ -31,7 +31,7 @@ static KEYS: LazyLock<AgeKeys> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for name in ["x.tar", "x.tgz", "x.yaml.gz"] {
-        let unpacked = archive::unpack(name, &[Part::named(name, bytes)], &mut (1 << 20));
+        let unpacked = archive::unpack(name, &[Part::named(name, bytes)], None, &mut (1 << 20));
         for file in unpacked.map(|it| it.files).unwrap_or_default() {
             assert!(!file.folder.split('/').any(|part| part == ".."));
         }

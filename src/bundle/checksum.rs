@@ -60,6 +60,17 @@ pub fn annotate(objects: &mut [Arc<Object>], salt: &str) {
     }
 }
 
+/// The workload as it was before [`annotate`], whose configs may have changed or left since.
+pub fn without_annotations(object: Arc<Object>) -> Arc<Object> {
+    if object.checksums.is_empty() {
+        return object;
+    }
+    let mut manifest = object.value();
+    let names = Vec::from_iter(object.checksums.iter().map(|it| &*it.annotation));
+    crate::object::json::remove(&mut manifest, "/spec/template/metadata/annotations", &names);
+    object.with_manifest(&manifest).into()
+}
+
 /// Whether objects of this kind get checksums.
 pub fn has_checksums(key: &Key) -> bool {
     matches!(

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use super::problem::{Fault, LineFault};
-use crate::object::secret::DecryptedFields;
+use crate::object::secret::{DecryptedFields, SecretFinder};
 
 #[derive(Clone, Default)]
 pub struct File {
@@ -13,6 +13,8 @@ pub struct File {
     /// From the root of the bundle, such as `argocd/crds/`. Empty for a file that is named by itself.
     pub folder: String,
     pub decrypted: DecryptedFields,
+    /// For a program's output: finds the secret values that the program was given.
+    pub secrets: Option<Arc<SecretFinder>>,
     /// Above zero for a later part of a long file.
     pub lines_before: usize,
 }
@@ -31,6 +33,11 @@ impl File {
             .rsplit(std::path::is_separator)
             .next()
             .unwrap_or_default()
+    }
+
+    pub fn is_lfs_pointer(&self) -> bool {
+        self.bytes
+            .starts_with(b"version https://git-lfs.github.com/spec/")
     }
 
     /// Decodes UTF-8, or UTF-16 that starts with a byte order mark.

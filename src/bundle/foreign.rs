@@ -1,46 +1,64 @@
-//! Input that is meant for Helm or Kustomize.
+//! Files that stand for manifests and hold none: those of Helm, kustomize and Git LFS.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::{File, problem::Findings, yaml};
+use super::{File, ciphertext::is_ciphertext, problem::Findings, yaml};
 
-/// What a file of this name may describe, and the command that renders it.
-pub fn tool_for(base_name: &str) -> Option<(&'static str, &'static str)> {
-    match base_name.to_lowercase().as_str() {
-        "chart.yaml" => Some(("Helm chart", "helm template NAME")),
-        "kustomization" | "kustomization.yaml" | "kustomization.yml" => {
-            Some(("kustomization", "kustomize build"))
-        }
-        _ => None,
+pub const LFS_POINTER: &str =
+    "is a Git LFS pointer, and not the file; install git-lfs and pull it, or keep it out of LFS";
+
+/// What a folder is, if not plain manifests. The first wins where a folder has the files of both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+pub enum Form {
+    #[display("kustomization")]
+    Kustomization,
+    #[display("Helm chart")]
+    Chart,
+}
+
+impl Form {
+    pub const KUSTOMIZATION_NAMES: [&str; 3] =
+        ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+    pub const FILE_NAMES: [&str; 4] = {
+        let [first, second, third] = Self::KUSTOMIZATION_NAMES;
+        [first, second, third, "Chart.yaml"]
+    };
+
+    /// What a file of this name may describe.
+    pub(super) fn named(base_name: &str) -> Option<Self> {
+        let is_it = |name: &&str| name.eq_ignore_ascii_case(base_name);
+        Some(match Self::FILE_NAMES.into_iter().find(is_it)? {
+            "Chart.yaml" => Self::Chart,
+            _ => Self::Kustomization,
+        })
+    }
+
+    /// The form of the folder that has this file.
+    pub fn of(file: &File) -> Option<Self> {
+        let form = Self::named(file.base_name())?;
+        // Flux has a kind of the same name, and its manifests are often saved under it.
+        let mut is_manifest = false;
+        yaml::read_manifests(file, &mut Findings::default(), |document, _| {
+            let value = &document.value;
+            is_manifest |= value["kind"].is_string()
+                && !is_kustomization(value)
+                && !is_ciphertext(&value["kind"]);
+        });
+        (!is_manifest).then_some(form)
     }
 }
 
 /// How to render the chart or kustomization that `file` describes, if it describes one.
 pub fn how_to_render(file: &File) -> Option<String> {
-    let (what, command) = tool_for(file.base_name())?;
-    // Flux has a kind of the same name, and its manifests are often saved under it.
-    let mut is_manifest = false;
-    yaml::read_manifests(file, &mut Findings::default(), |document, _| {
-        is_manifest |= document.value["kind"].is_string() && !is_kustomization(&document.value);
-    });
-    let folder = Path::new(&*file.name)
-        .parent()
-        .filter(|folder| *folder != Path::new(""))
-        .unwrap_or(Path::new("."));
-    let caution = match command.starts_with("helm") {
-        true => {
-            "; give helm --dry-run=server --take-ownership too, so that the chart sees the cluster"
-        }
-        false => "",
-    };
-    (!is_manifest).then(|| {
-        format!(
-            "this is a {what}; pipe it in: {command} {} | sync -f -{caution}",
-            folder.display()
-        )
-    })
+    let form = Form::of(file)?;
+    let folder = Path::new(&*file.name).parent();
+    let folder = folder.filter(|folder| *folder != Path::new(""));
+    let folder = folder.unwrap_or(Path::new(".")).display();
+    Some(format!(
+        "this is a {form}, which is rendered only as the root of -f; give -f {folder}"
+    ))
 }
 
 pub fn is_kustomization(document: &Value) -> bool {

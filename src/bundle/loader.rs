@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, error::Error, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    File, Problems, check, ciphertext, dependencies, foreign, has_checksums,
+    File, Problems, check, checksum, ciphertext, dependencies, foreign, has_checksums,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings},
     repeats,
@@ -62,6 +62,10 @@ impl Loader {
                 return findings.problems.append(problems);
             }
         };
+        if file.is_lfs_pointer() {
+            self.incomplete = true;
+            return findings.problem(&file.name, format!("this {}", foreign::LFS_POINTER));
+        }
         let namespace = self.namespaces.of_folder(&file.folder);
         let context = FileContext {
             file,
@@ -72,6 +76,14 @@ impl Loader {
             self.document(document, &context, findings)
         });
         self.incomplete |= !read_all;
+    }
+
+    /// Takes objects that an earlier load has made from the same manifests and translations.
+    pub fn keep(&mut self, objects: Vec<Arc<Object>>) {
+        self.namespaces.of_folder("");
+        self.translations.assume_matched();
+        self.objects
+            .extend(objects.into_iter().map(checksum::without_annotations));
     }
 
     /// The objects, sorted by key, and the top-level values that have gone into Secrets.
@@ -197,6 +209,9 @@ impl Loader {
             decrypted: context.decrypted.within(&manifest),
             manifest,
         };
+        if let Some(secrets) = &context.file.secrets {
+            draft.decrypted.extend(secrets.fields_in(&draft.manifest));
+        }
         let identified = self.translate(&mut draft, context.namespace, findings);
         let (mut manifest, decrypted) = (draft.manifest, draft.decrypted);
         let is_local = keep::is_local_config(&manifest["metadata"]);
@@ -314,7 +329,8 @@ fn identify(document: &Value) -> Result<Key, Fault> {
     }
     if foreign::is_kustomization(document) {
         return Err(
-            "this is a kustomization; pipe it in: kustomize build FOLDER | sync -f -".into(),
+            "this is a kustomization; name it kustomization.yaml, and give its folder with -f"
+                .into(),
         );
     }
     if document["sops"]["mac"].is_string() {

@@ -25,31 +25,45 @@ mod yaml;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use itertools::chain;
+use serde_json::{Map, Value};
+
 pub use checksum::{annotation as checksum_annotation, has_checksums};
 pub use ciphertext::{SOPS_MARKER, is_ciphertext, is_for_operator};
 pub use file::File;
-pub use live::read_live;
+pub use foreign::{Form, LFS_POINTER};
+pub use live::{read_documents, read_live, read_values};
 pub use namespaces::Alias;
 pub use problem::Problems;
-pub use settings::is_settings;
+pub use settings::{ChartSpec, FILE_NAME as SETTINGS_NAME, RenderSettings, is_settings};
 pub use template::process::{StartTemplateProcess, TemplateProcess, serve_templates};
 pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
 use self::{loader::Loader, problem::Findings, settings::BundleSettings};
-use crate::object::{Digest, HealthCheck, Object};
+use crate::{
+    inventory::SourceInfo,
+    object::{Digest, HealthCheck, Object, secret::KnownSecrets},
+};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Input {
-    /// Where it all comes from, in words.
-    pub source: Arc<str>,
+    pub source: SourceInfo,
     /// Manifests, and all files for which [`is_needed_first`] holds.
     pub files: Vec<File>,
-    /// More manifests, which are read only when their turn comes and are not kept.
-    pub stream: Option<Box<dyn Iterator<Item = Result<File, Problems>>>>,
+    /// A chart's objects from an earlier load, which are translated already.
+    pub kept: Option<Vec<Arc<Object>>>,
+    /// Whether any manifests are a program's output.
+    pub is_rendered: bool,
+    /// Whether a chart gets the values too.
+    pub is_for_chart: bool,
+    /// Whether a program was given a decrypted file.
+    pub has_decrypted_files: bool,
     pub aliases: Vec<Alias>,
     /// Only a program that cannot start `sync` leaves it out. A template then runs on after its time is up.
     pub start_template_process: Option<StartTemplateProcess>,
+    /// Those of `valuesFiles`, and those of `--values`.
+    pub values_files: Vec<File>,
     pub values: Vec<File>,
     pub sets: Vec<String>,
     /// The names of the files and values that came through a pipe.
@@ -66,7 +80,7 @@ pub struct Input {
 
 #[derive(Debug)]
 pub struct Bundle {
-    pub source: Arc<str>,
+    pub source: SourceInfo,
     pub name: Option<String>,
     pub namespace: Option<String>,
     /// Sorted by key, and no key twice.
@@ -76,6 +90,11 @@ pub struct Bundle {
     pub wait_all: bool,
     pub health: HealthCheck,
     pub warnings: Vec<String>,
+    /// For the report of a preview.
+    pub notes: Vec<String>,
+    pub is_rendered: bool,
+    /// Whether its chart may read from a cluster.
+    pub uses_lookup: bool,
     pub has_decrypted_files: bool,
     /// The top-level values that translations have put into Secrets.
     pub names_in_secrets: BTreeSet<String>,
@@ -88,9 +107,35 @@ pub struct Bundle {
     pub empty_file: Option<Arc<str>>,
 }
 
+impl Input {
+    /// The whole tree of values, with the nulls by which Helm drops a default. `secrets` learns the decrypted ones.
+    pub fn values_for_chart(
+        &self,
+        secrets: &mut KnownSecrets,
+    ) -> Result<Map<String, Value>, Problems> {
+        let mut findings = Findings::default();
+        let settings = self.files.iter().find(|file| is_settings(file));
+        let values = settings::gather_values(settings, self, &mut findings);
+        secrets.learn_values(&values.tree.clone().into(), &values.decrypted);
+        findings.mask();
+        match findings.problems.is_empty() {
+            true => Ok(values.tree),
+            false => Err(findings.problems),
+        }
+    }
+}
+
 impl Bundle {
-    pub fn build(mut input: Input) -> Result<Self, Problems> {
-        let (files, values, pipes) = (input.files, input.values, input.pipes);
+    pub fn build(input: Input) -> Result<Self, Problems> {
+        Self::build_with(input, std::iter::empty())
+    }
+
+    /// `stream` has more manifests, which are read only when their turn comes and are not kept.
+    pub fn build_with(
+        mut input: Input,
+        stream: impl Iterator<Item = Result<File, Problems>>,
+    ) -> Result<Self, Problems> {
+        let files = std::mem::take(&mut input.files);
         // Stop at a chart or kustomization: errors about its other files would bury this message.
         if let Some((file, advice)) = files
             .iter()
@@ -100,8 +145,9 @@ impl Bundle {
             return Err(input.problems);
         }
         let mut findings = Findings::default();
-        findings.problems = input.problems;
-        for warning in input.warnings {
+        findings.problems.append(&input.problems);
+        let (values, pipes) = (&input.values, &input.pipes);
+        for warning in &input.warnings {
             findings.warn(warning);
         }
 
@@ -110,19 +156,14 @@ impl Bundle {
         let mut empty_files = Vec::from_iter(
             settings
                 .iter()
-                .chain(&values)
-                .filter_map(|file| name_if_empty(file, &pipes)),
+                .chain(values)
+                .filter_map(|file| name_if_empty(file, pipes)),
         );
         let mut empty_file = None;
         let is_decrypted = |file: &File| !file.decrypted.is_empty();
-        let mut has_decrypted_files = settings.iter().chain(&values).any(is_decrypted);
-        let (mut settings, translations) = BundleSettings::read(
-            &settings,
-            &values,
-            &input.sets,
-            input.start_template_process,
-            &mut findings,
-        );
+        let mut has_decrypted_files = input.has_decrypted_files
+            || chain!(&settings, &input.values_files, values).any(is_decrypted);
+        let (mut settings, translations) = BundleSettings::read(&settings, &input, &mut findings);
         for alias in &input.aliases {
             settings.namespaces.check(alias, &mut findings);
         }
@@ -132,10 +173,12 @@ impl Bundle {
             input.earlier,
             input.ignore_waves,
         );
-        let streamed = input.stream.into_iter().flatten();
-        for file in manifests.into_iter().map(Ok).chain(streamed) {
+        if let Some(kept) = input.kept {
+            loader.keep(kept);
+        }
+        for file in manifests.into_iter().map(Ok).chain(stream) {
             if let Ok(file) = &file
-                && let Some(name) = name_if_empty(file, &pipes)
+                && let Some(name) = name_if_empty(file, pipes)
             {
                 empty_files.push(name.clone());
                 empty_file.get_or_insert(name);
@@ -166,9 +209,12 @@ impl Bundle {
             }
         }
         let is_values = |pipe: &Arc<str>| values.iter().any(|file| file.name == *pipe);
+        let is_secret = |object: &Arc<Object>| object.key.kind_str() == "Secret";
+        let may_fill_secret =
+            !names_in_secrets.is_empty() || (input.is_for_chart && objects.iter().any(is_secret));
         let empty_values = values.iter().find(|file| match pipes.contains(&file.name) {
             true => holds_nothing(file),
-            false => !names_in_secrets.is_empty() && is_blank(file),
+            false => may_fill_secret && is_blank(file),
         });
         let empty_pipe = pipes
             .iter()
@@ -185,6 +231,9 @@ impl Bundle {
             empty_file,
             empty_values: empty_values.map(|file| file.name.clone()),
             source: input.source,
+            notes: Vec::new(),
+            is_rendered: input.is_rendered,
+            uses_lookup: false,
             has_decrypted_files,
             names_in_secrets,
             name: settings.name,
@@ -204,7 +253,7 @@ impl Bundle {
     }
 
     /// The database's manifests, with Secret values masked unless `show_secrets` is set.
-    pub fn manifests(&self, show_secrets: bool) -> impl Iterator<Item = serde_json::Value> {
+    pub fn manifests(&self, show_secrets: bool) -> impl Iterator<Item = Value> {
         self.objects.iter().map(move |object| match show_secrets {
             true => object.value(),
             false => object.redacted(),
@@ -214,7 +263,7 @@ impl Bundle {
 
 /// Whether a file of this name may hold settings, or mark input that is not meant for us.
 pub fn is_needed_first(base_name: &str) -> bool {
-    base_name.eq_ignore_ascii_case(settings::FILE_NAME) || foreign::tool_for(base_name).is_some()
+    base_name.eq_ignore_ascii_case(settings::FILE_NAME) || Form::named(base_name).is_some()
 }
 
 /// An empty pipe does not count, since it has a guard of its own.

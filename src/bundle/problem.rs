@@ -56,6 +56,16 @@ impl Problems {
         self.0.push(one_line(format!("{place}: {message}")));
     }
 
+    /// The same problems, under the name of what led to them.
+    pub fn inside(self, place: impl fmt::Display) -> Self {
+        Self(
+            self.0
+                .iter()
+                .map(|it| one_line(format!("{place}: {it}")))
+                .collect(),
+        )
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

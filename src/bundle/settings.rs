@@ -1,12 +1,12 @@
-//! `sync.yaml`: the set's name and Namespaces, values, translations and health rules.
+//! `sync.yaml`: the set's name and Namespaces, its chart, values, translations and health rules.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Map, Value};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde_json::{Map, Value, json};
 
 use super::{
-    File, StartTemplateProcess, ciphertext,
+    File, Input, Problems, ciphertext,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings, LineFault},
     targets::{Target, Translations},
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     health::{RuleSpec, UserRules},
-    object::{Key, Origin, path::PathStep},
+    object::{Key, Origin, json::entries, path::PathStep},
 };
 
 pub const FILE_NAME: &str = "sync.yaml";
@@ -56,12 +56,109 @@ struct SettingsSpec {
     translations: Option<BTreeMap<String, Vec<TranslationSpec>>>,
     wait: Option<WaitSpec>,
     health: Option<Vec<RuleSpec>>,
+    #[serde(deserialize_with = "never_null")]
+    chart: Option<ChartSpec>,
+    values_files: Option<Vec<String>>,
+}
+
+/// `chart:` with nothing under it must not count as no chart, which would prune its objects.
+fn never_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ChartSpec>, D::Error> {
+    ChartSpec::deserialize(deserializer).map(Some)
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a map with `from`, and perhaps `name` and `version`"
+)]
+pub struct ChartSpec {
+    /// A repository's URL, a chart's, or a path.
+    pub from: String,
+    pub name: Option<String>,
+    /// It may be a range.
+    pub version: Option<String>,
+}
+
+/// The settings that are needed before there are manifests.
+#[derive(Default)]
+pub struct RenderSettings {
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    pub chart: Option<ChartSpec>,
+    pub values_files: Vec<String>,
+    /// Those that change what a chart has rendered. Translations are in the order of the file, in which they apply.
+    pub edits: Value,
+}
+
+impl RenderSettings {
+    /// `files` are those for which [`is_settings`] holds.
+    pub fn read(files: &[File]) -> Result<Self, Problems> {
+        let mut findings = Findings::default();
+        let file = files
+            .first()
+            .and_then(|file| SettingsFile::checked(file, &mut findings));
+        findings.mask();
+        let Some(SettingsFile {
+            written,
+            tree,
+            outline,
+            ..
+        }) = file
+        else {
+            return if findings.problems.is_empty() {
+                Ok(Self::default())
+            } else {
+                Err(findings.problems)
+            };
+        };
+        let mut translations = Vec::from_iter(entries(&tree["translations"]));
+        translations.sort_by_cached_key(|(target, _)| position(&outline, target));
+        let translations = Some(translations).filter(|it| !it.is_empty());
+        Ok(Self {
+            edits: json!({"translations": translations, "namespaces": tree["namespaces"]}),
+            name: written.name,
+            namespace: written.namespace,
+            chart: written.chart,
+            values_files: written.values_files.unwrap_or_default(),
+        })
+    }
+}
+
+/// The tree of values. `settings` is the file for which [`is_settings`] holds.
+pub(super) fn gather_values(
+    settings: Option<&File>,
+    input: &Input,
+    findings: &mut Findings,
+) -> TemplateValues {
+    let mut file = settings.and_then(|file| SettingsFile::checked(file, findings));
+    values_of(file.as_mut(), input, findings)
+}
+
+fn values_of(
+    file: Option<&mut SettingsFile>,
+    input: &Input,
+    findings: &mut Findings,
+) -> TemplateValues {
+    let own = file.map(|it| {
+        (
+            std::mem::take(&mut it.values),
+            it.file.decrypted.under("values"),
+        )
+    });
+    TemplateValues::gather(own.unwrap_or_default(), input, findings)
+}
+
+fn position(outline: &TextOutline, target: &str) -> Option<usize> {
+    let place = outline.place(&[field("translations"), field(target)]);
+    place.map(|place| place.value.start)
 }
 
 struct SettingsFile<'a> {
     file: &'a File,
     written: SettingsSpec,
     values: Map<String, Value>,
+    /// The rest of it.
+    tree: Value,
     outline: TextOutline,
 }
 
@@ -78,13 +175,7 @@ pub fn is_settings(file: &File) -> bool {
 }
 
 impl BundleSettings {
-    pub fn read(
-        files: &[File],
-        values: &[File],
-        sets: &[String],
-        start_template_process: Option<StartTemplateProcess>,
-        findings: &mut Findings,
-    ) -> (Self, Translations) {
+    pub fn read(files: &[File], input: &Input, findings: &mut Findings) -> (Self, Translations) {
         for extra in files.iter().skip(1) {
             let message = format!(
                 "a bundle has one sync.yaml, and {} came first; join the two",
@@ -92,21 +183,13 @@ impl BundleSettings {
             );
             findings.in_file(&extra.name, Fault::from(message).at(1));
         }
-        let mut file = files.first().and_then(|file| {
-            SettingsFile::read(file, findings)
-                .map_err(|fault| findings.in_file(&file.name, fault))
-                .ok()
-        });
-        let defaults = file
-            .as_mut()
-            .map(|file| std::mem::take(&mut file.values))
-            .unwrap_or_default();
-        let mut values = TemplateValues::gather(defaults, values, sets, findings);
-        let decrypted = files.first().map(|file| file.decrypted.under("values"));
-        values.decrypted.extend(decrypted.unwrap_or_default());
-        let mut templates = Templates::new(values, start_template_process);
+        let mut file = files
+            .first()
+            .and_then(|file| SettingsFile::checked(file, findings));
+        let values = values_of(file.as_mut(), input, findings).without_nulls();
+        let mut templates = Templates::new(values, input.start_template_process);
         let rendered = file.map(|file| file.render(&mut templates, findings));
-        for (name, place) in templates.unused_overrides() {
+        for (name, place) in templates.unused_overrides().filter(|_| !input.is_for_chart) {
             findings.warn(format_args!(
                 "{place}: no translation uses the value `{name}`"
             ));
@@ -117,6 +200,12 @@ impl BundleSettings {
 }
 
 impl<'a> SettingsFile<'a> {
+    fn checked(file: &'a File, findings: &mut Findings) -> Option<Self> {
+        let read = Self::read(file, findings);
+        read.map_err(|fault| findings.in_file(&file.name, fault))
+            .ok()
+    }
+
     fn read(file: &'a File, findings: &mut Findings) -> Result<Self, LineFault> {
         let mut text = file.text()?;
         // serde_yaml would otherwise end a block that closes the file without its line break.
@@ -163,6 +252,7 @@ impl<'a> SettingsFile<'a> {
             file,
             written: written.unwrap_or_default(),
             values,
+            tree,
             outline,
         })
     }
@@ -215,10 +305,7 @@ impl<'a> SettingsFile<'a> {
             ),
         }
         let mut translations = Vec::from_iter(spec.translations.unwrap_or_default());
-        translations.sort_by_cached_key(|(target, _)| {
-            let place = self.outline.place(&[field("translations"), field(target)]);
-            place.map(|place| place.value.start)
-        });
+        translations.sort_by_cached_key(|(target, _)| position(&self.outline, target));
         for (target, rules) in translations {
             let location = [field("translations"), field(&target)];
             let Some(key) = Key::parse(&target) else {

@@ -104,6 +104,17 @@ impl Translations {
         }
     }
 
+    /// For a load whose objects were translated earlier, when each translation matched.
+    pub fn assume_matched(&mut self) {
+        for target in &mut self.targets {
+            target.found = true;
+            target
+                .translations
+                .iter_mut()
+                .for_each(|(_, it)| *it = true);
+        }
+    }
+
     /// Reports each key that matched no object, and each path of a pattern that matched in none.
     pub fn report_unmatched(&self, objects: &[Arc<Object>], findings: &mut Findings) {
         for target in &self.targets {

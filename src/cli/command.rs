@@ -22,7 +22,7 @@ use super::{
     },
     install::PodFlags,
 };
-use crate::{bundle::Problems, plan::PruneGuard, set::BundleSpec};
+use crate::{bundle::Problems, plan::PruneGuard, render::Repeatability, set::BundleSpec};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,8 +31,9 @@ Examples:
   sync --name web -f manifests/                    Keep the cluster matching, and serve /ready
   sync status --name web                           Is it ready, and why not?
   sync rollback --name web --wait                  Return to the last good revision
-  helm template web ./chart -n web --include-crds --dry-run=server --take-ownership |
-    sync --name web -n web -f - --run-once --wait
+  sync --name web -n web -f overlays/prod --diff   A kustomization, built by kustomize
+  sync --name db -n db -f ./chart --values prod.yaml --run-once --wait
+  sync --name web -f 'git+https://HOST/fleet.git//apps/web?ref=main'
   sync -f manifests/ --set replicas=3 --hash       The database's hash, without a cluster
 
 Exit codes: 0 done; 1 an object failed, the cluster could not be reached, or a wait ran out;
@@ -122,6 +123,9 @@ impl Cli {
             ..args.source.spec(self.cluster.timeout)?
         };
         spec.render.ignore_waves = args.no_waves;
+        if self.mode.hash {
+            spec.render.repeatability = Repeatability::Required;
+        }
         Ok(spec)
     }
 }

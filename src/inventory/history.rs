@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Revision;
+use super::{RenderStamp, Revision};
 use crate::object::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,12 @@ pub struct HistoryEntry {
     /// When it first began.
     pub time: Timestamp,
     pub source: String,
+    /// The commits and digests of its sources.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source_ids: Vec<String>,
+    /// For a chart. Only the revisions that a next one may repeat keep it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub render: Option<RenderStamp>,
     /// The numbers of its Secrets, in order. There are none if it could not be stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chunks: Vec<u32>,

@@ -6,6 +6,7 @@ mod history;
 mod owner;
 mod record;
 mod revision;
+mod source;
 mod transitions;
 
 pub use deletions::{RecentDeletions, Tally};
@@ -14,5 +15,6 @@ pub use history::{Attempt, History, HistoryEntry, Refusal, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
 pub use record::{JobRun, Record, RecordError, SourceError};
 pub use revision::{HookRun, Revision, RunState};
+pub use source::{AskedGroups, RenderStamp, SeenCapabilities, SourceInfo, has_id};
 #[cfg(test)]
 pub use transitions::tests::played;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Attempt, HistoryEntry, Record, Revision, RevisionState, history::Rollback};
+use super::{Attempt, HistoryEntry, Record, Revision, RevisionState, SourceInfo, history::Rollback};
 use crate::object::{HookEvent, Key};
 
 impl Record {
@@ -14,6 +14,17 @@ impl Record {
         self.note_stop_at_hooks();
         let history = &mut self.history;
         let last = history.revisions.last().map_or(0, |last| last.revision);
+        let in_force = history.on_cluster().map(|it| it.revision);
+        let last_ready = history
+            .revisions
+            .iter()
+            .rfind(|it| it.was_ready && !it.rejected);
+        let kept = [in_force, last_ready.map(|it| it.revision)];
+        let others = history
+            .revisions
+            .iter_mut()
+            .filter(|it| !kept.contains(&Some(it.revision)));
+        others.for_each(|it| it.render = None);
         history.rollback = None;
         // An earlier revision keeps its causes, which are shorter.
         for earlier in &mut history.revisions {
@@ -24,6 +35,20 @@ impl Record {
             ..entry
         });
         history.trim(limit);
+    }
+
+    /// Notes a new commit, or a new input of its chart, that has changed no object of the current revision.
+    pub fn follow_source(&mut self, hash: &str, source: &SourceInfo) {
+        let Some(entry) = self.history.current_mut().filter(|it| it.hash == hash) else {
+            return;
+        };
+        if entry.source_ids != source.ids {
+            entry.source.clone_from(&source.description);
+            entry.source_ids.clone_from(&source.ids);
+        }
+        if source.render.is_some() {
+            entry.render.clone_from(&source.render);
+        }
     }
 
     /// The hash of the bundle that the cluster has, unless gates or hooks of it are still to come.

@@ -121,7 +121,7 @@ pub fn desired(manifests: impl IntoIterator<Item = Value>) -> DesiredSet {
         wait_all: false,
         no_hooks: false,
         empty_file: None,
-        provenance: Provenance::Source("".into()),
+        provenance: Provenance::Source(Default::default()),
     };
     desired.replace(bundle).unwrap();
     desired

@@ -10,4 +10,4 @@ mod status;
 pub use choice::{AutoRollback, rollback_target};
 pub use controller::{Controller, ReleaseEvent};
 pub use explain::Explainer;
-pub use status::{Look, StatusReader};
+pub use status::{Expected, Look, StatusReader};

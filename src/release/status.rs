@@ -6,7 +6,7 @@ use super::Explainer;
 use crate::{
     cluster::Cause as ApiCause,
     history::LoadError,
-    inventory::{HistoryEntry, Record, RevisionState},
+    inventory::{HistoryEntry, Record, RevisionState, has_id},
     object::{Digest, Kind, NotReady},
     plan::DesiredBundle,
     reconcile::{DesiredChange, Engine, PassError},
@@ -22,7 +22,34 @@ pub struct StatusReader {
     engine: Engine,
     /// The bundle of `-f`, which need not be the current revision.
     given: Option<DesiredBundle>,
-    expected: Option<Digest>,
+    expected: Expected,
+}
+
+/// The set counts as ready only on a revision that has both.
+#[derive(Clone, Default)]
+pub struct Expected {
+    pub hash: Option<Digest>,
+    /// A commit or a digest, or its start.
+    pub source: Option<String>,
+}
+
+impl Expected {
+    fn is_given(&self) -> bool {
+        self.hash.is_some() || self.source.is_some()
+    }
+
+    /// What the set is not on, in words, and whether a rollback has left that.
+    fn missed(&self, record: &Record, hash: Option<&str>) -> Option<(String, bool)> {
+        let (history, expected) = (&record.history, self.hash.map(|it| it.to_string()));
+        if let Some(expected) = expected.filter(|it| Some(it.as_str()) != hash) {
+            return Some((format!("hash {expected}"), history.rejects(&expected)));
+        }
+        let source = self.source.as_deref()?;
+        let has_it =
+            |entry: Option<&HistoryEntry>| entry.is_some_and(|it| has_id(&it.source_ids, source));
+        (!has_it(history.current()))
+            .then(|| (format!("source {source}"), has_it(history.rejected())))
+    }
 }
 
 /// One look at the set.
@@ -89,7 +116,7 @@ impl Look {
 }
 
 impl StatusReader {
-    pub fn new(engine: Engine, given: Option<DesiredBundle>, expected: Option<Digest>) -> Self {
+    pub fn new(engine: Engine, given: Option<DesiredBundle>, expected: Expected) -> Self {
         Self {
             engine,
             given,
@@ -130,9 +157,9 @@ impl StatusReader {
             let words = "an uninstall has begun; run it again, or apply the bundle";
             look.problems.push(Problem::Process(words.into()));
         }
-        let expected = self.expected.map(|hash| hash.to_string());
+        let missed = self.expected.missed(&record, status.hash.as_deref());
         match &record.source_error {
-            Some(error) if expected.is_some() && expected == status.hash => {
+            Some(error) if self.expected.is_given() && missed.is_none() => {
                 status.notes.push(error.message.clone());
             }
             Some(error) => {
@@ -143,16 +170,16 @@ impl StatusReader {
             None => {}
         }
         let is_sound = look.problems.is_empty();
-        match expected.filter(|hash| status.hash.as_ref() != Some(hash)) {
-            Some(hash) if record.history.rejects(&hash) => {
+        match missed {
+            Some((what, true)) => {
                 look.is_final = true;
                 look.problems.push(Problem::Process(format!(
-                    "the expected hash {hash} was rolled back"
+                    "the expected {what} was rolled back"
                 )));
             }
-            Some(hash) => {
+            Some((what, false)) => {
                 look.problems.push(Problem::Process(format!(
-                    "the set is not on the expected hash {hash}"
+                    "the set is not on the expected {what}"
                 )));
                 if !is_last {
                     return Ok(look);

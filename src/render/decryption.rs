@@ -5,12 +5,19 @@ use std::{
     env, io,
     path::PathBuf,
     process::{Command, Stdio},
+    time::Duration,
 };
 
+use itertools::Itertools;
+
 use crate::{
-    bundle::{File, Problems},
+    bundle::{File, Problems, read_documents},
     cluster::key_files,
-    render::sops::{AgeKeys, EncryptedFile, SopsError},
+    object::secret::KnownSecrets,
+    render::{
+        sops::{AgeKeys, EncryptedFile, SopsError},
+        sops_program::{self, Format},
+    },
 };
 
 #[derive(Clone, Default)]
@@ -127,25 +134,92 @@ fn output_of(command: &str) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Decrypts the files of one load, and returns those that are not encrypted as they are. It reads
-/// the keys when it meets the first encrypted file.
-pub fn decryptor(options: SopsOptions) -> impl Fn(File) -> Result<File, Problems> {
-    let keys = OnceCell::new();
-    move |file| {
+/// Decrypts the files of one load. It reads the keys when it meets the first encrypted file.
+pub struct Decryptor {
+    options: SopsOptions,
+    timeout: Duration,
+    keys: OnceCell<Keys>,
+}
+
+impl Decryptor {
+    pub fn new(options: SopsOptions, timeout: Duration) -> Self {
+        let keys = OnceCell::new();
+        Self {
+            options,
+            timeout,
+            keys,
+        }
+    }
+
+    /// For manifests and values. A file that is not encrypted is returned as it is.
+    pub fn decrypt(&self, file: File) -> Result<File, Problems> {
         let Some(encrypted) = EncryptedFile::recognise(&file) else {
             return Ok(file);
         };
-        let keys = keys.get_or_init(|| options.keys());
-        let plain = encrypted.decrypt(&keys.usable, !options.ignore_mac);
-        let (text, decrypted) = plain.map_err(|error| {
-            let place = format!("{}:{}", file.name, encrypted.line);
-            Problems::one(place, keys.explain(error))
-        })?;
+        let keys = self.keys.get_or_init(|| self.options.keys());
+        let plain = match encrypted.decrypt(&keys.usable, !self.options.ignore_mac) {
+            Ok((text, decrypted)) => Ok((text.into_bytes(), decrypted)),
+            Err(own @ (SopsError::NoKey | SopsError::WrongKey | SopsError::NotForAge)) => {
+                match self.run_sops(&file, Format::Yaml) {
+                    Ok(text) => Ok((text, encrypted.encrypted_fields())),
+                    Err(_) if encrypted.is_only_for_age() => Err(keys.explain(own)),
+                    Err(error) => Err(error),
+                }
+            }
+            Err(error) => Err(error),
+        };
+        let place = format!("{}:{}", file.name, encrypted.line);
+        let (text, decrypted) = plain.map_err(|error| Problems::one(place, error))?;
         Ok(File {
-            bytes: text.into_bytes().into(),
+            bytes: text.into(),
             decrypted,
             lines_before: 0,
             ..file
         })
+    }
+
+    /// For a file whose text itself becomes a value, so that it must be as sops prints it.
+    pub fn decrypt_verbatim(
+        &self,
+        file: File,
+        secrets: &mut KnownSecrets,
+    ) -> Result<File, Problems> {
+        let document = EncryptedFile::recognise(&file).map(|it| it.encrypted_fields());
+        let Some(format) = Format::of(&file, document.is_some()) else {
+            return Ok(file);
+        };
+        let text = self.run_sops(&file, format);
+        let mut plain = File::new(
+            file.name.clone(),
+            text.map_err(|it| Problems::one(&file.name, it))?,
+        );
+        let text = String::from_utf8_lossy(&plain.bytes);
+        match format {
+            Format::Binary => secrets.learn_text("", &text),
+            Format::Dotenv | Format::Ini => {
+                let pairs = text.lines().filter_map(|line| line.split_once('='));
+                pairs.for_each(|(key, value)| secrets.learn_text(key.trim(), value.trim()));
+            }
+            Format::Yaml | Format::Json => {
+                let fields = document.unwrap_or_default();
+                read_documents(&plain)?
+                    .iter()
+                    .for_each(|it| secrets.learn_values(it, &fields));
+            }
+        }
+        // The empty path stands for all of it.
+        plain.decrypted.insert(Vec::new());
+        Ok(plain)
+    }
+
+    fn run_sops(&self, file: &File, format: Format) -> Result<Vec<u8>, SopsError> {
+        let age_keys = self
+            .options
+            .named_key_file()
+            .and_then(|it| key_files::read(&it).ok());
+        let checks_mac = !self.options.ignore_mac;
+        let text =
+            sops_program::decrypt(file, format, age_keys.as_deref(), checks_mac, self.timeout);
+        text.map_err(|error| SopsError::Program(error.to_string().split_whitespace().join(" ")))
     }
 }

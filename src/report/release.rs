@@ -13,6 +13,8 @@ pub struct ReleaseView {
     pub revision: Option<u32>,
     pub state: Option<RevisionState>,
     pub source: Option<String>,
+    /// The commits and digests of its sources, in full.
+    pub source_ids: Vec<String>,
     pub ready_hash: Option<String>,
     /// The hash that a rollback has left.
     pub rejected_hash: Option<String>,
@@ -52,6 +54,7 @@ impl ReleaseView {
             revision: current.map(|entry| entry.revision),
             state: current.map(HistoryEntry::shown_state),
             source: current.map(|entry| entry.source.clone()),
+            source_ids: current.map(|it| it.source_ids.clone()).unwrap_or_default(),
             ready_hash: record.ready_hash.clone(),
             rejected_hash: record.history.rejected().map(|entry| entry.hash.clone()),
             history: stored.map(view).collect(),

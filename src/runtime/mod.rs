@@ -1,5 +1,6 @@
 //! What belongs to the process and not to a set: its connection, port, Lease, stop signal and log.
 
+mod connector;
 mod journal;
 mod leader;
 mod listen;
@@ -7,6 +8,7 @@ mod process;
 pub mod server;
 mod signal;
 
+pub use connector::Connector;
 pub use journal::{Journal, PendingEvent};
 pub use leader::while_leading;
 pub use listen::bind;

@@ -15,20 +15,20 @@ use futures::{StreamExt, future::LocalBoxFuture, stream};
 use tokio::{
     net::TcpListener,
     sync::{
-        Notify, OnceCell,
+        Notify,
         mpsc::{self, UnboundedReceiver, UnboundedSender},
     },
     time::timeout,
 };
 
 use super::{
-    CLEANUP_TIMEOUT,
+    CLEANUP_TIMEOUT, Connector,
     listen::{ListenError, listen},
     server::{self, View},
     stop_signal,
 };
 use crate::{
-    cluster::{Cluster, ConnectError, Lease, Settings, find_config},
+    cluster::{Cluster, ConnectError, Lease, Settings},
     object::Key,
     report::Metrics,
 };
@@ -68,7 +68,7 @@ type Service = LocalBoxFuture<'static, ()>;
 pub struct Process {
     pub options: ProcessOptions,
     pub metrics: Arc<Metrics>,
-    cluster: OnceCell<Cluster>,
+    pub connector: Connector,
     stop: Rc<Notify>,
     leases: RefCell<Vec<Rc<Lease>>>,
     /// The server and the election are sent here, and [`Self::until_stopped`] runs them.
@@ -79,10 +79,22 @@ pub struct Process {
 impl Process {
     pub fn new(options: ProcessOptions) -> Self {
         let (services, new_services) = mpsc::unbounded_channel();
+        let metrics = Arc::<Metrics>::default();
+        let counter = metrics.clone();
+        let settings = Settings {
+            concurrency: options.concurrency,
+            timeout: options.timeout,
+            interval: options.interval,
+            on_request: Arc::new(move |verb, code| counter.count_request(verb, code)),
+        };
         Self {
+            connector: Connector::new(
+                options.kubeconfig.clone(),
+                options.context.clone(),
+                settings,
+            ),
             options,
-            metrics: Arc::default(),
-            cluster: OnceCell::new(),
+            metrics,
             stop: Rc::default(),
             leases: RefCell::default(),
             services,
@@ -92,23 +104,12 @@ impl Process {
 
     /// For every connection of this process.
     pub fn settings(&self) -> Settings {
-        let metrics = self.metrics.clone();
-        Settings {
-            concurrency: self.options.concurrency,
-            timeout: self.options.timeout,
-            interval: self.options.interval,
-            on_request: Arc::new(move |verb, code| metrics.count_request(verb, code)),
-        }
+        self.connector.settings.clone()
     }
 
     /// A handle on the one connection. The first call gets the credentials.
     pub async fn cluster(&self) -> Result<Cluster, ConnectError> {
-        let connect = async || {
-            let options = &self.options;
-            let found = find_config(options.kubeconfig.as_deref(), options.context.as_deref())?;
-            Box::pin(Cluster::new(found, &self.settings())).await
-        };
-        self.cluster.get_or_try_init(connect).await.cloned()
+        self.connector.cluster().await
     }
 
     /// Until this call a signal simply kills the process, which may be blocked on a pipe and has written nothing.

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use tokio::{runtime::Handle, task::spawn_blocking};
+
+use super::error::Fatal;
 use crate::{
     bundle::{Bundle, File, Problems, is_settings},
     inventory::Owner,
-    object::{Digest, Object, is_dns_label, secret::REDACTED},
+    object::{Digest, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
-    render::{RenderOptions, render},
+    render::{self, Connect, RenderError, RenderOptions, SetContext},
+    runtime::Connector,
     source::{Sources, Tree},
 };
 
@@ -20,6 +24,8 @@ const EXAMPLE: &str = "syncpod-example";
 pub struct BundleSpec {
     pub sources: Sources,
     pub render: RenderOptions,
+    /// With it, a chart is rendered for the cluster.
+    pub connector: Option<Connector>,
     /// The set's name and Namespace. Each wins over that of `sync.yaml`.
     pub name: Option<String>,
     pub namespace: Option<String>,
@@ -35,6 +41,9 @@ pub struct BundleSpec {
 pub enum InputError {
     #[error(transparent)]
     Bundle(#[from] Problems),
+    /// The input may be right.
+    #[error("{0}")]
+    Cluster(String),
     #[error(
         "the database's hash is {found}, not the expected {expected}; check that the input is whole and the values are right"
     )]
@@ -63,6 +72,24 @@ pub enum InputError {
     OtherSet { running: String, loaded: String },
 }
 
+impl From<RenderError> for InputError {
+    fn from(error: RenderError) -> Self {
+        match error {
+            RenderError::Input(problems) => Self::Bundle(problems),
+            RenderError::Cluster(_) => Self::Cluster(error.to_string()),
+        }
+    }
+}
+
+impl From<InputError> for Fatal {
+    fn from(error: InputError) -> Self {
+        match error {
+            InputError::Cluster(message) => Self::Failed(message),
+            other => Self::BadInput(other.to_string()),
+        }
+    }
+}
+
 impl InputError {
     pub fn into_problems(self) -> Problems {
         match self {
@@ -73,26 +100,38 @@ impl InputError {
 }
 
 impl BundleSpec {
-    /// Pulls, and then blocks while it builds the bundle.
+    /// Pulls, and builds the bundle.
     pub async fn load(&self) -> Result<Bundle, InputError> {
-        self.sources.poll().await?;
-        self.build(&[], drop)
+        self.pull_and(|spec| spec.build(None, drop)).await
     }
 
     /// Also returns the manifests and settings that it is built from, whole and still encrypted.
     pub async fn load_with_files(&self) -> Result<(Bundle, Vec<File>), InputError> {
+        let build = |spec: Self| {
+            let mut tree = spec.sources.fetch()?;
+            tree.read_all();
+            let files = tree.files.clone();
+            Ok((spec.build_from(tree, None)?, files))
+        };
+        self.pull_and(build).await
+    }
+
+    /// A render may need the runtime, so the build gets another thread.
+    async fn pull_and<T: Send + 'static>(
+        &self,
+        build: impl FnOnce(Self) -> Result<T, InputError> + Send + 'static,
+    ) -> Result<T, InputError> {
         self.sources.poll().await?;
-        let mut tree = self.sources.fetch()?;
-        tree.read_all();
-        let files = tree.files.clone();
-        Ok((self.build_from(tree, &[])?, files))
+        let spec = self.clone();
+        let built = spawn_blocking(|| build(spec)).await;
+        built.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 
     /// From the files as they are, and the artifacts that were pulled last. This blocks.
     /// Calls `announce` once the files are found, with the set unless `sync.yaml` may name it.
     pub(super) fn build(
         &self,
-        earlier: &[Arc<Object>],
+        in_use: Option<&DesiredBundle>,
         announce: impl FnOnce(Option<Owner>),
     ) -> Result<Bundle, InputError> {
         let mut tree = self.sources.fetch()?;
@@ -103,8 +142,8 @@ impl BundleSpec {
         // Read again if a file changed meanwhile, so that two versions of the tree are never mixed.
         for attempt in 1.. {
             let before = std::mem::take(&mut tree.snapshot);
-            let built = self.build_from(tree, earlier);
-            if self.sources.snapshot() == before {
+            let built = self.build_from(tree, in_use);
+            if self.sources.snapshot() == self.sources.as_loaded(before) {
                 return built;
             } else if attempt == ATTEMPTS || !self.sources.can_reload() {
                 break;
@@ -115,10 +154,21 @@ impl BundleSpec {
         Err(Problems::one("the bundle", advice).into())
     }
 
-    fn build_from(&self, tree: Tree, earlier: &[Arc<Object>]) -> Result<Bundle, InputError> {
-        let mut input = render(tree, &self.render)?;
-        input.earlier = earlier.to_vec();
-        let bundle = Bundle::build(input)?;
+    fn build_from(&self, tree: Tree, in_use: Option<&DesiredBundle>) -> Result<Bundle, InputError> {
+        let connect = self.connector.as_ref().map(|connector| {
+            |_: &Owner| {
+                let connected = Handle::current().block_on(Box::pin(connector.cluster()));
+                connected
+                    .map_err(|error| Problems::one("the chart needs its cluster", error).into())
+            }
+        });
+        let set = SetContext {
+            name: self.name.as_deref(),
+            namespace: self.namespace.as_deref(),
+            connect: connect.as_ref().map(|it| it as Connect),
+            in_use,
+        };
+        let bundle = render::load(tree, &self.render, &set)?;
         match self.expect_hash {
             Some(expected) if expected != bundle.hash => Err(InputError::WrongHash {
                 found: bundle.hash,
@@ -137,7 +187,7 @@ impl BundleSpec {
             wait_all: bundle.wait_all || self.wait_all,
             no_hooks: self.no_hooks,
             empty_file: bundle.empty_file,
-            provenance: Provenance::Source(bundle.source),
+            provenance: Provenance::Source(bundle.source.into()),
         }
     }
 

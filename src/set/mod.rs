@@ -22,6 +22,7 @@ pub use one_off::{Finished, OneOff, Progress, RunResult};
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};
 
+use crate::render::Repeatability;
 pub use crate::{
     runtime::{Process, ProcessOptions},
     source::Sources,
@@ -29,10 +30,14 @@ pub use crate::{
 
 /// Loads the bundle and does the spec's task. [`Task::Follow`] ends only with an error.
 pub async fn run(
-    spec: SetSpec,
+    mut spec: SetSpec,
     process: &Process,
     progress: Arc<dyn Progress>,
 ) -> Result<Finished, Fatal> {
+    spec.bundle.connector = Some(process.connector.clone());
+    if spec.task == Task::Diff {
+        spec.bundle.render.repeatability = Repeatability::Noted;
+    }
     match spec.task {
         Task::Follow { poll } => match Box::pin(pod::run(&spec, poll, process)).await? {},
         _ => Box::pin(once::run(&spec, process, progress)).await,

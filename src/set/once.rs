@@ -30,7 +30,8 @@ pub async fn run(
     process: &Process,
     progress: Arc<dyn Progress>,
 ) -> Result<Finished, Fatal> {
-    let (bundle, connected) = load_and_connect(spec, process).await?;
+    let (mut bundle, connected) = load_and_connect(spec, process).await?;
+    let notes = std::mem::take(&mut bundle.notes);
     let mut empty_pipe = None;
     if !matches!(spec.task, Task::Uninstall { .. }) {
         spec.bundle.check(&bundle).map_err(bad_input)?;
@@ -66,7 +67,9 @@ pub async fn run(
     }
 
     let Task::Uninstall { keeps_objects } = spec.task else {
-        return Box::pin(run.sync()).await;
+        let mut finished = Box::pin(run.sync()).await?;
+        finished.report.notes.extend(notes);
+        return Ok(finished);
     };
     let mut report = run.uninstall(keeps_objects).await?;
     let has_only_hooks = report.objects.iter().all(|entry| entry.hook.is_some());
@@ -87,7 +90,7 @@ async fn load_and_connect(
     sources.poll().await.map_err(bad_input)?;
     let (sender, owner) = oneshot::channel();
     let bundle = spec.bundle.clone();
-    let load = spawn_blocking(move || bundle.build(&[], |owner| drop(sender.send(owner))));
+    let load = spawn_blocking(move || bundle.build(None, |owner| drop(sender.send(owner))));
     let is_read_at_once =
         !(sources.has_pipe() || sources.is_embedded() || spec.bundle.render.sops.awaits_command());
     let owner = owner.await;
@@ -115,5 +118,5 @@ async fn load_and_connect(
     if let (Some(Ok(cluster)), true) = (&connected, began.elapsed() > PREFETCH_AGE) {
         cluster.drop_prefetched();
     }
-    Ok((loaded.map_err(bad_input)?, connected))
+    Ok((loaded?, connected))
 }

@@ -4,14 +4,15 @@ use std::path::Path;
 
 use include_dir::{Dir, include_dir};
 
-use super::Tree;
 use crate::bundle::File;
 
 /// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.
 static EMBEDDED: Dir = include_dir!("$OUT_DIR/bundle");
 
-pub fn fetch_into(tree: &mut Tree) {
-    add_folder(&EMBEDDED, &mut tree.files);
+pub fn files() -> Vec<File> {
+    let mut files = Vec::new();
+    add_folder(&EMBEDDED, &mut files);
+    files
 }
 
 fn add_folder(folder: &'static Dir, files: &mut Vec<File>) {

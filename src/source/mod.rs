@@ -1,76 +1,55 @@
 //! Where a bundle's files come from. A source resolves to a revision, from which a tree is fetched.
 //!
-//! A new kind of source is a folder here, and a variant of [`Source`] and of `SourceRevision`.
+//! A new kind of source is a folder here, and a variant of [`Server`] and of `RemoteRevision`.
 
+pub mod address;
 pub mod archive;
+mod base;
 mod description;
+mod download;
 mod embedded;
 mod files;
+pub mod git;
+mod map;
 pub mod oci;
+mod remote;
+mod root;
 mod tree;
+mod unit;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use base::{Base, UNPINNED};
 pub use files::{
     snapshot::{QUIET, Snapshot},
     walk::is_manifest,
 };
+pub use map::{Mapping, SourceMap};
+pub use remote::{Remote, RemoteOptions, Server};
+pub use root::{PathError, Root, normalize};
 pub use tree::Tree;
+pub use unit::Unit;
 
-use self::{
-    files::{Files, Listing},
-    oci::{Artifact, Remote},
-};
+use self::files::{Files, snapshot::Reached};
 use crate::bundle::Problems;
-
-#[derive(Clone)]
-enum Source {
-    Embedded,
-    Oci(Arc<Remote>),
-    Files(Files),
-}
-
-/// One version of a source. A tree that is fetched from it has nothing of another version.
-enum SourceRevision {
-    Embedded,
-    Artifact(String, Arc<Artifact>),
-    Files(Box<Listing>),
-}
-
-impl Source {
-    /// It sends no request: a remote source is at the revision that [`Sources::poll`] found last.
-    fn resolve(&self) -> Result<SourceRevision, Problems> {
-        Ok(match self {
-            Self::Embedded => SourceRevision::Embedded,
-            Self::Oci(remote) => SourceRevision::Artifact(remote.name(), remote.artifact()?),
-            Self::Files(files) => SourceRevision::Files(files.list()?.into()),
-        })
-    }
-}
-
-impl SourceRevision {
-    fn fetch_into(self, tree: &mut Tree) -> Result<(), Problems> {
-        match self {
-            Self::Embedded => embedded::fetch_into(tree),
-            Self::Artifact(name, artifact) => tree.add_artifact(&name, &artifact)?,
-            Self::Files(listing) => listing.fetch_into(tree)?,
-        }
-        Ok(())
-    }
-}
 
 /// The sources of one bundle. By default that is the embedded one.
 #[derive(Clone, Default)]
 pub struct Sources {
     remotes: Vec<Arc<Remote>>,
     files: Files,
+    /// The local files that the last load has read for a renderer.
+    reached: Reached,
 }
 
 impl Sources {
-    /// `paths` are files and folders, with `-` for stdin. `values` are the files of `--values`.
+    /// `paths` are files and folders, also as `ROOT//PATH`, with `-` for stdin. `values` are the files of `--values`.
     pub fn new(paths: Vec<PathBuf>, values: Vec<PathBuf>, remotes: Vec<Arc<Remote>>) -> Self {
-        let files = Files { paths, values };
-        Self { remotes, files }
+        Self {
+            remotes,
+            files: Files { paths, values },
+            reached: Reached::default(),
+        }
     }
 
     /// Brings each remote source to its newest revision.
@@ -81,22 +60,31 @@ impl Sources {
         Ok(())
     }
 
-    /// This blocks.
+    /// Each remote source is at the revision that [`Self::poll`] found last. This blocks.
     pub fn fetch(&self) -> Result<Tree, Problems> {
-        let embedded = self.is_embedded().then_some(Source::Embedded);
-        let remotes = self.remotes.iter().cloned().map(Source::Oci);
-        let files = Source::Files(self.files.clone());
         let mut tree = Tree::default();
-        for source in embedded.into_iter().chain(remotes).chain([files]) {
-            source.resolve()?.fetch_into(&mut tree)?;
+        if self.is_embedded() {
+            tree.files = embedded::files();
         }
+        for remote in &self.remotes {
+            remote.fetch_into(&mut tree)?;
+        }
+        self.reached.clear();
+        self.files.list(&self.reached)?.fetch_into(&mut tree)?;
         Ok(tree)
     }
 
-    /// Of the local files that [`Self::fetch`] reads. It reads none.
+    /// Of the local files that a load reads.
     pub fn snapshot(&self) -> Snapshot {
-        let listing = self.files.list();
-        listing.map(|it| it.snapshot()).unwrap_or_default()
+        let listing = self.files.list(&Reached::default());
+        let snapshot = listing.map(|it| it.snapshot()).unwrap_or_default();
+        snapshot.with(self.reached.now())
+    }
+
+    /// Which files a renderer reads is known only after the load. This adds them, as they were when
+    /// they were read, to a snapshot from before it.
+    pub fn as_loaded(&self, before: Snapshot) -> Snapshot {
+        before.with(self.reached.as_read())
     }
 
     pub fn is_embedded(&self) -> bool {

@@ -1,15 +1,18 @@
 //! The files that were fetched for one load, not yet decrypted or rendered.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use super::{
-    Snapshot,
-    archive::{self, Part, Skipped},
+    PathError, Root, Snapshot, Unit,
+    archive::{self, Layers, Packaging, Part, Skipped},
     description,
     files::reader::{InputReader, UnreadFile},
-    oci::{Artifact, Packaging},
 };
-use crate::bundle::{Alias, File, Problems, limits};
+use crate::{
+    bundle::{self, Alias, File, Form, Problems, limits},
+    inventory::SourceInfo,
+    program::Scratch,
+};
 
 /// How many skipped files get a warning of their own.
 const SKIPPED_SHOWN: usize = 20;
@@ -20,6 +23,10 @@ pub struct Tree {
     pub files: Vec<File>,
     /// The other manifests, which are read only when their turn comes.
     pub unread: InputReader,
+    /// The kustomizations and charts, none of whose files is among the manifests.
+    pub units: Vec<Unit>,
+    /// Gives the folder of `sync.yaml`. That writes an archive to disk, which few bundles need.
+    pub settings_root: Option<Box<dyn FnOnce() -> Result<Root, Problems>>>,
     pub values: Vec<File>,
     /// The names of the inputs that are pipes.
     pub pipes: Vec<Arc<str>>,
@@ -28,15 +35,14 @@ pub struct Tree {
     pub problems: Problems,
     /// Of the local files, before they were read.
     pub snapshot: Snapshot,
-    /// Each source, in words.
-    pub(super) origins: Vec<String>,
+    origins: Vec<SourceInfo>,
     pub(super) skipped: Vec<(String, Skipped)>,
     /// All archives share the limit on input.
     unpacked_bytes: u64,
 }
 
 impl Tree {
-    pub fn description(&self) -> String {
+    pub fn source(&self) -> SourceInfo {
         description::of_all(&self.origins)
     }
 
@@ -72,31 +78,76 @@ impl Tree {
             .ok()
     }
 
-    pub(super) fn add_archive(&mut self, file: &File) -> Result<(), Problems> {
-        self.unpack(&file.name, &[Part::named(file.base_name(), &file.bytes)])
+    /// Takes the file of this name, or those in the folder of this name, out of the manifests. Returns
+    /// the file if it is one of an archive.
+    pub fn leave_out(&mut self, name: &str) -> Option<File> {
+        let is_it = |other: &str| Path::new(other).starts_with(name);
+        self.unread.queue.retain(|it| !it.path.starts_with(name));
+        self.skipped.retain(|(other, _)| !is_it(other));
+        let taken = Vec::from_iter(self.files.extract_if(.., |file| is_it(&file.name)));
+        taken.into_iter().find(|file| *file.name == *name)
     }
 
-    pub(super) fn add_artifact(&mut self, name: &str, artifact: &Artifact) -> Result<(), Problems> {
-        self.origins.push(description::of_artifact(artifact));
-        let parts = artifact
-            .layers
-            .iter()
-            .map(|(packaging, bytes)| match packaging {
-                Packaging::Folder => Part::named(".tgz", bytes),
-                Packaging::File(path) => Part::titled(path, bytes),
-            });
-        self.unpack(name, &Vec::from_iter(parts))
+    pub(super) fn add_origin(&mut self, origin: SourceInfo) {
+        self.origins.push(origin);
+    }
+
+    pub(super) fn add_unit(&mut self, unit: Unit) -> Result<(), Problems> {
+        let root = unit.root.clone();
+        match root.read(&root.start, bundle::SETTINGS_NAME) {
+            Ok(file) if bundle::is_settings(&file) => {
+                self.files.push(file);
+                self.settings_root = Some(Box::new(|| Ok(root)));
+            }
+            Ok(_) | Err(PathError::Missing(_)) => {}
+            Err(error) => return Err(Problems::one(root.name(), error)),
+        }
+        self.units.push(unit);
+        Ok(())
+    }
+
+    pub(super) fn add_download(
+        &mut self,
+        name: &str,
+        layers: Layers,
+        start: Option<&str>,
+    ) -> Result<(), Problems> {
+        match &*layers.0 {
+            [(Packaging::Named(base_name), bytes)]
+                if !Part::is_archive(base_name) && start.is_none() =>
+            {
+                self.files.push(File::new(name, bytes.to_vec()));
+                Ok(())
+            }
+            _ => self.add_archive(name, layers, start),
+        }
     }
 
     /// Refuses an archive without manifests, which beside other input would look like a bundle that has shrunk.
-    fn unpack(&mut self, name: &str, parts: &[Part]) -> Result<(), Problems> {
+    pub(super) fn add_archive(
+        &mut self,
+        name: &str,
+        layers: Layers,
+        start: Option<&str>,
+    ) -> Result<(), Problems> {
         let mut left = limits::INPUT as u64 - self.unpacked_bytes;
-        let unpacked = archive::unpack(name, parts, &mut left);
+        let unpacked = archive::unpack(name, &layers.parts(), start, &mut left);
         self.unpacked_bytes = limits::INPUT as u64 - left;
         let unpacked = unpacked.map_err(|error| Problems::one(name, error))?;
         if unpacked.files.is_empty() {
             let message = "it holds no .yaml, .yml or .json file; make it again";
             return Err(Problems::one(name, message));
+        }
+        let owned_name = name.to_owned();
+        let open = move || write_out(&owned_name, &layers, &unpacked.start);
+        let at_start = unpacked.files.iter().filter(|file| file.folder.is_empty());
+        if let Some(form) = at_start.filter_map(Form::of).min() {
+            return self.add_unit(Unit {
+                form,
+                root: open()?,
+            });
+        } else if unpacked.files.iter().any(bundle::is_settings) {
+            self.settings_root = Some(Box::new(open));
         }
         self.aliases.extend(unpacked.aliases);
         let named = |(path, found)| (format!("{name}/{path}"), found);
@@ -104,4 +155,17 @@ impl Tree {
         self.files.extend(unpacked.files);
         Ok(())
     }
+}
+
+fn write_out(name: &str, layers: &Layers, start: &str) -> Result<Root, Problems> {
+    let failed = |error: &dyn std::fmt::Display| Problems::one(name, error);
+    let folder = Scratch::new().map_err(|it| failed(&it))?;
+    let written = layers.write_to(folder.path());
+    written.map_err(|it| {
+        failed(&format!(
+            "it cannot be unpacked: {it}; check the room in TMPDIR"
+        ))
+    })?;
+    let root = Root::fetched(name, folder.into()).at(start);
+    root.map_err(|it| failed(&it))
 }

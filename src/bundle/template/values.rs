@@ -1,4 +1,4 @@
-//! The values that templates see: those of `sync.yaml`, then each `--values`, then each `--set`.
+//! The values that templates see: those of `valuesFiles` and of `sync.yaml`, then each `--values`, then each `--set`.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     bundle::{
-        File, ciphertext,
+        File, Input, ciphertext,
         limits::{self, Limit, Size},
         problem::{Fault, Findings},
         yaml,
@@ -23,31 +23,40 @@ pub struct TemplateValues {
 }
 
 impl TemplateValues {
+    /// `own` are those of `sync.yaml`, and their decrypted fields.
     pub fn gather(
-        defaults: Map<String, Value>,
-        files: &[File],
-        sets: &[String],
+        own: (Map<String, Value>, DecryptedFields),
+        input: &Input,
         findings: &mut Findings,
     ) -> Self {
-        let mut values = Self {
-            tree: defaults,
-            ..Self::default()
-        };
-        for file in files {
-            values.decrypted.extend(file.decrypted.clone());
-            match yaml::read_file(file, findings) {
-                Ok(document) => values.add_file(file, document, findings),
-                Err(fault) => findings.in_file(&file.name, fault),
-            }
-        }
-        for (index, set) in sets.iter().enumerate() {
+        let mut values = Self::default();
+        values.add_files(&input.values_files, findings);
+        values.overrides.clear();
+        merge(&mut values.tree, own.0);
+        values.decrypted.extend(own.1);
+        values.add_files(&input.values, findings);
+        for (index, set) in input.sets.iter().enumerate() {
             match assignment(set) {
                 Ok(map) => values.add(map, "--set"),
                 Err(fault) => findings.problem(format_args!("--set number {}", index + 1), fault),
             }
         }
-        drop_nulls(&mut values.tree);
         values
+    }
+
+    pub fn without_nulls(mut self) -> Self {
+        drop_nulls(&mut self.tree);
+        self
+    }
+
+    fn add_files(&mut self, files: &[File], findings: &mut Findings) {
+        for file in files {
+            self.decrypted.extend(file.decrypted.clone());
+            match yaml::read_file(file, findings) {
+                Ok(document) => self.add_file(file, document, findings),
+                Err(fault) => findings.in_file(&file.name, fault),
+            }
+        }
     }
 
     fn add_file(&mut self, file: &File, document: Value, findings: &mut Findings) {

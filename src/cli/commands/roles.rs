@@ -17,6 +17,7 @@ use crate::{
     object::apis,
     plan::rbac::{self, Grants, Leftovers},
     set::BundleSpec,
+    source::Server,
 };
 
 pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
@@ -110,7 +111,7 @@ fn complete(
         .sources
         .remotes()
         .iter()
-        .any(|it| it.repository.has_sent_credentials())
+        .any(|it| matches!(&it.server, Server::Registry(it) if it.has_sent_credentials()))
     {
         flags.add_default("registry-config", "DOCKER_CONFIG_FILE");
     }

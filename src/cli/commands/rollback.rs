@@ -22,7 +22,7 @@ use crate::{
     object::Digest,
     plan::{DesiredBundle, Policy},
     reconcile::{Config, Engine, Mode},
-    release::{StatusReader, rollback_target},
+    release::{Expected, StatusReader, rollback_target},
     report::one_line,
     set::{OneOff, rights_advice},
     source::Sources,
@@ -131,7 +131,14 @@ impl RetryArgs {
                 "revision {} has been ready, so there is nothing to retry",
                 newest.revision
             );
-            return show_status(set, self.router.prober()?, None, self.wait, output).await;
+            return show_status(
+                set,
+                self.router.prober()?,
+                Expected::default(),
+                self.wait,
+                output,
+            )
+            .await;
         }
         let given = set.given.clone();
         let mut bundle = match given.filter(|it| it.hash.to_string() == newest.hash) {
@@ -153,7 +160,11 @@ impl RetryArgs {
     /// Why the set is not ready, for the history. A slow answer must not hold up a rollback.
     async fn causes(&self, set: &Set) -> Vec<String> {
         let config = set.config(Mode::Preview, Policy::default(), self.router.prober().ok());
-        let reader = StatusReader::new(Engine::new(set.cluster.clone(), config), None, None);
+        let reader = StatusReader::new(
+            Engine::new(set.cluster.clone(), config),
+            None,
+            Expected::default(),
+        );
         let status = async { Some(reader.explain(reader.look(true).await.ok()?, false).await) };
         let status = timeout(CAUSES_TIMEOUT, Box::pin(status))
             .await
@@ -173,7 +184,10 @@ impl RetryArgs {
         let words = format!("asked {pod} for revision {}", entry.revision);
         if self.wait {
             tracing::info!("{words}");
-            let expected = Digest::parse(&entry.hash);
+            let expected = Expected {
+                hash: Digest::parse(&entry.hash),
+                source: None,
+            };
             return show_status(set, self.router.prober()?, expected, true, output).await;
         }
         let json = serde_json::json!({"revision": entry.revision, "hash": entry.hash, "pod": pod});

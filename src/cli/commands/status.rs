@@ -10,7 +10,7 @@ use crate::{
         exit::{Exit, Fatal, failure},
         flags::{
             ClusterArgs, Format, OutputArgs, RouterArgs,
-            parse::{hash, kind_and_name},
+            parse::{hash, kind_and_name, source_id},
             set::{Set, SetArgs},
         },
         output::{print_as, shows_logs},
@@ -21,7 +21,7 @@ use crate::{
     plan::Policy,
     probe::Prober,
     reconcile::{Engine, Mode, QUIET},
-    release::{Look, StatusReader},
+    release::{Expected, Look, StatusReader},
 };
 
 const POLL: Backoff = Backoff::millis(200, 2000);
@@ -40,6 +40,9 @@ pub struct StatusArgs {
     /// The set counts as ready only on the revision with this hash
     #[arg(long, value_name = "HEX", value_parser = hash, requires = "a_set")]
     expect_hash: Option<Digest>,
+    /// The set counts as ready only on this commit, or on the artifact with this digest
+    #[arg(long, value_name = "COMMIT|DIGEST", value_parser = source_id, requires = "a_set")]
+    expect_source: Option<String>,
     #[command(flatten, next_help_heading = "Cluster")]
     cluster: ClusterArgs,
     #[command(flatten, next_help_heading = "Route probes")]
@@ -50,7 +53,7 @@ pub struct StatusArgs {
 pub async fn show_status(
     set: Set,
     prober: Prober,
-    expected: Option<Digest>,
+    expected: Expected,
     waits: bool,
     output: &OutputArgs,
 ) -> Result<Exit, Fatal> {
@@ -96,7 +99,11 @@ impl StatusArgs {
         }
         let prober = self.router.prober()?;
         let set = self.set.connect(&self.cluster).await?;
-        show_status(set, prober, self.expect_hash, self.wait, output).await
+        let expected = Expected {
+            hash: self.expect_hash,
+            source: self.expect_source.clone(),
+        };
+        show_status(set, prober, expected, self.wait, output).await
     }
 
     async fn show_hub(&self, format: Format) -> Result<Exit, Fatal> {

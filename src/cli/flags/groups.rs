@@ -93,7 +93,7 @@ pub struct BundleArgs {
     /// Count every kind for /ready and --wait, as `wait: all` in sync.yaml does
     #[arg(long, value_name = "KINDS")]
     pub wait_for: Option<WaitFor>,
-    /// How often a pod asks the registry whether the tag has moved
+    /// How often a pod asks whether a tag or a Git ref has moved
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = duration)]
     pub poll: Duration,
 }

@@ -22,6 +22,17 @@ pub fn hash(text: &str) -> Result<Digest, &'static str> {
     Digest::parse(text.trim()).ok_or("expected 64 hex digits, as sync --hash prints them")
 }
 
+/// A digest may follow its reference, as `sync push` prints it.
+pub fn source_id(text: &str) -> Result<String, &'static str> {
+    let id = text.trim().rsplit('@').next().unwrap_or_default();
+    let digits = id.strip_prefix("sha256:").unwrap_or(id);
+    let is_valid =
+        (7..=64).contains(&digits.len()) && digits.chars().all(|it| it.is_ascii_hexdigit());
+    is_valid
+        .then(|| id.into())
+        .ok_or("expected a commit of at least 7 hex digits, or sha256:HEX")
+}
+
 pub fn host_and_port(text: &str) -> Result<String, &'static str> {
     let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()

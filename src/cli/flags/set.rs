@@ -1,7 +1,5 @@
 //! How the subcommands name a set and reach it.
 
-use std::time::Duration;
-
 use clap::Args;
 
 use super::{ClusterArgs, parse::name, source::SourceArgs};
@@ -43,8 +41,8 @@ impl SetArgs {
     }
 
     pub async fn connect(&self, cluster: &ClusterArgs) -> Result<Set, Fatal> {
-        let (owner, given) = self.resolve(cluster.timeout).await.map_err(bad_input)?;
         let process = Process::new(cluster.options());
+        let (owner, given) = self.resolve(&process).await?;
         let cluster = process.cluster().await.map_err(bad_input)?;
         Ok(Set {
             owner,
@@ -56,7 +54,7 @@ impl SetArgs {
 
     async fn resolve(
         &self,
-        timeout: Duration,
+        process: &Process,
     ) -> Result<(Owner, Option<DesiredBundle>), InputError> {
         self.source.refuse_values_without_bundle()?;
         if self.source.filename.is_empty() {
@@ -69,7 +67,8 @@ impl SetArgs {
         let spec = BundleSpec {
             name: self.name.clone(),
             namespace: self.namespace.clone(),
-            ..self.source.spec(timeout)?
+            connector: Some(process.connector.clone()),
+            ..self.source.spec(process.options.timeout)?
         };
         let bundle = spec.load().await?;
         Ok((spec.owner(&bundle)?, Some(spec.desired(bundle))))

@@ -1,6 +1,6 @@
 //! The flags that say where a bundle comes from, which every command that reads one shares.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{Args, ValueHint};
 
@@ -9,14 +9,16 @@ use crate::{
     render::{RenderOptions, SopsOptions},
     set::BundleSpec,
     source::{
-        Sources,
-        oci::{Reference, RegistryOptions, Remote, Repository},
+        Mapping, Remote, RemoteOptions, Server, SourceMap, Sources,
+        address::{self, Address, Location},
+        git::GitOptions,
+        oci::RegistryOptions,
     },
 };
 
 #[derive(Args)]
 pub struct SourceArgs {
-    /// The bundle: a file, folder or archive, oci://REFERENCE, or - for standard input
+    /// The bundle: a file, folder, archive or chart, a Git, https or oci address, or - for standard input. SOURCE//PATH is a folder of one
     #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub filename: Vec<PathBuf>,
     /// Override the bundle's values; a later file wins
@@ -25,6 +27,27 @@ pub struct SourceArgs {
     /// Override one value, after all files
     #[arg(long, value_name = "a.b=c")]
     pub set: Vec<String>,
+    /// Without a cluster: the Kubernetes version that a chart sees
+    #[arg(long, value_name = "VERSION")]
+    pub kube_version: Option<String>,
+    /// Without a cluster: further APIs that a chart sees, as GROUP/VERSION or GROUP/VERSION/KIND
+    #[arg(long, value_name = "APIS", value_delimiter = ',')]
+    pub api_versions: Vec<String>,
+    /// Read each source and chart whose address starts with FROM from TO: a mirror, or a local checkout
+    #[arg(long, value_name = "FROM=TO")]
+    pub source_map: Vec<String>,
+    /// Logins for Git over HTTPS, as https://USER:TOKEN@HOST on each line [default: git's own]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub git_credentials: Option<PathBuf>,
+    /// The private key for Git over SSH [default: ssh's own]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub git_ssh_key: Option<PathBuf>,
+    /// Trust only these host keys for Git over SSH [default: ssh's known hosts]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub git_known_hosts: Option<PathBuf>,
+    /// Trust these certificates for Git over HTTPS
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub git_ca: Option<PathBuf>,
     /// The age keys for files that SOPS encrypted [default: where sops looks for them]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub age_key_file: Option<PathBuf>,
@@ -34,10 +57,10 @@ pub struct SourceArgs {
     /// Credentials for registries [default: docker's config, with its helpers]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub registry_config: Option<PathBuf>,
-    /// Trust only these certificates for registries
+    /// Trust only these certificates for registries, chart repositories and downloads
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub registry_ca: Option<PathBuf>,
-    /// Allow a registry without TLS; loopback needs no flag
+    /// Allow a registry or another source without TLS; loopback needs no flag
     #[arg(long)]
     pub plain_http: bool,
     /// Use only an artifact that one of these cosign public keys has signed
@@ -70,24 +93,52 @@ impl SourceArgs {
         }
     }
 
-    /// `timeout` bounds each pull.
+    pub fn remote_options(&self, timeout: Duration) -> Result<RemoteOptions, Problems> {
+        // clap would quote a value that it refuses, and this one may hold a login.
+        let mappings = self.source_map.iter().map(|it| it.parse::<Mapping>());
+        let mappings = mappings.collect::<Result<_, _>>();
+        Ok(RemoteOptions {
+            registry: self.registry_options(timeout),
+            git: GitOptions {
+                credentials: self.git_credentials.clone(),
+                ssh_key: self.git_ssh_key.clone(),
+                known_hosts: self.git_known_hosts.clone(),
+                ca: self.git_ca.clone(),
+            },
+            map: SourceMap(mappings.map_err(|it| Problems::one("--source-map", it))?),
+        })
+    }
+
+    /// `timeout` bounds each pull, and each run of a program.
     pub fn spec(&self, timeout: Duration) -> Result<BundleSpec, Problems> {
+        let remote = self.remote_options(timeout)?;
         let (mut paths, mut remotes) = (Vec::new(), Vec::new());
         for path in &self.filename {
-            let Some(text) = path
-                .to_str()
-                .filter(|it| it.to_lowercase().starts_with(Reference::SCHEME))
-            else {
+            let is_address = |it: &&str| address::scheme(it).is_some() || address::is_scp_form(it);
+            let Some(text) = path.to_str().filter(is_address).filter(|_| !path.exists()) else {
                 paths.push(path.clone());
                 continue;
             };
-            let reference = text
-                .parse()
-                .map_err(|error| Problems::one("-f oci://…", error))?;
-            let repository = Repository::new(reference, self.registry_options(timeout));
-            remotes.push(Remote::new(repository));
+            let place = format!(
+                "-f {}…",
+                address::scheme(text)
+                    .map(|it| it + "://")
+                    .unwrap_or_default()
+            );
+            let address = text.parse().and_then(|it| remote.map.apply(it));
+            match address.map_err(|error| Problems::one(place, error))? {
+                Address {
+                    location: Location::Local(path),
+                    start,
+                } => paths.push(start.map_or(path.clone(), |it| {
+                    format!("{}//{it}", path.display()).into()
+                })),
+                address => remotes.extend(Remote::new(address, &remote).map(Arc::new)),
+            }
         }
-        let is_all_remote = paths.is_empty() && !remotes.is_empty();
+        let is_artifact = |it: &Arc<Remote>| matches!(it.server, Server::Registry(_));
+        let is_all_remote =
+            paths.is_empty() && !remotes.is_empty() && remotes.iter().all(is_artifact);
         if !self.verify_key.is_empty() && !is_all_remote {
             return Err(Problems::one(
                 "--verify-key",
@@ -103,7 +154,10 @@ impl SourceArgs {
             render: RenderOptions {
                 sops,
                 sets: self.set.clone(),
-                ignore_waves: false,
+                remote,
+                kube_version: self.kube_version.clone(),
+                api_versions: self.api_versions.clone(),
+                ..RenderOptions::default()
             },
             ..BundleSpec::default()
         })

@@ -119,6 +119,15 @@ impl Cluster {
         Err(ApiError::new(Cause::Busy, message))
     }
 
+    /// Such as `v1.34.3`.
+    pub async fn version(&self) -> Result<String, ApiError> {
+        let mut request = Request::get("/version");
+        request.verb = "discover";
+        let answer: Value = decode(&self.send(&request).await?)?;
+        let missing = || ApiError::new(Cause::Busy, "the API server does not tell its version");
+        Ok(answer["gitVersion"].as_str().ok_or_else(missing)?.into())
+    }
+
     /// Fails while the server is starting, when its catalog may still lack whole groups.
     pub async fn check_ready(&self) -> Result<(), ApiError> {
         let mut request = Request::get("/readyz");

@@ -26,5 +26,5 @@ pub use proxy::{BadProxy, from_environment as proxy_from_environment};
 pub use socket::Stream;
 pub use tls::{ClientCertificate, TlsError, Trust};
 pub use url::{Scheme, Url, basic_authorization};
-pub use web::{STALL, client_builder, read_bounded, send};
+pub use web::{STALL, client_builder, is_loopback, read_bounded, send};
 pub use x509::Certificate;

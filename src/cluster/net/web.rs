@@ -56,6 +56,14 @@ pub async fn read_bounded(mut response: Response, limit: usize) -> Result<Vec<u8
     Ok(bytes)
 }
 
+pub fn is_loopback(url: &url::Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        url::Host::Domain(name) => name == "localhost",
+        url::Host::Ipv4(address) => address.is_loopback(),
+        url::Host::Ipv6(address) => address.is_loopback(),
+    })
+}
+
 fn proxy_for(server: &url::Url) -> Result<Option<Url>, NetError> {
     let server = Url::parse(&server.origin().ascii_serialization());
     let server = server.ok_or_else(|| NetError::Failed("the URL is not valid".into()))?;

@@ -80,6 +80,11 @@ impl Catalog {
         found.min_by_key(|api| !is_built_in(api.kind.group()))
     }
 
+    /// Every kind, at each of its versions.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Api>> {
+        self.kinds.values().flatten()
+    }
+
     /// Every resource that stores objects, at its kind's preferred version.
     pub fn stored(&self) -> impl Iterator<Item = &Arc<Api>> {
         self.kinds

@@ -44,6 +44,16 @@ impl DecryptedFields {
         Self(inner.map(|(_, rest)| rest.to_vec()).collect())
     }
 
+    /// The reverse of [`Self::under`].
+    pub fn inside(&self, key: &str) -> Self {
+        Self(
+            self.0
+                .iter()
+                .map(|field| [&[key.into()], &field[..]].concat())
+                .collect(),
+        )
+    }
+
     /// Those that the object has.
     pub fn within(&self, object: &Value) -> Self {
         let has = |field: &&Vec<String>| has_field(object, field);
@@ -66,19 +76,11 @@ impl DecryptedFields {
         if self.is_empty() {
             return Vec::new();
         }
-        let mut scalars = Vec::new();
-        path::walk(object, &mut Vec::new(), &mut |location, value| {
-            let is_scalar = !(value.is_object() || value.is_array() || value.is_null());
-            if is_scalar && !is_identity(location) {
-                scalars.push((location.clone(), value));
-            }
-            true
-        });
         let is_covered = |location: &Location| {
             let keys = path::keys(location);
             (0..=keys.len()).any(|length| self.0.contains(&keys[..length]))
         };
-        let (mut covered, others): (Vec<_>, Vec<_>) = scalars
+        let (mut covered, others): (Vec<_>, Vec<_>) = scalars(object)
             .into_iter()
             .partition(|(location, _)| is_covered(location));
         let texts = covered.iter().filter_map(|(_, value)| value.as_str());
@@ -87,6 +89,19 @@ impl DecryptedFields {
         covered.extend(others.into_iter().filter(|(_, value)| is_copy(value)));
         covered.into_iter().map(|(at, _)| Hidden::at(at)).collect()
     }
+}
+
+/// Each with its place, apart from what names the object.
+pub(super) fn scalars(object: &Value) -> Vec<(Location, &Value)> {
+    let mut scalars = Vec::new();
+    path::walk(object, &mut Vec::new(), &mut |location, value| {
+        let is_scalar = !(value.is_object() || value.is_array() || value.is_null());
+        if is_scalar && !is_identity(location) {
+            scalars.push((location.clone(), value));
+        }
+        true
+    });
+    scalars
 }
 
 fn has_field(value: &Value, keys: &[String]) -> bool {

@@ -2,6 +2,7 @@
 
 mod decrypted;
 mod hidden;
+mod known;
 mod parts;
 mod placeholder;
 mod redactor;
@@ -10,6 +11,7 @@ mod values;
 
 pub use decrypted::DecryptedFields;
 pub use hidden::{Hidden, hidden, hidden_in_secret, is_plain_key};
+pub use known::{KnownSecrets, SecretFinder};
 pub use placeholder::{is_placeholder, placeholder};
 pub use redactor::Redactor;
 pub use status_mask::StatusMask;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::object::{Digest, HealthCheck, Object};
+use crate::{
+    inventory::SourceInfo,
+    object::{Digest, HealthCheck, Object},
+};
 
 /// A whole bundle, with the settings that say how it is released.
 #[derive(Clone)]
@@ -21,8 +24,8 @@ pub struct DesiredBundle {
 /// Where a bundle comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Provenance {
-    /// The files that `sync` was given, in words.
-    Source(Arc<str>),
+    /// The files that `sync` was given.
+    Source(Arc<SourceInfo>),
     /// The history, for the newest revision.
     Stored,
     /// The history, for an earlier revision. One that is partial may lack objects.

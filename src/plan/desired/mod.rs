@@ -57,7 +57,7 @@ impl DesiredSet {
             hash: None,
             trust: Trust::Full,
             empty_file: None,
-            provenance: Provenance::Source("".into()),
+            provenance: Provenance::Source(Default::default()),
             health: health::built_in(),
             wait_all: false,
             no_hooks: false,

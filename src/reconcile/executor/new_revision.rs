@@ -48,7 +48,9 @@ impl<'a> NewRevision<'a> {
         let entry = HistoryEntry {
             hash: bundle.hash.to_string(),
             time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
-            source: source.to_string(),
+            source: source.description.clone(),
+            source_ids: source.ids.clone(),
+            render: source.render.clone(),
             wait_all: bundle.wait_all,
             has_rules: bundle.health != health::built_in(),
             workloads: new_revision::count_workloads(&desired),

@@ -206,8 +206,12 @@ impl<'a> PlanRun<'a> {
         let records = self.context.records();
         let goal = self.context.desired().goal();
         let is_refused = self.context.gates.has_refusal();
+        let provenance = self.context.desired().provenance().clone();
         let edit = |record: &mut Record| {
             new_revision.iter().for_each(|it| it.add_to(record));
+            if let (Some(Goal::Apply(hash)), Provenance::Source(source)) = (&goal, &provenance) {
+                record.follow_source(hash, source);
+            }
             widening.apply_to(record);
             if let Some(Goal::Apply(hash)) = goal.as_ref().filter(|_| !is_refused) {
                 record.end_refusal(hash);

@@ -57,6 +57,45 @@ impl<'a> EncryptedFile<'a> {
         })
     }
 
+    /// Whether it names no key that only the sops program could use.
+    pub fn is_only_for_age(&self) -> bool {
+        let has_others = |keys: &YamlNode| {
+            let names = ["kms", "gcp_kms", "hckms", "azure_kv", "hc_vault", "pgp"];
+            names.iter().any(|name| !keys.items_of(name).is_empty())
+        };
+        let mut blocks = self.documents.iter().filter_map(|(_, root)| metadata(root));
+        !blocks.any(|block| match block.items_of("key_groups") {
+            [] => has_others(block),
+            [only] => has_others(only),
+            _ => true,
+        })
+    }
+
+    /// The fields that hold ciphertext.
+    pub fn encrypted_fields(&self) -> DecryptedFields {
+        fn add(node: &YamlNode, keys: &mut Vec<String>, fields: &mut DecryptedFields) {
+            match node {
+                YamlNode::List(items) => items.iter().for_each(|it| add(it, keys, fields)),
+                YamlNode::Map(entries) => {
+                    for (key, value) in entries {
+                        keys.push(key.as_text().unwrap_or_default().into());
+                        add(value, keys, fields);
+                        keys.pop();
+                    }
+                }
+                _ if node.as_text().and_then(Ciphertext::parse).is_some() => {
+                    fields.insert(keys.clone())
+                }
+                _ => {}
+            }
+        }
+        let mut fields = DecryptedFields::default();
+        for (_, root) in &self.documents {
+            add(root, &mut Vec::new(), &mut fields);
+        }
+        fields
+    }
+
     /// The text, and the fields that were encrypted in it.
     pub fn decrypt(
         &self,

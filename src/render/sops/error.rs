@@ -13,6 +13,10 @@ pub enum SopsError {
     )]
     NotForAge,
     #[error(
+        "this is encrypted with SOPS, for a key or in a format that needs the sops program: {0}"
+    )]
+    Program(String),
+    #[error(
         "none of the age keys can decrypt this; give the key of a recipient in its `sops` block"
     )]
     WrongKey,

@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     bundle::Bundle,
-    object::Object,
+    plan::DesiredBundle,
     set::{BundleSpec, InputError},
     source::Snapshot,
 };
@@ -46,7 +46,7 @@ impl FollowedFiles {
         loop {
             files.wait_until_quiet().await;
             let loaded = match files.spec.sources.poll().await {
-                Ok(()) => files.load(Vec::new()).await?,
+                Ok(()) => files.load(None).await?,
                 Err(problems) => Err(problems.into()),
             };
             if !files.spec.sources.can_reload() || !files.has_changed().await {
@@ -90,15 +90,23 @@ impl FollowedFiles {
         }
     }
 
-    pub(super) async fn load(&self, earlier: Vec<Arc<Object>>) -> Result<Loaded, LoadPanicked> {
+    pub(super) async fn load(
+        &mut self,
+        in_use: Option<DesiredBundle>,
+    ) -> Result<Loaded, LoadPanicked> {
         let (sender, result) = oneshot::channel();
         let spec = self.spec.clone();
         self.loader
             .send(Box::new(move || {
-                drop(sender.send(spec.build(&earlier, drop)))
+                drop(sender.send(spec.build(in_use.as_ref(), drop)))
             }))
             .map_err(|_| LoadPanicked)?;
-        result.await.map_err(|_| LoadPanicked)
+        let loaded = result.await.map_err(|_| LoadPanicked);
+        self.snapshot = self
+            .spec
+            .sources
+            .as_loaded(std::mem::take(&mut self.snapshot));
+        loaded
     }
 }
 

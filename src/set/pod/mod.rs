@@ -1,6 +1,7 @@
 //! The long-running sync pod.
 
 mod causes;
+mod chart_watch;
 mod events;
 mod files;
 mod pull;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use self::{
+    chart_watch::ChartWatch,
     files::FollowedFiles,
     reload::{ReloadError, Reloader},
     source_errors::SourceErrors,
@@ -68,7 +70,7 @@ struct Start {
 }
 
 impl Start {
-    /// A pod that follows a registry can begin on its newest stored revision.
+    /// A pod that follows a remote source can begin on its newest stored revision.
     async fn new(
         spec: &SetSpec,
         loaded: Result<Bundle, InputError>,
@@ -116,12 +118,16 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     let remotes = spec.bundle.sources.followed_remotes();
     // A mistake in the flags must not pass for a fault of the registry.
     for remote in remotes {
-        remote.repository.check_files().map_err(bad_input)?;
+        remote.check_files().map_err(bad_input)?;
     }
     let started = FollowedFiles::start(spec.bundle.clone()).await;
     let (files, loaded) = started.map_err(failure)?;
     let start = Start::new(spec, loaded, process).await?;
     let (owner, cluster, bundle) = (start.owner, start.cluster, start.bundle);
+
+    let (chart, can_reload) = (ChartWatch::default(), spec.bundle.sources.can_reload());
+    chart.note_load(&bundle);
+    let can_be_behind = || !remotes.is_empty() || (can_reload && chart.has_chart());
 
     let listener = process.listen().await.map_err(bad_input)?;
     let writer = match process.elect(&cluster, owner.lease_key()) {
@@ -176,19 +182,22 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
         let error = (!failures.is_empty()).then(|| failures.to_string());
         note(|errors| &mut errors.pull, "PullFailed", error);
     };
-    let on_election = || match remotes.is_empty() {
-        true => engine.request_pass(),
-        false => engine.note_source(SourceEvent::MayBeBehind),
+    let on_election = || match can_be_behind() {
+        true => engine.note_source(SourceEvent::MayBeBehind),
+        false => engine.request_pass(),
     };
     let (reloads, requests) = mpsc::channel(1);
     let reloader = Reloader {
         files,
+        chart: &chart,
         controller,
         poll,
         requests,
     };
     let puller = pull::Puller {
         remotes,
+        chart: &chart,
+        can_reload,
         poll,
         controller,
         leader: lease.map(Lease::leader_state),
@@ -196,7 +205,7 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     };
 
     let has_failed = start.failure.is_some();
-    let may_be_behind = !remotes.is_empty() && (lease.is_some() || has_failed);
+    let may_be_behind = can_be_behind() && (lease.is_some() || has_failed);
     let first_events = [
         reloader.must_settle().then_some(SourceEvent::Loaded),
         has_failed.then_some(SourceEvent::LoadFailed),

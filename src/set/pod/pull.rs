@@ -1,4 +1,4 @@
-//! Asks the registries, each `--poll`, whether a tag has moved.
+//! Asks each `--poll` whether a tag or a ref has moved, and whether a chart needs another load.
 //!
 //! A standby's artifact may be older than what the leader has released. So a process that gains the
 //! Lease pulls at once, and until that succeeds it writes only the newest revision.
@@ -11,20 +11,22 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at},
 };
 
+use super::chart_watch::ChartWatch;
 use crate::{
-    bundle::Problems, cluster::LeaderState, plan::SourceEvent, release::Controller,
-    source::oci::Remote,
+    bundle::Problems, cluster::LeaderState, plan::SourceEvent, release::Controller, source::Remote,
 };
 
 pub enum ReloadRequest {
     /// The answer says whether the pod now has the source's bundle.
     Now(oneshot::Sender<bool>),
-    /// The registries have nothing new.
+    /// The servers have nothing new.
     IfRejected,
 }
 
 pub struct Puller<'a> {
     pub remotes: &'a [Arc<Remote>],
+    pub chart: &'a ChartWatch,
+    pub can_reload: bool,
     pub poll: Duration,
     pub controller: &'a Controller,
     /// `None` without leader election.
@@ -35,7 +37,7 @@ pub struct Puller<'a> {
 impl Puller<'_> {
     /// `on_poll` gets the failures of each round, which may be none.
     pub async fn follow(mut self, on_poll: impl Fn(Problems)) -> ! {
-        if self.remotes.is_empty() {
+        if !self.can_reload {
             pending().await
         }
         let engine = &self.controller.engine;
@@ -52,6 +54,7 @@ impl Puller<'_> {
                 .is_none_or(|it| it.borrow_and_update().is_leading());
             let must_confirm = is_leading && engine.desired(|desired| desired.trust.is_stale());
             let (is_new, mut failures) = self.pull().await;
+            let is_new = Box::pin(self.chart.needs_load(engine)).await || is_new;
             let is_due = is_new || (must_confirm && failures.is_empty());
             let is_current = is_due && self.reload().await && failures.is_empty();
             if !is_due && failures.is_empty() {
@@ -73,7 +76,7 @@ impl Puller<'_> {
         }
     }
 
-    /// Whether any artifact is new, and the failures.
+    /// Whether any revision is new, and the failures.
     async fn pull(&self) -> (bool, Problems) {
         let (mut is_new, mut failures) = (false, Problems::default());
         for remote in self.remotes {

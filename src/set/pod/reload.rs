@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use super::{
+    chart_watch::ChartWatch,
     files::{FollowedFiles, LoadPanicked},
     pull::ReloadRequest,
 };
@@ -45,6 +46,7 @@ pub(super) enum ReloadError {
 pub struct Reloader<'a> {
     pub files: FollowedFiles,
     pub controller: &'a Controller,
+    pub chart: &'a ChartWatch,
     /// The time between requests to a registry.
     pub poll: Duration,
     pub requests: mpsc::Receiver<ReloadRequest>,
@@ -101,7 +103,7 @@ impl Reloader<'_> {
                 Trust::Changing => is_complete || changed_at.elapsed() >= QUIET,
                 // What made the load fail may lie outside the bundle, so each poll tries it again.
                 Trust::Rejected if !spec.sources.remotes().is_empty() => request.is_some(),
-                Trust::Rejected => keys.have_changed(),
+                Trust::Rejected => keys.have_changed() || request.is_some(),
                 _ => matches!(request, Some(ReloadRequest::Now(_))),
             };
             if is_due && let Some(result) = self.reload().await.transpose() {
@@ -122,11 +124,10 @@ impl Reloader<'_> {
     }
 
     /// `None` if the files are no longer those that were found complete.
-    async fn reload(&self) -> Result<Option<()>, ReloadError> {
-        let (controller, spec) = (self.controller, &self.files.spec);
+    async fn reload(&mut self) -> Result<Option<()>, ReloadError> {
+        let (controller, spec) = (self.controller, self.files.spec.clone());
         let in_use = controller.engine.desired(|it| it.bundle());
-        let earlier = in_use.map(|it| it.objects).unwrap_or_default();
-        let loaded = self.files.load(earlier).await?;
+        let loaded = self.files.load(in_use).await?;
         if self.files.has_changed().await {
             return Ok(None);
         }
@@ -134,6 +135,7 @@ impl Reloader<'_> {
         spec.check_reload(&bundle, controller.engine.owner())?;
         let warnings = std::mem::take(&mut bundle.warnings);
         let bundle = spec.desired(bundle);
+        self.chart.note_load(&bundle);
         let is_in_use = controller
             .engine
             .desired(|it| it.is_same_as(&bundle) && it.has_all_content());

@@ -1,10 +1,12 @@
 //! Tar and gzip archives in memory, read by the same rules as a folder.
 
+mod layers;
 mod pack;
 mod skipped;
 mod tree;
 mod unpack;
 
+pub use layers::{Layers, Packaging};
 pub use pack::pack;
-pub use skipped::Skipped;
+pub use skipped::{Skipped, is_gzip};
 pub use unpack::{Part, unpack};

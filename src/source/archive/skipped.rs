@@ -98,7 +98,7 @@ pub(super) fn head(content: impl Read) -> Vec<u8> {
     head
 }
 
-pub(super) fn is_gzip(head: &[u8]) -> bool {
+pub fn is_gzip(head: &[u8]) -> bool {
     head.starts_with(&[0x1f, 0x8b])
 }
 

@@ -40,6 +40,8 @@ pub enum ArchiveError {
     TooComplex,
     #[error("nothing would be read of {0:?}, so its objects would be pruned: {advice}", advice = .1.advice())]
     Unread(String, Skipped),
+    #[error("it has no folder {0:?}; check the path after //")]
+    NoFolder(String),
     #[error(transparent)]
     Limit(#[from] Limit),
 }
@@ -175,8 +177,8 @@ impl ArchiveTree {
             .ok_or_else(|| ArchiveError::NotAFile(path.into()))
     }
 
-    /// Each file once, however many ways lead to it. Folders that only wrap the bundle are left out of the paths.
-    pub fn manifests(&self) -> Result<(Vec<ManifestFile>, Vec<Alias>), ArchiveError> {
+    /// Each file once, however many ways lead to it.
+    pub fn manifests(&self, start: usize) -> Result<(Vec<ManifestFile>, Vec<Alias>), ArchiveError> {
         for (link, path) in &self.links {
             if matches!(self.resolve(*link, 0)?, Resolved::Outside) {
                 return Err(ArchiveError::Outside(path.clone()));
@@ -184,7 +186,7 @@ impl ArchiveTree {
         }
         let mut found = Vec::new();
         let mut seen = VisitedNodes::default();
-        let mut folders = vec![(String::new(), self.root_of_bundle())];
+        let mut folders = vec![(String::new(), start)];
         while let Some((folder, at)) = folders.pop() {
             if folder.len() > PATH_BYTES {
                 return Err(ArchiveError::TooComplex);
@@ -227,14 +229,29 @@ impl ArchiveTree {
             .map(|(name, at)| (name.as_str(), *at))
     }
 
-    fn root_of_bundle(&self) -> usize {
-        let mut at = ROOT;
-        while let [(_, only)] = Vec::from_iter(self.visible(at).take(2))[..]
-            && matches!(self.nodes[only].entry, ArchiveEntry::Folder)
-        {
-            at = only;
-        }
-        at
+    /// The folder that `//PATH` names, and its whole path. Folders that only wrap all else need not be
+    /// written, and without a path the last of them is the start.
+    pub fn start(&self, path: Option<&str>) -> Result<(usize, String), ArchiveError> {
+        let only_folder = |(at, prefix): &(usize, String)| {
+            let [(name, only)] = Vec::from_iter(self.visible(*at).take(2))[..] else {
+                return None;
+            };
+            matches!(self.nodes[only].entry, ArchiveEntry::Folder)
+                .then(|| (only, format!("{prefix}{name}/")))
+        };
+        let mut tops = std::iter::successors(Some((ROOT, String::new())), only_folder);
+        let Some(path) = path else {
+            return Ok(tops.last().unwrap_or_default());
+        };
+        let enter = |at: usize, part| match self.resolve(*self.nodes[at].children.get(part)?, 0) {
+            Ok(Resolved::Node(it)) if matches!(self.nodes[it].entry, ArchiveEntry::Folder) => {
+                Some(it)
+            }
+            _ => None,
+        };
+        let found =
+            tops.find_map(|(top, prefix)| Some((parts(path).try_fold(top, enter)?, prefix + path)));
+        found.ok_or_else(|| ArchiveError::NoFolder(path.into()))
     }
 
     fn is_above(&self, folder: usize, other: usize) -> bool {

@@ -23,7 +23,7 @@ const HEADER_BYTES: u64 = 1 << 20;
 /// One piece of a tree: a tar archive, or a file by itself.
 pub struct Part<'a> {
     /// `None` for a tar archive.
-    path: Option<&'a str>,
+    pub(super) path: Option<&'a str>,
     is_compressed: bool,
     /// Whether it counts as a manifest whatever its name.
     is_manifest: bool,
@@ -31,6 +31,8 @@ pub struct Part<'a> {
 }
 
 pub struct ArchiveFiles {
+    /// The folder that they were found from.
+    pub start: String,
     pub files: Vec<File>,
     pub aliases: Vec<Alias>,
     /// The paths of the files that were left out although they may hold manifests.
@@ -100,7 +102,7 @@ impl<'a> Part<'a> {
         part
     }
 
-    fn open(&self) -> Box<dyn Read + 'a> {
+    pub(super) fn open(&self) -> Box<dyn Read + 'a> {
         match self.is_compressed {
             true => Box::new(MultiGzDecoder::new(self.bytes)),
             false => Box::new(self.bytes),
@@ -193,7 +195,12 @@ impl<'a> Part<'a> {
 }
 
 /// The manifests in the tree that the parts make. Their length when expanded is taken from `budget`.
-pub fn unpack(name: &str, parts: &[Part], budget: &mut u64) -> Result<ArchiveFiles, ArchiveError> {
+pub fn unpack(
+    name: &str,
+    parts: &[Part],
+    start: Option<&str>,
+    budget: &mut u64,
+) -> Result<ArchiveFiles, ArchiveError> {
     let allowed = *budget;
     let mut index = Index {
         tree: ArchiveTree::new(),
@@ -202,7 +209,15 @@ pub fn unpack(name: &str, parts: &[Part], budget: &mut u64) -> Result<ArchiveFil
     for (number, part) in parts.iter().enumerate() {
         *budget -= part.index(number, &mut index, *budget)?;
     }
-    let (manifests, aliases) = index.tree.manifests()?;
+    let (node, found_start) = index.tree.start(start)?;
+    let (manifests, aliases) = index.tree.manifests(node)?;
+    let is_inside = |path: &str| Path::new(path.trim_start_matches("./")).starts_with(&found_start);
+    index
+        .candidates
+        .retain(|(path, ..)| start.is_none() || is_inside(path));
+    let name = start
+        .filter(|it| !it.is_empty())
+        .map_or(name.into(), |it| format!("{name}//{it}"));
     let skipped = skipped_among(index.candidates, &manifests)?;
     // Hard links repeat content without taking room in the archive.
     let lengths = manifests.iter().map(|found| found.content.length);
@@ -224,6 +239,7 @@ pub fn unpack(name: &str, parts: &[Part], budget: &mut u64) -> Result<ArchiveFil
         part.extract(wanted).map_err(damaged)?;
     }
     Ok(ArchiveFiles {
+        start: found_start,
         files,
         aliases,
         skipped,

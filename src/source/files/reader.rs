@@ -8,9 +8,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::bundle::{
-    File, Problems, SOPS_MARKER,
-    limits::{self, Limit},
+use crate::{
+    bundle::{
+        File, Problems, SOPS_MARKER,
+        limits::{self, Limit},
+    },
+    source::Root,
 };
 
 /// A part ends at the first document separator after this many bytes.
@@ -37,6 +40,8 @@ struct Open {
 #[derive(Default)]
 pub struct InputReader {
     pub queue: VecDeque<UnreadFile>,
+    /// A checkout is removed with its last root, so these stay until the files are read.
+    pub roots: Vec<Root>,
     open: Option<Open>,
     bytes_read: u64,
 }

@@ -1,13 +1,17 @@
 //! What the files of a bundle look like from outside, and whether a change to them is complete.
 
 use std::{
-    collections::HashMap,
-    fs::Metadata,
+    collections::{BTreeMap, HashMap},
+    fs::{self, Metadata},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use super::walk::{FoundFile, Walk};
+use parking_lot::Mutex;
+
+use super::walk::Walk;
 
 /// How long a file that is written in place must stay unchanged to count as complete.
 pub const QUIET: Duration = Duration::from_secs(2);
@@ -18,6 +22,68 @@ pub struct Snapshot {
     /// By the hash of the path, which keeps the snapshot of a large tree small.
     files: HashMap<u64, Stamp>,
     errors: Vec<u64>,
+    /// What a renderer has read, in the same form.
+    reached: HashMap<u64, Stamp>,
+}
+
+/// The paths that a renderer has asked for.
+#[derive(Clone, Default)]
+pub struct Reached(Arc<Mutex<BTreeMap<PathBuf, FirstLook>>>);
+
+#[derive(Clone, Copy)]
+struct FirstLook {
+    /// Whether it is a folder whose entries were read, so that a new one is a change.
+    is_listed: bool,
+    stamp: Option<Stamp>,
+}
+
+pub struct ReachedStamps(HashMap<u64, Stamp>);
+
+impl Reached {
+    pub fn note(&self, path: &Path) {
+        let mut paths = self.0.lock();
+        paths
+            .entry(path.into())
+            .or_insert_with(|| FirstLook::at(path, false));
+    }
+
+    pub fn note_folder(&self, path: &Path) {
+        self.0.lock().insert(path.into(), FirstLook::at(path, true));
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.0.lock().keys().cloned().collect()
+    }
+
+    pub fn as_read(&self) -> ReachedStamps {
+        self.stamps(|_, first| first)
+    }
+
+    pub fn now(&self) -> ReachedStamps {
+        self.stamps(|path, first| FirstLook::at(path, first.is_listed))
+    }
+
+    fn stamps(&self, look: impl Fn(&Path, FirstLook) -> FirstLook) -> ReachedStamps {
+        let paths = self.0.lock();
+        let stamps = paths
+            .iter()
+            .filter_map(|(path, first)| Some((hash(path), look(path, *first).stamp?)));
+        ReachedStamps(stamps.collect())
+    }
+}
+
+impl FirstLook {
+    fn at(path: &Path, is_listed: bool) -> Self {
+        let metadata = fs::metadata(path)
+            .ok()
+            .filter(|it| is_listed || !it.is_dir());
+        let stamp = metadata.map(|it| Stamp::of(path, &it));
+        Self { is_listed, stamp }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,12 +104,22 @@ impl Snapshot {
         Self {
             files: files
                 .filter(|found| found.metadata.is_file())
-                .map(|found| (hash(&found.path), Stamp::of(found)))
+                .map(|found| {
+                    (
+                        hash(&found.path),
+                        Stamp::of(&found.real_path, &found.metadata),
+                    )
+                })
                 .collect(),
             errors: errors
                 .map(|(path, error)| hash((path, error.kind())))
                 .collect(),
+            reached: HashMap::new(),
         }
+    }
+
+    pub(in crate::source) fn with(self, ReachedStamps(reached): ReachedStamps) -> Self {
+        Self { reached, ..self }
     }
 
     pub fn has_files(&self) -> bool {
@@ -55,6 +131,7 @@ impl Snapshot {
         let ages = self
             .files
             .values()
+            .chain(self.reached.values())
             .map(|stamp| now.duration_since(stamp.modified));
         let youngest = ages.map(Result::unwrap_or_default).min();
         QUIET.saturating_sub(youngest.unwrap_or(QUIET))
@@ -81,18 +158,19 @@ impl Snapshot {
             Some(old) => old.inode != new.inode && new.was_quiet_when_moved(),
             None => is_swap || new.was_quiet_when_moved(),
         });
-        are_whole && self.errors.is_empty() && (is_swap || !has_removals)
+        let has_others = has_removals || self.reached != before.reached;
+        are_whole && self.errors.is_empty() && (is_swap || !has_others)
     }
 }
 
 impl Stamp {
-    fn of(found: &FoundFile) -> Self {
-        let modified = found.metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-        let (inode, changed) = inode_and_change_time(&found.metadata).unwrap_or((0, modified));
+    fn of(real_path: &Path, metadata: &Metadata) -> Self {
+        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+        let (inode, changed) = inode_and_change_time(metadata).unwrap_or((0, modified));
         Self {
-            real_path: hash(&found.real_path),
+            real_path: hash(real_path),
             inode,
-            length: found.metadata.len(),
+            length: metadata.len(),
             modified,
             changed,
         }

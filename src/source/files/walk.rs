@@ -27,6 +27,8 @@ pub struct Walk {
     pub aliases: Vec<[String; 2]>,
     /// The folder in which each real path was first met.
     seen: HashMap<PathBuf, String>,
+    /// No link may lead out of this folder.
+    boundary: Option<PathBuf>,
 }
 
 impl Walk {
@@ -35,11 +37,17 @@ impl Walk {
     pub fn add(&mut self, path: &Path) {
         // A pipe such as /dev/fd/63 has no real path.
         let real_path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        match fs::metadata(&real_path) {
-            Ok(metadata) if metadata.is_dir() => self.folder(path, &real_path, ""),
+        self.add_within(path, &real_path, None);
+    }
+
+    /// The same for a path whose links are resolved already.
+    pub fn add_within(&mut self, path: &Path, real_path: &Path, boundary: Option<&Path>) {
+        self.boundary = boundary.map(Into::into);
+        match fs::metadata(real_path) {
+            Ok(metadata) if metadata.is_dir() => self.folder(path, real_path, ""),
             Ok(metadata) => self.file(FoundFile {
                 path: path.into(),
-                real_path,
+                real_path: real_path.into(),
                 metadata,
                 folder: String::new(),
             }),
@@ -80,7 +88,18 @@ impl Walk {
         let mut folders = Vec::new();
         for entry in entries {
             let path = folder.join(entry.file_name());
+            let is_outside = |real: &Path| {
+                self.boundary
+                    .as_ref()
+                    .is_some_and(|it| !is_within(real, it))
+            };
             match resolve(&entry, real_folder) {
+                Ok((real_path, metadata)) if is_outside(&real_path) => {
+                    let error = io::Error::other("it leads outside the source");
+                    let may_hold_manifests = metadata.is_dir() || is_manifest(&path);
+                    self.errors
+                        .extend(may_hold_manifests.then_some((path, error)));
+                }
                 // A link to a folder above is a loop, and would also lead out of the bundle.
                 Ok((real_path, _)) if real_folder.starts_with(&real_path) => {}
                 Ok((real_path, metadata)) if metadata.is_dir() => folders.push((path, real_path)),
@@ -116,6 +135,12 @@ fn resolve(entry: &fs::DirEntry, real_folder: &Path) -> io::Result<(PathBuf, fs:
     }
     let metadata = fs::metadata(&real_path)?;
     Ok((real_path, metadata))
+}
+
+/// Git's own folder is no part of a source: it may hold credentials.
+pub fn is_within(real_path: &Path, top: &Path) -> bool {
+    let below = real_path.strip_prefix(top);
+    below.is_ok_and(|below| !below.iter().any(|part| part.eq_ignore_ascii_case(".git")))
 }
 
 /// Includes a file named `Kustomization`, so that the loader can refuse it with advice.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode, header};
 use reqwest::Response;
 use tokio::{task::spawn_blocking, time::timeout};
-use url::{Host, Origin, Url};
+use url::{Origin, Url};
 
 use super::{
     Reference,
@@ -36,9 +36,38 @@ pub struct RegistryOptions {
     pub timeout: Duration,
 }
 
+impl Default for RegistryOptions {
+    fn default() -> Self {
+        Self {
+            config: None,
+            ca: None,
+            plain_http: false,
+            verify_keys: Vec::new(),
+            timeout: Duration::from_secs(120),
+        }
+    }
+}
+
 impl RegistryOptions {
+    /// The user and password that `--registry-config` has for a chart repository.
+    pub fn password_for(&self, url: &Url) -> Result<Option<(String, String)>, RegistryError> {
+        let Some(config) = &self.config else {
+            return Ok(None);
+        };
+        let place = Reference {
+            registry: url.authority().into(),
+            repository: url.path().trim_matches('/').into(),
+            tag: None,
+            digest: None,
+        };
+        Ok(match docker_config::login(Some(config), &place)? {
+            Some(Login::Password(user, password)) => Some((user, password)),
+            _ => None,
+        })
+    }
+
     /// `None` stands for the system's authorities.
-    pub(super) fn trust(&self) -> Result<Option<Trust>, RegistryError> {
+    pub(in crate::source) fn trust(&self) -> Result<Option<Trust>, RegistryError> {
         let Some(path) = &self.ca else {
             return Ok(None);
         };
@@ -262,7 +291,7 @@ impl<'a> Client<'a> {
         let origin = url.origin().ascii_serialization();
         match url.scheme() {
             "https" => {}
-            "http" if self.options.plain_http || is_loopback(url) => {}
+            "http" if self.options.plain_http || net::is_loopback(url) => {}
             "http" => return Err(RegistryError::PlainHttp(origin)),
             _ => return Err(RegistryError::Malformed("a URL")),
         }
@@ -282,14 +311,6 @@ fn unreachable(origin: &str, cause: NetError) -> RegistryError {
 fn origin(url: &str) -> Result<Origin, RegistryError> {
     let url = Url::parse(url).map_err(|_| RegistryError::Malformed("a URL"))?;
     Ok(url.origin())
-}
-
-fn is_loopback(url: &Url) -> bool {
-    url.host().is_some_and(|host| match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    })
 }
 
 pub fn request(method: Method, url: &str, body: Bytes) -> Result<Request<Bytes>, RegistryError> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::reference::ContentDigest;
+use crate::source::{address::inner_path, archive::Packaging};
 
 pub const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const ACCEPTED_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -12,6 +13,10 @@ pub const EMPTY_CONFIG: &[u8] = b"{}";
 
 const FLUX_CONFIG: &str = "application/vnd.cncf.flux.config.v1+json";
 const FLUX_CONTENT: &str = "application/vnd.cncf.flux.content.v1.tar+gzip";
+const HELM_CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+const HELM_PROVENANCE: &str = "application/vnd.cncf.helm.chart.provenance.v1.prov";
+/// The folder from which a pushed source is loaded.
+const START: &str = "dev.syncpod.path";
 const REVISION: &str = "org.opencontainers.image.revision";
 const TITLE: &str = "org.opencontainers.image.title";
 const ORAS_FOLDER: &str = "io.deis.oras.content.unpack";
@@ -42,13 +47,6 @@ pub struct Descriptor {
     pub annotations: BTreeMap<String, String>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Packaging {
-    /// A tar archive in gzip.
-    Folder,
-    File(String),
-}
-
 impl OciManifest {
     /// In Flux's format. It has no time in it, so the same content gives the same digest.
     pub fn for_bundle(content: &[u8], revision: Option<&str>) -> Self {
@@ -66,6 +64,17 @@ impl OciManifest {
             manifests: None,
             annotations: BTreeMap::from_iter(revision.map(|it| (REVISION.into(), it.into()))),
         }
+    }
+
+    pub fn start(&self) -> Option<String> {
+        inner_path(self.annotations.get(START)?)
+    }
+
+    /// Its layers, apart from a chart's signature.
+    pub fn content(&self) -> impl Iterator<Item = &Descriptor> {
+        self.layers
+            .iter()
+            .filter(|it| it.media_type != HELM_PROVENANCE)
     }
 
     /// Cut to one short line.
@@ -86,7 +95,7 @@ impl Descriptor {
             .annotations
             .get(ORAS_FOLDER)
             .is_some_and(|it| it == "true");
-        match self.media_type == FLUX_CONTENT || is_oras_folder {
+        match [FLUX_CONTENT, HELM_CHART].contains(&&*self.media_type) || is_oras_folder {
             true => Some(Packaging::Folder),
             false => self.annotations.get(TITLE).cloned().map(Packaging::File),
         }

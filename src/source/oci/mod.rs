@@ -6,12 +6,9 @@ mod docker_config;
 mod error;
 mod manifest;
 mod reference;
-mod remote;
 mod repository;
 mod signature;
 
 pub use client::RegistryOptions;
-pub use manifest::Packaging;
-pub use reference::Reference;
-pub use remote::Remote;
+pub use reference::{BadReference, Reference};
 pub use repository::{Artifact, Repository};

@@ -5,7 +5,7 @@ use http::{HeaderValue, Method, header};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
-    Packaging, Reference, RegistryOptions,
+    Reference, RegistryOptions,
     client::{Client, Session, location, read, request},
     docker_config,
     error::RegistryError,
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     bundle::limits,
     cluster::key_files::{self, KeyFiles},
+    source::archive::{Layers, Packaging},
 };
 
 /// What registries accept of a manifest. It also bounds a signature.
@@ -43,7 +44,9 @@ pub struct Artifact {
     /// With the digest.
     pub reference: Reference,
     pub revision: Option<String>,
-    pub layers: Vec<(Packaging, Vec<u8>)>,
+    /// The folder that it was pushed with.
+    pub start: Option<String>,
+    pub layers: Layers,
 }
 
 impl Repository {
@@ -110,14 +113,15 @@ impl Repository {
                 verify(client, digest, keys).await?;
             }
             let mut layers = Vec::new();
-            for (packaging, layer) in packagings.into_iter().zip(&manifest.layers) {
-                layers.push((packaging, blob(client, layer).await?));
+            for (packaging, layer) in packagings.into_iter().zip(manifest.content()) {
+                layers.push((packaging, blob(client, layer).await?.into()));
             }
             verdicts.accepted = Some(digest);
             Ok(Some(Artifact {
                 reference: self.reference.at(digest),
                 revision: manifest.revision(),
-                layers,
+                start: manifest.start(),
+                layers: Layers(layers.into()),
             }))
         })
         .await
@@ -242,7 +246,7 @@ async fn blob(client: &mut Client<'_>, layer: &Descriptor) -> Result<Vec<u8>, Re
 
 /// One layer that is not understood refuses them all: leaving it out would prune what it holds.
 fn packagings(manifest: &OciManifest) -> Result<Vec<Packaging>, RegistryError> {
-    let packagings: Option<Vec<_>> = manifest.layers.iter().map(Descriptor::packaging).collect();
+    let packagings: Option<Vec<_>> = manifest.content().map(Descriptor::packaging).collect();
     let packagings = packagings
         .filter(|it| !it.is_empty())
         .ok_or(RegistryError::NotABundle)?;

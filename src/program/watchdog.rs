@@ -1,0 +1,49 @@
+//! A shell that cleans up once its input ends, which it does even if `sync` is killed.
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Child, Command, Stdio},
+};
+
+pub struct Watchdog(Child);
+
+impl Watchdog {
+    /// Puts the command into a new process group, and kills that group when it is dropped.
+    pub fn over_group(command: &mut Command) -> io::Result<Self> {
+        let watchdog = Self::start("read _; kill -s KILL 0", "sh".as_ref())?;
+        command.process_group(watchdog.0.id().cast_signed());
+        Ok(watchdog)
+    }
+
+    /// Removes the folder when it is dropped. A program that is being killed may still write to
+    /// it, so a removal that fails is tried again.
+    pub fn over_folder(folder: &Path) -> io::Result<Self> {
+        let script = r#"read _; for _ in 1 2 3; do test -e "$0" && command -p rm -rf "$0"; done"#;
+        Self::start(script, folder.as_ref())
+    }
+
+    /// In a group of its own, so that Ctrl-C does not reach it.
+    fn start(script: &str, argument: &OsStr) -> io::Result<Self> {
+        Command::new("/bin/sh")
+            .args(["-c", script])
+            .arg(argument)
+            .env_clear()
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .map(Self)
+    }
+}
+
+impl Drop for Watchdog {
+    /// Waiting closes its input first.
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,280 @@
+//! Runs `helm template`.
+
+use std::{
+    path::Path,
+    sync::Arc,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{
+    api_proxy::ApiProxy,
+    capabilities::{Capabilities, ClusterView},
+    content::ChartContent,
+    facts::ChartFacts,
+    files::each_file,
+};
+use crate::{
+    bundle::{File, Problems},
+    object::{Digest, is_dns_label, secret::KnownSecrets},
+    program::{Program, ProgramError},
+    render::{
+        RenderError, RenderOptions,
+        error::{cluster_error, program_failed},
+    },
+};
+
+/// Helm puts this before the output of each template, with the template's path.
+const SOURCE: &str = "---\n# Source: ";
+
+pub struct Chart {
+    pub(super) content: ChartContent,
+    pub(super) release: Release,
+    /// Known once the content is fetched.
+    facts: ChartFacts,
+    /// Decrypted values, and those of the Secrets that `lookup` has read.
+    secrets: Arc<Mutex<KnownSecrets>>,
+}
+
+pub struct Release {
+    name: String,
+    namespace: String,
+    pub(super) values: Value,
+    /// Helm reads a number in a file as a float, and one of `--set` as an integer. A template can tell them apart.
+    integers: Vec<String>,
+}
+
+/// What one run of Helm is told. By default it is that of plain `helm template`.
+#[derive(Clone, Copy, Default)]
+pub struct HelmRun<'a> {
+    cluster: Option<&'a ClusterView>,
+    capabilities: Option<&'a Capabilities>,
+    is_upgrade: bool,
+    is_later: bool,
+}
+
+impl<'a> HelmRun<'a> {
+    pub fn on(view: &'a ClusterView, capabilities: &'a Capabilities, is_upgrade: bool) -> Self {
+        Self {
+            cluster: Some(view),
+            capabilities: Some(capabilities),
+            is_upgrade,
+            is_later: false,
+        }
+    }
+
+    /// With the cluster's APIs beside Helm's own, and no `lookup`. It needs no API for the kinds in the output.
+    pub fn without_cluster(view: &'a ClusterView, is_upgrade: bool) -> Self {
+        Self {
+            cluster: None,
+            ..Self::on(view, &view.capabilities, is_upgrade)
+        }
+    }
+
+    /// The same run, at a time that a chart can tell from now.
+    pub fn later(self) -> Self {
+        Self {
+            is_later: true,
+            ..self
+        }
+    }
+}
+
+impl Release {
+    pub fn new(
+        name: &str,
+        namespace: &str,
+        values: Value,
+        sets: &[String],
+    ) -> Result<Self, Problems> {
+        if !is_dns_label(name) || !is_dns_label(namespace) {
+            let advice =
+                "it is not valid; use up to 63 lower-case letters, digits and inner hyphens";
+            return Err(Problems::one("the set's name or Namespace", advice));
+        }
+        let is_integer = |set: &&String| {
+            let (path, number) = set.split_once('=').unwrap_or_default();
+            let is_plain = path
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
+            let value = values.pointer(&format!("/{}", path.replace('.', "/")));
+            is_plain && value.is_some_and(|it| it.is_i64() && it.to_string().as_str() == number)
+        };
+        Ok(Self {
+            integers: sets.iter().filter(is_integer).cloned().collect(),
+            name: name.into(),
+            namespace: namespace.into(),
+            values,
+        })
+    }
+}
+
+impl Chart {
+    pub fn new(content: ChartContent, release: Release, secrets: KnownSecrets) -> Self {
+        Self {
+            content,
+            release,
+            facts: ChartFacts::default(),
+            secrets: Arc::new(secrets.into()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.content.name
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.content.digest
+    }
+
+    pub fn has_version_range(&self) -> bool {
+        self.content.has_version_range
+    }
+
+    pub fn facts(&self) -> &ChartFacts {
+        &self.facts
+    }
+
+    /// It has to come before a render.
+    pub fn fetch(&mut self, options: &RenderOptions) -> Result<(), Problems> {
+        self.content.fetch(options)?;
+        self.facts = ChartFacts::of(&self.content.files, &self.release.values);
+        Ok(())
+    }
+
+    /// The output of each template, and the files of `crds/`.
+    pub fn template(
+        &self,
+        run: HelmRun,
+        options: &RenderOptions,
+    ) -> Result<Vec<File>, RenderError> {
+        let start = |(view, capabilities)| {
+            ApiProxy::start(
+                view,
+                capabilities,
+                self.facts.uses_lookup,
+                self.secrets.clone(),
+            )
+        };
+        let proxy = run.cluster.zip(run.capabilities).map(start);
+        let proxy = proxy.transpose().map_err(cluster_error)?;
+        let url = proxy.as_ref().map(|it| it.url.as_str());
+        let output = self
+            .content
+            .files
+            .with_folder(|folder| self.run_helm(folder, run, url, options));
+        let output = output.map_err(|error| Problems::one(self.name(), error))?;
+        if let Some(error) = proxy.and_then(|it| it.failure()) {
+            return Err(cluster_error(format!(
+                "a read for its lookup failed: {error}"
+            )));
+        }
+        let output = output
+            .map_err(|error| program_failed(self.name(), error, &self.secrets.lock(), |it| it))?;
+        let not_text = |_| {
+            Problems::one(
+                self.name(),
+                "its output is not UTF-8; check the files that it includes",
+            )
+        };
+        Ok(self.split(&String::from_utf8(output).map_err(not_text)?))
+    }
+
+    fn run_helm(
+        &self,
+        folder: &Path,
+        run: HelmRun,
+        proxy: Option<&str>,
+        options: &RenderOptions,
+    ) -> Result<Vec<u8>, ProgramError> {
+        let Release {
+            name,
+            namespace,
+            values,
+            integers,
+        } = &self.release;
+        let mut helm = Program::isolated("helm", folder, options.timeout())?;
+        helm.args([
+            "template",
+            name,
+            "./files",
+            "--namespace",
+            namespace,
+            "--include-crds",
+            "--values=-",
+        ]);
+        helm.input(values.to_string().into()).env("TZ", "UTC");
+        helm.args(integers.iter().map(|it| format!("--set={it}")));
+        helm.args(run.is_upgrade.then_some("--is-upgrade"));
+        // Helm 3 takes these also with a server.
+        let (version, apis) = match run.capabilities {
+            Some(capabilities) => (Some(&capabilities.version), capabilities.api_versions()),
+            None => (options.kube_version.as_ref(), options.api_versions.clone()),
+        };
+        helm.args(version.map(|it| format!("--kube-version={it}")));
+        helm.args(apis.iter().map(|it| format!("--api-versions={it}")));
+        if let Some(url) = proxy {
+            helm.args([
+                "--dry-run=server",
+                "--take-ownership",
+                "--disable-openapi-validation",
+            ]);
+            helm.env("HELM_KUBEAPISERVER", url).env("HELM_QPS", "1000");
+            // Writing a file for each API group would take longer than the render.
+            helm.env("KUBECACHEDIR", "/dev/null");
+        }
+        if run.is_later && self.facts.reads_clock {
+            thread::sleep(Duration::from_secs(1));
+            helm.env("TZ", zone_with_another_date());
+        }
+        helm.run()
+    }
+
+    /// A file for each template in Helm's output.
+    pub fn split(&self, output: &str) -> Vec<File> {
+        let secrets = Some(Arc::new(self.secrets.lock().finder()));
+        let starts = output.match_indices(SOURCE).map(|(at, _)| at);
+        let starts = starts.filter(|at| output[..*at].ends_with('\n'));
+        let bounds = Vec::from_iter([0].into_iter().chain(starts).chain([output.len()]));
+        let file = |[start, end]: &[usize; 2]| {
+            let part = &output[*start..*end];
+            let named = part.strip_prefix(SOURCE).and_then(|it| it.split_once('\n'));
+            let (path, text) = named.unwrap_or((self.name(), part));
+            let file = File::new(format!("{path} (rendered)"), text.into());
+            (!text.trim().is_empty()).then(|| File {
+                secrets: secrets.clone(),
+                ..file
+            })
+        };
+        bounds.array_windows().filter_map(file).collect()
+    }
+
+    /// Those of every subchart, whether or not it is switched on.
+    pub fn crds_folders(&self) -> Vec<File> {
+        let mut files = Vec::new();
+        each_file(&self.content.files, 0, &mut |path, bytes| {
+            let file = File::new(format!("/{}", path.display()), bytes.into());
+            files.extend(is_from_crds_folder(&file).then_some(file));
+        });
+        files
+    }
+}
+
+pub fn is_from_crds_folder(file: &File) -> bool {
+    file.name.contains("/crds/") && !file.name.contains("/templates/")
+}
+
+/// A chart that shows only the date gives another output there.
+fn zone_with_another_date() -> &'static str {
+    let seconds = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
+    match seconds / 3600 % 24 {
+        ..11 => "Etc/GMT+12",
+        _ => "Etc/GMT-14",
+    }
+}

@@ -1,0 +1,229 @@
+//! Sorts a tree into settings, values, manifests, and what a program has to render.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{
+    RenderOptions, SetContext,
+    decryption::Decryptor,
+    helm::{Chart, ChartContent, Release},
+    kustomize::Kustomization,
+    rendering::{Generator, Rendering},
+    template_process,
+};
+use crate::{
+    bundle::{self, ChartSpec, File, Form, Input, Problems, RenderSettings},
+    object::secret::KnownSecrets,
+    source::{Root, Tree, Unit, address::inner_path},
+};
+
+/// What Helm itself calls a release that has no name.
+const UNNAMED: &str = "release-name";
+
+type Stream = Box<dyn Iterator<Item = Result<File, Problems>>>;
+
+pub enum Inputs<'a> {
+    /// The stream has more manifests, which are decrypted when their turn comes.
+    Manifests(Box<Input>, Stream),
+    /// A chart is still to be rendered, unless its last output can be used again.
+    Unrendered(Box<Rendering<'a>>),
+}
+
+pub fn gather<'a>(
+    mut tree: Tree,
+    options: &'a RenderOptions,
+    set: &SetContext,
+) -> Result<Inputs<'a>, Problems> {
+    let decryptor = Decryptor::new(options.sops.clone(), options.timeout());
+    let decrypt_all = |files: Vec<File>| -> Result<Vec<_>, _> {
+        files.into_iter().map(|it| decryptor.decrypt(it)).collect()
+    };
+    let settings_files = decrypt_all(
+        tree.files
+            .extract_if(.., |it| bundle::is_settings(it))
+            .collect(),
+    )?;
+    let settings = match RenderSettings::read(&settings_files) {
+        Ok(settings) => settings,
+        // The loader reports these beside the mistakes in the manifests.
+        Err(_) if tree.units.is_empty() => RenderSettings::default(),
+        Err(problems) => return Err(problems),
+    };
+    let mut folder = SettingsFolder {
+        file: settings_files.first(),
+        root: None,
+    };
+    let values_files = settings.values_files.iter();
+    let values_files = values_files.map(|path| folder.take_values(path, &mut tree));
+    let values_files = decrypt_all(values_files.collect::<Result<_, _>>()?)?;
+    let chart = settings.chart.as_ref();
+    let chart = chart.map(|spec| folder.chart(spec, &mut tree, options));
+    let mut charts = Vec::from_iter(chart.transpose()?);
+
+    let is_first = |file: &mut File| bundle::is_needed_first(file.base_name());
+    let first_files = decrypt_all(tree.files.extract_if(.., is_first).collect())?;
+    let mut input = Input {
+        source: tree.source(),
+        warnings: tree.warnings(),
+        files: [settings_files, first_files].concat(),
+        values_files,
+        values: decrypt_all(tree.values)?,
+        aliases: tree.aliases,
+        start_template_process: Some(template_process::start),
+        sets: options.sets.clone(),
+        pipes: tree.pipes,
+        ignore_waves: options.ignore_waves,
+        problems: tree.problems,
+        earlier: set.in_use.map(|it| it.objects.clone()).unwrap_or_default(),
+        is_rendered: !(tree.units.is_empty() && charts.is_empty()),
+        ..Input::default()
+    };
+    if input.is_rendered && !input.problems.is_empty() {
+        return Err(input.problems);
+    }
+
+    let (mut generators, mut secrets) = (Vec::new(), KnownSecrets::default());
+    for Unit { form, root } in tree.units {
+        if form == Form::Chart {
+            charts.push(ChartContent::read(&root)?);
+            continue;
+        }
+        let kustomization = Kustomization::read(&root, options, &decryptor)?;
+        input.has_decrypted_files |= kustomization.has_decrypted_files();
+        input.files.extend(kustomization.blank_files().cloned());
+        match kustomization.uses_helm() {
+            true => generators.push(Generator::Kustomization(kustomization)),
+            false => input.files.push(kustomization.build(options)?),
+        }
+    }
+    let name = set.name.or(settings.name.as_deref());
+    let namespace = set.namespace.or(settings.namespace.as_deref());
+    let namespace = namespace.unwrap_or("default");
+    let mut values = Value::Null;
+    for content in charts {
+        values = input.values_for_chart(&mut secrets)?.into();
+        if name.is_none() {
+            let warning =
+                format!("the set has no name, so the chart is rendered as {UNNAMED}; give --name");
+            input.warnings.push(warning);
+        }
+        let release = Release::new(
+            name.unwrap_or(UNNAMED),
+            namespace,
+            values.clone(),
+            &options.sets,
+        )?;
+        input.is_for_chart = true;
+        generators.push(Generator::Chart(Chart::new(
+            content,
+            release,
+            secrets.clone(),
+        )));
+    }
+
+    let manifests = tree.files.into_iter().map(Ok).chain(tree.unread);
+    let manifests = manifests.map(move |file| decryptor.decrypt(file?));
+    let Some(generator) = generators.pop() else {
+        return Ok(Inputs::Manifests(input.into(), Box::new(manifests)));
+    };
+    if let Some(other) = generators.first() {
+        let message = format!(
+            "a set renders charts in one place, and {} has one too; give each a set of its own",
+            other.name()
+        );
+        return Err(Problems::one(generator.name(), message));
+    }
+    input
+        .files
+        .extend(manifests.collect::<Result<Vec<_>, _>>()?);
+    Ok(Inputs::Unrendered(Box::new(Rendering {
+        input,
+        generator,
+        options,
+        name: name.map(Into::into),
+        namespace: namespace.into(),
+        values,
+        edits: settings.edits,
+    })))
+}
+
+/// The folder of `sync.yaml`, from which its paths start.
+struct SettingsFolder<'a> {
+    file: Option<&'a File>,
+    root: Option<Root>,
+}
+
+impl SettingsFolder<'_> {
+    fn problem(&self, key: &str, message: impl std::fmt::Display) -> Problems {
+        let name = self.file.map_or("sync.yaml", |file| &file.name);
+        Problems::one(format_args!("{name}: {key}"), message)
+    }
+
+    /// What the tree calls a file or folder inside this one.
+    fn name_of(&self, path: &str) -> String {
+        let folder = self
+            .file
+            .and_then(|it| it.name.strip_suffix(it.base_name()));
+        format!("{}{path}", folder.unwrap_or_default())
+    }
+
+    fn root(&mut self, key: &str, tree: &mut Tree) -> Result<Root, Problems> {
+        if let Some(open) = tree.settings_root.take() {
+            self.root = Some(open()?);
+        }
+        let missing = || {
+            self.problem(
+                key,
+                "a path needs a folder to start from; give that folder with -f",
+            )
+        };
+        self.root.clone().ok_or_else(missing)
+    }
+
+    /// The file is no manifest, also if it lies among them.
+    fn take_values(&mut self, path: &str, tree: &mut Tree) -> Result<File, Problems> {
+        let inner = inner_path(path).filter(|_| !path.starts_with('/'));
+        if let Some(file) = inner.and_then(|path| tree.leave_out(&self.name_of(&path))) {
+            return Ok(file);
+        }
+        let root = self.root("valuesFiles", tree)?;
+        let file = root.read(&root.start, path);
+        file.map_err(|error| self.problem("valuesFiles", error))
+    }
+
+    fn chart(
+        &mut self,
+        spec: &ChartSpec,
+        tree: &mut Tree,
+        options: &RenderOptions,
+    ) -> Result<ChartContent, Problems> {
+        if let Some(remote) = ChartContent::remote(spec, options) {
+            return remote;
+        }
+        if spec.version.is_some() || spec.name.is_some() {
+            let message = "a chart in a folder has its own name and version; give only `from`";
+            return Err(self.problem("chart", message));
+        }
+        let root = self.root("chart", tree)?;
+        let chart = root.at(&spec.from);
+        let chart = chart.map_err(|error| self.problem("chart", error))?;
+        let written = inner_path(&spec.from);
+        let real = chart
+            .start
+            .strip_prefix(&root.start)
+            .ok()
+            .and_then(Path::to_str);
+        for folder in written
+            .as_deref()
+            .into_iter()
+            .chain(real)
+            .filter(|it| !it.is_empty())
+        {
+            tree.leave_out(&self.name_of(folder));
+        }
+        // `from: .` only repeats what the folder's Chart.yaml says.
+        tree.units.retain(|unit| unit.root.start != chart.start);
+        ChartContent::read(&chart)
+    }
+}

@@ -1,0 +1,154 @@
+//! Kustomizations, through the `kustomize` program.
+//!
+//! kustomize runs on a private copy, with its own restriction to each kustomization's folder in force.
+//! A file that is named from outside its folder is copied into it. So a reference that `collector`
+//! does not know makes the build fail, and reads nothing.
+
+mod collector;
+mod helm_charts;
+mod references;
+mod remote_base;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use self::collector::{Collected, Collector};
+use super::{RenderOptions, decryption::Decryptor, error::program_failed};
+use crate::{
+    bundle::{File, Problems, read_live},
+    object::{Digest, secret::KnownSecrets},
+    program::{self, Program, ProgramError, Scratch},
+    source::Root,
+};
+
+/// Nothing listens there. All that is remote has been fetched already.
+const NO_NETWORK: &str = "http://127.0.0.1:0";
+
+pub struct Kustomization {
+    /// As messages show it.
+    pub name: String,
+    /// Its folder in the private copy.
+    start: PathBuf,
+    collected: Collected,
+}
+
+impl Kustomization {
+    pub fn read(
+        root: &Root,
+        options: &RenderOptions,
+        decryptor: &Decryptor,
+    ) -> Result<Self, Problems> {
+        let (start, collected) = Collector::collect(root, options, decryptor)?;
+        let name = root.name();
+        if collected.uses_helm && collected.has_built_plugins {
+            let message = "helmCharts cannot be used beside a folder of generators or transformers, which could point Helm outside the source; name their files";
+            return Err(Problems::one(name, message));
+        }
+        Ok(Self {
+            name,
+            start,
+            collected,
+        })
+    }
+
+    pub fn uses_helm(&self) -> bool {
+        self.collected.uses_helm
+    }
+
+    pub fn has_decrypted_files(&self) -> bool {
+        self.collected.copy.has_secrets()
+    }
+
+    /// The resources that are empty, as a failed `command > FILE` leaves them.
+    pub fn blank_files(&self) -> impl Iterator<Item = &File> {
+        self.collected.blank_files.iter()
+    }
+
+    /// It does not depend on where the source lies.
+    pub fn digest(&self) -> Digest {
+        let line = |(path, bytes): (&Path, &[u8])| {
+            let path = collector::relative(&self.start, path);
+            format!("{} {}\0", Digest::of_bytes(bytes), path.display())
+        };
+        let lines = std::collections::BTreeSet::from_iter(self.collected.copy.iter().map(line));
+        Digest::of_bytes(String::from_iter(lines))
+    }
+
+    pub fn build(&self, options: &RenderOptions) -> Result<File, Problems> {
+        let build = |folder: &Path| {
+            let reword = |mut message: String| {
+                for (place, name) in &self.collected.places {
+                    let path = folder.join("files").join(place);
+                    message = message.replace(&format!("{}/", path.display()), name);
+                }
+                message
+            };
+            let output = self.run_kustomize(folder, options);
+            output.map_err(|error| program_failed(&self.name, error, &self.all_secrets(), reword))
+        };
+        let output = self.collected.copy.with_folder(build);
+        let output = output.map_err(|error| Problems::one(&self.name, error))??;
+        Ok(File {
+            secrets: Some(Arc::new(self.collected.decrypted.finder())),
+            ..File::new(format!("{} (built)", self.name), output)
+        })
+    }
+
+    fn run_kustomize(
+        &self,
+        folder: &Path,
+        options: &RenderOptions,
+    ) -> Result<Vec<u8>, ProgramError> {
+        let start = |name| Program::isolated(name, folder, options.timeout());
+        let (mut kustomize, command) = match start("kustomize") {
+            Ok(program) => (program, "build"),
+            Err(missing) => (start("kubectl").map_err(|_| missing)?, "kustomize"),
+        };
+        kustomize
+            .args([command])
+            .args([folder.join("files").join(&self.start)]);
+        kustomize
+            .env("HTTP_PROXY", NO_NETWORK)
+            .env("HTTPS_PROXY", NO_NETWORK);
+        kustomize.env("GIT_ALLOW_PROTOCOL", "none");
+        if self.uses_helm() {
+            kustomize
+                .args(["--enable-helm", "--helm-command"])
+                .args([program::find("helm")?]);
+            kustomize.args(
+                options
+                    .kube_version
+                    .iter()
+                    .map(|it| format!("--helm-kube-version={it}")),
+            );
+            kustomize.args(
+                options
+                    .api_versions
+                    .iter()
+                    .map(|it| format!("--helm-api-versions={it}")),
+            );
+        }
+        // kustomize writes a chart's values to a temporary file.
+        let in_memory = (self.uses_helm() && self.has_decrypted_files()).then(Scratch::in_memory);
+        if let Some(Ok(scratch)) = &in_memory {
+            kustomize.env("TMPDIR", scratch.path());
+        }
+        kustomize.run()
+    }
+
+    /// A message of kustomize may quote a whole Secret, also one that was never encrypted.
+    fn all_secrets(&self) -> KnownSecrets {
+        let mut secrets = self.collected.decrypted.clone();
+        for text in &self.collected.generator_secrets {
+            secrets.learn_text("", text);
+        }
+        for (_, bytes) in self.collected.copy.iter() {
+            let _ = read_live(&[File::new("", bytes.into())], |_, object| {
+                secrets.learn(object, &Default::default())
+            });
+        }
+        secrets
+    }
+}

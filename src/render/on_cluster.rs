@@ -1,0 +1,346 @@
+//! Gives a chart's objects for one set on one cluster. It renders only if the chart's input has changed.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
+
+use super::{
+    RenderError,
+    differences::Differences,
+    error::cluster_error,
+    helm::{self, Capabilities, Chart, ClusterView, HelmRelease, HelmRun},
+    rendering::Rendering,
+};
+use crate::{
+    bundle::Bundle,
+    cluster::{Cluster, Detail, Query},
+    history::Chunks,
+    inventory::{Owner, Record, RenderStamp, SeenCapabilities},
+    object::{HookEvent, Kind, Object, apis, controller_fields::CRD},
+    plan::{DesiredBundle, Provenance, teardown},
+};
+
+struct Set<'a> {
+    cluster: &'a Cluster,
+    owner: &'a Owner,
+    record: Record,
+}
+
+/// A render, and the APIs that it was given.
+struct Rendered {
+    bundle: Bundle,
+    capabilities: Capabilities,
+    is_upgrade: bool,
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    Handle::current().block_on(Box::pin(work))
+}
+
+pub fn load(
+    rendering: &mut Rendering,
+    cluster: &Cluster,
+    owner: &Owner,
+    in_use: Option<&DesiredBundle>,
+) -> Result<Bundle, RenderError> {
+    let found = block_on(cluster.get(&apis::config_maps(), &owner.record_key()));
+    let record = found
+        .map_err(cluster_error)?
+        .map(|it| Record::read(owner, &it));
+    let set = Set {
+        cluster,
+        owner,
+        record: record
+            .transpose()
+            .map_err(cluster_error)?
+            .unwrap_or_default(),
+    };
+    if let Some((kept, stamp)) = set.last_render(rendering, in_use)? {
+        let bundle = rendering.build_with(kept)?;
+        if let Some(seen) = set.confirm(rendering, &bundle, &stamp.capabilities)? {
+            return Ok(stamped(bundle, seen));
+        }
+    }
+    rendering.prepare()?;
+    let Some(chart) = rendering.chart() else {
+        let mut bundle = rendering.render(HelmRun::default())?;
+        rendering.check_repeatability(&mut bundle, || rendering.render(HelmRun::default()))?;
+        return Ok(bundle);
+    };
+    let view = set.view()?;
+    let release = match is_installed(&set.record) {
+        true => None,
+        false => block_on(HelmRelease::find(cluster, owner)).map_err(cluster_error)?,
+    };
+    let is_upgrade = is_installed(&set.record) || release.is_some();
+    let mut rendered = set.render(rendering, chart, &view, is_upgrade)?;
+    let is_new_set = set.record.history.revisions.is_empty();
+    if !is_upgrade && is_new_set && set.has_any_object(&view, &rendered.bundle)? {
+        rendered = set.render(rendering, chart, &view, true)?;
+    }
+    let run = HelmRun::on(&view, &rendered.capabilities, rendered.is_upgrade);
+    let taken = release.map(|it| take_over(rendering, chart, &it, &rendered.bundle, run));
+    let bundle = match taken.transpose()?.flatten() {
+        Some(bundle) => bundle,
+        None => {
+            let mut bundle = rendered.bundle;
+            rendering.check_repeatability(&mut bundle, || rendering.render(run.later()))?;
+            bundle
+        }
+    };
+    Ok(stamped(
+        bundle,
+        rendered.capabilities.seen_by(chart.facts()),
+    ))
+}
+
+fn stamped(mut bundle: Bundle, seen: SeenCapabilities) -> Bundle {
+    if let Some(stamp) = &mut bundle.source.render {
+        stamp.capabilities = seen;
+    }
+    bundle
+}
+
+/// Whether a revision has got past the hooks before an install, which a corrected chart would still owe.
+fn is_installed(record: &Record) -> bool {
+    let progress = record.revision.as_ref();
+    let owes_install = progress.is_some_and(|it| it.is_due(HookEvent::PreInstall));
+    let mut revisions = record.history.revisions.iter();
+    !owes_install && (record.applied_hash.is_some() || revisions.any(|it| it.has_started()))
+}
+
+/// The objects that Helm has applied, if it rendered them from this chart and these values. A new
+/// render would replace what the chart makes at random, and so restart its pods.
+fn take_over(
+    rendering: &Rendering,
+    chart: &Chart,
+    release: &HelmRelease,
+    fresh: &Bundle,
+    run: HelmRun,
+) -> Result<Option<Bundle>, RenderError> {
+    // What Helm stored has been through any post-renderer, whose edits the translations would repeat.
+    if !rendering.edits["translations"].is_null() || !release.is_of(chart) {
+        return Ok(None);
+    }
+    let mut files = chart.split(&release.manifests());
+    if chart.facts().has_crds {
+        files.extend(
+            rendering
+                .run(run)?
+                .into_iter()
+                .filter(helm::is_from_crds_folder),
+        );
+    }
+    let Ok(stored) = rendering.build(files) else {
+        return Ok(None);
+    };
+    // A release does not hold its subcharts, so only their output can show that they are the same.
+    if chart.facts().has_subcharts {
+        let unstable = Differences::between(fresh, &rendering.render(run.later())?);
+        let changes = Differences::between(fresh, &stored).beyond(&unstable);
+        return Ok(changes.are_in_annotations().then_some(stored));
+    }
+    Ok(Some(stored))
+}
+
+type Objects = Vec<Arc<Object>>;
+
+impl Set<'_> {
+    /// The chart's objects in the newest revision, or in the one in force, if that was rendered from the same input.
+    fn last_render(
+        &self,
+        rendering: &mut Rendering,
+        in_use: Option<&DesiredBundle>,
+    ) -> Result<Option<(Objects, RenderStamp)>, RenderError> {
+        let input = rendering.input_digest();
+        let history = &self.record.history;
+        let mut entries = history
+            .revisions
+            .last()
+            .into_iter()
+            .chain(history.on_cluster());
+        let recorded =
+            entries.find_map(|it| Some((it, it.render.clone().filter(|it| it.input == input)?)));
+        let of_chart = |objects: Objects, stamp: &RenderStamp| {
+            let objects = objects.into_iter().enumerate();
+            let of_chart = objects.filter(|(index, _)| !stamp.others.contains(index));
+            Vec::from_iter(of_chart.map(|(_, object)| object))
+        };
+        let Some((entry, stamp)) = recorded else {
+            // The pod may be about to record its own render.
+            let Some((bundle, Provenance::Source(source))) = in_use.map(|it| (it, &it.provenance))
+            else {
+                return Ok(None);
+            };
+            let stamp = source.render.clone().filter(|it| it.input == input);
+            return Ok(stamp.map(|stamp| (of_chart(bundle.objects.clone(), &stamp), stamp)));
+        };
+        let is_whole = |objects: &Objects| objects.iter().all(|it| it.has_content());
+        let in_use = in_use.filter(|it| it.hash.to_string() == entry.hash && is_whole(&it.objects));
+        let (cluster, owner) = (self.cluster, self.owner);
+        let objects = match in_use {
+            Some(bundle) => Ok(bundle.objects.clone()),
+            None => block_on(Chunks { cluster, owner }.load(entry)).map(|it| it.objects),
+        };
+        let why = match objects.map(|objects| of_chart(objects, &stamp)) {
+            Ok(objects) if is_whole(&objects) => return Ok(Some((objects, stamp))),
+            Ok(_) => "the values of a Secret in another Namespace are lost".into(),
+            Err(error) if error.is_damage() || !entry.is_stored() => error.to_string(),
+            Err(error) => return Err(cluster_error(error)),
+        };
+        let warning = format!("the chart is rendered again, with new random values, because {why}");
+        rendering.input.warnings.push(warning);
+        Ok(None)
+    }
+
+    /// What the record should say that `kept` has seen. `None` if the cluster's APIs have changed it.
+    fn confirm(
+        &self,
+        rendering: &mut Rendering,
+        kept: &Bundle,
+        seen: &SeenCapabilities,
+    ) -> Result<Option<SeenCapabilities>, RenderError> {
+        if seen.is_empty() {
+            return Ok(Some(seen.clone()));
+        }
+        let view = self.view()?;
+        self.check_discovery(&view, |group| seen.groups.contains(group))?;
+        let now = view.capabilities.with(definitions(kept));
+        if now.seen_like(seen) == *seen {
+            return Ok(Some(seen.clone()));
+        }
+        rendering.prepare()?;
+        let Some(chart) = rendering.chart() else {
+            return Ok(None);
+        };
+        // The stored objects may be of an install, and of other lookups. So both sides are rendered now.
+        let (then, is_upgrade) = (now.as_seen(seen), is_installed(&self.record));
+        let run = HelmRun::on(&view, &then, is_upgrade);
+        let before = match rendering.render(run) {
+            Err(RenderError::Input(_)) => return Ok(None),
+            rendered => rendered?,
+        };
+        let after = self.render(rendering, chart, &view, is_upgrade)?;
+        let mut changes = Differences::between(&before, &after.bundle);
+        if !changes.is_empty() {
+            changes = changes.beyond(&Differences::between(
+                &before,
+                &rendering.render(run.later())?,
+            ));
+        }
+        // A new CRD that changes nothing must not write the record either.
+        let seen_now = after.capabilities.seen_like(seen);
+        let seen = if seen_now.version == seen.version {
+            seen
+        } else {
+            &seen_now
+        };
+        Ok(changes.is_empty().then(|| seen.clone()))
+    }
+
+    fn view(&self) -> Result<ClusterView, RenderError> {
+        block_on(ClusterView::read(self.cluster)).map_err(cluster_error)
+    }
+
+    /// The chart sees the APIs of the bundle's own CRDs too.
+    fn render(
+        &self,
+        rendering: &Rendering,
+        chart: &Chart,
+        view: &ClusterView,
+        is_upgrade: bool,
+    ) -> Result<Rendered, RenderError> {
+        self.check_discovery(view, |_| chart.facts().asks_for_apis())?;
+        let render = |capabilities: Capabilities| {
+            let bundle = rendering.render(HelmRun::on(view, &capabilities, is_upgrade))?;
+            Ok::<_, RenderError>(Rendered {
+                bundle,
+                capabilities,
+                is_upgrade,
+            })
+        };
+        let mut own = helm::definitions_in(&rendering.input.files);
+        if chart.facts().has_crds {
+            let files = chart.template(
+                HelmRun::without_cluster(view, is_upgrade),
+                rendering.options,
+            );
+            own.extend(helm::definitions_in(
+                &files.unwrap_or_else(|_| chart.crds_folders()),
+            ));
+        }
+        let rendered = render(view.capabilities.with(own.iter().cloned()))?;
+        // A chart may have a CRD only while its API is missing. That must not take our own CRD away.
+        let has = |name: &serde_json::Value| {
+            let mut objects = rendered.bundle.objects.iter();
+            objects.any(|it| it.key.kind_str() == CRD && name == it.key.name())
+        };
+        let (mut dropped, kept): (Vec<_>, Vec<_>) = own
+            .into_iter()
+            .partition(|it| !has(&it["metadata"]["name"]));
+        if dropped.is_empty() {
+            return Ok(rendered);
+        }
+        let ours = self.own_names(view, CRD)?;
+        dropped.retain(|it| ours.iter().any(|name| it["metadata"]["name"] == *name));
+        render(view.capabilities.without(dropped).with(kept))
+    }
+
+    /// The APIs of a group that does not answer are unknown, and a chart would take them for absent.
+    /// The set's own API server is an exception, since the chart may hold its cure.
+    fn check_discovery(
+        &self,
+        view: &ClusterView,
+        matters: impl Fn(&str) -> bool,
+    ) -> Result<(), RenderError> {
+        let mut down = Vec::from_iter(view.catalog.down().iter().filter(|it| matters(it)));
+        if !down.is_empty() {
+            let ours = self.own_names(view, "APIService.apiregistration.k8s.io")?;
+            let groups = Vec::from_iter(ours.iter().filter_map(|it| Some(it.split_once('.')?.1)));
+            down.retain(|group| !groups.contains(&group.as_str()));
+        }
+        down.first().map_or(Ok(()), |group| {
+            Err(cluster_error(format!(
+                "discovery is incomplete, because the API {group} is unavailable; repair or delete its APIService"
+            )))
+        })
+    }
+
+    /// Of the set's objects of a kind without a Namespace.
+    fn own_names(&self, view: &ClusterView, kind: &str) -> Result<Vec<String>, RenderError> {
+        let kind = Kind::from(kind);
+        let api = view.catalog.preferred(&kind);
+        let Some(api) = api.filter(|_| self.record.kinds.contains(&kind)) else {
+            return Ok(Vec::new());
+        };
+        let query = Query::all(api, None, Detail::Metadata).labelled(self.owner.selector());
+        let found = block_on(self.cluster.list(&query)).map_err(cluster_error)?;
+        Ok(found.iter().map(|it| it.key.name().into()).collect())
+    }
+
+    /// By the rule with which a pass chooses between the hooks of an install and of an upgrade.
+    fn has_any_object(&self, view: &ClusterView, bundle: &Bundle) -> Result<bool, RenderError> {
+        let ordinary = bundle
+            .objects
+            .iter()
+            .filter(|it| it.directives.hook.is_none());
+        let candidates = Vec::from_iter(ordinary.filter_map(|object| {
+            let api = view.catalog.preferred(&object.key.kind())?;
+            let namespace = object.key.namespace().unwrap_or(&self.owner.namespace);
+            let key = object.key.in_namespace(api.namespaced.then_some(namespace));
+            (!teardown::is_pruned_last(&key) && !key.is_cluster_made()).then_some((api, key))
+        }));
+        let reads =
+            stream::iter(&candidates).map(|(api, key)| self.cluster.get_leniently(api, key));
+        let reads = reads.buffer_unordered(self.cluster.concurrency());
+        block_on(reads.try_any(async |found| found.is_some())).map_err(cluster_error)
+    }
+}
+
+fn definitions(bundle: &Bundle) -> impl Iterator<Item = serde_json::Value> {
+    let objects = bundle.objects.iter();
+    objects
+        .filter(|it| it.key.kind_str() == CRD)
+        .map(|it| it.value())
+}

@@ -1,0 +1,106 @@
+//! `--source-map`: reads sources and charts from a mirror, or from a local checkout.
+
+use std::{path::Path, str::FromStr};
+
+use super::{
+    address::{self, Address, BadAddress, Location},
+    git::GitUrl,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct SourceMap(pub Vec<Mapping>);
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub from: String,
+    pub to: String,
+}
+
+impl FromStr for Mapping {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let sides = text.split_once('=');
+        let sides = sides.filter(|(from, to)| !from.is_empty() && !to.is_empty());
+        let (from, to) = sides.ok_or("expected FROM=TO, with the start of an address as FROM")?;
+        Ok(Self {
+            from: without_git_prefix(from).into(),
+            to: to.into(),
+        })
+    }
+}
+
+impl SourceMap {
+    /// The address after the longest `FROM` that it starts with has been replaced.
+    pub fn replace(&self, address: &str) -> Option<String> {
+        let address = without_git_prefix(address);
+        let matching = self.0.iter().filter(|it| address.starts_with(&it.from));
+        let Mapping { from, to } = matching.max_by_key(|it| it.from.len())?;
+        let rest = &address[from.len()..];
+        Some(match from.ends_with('/') && !to.ends_with('/') {
+            true => format!("{to}/{rest}"),
+            false => format!("{to}{rest}"),
+        })
+    }
+
+    /// A checkout is read as its files are, whatever the ref.
+    pub fn apply(&self, address: Address) -> Result<Address, BadAddress> {
+        let written = match &address.location {
+            Location::Local(_) => return Ok(address),
+            Location::Git { url, .. } => url.for_git().to_owned(),
+            Location::Artifact(reference) => format!("oci://{reference}"),
+            Location::Download(url) => url.to_string(),
+        };
+        let Some(mapped) = self.replace(&written) else {
+            return Ok(address);
+        };
+        let is_path = address::scheme(&mapped).is_none() && !address::is_scp_form(&mapped);
+        let location = match address.location {
+            Location::Git { reference, .. } if !is_path => {
+                let url = GitUrl::parse(without_git_prefix(&mapped)).ok_or(BadAddress::Url)?;
+                Location::Git { url, reference }
+            }
+            Location::Git { reference, .. } => {
+                let bare = mapped.trim_end_matches('/').trim_end_matches(".git");
+                let path = [&*mapped, bare].map(Path::new);
+                let path = path.into_iter().find(|it| it.exists()).unwrap_or(path[0]);
+                match GitUrl::of_bare_repository(path) {
+                    Some(url) => Location::Git { url, reference },
+                    None => Location::Local(path.into()),
+                }
+            }
+            _ => mapped.parse::<Address>()?.location,
+        };
+        // The checkout is all of the source, also without `//`.
+        let is_folder = matches!(&location, Location::Local(path) if path.is_dir());
+        let start = address.start.or(is_folder.then(String::new));
+        Ok(Address { location, start })
+    }
+}
+
+pub(super) fn without_git_prefix(address: &str) -> &str {
+    address.strip_prefix("git+").unwrap_or(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_start_of_an_address_is_replaced() {
+        let mappings = [
+            "https://a/=https://m/a",
+            "git+https://a/b=../b",
+            "oci://r=oci://m",
+        ];
+        let map = SourceMap(mappings.map(|it| it.parse().unwrap()).into());
+        for (address, expected) in [
+            ("https://a/x.git", Some("https://m/a/x.git")),
+            ("git+https://a/b.git", Some("../b.git")),
+            ("oci://r/charts/c", Some("oci://m/charts/c")),
+            ("https://b/a/", None),
+        ] {
+            assert_eq!(map.replace(address).as_deref(), expected, "{address}");
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A source on a server, and the revision that it was last seen at.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::{
+    Root, Tree,
+    address::{Address, Location},
+    description,
+    download::{Download, WebFile},
+    files::listing::Listing,
+    git::{self, Checkout, GitOptions},
+    map::SourceMap,
+    oci::{self, Artifact, Reference, RegistryOptions},
+};
+use crate::bundle::Problems;
+
+/// How sources and charts are reached.
+#[derive(Clone, Default)]
+pub struct RemoteOptions {
+    /// Its authority, its timeout and `plain_http` hold for downloads too.
+    pub registry: RegistryOptions,
+    pub git: GitOptions,
+    pub map: SourceMap,
+}
+
+pub struct Remote {
+    pub server: Server,
+    /// What followed `//`.
+    pub start: Option<String>,
+    /// It is kept for a reload after a change of values, while the server is down.
+    pulled: Mutex<Option<RemoteRevision>>,
+}
+
+pub enum Server {
+    Registry(Box<oci::Repository>),
+    Git(git::Repository),
+    Web(WebFile),
+}
+
+/// One version of a remote source. A tree that is fetched from it has nothing of another version.
+#[derive(Clone)]
+pub enum RemoteRevision {
+    Artifact(Arc<Artifact>),
+    Commit(Arc<Checkout>),
+    Download(Arc<Download>),
+}
+
+impl Remote {
+    /// `None` for a local address.
+    pub fn new(address: Address, options: &RemoteOptions) -> Option<Self> {
+        let registry = options.registry.clone();
+        let server = match address.location {
+            Location::Local(_) => return None,
+            Location::Artifact(reference) => {
+                Server::Registry(oci::Repository::new(reference, registry).into())
+            }
+            Location::Git { url, reference } => Server::Git(git::Repository {
+                url,
+                reference,
+                options: options.git.clone(),
+                map: options.map.clone(),
+                plain_http: registry.plain_http,
+                timeout: registry.timeout,
+            }),
+            Location::Download(url) => Server::Web(WebFile {
+                url,
+                options: registry,
+            }),
+        };
+        Some(Self {
+            server,
+            start: address.start,
+            pulled: Mutex::default(),
+        })
+    }
+
+    /// As `-f` takes it, without credentials.
+    pub fn name(&self) -> String {
+        let reference = match &self.server {
+            Server::Git(repository) => repository.reference.as_ref(),
+            _ => None,
+        };
+        let reference = reference.map(|it| format!("?ref={it}")).unwrap_or_default();
+        format!("{}{}{reference}", self.server.name(), self.start_suffix())
+    }
+
+    fn start_suffix(&self) -> String {
+        let start = self.start.as_ref();
+        start.map(|it| format!("//{it}")).unwrap_or_default()
+    }
+
+    /// Whether the files that the flags name can be used.
+    pub fn check_files(&self) -> Result<(), String> {
+        match &self.server {
+            Server::Registry(it) => it.check_files().map_err(|it| it.to_string()),
+            Server::Git(it) => it.check_files().map_err(|it| it.to_string()),
+            Server::Web(it) => it.options.trust().map(drop).map_err(|it| it.to_string()),
+        }
+    }
+
+    pub fn pulled(&self) -> Option<RemoteRevision> {
+        self.pulled.lock().clone()
+    }
+
+    /// Returns whether there is a new revision.
+    pub async fn pull(&self) -> Result<bool, Problems> {
+        use RemoteRevision::*;
+        let failed = |error: &dyn std::fmt::Display| Problems::one(self.name(), error);
+        let (mut artifact, mut commit, mut download) = (None, None, None);
+        match self.pulled() {
+            Some(Artifact(held)) => artifact = Some(held),
+            Some(Commit(held)) => commit = Some(held),
+            Some(Download(held)) => download = Some(held),
+            None => {}
+        }
+        let new = match &self.server {
+            Server::Registry(repository) => {
+                let pulled = Box::pin(repository.pull(artifact.as_deref())).await;
+                pulled
+                    .map_err(|it| failed(&it))?
+                    .map(|it| Artifact(it.into()))
+            }
+            Server::Git(repository) => {
+                let repository = repository.clone();
+                let pulled = spawn_blocking(move || repository.pull(commit.as_deref())).await;
+                let pulled = pulled.map_err(|it| failed(&it))?;
+                pulled
+                    .map_err(|it| failed(&it))?
+                    .map(|it| Commit(it.into()))
+            }
+            Server::Web(file) => {
+                let pulled = Box::pin(file.pull(download.as_deref())).await;
+                pulled
+                    .map_err(|it| failed(&it))?
+                    .map(|it| Download(it.into()))
+            }
+        };
+        Ok(new.map(|new| *self.pulled.lock() = Some(new)).is_some())
+    }
+
+    /// From the revision that was pulled last. It sends no request.
+    pub(super) fn fetch_into(&self, tree: &mut Tree) -> Result<(), Problems> {
+        let (name, start) = (self.server.name(), self.start.as_deref());
+        match (self.pulled(), &self.server) {
+            (Some(RemoteRevision::Artifact(artifact)), _) => {
+                tree.add_origin(description::of_artifact(&artifact, &self.start_suffix()));
+                let start = start.or(artifact.start.as_deref());
+                tree.add_archive(&name, artifact.layers.clone(), start)
+            }
+            (Some(RemoteRevision::Commit(checkout)), _) => {
+                tree.add_origin(description::of_commit(&checkout.commit, &self.name()));
+                let (root, mut listing) = (self.root_of(&checkout)?, Listing::default());
+                listing.add_root(root.name().as_ref(), root, true)?;
+                listing.fetch_into(tree)
+            }
+            (Some(RemoteRevision::Download(download)), Server::Web(file)) => {
+                tree.add_origin(description::of_download(download.digest, &self.name()));
+                tree.add_download(&name, file.layers(&download), start)
+            }
+            _ => Err(Problems::one(self.name(), "it has not been pulled yet")),
+        }
+    }
+
+    /// The folder that this source names in a checkout of it.
+    pub fn root_of(&self, checkout: &Checkout) -> Result<Root, Problems> {
+        let top = Root::fetched(&self.server.name(), checkout.folder.clone());
+        let root = top.at(self.start.as_deref().unwrap_or_default());
+        let place = format!("commit {:.7}", checkout.commit);
+        root.map_err(|error| Problems::one(place, error))
+    }
+}
+
+impl Server {
+    fn name(&self) -> String {
+        match self {
+            Self::Registry(repository) => format!("{}{}", Reference::SCHEME, repository.reference),
+            Self::Git(repository) => repository.name(),
+            Self::Web(file) => file.name(),
+        }
+    }
+}
