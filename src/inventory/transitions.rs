@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Attempt, HistoryEntry, Record, Revision, RevisionState, SourceInfo, history::Rollback};
+use super::{
+    Attempt, HistoryEntry, Record, Revision, RevisionState, SourceInfo, history::Rollback,
+};
 use crate::object::{HookEvent, Key};
 
 impl Record {

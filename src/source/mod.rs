@@ -172,7 +172,7 @@ mod tests {
             vec![path("current/values.txt")],
             Vec::new(),
         );
-        let listing = source.files.list().unwrap();
+        let listing = source.files.list(&source.reached).unwrap();
 
         symlink("new", path("next")).unwrap();
         fs::rename(path("next"), path("current")).unwrap();

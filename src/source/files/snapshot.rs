@@ -225,6 +225,7 @@ mod tests {
             (path, stamp)
         };
         Snapshot {
+            reached: HashMap::new(),
             files: files.iter().map(stamp).collect(),
             errors: Vec::new(),
         }

@@ -1,0 +1,1 @@
+//! Git repositories and downloads as sources.

@@ -1,0 +1,1 @@
+//! `--print-install` for sources that need programs.

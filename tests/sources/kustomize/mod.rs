@@ -1,0 +1,1 @@
+//! Kustomizations, beside kustomize itself.

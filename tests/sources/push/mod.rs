@@ -1,0 +1,1 @@
+//! `sync push` for sources that are rendered.
