@@ -15,6 +15,7 @@ mod hub_scale;
 mod hub_streams;
 mod pod;
 mod race;
+mod rendering;
 mod requests;
 mod site;
 mod table;
@@ -43,6 +44,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("requests", requests::requests),
     ("history", history::history),
     ("delivery", delivery::delivery),
+    ("rendering", rendering::rendering),
     ("repair", pod::repair),
     ("memory", pod::memory),
     ("foreign", pod::foreign),
