@@ -31,7 +31,7 @@ pub const ALL: [&str; 14] = [
 /// The newest and the oldest supported release. The first is the default.
 const KUBERNETES: [&str; 2] = ["1.34.3", "1.29.4"];
 
-/// The path of one of [`ALL`], of `oras`, or of `argocd` or `redis-server`, which only the benchmark needs.
+/// The path of one of [`ALL`], of `oras` or `sshd`, or of `argocd` or `redis-server`, which only the benchmark needs.
 pub fn path(name: &str) -> PathBuf {
     Toolbox::from_env()
         .find(name)
@@ -79,7 +79,9 @@ impl Toolbox {
 
     pub fn find(&self, name: &str) -> Result<PathBuf, String> {
         let version_is_chosen = self.kubernetes.is_some() && name.starts_with("kube");
-        if !version_is_chosen && let Some(found) = self.search_for(name) {
+        // The settings and folders that sshd needs differ between builds.
+        let is_pinned = version_is_chosen || name == "sshd";
+        if !is_pinned && let Some(found) = self.search_for(name) {
             return Ok(found);
         }
         let release = Release::of(name, self.kubernetes_version());

@@ -51,6 +51,7 @@ impl Release {
             "cosign" => pinned("3.0.4", "cosign"),
             "coredns" => pinned("1.8.4", "coredns"),
             "oras" => pinned("1.2.3", "oras"),
+            "sshd" => pinned("10.5p1", "openssh"),
             "docker-registry" => (name.into(), "debian".into(), Package::Debian),
             "kubectl" => pinned(kubernetes, "kubernetes-client"),
             "kube-apiserver"
@@ -87,7 +88,7 @@ impl Download {
         };
         let arch = architecture();
         let (folder, file, checksums, member) = match name {
-            "coredns" | "redis-server" | "age-keygen" | "sops" | "cosign" | "oras"
+            "coredns" | "redis-server" | "age-keygen" | "sops" | "cosign" | "oras" | "sshd"
             | "docker-registry" => {
                 return None;
             }
