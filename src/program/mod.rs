@@ -1,6 +1,7 @@
 //! Runs other programs, within bounds on time, memory and output. Nothing that they start outlives the run.
 
 mod scratch;
+mod used;
 mod watchdog;
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use scratch::{NoScratch, Scratch};
+pub use used::used;
 
 use self::watchdog::Watchdog;
 
@@ -55,6 +57,7 @@ enum Event {
 
 /// The program of this name on the `PATH`.
 pub fn find(name: &'static str) -> Result<PathBuf, ProgramError> {
+    used::note(name);
     which::which(name).map_err(|_| ProgramError::Missing(name))
 }
 

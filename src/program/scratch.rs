@@ -40,6 +40,7 @@ impl Scratch {
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
         let path = fs::canonicalize(&folder)?;
+        super::used::note("sh");
         Ok(Self {
             _watchdog: Watchdog::over_folder(&path)?,
             _folder: folder,

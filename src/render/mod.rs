@@ -16,6 +16,7 @@ mod private_copy;
 mod rendering;
 mod sops;
 mod sops_program;
+mod survey;
 pub mod template_process;
 
 pub use decryption::SopsOptions;
@@ -23,6 +24,7 @@ pub use error::RenderError;
 pub use helm::Capabilities;
 pub use options::{Connect, RenderOptions, Repeatability, SetContext};
 pub use plain_secrets::plain_secrets;
+pub use survey::{ChartNeeds, Survey};
 
 use self::inputs::Inputs;
 use crate::{bundle::Bundle, source::Tree};
@@ -32,6 +34,9 @@ pub fn load(tree: Tree, options: &RenderOptions, set: &SetContext) -> Result<Bun
     match inputs::gather(tree, options, set)? {
         Inputs::Manifests(input, stream) => Ok(Bundle::build_with(*input, stream)?),
         Inputs::Unrendered(mut rendering) => match (set.connect, rendering.owner()) {
+            (Some(connect), Some(owner)) if options.survey.is_some() => {
+                on_cluster::load_if_reached(&mut rendering, connect, &owner)
+            }
             (Some(connect), Some(owner)) => {
                 let cluster = connect(&owner)?;
                 on_cluster::load(&mut rendering, &cluster, &owner, set.in_use)

@@ -1,12 +1,12 @@
 //! Gives a chart's objects for one set on one cluster. It renders only if the chart's input has changed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::timeout};
 
 use super::{
-    RenderError,
+    Connect, RenderError,
     differences::Differences,
     error::cluster_error,
     helm::{self, Capabilities, Chart, ClusterView, HelmRelease, HelmRun},
@@ -20,6 +20,9 @@ use crate::{
     object::{HookEvent, Kind, Object, apis, controller_fields::CRD},
     plan::{DesiredBundle, Provenance, teardown},
 };
+
+/// How long a cluster has to answer, where a render can do without it.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 struct Set<'a> {
     cluster: &'a Cluster,
@@ -36,6 +39,32 @@ struct Rendered {
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     Handle::current().block_on(Box::pin(work))
+}
+
+/// For a survey, which notes why a chart was rendered offline.
+pub fn load_if_reached(
+    rendering: &mut Rendering,
+    connect: Connect,
+    owner: &Owner,
+) -> Result<Bundle, RenderError> {
+    let (Some(survey), Some(_)) = (rendering.options.survey.clone(), rendering.chart()) else {
+        return rendering.offline();
+    };
+    let answers = |cluster: &Cluster| {
+        matches!(
+            block_on(async { timeout(PATIENCE, cluster.version()).await }),
+            Ok(Ok(_))
+        )
+    };
+    let why = match connect(owner).ok().filter(answers) {
+        None => "no cluster answers".into(),
+        Some(cluster) => match load(rendering, &cluster, owner, None) {
+            Err(RenderError::Cluster(why)) => why,
+            loaded => return loaded,
+        },
+    };
+    survey.0.lock().offline_because = Some(why);
+    rendering.offline()
 }
 
 pub fn load(
@@ -56,7 +85,10 @@ pub fn load(
             .map_err(cluster_error)?
             .unwrap_or_default(),
     };
-    if let Some((kept, stamp)) = set.last_render(rendering, in_use)? {
+    let survey = rendering.options.survey.clone();
+    if survey.is_none()
+        && let Some((kept, stamp)) = set.last_render(rendering, in_use)?
+    {
         let bundle = rendering.build_with(kept)?;
         if let Some(seen) = set.confirm(rendering, &bundle, &stamp.capabilities)? {
             return Ok(stamped(bundle, seen));
@@ -78,6 +110,17 @@ pub fn load(
     let is_new_set = set.record.history.revisions.is_empty();
     if !is_upgrade && is_new_set && set.has_any_object(&view, &rendered.bundle)? {
         rendered = set.render(rendering, chart, &view, true)?;
+    }
+    if let Some(survey) = survey {
+        if release.is_some() {
+            survey.note_read(&apis::secrets(), Some(&owner.namespace), None);
+        }
+        // A chart may refuse to be upgraded before it has been installed.
+        if !rendered.is_upgrade
+            && let Ok(upgrade) = set.render(rendering, chart, &view, true)
+        {
+            survey.0.lock().upgrade = upgrade.bundle.objects;
+        }
     }
     let run = HelmRun::on(&view, &rendered.capabilities, rendered.is_upgrade);
     let taken = release.map(|it| take_over(rendering, chart, &it, &rendered.bundle, run));

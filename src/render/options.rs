@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{RenderError, SopsOptions};
+use super::{RenderError, SopsOptions, survey::Survey};
 use crate::{cluster::Cluster, inventory::Owner, plan::DesiredBundle, source::RemoteOptions};
 
 #[derive(Clone, Default)]
@@ -16,6 +16,7 @@ pub struct RenderOptions {
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
     pub repeatability: Repeatability,
+    pub survey: Option<Survey>,
 }
 
 /// What to do about fields that differ between two renders. Finding them takes a second render.

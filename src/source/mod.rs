@@ -109,6 +109,11 @@ impl Sources {
         &self.files.paths
     }
 
+    /// The local files that the last load has read for a renderer, and some that it has looked for.
+    pub fn reached(&self) -> Vec<PathBuf> {
+        self.reached.paths()
+    }
+
     pub fn remotes(&self) -> &[Arc<Remote>] {
         &self.remotes
     }

@@ -4,10 +4,16 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER, Manifest, Scenario, object, run_with_input, yaml};
+use super::{CONTAINER, Manifest, Run, Scenario, object, run_with_input, yaml};
 
 /// The label selector of the pods of `deploy/`.
 pub const SYNC_PODS: &str = "app.kubernetes.io/name=sync";
+
+/// The commands that a run of `--print-install` has logged, which create the pod's Secrets.
+pub fn secret_commands(printed: &Run) -> Vec<&str> {
+    let lines = printed.stderr.lines();
+    Vec::from_iter(lines.filter_map(|line| line.strip_prefix("the pod waits for this Secret: ")))
+}
 
 impl Scenario {
     /// Mounts the bundle, applies its printed roles, and starts the pods with these further flags. It does not wait.

@@ -50,7 +50,7 @@ pub use serde_json::{Value, json};
 
 pub use self::client::Client;
 pub use self::daemon::Daemon;
-pub use self::deployed::SYNC_PODS;
+pub use self::deployed::{SYNC_PODS, secret_commands};
 pub use self::fleet::Fleet;
 pub use self::git::{GitRepository, GitServer, GitSshServer};
 pub use self::history::History;

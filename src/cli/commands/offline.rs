@@ -26,7 +26,8 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         print_completions(shell)?;
         return Ok(Exit::Done);
     }
-    let (bundle, spec) = load(cli).await?;
+    let spec = cli.bundle_spec().map_err(bad_input)?;
+    let bundle = load(&spec).await?;
     if cli.mode.print_plan {
         print_plans(cli, &spec, bundle)?;
     } else if cli.mode.hash {
@@ -40,15 +41,14 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     Ok(Exit::Done)
 }
 
-pub async fn load(cli: &Cli) -> Result<(Bundle, BundleSpec), Fatal> {
-    let spec = cli.bundle_spec().map_err(bad_input)?;
+pub async fn load(spec: &BundleSpec) -> Result<Bundle, Fatal> {
     let bundle = spec.load().await.map_err(bad_input)?;
     spec.refuse_example(&bundle).map_err(bad_input)?;
     bundle.log_warnings();
     if bundle.objects.is_empty() {
         tracing::warn!("the bundle is empty");
     }
-    Ok((bundle, spec))
+    Ok(bundle)
 }
 
 /// The script completes the name that we were called by, `sync` or `kubectl-sync`.

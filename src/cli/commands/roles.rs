@@ -8,7 +8,7 @@ use crate::{
     cli::{
         command::Cli,
         exit::{Exit, Fatal, bad_input, failure},
-        install::{Destination, Installation, PodFlags},
+        install::{Destination, Installation, LocalFiles, PodFlags},
         output::log_warnings,
     },
     cluster::{Cluster, Detail, Query},
@@ -16,12 +16,20 @@ use crate::{
     inventory::{Owner, Record},
     object::apis,
     plan::rbac::{self, Grants, Leftovers},
+    program,
+    render::{ChartNeeds, Survey},
+    runtime::Process,
     set::BundleSpec,
-    source::Server,
 };
 
 pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
-    let (bundle, spec) = offline::load(cli).await?;
+    if cli.mode.print_install {
+        flags.check_addresses()?;
+    }
+    let (mut spec, survey) = (cli.bundle_spec().map_err(bad_input)?, Survey::default());
+    spec.connector = Some(Process::new(cli.cluster.options()).connector);
+    spec.render.survey = Some(survey.clone());
+    let bundle = offline::load(&spec).await?;
     let owner = spec.owner(&bundle).map_err(bad_input)?;
     if cli.mode.print_install {
         complete(&mut flags, &bundle, &spec, &owner)?;
@@ -30,7 +38,7 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
     let roles = match cli.mode.cluster_admin {
         true => rbac::cluster_admin(&owner, account),
         false => {
-            let grants = narrowest(cli, &spec, bundle, &owner).await?;
+            let grants = narrowest(cli, &spec, bundle, survey.take(), &owner).await?;
             grants.to_objects(&owner.role_name(), &owner.namespace, account)
         }
     };
@@ -53,14 +61,25 @@ async fn narrowest(
     cli: &Cli,
     spec: &BundleSpec,
     bundle: Bundle,
+    chart: ChartNeeds,
     owner: &Owner,
 ) -> Result<Grants, Fatal> {
     let leftovers = match cli.mode.upgrade {
         true => leftovers(&cli.cluster.connect().await?, owner).await?,
         false => Leftovers::default(),
     };
-    let (bundle, policy) = (spec.desired(bundle), cli.history.policy());
+    warn_of_chart(&chart, bundle.uses_lookup);
+    let (mut bundle, policy) = (spec.desired(bundle), cli.history.policy());
+    // The pod's next revision is an upgrade, which may have further objects.
+    bundle.objects.extend(chart.upgrade);
+    bundle.objects.sort_by(|a, b| a.key.cmp(&b.key));
+    bundle.objects.dedup_by(|a, b| a.key == b.key);
     let mut grants = Grants::for_bundle(&bundle, owner, &leftovers);
+    for read in &chart.reads {
+        let (namespace, name) = (read.namespace.as_deref(), read.name.as_deref());
+        let verb = if name.is_some() { "get" } else { "list" };
+        grants.allow(namespace, &read.resource, name, &[verb]);
+    }
     log_warnings(&grants.warnings);
     if policy.limit == 0 {
         return Ok(grants);
@@ -83,6 +102,21 @@ async fn narrowest(
     Ok(grants)
 }
 
+fn warn_of_chart(chart: &ChartNeeds, uses_lookup: bool) {
+    match (&chart.offline_because, uses_lookup) {
+        (Some(why), true) => tracing::warn!(
+            "the chart uses lookup, and the roles lack its reads, because {why}; print them with the cluster's --kubeconfig, or give --cluster-admin"
+        ),
+        (Some(why), false) => tracing::warn!(
+            "the roles lack any object that the chart has only for the cluster's APIs or in an upgrade, because {why}; print them with the cluster's --kubeconfig"
+        ),
+        (None, true) => tracing::warn!(
+            "the chart uses lookup, and the roles allow only what it reads and writes now; print them again when that changes, or give --cluster-admin"
+        ),
+        (None, false) => {}
+    }
+}
+
 /// Adds what the pod needs, and this process took from its surroundings.
 fn complete(
     flags: &mut PodFlags,
@@ -99,23 +133,11 @@ fn complete(
     }
     // With its name, the pod can find its stored revision while the registry is down.
     flags.add_default("name", &owner.name);
-    if bundle.has_decrypted_files {
-        let path = spec
-            .render
-            .sops
-            .key_file()
-            .unwrap_or_else(|| "KEY_FILE".into());
-        flags.add_default("age-key-file", &path.to_string_lossy());
-    }
-    if spec
-        .sources
-        .remotes()
-        .iter()
-        .any(|it| matches!(&it.server, Server::Registry(it) if it.has_sent_credentials()))
-    {
-        flags.add_default("registry-config", "DOCKER_CONFIG_FILE");
-    }
-    Ok(())
+    let sources = &spec.sources;
+    flags.local_files = LocalFiles::new(sources.paths(), sources.reached(), bundle.is_rendered);
+    flags.runs_programs =
+        bundle.is_rendered || !program::used().is_empty() || flags.local_files.need_scratch();
+    flags.add_credentials(bundle, spec)
 }
 
 /// What the set has on the cluster now.

@@ -2,6 +2,8 @@
 
 use clap::{ArgMatches, Command, parser::ValueSource};
 
+use super::packing::LocalFiles;
+
 /// These say what to print, or how this machine reaches a cluster.
 const LOCAL: [&str; 11] = [
     "print-install",
@@ -25,6 +27,9 @@ pub struct PodFlags {
     /// Whether `--service-account` was given.
     pub names_account: bool,
     pub hub_access: Option<HubAccess>,
+    pub local_files: LocalFiles,
+    /// Whether the pod runs other programs, or needs a scratch folder.
+    pub runs_programs: bool,
 }
 
 /// How an agent's pod reaches the hub.

@@ -17,6 +17,12 @@ const ACCOUNT: &str = include_str!("../../../deploy/serviceaccount.yaml");
 const DEPLOYMENT: &str = include_str!("../../../deploy/deployment.yaml");
 const SERVICE: &str = include_str!("../../../deploy/service.yaml");
 
+/// The scratch folder has room for two checkouts and a private copy. It is in memory, so the limit
+/// counts it, beside 256 MiB each for `sync` and for the largest render that was measured.
+const SCRATCH_SIZE: &str = "512Mi";
+const MEMORY_REQUEST: &str = "128Mi";
+const MEMORY_LIMIT: &str = "1Gi";
+
 pub struct Installation<'a> {
     /// Of the Deployment and the Service.
     pub name: &'a str,
@@ -50,7 +56,7 @@ impl Installation<'_> {
             ));
         }
         self.flags.add_default("log-format", "json");
-        let mut mounts = Mounts::new(self.name, self.namespace);
+        let mut mounts = Mounts::new(self.name, self.namespace, &self.flags.local_files);
         let arguments = self.arguments(&mut mounts)?;
         let deployment = self.deployment(arguments, &mounts);
         let mut account = self.template(ACCOUNT);
@@ -64,6 +70,11 @@ impl Installation<'_> {
         objects.extend(chain!([account], roles, config_map, [deployment, service]));
         let account = Some(&*self.serve.service_account);
         print_objects(format, &to.spare(objects, account).await?)?;
+        if self.flags.runs_programs {
+            tracing::info!(
+                "the pod runs git, helm, kustomize or sops, so {image} must be the image with the programs: docker build --target programs"
+            );
+        }
         for command in mounts.commands() {
             tracing::info!("the pod waits for this Secret: {command}");
         }
@@ -96,7 +107,17 @@ impl Installation<'_> {
         deployment["spec"]["template"]["metadata"]["labels"] = labels;
         let pod = &mut deployment["spec"]["template"]["spec"];
         pod["serviceAccountName"] = self.serve.service_account.as_str().into();
-        let (volumes, mounted): (Vec<_>, Vec<_>) = mounts.volumes().into_iter().unzip();
+        let (mut volumes, mut mounted): (Vec<_>, Vec<_>) = mounts.volumes().into_iter().unzip();
+        if self.flags.runs_programs {
+            let in_memory = json!({"medium": "Memory", "sizeLimit": SCRATCH_SIZE});
+            volumes.push(json!({"name": "scratch", "emptyDir": in_memory}));
+            mounted.push(json!({"name": "scratch", "mountPath": "/tmp"}));
+            let resources = &mut pod["containers"][0]["resources"];
+            resources["requests"]["memory"] = MEMORY_REQUEST.into();
+            resources["limits"]["memory"] = MEMORY_LIMIT.into();
+            // The children of a killed program go to the first process, and only the sandbox's reaps them.
+            pod["shareProcessNamespace"] = true.into();
+        }
         if !volumes.is_empty() {
             pod["volumes"] = volumes.into();
             pod["containers"][0]["volumeMounts"] = mounted.into();

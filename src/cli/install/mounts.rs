@@ -4,10 +4,14 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use serde_json::{Value, json};
 
-use super::HubAccess;
+use super::{
+    HubAccess,
+    addresses::is_address,
+    packing::{LocalFiles, quote},
+};
 use crate::{
     cli::exit::{Fatal, bad_input},
-    source::oci::Reference,
+    source::address::split_start,
 };
 
 const FOLDER: &str = "/etc/sync";
@@ -16,16 +20,18 @@ pub struct Mounts<'a> {
     /// Of the Deployment. The ConfigMap and the Secrets are named after it.
     name: &'a str,
     namespace: &'a str,
+    local_files: &'a LocalFiles,
     public: BTreeMap<String, String>,
     /// The suffix of each Secret's name, and the command that creates it.
     secrets: Vec<(String, String)>,
 }
 
 impl<'a> Mounts<'a> {
-    pub fn new(name: &'a str, namespace: &'a str) -> Self {
+    pub fn new(name: &'a str, namespace: &'a str, local_files: &'a LocalFiles) -> Self {
         Self {
             name,
             namespace,
+            local_files,
             public: BTreeMap::new(),
             secrets: Vec::new(),
         }
@@ -34,25 +40,70 @@ impl<'a> Mounts<'a> {
     /// The flag's value inside the pod.
     pub fn place(&mut self, flag: &str, value: &str) -> Result<String, Fatal> {
         let (suffix, key) = match flag {
-            "verify-key" | "registry-ca" | "router-ca" => return self.add_public(flag, value),
-            "filename" if value.starts_with(Reference::SCHEME) => return Ok(value.into()),
-            "filename" if Path::new(value).is_dir() => ("bundle", "bundle.tgz".into()),
-            "filename" => ("bundle", key_for(value)),
-            "values" => ("values", "values.yaml".into()),
-            "age-key-file" => ("age", "keys.txt".into()),
-            "registry-config" => ("registry", ".dockerconfigjson".into()),
+            "verify-key" | "registry-ca" | "router-ca" | "git-ca" => {
+                return self.add_public(flag, value, ".pem");
+            }
+            "git-known-hosts" => return self.add_public(flag, value, ""),
+            "filename" => return self.add_source(value),
+            "values" => ("values", "values.yaml"),
+            "age-key-file" => ("age", "keys.txt"),
+            "registry-config" => ("registry", ".dockerconfigjson"),
+            "git-credentials" => ("git-credentials", "credentials"),
+            // ssh accepts a key that others can read, since the file is root's and not the pod's user's.
+            "git-ssh-key" => ("git-ssh-key", "key"),
             _ => return Ok(value.into()),
         };
-        if value == "-" || value.starts_with("/dev/") {
-            return Err(bad_input(format!(
-                "--{flag}: a pod cannot read a pipe; name a file, or use sync push"
-            )));
+        self.add_file(flag, value, suffix, key)
+    }
+
+    fn add_source(&mut self, value: &str) -> Result<String, Fatal> {
+        if is_address(value) && !Path::new(value).exists() {
+            return Ok(value.into());
         }
-        if value.contains("AGE-SECRET-KEY-") || value.contains(['{', '\n']) {
-            return Err(bad_input(format!(
-                "--{flag} takes the path of a file, not its content"
-            )));
-        }
+        let (path, start) = if Path::new(value).is_dir() {
+            check_path("filename", value)?;
+            let packing = self.local_files.pack(value)?;
+            let command = |create| format!("{} | {create}/dev/stdin", packing.command);
+            (
+                self.add_secret("bundle", "bundle.tgz", command),
+                packing.start,
+            )
+        } else {
+            let (file, start) = match Path::new(value).is_file() {
+                true => (value, None),
+                false => split_start(value).map_err(bad_input)?,
+            };
+            self.local_files.check_file(file)?;
+            (
+                self.add_file("filename", file, "bundle", &key_for(file))?,
+                start,
+            )
+        };
+        Ok(match start {
+            Some(start) => format!("{path}//{start}"),
+            None => path,
+        })
+    }
+
+    fn add_file(
+        &mut self,
+        flag: &str,
+        path: &str,
+        suffix: &str,
+        key: &str,
+    ) -> Result<String, Fatal> {
+        check_path(flag, path)?;
+        let path = quote(path)?;
+        Ok(self.add_secret(suffix, key, |create| format!("{create}{path}")))
+    }
+
+    /// `command` completes that of [`Self::create`]. Returns the file's path inside the pod.
+    fn add_secret(
+        &mut self,
+        suffix: &str,
+        key: &str,
+        command: impl FnOnce(String) -> String,
+    ) -> String {
         let suffix = match self
             .secrets
             .iter()
@@ -62,14 +113,9 @@ impl<'a> Mounts<'a> {
             0 => suffix.into(),
             earlier => format!("{suffix}-{}", earlier + 1),
         };
-        let create = self.create(&suffix, &key);
-        let path = shlex::try_quote(value).map_err(bad_input)?;
-        let command = match Path::new(value).is_dir() {
-            true => format!("tar -czhf - -C {path} . | {create}/dev/stdin"),
-            false => format!("{create}{path}"),
-        };
+        let command = command(self.create(&suffix, key));
         self.secrets.push((suffix.clone(), command));
-        Ok(format!("{FOLDER}/{suffix}/{key}"))
+        format!("{FOLDER}/{suffix}/{key}")
     }
 
     /// Returns the path of the kubeconfig inside the pod.
@@ -93,7 +139,7 @@ impl<'a> Mounts<'a> {
         )
     }
 
-    fn add_public(&mut self, flag: &str, path: &str) -> Result<String, Fatal> {
+    fn add_public(&mut self, flag: &str, path: &str, extension: &str) -> Result<String, Fatal> {
         let refuse = |why: &dyn std::fmt::Display| {
             bad_input(format!("--{flag} {path} cannot be used: {why}"))
         };
@@ -101,7 +147,7 @@ impl<'a> Mounts<'a> {
         if pem.contains("PRIVATE KEY") {
             return Err(refuse(&"it holds a private key; give only the public part"));
         }
-        let key = format!("{flag}-{}.pem", self.public.len() + 1);
+        let key = format!("{flag}-{}{extension}", self.public.len() + 1);
         self.public.insert(key.clone(), pem);
         Ok(format!("{FOLDER}/trust/{key}"))
     }
@@ -132,6 +178,21 @@ impl<'a> Mounts<'a> {
     pub fn commands(&self) -> impl Iterator<Item = &str> {
         self.secrets.iter().map(|(_, command)| command.as_str())
     }
+}
+
+/// The path goes into a command in the log.
+fn check_path(flag: &str, value: &str) -> Result<(), Fatal> {
+    if value == "-" || value.starts_with("/dev/") {
+        return Err(bad_input(format!(
+            "--{flag}: a pod cannot read a pipe; name a file, or use sync push"
+        )));
+    }
+    if value.contains("AGE-SECRET-KEY-") || value.contains("://") || value.contains(['{', '\n']) {
+        return Err(bad_input(format!(
+            "--{flag} takes the path of a file, not its content"
+        )));
+    }
+    Ok(())
 }
 
 /// The file's own name where a Secret can have it as a key, since the name says how it is read.

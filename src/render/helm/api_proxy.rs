@@ -23,6 +23,7 @@ use crate::{
         Catalog, Key,
         secret::{DecryptedFields, KnownSecrets},
     },
+    render::survey::Survey,
 };
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -41,6 +42,7 @@ struct ProxyState {
     capabilities: Capabilities,
     secrets: Arc<Mutex<KnownSecrets>>,
     failure: Mutex<Option<ApiError>>,
+    survey: Option<Survey>,
 }
 
 impl ApiProxy {
@@ -49,6 +51,7 @@ impl ApiProxy {
         capabilities: &Capabilities,
         uses_lookup: bool,
         secrets: Arc<Mutex<KnownSecrets>>,
+        survey: Option<Survey>,
     ) -> io::Result<Self> {
         let state = Arc::new(ProxyState {
             cluster: uses_lookup.then(|| view.cluster.clone()),
@@ -56,6 +59,7 @@ impl ApiProxy {
             capabilities: capabilities.clone(),
             secrets,
             failure: Mutex::default(),
+            survey,
         });
         let mut token = [0; 16];
         aws_lc_rs::rand::fill(&mut token).map_err(|_| io::Error::other("no random numbers"))?;
@@ -141,6 +145,9 @@ impl ProxyState {
         let Some((cluster, api)) = self.cluster.as_ref().zip(api) else {
             return Ok(None);
         };
+        if let Some(survey) = &self.survey {
+            survey.note_read(api, namespace, name);
+        }
         let learn = |object: &mut Value| {
             // The items of a list lack these.
             (object["apiVersion"], object["kind"]) = (api_version.into(), api.kind.name().into());

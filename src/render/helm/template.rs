@@ -157,6 +157,7 @@ impl Chart {
                 capabilities,
                 self.facts.uses_lookup,
                 self.secrets.clone(),
+                options.survey.clone(),
             )
         };
         let proxy = run.cluster.zip(run.capabilities).map(start);

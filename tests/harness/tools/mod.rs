@@ -38,6 +38,10 @@ pub fn path(name: &str) -> PathBuf {
         .unwrap_or_else(|problem| panic!("{problem}"))
 }
 
+pub fn pinned_version(name: &str) -> String {
+    Release::of(name, KUBERNETES[0]).version
+}
+
 /// The API version of admission policies. On Kubernetes 1.29 they are beta, and behind a feature gate.
 pub fn policy_api_version() -> &'static str {
     match Toolbox::from_env()
