@@ -17,6 +17,8 @@ pub struct File {
     pub secrets: Option<Arc<SecretFinder>>,
     /// Above zero for a later part of a long file.
     pub lines_before: usize,
+    /// Whether it stands in for objects whose names could not be decrypted.
+    pub hides_objects: bool,
 }
 
 impl File {

@@ -75,7 +75,7 @@ impl Loader {
         let read_all = yaml::read_manifests(file, findings, |document, findings| {
             self.document(document, &context, findings)
         });
-        self.incomplete |= !read_all;
+        self.incomplete |= !read_all || file.hides_objects;
     }
 
     /// Takes objects that an earlier load has made from the same manifests and translations.

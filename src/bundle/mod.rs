@@ -86,6 +86,8 @@ pub struct Bundle {
     /// Sorted by key, and no key twice.
     pub objects: Vec<Arc<Object>>,
     pub hash: Digest,
+    /// What `checksumSalt` has evaluated to.
+    pub salt: String,
     /// `wait: all`: readiness counts every kind.
     pub wait_all: bool,
     pub health: HealthCheck,
@@ -240,6 +242,7 @@ impl Bundle {
             namespace: settings.namespace,
             objects,
             hash,
+            salt: settings.salt,
             wait_all: settings.wait_all,
             health: settings.health.into_check(),
             warnings: findings.warnings,

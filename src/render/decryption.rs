@@ -17,6 +17,7 @@ use crate::{
     render::{
         sops::{AgeKeys, EncryptedFile, SopsError},
         sops_program::{self, Format},
+        stand_ins::StandIns,
     },
 };
 
@@ -25,6 +26,8 @@ pub struct SopsOptions {
     /// Without it, the keys are looked for where sops does.
     pub key_file: Option<PathBuf>,
     pub ignore_mac: bool,
+    /// With them, a file for which there is no key is not an error.
+    pub stand_ins: Option<StandIns>,
 }
 
 impl SopsOptions {
@@ -168,6 +171,11 @@ impl Decryptor {
             }
             Err(error) => Err(error),
         };
+        if let (Err(error), Some(stand_ins)) = (&plain, &self.options.stand_ins)
+            && let Some(stand_in) = stand_ins.for_documents(&file, error)
+        {
+            return Ok(stand_in);
+        }
         let place = format!("{}:{}", file.name, encrypted.line);
         let (text, decrypted) = plain.map_err(|error| Problems::one(place, error))?;
         Ok(File {
@@ -189,6 +197,11 @@ impl Decryptor {
             return Ok(file);
         };
         let text = self.run_sops(&file, format);
+        if let (Err(error), Some(stand_ins)) = (&text, &self.options.stand_ins)
+            && let Some(stand_in) = stand_ins.for_text(&file, format, error)
+        {
+            return Ok(stand_in);
+        }
         let mut plain = File::new(
             file.name.clone(),
             text.map_err(|it| Problems::one(&file.name, it))?,

@@ -16,6 +16,7 @@ mod private_copy;
 mod rendering;
 mod sops;
 mod sops_program;
+mod stand_ins;
 mod survey;
 pub mod template_process;
 
@@ -23,7 +24,8 @@ pub use decryption::SopsOptions;
 pub use error::RenderError;
 pub use helm::Capabilities;
 pub use options::{Connect, RenderOptions, Repeatability, SetContext};
-pub use plain_secrets::plain_secrets;
+pub use plain_secrets::{UsedValues, plain_secrets};
+pub use stand_ins::{Locked, StandIns};
 pub use survey::{ChartNeeds, Survey};
 
 use self::inputs::Inputs;

@@ -6,7 +6,7 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 
 use super::error::Fatal;
 use crate::{
-    bundle::{Bundle, File, Problems, is_settings},
+    bundle::{Bundle, Problems, is_settings},
     inventory::Owner,
     object::{Digest, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
@@ -105,19 +105,8 @@ impl BundleSpec {
         self.pull_and(|spec| spec.build(None, drop)).await
     }
 
-    /// Also returns the manifests and settings that it is built from, whole and still encrypted.
-    pub async fn load_with_files(&self) -> Result<(Bundle, Vec<File>), InputError> {
-        let build = |spec: Self| {
-            let mut tree = spec.sources.fetch()?;
-            tree.read_all();
-            let files = tree.files.clone();
-            Ok((spec.build_from(tree, None)?, files))
-        };
-        self.pull_and(build).await
-    }
-
     /// A render may need the runtime, so the build gets another thread.
-    async fn pull_and<T: Send + 'static>(
+    pub(super) async fn pull_and<T: Send + 'static>(
         &self,
         build: impl FnOnce(Self) -> Result<T, InputError> + Send + 'static,
     ) -> Result<T, InputError> {
@@ -154,7 +143,11 @@ impl BundleSpec {
         Err(Problems::one("the bundle", advice).into())
     }
 
-    fn build_from(&self, tree: Tree, in_use: Option<&DesiredBundle>) -> Result<Bundle, InputError> {
+    pub(super) fn build_from(
+        &self,
+        tree: Tree,
+        in_use: Option<&DesiredBundle>,
+    ) -> Result<Bundle, InputError> {
         let connect = self.connector.as_ref().map(|connector| {
             |_: &Owner| {
                 let connected = Handle::current().block_on(Box::pin(connector.cluster()));
@@ -289,7 +282,7 @@ impl BundleSpec {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bundle::Input;
+    use crate::bundle::{File, Input};
 
     #[test]
     fn only_the_shipped_example_is_kept_from_another_set() {

@@ -3,6 +3,7 @@
 //! A set owns nothing of its [`Process`], so a supervisor of many sets goes above this module and
 //! calls [`run`] for each.
 
+mod artifact;
 mod bundle;
 mod error;
 mod once;
@@ -16,6 +17,7 @@ mod uninstall;
 
 use std::sync::Arc;
 
+pub use artifact::{Prepared, PushOptions};
 pub use bundle::{BundleSpec, InputError};
 pub use error::{Fatal, bad_input, failure};
 pub use one_off::{Finished, OneOff, Progress, RunResult};

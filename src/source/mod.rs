@@ -8,6 +8,7 @@ mod base;
 mod description;
 mod download;
 mod embedded;
+mod export;
 mod files;
 pub mod git;
 mod map;

@@ -1,21 +1,23 @@
 //! `sync push`.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
 
 use crate::{
-    bundle::{File, Problems},
     cli::{
         exit::{Fatal, bad_input, failure},
-        flags::{Format, parse::duration, source::SourceArgs},
+        flags::{
+            Format,
+            parse::{duration, name},
+            source::SourceArgs,
+        },
         output::print_as,
     },
-    render::plain_secrets,
-    set::InputError,
+    set::{BundleSpec, Prepared, PushOptions},
     source::{
-        archive, is_manifest,
+        Sources,
         oci::{Reference, Repository},
     },
 };
@@ -26,9 +28,18 @@ pub struct PushArgs {
     /// Where to push, with a tag
     #[arg(value_name = "oci://HOST/REPOSITORY:TAG")]
     reference: String,
-    /// What the bundle was made from, such as a commit; status and history show it
+    /// What the bundle was made from; status and history show it [default: the commit of a Git source]
     #[arg(long, value_name = "TEXT")]
     revision: Option<String>,
+    /// Push the output in place of the source, for the image that has no programs
+    #[arg(long)]
+    render: bool,
+    /// The set's name, which a chart sees; only --render pushes it [default: from sync.yaml]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+    /// The set's Namespace, which a chart sees; only --render pushes it [default: from sync.yaml]
+    #[arg(short, long, value_name = "NS", value_parser = name)]
+    namespace: Option<String>,
     /// Push Secrets that are not encrypted, which whoever can pull the artifact can read
     #[arg(long)]
     allow_plain_secrets: bool,
@@ -47,72 +58,55 @@ impl PushArgs {
                 "a digest follows from the content; push to oci://HOST/REPOSITORY:TAG",
             ));
         };
-        let spec = self.source.spec(self.timeout).map_err(bad_input)?;
-        let (bundle, files) = spec.load_with_files().await.map_err(bad_input)?;
-        spec.check(&bundle).map_err(|error| match error {
-            InputError::Empty => bad_input("the bundle is empty; check -f"),
-            other => bad_input(other),
-        })?;
-        if let Some(pipe) = &bundle.empty_pipe {
-            return Err(bad_input(format!(
-                "{pipe} is an empty pipe; check the command that feeds it"
-            )));
-        }
-        bundle.log_warnings();
-        if self.source.values.len() + self.source.set.len() > 0 {
+        let spec = BundleSpec {
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+            ..self.source.spec(self.timeout).map_err(bad_input)?
+        };
+        let options = PushOptions {
+            renders: self.render,
+            allows_plain_secrets: self.allow_plain_secrets,
+        };
+        let prepared = spec.prepare_push(options).await.map_err(bad_input)?;
+        if !self.render && self.source.values.len() + self.source.set.len() > 0 {
             tracing::warn!(
                 "--values and --set are for the check and the hash, and are not pushed; give the pod its own"
             );
         }
-        if !self.allow_plain_secrets {
-            refuse_each(plain_secrets(&bundle, &files)).map_err(bad_input)?;
-        }
-        let content = archive::pack(&by_path(&files)?).map_err(bad_input)?;
-        let repository = Repository::new(reference, self.source.registry_options(self.timeout));
-        let pushed = repository
-            .push(&tag, content, self.revision.as_deref())
-            .await;
-        let pushed = pushed.map_err(|error| failure(format!("{}: {error}", self.reference)))?;
+        let target = Repository::new(reference, self.source.registry_options(self.timeout));
+        let pushed = Box::pin(self.send(&target, &tag, &spec.sources, &prepared)).await?;
         let json = json!({
             "reference": pushed.to_string(),
             "digest": pushed.digest,
-            "hash": bundle.hash.to_string(),
+            "hash": prepared.hash.map(|it| it.to_string()),
         });
         print_as(format, &json, |out| writeln!(out, "{pushed}"))
     }
-}
 
-/// A file that was named by itself, or piped in, gets a name under which a folder would load it.
-fn by_path(files: &[File]) -> Result<BTreeMap<String, &[u8]>, Fatal> {
-    let mut by_path = BTreeMap::new();
-    for file in files {
-        let name = file
-            .base_name()
-            .trim_start_matches(['.', '<'])
-            .trim_end_matches('>');
-        let extension = if is_manifest(Path::new(name)) {
-            ""
-        } else {
-            ".yaml"
+    async fn send(
+        &self,
+        target: &Repository,
+        tag: &str,
+        sources: &Sources,
+        prepared: &Prepared,
+    ) -> Result<Reference, Fatal> {
+        let revision = self.revision.clone().or_else(|| sources.revision());
+        let pushed = match (&prepared.archive, sources.whole_artifact()) {
+            (Some(archive), _) => {
+                let (revision, start) = (revision.as_deref(), prepared.start.as_deref());
+                target.push(tag, archive.clone(), revision, start).await
+            }
+            (None, Some((origin, artifact))) if revision == artifact.revision => {
+                let replica = origin.read_replica(&artifact).await;
+                let failed = |error| bad_input(format!("oci://{}: {error}", origin.reference));
+                target.write_replica(tag, &replica.map_err(failed)?).await
+            }
+            (None, _) => {
+                return Err(bad_input(
+                    "a copy keeps its digest, and so its revision; leave out --revision",
+                ));
+            }
         };
-        let path = format!("{}{name}{extension}", file.folder);
-        if by_path.insert(path.clone(), &*file.bytes).is_some() {
-            return Err(bad_input(format!(
-                "{}: another file would be {path} in the artifact too; rename one, or push the folder above both",
-                file.name
-            )));
-        }
+        pushed.map_err(|error| failure(format!("{}: {error}", self.reference)))
     }
-    Ok(by_path)
-}
-
-fn refuse_each(plain_secrets: Vec<String>) -> Result<(), Problems> {
-    let mut problems = Problems::default();
-    for secret in plain_secrets {
-        problems.push(
-            format_args!("{secret} is not encrypted"),
-            "whoever can pull the artifact could read it, so nothing was pushed; encrypt it with sops, or give --allow-plain-secrets",
-        );
-    }
-    problems.is_empty().then_some(()).ok_or(problems)
 }

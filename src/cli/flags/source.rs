@@ -148,6 +148,7 @@ impl SourceArgs {
         let sops = SopsOptions {
             key_file: self.age_key_file.clone(),
             ignore_mac: self.sops_ignore_mac,
+            stand_ins: None,
         };
         Ok(BundleSpec {
             sources: Sources::new(paths, self.values.clone(), remotes),

@@ -7,6 +7,6 @@ mod tree;
 mod unpack;
 
 pub use layers::{Layers, Packaging};
-pub use pack::pack;
+pub use pack::Contents;
 pub use skipped::{Skipped, is_gzip};
 pub use unpack::{Part, unpack};

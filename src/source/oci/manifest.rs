@@ -8,6 +8,7 @@ use super::reference::ContentDigest;
 use crate::source::{address::inner_path, archive::Packaging};
 
 pub const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
 pub const ACCEPTED_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.v2+json";
 pub const EMPTY_CONFIG: &[u8] = b"{}";
 
@@ -49,7 +50,9 @@ pub struct Descriptor {
 
 impl OciManifest {
     /// In Flux's format. It has no time in it, so the same content gives the same digest.
-    pub fn for_bundle(content: &[u8], revision: Option<&str>) -> Self {
+    pub fn for_bundle(content: &[u8], revision: Option<&str>, start: Option<&str>) -> Self {
+        let start = start.map(|it| if it.is_empty() { "." } else { it });
+        let annotations = [(REVISION, revision), (START, start)].into_iter();
         let descriptor = |media_type: &str, bytes: &[u8]| Descriptor {
             media_type: media_type.into(),
             size: bytes.len(),
@@ -62,7 +65,9 @@ impl OciManifest {
             config: Some(descriptor(FLUX_CONFIG, EMPTY_CONFIG)),
             layers: vec![descriptor(FLUX_CONTENT, content)],
             manifests: None,
-            annotations: BTreeMap::from_iter(revision.map(|it| (REVISION.into(), it.into()))),
+            annotations: annotations
+                .filter_map(|(key, it)| Some((key.into(), it?.into())))
+                .collect(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod auth;
 mod client;
+mod copy;
 mod docker_config;
 mod error;
 mod manifest;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// What registries accept of a manifest. It also bounds a signature.
-const MANIFEST_BYTES: usize = 4 << 20;
+pub(super) const MANIFEST_BYTES: usize = 4 << 20;
 /// How many of an artifact's referrers are read, and how many signatures in each.
 const SIGNATURES: usize = 100;
 
@@ -131,14 +131,15 @@ impl Repository {
     pub async fn push(
         &self,
         tag: &str,
-        content: Vec<u8>,
+        content: Bytes,
         revision: Option<&str>,
+        start: Option<&str>,
     ) -> Result<Reference, RegistryError> {
-        let manifest = serde_json::to_vec(&OciManifest::for_bundle(&content, revision));
+        let manifest = serde_json::to_vec(&OciManifest::for_bundle(&content, revision, start));
         let manifest = manifest.expect("a manifest has only text as keys");
         let digest = ContentDigest::of(&manifest);
         self.with_client("pull,push", async |client| {
-            upload(client, content.into()).await?;
+            upload(client, content).await?;
             upload(client, EMPTY_CONFIG.into()).await?;
             let url = client.url(&format!("manifests/{tag}"));
             put(client, &url, MANIFEST_TYPE, manifest.into()).await
@@ -159,7 +160,7 @@ impl Repository {
         Ok(keys)
     }
 
-    async fn with_client<T>(
+    pub(super) async fn with_client<T>(
         &self,
         actions: &'static str,
         work: impl AsyncFnOnce(&mut Client) -> Result<T, RegistryError>,
@@ -217,6 +218,14 @@ async fn manifest(
     client: &mut Client<'_>,
     version: &str,
 ) -> Result<(OciManifest, ContentDigest), RegistryError> {
+    let bytes = manifest_bytes(client, version).await?;
+    Ok((parse(&bytes)?, ContentDigest::of(&bytes)))
+}
+
+pub(super) async fn manifest_bytes(
+    client: &mut Client<'_>,
+    version: &str,
+) -> Result<Vec<u8>, RegistryError> {
     let path = format!("manifests/{version}");
     let (bytes, claimed) = get(client, &path, "a manifest", MANIFEST_BYTES).await?;
     let digest = ContentDigest::of(&bytes);
@@ -224,7 +233,7 @@ async fn manifest(
         Some(expected) if expected != digest => {
             Err(RegistryError::WrongDigest(expected.to_string()))
         }
-        _ => Ok((parse(&bytes)?, digest)),
+        _ => Ok(bytes),
     }
 }
 
@@ -232,7 +241,10 @@ fn parse(manifest: &[u8]) -> Result<OciManifest, RegistryError> {
     serde_json::from_slice(manifest).map_err(|_| RegistryError::Malformed("a manifest"))
 }
 
-async fn blob(client: &mut Client<'_>, layer: &Descriptor) -> Result<Vec<u8>, RegistryError> {
+pub(super) async fn blob(
+    client: &mut Client<'_>,
+    layer: &Descriptor,
+) -> Result<Vec<u8>, RegistryError> {
     let path = format!("blobs/{}", layer.digest);
     match get(client, &path, "a layer", layer.size).await {
         Ok((bytes, _)) if ContentDigest::of(&bytes) == layer.digest => Ok(bytes),
@@ -310,7 +322,7 @@ async fn referrers(
     }
 }
 
-async fn upload(client: &mut Client<'_>, blob: Bytes) -> Result<(), RegistryError> {
+pub(super) async fn upload(client: &mut Client<'_>, blob: Bytes) -> Result<(), RegistryError> {
     let digest = ContentDigest::of(&blob);
     match client.ask(Method::HEAD, &format!("blobs/{digest}")).await {
         Err(RegistryError::NotFound) => {}
@@ -322,18 +334,22 @@ async fn upload(client: &mut Client<'_>, blob: Bytes) -> Result<(), RegistryErro
         .map(|query| format!("{query}&"))
         .unwrap_or_default();
     url.set_query(Some(&format!("{before}digest={digest}")));
-    put(client, url.as_str(), "application/octet-stream", blob).await
+    put(client, url.as_str(), "application/octet-stream", blob)
+        .await
+        .map(drop)
 }
 
-async fn put(
+pub(super) async fn put(
     client: &mut Client<'_>,
     url: &str,
-    content_type: &'static str,
+    content_type: &str,
     body: Bytes,
-) -> Result<(), RegistryError> {
+) -> Result<reqwest::Response, RegistryError> {
+    let content_type = HeaderValue::from_str(content_type);
+    let content_type = content_type.map_err(|_| RegistryError::Malformed("a media type"))?;
     let mut request = request(Method::PUT, url, body)?;
     request
         .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    client.send(request).await.map(drop)
+        .insert(header::CONTENT_TYPE, content_type);
+    client.send(request).await
 }

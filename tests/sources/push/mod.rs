@@ -1,1 +1,8 @@
 //! `sync push` for sources that are rendered.
+
+mod copies;
+mod keyless;
+mod output;
+mod plain_secrets;
+mod project;
+mod source;

@@ -1,0 +1,58 @@
+//! Finds the Secrets that anyone could read who has an artifact but no key.
+
+mod kustomization;
+mod manifests;
+mod text;
+mod values;
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+pub use self::values::UsedValues;
+use crate::{
+    bundle::File,
+    source::{
+        archive::{Contents, Skipped},
+        is_manifest,
+    },
+};
+
+/// The file and the object of each. Without `used`, no value is followed into a Secret.
+pub fn plain_secrets(contents: &Contents, used: Option<&UsedValues>) -> Vec<String> {
+    let (mut found, mut chart_values) = (Vec::new(), Vec::new());
+    for (path, bytes) in contents.files() {
+        let text = String::from_utf8_lossy(bytes);
+        if text.lines().any(is_age_key) {
+            found.push(format!("{path}: an age key"));
+        }
+        let may_be_yaml = is_manifest(Path::new(path))
+            || Skipped::recognise(Path::new(path), bytes) == Some(Skipped::Manifests);
+        if may_be_yaml && !(text.contains("{{") && is_in_chart(contents, path)) {
+            let file = File::new(path, bytes.into());
+            found.extend(manifests::plain_secrets(&file));
+            found.extend(kustomization::plain_secrets(&file, contents));
+            chart_values.extend(kustomization::chart_values(&file, contents));
+        }
+    }
+    found.extend(
+        used.into_iter()
+            .flat_map(|it| it.in_secrets(contents, &chart_values)),
+    );
+    found.into_iter().unique().collect()
+}
+
+fn is_age_key(line: &str) -> bool {
+    let key = line.trim().strip_prefix("AGE-SECRET-KEY-1");
+    key.is_some_and(|it| it.len() == 58 && it.chars().all(|it| it.is_ascii_alphanumeric()))
+}
+
+/// A chart's template may be valid YAML, whose values are still only code.
+fn is_in_chart(contents: &Contents, path: &str) -> bool {
+    let mut folders = Path::new(path).ancestors().skip(1);
+    folders.any(|it| {
+        contents
+            .find(&format!("{}/Chart.yaml", it.display()))
+            .is_some()
+    })
+}

@@ -1,0 +1,201 @@
+//! Values in place of those that no key can decrypt, so that a load can still check all the rest.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{sops::SopsError, sops_program::Format};
+use crate::{
+    bundle::{File, Form, is_ciphertext, is_settings, read_documents},
+    object::{Digest, json::escape_for_yaml, path::children},
+};
+
+/// It is valid as a name, and as base64 of text.
+const TEXT: &str = "bmlsbmls";
+
+/// Its clones share what they have met.
+#[derive(Clone, Default)]
+pub struct StandIns(Arc<Mutex<Locked>>);
+
+/// The files that could not be decrypted.
+#[derive(Clone, Default)]
+pub struct Locked {
+    pub files: BTreeSet<Arc<str>>,
+    /// Whether an encrypted value says which other files are read.
+    pub hides_paths: bool,
+    /// The names of such files of manifests, and the keys of such values.
+    words: BTreeSet<String>,
+}
+
+impl StandIns {
+    pub fn locked(&self) -> Locked {
+        self.0.lock().clone()
+    }
+
+    /// For manifests, values and settings. `None` if the file is at fault, and not the lack of a key.
+    pub(super) fn for_documents(&self, file: &File, error: &SopsError) -> Option<File> {
+        let mut documents = read_documents(file).ok().filter(|_| lacks_key(error))?;
+        let mut locked = self.0.lock();
+        locked.files.insert(file.name.clone());
+        let is_kustomization = Form::of(file) == Some(Form::Kustomization);
+        let (is_settings, mut hides_objects) = (is_settings(file), false);
+        for (index, document) in documents.iter_mut().enumerate() {
+            let Value::Object(sections) = document else {
+                continue;
+            };
+            sections.remove("sops");
+            let is_manifest = !is_kustomization && sections.contains_key("apiVersion");
+            sections.retain(|name, section| {
+                let is_locked = has_ciphertext(section);
+                locked.hides_paths |= is_locked
+                    && ((is_settings && matches!(&**name, "chart" | "valuesFiles"))
+                        || (is_kustomization && name != "secretGenerator"));
+                !(is_locked && is_settings && name != "values")
+            });
+            if is_manifest && hides_identity(document) {
+                let digest = Digest::of_bytes(format!("{index} {}", file.name));
+                let name = format!("{TEXT}-{:.8}", digest.to_string());
+                *document =
+                    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+                hides_objects = true;
+            }
+            let mut keys = BTreeSet::new();
+            replace(document, "", &mut keys);
+            match is_manifest {
+                true => locked.words.extend([file.name.to_string()]),
+                false => locked.words.extend(keys),
+            }
+        }
+        let mut texts = documents.iter().map(|it| escape_for_yaml(it.to_string()));
+        Some(File {
+            bytes: texts.join("\n---\n").into_bytes().into(),
+            lines_before: 0,
+            hides_objects,
+            ..file.clone()
+        })
+    }
+
+    /// For a generator's file, whose text becomes a value.
+    pub(super) fn for_text(&self, file: &File, format: Format, error: &SopsError) -> Option<File> {
+        if !lacks_key(error) {
+            return None;
+        }
+        self.0.lock().files.insert(file.name.clone());
+        let text = String::from_utf8_lossy(&file.bytes);
+        let keys = text
+            .lines()
+            .filter_map(|line| Some(line.split_once('=')?.0));
+        let keys = keys.filter(|key| !key.starts_with("sops_") && !key.starts_with('#'));
+        let text = match format {
+            Format::Dotenv => keys.map(|key| format!("{key}={TEXT}\n")).collect(),
+            _ => TEXT.to_owned(),
+        };
+        Some(File::new(file.name.clone(), text.into()))
+    }
+}
+
+impl Locked {
+    /// Whether the real values might not cause this problem. A program's message is all that it tells us,
+    /// so a problem counts if it names a stand-in or its place.
+    pub fn may_explain(&self, problem: &str) -> bool {
+        let names = |word: &String| {
+            problem.match_indices(word.as_str()).any(|(at, _)| {
+                !problem[..at].ends_with(char::is_alphanumeric)
+                    && !problem[at + word.len()..].starts_with(char::is_alphanumeric)
+            })
+        };
+        // These are Helm's words for a template, or an output, that it cannot read.
+        let is_syntax = problem.contains("parse error");
+        let is_named = problem.contains(TEXT) || self.words.iter().any(names);
+        !self.files.is_empty() && !is_syntax && (self.hides_paths || is_named)
+    }
+}
+
+fn lacks_key(error: &SopsError) -> bool {
+    match error {
+        SopsError::NoKey | SopsError::WrongKey | SopsError::NotForAge => true,
+        // sops says these only once it has the key.
+        SopsError::Program(message) => !["MAC mismatch", "Error decrypting tree"]
+            .iter()
+            .any(|words| message.contains(words)),
+        _ => false,
+    }
+}
+
+fn has_ciphertext(value: &Value) -> bool {
+    is_ciphertext(value) || children(value).any(|(_, child)| has_ciphertext(child))
+}
+
+fn hides_identity(manifest: &Value) -> bool {
+    let fields = [
+        "/apiVersion",
+        "/kind",
+        "/metadata/name",
+        "/metadata/namespace",
+    ];
+    let mut values = fields.iter().filter_map(|it| manifest.pointer(it));
+    values.any(is_ciphertext)
+}
+
+/// The type that SOPS notes at the end of a value.
+fn type_of(value: &Value) -> Option<&str> {
+    let text = value.as_str().filter(|_| is_ciphertext(value))?;
+    text.trim_end().rsplit_once(",type:")?.1.strip_suffix(']')
+}
+
+/// `keys` gets the key of each value that is replaced.
+fn replace(value: &mut Value, key: &str, keys: &mut BTreeSet<String>) {
+    match value {
+        Value::Object(map) => map.iter_mut().for_each(|(key, it)| replace(it, key, keys)),
+        Value::Array(items) => {
+            items.retain(|item| type_of(item) != Some("comment"));
+            items.iter_mut().for_each(|it| replace(it, key, keys));
+        }
+        _ => {
+            *value = match type_of(value) {
+                None => return,
+                Some("int" | "float") => 1.into(),
+                Some("bool") => true.into(),
+                // A generator's `KEY=VALUE`, each of which needs a key of its own.
+                _ if key == "literals" => {
+                    format!("k{:.8}={TEXT}", Digest::of(value).to_string()).into()
+                }
+                _ => TEXT.into(),
+            };
+            keys.extend((!key.is_empty()).then(|| key.to_owned()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_problem_that_names_a_stand_in_or_its_place_is_excused() {
+        let stand_ins = StandIns::default();
+        let text = "db: {mode: 'ENC[AES256_GCM,data:x,type:str]'}\nsops: {mac: x}";
+        let file = File::new("values.yaml", text.into());
+        assert!(
+            stand_ins
+                .for_documents(&file, &SopsError::WrongMac)
+                .is_none()
+        );
+        let replaced = stand_ins.for_documents(&file, &SopsError::NoKey).unwrap();
+        assert_eq!(*replaced.bytes, *br#"{"db":{"mode":"bmlsbmls"}}"#);
+        for (problem, expected) in [
+            ("at '/db/mode': value must be one of 'a'", true),
+            ("\"bmlsbmls\" is no port", true),
+            ("at '/model': got string, want integer", false),
+            ("parse error at (c/templates/mode.yaml:1)", false),
+        ] {
+            assert_eq!(
+                stand_ins.locked().may_explain(problem),
+                expected,
+                "{problem}"
+            );
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! An artifact that is ready to be sent, and the last checks on it.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+
+use crate::{
+    bundle::{File, Problems},
+    object::Digest,
+    render::Repeatability,
+    set::{BundleSpec, InputError},
+    source::{Tree, archive::Contents},
+};
+
+#[derive(Clone, Copy)]
+pub struct PushOptions {
+    /// Whether the output is pushed, in place of the source.
+    pub renders: bool,
+    pub allows_plain_secrets: bool,
+}
+
+pub struct Prepared {
+    /// `None` if the source is an artifact, which is copied.
+    pub archive: Option<Bytes>,
+    /// The folder of the archive that a pull loads.
+    pub start: Option<String>,
+    /// `None` without a key, and for a render that cannot be repeated.
+    pub hash: Option<Digest>,
+}
+
+impl Prepared {
+    pub(super) fn pack(
+        contents: &Contents,
+        start: Option<String>,
+        hash: Option<Digest>,
+    ) -> Result<Self, Problems> {
+        let archive = contents.pack().map_err(problem)?;
+        Ok(Self {
+            archive: Some(archive.into()),
+            start,
+            hash,
+        })
+    }
+
+    /// Loads the archive as a pull would. One that gave fewer objects would prune the others.
+    pub(super) fn check_pull(&self, spec: &BundleSpec, values: &[File]) -> Result<(), Problems> {
+        let mut spec = spec.clone();
+        spec.render.repeatability = Repeatability::Unchecked;
+        let load = || -> Result<_, InputError> {
+            let archive = self.archive.clone().unwrap_or_default();
+            let mut tree = Tree::of_pushed(archive, self.start.as_deref())?;
+            tree.values = values.to_vec();
+            spec.build_from(tree, None)
+        };
+        let mut problems = match load() {
+            Ok(pulled) if self.hash.is_none_or(|hash| hash == pulled.hash) => return Ok(()),
+            Ok(_) => Problems::default(),
+            Err(error) => error.into_problems(),
+        };
+        problems.append(&problem(
+            "a pull would not give this bundle, so nothing was pushed; check that no file changed meanwhile and that all paths are relative, or give the whole source as -f ROOT//PATH",
+        ));
+        Err(problems)
+    }
+}
+
+pub fn problem(message: impl Display) -> Problems {
+    Problems::one("the artifact", message)
+}
+
+pub fn refuse_each(plain_secrets: Vec<String>, remedy: &str) -> Result<(), Problems> {
+    let mut problems = Problems::default();
+    for secret in plain_secrets {
+        problems.push(
+            format_args!("{secret} is not encrypted"),
+            format_args!("whoever can pull the artifact could read it, so nothing was pushed; {remedy}, or give --allow-plain-secrets"),
+        );
+    }
+    problems.is_empty().then_some(()).ok_or(problems)
+}

@@ -1,0 +1,75 @@
+//! Lists the files and links under a folder. It follows no link, and never enters Git's own folder.
+
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::{program::ProgramError, source::git::GitOptions};
+
+pub fn all(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    expand(entries(folder)?, all)
+}
+
+/// Without what Git ignores, in a work tree around the folder or in one inside it.
+pub fn unignored(folder: &Path, timeout: Duration) -> io::Result<Vec<PathBuf>> {
+    let paths = match known_to_git(folder, timeout)? {
+        Some(paths) => paths,
+        None => entries(folder)?,
+    };
+    expand(paths, |inner| unignored(inner, timeout))
+}
+
+/// `None` outside a work tree. Git names a folder only if that is a repository of its own.
+fn known_to_git(folder: &Path, timeout: Duration) -> io::Result<Option<Vec<PathBuf>>> {
+    if !folder.ancestors().any(|it| it.join(".git").exists()) {
+        return Ok(None);
+    }
+    let mut git = GitOptions::local(folder, timeout).map_err(io::Error::other)?;
+    git.args(["ls-files", "-z", "--cached", "--others"]);
+    let listed = match git.args(["--exclude-standard"]).run() {
+        Err(ProgramError::Failed(_, why)) if why.contains("not a git repository") => {
+            return Ok(None);
+        }
+        listed => listed.map_err(io::Error::other)?,
+    };
+    // Inside a submodule that is not checked out, Git names the folder itself.
+    let names = listed.split(|byte| *byte == 0);
+    let names = names.filter(|name| !matches!(*name, b"" | b"./"));
+    let paths = names.map(|name| folder.join(OsStr::from_bytes(name)));
+    // The index may still have a file whose folder has become a link.
+    let is_direct = |path: &PathBuf| {
+        let mut folders = path.ancestors().skip(1).take_while(|it| *it != folder);
+        !folders.any(Path::is_symlink)
+    };
+    Ok(Some(paths.filter(is_direct).collect()))
+}
+
+fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder).and_then(|all| all.map(|it| Ok(it?.path())).collect());
+    paths.map_err(|error| io::Error::other(format!("{}: {error}", folder.display())))
+}
+
+/// Puts the content of each folder in its place.
+fn expand(
+    paths: Vec<PathBuf>,
+    list: impl Fn(&Path) -> io::Result<Vec<PathBuf>>,
+) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for path in paths {
+        let name = path.file_name().unwrap_or_default();
+        match path.symlink_metadata() {
+            _ if name.eq_ignore_ascii_case(".git") => {}
+            Ok(metadata) if metadata.is_dir() => found.extend(list(&path)?),
+            Ok(metadata) if metadata.is_file() || metadata.is_symlink() => found.push(path),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return Err(io::Error::other(format!("{}: {error}", path.display())));
+            }
+            _ => {}
+        }
+    }
+    Ok(found)
+}
