@@ -15,6 +15,13 @@ use crate::{
 /// It is valid as a name, and as base64 of text.
 const TEXT: &str = "bmlsbmls";
 
+/// What kustomize says of a patch and of a replacement whose object it does not find.
+const NO_TARGET: [&str; 3] = [
+    "no matches for Id",
+    "no resource matches",
+    "nothing selected by",
+];
+
 /// Its clones share what they have met.
 #[derive(Clone, Default)]
 pub struct StandIns(Arc<Mutex<Locked>>);
@@ -25,7 +32,7 @@ pub struct Locked {
     pub files: BTreeSet<Arc<str>>,
     /// Whether an encrypted value says which other files are read.
     pub hides_paths: bool,
-    /// The names of such files of manifests, and the keys of such values.
+    /// The names of such files of manifests, the keys of such values, and other signs of their lack.
     words: BTreeSet<String>,
 }
 
@@ -60,6 +67,7 @@ impl StandIns {
                 *document =
                     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
                 hides_objects = true;
+                locked.words.extend(NO_TARGET.map(String::from));
             }
             let mut keys = BTreeSet::new();
             replace(document, "", &mut keys);

@@ -28,7 +28,7 @@ pub fn plain_secrets(contents: &Contents, used: Option<&UsedValues>) -> Vec<Stri
         }
         let may_be_yaml = is_manifest(Path::new(path))
             || Skipped::recognise(Path::new(path), bytes) == Some(Skipped::Manifests);
-        if may_be_yaml && !(text.contains("{{") && is_in_chart(contents, path)) {
+        if may_be_yaml && !(text.contains("{{") && is_of_templates(contents, path)) {
             let file = File::new(path, bytes.into());
             found.extend(manifests::plain_secrets(&file));
             found.extend(kustomization::plain_secrets(&file, contents));
@@ -48,11 +48,10 @@ fn is_age_key(line: &str) -> bool {
 }
 
 /// A chart's template may be valid YAML, whose values are still only code.
-fn is_in_chart(contents: &Contents, path: &str) -> bool {
-    let mut folders = Path::new(path).ancestors().skip(1);
-    folders.any(|it| {
-        contents
-            .find(&format!("{}/Chart.yaml", it.display()))
-            .is_some()
-    })
+fn is_of_templates(contents: &Contents, path: &str) -> bool {
+    let is_charts = |folder: &Path| {
+        let marker = format!("{}/../Chart.yaml", folder.display());
+        folder.ends_with("templates") && contents.find(&marker).is_some()
+    };
+    Path::new(path).ancestors().any(is_charts)
 }

@@ -42,7 +42,13 @@ impl Loaded {
             {
                 Err(problems)
             }
-            Err(error) => return Err(error),
+            Err(error) if locked.files.is_empty() => return Err(error),
+            Err(error) => {
+                let mut problems = error.into_problems();
+                let advice = "this was checked with stand-ins for its encrypted values; if they are the cause, give the key";
+                problems.push(locked.files.iter().join(", "), advice);
+                return Err(problems.into());
+            }
         };
         Ok(Self {
             bundle,
@@ -78,9 +84,10 @@ impl Loaded {
             );
         }
         match &self.bundle {
-            Ok(bundle) => bundle.notes.iter().for_each(|note| {
-                tracing::warn!("{note}; this render cannot be repeated, so it has no hash");
-            }),
+            Ok(bundle) if bundle.notes.is_empty() => {}
+            Ok(_) => tracing::warn!(
+                "this render cannot be repeated, so it has no hash; --hash names the fields"
+            ),
             Err(problems) => tracing::warn!(
                 "the check ended early, perhaps for lack of the real values, and no value was followed into a Secret: {}",
                 problems.lines().join("; ")

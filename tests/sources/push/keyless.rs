@@ -86,3 +86,28 @@ fn settings_whose_paths_are_encrypted_are_pushed_with_their_folder() {
         .with("web/sync.yaml", KEY.encrypt("a.yaml", settings, &[]));
     pushes_without_key(&project, "web");
 }
+
+#[test]
+fn a_patch_may_be_for_an_object_whose_name_is_encrypted() {
+    let patch =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "type": "Opaque"});
+    let source = json!({"kind": "Secret", "name": "a"});
+    let targets =
+        json!([{"select": {"kind": "ConfigMap", "name": "b"}, "fieldPaths": ["data.key"]}]);
+    for edit in [
+        json!({"patches": [{"patch": patch.to_string()}]}),
+        json!({"replacements": [{"source": source, "targets": targets}]}),
+    ] {
+        let project = Project::new()
+            .with(
+                "prod/kustomization.yaml",
+                edit.with("/resources", ["a.yaml", "b.yaml"]),
+            )
+            .with(
+                "prod/a.yaml",
+                KEY.encrypt("a.yaml", secret("a", PASSWORD), &[]),
+            )
+            .with("prod/b.yaml", config_map("b", "1"));
+        pushes_without_key(&project, "prod");
+    }
+}

@@ -93,6 +93,19 @@ fn an_archive_is_pushed_whole_without_gits_folder() {
 }
 
 #[test]
+fn a_download_is_pushed_whole() {
+    let project = overlay(Project::new());
+    let first = project.push(".//prod", &[]);
+    let layer = project.manifest().text("/layers/0/digest").to_owned();
+    let address = format!(
+        "http://{}/v2/{}/blobs/{layer}",
+        REGISTRY.address, project.name
+    );
+
+    assert_eq!(project.round_trip(&format!("{address}//prod"), &[]), first);
+}
+
+#[test]
 fn a_plain_bundle_brings_its_chart_and_its_values_files() {
     let settings =
         "{name: web, chart: {from: ../../charts/app}, valuesFiles: [../all.yaml, own.yaml]}";
