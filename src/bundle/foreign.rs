@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::{File, ciphertext::is_ciphertext, problem::Findings, yaml};
 
-pub const LFS_POINTER: &str =
-    "is a Git LFS pointer, and not the file; install git-lfs and pull it, or keep it out of LFS";
+pub const LFS_POINTER: &str = "is a Git LFS pointer, and not the file; keep it out of LFS, or use a checkout after git lfs pull";
 
 /// What a folder is, if not plain manifests. The first wins where a folder has the files of both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]

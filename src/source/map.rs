@@ -37,8 +37,14 @@ impl SourceMap {
         let matching = self.0.iter().filter(|it| address.starts_with(&it.from));
         let Mapping { from, to } = matching.max_by_key(|it| it.from.len())?;
         let rest = &address[from.len()..];
-        Some(match from.ends_with('/') && !to.ends_with('/') {
-            true => format!("{to}/{rest}"),
+        // A source may name any address, and must not get from `TO` to the folders around it.
+        if rest.split('/').any(|part| part == "..") {
+            return None;
+        }
+        let is_same_name = rest == ".git" || rest.starts_with('/');
+        Some(match from.ends_with('/') {
+            true => format!("{}/{rest}", to.strip_suffix('/').unwrap_or(to)),
+            false if is_same_name => format!("{}{rest}", to.trim_end_matches('/')),
             false => format!("{to}{rest}"),
         })
     }
@@ -49,25 +55,26 @@ impl SourceMap {
             Location::Local(_) => return Ok(address),
             Location::Git { url, .. } => url.for_git().to_owned(),
             Location::Artifact(reference) => format!("oci://{reference}"),
-            Location::Download(url) => url.to_string(),
+            Location::Download(url) => {
+                url.origin().ascii_serialization() + &url[url::Position::BeforePath..]
+            }
         };
         let Some(mapped) = self.replace(&written) else {
             return Ok(address);
         };
-        let is_path = address::scheme(&mapped).is_none() && !address::is_scp_form(&mapped);
-        let location = match address.location {
-            Location::Git { reference, .. } if !is_path => {
+        let location = match (address.location, local_repository(&mapped)) {
+            (Location::Git { reference, .. }, None) => {
                 let url = GitUrl::parse(without_git_prefix(&mapped)).ok_or(BadAddress::Url)?;
                 Location::Git { url, reference }
             }
-            Location::Git { reference, .. } => {
-                let bare = mapped.trim_end_matches('/').trim_end_matches(".git");
-                let path = [&*mapped, bare].map(Path::new);
-                let path = path.into_iter().find(|it| it.exists()).unwrap_or(path[0]);
+            (Location::Git { reference, .. }, Some(path)) => {
                 match GitUrl::of_bare_repository(path) {
                     Some(url) => Location::Git { url, reference },
                     None => Location::Local(path.into()),
                 }
+            }
+            (Location::Download(_), Some(_)) => {
+                Location::Local(mapped.split('?').next().unwrap_or_default().into())
             }
             _ => mapped.parse::<Address>()?.location,
         };
@@ -76,6 +83,14 @@ impl SourceMap {
         let start = address.start.or(is_folder.then(String::new));
         Ok(Address { location, start })
     }
+}
+
+/// `None` unless the address is a path. A checkout usually lacks the `.git` at the end of its address.
+pub(super) fn local_repository(mapped: &str) -> Option<&Path> {
+    let bare = mapped.trim_end_matches('/').trim_end_matches(".git");
+    let mut paths = [mapped, bare].into_iter().map(Path::new);
+    let is_path = address::scheme(mapped).is_none() && !address::is_scp_form(mapped);
+    is_path.then(|| paths.find(|it| it.exists()).unwrap_or(mapped.as_ref()))
 }
 
 pub(super) fn without_git_prefix(address: &str) -> &str {
@@ -92,6 +107,8 @@ mod tests {
             "https://a/=https://m/a",
             "git+https://a/b=../b",
             "oci://r=oci://m",
+            "https://c=/m/",
+            "git@d:=/m/",
         ];
         let map = SourceMap(mappings.map(|it| it.parse().unwrap()).into());
         for (address, expected) in [
@@ -99,6 +116,9 @@ mod tests {
             ("git+https://a/b.git", Some("../b.git")),
             ("oci://r/charts/c", Some("oci://m/charts/c")),
             ("https://b/a/", None),
+            ("https://c/x.git", Some("/m/x.git")),
+            ("git@d:x.git", Some("/m/x.git")),
+            ("git@d:x/../../y", None),
         ] {
             assert_eq!(map.replace(address).as_deref(), expected, "{address}");
         }

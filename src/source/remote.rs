@@ -105,6 +105,14 @@ impl Remote {
         self.pulled.lock().clone()
     }
 
+    /// The commit that was pulled last, if this is a Git repository.
+    pub fn commit(&self) -> Option<String> {
+        match self.pulled()? {
+            RemoteRevision::Commit(checkout) => Some(checkout.commit.clone()),
+            _ => None,
+        }
+    }
+
     /// Returns whether there is a new revision.
     pub async fn pull(&self) -> Result<bool, Problems> {
         use RemoteRevision::*;
@@ -153,7 +161,7 @@ impl Remote {
             (Some(RemoteRevision::Commit(checkout)), _) => {
                 tree.add_origin(description::of_commit(&checkout.commit, &self.name()));
                 let (root, mut listing) = (self.root_of(&checkout)?, Listing::default());
-                listing.add_root(root.name().as_ref(), root, true)?;
+                listing.add_root(root.name().as_ref(), root)?;
                 listing.fetch_into(tree)
             }
             (Some(RemoteRevision::Download(download)), Server::Web(file)) => {

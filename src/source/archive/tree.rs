@@ -13,7 +13,7 @@ use crate::{
         Alias,
         limits::{self, Limit},
     },
-    source::files::walk,
+    source::{files::walk, git},
 };
 
 pub const ENTRIES: usize = 200_000;
@@ -40,6 +40,8 @@ pub enum ArchiveError {
     TooComplex,
     #[error("nothing would be read of {0:?}, so its objects would be pruned: {advice}", advice = .1.advice())]
     Unread(String, Skipped),
+    #[error("{0:?} {advice}", advice = git::NOT_CHECKED_OUT)]
+    Submodule(String),
     #[error("it has no folder {0:?}; check the path after //")]
     NoFolder(String),
     #[error(transparent)]
@@ -252,6 +254,17 @@ impl ArchiveTree {
         let found =
             tops.find_map(|(top, prefix)| Some((parts(path).try_fold(top, enter)?, prefix + path)));
         found.ok_or_else(|| ArchiveError::NoFolder(path.into()))
+    }
+
+    /// Whether the path is a folder without entries, at `start` or below it.
+    pub fn is_empty_folder(&self, path: &str, start: usize) -> bool {
+        let child = |at: usize, part| self.nodes[at].children.get(part).copied();
+        parts(path).try_fold(ROOT, child).is_some_and(|at| {
+            let node = &self.nodes[at];
+            matches!(node.entry, ArchiveEntry::Folder)
+                && node.children.is_empty()
+                && self.is_above(start, at)
+        })
     }
 
     fn is_above(&self, folder: usize, other: usize) -> bool {

@@ -14,8 +14,12 @@ use super::{
     Skipped, skipped,
     tree::{ArchiveEntry, ArchiveError, ArchiveTree, ContentLocation, ENTRIES, ManifestFile},
 };
-use crate::bundle::{Alias, File, limits::Limit};
+use crate::{
+    bundle::{Alias, File, limits::Limit},
+    source::git::submodule_paths,
+};
 
+const SUBMODULES: usize = 1000;
 const BLOCK: u64 = 512;
 /// What may lie between the content of two entries: headers, long names and extended attributes.
 const HEADER_BYTES: u64 = 1 << 20;
@@ -44,6 +48,8 @@ struct Index {
     tree: ArchiveTree,
     /// The files that may hold manifests, whether or not they will be read.
     candidates: Vec<(String, Skipped, ContentLocation)>,
+    /// An archive that Git makes has an empty folder for each of these.
+    submodules: Vec<String>,
 }
 
 impl Index {
@@ -54,7 +60,18 @@ impl Index {
         bytes: impl Read,
     ) -> Result<(), ArchiveError> {
         self.tree.add(path, ArchiveEntry::File(content))?;
-        if self.candidates.len() < ENTRIES
+        if Path::new(path).ends_with(".gitmodules") && self.submodules.len() < SUBMODULES {
+            let mut text = Vec::new();
+            bytes
+                .take(HEADER_BYTES)
+                .read_to_end(&mut text)
+                .map_err(damaged)?;
+            let text = String::from_utf8_lossy(&text);
+            let folder = path.trim_end_matches(".gitmodules");
+            let paths = submodule_paths(&text).take(SUBMODULES);
+            self.submodules
+                .extend(paths.map(|it| format!("{folder}{it}")));
+        } else if self.candidates.len() < ENTRIES
             && let Some(found) = Skipped::recognise(Path::new(path), bytes)
         {
             self.candidates.push((path.into(), found, content));
@@ -205,11 +222,16 @@ pub fn unpack(
     let mut index = Index {
         tree: ArchiveTree::new(),
         candidates: Vec::new(),
+        submodules: Vec::new(),
     };
     for (number, part) in parts.iter().enumerate() {
         *budget -= part.index(number, &mut index, *budget)?;
     }
     let (node, found_start) = index.tree.start(start)?;
+    let mut submodules = index.submodules.into_iter();
+    if let Some(path) = submodules.find(|it| index.tree.is_empty_folder(it, node)) {
+        return Err(ArchiveError::Submodule(path));
+    }
     let (manifests, aliases) = index.tree.manifests(node)?;
     let is_inside = |path: &str| Path::new(path.trim_start_matches("./")).starts_with(&found_start);
     index

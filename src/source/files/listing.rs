@@ -16,6 +16,7 @@ use crate::{
         Root, Tree, Unit,
         address::split_start,
         archive::{Layers, Part, Skipped},
+        git,
     },
 };
 
@@ -49,7 +50,7 @@ impl Listing {
             Some((top, Some(start))) => (Path::new(top), start),
             _ if path.is_dir() => {
                 let root = Root::local(path, None, self.reached.clone());
-                return self.add_root(path, root.map_err(|it| unreadable(path, &it))?, false);
+                return self.add_root(path, root.map_err(|it| unreadable(path, &it))?);
             }
             _ => return Ok(self.manifests.add(path)),
         };
@@ -59,18 +60,13 @@ impl Listing {
         }
         let root = Root::local(top, Some(top), self.reached.clone());
         let root = root.map_err(|it| unreadable(top, &it))?.at(&start);
-        self.add_root(path, root.map_err(|it| failed(&it))?, true)
+        self.add_root(path, root.map_err(|it| failed(&it))?)
     }
 
-    /// With `is_confined`, no link among plain manifests may leave the source either.
-    pub fn add_root(
-        &mut self,
-        shown: &Path,
-        root: Root,
-        is_confined: bool,
-    ) -> Result<(), Problems> {
+    /// No link among plain manifests may leave the source either.
+    pub fn add_root(&mut self, shown: &Path, root: Root) -> Result<(), Problems> {
         let Some(form) = root.form()? else {
-            let boundary = root.top.as_deref().filter(|_| is_confined);
+            let boundary = root.top.as_deref();
             self.manifests.add_within(shown, &root.start, boundary);
             self.folders.push((shown.into(), root));
             return Ok(());
@@ -105,6 +101,11 @@ impl Listing {
         tree.aliases.append(&mut self.manifests.aliases);
         for (path, error) in &self.manifests.errors {
             tree.problems.append(&unreadable(path, error));
+        }
+        let empty_folders = self.manifests.empty_folders.iter();
+        for (path, _) in empty_folders.filter(|(_, real_path)| git::is_submodule(real_path)) {
+            let message = format!("this {}", git::NOT_CHECKED_OUT);
+            tree.problems.push(path.display(), message);
         }
         for found in std::mem::take(&mut self.manifests.files) {
             // A values file may lie among the manifests.

@@ -22,6 +22,8 @@ pub struct Walk {
     pub files: Vec<FoundFile>,
     /// The path and the real path of each file in a folder that is not named like a manifest.
     pub others: Vec<(PathBuf, PathBuf)>,
+    /// The same for each folder that has no entry at all.
+    pub empty_folders: Vec<(PathBuf, PathBuf)>,
     pub errors: Vec<(PathBuf, io::Error)>,
     /// Pairs of folders through which one file or folder was reached.
     pub aliases: Vec<[String; 2]>,
@@ -82,6 +84,9 @@ impl Walk {
                 Ok(entries) => entries,
                 Err(error) => return self.errors.push((folder.into(), error)),
             };
+        if entries.is_empty() {
+            self.empty_folders.push((folder.into(), real_folder.into()));
+        }
         // A mounted ConfigMap keeps its files in hidden folders, and links to each from the top.
         entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         entries.sort_by_cached_key(fs::DirEntry::file_name);

@@ -1,11 +1,12 @@
 //! Starts git with the user's own credentials, or those of the flags. None is in an argument.
 
 use std::{
-    env,
+    env, fs,
     path::{self, Path, PathBuf},
-    sync::OnceLock,
     time::Duration,
 };
+
+use base64::prelude::*;
 
 use super::GitUrl;
 use crate::program::{Program, ProgramError};
@@ -31,7 +32,9 @@ const OF_CALLER: [&str; 8] = [
     "GIT_QUARANTINE_PATH",
 ];
 /// The user's settings must not change the files, run anything, or leave a process behind.
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 10] = [
+    "core.attributesFile=/dev/null",
+    "core.sparseCheckout=false",
     "core.autocrlf=false",
     "core.symlinks=true",
     "core.hooksPath=/dev/null",
@@ -41,10 +44,16 @@ const SETTINGS: [&str; 8] = [
     "maintenance.auto=false",
     "advice.detachedHead=false",
 ];
-/// Both only answer. The `store` helper would otherwise rewrite the file, and drop a login that was refused.
-const FROM_FILE: &str =
-    r#"!f() { test "$1" != get || git credential-store --file "$SYNC_GIT_CREDENTIALS" get; }; f"#;
-const FROM_URL: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$SYNC_GIT_USER" "$SYNC_GIT_PASSWORD"; }; f"#;
+/// What a credential helper runs when it is asked for a login. Git tries one after the other until it has a password.
+const USER_FROM_URL: &str = r#"printf 'username=%s\n' "$SYNC_GIT_USER""#;
+const PASSWORD_FROM_URL: &str = r#"printf 'password=%s\n' "$SYNC_GIT_PASSWORD""#;
+const FROM_FILE: &str = r#"git credential-store --file "$SYNC_GIT_CREDENTIALS" get"#;
+const FROM_USERS_HELPERS: &str = "GIT_CONFIG_PARAMETERS= git credential fill 2>/dev/null";
+/// The user's command for SSH, as the shell finds it in git's order.
+const USERS_SSH: &str =
+    r#"${SYNC_GIT_SSH_COMMAND:-$(git config core.sshCommand || echo '"${GIT_SSH:-ssh}"')}"#;
+/// A user's name of this length may be a token.
+const TOKEN_LENGTH: usize = 12;
 
 impl GitOptions {
     /// Each file, with the flag that names it.
@@ -66,48 +75,80 @@ impl GitOptions {
             git.unset(name);
         }
         git.folder(folder).env("LC_ALL", "C");
+        // A commit gives the same files on a machine that has git-lfs as on one that lacks it.
+        git.env("GIT_LFS_SKIP_SMUDGE", "1");
         git.args(SETTINGS.into_iter().flat_map(|it| ["-c", it]));
         Ok(git)
     }
 
-    /// The same with credentials for `url`. With `may_use_ssh`, also for any host over SSH.
+    /// The same with credentials for `url`. The user's `insteadOf` may turn any address into one for SSH.
     pub(super) fn remote(
         &self,
         url: &GitUrl,
-        may_use_ssh: bool,
         folder: &Path,
         timeout: Duration,
     ) -> Result<Program, ProgramError> {
         let mut git = Self::local(folder, timeout)?;
-        git.env("GIT_TERMINAL_PROMPT", "0");
-        if may_use_ssh {
-            let ssh = self.ssh_command(timeout);
-            git.env("GIT_SSH_COMMAND", ssh)
-                .env("GIT_SSH_VARIANT", "ssh");
-        }
+        git.env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_SSH_COMMAND", self.ssh_command())
+            .env("GIT_SSH_VARIANT", "ssh");
+        let users = env::var_os("GIT_SSH_COMMAND").unwrap_or_default();
+        git.env("SYNC_GIT_SSH_COMMAND", users);
         if let Some(ca) = &self.ca {
             git.env("GIT_SSL_CAINFO", absolute(ca));
         }
-        let login = url.login.as_ref().zip(url.web());
-        // The user's helpers would store what ours give.
-        if self.credentials.is_some() || login.is_some_and(|((_, it), _)| !it.is_empty()) {
-            git.args(["-c", "credential.helper="]);
-        }
-        if let Some(((user, password), url)) = url.login.as_ref().zip(url.web()) {
-            let origin = url.origin().ascii_serialization();
-            git.env("SYNC_GIT_USER", user)
-                .env("SYNC_GIT_PASSWORD", password);
-            git.args(["-c", &format!("credential.{origin}.helper={FROM_URL}")]);
-        }
         if let Some(file) = &self.credentials {
             git.env("SYNC_GIT_CREDENTIALS", absolute(file));
-            git.args(["-c", &format!("credential.helper={FROM_FILE}")]);
+        }
+        if let Some((user, password)) = &url.login {
+            git.env("SYNC_GIT_USER", user)
+                .env("SYNC_GIT_PASSWORD", password);
+        }
+        for setting in self.helpers(url) {
+            git.args(["-c", &setting]);
         }
         Ok(git)
     }
 
+    /// These take the place of the user's helpers and only answer, so that no login is stored or erased.
+    fn helpers(&self, url: &GitUrl) -> Vec<String> {
+        let helper = |scope: &str, answer: &str| {
+            format!(r#"credential.{scope}helper=!f() {{ test "$1" != get || {answer}; }}; f"#)
+        };
+        let reset = String::from("credential.helper=");
+        let file = self.credentials.as_ref().map(|_| helper("", FROM_FILE));
+        let Some(((_, password), url)) = url.login.as_ref().zip(url.web()) else {
+            return file.map(|file| vec![reset, file]).unwrap_or_default();
+        };
+        let scope = format!("{}.", url.origin().ascii_serialization());
+        let [user, last] = [USER_FROM_URL, PASSWORD_FROM_URL].map(|it| helper(&scope, it));
+        // A name alone is a user whose password is kept elsewhere, or else a token.
+        let kept = file.unwrap_or_else(|| helper(&scope, FROM_USERS_HELPERS));
+        match password.is_empty() {
+            true => vec![reset, user, kept, last],
+            false => vec![reset, user, last, kept],
+        }
+    }
+
+    /// Git passes on what a server says, and that may repeat a login.
+    pub(super) fn mask(&self, url: &GitUrl, mut text: String) -> String {
+        let file = self.credentials.as_ref();
+        let file = file.and_then(|it| fs::read_to_string(it).ok());
+        let stored = file.iter().flat_map(|it| it.lines());
+        let stored = stored.filter_map(|line| GitUrl::parse(line.trim())?.login);
+        for (user, password) in stored.chain(url.login.clone()) {
+            let header = BASE64_STANDARD.encode(format!("{user}:{password}"));
+            let token = Some(user).filter(|it| it.len() >= TOKEN_LENGTH);
+            let secrets = [header, password].into_iter().chain(token);
+            for secret in secrets.filter(|it| !it.is_empty()) {
+                text = text.replace(&secret, "***");
+            }
+        }
+        text
+    }
+
     /// ssh takes the first value that it gets for an option, so ours go before the user's.
-    fn ssh_command(&self, timeout: Duration) -> String {
+    fn ssh_command(&self) -> String {
         let quote = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
         let option = |name: &str, path: &Path| {
             let path = absolute(path).to_string_lossy().replace('%', "%%");
@@ -116,34 +157,20 @@ impl GitOptions {
         let mut options = String::from(
             " -o StrictHostKeyChecking=yes -o NoHostAuthenticationForLocalhost=no -o UpdateHostKeys=no -o BatchMode=yes",
         );
+        // A connection that the user has open was not checked by these rules.
+        options += " -o ControlPath=none";
         if let Some(key) = &self.ssh_key {
             options += &option("IdentityFile", key);
             options += " -o IdentitiesOnly=yes";
         }
         if let Some(hosts) = &self.known_hosts {
             options += &option("UserKnownHostsFile", hosts);
-            options += " -o GlobalKnownHostsFile=/dev/null";
+            options += " -o GlobalKnownHostsFile=/dev/null -o VerifyHostKeyDNS=no";
         }
         // The shell splits the user's command, and the function puts our options after its first word.
-        let users = users_ssh_command(timeout);
-        format!(r#"f() {{ ssh=$1; shift; "$ssh"{options} "$@"; }}; f {users}"#)
+        let with_options = format!(r#"f() {{ ssh=$1; shift; "$ssh"{options} "$@"; }}"#);
+        format!(r#"{with_options}; g() {{ eval "f {USERS_SSH}" '"$@"'; }}; g"#)
     }
-}
-
-/// In git's order.
-fn users_ssh_command(timeout: Duration) -> &'static str {
-    static COMMAND: OnceLock<String> = OnceLock::new();
-    let configured = || {
-        let mut git = GitOptions::local(Path::new("/"), timeout).ok()?;
-        let output = git.args(["config", "core.sshCommand"]).run().ok()?;
-        Some(String::from_utf8_lossy(&output).trim().to_owned())
-    };
-    let program = || Some(shlex::try_quote(&env::var("GIT_SSH").ok()?).ok()?.into());
-    COMMAND.get_or_init(|| {
-        let command = env::var("GIT_SSH_COMMAND").ok();
-        let command = command.or_else(configured).or_else(program);
-        command.filter(|it| !it.is_empty()).unwrap_or("ssh".into())
-    })
 }
 
 /// git works in another folder than ours.

@@ -1,13 +1,18 @@
 //! Asks a repository for a ref, and checks its commit out into a scratch folder.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ffi::OsStr, fs, path::Path, sync::Arc, time::Duration};
 
-use super::{GitOptions, GitUrl};
+use super::{GitOptions, GitUrl, error::GitError};
 use crate::{
     cluster::net::is_loopback,
-    program::{NoScratch, Program, ProgramError, Scratch},
-    source::map::{SourceMap, without_git_prefix},
+    program::{ProgramError, Scratch},
+    source::map::SourceMap,
 };
+
+const ALL_REFS: [&str; 2] = [
+    "+refs/heads/*:refs/remotes/heads/*",
+    "+refs/tags/*:refs/remotes/tags/*",
+];
 
 #[derive(Clone)]
 pub struct Repository {
@@ -28,65 +33,20 @@ pub struct Checkout {
     pub folder: Arc<Scratch>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum GitError {
-    #[error(transparent)]
-    Program(ProgramError),
-    #[error("git failed: {0}; {advice}", advice = advice(.0))]
-    Failed(String),
-    #[error(transparent)]
-    Scratch(#[from] NoScratch),
-    #[error("{0} cannot be read: {1}")]
-    BadFile(&'static str, std::io::Error),
-    #[error("it has no TLS; use https, or give --plain-http")]
-    PlainHttp,
-    #[error("it has no branch, tag or commit {0}; check ?ref=")]
-    NoRef(String),
-    #[error("it has no default branch; push one, or give ?ref=")]
-    NoDefaultBranch,
-    #[error("{0} is both a branch and a tag; write ?ref=refs/heads/{0} or ?ref=refs/tags/{0}")]
-    Ambiguous(String),
-    #[error("a submodule cannot be fetched: {0}")]
-    Submodule(Box<GitError>),
-}
-
-impl From<ProgramError> for GitError {
-    fn from(error: ProgramError) -> Self {
-        match error {
-            ProgramError::Failed(_, errors) => {
-                let lines = errors.lines().map(|it| it.trim_matches(['@', ' ']));
-                let lines = Vec::from_iter(lines.filter(|it| !it.is_empty()).take(20));
-                Self::Failed(lines.join(" ").trim_end_matches('.').into())
-            }
-            other => Self::Program(other),
-        }
-    }
-}
-
-fn advice(errors: &str) -> &'static str {
-    let says = |words: &[&str]| words.iter().any(|it| errors.contains(it));
-    if says(&["Host key verification failed"]) {
-        "check the host key, and give the right one with --git-known-hosts"
-    } else if says(&[
-        "Authentication failed",
-        "could not read Username",
-        "Permission denied",
-    ]) {
-        "check git's credentials, or give --git-credentials or --git-ssh-key"
-    } else if says(&["certificate"]) {
-        "check the server's certificate, or give --git-ca"
-    } else {
-        "check the address"
-    }
-}
-
 /// What to fetch.
 #[derive(Debug, PartialEq, Eq)]
-enum Wanted {
+pub(super) enum Wanted {
     /// A ref, and the commit that it has now.
     Ref { name: String, commit: String },
     /// A commit, in full or abbreviated.
     Commit(String),
+}
+
+impl Wanted {
+    fn commit(&self) -> &str {
+        let (Self::Ref { commit, .. } | Self::Commit(commit)) = self;
+        commit
+    }
 }
 
 impl Repository {
@@ -105,37 +65,16 @@ impl Repository {
     /// `None` if the ref still names the commit that the caller holds. This blocks.
     pub fn pull(&self, held: Option<&Checkout>) -> Result<Option<Checkout>, GitError> {
         self.check_files()?;
-        let is_plain = |url: url::Url| url.scheme() == "http" && !is_loopback(&url);
-        if self.url.web().is_some_and(is_plain) && !self.plain_http {
-            return Err(GitError::PlainHttp);
-        }
         let wanted = self.resolve()?;
-        let (Wanted::Ref { commit, .. } | Wanted::Commit(commit)) = &wanted;
-        if held.is_some_and(|held| held.commit.starts_with(commit)) {
+        if held.is_some_and(|held| held.commit.starts_with(wanted.commit())) {
             return Ok(None);
         }
         let folder = Arc::new(Scratch::new()?);
-        let path = folder.path();
-        let format = if commit.len() == 64 { "sha256" } else { "sha1" };
-        let format = format!("--object-format={format}");
-        self.local(path, &["init", "--quiet", "--template=", &format])?;
-        self.local(path, &["remote", "add", "origin", self.url.for_git()])?;
-        if let Some(held) = held {
-            // With the objects of the last commit, the server sends only what has changed.
-            let last = held.folder.path().to_string_lossy();
-            let _ = self.local(
-                path,
-                &["fetch", "--quiet", "--depth=1", &last, "HEAD:refs/held"],
-            );
-        }
-        let commit = self.fetch(path, &wanted)?;
-        self.local(
-            path,
-            &["checkout", "--quiet", "--force", "--detach", &commit],
-        )?;
-        self.fetch_submodules(path)
-            .map_err(|error| GitError::Submodule(error.into()))?;
-        Ok(Some(Checkout { commit, folder }))
+        let earlier = held.map(|held| held.folder.path());
+        let commit = self.check_out(folder.path(), &wanted, earlier)?;
+        self.add_submodules(folder.path(), earlier, 0)?;
+        let is_new = held.is_none_or(|held| held.commit != commit);
+        Ok(is_new.then_some(Checkout { commit, folder }))
     }
 
     fn resolve(&self) -> Result<Wanted, GitError> {
@@ -143,84 +82,113 @@ impl Repository {
         if let Some(commit) = reference.filter(|it| is_commit(it)) {
             return Ok(Wanted::Commit(commit.to_ascii_lowercase()));
         }
-        let names = candidates(reference);
-        let patterns = names
-            .iter()
-            .flat_map(|it| [it.clone(), format!("{it}^{{}}")]);
-        let mut git = self.remote(Path::new("/"), self.url.is_ssh())?;
-        git.args(["ls-remote", "--", self.url.for_git()])
-            .args(patterns);
-        choose(reference, &String::from_utf8_lossy(&git.run()?))
+        let names = candidates(reference).into_iter();
+        let patterns = Vec::from_iter(names.flat_map(|it| [format!("{it}^{{}}"), it]));
+        let listed = self.remote(Path::new("/"), &["ls-remote"], &patterns)?;
+        choose(reference, &listed)
+    }
+
+    /// Fills an empty folder, and returns the commit. `earlier` may be a checkout of the same repository.
+    pub(super) fn check_out(
+        &self,
+        folder: &Path,
+        wanted: &Wanted,
+        earlier: Option<&Path>,
+    ) -> Result<String, GitError> {
+        let format = match wanted.commit().len() {
+            64 => "--object-format=sha256",
+            _ => "--object-format=sha1",
+        };
+        self.local(folder, &["init", "--quiet", "--template=", format])?;
+        // With the objects of the last commit, the server sends only what has changed.
+        let earlier = earlier.map(|it| it.join(".git")).filter(|it| it.is_dir());
+        let held = earlier.and_then(|earlier| {
+            let earlier = earlier.to_str()?;
+            let copy = ["fetch", "--quiet", "--depth=1", earlier, "HEAD:refs/held"];
+            self.local(folder, &copy).ok()?;
+            self.commit_of(folder, "refs/held").ok()
+        });
+        let commit = match held.filter(|it| it == wanted.commit()) {
+            Some(commit) => commit,
+            None => self.fetch(folder, wanted)?,
+        };
+        let check_out = ["checkout", "--quiet", "--force", "--detach", &commit];
+        self.local(folder, &check_out)?;
+        Ok(commit)
     }
 
     /// Returns the commit. A ref may have moved since it was resolved.
     fn fetch(&self, folder: &Path, wanted: &Wanted) -> Result<String, GitError> {
-        let fetch = |args: &[&str]| {
-            let mut git = self.remote(folder, self.url.is_ssh())?;
-            git.args(["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]);
-            git.args(args).run().map(drop)
+        let fetch = |depth: Option<&str>, refs: &[&str]| {
+            let mut command = vec!["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
+            command.extend(depth);
+            self.remote(folder, &command, refs)
         };
-        let revision = match wanted {
+        let (last, whole) = (
+            Some("--depth=1"),
+            folder
+                .join(".git/shallow")
+                .exists()
+                .then_some("--unshallow"),
+        );
+        match wanted {
             Wanted::Ref { name, .. } => {
-                match fetch(&["--depth=1", "origin", name]) {
-                    Err(ProgramError::Failed(_, why)) if why.contains("shallow") => {
-                        fetch(&["origin", name])?
-                    }
+                match fetch(last, &[name]) {
+                    // A server of plain files cannot leave the history out.
+                    Err(GitError::Failed(why)) if why.contains("shallow") => fetch(None, &[name])?,
                     fetched => fetched?,
-                }
-                "FETCH_HEAD"
+                };
+                self.commit_of(folder, "FETCH_HEAD")
             }
             Wanted::Commit(commit) => {
                 // A server need not give a commit by its name, and none knows an abbreviation.
-                match fetch(&["--depth=1", "origin", commit]) {
-                    Err(ProgramError::Failed(..)) => fetch(&[
-                        "origin",
-                        "+refs/heads/*:refs/remotes/origin/*",
-                        "+refs/tags/*:refs/remotes/tags/*",
-                    ])?,
+                match fetch(last, &[commit]) {
+                    Err(GitError::Failed(_)) => fetch(whole, &ALL_REFS)?,
                     fetched => fetched?,
-                }
-                commit
+                };
+                self.commit_of(folder, commit)
             }
-        };
+        }
+    }
+
+    fn commit_of(&self, folder: &Path, revision: &str) -> Result<String, GitError> {
         let commit = format!("{revision}^{{commit}}");
-        let commit = self.local(folder, &["rev-parse", "--verify", "--quiet", &commit]);
-        let missing = |_| GitError::NoRef(self.reference.clone().unwrap_or("HEAD".into()));
-        Ok(commit.map_err(missing)?.trim().into())
+        let name = || self.reference.clone().unwrap_or("HEAD".into());
+        match self.local(folder, &["rev-parse", "--verify", "--quiet", &commit]) {
+            Err(GitError::Failed(_)) => Err(GitError::NoRef(name())),
+            commit => Ok(commit?.trim().into()),
+        }
     }
 
-    /// One that `.gitmodules` lacks or switches off would be an empty folder, so the index decides.
-    fn fetch_submodules(&self, folder: &Path) -> Result<(), GitError> {
-        let index = self.local(folder, &["ls-files", "--stage"])?;
-        if !index.lines().any(|entry| entry.starts_with("160000 ")) {
-            return Ok(());
-        }
-        let mut git = self.remote(folder, true)?;
-        if self.url.is_local() {
-            git.args(["-c", "protocol.file.allow=always"]);
-        }
-        for mapping in &self.map.0 {
-            let to = without_git_prefix(&mapping.to);
-            let to = GitUrl::parse(to).map_or(to.into(), |it| it.for_git().to_owned());
-            let to = match mapping.to.ends_with('/') || mapping.from.ends_with('/') {
-                true => format!("{}/", to.trim_end_matches('/')),
-                false => to.trim_end_matches('/').into(),
-            };
-            git.args(["-c", &format!("url.{to}.insteadOf={}", mapping.from)]);
-        }
-        git.args(["-c", "submodule.active=.", "submodule", "--quiet", "update"]);
-        git.args(["--init", "--recursive", "--checkout"]).run()?;
-        Ok(())
-    }
-
-    fn local(&self, folder: &Path, args: &[&str]) -> Result<String, ProgramError> {
+    pub(super) fn local(&self, folder: &Path, args: &[&str]) -> Result<String, GitError> {
         let output = GitOptions::local(folder, self.timeout)?.args(args).run()?;
         Ok(String::from_utf8_lossy(&output).into())
     }
 
-    fn remote(&self, folder: &Path, may_use_ssh: bool) -> Result<Program, ProgramError> {
-        self.options
-            .remote(&self.url, may_use_ssh, folder, self.timeout)
+    /// `git COMMAND -- URL REFS`
+    fn remote(
+        &self,
+        folder: &Path,
+        command: &[&str],
+        refs: &[impl AsRef<OsStr>],
+    ) -> Result<String, GitError> {
+        let plain = self.url.web().filter(|url| url.scheme() == "http");
+        if plain.as_ref().is_some_and(|url| !is_loopback(url)) && !self.plain_http {
+            return Err(GitError::PlainHttp);
+        }
+        let mut git = self.options.remote(&self.url, folder, self.timeout)?;
+        if plain.is_none() && !self.plain_http {
+            // A redirect would otherwise drop TLS.
+            git.args(["-c", "protocol.http.allow=never"]);
+        }
+        git.args(command).args(["--", self.url.for_git()]);
+        match git.args(refs).run() {
+            Ok(output) => Ok(String::from_utf8_lossy(&output).into()),
+            Err(ProgramError::Failed(name, errors)) => {
+                Err(ProgramError::Failed(name, self.options.mask(&self.url, errors)).into())
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 }
 
@@ -237,7 +205,7 @@ fn is_hex(text: &str) -> bool {
 fn candidates(reference: Option<&str>) -> Vec<String> {
     match reference.unwrap_or("HEAD") {
         full if full == "HEAD" || full.starts_with("refs/") => vec![full.into()],
-        name => vec![format!("refs/heads/{name}"), format!("refs/tags/{name}")],
+        name => Vec::from(["refs/heads", "refs/tags", "refs"].map(|it| format!("{it}/{name}"))),
     }
 }
 
@@ -275,6 +243,7 @@ mod tests {
             (Some("main"), "refs/heads/main 2"),
             (Some("v1"), "refs/tags/v1 5"),
             (Some("refs/tags/both"), "refs/tags/both 7"),
+            (Some("heads/both"), "refs/heads/both 6"),
             (Some("cafe123"), "refs/heads/cafe123 8"),
             (Some("ABCDEF0"), "abcdef0"),
             (Some("both"), "both is both a branch and a tag"),

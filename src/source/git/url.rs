@@ -1,11 +1,18 @@
 //! The address of a Git repository. A login in it is kept apart, so that the rest can be shown.
 
-use std::{fmt, fs, path::Path};
+use std::{
+    fmt,
+    path::{self, Path},
+};
 
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::source::address;
+use crate::source::{
+    address,
+    map::{self, without_git_prefix},
+    normalize,
+};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct GitUrl {
@@ -35,8 +42,12 @@ impl GitUrl {
             _ if has_odd_host => return None,
             "ssh" if !user.starts_with('-') && password.is_none() => None,
             "https" | "http" => {
-                url.set_username("").and(url.set_password(None)).ok()?;
+                // A line of its own in a helper's answer could ask for the login of another host.
                 let login = (user, password.unwrap_or_default());
+                if login.0.contains(char::is_control) || login.1.contains(char::is_control) {
+                    return None;
+                }
+                url.set_username("").and(url.set_password(None)).ok()?;
                 Some(login).filter(|it| *it != Default::default())
             }
             _ => return None,
@@ -45,10 +56,67 @@ impl GitUrl {
         Some(Self { text, login })
     }
 
+    /// `.gitmodules` may also have an absolute path, or `HOST:PATH` without a user.
+    pub(super) fn of_submodule(text: &str) -> Option<Self> {
+        if text.starts_with('/') {
+            return Self::of_path(Path::new(text));
+        }
+        let text = without_git_prefix(text);
+        // `NAME::ADDRESS` would start the program `git-remote-NAME`.
+        let lacks_user = !text.contains("://") && !text.contains("::") && !text.contains('@');
+        match lacks_user && Self::parse(&format!("git@{text}")).is_some() {
+            true => Some(Self {
+                text: text.into(),
+                login: None,
+            }),
+            false => Self::parse(text),
+        }
+    }
+
+    /// Where `--source-map` leads, if a commit has to be fetched from there.
+    pub(super) fn of_mirror(mapped: &str) -> Option<Self> {
+        match map::local_repository(mapped) {
+            Some(path) => Self::of_path(path),
+            None => Self::parse(without_git_prefix(mapped)),
+        }
+    }
+
     pub fn of_bare_repository(path: &Path) -> Option<Self> {
         let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
-        let path = fs::canonicalize(path).ok().filter(|_| is_bare)?;
-        Self::parse(Url::from_file_path(path).ok()?.as_str())
+        Self::of_path(path).filter(|_| is_bare)
+    }
+
+    fn of_path(path: &Path) -> Option<Self> {
+        let url = Url::from_file_path(path::absolute(path).ok()?).ok()?;
+        Self::parse(url.as_str())
+    }
+
+    /// A submodule's address, which is relative to this one if it starts with `./` or `../`.
+    pub(super) fn resolve(&self, other: &str) -> String {
+        if !other.starts_with("./") && !other.starts_with("../") {
+            return other.into();
+        }
+        let base = format!("{}/", self.text.trim_end_matches('/'));
+        if address::scheme(&base).is_some() {
+            let joined = Url::parse(&base).and_then(|base| base.join(other));
+            return joined.map_or(other.into(), Into::into);
+        }
+        let (host, path) = base.split_once(':').unwrap_or_default();
+        let path = normalize(&Path::new(path).join(other));
+        format!("{host}:{}", path.display())
+    }
+
+    /// A login holds for all repositories of its server.
+    pub(super) fn with_login_of(self, other: &Self) -> Self {
+        let origin = |url: &Self| url.web().map(|it| it.origin());
+        let shared = other
+            .login
+            .clone()
+            .filter(|_| origin(&self) == origin(other));
+        Self {
+            login: self.login.or(shared),
+            text: self.text,
+        }
     }
 
     /// Without the login.
@@ -86,5 +154,41 @@ impl fmt::Display for GitUrl {
 impl fmt::Debug for GitUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_submodule_is_found_from_its_parent_and_gets_a_login_only_on_the_same_server() {
+        for (parent, written, expected) in [
+            (
+                "https://u:p@h/a/b.git",
+                "../c",
+                Some(("https://h/a/c", true)),
+            ),
+            ("https://h/a/b/", "./c", Some(("https://h/a/b/c", false))),
+            (
+                "https://u:p@h/a",
+                "https://h:8/c",
+                Some(("https://h:8/c", false)),
+            ),
+            ("git@h:a/b.git", "../../c/d", Some(("git@h:c/d", false))),
+            ("ssh://git@h:2/a", "../c", Some(("ssh://git@h:2/c", false))),
+            ("https://h/a", "alias:c/d", Some(("alias:c/d", false))),
+            ("https://h/a", "/srv/c", Some(("file:///srv/c", false))),
+            ("https://h/a", "ext::sh", None),
+            ("https://h/a", "-x:y", None),
+            ("https://h/a", "git://h/c", None),
+            ("https://h/a", "https://u%0Ahost=h@other/c", None),
+        ] {
+            let parent = GitUrl::parse(parent).unwrap();
+            let url = GitUrl::of_submodule(&parent.resolve(written));
+            let url = url.map(|it| it.with_login_of(&parent));
+            let found = url.as_ref().map(|it| (it.for_git(), it.has_login()));
+            assert_eq!(found, expected, "{written}");
+        }
     }
 }
