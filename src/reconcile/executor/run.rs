@@ -207,9 +207,13 @@ impl<'a> PlanRun<'a> {
         let goal = self.context.desired().goal();
         let is_refused = self.context.gates.has_refusal();
         let provenance = self.context.desired().provenance().clone();
+        // A new leader may hold an older commit than the record names.
+        let is_stale = self.context.desired().trust.is_stale();
         let edit = |record: &mut Record| {
             new_revision.iter().for_each(|it| it.add_to(record));
-            if let (Some(Goal::Apply(hash)), Provenance::Source(source)) = (&goal, &provenance) {
+            if let (Some(Goal::Apply(hash)), Provenance::Source(source)) = (&goal, &provenance)
+                && !is_stale
+            {
                 record.follow_source(hash, source);
             }
             widening.apply_to(record);

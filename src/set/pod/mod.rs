@@ -175,7 +175,7 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
             }
         };
     let on_reload = |error: Option<ReloadError>| {
-        let error = error.map(|it| it.to_string());
+        let error = error.map(|it| source_errors::with_commits(it.to_string(), remotes));
         note(|errors| &mut errors.load, "BundleRejected", error);
     };
     let on_poll = |failures: Problems| {

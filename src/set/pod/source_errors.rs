@@ -1,6 +1,6 @@
 //! Why the source's bundle is not the one in use. The record has it too, for `sync status`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use crate::{
     inventory::{Record, SourceError},
     reconcile::Engine,
+    source::Remote,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -18,6 +19,13 @@ const MESSAGE_BYTES: usize = 2000;
 pub struct SourceErrors {
     pub pull: Option<String>,
     pub load: Option<String>,
+}
+
+/// The record's source is the last good commit, so an error of a load has to name its own.
+pub fn with_commits(error: String, remotes: &[Arc<Remote>]) -> String {
+    let commits = remotes.iter().filter_map(|it| it.commit());
+    let places = commits.map(|commit| format!("commit {commit:.7}: "));
+    String::from_iter(places.filter(|it| !error.contains(it))) + &error
 }
 
 /// Keeps the record's copy current. `retry` is how long the pod takes to look at its source again.

@@ -78,10 +78,12 @@ impl Reached {
 
 impl FirstLook {
     fn at(path: &Path, is_listed: bool) -> Self {
-        let metadata = fs::metadata(path)
+        let stamp = fs::metadata(path)
             .ok()
-            .filter(|it| is_listed || !it.is_dir());
-        let stamp = metadata.map(|it| Stamp::of(path, &it));
+            .map(|metadata| match metadata.is_dir() && !is_listed {
+                true => Stamp::OF_FOLDER,
+                false => Stamp::of(path, &metadata),
+            });
         Self { is_listed, stamp }
     }
 }
@@ -164,6 +166,15 @@ impl Snapshot {
 }
 
 impl Stamp {
+    /// It says only that the folder exists.
+    const OF_FOLDER: Self = Self {
+        real_path: 0,
+        inode: 0,
+        length: 0,
+        modified: SystemTime::UNIX_EPOCH,
+        changed: SystemTime::UNIX_EPOCH,
+    };
+
     fn of(real_path: &Path, metadata: &Metadata) -> Self {
         let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
         let (inode, changed) = inode_and_change_time(metadata).unwrap_or((0, modified));
