@@ -58,7 +58,9 @@ enum Event {
 /// The program of this name on the `PATH`.
 pub fn find(name: &'static str) -> Result<PathBuf, ProgramError> {
     used::note(name);
-    which::which(name).map_err(|_| ProgramError::Missing(name))
+    let path = which::which(name).map_err(|_| ProgramError::Missing(name))?;
+    // The `PATH` may have a relative entry, and a program starts in another folder.
+    std::path::absolute(path).map_err(|error| ProgramError::Io(name, error))
 }
 
 impl Program {
@@ -123,7 +125,7 @@ impl Program {
 
     /// Its whole standard output, if it succeeds. This blocks.
     pub fn run(&mut self) -> Result<Vec<u8>, ProgramError> {
-        let (name, deadline) = (self.name, Instant::now() + self.timeout);
+        let (name, started) = (self.name, Instant::now());
         let broken = |error| ProgramError::Io(name, error);
         let watchdog = Watchdog::over_group(&mut self.command);
         let mut watchdog = Some(watchdog.map_err(|error| ProgramError::Io("/bin/sh", error))?);
@@ -135,7 +137,7 @@ impl Program {
         };
         let (mut output, mut errors, mut status) = (None, None, None);
         loop {
-            let event = events.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let event = events.recv_timeout(self.timeout.saturating_sub(started.elapsed()));
             match event.map_err(|_| ProgramError::TimedOut(name, self.timeout))? {
                 Event::Output(read) => output = within(read, OUTPUT_BYTES)?,
                 Event::Errors(read) => errors = within(read, ERROR_BYTES)?,

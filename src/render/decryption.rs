@@ -9,14 +9,15 @@ use std::{
 };
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::{
     bundle::{File, Problems, read_documents},
     cluster::key_files,
     object::secret::KnownSecrets,
     render::{
-        sops::{AgeKeys, EncryptedFile, SopsError},
-        sops_program::{self, Format},
+        sops::{AgeKeys, Dotenv, EncryptedFile, SopsError},
+        sops_program::{self, AgeKeySource, Format},
         stand_ins::StandIns,
     },
 };
@@ -190,13 +191,17 @@ impl Decryptor {
     pub fn decrypt_verbatim(
         &self,
         file: File,
+        keeps_comments: bool,
         secrets: &mut KnownSecrets,
     ) -> Result<File, Problems> {
         let document = EncryptedFile::recognise(&file).map(|it| it.encrypted_fields());
         let Some(format) = Format::of(&file, document.is_some()) else {
             return Ok(file);
         };
-        let text = self.run_sops(&file, format);
+        let text = match self.decrypt_without_sops(&file, format, keeps_comments) {
+            Some(text) => text.map(String::into_bytes),
+            None => self.run_sops(&file, format),
+        };
         if let (Err(error), Some(stand_ins)) = (&text, &self.options.stand_ins)
             && let Some(stand_in) = stand_ins.for_text(&file, format, error)
         {
@@ -207,6 +212,7 @@ impl Decryptor {
             text.map_err(|it| Problems::one(&file.name, it))?,
         );
         let text = String::from_utf8_lossy(&plain.bytes);
+        secrets.learn_whole_file(&text);
         match format {
             Format::Binary => secrets.learn_text("", &text),
             Format::Dotenv | Format::Ini => {
@@ -225,14 +231,47 @@ impl Decryptor {
         Ok(plain)
     }
 
+    /// `None` if only the sops program can open the file, or print it exactly.
+    fn decrypt_without_sops(
+        &self,
+        file: &File,
+        format: Format,
+        keeps_comments: bool,
+    ) -> Option<Result<String, SopsError>> {
+        let print = |file: &File, print: &dyn Fn(&Value) -> Option<String>| {
+            let keys = self.keys.get_or_init(|| self.options.keys());
+            let encrypted = EncryptedFile::recognise(file)?;
+            match encrypted.decrypt(&keys.usable, !self.options.ignore_mac) {
+                Ok((text, _)) => {
+                    let documents = read_documents(&File::new("", text.into())).ok()?;
+                    print(documents.first()?).map(Ok)
+                }
+                Err(error @ (SopsError::WrongMac | SopsError::Damaged(_))) => Some(Err(error)),
+                Err(_) => None,
+            }
+        };
+        match format {
+            Format::Binary => print(file, &|it| it["data"].as_str().map(Into::into)),
+            Format::Dotenv => {
+                let dotenv = Dotenv::read(str::from_utf8(&file.bytes).ok()?);
+                let dotenv = dotenv.filter(|it| !(it.has_comments && keeps_comments))?;
+                print(&File::new("", dotenv.to_yaml().into()), &|it| {
+                    dotenv.print(it)
+                })
+            }
+            Format::Yaml | Format::Json | Format::Ini => None,
+        }
+    }
+
     fn run_sops(&self, file: &File, format: Format) -> Result<Vec<u8>, SopsError> {
-        let age_keys = self
-            .options
-            .named_key_file()
-            .and_then(|it| key_files::read(&it).ok());
+        let age_keys = self.options.named_key_file().and_then(|path| {
+            match path.canonicalize().ok().filter(|it| it.is_file()) {
+                Some(path) => Some(AgeKeySource::File(path)),
+                None => key_files::read(&path).ok().map(AgeKeySource::Text),
+            }
+        });
         let checks_mac = !self.options.ignore_mac;
-        let text =
-            sops_program::decrypt(file, format, age_keys.as_deref(), checks_mac, self.timeout);
+        let text = sops_program::decrypt(file, format, age_keys, checks_mac, self.timeout);
         text.map_err(|error| SopsError::Program(error.to_string().split_whitespace().join(" ")))
     }
 }

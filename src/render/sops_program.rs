@@ -1,6 +1,12 @@
 //! The `sops` program, for keys other than age's and for formats other than YAML.
 
-use std::{path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::de::IgnoredAny;
 
 use crate::{
     bundle::{File, SOPS_MARKER},
@@ -32,8 +38,13 @@ impl Format {
             _ if !is_document => None,
             Some("json") => Some(Self::Json),
             Some("yaml" | "yml") => Some(Self::Yaml),
-            _ if text.trim_start().starts_with('{') => Some(Self::Binary),
-            _ => Some(Self::Yaml),
+            _ => Some(
+                match serde_json::from_str::<BTreeMap<String, IgnoredAny>>(text) {
+                    Ok(map) if map.keys().eq(["data", "sops"]) => Self::Binary,
+                    Ok(_) => Self::Json,
+                    Err(_) => Self::Yaml,
+                },
+            ),
         }
     }
 
@@ -48,18 +59,28 @@ impl Format {
     }
 }
 
-/// sops finds its other keys in our environment. `age_keys` take the place of `SOPS_AGE_KEY_FILE`, which may be a pipe.
+pub enum AgeKeySource {
+    File(PathBuf),
+    /// What came through a pipe, which cannot be read again.
+    Text(Vec<u8>),
+}
+
+/// sops finds its other keys in our environment.
 pub fn decrypt(
     file: &File,
     format: Format,
-    age_keys: Option<&[u8]>,
+    age_keys: Option<AgeKeySource>,
     checks_mac: bool,
     timeout: Duration,
 ) -> Result<Vec<u8>, ProgramError> {
     let mut sops = Program::new("sops", timeout)?;
-    if let Some(keys) = age_keys {
-        sops.unset("SOPS_AGE_KEY_FILE")
-            .env("SOPS_AGE_KEY", &*String::from_utf8_lossy(keys));
+    if let Some(source) = age_keys {
+        match source {
+            AgeKeySource::File(path) => sops.env("SOPS_AGE_KEY_FILE", path),
+            AgeKeySource::Text(keys) => sops
+                .unset("SOPS_AGE_KEY_FILE")
+                .env("SOPS_AGE_KEY", &*String::from_utf8_lossy(&keys)),
+        };
     }
     sops.args(["--config", "/dev/null", "--decrypt"])
         .args((!checks_mac).then_some("--ignore-mac"));

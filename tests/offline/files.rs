@@ -114,21 +114,16 @@ fn what_cannot_be_read_is_a_problem_and_never_fewer_objects() {
 }
 
 #[test]
-fn a_chart_or_kustomization_is_told_how_to_be_piped_in() {
+fn a_chart_or_kustomization_inside_a_plain_folder_is_refused() {
     let chart = Folder::new()
-        .with("Chart.yaml", "apiVersion: v2\nname: c\n")
-        .with("templates/a.yaml", "{{- if }}");
-    assert!(
-        !chart
-            .refused()
-            .says("helm template NAME . | sync -f -")
-            .mentions("templates/")
-    );
-    for name in ["kustomization.yaml", "Kustomization"] {
+        .with("c/Chart.yaml", "apiVersion: v2\nname: c\n")
+        .with("c/templates/a.yaml", "{{- if }}");
+    assert!(!chart.refused().says("give -f ").mentions("templates/"));
+    for name in ["k/kustomization.yaml", "k/Kustomization"] {
         Folder::of(THING)
             .with(name, "resources: [a.yaml]\n")
             .refused()
-            .says("kustomize build . | sync -f -");
+            .says("rendered only as the root of -f");
     }
     let flux =
         "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nmetadata: {name: flux}\n";

@@ -24,17 +24,22 @@ static BASE64_WORD: LazyLock<Regex> =
 static WRAPPED_BASE64: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?:[A-Za-z0-9+/]{70}(?:\\+n|\s)+)+[A-Za-z0-9+/=]*").expect("it is valid")
 });
+/// go-yaml quotes the first seven bytes of a longer value that has the wrong type.
+static CUT_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"`[^`]{1,28}\.\.\.`").expect("it is valid"));
 
 #[derive(Clone, Default)]
 pub struct KnownSecrets {
     redactor: Redactor,
     /// A short value occurs anywhere by chance, so it counts only whole, and under its own key.
     short: HashSet<(String, String)>,
+    whole_files: HashSet<String>,
 }
 
 pub struct SecretFinder {
     spellings: Option<AhoCorasick>,
     short: HashSet<(String, String)>,
+    whole_files: HashSet<String>,
 }
 
 impl KnownSecrets {
@@ -64,18 +69,26 @@ impl KnownSecrets {
         }
     }
 
+    /// A decrypted file that becomes one value. All of its own values may be too short to be found.
+    pub fn learn_whole_file(&mut self, text: &str) {
+        self.whole_files
+            .extend((!text.is_empty()).then(|| text.into()));
+    }
+
     pub fn finder(&self) -> SecretFinder {
         let spellings = self.redactor.spellings(SPELLING_BYTES, &is_distinctive);
         SecretFinder {
             spellings: AhoCorasick::new(spellings).ok(),
             short: self.short.clone(),
+            whole_files: self.whole_files.clone(),
         }
     }
 
     /// A program's message without these values, also where it quotes a longer text in base64.
     pub fn scrub(&self, message: &str) -> String {
         let finder = self.finder();
-        let message = WRAPPED_BASE64.replace_all(message, REDACTED);
+        let message = CUT_VALUE.replace_all(message, REDACTED);
+        let message = WRAPPED_BASE64.replace_all(&message, REDACTED);
         let message = BASE64_WORD.replace_all(&message, |word: &Captures| {
             let is_secret = finder.is_in_base64(&word[0], LAYERS);
             if is_secret { REDACTED } else { &word[0] }.to_owned()
@@ -92,7 +105,7 @@ impl SecretFinder {
             .spellings
             .as_ref()
             .is_none_or(|it| it.patterns_len() > 0);
-        if !has_spellings && self.short.is_empty() {
+        if !has_spellings && self.short.is_empty() && self.whole_files.is_empty() {
             return fields;
         }
         for (location, value) in scalars(manifest) {
@@ -109,6 +122,7 @@ impl SecretFinder {
     fn is_in(&self, text: &str, layers: usize) -> bool {
         let mut words = BASE64_WORD.find_iter(text).map(|word| word.as_str());
         self.spellings.as_ref().is_none_or(|it| it.is_match(text))
+            || self.whole_files.contains(text)
             || (text.contains('\n') && self.is_in_base64(text, layers))
             || words.any(|word| self.is_in_base64(word, layers))
     }
@@ -157,6 +171,15 @@ mod tests {
             let fields = known().finder().fields_in(&json!({"data": {key: value}}));
             assert_eq!(fields.overlaps(&["data", key]), expected, "{value}");
         }
+    }
+
+    #[test]
+    fn a_message_loses_the_start_of_a_value_that_go_has_cut() {
+        let message = known().scrub("cannot unmarshal !!str `hunter-...` into int");
+        assert_eq!(
+            message,
+            format!("cannot unmarshal !!str {REDACTED} into int")
+        );
     }
 
     #[test]

@@ -10,7 +10,8 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::{
-    helm_charts::ChartHome,
+    helm_charts::{self, ChartHome},
+    plugins,
     references::{OF_KUSTOMIZATION, OF_PLUGIN, Role, is_inline, is_key, select},
     remote_base,
 };
@@ -20,7 +21,7 @@ use crate::{
     render::{RenderOptions, decryption::Decryptor, private_copy::PrivateCopy},
     source::{
         Base, PathError, Root,
-        address::{Address, inner_path},
+        address::{Address, Location, inner_path},
         normalize,
     },
 };
@@ -39,7 +40,7 @@ pub struct Collected {
     /// The folder of each source in the copy, and what stands for it in a message.
     pub places: Vec<(PathBuf, String)>,
     pub uses_helm: bool,
-    /// Whether a plugin's configuration is itself the output of a kustomization.
+    /// Whether a plugin's configuration is made or edited by a kustomization.
     pub has_built_plugins: bool,
 }
 
@@ -47,6 +48,9 @@ pub struct Collector<'a> {
     options: &'a RenderOptions,
     decryptor: &'a Decryptor,
     collected: Collected,
+    /// Kustomizations and the configurations of plugins. They go into the copy last, so that no
+    /// other reference to one of them puts its unchecked text back.
+    checked: PrivateCopy,
     visited: HashSet<PathBuf>,
     visits: usize,
     /// The remote repositories that have been fetched, by their address without a folder.
@@ -85,13 +89,17 @@ impl<'a> Collector<'a> {
             options,
             decryptor,
             collected: Collected::default(),
+            checked: PrivateCopy::default(),
             visited: HashSet::new(),
             visits: 0,
             repositories: HashMap::new(),
         };
         let folder = collector.add_source(root.clone());
         collector.kustomization(&folder, None)?;
-        Ok((folder.in_copy(), collector.collected))
+        let mut collected = collector.collected;
+        let added = collected.copy.add_all(Path::new(""), &collector.checked);
+        added.map_err(|limit| folder.problem(limit))?;
+        Ok((folder.in_copy(), collected))
     }
 
     fn add_source(&mut self, root: Root) -> Folder {
@@ -128,31 +136,22 @@ impl<'a> Collector<'a> {
         let Ok([(name, file)]) = <[_; 1]>::try_from(found) else {
             return Err(folder.problem("it needs exactly one kustomization.yaml; check the path, and that its submodule is there"));
         };
-        let file = self.decrypt(file)?;
+        let file = self.decrypt(file, Role::Document)?;
         let mut documents = read_documents(&file)?.into_iter();
         let mut kustomization = documents.next().unwrap_or_default();
+        self.collected.has_built_plugins |=
+            plugin_user.is_some() && !plugins::only_lists_resources(&kustomization);
         let in_file = |problems: Problems| problems.inside(&file.name);
         self.add_charts(folder, &mut kustomization)
             .map_err(in_file)?;
         self.follow(folder, &mut kustomization, OF_KUSTOMIZATION, plugin_user)?;
         // kustomize reads what was followed here, and not a text that it might read differently.
-        self.add(
-            folder,
-            name,
-            &File {
-                bytes: to_text([kustomization]).into(),
-                ..file
-            },
-        )
+        let bytes = to_text([kustomization]).into();
+        add(&mut self.checked, folder, name, &File { bytes, ..file })
     }
 
     fn add_charts(&mut self, folder: &Folder, kustomization: &mut Value) -> Result<(), Problems> {
-        if !select(kustomization, "helmChartInflationGenerator").is_empty() {
-            return Err(Problems::one(
-                "helmChartInflationGenerator",
-                "it is not supported; use helmCharts",
-            ));
-        }
+        helm_charts::convert_old_form(kustomization);
         if select(kustomization, "helmCharts").is_empty() {
             return Ok(());
         }
@@ -237,63 +236,62 @@ impl<'a> Collector<'a> {
         role: Role,
         plugin_user: Option<&Folder>,
     ) -> Result<String, Problems> {
-        let start = &folder.root.start;
         let addresses = remote_base::candidates(written);
-        let is_local =
-            addresses.is_empty() || (!written.contains(':') && start.join(written).exists());
-        let target = match folder.root.at(written) {
-            _ if !is_local => self.fetch(folder, &addresses, role)?,
-            Ok(root) if root.start.is_dir() && matches!(role, Role::Resource | Role::Plugin) => {
-                Target::Folder(Folder {
+        let is_local = addresses.is_empty()
+            || (!written.contains(':') && folder.root.start.join(written).exists());
+        let target = match is_local {
+            true => self.find(folder, written, role)?,
+            false => self.fetch(folder, &addresses, role)?,
+        };
+        let path = match target {
+            Target::Folder(inner) => {
+                let depth = folder.depth + 1;
+                let inner = Folder { depth, ..inner };
+                self.kustomization(&inner, plugin_user)?;
+                let path = relative(&folder.in_copy(), &inner.in_copy());
+                path.display().to_string()
+            }
+            Target::File(file) => {
+                let file = self.prepare(file, role, plugin_user)?;
+                let path = place(written, is_local, role, &file);
+                let copy = match plugin_user {
+                    Some(_) => &mut self.checked,
+                    None => &mut self.collected.copy,
+                };
+                add(copy, folder, &path, &file)?;
+                path
+            }
+        };
+        if role == Role::Plugin && path.contains(':') {
+            let message = "has a colon in its path, so kustomize may take the path for a configuration; rename it";
+            return Err(folder.problem(format!("{written} {message}")));
+        }
+        Ok(match remote_base::candidates(&path).is_empty() {
+            true => path,
+            false => format!("./{path}"),
+        })
+    }
+
+    fn find(&self, folder: &Folder, written: &str, role: Role) -> Result<Target, Problems> {
+        let in_copy = normalize(&folder.in_copy().join(written));
+        match (folder.root.at(written), self.collected.copy.get(in_copy)) {
+            (Ok(root), _)
+                if root.start.is_dir() && matches!(role, Role::Resource | Role::Plugin) =>
+            {
+                Ok(Target::Folder(Folder {
                     root,
                     ..folder.clone()
-                })
+                }))
             }
             // A chart that was pulled has brought it.
-            Err(PathError::Missing(_))
-                if self
-                    .collected
-                    .copy
-                    .get(normalize(&folder.in_copy().join(written)))
-                    .is_some() =>
-            {
-                return Ok(written.into());
+            (Err(PathError::Missing(name)), Some(bytes)) => {
+                Ok(Target::File(File::new(name, bytes.into())))
             }
-            _ => Target::File(
-                folder
-                    .root
-                    .read(start, written)
-                    .map_err(|it| folder.problem(it))?,
-            ),
-        };
-        let file = match target {
-            Target::File(file) => file,
-            Target::Folder(inner) => {
-                self.collected.has_built_plugins |= role == Role::Plugin;
-                let inner = Folder {
-                    depth: folder.depth + 1,
-                    ..inner
-                };
-                self.kustomization(&inner, plugin_user)?;
-                return Ok(relative(&folder.in_copy(), &inner.in_copy())
-                    .display()
-                    .to_string());
+            _ => {
+                let file = folder.root.read(&folder.root.start, written);
+                file.map(Target::File).map_err(|it| folder.problem(it))
             }
-        };
-        let file = self.prepare(file, role, plugin_user)?;
-        let is_data = matches!(role, Role::Data { .. } | Role::Env { .. });
-        // A generator's decrypted file gets a place of its own, since a resource of that name has another text.
-        let stays =
-            is_local && !written.starts_with('/') && (file.decrypted.is_empty() || !is_data);
-        let path = inner_path(written).filter(|_| stays).unwrap_or_else(|| {
-            format!(
-                ".sync-files/{:.16}/{}",
-                Digest::of_bytes(written),
-                file.base_name()
-            )
-        });
-        self.add(folder, &path, &file)?;
-        Ok(path)
+        }
     }
 
     /// Decrypts a file, and follows the references of the plugins in it.
@@ -304,21 +302,20 @@ impl<'a> Collector<'a> {
         plugin_user: Option<&Folder>,
     ) -> Result<File, Problems> {
         let (Role::Data { is_secret } | Role::Env { is_secret }) = role else {
-            let file = self.decrypt(file)?;
+            let mut file = self.decrypt(file, role)?;
             if role == Role::Resource && file.bytes.trim_ascii().is_empty() {
                 self.collected.blank_files.push(file.clone());
             }
-            let text = plugin_user
-                .map(|user| self.plugins(&file, user))
-                .transpose()?;
-            return Ok(File {
-                bytes: text.map_or(file.bytes.clone(), Into::into),
-                ..file
-            });
+            if let Some(user) = plugin_user {
+                file.bytes = self.plugins(&file, user)?.into();
+            }
+            return Ok(file);
         };
+        let keeps_comments = matches!(role, Role::Data { .. });
+        let secrets = &mut self.collected.decrypted;
         let file = self
             .decryptor
-            .decrypt_verbatim(file, &mut self.collected.decrypted)?;
+            .decrypt_verbatim(file, keeps_comments, secrets)?;
         if is_secret {
             let text = String::from_utf8_lossy(&file.bytes);
             let values = text
@@ -331,11 +328,15 @@ impl<'a> Collector<'a> {
         Ok(file)
     }
 
-    fn decrypt(&mut self, file: File) -> Result<File, Problems> {
+    fn decrypt(&mut self, file: File, role: Role) -> Result<File, Problems> {
         let file = self.decryptor.decrypt(file)?;
         if !file.decrypted.is_empty() {
+            let secrets = &mut self.collected.decrypted;
             for document in read_documents(&file)? {
-                self.collected.decrypted.learn(&document, &file.decrypted);
+                match role {
+                    Role::Values => secrets.learn_values(&document, &file.decrypted),
+                    _ => secrets.learn(&document, &file.decrypted),
+                }
             }
         }
         Ok(file)
@@ -343,25 +344,24 @@ impl<'a> Collector<'a> {
 
     /// The configurations in this file, with their references rewritten.
     fn plugins(&mut self, file: &File, user: &Folder) -> Result<Vec<u8>, Problems> {
-        let mut documents = read_documents(file)?;
+        let written = plugins::without_lists(read_documents(file)?);
+        let mut documents = written.clone();
         for document in &mut documents {
-            let is_function = |it: &str| document["metadata"]["annotations"].get(it).is_some();
-            let is_built_in = document["apiVersion"] == "builtin";
-            if !is_built_in
-                || ["config.kubernetes.io/function", "config.k8s.io/function"]
-                    .into_iter()
-                    .any(is_function)
-            {
-                let message = "this is not a built-in generator or transformer, and plugins never run; use a built-in one, or pipe in the output of kustomize";
-                return Err(Problems::one(&file.name, message));
-            }
-            if document["kind"] == "HelmChartInflationGenerator" {
+            if !plugins::is_built_in(document) {
+                return Err(Problems::one(&file.name, plugins::NOT_BUILT_IN));
+            } else if document["kind"] == plugins::CHART_GENERATOR {
                 let home = ChartHome::take(document);
                 self.add_chart(user, &home, document)?;
             }
             self.follow(user, document, OF_PLUGIN, None)?;
         }
-        Ok(to_text(documents))
+        // kustomize reads these as YAML 1.2, in which `yes` is text, so their own text is more exact.
+        Ok(
+            match documents == written && !plugins::may_name_chart(&file.bytes) {
+                true => file.bytes.to_vec(),
+                false => to_text(documents),
+            },
+        )
     }
 
     /// The first of the addresses that has manifests or a kustomization.
@@ -376,14 +376,12 @@ impl<'a> Collector<'a> {
             let address = text.parse::<Address>();
             let address =
                 address.map_err(|error| folder.problem(format!("a remote base: {error}")))?;
-            // A repository's page is no file of manifests.
-            let is_usable = |file: &File| {
-                addresses.len() == 1
-                    || role != Role::Resource
-                    || read_live(std::slice::from_ref(file), |_, _| {}).is_ok()
-            };
+            // Beside a repository's address, a download counts only if it has manifests.
+            let is_guess = addresses.len() > 1 && matches!(address.location, Location::Download(_));
             match self.fetch_one(address) {
-                Ok(Target::File(file)) if !is_usable(&file) => {}
+                Ok(Target::Folder(_)) if is_guess => {}
+                Ok(Target::File(file))
+                    if is_guess && role == Role::Resource && !has_objects(&file) => {}
                 Ok(target) => return Ok(target),
                 Err(problems) => failures.append(&problems),
             }
@@ -420,12 +418,30 @@ impl<'a> Collector<'a> {
                 .map_err(|it| top.problem(it)),
         }
     }
+}
 
-    fn add(&mut self, folder: &Folder, path: &str, file: &File) -> Result<(), Problems> {
-        let (path, is_secret) = (folder.in_copy().join(path), !file.decrypted.is_empty());
-        let added = self.collected.copy.add(path, &file.bytes, is_secret);
-        added.map_err(|limit| Problems::one(&file.name, limit))
-    }
+fn add(copy: &mut PrivateCopy, folder: &Folder, path: &str, file: &File) -> Result<(), Problems> {
+    let (path, is_secret) = (folder.in_copy().join(path), !file.decrypted.is_empty());
+    let added = copy.add(path, &file.bytes, is_secret);
+    added.map_err(|limit| Problems::one(&file.name, limit))
+}
+
+/// Where a file goes, below the folder that names it. It moves if it is from outside, or if the
+/// copy may have another text under its name.
+fn place(written: &str, is_local: bool, role: Role, file: &File) -> String {
+    let (name, is_input) = (file.base_name(), role.is_generator_input());
+    let has_other_text = Form::KUSTOMIZATION_NAMES.contains(&name)
+        || (!file.decrypted.is_empty() && (is_input || role == Role::Values));
+    let stays = is_local && !written.starts_with('/') && !has_other_text;
+    inner_path(written).filter(|_| stays).unwrap_or_else(|| {
+        let digest = Digest::of_bytes(format!("{role:?} {written}"));
+        format!(".sync-files/{digest:.16}/{name}")
+    })
+}
+
+fn has_objects(file: &File) -> bool {
+    let mut has_any = false;
+    read_live(std::slice::from_ref(file), |_, _| has_any = true).is_ok() && has_any
 }
 
 enum Target {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::references::{is_key, select};
 use crate::{
@@ -24,6 +24,43 @@ const ARGUMENTS: [&str; 8] = [
     "kubeVersion",
     "apiVersions",
 ];
+
+const OLD_FORM: &str = "helmChartInflationGenerator";
+/// The fields of the old form that kustomize still reads, and their names in `helmCharts`.
+const OLD_FIELDS: [(&str, &str); 7] = [
+    ("chartName", "name"),
+    ("chartVersion", "version"),
+    ("chartRepoUrl", "repo"),
+    ("values", "valuesFile"),
+    ("valuesLocal", "valuesInline"),
+    ("valuesMerge", "valuesMerge"),
+    ("releaseName", "releaseName"),
+];
+
+/// Moves the entries of `helmChartInflationGenerator` to `helmCharts`, as kustomize does.
+pub fn convert_old_form(kustomization: &mut Value) {
+    let mut take = |key| Vec::from_iter(select(kustomization, key).into_iter().map(Value::take));
+    let old = take(OLD_FORM);
+    if old.is_empty() {
+        return;
+    }
+    let (mut charts, mut home) = (take("helmCharts"), None);
+    for mut entry in old {
+        home = text(&mut entry, "chartHome").or(home);
+        let fields = OLD_FIELDS.iter().filter_map(|(old, new)| {
+            Some((new.to_string(), select(&mut entry, old).pop()?.take()))
+        });
+        charts.push(Value::Object(fields.collect()));
+    }
+    let has_globals = !select(kustomization, "helmGlobals").is_empty();
+    if let Value::Object(map) = kustomization {
+        map.retain(|key, _| !is_key(key, OLD_FORM) && !is_key(key, "helmCharts"));
+        map.insert("helmCharts".into(), charts.into());
+        if !has_globals {
+            map.insert("helmGlobals".into(), json!({"chartHome": home}));
+        }
+    }
+}
 
 /// Where charts are, as it is written and in the private copy.
 pub struct ChartHome {

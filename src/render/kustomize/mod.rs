@@ -6,6 +6,7 @@
 
 mod collector;
 mod helm_charts;
+mod plugins;
 mod references;
 mod remote_base;
 
@@ -43,7 +44,7 @@ impl Kustomization {
         let (start, collected) = Collector::collect(root, options, decryptor)?;
         let name = root.name();
         if collected.uses_helm && collected.has_built_plugins {
-            let message = "helmCharts cannot be used beside a folder of generators or transformers, which could point Helm outside the source; name their files";
+            let message = "helmCharts cannot be used beside a kustomization that edits generators or transformers, which could point Helm outside the source; give their final text in files";
             return Err(Problems::one(name, message));
         }
         Ok(Self {
@@ -79,9 +80,12 @@ impl Kustomization {
     pub fn build(&self, options: &RenderOptions) -> Result<File, Problems> {
         let build = |folder: &Path| {
             let reword = |mut message: String| {
-                for (place, name) in &self.collected.places {
-                    let path = folder.join("files").join(place);
-                    message = message.replace(&format!("{}/", path.display()), name);
+                // From the last, since `source-1` is the start of `source-10`.
+                for (place, name) in self.collected.places.iter().rev() {
+                    let path = folder.join("files").join(place).display().to_string();
+                    message = message
+                        .replace(&format!("{path}/"), name)
+                        .replace(&path, name);
                 }
                 message
             };

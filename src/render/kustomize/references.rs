@@ -10,12 +10,20 @@ pub enum Role {
     Plugin,
     /// A patch or other YAML: a file, or the text itself.
     Document,
+    /// A file of a chart's values.
+    Values,
     /// The content of a generator's key, as `PATH` or `KEY=PATH`.
     Data { is_secret: bool },
     /// `KEY=VALUE` on each line.
     Env { is_secret: bool },
     /// `KEY=VALUE` of a Secret. It names no file.
     SecretLiteral,
+}
+
+impl Role {
+    pub fn is_generator_input(self) -> bool {
+        matches!(self, Self::Data { .. } | Self::Env { .. })
+    }
 }
 
 const CONFIG_DATA: Role = Role::Data { is_secret: false };
@@ -38,8 +46,8 @@ pub const OF_KUSTOMIZATION: &[(&str, Role)] = &[
     ("patchesJson6902.path", Role::Document),
     ("patchesStrategicMerge", Role::Document),
     ("replacements.path", Role::Document),
-    ("helmCharts.valuesFile", Role::Document),
-    ("helmCharts.additionalValuesFiles", Role::Document),
+    ("helmCharts.valuesFile", Role::Values),
+    ("helmCharts.additionalValuesFiles", Role::Values),
     ("configMapGenerator.files", CONFIG_DATA),
     ("configMapGenerator.envs", CONFIG_ENV),
     ("configMapGenerator.env", CONFIG_ENV),
@@ -54,8 +62,8 @@ pub const OF_PLUGIN: &[(&str, Role)] = &[
     ("paths", Role::Document),
     ("targetFilePath", Role::Document),
     ("replacements.path", Role::Document),
-    ("valuesFile", Role::Document),
-    ("additionalValuesFiles", Role::Document),
+    ("valuesFile", Role::Values),
+    ("additionalValuesFiles", Role::Values),
     ("files", SECRET_DATA),
     ("envs", SECRET_ENV),
     ("env", SECRET_ENV),
@@ -84,7 +92,7 @@ pub fn is_key(written: &str, key: &str) -> bool {
 
 /// Whether a field that takes a path or YAML has YAML.
 pub fn is_inline(text: &str) -> bool {
-    text.contains('\n') || text.trim_start().starts_with(['{', '['])
+    text.contains('\n') || text.contains(": ") || text.trim_start().starts_with(['{', '['])
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use crate::source::address::{self, is_scp_form};
 
 const GITHUB: &str = "github.com";
 
-/// What to try, in kustomize's order. It is empty for a path.
+/// What to try, the likeliest first. It is empty for a path.
 pub fn candidates(written: &str) -> Vec<String> {
     let text = written.strip_prefix("git::").unwrap_or(written);
     let (text, query) = text.split_once('?').unwrap_or((text, ""));
@@ -32,6 +32,8 @@ pub fn candidates(written: &str) -> Vec<String> {
     match written.starts_with("http") {
         true if is_file && !path.contains("//") => vec![written.into()],
         true if !is_marked && reference.is_none() => vec![written.into(), git],
+        // GitLab's API serves a file under an address that has a `ref`.
+        true if !is_marked && !host.ends_with(&format!("/{GITHUB}/")) => vec![git, written.into()],
         _ => vec![git],
     }
 }
@@ -88,6 +90,10 @@ mod tests {
             ("ssh://git@h:22/o/r.git", "git+ssh://git@h:22/o/r.git//"),
             ("https://h/o/r/install.yaml", "https://h/o/r/install.yaml"),
             ("https://h/o/r/a", "https://h/o/r/a git+https://h/o/r//a"),
+            (
+                "https://h/o/r/raw?ref=x",
+                "git+https://h/o/r//raw?ref=x https://h/o/r/raw?ref=x",
+            ),
             ("file:///srv/r//a", "git+file:///srv/r//a"),
         ] {
             assert_eq!(candidates(written).join(" "), expected);

@@ -2,10 +2,12 @@
 
 mod cipher;
 mod decrypt;
+mod dotenv;
 mod error;
 mod rule;
 mod tree;
 
 pub use cipher::AgeKeys;
 pub use decrypt::EncryptedFile;
+pub use dotenv::Dotenv;
 pub use error::SopsError;
