@@ -11,13 +11,14 @@ use serde_json::Value;
 
 use super::{
     helm_charts::{self, ChartHome},
+    moved::MovedFiles,
     plugins,
     references::{OF_KUSTOMIZATION, OF_PLUGIN, Role, is_inline, is_key, select},
     remote_base,
 };
 use crate::{
     bundle::{File, Form, Problems, read_documents, read_live},
-    object::{Digest, secret::KnownSecrets},
+    object::secret::KnownSecrets,
     render::{RenderOptions, decryption::Decryptor, private_copy::PrivateCopy},
     source::{
         Base, PathError, Root,
@@ -39,6 +40,7 @@ pub struct Collected {
     pub blank_files: Vec<File>,
     /// The folder of each source in the copy, and what stands for it in a message.
     pub places: Vec<(PathBuf, String)>,
+    pub moved: MovedFiles,
     pub uses_helm: bool,
     /// Whether a plugin's configuration is made or edited by a kustomization.
     pub has_built_plugins: bool,
@@ -253,7 +255,9 @@ impl<'a> Collector<'a> {
             }
             Target::File(file) => {
                 let file = self.prepare(file, role, plugin_user)?;
-                let path = place(written, is_local, role, &file);
+                let path = own_place(written, role, &file).filter(|_| is_local);
+                let moved = &mut self.collected.moved;
+                let path = path.unwrap_or_else(|| moved.add(written, role, file.base_name()));
                 let copy = match plugin_user {
                     Some(_) => &mut self.checked,
                     None => &mut self.collected.copy,
@@ -426,17 +430,13 @@ fn add(copy: &mut PrivateCopy, folder: &Folder, path: &str, file: &File) -> Resu
     added.map_err(|limit| Problems::one(&file.name, limit))
 }
 
-/// Where a file goes, below the folder that names it. It moves if it is from outside, or if the
-/// copy may have another text under its name.
-fn place(written: &str, is_local: bool, role: Role, file: &File) -> String {
+/// A file's path below the folder that names it. `None` if it is from outside, or if the copy may
+/// have another text under its name.
+fn own_place(written: &str, role: Role, file: &File) -> Option<String> {
     let (name, is_input) = (file.base_name(), role.is_generator_input());
     let has_other_text = Form::KUSTOMIZATION_NAMES.contains(&name)
         || (!file.decrypted.is_empty() && (is_input || role == Role::Values));
-    let stays = is_local && !written.starts_with('/') && !has_other_text;
-    inner_path(written).filter(|_| stays).unwrap_or_else(|| {
-        let digest = Digest::of_bytes(format!("{role:?} {written}"));
-        format!(".sync-files/{digest:.16}/{name}")
-    })
+    inner_path(written).filter(|_| !written.starts_with('/') && !has_other_text)
 }
 
 fn has_objects(file: &File) -> bool {

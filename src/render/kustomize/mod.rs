@@ -6,6 +6,7 @@
 
 mod collector;
 mod helm_charts;
+mod moved;
 mod plugins;
 mod references;
 mod remote_base;
@@ -87,13 +88,17 @@ impl Kustomization {
                         .replace(&format!("{path}/"), name)
                         .replace(&path, name);
                 }
-                message
+                self.collected.moved.restore(&message)
             };
             let output = self.run_kustomize(folder, options);
             output.map_err(|error| program_failed(&self.name, error, &self.all_secrets(), reword))
         };
         let output = self.collected.copy.with_folder(build);
-        let output = output.map_err(|error| Problems::one(&self.name, error))??;
+        let mut output = output.map_err(|error| Problems::one(&self.name, error))??;
+        let moved = &self.collected.moved;
+        if let Some(text) = str::from_utf8(&output).ok().filter(|_| !moved.is_empty()) {
+            output = moved.restore(text).into();
+        }
         Ok(File {
             secrets: Some(Arc::new(self.collected.decrypted.finder())),
             ..File::new(format!("{} (built)", self.name), output)

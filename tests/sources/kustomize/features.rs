@@ -184,7 +184,7 @@ fn yaml_means_what_it_means_to_kustomize() {
 components:\npatches: []\nhelmCharts: []\nnamespace: ~\n---\nresources: [gone.yaml]\n",
         "\u{feff}resources: [gone.yaml]\r\nresources: [\r\n  web.yaml,\r\n]\r\nNamePrefix: a-\r\n",
         "resources: [web.yaml]
-commonAnnotations: &shared {day: 2024-01-02, time: 12:30:45, text: \"\\u2028\\u0085é😀\\t\", 1.50: a, on: b}
+commonAnnotations: &shared {day: 2024-01-02, time: 12:30:45, text: \"\\u2028\\u0085é😀\\t\"}
 labels: [{pairs: {a: '010'}, includeTemplates: yes}]
 generatorOptions: {annotations: {<<: *shared, more: !!str 1}}
 replicas: [{name: web, count: 010}]

@@ -27,6 +27,7 @@ fn files_outside_the_folder_need_a_source_around_them() {
     project.link("repo/app/link.env", "../shared/a.env").write(
         APP,
         "resources: [../shared/web.yaml, ../base/a.yaml]
+buildMetadata: [originAnnotations]
 patches: [{path: ../shared/patch.yaml, target: {name: web}}]
 configMapGenerator: [{name: settings, envs: [link.env], files: [../shared/a.env, b=../shared/a.env, link.env]}]",
     );
@@ -125,6 +126,7 @@ fn a_mistake_is_named_by_its_place_in_the_source() {
         ),
         ("resources: [lfs.yaml]", "Git LFS pointer"),
         ("resources: [bad.yaml]", "bad.yaml"),
+        ("resources: [../app/bad.yaml]", "from '../app/bad.yaml'"),
         ("resources: [../loop]", "cycle detected"),
         ("resource: []", "unknown field \"resource\""),
         ("resources: [", "repo/app/kustomization.yaml:"),

@@ -111,8 +111,12 @@ fn a_signed_artifact_may_name_only_pinned_bases() {
             &format!("helmCharts: [{{name: a, repo: '{url}'}}]"),
         ),
     ]);
-    let start = format!("{}//pinned", project.path("").display()).replace("///", "//");
-    let pushed = registry.push("fleet:1", start.as_ref(), &["--git-ca", &ca]);
+    let pushed = format!("{}/fleet:1", registry.address);
+    let folders = ["pinned", "branch", "download", "chart"];
+    registry.oras(
+        &project.path(""),
+        &[&["push", &pushed], &folders[..]].concat(),
+    );
     key.sign(&registry, &pushed, CosignKey::OLD_FORMAT);
     let flags = ["--plain-http", "--verify-key", &key.public, "--git-ca", &ca];
     let folder = |name| format!("{}//{name}", registry.url("fleet:1"));
@@ -123,7 +127,7 @@ fn a_signed_artifact_may_name_only_pinned_bases() {
             .contains("prod-web")
     );
     let requests = server.requests().len();
-    for name in ["branch", "download", "chart"] {
+    for &name in &folders[1..] {
         project
             .refused(&folder(name), &flags)
             .says("could change under a signed artifact");
