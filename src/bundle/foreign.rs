@@ -26,7 +26,7 @@ impl Form {
     };
 
     /// What a file of this name may describe.
-    pub(super) fn named(base_name: &str) -> Option<Self> {
+    pub fn named(base_name: &str) -> Option<Self> {
         let is_it = |name: &&str| name.eq_ignore_ascii_case(base_name);
         Some(match Self::FILE_NAMES.into_iter().find(is_it)? {
             "Chart.yaml" => Self::Chart,

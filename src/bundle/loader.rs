@@ -14,7 +14,10 @@ use super::{
     translation::Draft,
     yaml::{self, Document},
 };
-use crate::object::{Hook, Key, Object, Order, Origin, keep, marks, secret::DecryptedFields};
+use crate::object::{
+    Hook, Key, Object, Order, Origin, keep, marks,
+    secret::{DecryptedFields, is_secret},
+};
 
 pub struct Loader {
     translations: Translations,
@@ -210,7 +213,12 @@ impl Loader {
             manifest,
         };
         if let Some(secrets) = &context.file.secrets {
-            draft.decrypted.extend(secrets.fields_in(&draft.manifest));
+            let mut found = secrets.fields_in(&draft.manifest);
+            // These are masked in any case. A mark on them would change a Secret once `lookup` has read it.
+            if is_secret(&draft.manifest) {
+                found.remove_under(&["data", "stringData"]);
+            }
+            draft.decrypted.extend(found);
         }
         let identified = self.translate(&mut draft, context.namespace, findings);
         let (mut manifest, decrypted) = (draft.manifest, draft.decrypted);

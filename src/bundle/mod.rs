@@ -158,6 +158,7 @@ impl Bundle {
         let mut empty_files = Vec::from_iter(
             settings
                 .iter()
+                .chain(&input.values_files)
                 .chain(values)
                 .filter_map(|file| name_if_empty(file, pipes)),
         );

@@ -33,9 +33,15 @@ pub(super) fn program_failed(
         return Problems::one(unit, error);
     };
     let is_noise = |line: &str| {
-        ["level=WARN", "level=INFO", "# Warning", "Use --debug"]
-            .iter()
-            .any(|start| line.starts_with(start))
+        [
+            "level=ERROR",
+            "level=WARN",
+            "level=INFO",
+            "# Warning",
+            "Use --debug",
+        ]
+        .iter()
+        .any(|start| line.starts_with(start))
     };
     let errors = secrets.scrub(&reword(errors));
     let lines = errors.lines().map(str::trim);

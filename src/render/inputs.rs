@@ -44,10 +44,12 @@ pub fn gather<'a>(
             .extract_if(.., |it| bundle::is_settings(it))
             .collect(),
     )?;
+    let marks_form = |file: &File| Form::named(file.base_name()).is_some();
+    let is_plain = tree.units.is_empty() && !tree.files.iter().any(marks_form);
     let settings = match RenderSettings::read(&settings_files) {
         Ok(settings) => settings,
         // The loader reports these beside the mistakes in the manifests.
-        Err(_) if tree.units.is_empty() => RenderSettings::default(),
+        Err(_) if is_plain => RenderSettings::default(),
         Err(problems) => return Err(problems),
     };
     let mut folder = SettingsFolder {
@@ -102,6 +104,7 @@ pub fn gather<'a>(
     let namespace = namespace.unwrap_or("default");
     let mut values = Value::Null;
     for content in charts {
+        input.is_for_chart = true;
         values = input.values_for_chart(&mut secrets)?.into();
         if name.is_none() {
             let warning =
@@ -114,7 +117,7 @@ pub fn gather<'a>(
             values.clone(),
             &options.sets,
         )?;
-        input.is_for_chart = true;
+        input.warnings.extend(joined_sets(&options.sets));
         generators.push(Generator::Chart(Chart::new(
             content,
             release,
@@ -146,6 +149,20 @@ pub fn gather<'a>(
         values,
         edits: settings.edits,
     })))
+}
+
+/// Warns of `--set a=1,b=2`, which Helm takes for two values, and of `--set a={1,2}`, which is its list.
+fn joined_sets(sets: &[String]) -> impl Iterator<Item = String> {
+    let is_in_helms_form = |set: &str| {
+        let (_, value) = set.split_once('=').unwrap_or_default();
+        let has_second = value.split(',').skip(1).any(|it| it.contains('='));
+        let is_list = value.starts_with('{') && value.ends_with('}');
+        (has_second || is_list) && serde_json::from_str::<Value>(value).is_err()
+    };
+    let found = (1..).zip(sets).filter(move |(_, it)| is_in_helms_form(it));
+    found.map(|(number, _)| {
+        format!("--set number {number} is one text here, unlike in Helm; give --set for each value, and a list as JSON")
+    })
 }
 
 /// The folder of `sync.yaml`, from which its paths start.

@@ -9,6 +9,7 @@ mod error;
 mod helm;
 mod inputs;
 mod kustomize;
+mod live_text;
 mod on_cluster;
 mod options;
 mod plain_secrets;

@@ -10,6 +10,7 @@ use super::{
     differences::Differences,
     error::cluster_error,
     helm::{self, Capabilities, Chart, ClusterView, HelmRelease, HelmRun},
+    live_text,
     rendering::Rendering,
 };
 use crate::{
@@ -189,6 +190,12 @@ fn take_over(
 
 type Objects = Vec<Arc<Object>>;
 
+fn of_chart(objects: Objects, stamp: &RenderStamp) -> Objects {
+    let objects = objects.into_iter().enumerate();
+    let of_chart = objects.filter(|(index, _)| !stamp.others.contains(index));
+    of_chart.map(|(_, object)| object).collect()
+}
+
 impl Set<'_> {
     /// The chart's objects in the newest revision, or in the one in force, if that was rendered from the same input.
     fn last_render(
@@ -205,11 +212,6 @@ impl Set<'_> {
             .chain(history.on_cluster());
         let recorded =
             entries.find_map(|it| Some((it, it.render.clone().filter(|it| it.input == input)?)));
-        let of_chart = |objects: Objects, stamp: &RenderStamp| {
-            let objects = objects.into_iter().enumerate();
-            let of_chart = objects.filter(|(index, _)| !stamp.others.contains(index));
-            Vec::from_iter(of_chart.map(|(_, object)| object))
-        };
         let Some((entry, stamp)) = recorded else {
             // The pod may be about to record its own render.
             let Some((bundle, Provenance::Source(source))) = in_use.map(|it| (it, &it.provenance))
@@ -232,8 +234,51 @@ impl Set<'_> {
             Err(error) if error.is_damage() || !entry.is_stored() => error.to_string(),
             Err(error) => return Err(cluster_error(error)),
         };
-        let warning = format!("the chart is rendered again, with new random values, because {why}");
+        if let Some(objects) = self.recover(rendering, &entry.hash)? {
+            return Ok(Some((objects, stamp)));
+        }
+        let warning = format!(
+            "the chart is rendered again, and any random value in it is new, because {why}"
+        );
         rendering.input.warnings.push(warning);
+        Ok(None)
+    }
+
+    /// The chart's objects in a revision that is not stored: a new render, with what is random in it
+    /// read from the cluster. They count only if they give that revision's hash.
+    fn recover(
+        &self,
+        rendering: &mut Rendering,
+        hash: &str,
+    ) -> Result<Option<Objects>, RenderError> {
+        rendering.prepare()?;
+        let view = self.view()?;
+        for is_upgrade in [true, false] {
+            let rendered = match rendering.chart() {
+                Some(chart) => self
+                    .render(rendering, chart, &view, is_upgrade)
+                    .map(|it| it.bundle),
+                None => rendering.render(HelmRun::default()),
+            };
+            let fresh = match rendered {
+                Err(RenderError::Input(_)) => continue,
+                rendered => rendered?,
+            };
+            let is_same = |bundle: &Bundle| bundle.hash.to_string() == hash;
+            let stamp = fresh.source.render.clone().unwrap_or_default();
+            let objects = of_chart(fresh.objects.clone(), &stamp);
+            if is_same(&fresh) {
+                return Ok(Some(objects));
+            }
+            let read = live_text::read(&view, &self.owner.namespace, &objects);
+            let objects = block_on(read).map_err(cluster_error)?;
+            if rendering
+                .build_with(objects.clone())
+                .is_ok_and(|it| is_same(&it))
+            {
+                return Ok(Some(objects));
+            }
+        }
         Ok(None)
     }
 
@@ -304,30 +349,26 @@ impl Set<'_> {
             })
         };
         let mut own = helm::definitions_in(&rendering.input.files);
+        // A chart may have a CRD only while its API is missing. That must not take our own CRD away.
+        let mut ours = Vec::new();
         if chart.facts().has_crds {
-            let files = chart.template(
-                HelmRun::without_cluster(view, is_upgrade),
-                rendering.options,
-            );
-            own.extend(helm::definitions_in(
-                &files.unwrap_or_else(|_| chart.crds_folders()),
-            ));
+            ours = self.own_names(view, CRD)?;
+            let of_others = view.capabilities.without(&ours).with(own.iter().cloned());
+            own.extend(chart.definitions(view, &of_others, is_upgrade, rendering.options));
         }
         let rendered = render(view.capabilities.with(own.iter().cloned()))?;
-        // A chart may have a CRD only while its API is missing. That must not take our own CRD away.
         let has = |name: &serde_json::Value| {
             let mut objects = rendered.bundle.objects.iter();
             objects.any(|it| it.key.kind_str() == CRD && name == it.key.name())
         };
-        let (mut dropped, kept): (Vec<_>, Vec<_>) = own
+        let (dropped, kept): (Vec<_>, Vec<_>) = own
             .into_iter()
             .partition(|it| !has(&it["metadata"]["name"]));
         if dropped.is_empty() {
             return Ok(rendered);
         }
-        let ours = self.own_names(view, CRD)?;
-        dropped.retain(|it| ours.iter().any(|name| it["metadata"]["name"] == *name));
-        render(view.capabilities.without(dropped).with(kept))
+        ours.retain(|name| dropped.iter().any(|it| it["metadata"]["name"] == *name));
+        render(view.capabilities.without(&ours).with(kept))
     }
 
     /// The APIs of a group that does not answer are unknown, and a chart would take them for absent.

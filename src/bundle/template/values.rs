@@ -30,11 +30,11 @@ impl TemplateValues {
         findings: &mut Findings,
     ) -> Self {
         let mut values = Self::default();
-        values.add_files(&input.values_files, findings);
+        values.add_files(&input.values_files, input.is_for_chart, findings);
         values.overrides.clear();
         merge(&mut values.tree, own.0);
         values.decrypted.extend(own.1);
-        values.add_files(&input.values, findings);
+        values.add_files(&input.values, input.is_for_chart, findings);
         for (index, set) in input.sets.iter().enumerate() {
             match assignment(set) {
                 Ok(map) => values.add(map, "--set"),
@@ -49,11 +49,20 @@ impl TemplateValues {
         self
     }
 
-    fn add_files(&mut self, files: &[File], findings: &mut Findings) {
+    /// Helm merges the documents of one file.
+    fn add_files(&mut self, files: &[File], is_for_chart: bool, findings: &mut Findings) {
         for file in files {
             self.decrypted.extend(file.decrypted.clone());
-            match yaml::read_file(file, findings) {
-                Ok(document) => self.add_file(file, document, findings),
+            let documents = match is_for_chart {
+                true => yaml::read_each(file, findings),
+                false => yaml::read_file(file, findings).map(|it| vec![it]),
+            };
+            match documents {
+                Ok(documents) => {
+                    for document in documents {
+                        self.add_file(file, document, findings);
+                    }
+                }
                 Err(fault) => findings.in_file(&file.name, fault),
             }
         }

@@ -9,5 +9,5 @@ mod writer;
 pub use outline::TextOutline;
 pub use reader::{Document, parser};
 pub use scalar::{Scalar, is_merge_key, number};
-pub use stream::{is_json, read_file, read_manifests, read_one, read_values};
+pub use stream::{is_json, read_each, read_file, read_manifests, read_one, read_values};
 pub use writer::{inline, to_yaml};

@@ -71,6 +71,18 @@ pub fn read_values(name: &str, text: &str, findings: &mut Findings) -> Result<Va
     only_document(name, text, TextPurpose::Values, findings)
 }
 
+/// Each document of a file of values.
+pub fn read_each(file: &File, findings: &mut Findings) -> Result<Vec<Value>, LineFault> {
+    let text = file.text()?;
+    let yaml = as_yaml(&text);
+    let mut reader = DocumentReader::new(&file.name, &yaml, 0, TextPurpose::Values, findings);
+    let mut documents = Vec::new();
+    while let Some(document) = reader.next()? {
+        documents.push(document.value);
+    }
+    Ok(documents)
+}
+
 /// The only document of a text, which is null if there is none.
 pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
     only_document(name, text, TextPurpose::Other, findings)

@@ -31,6 +31,11 @@ impl DecryptedFields {
         self.0.extend(other.0);
     }
 
+    pub fn remove_under(&mut self, keys: &[&str]) {
+        self.0
+            .retain(|field| field.first().is_none_or(|it| !keys.contains(&it.as_str())));
+    }
+
     /// Whether a field lies at, inside or around the one that these keys lead to.
     pub fn overlaps(&self, keys: &[impl AsRef<str>]) -> bool {
         let agrees = |field: &Vec<String>| field.iter().zip(keys).all(|(a, b)| a == b.as_ref());

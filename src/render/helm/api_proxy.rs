@@ -102,7 +102,8 @@ async fn answer(State(state): State<Arc<ProxyState>>, Path(path): Path<String>) 
         _ => Ok(None),
     };
     let status = |code: StatusCode, reason: &str| {
-        let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": reason, "code": code.as_u16()});
+        let message = format!("/{path}: {reason}");
+        let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": reason, "message": message, "code": code.as_u16()});
         (code, status)
     };
     let (code, body) = match found {
@@ -142,8 +143,13 @@ impl ProxyState {
         };
         let mut apis = self.catalog.all();
         let api = apis.find(|it| it.plural == plural && it.api_version() == api_version);
+        let list = |kind: &str, items: Vec<Value>| json!({"apiVersion": api_version, "kind": format!("{kind}List"), "metadata": {}, "items": items});
         let Some((cluster, api)) = self.cluster.as_ref().zip(api) else {
-            return Ok(None);
+            // A kind whose CRD the bundle is about to create has no objects.
+            let kind = self.capabilities.kind_of(api_version, plural);
+            return Ok(kind
+                .filter(|_| name.is_none())
+                .map(|it| list(it, Vec::new())));
         };
         if let Some(survey) = &self.survey {
             survey.note_read(api, namespace, name);
@@ -165,9 +171,6 @@ impl ProxyState {
         let (query, mut items) = (Query::all(api, namespace, Detail::Whole), Vec::new());
         cluster.list_each(&query, |item| items.push(item)).await?;
         items.iter_mut().for_each(learn);
-        let kind = format!("{}List", api.kind.name());
-        Ok(Some(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "items": items}),
-        ))
+        Ok(Some(list(api.kind.name(), items)))
     }
 }

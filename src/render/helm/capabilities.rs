@@ -111,11 +111,12 @@ impl Capabilities {
         wider
     }
 
-    pub fn without(&self, definitions: impl IntoIterator<Item = Value>) -> Self {
+    /// Without the APIs of the CRDs with these names.
+    pub fn without(&self, definitions: &[String]) -> Self {
         let mut narrower = self.clone();
-        for (kind, _) in definitions.into_iter().flat_map(|it| defined_by(&it)) {
-            narrower.apis.remove(&kind);
-        }
+        narrower.apis.retain(|it, resource| {
+            !definitions.contains(&format!("{}.{}", resource.plural, it.group))
+        });
         narrower
     }
 
@@ -147,16 +148,20 @@ impl Capabilities {
         then.apis
             .retain(|it, _| !seen.groups.contains(&it.group) || seen.apis.contains(&it.name()));
         for name in &seen.apis {
-            let mut parts = name.rsplit('/');
-            let [kind, version, group] = [(); 3].map(|()| parts.next().unwrap_or_default());
-            then.apis
-                .entry(ServedKind::new(group, version, kind))
-                .or_insert(Resource {
-                    plural: kind.to_lowercase(),
-                    is_namespaced: true,
-                });
+            then.assume(name);
         }
         then
+    }
+
+    /// Adds `group/version/Kind`, of which only that name is known.
+    pub(super) fn assume(&mut self, name: &str) {
+        let mut parts = name.rsplit('/');
+        let [kind, version, group] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let entry = self.apis.entry(ServedKind::new(group, version, kind));
+        entry.or_insert(Resource {
+            plural: kind.to_lowercase(),
+            is_namespaced: true,
+        });
     }
 
     /// As `--api-versions` takes them.
@@ -166,6 +171,13 @@ impl Capabilities {
             .keys()
             .flat_map(|it| [it.api_version(), it.name()]);
         names.unique().collect()
+    }
+
+    pub(super) fn kind_of(&self, api_version: &str, plural: &str) -> Option<&str> {
+        let mut apis = self.apis.iter();
+        let found = apis
+            .find(|(it, resource)| resource.plural == plural && it.api_version() == api_version);
+        found.map(|(it, _)| &*it.kind)
     }
 
     /// The answer to `/version`.

@@ -180,8 +180,8 @@ impl ChartReference {
             pull.args(path.iter().map(|path| format!("{flag}={}", path.display())));
         }
         match &self.name {
-            Some(name) if has_login => {
-                helm()?.args(["repo", "update"]).run()?;
+            // `repo update` does not say why it has failed. The pull without a login then does.
+            Some(name) if has_login && helm()?.args(["repo", "update"]).run().is_ok() => {
                 pull.args([format!("private/{name}")])
             }
             Some(name) => pull.args([&format!("--repo={}", self.address), name]),

@@ -1,18 +1,20 @@
 //! Runs `helm template`.
 
 use std::{
+    collections::HashSet,
     path::Path,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     thread,
     time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::Value;
 
 use super::{
     api_proxy::ApiProxy,
-    capabilities::{Capabilities, ClusterView},
+    capabilities::{Capabilities, ClusterView, definitions_in},
     content::ChartContent,
     facts::ChartFacts,
     files::each_file,
@@ -29,6 +31,11 @@ use crate::{
 
 /// Helm puts this before the output of each template, with the template's path.
 const SOURCE: &str = "---\n# Source: ";
+
+/// How Helm refuses an object whose API it was not told of.
+static UNKNOWN_KIND: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"no matches for kind "([^"]+)" in version "([^"]+)""#).expect("it is valid")
+});
 
 pub struct Chart {
     pub(super) content: ChartContent,
@@ -66,14 +73,6 @@ impl<'a> HelmRun<'a> {
         }
     }
 
-    /// With the cluster's APIs beside Helm's own, and no `lookup`. It needs no API for the kinds in the output.
-    pub fn without_cluster(view: &'a ClusterView, is_upgrade: bool) -> Self {
-        Self {
-            cluster: None,
-            ..Self::on(view, &view.capabilities, is_upgrade)
-        }
-    }
-
     /// The same run, at a time that a chart can tell from now.
     pub fn later(self) -> Self {
         Self {
@@ -90,10 +89,12 @@ impl Release {
         values: Value,
         sets: &[String],
     ) -> Result<Self, Problems> {
-        if !is_dns_label(name) || !is_dns_label(namespace) {
-            let advice =
-                "it is not valid; use up to 63 lower-case letters, digits and inner hyphens";
-            return Err(Problems::one("the set's name or Namespace", advice));
+        for (what, text) in [("the set's name", name), ("the Namespace", namespace)] {
+            if !is_dns_label(text) {
+                let advice =
+                    "it is not valid; use up to 63 lower-case letters, digits and inner hyphens";
+                return Err(Problems::one(what, advice));
+            }
         }
         let is_integer = |set: &&String| {
             let (path, number) = set.split_once('=').unwrap_or_default();
@@ -151,6 +152,59 @@ impl Chart {
         run: HelmRun,
         options: &RenderOptions,
     ) -> Result<Vec<File>, RenderError> {
+        let output = self
+            .output(run, options)?
+            .map_err(|error| program_failed(self.name(), error, &self.secrets.lock(), |it| it))?;
+        let not_text = |_| {
+            Problems::one(
+                self.name(),
+                "its output is not UTF-8; check the files that it includes",
+            )
+        };
+        Ok(self.split(&String::from_utf8(output).map_err(not_text)?))
+    }
+
+    /// The CRDs in the chart's output. A run with a server has to be told of their APIs, or it
+    /// refuses their resources. Any failure is left for that run to report.
+    pub fn definitions(
+        &self,
+        view: &ClusterView,
+        capabilities: &Capabilities,
+        is_upgrade: bool,
+        options: &RenderOptions,
+    ) -> Vec<Value> {
+        let without_server = HelmRun {
+            cluster: None,
+            ..HelmRun::on(view, capabilities, is_upgrade)
+        };
+        if let Ok(files) = self.template(without_server, options) {
+            return definitions_in(&files);
+        }
+        // The chart may fail without the answers of `lookup`.
+        let in_folders = definitions_in(&self.crds_folders());
+        let mut wider = capabilities.with(in_folders.iter().cloned());
+        for _ in (0..3).filter(|_| self.facts.uses_lookup) {
+            match self.output(HelmRun::on(view, &wider, is_upgrade), options) {
+                Ok(Ok(output)) => {
+                    return definitions_in(&self.split(&String::from_utf8_lossy(&output)));
+                }
+                Ok(Err(ProgramError::Failed(_, why))) if UNKNOWN_KIND.is_match(&why) => {
+                    for found in UNKNOWN_KIND.captures_iter(&why) {
+                        wider.assume(&format!("{}/{}", &found[2], &found[1]));
+                    }
+                }
+                _ => break,
+            }
+        }
+        in_folders
+    }
+
+    /// The inner error is Helm's own, and is not masked yet.
+    fn output(
+        &self,
+        run: HelmRun,
+        options: &RenderOptions,
+    ) -> Result<Result<Vec<u8>, ProgramError>, RenderError> {
         let start = |(view, capabilities)| {
             ApiProxy::start(
                 view,
@@ -173,15 +227,7 @@ impl Chart {
                 "a read for its lookup failed: {error}"
             )));
         }
-        let output = output
-            .map_err(|error| program_failed(self.name(), error, &self.secrets.lock(), |it| it))?;
-        let not_text = |_| {
-            Problems::one(
-                self.name(),
-                "its output is not UTF-8; check the files that it includes",
-            )
-        };
-        Ok(self.split(&String::from_utf8(output).map_err(not_text)?))
+        Ok(output)
     }
 
     fn run_helm(
@@ -207,7 +253,7 @@ impl Chart {
             "--include-crds",
             "--values=-",
         ]);
-        helm.input(values.to_string().into()).env("TZ", "UTC");
+        helm.input(as_yaml(values).into()).env("TZ", "UTC");
         helm.args(integers.iter().map(|it| format!("--set={it}")));
         helm.args(run.is_upgrade.then_some("--is-upgrade"));
         // Helm 3 takes these also with a server.
@@ -250,11 +296,21 @@ impl Chart {
                 ..file
             })
         };
-        bounds.array_windows().filter_map(file).collect()
+        // A subchart under two aliases gives its `crds/` twice, and Helm creates each CRD once.
+        let mut seen = HashSet::new();
+        let is_new = |it: &File| {
+            !is_from_crds_folder(it)
+                || seen.insert(Digest::of_bytes(it.bytes.trim_ascii()).to_string())
+        };
+        bounds
+            .array_windows()
+            .filter_map(file)
+            .filter(is_new)
+            .collect()
     }
 
     /// Those of every subchart, whether or not it is switched on.
-    pub fn crds_folders(&self) -> Vec<File> {
+    fn crds_folders(&self) -> Vec<File> {
         let mut files = Vec::new();
         each_file(&self.content.files, 0, &mut |path, bytes| {
             let file = File::new(format!("/{}", path.display()), bytes.into());
@@ -262,6 +318,20 @@ impl Chart {
         });
         files
     }
+}
+
+/// JSON, with escapes for the characters that YAML refuses or takes for the end of a line.
+fn as_yaml(values: &Value) -> String {
+    let mut text = String::new();
+    for letter in values.to_string().chars() {
+        match u32::from(letter) {
+            code @ (0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff) => {
+                text += &format!("\\u{code:04x}");
+            }
+            _ => text.push(letter),
+        }
+    }
+    text
 }
 
 pub fn is_from_crds_folder(file: &File) -> bool {
