@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod audit;
+pub mod charts;
 pub mod client;
 pub mod daemon;
 mod deployed;
