@@ -56,7 +56,7 @@ pub fn how_to_render(file: &File) -> Option<String> {
     let folder = folder.filter(|folder| *folder != Path::new(""));
     let folder = folder.unwrap_or(Path::new(".")).display();
     Some(format!(
-        "this is a {form}, which is rendered only as the root of -f; give -f {folder}"
+        "this is a {form}, which is rendered only as the root of -f; give -f {folder}, or SOURCE//PATH inside an archive or artifact"
     ))
 }
 

@@ -23,6 +23,9 @@ impl FromStr for Mapping {
         let sides = text.split_once('=');
         let sides = sides.filter(|(from, to)| !from.is_empty() && !to.is_empty());
         let (from, to) = sides.ok_or("expected FROM=TO, with the start of an address as FROM")?;
+        if from.ends_with("?ref") {
+            return Err("FROM cannot have a ref; remove ?ref= from it");
+        }
         Ok(Self {
             from: without_git_prefix(from).into(),
             to: to.into(),
@@ -59,12 +62,22 @@ impl SourceMap {
                 url.origin().ascii_serialization() + &url[url::Position::BeforePath..]
             }
         };
-        let Some(mapped) = self.replace(&written) else {
+        let whole = address.start.as_ref().map(|it| format!("{written}//{it}"));
+        let goes_further = |whole: &String| {
+            let mut starts = self.0.iter().map(|it| &it.from);
+            starts.any(|from| from.len() > written.len() && whole.starts_with(from))
+        };
+        let whole = whole.filter(goes_further);
+        let Some(mapped) = self.replace(whole.as_ref().unwrap_or(&written)) else {
             return Ok(address);
         };
-        let location = match (address.location, local_repository(&mapped)) {
+        let (mapped, start) = match whole {
+            Some(_) => address::split_start(&mapped)?,
+            None => (&*mapped, address.start),
+        };
+        let location = match (address.location, local_repository(mapped)) {
             (Location::Git { reference, .. }, None) => {
-                let url = GitUrl::parse(without_git_prefix(&mapped)).ok_or(BadAddress::Url)?;
+                let url = GitUrl::parse(without_git_prefix(mapped)).ok_or(BadAddress::Url)?;
                 Location::Git { url, reference }
             }
             (Location::Git { reference, .. }, Some(path)) => {
@@ -80,7 +93,7 @@ impl SourceMap {
         };
         // The checkout is all of the source, also without `//`.
         let is_folder = matches!(&location, Location::Local(path) if path.is_dir());
-        let start = address.start.or(is_folder.then(String::new));
+        let start = start.or(is_folder.then(String::new));
         Ok(Address { location, start })
     }
 }

@@ -161,7 +161,11 @@ impl Remote {
             (Some(RemoteRevision::Commit(checkout)), _) => {
                 tree.add_origin(description::of_commit(&checkout.commit, &self.name()));
                 let (root, mut listing) = (self.root_of(&checkout)?, Listing::default());
-                listing.add_root(root.name().as_ref(), root)?;
+                let shown = match root.top.as_ref() == Some(&root.start) {
+                    true => root.shown_top(),
+                    false => root.name(),
+                };
+                listing.add_root(shown.as_ref(), root)?;
                 listing.fetch_into(tree)
             }
             (Some(RemoteRevision::Download(download)), Server::Web(file)) => {

@@ -130,8 +130,10 @@ impl GitOptions {
         }
     }
 
-    /// Git passes on what a server says, and that may repeat a login.
-    pub(super) fn mask(&self, url: &GitUrl, mut text: String) -> String {
+    /// Git's errors as they can be shown. It passes on what a server says, and that may repeat a login.
+    pub(super) fn mask(&self, url: &GitUrl, text: &str) -> String {
+        // The shell begins its own errors with the whole command.
+        let mut text = text.replace(&self.ssh_command(), "sh");
         let file = self.credentials.as_ref();
         let file = file.and_then(|it| fs::read_to_string(it).ok());
         let stored = file.iter().flat_map(|it| it.lines());

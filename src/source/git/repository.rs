@@ -185,7 +185,7 @@ impl Repository {
         match git.args(refs).run() {
             Ok(output) => Ok(String::from_utf8_lossy(&output).into()),
             Err(ProgramError::Failed(name, errors)) => {
-                Err(ProgramError::Failed(name, self.options.mask(&self.url, errors)).into())
+                Err(ProgramError::Failed(name, self.options.mask(&self.url, &errors)).into())
             }
             Err(error) => Err(error.into()),
         }

@@ -38,7 +38,8 @@ impl GitUrl {
         let (user, password) = (decode(url.username()), url.password().map(decode));
         let has_odd_host = is_odd(&decode(url.host_str().unwrap_or_default()));
         let login = match url.scheme() {
-            "file" => None,
+            // git would skip the first part of a relative path, as the name of a host.
+            "file" if url.host().is_none() => None,
             _ if has_odd_host => return None,
             "ssh" if !user.starts_with('-') && password.is_none() => None,
             "https" | "http" => {

@@ -94,6 +94,39 @@ fn a_folder_of_any_source_may_use_the_rest_of_it() {
 }
 
 #[test]
+fn the_top_of_a_repository_is_refused_with_the_address_of_a_folder() {
+    let repository = fleet();
+    let advice = format!("give -f {}//apps/prod", repository.url());
+
+    refused(&mut load(&repository.url(), &[]), &advice);
+}
+
+#[test]
+fn the_files_of_sync_yaml_are_found_in_any_source() {
+    let repository = GitRepository::with(&[
+        (
+            "sync.yaml",
+            "chart: {from: chart}\nvaluesFiles: [values.yaml]",
+        ),
+        ("values.yaml", "name: rendered"),
+        ("beside.yaml", &manifest("beside")),
+        (
+            "chart/Chart.yaml",
+            "apiVersion: v2\nname: web\nversion: 1.0.0",
+        ),
+        ("chart/templates/a.yaml", &manifest("{{ .Values.name }}")),
+    ]);
+    let (files, programs) = (temp_dir(), Programs::new());
+    let archive = text(&files.path().join("fleet.tgz"));
+    fs::write(&archive, archive_of(&repository)).unwrap();
+
+    for source in [repository.url(), archive] {
+        let mut command = load(&source, &["--name", "web"]);
+        assert_eq!(names(programs.give(&mut command)), "beside rendered");
+    }
+}
+
+#[test]
 fn the_users_settings_and_the_callers_repository_change_no_file() {
     let (repository, other, home) = (holding("web"), holding("other"), temp_dir());
     let attributes = home.path().join("attributes");
@@ -164,6 +197,10 @@ fn a_mapped_source_is_read_from_its_mirror_or_its_checkout() {
         (format!("{from}={bare}/"), "prod-web"),
         (format!("{from}/fleet.git={checkout}"), "prod-edited"),
         (format!("{from}/fleet={checkout}/"), "prod-edited"),
+        (
+            format!("{from}/fleet.git//apps={checkout}//apps"),
+            "prod-edited",
+        ),
     ] {
         let flags = ["--source-map", &mapping, "--git-ca", &mirror.ca_file()];
         assert_eq!(names(&mut load(&source, &flags)), expected, "{mapping}");
@@ -175,5 +212,7 @@ fn a_mapped_source_is_read_from_its_mirror_or_its_checkout() {
     );
     refused(&mut load(&source, &flags), "fleet.git");
     refused(&mut load(&source, &["--source-map", &from]), "FROM=TO");
+    let with_ref = format!("{source}={checkout}");
+    refused(&mut load(&source, &["--source-map", &with_ref]), "?ref=");
     assert!(original.requests().is_empty());
 }

@@ -81,6 +81,7 @@ fn an_address_that_could_be_taken_for_an_option_starts_no_program() {
         ("git+ssh://-x@127.0.0.1/fleet.git".into(), "dash"),
         ("git@-x:fleet.git".into(), "dash"),
         ("git@127.0.0.1:-x".into(), "dash"),
+        ("git+file://relative/fleet".into(), "not a valid URL"),
         ("git+ext://false".into(), "scheme"),
     ] {
         refused(programs.give(&mut load(&source, &[])), words);

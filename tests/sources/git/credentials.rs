@@ -164,6 +164,6 @@ fn the_host_key_is_checked_whatever_the_users_settings_say() {
     let missing = home.path().join("ssh");
     refused(
         with(&url, &key, Some(&known)).env("GIT_SSH", missing),
-        "ssh",
+        "install ssh",
     );
 }

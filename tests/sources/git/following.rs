@@ -31,8 +31,12 @@ impl Followed {
     }
 
     fn pod(&self) -> Daemon {
+        self.pod_with(&[])
+    }
+
+    fn pod_with(&self, more: &[&str]) -> Daemon {
         let flags = ["--poll", "300ms", "--git-ca", &self.server.ca_file()];
-        Daemon::start(self.programs.give(&mut self.s.command(&flags)))
+        Daemon::start(self.programs.give(self.s.command(&flags).args(more)))
     }
 
     /// `sync status`, once the set is ready on this commit.
@@ -184,6 +188,36 @@ fn a_one_off_run_notes_a_commit_that_changes_no_object() {
     s.ask(&["rollback"]).exits(0);
     f.wait_for(&second);
     expect(&third).exits(1).says("was rolled back");
+}
+
+#[test]
+fn a_new_leader_with_an_older_commit_leaves_the_newer_one_in_the_record() {
+    let (mut f, behind) = (Followed::new(), GitServer::start());
+    let first = f.set("1").commit();
+    let leader = f.pod_with(&["--leader-elect"]);
+    f.wait_for(&first);
+    let newest = f.s.bundle.clone();
+    f.s.bundle = format!("{}//app", behind.serve("fleet", &f.repository)).into();
+    let flags = [
+        "--leader-elect",
+        "--poll",
+        "1h",
+        "--git-ca",
+        &behind.ca_file(),
+    ];
+    let standby = f.s.daemon(&flags);
+    f.s.bundle = newest;
+    behind.cut_off();
+    let second = f.repository.write("README.md", "text").commit();
+    f.wait_for(&second);
+
+    leader.stop();
+
+    f.s.wait_for_cause(&["unable to access"]);
+    eventually("a pass has succeeded", || {
+        standby.status().0["lastPass"]["succeeded"] == true
+    });
+    f.s.ask(&["status"]).says(&f.shown(&second));
 }
 
 #[test]
