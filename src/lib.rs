@@ -36,3 +36,16 @@ mod hub;
 pub mod set;
 
 pub mod cli;
+
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::{
+        bundle::{Bundle, File, Input, to_yaml},
+        render::sops::{AgeKeys, EncryptedFile},
+        source::{
+            address::Address,
+            archive::{Part, unpack},
+            oci::{Reference, manifest::OciManifest},
+        },
+    };
+}

@@ -1,27 +1,10 @@
 //! Any bytes unpack, decrypt and parse, or are refused. The seeds are encrypted for `key.txt`, which guards nothing.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
-
-include!("../modules.rs");
-
-#[path = "../../src/cluster"]
-mod cluster {
-    #[path = "net/url.rs"]
-    pub mod net;
-}
-#[path = "../../src/source/oci"]
-mod oci {
-    pub mod manifest;
-    pub mod reference;
-}
 
 use std::sync::LazyLock;
 
-use archive::Part;
-use bundle::{Bundle, File, Input};
-use oci::{manifest::OciManifest, reference::Reference};
-use sops::{AgeKeys, EncryptedFile};
+use syncpod::fuzzing::*;
 
 static KEYS: LazyLock<AgeKeys> = LazyLock::new(|| {
     let mut keys = AgeKeys::default();
@@ -31,7 +14,7 @@ static KEYS: LazyLock<AgeKeys> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for name in ["x.tar", "x.tgz", "x.yaml.gz"] {
-        let unpacked = archive::unpack(name, &[Part::named(name, bytes)], None, &mut (1 << 20));
+        let unpacked = unpack(name, &[Part::named(name, bytes)], None, &mut (1 << 20));
         for file in unpacked.map(|it| it.files).unwrap_or_default() {
             assert!(!file.folder.split('/').any(|part| part == ".."));
         }
@@ -39,16 +22,26 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(encrypted) = EncryptedFile::recognise(&File::new("a.yaml", bytes.into())) {
         let _ = encrypted.decrypt(&KEYS, true);
         if let Ok((text, decrypted)) = encrypted.decrypt(&KEYS, false) {
-            let file = File { decrypted, ..File::new("a.yaml", text.into()) };
+            let file = File {
+                decrypted,
+                ..File::new("a.yaml", text.into())
+            };
             let files = vec![file];
-            if let Ok(bundle) = Bundle::build(Input { files, ..Input::default() }) {
-                bundle.manifests(false).for_each(|it| drop(bundle::to_yaml(&it)));
+            if let Ok(bundle) = Bundle::build(Input {
+                files,
+                ..Input::default()
+            }) {
+                bundle.manifests(false).for_each(|it| drop(to_yaml(&it)));
             }
         }
     }
     if let Ok(manifest) = serde_json::from_slice::<OciManifest>(bytes) {
-        let _ = (manifest.revision(), manifest.layers.first().map(|it| it.packaging()));
+        let _ = (
+            manifest.revision(),
+            manifest.layers.first().map(|it| it.packaging()),
+        );
     }
+    let _ = str::from_utf8(bytes).map(str::parse::<Address>);
     if let Ok(Ok(reference)) = str::from_utf8(bytes).map(str::parse::<Reference>) {
         assert_eq!(format!("oci://{reference}").parse(), Ok(reference));
     }

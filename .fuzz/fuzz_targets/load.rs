@@ -3,11 +3,8 @@
 //! An input is manifests, then `sync.yaml`, then values, then each `--set`, with `§` between them.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
 
-include!("../modules.rs");
-
-use bundle::{Bundle, File, Input};
+use syncpod::fuzzing::{Bundle, File, Input, to_yaml};
 
 fn file(name: &str, bytes: impl Into<Vec<u8>>) -> File {
     File::new(name, bytes.into())
@@ -43,7 +40,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(bundle) = Bundle::build(input(bytes)) else {
         return;
     };
-    let printed = Vec::from_iter(bundle.manifests(true).map(|it| bundle::to_yaml(&it))).join("---\n");
+    let printed = Vec::from_iter(bundle.manifests(true).map(|it| to_yaml(&it))).join("---\n");
     let again = Bundle::build(Input {
         files: vec![file("printed.yaml", &*printed)],
         ..Input::default()

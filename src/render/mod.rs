@@ -15,7 +15,7 @@ mod options;
 mod plain_secrets;
 mod private_copy;
 mod rendering;
-mod sops;
+pub mod sops;
 mod sops_program;
 mod stand_ins;
 mod survey;

@@ -5,7 +5,7 @@ mod client;
 mod copy;
 mod docker_config;
 mod error;
-mod manifest;
+pub mod manifest;
 mod reference;
 mod repository;
 mod signature;
