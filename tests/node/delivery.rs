@@ -70,11 +70,7 @@ fn a_signed_bundle_above_a_mebibyte_with_an_encrypted_secret_reaches_real_pods()
     let installed = shell(&format!(
         "sync -f {url} {flags} --print-install --image {SYNC_IMAGE} | kubectl apply -f -"
     ));
-    for line in installed
-        .stderr
-        .lines()
-        .filter_map(|line| line.strip_prefix("the pod waits for this Secret: "))
-    {
+    for line in secret_commands(&installed) {
         shell(&line.replace("DOCKER_CONFIG_FILE", &registry.file("config.json")));
     }
     wait_for("hunter-one");

@@ -16,6 +16,7 @@ mod migration;
 mod operator;
 mod pod_access;
 mod reloading;
+mod rendering;
 mod rig;
 mod rollback;
 mod waiting;

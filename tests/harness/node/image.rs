@@ -52,10 +52,35 @@ impl Image {
 
     /// The program under test, with the path, user and entrypoint that the Dockerfile gives it.
     pub fn sync() -> Self {
+        Self::empty().with_sync()
+    }
+
+    /// As the Dockerfile's target `programs`, from this machine's programs and with busybox as the shell.
+    pub fn sync_with_programs() -> Self {
+        let output = |script: &str| {
+            let ran = run(isolated("sh").args(["-c", script])).exits(0);
+            ran.stdout.trim().to_owned()
+        };
+        let mut image = Self::busybox().with_sync();
+        for name in ["helm", "kustomize", "sops"] {
+            image = image.program(&format!("/bin/{name}"), tools::path(name));
+        }
+        let helpers = output("git --exec-path");
+        let https = format!("{helpers}/git-remote-https");
+        image
+            .program("/bin/git", format!("{helpers}/git"))
+            .program(&https, &https)
+            .program("/bin/ssh", output("command -v ssh"))
+            .file(
+                "/etc/passwd",
+                "syncpod:x:65532:65532::/nonexistent:/bin/false\n",
+            )
+    }
+
+    fn with_sync(self) -> Self {
         let mut lines = include_str!("../../../Dockerfile").lines();
         let user = lines.find_map(|line| line.strip_prefix("USER ")).unwrap();
-        Self::empty()
-            .program("/sync", sync_binary())
+        self.program("/sync", sync_binary())
             .entrypoint(&["/sync"])
             .user(user)
     }
