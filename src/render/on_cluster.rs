@@ -124,7 +124,7 @@ pub fn load(
         }
     }
     let run = HelmRun::on(&view, &rendered.capabilities, rendered.is_upgrade);
-    let taken = release.map(|it| take_over(rendering, chart, &it, &rendered.bundle, run));
+    let taken = release.map(|it| take_over(rendering, chart, &it, run));
     let bundle = match taken.transpose()?.flatten() {
         Some(bundle) => bundle,
         None => {
@@ -160,7 +160,6 @@ fn take_over(
     rendering: &Rendering,
     chart: &Chart,
     release: &HelmRelease,
-    fresh: &Bundle,
     run: HelmRun,
 ) -> Result<Option<Bundle>, RenderError> {
     // What Helm stored has been through any post-renderer, whose edits the translations would repeat.
@@ -181,8 +180,17 @@ fn take_over(
     };
     // A release does not hold its subcharts, so only their output can show that they are the same.
     if chart.facts().has_subcharts {
-        let unstable = Differences::between(fresh, &rendering.render(run.later())?);
-        let changes = Differences::between(fresh, &stored).beyond(&unstable);
+        let run = if release.is_install() {
+            run.of_install()
+        } else {
+            run
+        };
+        let fresh = match rendering.render(run) {
+            Err(RenderError::Input(_)) => return Ok(None),
+            rendered => rendered?,
+        };
+        let unstable = Differences::between(&fresh, &rendering.render(run.later())?);
+        let changes = Differences::between(&fresh, &stored).beyond(&unstable);
         return Ok(changes.are_in_annotations().then_some(stored));
     }
     Ok(Some(stored))

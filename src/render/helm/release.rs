@@ -82,6 +82,10 @@ impl HelmRelease {
             && templates.all(|(path, _)| held.contains_key(path))
     }
 
+    pub fn is_install(&self) -> bool {
+        self.0["version"] == 1
+    }
+
     /// As `helm template` prints them.
     pub fn manifests(&self) -> String {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();

@@ -73,6 +73,13 @@ impl<'a> HelmRun<'a> {
         }
     }
 
+    pub fn of_install(self) -> Self {
+        Self {
+            is_upgrade: false,
+            ..self
+        }
+    }
+
     /// The same run, at a time that a chart can tell from now.
     pub fn later(self) -> Self {
         Self {

@@ -152,6 +152,8 @@ fn own_chart() -> ChartSet {
     let mut templates = vec![RANDOM, &kept, &state, &first, &web, &idle];
     templates.extend(hooks.iter().map(String::as_str));
     let mut c = ChartSet::shared(&templates);
+    c.s.write("chart/charts/sub/Chart.yaml", metadata("sub", "1.0.0"))
+        .write("chart/charts/sub/templates/show.yaml", SHOW);
     c.s.bundle.push("chart");
     c
 }
