@@ -162,7 +162,8 @@ impl Bundle {
                 .chain(values)
                 .filter_map(|file| name_if_empty(file, pipes)),
         );
-        let mut empty_file = None;
+        // Blank settings may have lost a chart.
+        let mut empty_file = settings.iter().find_map(|file| name_if_empty(file, pipes));
         let is_decrypted = |file: &File| !file.decrypted.is_empty();
         let mut has_decrypted_files = input.has_decrypted_files
             || chain!(&settings, &input.values_files, values).any(is_decrypted);
