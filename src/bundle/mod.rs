@@ -9,6 +9,7 @@ mod ciphertext;
 mod dependencies;
 mod file;
 mod foreign;
+mod input;
 pub mod limits;
 mod live;
 mod loader;
@@ -32,11 +33,15 @@ pub use checksum::{annotation as checksum_annotation, has_checksums};
 pub use ciphertext::{SOPS_MARKER, is_ciphertext, is_for_operator};
 pub use file::File;
 pub use foreign::{Form, LFS_POINTER};
+pub use input::Input;
 pub use live::{read_documents, read_live, read_values};
 pub use namespaces::Alias;
 pub use problem::Problems;
 pub use settings::{ChartSpec, FILE_NAME as SETTINGS_NAME, RenderSettings, is_settings};
-pub use template::process::{StartTemplateProcess, TemplateProcess, serve_templates};
+pub use template::{
+    process::serve_templates,
+    start::{StartTemplateProcess, TemplateProcess},
+};
 pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 
@@ -45,38 +50,6 @@ use crate::{
     inventory::SourceInfo,
     object::{Digest, HealthCheck, Object, secret::KnownSecrets},
 };
-
-#[derive(Clone, Default)]
-pub struct Input {
-    pub source: SourceInfo,
-    /// Manifests, and all files for which [`is_needed_first`] holds.
-    pub files: Vec<File>,
-    /// A chart's objects from an earlier load, which are translated already.
-    pub kept: Option<Vec<Arc<Object>>>,
-    /// Whether any manifests are a program's output.
-    pub is_rendered: bool,
-    /// Whether a chart gets the values too.
-    pub is_for_chart: bool,
-    /// Whether a program was given a decrypted file.
-    pub has_decrypted_files: bool,
-    pub aliases: Vec<Alias>,
-    /// Only a program that cannot start `sync` leaves it out. A template then runs on after its time is up.
-    pub start_template_process: Option<StartTemplateProcess>,
-    /// Those of `valuesFiles`, and those of `--values`.
-    pub values_files: Vec<File>,
-    pub values: Vec<File>,
-    pub sets: Vec<String>,
-    /// The names of the files and values that came through a pipe.
-    pub pipes: Vec<Arc<str>>,
-    /// Whether waves and dependencies are left unread.
-    pub ignore_waves: bool,
-    /// The objects in use, sorted by key. One that is read again unchanged is shared, so that a reload
-    /// does not hold it twice.
-    pub earlier: Vec<Arc<Object>>,
-    /// What went wrong while gathering the files. It is reported with what is wrong inside them.
-    pub problems: Problems,
-    pub warnings: Vec<String>,
-}
 
 #[derive(Debug)]
 pub struct Bundle {

@@ -3,13 +3,12 @@
 use std::{
     path::{Component, Path, PathBuf},
     str::FromStr,
-    sync::LazyLock,
 };
 
 use percent_encoding::percent_decode_str;
-use regex::Regex;
 use url::Url;
 
+pub use super::syntax::{is_scp_form, scheme};
 use super::{
     git::GitUrl,
     oci::{BadReference, Reference},
@@ -52,10 +51,6 @@ pub enum BadAddress {
     Outside,
 }
 
-/// `user@host:path`
-static SCP_FORM: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^[A-Za-z0-9_.-]+@[A-Za-z0-9_.-]+:").expect("it is valid"));
-
 impl FromStr for Address {
     type Err = BadAddress;
 
@@ -89,17 +84,6 @@ impl FromStr for Address {
         };
         Ok(Self { location, start })
     }
-}
-
-/// In lower case.
-pub fn scheme(text: &str) -> Option<String> {
-    let (scheme, _) = text.split_once("://")?;
-    let is_scheme = |it: char| it.is_ascii_alphanumeric() || it == '+';
-    (!scheme.is_empty() && scheme.chars().all(is_scheme)).then(|| scheme.to_ascii_lowercase())
-}
-
-pub fn is_scp_form(text: &str) -> bool {
-    text.contains('@') && SCP_FORM.is_match(text)
 }
 
 /// Splits at the first `//` that neither follows the scheme nor begins the path.

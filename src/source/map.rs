@@ -1,10 +1,11 @@
 //! `--source-map`: reads sources and charts from a mirror, or from a local checkout.
 
-use std::{path::Path, str::FromStr};
+use std::str::FromStr;
 
 use super::{
     address::{self, Address, BadAddress, Location},
     git::GitUrl,
+    syntax::{local_repository, without_git_prefix},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -96,18 +97,6 @@ impl SourceMap {
         let start = start.or(is_folder.then(String::new));
         Ok(Address { location, start })
     }
-}
-
-/// `None` unless the address is a path. A checkout usually lacks the `.git` at the end of its address.
-pub(super) fn local_repository(mapped: &str) -> Option<&Path> {
-    let bare = mapped.trim_end_matches('/').trim_end_matches(".git");
-    let mut paths = [mapped, bare].into_iter().map(Path::new);
-    let is_path = address::scheme(mapped).is_none() && !address::is_scp_form(mapped);
-    is_path.then(|| paths.find(|it| it.exists()).unwrap_or(mapped.as_ref()))
-}
-
-pub(super) fn without_git_prefix(address: &str) -> &str {
-    address.strip_prefix("git+").unwrap_or(address)
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ mod map;
 pub mod oci;
 mod remote;
 mod root;
+mod syntax;
 mod tree;
 mod unit;
 

@@ -1,6 +1,7 @@
 //! MiniJinja templates and expressions over the bundle's values.
 
 pub(super) mod process;
+pub(super) mod start;
 pub(super) mod values;
 pub(super) mod worker;
 

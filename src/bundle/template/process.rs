@@ -10,20 +10,16 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{CURRENT, Code, Interpreter, values::TemplateValues, worker::TimedWorker};
+use super::{
+    CURRENT, Code, Interpreter,
+    start::{StartTemplateProcess, TemplateProcess},
+    values::TemplateValues,
+    worker::TimedWorker,
+};
 use crate::bundle::{
     limits::{self, Limit},
     problem::Fault,
 };
-
-/// Starts a process that runs [`serve_templates`].
-pub type StartTemplateProcess = fn() -> io::Result<TemplateProcess>;
-
-/// The pipes of such a process. Dropping them ends it.
-pub struct TemplateProcess {
-    pub input: Box<dyn Write>,
-    pub output: Box<dyn BufRead>,
-}
 
 #[derive(Serialize, Deserialize)]
 enum TemplateJob {

@@ -99,14 +99,14 @@ impl Walk {
                     .is_some_and(|it| !is_within(real, it))
             };
             match resolve(&entry, real_folder) {
+                // A link to a folder above is a loop, and would also lead out of the bundle.
+                Ok((real_path, _)) if real_folder.starts_with(&real_path) => {}
                 Ok((real_path, metadata)) if is_outside(&real_path) => {
                     let error = io::Error::other("it leads outside the source");
                     let may_hold_manifests = metadata.is_dir() || is_manifest(&path);
                     self.errors
                         .extend(may_hold_manifests.then_some((path, error)));
                 }
-                // A link to a folder above is a loop, and would also lead out of the bundle.
-                Ok((real_path, _)) if real_folder.starts_with(&real_path) => {}
                 Ok((real_path, metadata)) if metadata.is_dir() => folders.push((path, real_path)),
                 Ok((real_path, metadata)) if !is_manifest(&path) => self
                     .others

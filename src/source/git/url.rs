@@ -9,9 +9,8 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::source::{
-    address,
-    map::{self, without_git_prefix},
     normalize,
+    syntax::{self, without_git_prefix},
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -28,8 +27,8 @@ impl GitUrl {
         if text.contains(char::is_control) {
             return None;
         }
-        if address::scheme(text).is_none() {
-            let is_valid = address::is_scp_form(text) && !text.splitn(3, ['@', ':']).any(is_odd);
+        if syntax::scheme(text).is_none() {
+            let is_valid = syntax::is_scp_form(text) && !text.splitn(3, ['@', ':']).any(is_odd);
             let text = text.into();
             return is_valid.then_some(Self { text, login: None });
         }
@@ -76,7 +75,7 @@ impl GitUrl {
 
     /// Where `--source-map` leads, if a commit has to be fetched from there.
     pub(super) fn of_mirror(mapped: &str) -> Option<Self> {
-        match map::local_repository(mapped) {
+        match syntax::local_repository(mapped) {
             Some(path) => Self::of_path(path),
             None => Self::parse(without_git_prefix(mapped)),
         }
@@ -98,7 +97,7 @@ impl GitUrl {
             return other.into();
         }
         let base = format!("{}/", self.text.trim_end_matches('/'));
-        if address::scheme(&base).is_some() {
+        if syntax::scheme(&base).is_some() {
             let joined = Url::parse(&base).and_then(|base| base.join(other));
             return joined.map_or(other.into(), Into::into);
         }
@@ -134,7 +133,7 @@ impl GitUrl {
     }
 
     pub fn is_ssh(&self) -> bool {
-        address::scheme(&self.text).is_none_or(|scheme| scheme == "ssh")
+        syntax::scheme(&self.text).is_none_or(|scheme| scheme == "ssh")
     }
 
     /// `None` unless it is HTTP or HTTPS.
@@ -147,7 +146,7 @@ impl GitUrl {
 /// As `-f` takes it.
 impl fmt::Display for GitUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = address::scheme(&self.text).map_or("", |_| "git+");
+        let prefix = syntax::scheme(&self.text).map_or("", |_| "git+");
         write!(f, "{prefix}{}", self.text)
     }
 }

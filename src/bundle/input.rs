@@ -1,0 +1,38 @@
+//! All that a bundle is built from.
+
+use std::sync::Arc;
+
+use super::{File, Problems, namespaces::Alias, template::start::StartTemplateProcess};
+use crate::{inventory::SourceInfo, object::Object};
+
+#[derive(Clone, Default)]
+pub struct Input {
+    pub source: SourceInfo,
+    /// Manifests, and all files for which [`super::is_needed_first`] holds.
+    pub files: Vec<File>,
+    /// A chart's objects from an earlier load, which are translated already.
+    pub kept: Option<Vec<Arc<Object>>>,
+    /// Whether any manifests are a program's output.
+    pub is_rendered: bool,
+    /// Whether a chart gets the values too.
+    pub is_for_chart: bool,
+    /// Whether a program was given a decrypted file.
+    pub has_decrypted_files: bool,
+    pub aliases: Vec<Alias>,
+    /// Only a program that cannot start `sync` leaves it out. A template then runs on after its time is up.
+    pub start_template_process: Option<StartTemplateProcess>,
+    /// Those of `valuesFiles`, and those of `--values`.
+    pub values_files: Vec<File>,
+    pub values: Vec<File>,
+    pub sets: Vec<String>,
+    /// The names of the files and values that came through a pipe.
+    pub pipes: Vec<Arc<str>>,
+    /// Whether waves and dependencies are left unread.
+    pub ignore_waves: bool,
+    /// The objects in use, sorted by key. One that is read again unchanged is shared, so that a reload
+    /// does not hold it twice.
+    pub earlier: Vec<Arc<Object>>,
+    /// What went wrong while gathering the files. It is reported with what is wrong inside them.
+    pub problems: Problems,
+    pub warnings: Vec<String>,
+}
