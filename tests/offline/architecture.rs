@@ -77,7 +77,8 @@ fn a_module_imports_only_from_the_rows_above_its_own() {
     let rows = rows();
     let mut imports = BTreeSet::new();
     let graph = graph(&sources());
-    for (file, used) in &graph {
+    // The root has no row, and exports from any.
+    for (file, used) in graph.iter().filter(|(file, _)| module_of(file) != "lib") {
         imports.extend(used.iter().map(|other| (module_of(file), module_of(other))));
     }
     assert!(imports.contains(&("reconcile", "cluster")));
