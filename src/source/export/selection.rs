@@ -65,24 +65,20 @@ impl Selection {
         Ok(())
     }
 
-    /// What the load has read or looked for, with the links on the way. A plain folder may have a link
-    /// that leaves the source, and the file then takes its place.
+    /// What the load has read or looked for, with the links on the way.
     pub fn add_read(&mut self, path: &Path) -> io::Result<()> {
         if !path.try_exists().unwrap_or_default() {
             return Ok(());
         }
-        let (mut real, mut has_left) = (PathBuf::new(), false);
+        let mut real = PathBuf::new();
         for part in path {
             real.push(part);
-            if has_left || !real.is_symlink() {
-                continue;
-            }
-            match self.target_inside(&real) {
-                Some(target) => {
-                    let link = std::mem::replace(&mut real, target.clone());
-                    self.links.insert(link, target);
-                }
-                None => has_left = true,
+            if real.is_symlink() {
+                let Some(target) = self.target_inside(&real) else {
+                    return Ok(());
+                };
+                let link = std::mem::replace(&mut real, target.clone());
+                self.links.insert(link, target);
             }
         }
         if fs::metadata(&real)?.is_file() && self.is_inside(&real) {

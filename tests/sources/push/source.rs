@@ -147,8 +147,8 @@ fn links_are_kept_if_they_stay_inside() {
     assert_eq!(project.pushed_paths(), format!("{BASE} {PROD} prod/shared"));
     assert!(project.tar("-tvzf", &[]).contains("prod/shared -> ../base"));
 
-    project.round_trip("other", &[]);
-    assert!(!project.tar("-tvzf", &[]).contains("->"));
+    let refused = project.try_push("other", &[]);
+    refused.exits(2).says("leads outside the source");
 }
 
 #[test]
