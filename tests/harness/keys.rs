@@ -64,8 +64,13 @@ impl AgeKey {
 
     #[track_caller]
     fn on_file(&self, name: &str, text: &str, args: &[&str]) -> String {
-        fs::write(self.files.path().join(name), text).unwrap();
-        run(self.sops().args(args).arg(name)).exits(0).stdout
+        // Tests may share a key, so each call has a folder of its own.
+        let folder = temp_dir();
+        fs::write(folder.path().join(name), text).unwrap();
+        let mut sops = self.sops();
+        run(sops.current_dir(&folder).args(args).arg(name))
+            .exits(0)
+            .stdout
     }
 }
 
