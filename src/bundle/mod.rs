@@ -38,10 +38,7 @@ pub use live::{read_documents, read_live, read_values};
 pub use namespaces::Alias;
 pub use problem::Problems;
 pub use settings::{ChartSpec, FILE_NAME as SETTINGS_NAME, RenderSettings, is_settings};
-pub use template::{
-    process::serve_templates,
-    start::{StartTemplateProcess, TemplateProcess},
-};
+pub use template::{process::serve_templates, start::TemplateProcess};
 pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
 

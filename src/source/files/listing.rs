@@ -52,11 +52,15 @@ impl Listing {
                 let root = Root::local(path, None, self.reached.clone());
                 return self.add_root(path, root.map_err(|it| unreadable(path, &it))?);
             }
-            _ => return Ok(self.manifests.add(path)),
+            _ => {
+                self.manifests.add(path);
+                return Ok(());
+            }
         };
         if top.is_file() {
             self.starts.push((top.into(), start));
-            return Ok(self.manifests.add(top));
+            self.manifests.add(top);
+            return Ok(());
         }
         let root = Root::local(top, Some(top), self.reached.clone());
         let root = root.map_err(|it| unreadable(top, &it))?.at(&start);
