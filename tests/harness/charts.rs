@@ -29,10 +29,12 @@ pub fn package(chart: &Path) -> Vec<u8> {
     fs::read(only.path()).unwrap()
 }
 
+type Packages = Arc<Mutex<Vec<(Value, Vec<u8>)>>>;
+
 pub struct ChartRepository {
     pub server: Mock,
     /// Each entry of the index, with its package.
-    charts: Arc<Mutex<Vec<(Value, Vec<u8>)>>>,
+    charts: Packages,
 }
 
 impl ChartRepository {
