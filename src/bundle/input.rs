@@ -16,6 +16,8 @@ pub struct Input {
     pub is_rendered: bool,
     /// Whether a chart gets the values too.
     pub is_for_chart: bool,
+    /// A blank file from which a generator fills a Secret.
+    pub blank_secret_file: Option<Arc<str>>,
     /// Whether a program was given a decrypted file.
     pub has_decrypted_files: bool,
     pub aliases: Vec<Alias>,

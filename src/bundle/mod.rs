@@ -168,7 +168,7 @@ impl Bundle {
             return Err(findings.problems);
         }
 
-        for name in empty_files {
+        for name in chain(&empty_files, &input.blank_secret_file) {
             findings.warn(format_args!(
                 "{name} is empty; check the command that wrote it"
             ));
@@ -186,10 +186,11 @@ impl Bundle {
         let is_secret = |object: &Arc<Object>| object.key.kind_str() == "Secret";
         let may_fill_secret =
             !names_in_secrets.is_empty() || (input.is_for_chart && objects.iter().any(is_secret));
-        let empty_values = values.iter().find(|file| match pipes.contains(&file.name) {
-            true => holds_nothing(file),
-            false => may_fill_secret && is_blank(file),
-        });
+        let empty_values =
+            chain(values, &input.values_files).find(|file| match pipes.contains(&file.name) {
+                true => holds_nothing(file),
+                false => may_fill_secret && is_blank(file),
+            });
         let empty_pipe = pipes
             .iter()
             .find(|pipe| !is_values(pipe) && gave_no_object(pipe, &objects))
@@ -203,7 +204,9 @@ impl Bundle {
         Ok(Self {
             empty_pipe,
             empty_file,
-            empty_values: empty_values.map(|file| file.name.clone()),
+            empty_values: empty_values
+                .map(|file| file.name.clone())
+                .or(input.blank_secret_file),
             source: input.source,
             notes: Vec::new(),
             is_rendered: input.is_rendered,

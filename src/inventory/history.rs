@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{RenderStamp, Revision};
+use super::{LostUnit, RenderStamp, Revision, SourceInfo};
 use crate::object::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct HistoryEntry {
     /// The commits and digests of its sources.
     #[serde(default, skip_serializing_if = "is_default")]
     pub source_ids: Vec<String>,
+    /// Its sources, if one was a kustomization or a chart.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unit_places: Vec<String>,
     /// For a chart. Only the revisions that a next one may repeat keep it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub render: Option<RenderStamp>,
@@ -231,6 +234,18 @@ impl History {
         });
         let ready = earlier.clone().rfind(|entry| entry.was_ready);
         ready.or_else(|| earlier.next_back())
+    }
+
+    /// Refuses plain manifests from where the newest revision had a kustomization or a chart.
+    pub fn check_form(&self, source: &SourceInfo) -> Result<(), LostUnit> {
+        let was_unit = self
+            .revisions
+            .last()
+            .is_some_and(|it| it.unit_places == source.places);
+        match was_unit && !source.has_units && !source.places.is_empty() {
+            true => Err(LostUnit(source.places.join(", "))),
+            false => Ok(()),
+        }
     }
 
     /// Grows with each new revision, rollback and retry. Only a restore or a lost record lowers it.

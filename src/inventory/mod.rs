@@ -15,6 +15,6 @@ pub use history::{Attempt, History, HistoryEntry, Refusal, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
 pub use record::{JobRun, Record, RecordError, SourceError};
 pub use revision::{HookRun, Revision, RunState};
-pub use source::{AskedGroups, RenderStamp, SeenCapabilities, SourceInfo, has_id};
+pub use source::{AskedGroups, LostUnit, RenderStamp, SeenCapabilities, SourceInfo, has_id};
 #[cfg(test)]
 pub use transitions::tests::played;

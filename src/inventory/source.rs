@@ -11,9 +11,30 @@ pub struct SourceInfo {
     pub ids: Vec<String>,
     /// Set for a chart that was rendered for a cluster.
     pub render: Option<RenderStamp>,
+    /// For a new render: the newest revision when it began, or 0.
+    pub rendered_after: Option<u32>,
     /// Whether it names a chart by a range, so that the same files may give another bundle later.
     pub has_version_range: bool,
+    /// The folders and Git addresses of `-f`, whatever their revision.
+    pub places: Vec<String>,
+    /// Whether one of them is a kustomization or a chart.
+    pub has_units: bool,
 }
+
+impl SourceInfo {
+    /// As a revision remembers them.
+    pub fn unit_places(&self) -> Vec<String> {
+        let places = self.has_units.then(|| self.places.clone());
+        places.unwrap_or_default()
+    }
+}
+
+/// Without that one file, the folder's patches and templates would pass for all of the set's manifests.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "{0} was a kustomization or a chart, and has lost its kustomization.yaml or Chart.yaml; restore that file, or give --allow-prune empty once"
+)]
+pub struct LostUnit(pub(super) String);
 
 /// A chart may give other passwords and certificates at each render. So the objects of the
 /// newest revision are used again for as long as this is the same.

@@ -48,6 +48,9 @@ impl Record {
             entry.source.clone_from(&source.description);
             entry.source_ids.clone_from(&source.ids);
         }
+        if source.has_units == entry.unit_places.is_empty() {
+            entry.unit_places = source.unit_places();
+        }
         if source.render.is_some() {
             entry.render.clone_from(&source.render);
         }

@@ -2,7 +2,7 @@
 
 use crate::{
     cluster::{ApiError, Cause, LeaseError},
-    inventory::{RecordError, Replacement},
+    inventory::{LostUnit, RecordError, Replacement},
     object::{Key, Kind},
     plan::{Duplicate, Outcome, Reason, RefusedBy, RequestFailure, State, Wording},
 };
@@ -23,6 +23,12 @@ pub enum PassError {
     Unlisted(Kind),
     #[error("replaced by {0}; this process writes nothing more")]
     Replaced(Replacement),
+    #[error(
+        "another run has released revision {0} while this one rendered its chart, whose passwords may now be the wrong ones; run this again"
+    )]
+    StaleRender(u32),
+    #[error(transparent)]
+    LostUnit(#[from] LostUnit),
     #[error(transparent)]
     Lease(#[from] LeaseError),
     #[error(transparent)]

@@ -55,11 +55,20 @@ impl Differences {
         self
     }
 
-    /// Whether each is in an annotation, of the object or of a template in it.
-    pub fn are_in_annotations(&self) -> bool {
-        let is_annotation = |field: &String| field.contains("metadata.annotations");
+    /// Whether each is a chart's checksum of its own objects, which changes once `lookup` finds them.
+    pub fn are_in_checksums(&self) -> bool {
+        let is_checksum = |field: &String| {
+            let name = field
+                .split_once("metadata.annotations.")
+                .map(|(_, it)| it.to_lowercase());
+            name.is_some_and(|it| {
+                ["checksum", "hash", "sha"]
+                    .iter()
+                    .any(|word| it.contains(word))
+            })
+        };
         let mut objects = self.0.values();
-        objects.all(|fields| !fields.is_empty() && fields.iter().all(is_annotation))
+        objects.all(|fields| !fields.is_empty() && fields.iter().all(is_checksum))
     }
 
     /// One for each object.

@@ -85,6 +85,12 @@ pub fn gather<'a>(
         return Err(input.problems);
     }
 
+    input.source.has_units = !tree.units.is_empty();
+    if input.is_rendered && !input.source.has_units {
+        // `chart` in sync.yaml has taken the place of any unit on purpose.
+        input.source.places.clear();
+    }
+
     let (mut generators, mut secrets) = (Vec::new(), KnownSecrets::default());
     for Unit { form, root } in tree.units {
         if form == Form::Chart {
@@ -94,6 +100,9 @@ pub fn gather<'a>(
         let kustomization = Kustomization::read(&root, options, &decryptor)?;
         input.has_decrypted_files |= kustomization.has_decrypted_files();
         input.files.extend(kustomization.blank_files().cloned());
+        input.blank_secret_file = input
+            .blank_secret_file
+            .or(kustomization.blank_secret_file());
         match kustomization.uses_helm() {
             true => generators.push(Generator::Kustomization(kustomization)),
             false => input.files.push(kustomization.build(options)?),
@@ -105,6 +114,7 @@ pub fn gather<'a>(
     let mut values = Value::Null;
     for content in charts {
         input.is_for_chart = true;
+        input.files.extend(content.blank_templates());
         values = input.values_for_chart(&mut secrets)?.into();
         if name.is_none() {
             let warning =

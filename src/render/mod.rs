@@ -34,6 +34,7 @@ use crate::{bundle::Bundle, source::Tree};
 
 /// This blocks. For a chart or a remote base, the runtime must be running on another thread.
 pub fn load(tree: Tree, options: &RenderOptions, set: &SetContext) -> Result<Bundle, RenderError> {
+    options.remote.bases.begin_load();
     match inputs::gather(tree, options, set)? {
         Inputs::Manifests(input, stream) => Ok(Bundle::build_with(*input, stream)?),
         Inputs::Unrendered(mut rendering) => match (set.connect, rendering.owner()) {

@@ -87,8 +87,13 @@ pub fn load(
             .unwrap_or_default(),
     };
     let survey = rendering.options.survey.clone();
+    // Until the set has been applied once, Helm may still own the objects, and change them.
+    let release = match rendering.chart().is_some() && set.record.applied_hash.is_none() {
+        true => block_on(HelmRelease::find(cluster, owner)).map_err(cluster_error)?,
+        false => None,
+    };
     if survey.is_none()
-        && let Some((kept, stamp)) = set.last_render(rendering, in_use)?
+        && let Some((kept, stamp)) = set.last_render(rendering, in_use, release.is_some())?
     {
         let bundle = rendering.build_with(kept)?;
         if let Some(seen) = set.confirm(rendering, &bundle, &stamp.capabilities)? {
@@ -102,15 +107,15 @@ pub fn load(
         return Ok(bundle);
     };
     let view = set.view()?;
-    let release = match is_installed(&set.record) {
-        true => None,
-        false => block_on(HelmRelease::find(cluster, owner)).map_err(cluster_error)?,
-    };
     let is_upgrade = is_installed(&set.record) || release.is_some();
     let mut rendered = set.render(rendering, chart, &view, is_upgrade)?;
     let is_new_set = set.record.history.revisions.is_empty();
     if !is_upgrade && is_new_set && set.has_any_object(&view, &rendered.bundle)? {
-        rendered = set.render(rendering, chart, &view, true)?;
+        rendered = match set.render(rendering, chart, &view, true) {
+            // What an uninstall has left, such as a claim, may be too little for an upgrade. Helm would install.
+            Err(RenderError::Input(_)) => rendered,
+            upgrade => upgrade?,
+        };
     }
     if let Some(survey) = survey {
         if release.is_some() {
@@ -125,7 +130,7 @@ pub fn load(
     }
     let run = HelmRun::on(&view, &rendered.capabilities, rendered.is_upgrade);
     let taken = release.map(|it| take_over(rendering, chart, &it, run));
-    let bundle = match taken.transpose()?.flatten() {
+    let mut bundle = match taken.transpose()?.flatten() {
         Some(bundle) => bundle,
         None => {
             let mut bundle = rendered.bundle;
@@ -133,6 +138,7 @@ pub fn load(
             bundle
         }
     };
+    bundle.source.rendered_after = Some(set.record.history.sequence().0);
     Ok(stamped(
         bundle,
         rendered.capabilities.seen_by(chart.facts()),
@@ -191,7 +197,7 @@ fn take_over(
         };
         let unstable = Differences::between(&fresh, &rendering.render(run.later())?);
         let changes = Differences::between(&fresh, &stored).beyond(&unstable);
-        return Ok(changes.are_in_annotations().then_some(stored));
+        return Ok(changes.are_in_checksums().then_some(stored));
     }
     Ok(Some(stored))
 }
@@ -210,6 +216,7 @@ impl Set<'_> {
         &self,
         rendering: &mut Rendering,
         in_use: Option<&DesiredBundle>,
+        is_helms: bool,
     ) -> Result<Option<(Objects, RenderStamp)>, RenderError> {
         let input = rendering.input_digest();
         let history = &self.record.history;
@@ -220,7 +227,7 @@ impl Set<'_> {
             .chain(history.on_cluster());
         let recorded =
             entries.find_map(|it| Some((it, it.render.clone().filter(|it| it.input == input)?)));
-        let Some((entry, stamp)) = recorded else {
+        let Some((entry, stamp)) = recorded.filter(|_| !is_helms) else {
             // The pod may be about to record its own render.
             let Some((bundle, Provenance::Source(source))) = in_use.map(|it| (it, &it.provenance))
             else {
@@ -229,6 +236,14 @@ impl Set<'_> {
             let stamp = source.render.clone().filter(|it| it.input == input);
             return Ok(stamp.map(|stamp| (of_chart(bundle.objects.clone(), &stamp), stamp)));
         };
+        // The server may have refused an object for what a lookup found then.
+        if rendering.options.renders_failed_again && !entry.failures.is_empty() && !entry.was_ready
+        {
+            rendering.prepare()?;
+            if rendering.chart().is_some_and(|it| it.facts().uses_lookup) {
+                return Ok(None);
+            }
+        }
         let is_whole = |objects: &Objects| objects.iter().all(|it| it.has_content());
         let in_use = in_use.filter(|it| it.hash.to_string() == entry.hash && is_whole(&it.objects));
         let (cluster, owner) = (self.cluster, self.owner);

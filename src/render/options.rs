@@ -16,6 +16,8 @@ pub struct RenderOptions {
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
     pub repeatability: Repeatability,
+    /// Whether a chart with `lookup` is rendered anew if objects of its last render could not be applied.
+    pub renders_failed_again: bool,
     pub survey: Option<Survey>,
 }
 

@@ -65,7 +65,7 @@ pub enum InputError {
     )]
     Empty,
     #[error(
-        "the values in {0} are an empty pipe or file, so the defaults would be applied; check the command behind it, or give --allow-prune empty"
+        "the values in {0} are an empty pipe or file, so the defaults would be applied; check the command behind it, or give --allow-prune empty; a file that is meant to be empty can hold a comment"
     )]
     EmptyValues(String),
     #[error("sync.yaml now names the set {loaded}, not {running}; restart to switch sets")]

@@ -37,6 +37,7 @@ pub async fn run(
     progress: Arc<dyn Progress>,
 ) -> Result<Finished, Fatal> {
     spec.bundle.connector = Some(process.connector.clone());
+    spec.bundle.render.renders_failed_again = matches!(spec.task, Task::Diff | Task::Sync { .. });
     if spec.task == Task::Diff {
         spec.bundle.render.repeatability = Repeatability::Noted;
     }

@@ -118,5 +118,8 @@ async fn load_and_connect(
     if let (Some(Ok(cluster)), true) = (&connected, began.elapsed() > PREFETCH_AGE) {
         cluster.drop_prefetched();
     }
+    if let (Err(_), Task::Uninstall { .. }) = (&loaded, spec.task) {
+        tracing::info!("an uninstall needs no bundle; give --name and -n in place of -f");
+    }
     Ok((loaded?, connected))
 }

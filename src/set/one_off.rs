@@ -157,7 +157,9 @@ impl OneOff {
             report.errors.extend(Vec::from_iter(errors));
         }
         match result {
-            Err(PassError::Duplicate(duplicate)) => return Err(bad_input(duplicate)),
+            Err(error @ (PassError::Duplicate(_) | PassError::LostUnit(_))) => {
+                return Err(bad_input(error));
+            }
             Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {
                 return Err(failure(error));
             }

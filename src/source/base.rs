@@ -46,7 +46,9 @@ impl RemoteOptions {
             let root = start.map_or(Ok(root.clone()), |start| root.at(&start));
             return root.map(Base::Root).map_err(|it| refuse(&it));
         }
+        let key = format!("{address:?}");
         let remote = Remote::new(address, self).ok_or_else(|| refuse(&"it has no address"))?;
+        let remote = self.bases.keep(key, remote);
         Handle::current().block_on(Box::pin(remote.pull()))?;
         match remote.pulled() {
             Some(RemoteRevision::Commit(checkout)) => remote.root_of(&checkout).map(Base::Root),

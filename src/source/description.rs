@@ -1,6 +1,9 @@
 //! A source in words, for the history and for `sync status`. Its commit comes first.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use itertools::Itertools;
 
@@ -23,12 +26,16 @@ pub fn of_all(origins: &[SourceInfo]) -> SourceInfo {
             count => format!("{names} and {} more", count - SHOWN),
         },
         ids: origins.iter().flat_map(|it| it.ids.clone()).collect(),
+        places: origins.iter().flat_map(|it| it.places.clone()).collect(),
         ..SourceInfo::default()
     }
 }
 
 pub fn of_commit(commit: &str, name: &str) -> SourceInfo {
-    described(name.into(), Some(commit), None)
+    SourceInfo {
+        places: name.split("?ref=").take(1).map(Into::into).collect(),
+        ..described(name.into(), Some(commit), None)
+    }
 }
 
 pub fn of_download(digest: Digest, name: &str) -> SourceInfo {
@@ -50,7 +57,17 @@ pub fn of_artifact(artifact: &Artifact, start: &str) -> SourceInfo {
 pub fn of_path(path: &Path) -> SourceInfo {
     let commit = path.ancestors().find_map(linked_commit);
     let name = with_revision(&display_name(path), commit.as_deref());
-    described(name, commit.as_deref(), None)
+    SourceInfo {
+        places: vec![
+            Path::new(".")
+                .join(path)
+                .components()
+                .collect::<PathBuf>()
+                .display()
+                .to_string(),
+        ],
+        ..described(name, commit.as_deref(), None)
+    }
 }
 
 fn described(name: String, commit: Option<&str>, digest: Option<String>) -> SourceInfo {

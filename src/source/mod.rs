@@ -27,7 +27,7 @@ pub use files::{
     walk::is_manifest,
 };
 pub use map::{Mapping, SourceMap};
-pub use remote::{Remote, RemoteOptions, Server};
+pub use remote::{Bases, Remote, RemoteOptions, Server};
 pub use root::{PathError, Root, normalize};
 pub use tree::Tree;
 pub use unit::Unit;

@@ -1,6 +1,6 @@
 //! A source on a server, and the revision that it was last seen at.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -24,6 +24,41 @@ pub struct RemoteOptions {
     pub registry: RegistryOptions,
     pub git: GitOptions,
     pub map: SourceMap,
+    pub bases: Bases,
+}
+
+/// The remote bases of the last load, so that the next fetches only what has moved.
+#[derive(Clone, Default)]
+pub struct Bases(Arc<Mutex<[BasesByAddress; 2]>>);
+
+type BasesByAddress = HashMap<String, Arc<Remote>>;
+
+impl Bases {
+    /// Forgets those that the last load did not use.
+    pub fn begin_load(&self) {
+        let [current, earlier] = &mut *self.0.lock();
+        *earlier = std::mem::take(current);
+    }
+
+    /// Returns the one that was kept under this key, or else `new`.
+    pub(super) fn keep(&self, key: String, new: Remote) -> Arc<Remote> {
+        let [current, earlier] = &mut *self.0.lock();
+        let known = earlier.remove(&key);
+        current
+            .entry(key)
+            .or_insert_with(|| known.unwrap_or(new.into()))
+            .clone()
+    }
+
+    /// One that does not answer has not, as far as anyone knows.
+    pub async fn have_moved(&self) -> bool {
+        let remotes = Vec::from_iter(self.0.lock()[0].values().cloned());
+        let mut have_moved = false;
+        for remote in remotes {
+            have_moved |= Box::pin(remote.pull()).await.unwrap_or_default();
+        }
+        have_moved
+    }
 }
 
 pub struct Remote {

@@ -105,6 +105,7 @@ impl SourceArgs {
                 known_hosts: self.git_known_hosts.clone(),
                 ca: self.git_ca.clone(),
             },
+            bases: Default::default(),
             map: SourceMap(mappings.map_err(|it| Problems::one("--source-map", it))?),
         })
     }

@@ -50,6 +50,7 @@ impl<'a> NewRevision<'a> {
             time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
             source: source.description.clone(),
             source_ids: source.ids.clone(),
+            unit_places: source.unit_places(),
             render: source.render.clone(),
             wait_all: bundle.wait_all,
             has_rules: bundle.health != health::built_in(),

@@ -7,8 +7,9 @@ use tokio::time::Instant;
 
 use super::{apply_step, hook::failure, progress::Progress, run::PlanRun};
 use crate::{
+    inventory::{History, HistoryEntry},
     object::Key,
-    plan::{Observed, Plan, PlanInput},
+    plan::{Observed, Plan, PlanInput, Provenance},
     reconcile::{
         Context, Mode, Notice, PassError,
         observer::{self, Search},
@@ -58,6 +59,7 @@ async fn try_sync(context: &Context, notes: &mut Vec<String>) -> Result<(), Pass
     if !may_release(context, &mut observed).await? {
         return Ok(());
     }
+    check_source(context, &observed.record.history)?;
     observed.is_first_install = is_first_install(context, &observed).await?;
     if observed.record_lost {
         let record = context.config.owner.record_key();
@@ -67,6 +69,30 @@ async fn try_sync(context: &Context, notes: &mut Vec<String>) -> Result<(), Pass
     }
     let plan = make_plan(context, &observed, |input| input.plan_sync());
     Box::pin(PlanRun::new(context, plan, observed, notes).run()).await
+}
+
+/// Refuses a bundle that only the set's history shows to be wrong.
+fn check_source(context: &Context, history: &History) -> Result<(), PassError> {
+    let Provenance::Source(source) = context.desired().provenance().clone() else {
+        return Ok(());
+    };
+    if !context.config.policy.allow.empty {
+        history.check_form(&source)?;
+    }
+    // A pod loads its chart again when it gains the Lease.
+    let is_one_off = matches!(context.config.mode, Mode::Once | Mode::UntilReady);
+    let is_news = |it: &&HistoryEntry| {
+        source
+            .rendered_after
+            .is_some_and(|known| it.revision > known)
+            && Some(&it.hash) != context.hash_text().as_ref()
+    };
+    let unseen = history
+        .revisions
+        .last()
+        .filter(|_| is_one_off)
+        .filter(is_news);
+    unseen.map_or(Ok(()), |it| Err(PassError::StaleRender(it.revision)))
 }
 
 /// False until the owner of the engine has followed the record to another revision.

@@ -9,13 +9,14 @@ use super::{
     pull::ChartReference,
 };
 use crate::{
-    bundle::{ChartSpec, Problems},
+    bundle::{ChartSpec, File, Problems},
     object::Digest,
     program::Program,
     render::{RenderOptions, private_copy::PrivateCopy},
     source::{
         Base, Root,
         address::{self, Address, Location},
+        is_manifest,
     },
 };
 
@@ -138,6 +139,23 @@ impl ChartContent {
             files,
             name,
         })
+    }
+
+    /// Those of the source, as a failed `command > FILE` leaves them. A published chart's are meant.
+    pub fn blank_templates(&self) -> Vec<File> {
+        let is_blank = |(path, bytes): &(&Path, &[u8])| {
+            path.starts_with("templates") && is_manifest(path) && bytes.trim_ascii().is_empty()
+        };
+        let blank = self
+            .files
+            .iter()
+            .filter(is_blank)
+            .filter(|_| !self.has_version_range);
+        Vec::from_iter(
+            blank.map(|(path, _)| {
+                File::new(format!("{}/{}", self.name, path.display()), Vec::new())
+            }),
+        )
     }
 
     /// Makes `files` whole.

@@ -4,6 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     fmt::Display,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use itertools::Itertools;
@@ -38,6 +39,8 @@ pub struct Collected {
     /// What goes into a Secret through a generator, encrypted or not.
     pub generator_secrets: Vec<String>,
     pub blank_files: Vec<File>,
+    /// One from which a Secret would get no value.
+    pub blank_secret_file: Option<Arc<str>>,
     /// The folder of each source in the copy, and what stands for it in a message.
     pub places: Vec<(PathBuf, String)>,
     pub moved: MovedFiles,
@@ -307,7 +310,7 @@ impl<'a> Collector<'a> {
     ) -> Result<File, Problems> {
         let (Role::Data { is_secret } | Role::Env { is_secret }) = role else {
             let mut file = self.decrypt(file, role)?;
-            if role == Role::Resource && file.bytes.trim_ascii().is_empty() {
+            if matches!(role, Role::Resource | Role::Plugin) && file.bytes.trim_ascii().is_empty() {
                 self.collected.blank_files.push(file.clone());
             }
             if let Some(user) = plugin_user {
@@ -321,6 +324,9 @@ impl<'a> Collector<'a> {
             .decryptor
             .decrypt_verbatim(file, keeps_comments, secrets)?;
         if is_secret {
+            if file.bytes.trim_ascii().is_empty() {
+                self.collected.blank_secret_file = Some(file.name.clone());
+            }
             let text = String::from_utf8_lossy(&file.bytes);
             let values = text
                 .lines()

@@ -68,6 +68,10 @@ impl Kustomization {
         self.collected.blank_files.iter()
     }
 
+    pub fn blank_secret_file(&self) -> Option<Arc<str>> {
+        self.collected.blank_secret_file.clone()
+    }
+
     /// It does not depend on where the source lies.
     pub fn digest(&self) -> Digest {
         let line = |(path, bytes): (&Path, &[u8])| {

@@ -196,6 +196,7 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     };
     let puller = pull::Puller {
         remotes,
+        bases: &spec.bundle.render.remote.bases,
         chart: &chart,
         can_reload,
         poll,

@@ -13,7 +13,11 @@ use tokio::{
 
 use super::chart_watch::ChartWatch;
 use crate::{
-    bundle::Problems, cluster::LeaderState, plan::SourceEvent, release::Controller, source::Remote,
+    bundle::Problems,
+    cluster::LeaderState,
+    plan::SourceEvent,
+    release::Controller,
+    source::{Bases, Remote},
 };
 
 pub enum ReloadRequest {
@@ -25,6 +29,7 @@ pub enum ReloadRequest {
 
 pub struct Puller<'a> {
     pub remotes: &'a [Arc<Remote>],
+    pub bases: &'a Bases,
     pub chart: &'a ChartWatch,
     pub can_reload: bool,
     pub poll: Duration,
@@ -54,6 +59,7 @@ impl Puller<'_> {
                 .is_none_or(|it| it.borrow_and_update().is_leading());
             let must_confirm = is_leading && engine.desired(|desired| desired.trust.is_stale());
             let (is_new, mut failures) = self.pull().await;
+            let is_new = self.bases.have_moved().await || is_new;
             let is_new = Box::pin(self.chart.needs_load(engine)).await || is_new;
             let is_due = is_new || (must_confirm && failures.is_empty());
             let is_current = is_due && self.reload().await && failures.is_empty();

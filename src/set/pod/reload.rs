@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     cluster::key_files::KeyFiles,
+    inventory::LostUnit,
     plan::{Duplicate, SourceEvent, Trust},
     release::Controller,
     set::InputError,
@@ -37,6 +38,8 @@ pub(super) enum ReloadError {
     LoadPanicked(#[from] LoadPanicked),
     #[error(transparent)]
     Duplicate(#[from] Duplicate),
+    #[error(transparent)]
+    LostUnit(#[from] LostUnit),
     #[error(
         "its files changed just after the start, and a pipe cannot be read again, so nothing is pruned; restart"
     )]
@@ -133,6 +136,10 @@ impl Reloader<'_> {
         }
         let mut bundle = loaded?;
         spec.check_reload(&bundle, controller.engine.owner())?;
+        let form = controller
+            .engine
+            .record(|it| it.history.check_form(&bundle.source));
+        form.filter(|_| !spec.may_be_empty).transpose()?;
         let warnings = std::mem::take(&mut bundle.warnings);
         let bundle = spec.desired(bundle);
         self.chart.note_load(&bundle);

@@ -101,7 +101,10 @@ impl Sources {
         let root = root.at(start.as_deref().unwrap_or_default());
         let mut selection = Selection::new(root.map_err(io::Error::other)?);
         if path.is_dir() {
-            selection.add_all(work_tree::unignored(&named, timeout)?);
+            // A stray file, such as a decrypted copy, is no part of the source unless the render reads it.
+            if start.is_some() || work_tree::is_in_one(&named) {
+                selection.add_all(work_tree::tracked(&named, timeout)?);
+            }
             selection.add_manifests()?;
         } else {
             selection.add_read(&named.join(&*name))?;

@@ -14,23 +14,26 @@ pub fn all(folder: &Path) -> io::Result<Vec<PathBuf>> {
     expand(entries(folder)?, all)
 }
 
-/// Without what Git ignores, in a work tree around the folder or in one inside it.
-pub fn unignored(folder: &Path, timeout: Duration) -> io::Result<Vec<PathBuf>> {
+/// Without what Git does not track, in a work tree around the folder or in one inside it.
+pub fn tracked(folder: &Path, timeout: Duration) -> io::Result<Vec<PathBuf>> {
     let paths = match known_to_git(folder, timeout)? {
         Some(paths) => paths,
         None => entries(folder)?,
     };
-    expand(paths, |inner| unignored(inner, timeout))
+    expand(paths, |inner| tracked(inner, timeout))
+}
+
+pub fn is_in_one(folder: &Path) -> bool {
+    folder.ancestors().any(|it| it.join(".git").exists())
 }
 
 /// `None` outside a work tree. Git names a folder only if that is a repository of its own.
 fn known_to_git(folder: &Path, timeout: Duration) -> io::Result<Option<Vec<PathBuf>>> {
-    if !folder.ancestors().any(|it| it.join(".git").exists()) {
+    if !is_in_one(folder) {
         return Ok(None);
     }
     let mut git = GitOptions::local(folder, timeout).map_err(io::Error::other)?;
-    git.args(["ls-files", "-z", "--cached", "--others"]);
-    let listed = match git.args(["--exclude-standard"]).run() {
+    let listed = match git.args(["ls-files", "-z", "--cached"]).run() {
         Err(ProgramError::Failed(_, why)) if why.contains("not a git repository") => {
             return Ok(None);
         }

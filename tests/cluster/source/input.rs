@@ -196,17 +196,8 @@ fn a_decryption_that_fails_behind_a_pipe_deletes_and_changes_nothing() {
     );
 }
 
-/// Runs the commands of a section of the page, for this scenario's set and chart.
-fn follow_helm_page(s: &Scenario, block: usize) -> Run {
-    let page =
-        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/migrating.md")).unwrap();
-    let (_, section) = page.split_once("## From Helm").unwrap();
-    let (commands, _) = section
-        .split("```sh\n")
-        .nth(block + 1)
-        .unwrap()
-        .split_once("```")
-        .unwrap();
+/// Runs commands that are written for the release `web`, for this scenario's set and chart.
+fn follow(s: &Scenario, commands: &str) -> Run {
     let commands = commands
         .replace("-n web", &format!("-n {}", s.namespace))
         .replace("--name web", &format!("--name {}", s.name));
@@ -231,6 +222,26 @@ fn follow_helm_page(s: &Scenario, block: usize) -> Run {
 
 #[test]
 fn following_the_helm_page_keeps_what_a_chart_renders_only_for_this_cluster() {
+    let page = include_str!("../../../docs/migrating.md");
+    let (_, section) = page.split_once("## From Helm").unwrap();
+    let (_, block) = section.split_once("```sh\n").unwrap();
+    assert_takes_over_and_keeps_everything(
+        block.split_once("```").unwrap().0,
+        "kubectl sync --name web -n web -f ./chart --values values.yaml --run-once --wait",
+    );
+}
+
+#[test]
+fn a_pipe_from_helm_keeps_what_a_chart_renders_only_for_this_cluster() {
+    assert_takes_over_and_keeps_everything(
+        "helm get manifest web -n web | kubectl sync --name web -n web -f - --take-ownership helm --run-once
+        kubectl delete secret -n web -l owner=helm,name=web",
+        r#"manifests=$(helm template web ./chart -n web --include-crds --dry-run=server --take-ownership) &&
+        printf '%s\n' "$manifests" | kubectl sync --name web -n web -f - --run-once --wait"#,
+    );
+}
+
+fn assert_takes_over_and_keeps_everything(takeover: &str, upgrade: &str) {
     let s = Scenario::shared();
     s.cluster.install_crd(crd(&s.group(), "Monitor"));
     s.write(
@@ -288,15 +299,15 @@ fn following_the_helm_page_keeps_what_a_chart_renders_only_for_this_cluster() {
     };
     let installed = uids();
 
-    follow_helm_page(&s, 0).exits(0).says("adopted");
+    follow(&s, takeover).exits(0).says("adopted");
     // Objects that `sync` made have none of Helm's marks, which must not stop the next render.
     s.write(
         "chart/templates/new.yaml",
         config_map("new", "1").to_string(),
     );
-    follow_helm_page(&s, 1).exits(0);
+    follow(&s, upgrade).exits(0);
     let audit = s.audit();
-    follow_helm_page(&s, 1).exits(0);
+    follow(&s, upgrade).exits(0);
 
     audit.assert_no_writes();
     assert_eq!(uids(), installed);

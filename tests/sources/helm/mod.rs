@@ -2,6 +2,7 @@
 
 mod apis;
 mod bad_input;
+mod mishaps;
 mod origins;
 mod repeats;
 mod side_by_side;

@@ -113,15 +113,13 @@ buildMetadata: [originAnnotations, transformerAnnotations, managedByLabel]",
 #[test]
 fn patches_and_other_transformations() {
     assert_each_as_piped(&[
-        &format!(
-            "resources: [web.yaml]
+        "resources: [web.yaml]
 patches:
 - path: replicas.yaml
-- {{path: operations.yaml, target: {{kind: Deployment}}}}
-- target: {{name: web}}
+- {path: operations.yaml, target: {kind: Deployment}}
+- target: {name: web}
   patch: |-
-    - {{op: add, path: /spec/minReadySeconds, value: 5}}"
-        ),
+    - {op: add, path: /spec/minReadySeconds, value: 5}",
         &format!(
             "resources: [web.yaml]
 patchesStrategicMerge: [replicas.yaml, '{}']
