@@ -115,7 +115,7 @@ mod tests {
     fn bundle(objects: &str) -> Bundle {
         let manifest = |word: &str| {
             let (name, data) = word.split_once(':').unwrap();
-            let data = data.replace('=', ": ");
+            let [name, data] = [name, data].map(|it| it.replace('=', ": "));
             format!(
                 "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{{data}}}}}\n"
             )
@@ -147,5 +147,20 @@ mod tests {
                 .map(|(key, it)| format!("{} {it}", key.name()));
             assert_eq!(lines.join("; "), expected, "{changed}");
         }
+    }
+
+    #[test]
+    fn only_an_annotation_that_is_named_as_a_checksum_counts_as_one() {
+        let annotated =
+            |name: &str, value: &str| bundle(&format!("a,annotations={{{name}={value}}}:k=x"));
+        for (name, expected) in [
+            ("checksum/config", true),
+            ("example.com/secret-hash", true),
+            ("example.com/owner", false),
+        ] {
+            let found = Differences::between(&annotated(name, "p"), &annotated(name, "q"));
+            assert_eq!(found.are_in_checksums(), expected, "{name}");
+        }
+        assert!(!Differences::between(&bundle("a:hash=p"), &bundle("a:hash=q")).are_in_checksums());
     }
 }

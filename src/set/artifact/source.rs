@@ -19,7 +19,10 @@ pub fn prepare(
     options: PushOptions,
 ) -> Result<Prepared, InputError> {
     let timeout = spec.render.remote.registry.timeout;
-    let (contents, start, given) = match spec.sources.export(loaded.needs_folder, timeout)? {
+    let export = spec
+        .sources
+        .export(loaded.needs_folder, loaded.locked.hides_paths, timeout)?;
+    let (contents, start, given) = match export {
         Some(export) => (export.contents, Some(export.start), export.values),
         None => (in_one_folder(&loaded.files)?, None, Vec::new()),
     };

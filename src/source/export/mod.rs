@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use self::selection::{Export, Selection};
+use self::{
+    selection::{Export, Selection},
+    work_tree::Untracked,
+};
 use super::{
     Remote, Root, Server, Sources, Tree,
     address::split_start,
@@ -23,16 +26,23 @@ use crate::bundle::{Problems, limits};
 
 impl Sources {
     /// It follows a load, which shows what a render reads. `needs_folder` says whether that needs more
-    /// than the manifests. `None` if the manifests are all there is to push. This blocks.
+    /// than the manifests, and `hides_paths` whether, for want of a key, it may read more than was shown.
+    /// `None` if the manifests are all there is to push. This blocks.
     pub fn export(
         &self,
         needs_folder: bool,
+        hides_paths: bool,
         timeout: Duration,
     ) -> Result<Option<Export>, Problems> {
+        // A stray file, such as a decrypted copy, is no part of the source unless the render may read it.
+        let untracked = match hides_paths {
+            true => Untracked::Included,
+            false => Untracked::Left,
+        };
         let (name, export) = match (self.paths(), self.remotes()) {
             ([path], []) => (
                 path.display().to_string(),
-                self.export_path(path, needs_folder, timeout),
+                self.export_path(path, needs_folder, untracked, timeout),
             ),
             ([], [remote]) => (remote.name(), export_remote(remote)),
             _ => ("-f".into(), Ok(None)),
@@ -77,6 +87,7 @@ impl Sources {
         &self,
         path: &Path,
         needs_folder: bool,
+        untracked: Untracked,
         timeout: Duration,
     ) -> io::Result<Option<Export>> {
         let (path, start) = match path.to_str().map(split_start) {
@@ -101,9 +112,8 @@ impl Sources {
         let root = root.at(start.as_deref().unwrap_or_default());
         let mut selection = Selection::new(root.map_err(io::Error::other)?);
         if path.is_dir() {
-            // A stray file, such as a decrypted copy, is no part of the source unless the render reads it.
-            if start.is_some() || work_tree::is_in_one(&named) {
-                selection.add_all(work_tree::tracked(&named, timeout)?);
+            if start.is_some() || untracked == Untracked::Included || work_tree::is_in_one(&named) {
+                selection.add_all(work_tree::listed(&named, untracked, timeout)?);
             }
             selection.add_manifests()?;
         } else {

@@ -14,13 +14,20 @@ pub fn all(folder: &Path) -> io::Result<Vec<PathBuf>> {
     expand(entries(folder)?, all)
 }
 
-/// Without what Git does not track, in a work tree around the folder or in one inside it.
-pub fn tracked(folder: &Path, timeout: Duration) -> io::Result<Vec<PathBuf>> {
-    let paths = match known_to_git(folder, timeout)? {
+/// What becomes of files that Git neither tracks nor ignores.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Untracked {
+    Left,
+    Included,
+}
+
+/// As Git lists them, in a work tree around the folder or in one inside it.
+pub fn listed(folder: &Path, untracked: Untracked, timeout: Duration) -> io::Result<Vec<PathBuf>> {
+    let paths = match known_to_git(folder, untracked, timeout)? {
         Some(paths) => paths,
         None => entries(folder)?,
     };
-    expand(paths, |inner| tracked(inner, timeout))
+    expand(paths, |inner| listed(inner, untracked, timeout))
 }
 
 pub fn is_in_one(folder: &Path) -> bool {
@@ -28,12 +35,21 @@ pub fn is_in_one(folder: &Path) -> bool {
 }
 
 /// `None` outside a work tree. Git names a folder only if that is a repository of its own.
-fn known_to_git(folder: &Path, timeout: Duration) -> io::Result<Option<Vec<PathBuf>>> {
+fn known_to_git(
+    folder: &Path,
+    untracked: Untracked,
+    timeout: Duration,
+) -> io::Result<Option<Vec<PathBuf>>> {
     if !is_in_one(folder) {
         return Ok(None);
     }
     let mut git = GitOptions::local(folder, timeout).map_err(io::Error::other)?;
-    let listed = match git.args(["ls-files", "-z", "--cached"]).run() {
+    let others: &[&str] = match untracked {
+        Untracked::Left => &[],
+        Untracked::Included => &["--others", "--exclude-standard"],
+    };
+    git.args(["ls-files", "-z", "--cached"]);
+    let listed = match git.args(others).run() {
         Err(ProgramError::Failed(_, why)) if why.contains("not a git repository") => {
             return Ok(None);
         }

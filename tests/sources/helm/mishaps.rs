@@ -103,3 +103,43 @@ spec: {ports: [{port: {{ dig "data" "key" "0" $found }} }]}
 
     c.sync(&[]).shows("created", "Service/web");
 }
+
+#[test]
+fn what_an_uninstall_has_left_does_not_stop_an_install() {
+    let upgrade = r#"
+{{- if and .Release.IsUpgrade (not (lookup "v1" "Secret" .Release.Namespace "login")) }}
+{{- fail "an upgrade needs the password" }}
+{{- end }}
+"#;
+    let left = config_map("left", "1");
+    let c = ChartSet::shared(&[RANDOM, upgrade, &format!("{left:#}")]);
+    c.s.cluster.create(left);
+
+    c.sync(&[]).shows("created", "Secret/login");
+
+    c.assert_kept(&[]);
+}
+
+#[test]
+fn a_pod_follows_a_remote_base() {
+    let base = |value| config_map("a", value).to_string();
+    let repository = GitRepository::with(&[
+        ("base/kustomization.yaml", "resources: [a.yaml]"),
+        ("base/a.yaml", &base("1")),
+    ]);
+    let server = GitServer::start();
+    let url = server.serve("fleet", &repository).replace("git+", "");
+    let c = ChartSet {
+        s: Scenario::shared(),
+        programs: Programs::new(),
+    };
+    c.s.write("kustomization.yaml", format!("resources: ['{url}//base']"));
+    let pod = c.pod(&["--git-ca", &server.ca_file()]);
+    pod.wait_until_idle();
+
+    repository.write("base/a.yaml", base("2")).commit();
+
+    eventually("the base's commit has arrived", || {
+        c.s.cluster.get("ConfigMap/a")["data"]["key"] == "2"
+    });
+}

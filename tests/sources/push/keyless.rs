@@ -80,11 +80,13 @@ fn a_chart_is_checked_with_stand_ins_for_its_encrypted_values() {
 #[test]
 fn settings_whose_paths_are_encrypted_are_pushed_with_their_folder() {
     let settings = "{name: web, chart: {from: app}, valuesFiles: [own.yaml]}";
-    let project = Project::new()
-        .with_chart("web/app", SETTINGS_TEMPLATE)
-        .with("web/own.yaml", "size: 1")
-        .with("web/sync.yaml", KEY.encrypt("a.yaml", settings, &[]));
-    pushes_without_key(&project, "web");
+    for project in [Project::new(), Project::in_work_tree()] {
+        let project = project
+            .with_chart("web/app", SETTINGS_TEMPLATE)
+            .with("web/own.yaml", "size: 1")
+            .with("web/sync.yaml", KEY.encrypt("a.yaml", settings, &[]));
+        pushes_without_key(&project, "web");
+    }
 }
 
 #[test]

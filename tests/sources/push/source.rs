@@ -17,11 +17,14 @@ fn overlay(project: Project) -> Project {
 }
 
 #[test]
-fn a_local_unit_brings_its_folder_and_what_it_reaches() {
+fn a_local_unit_brings_what_it_reaches_and_what_git_tracks_in_its_folder() {
     let digests = [Project::in_work_tree(), Project::new()].map(|project| {
         let project = overlay(project);
         let pushed = project.round_trip("prod", &[]);
-        assert_eq!(project.pushed_paths(), format!("{BASE} {PROD}"));
+        assert_eq!(
+            project.pushed_paths(),
+            format!("{BASE} prod/kustomization.yaml")
+        );
         assert_eq!(
             project.manifest()["annotations"],
             json!({"dev.syncpod.path": "prod"})
@@ -29,23 +32,43 @@ fn a_local_unit_brings_its_folder_and_what_it_reaches() {
         pushed["digest"].clone()
     });
     assert_eq!(digests[0], digests[1]);
+
+    let project = overlay(Project::in_work_tree());
+    project.git(&["add", "."]);
+    project.round_trip("prod", &[]);
+    assert_eq!(project.pushed_paths(), format!("{BASE} {PROD}"));
 }
 
 #[test]
-fn what_git_ignores_stays_behind_unless_the_render_reads_it() {
+fn what_git_does_not_track_stays_behind_unless_the_render_reads_it() {
     let project = overlay(Project::in_work_tree())
         .with(".gitignore", "*.local\na.yaml\n")
         .with("prod/token.local", "private")
-        .with("nested/.gitignore", "own.txt")
-        .with("nested/own.txt", "private")
         .with("given.yaml", "a: 1");
-    project.git(&["init", "--quiet", "nested"]);
+    project.git(&["add", "."]);
+    let project = project.with("prod/decrypted.txt", "private");
 
     project.round_trip(".//prod", &["--values", "given.yaml"]);
 
     assert_eq!(
         project.pushed_paths(),
-        format!(".gitignore {BASE} base/unused.txt nested/.gitignore other/b.yaml {PROD}")
+        format!(".gitignore {BASE} base/unused.txt other/b.yaml {PROD}")
+    );
+}
+
+#[test]
+fn a_work_tree_inside_the_source_brings_only_what_it_tracks() {
+    let project = overlay(Project::new())
+        .with("other/.gitignore", "own.txt")
+        .with("other/own.txt", "private");
+    project.git(&["init", "--quiet", "other"]);
+    project.git(&["-C", "other", "add", ".gitignore"]);
+
+    project.round_trip(".//prod", &[]);
+
+    assert_eq!(
+        project.pushed_paths(),
+        format!("{BASE} base/unused.txt other/.gitignore {PROD}")
     );
 }
 
@@ -142,6 +165,7 @@ fn links_are_kept_if_they_stay_inside() {
         .link("prod/gits", "../.git/config")
         .with("other/sync.yaml", "valuesFiles: []")
         .link("other/c.yaml", &leaving);
+    project.git(&["add", "."]);
 
     project.round_trip("prod", &[]);
     assert_eq!(project.pushed_paths(), format!("{BASE} {PROD} prod/shared"));
