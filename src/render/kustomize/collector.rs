@@ -16,6 +16,7 @@ use super::{
     plugins,
     references::{OF_KUSTOMIZATION, OF_PLUGIN, Role, is_inline, is_key, select},
     remote_base,
+    remote_origins::RemoteOrigins,
 };
 use crate::{
     bundle::{File, Form, Problems, read_documents, read_live},
@@ -44,6 +45,8 @@ pub struct Collected {
     /// The folder of each source in the copy, and what stands for it in a message.
     pub places: Vec<(PathBuf, String)>,
     pub moved: MovedFiles,
+    pub origins: RemoteOrigins,
+    pub has_build_metadata: bool,
     pub uses_helm: bool,
     /// Whether a plugin's configuration is made or edited by a kustomization.
     pub has_built_plugins: bool,
@@ -146,6 +149,8 @@ impl<'a> Collector<'a> {
         let mut kustomization = documents.next().unwrap_or_default();
         self.collected.has_built_plugins |=
             plugin_user.is_some() && !plugins::only_lists_resources(&kustomization);
+        self.collected.has_build_metadata |=
+            !select(&mut kustomization, "buildMetadata").is_empty();
         let in_file = |problems: Problems| problems.inside(&file.name);
         self.add_charts(folder, &mut kustomization)
             .map_err(in_file)?;
@@ -392,7 +397,12 @@ impl<'a> Collector<'a> {
                 Ok(Target::Folder(_)) if is_guess => {}
                 Ok(Target::File(file))
                     if is_guess && role == Role::Resource && !has_objects(&file) => {}
-                Ok(target) => return Ok(target),
+                Ok(target) => {
+                    if let Target::Folder(base) = &target {
+                        self.collected.origins.add(&base.top, text);
+                    }
+                    return Ok(target);
+                }
                 Err(problems) => failures.append(&problems),
             }
         }

@@ -10,6 +10,7 @@ mod moved;
 mod plugins;
 mod references;
 mod remote_base;
+mod remote_origins;
 
 use std::{
     path::{Path, PathBuf},
@@ -99,9 +100,17 @@ impl Kustomization {
         };
         let output = self.collected.copy.with_folder(build);
         let mut output = output.map_err(|error| Problems::one(&self.name, error))??;
-        let moved = &self.collected.moved;
+        let Collected {
+            moved,
+            origins,
+            has_build_metadata,
+            ..
+        } = &self.collected;
         if let Some(text) = str::from_utf8(&output).ok().filter(|_| !moved.is_empty()) {
             output = moved.restore(text).into();
+        }
+        if *has_build_metadata && let Ok(text) = str::from_utf8(&output) {
+            output = origins.restore(text).into();
         }
         Ok(File {
             secrets: Some(Arc::new(self.collected.decrypted.finder())),

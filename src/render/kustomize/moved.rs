@@ -24,8 +24,11 @@ impl MovedFiles {
     pub fn add(&mut self, written: &str, role: Role, name: &str) -> String {
         let digest = format!("{:.16}", Digest::of_bytes(format!("{role:?} {written}")));
         let path = format!(".sync-files/{digest}/{name}");
-        // An address may hold a login.
-        if let Some(folder) = written.strip_suffix(name).filter(|it| !it.contains(':')) {
+        // An address may hold a login or a token.
+        if let Some(folder) = written
+            .strip_suffix(name)
+            .filter(|it| !it.contains(['@', '?']))
+        {
             self.0.insert(digest, folder.into());
         }
         path

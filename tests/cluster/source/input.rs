@@ -1,7 +1,5 @@
 //! What is written in a manifest is what the cluster gets.
 
-use std::fs;
-
 use crate::harness::*;
 
 /// Text that JSON takes as it is, and that go-yaml alters or refuses.

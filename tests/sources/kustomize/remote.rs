@@ -3,6 +3,8 @@
 use super::project::{KUSTOMIZATION, Project, WEB, config, database};
 use crate::harness::{CosignKey, GitRepository, GitServer, Mock, Registry, run};
 
+const ORIGINS: &str = "buildMetadata: [originAnnotations, transformerAnnotations]";
+
 fn repository() -> GitRepository {
     GitRepository::with(&[
         ("base/kustomization.yaml", "resources: [web.yaml]"),
@@ -31,6 +33,7 @@ fn bases_over_git_give_what_kustomize_gives() {
     for text in [
         format!("resources: ['{url}//prod?ref=v1', '{url}/base']"),
         format!("resources: ['{url}//base?ref={first}&timeout=90']\ncomponents: ['{url}//part']"),
+        format!("resources: ['{url}//prod?ref=v1', '{url}/base']\n{ORIGINS}"),
     ] {
         project.write(KUSTOMIZATION, text);
         let real = run(project.kustomize(".", &[]).env("GIT_SSL_CAINFO", &ca)).exits(0);
@@ -68,6 +71,13 @@ configMapGenerator: [{{name: settings, files: ['{url}/board.json', 'b={url}/page
     let project = Project::of(&[(KUSTOMIZATION, &text)]);
     let real = run(project.kustomize(".", &[]).env("SSL_CERT_FILE", &ca)).exits(0);
     let flags = ["--registry-ca", &ca, "--git-ca", &ca];
+    assert_eq!(project.print(".", &flags), database(&real.stdout));
+
+    project.write(
+        KUSTOMIZATION,
+        format!("resources: ['{url}/web.yaml']\n{ORIGINS}"),
+    );
+    let real = run(project.kustomize(".", &[]).env("SSL_CERT_FILE", &ca)).exits(0);
     assert_eq!(project.print(".", &flags), database(&real.stdout));
 
     for path in ["gone.yaml", "page"] {
