@@ -16,7 +16,8 @@ use crate::{
 
 /// A restore stops etcd for longer than this, so it never falls within a burst of changes.
 const BURST: Duration = Duration::from_secs(1);
-const BURSTS_KEPT: usize = 4;
+/// More than fit between two checks. A restore may fall after any burst, and undo only that one.
+const BURSTS_KEPT: usize = 32;
 
 #[derive(Default)]
 pub(in crate::cluster) struct Stores {
@@ -66,15 +67,21 @@ impl Stores {
     }
 
     pub fn note_change(&self, store: &Arc<Store>, live: &Live) {
-        let mut changes = self.changes.lock();
-        let is_full = changes.len() >= BURSTS_KEPT;
-        changes.pop_if(|last| is_full || last.time.elapsed() < BURST);
-        changes.push(SeenChange {
+        self.keep_change(SeenChange {
             store: Arc::downgrade(store),
             key: live.key.clone(),
             version: live.resource_version.clone(),
             time: Instant::now(),
         });
+    }
+
+    fn keep_change(&self, change: SeenChange) {
+        let mut changes = self.changes.lock();
+        changes.pop_if(|last| change.time - last.time < BURST);
+        if changes.len() >= BURSTS_KEPT {
+            changes.remove(0);
+        }
+        changes.push(change);
     }
 
     /// Notes a list's newest object as a change, for a restore that comes before any watch event.
@@ -111,11 +118,11 @@ mod tests {
     };
 
     #[tokio::test(start_paused = true)]
-    async fn the_ends_of_the_first_bursts_and_the_latest_change_are_kept() {
+    async fn the_end_of_each_recent_burst_is_kept() {
         let query = Query::all(&apis::namespaces(), None, Detail::Metadata);
         let store = Arc::new(Store::new(query, None));
         let stores = Stores::default();
-        for burst in 1..=6 {
+        for burst in 1..=40 {
             for change in 1..=3 {
                 let object = json!({"metadata": {"resourceVersion": format!("{burst}{change}")}});
                 stores.note_change(&store, &Live::new(&"Namespace".into(), &object));
@@ -124,6 +131,9 @@ mod tests {
         }
         let kept = stores.changes();
         let versions = Vec::from_iter(kept.iter().map(|change| &*change.version));
-        assert_eq!(versions, ["13", "23", "33", "63"]);
+        assert_eq!(
+            versions,
+            Vec::from_iter((9..=40).map(|it| format!("{it}3")))
+        );
     }
 }
