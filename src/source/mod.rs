@@ -28,7 +28,7 @@ pub use files::{
 };
 pub use map::{Mapping, SourceMap};
 pub use remote::{Bases, Remote, RemoteOptions, Server};
-pub use root::{PathError, Root, normalize};
+pub use root::{PathError, Root, normalize, relative};
 pub use tree::Tree;
 pub use unit::Unit;
 

@@ -188,3 +188,15 @@ pub fn normalize(path: &Path) -> PathBuf {
     }
     normal
 }
+
+/// The way from a folder to a path. Both start from the same place, and have no `..`.
+pub fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.iter().zip(to).take_while(|(a, b)| a == b).count();
+    let up = from.iter().skip(shared).map(|_| "..".as_ref());
+    let path: PathBuf = up.chain(to.iter().skip(shared)).collect();
+    if path.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        path
+    }
+}

@@ -25,7 +25,7 @@ use crate::{
     source::{
         Base, PathError, Root,
         address::{Address, Location, inner_path},
-        normalize,
+        normalize, relative,
     },
 };
 
@@ -470,16 +470,4 @@ fn to_text(documents: impl IntoIterator<Item = Value>) -> Vec<u8> {
         .into_iter()
         .map(|it| crate::object::json::escape_for_yaml(it.to_string()));
     format!("{}\n", texts.join("\n---\n")).into()
-}
-
-/// The way from one folder of the copy to a path in it.
-pub fn relative(from: &Path, to: &Path) -> PathBuf {
-    let shared = from.iter().zip(to).take_while(|(a, b)| a == b).count();
-    let up = from.iter().skip(shared).map(|_| "..".as_ref());
-    let path: PathBuf = up.chain(to.iter().skip(shared)).collect();
-    if path.as_os_str().is_empty() {
-        ".".into()
-    } else {
-        path
-    }
 }

@@ -23,7 +23,7 @@ use crate::{
     bundle::{File, Problems, read_live},
     object::{Digest, secret::KnownSecrets},
     program::{self, Program, ProgramError, Scratch},
-    source::Root,
+    source::{Root, relative},
 };
 
 /// Nothing listens there. All that is remote has been fetched already.
@@ -76,7 +76,7 @@ impl Kustomization {
     /// It does not depend on where the source lies.
     pub fn digest(&self) -> Digest {
         let line = |(path, bytes): (&Path, &[u8])| {
-            let path = collector::relative(&self.start, path);
+            let path = relative(&self.start, path);
             format!("{} {}\0", Digest::of_bytes(bytes), path.display())
         };
         let lines = std::collections::BTreeSet::from_iter(self.collected.copy.iter().map(line));

@@ -10,6 +10,7 @@ use crate::source::{
     Root,
     archive::Contents,
     files::walk::{Walk, is_within},
+    relative,
 };
 
 pub struct Export {
@@ -149,19 +150,8 @@ fn common_folder<'a>(start: &Path, paths: impl Iterator<Item = &'a PathBuf>) -> 
 
 /// Both paths are from the top of the source.
 fn relative_target(link: &str, target: &str) -> String {
-    let folder = Vec::from_iter(link.split('/'));
-    let folder = &folder[..folder.len() - 1];
-    let target = Vec::from_iter(target.split('/').filter(|it| !it.is_empty()));
-    let shared = folder
-        .iter()
-        .zip(&target)
-        .take_while(|(a, b)| a == b)
-        .count();
-    let parts = [&vec![".."; folder.len() - shared], &target[shared..]].concat();
-    match parts.is_empty() {
-        true => ".".into(),
-        false => parts.join("/"),
-    }
+    let folder = Path::new(link).parent().unwrap_or(Path::new(""));
+    relative(folder, target.as_ref()).display().to_string()
 }
 
 #[cfg(test)]
