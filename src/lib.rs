@@ -35,6 +35,8 @@ mod runtime;
 mod hub;
 pub mod set;
 
+mod platform;
+
 pub mod cli;
 
 #[cfg(feature = "fuzzing")]

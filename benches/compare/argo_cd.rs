@@ -2,8 +2,8 @@
 //!
 //! Argo CD listens on all interfaces, so this runs in a network namespace that has only loopback.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 use std::{env, fs};
@@ -12,16 +12,15 @@ use k8s_openapi::jiff::Timestamp;
 use tempfile::TempDir;
 
 use crate::Options;
-use crate::harness::audit::Entry;
 use crate::harness::process::isolated;
 use crate::harness::*;
+use crate::rendering::path_with_programs;
 use crate::site::{Drift, FIRST_PASS, Site};
 use crate::table::{Targets, header, row, spread};
 use crate::usage::peak_mib;
 use crate::workload::Workload;
 
 const NAMESPACE: &str = "argocd";
-const APPLICATION: &str = "Application.argoproj.io/argocd/bench";
 const REDIS: &str = "127.0.0.1:6379";
 const REPO_SERVER: &str = "127.0.0.1:8081";
 const CONTROLLER_METRICS: &str = "127.0.0.1:8082";
@@ -44,8 +43,17 @@ struct Measured {
 }
 
 pub fn compare(options: &Options, _: &mut Targets) {
+    print!(
+        "{}",
+        isolate(&["--runs", &options.runs.to_string()]).unwrap_or_default()
+    );
+}
+
+/// Starts the benchmark again with only loopback, and returns what it prints. Without the corpus, it says so instead.
+pub fn isolate(args: &[&str]) -> Option<String> {
     if env::var_os("SYNC_CORPUS").is_none() {
-        return println!("Argo CD is left out, because SYNC_CORPUS is not set.");
+        println!("Argo CD is left out, because SYNC_CORPUS is not set.");
+        return None;
     }
     // Nothing can be downloaded inside.
     for name in [
@@ -54,28 +62,36 @@ pub fn compare(options: &Options, _: &mut Targets) {
         "etcd",
         "kube-apiserver",
         "kubectl",
+        "kustomize",
     ] {
         tools::path(name);
     }
-    let status = Command::new("unshare")
+    let output = Command::new("unshare")
         .args(["--net", "--map-root-user"])
         .args(["sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"])
         .arg(env::current_exe().unwrap())
-        .args(["--bench", "--isolated", "--runs", &options.runs.to_string()])
-        .status();
+        .args(["--bench", "--isolated"])
+        .args(args)
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
     assert!(
-        status.unwrap().success(),
-        "the section needs unshare, ip and git"
+        output.status.success(),
+        "Argo CD's part failed; it needs unshare, ip and git"
     );
+    Some(String::from_utf8(output.stdout).unwrap())
 }
 
-pub fn compare_in_isolation(options: &Options) {
+pub fn assert_isolated() {
     let interfaces = fs::read_to_string("/proc/net/route").unwrap();
     assert_eq!(
         interfaces.lines().skip(1).count(),
         0,
         "this network has a route"
     );
+}
+
+pub fn compare_in_isolation(options: &Options) {
     let controllers = [
         (Controller::ArgoCd, "Argo CD core"),
         (Controller::TunedArgoCd, "Argo CD core, tuned"),
@@ -100,20 +116,16 @@ fn measure(controller: Controller) -> Measured {
     let site = Site::new(Workload::apps(1000));
     let argo_cd = (controller != Controller::Sync)
         .then(|| ArgoCd::start(&site, controller == Controller::TunedArgoCd));
+    let repository = commit(site.workload.folder());
     let (audit, began) = (site.audit(), Timestamp::now());
     let pod = match &argo_cd {
         Some(argo_cd) => {
-            argo_cd.sync(&site);
+            argo_cd.sync(&site, &repository, &[".".into()]);
             None
         }
         None => Some(site.start_pod()),
     };
-    let is_of_bundle = |write: &Entry| write.succeeded() && write.namespace.starts_with("team-");
-    let writes = Vec::from_iter(audit.writes().into_iter().filter(is_of_bundle));
-    assert!(
-        writes.len() >= site.workload.objects.len() - site.workload.of_kind("Namespace").count()
-    );
-    let ended = writes.iter().map(|write| &write.answered).max().unwrap();
+    let first_sync_seconds = site.seconds_to_last_write(&audit, began);
 
     sleep(REST);
     let user = site.plane.new_user();
@@ -124,27 +136,24 @@ fn measure(controller: Controller) -> Measured {
     let processes = argo_cd.iter().flat_map(|argo_cd| &argo_cd.processes);
     let processes = processes.chain(pod.iter().map(|pod| &pod.process));
     Measured {
-        first_sync_seconds: began.duration_until(ended.parse().unwrap()).as_secs_f64(),
+        first_sync_seconds,
         repair_seconds: repair_ms / 1000.0,
         peak_mib: processes.map(peak_mib).sum(),
     }
 }
 
 /// Redis, the repository server and the application controller.
-struct ArgoCd {
-    processes: [Process; 3],
-    repository: PathBuf,
+pub struct ArgoCd {
+    pub processes: [Process; 3],
     is_tuned: bool,
     _files: TempDir,
 }
 
 impl ArgoCd {
     /// Returns once all three listen.
-    fn start(site: &Site, is_tuned: bool) -> Self {
+    pub fn start(site: &Site, is_tuned: bool) -> Self {
         install(&site.plane);
         let files = temp_dir();
-        let repository = files.path().join("repository");
-        commit(site.workload.folder(), &repository);
         let program = |name: &str| {
             let mut command = isolated(tools::path("argocd"));
             command.args(["--redis", REDIS]).envs([
@@ -154,6 +163,7 @@ impl ArgoCd {
             ]);
             command
                 .env("KUBECONFIG", site.identity.kubeconfig())
+                .env("PATH", path_with_programs(&["kustomize"]))
                 .env("TMPDIR", files.path())
                 .env("ARGOCD_PLUGINSOCKFILEPATH", files.path())
                 .env("ARGOCD_ASK_PASS_SOCK", files.path().join("ask-pass.sock"));
@@ -180,14 +190,13 @@ impl ArgoCd {
                 listening(REPO_SERVER, &mut program("argocd-repo-server")),
                 listening(CONTROLLER_METRICS, &mut controller),
             ],
-            repository,
             is_tuned,
             _files: files,
         }
     }
 
-    /// Creates the Application, and returns once Argo CD says that it is synced.
-    fn sync(&self, site: &Site) {
+    /// Creates an Application for each folder, and returns once Argo CD says that all are synced.
+    pub fn sync(&self, site: &Site, repository: &GitRepository, folders: &[String]) {
         let sync_options: &[_] = match self.is_tuned {
             true => &[
                 "ServerSideApply=true",
@@ -196,23 +205,32 @@ impl ArgoCd {
             ],
             false => &[],
         };
-        let spec = json!({
-            "project": "default",
-            "source": {"repoURL": format!("file://{}", self.repository.display()), "path": "."},
-            "destination": {"server": "https://kubernetes.default.svc"},
-            "syncPolicy": {"automated": {"prune": true, "selfHeal": true}, "syncOptions": sync_options},
-        });
-        let application = object("argoproj.io/v1alpha1", "Application", "bench");
-        let cluster = &site.plane.cluster;
-        cluster.create(application.in_namespace(NAMESPACE).with("/spec", spec));
-        within(FIRST_PASS, "the Application is synced", || {
-            sleep(STATUS_POLL);
-            let status = cluster.get(APPLICATION)["status"].take();
-            let states = ["/operationState/phase", "/sync/status"].map(|field| status.text(field));
-            (states == ["Succeeded", "Synced"])
-                .then_some(())
-                .ok_or(format!("{states:?} {}", status["conditions"]))
-        });
+        let (cluster, url) = (&site.plane.cluster, repository.url());
+        let create = |(number, folder)| {
+            let spec = json!({
+                "project": "default",
+                "source": {"repoURL": url.trim_start_matches("git+"), "path": folder},
+                "destination": {"server": "https://kubernetes.default.svc"},
+                "syncPolicy": {"automated": {"prune": true, "selfHeal": true}, "syncOptions": sync_options},
+            });
+            let name = format!("bench-{number}");
+            let application = object("argoproj.io/v1alpha1", "Application", &name);
+            cluster
+                .create(application.in_namespace(NAMESPACE).with("/spec", spec))
+                .key()
+        };
+        for key in Vec::from_iter(folders.iter().enumerate().map(create)) {
+            within(FIRST_PASS, &format!("{key} is synced"), || {
+                let status = cluster.get(&key)["status"].take();
+                let states =
+                    ["/operationState/phase", "/sync/status"].map(|field| status.text(field));
+                if states == ["Succeeded", "Synced"] {
+                    return Ok(());
+                }
+                sleep(STATUS_POLL);
+                Err(format!("{states:?} {}", status["conditions"]))
+            });
+        }
     }
 }
 
@@ -253,20 +271,14 @@ fn install(plane: &ControlPlane) {
 }
 
 /// Makes a Git repository of the manifests.
-fn commit(manifests: &Path, repository: &Path) {
-    run(Command::new("cp").arg("-R").args([manifests, repository])).exits(0);
-    for arguments in [
-        &["init"][..],
-        &["add", "."],
-        &["commit", "--message", "bundle"],
-    ] {
-        let mut git = isolated("git");
-        git.current_dir(repository).args([
-            "-c",
-            "user.name=bench",
-            "-c",
-            "user.email=bench@example.test",
-        ]);
-        run(git.args(arguments)).exits(0);
-    }
+fn commit(manifests: &Path) -> GitRepository {
+    let repository = GitRepository::new();
+    let mut copy = Command::new("cp");
+    run(copy
+        .arg("-R")
+        .arg(manifests.join("."))
+        .arg(repository.path()))
+    .exits(0);
+    repository.commit();
+    repository
 }

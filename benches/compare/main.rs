@@ -13,7 +13,10 @@ mod history;
 mod hub;
 mod hub_scale;
 mod hub_streams;
+mod platform;
+mod platform_pod;
 mod pod;
+mod process_tree;
 mod race;
 mod rendering;
 mod requests;
@@ -52,6 +55,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("namespaces", pod::namespaces),
     ("reload", pod::reload),
     ("argo-cd", argo_cd::compare),
+    (platform::NAME, platform::platform),
     ("hash", hash::hash),
     ("waves", waves::waves),
     ("hub-small", hub::small),
@@ -72,16 +76,23 @@ struct Options {
     /// Who runs in the races; a target that needs somebody else is left out
     #[arg(long, value_delimiter = ',', default_value = "bare,kubectl,helm,sync")]
     contestants: Vec<Contestant>,
+    /// What the section platform measures besides sync's first sync and its memory
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "bare,argo-cd,commit,rest,scale"
+    )]
+    parts: Vec<platform::Part>,
     /// Fresh control planes for each contestant; the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How long to observe a pod at rest
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     idle: Duration,
-    /// Divide the sizes in the hub's sections by this, to try them out; the verdicts then mean nothing
+    /// Divide the sizes in the hub's sections and in platform by this, to try them out; the verdicts then mean nothing
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     shrink: u32,
-    /// The section argo-cd passes this when it starts the benchmark again in a network namespace
+    /// A section passes this when it starts the benchmark again in a network namespace, for Argo CD
     #[arg(long, hide = true)]
     isolated: bool,
     /// `cargo bench` passes this, and `cargo test --all-targets` does not
@@ -102,7 +113,11 @@ fn main() -> ExitCode {
     }
     let (options, mut targets) = (Options::parse(), Targets::default());
     if options.isolated {
-        argo_cd::compare_in_isolation(&options);
+        argo_cd::assert_isolated();
+        match options.sections == [platform::NAME] {
+            true => platform::argo_cd_in_isolation(&options),
+            false => argo_cd::compare_in_isolation(&options),
+        }
         return ExitCode::SUCCESS;
     }
     if cfg!(debug_assertions) {

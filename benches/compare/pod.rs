@@ -227,7 +227,7 @@ pub fn namespaces(options: &Options, targets: &mut Targets) {
 }
 
 /// The seconds after which the server ends a watch.
-fn lifetime(watch: &Entry) -> f64 {
+pub fn lifetime(watch: &Entry) -> f64 {
     let mut parameters = watch.uri.split(['?', '&']);
     let seconds = parameters.find_map(|parameter| parameter.strip_prefix("timeoutSeconds="));
     seconds.unwrap().parse().unwrap()
@@ -261,7 +261,7 @@ pub fn reload(_: &Options, targets: &mut Targets) {
 }
 
 /// Stands in for the kubelet's readiness probe.
-fn probe_for(pod: &Daemon, time: Duration) {
+pub fn probe_for(pod: &Daemon, time: Duration) {
     let began = Instant::now();
     while let Some(left) = time.checked_sub(began.elapsed()) {
         sleep(left.min(PROBE_EVERY));

@@ -47,15 +47,30 @@ impl Site {
 
     /// Stands in for the controllers.
     pub fn make_ready(&self, pod: &Daemon) {
-        let status = json!({
-            "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1,
-        });
         for deployment in self.workload.of_kind("Deployment") {
-            self.plane
-                .cluster
-                .patch_status(&deployment.key(), status.clone());
+            self.roll_out(&deployment.key(), 1);
         }
         pod.wait_until_ready();
+    }
+
+    pub fn roll_out(&self, deployment: &str, generation: u64) {
+        let status = json!({
+            "observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1,
+            "availableReplicas": 1,
+        });
+        self.plane.cluster.patch_status(deployment, status);
+    }
+
+    /// Until the server's answer to the last write in the workload's Namespaces. All objects must have been written.
+    pub fn seconds_to_last_write(&self, audit: &Audit, began: Timestamp) -> f64 {
+        let mut writes = audit.writes();
+        writes.retain(|it| {
+            it.succeeded() && it.namespace.starts_with("team-") && it.resource != "events"
+        });
+        let namespaces = self.workload.of_kind("Namespace").count();
+        assert!(writes.len() >= self.workload.objects.len() - namespaces);
+        let ended = writes.iter().map(|write| &write.answered).max().unwrap();
+        began.duration_until(ended.parse().unwrap()).as_secs_f64()
     }
 
     pub fn audit(&self) -> Audit {

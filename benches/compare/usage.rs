@@ -86,9 +86,18 @@ fn mib(process: &str, name: &str) -> f64 {
 
 /// User and system time of all threads so far.
 pub fn cpu_seconds(process: &Process) -> f64 {
+    user_and_system_seconds(process, 10)
+}
+
+/// The same of the children that have ended, and of theirs.
+pub fn cpu_seconds_of_children(process: &Process) -> f64 {
+    user_and_system_seconds(process, 12)
+}
+
+fn user_and_system_seconds(process: &Process, first: usize) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     let after_name = numbers(stat.rsplit_once(')').unwrap().1);
-    (after_name[10] + after_name[11]) / rustix::param::clock_ticks_per_second() as f64
+    (after_name[first] + after_name[first + 1]) / rustix::param::clock_ticks_per_second() as f64
 }
 
 pub fn machine() -> String {

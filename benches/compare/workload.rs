@@ -32,6 +32,18 @@ impl Workload {
         Self::saved((0..namespaces).map(|number| team(number, 1)).collect())
     }
 
+    /// A file for each team, with its Namespace, 5 apps and 4 more ConfigMaps.
+    pub fn teams_of_50(count: usize) -> Self {
+        let file = |number| {
+            let mut objects = team(number, 5);
+            let home = objects[0].name().to_owned();
+            let more = (0..4).map(|it| config_map(&format!("settings-{it}"), &home));
+            objects.extend(more.map(|it| it.in_namespace(&home)));
+            objects
+        };
+        Self::saved((0..count).map(file).collect())
+    }
+
     /// ConfigMaps that each hold this many bytes of text, in a file of their own.
     pub fn config_maps(count: usize, bytes: usize) -> Self {
         let file = |number| {

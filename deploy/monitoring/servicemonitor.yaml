@@ -4,8 +4,8 @@ metadata:
   name: sync
   labels: {app.kubernetes.io/name: sync}
 spec:
+  namespaceSelector: {any: true}
   selector:
-    matchExpressions:
-      - {key: app.kubernetes.io/name, operator: In, values: [sync, sync-hub, sync-agent]}
+    matchLabels: {app.kubernetes.io/part-of: syncpod}
   endpoints:
     - port: http

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{File, Problems, namespaces::Alias, template::start::StartTemplateProcess};
+use super::{
+    File, Problems, namespaces::Alias, settings::file::Settings,
+    template::start::StartTemplateProcess,
+};
 use crate::{inventory::SourceInfo, object::Object};
 
 #[derive(Clone, Default)]
@@ -10,6 +13,9 @@ pub struct Input {
     pub source: SourceInfo,
     /// Manifests, and all files for which [`super::is_needed_first`] holds.
     pub files: Vec<File>,
+    /// For a set of a platform: its entry, and the Namespace that its objects get if they name none.
+    pub entry: Option<Arc<Settings>>,
+    pub namespace: Option<String>,
     /// A chart's objects from an earlier load, which are translated already.
     pub kept: Option<Vec<Arc<Object>>>,
     /// Whether any manifests are a program's output.

@@ -37,7 +37,12 @@ pub use input::Input;
 pub use live::{read_documents, read_live, read_values};
 pub use namespaces::Alias;
 pub use problem::Problems;
-pub use settings::{ChartSpec, FILE_NAME as SETTINGS_NAME, RenderSettings, is_settings};
+pub use settings::{
+    RenderSettings,
+    file::{FILE_NAME as SETTINGS_NAME, Settings, is_settings},
+    platform::{PlatformSettings, WrittenEntry},
+    spec::{ChartSpec, PlatformKey},
+};
 pub use template::{process::serve_templates, start::TemplateProcess};
 pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
@@ -48,7 +53,7 @@ use crate::{
     object::{Digest, HealthCheck, Object, secret::KnownSecrets},
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Bundle {
     pub source: SourceInfo,
     pub name: Option<String>,
@@ -123,8 +128,7 @@ impl Bundle {
             findings.warn(warning);
         }
 
-        let (settings, manifests): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(settings::is_settings);
+        let (settings, manifests): (Vec<_>, Vec<_>) = files.into_iter().partition(is_settings);
         let mut empty_files = Vec::from_iter(
             settings
                 .iter()
@@ -241,7 +245,7 @@ impl Bundle {
 
 /// Whether a file of this name may hold settings, or mark input that is not meant for us.
 pub fn is_needed_first(base_name: &str) -> bool {
-    base_name.eq_ignore_ascii_case(settings::FILE_NAME) || Form::named(base_name).is_some()
+    base_name.eq_ignore_ascii_case(SETTINGS_NAME) || Form::named(base_name).is_some()
 }
 
 /// An empty pipe does not count, since it has a guard of its own.

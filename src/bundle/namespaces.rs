@@ -18,6 +18,8 @@ pub type Alias = [String; 2];
 pub struct FolderNamespaces {
     /// Each folder ends in a slash, and the root is empty.
     by_folder: BTreeMap<String, FolderRule>,
+    /// For the files that no rule covers.
+    pub default: Option<String>,
     /// Custom resources that got a Namespace before their scope was known.
     assumed: HashSet<Key>,
 }
@@ -48,7 +50,7 @@ impl FolderNamespaces {
 
     /// The Namespace for the objects of a file in this folder. The deepest rule wins.
     pub fn of_folder(&mut self, folder: &str) -> Option<String> {
-        let mut namespace = None;
+        let mut namespace = self.default.clone();
         for (prefix, rule) in &mut self.by_folder {
             if folder.starts_with(prefix) {
                 rule.has_files = true;

@@ -19,7 +19,7 @@ use crate::object::{
 };
 
 /// A translation as it is written.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(
     deny_unknown_fields,
     rename_all = "camelCase",

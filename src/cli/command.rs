@@ -4,15 +4,8 @@ use clap::{ArgGroup, Parser, Subcommand};
 
 use super::{
     commands::{
-        agent::AgentArgs,
-        bind::BindArgs,
-        exec::ExecArgs,
-        health::HealthArgs,
-        history::ListArgs,
-        hub::HubArgs,
-        logs::LogsArgs,
-        push::PushArgs,
-        rollback::{RetryArgs, RollbackArgs},
+        agent::AgentArgs, bind::BindArgs, exec::ExecArgs, health::HealthArgs, history::ListArgs,
+        hub::HubArgs, logs::LogsArgs, push::PushArgs, retry::RetryArgs, rollback::RollbackArgs,
         status::StatusArgs,
     },
     exit::{Exit, Fatal},
@@ -78,9 +71,9 @@ pub enum Command {
         after_help = "Example:\n  sync bind --provider-kubeconfig provider.yaml --target acme databases.example.test"
     )]
     Bind(BindArgs),
-    /// Show whether a set is ready and why not; without a set, a hub's targets or one of its objects
+    /// Show whether a set or a platform is ready and why not; without one, a hub's targets, one of its objects, or every set
     #[command(
-        after_help = "Examples:\n  sync status --name web -n web\n  sync status -f manifests/ --wait --expect-hash \"$(sync -f manifests/ --hash)\"\n  sync status\n  sync status deployment/web -n shop"
+        after_help = "Examples:\n  sync status --name web -n web\n  sync status -f manifests/ --wait --expect-hash \"$(sync -f manifests/ --hash)\"\n  sync status --name prod -n sync-system --only web\n  sync status -A\n  sync status\n  sync status deployment/web -n shop"
     )]
     Status(StatusArgs),
     /// Print the logs of a hub object's pods, from its members

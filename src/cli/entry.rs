@@ -48,7 +48,11 @@ fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
         return block_on(command.run(&cli.output, flags));
     }
     let mode = &cli.mode;
-    let is_offline = mode.print_db || mode.hash || mode.print_plan || mode.completions.is_some();
+    let is_offline = mode.print_db
+        || mode.hash
+        || mode.print_plan
+        || mode.print_sets
+        || mode.completions.is_some();
     let prints_roles = mode.print_rbac || mode.print_install;
     let is_one_off = is_offline || prints_roles || mode.run_once || mode.diff || mode.uninstall;
     log::start(&cli.output, !is_one_off);

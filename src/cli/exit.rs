@@ -45,7 +45,7 @@ impl From<RunResult> for Exit {
 impl From<&Fatal> for Exit {
     fn from(error: &Fatal) -> Self {
         match error {
-            Fatal::BadInput(_) => Self::BadInput,
+            Fatal::BadInput(_) | Fatal::HasSets => Self::BadInput,
             Fatal::Failed(_) => Self::Failed,
         }
     }

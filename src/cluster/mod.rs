@@ -20,9 +20,11 @@ pub use api::{
 };
 pub use cache::{
     Cache, Seen,
+    change::Change,
     patience::Patience,
     reflector::Reflector,
-    store::{Change, is_after},
+    shared::{SharedReads, Subscription},
+    store::is_after,
 };
 pub use config::{find_config, in_pod, kubeconfig::Kubeconfig, select::ConnectError};
 pub use error::{ApiError, Cause};

@@ -10,7 +10,7 @@ use super::{
 use crate::object::{Health, Kind, NotReady};
 
 /// One entry of `health:`, as it is written.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(
     deny_unknown_fields,
     rename_all = "camelCase",
@@ -66,6 +66,10 @@ impl RuleSpec {
             failed: given(&self.failed),
             current: self.current.clone(),
         }
+    }
+
+    pub fn has_scope_of(&self, other: &Self) -> bool {
+        matches!((self.scope(), other.scope()), (Ok(one), Ok(other)) if one == other)
     }
 
     pub(super) fn scope(&self) -> Result<RuleScope, RuleError> {

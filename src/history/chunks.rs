@@ -58,7 +58,7 @@ impl Chunks<'_> {
             true => StoreError::Denied(error),
             false => StoreError::Api(error),
         };
-        let cluster = self.cluster;
+        let cluster = self.cluster_for(key);
         match cluster.apply(&api, key, &body).await {
             Err(error) if error.is_conflict() => {}
             written => return written.map(drop).map_err(failure),
@@ -77,6 +77,15 @@ impl Chunks<'_> {
         match replaced.await.map_err(failure)? {
             true => Ok(()),
             false => Err(StoreError::NameInUse(key.clone())),
+        }
+    }
+
+    /// What is beside the record is written with the process's own rights. A copy in a Namespace that
+    /// the set's manifests name is written with the set's.
+    pub fn cluster_for(&self, key: &Key) -> Cluster {
+        match key.namespace() == Some(&self.owner.namespace) {
+            true => self.cluster.as_self(),
+            false => self.cluster.clone(),
         }
     }
 
@@ -107,7 +116,7 @@ impl Chunks<'_> {
         let api = apis::secrets();
         if let Some(chunk) = self.get(key).await? {
             let live = Live::new(&api.kind, &chunk);
-            self.cluster
+            self.cluster_for(key)
                 .delete(&api, &live, Propagation::Background)
                 .await?;
         }
@@ -147,7 +156,11 @@ impl Chunks<'_> {
     async fn list(&self, namespace: Option<&str>) -> Result<Option<Vec<Live>>, ApiError> {
         let selector = format!("{}={}", marks::HISTORY_OF, self.owner.id);
         let query = Query::all(&apis::secrets(), namespace, Detail::Metadata).labelled(selector);
-        match self.cluster.list(&query).await {
+        let cluster = match namespace {
+            Some(namespace) if namespace == self.owner.namespace => self.cluster.as_self(),
+            _ => self.cluster.clone(),
+        };
+        match cluster.list(&query).await {
             Err(error) if error.is_rbac_denial() => Ok(None),
             listed => {
                 let ours = listed?.into_iter().filter(|live| self.is_named(&live.key));
@@ -167,7 +180,7 @@ impl Chunks<'_> {
 
     /// `None` also if a Secret has the name but is not a chunk of this set.
     async fn get(&self, key: &Key) -> Result<Option<Value>, ApiError> {
-        let found = self.cluster.get(&apis::secrets(), key).await?;
+        let found = self.cluster_for(key).get(&apis::secrets(), key).await?;
         Ok(found.filter(|chunk| chunk["metadata"]["labels"][marks::HISTORY_OF] == self.owner.id))
     }
 }

@@ -91,6 +91,34 @@ pub struct HistoryEntry {
     /// The first objects that could not be applied, and why. Only the writer could know that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: BTreeMap<Key, String>,
+    /// Only the newest revision of a platform's set has them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: Option<Changes>,
+}
+
+/// How a revision differed from the set on the cluster, when it began.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changes {
+    pub added: ChangedKeys,
+    pub changed: ChangedKeys,
+    pub removed: ChangedKeys,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedKeys {
+    pub count: usize,
+    /// The first few.
+    pub keys: Vec<Key>,
+}
+
+impl ChangedKeys {
+    const KEPT: usize = 10;
+
+    pub fn add(&mut self, key: &Key) {
+        self.count += 1;
+        self.keys
+            .extend((self.count <= Self::KEPT).then(|| key.clone()));
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod deletions;
 mod goal;
 mod history;
 mod owner;
+mod platform;
 mod record;
 mod revision;
 mod source;
@@ -11,8 +12,11 @@ mod transitions;
 
 pub use deletions::{RecentDeletions, Tally};
 pub use goal::{Goal, Replacement};
-pub use history::{Attempt, History, HistoryEntry, Refusal, RevisionState};
+pub use history::{Attempt, Changes, History, HistoryEntry, Refusal, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
+#[cfg(test)]
+pub use platform::PlatformSize;
+pub use platform::{ListedSet, MemberRecord, PlatformRecord, platform_hash};
 pub use record::{JobRun, Record, RecordError, SourceError};
 pub use revision::{HookRun, Revision, RunState};
 pub use source::{AskedGroups, LostUnit, RenderStamp, SeenCapabilities, SourceInfo, has_id};

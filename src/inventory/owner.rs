@@ -11,6 +11,7 @@ use crate::object::{
 #[derive(Clone, Debug, derive_more::Display)]
 #[display("{namespace}/{name}")]
 pub struct Owner {
+    /// For a set of a platform, `PLATFORM.SET`. Only the names of a hub's sets have a dot too.
     pub name: String,
     pub namespace: String,
     /// The ApplySet id.
@@ -39,6 +40,9 @@ pub enum Claim {
 }
 
 impl Owner {
+    /// The names of a hub's sets start with one of these and a dot, so no platform can have one.
+    pub const OF_HUB: [&str; 2] = ["link", "mirror"];
+
     pub fn new(name: &str, namespace: &str) -> Self {
         let id = apply_set_id(&format!("sync-{name}"), namespace, "ConfigMap");
         Self {
@@ -48,21 +52,60 @@ impl Owner {
         }
     }
 
-    /// The name of the set's record and of its Lease.
+    /// The set of this name in the same platform.
+    pub fn member(&self, set: &str) -> Self {
+        Self::new(&format!("{}.{set}", self.platform_name()), &self.namespace)
+    }
+
+    pub fn is_member(&self) -> bool {
+        platform_and_set(&self.name).is_some()
+    }
+
+    /// Any other set's is its own.
+    pub fn platform_name(&self) -> &str {
+        platform_and_set(&self.name).map_or(&self.name, |(platform, _)| platform)
+    }
+
+    /// Without the platform's.
+    pub fn set_name(&self) -> &str {
+        platform_and_set(&self.name).map_or(&self.name, |(_, set)| set)
+    }
+
+    pub fn platform(&self) -> Self {
+        Self::new(self.platform_name(), &self.namespace)
+    }
+
+    /// The set that the claim names, if it is this one's platform or another of its sets.
+    pub fn sibling(&self, claim: &Claim) -> Option<Self> {
+        let Claim::Set(set) = claim else { return None };
+        let (namespace, name) = set.split_once('/')?;
+        let other = Self::new(name, namespace);
+        (namespace == self.namespace && other.platform_name() == self.platform_name())
+            .then_some(other)
+    }
+
+    /// The set whose record would have this key.
+    pub fn of_record(key: &Key) -> Option<Self> {
+        Some(Self::new(
+            key.name().strip_prefix("sync-")?,
+            key.namespace()?,
+        ))
+    }
+
     pub fn record_name(&self) -> String {
         format!("sync-{}", self.name)
     }
 
     /// The name of the roles and bindings that `--print-rbac` prints.
     pub fn role_name(&self) -> String {
-        format!("syncpod:{}:{}", self.namespace, self.name)
+        format!("syncpod:{}:{}", self.namespace, self.platform_name())
     }
 
     pub fn record_key(&self) -> Key {
         apis::config_maps().key(Some(&self.namespace), &self.record_name())
     }
 
-    /// The key of one of the Secrets that hold the set's revisions. No set's name has a dot.
+    /// The key of one of the Secrets that hold the set's revisions.
     pub fn chunk_key(&self, number: u32) -> Key {
         let name = format!("{}.history.{number}", self.record_name());
         Key::new(&"Secret".into(), Some(&self.namespace), &name)
@@ -78,14 +121,16 @@ impl Owner {
     /// Whether `sync` wrote this under a [`Self::copy_key`] of any set.
     pub fn is_copy(live: &Live) -> bool {
         let parts = Vec::from_iter(live.key.name().split('.'));
-        let is_named = matches!(parts[..], [set, "history", _, number]
+        let is_named = matches!(parts[..], [set, "history", _, number] | [set, _, "history", _, number]
             if set.starts_with("sync-") && number.parse::<u32>().is_ok());
         let is_only_written = live.fields.is_some() && live.owner_mark.is_none() && !live.protected;
         live.key.kind_str() == "Secret" && is_named && is_only_written
     }
 
+    /// The sets of a platform have one Lease together.
     pub fn lease_key(&self) -> Key {
-        apis::leases().key(Some(&self.namespace), &self.record_name())
+        let name = format!("sync-{}", self.platform_name());
+        apis::leases().key(Some(&self.namespace), &name)
     }
 
     pub fn namespace_key(&self) -> Key {
@@ -100,9 +145,14 @@ impl Owner {
     /// Also selects the objects of this kind that the set may share, which carry another set's id.
     pub fn selector_with_shared(&self, kind: &Kind) -> String {
         match share::is_shareable(kind.as_str()) {
-            true => format!("{}=true", marks::OWNED),
+            true => Self::selector_of_all(),
             false => self.selector(),
         }
+    }
+
+    /// Selects the objects of every set.
+    pub fn selector_of_all() -> String {
+        format!("{}=true", marks::OWNED)
     }
 
     pub fn mark(&self, body: &mut Value, key: &Key, digest: Digest, adopted: bool) {
@@ -184,8 +234,21 @@ impl Claim {
     }
 
     pub fn is_named(&self, name: &str) -> bool {
-        self.name() == name || matches!(self, Self::Set(set) if set == name)
+        let Self::Set(set) = self else {
+            return self.name() == name;
+        };
+        // A platform's name stands for all its sets.
+        let mut names = [set, self.name()].into_iter();
+        names.any(|it| {
+            it == name || platform_and_set(it).is_some_and(|(platform, _)| platform == name)
+        })
     }
+}
+
+/// The name may follow its Namespace and a slash.
+fn platform_and_set(name: &str) -> Option<(&str, &str)> {
+    let is_hubs = |first: &str| Owner::OF_HUB.contains(&first.rsplit('/').next().unwrap_or(first));
+    name.split_once('.').filter(|(first, _)| !is_hubs(first))
 }
 
 fn set_mark(body: &mut Value, map: &str, name: &str, value: String) {
@@ -234,6 +297,22 @@ mod tests {
                 owner.ownership(&Live::new(&"Event".into(), &object)),
                 expected,
                 "{mark}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_sets_of_a_platform_share_a_lease() {
+        for (name, lease, is_member) in [
+            ("web", "sync-web", false),
+            ("prod.web", "sync-prod", true),
+            ("link.0123456789abcdef", "sync-link.0123456789abcdef", false),
+            ("mirror.east", "sync-mirror.east", false),
+        ] {
+            let owner = Owner::new(name, "ops");
+            assert_eq!(
+                (owner.lease_key().name(), owner.is_member()),
+                (lease, is_member)
             );
         }
     }

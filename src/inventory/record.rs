@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{History, Owner, RecentDeletions, Revision};
+use super::{History, MemberRecord, Owner, PlatformRecord, RecentDeletions, Revision};
 use crate::object::{Key, Kind, json::entries, marks};
 
-/// The newest format. It adds [`MORE_NAMESPACES`], and only a record that has that key is written in
-/// it: a release that does not know the key must refuse the record, or it would forget those Namespaces.
-const FORMAT: u32 = 2;
+/// A record is written in the oldest format that can hold it. A release that does not know one of its
+/// keys must refuse it, or it would forget Namespaces or sets. Format 2 adds [`MORE_NAMESPACES`], and
+/// format 3 [`PLATFORM`] and [`MEMBER`].
+const FORMAT: u32 = 3;
 /// The room for the lists of kinds and Namespaces. The server allows 256 KiB of annotations, and people add some too.
 const ANNOTATION_BYTES: usize = 248 * 1024;
 /// The server's limit on a ConfigMap's data.
@@ -37,6 +38,8 @@ const DELETIONS: &str = "deletions";
 const REVISION: &str = "revision";
 const HISTORY: &str = "history";
 const SOURCE_ERROR: &str = "sourceError";
+const PLATFORM: &str = "platform";
+const MEMBER: &str = "member";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
@@ -56,6 +59,8 @@ pub struct Record {
     pub history: History,
     pub deletions: RecentDeletions,
     pub source_error: Option<SourceError>,
+    pub platform: Option<PlatformRecord>,
+    pub member: Option<MemberRecord>,
     /// Set before an uninstall deletes anything, so that other writers stop. The next sync clears it.
     pub is_uninstalling: bool,
     /// Set by people; we never write it.
@@ -117,6 +122,9 @@ pub enum RecordError {
 }
 
 impl Record {
+    /// Selects every record, and those of other tools' ApplySets.
+    pub const SELECTOR: &str = ID;
+
     pub fn read(owner: &Owner, object: &Value) -> Result<Self, RecordError> {
         let (key, metadata) = (owner.record_key(), &object["metadata"]);
         let annotation = |name: &str| metadata["annotations"][name].as_str();
@@ -138,10 +146,11 @@ impl Record {
         }
         let format = annotation(FORMAT_KEY).and_then(|format| format.parse::<u32>().ok());
         let more_namespaces = match format {
-            Some(..FORMAT) => "",
-            Some(FORMAT) => object["data"][MORE_NAMESPACES]
+            Some(..2) => "",
+            Some(2) => object["data"][MORE_NAMESPACES]
                 .as_str()
                 .ok_or_else(|| damaged(MORE_NAMESPACES))?,
+            Some(FORMAT) => object["data"][MORE_NAMESPACES].as_str().unwrap_or_default(),
             Some(format) => return Err(RecordError::Newer { key, format }),
             None => return Err(damaged(FORMAT_KEY)),
         };
@@ -160,6 +169,8 @@ impl Record {
             history: data(object, HISTORY).map_err(damaged)?,
             deletions: data(object, DELETIONS).map_err(damaged)?,
             source_error: data(object, SOURCE_ERROR).map_err(damaged)?,
+            platform: data(object, PLATFORM).map_err(damaged)?,
+            member: data(object, MEMBER).map_err(damaged)?,
             is_uninstalling: annotation(UNINSTALLING).is_some(),
             paused: marks::Setting(&[PAUSED]).any_is(metadata, true),
         })
@@ -171,10 +182,10 @@ impl Record {
         let namespaces = Vec::from_iter(self.namespaces.iter().map(String::as_str)).join(",");
         let (namespaces, more_namespaces) =
             cut(&namespaces, ANNOTATION_BYTES.saturating_sub(kinds.len()));
-        let format = if more_namespaces.is_empty() {
-            1
-        } else {
-            FORMAT
+        let format = match more_namespaces {
+            _ if self.platform.is_some() || self.member.is_some() => FORMAT,
+            "" => 1,
+            _ => 2,
         };
         let mut annotations = json!({
             // The format's version, not the program's: an upgrade alone writes nothing.
@@ -209,6 +220,8 @@ impl Record {
         put_data(&mut object, DELETIONS, &self.deletions);
         put_data(&mut object, REVISION, &self.revision);
         put_data(&mut object, SOURCE_ERROR, &self.source_error);
+        put_data(&mut object, PLATFORM, &self.platform);
+        put_data(&mut object, MEMBER, &self.member);
         if !self.history.revisions.is_empty() {
             put_data(&mut object, HISTORY, &self.history);
         }
@@ -349,5 +362,60 @@ mod tests {
         stored["data"].take();
         let damaged = Record::read(&owner, &stored);
         assert!(matches!(damaged, Err(RecordError::Damaged { .. })));
+    }
+
+    fn in_format_3(owner: &Owner, data: Value) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {
+                "name": format!("sync-{}", owner.name),
+                "namespace": "ops",
+                "labels": {"applyset.kubernetes.io/id": owner.id},
+                "annotations": {
+                    "applyset.kubernetes.io/tooling": "syncpod/v3",
+                    "applyset.kubernetes.io/contains-group-kinds": "",
+                    "applyset.kubernetes.io/additional-namespaces": "",
+                    "syncpod.dev/format": "3",
+                },
+            },
+            "data": data,
+        })
+    }
+
+    /// Every later release must read this.
+    #[test]
+    fn format_3_of_a_platform_is_frozen() {
+        const PLATFORM: &str = concat!(
+            r#"{"sets":{"db":{"hash":"00ff","left":{"objects":9,"sets":2},"objects":4},"#,
+            r#""web":{"error":"a.yaml:1: bad","needs":["db"],"objects":5}},"#,
+            r#""source":"main at 0a1b2c3","sourceIds":["0a1b2c3d"]}"#,
+        );
+        let owner = Owner::new("prod", "ops");
+        let stored = in_format_3(&owner, json!({"platform": PLATFORM}));
+        let record = Record::read(&owner, &stored).unwrap();
+        assert_eq!(record.to_object(&owner).unwrap(), stored);
+
+        let platform = record.platform.unwrap();
+        assert_eq!(Vec::from_iter(platform.leaving().map(|it| it.0)), ["db"]);
+        assert_eq!(Vec::from_iter(platform.dependants("db")), ["web"]);
+
+        let cut_short = in_format_3(&owner, json!({"platform": &PLATFORM[..20]}));
+        let damaged = Record::read(&owner, &cut_short);
+        assert!(matches!(damaged, Err(RecordError::Damaged { .. })));
+    }
+
+    /// Every later release must read this.
+    #[test]
+    fn format_3_of_a_platforms_set_is_frozen() {
+        const TENANT: &str = r#"{"hasOwnSource":true,"keepsObjects":true,"serviceAccount":"ServiceAccount/team/deployer"}"#;
+        let owner = Owner::new("prod", "ops").member("web");
+        assert_eq!(owner.id, Owner::new("prod.web", "ops").id);
+        for (member, is_tenant) in [("{}", false), (TENANT, true)] {
+            let stored = in_format_3(&owner, json!({"member": member}));
+            let record = Record::read(&owner, &stored).unwrap();
+            assert_eq!(record.to_object(&owner).unwrap(), stored);
+            assert_eq!(record.member.unwrap().service_account.is_some(), is_tenant);
+        }
     }
 }

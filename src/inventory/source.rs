@@ -19,6 +19,8 @@ pub struct SourceInfo {
     pub places: Vec<String>,
     /// Whether one of them is a kustomization or a chart.
     pub has_units: bool,
+    /// Whether it is a folder of a platform's source. Only the platform's record then follows each commit.
+    pub is_platforms: bool,
 }
 
 impl SourceInfo {

@@ -31,6 +31,7 @@ impl Record {
         // An earlier revision keeps its causes, which are shorter.
         for earlier in &mut history.revisions {
             earlier.failures.clear();
+            earlier.changes = None;
         }
         history.revisions.push(HistoryEntry {
             revision: last.saturating_add(1),
@@ -44,7 +45,7 @@ impl Record {
         let Some(entry) = self.history.current_mut().filter(|it| it.hash == hash) else {
             return;
         };
-        if entry.source_ids != source.ids {
+        if entry.source_ids != source.ids && !source.is_platforms {
             entry.source.clone_from(&source.description);
             entry.source_ids.clone_from(&source.ids);
         }

@@ -40,6 +40,7 @@ pub struct Live {
     pub content: Option<Arc<ContentMark>>,
     pub checksums: Option<Box<TemplateChecksums>>,
     pub adopted: bool,
+    pub moved: bool,
     /// Another tool that says the object is its own.
     pub tool: Option<Tool>,
     /// Whether a platform puts such an object into every Namespace.
@@ -127,6 +128,7 @@ impl Live {
             content: ContentMark::read(metadata).map(Arc::new),
             checksums: marks::read_json(metadata, marks::CHECKSUMS).map(Box::new),
             adopted: metadata["annotations"][marks::ADOPTED] == "true",
+            moved: metadata["annotations"][marks::MOVED] == "true",
             tool: Tool::ALL.into_iter().find(|tool| tool.claims(object)),
             protected: marks::PROTECT.any_is(metadata, true),
             protectable: setting(marks::PROTECTABLE).unwrap_or(true),

@@ -10,6 +10,7 @@ pub mod offline;
 pub mod order;
 mod outcome;
 mod planner;
+pub mod platform;
 mod policy;
 pub mod prune;
 pub mod rbac;
@@ -46,6 +47,6 @@ pub use policy::{Allow, HistoryPolicy, Policy, PruneGuard, SetKind};
 pub use prune::{
     cascade::Cascade,
     hold::{DataAtRisk, Hold, Vital},
-    orphans::{Orphan, orphans, owned},
+    orphans::{Orphan, among_sets, orphans, owned},
 };
 pub use step::{Dependent, Gate, Plan, Step};

@@ -1,7 +1,13 @@
 //! Decides whether a pass adds a revision to the set's history.
 
+use std::collections::HashMap;
+
 use super::{DesiredSet, Observed, Provenance};
-use crate::{health, inventory::Record, object::Health};
+use crate::{
+    health,
+    inventory::{Changes, Record},
+    object::Health,
+};
 
 /// `has_gone_back` is for a pod that got its bundle after a rollback began. If that is the revision
 /// which it keeps, it begins a new one, which ends the rollback. A one-off run with that bundle, or a
@@ -22,6 +28,23 @@ pub fn count_workloads(desired: &DesiredSet) -> usize {
         .ordinary()
         .filter(|(key, _)| health::is_workload(&key.kind()))
         .count()
+}
+
+pub fn changes(observed: &Observed, desired: &DesiredSet) -> Changes {
+    let live = HashMap::<_, _>::from_iter(observed.owned.iter().map(|live| (&live.key, live)));
+    let mut changes = Changes::default();
+    for (key, object) in desired.ordinary() {
+        match live.get(key) {
+            Some(live) if live.has_applied(object) => {}
+            Some(_) => changes.changed.add(key),
+            None => changes.added.add(key),
+        }
+    }
+    let owned = observed.owned.iter();
+    for live in owned.filter(|it| !desired.wants(&it.key) && it.hook_run.is_none()) {
+        changes.removed.add(&live.key);
+    }
+    changes
 }
 
 /// Whether the set is healthy before the pass writes. That is the only verdict on a revision whose

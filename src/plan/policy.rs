@@ -1,5 +1,7 @@
 //! The choices that a set's operator has made.
 
+use crate::inventory::Claim;
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub kind: SetKind,
@@ -17,6 +19,12 @@ pub struct Policy {
     pub history: Option<HistoryPolicy>,
     /// Whether orphans stay until the revision is ready, so that a rollback finds them in place.
     pub prunes_when_ready: bool,
+}
+
+impl Policy {
+    pub fn takes(&self, claim: &Claim) -> bool {
+        self.take.iter().any(|name| claim.is_named(name))
+    }
 }
 
 /// What a set's objects are. The hub's two kinds are replicas: each follows a source on another cluster.
@@ -95,6 +103,8 @@ pub enum PruneGuard {
 }
 
 impl PruneGuard {
+    pub const ALL: [Self; 4] = [Self::Empty, Self::Many, Self::Data, Self::Failed];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "empty",
@@ -115,6 +125,15 @@ pub struct Allow {
 }
 
 impl Allow {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            empty: self.empty || other.empty,
+            many: self.many || other.many,
+            data: self.data || other.data,
+            failed: self.failed || other.failed,
+        }
+    }
+
     pub fn lifting(guards: &[PruneGuard]) -> Self {
         Self {
             empty: guards.contains(&PruneGuard::Empty),

@@ -47,7 +47,7 @@ pub fn decide(input: ApplyInput, value: &Value, live: &Live) -> Option<Sharing> 
     let Ownership::Other(claim @ Claim::Set(_)) = owner.ownership(live) else {
         return None;
     };
-    if policy.take.iter().any(|name| claim.is_named(name)) {
+    if policy.takes(&claim) {
         return None;
     }
     let leave = |state: State, reason| Some(Sharing::Leave(state.because(reason)));
@@ -135,6 +135,7 @@ pub fn without_share(value: &Value, sharer: &Owner) -> Value {
 pub fn handed_over(value: &Value, key: &Key, owner: &Owner, heir: &Owner) -> Value {
     let mut value = without_share(value, heir);
     heir.mark_as_owner(&mut value, key);
+    value["metadata"]["annotations"][marks::MOVED] = "true".into();
     let allow_delete = marks::ALLOW_DELETE.name();
     remove(&mut value, "/metadata/labels", &[allow_delete]);
     remove(

@@ -105,13 +105,7 @@ pub fn desired(manifests: impl IntoIterator<Item = Value>) -> DesiredSet {
             has_status: false,
         });
     }
-    let object = |manifest: Value| {
-        let mut object = Object::new(&manifest, None).unwrap();
-        object.directives.hook = Hook::read(&manifest["metadata"]).unwrap().map(Box::new);
-        object.directives.order = Order::read(&manifest["metadata"]).unwrap().map(Box::new);
-        Arc::new(object)
-    };
-    let objects = manifests.into_iter().map(object).collect();
+    let objects = manifests.into_iter().map(loaded).collect();
     let mut desired = DesiredSet::new(&owner().namespace);
     desired.set_catalog(catalog).unwrap();
     let bundle = DesiredBundle {
@@ -125,6 +119,14 @@ pub fn desired(manifests: impl IntoIterator<Item = Value>) -> DesiredSet {
     };
     desired.replace(bundle).unwrap();
     desired
+}
+
+/// As the loader of a bundle leaves it.
+pub fn loaded(manifest: Value) -> Arc<Object> {
+    let mut object = Object::new(&manifest, None).unwrap();
+    object.directives.hook = Hook::read(&manifest["metadata"]).unwrap().map(Box::new);
+    object.directives.order = Order::read(&manifest["metadata"]).unwrap().map(Box::new);
+    Arc::new(object)
 }
 
 /// The steps that write or wait, on one line, with objects by name.

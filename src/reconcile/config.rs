@@ -1,13 +1,16 @@
 //! What the owner of an engine gives it, and what the engine tells its owner.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use futures::future::LocalBoxFuture;
 use parking_lot::RwLock;
 
 use crate::{
-    cluster::{ApiError, Detail},
-    inventory::Owner,
+    cluster::{ApiError, Detail, SharedReads},
+    inventory::{MemberRecord, Owner},
     object::{Api, HookEvent, Key, Kind, Live},
     plan::{DesiredSet, Hold, Outcome, Phase, Policy, prune::PruneAction},
     probe::Prober,
@@ -57,8 +60,19 @@ pub struct Config {
     /// Kinds to record and watch even while nothing of them is desired.
     pub always_tracked: Vec<(Arc<Api>, Detail)>,
     pub verifier: Option<Arc<dyn PruneVerifier>>,
+    pub membership: Option<Membership>,
     pub metrics: Arc<Metrics>,
     pub listener: Box<dyn Fn(Notice) + Send + Sync>,
+}
+
+/// What a platform gives the engines that it runs.
+#[derive(Clone)]
+pub struct Membership {
+    pub reads: Arc<SharedReads>,
+    /// Whether the platform's record is paused, which pauses each set.
+    pub is_paused: Arc<AtomicBool>,
+    /// What the set's record is to say. `None` leaves that as it is.
+    pub record: Option<MemberRecord>,
 }
 
 impl Config {

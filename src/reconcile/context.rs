@@ -1,6 +1,9 @@
 //! All the state of an engine. The parts that have none of their own are functions that borrow it.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::{
@@ -26,15 +29,20 @@ use super::{
 use crate::{
     cluster::{ApiError, Cache, Change, Cluster, Seen},
     history::Chunks,
-    inventory::Record,
-    object::{Api, Digest, Identity, Key, Kind, Live},
-    plan::{DesiredSet, Outcome},
+    inventory::{Claim, Record},
+    object::{
+        Api, Catalog, Digest, Identity, Key, Kind, Live,
+        controller_fields::{API_SERVICE, CRD},
+    },
+    plan::{DesiredSet, Outcome, State, platform::Transfer},
 };
 
 pub struct Context {
     pub config: Config,
     /// In a preview it makes only dry runs.
     pub cluster: Cluster,
+    /// The same with the process's own rights, where the set has an account of its own.
+    pub own_cluster: Cluster,
     pub desired: SharedDesiredSet,
     pub cache: Cache,
     /// What the watches report.
@@ -66,10 +74,22 @@ impl Context {
         };
         let (sender, changes) = mpsc::unbounded_channel();
         let sender = config.watches().then_some(sender);
+        let (own_cluster, mut cache) = (
+            cluster.as_self(),
+            Cache::new(cluster.clone(), sender.clone()),
+        );
+        // A set with an account of its own must not see more than that account may.
+        if let Some(membership) = config
+            .membership
+            .as_ref()
+            .filter(|_| !cluster.is_impersonating())
+        {
+            cache = cache.sharing(membership.reads.clone(), &config.owner.id);
+        }
         Self {
             desired: RwLock::new(DesiredSet::new(&config.owner.namespace)),
-            record: RecordState::new(&config, &cluster, sender.clone()),
-            cache: Cache::new(cluster.clone(), sender),
+            record: RecordState::new(&config, &own_cluster, sender),
+            cache,
             changes: changes.into(),
             has_observed: AtomicBool::new(false),
             identity: OnceCell::new(),
@@ -86,6 +106,7 @@ impl Context {
             check_results: CheckResults::default(),
             config,
             cluster,
+            own_cluster,
         }
     }
 
@@ -127,7 +148,9 @@ impl Context {
 
     /// The ServiceAccount that we run as, if we do. Asks the server until it has answered once.
     pub async fn fetch_identity(&self) -> Result<Option<&Identity>, ApiError> {
-        let answer = self.identity.get_or_try_init(|| self.cluster.identity());
+        let answer = self
+            .identity
+            .get_or_try_init(|| self.own_cluster.identity());
         Ok(answer.await?.as_ref())
     }
 
@@ -139,7 +162,7 @@ impl Context {
     pub fn records(&self) -> RecordStore<'_> {
         RecordStore {
             config: &self.config,
-            cluster: &self.cluster,
+            cluster: &self.own_cluster,
             desired: &self.desired,
             state: &self.record,
         }
@@ -170,11 +193,43 @@ impl Context {
     }
 
     pub fn store(&self, key: &Key, digest: Digest, tried: Tried) -> FollowUp {
+        self.note_api_change(key, tried.outcome.state);
         self.outcomes.store(&self.config, key, digest, tried)
     }
 
     pub fn store_orphan(&self, live: &Live, outcome: Option<Outcome>) {
+        if let Some(outcome) = &outcome {
+            self.note_api_change(&live.key, outcome.state);
+        }
         self.outcomes.store_orphan(&self.config, live, outcome);
+    }
+
+    fn note_api_change(&self, key: &Key, state: State) {
+        if let Some(membership) = &self.config.membership
+            && matches!(key.kind_str(), CRD | API_SERVICE)
+            && (state.is_write() || state == State::Deleting)
+        {
+            membership.reads.note_api_change();
+        }
+    }
+
+    /// The cluster's APIs. In a platform, another set's answer serves if it is no older than `age`.
+    pub async fn catalog(&self, age: Duration) -> Result<Arc<Catalog>, ApiError> {
+        match &self.config.membership {
+            Some(membership) => membership.reads.catalog(age).await,
+            None => Ok(self.cluster.catalog().await?.into()),
+        }
+    }
+
+    /// What becomes of a desired object that has this other owner.
+    pub fn transfer(&self, key: &Key, claim: &Claim) -> Transfer {
+        let (desired, owner) = (self.desired(), &self.config.owner);
+        let claims = desired.claims.as_deref();
+        Transfer::of(claims, key, owner, claim, desired.is_rollback())
+    }
+
+    pub fn takes(&self, key: &Key, claim: &Claim) -> bool {
+        self.config.policy.takes(claim) || self.transfer(key, claim) == Transfer::Take
     }
 
     /// Stores the outcome of a hook that the applier did not write.

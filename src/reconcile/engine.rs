@@ -17,7 +17,10 @@ use crate::{
     history::Chunks,
     inventory::{HistoryEntry, Owner, Record},
     object::{Api, Digest, Health, Key, Live, Object},
-    plan::{DesiredBundle, DesiredSet, Duplicate, Narrowing, Outcome, SourceEvent},
+    plan::{
+        DesiredBundle, DesiredSet, Duplicate, Narrowing, Outcome, Reason, SourceEvent, State,
+        platform::Claims,
+    },
     report::{Diagnoses, Problem, Report, Role},
 };
 
@@ -74,6 +77,24 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Says what the sets of the platform want. Call it before a bundle of the same source is desired.
+    pub fn set_claims(&self, claims: Arc<Claims>) {
+        let context = &*self.context;
+        context.desired.write().claims = Some(claims);
+        context.desired.write().assumes_others_kinds = context.is_preview();
+        let is_disputed = |_: &Key, it: &Outcome| {
+            it.state == State::Conflict || matches!(it.reason.as_deref(), Some(Reason::HasMoved(_)))
+        };
+        if !context.outcomes.orphans().is_empty() || !self.outcomes(is_disputed).is_empty() {
+            self.request_pass();
+        }
+    }
+
+    /// The set's objects on the cluster. It writes nothing.
+    pub async fn list_owned(&self) -> Result<Vec<Arc<Live>>, PassError> {
+        pass::list_owned(&self.context).await
     }
 
     /// Begins the desired bundle again, with fresh timeouts, after the record's `retry`.

@@ -18,7 +18,7 @@ pub enum PassError {
     #[error("could not delete the hook {key}: {}", outcome.explanation(Wording::Flags).unwrap_or_default())]
     HookCleanup { key: Key, outcome: Outcome },
     #[error(
-        "{0} cannot be listed, so objects of the set may be left and its record stays; run --uninstall again once it can"
+        "{0} cannot be listed, so objects of the set may be left and its record stays; run this again once it can"
     )]
     Unlisted(Kind),
     #[error("replaced by {0}; this process writes nothing more")]
@@ -27,6 +27,10 @@ pub enum PassError {
         "another run has released revision {0} while this one rendered its chart, whose passwords may now be the wrong ones; run this again"
     )]
     StaleRender(u32),
+    #[error(
+        "{0} is a platform, and this bundle has no `sets`; give the platform's source, or list this folder in it as a set with `path`"
+    )]
+    IsPlatform(String),
     #[error(transparent)]
     LostUnit(#[from] LostUnit),
     #[error(transparent)]

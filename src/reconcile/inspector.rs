@@ -11,11 +11,11 @@ use super::{
 use crate::{
     cluster::{Cause, Seen},
     health,
-    inventory::{Record, RunState},
+    inventory::{Ownership, Record, RunState},
     object::{
         Hook, Key, Live, NotReady, Object, apis, json::is_terminating, marks::tool_marks::Meaning,
     },
-    plan::{Gate, Outcome, Reason, State},
+    plan::{Gate, Outcome, Reason, State, platform::Transfer},
     report::Problem,
 };
 
@@ -188,10 +188,19 @@ impl Inspector<'_> {
                 Ok(Some(found)) if is_left_alone(&Live::new(&api.kind, &found)) => {
                     Ok(State::Protected)
                 }
+                Ok(Some(found)) if self.has_moved(&Live::new(&api.kind, &found)) => {
+                    Ok(State::Skipped)
+                }
                 Ok(_) => Err(NotReady::Missing),
                 Err(error) => Err(NotReady::Unwatched(error.message.into())),
             },
         }
+    }
+
+    /// A rollback leaves an object with the set that it has moved to.
+    fn has_moved(&self, live: &Live) -> bool {
+        matches!(self.context.config.owner.ownership(live), Ownership::Other(claim)
+            if matches!(self.context.transfer(&live.key, &claim), Transfer::Leave(_)))
     }
 
     /// While a release has gates ahead, every kind counts.
@@ -208,6 +217,6 @@ pub async fn namespace_problem(context: &Context) -> Option<Problem> {
     let key = context.config.owner.namespace_key();
     let api = apis::namespaces();
     let key = Key::new(&api.kind, None, key.name());
-    let found = context.cluster.get(&api, &key).await.ok()??;
+    let found = context.own_cluster.get(&api, &key).await.ok()??;
     is_terminating(&found).then(|| not_ready(&key, NotReady::Terminating))
 }

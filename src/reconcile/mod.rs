@@ -31,10 +31,11 @@ mod tests;
 mod triggers;
 mod verdicts;
 
-pub use config::{Config, Mode, Notice, PruneCandidate, PruneVerifier};
+pub use config::{Config, Membership, Mode, Notice, PruneCandidate, PruneVerifier};
 pub use context::Context;
 pub use engine::{DesiredChange, Engine};
 pub use error::PassError;
 pub use observer::usual_query;
 pub use readiness::Condition;
+pub use record_store::watch_records;
 pub use status_waits::QUIET;

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,8 +14,11 @@ use crate::{
     health,
     inventory::{Owner, Record},
     object::{Api, Key, Kind, Live, apis, controller_fields, is_built_in},
-    plan::{self, Observed, RequestFailure, teardown, webhooks},
+    plan::{self, DesiredSet, Observed, RequestFailure, teardown, webhooks},
 };
+
+/// Many sets that wait for an API at once need not each ask for it.
+const RECENT: Duration = Duration::from_millis(200);
 
 /// Where to look for the set's objects if it has no record.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,11 +37,27 @@ pub fn owned(context: &Context) -> Vec<Arc<Live>> {
     )
 }
 
-/// Gives the desired set the cluster's catalog.
+/// Gives the desired set the cluster's catalog. A platform's last one serves while nothing speaks against it.
 pub async fn discover(context: &Context) -> Result<(), PassError> {
-    let catalog = context.cluster.catalog().await;
-    let catalog = catalog.map_err(PassError::during("discover the cluster's APIs"))?;
-    Ok(context.desired.write().set_catalog(catalog)?)
+    let take = async |age| {
+        let catalog = context.catalog(age).await;
+        let catalog = catalog.map_err(PassError::during("discover the cluster's APIs"))?;
+        Ok::<_, PassError>(context.desired.write().set_catalog(catalog)?)
+    };
+    take(context.config.interval).await?;
+    let is_served = |desired: &DesiredSet| {
+        desired
+            .applicable()
+            .all(|(_, it)| desired.api(it).is_some())
+    };
+    let mut failed = context.cache.failed_lists().into_iter();
+    let is_in_doubt = !is_served(&context.desired())
+        || !context.desired().catalog().down().is_empty()
+        || failed.any(|(.., error)| error.cause == Cause::NotServed);
+    if is_in_doubt && context.config.membership.is_some() {
+        take(RECENT).await?;
+    }
+    Ok(())
 }
 
 /// Lists the set's objects. `remembered` is the record that this process saw before `stored`.
@@ -263,13 +283,24 @@ fn query(context: &Context, api: &Arc<Api>, detail: Detail) -> Query {
     // Teardown needs to know which Services a webhook configuration calls.
     let is_webhook = webhooks::is_configuration_kind(api.kind.as_str());
     let detail = if is_webhook { Detail::Whole } else { detail };
-    let selector = match context.config.policy.kind.adopts() {
-        true => context.config.owner.selector_with_shared(&api.kind),
+    let (selector, mut rules) = (
+        selector(context, &api.kind),
+        context.desired().health().clone(),
+    );
+    // Rules for other kinds are no reason for a watch of its own.
+    if context.cache.is_shared() && !rules.has_rule(&api.kind) {
+        rules = health::built_in();
+    }
+    let query = Query::all(api, None, detail);
+    query.labelled(selector).with_health(rules)
+}
+
+fn selector(context: &Context, kind: &Kind) -> String {
+    match context.config.policy.kind.adopts() {
+        _ if context.cache.is_shared() => Owner::selector_of_all(),
+        true => context.config.owner.selector_with_shared(kind),
         false => context.config.owner.selector(),
-    };
-    Query::all(api, None, detail)
-        .labelled(selector)
-        .with_health(context.desired().health().clone())
+    }
 }
 
 /// Where to list if a list across the cluster is forbidden.
@@ -281,7 +312,8 @@ fn namespaces(context: &Context, record: &Record) -> BTreeSet<String> {
         .collect();
     names.extend(record.namespaces.iter().map(String::as_str));
     // A link has no replica there, and an agent must not read that Namespace's Secrets.
-    if !context.config.policy.kind.is_replica() {
+    // Nor may a tenant's account, as a rule, list in the platform's.
+    if !context.config.policy.kind.is_replica() && !context.cluster.is_impersonating() {
         names.insert(&context.config.owner.namespace);
     }
     names.into_iter().map(Into::into).collect()

@@ -40,7 +40,7 @@ pub fn report(context: &Context) -> Report {
         false => blocker_problems(context, context.gates.failure().as_deref()),
     };
     let mut report = Report {
-        set: context.config.owner.name.clone(),
+        set: context.config.owner.set_name().into(),
         namespace: context.config.owner.namespace.clone(),
         hash: context.hash_text(),
         release: context.records().read(ReleaseView::of).unwrap_or_default(),

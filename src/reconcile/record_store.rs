@@ -1,6 +1,6 @@
 //! Reads and writes the set's record, and knows from it and the Lease whether we may write.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -8,8 +8,11 @@ use tokio::{sync::mpsc::UnboundedSender, time::timeout};
 
 use super::{Config, Mode, PassError, config::SharedDesiredSet};
 use crate::{
-    cluster::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector, is_after},
-    inventory::{Goal, HistoryEntry, Record, Replacement, Revision},
+    cluster::{
+        ApiError, Cause, Change, Cluster, Detail, Patience, Query, SharedReads, Subscription,
+        is_after,
+    },
+    inventory::{Goal, HistoryEntry, Owner, Record, Replacement, Revision},
     object::{Digest, Key, apis},
     plan::{Outcome, Provenance, Reason, State},
     report::Role,
@@ -27,7 +30,7 @@ pub struct RecordStore<'a> {
 #[derive(Default)]
 pub struct RecordState {
     /// Present when the engine watches.
-    reflector: Option<Reflector>,
+    reflector: Option<Subscription>,
     /// Held from reading the record to writing it.
     access: tokio::sync::Mutex<()>,
     stored: Mutex<Option<Stored>>,
@@ -60,12 +63,37 @@ impl RecordState {
         cluster: &Cluster,
         changes: Option<UnboundedSender<Change>>,
     ) -> Self {
-        let query = Query::one(&apis::config_maps(), &config.owner.record_key());
+        let key = config.owner.record_key();
+        let watch = |changes| match &config.membership {
+            Some(it) => watch_records(&it.reads, &config.owner, Some(changes)),
+            None => Subscription::start(
+                cluster,
+                Query::one(&apis::config_maps(), &key),
+                Some(changes),
+            ),
+        };
         Self {
-            reflector: changes.map(|changes| Reflector::start(cluster, query, Some(changes))),
+            reflector: changes.map(watch),
             ..Self::default()
         }
     }
+}
+
+/// One watch brings all records in a platform's Namespace. With `changes`, the caller gets only the owner's.
+pub fn watch_records(
+    reads: &SharedReads,
+    owner: &Owner,
+    changes: Option<UnboundedSender<Change>>,
+) -> Subscription {
+    let all = Query::all(&apis::config_maps(), Some(&owner.namespace), Detail::Whole);
+    let name = changes.is_some().then(|| owner.record_name());
+    let query = all.labelled(Record::SELECTOR);
+    reads.subscribe(
+        query,
+        |live| vec![live.key.name()],
+        name.as_deref(),
+        changes,
+    )
 }
 
 impl RecordStore<'_> {
@@ -104,9 +132,12 @@ impl RecordStore<'_> {
     }
 
     pub fn role(&self) -> Role {
+        let mut platform = self.config.membership.iter();
         if !self.cluster.may_write() {
             Role::Standby
-        } else if self.read(|record| record.paused) == Some(true) {
+        } else if self.read(|record| record.paused) == Some(true)
+            || platform.any(|it| it.is_paused.load(Ordering::Relaxed))
+        {
             Role::Paused
         } else {
             Role::Writer
@@ -205,9 +236,19 @@ impl RecordStore<'_> {
         replacement.map_or(Ok(()), |it| Err(PassError::Replaced(it)))
     }
 
+    /// A single set under a platform's name would leave the platform's sets without anyone to keep them.
+    pub fn check_not_platform(&self) -> Result<(), PassError> {
+        let is_platform = self.read(|record| record.platform.is_some()) == Some(true);
+        match is_platform && self.config.membership.is_none() {
+            true => Err(PassError::IsPlatform(self.config.owner.to_string())),
+            false => Ok(()),
+        }
+    }
+
     /// Tells other writers to stop. It has to come before the lists, which then have all that they made.
     pub async fn begin_uninstall(&self) -> Result<(), PassError> {
         self.load().await?;
+        self.check_not_platform()?;
         self.check_not_replaced()?;
         if self.uid().is_some() {
             // A policy that refuses the edit must not keep the set, and itself, from being deleted.
@@ -366,7 +407,7 @@ impl RecordStore<'_> {
         }
     }
 
-    fn watched(&self, reflector: &Reflector) -> Option<Value> {
+    fn watched(&self, reflector: &Subscription) -> Option<Value> {
         let live = reflector.get(&self.config.owner.record_key());
         live.map(|live| live.value())
     }

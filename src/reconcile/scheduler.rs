@@ -195,10 +195,9 @@ async fn catalog_changed(context: &Context) {
     loop {
         sleep(DISCOVERY_POLL).await;
         if context
-            .cluster
-            .catalog()
+            .catalog(DISCOVERY_POLL)
             .await
-            .is_ok_and(|catalog| catalog != *known)
+            .is_ok_and(|it| it != known)
         {
             return;
         }

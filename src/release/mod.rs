@@ -4,6 +4,7 @@ mod choice;
 mod controller;
 mod explain;
 mod migration;
+pub mod platform_status;
 mod refusal;
 mod status;
 

@@ -6,7 +6,7 @@ use super::Explainer;
 use crate::{
     cluster::Cause as ApiCause,
     history::LoadError,
-    inventory::{HistoryEntry, Record, RevisionState, has_id},
+    inventory::{HistoryEntry, Record, RevisionState, SourceError, has_id},
     object::{Digest, Kind, NotReady},
     plan::DesiredBundle,
     reconcile::{DesiredChange, Engine, PassError},
@@ -16,10 +16,15 @@ use crate::{
 const DIAGNOSED: usize = 20;
 
 /// Time for a controller to replace the failure that an earlier revision left in a status.
-const FAILURE_GRACE: Duration = Duration::from_secs(10);
+pub(super) const FAILURE_GRACE: Duration = Duration::from_secs(10);
+
+/// How long the error may last, and still be gone by itself.
+pub(super) fn grace_of(error: &SourceError) -> Duration {
+    FAILURE_GRACE.saturating_add(Duration::from_secs(error.retry_seconds))
+}
 
 pub struct StatusReader {
-    engine: Engine,
+    pub(super) engine: Engine,
     /// The bundle of `-f`, which need not be the current revision.
     given: Option<DesiredBundle>,
     expected: Expected,
@@ -34,7 +39,7 @@ pub struct Expected {
 }
 
 impl Expected {
-    fn is_given(&self) -> bool {
+    pub(super) fn is_given(&self) -> bool {
         self.hash.is_some() || self.source.is_some()
     }
 
@@ -60,7 +65,7 @@ pub struct Look {
     pub is_final: bool,
     /// Set if an object or the pod's source has failed: how long that may last and still pass by itself.
     pub grace: Option<Duration>,
-    problems: Vec<Problem>,
+    pub(super) problems: Vec<Problem>,
 }
 
 /// Why the current revision's bundle is not known.
@@ -124,18 +129,29 @@ impl StatusReader {
         }
     }
 
-    /// With `is_last`, a set that is on another revision than the expected one is judged all the same.
-    pub async fn look(&self, is_last: bool) -> Result<Look, PassError> {
+    /// Reads the record for the next [`Self::judge`].
+    pub async fn load(&self) -> Result<Option<Record>, PassError> {
         self.engine.load_record().await?;
+        Ok(self.engine.record(Record::clone))
+    }
+
+    /// A look that only names the set.
+    pub(super) fn blank(&self) -> Look {
         let owner = self.engine.owner();
-        let mut look = Look {
+        Look {
             status: SetStatus {
-                set: owner.name.clone(),
+                set: owner.set_name().into(),
                 namespace: owner.namespace.clone(),
                 ..SetStatus::default()
             },
             ..Look::default()
-        };
+        }
+    }
+
+    /// With `is_last`, a set that is on another revision than the expected one is judged all the same.
+    pub async fn judge(&self, is_last: bool) -> Result<Look, PassError> {
+        let owner = self.engine.owner();
+        let mut look = self.blank();
         let Some(record) = self.engine.record(Record::clone) else {
             let words = format!(
                 "there is no set {} in the Namespace {}",
@@ -164,8 +180,7 @@ impl StatusReader {
             }
             Some(error) => {
                 look.problems.push(Problem::Process(error.message.clone()));
-                look.grace =
-                    Some(FAILURE_GRACE.saturating_add(Duration::from_secs(error.retry_seconds)));
+                look.grace = Some(grace_of(error));
             }
             None => {}
         }
@@ -203,8 +218,9 @@ impl StatusReader {
             if problems.is_empty() {
                 problems.extend(unread.doubt(&record).map(Problem::Process));
             }
+            let advice = if owner.is_member() { "" } else { "; give -f" };
             status.notes.push(format!(
-                "{unread}, so only the workloads that exist are judged; give -f"
+                "{unread}, so only the workloads that exist are judged{advice}"
             ));
         }
         // A Route may be out of this machine's reach, and the writer has seen it answer.

@@ -29,6 +29,8 @@ pub struct SopsOptions {
     pub ignore_mac: bool,
     /// With them, a file for which there is no key is not an error.
     pub stand_ins: Option<StandIns>,
+    /// For a tenant's set, which gets no key.
+    pub is_withheld: bool,
 }
 
 impl SopsOptions {
@@ -160,6 +162,7 @@ impl Decryptor {
         let Some(encrypted) = EncryptedFile::recognise(&file) else {
             return Ok(file);
         };
+        self.check_allowed(&file)?;
         let keys = self.keys.get_or_init(|| self.options.keys());
         let plain = match encrypted.decrypt(&keys.usable, !self.options.ignore_mac) {
             Ok((text, decrypted)) => Ok((text.into_bytes(), decrypted)),
@@ -198,6 +201,7 @@ impl Decryptor {
         let Some(format) = Format::of(&file, document.is_some()) else {
             return Ok(file);
         };
+        self.check_allowed(&file)?;
         let text = match self.decrypt_without_sops(&file, format, keeps_comments) {
             Some(text) => text.map(String::into_bytes),
             None => self.run_sops(&file, format),
@@ -229,6 +233,14 @@ impl Decryptor {
         // The empty path stands for all of it.
         plain.decrypted.insert(Vec::new());
         Ok(plain)
+    }
+
+    fn check_allowed(&self, file: &File) -> Result<(), Problems> {
+        let message = "it is encrypted, and a set with a serviceAccount gets no key; give its entry `keys: [sops]`";
+        match self.options.is_withheld {
+            true => Err(Problems::one(&file.name, message)),
+            false => Ok(()),
+        }
     }
 
     /// `None` if only the sops program can open the file, or print it exactly.

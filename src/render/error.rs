@@ -16,6 +16,8 @@ pub enum RenderError {
     /// The input may be right.
     #[error("the chart cannot be rendered for this cluster: {0}")]
     Cluster(String),
+    #[error("its sync.yaml has `sets`")]
+    HasSets,
 }
 
 pub(super) fn cluster_error(error: impl Display) -> RenderError {

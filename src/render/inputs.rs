@@ -1,11 +1,11 @@
 //! Sorts a tree into settings, values, manifests, and what a program has to render.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use serde_json::Value;
 
 use super::{
-    RenderOptions, SetContext,
+    RenderError, RenderOptions, SetContext,
     decryption::Decryptor,
     helm::{Chart, ChartContent, Release},
     kustomize::Kustomization,
@@ -34,7 +34,7 @@ pub fn gather<'a>(
     mut tree: Tree,
     options: &'a RenderOptions,
     set: &SetContext,
-) -> Result<Inputs<'a>, Problems> {
+) -> Result<Inputs<'a>, RenderError> {
     let decryptor = Decryptor::new(options.sops.clone(), options.timeout());
     let decrypt_all = |files: Vec<File>| -> Result<Vec<_>, _> {
         files.into_iter().map(|it| decryptor.decrypt(it)).collect()
@@ -44,24 +44,54 @@ pub fn gather<'a>(
             .extract_if(.., |it| bundle::is_settings(it))
             .collect(),
     )?;
+    let member = options.member.as_deref();
     let marks_form = |file: &File| Form::named(file.base_name()).is_some();
     let is_plain = tree.units.is_empty() && !tree.files.iter().any(marks_form);
-    let settings = match RenderSettings::read(&settings_files) {
+    let settings = match RenderSettings::read(&settings_files, member.map(|it| &*it.entry)) {
         Ok(settings) => settings,
         // The loader reports these beside the mistakes in the manifests.
         Err(_) if is_plain => RenderSettings::default(),
-        Err(problems) => return Err(problems),
+        Err(problems) => return Err(problems.into()),
     };
+    match (settings.has_sets, settings_files.first(), member) {
+        (true, Some(file), Some(_)) => {
+            let message =
+                "a set cannot have sets of its own; list them in the platform's sync.yaml";
+            return Err(Problems::one(&file.name, message).into());
+        }
+        (true, ..) => return Err(RenderError::HasSets),
+        _ => {}
+    }
     let mut folder = SettingsFolder {
-        file: settings_files.first(),
+        file: settings_files.first().map(|it| it.name.clone()),
         root: None,
     };
     let values_files = settings.values_files.iter();
     let values_files = values_files.map(|path| folder.take_values(path, &mut tree));
-    let values_files = decrypt_all(values_files.collect::<Result<_, _>>()?)?;
-    let chart = settings.chart.as_ref();
+    let mut values_files = decrypt_all(values_files.collect::<Result<_, _>>()?)?;
+    let (mut chart, mut values) = (settings.chart.as_ref(), Vec::new());
+    if let Some(member) = member {
+        values_files.splice(..0, member.shared_values.iter().cloned());
+        // From here on, paths are the entry's.
+        let mut of_entry = SettingsFolder {
+            file: Some(member.entry.origin(&[]).file),
+            root: Some(member.root.clone()),
+        };
+        let with_keys = Decryptor::new(member.sops.clone(), options.timeout());
+        for path in member.entry.values_files() {
+            values.push(with_keys.decrypt(of_entry.take_values(path, &mut tree)?)?);
+        }
+        values.extend(member.entry.values_file());
+        if let Some(spec) = member.entry.chart() {
+            (chart, folder) = (Some(spec), of_entry);
+        }
+    }
+    values.extend(decrypt_all(std::mem::take(&mut tree.values))?);
     let chart = chart.map(|spec| folder.chart(spec, &mut tree, options));
     let mut charts = Vec::from_iter(chart.transpose()?);
+    let name = set.name.or(settings.name.as_deref());
+    let namespace = set.namespace.or(settings.namespace.as_deref());
+    let namespace = namespace.unwrap_or(member.map_or("default", |it| &it.owner.namespace));
 
     let is_first = |file: &mut File| bundle::is_needed_first(file.base_name());
     let first_files = decrypt_all(tree.files.extract_if(.., is_first).collect())?;
@@ -70,7 +100,9 @@ pub fn gather<'a>(
         warnings: tree.warnings(),
         files: [settings_files, first_files].concat(),
         values_files,
-        values: decrypt_all(tree.values)?,
+        values,
+        entry: member.map(|it| it.entry.clone()),
+        namespace: member.map(|_| namespace.into()),
         aliases: tree.aliases,
         start_template_process: Some(template_process::start),
         sets: options.sets.clone(),
@@ -82,7 +114,7 @@ pub fn gather<'a>(
         ..Input::default()
     };
     if input.is_rendered && !input.problems.is_empty() {
-        return Err(input.problems);
+        return Err(input.problems.into());
     }
 
     input.source.has_units = !tree.units.is_empty();
@@ -108,9 +140,6 @@ pub fn gather<'a>(
             false => input.files.push(kustomization.build(options)?),
         }
     }
-    let name = set.name.or(settings.name.as_deref());
-    let namespace = set.namespace.or(settings.namespace.as_deref());
-    let namespace = namespace.unwrap_or("default");
     let mut values = Value::Null;
     for content in charts {
         input.is_for_chart = true;
@@ -145,7 +174,7 @@ pub fn gather<'a>(
             "a set renders charts in one place, and {} has one too; give each a set of its own",
             other.name()
         );
-        return Err(Problems::one(generator.name(), message));
+        return Err(Problems::one(generator.name(), message).into());
     }
     input
         .files
@@ -176,27 +205,29 @@ fn joined_sets(sets: &[String]) -> impl Iterator<Item = String> {
 }
 
 /// The folder of `sync.yaml`, from which its paths start.
-struct SettingsFolder<'a> {
-    file: Option<&'a File>,
+struct SettingsFolder {
+    /// The name of that file.
+    file: Option<Arc<str>>,
     root: Option<Root>,
 }
 
-impl SettingsFolder<'_> {
+impl SettingsFolder {
     fn problem(&self, key: &str, message: impl std::fmt::Display) -> Problems {
-        let name = self.file.map_or("sync.yaml", |file| &file.name);
+        let name = self.file.as_deref().unwrap_or(bundle::SETTINGS_NAME);
         Problems::one(format_args!("{name}: {key}"), message)
     }
 
     /// What the tree calls a file or folder inside this one.
     fn name_of(&self, path: &str) -> String {
-        let folder = self
-            .file
-            .and_then(|it| it.name.strip_suffix(it.base_name()));
-        format!("{}{path}", folder.unwrap_or_default())
+        let file = self.file.as_deref().unwrap_or_default();
+        let folder = file.rfind('/').map_or("", |slash| &file[..=slash]);
+        format!("{folder}{path}")
     }
 
     fn root(&mut self, key: &str, tree: &mut Tree) -> Result<Root, Problems> {
-        if let Some(open) = tree.settings_root.take() {
+        if self.root.is_none()
+            && let Some(open) = tree.settings_root.take()
+        {
             self.root = Some(open()?);
         }
         let missing = || {

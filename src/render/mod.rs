@@ -10,9 +10,11 @@ mod helm;
 mod inputs;
 mod kustomize;
 mod live_text;
+mod locked_platform;
 mod on_cluster;
 mod options;
 mod plain_secrets;
+mod platform;
 mod private_copy;
 mod rendering;
 pub mod sops;
@@ -24,8 +26,10 @@ pub mod template_process;
 pub use decryption::SopsOptions;
 pub use error::RenderError;
 pub use helm::Capabilities;
-pub use options::{Connect, RenderOptions, Repeatability, SetContext};
-pub use plain_secrets::{UsedValues, plain_secrets};
+pub use locked_platform::unlock_platform;
+pub use options::{Connect, Member, RenderOptions, Repeatability, SetContext};
+pub use plain_secrets::{PushedSettings, UsedValues, plain_secrets};
+pub use platform::PlatformSource;
 pub use stand_ins::{Locked, StandIns};
 pub use survey::{ChartNeeds, Survey};
 
@@ -42,7 +46,7 @@ pub fn load(tree: Tree, options: &RenderOptions, set: &SetContext) -> Result<Bun
                 on_cluster::load_if_reached(&mut rendering, connect, &owner)
             }
             (Some(connect), Some(owner)) => {
-                let cluster = connect(&owner)?;
+                let cluster = options.acting(connect(&owner)?);
                 on_cluster::load(&mut rendering, &cluster, &owner, set.in_use)
             }
             _ => rendering.offline(),

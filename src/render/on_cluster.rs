@@ -57,7 +57,11 @@ pub fn load_if_reached(
             Ok(Ok(_))
         )
     };
-    let why = match connect(owner).ok().filter(answers) {
+    let why = match connect(owner)
+        .ok()
+        .map(|it| rendering.options.acting(it))
+        .filter(answers)
+    {
         None => "no cluster answers".into(),
         Some(cluster) => match load(rendering, &cluster, owner, None) {
             Err(RenderError::Cluster(why)) => why,
@@ -74,7 +78,11 @@ pub fn load(
     owner: &Owner,
     in_use: Option<&DesiredBundle>,
 ) -> Result<Bundle, RenderError> {
-    let found = block_on(cluster.get(&apis::config_maps(), &owner.record_key()));
+    let found = block_on(
+        cluster
+            .as_self()
+            .get(&apis::config_maps(), &owner.record_key()),
+    );
     let record = found
         .map_err(cluster_error)?
         .map(|it| Record::read(owner, &it));
@@ -89,12 +97,25 @@ pub fn load(
     let survey = rendering.options.survey.clone();
     // Until the set has been applied once, Helm may still own the objects, and change them.
     let release = match rendering.chart().is_some() && set.record.applied_hash.is_none() {
-        true => block_on(HelmRelease::find(cluster, owner)).map_err(cluster_error)?,
+        true => {
+            let name = rendering.name.as_deref().unwrap_or_default();
+            let found = HelmRelease::find(cluster, name, &rendering.namespace);
+            block_on(found).map_err(cluster_error)?
+        }
         false => None,
     };
-    if survey.is_none()
-        && let Some((kept, stamp)) = set.last_render(rendering, in_use, release.is_some())?
+    let mut last = None;
+    if survey.is_none() {
+        last = set.last_render(rendering, in_use, release.is_some())?;
+    }
+    if last.is_none()
+        && survey.is_none()
+        && set.record.history.revisions.is_empty()
+        && owner.is_member()
     {
+        last = set.render_of_predecessor(rendering)?;
+    }
+    if let Some((kept, stamp)) = last {
         let bundle = rendering.build_with(kept)?;
         if let Some(seen) = set.confirm(rendering, &bundle, &stamp.capabilities)? {
             return Ok(stamped(bundle, seen));
@@ -106,7 +127,7 @@ pub fn load(
         rendering.check_repeatability(&mut bundle, || rendering.render(HelmRun::default()))?;
         return Ok(bundle);
     };
-    let view = set.view()?;
+    let view = set.view(rendering)?;
     let is_upgrade = is_installed(&set.record) || release.is_some();
     let mut rendered = set.render(rendering, chart, &view, is_upgrade)?;
     let is_new_set = set.record.history.revisions.is_empty();
@@ -119,7 +140,7 @@ pub fn load(
     }
     if let Some(survey) = survey {
         if release.is_some() {
-            survey.note_read(&apis::secrets(), Some(&owner.namespace), None);
+            survey.note_read(&apis::secrets(), Some(&rendering.namespace), None);
         }
         // A chart may refuse to be upgraded before it has been installed.
         if !rendered.is_upgrade
@@ -267,6 +288,51 @@ impl Set<'_> {
         Ok(None)
     }
 
+    /// A set that was renamed, or was the single set under the platform's name, keeps its chart's
+    /// passwords. A tenant's set is told nothing of another set.
+    fn render_of_predecessor(
+        &self,
+        rendering: &Rendering,
+    ) -> Result<Option<(Objects, RenderStamp)>, RenderError> {
+        let (cluster, digests) = (self.cluster, rendering.earlier_digests());
+        let own = rendering.options.member.as_ref();
+        let account = own.and_then(|it| it.account.as_ref());
+        let records = Query::all(
+            &apis::config_maps(),
+            Some(&self.owner.namespace),
+            Detail::Whole,
+        );
+        let records = block_on(cluster.as_self().list(&records.labelled(Record::SELECTOR)));
+        for live in records.map_err(cluster_error)? {
+            let owner = Owner::of_record(&live.key);
+            let owner = owner.filter(|it| it.platform_name() == self.owner.platform_name());
+            let record = owner
+                .as_ref()
+                .and_then(|it| Record::read(it, &live.value()).ok());
+            let Some((owner, record)) = owner.as_ref().zip(record) else {
+                continue;
+            };
+            let theirs = record
+                .member
+                .as_ref()
+                .and_then(|it| it.service_account.as_ref());
+            let entry = record.history.on_cluster().filter(|it| it.is_stored());
+            let stamp = entry.and_then(|it| it.render.clone());
+            let stamp = stamp.filter(|it| digests.contains(&it.input));
+            if let Some((entry, stamp)) = entry
+                .zip(stamp)
+                .filter(|_| account.is_none() || account == theirs)
+            {
+                let stored = block_on(Chunks { cluster, owner }.load(entry));
+                let objects = of_chart(stored.map_err(cluster_error)?.objects, &stamp);
+                if objects.iter().all(|it| it.has_content()) {
+                    return Ok(Some((objects, stamp)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// The chart's objects in a revision that is not stored: a new render, with what is random in it
     /// read from the cluster. They count only if they give that revision's hash.
     fn recover(
@@ -275,7 +341,7 @@ impl Set<'_> {
         hash: &str,
     ) -> Result<Option<Objects>, RenderError> {
         rendering.prepare()?;
-        let view = self.view()?;
+        let view = self.view(rendering)?;
         for is_upgrade in [true, false] {
             let rendered = match rendering.chart() {
                 Some(chart) => self
@@ -315,7 +381,7 @@ impl Set<'_> {
         if seen.is_empty() {
             return Ok(Some(seen.clone()));
         }
-        let view = self.view()?;
+        let view = self.view(rendering)?;
         self.check_discovery(&view, |group| seen.groups.contains(group))?;
         let now = view.capabilities.with(definitions(kept));
         if now.seen_like(seen) == *seen {
@@ -350,8 +416,12 @@ impl Set<'_> {
         Ok(changes.is_empty().then(|| seen.clone()))
     }
 
-    fn view(&self) -> Result<ClusterView, RenderError> {
-        block_on(ClusterView::read(self.cluster)).map_err(cluster_error)
+    fn view(&self, rendering: &Rendering) -> Result<ClusterView, RenderError> {
+        let mut view = block_on(ClusterView::read(self.cluster)).map_err(cluster_error)?;
+        view.capabilities = view
+            .capabilities
+            .with(rendering.options.others_definitions());
+        Ok(view)
     }
 
     /// The chart sees the APIs of the bundle's own CRDs too.

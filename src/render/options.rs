@@ -1,9 +1,18 @@
 //! What a load needs beside its tree.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use serde_json::Value;
 
 use super::{RenderError, SopsOptions, survey::Survey};
-use crate::{cluster::Cluster, inventory::Owner, plan::DesiredBundle, source::RemoteOptions};
+use crate::{
+    bundle::{File, Settings},
+    cluster::Cluster,
+    inventory::Owner,
+    object::Key,
+    plan::DesiredBundle,
+    source::{RemoteOptions, Root},
+};
 
 #[derive(Clone, Default)]
 pub struct RenderOptions {
@@ -19,6 +28,26 @@ pub struct RenderOptions {
     /// Whether a chart with `lookup` is rendered anew if objects of its last render could not be applied.
     pub renders_failed_again: bool,
     pub survey: Option<Survey>,
+    /// For a tenant's set: Helm pulls charts without any login.
+    pub withholds_registry_logins: bool,
+    pub member: Option<Arc<Member>>,
+}
+
+/// What a set of a platform is loaded with, beside its own files.
+pub struct Member {
+    pub owner: Owner,
+    /// A chart reads the cluster as this ServiceAccount.
+    pub account: Option<Key>,
+    pub entry: Arc<Settings>,
+    /// The folder of the platform's `sync.yaml`, from which the entry's paths start, and the keys for those files.
+    pub root: Root,
+    pub sops: SopsOptions,
+    /// The platform's values, which are under the set's own.
+    pub shared_values: Vec<File>,
+    /// The top-level names of all values that every set gets.
+    pub shared_names: BTreeSet<String>,
+    /// The CRDs of the other sets, which the cluster will have by this set's turn.
+    pub definitions: Vec<Value>,
 }
 
 /// What to do about fields that differ between two renders. Finding them takes a second render.
@@ -45,6 +74,16 @@ pub struct SetContext<'a> {
 }
 
 impl RenderOptions {
+    /// The handle through which this set reads the cluster.
+    pub(super) fn acting(&self, cluster: Cluster) -> Cluster {
+        let account = self.member.as_ref().and_then(|it| it.account.as_ref());
+        account.map_or(cluster.clone(), |account| cluster.impersonating(account))
+    }
+
+    pub(super) fn others_definitions(&self) -> impl Iterator<Item = Value> {
+        self.member.iter().flat_map(|it| it.definitions.clone())
+    }
+
     /// The bound on each run of a program.
     pub(super) fn timeout(&self) -> Duration {
         self.remote.registry.timeout

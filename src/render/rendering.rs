@@ -47,12 +47,31 @@ impl Generator {
 impl Rendering<'_> {
     /// `None` if the set lacks a valid name, which its caller reports.
     pub fn owner(&self) -> Option<Owner> {
+        if let Some(member) = &self.options.member {
+            return Some(member.owner.clone());
+        }
         let name = self.name.as_deref().filter(|it| is_dns_label(it))?;
         is_dns_label(&self.namespace).then(|| Owner::new(name, &self.namespace))
     }
 
     /// Records store it, so a change of its form would render every chart again.
     pub fn input_digest(&self) -> String {
+        self.input_digest_with(&self.edits)
+    }
+
+    /// The digests that the same input may have had under another set, with or without a `sync.yaml`.
+    pub fn earlier_digests(&self) -> Vec<String> {
+        let mut edits = vec![self.edits.clone()];
+        if entries(&self.edits).all(|(_, it)| it.is_null()) {
+            edits = vec![
+                Value::Null,
+                json!({"translations": null, "namespaces": null}),
+            ];
+        }
+        edits.iter().map(|it| self.input_digest_with(it)).collect()
+    }
+
+    fn input_digest_with(&self, edits: &Value) -> String {
         let (content, values) = match &self.generator {
             Generator::Chart(chart) => (chart.digest(), self.values.clone()),
             // Here only translations read the values.
@@ -67,7 +86,7 @@ impl Rendering<'_> {
             values,
             self.name,
             self.namespace,
-            self.edits,
+            edits,
             ignore_waves
         ]);
         Digest::of(&all).to_string()

@@ -1,7 +1,12 @@
 //! The Prometheus metrics. No label names an object.
 
+use std::{fmt, sync::Arc};
+
+use itertools::chain;
 use prometheus_client::{
+    encoding::{EncodeMetric, MetricEncoder},
     metrics::{
+        MetricType, TypedMetric,
         counter::Counter,
         family::Family,
         gauge::Gauge,
@@ -10,7 +15,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{PassSummary, Report, Role, TargetRow};
+use super::{PassSummary, PlatformReport, Report, Role, SetReport, SetState, TargetRow};
 use crate::{
     inventory::RevisionState,
     plan::{Outcome, State},
@@ -18,7 +23,7 @@ use crate::{
 
 type Labels = Vec<(&'static str, String)>;
 
-/// What the process counts as it runs. The other metrics are read from a report.
+/// What a process counts as it runs, or one set of a platform. The other metrics are read from a report.
 pub struct Metrics {
     errors: Counter,
     in_flight: Gauge,
@@ -88,62 +93,164 @@ impl Metrics {
     /// The text exposition, with the gauges taken from this report.
     pub fn render(&self, report: &Report) -> String {
         let mut registry = Registry::with_prefix("sync");
-        self.register(&mut registry);
-        register_set(&mut registry, report);
+        self.register(&mut registry, &[(Labels::new(), self)], None);
+        let set = ShownSet {
+            labels: Labels::new(),
+            name: &report.set,
+            is_ready: report.problems.is_empty(),
+            report,
+        };
+        register_sets(&mut registry, &[set]);
         register_targets(&mut registry, report.targets.as_deref().unwrap_or_default());
-        let mut text = String::new();
-        // Writing to a String cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-        text
+        encode(&registry)
     }
 
-    fn register(&self, registry: &mut Registry) {
+    /// What belongs to one set has the label `set`. What belongs to the platform comes from `self`.
+    pub fn render_platform(&self, report: &PlatformReport, sets: &[(String, Arc<Self>)]) -> String {
+        let mut registry = Registry::with_prefix("sync");
+        let counted = Vec::from_iter(sets.iter().map(|(name, it)| (set_label(name), &**it)));
+        self.register(&mut registry, &counted, Some(&self.bundle_valid));
+        let shown = report
+            .sets
+            .iter()
+            .map(|SetReport { row, report }| ShownSet {
+                labels: set_label(&row.name),
+                name: &row.name,
+                is_ready: report.problems.is_empty() && row.status != SetState::Waiting,
+                report,
+            });
+        register_sets(&mut registry, &Vec::from_iter(shown));
+        register_platform(&mut registry, report);
+        encode(&registry)
+    }
+
+    fn register(
+        &self,
+        registry: &mut Registry,
+        sets: &[(Labels, &Self)],
+        platform_valid: Option<&Gauge>,
+    ) {
         let help = "Passes that ended with a failure or a conflict";
-        registry.register("errors", help, self.errors.clone());
+        registry.register("errors", help, each(sets, |it| &it.errors));
         let help = "Passes under way";
-        registry.register("executions_inflight", help, self.in_flight.clone());
+        registry.register("executions_inflight", help, each(sets, |it| &it.in_flight));
         let help = "When the last pass ended, in Unix seconds";
-        registry.register("last_executed", help, self.last_executed.clone());
+        registry.register("last_executed", help, each(sets, |it| &it.last_executed));
         let help = "How long passes take";
-        registry.register("duration_seconds", help, self.duration.clone());
+        registry.register("duration_seconds", help, each(sets, |it| &it.duration));
         let help = "Whether the bundle on disk is the one in use";
-        registry.register("bundle_valid", help, self.bundle_valid.clone());
+        let mut valid = each(sets, |it| &it.bundle_valid);
+        valid
+            .0
+            .extend(platform_valid.map(|it| (Labels::new(), it.clone())));
+        registry.register("bundle_valid", help, valid);
         let help = "Edits and deletions that were undone";
-        registry.register("drift_repairs", help, self.repairs.clone());
-        registry.register("deletions", "Objects deleted", self.deletions.clone());
+        registry.register("drift_repairs", help, each(sets, |it| &it.repairs));
+        registry.register(
+            "deletions",
+            "Objects deleted",
+            each(sets, |it| &it.deletions),
+        );
         let help = "Requests to API servers, by verb and status code";
         registry.register("api_requests", help, self.requests.clone());
     }
 }
 
-fn register_set(registry: &mut Registry, report: &Report) {
-    let info = vec![
-        ("version", env!("SYNC_VERSION").into()),
-        ("set", report.set.clone()),
-        ("hash", report.hash.clone().unwrap_or_default()),
-    ];
+/// Unlike a [`Family`], it takes metrics that exist already, and one without labels.
+#[derive(Debug)]
+struct Samples<M>(Vec<(Labels, M)>);
+
+impl<M: EncodeMetric + TypedMetric> EncodeMetric for Samples<M> {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        let mut unlabelled = None;
+        for (labels, metric) in &self.0 {
+            match labels.is_empty() {
+                true => unlabelled = Some(metric),
+                false => metric.encode(encoder.encode_family(labels)?)?,
+            }
+        }
+        unlabelled.map_or(Ok(()), |metric| metric.encode(encoder))
+    }
+
+    fn metric_type(&self) -> MetricType {
+        M::TYPE
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+struct ShownSet<'a> {
+    /// None for a single set.
+    labels: Labels,
+    name: &'a str,
+    is_ready: bool,
+    report: &'a Report,
+}
+
+impl ShownSet<'_> {
+    fn labels_and(&self, name: &'static str, value: String) -> Labels {
+        chain(self.labels.clone(), [(name, value)]).collect()
+    }
+}
+
+fn register_sets(registry: &mut Registry, sets: &[ShownSet]) {
+    let info = |set: &ShownSet| (info_labels("set", set.name, set.report.hash.as_deref()), 1);
     let help = "The version, the set and the bundle's hash";
-    registry.register("info", help, gauges([(info, 1)]));
-    let objects = State::ALL.map(|state| {
-        let count = report.summary.get(&state).map_or(0, |count| *count as i64);
-        (vec![("state", state.to_string())], count)
+    registry.register("info", help, gauges(sets.iter().map(info)));
+    let objects = sets.iter().flat_map(|set| {
+        State::ALL.map(|state| {
+            let count = set.report.summary.get(&state).map_or(0, |it| *it as i64);
+            (set.labels_and("state", state.to_string()), count)
+        })
     });
     registry.register("objects", "Objects by state", gauges(objects));
-    let help = "Whether /ready answers 200";
-    registry.register("ready", help, gauge(report.problems.is_empty()));
-    let help = "Whether this process may write: it is neither a standby nor paused";
-    registry.register("writer", help, gauge(report.role == Role::Writer));
 
-    let release = &report.release;
+    let mut add = |name, help, value: fn(&ShownSet) -> i64| {
+        let sample = |set: &ShownSet| (set.labels.clone(), value(set));
+        registry.register(name, help, gauges(sets.iter().map(sample)));
+    };
+    add("ready", "Whether /ready answers 200", |set| {
+        set.is_ready.into()
+    });
+    let help = "Whether this process may write: it is neither a standby nor paused";
+    add("writer", help, |set| {
+        (set.report.role == Role::Writer).into()
+    });
     let help = "The number of the current revision";
-    registry.register("revision", help, gauge(release.revision.unwrap_or(0)));
+    add("revision", help, |set| {
+        set.report.release.revision.unwrap_or(0).into()
+    });
     let help = "Whether the current revision has failed";
-    let has_failed = release.state == Some(RevisionState::Failed);
-    registry.register("revision_failed", help, gauge(has_failed));
+    add("revision_failed", help, |set| {
+        (set.report.release.state == Some(RevisionState::Failed)).into()
+    });
+
+    let rejected = sets.iter().map(|set| {
+        let hash = &set.report.release.rejected_hash;
+        let labels = set.labels_and("hash", hash.clone().unwrap_or_default());
+        (labels, hash.is_some().into())
+    });
     let help = "Whether a rollback has rejected the bundle with this hash";
-    let hash = vec![("hash", release.rejected_hash.clone().unwrap_or_default())];
-    let rejected = gauges([(hash, release.rejected_hash.is_some().into())]);
-    registry.register("revision_rejected", help, rejected);
+    registry.register("revision_rejected", help, gauges(rejected));
+}
+
+fn register_platform(registry: &mut Registry, report: &PlatformReport) {
+    let info = info_labels("platform", &report.platform, report.hash.as_deref());
+    let help = "The version, the platform and its hash";
+    registry.register("platform_info", help, gauges([(info, 1)]));
+    let help = "Whether the platform's /ready answers 200";
+    registry.register("platform_ready", help, gauge(report.ready));
+    let states = report.sets.iter().flat_map(|SetReport { row, .. }| {
+        SetState::OF_A_POD.map(|state| {
+            let mut labels = set_label(&row.name);
+            labels.push(("state", state.to_string().replace(' ', "-")));
+            (labels, (state == row.status).into())
+        })
+    });
+    let help = "Whether this set of a platform is in this state";
+    registry.register("set_state", help, gauges(states));
 }
 
 fn register_targets(registry: &mut Registry, targets: &[TargetRow]) {
@@ -165,10 +272,76 @@ fn gauge(value: impl Into<i64>) -> Gauge {
     gauge
 }
 
-fn gauges(samples: impl IntoIterator<Item = (Labels, i64)>) -> Family<Labels, Gauge> {
-    let family = Family::<_, Gauge>::default();
-    for (labels, value) in samples {
-        family.get_or_create(&labels).set(value);
+fn gauges(samples: impl IntoIterator<Item = (Labels, i64)>) -> Samples<Gauge> {
+    let sample = |(labels, value)| (labels, gauge(value));
+    Samples(samples.into_iter().map(sample).collect())
+}
+
+fn each<M: Clone>(sets: &[(Labels, &Metrics)], metric: fn(&Metrics) -> &M) -> Samples<M> {
+    let sample = |(labels, set): &(Labels, &Metrics)| (labels.clone(), metric(set).clone());
+    Samples(sets.iter().map(sample).collect())
+}
+
+fn set_label(name: &str) -> Labels {
+    vec![("set", name.into())]
+}
+
+fn info_labels(what: &'static str, name: &str, hash: Option<&str>) -> Labels {
+    vec![
+        ("version", env!("SYNC_VERSION").into()),
+        (what, name.into()),
+        ("hash", hash.unwrap_or_default().into()),
+    ]
+}
+
+fn encode(registry: &Registry) -> String {
+    let mut text = String::new();
+    // Writing to a String cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, registry);
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::report::examples::{fail, platform};
+
+    #[test]
+    fn the_sets_of_a_platform_share_each_family() {
+        let mut report = platform("db web:db");
+        fail(&mut report, "db", "");
+        let sets = ["db", "web"].map(|name| (name.to_owned(), Arc::<Metrics>::default()));
+        sets[0].1.count_deletion();
+        let process = Metrics::default();
+        process.count_request("get", Some(200));
+        process.set_bundle_valid(false);
+        let text = process.render_platform(&report, &sets);
+        for line in [
+            r#"sync_deletions_total{set="db"} 1"#,
+            r#"sync_deletions_total{set="web"} 0"#,
+            r#"sync_duration_seconds_count{set="web"} 0"#,
+            r#"sync_objects{set="db",state="failed"} 0"#,
+            r#"sync_ready{set="web"} 0"#,
+            r#"sync_set_state{set="db",state="failed"} 1"#,
+            r#"sync_set_state{set="db",state="rolled-back"} 0"#,
+            r#"sync_bundle_valid{set="web"} 1"#,
+            r#"sync_api_requests_total{verb="get",code="200"} 1"#,
+            "sync_bundle_valid 0",
+            "sync_platform_ready 0",
+        ] {
+            assert!(text.lines().contains(&line), "{line}: {text}");
+        }
+        assert!(text.lines().all_unique(), "{text}");
     }
-    family
+
+    #[test]
+    fn a_single_set_has_no_label() {
+        let text = Metrics::default().render(&Report::default());
+        for line in ["sync_ready 1", "sync_errors_total 0", "sync_bundle_valid 1"] {
+            assert!(text.lines().contains(&line), "{line}: {text}");
+        }
+        assert_eq!(text.matches("set=").count(), 1, "only sync_info: {text}");
+    }
 }

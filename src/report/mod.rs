@@ -1,11 +1,18 @@
 //! One report of a set. The terminal, JSON, readiness, metrics and the status page are views of it.
 
 mod cause;
+#[cfg(test)]
+mod examples;
+mod graph;
 mod line;
 mod metrics;
 mod model;
 mod page;
 mod plan;
+mod platform;
+mod platform_page;
+mod platform_status;
+mod platform_text;
 mod problem;
 mod release;
 mod set_status;
@@ -19,6 +26,8 @@ pub use line::one_line;
 pub use metrics::Metrics;
 pub use model::{Entry, PassSummary, Repair, Report, Role};
 pub use plan::PlanView;
+pub use platform::{PlatformReport, SetReport, SetRow, SetState};
+pub use platform_status::{ClusterStatus, PlatformStatus, PlatformSummary, SetStatusRow};
 pub use problem::{Problem, Unready};
 pub use release::ReleaseView;
 pub use set_status::SetStatus;

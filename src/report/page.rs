@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use minijinja::{Environment, context, value::Serde};
+use minijinja::{Environment, Value, context, value::Serde};
 use serde::Serialize;
 
-use super::{Entry, Problem, Report};
+use super::{Entry, Problem, Report, SetReport, SetRow};
 use crate::{
     object::HookEvent,
     plan::{Phase, State, order::grouped},
@@ -63,8 +63,26 @@ fn is_ordered(entry: &Entry) -> bool {
     entry.wave.is_some() || entry.hook.is_some()
 }
 
+pub(super) fn render(template: &'static str, context: Value) -> Result<String, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.add_template("page.css", include_str!("page.css"))?;
+    // The name's extension turns on HTML escaping.
+    environment.render_named_str("page.html", template, context)
+}
+
+impl SetReport {
+    pub fn to_page(&self, cluster: &str) -> Result<String, minijinja::Error> {
+        self.report.page(Some(&self.row), cluster)
+    }
+}
+
 impl Report {
     pub fn to_page(&self) -> Result<String, minijinja::Error> {
+        self.page(None, "")
+    }
+
+    /// Only a set of a platform has a row.
+    fn page(&self, row: Option<&SetRow>, cluster: &str) -> Result<String, minijinja::Error> {
         let explained = BTreeSet::from_iter(self.causes.iter().flat_map(|cause| &cause.key));
         // What waits behind a gate is shown in its wave.
         let needs_attention = |entry: &&Entry| {
@@ -94,12 +112,26 @@ impl Report {
         let is_a_cause = |error: &String| {
             stall.as_ref() == Some(error) || self.causes.iter().any(|it| it.cause == *error)
         };
+        // The row of a set that has not begun says why.
+        let first_run = row.map(|_| Problem::FirstRun.to_string());
+        let mut causes = self.causes.clone();
+        causes.retain(|it| first_run.as_ref() != Some(&it.cause));
         let heading = Report {
+            causes,
             objects: Vec::new(),
             errors: Vec::from_iter(self.errors.iter().filter(|it| !is_a_cause(it)).cloned()),
             ..self.clone()
         };
+        let is_listed = |message: &&str| {
+            let causes = self.causes.iter().map(|it| &it.cause);
+            let mut lines = causes.chain(&self.errors).chain(&self.notes);
+            lines.any(|line| message.contains(line))
+        };
+        let message = row.map(|row| row.message.as_str());
         let context = context! {
+            member => Serde(row),
+            message => message.filter(|it| !is_listed(it)),
+            cluster,
             report => Serde(&heading),
             attention => Serde(&attention),
             explained => Serde(BTreeMap::from_iter(explained.iter().map(|key| (key.as_str(), true)))),
@@ -107,7 +139,6 @@ impl Report {
             ordered => is_ordered,
             version => env!("SYNC_VERSION"),
         };
-        // The name's extension turns on HTML escaping.
-        Environment::new().render_named_str("page.html", include_str!("page.html"), context)
+        render(include_str!("page.html"), context)
     }
 }

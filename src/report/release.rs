@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::{one_line, table};
-use crate::inventory::{HistoryEntry, Record, RevisionState};
+use crate::inventory::{Changes, HistoryEntry, Record, RevisionState};
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +20,9 @@ pub struct ReleaseView {
     pub rejected_hash: Option<String>,
     /// The stored revisions, the oldest first.
     pub history: Vec<RevisionView>,
+    /// What the newest revision of a platform's set has changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +61,11 @@ impl ReleaseView {
             ready_hash: record.ready_hash.clone(),
             rejected_hash: record.history.rejected().map(|entry| entry.hash.clone()),
             history: stored.map(view).collect(),
+            changes: record
+                .history
+                .revisions
+                .last()
+                .and_then(|it| it.changes.clone()),
         }
     }
 

@@ -46,6 +46,10 @@ impl SetStatus {
                 writeln!(out, "  {name:9}{}", one_line(value))?;
             }
         }
+        self.write_causes(out)
+    }
+
+    pub(super) fn write_causes(&self, out: &mut dyn Write) -> io::Result<()> {
         for cause in &self.causes {
             writeln!(out, "{}", one_line(&cause.to_string()))?;
             cause.write_log(out)?;

@@ -1,14 +1,26 @@
 //! The report for a terminal. The caller's stream drops the colours where they do not belong.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::{self, Write},
+};
 
 use anstyle::{AnsiColor, Style};
+use itertools::Itertools;
 
 use super::{Entry, Problem, Report, Role, one_line};
 use crate::plan::{State, Wording};
 
 impl Report {
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        self.write_news(out)?;
+        let bold = Style::new().bold();
+        writeln!(out, "{bold}{}{bold:#}", self.headline())
+    }
+
+    /// All but the headline.
+    pub(super) fn write_news(&self, out: &mut impl Write) -> io::Result<()> {
         let is_news = |entry: &&Entry| {
             entry.outcome.state != State::Unchanged || entry.outcome.reason.is_some()
         };
@@ -26,11 +38,7 @@ impl Report {
         for entry in entries {
             write_entry(entry, out)?;
         }
-        let warning = colour(State::Held);
-        let error = colour(State::Failed);
-        for note in &self.notes {
-            writeln!(out, "{warning}note{warning:#} {}", one_line(note))?;
-        }
+        write_notes(&self.notes, out)?;
         // An object that failed has had its line above, and a release that stopped is among the errors.
         let is_said = |problem: &&Problem| match problem {
             Problem::FailedToApply { .. } => true,
@@ -39,9 +47,7 @@ impl Report {
         };
         let problems = self.problems.iter().filter(|problem| !is_said(problem));
         let problems = problems.map(ToString::to_string);
-        for line in self.errors.iter().cloned().chain(problems) {
-            writeln!(out, "{error}error{error:#} {}", one_line(&line))?;
-        }
+        write_errors(self.errors.iter().cloned().chain(problems), out)?;
         let bold = Style::new().bold();
         for cause in self.causes.iter().filter(|cause| !cause.log.is_empty()) {
             if let Some(key) = &cause.key {
@@ -49,27 +55,52 @@ impl Report {
             }
             cause.write_log(out)?;
         }
-        writeln!(out, "{bold}{}{bold:#}", self.headline())
+        Ok(())
     }
 
     /// Such as `platform: 2 created, 40 unchanged`.
     pub fn headline(&self) -> String {
-        let count = |(state, count)| format!("{count} {state}");
-        let counts = match self.summary.is_empty() {
-            true => "no objects".into(),
-            false => Vec::from_iter(self.summary.iter().map(count)).join(", "),
-        };
-        let caveat = match self.role {
-            Role::Paused => " (paused; nothing was written)",
-            _ if self.dry_run => " (dry run; nothing was written)",
-            _ => "",
-        };
+        let caveat = caveat(self.role, self.dry_run);
+        format!("{}: {}{caveat}", self.set, self.tally())
+    }
+
+    pub(super) fn tally(&self) -> String {
+        let counts = counted(&self.summary).unwrap_or_else(|| "no objects".into());
         let unready = self.objects.iter().filter(|it| it.not_ready.is_some());
         match unready.count() {
-            0 => format!("{}: {counts}{caveat}", self.set),
-            unready => format!("{}: {counts}; {unready} not ready{caveat}", self.set),
+            0 => counts,
+            unready => format!("{counts}; {unready} not ready"),
         }
     }
+}
+
+/// Such as `2 created, 40 unchanged`.
+pub(super) fn counted(counts: &BTreeMap<impl Display, usize>) -> Option<String> {
+    let mut parts = counts.iter().map(|(what, count)| format!("{count} {what}"));
+    (!counts.is_empty()).then(|| parts.join(", "))
+}
+
+pub(super) fn caveat(role: Role, dry_run: bool) -> &'static str {
+    match role {
+        Role::Paused => " (paused; nothing was written)",
+        _ if dry_run => " (dry run; nothing was written)",
+        _ => "",
+    }
+}
+
+pub(super) fn write_notes(notes: &[String], out: &mut impl Write) -> io::Result<()> {
+    let style = colour(State::Held);
+    let mut lines = notes.iter().map(|note| one_line(note));
+    lines.try_for_each(|line| writeln!(out, "{style}note{style:#} {line}"))
+}
+
+pub(super) fn write_errors(
+    errors: impl Iterator<Item = String>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let style = colour(State::Failed);
+    let mut lines = errors.map(|error| one_line(&error));
+    lines.try_for_each(|line| writeln!(out, "{style}error{style:#} {line}"))
 }
 
 fn write_entry(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
@@ -99,7 +130,7 @@ fn write_entry(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn colour(state: State) -> Style {
+pub(super) fn colour(state: State) -> Style {
     match state {
         State::Created => AnsiColor::Green.on_default(),
         State::Changed | State::Adopted | State::Recreated => AnsiColor::Cyan.on_default(),

@@ -1,7 +1,8 @@
 //! What the sets of one process share, and the loop that keeps it up until the stop signal.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, OnceCell, RefCell},
+    collections::BTreeMap,
     convert::identity,
     future::pending,
     net::{Ipv4Addr, SocketAddr},
@@ -24,7 +25,7 @@ use tokio::{
 use super::{
     CLEANUP_TIMEOUT, Connector,
     listen::{ListenError, listen},
-    server::{self, View},
+    server::{self, Endpoints, Served},
     stop_signal,
 };
 use crate::{
@@ -70,7 +71,11 @@ pub struct Process {
     pub metrics: Arc<Metrics>,
     pub connector: Connector,
     stop: Rc<Notify>,
-    leases: RefCell<Vec<Rc<Lease>>>,
+    leases: RefCell<BTreeMap<Key, Rc<Lease>>>,
+    is_listening: Cell<bool>,
+    /// The open port, until the server takes it.
+    listener: Cell<Option<TcpListener>>,
+    endpoints: OnceCell<Arc<Endpoints>>,
     /// The server and the election are sent here, and [`Self::until_stopped`] runs them.
     services: UnboundedSender<Service>,
     new_services: RefCell<UnboundedReceiver<Service>>,
@@ -97,6 +102,9 @@ impl Process {
             metrics,
             stop: Rc::default(),
             leases: RefCell::default(),
+            is_listening: Cell::default(),
+            listener: Cell::default(),
+            endpoints: OnceCell::new(),
             services,
             new_services: new_services.into(),
         }
@@ -121,22 +129,36 @@ impl Process {
         });
     }
 
-    pub async fn listen(&self) -> Result<TcpListener, ListenError> {
-        self.handle_stop_signal();
-        listen(self.options.http_socket).await
+    /// Opens the port. Later calls do nothing.
+    pub async fn listen(&self) -> Result<(), ListenError> {
+        if !self.is_listening.get() {
+            self.handle_stop_signal();
+            let listener = listen(self.options.http_socket).await?;
+            self.listener.set(Some(listener));
+            self.is_listening.set(true);
+        }
+        Ok(())
     }
 
-    /// Answers HTTP requests from the view until the process stops.
-    pub fn serve(&self, listener: TcpListener, view: Arc<dyn View>) {
-        let metrics = self.metrics.clone();
-        self.start(async move { server::serve(listener, view, metrics).await });
+    /// Answers on the port of [`Self::listen`], until the process stops or serves something else.
+    pub fn serve(&self, served: Served) {
+        let new = || Arc::new(Endpoints::new(served.clone(), self.metrics.clone()));
+        let endpoints = self.endpoints.get_or_init(new).clone();
+        endpoints.switch_to(served);
+        if let Some(listener) = self.listener.take() {
+            self.start(async move { server::serve(listener, endpoints).await });
+        }
     }
 
-    /// Contends for this Lease until the process stops. `None` without leader election.
+    /// Contends for this Lease until the process stops; one key always gives the same Lease. `None`
+    /// without leader election.
     pub fn elect(&self, cluster: &Cluster, key: Key) -> Option<Rc<Lease>> {
-        let new = || Rc::new(Lease::new(cluster, key, Lease::DURATION));
+        if let Some(lease) = self.leases.borrow().get(&key) {
+            return Some(lease.clone());
+        }
+        let new = || Rc::new(Lease::new(cluster, key.clone(), Lease::DURATION));
         let lease = self.options.elects.then(new)?;
-        self.leases.borrow_mut().push(lease.clone());
+        self.leases.borrow_mut().insert(key, lease.clone());
         let (kept, mut states) = (lease.clone(), lease.leader_state());
         self.start(async move { kept.keep().await });
         self.start(async move {
@@ -169,7 +191,7 @@ impl Process {
 
     /// Hands the election on before the exit. If the server is slow, a Lease is left to expire.
     pub async fn step_down(&self) {
-        for lease in self.leases.take() {
+        for lease in self.leases.take().into_values() {
             let _ = timeout(CLEANUP_TIMEOUT, lease.release()).await;
         }
     }

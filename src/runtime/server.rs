@@ -9,7 +9,7 @@ use std::{
 
 use axum::{
     Router,
-    extract::State,
+    extract::{Path, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
@@ -24,10 +24,10 @@ use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
     task::{AbortHandle, JoinSet},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
-use crate::report::{Metrics, Problem, Report};
+use crate::report::{Metrics, PlatformReport, Problem, Report, SetReport};
 
 /// Past this many, the oldest connection makes room for the newest.
 const MAX_CONNECTIONS: usize = 256;
@@ -45,10 +45,30 @@ pub trait View: Send + Sync + 'static {
     fn problems(&self) -> Vec<Problem>;
 }
 
-struct Endpoints {
-    view: Arc<dyn View>,
+/// The state of a platform, as the endpoints read it.
+pub trait PlatformView: Send + Sync + 'static {
+    /// Without its objects, a set's report still has their `summary`.
+    fn report(&self, with_objects: bool) -> PlatformReport;
+    fn set(&self, name: &str) -> Option<SetReport>;
+    /// The lines of `/ready`.
+    fn problems(&self) -> Vec<Problem>;
+    /// By the name of the set in its platform.
+    fn metrics(&self) -> Vec<(String, Arc<Metrics>)>;
+    fn cluster(&self) -> String;
+}
+
+#[derive(Clone)]
+pub enum Served {
+    Set(Arc<dyn View>),
+    Platform(Arc<dyn PlatformView>),
+}
+
+pub(super) struct Endpoints {
+    served: Mutex<Served>,
     metrics: Arc<Metrics>,
+    /// Only those that are fresh, or that an open connection still reads.
     responses: Mutex<HashMap<Endpoint, CachedResponse>>,
+    next_set_page: tokio::sync::Mutex<Instant>,
 }
 
 struct CachedResponse {
@@ -63,19 +83,23 @@ impl CachedResponse {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Endpoint {
     Ready,
     Metrics,
     Status,
     Home,
+    SetPage(String),
 }
 
-pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metrics>) -> ! {
+pub(super) async fn serve(listener: TcpListener, endpoints: Arc<Endpoints>) -> ! {
     let endpoint = |endpoint: Endpoint| {
         get(
             move |State(endpoints): State<Arc<Endpoints>>| async move { endpoints.answer(endpoint) },
         )
+    };
+    let set_page = async |State(endpoints): State<Arc<Endpoints>>, Path(name)| {
+        endpoints.answer_with_set_page(name).await
     };
     let router = Router::new()
         .route("/ready", endpoint(Endpoint::Ready))
@@ -84,11 +108,8 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
         .route("/metrics", endpoint(Endpoint::Metrics))
         .route("/status", endpoint(Endpoint::Status))
         .route("/", endpoint(Endpoint::Home))
-        .with_state(Arc::new(Endpoints {
-            view,
-            metrics,
-            responses: Mutex::default(),
-        }));
+        .route("/sets/{name}", get(set_page))
+        .with_state(endpoints);
 
     let mut tasks = JoinSet::new();
     let mut open = VecDeque::<AbortHandle>::new();
@@ -119,20 +140,44 @@ pub async fn serve(listener: TcpListener, view: Arc<dyn View>, metrics: Arc<Metr
 }
 
 impl Endpoints {
+    pub fn new(served: Served, metrics: Arc<Metrics>) -> Self {
+        Self {
+            served: served.into(),
+            metrics,
+            responses: Mutex::default(),
+            next_set_page: Instant::now().into(),
+        }
+    }
+
+    pub fn switch_to(&self, served: Served) {
+        *self.served.lock() = served;
+        self.responses.lock().clear();
+    }
+
+    /// These take turns. A flood that went from set to set would never meet an answer to reuse.
+    async fn answer_with_set_page(&self, name: String) -> Response {
+        let mut turn = self.next_set_page.lock().await;
+        sleep_until(*turn).await;
+        let began = Instant::now();
+        let response = self.answer(Endpoint::SetPage(name));
+        *turn = Instant::now() + began.elapsed() * REUSE;
+        response
+    }
+
     fn answer(&self, endpoint: Endpoint) -> Response {
         let mut responses = self.responses.lock();
         responses.retain(|_, answer| answer.is_fresh() || !answer.body.is_unique());
         let answer = match responses.remove(&endpoint) {
             Some(answer) if answer.is_fresh() => answer,
-            stale => self.renew(endpoint, stale),
+            stale => self.renew(&endpoint, stale),
         };
-        let CachedResponse { code, body, .. } = responses.entry(endpoint).or_insert(answer);
         let content_type = match endpoint {
             Endpoint::Ready => "text/plain; charset=utf-8",
             Endpoint::Metrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
             Endpoint::Status => "application/json",
-            Endpoint::Home => "text/html; charset=utf-8",
+            Endpoint::Home | Endpoint::SetPage(_) => "text/html; charset=utf-8",
         };
+        let CachedResponse { code, body, .. } = responses.entry(endpoint).or_insert(answer);
         let headers = [
             (header::CONTENT_TYPE, content_type),
             (header::CACHE_CONTROL, "no-store"),
@@ -146,7 +191,7 @@ impl Endpoints {
     }
 
     /// Clients that are slow to read share one copy of a body for as long as it stays the same.
-    fn renew(&self, endpoint: Endpoint, stale: Option<CachedResponse>) -> CachedResponse {
+    fn renew(&self, endpoint: &Endpoint, stale: Option<CachedResponse>) -> CachedResponse {
         let began = Instant::now();
         let (code, text) = self.render(endpoint);
         let body = stale
@@ -160,25 +205,123 @@ impl Endpoints {
         }
     }
 
-    fn render(&self, endpoint: Endpoint) -> (StatusCode, String) {
-        match endpoint {
-            Endpoint::Ready => match self.view.problems() {
-                problems if problems.is_empty() => (StatusCode::OK, "ok\n".into()),
-                problems => {
-                    let lines = problems.iter().map(|problem| format!("{problem}\n"));
-                    (StatusCode::INTERNAL_SERVER_ERROR, lines.collect())
-                }
-            },
-            Endpoint::Metrics => (StatusCode::OK, self.metrics.render(&self.view.report())),
-            Endpoint::Status => ok_or_500(serde_json::to_string(&self.view.report())),
-            Endpoint::Home => ok_or_500(self.view.report().to_page()),
+    fn render(&self, endpoint: &Endpoint) -> (StatusCode, String) {
+        let served = self.served.lock().clone();
+        match served {
+            Served::Set(view) => self.render_set(&*view, endpoint),
+            Served::Platform(view) => self.render_platform(&*view, endpoint),
         }
     }
+
+    fn render_set(&self, view: &dyn View, endpoint: &Endpoint) -> (StatusCode, String) {
+        match endpoint {
+            Endpoint::Ready => readiness(&view.problems()),
+            Endpoint::Metrics => (StatusCode::OK, self.metrics.render(&view.report())),
+            Endpoint::Status => ok_or_500(serde_json::to_string(&view.report())),
+            Endpoint::Home => ok_or_500(view.report().to_page()),
+            Endpoint::SetPage(_) => no_such_set(),
+        }
+    }
+
+    fn render_platform(
+        &self,
+        view: &dyn PlatformView,
+        endpoint: &Endpoint,
+    ) -> (StatusCode, String) {
+        match endpoint {
+            Endpoint::Ready => readiness(&view.problems()),
+            Endpoint::Metrics => {
+                let (report, sets) = (view.report(false), view.metrics());
+                (StatusCode::OK, self.metrics.render_platform(&report, &sets))
+            }
+            Endpoint::Status => ok_or_500(serde_json::to_string(&view.report(true))),
+            Endpoint::Home => ok_or_500(view.report(false).to_page()),
+            Endpoint::SetPage(name) => match view.set(name) {
+                Some(set) => ok_or_500(set.to_page(&view.cluster())),
+                None => no_such_set(),
+            },
+        }
+    }
+}
+
+fn readiness(problems: &[Problem]) -> (StatusCode, String) {
+    if problems.is_empty() {
+        return (StatusCode::OK, "ok\n".into());
+    }
+    let lines = problems.iter().map(|problem| format!("{problem}\n"));
+    (StatusCode::INTERNAL_SERVER_ERROR, lines.collect())
+}
+
+fn no_such_set() -> (StatusCode, String) {
+    let page =
+        "<!doctype html><title>No such set</title>There is no such set. <a href=\"../\">Back</a>\n";
+    (StatusCode::NOT_FOUND, page.into())
 }
 
 fn ok_or_500(rendered: Result<String, impl Display>) -> (StatusCode, String) {
     match rendered {
         Ok(body) => (StatusCode::OK, body),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Unready;
+
+    impl View for Unready {
+        fn report(&self) -> Report {
+            Report::default()
+        }
+
+        fn problems(&self) -> Vec<Problem> {
+            vec![Problem::FirstRun]
+        }
+    }
+
+    struct WithoutSets;
+
+    impl PlatformView for WithoutSets {
+        fn report(&self, _: bool) -> PlatformReport {
+            PlatformReport::default()
+        }
+
+        fn set(&self, _: &str) -> Option<SetReport> {
+            None
+        }
+
+        fn problems(&self) -> Vec<Problem> {
+            Vec::new()
+        }
+
+        fn metrics(&self) -> Vec<(String, Arc<Metrics>)> {
+            Vec::new()
+        }
+
+        fn cluster(&self) -> String {
+            String::new()
+        }
+    }
+
+    #[test]
+    fn a_set_that_becomes_a_platform_leaves_no_answer_behind() {
+        let endpoints = Endpoints::new(Served::Set(Arc::new(Unready)), Arc::default());
+        assert_eq!(endpoints.answer(Endpoint::Ready).status(), 500);
+        endpoints.switch_to(Served::Platform(Arc::new(WithoutSets)));
+        for endpoint in [Endpoint::Ready, Endpoint::Home, Endpoint::Metrics] {
+            assert_eq!(endpoints.answer(endpoint).status(), 200);
+        }
+    }
+
+    #[tokio::test]
+    async fn answers_for_unknown_sets_do_not_pile_up() {
+        let endpoints = Endpoints::new(Served::Platform(Arc::new(WithoutSets)), Arc::default());
+        for number in 0..20 {
+            let response = endpoints.answer_with_set_page(number.to_string()).await;
+            assert_eq!(response.status(), 404);
+        }
+        assert_eq!(endpoints.responses.lock().len(), 1);
     }
 }

@@ -37,7 +37,7 @@ pub struct BundleSpec {
     pub may_be_empty: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum InputError {
     #[error(transparent)]
     Bundle(#[from] Problems),
@@ -70,6 +70,12 @@ pub enum InputError {
     EmptyValues(String),
     #[error("sync.yaml now names the set {loaded}, not {running}; restart to switch sets")]
     OtherSet { running: String, loaded: String },
+    #[error("its sync.yaml has `sets`, and this takes one set; give that set's folder with -f")]
+    HasSets,
+    #[error(
+        "the bundle has no `sets` in its sync.yaml, and --only or a running platform needs them; list its sets there, or leave out --only"
+    )]
+    NoSets,
 }
 
 impl From<RenderError> for InputError {
@@ -77,6 +83,7 @@ impl From<RenderError> for InputError {
         match error {
             RenderError::Input(problems) => Self::Bundle(problems),
             RenderError::Cluster(_) => Self::Cluster(error.to_string()),
+            RenderError::HasSets => Self::HasSets,
         }
     }
 }
@@ -85,12 +92,23 @@ impl From<InputError> for Fatal {
     fn from(error: InputError) -> Self {
         match error {
             InputError::Cluster(message) => Self::Failed(message),
+            InputError::HasSets => Self::HasSets,
             other => Self::BadInput(other.to_string()),
         }
     }
 }
 
 impl InputError {
+    pub fn check_same_set(running: &Owner, loaded: &Owner) -> Result<(), Self> {
+        match running.id == loaded.id {
+            true => Ok(()),
+            false => Err(Self::OtherSet {
+                running: running.to_string(),
+                loaded: loaded.to_string(),
+            }),
+        }
+    }
+
     pub fn into_problems(self) -> Problems {
         match self {
             Self::Bundle(problems) => problems,
@@ -106,7 +124,7 @@ impl BundleSpec {
     }
 
     /// A render may need the runtime, so the build gets another thread.
-    pub(super) async fn pull_and<T: Send + 'static>(
+    pub async fn pull_and<T: Send + 'static>(
         &self,
         build: impl FnOnce(Self) -> Result<T, InputError> + Send + 'static,
     ) -> Result<T, InputError> {
@@ -143,7 +161,7 @@ impl BundleSpec {
         Err(Problems::one("the bundle", advice).into())
     }
 
-    pub(super) fn build_from(
+    pub fn build_from(
         &self,
         tree: Tree,
         in_use: Option<&DesiredBundle>,
@@ -214,7 +232,7 @@ impl BundleSpec {
     }
 
     /// The set, where there is no bundle to name it.
-    pub(super) fn given_owner(&self) -> Option<Owner> {
+    pub fn given_owner(&self) -> Option<Owner> {
         let namespace = self.namespace.as_deref().unwrap_or("default");
         let name = self
             .name
@@ -263,14 +281,7 @@ impl BundleSpec {
     /// A reload may not change the set either, whose record and Lease the running process holds.
     pub(super) fn check_reload(&self, bundle: &Bundle, running: &Owner) -> Result<(), InputError> {
         self.check(bundle)?;
-        let loaded = self.owner(bundle)?;
-        match running.id == loaded.id {
-            true => Ok(()),
-            false => Err(InputError::OtherSet {
-                running: running.to_string(),
-                loaded: loaded.to_string(),
-            }),
-        }
+        InputError::check_same_set(running, &self.owner(bundle)?)
     }
 
     /// The pipe for whose sake nothing may be pruned.

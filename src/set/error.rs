@@ -9,6 +9,9 @@ pub enum Fatal {
     BadInput(String),
     #[error("{0}")]
     Failed(String),
+    /// The bundle, or the record of the set to uninstall, is a platform's.
+    #[error("this is a platform of several sets; name one with --only")]
+    HasSets,
 }
 
 pub fn bad_input(error: impl Display) -> Fatal {

@@ -1,9 +1,8 @@
 //! One set, from its [`SetSpec`] to its report. [`run`] is the way in.
 //!
-//! A set owns nothing of its [`Process`], so a supervisor of many sets goes above this module and
-//! calls [`run`] for each.
+//! A set owns nothing of its [`Process`], so the `platform` module above it can run many.
 
-mod artifact;
+pub(crate) mod artifact;
 mod bundle;
 mod error;
 mod once;
@@ -21,10 +20,14 @@ pub use artifact::{Prepared, PushOptions};
 pub use bundle::{BundleSpec, InputError};
 pub use error::{Fatal, bad_input, failure};
 pub use one_off::{Finished, OneOff, Progress, RunResult};
+pub(crate) use pod::{
+    FILE_POLL, KeptSet, MESSAGE_BYTES, REST_PER_WORK, SETTLE, follow, with_commits,
+};
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};
+pub(crate) use uninstall::stored_bundle;
 
-use crate::render::Repeatability;
+use crate::bundle::Problems;
 pub use crate::{
     runtime::{Process, ProcessOptions},
     source::Sources,
@@ -36,13 +39,20 @@ pub async fn run(
     process: &Process,
     progress: Arc<dyn Progress>,
 ) -> Result<Finished, Fatal> {
-    spec.bundle.connector = Some(process.connector.clone());
-    spec.bundle.render.renders_failed_again = matches!(spec.task, Task::Diff | Task::Sync { .. });
-    if spec.task == Task::Diff {
-        spec.bundle.render.repeatability = Repeatability::Noted;
-    }
+    spec.prepare(process);
+    let refuse_sets: pod::CheckSets = |_| {
+        Box::pin(async {
+            Err(Problems::one(
+                "sync.yaml",
+                "it has `sets` now, and this process keeps one set",
+            )
+            .into())
+        })
+    };
     match spec.task {
-        Task::Follow { poll } => match Box::pin(pod::run(&spec, poll, process)).await? {},
+        Task::Follow { poll } => {
+            match Box::pin(follow(&spec, poll, process, refuse_sets)).await? {}
+        }
         _ => Box::pin(once::run(&spec, process, progress)).await,
     }
 }

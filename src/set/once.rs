@@ -9,7 +9,7 @@ use std::{
 use tokio::{sync::oneshot, task::spawn_blocking};
 
 use super::{
-    Fatal, Finished, OneOff, Progress, SetSpec, Task,
+    Fatal, Finished, InputError, OneOff, Progress, SetSpec, Task,
     error::{bad_input, failure},
     prefetch::prefetch,
     uninstall,
@@ -59,9 +59,10 @@ pub async fn run(
         }
         _ => spec.bundle.desired(bundle),
     };
-    let config = spec.config(owner.clone(), &bundle, process);
+    let config = spec.config(owner.clone(), bundle.is_ordered(), process);
     let (auto, shows_logs) = (spec.rollback_on_failure, spec.shows_logs);
-    let run = OneOff::new(&cluster, lease, config, auto, bundle, progress, shows_logs)?;
+    let run =
+        OneOff::new(&cluster, lease, config, auto, progress, shows_logs).with_bundle(bundle)?;
     if let Some(pipe) = empty_pipe {
         run.engine().note_source(SourceEvent::PipeWasEmpty(pipe));
     }
@@ -118,7 +119,10 @@ async fn load_and_connect(
     if let (Some(Ok(cluster)), true) = (&connected, began.elapsed() > PREFETCH_AGE) {
         cluster.drop_prefetched();
     }
-    if let (Err(_), Task::Uninstall { .. }) = (&loaded, spec.task) {
+    let has_failed = loaded
+        .as_ref()
+        .is_err_and(|it| !matches!(it, InputError::HasSets));
+    if has_failed && matches!(spec.task, Task::Uninstall { .. }) {
         tracing::info!("an uninstall needs no bundle; give --name and -n in place of -f");
     }
     Ok((loaded?, connected))

@@ -12,12 +12,17 @@ use crate::{
     plan::{DesiredBundle, Reason, State, Wording},
     reconcile::{Config, Engine, Mode, Notice, PassError},
     release::{AutoRollback, Controller, Explainer},
-    report::{Entry, Report, Role},
+    report::{Entry, Report, Role, SetRow},
 };
 
 /// Shows how far a run has got. `()` shows nothing.
 pub trait Progress: Send + Sync {
     fn note(&self, _notice: Notice) {}
+
+    /// For a platform: the sets of the run, whenever one has come to another state.
+    fn note_sets(&self, _rows: &[SetRow]) {}
+
+    fn note_of_set(&self, _set: &str, _notice: Notice) {}
 
     /// The passes have ended.
     fn finish(&self) {}
@@ -55,10 +60,9 @@ impl OneOff {
         lease: Option<RunLease>,
         mut config: Config,
         auto: Option<AutoRollback>,
-        bundle: DesiredBundle,
         progress: Arc<dyn Progress>,
         shows_logs: bool,
-    ) -> Result<Self, Fatal> {
+    ) -> Self {
         config.listener = Box::new({
             let progress = progress.clone();
             move |notice| progress.note(notice)
@@ -68,14 +72,18 @@ impl OneOff {
             .as_ref()
             .map_or(cluster.clone(), |it| it.guard(cluster));
         let controller = Controller::new(Engine::new(cluster, config), auto, timeout);
-        controller.offer(bundle).map_err(bad_input)?;
-        Ok(Self {
+        Self {
             controller,
             lease,
             progress,
             mode,
             shows_logs,
-        })
+        }
+    }
+
+    pub fn with_bundle(self, bundle: DesiredBundle) -> Result<Self, Fatal> {
+        self.controller.offer(bundle).map_err(bad_input)?;
+        Ok(self)
     }
 
     pub fn engine(&self) -> &Engine {
@@ -125,7 +133,10 @@ impl OneOff {
 
     pub async fn uninstall(&self, keep_objects: bool) -> Result<Report, Fatal> {
         let work = async || self.engine().uninstall(keep_objects).await;
-        self.report(self.under_lease(work).await).await
+        match self.under_lease(work).await {
+            Err(PassError::IsPlatform(_)) => Err(Fatal::HasSets),
+            result => self.report(result).await,
+        }
     }
 
     async fn under_lease<T, E: From<PassError>>(
@@ -157,7 +168,11 @@ impl OneOff {
             report.errors.extend(Vec::from_iter(errors));
         }
         match result {
-            Err(error @ (PassError::Duplicate(_) | PassError::LostUnit(_))) => {
+            Err(
+                error @ (PassError::Duplicate(_)
+                | PassError::LostUnit(_)
+                | PassError::IsPlatform(_)),
+            ) => {
                 return Err(bad_input(error));
             }
             Err(error) if report.summary.keys().all(|state| *state == State::Pending) => {

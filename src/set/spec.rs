@@ -6,14 +6,15 @@ use super::{BundleSpec, rights_advice};
 use crate::{
     cluster::{Cluster, RunLease},
     inventory::Owner,
-    plan::{DesiredBundle, Policy},
+    plan::Policy,
     probe::Prober,
     reconcile::{Config, Mode},
     release::AutoRollback,
+    render::Repeatability,
     runtime::Process,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SetSpec {
     pub bundle: BundleSpec,
     pub task: Task,
@@ -40,6 +41,16 @@ pub enum Task {
 }
 
 impl SetSpec {
+    /// Makes the load fit the task.
+    pub(crate) fn prepare(&mut self, process: &Process) {
+        self.bundle.connector = Some(process.connector.clone());
+        self.bundle.render.renders_failed_again =
+            matches!(self.task, Task::Diff | Task::Sync { .. });
+        if self.task == Task::Diff {
+            self.bundle.render.repeatability = Repeatability::Noted;
+        }
+    }
+
     pub(super) fn mode(&self) -> Mode {
         match self.task {
             Task::Diff => Mode::Preview,
@@ -50,7 +61,7 @@ impl SetSpec {
     }
 
     /// The set's own handle on the process's connection.
-    pub(super) fn handle(&self, cluster: &Cluster, owner: &Owner, process: &Process) -> Cluster {
+    pub(crate) fn handle(&self, cluster: &Cluster, owner: &Owner, process: &Process) -> Cluster {
         let sources = &self.bundle.sources;
         cluster.advising(rights_advice(owner, sources, process.options.is_pod))
     }
@@ -60,7 +71,7 @@ impl SetSpec {
     }
 
     /// The Lease that a process which is not elected holds while it writes.
-    pub(super) fn run_lease(
+    pub(crate) fn run_lease(
         &self,
         cluster: &Cluster,
         owner: &Owner,
@@ -70,13 +81,13 @@ impl SetSpec {
             .then(|| RunLease::new(cluster, owner.lease_key(), process.options.timeout))
     }
 
-    pub(super) fn config(&self, owner: Owner, bundle: &DesiredBundle, process: &Process) -> Config {
+    pub(crate) fn config(&self, owner: Owner, has_gates: bool, process: &Process) -> Config {
         let policy = Policy {
             prunes_when_ready: self.rollback_on_failure.is_some(),
             ..self.policy.clone()
         };
         Config {
-            has_gates: bundle.is_ordered(),
+            has_gates,
             ..engine_config(
                 owner,
                 self.mode(),
@@ -107,6 +118,7 @@ pub fn engine_config(
         prober,
         always_tracked: Vec::new(),
         verifier: None,
+        membership: None,
         metrics: process.metrics.clone(),
         listener: Box::new(|_| {}),
     }

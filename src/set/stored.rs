@@ -25,6 +25,9 @@ pub async fn newest_revision(
     let found = found.map_err(|error| give_up(&error))?;
     let record = found.map(|it| Record::read(owner, &it)).transpose();
     let record = record.map_err(|error| give_up(&error))?;
+    if record.as_ref().is_some_and(|it| it.platform.is_some()) {
+        return Err(Fatal::HasSets);
+    }
     let newest = record.as_ref().and_then(|it| it.history.revisions.last());
     let newest = newest.ok_or_else(|| give_up(&format!("the set {owner} has none")))?;
     let bundle = Chunks { cluster, owner }.load(newest).await;

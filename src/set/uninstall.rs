@@ -36,8 +36,14 @@ pub async fn delete_hooks(
 }
 
 /// The current revision's bundle, if that is stored. The pass reports a record that cannot be used.
-async fn stored_bundle(cluster: &Cluster, owner: &Owner) -> Result<Option<DesiredBundle>, Fatal> {
-    let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
+pub async fn stored_bundle(
+    cluster: &Cluster,
+    owner: &Owner,
+) -> Result<Option<DesiredBundle>, Fatal> {
+    let found = cluster
+        .as_self()
+        .get(&apis::config_maps(), &owner.record_key())
+        .await;
     let record = found
         .map_err(failure)?
         .and_then(|it| Record::read(owner, &it).ok());

@@ -4,7 +4,13 @@ use std::path::Path;
 
 use include_dir::{Dir, include_dir};
 
-use crate::bundle::File;
+use super::Root;
+use crate::{
+    bundle::{File, Problems},
+    program::Scratch,
+};
+
+const NAME: &str = "<embedded>";
 
 /// `build.rs` copies the manifests of `data/`, or of `SYNC_DATA_DIR`, to this folder.
 static EMBEDDED: Dir = include_dir!("$OUT_DIR/bundle");
@@ -15,9 +21,17 @@ pub fn files() -> Vec<File> {
     files
 }
 
+/// For a `sync.yaml` that names other files.
+pub fn write_out() -> Result<Root, Problems> {
+    let folder = Scratch::new().map_err(|error| Problems::one(NAME, error))?;
+    let written = EMBEDDED.extract(folder.path());
+    written.map_err(|error| Problems::one(NAME, error))?;
+    Ok(Root::fetched(NAME, folder.into()))
+}
+
 fn add_folder(folder: &'static Dir, files: &mut Vec<File>) {
     files.extend(folder.files().map(|file| {
-        let name = Path::new("<embedded>").join(file.path());
+        let name = Path::new(NAME).join(file.path());
         File {
             bytes: file.contents().into(),
             folder: folder

@@ -10,6 +10,7 @@ mod download;
 mod embedded;
 mod export;
 mod files;
+mod footprint;
 pub mod git;
 mod map;
 pub mod oci;
@@ -19,21 +20,28 @@ mod syntax;
 mod tree;
 mod unit;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 pub use base::{Base, UNPINNED};
 pub use files::{
     snapshot::{QUIET, Snapshot},
     walk::is_manifest,
 };
+pub use footprint::Footprint;
 pub use map::{Mapping, SourceMap};
 pub use remote::{Bases, Remote, RemoteOptions, Server};
 pub use root::{PathError, Root, normalize, relative};
 pub use tree::Tree;
 pub use unit::Unit;
 
-use self::files::{Files, snapshot::Reached};
-use crate::bundle::Problems;
+use self::files::{Files, listing::Listing, snapshot::Reached};
+use crate::{
+    bundle::{File, Problems},
+    inventory::SourceInfo,
+};
 
 /// The sources of one bundle. By default that is the embedded one.
 #[derive(Clone, Default)]
@@ -42,6 +50,22 @@ pub struct Sources {
     files: Files,
     /// The local files that the last load has read for a renderer.
     reached: Reached,
+    /// With a pipe, the values and the names of the pipes of the first fetch.
+    piped: Arc<OnceLock<PipedValues>>,
+}
+
+type PipedValues = (Vec<File>, Vec<Arc<str>>);
+
+impl Tree {
+    /// One folder or file of a source that has been fetched.
+    pub fn of_root(root: Root, origin: SourceInfo) -> Result<Self, Problems> {
+        let (mut tree, mut listing) = (Self::default(), Listing::default());
+        tree.add_origin(origin);
+        root.note_manifests(root.form()?.is_some());
+        listing.add_root(root.shown_folder().as_ref(), root)?;
+        listing.fetch_into(&mut tree)?;
+        Ok(tree)
+    }
 }
 
 impl Sources {
@@ -50,7 +74,7 @@ impl Sources {
         Self {
             remotes,
             files: Files { paths, values },
-            reached: Reached::default(),
+            ..Self::default()
         }
     }
 
@@ -67,12 +91,26 @@ impl Sources {
         let mut tree = Tree::default();
         if self.is_embedded() {
             tree.files = embedded::files();
+            tree.settings_root = Some(Box::new(embedded::write_out));
         }
         for remote in &self.remotes {
             remote.fetch_into(&mut tree)?;
         }
         self.reached.clear();
-        self.files.list(&self.reached)?.fetch_into(&mut tree)?;
+        let Some((values, pipes)) = self.piped.get() else {
+            self.files.list(&self.reached)?.fetch_into(&mut tree)?;
+            if self.has_pipe() && tree.values.len() == tree.named_values {
+                self.piped
+                    .get_or_init(|| (tree.values.clone(), tree.pipes.clone()));
+            }
+            return Ok(tree);
+        };
+        let without_values = Files {
+            paths: self.files.paths.clone(),
+            values: Vec::new(),
+        };
+        without_values.list(&self.reached)?.fetch_into(&mut tree)?;
+        (tree.values, tree.pipes) = (values.clone(), pipes.clone());
         Ok(tree)
     }
 

@@ -15,7 +15,7 @@ use super::{
     map::SourceMap,
     oci::{self, Artifact, Reference, RegistryOptions},
 };
-use crate::bundle::Problems;
+use crate::{bundle::Problems, inventory::SourceInfo};
 
 /// How sources and charts are reached.
 #[derive(Clone, Default)]
@@ -48,6 +48,10 @@ impl Bases {
             .entry(key)
             .or_insert_with(|| known.unwrap_or(new.into()))
             .clone()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock()[0].is_empty()
     }
 
     /// One that does not answer has not, as far as anyone knows.
@@ -148,6 +152,24 @@ impl Remote {
         }
     }
 
+    /// The folder that it names in the commit that was pulled last, if this is a Git repository.
+    pub fn checkout(&self) -> Option<Result<(Root, SourceInfo), Problems>> {
+        let RemoteRevision::Commit(checkout) = self.pulled()? else {
+            return None;
+        };
+        let origin = description::of_commit(&checkout.commit, &self.name());
+        Some(self.root_of(&checkout).map(|root| (root, origin)))
+    }
+
+    /// The digest of the artifact or download that was pulled last.
+    pub fn digest(&self) -> Option<String> {
+        match self.pulled()? {
+            RemoteRevision::Artifact(it) => Some(it.reference.digest?.to_string()),
+            RemoteRevision::Download(it) => Some(it.digest.to_string()),
+            RemoteRevision::Commit(_) => None,
+        }
+    }
+
     /// Returns whether there is a new revision.
     pub async fn pull(&self) -> Result<bool, Problems> {
         use RemoteRevision::*;
@@ -196,11 +218,7 @@ impl Remote {
             (Some(RemoteRevision::Commit(checkout)), _) => {
                 tree.add_origin(description::of_commit(&checkout.commit, &self.name()));
                 let (root, mut listing) = (self.root_of(&checkout)?, Listing::default());
-                let shown = match root.top.as_ref() == Some(&root.start) {
-                    true => root.shown_top(),
-                    false => root.name(),
-                };
-                listing.add_root(shown.as_ref(), root)?;
+                listing.add_root(root.shown_folder().as_ref(), root)?;
                 listing.fetch_into(tree)
             }
             (Some(RemoteRevision::Download(download)), Server::Web(file)) => {

@@ -21,7 +21,7 @@ pub struct Root {
     pub top: Option<PathBuf>,
     /// For a source that is not local: what messages call it, and its files.
     fetched: Option<(Arc<str>, Arc<Scratch>)>,
-    reached: Reached,
+    pub(super) reached: Reached,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +74,19 @@ impl Root {
             start: self.locate(&self.start, path)?,
             ..self.clone()
         })
+    }
+
+    /// The same folder, with a list of its own of the paths that are read through it.
+    pub fn apart(&self) -> Self {
+        Self {
+            reached: self.reached.part(),
+            ..self.clone()
+        }
+    }
+
+    /// A folder that `--source-map` leads to, whose files are followed with this source's.
+    pub fn beside(&self, path: &Path) -> io::Result<Self> {
+        Self::local(path, Some(path), self.reached.clone())
     }
 
     /// Where `path` leads from the folder `from`.
@@ -146,6 +159,14 @@ impl Root {
     /// The folder that it starts from, as messages show it.
     pub fn name(&self) -> String {
         self.show(&self.start)
+    }
+
+    /// What the names of the files in that folder start with.
+    pub(super) fn shown_folder(&self) -> String {
+        match self.top.as_ref() == Some(&self.start) {
+            true => self.shown_top(),
+            false => self.name(),
+        }
     }
 
     pub fn show(&self, path: &Path) -> String {

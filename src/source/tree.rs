@@ -28,6 +28,8 @@ pub struct Tree {
     /// Gives the folder of `sync.yaml`. That writes an archive to disk, which few bundles need.
     pub settings_root: Option<Box<dyn FnOnce() -> Result<Root, Problems>>>,
     pub values: Vec<File>,
+    /// How many files `--values` names. One that could not be read is among the problems.
+    pub named_values: usize,
     /// The names of the inputs that are pipes.
     pub pipes: Vec<Arc<str>>,
     pub aliases: Vec<Alias>,
@@ -44,6 +46,11 @@ pub struct Tree {
 impl Tree {
     pub fn source(&self) -> SourceInfo {
         description::of_all(&self.origins)
+    }
+
+    /// How many sources it was fetched from.
+    pub fn origins(&self) -> usize {
+        self.origins.len()
     }
 
     pub fn warnings(&self) -> Vec<String> {

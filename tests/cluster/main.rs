@@ -9,6 +9,8 @@ mod connect;
 mod hub;
 mod install;
 mod output;
+mod platform;
+mod platform_status;
 mod pod;
 mod prune;
 mod ready;

@@ -24,6 +24,7 @@ pub mod node;
 pub mod openshift;
 pub mod operator;
 pub mod plane;
+pub mod platform;
 pub mod pod_access;
 pub mod pods;
 pub mod port;

@@ -14,6 +14,7 @@ mod hub;
 mod leadership;
 mod migration;
 mod operator;
+mod platform;
 mod pod_access;
 mod reloading;
 mod rendering;

@@ -9,15 +9,15 @@ use crate::harness::*;
 const IMAGE: &str = "syncpod:programs";
 
 /// A set whose pod follows one folder of a private repository.
-struct Followed {
-    s: Scenario,
-    repository: GitRepository,
+pub struct Followed {
+    pub s: Scenario,
+    pub repository: GitRepository,
     server: GitServer,
     age: AgeKey,
 }
 
 impl Followed {
-    fn new() -> Self {
+    pub fn new() -> Self {
         static LOADED: Once = Once::new();
         let s = Scenario::with_real_pods();
         LOADED.call_once(|| Image::sync_with_programs().load(IMAGE));
@@ -38,7 +38,7 @@ impl Followed {
         }
     }
 
-    fn install(&self, folder: &str) {
+    pub fn install(&self, folder: &str) {
         let Self { s, server, age, .. } = self;
         let url = format!(
             "{}//{folder}?ref=main",
@@ -69,7 +69,7 @@ impl Followed {
     }
 
     #[track_caller]
-    fn wait_for(&self, commit: &str) {
+    pub fn wait_for(&self, commit: &str) {
         let status = [
             "status",
             "--wait",

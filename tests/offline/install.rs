@@ -46,6 +46,12 @@ fn the_pod_gets_the_flags_and_each_file_comes_from_a_secret() {
             "Service"
         ]
     );
+    let monitor = &documents(include_str!("../../deploy/monitoring/servicemonitor.yaml"))[0];
+    let wanted = monitor["spec"]["selector"]["matchLabels"].as_object();
+    for (label, value) in wanted.unwrap() {
+        assert_eq!(objects[5]["metadata"]["labels"][label], *value);
+        assert_eq!(objects[5]["spec"]["selector"].get(label), None);
+    }
     let container = objects[4].pointer(CONTAINER).unwrap();
     assert_eq!(
         container["args"],

@@ -20,6 +20,7 @@ mod long_files;
 mod mistakes;
 mod order;
 mod overlays;
+mod platform;
 mod properties;
 mod redaction;
 mod registries;

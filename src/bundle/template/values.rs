@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     bundle::{
-        File, Input, ciphertext,
+        File, ciphertext,
         limits::{self, Limit, Size},
         problem::{Fault, Findings},
         yaml,
@@ -22,19 +22,27 @@ pub struct TemplateValues {
     pub decrypted: DecryptedFields,
 }
 
+/// The values beside those of `sync.yaml`.
+pub struct GivenValues<'a> {
+    pub under: &'a [File],
+    pub over: &'a [File],
+    pub sets: &'a [String],
+    pub is_for_chart: bool,
+}
+
 impl TemplateValues {
     /// `own` are those of `sync.yaml`, and their decrypted fields.
     pub fn gather(
         own: (Map<String, Value>, DecryptedFields),
-        input: &Input,
+        input: GivenValues,
         findings: &mut Findings,
     ) -> Self {
         let mut values = Self::default();
-        values.add_files(&input.values_files, input.is_for_chart, findings);
+        values.add_files(input.under, input.is_for_chart, findings);
         values.overrides.clear();
         merge(&mut values.tree, own.0);
         values.decrypted.extend(own.1);
-        values.add_files(&input.values, input.is_for_chart, findings);
+        values.add_files(input.over, input.is_for_chart, findings);
         for (index, set) in input.sets.iter().enumerate() {
             match assignment(set) {
                 Ok(map) => values.add(map, "--set"),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
+use super::loaded::Loaded;
 use crate::{
     bundle::read_live,
     cli::{
@@ -45,7 +46,7 @@ impl HealthArgs {
                 "-: stdin can be read only once; name a file for the others",
             ));
         }
-        let check = self.check().await?;
+        let (loaded, built_in) = (self.load().await?, health::built_in());
         let mut files = Vec::new();
         for path in &self.files {
             let source = Sources::new(vec![path.clone()], Vec::new(), Vec::new());
@@ -58,6 +59,8 @@ impl HealthArgs {
         }
         let mut rows = Vec::new();
         read_live(&files, |key, object| {
+            let check = loaded.as_ref().and_then(|it| rules_for(it, &key));
+            let check = check.unwrap_or(&built_in);
             let verdict = Verdict::offline(check.judge(&key.kind(), object));
             rows.push(HealthRow::new(key, verdict));
         })
@@ -71,18 +74,31 @@ impl HealthArgs {
         })
     }
 
-    async fn check(&self) -> Result<HealthCheck, Fatal> {
+    async fn load(&self) -> Result<Option<Loaded>, Fatal> {
         self.source
             .refuse_values_without_bundle()
             .map_err(bad_input)?;
         if self.source.filename.is_empty() {
-            return Ok(health::built_in());
+            return Ok(None);
         }
         let spec = self.source.spec(SourceArgs::TIMEOUT).map_err(bad_input)?;
-        let bundle = spec.load().await.map_err(bad_input)?;
-        bundle.log_warnings();
-        Ok(bundle.health)
+        Loaded::new(spec, &[]).await.map(Some)
     }
+}
+
+/// In a platform, those of the set that has the object, or else of the first with a rule for its kind.
+fn rules_for<'a>(loaded: &'a Loaded, key: &Key) -> Option<&'a HealthCheck> {
+    let bundle = match loaded {
+        Loaded::Set(_, bundle) => bundle,
+        Loaded::Platform(_, platform) => match platform.claims.wanted_by(key).next() {
+            Some(name) => platform.sets.get(&**name)?.bundle()?,
+            None => {
+                let mut bundles = platform.sets.values().filter_map(|set| set.bundle());
+                bundles.find(|it| it.health.has_rule(&key.kind()))?
+            }
+        },
+    };
+    Some(&bundle.health)
 }
 
 impl HealthRow {

@@ -1,14 +1,16 @@
 //! `sync history`.
 
 use clap::Args;
+use serde_json::json;
 
+use super::members::Members;
 use crate::{
     cli::{
         exit::Fatal,
         flags::{ClusterArgs, Format, set::SetArgs},
         output::print_as,
     },
-    report::ReleaseView,
+    report::{ReleaseView, one_line},
 };
 
 #[derive(Args)]
@@ -21,10 +23,33 @@ pub struct ListArgs {
 
 impl ListArgs {
     pub async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let record = self.set.connect(&self.cluster).await?.record().await?;
-        let release = ReleaseView::of(&record);
-        print_as(format, &release.history, |out| {
-            out.write_all(release.history_table().as_bytes())
+        let set = self.set.connect(&self.cluster).await?;
+        let record = set.record().await?;
+        let Some(members) = Members::of(&set, &record)? else {
+            return print_one(format, &ReleaseView::of(&record));
+        };
+        let mut sets = Vec::new();
+        for (name, record) in members.records(members.chosen()).await {
+            sets.push((name, ReleaseView::of(&record?.unwrap_or_default())));
+        }
+        if let ([(_, release)], 1) = (&sets[..], set.only.len()) {
+            return print_one(format, release);
+        }
+        let entry = |(name, it): &(&str, ReleaseView)| json!({"name": name, "history": it.history});
+        let json = json!({"sets": Vec::from_iter(sets.iter().map(entry))});
+        print_as(format, &json, |out| {
+            for (index, (name, release)) in sets.iter().enumerate() {
+                let gap = if index == 0 { "" } else { "\n" };
+                let table = release.history_table();
+                write!(out, "{gap}{}:\n{table}", one_line(name))?;
+            }
+            Ok(())
         })
     }
+}
+
+fn print_one(format: Format, release: &ReleaseView) -> Result<(), Fatal> {
+    print_as(format, &release.history, |out| {
+        out.write_all(release.history_table().as_bytes())
+    })
 }

@@ -19,7 +19,7 @@ use crate::{
     cluster::Lease,
     hub::{Options, Supervisor, api::SyncTarget},
     plan::rbac::Grants,
-    runtime::{CLEANUP_TIMEOUT, Process, while_leading},
+    runtime::{CLEANUP_TIMEOUT, Process, server::Served, while_leading},
 };
 
 #[derive(Args)]
@@ -149,10 +149,8 @@ pub async fn serve(
 ) -> Result<(), Fatal> {
     let supervisor = Arc::new(supervisor);
     let run = async {
-        process.serve(
-            process.listen().await.map_err(bad_input)?,
-            supervisor.clone(),
-        );
+        process.listen().await.map_err(bad_input)?;
+        process.serve(Served::Set(supervisor.clone()));
         let links = async || Box::pin(supervisor.run()).await;
         while_leading(lease, links, async || supervisor.stop().await).await
     };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::one_off::finish;
+use super::one_off::finish_any;
 use crate::{
     cli::{
         command::Cli,
@@ -10,15 +10,21 @@ use crate::{
         output::{progress::ProgressLine, shows_logs},
     },
     plan::Policy,
-    set::{self, SetSpec, Task},
+    platform::{self, PlatformSpec},
+    set::{SetSpec, Task},
 };
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let (spec, process) = (spec(cli)?, cli.serve.process(&cli.cluster));
     let is_following = matches!(spec.task, Task::Follow { .. });
-    let run = set::run(spec, &process, Arc::new(ProgressLine::new(&cli.output)));
+    let spec = PlatformSpec {
+        set: spec,
+        only: cli.bundle.only.clone(),
+        cluster_name: cli.serve.cluster_name.clone(),
+    };
+    let run = platform::run(spec, &process, Arc::new(ProgressLine::new(&cli.output)));
     if !is_following {
-        return finish(&process, run, cli.mode.summary, &cli.output).await;
+        return finish_any(&process, run, cli.mode.summary, &cli.output).await;
     }
     let ended = process.until_stopped(run).await;
     if ended.is_none() {

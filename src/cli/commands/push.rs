@@ -15,6 +15,7 @@ use crate::{
         },
         output::print_as,
     },
+    platform,
     set::{BundleSpec, Prepared, PushOptions},
     source::{
         Sources,
@@ -67,7 +68,8 @@ impl PushArgs {
             renders: self.render,
             allows_plain_secrets: self.allow_plain_secrets,
         };
-        let prepared = spec.prepare_push(options).await.map_err(bad_input)?;
+        let prepared = platform::prepare_push(&spec, options).await;
+        let prepared = prepared.map_err(bad_input)?;
         if !self.render && self.source.values.len() + self.source.set.len() > 0 {
             tracing::warn!(
                 "--values and --set are for the check and the hash, and are not pushed; give the pod its own"

@@ -1,44 +1,43 @@
-//! `--print-rbac` and `--print-install` for a set.
+//! `--print-rbac` and `--print-install` for a set or a platform.
 
-use std::collections::BTreeMap;
-
-use super::offline;
+use super::{grants, loaded::Loaded};
 use crate::{
-    bundle::Bundle,
     cli::{
         command::Cli,
-        exit::{Exit, Fatal, bad_input, failure},
+        exit::{Exit, Fatal, bad_input},
         install::{Destination, Installation, LocalFiles, PodFlags},
         output::log_warnings,
     },
-    cluster::{Cluster, Detail, Query},
-    history,
-    inventory::{Owner, Record},
-    object::apis,
-    plan::rbac::{self, Grants, Leftovers},
+    inventory::Owner,
+    plan::rbac,
+    platform::{Place, Platform},
     program,
-    render::{ChartNeeds, Survey},
+    render::Survey,
     runtime::Process,
-    set::BundleSpec,
+    source::{Sources, normalize},
 };
 
 pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
     if cli.mode.print_install {
         flags.check_addresses()?;
     }
-    let (mut spec, survey) = (cli.bundle_spec().map_err(bad_input)?, Survey::default());
+    let mut spec = cli.bundle_spec().map_err(bad_input)?;
     spec.connector = Some(Process::new(cli.cluster.options()).connector);
-    spec.render.survey = Some(survey.clone());
-    let bundle = offline::load(&spec).await?;
-    let owner = spec.owner(&bundle).map_err(bad_input)?;
+    spec.render.survey = Some(Survey::default());
+    let loaded = Loaded::applicable(spec, &cli.bundle.only).await?;
+    let owner = match &loaded {
+        Loaded::Set(spec, bundle) => spec.owner(bundle).map_err(bad_input)?,
+        Loaded::Platform(_, platform) => platform.owner().clone(),
+    };
     if cli.mode.print_install {
-        complete(&mut flags, &bundle, &spec, &owner)?;
+        complete(&mut flags, &loaded, &owner)?;
     }
     let account = &cli.serve.service_account;
     let roles = match cli.mode.cluster_admin {
         true => rbac::cluster_admin(&owner, account),
         false => {
-            let grants = narrowest(cli, &spec, bundle, survey.take(), &owner).await?;
+            let grants = grants::narrowest(cli, &loaded, &owner).await?;
+            log_warnings(&grants.warnings);
             grants.to_objects(&owner.role_name(), &owner.namespace, account)
         }
     };
@@ -57,113 +56,58 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
     Ok(Exit::Done)
 }
 
-async fn narrowest(
-    cli: &Cli,
-    spec: &BundleSpec,
-    bundle: Bundle,
-    chart: ChartNeeds,
-    owner: &Owner,
-) -> Result<Grants, Fatal> {
-    let leftovers = match cli.mode.upgrade {
-        true => leftovers(&cli.cluster.connect().await?, owner).await?,
-        false => Leftovers::default(),
-    };
-    warn_of_chart(&chart, bundle.uses_lookup);
-    let (mut bundle, policy) = (spec.desired(bundle), cli.history.policy());
-    // The pod's next revision is an upgrade, which may have further objects.
-    bundle.objects.extend(chart.upgrade);
-    bundle.objects.sort_by(|a, b| a.key.cmp(&b.key));
-    bundle.objects.dedup_by(|a, b| a.key == b.key);
-    let mut grants = Grants::for_bundle(&bundle, owner, &leftovers);
-    for read in &chart.reads {
-        let (namespace, name) = (read.namespace.as_deref(), read.name.as_deref());
-        let verb = if name.is_some() { "get" } else { "list" };
-        grants.allow(namespace, &read.resource, name, &[verb]);
-    }
-    log_warnings(&grants.warnings);
-    if policy.limit == 0 {
-        return Ok(grants);
-    }
-    // The last ready revision and the new one come on top of the limit, and each may grow.
-    let numbers = |chunks: usize| (0..).take((policy.limit + 2) * (chunks + 1));
-    let packed = history::pack(&bundle, owner, policy.with_secrets).ok();
-    let chunks = packed.as_ref().map_or(0, |it| it.chunks.len());
-    grants.allow_history(numbers(chunks).map(|number| owner.chunk_key(number)));
-    let mut bytes = BTreeMap::from_iter(leftovers.namespaces.iter().map(|it| (it.as_str(), 1)));
-    for object in packed.iter().flat_map(|it| &it.outlined) {
-        let namespace = object.key.namespace().unwrap_or(&owner.namespace);
-        *bytes.entry(namespace).or_default() += object.size();
-    }
-    bytes.remove(owner.namespace.as_str());
-    for (namespace, bytes) in bytes {
-        let numbers = numbers(history::most_chunks(bytes));
-        grants.allow_history(numbers.map(|number| owner.copy_key(namespace, number)));
-    }
-    Ok(grants)
-}
-
-fn warn_of_chart(chart: &ChartNeeds, uses_lookup: bool) {
-    match (&chart.offline_because, uses_lookup) {
-        (Some(why), true) => tracing::warn!(
-            "the chart uses lookup, and the roles lack its reads, because {why}; print them with the cluster's --kubeconfig, or give --cluster-admin"
-        ),
-        (Some(why), false) => tracing::warn!(
-            "the roles lack any object that the chart has only for the cluster's APIs or in an upgrade, because {why}; print them with the cluster's --kubeconfig"
-        ),
-        (None, true) => tracing::warn!(
-            "the chart uses lookup, and the roles allow only what it reads and writes now; print them again when that changes, or give --cluster-admin"
-        ),
-        (None, false) => {}
-    }
-}
-
 /// Adds what the pod needs, and this process took from its surroundings.
-fn complete(
-    flags: &mut PodFlags,
-    bundle: &Bundle,
-    spec: &BundleSpec,
-    owner: &Owner,
-) -> Result<(), Fatal> {
+fn complete(flags: &mut PodFlags, loaded: &Loaded, owner: &Owner) -> Result<(), Fatal> {
+    let (spec, mut bundles) = (loaded.spec(), Vec::new());
+    let (sources, mut has_decrypted_files) = (&spec.sources, false);
+    let mut remotes = sources.remotes().to_vec();
+    match loaded {
+        Loaded::Set(_, bundle) => {
+            bundles.push(&**bundle);
+            flags.local_files =
+                LocalFiles::new(sources.paths(), sources.reached(), bundle.is_rendered);
+            flags.runs_programs = bundle.is_rendered || flags.local_files.need_scratch();
+        }
+        // The pod loads every set, also with --only.
+        Loaded::Platform(_, platform) => {
+            for set in platform.sets.values() {
+                bundles.extend(set.bundle());
+                remotes.extend_from_slice(set.spec.sources.remotes());
+            }
+            has_decrypted_files = platform.outline.source.has_decrypted_files;
+            flags.local_files = local_files(platform, sources);
+            // Sets are read from folders, so the pod writes its source out.
+            flags.needs_scratch = true;
+            flags.runs_programs = bundles.iter().any(|it| it.is_rendered);
+        }
+    }
+    flags.runs_programs |= !program::used().is_empty();
+
     let sets = spec.render.sets.iter();
     let mut names = sets.filter_map(|set| set.split(['=', '.']).next());
-    if let Some(name) = names.find(|name| bundle.names_in_secrets.contains(name.trim())) {
+    let is_secret = |name: &&str| {
+        let mut bundles = bundles.iter();
+        bundles.any(|it| it.names_in_secrets.contains(name.trim()))
+    };
+    if let Some(name) = names.find(is_secret) {
         return Err(bad_input(format!(
             "--set {name} goes into a Secret, and anyone who can read the pod would see it; give it with --values"
         )));
     }
     // With its name, the pod can find its stored revision while the registry is down.
     flags.add_default("name", &owner.name);
-    let sources = &spec.sources;
-    flags.local_files = LocalFiles::new(sources.paths(), sources.reached(), bundle.is_rendered);
-    flags.runs_programs =
-        bundle.is_rendered || !program::used().is_empty() || flags.local_files.need_scratch();
-    flags.add_credentials(bundle, spec)
+    if has_decrypted_files || bundles.iter().any(|it| it.has_decrypted_files) {
+        flags.add_age_keys(&spec.render.sops);
+    }
+    flags.add_credentials(remotes.iter().map(|it| &**it))
 }
 
-/// What the set has on the cluster now.
-async fn leftovers(cluster: &Cluster, owner: &Owner) -> Result<Leftovers, Fatal> {
-    let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
-    let Some(found) = found.map_err(failure)? else {
-        tracing::warn!("the cluster has no set {owner}, so there is nothing to prune");
-        return Ok(Leftovers::default());
-    };
-    let record = Record::read(owner, &found).map_err(failure)?;
-    let catalog = cluster.catalog().await.map_err(failure)?;
-    let mut leftovers = Leftovers {
-        namespaces: record.namespaces,
-        ..Leftovers::default()
-    };
-    for api in record
-        .kinds
-        .iter()
-        .filter_map(|kind| catalog.preferred(kind))
-    {
-        let owned = Query::all(api, None, Detail::Metadata).labelled(owner.selector());
-        let objects = cluster.list(&owned).await.map_err(failure)?;
-        leftovers.kinds.push((
-            api.clone(),
-            objects.into_iter().map(|live| live.key).collect(),
-        ));
-    }
-    Ok(leftovers)
+fn local_files(platform: &Platform, sources: &Sources) -> LocalFiles {
+    let start = &platform.outline.source.root.start;
+    let entries = platform.outline.entries.values();
+    let folders = entries.filter_map(|entry| match &entry.place {
+        Place::Path(path) => Some(normalize(&start.join(path))),
+        _ => None,
+    });
+    LocalFiles::of_platform(sources.paths(), sources.reached(), &Vec::from_iter(folders))
 }

@@ -6,7 +6,7 @@ use crate::{plan::PruneGuard, release::AutoRollback};
 
 impl ValueEnum for PruneGuard {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Empty, Self::Many, Self::Data, Self::Failed]
+        &Self::ALL
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

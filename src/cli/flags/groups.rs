@@ -66,6 +66,9 @@ pub struct ModeArgs {
     /// Print the steps of an install, an upgrade and an uninstall; needs no cluster
     #[arg(long, group = "mode")]
     pub print_plan: bool,
+    /// Print a platform's sets; needs no cluster, and fetches no chart
+    #[arg(long, group = "mode", conflicts_with_all = ["wait", "summary", "keep_objects", "image", "upgrade", "cluster_admin"])]
+    pub print_sets: bool,
     /// Print a completion script for this shell
     #[arg(long, group = "mode", value_name = "SHELL")]
     pub completions: Option<clap_complete::Shell>,
@@ -81,6 +84,9 @@ pub struct BundleArgs {
     /// Home of the set's record, and of objects that name no Namespace [default: from sync.yaml, else default]
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
+    /// Of a platform, take only this set; repeat it for more
+    #[arg(long, value_name = "SET")]
+    pub only: Vec<String>,
     /// Refuse the bundle unless its database has this hash
     #[arg(long, value_name = "HEX", value_parser = hash)]
     pub expect_hash: Option<Digest>,
@@ -165,6 +171,9 @@ pub struct ServeArgs {
     /// Write only while holding the Lease [default: true in a pod]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub leader_elect: Option<bool>,
+    /// What a platform's page calls the cluster [default: the kubeconfig's context, else its address]
+    #[arg(long, value_name = "NAME")]
+    pub cluster_name: Option<String>,
     /// The ServiceAccount that --print-rbac and --print-install bind their roles to
     #[arg(long, value_name = "NAME", default_value = "sync")]
     pub service_account: String,

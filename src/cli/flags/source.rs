@@ -104,6 +104,7 @@ impl SourceArgs {
                 ssh_key: self.git_ssh_key.clone(),
                 known_hosts: self.git_known_hosts.clone(),
                 ca: self.git_ca.clone(),
+                ..GitOptions::default()
             },
             bases: Default::default(),
             map: SourceMap(mappings.map_err(|it| Problems::one("--source-map", it))?),
@@ -149,7 +150,7 @@ impl SourceArgs {
         let sops = SopsOptions {
             key_file: self.age_key_file.clone(),
             ignore_mac: self.sops_ignore_mac,
-            stand_ins: None,
+            ..SopsOptions::default()
         };
         Ok(BundleSpec {
             sources: Sources::new(paths, self.values.clone(), remotes),

@@ -2,14 +2,14 @@
 
 use std::{env, path};
 
+use itertools::Itertools;
+
 use super::flags::PodFlags;
 use crate::{
-    bundle::Bundle,
     cli::exit::{Fatal, bad_input},
     program::{self, Program, ProgramError, Scratch},
     render::SopsOptions,
-    set::BundleSpec,
-    source::{Server, git::Repository},
+    source::{Remote, Server, git::Repository},
 };
 
 /// They say how this machine reaches a server, and not who it is.
@@ -26,15 +26,19 @@ const PROXIES: [&str; 8] = [
 
 impl PodFlags {
     /// A word in capitals stands for a file that the user has to name. This blocks.
-    pub fn add_credentials(&mut self, bundle: &Bundle, spec: &BundleSpec) -> Result<(), Fatal> {
-        if bundle.has_decrypted_files {
-            self.add_age_keys(&spec.render.sops);
-        }
-        for remote in spec.sources.remotes() {
+    pub fn add_credentials<'a>(
+        &mut self,
+        remotes: impl Iterator<Item = &'a Remote>,
+    ) -> Result<(), Fatal> {
+        for remote in remotes.unique_by(|it| it.name()) {
             match &remote.server {
                 Server::Registry(it) if it.has_sent_credentials() => {
                     self.add_default("registry-config", "DOCKER_CONFIG_FILE")
                 }
+                Server::Git(it) if it.name().starts_with("git+file:") => tracing::warn!(
+                    "a pod cannot read {}, which is on this machine; name a server that it can reach",
+                    it.name()
+                ),
                 Server::Git(it) if it.url.is_ssh() => check_ssh(it)?,
                 Server::Git(it) => self.add_git_login(it),
                 _ => {}
@@ -43,7 +47,7 @@ impl PodFlags {
         Ok(())
     }
 
-    fn add_age_keys(&mut self, sops: &SopsOptions) {
+    pub fn add_age_keys(&mut self, sops: &SopsOptions) {
         let may_have_age_keys = sops.awaits_command() || env::var_os("SOPS_AGE_KEY").is_some();
         match sops.key_file() {
             Some(path) => self.add_default("age-key-file", &path.to_string_lossy()),

@@ -28,8 +28,9 @@ pub struct PodFlags {
     pub names_account: bool,
     pub hub_access: Option<HubAccess>,
     pub local_files: LocalFiles,
-    /// Whether the pod runs other programs, or needs a scratch folder.
     pub runs_programs: bool,
+    /// Whether the pod writes its source out, even if it runs no program.
+    pub needs_scratch: bool,
 }
 
 /// How an agent's pod reaches the hub.

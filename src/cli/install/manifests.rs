@@ -63,6 +63,8 @@ impl Installation<'_> {
         account["metadata"]["name"] = self.serve.service_account.as_str().into();
         let mut service = self.template(SERVICE);
         service["spec"]["selector"] = self.labels();
+        // The ServiceMonitor of `deploy/monitoring` finds every install by this.
+        service["metadata"]["labels"]["app.kubernetes.io/part-of"] = "syncpod".into();
         let config_map = mounts.config_map().map(|map| self.placed(map));
 
         let is_namespace = |object: &Value| object["kind"] == "Namespace";
@@ -108,7 +110,7 @@ impl Installation<'_> {
         let pod = &mut deployment["spec"]["template"]["spec"];
         pod["serviceAccountName"] = self.serve.service_account.as_str().into();
         let (mut volumes, mut mounted): (Vec<_>, Vec<_>) = mounts.volumes().into_iter().unzip();
-        if self.flags.runs_programs {
+        if self.flags.runs_programs || self.flags.needs_scratch {
             let in_memory = json!({"medium": "Memory", "sizeLimit": SCRATCH_SIZE});
             volumes.push(json!({"name": "scratch", "emptyDir": in_memory}));
             mounted.push(json!({"name": "scratch", "mountPath": "/tmp"}));

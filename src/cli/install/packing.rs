@@ -48,6 +48,17 @@ impl LocalFiles {
         }
     }
 
+    /// `folders` are those of its sets. A folder above one has only been searched, and stays behind.
+    pub fn of_platform(paths: &[PathBuf], mut reached: Vec<PathBuf>, folders: &[PathBuf]) -> Self {
+        let above = folders.iter().flat_map(|it| it.ancestors().skip(1));
+        let mut above = BTreeSet::from_iter(above);
+        for folder in folders {
+            above.remove(&**folder);
+        }
+        reached.retain(|path| !above.contains(&**path));
+        Self::new(paths, reached, true)
+    }
+
     /// Whether the pod has to write its archive out, for a values file that is not among the manifests.
     pub fn need_scratch(&self) -> bool {
         let is_hidden = |part: &std::ffi::OsStr| part.as_encoded_bytes().starts_with(b".");

@@ -3,12 +3,16 @@
 use std::{fmt, io::IsTerminal};
 
 use anstyle::AnsiColor;
-use tracing::{Event, Level, Subscriber};
+use tracing::{
+    Event, Level, Subscriber,
+    field::Field,
+    span::{Attributes, Id},
+};
 use tracing_subscriber::{
     Layer,
     filter::Targets,
     fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
-    layer::SubscriberExt,
+    layer::{Context, SubscriberExt},
     registry::LookupSpan,
 };
 
@@ -36,6 +40,7 @@ pub fn start(args: &OutputArgs, long_running: bool) {
             .event_format(Plain {
                 clear: is_interactive(),
             })
+            .and_then(SetNames)
             .boxed(),
     };
     // Our dependencies' lines are left out: nothing scrubs them of Secret values.
@@ -47,6 +52,21 @@ pub fn start(args: &OutputArgs, long_running: bool) {
 
 pub fn is_interactive() -> bool {
     std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Notes on a span which set of a platform its lines are about.
+struct SetNames;
+
+struct SetName(String);
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SetNames {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        attributes.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            if let Some(span) = context.span(id).filter(|_| field.name() == "set") {
+                span.extensions_mut().replace(SetName(format!("{value:?}")));
+            }
+        });
+    }
 }
 
 struct Plain {
@@ -65,6 +85,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     ) -> fmt::Result {
         if self.clear {
             writer.write_str(CLEAR_LINE)?;
+        }
+        for span in context.event_scope().into_iter().flatten() {
+            if let Some(SetName(name)) = span.extensions().get() {
+                write!(writer, "{name}: ")?;
+                break;
+            }
         }
         let label = match *event.metadata().level() {
             Level::ERROR => Some(("error", AnsiColor::Red)),

@@ -2,10 +2,12 @@
 
 pub(super) mod log;
 pub(super) mod progress;
+mod set_progress;
 pub(super) mod terminal;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use anstream::AutoStream;
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -14,7 +16,11 @@ use super::{
     exit::{Fatal, failure},
     flags::{Format, OutputArgs},
 };
-use crate::{bundle::to_yaml, object::json::escape_for_yaml, report::Report};
+use crate::{
+    bundle::to_yaml,
+    object::json::escape_for_yaml,
+    report::{PlatformReport, Report},
+};
 
 /// Output that is not a terminal is usually kept, as in a CI log. No mask recognises a value that
 /// a program has transformed, so containers' logs go there only on request.
@@ -56,10 +62,22 @@ pub fn print_objects(format: Format, objects: &[Value]) -> Result<(), Fatal> {
 }
 
 pub fn print_report(format: Format, report: &Report) -> Result<(), Fatal> {
-    print_as(format, report, |out| {
-        let mut text =
-            anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stdout()));
-        report.write_text(&mut text)?;
+    print_coloured(format, report, |text| report.write_text(text))
+}
+
+pub fn print_platform_report(format: Format, report: &PlatformReport) -> Result<(), Fatal> {
+    print_coloured(format, report, |text| report.write_text(text))
+}
+
+/// Like [`print_as`], but colours are dropped where standard output does not take them.
+fn print_coloured(
+    format: Format,
+    json: &impl Serialize,
+    write: impl FnOnce(&mut AutoStream<Vec<u8>>) -> io::Result<()>,
+) -> Result<(), Fatal> {
+    print_as(format, json, |out| {
+        let mut text = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
+        write(&mut text)?;
         out.write_all(&text.into_inner())
     })
 }

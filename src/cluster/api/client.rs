@@ -26,7 +26,7 @@ use crate::{
         lease::write_lock::{Access, WriteLock},
         net::{Budget, Pool},
     },
-    object::{Kind, Object, fields::MANAGER, secret::Redactor},
+    object::{Key, Kind, Object, fields::MANAGER, secret::Redactor},
 };
 
 /// Each answer or watch event may take this much memory. etcd stores no object over 1.5 MiB by default.
@@ -44,13 +44,15 @@ pub struct Cluster {
     pub(in crate::cluster) connection: Arc<Connection>,
     redactor: Option<Arc<Redactor>>,
     pub(in crate::cluster) advice_on_rights: Option<Arc<AdviceOnRights>>,
+    /// The user that requests are made as, in place of our own.
+    pub(in crate::cluster) account: Option<Arc<str>>,
     fence: Option<Fence>,
     pub(in crate::cluster) lock: Option<WriteLock>,
     pub(in crate::cluster) manager: Arc<str>,
     pub(in crate::cluster) dry_run: bool,
     pub(in crate::cluster) shows_warnings: bool,
     pub(in crate::cluster) unqueued: bool,
-    /// Set on a handle for the lists of one kind.
+    /// Set on a handle for the lists of one kind, or for one set of a platform.
     pub(in crate::cluster) lane: Option<Arc<Lane>>,
     pub(super) prefetch: Option<Prefetch>,
 }
@@ -70,6 +72,7 @@ pub(super) struct Prefetch {
 pub(in crate::cluster) struct Connection {
     /// The server's URL, which each request's path is appended to.
     pub(in crate::cluster) base_url: String,
+    context: Option<String>,
     pub(in crate::cluster) headers: HeaderMap,
     pub(in crate::cluster) authenticator: Arc<Authenticator>,
     pub(in crate::cluster) pool: Arc<Pool>,
@@ -121,6 +124,7 @@ impl Cluster {
             .map_err(|error| config.origin.error(error))?;
         let connection = Connection {
             base_url: config.endpoint.url.to_string(),
+            context: config.context,
             headers: config.headers,
             authenticator,
             pool: Pool::new(config.endpoint),
@@ -141,6 +145,7 @@ impl Cluster {
             connection: Arc::new(connection),
             redactor: None,
             advice_on_rights: None,
+            account: None,
             fence: None,
             lock: None,
             manager: MANAGER.into(),
@@ -164,6 +169,12 @@ impl Cluster {
     /// The API server's URL, without credentials.
     pub fn server(&self) -> String {
         self.connection.base_url.clone()
+    }
+
+    /// The kubeconfig's context, or else the server.
+    pub fn name(&self) -> String {
+        let context = self.connection.context.clone();
+        context.unwrap_or_else(|| self.server())
     }
 
     pub fn concurrency(&self) -> usize {
@@ -198,6 +209,36 @@ impl Cluster {
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {
             fence: Some(fence),
+            ..self.clone()
+        }
+    }
+
+    /// A handle whose requests have only the rights of this ServiceAccount.
+    pub fn impersonating(&self, account: &Key) -> Self {
+        let (namespace, name) = (account.namespace().unwrap_or_default(), account.name());
+        Self {
+            account: Some(format!("system:serviceaccount:{namespace}:{name}").into()),
+            advice_on_rights: None,
+            ..self.clone()
+        }
+    }
+
+    pub fn is_impersonating(&self) -> bool {
+        self.account.is_some()
+    }
+
+    /// A handle with the process's own rights, for a set's record and history.
+    pub fn as_self(&self) -> Self {
+        Self {
+            account: None,
+            ..self.clone()
+        }
+    }
+
+    /// A handle whose slow requests do not keep those of other handles waiting.
+    pub fn with_own_queue(&self) -> Self {
+        Self {
+            lane: Some(Lane::new(self.concurrency()).into()),
             ..self.clone()
         }
     }
@@ -250,7 +291,7 @@ impl Cluster {
     }
 
     pub(in crate::cluster) fn lane_of(&self, kind: &Kind) -> Arc<Lane> {
-        let new = || Arc::new(Lane::new(self.concurrency()));
+        let new = || Arc::new(Lane::new(self.concurrency().div_ceil(4)));
         let mut lanes = self.connection.lanes.lock();
         lanes.entry(kind.clone()).or_insert_with(new).clone()
     }

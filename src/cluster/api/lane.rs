@@ -1,4 +1,4 @@
-//! Keeps one kind that hangs or answers 429 from holding up the requests for the others.
+//! Keeps one kind, or one set, that hangs or answers 429 from holding up the requests for the others.
 
 use std::{pin::pin, time::Duration};
 
@@ -18,7 +18,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_REMEMBERED: Duration = Duration::from_secs(2);
 
 pub(in crate::cluster) struct Lane {
-    /// The bound on this kind's lists. Their 429s shrink only this one.
+    /// The bound on its requests. Their 429s shrink only this one.
     pub throttle: Throttle,
     last_read: tokio::sync::Mutex<Option<(Instant, Result<(), ApiError>)>>,
 }
@@ -26,7 +26,7 @@ pub(in crate::cluster) struct Lane {
 impl Lane {
     pub fn new(concurrency: usize) -> Self {
         Self {
-            throttle: Throttle::new(concurrency.div_ceil(4)),
+            throttle: Throttle::new(concurrency),
             last_read: tokio::sync::Mutex::default(),
         }
     }

@@ -192,8 +192,13 @@ impl Cluster {
         if let Some(authorization) = authorization {
             outgoing = outgoing.header(header::AUTHORIZATION, authorization);
         }
-        for (name, value) in &self.connection.headers {
-            outgoing = outgoing.header(name, value);
+        if let Some(account) = &self.account {
+            // The server adds the groups of a ServiceAccount.
+            outgoing = outgoing.header("impersonate-user", &**account);
+        } else {
+            for (name, value) in &self.connection.headers {
+                outgoing = outgoing.header(name, value);
+            }
         }
         outgoing.body(request.body.clone()).map_err(|error| {
             ApiError::new(

@@ -1,11 +1,14 @@
 //! The objects of several kinds, from as few reflectors as our rights allow.
 
+pub(super) mod change;
 pub(super) mod etcd_history;
+pub(super) mod groups;
 pub(super) mod list_watch;
 pub(super) mod monitor;
 pub(super) mod patience;
 pub(super) mod reflector;
 pub(super) mod sentinel;
+pub(super) mod shared;
 pub(super) mod store;
 pub(super) mod stores;
 pub(super) mod task;
@@ -20,7 +23,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 
-use super::{ApiError, Cause, Change, Cluster, Patience, Query, Reflector};
+use super::{ApiError, Cause, Change, Cluster, Patience, Query, SharedReads, Subscription};
 use crate::object::{Api, Key, Kind, Live};
 
 /// What the cache knows of one object. A failed list or watch gives `Unknown`, never `Absent`.
@@ -34,6 +37,8 @@ pub enum Seen {
 pub struct Cache {
     cluster: Cluster,
     changes: Option<UnboundedSender<Change>>,
+    /// The platform's watches, and the id of the set whose objects these are.
+    shared: Option<(Arc<SharedReads>, String)>,
     kinds: Mutex<BTreeMap<Kind, KindCache>>,
 }
 
@@ -42,7 +47,7 @@ struct KindCache {
     query: Query,
     /// Where to list if a list across the cluster is forbidden.
     namespaces: Arc<BTreeSet<String>>,
-    reflectors: BTreeMap<Option<String>, Arc<Reflector>>,
+    reflectors: BTreeMap<Option<String>, Arc<Subscription>>,
 }
 
 impl Cache {
@@ -51,8 +56,21 @@ impl Cache {
         Self {
             cluster,
             changes,
+            shared: None,
             kinds: Mutex::default(),
         }
+    }
+
+    /// Its queries select the objects of all sets, and it has those that this set owns or shares.
+    pub fn sharing(self, reads: Arc<SharedReads>, set_id: &str) -> Self {
+        Self {
+            shared: Some((reads, set_id.into())),
+            ..self
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
     }
 
     /// Follows these kinds and no others; `namespaces` are where to look if a cluster-wide list is forbidden.
@@ -128,12 +146,16 @@ impl Cache {
         }
     }
 
-    fn start(&self, query: &Query, namespace: Option<String>) -> Arc<Reflector> {
+    fn start(&self, query: &Query, namespace: Option<String>) -> Arc<Subscription> {
         let query = Query {
             namespace,
             ..query.clone()
         };
-        Arc::new(Reflector::start(&self.cluster, query, self.changes.clone()))
+        let changes = self.changes.clone();
+        Arc::new(match &self.shared {
+            Some((reads, id)) => reads.subscribe(query, set_ids, Some(id), changes),
+            None => Subscription::start(&self.cluster, query, changes),
+        })
     }
 
     pub fn get(&self, key: &Key) -> Seen {
@@ -156,7 +178,7 @@ impl Cache {
 
     /// The kind, Namespace (if it is listed by Namespace) and error of each reflector that is not current.
     pub fn failed_lists(&self) -> Vec<(Kind, Option<String>, ApiError)> {
-        let failure = |reflector: Arc<Reflector>| {
+        let failure = |reflector: Arc<Subscription>| {
             let (error, query) = (reflector.check().err()?, reflector.query());
             Some((query.api.kind.clone(), query.namespace.clone(), error))
         };
@@ -185,7 +207,7 @@ impl Cache {
         }
     }
 
-    fn reflector(&self, key: &Key) -> Option<Arc<Reflector>> {
+    fn reflector(&self, key: &Key) -> Option<Arc<Subscription>> {
         let kinds = self.kinds.lock();
         let reflectors = &kinds.get(&key.kind())?.reflectors;
         reflectors
@@ -194,9 +216,14 @@ impl Cache {
             .cloned()
     }
 
-    fn all_reflectors(&self) -> impl Iterator<Item = Arc<Reflector>> {
+    fn all_reflectors(&self) -> impl Iterator<Item = Arc<Subscription>> {
         let kinds = self.kinds.lock();
         let reflectors = kinds.values().flat_map(|kind| kind.reflectors.values());
         Vec::from_iter(reflectors.cloned()).into_iter()
     }
+}
+
+fn set_ids(live: &Live) -> Vec<&str> {
+    let sharers = live.shares.iter().map(|share| &*share.id);
+    live.part_of.as_deref().into_iter().chain(sharers).collect()
 }

@@ -9,6 +9,7 @@ use tokio::{
 
 use super::{
     etcd_history::History,
+    groups::GroupsOf,
     list_watch::ListWatch,
     store::{Freshness, Store},
     task::Task,
@@ -44,7 +45,21 @@ impl Reflector {
         changes: Option<UnboundedSender<Change>>,
     ) -> Self {
         let follows = changes.is_some();
-        let store = Arc::new(Store::new(query, changes));
+        Self::filling(Store::new(query, changes), cluster, follows)
+    }
+
+    /// For several readers, each of which has a group of its objects.
+    pub(super) fn start_grouped(
+        cluster: &Cluster,
+        query: Query,
+        groups_of: GroupsOf,
+        follows: bool,
+    ) -> Self {
+        Self::filling(Store::new(query, None).grouped(groups_of), cluster, follows)
+    }
+
+    fn filling(store: Store, cluster: &Cluster, follows: bool) -> Self {
+        let store = Arc::new(store);
         let start_monitor = || {
             let cluster = cluster.clone();
             Task::restarting(move || cluster.clone().monitor(), || {})

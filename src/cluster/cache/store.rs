@@ -12,37 +12,14 @@ use tokio::{
     time::Instant,
 };
 
+use super::{
+    change::Change,
+    groups::{Groups, GroupsOf},
+};
 use crate::{
     cluster::{ApiError, Cause, Query},
     object::{Health, Key, Live, is_built_in},
 };
-
-#[derive(Clone, Debug)]
-pub enum Change {
-    /// The object was added or modified.
-    Object(Key),
-    /// The object left the list, perhaps only by losing a label. This is its last state.
-    Gone(Arc<Live>),
-    /// The reflector of this Namespace, or of all, became current or stale.
-    State(Option<String>),
-}
-
-impl Change {
-    pub fn namespace(&self) -> Option<&str> {
-        match self {
-            Self::State(namespace) => namespace.as_deref(),
-            other => other.key()?.namespace(),
-        }
-    }
-
-    pub fn key(&self) -> Option<&Key> {
-        match self {
-            Self::Object(key) => Some(key),
-            Self::Gone(last) => Some(&last.key),
-            Self::State(_) => None,
-        }
-    }
-}
 
 /// Whether a store can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +41,7 @@ pub struct Store {
 struct Contents {
     freshness: Freshness,
     objects: BTreeMap<Key, Arc<Live>>,
+    groups: Groups,
     /// The `resourceVersion` from which the next watch starts.
     version: String,
     /// Whether a watch follows the last list. If none does, only our own writes change the store.
@@ -88,6 +66,7 @@ impl Store {
             contents: Mutex::new(Contents {
                 freshness: Freshness::Starting,
                 objects: BTreeMap::new(),
+                groups: Groups::default(),
                 version: String::new(),
                 is_watched: false,
                 is_after_restore: false,
@@ -101,6 +80,27 @@ impl Store {
             freshness_changed: Notify::new(),
             list_requested: Notify::new(),
         }
+    }
+
+    /// For a store that several sets read. Call it before the first list.
+    pub(super) fn grouped(self, groups_of: GroupsOf) -> Self {
+        self.contents.lock().groups = Groups::new(groups_of);
+        self
+    }
+
+    /// The listener hears of one group's objects, for as long as the caller keeps it.
+    pub(super) fn subscribe_to_group(&self, group: &str, listener: &Arc<UnboundedSender<Change>>) {
+        self.contents.lock().groups.subscribe(group, listener);
+    }
+
+    pub(super) fn is_in_group(&self, group: &str, key: &Key) -> bool {
+        self.contents.lock().groups.has(group, key)
+    }
+
+    pub(super) fn of_group(&self, group: &str) -> Vec<Arc<Live>> {
+        let contents = self.contents.lock();
+        let keys = contents.groups.keys(group);
+        Vec::from_iter(keys.filter_map(|key| contents.objects.get(key).cloned()))
     }
 
     /// Adds a listener, and sends it a [`Change::State`] so that it reads what is already stored.
@@ -119,7 +119,7 @@ impl Store {
         }
     }
 
-    fn is_starting(&self) -> bool {
+    pub(super) fn is_starting(&self) -> bool {
         self.contents.lock().freshness == Freshness::Starting
     }
 
@@ -139,7 +139,9 @@ impl Store {
         let old = std::mem::replace(&mut self.contents.lock().freshness, freshness);
         if old == Freshness::Starting || (old == Freshness::Current) != is_current {
             self.freshness_changed.notify_waiters();
-            self.notify(Change::State(self.query.namespace.clone()));
+            let change = Change::State(self.query.namespace.clone());
+            self.contents.lock().groups.notify_all(&change);
+            self.notify(change);
         }
     }
 
@@ -249,7 +251,15 @@ impl Store {
         is_watched: bool,
     ) {
         let mut contents = self.contents.lock();
+        let contents = &mut *contents;
         let old = std::mem::replace(&mut contents.objects, objects);
+        for (key, live) in &contents.objects {
+            contents.groups.put(old.get(key), live);
+        }
+        let gone = old
+            .values()
+            .filter(|it| !contents.objects.contains_key(&it.key));
+        gone.for_each(|live| contents.groups.remove(live));
         for live in contents.written.take().unwrap_or_default() {
             if is_after(&live.resource_version, &version) {
                 contents.keep(live);
@@ -265,12 +275,12 @@ impl Store {
         for live in contents.objects.values() {
             let differs = |old: &Arc<Live>| !is_same_version(old, live) || old.json != live.json;
             if old.get(&live.key).is_none_or(differs) {
-                self.notify(Change::Object(live.key.clone()));
+                self.notify_about(contents, live, Change::Object(live.key.clone()));
             }
         }
         old.into_values()
             .filter(|old| !contents.objects.contains_key(&old.key))
-            .for_each(|old| self.notify(Change::Gone(old)));
+            .for_each(|old| self.notify_about(contents, &old, Change::Gone(old.clone())));
     }
 
     pub(super) fn on_bookmark(&self, version: String) {
@@ -278,20 +288,24 @@ impl Store {
     }
 
     pub(super) fn on_present(&self, live: Live) {
-        let key = live.key.clone();
-        let mut contents = self.contents.lock();
+        let (live, mut contents) = (Arc::new(live), self.contents.lock());
         contents.advance(&live.resource_version);
-        contents.keep(Arc::new(live));
-        self.notify(Change::Object(key));
+        contents.keep(live.clone());
+        self.notify_about(&contents, &live, Change::Object(live.key.clone()));
     }
 
     pub(super) fn on_gone(&self, live: Live) {
-        let mut contents = self.contents.lock();
+        let (live, mut contents) = (Arc::new(live), self.contents.lock());
         contents.advance(&live.resource_version);
         if !contents.has_newer(&live) {
+            // The last state may have lost the label by which its group is known.
+            if let Some(stored) = contents.objects.get(&live.key) {
+                let gone = Change::Gone(live.clone());
+                contents.groups.notify_left(stored, &live, &gone);
+            }
             contents.remove(&live.key);
         }
-        self.notify(Change::Gone(Arc::new(live)));
+        self.notify_about(&contents, &live, Change::Gone(live.clone()));
     }
 
     /// Whether a watch has brought a new version within `period`, and when a comparison with the
@@ -328,6 +342,11 @@ impl Store {
         }
     }
 
+    fn notify_about(&self, contents: &Contents, live: &Live, change: Change) {
+        contents.groups.notify(live, &change);
+        self.notify(change);
+    }
+
     fn notify(&self, change: Change) {
         self.listeners
             .lock()
@@ -346,13 +365,16 @@ impl Contents {
     fn keep(&mut self, live: Arc<Live>) {
         if !self.has_newer(&live) {
             self.note_change(&live.key);
+            self.groups.put(self.objects.get(&live.key), &live);
             self.objects.insert(live.key.clone(), live);
         }
     }
 
     fn remove(&mut self, key: &Key) {
         self.note_change(key);
-        self.objects.remove(key);
+        if let Some(live) = self.objects.remove(key) {
+            self.groups.remove(&live);
+        }
     }
 
     fn note_change(&mut self, key: &Key) {

@@ -51,9 +51,11 @@ impl Origin {
 /// All that a client needs, like client-go's `rest.Config`.
 pub struct Config {
     pub(in crate::cluster) origin: Origin,
+    /// `None` for a pod's service account.
+    pub(in crate::cluster) context: Option<String>,
     pub(in crate::cluster) endpoint: Endpoint,
     pub(in crate::cluster) source: Source,
-    /// Sent with every request.
+    /// The kubeconfig's own impersonation.
     pub(in crate::cluster) headers: HeaderMap,
 }
 
@@ -106,6 +108,7 @@ fn resolve(
     };
     Ok(Config {
         origin: origin.clone(),
+        context: Some(name.into()).filter(|_| !matches!(origin, Origin::Pod)),
         endpoint,
         source,
         headers: impersonation(&user).map_err(in_user)?,

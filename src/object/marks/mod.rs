@@ -15,6 +15,8 @@ pub const OWNER: &str = "syncpod.dev/owner";
 pub const DIGEST: &str = "syncpod.dev/digest";
 /// Set on an object that existed before we first wrote it.
 pub const ADOPTED: &str = "syncpod.dev/adopted";
+/// Set on an object that another set had first.
+pub const MOVED: &str = "syncpod.dev/moved";
 /// Digests of what the manifest has in fields that controllers replace or extend.
 pub const DECLARED: &str = "syncpod.dev/declared";
 /// The fields whose values were decrypted, as JSON.
@@ -29,8 +31,8 @@ pub const HOOK_RUN: &str = "syncpod.dev/hook-run";
 pub const HISTORY_OF: &str = "syncpod.dev/history-of";
 
 pub const LABELS: [&str; 2] = [OWNED, PART_OF];
-pub const ANNOTATIONS: [&str; 7] = [
-    OWNER, DIGEST, ADOPTED, DECLARED, DECRYPTED, CONTENT, CHECKSUMS,
+pub const ANNOTATIONS: [&str; 8] = [
+    OWNER, DIGEST, ADOPTED, MOVED, DECLARED, DECRYPTED, CONTENT, CHECKSUMS,
 ];
 
 /// kubectl's copy of a whole manifest, Secret values included.

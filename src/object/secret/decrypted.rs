@@ -42,6 +42,18 @@ impl DecryptedFields {
         self.0.iter().any(agrees)
     }
 
+    /// Leaves only the plain values in a map that these keys lead to. A list goes whole.
+    pub fn remove_from(&self, map: &mut serde_json::Map<String, Value>, keys: &[&str]) {
+        map.retain(|name, value| {
+            let keys = [keys, &[name]].concat();
+            let has_plain_part = |inner: &mut serde_json::Map<_, _>| {
+                self.remove_from(inner, &keys);
+                !inner.is_empty()
+            };
+            !self.overlaps(&keys) || value.as_object_mut().is_some_and(has_plain_part)
+        });
+    }
+
     /// The fields under one key, as seen from there.
     pub fn under(&self, key: &str) -> Self {
         let inner = self.0.iter().filter_map(|field| field.split_first());
@@ -171,5 +183,29 @@ mod tests {
         assert_eq!(fields.to_mark().unwrap(), r#"[["data","a"]]"#);
         fields.insert(vec!["x".repeat(MARK_BYTES)]);
         assert_eq!(fields.to_mark().unwrap(), "[[]]");
+    }
+
+    #[test]
+    fn only_plain_values_are_left() {
+        let all =
+            serde_json::json!({"db": {"host": "h", "password": "p"}, "keys": ["k"], "zone": "z"});
+        for (field, expected) in [
+            (
+                &["db", "password"][..],
+                r#"{"db":{"host":"h"},"keys":["k"],"zone":"z"}"#,
+            ),
+            (&["db"], r#"{"keys":["k"],"zone":"z"}"#),
+            (
+                &["keys"],
+                r#"{"db":{"host":"h","password":"p"},"zone":"z"}"#,
+            ),
+            (&[], "{}"),
+        ] {
+            let (mut fields, mut map) =
+                (DecryptedFields::default(), all.as_object().unwrap().clone());
+            fields.insert(field.iter().map(|it| it.to_string()).collect());
+            fields.remove_from(&mut map, &[]);
+            assert_eq!(Value::from(map).to_string(), expected);
+        }
     }
 }

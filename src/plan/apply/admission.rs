@@ -44,6 +44,9 @@ pub fn admit(
     match desired.unserved(object) {
         None => {}
         Some(Unserved::Await(Some(provider))) if (facts.would_write)(&provider) => {}
+        // Another set of the platform has it.
+        Some(Unserved::Await(Some(provider)))
+            if desired.assumes_others_kinds && !desired.wants(&provider) => {}
         Some(_) => return Admission::Refuse(Providers::not_served(object, desired.catalog())),
     }
     if let Some(field) = &object.placeholder {

@@ -90,6 +90,8 @@ impl Update {
 pub struct ApplyFacts {
     pub autoscaled: bool,
     pub protected_by_namespace: bool,
+    /// Whether it is ours now, and another set of the platform still has it.
+    pub has_moved_here: bool,
 }
 
 impl ApplyInput<'_> {
@@ -218,9 +220,7 @@ impl ApplyInput<'_> {
             self.object.directives.protectable && (live.protected || facts.protected_by_namespace);
         let state = match &ownership {
             Ownership::Ours | Ownership::Alias => State::Changed,
-            Ownership::Other(claim)
-                if !self.policy.take.iter().any(|name| claim.is_named(name)) =>
-            {
+            Ownership::Other(claim) if !facts.has_moved_here && !self.policy.takes(claim) => {
                 return Decision::Leave(State::Conflict.because(Reason::OwnedBy {
                     claim: claim.clone(),
                     can_be_taken: self.policy.kind.adopts(),
@@ -245,6 +245,9 @@ impl ApplyInput<'_> {
         );
         let is_adopted = live.adopted || !was_made_by_a_set;
         body.mark(self.owner, self.key, is_adopted);
+        let has_moved = matches!(ownership, Ownership::Other(Claim::Set(_)))
+            || (live.moved && was_made_by_a_set);
+        body.note(marks::MOVED, has_moved.then_some(true));
 
         let mut outcome = Outcome::from(state);
         let mut doubtful = false;

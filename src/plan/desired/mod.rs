@@ -12,7 +12,7 @@ use self::{
     placement::{Duplicate, Providers, Unserved},
     trust::Trust,
 };
-use super::{Policy, Stage, rbac::bindings::Rights, update};
+use super::{Policy, Stage, platform::Claims, rbac::bindings::Rights, update};
 use crate::{
     health,
     inventory::Goal,
@@ -44,6 +44,10 @@ pub struct DesiredSet {
     /// In an uninstall nothing is wanted, and only the delete hooks are kept.
     is_uninstalling: bool,
     status_mask: StatusMask,
+    /// What the sets of its platform want.
+    pub claims: Option<Arc<Claims>>,
+    /// For a preview, in which the CRDs of those sets may not exist.
+    pub assumes_others_kinds: bool,
 }
 
 impl DesiredSet {
@@ -65,11 +69,16 @@ impl DesiredSet {
             first_wave: 0,
             is_uninstalling: false,
             status_mask: StatusMask::default(),
+            claims: None,
+            assumes_others_kinds: false,
         }
     }
 
     pub fn replace(&mut self, bundle: DesiredBundle) -> Result<(), Duplicate> {
-        let providers = Providers::of(&bundle.objects);
+        let mut providers = Providers::of(&bundle.objects);
+        if let Some(claims) = self.claims.as_ref().filter(|_| self.assumes_others_kinds) {
+            providers.add_kinds(claims.definitions());
+        }
         let is_ordered = bundle.is_ordered();
         let first_wave = bundle.first_wave();
         let ordered = bundle.objects.iter().filter(|_| is_ordered);
@@ -146,6 +155,10 @@ impl DesiredSet {
         self.is_rollback() && update::holds_data(key) && key.as_stored().kind_str() != "Namespace"
     }
 
+    pub fn is_uninstalling(&self) -> bool {
+        self.is_uninstalling
+    }
+
     pub fn has_all_content(&self) -> bool {
         self.objects.values().all(|object| object.has_content())
     }
@@ -160,8 +173,9 @@ impl DesiredSet {
     }
 
     /// Places the objects again, because a kind's scope is known only from the catalog.
-    pub fn set_catalog(&mut self, catalog: Catalog) -> Result<(), Duplicate> {
-        if catalog != *self.catalog {
+    pub fn set_catalog(&mut self, catalog: impl Into<Arc<Catalog>>) -> Result<(), Duplicate> {
+        let catalog = catalog.into();
+        if catalog != self.catalog {
             let objects = self.objects.values().cloned();
             let namespace = &self.default_namespace;
             self.store(placement::place(
@@ -170,7 +184,7 @@ impl DesiredSet {
                 &self.providers,
                 namespace,
             )?);
-            self.catalog = Arc::new(catalog);
+            self.catalog = catalog;
         }
         Ok(())
     }

@@ -22,12 +22,13 @@ pub struct Providers {
     optional_services: HashMap<Kind, Vec<Key>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
     pub key: Key,
     pub namespaced: bool,
     pub plural: String,
-    versions: Vec<String>,
+    /// Those that are served.
+    pub versions: Vec<String>,
 }
 
 /// What to do with an object whose kind or version the cluster does not serve.
@@ -135,6 +136,22 @@ impl Providers {
 
     pub fn definition(&self, kind: &Kind) -> Option<&Definition> {
         self.definitions.get(kind)
+    }
+
+    pub fn definitions(&self) -> impl Iterator<Item = (&Kind, &Definition)> {
+        self.definitions.iter()
+    }
+
+    /// Adds the kinds that other sets define, whose scope is then known before they are served.
+    pub fn add_kinds<'a>(&mut self, others: impl Iterator<Item = (&'a Kind, &'a Definition)>) {
+        for (kind, definition) in others {
+            let known = self.definitions.entry(kind.clone());
+            known.or_insert_with(|| definition.clone());
+        }
+    }
+
+    pub fn service_groups(&self) -> impl Iterator<Item = &str> {
+        self.services.keys().map(String::as_str)
     }
 
     /// The bundle's APIService for this group.

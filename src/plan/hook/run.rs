@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     health,
-    inventory::{HookRun, Owner, Ownership, RunState},
+    inventory::{Claim, HookRun, Owner, Ownership, RunState},
     object::{
         Health, Hook, Key, Live, NotReady, Object,
         hook::{self, HookTool, RunMark},
@@ -12,7 +12,7 @@ use crate::{
         json::remove,
         marks::{self, tool_marks::Meaning},
     },
-    plan::{Hold, Outcome, Policy, Reason, State, apply::body::Body, update},
+    plan::{Hold, Outcome, Reason, State, apply::body::Body, update},
 };
 
 /// A Job's name becomes a label of its pods, which has at most this many characters.
@@ -96,6 +96,9 @@ pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Va
     body
 }
 
+/// Whether the set may take the hook's object from this owner.
+pub type Takes<'a> = &'a dyn Fn(&Claim) -> bool;
+
 /// An object of a hook, and its health.
 pub struct Found {
     pub value: Value,
@@ -115,7 +118,7 @@ impl Found {
 }
 
 /// `found` is the object that has the run's name now.
-pub fn next(run: &HookRun, found: Option<&Found>, owner: &Owner, policy: &Policy) -> Next {
+pub fn next(run: &HookRun, found: Option<&Found>, owner: &Owner, takes: Takes) -> Next {
     let is_of_run =
         |value: &Value| RunMark::read(&value["metadata"]).is_some_and(|mark| mark.id == run.id);
     match found {
@@ -124,7 +127,7 @@ pub fn next(run: &HookRun, found: Option<&Found>, owner: &Owner, policy: &Policy
             Next::Record(RunState::Failed("it was deleted before it ended".into()))
         }
         Some(Found { value, .. }) => {
-            make_room(&Live::new(&run.object.kind(), value), value, owner, policy)
+            make_room(&Live::new(&run.object.kind(), value), value, owner, takes)
         }
         None => Next::Create,
     }
@@ -147,12 +150,12 @@ fn follow(run: &HookRun, found: &Found) -> Next {
 
 /// What a new run does about the object that has its name. Helm leaves its hooks without an owner, so
 /// an object that is marked as a hook is replaced too.
-pub fn make_room(live: &Live, found: &Value, owner: &Owner, policy: &Policy) -> Next {
+pub fn make_room(live: &Live, found: &Value, owner: &Owner, takes: Takes) -> Next {
     let refuse = |state: State, reason| Next::Refuse(state.because(reason));
     let held = |hold| refuse(State::Failed, Reason::RecreationHeld(hold));
     match owner.ownership(live) {
         _ if live.terminating => Next::Wait(NotReady::Terminating),
-        Ownership::Other(claim) if !policy.take.iter().any(|name| claim.is_named(name)) => refuse(
+        Ownership::Other(claim) if !takes(&claim) => refuse(
             State::Conflict,
             Reason::OwnedBy {
                 claim,
@@ -275,7 +278,7 @@ mod tests {
                 health: health::judge("Job.batch", &value),
                 value,
             });
-            let next = next(&run, found.as_ref(), &testing::owner(), &Policy::default());
+            let next = next(&run, found.as_ref(), &testing::owner(), &|_| false);
             assert!(
                 format!("{next:?}").starts_with(expected),
                 "{run:?}: {next:?}, not {expected}"

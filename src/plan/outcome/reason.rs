@@ -141,6 +141,10 @@ pub enum Reason {
     Kept(&'static str),
     #[error("it stays on the cluster for {0}")]
     LeftTo(Claim),
+    #[error("it moves to the set {0}")]
+    MovesTo(Arc<str>),
+    #[error("it has moved to the set {0}")]
+    HasMoved(Arc<str>),
 
     #[error("a rollback, a retry or a newer release has replaced this revision")]
     Superseded,

@@ -88,6 +88,8 @@ impl Hold {
             | Self::AdoptedInRollback
             | Self::UnfinishedHook
             | Self::PartialRevision => "a new bundle".into(),
+            Self::MayMove(set) => format!("a bundle of {set} that loads"),
+            Self::NeededBy(_) => "give it to a set, or move those objects".into(),
             Self::DeleteHooksDue => {
                 "lift the other holds and fix any hook that failed, or --no-hooks".into()
             }

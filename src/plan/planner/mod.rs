@@ -78,14 +78,16 @@ impl PlanInput<'_> {
         let pre_delete = steps_of(HookEvent::PreDelete);
         let post_delete = steps_of(HookEvent::PostDelete);
 
+        let namespace_key = self.owner.namespace_key();
         let mut orphans = self.orphans(None);
         orphans.retain(|orphan| !self.is_due_hook(&orphan.live, revision.as_ref()));
         for orphan in &mut orphans {
-            if keep_objects || prune::is_system_namespace(&orphan.live.key) {
+            // The Namespace of a platform's records outlasts each of its sets.
+            let is_platforms = self.owner.is_member() && orphan.live.key == namespace_key;
+            if keep_objects || is_platforms || prune::is_system_namespace(&orphan.live.key) {
                 orphan.action = PruneAction::Disown;
             }
         }
-        let namespace_key = self.owner.namespace_key();
         let record_namespace = orphans
             .extract_if(.., |orphan| orphan.live.key == namespace_key)
             .next();

@@ -139,7 +139,9 @@ fn for_revision(live: &Live, revision: &RevisionFacts) -> Option<Hold> {
         RevisionFacts::Rollback { .. } if live.key.kind_str() == controller_fields::CRD => {
             Some(Hold::DefinitionInRollback)
         }
-        RevisionFacts::Rollback { .. } => live.adopted.then_some(Hold::AdoptedInRollback),
+        RevisionFacts::Rollback { .. } => {
+            (live.adopted || live.moved).then_some(Hold::AdoptedInRollback)
+        }
     }
 }
 

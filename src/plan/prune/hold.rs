@@ -37,6 +37,10 @@ pub enum Hold {
     UnfinishedHook,
     #[error("the restored revision had --no-prune, or an input that may have been incomplete")]
     PartialRevision,
+    #[error("it may be moving to the set {0}, whose bundle is not known")]
+    MayMove(Arc<str>),
+    #[error("the set {0} has objects that would go with it")]
+    NeededBy(Arc<str>),
     #[error("the delete hooks have not run")]
     DeleteHooksDue,
     #[error("{0} has to be gone first, and may need it to run its finalizers")]

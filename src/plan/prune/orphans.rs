@@ -44,8 +44,9 @@ pub fn orphans(
 ) -> Vec<Orphan> {
     let orphan = |live: &Arc<Live>| {
         let manifest = desired.get(&live.key).map(|object| &object.directives);
+        let action = prune::action(live, OrphanFacts::new(owner, policy, manifest));
         Orphan {
-            action: prune::action(live, OrphanFacts::new(owner, policy, manifest)),
+            action: among_sets(action, live, desired, owner),
             live: live.clone(),
         }
     };
@@ -56,4 +57,17 @@ pub fn orphans(
         .filter(|live| !is_hook_run(live))
         .map(orphan)
         .collect()
+}
+
+/// The action, less what would take away an object that another set of the platform wants.
+pub fn among_sets(
+    action: PruneAction,
+    live: &Live,
+    desired: &DesiredSet,
+    owner: &Owner,
+) -> PruneAction {
+    match &desired.claims {
+        Some(claims) => claims.restrict(action, live, owner, desired.is_uninstalling()),
+        None => action,
+    }
 }

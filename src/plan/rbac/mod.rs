@@ -15,6 +15,7 @@ use super::{
     DesiredBundle,
     apply::replacement,
     desired::{placement::Providers, resource_guess::Resource},
+    platform::Claims,
     prune::usage,
     update,
 };
@@ -73,6 +74,17 @@ impl Grants {
             .extend(verbs);
     }
 
+    pub fn extend(&mut self, other: Self) {
+        for (scope, rules) in other.verbs {
+            let own = self.verbs.entry(scope).or_default();
+            for (target, verbs) in rules {
+                own.entry(target).or_default().extend(verbs);
+            }
+        }
+        self.namespaces.extend(other.namespaces);
+        self.warnings.extend(other.warnings);
+    }
+
     fn allow_list(&mut self, namespace: Option<&str>, resource: &str) {
         self.allow(namespace, resource, None, &["list"]);
     }
@@ -84,14 +96,47 @@ impl Grants {
             .is_some_and(|verbs| verbs.contains(verb))
     }
 
-    pub fn for_bundle(bundle: &DesiredBundle, owner: &Owner, leftovers: &Leftovers) -> Self {
-        let objects = &bundle.objects;
-        let awaits_all = bundle.wait_all || bundle.is_ordered();
-        let (mut grants, providers) = (Self::default(), Providers::of(objects));
+    /// For the record, the Lease and the Events. A tenant's account is lent none of these.
+    pub fn for_record(owner: &Owner) -> Self {
+        let mut grants = Self::default();
         let (home, record) = (Some(owner.namespace.as_str()), owner.record_name());
         grants.allow(home, "configmaps", Some(&record), MANAGE);
-        grants.allow(home, LEASES, Some(&record), MANAGE_NAMED);
+        grants.allow(home, LEASES, Some(owner.lease_key().name()), MANAGE_NAMED);
         grants.allow(home, "events", None, &["create"]);
+        grants
+    }
+
+    /// Beside those of its sets, whose records it follows with one watch.
+    pub fn for_platform(owner: &Owner) -> Self {
+        let mut grants = Self::for_record(owner);
+        let home = Some(owner.namespace.as_str());
+        grants.allow(home, "configmaps", None, &["list", "watch"]);
+        grants
+    }
+
+    /// The account brings the rights on the set's objects. The server adds its groups by itself.
+    pub fn for_tenant(owner: &Owner, account: &Key) -> Self {
+        let mut grants = Self::for_record(owner);
+        let (namespace, name) = (account.namespace(), Some(account.name()));
+        grants.allow(namespace, "serviceaccounts", name, &["impersonate"]);
+        grants
+    }
+
+    /// For a set of a platform, `claims` say which kinds the other sets define.
+    pub fn for_bundle(
+        bundle: &DesiredBundle,
+        owner: &Owner,
+        leftovers: &Leftovers,
+        claims: Option<&Claims>,
+    ) -> Self {
+        let objects = &bundle.objects;
+        let awaits_all = bundle.wait_all || bundle.is_ordered();
+        let (mut grants, mut providers) = (Self::for_record(owner), Providers::of(objects));
+        providers.add_kinds(claims.into_iter().flat_map(Claims::definitions));
+        // It never has to create this one: the roles come with each Namespace that they are in.
+        if let Some(name) = claims.and_then(|it| it.undeclared_namespace(owner)) {
+            grants.allow(None, "namespaces", Some(name), &["get"]);
+        }
 
         let write_rights = WriteRights {
             bundle: objects,
@@ -133,24 +178,42 @@ impl Grants {
                 grants.allow_health_checks(&object.key, resource);
             }
         }
-        // The record has one list of kinds and one of Namespaces, so orphans are sought in every pair.
+        grants.allow_orphans(namespaces, resources, leftovers, &providers);
+        grants
+    }
+
+    /// For a set that has only what it has left on the cluster.
+    pub fn for_removal(owner: &Owner, leftovers: &Leftovers) -> Self {
+        let (mut grants, home) = (Self::for_record(owner), [owner.namespace.as_str()]);
+        let providers = Providers::default();
+        grants.allow_orphans(home.into(), BTreeSet::new(), leftovers, &providers);
+        grants
+    }
+
+    /// The record has one list of kinds and one of Namespaces, so orphans are sought in every pair.
+    fn allow_orphans<'a>(
+        &mut self,
+        mut namespaces: BTreeSet<&'a str>,
+        mut resources: BTreeSet<String>,
+        leftovers: &'a Leftovers,
+        providers: &Providers,
+    ) {
         namespaces.extend(leftovers.namespaces.iter().map(String::as_str));
         for (api, keys) in &leftovers.kinds {
-            grants.allow_pruning(api, keys, &providers);
+            self.allow_pruning(api, keys, providers);
             resources.extend(api.namespaced.then(|| api.resource()));
         }
         for namespace in namespaces {
-            resources.iter().for_each(|resource| {
-                grants.allow(Some(namespace), resource, None, &["list", "watch"])
-            });
+            for resource in &resources {
+                self.allow(Some(namespace), resource, None, &["list", "watch"]);
+            }
         }
         // What a guard may list across the cluster is also followed that way.
         for resource in resources {
-            if grants.allows(&None, &(resource.clone(), None), "list") {
-                grants.allow(None, &resource, None, &["watch"]);
+            if self.allows(&None, &(resource.clone(), None), "list") {
+                self.allow(None, &resource, None, &["watch"]);
             }
         }
-        grants
     }
 
     fn allow_pruning(&mut self, api: &Api, keys: &[Key], providers: &Providers) {

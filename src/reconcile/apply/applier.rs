@@ -137,7 +137,10 @@ async fn admit_and_try(
     let is_preview = context.is_preview();
     let facts = AdmissionFacts {
         in_record: context.records().covers(input.key) || !context.records().writes_take_effect(),
-        would_write: &|key| is_preview && context.outcomes.is_written(key),
+        // A definition that the bundle lacks is another set's.
+        would_write: &|key| {
+            is_preview && (context.outcomes.is_written(key) || context.desired().get(key).is_none())
+        },
     };
     let admission = plan::admit(
         input.key,

@@ -12,10 +12,12 @@ use super::{
 use crate::{
     cluster::{ApiError, Cause, Propagation, retry_on_conflict},
     diff,
+    inventory::Ownership,
     object::{Api, ContentMark, Live, share},
     plan::{
         Drift, Outcome, Reason, State,
         apply::stale_versions,
+        platform::Transfer,
         shared_object::{self, Sharing},
         update::{self, ApplyFacts, Decision, MetadataCheck, Update},
     },
@@ -143,6 +145,14 @@ impl<'a, W: Writer> Attempt<'a, W> {
         if let Some(finished) = self.finished_job().filter(|_| live.terminating) {
             return Ok(finished);
         }
+        let transfer = match input.owner.ownership(&live) {
+            Ownership::Other(claim) => self.context.transfer(input.key, &claim),
+            _ => Transfer::None,
+        };
+        if let Transfer::Leave(set) = transfer {
+            return Ok(State::Skipped.because(Reason::HasMoved(set)));
+        }
+        let has_moved_here = transfer == Transfer::Take;
         let is_kept = self.context.desired().is_kept_by_rollback(input.key);
         if is_kept && !live.has_version(input.object.digest) {
             return Ok(State::Skipped.because(Reason::KeptByRollback));
@@ -158,12 +168,13 @@ impl<'a, W: Writer> Attempt<'a, W> {
             }
             return Ok(outcome);
         }
-        if let Some(sharing) = shared_object::decide(input, found, &live) {
+        if !has_moved_here && let Some(sharing) = shared_object::decide(input, found, &live) {
             return self.share(found, sharing).await;
         }
         let facts = ApplyFacts {
             autoscaled: input.could_rescale(found) && self.check_autoscaler_or_guess(found).await?,
             protected_by_namespace: is_protected_by_namespace(&self.to.cluster, input.key).await?,
+            has_moved_here,
         };
         let update = match input.decide(found, &live, facts) {
             Decision::Leave(outcome) => return Ok(outcome),

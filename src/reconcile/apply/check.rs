@@ -99,7 +99,7 @@ async fn check_apply(context: &Context, to: Destination<'_>, is_ours: bool) -> O
 /// for the name only after all else.
 async fn check_run(context: &Context, to: &Destination<'_>, is_ours: bool) -> Outcome {
     let ApplyInput { key, object, .. } = to.input;
-    let (owner, policy) = (&context.config.owner, &context.config.policy);
+    let (owner, takes) = (&context.config.owner, |claim: &_| context.takes(key, claim));
     let run = run::new_run(key, object, "00000000".into());
     let mark = RunMark {
         id: run.id.clone(),
@@ -112,7 +112,7 @@ async fn check_run(context: &Context, to: &Destination<'_>, is_ours: bool) -> Ou
         Err(error) if error.cause == Cause::AlreadyExists && !is_ours => {
             let earlier = to.cluster.get(to.api, &run.object).await.ok().flatten();
             let next =
-                |it: Value| run::make_room(&Live::new(&to.api.kind, &it), &it, owner, policy);
+                |it: Value| run::make_room(&Live::new(&to.api.kind, &it), &it, owner, &takes);
             match earlier.map(next) {
                 Some(Next::Refuse(outcome)) => outcome,
                 _ => State::Created.into(),

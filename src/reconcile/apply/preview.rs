@@ -94,7 +94,16 @@ impl PreviewWriter<'_> {
         };
         let lacks_record_namespace =
             error.cause == Cause::NotFound && key.namespace() == Some(&owner.namespace);
-        if lacks_record_namespace || desired.all().any(|(key, _)| is_missing(key)) {
+        let awaits_other_set = desired.claims.as_ref().is_some_and(|claims| {
+            let namespace = key.namespace().filter(|_| error.lacks_namespace());
+            namespace.is_some_and(|name| claims.provides_namespace(name))
+                || (claims.of_others(owner))
+                    .any(|it| Stage::of(it) < Stage::of(key) && names_as_missing(error, it))
+        });
+        if lacks_record_namespace
+            || awaits_other_set
+            || desired.all().any(|(key, _)| is_missing(key))
+        {
             return Some(NotPreviewed::NeedsEarlierWrite(error.message.clone()));
         }
         let definition = desired.providers().definition(&to.api.kind)?;

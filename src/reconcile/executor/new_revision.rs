@@ -56,6 +56,7 @@ impl<'a> NewRevision<'a> {
             has_rules: bundle.health != health::built_in(),
             workloads: new_revision::count_workloads(&desired),
             partial: desired.is_in_doubt(&config.policy) && plan.orphans().next().is_some(),
+            changes: (config.owner.is_member()).then(|| new_revision::changes(observed, &desired)),
             ..HistoryEntry::default()
         };
         Some(Self {

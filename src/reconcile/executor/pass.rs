@@ -1,6 +1,6 @@
 //! A pass from start to end: observe, plan, run the plan, and log the result.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{apply_step, hook::failure, progress::Progress, run::PlanRun};
 use crate::{
     inventory::{History, HistoryEntry},
-    object::Key,
+    object::{Key, Live},
     plan::{Observed, Plan, PlanInput, Provenance},
     reconcile::{
         Context, Mode, Notice, PassError,
@@ -175,6 +175,16 @@ async fn try_uninstall(
     Box::pin(PlanRun::new(context, plan, observed, notes).run()).await
 }
 
+/// The set's objects on the cluster. It fails unless all kinds could be listed.
+pub async fn list_owned(context: &Context) -> Result<Vec<Arc<Live>>, PassError> {
+    let observed = observe(context, Search::AllKinds).await?;
+    let (unseen, _) = observer::unseen_kinds(context, &observed.record, |_| false).await;
+    match unseen.into_iter().next() {
+        Some(kind) => Err(PassError::Unlisted(kind)),
+        None => Ok(observed.owned),
+    }
+}
+
 /// Applies objects that have changed one by one, in their stages but without a full pass.
 pub async fn apply_changes(context: &Context, keys: &BTreeSet<Key>) -> Result<(), PassError> {
     let plan = context.desired().plan_changes(keys);
@@ -194,6 +204,7 @@ async fn observe(context: &Context, search: Search) -> Result<Observed, PassErro
     let records = context.records();
     let remembered = records.record();
     tokio::try_join!(observer::discover(context), records.load())?;
+    records.check_not_platform()?;
     context.outcomes.retain_desired(&context.desired());
     if !context.config.mode.keeps_history() {
         context.outcomes.forget_writes();

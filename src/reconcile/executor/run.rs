@@ -124,7 +124,10 @@ impl<'a> PlanRun<'a> {
         let context = self.context;
         let progress = &self.progress;
         match step {
-            Step::WidenRecord(widening) => self.widen_record(widening).await?,
+            Step::WidenRecord(widening) => {
+                self.widen_record(widening).await?;
+                self.create_default_namespace().await;
+            }
             &Step::BeginWave(wave) => context.notify(Notice::Wave(wave)),
             &Step::BeginPhase { phase, objects } => {
                 context.notify(Notice::Phase { phase, objects })
@@ -221,6 +224,10 @@ impl<'a> PlanRun<'a> {
                 record.end_refusal(hash);
             }
             record.is_uninstalling = self.plan.is_uninstall();
+            let membership = self.context.config.membership.as_ref();
+            if let Some(member) = membership.and_then(|it| it.record.clone()) {
+                record.member = Some(member);
+            }
             // A one-off run has taken the place of the pod that left it.
             if self.context.config.mode != Mode::Forever {
                 record.source_error = None;
@@ -256,8 +263,26 @@ impl<'a> PlanRun<'a> {
         if outcome.is_some_and(|outcome| outcome.state.is_applied()) {
             return Ok(());
         }
-        let created = self.context.cluster.create_namespace(key.name()).await;
+        let created = self.context.own_cluster.create_namespace(key.name()).await;
         created.map_err(PassError::during("create the record's Namespace"))
+    }
+
+    /// A single set's comes with its record. If this fails, each object says that it lacks its Namespace.
+    async fn create_default_namespace(&self) {
+        let context = self.context;
+        let claims = context.desired().claims.clone();
+        let name = claims.as_ref();
+        let name = name.and_then(|it| it.undeclared_namespace(&context.config.owner));
+        let Some(name) = name.filter(|_| context.records().writes_take_effect()) else {
+            return;
+        };
+        let (api, mut owned) = (apis::namespaces(), context.cache.all().into_iter());
+        if !owned.any(|live| live.key.namespace() == Some(name))
+            && let Ok(None) = context.cluster.get(&api, &api.key(None, name)).await
+            && let Err(error) = context.cluster.create_namespace(name).await
+        {
+            tracing::debug!("cannot create the Namespace {name}: {error}");
+        }
     }
 
     async fn retry_failed(&mut self, index: usize) -> Result<(), PassError> {
@@ -362,17 +387,19 @@ impl<'a> PlanRun<'a> {
         }
         if !self.is_all_removed_except(None) {
             let record = self.context.config.owner.record_key();
+            let advice = if self.context.config.owner.is_member() {
+                "the next run tries again"
+            } else {
+                "run --uninstall again"
+            };
             self.notes.push(format!(
-                "{record} stays, because the set is not empty; run --uninstall again"
+                "{record} stays, because the set is not empty; {advice}"
             ));
             return Ok(());
         }
         for (api, live) in self.bookkeeping().await? {
-            let deleted = self
-                .context
-                .cluster
-                .delete(&api, &live, Propagation::Background)
-                .await;
+            let cluster = self.context.chunks().cluster_for(&live.key);
+            let deleted = cluster.delete(&api, &live, Propagation::Background).await;
             deleted.map_err(PassError::during("delete the set's record"))?;
         }
         Ok(())
@@ -394,8 +421,11 @@ impl<'a> PlanRun<'a> {
         let context = self.context;
         let owner = &context.config.owner;
         let records = context.records();
-        let taken = context.cluster.stop_locking(records.uid().is_some()).await;
-        taken.map_err(PassError::during("take the set's Lease"))?;
+        let own_lease = (!owner.is_member()).then(|| (apis::leases(), owner.lease_key()));
+        if own_lease.is_some() {
+            let taken = context.cluster.stop_locking(records.uid().is_some()).await;
+            taken.map_err(PassError::during("take the set's Lease"))?;
+        }
         if records.has_joined() {
             records.reload().await?;
             records.check_not_replaced()?;
@@ -406,11 +436,9 @@ impl<'a> PlanRun<'a> {
             let chunks = chunks.map_err(PassError::during("read the set's history"))?;
             found.extend(chunks.into_iter().map(|chunk| (apis::secrets(), chunk)));
         }
-        for (api, key) in [
-            (apis::leases(), owner.lease_key()),
-            (apis::config_maps(), owner.record_key()),
-        ] {
-            let object = match context.cluster.get(&api, &key).await {
+        let record = (apis::config_maps(), owner.record_key());
+        for (api, key) in own_lease.into_iter().chain([record]) {
+            let object = match context.own_cluster.get(&api, &key).await {
                 // A user who may not read Leases has made none.
                 Err(error) if error.cause == Cause::Forbidden && key == owner.lease_key() => None,
                 answer => answer.map_err(PassError::during("read the set's record"))?,

@@ -8,10 +8,10 @@ use super::{Guard, is_protected_by_namespace};
 use crate::{
     cluster::{ApiError, Cluster, Propagation, retry_on_conflict},
     diff,
-    inventory::{Claim, Owner, Ownership},
+    inventory::{Claim, Owner, Ownership, Record},
     object::{Api, Key, Live, apis, keep::KeepMark, share},
     plan::{
-        Hold, Orphan, Outcome, Reason, State,
+        Hold, Orphan, Outcome, Reason, State, among_sets,
         prune::{self, OrphanFacts, PruneAction, fate},
         shared_object,
     },
@@ -118,7 +118,14 @@ async fn try_prune(
     if is_wanted() || !context.config.owner.includes(&live) {
         return Ok(None);
     }
-    let heir = find_heir(context, &live).await;
+    let heir = match hook_heir(context, &live).filter(|_| purpose != Purpose::Hook) {
+        Some(heir) if !is_in_record(context, &heir, &live.key).await? => {
+            let moves = Reason::MovesTo(heir.set_name().into());
+            return Ok(Some(State::Skipped.because(moves)));
+        }
+        None => find_heir(context, &live).await,
+        heir => heir,
+    };
     let fresh = fresh_action(context, &live, purpose);
     let action = match fate::after_fresh_read(decided, fresh, heir.is_some()) {
         PruneAction::Delete => check_guards(context, &live, &object, guard).await?,
@@ -142,6 +149,11 @@ async fn try_prune(
     if is_wanted() {
         return Ok(None);
     }
+    // So may another set's wish for it.
+    let action = match action {
+        PruneAction::Delete => fresh_action(context, &live, purpose),
+        action => action,
+    };
     let cluster = context.cluster.redacting(&object);
     let outcome = match (action, context.records().write_blocked()) {
         (PruneAction::Stay(outcome), _) | (_, Some(outcome)) => return Ok(Some(outcome)),
@@ -171,14 +183,29 @@ async fn try_prune(
 async fn find_heir(context: &Context, live: &Live) -> Option<Owner> {
     for sharer in context.config.owner.other_sharers(live) {
         let record = context
-            .cluster
+            .own_cluster
             .get(&apis::config_maps(), &sharer.record_key())
             .await;
         if !matches!(record, Ok(None)) {
             return Some(sharer);
         }
     }
-    None
+    let owner = &context.config.owner;
+    let is_platforms = owner.is_member() && live.key == owner.namespace_key();
+    (is_platforms && context.desired().is_uninstalling()).then(|| owner.platform())
+}
+
+/// A set applies a hook only in that hook's events, so it cannot be left to take the object itself.
+fn hook_heir(context: &Context, live: &Live) -> Option<Owner> {
+    let claims = context.desired().claims.clone()?;
+    claims.hook_heir(&live.key, &context.config.owner)
+}
+
+async fn is_in_record(context: &Context, set: &Owner, key: &Key) -> Result<bool, ApiError> {
+    let (api, record) = (apis::config_maps(), set.record_key());
+    let found = context.own_cluster.get(&api, &record).await?;
+    let record = found.and_then(|it| Record::read(set, &it).ok());
+    Ok(record.is_some_and(|record| record.covers(set, key)))
 }
 
 /// Takes only our marks off the object.
@@ -275,7 +302,10 @@ fn fresh_action(context: &Context, live: &Live, purpose: Purpose) -> PruneAction
     facts.has_record = purpose != Purpose::RecordNamespace;
     // The tools that wrote those marks follow a hook's delete policy regardless of them.
     facts.ignore_applied_keep_marks |= purpose == Purpose::Hook;
-    prune::action(live, facts)
+    match prune::action(live, facts) {
+        action if purpose == Purpose::Hook => action,
+        action => among_sets(action, live, &desired, &context.config.owner),
+    }
 }
 
 async fn check_guards(

@@ -44,6 +44,7 @@ impl Set {
             prober: None,
             always_tracked: Vec::new(),
             verifier: None,
+            membership: None,
             metrics: Arc::default(),
             listener: Box::new(move |notice| {
                 if matches!(notice, Notice::PassEnded { .. }) {

@@ -74,15 +74,8 @@ impl ServedKind {
 }
 
 impl Capabilities {
-    /// What a chart that has seen `seen` would see now, leaving its own CRDs aside.
-    pub async fn read_like(
-        cluster: &Cluster,
-        seen: &SeenCapabilities,
-    ) -> Result<SeenCapabilities, ApiError> {
-        Ok(ClusterView::read(cluster)
-            .await?
-            .capabilities
-            .seen_like(seen))
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
+        Ok(ClusterView::read(cluster).await?.capabilities)
     }
 
     fn of(catalog: &Catalog, version: String) -> Self {

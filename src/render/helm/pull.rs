@@ -161,6 +161,20 @@ impl ChartReference {
             for name in WITHHELD {
                 helm.unset(name);
             }
+            if options.withholds_registry_logins {
+                for name in [
+                    "HOME",
+                    "XDG_CONFIG_HOME",
+                    "HELM_CONFIG_HOME",
+                    "DOCKER_CONFIG",
+                ] {
+                    helm.env(name, folder);
+                }
+                // With an empty config, Helm would ask the machine's default credential helper.
+                let config = folder.join("config.json");
+                fs::write(&config, r#"{"auths": {"invalid": {}}}"#).map_err(broken)?;
+                helm.env("HELM_REGISTRY_CONFIG", config);
+            }
             helm.env("HELM_CACHE_HOME", folder)
                 .env("HELM_DATA_HOME", folder);
             helm.env(

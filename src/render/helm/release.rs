@@ -9,7 +9,6 @@ use super::template::Chart;
 use crate::{
     bundle::{File, limits, read_values},
     cluster::{ApiError, Cluster, Detail, Query},
-    inventory::Owner,
     object::{apis, json::entries, pod::items, secret::decode},
 };
 
@@ -17,10 +16,14 @@ use crate::{
 pub struct HelmRelease(Value);
 
 impl HelmRelease {
-    /// The deployed one with the set's name. Whoever may not list Secrets finds none.
-    pub async fn find(cluster: &Cluster, owner: &Owner) -> Result<Option<Self>, ApiError> {
-        let selector = format!("owner=helm,status=deployed,name={}", owner.name);
-        let query = Query::all(&apis::secrets(), Some(&owner.namespace), Detail::Whole);
+    /// The deployed one with this name. Whoever may not list Secrets finds none.
+    pub async fn find(
+        cluster: &Cluster,
+        name: &str,
+        namespace: &str,
+    ) -> Result<Option<Self>, ApiError> {
+        let selector = format!("owner=helm,status=deployed,name={name}");
+        let query = Query::all(&apis::secrets(), Some(namespace), Detail::Whole);
         let mut releases = Vec::new();
         let add = |secret: Value| releases.push(Self::decode(&secret).unwrap_or_default());
         match cluster.list_each(&query.labelled(selector), add).await {

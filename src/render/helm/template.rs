@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     bundle::{File, Problems},
-    object::{Digest, is_dns_label, secret::KnownSecrets},
+    object::{Digest, is_dns_label, json, secret::KnownSecrets},
     program::{Program, ProgramError},
     render::{
         RenderError, RenderOptions,
@@ -118,6 +118,23 @@ impl Release {
             values,
         })
     }
+
+    fn remove(&mut self, name: &str) {
+        json::remove(&mut self.values, "", &[name]);
+        (self.integers).retain(|set| set.split(['=', '.']).next() != Some(name));
+    }
+}
+
+/// Whether a chart's schema allows no value of this top-level name. A platform's values go to every
+/// set, and such a chart could not be rendered with them.
+fn refuses(schema: &Value, name: &str) -> bool {
+    let referred = schema["$ref"].as_str();
+    let referred = referred.and_then(|it| schema.pointer(it.strip_prefix('#')?));
+    [schema].into_iter().chain(referred).any(|it| {
+        it["additionalProperties"] == false
+            && it["properties"].get(name).is_none()
+            && it["patternProperties"].is_null()
+    })
 }
 
 impl Chart {
@@ -149,6 +166,14 @@ impl Chart {
     /// It has to come before a render.
     pub fn fetch(&mut self, options: &RenderOptions) -> Result<(), Problems> {
         self.content.fetch(options)?;
+        if let Some(member) = &options.member {
+            let schema = self.content.files.get("values.schema.json");
+            let schema = schema.and_then(|it| serde_json::from_slice(it).ok());
+            let refused = member.shared_names.iter();
+            for name in refused.filter(|name| schema.as_ref().is_some_and(|it| refuses(it, name))) {
+                self.release.remove(name);
+            }
+        }
         self.facts = ChartFacts::of(&self.content.files, &self.release.values);
         Ok(())
     }

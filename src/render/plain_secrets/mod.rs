@@ -2,6 +2,7 @@
 
 mod kustomization;
 mod manifests;
+mod settings;
 mod text;
 mod values;
 
@@ -9,7 +10,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-pub use self::values::UsedValues;
+pub use self::{settings::PushedSettings, values::UsedValues};
 use crate::{
     bundle::File,
     source::{
@@ -18,8 +19,8 @@ use crate::{
     },
 };
 
-/// The file and the object of each. Without `used`, no value is followed into a Secret.
-pub fn plain_secrets(contents: &Contents, used: Option<&UsedValues>) -> Vec<String> {
+/// The file and the object of each. Values are followed into the Secrets of the sets in `used`.
+pub fn plain_secrets(contents: &Contents, used: &[UsedValues]) -> Vec<String> {
     let (mut found, mut chart_values) = (Vec::new(), Vec::new());
     for (path, bytes) in contents.files() {
         let text = String::from_utf8_lossy(bytes);
@@ -36,7 +37,7 @@ pub fn plain_secrets(contents: &Contents, used: Option<&UsedValues>) -> Vec<Stri
         }
     }
     found.extend(
-        used.into_iter()
+        used.iter()
             .flat_map(|it| it.in_secrets(contents, &chart_values)),
     );
     found.into_iter().unique().collect()

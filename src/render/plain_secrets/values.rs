@@ -4,11 +4,13 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
-use super::text::{decoded, is_plain, scalars};
+use super::{
+    settings::PushedSettings,
+    text::{decoded, is_plain, scalars},
+};
 use crate::{
-    bundle::{Bundle, File, RenderSettings, read_values},
+    bundle::{Bundle, File, read_values},
     object::Object,
-    render::{RenderOptions, decryption::Decryptor},
     source::archive::Contents,
 };
 
@@ -18,10 +20,8 @@ const DISTINCTIVE: usize = 6;
 /// What a load has made of the pushed values.
 pub struct UsedValues<'a> {
     pub bundle: &'a Bundle,
-    pub options: &'a RenderOptions,
-    /// `sync.yaml`, still encrypted, and its folder in the artifact.
-    pub settings: Option<&'a File>,
-    pub start: &'a str,
+    /// For a set of a platform, also its entry and the platform's own.
+    pub settings: Vec<PushedSettings>,
     /// The paths of the pushed files that `--values` names.
     pub given: &'a [String],
     pub is_for_chart: bool,
@@ -36,16 +36,17 @@ impl UsedValues<'_> {
         contents: &Contents,
         of_kustomizations: &[(String, Value)],
     ) -> Vec<String> {
-        let written = self.settings.and_then(read_values).unwrap_or_default();
-        let settings_name = self.settings.map(|it| it.name.to_string());
-        let settings_name = settings_name.unwrap_or_default();
+        let objects = self.bundle.objects.iter();
+        let secrets = Vec::from_iter(objects.filter(|it| it.key.kind_str() == "Secret"));
+        if secrets.is_empty() {
+            return Vec::new();
+        }
         let mut trees = self.values_files(contents);
-        trees.push((settings_name.clone(), written["values"].clone()));
-        let literals = plain_texts(scalars(&written["translations"]));
+        let written = self.settings.iter();
+        trees.extend(written.map(|it| (it.name.clone(), it.values.clone())));
 
         let mut found = Vec::new();
-        let objects = self.bundle.objects.iter();
-        for secret in objects.filter(|it| it.key.kind_str() == "Secret") {
+        for secret in secrets {
             let held = held_by(secret);
             let holds = |value: &String| held.iter().any(|text| is_in(value, text));
             let origin = secret.origin.as_ref();
@@ -64,9 +65,12 @@ impl UsedValues<'_> {
                 own.filter(|(_, it)| is_translated(it) || (self.is_for_chart && is_in_output(it)));
             let others = of_kustomizations.iter();
             let others = others.filter(|(_, it)| !self.is_for_chart && is_in_output(it));
-            let has_literal = literals.iter().any(|it| held.contains(it));
+            let with_literal = self.settings.iter().filter(|settings| {
+                let literals = plain_texts(scalars(&settings.translations));
+                literals.iter().any(|it| held.contains(it))
+            });
             let names = own.chain(others).map(|(name, _)| name);
-            let names = names.chain(has_literal.then_some(&settings_name));
+            let names = names.chain(with_literal.map(|it| &it.name));
             found.extend(names.map(|name| format!("{name}: the value of {}", secret.key)));
         }
         found
@@ -74,24 +78,14 @@ impl UsedValues<'_> {
 
     /// As they are pushed, each with its name.
     fn values_files(&self, contents: &Contents) -> Vec<(String, Value)> {
-        // The paths may be encrypted too.
-        let decryptor = Decryptor::new(self.options.sops.clone(), self.options.timeout());
-        let settings = self
-            .settings
-            .and_then(|it| decryptor.decrypt(it.clone()).ok());
-        let settings = RenderSettings::read(settings.as_slice()).unwrap_or_default();
-        let listed = settings.values_files.iter();
-        let paths = listed.map(|path| format!("{}/{path}", self.start));
-        let read = |path: String| {
-            let (path, bytes) = contents.find(&path)?;
+        let paths = self.settings.iter().flat_map(|it| &it.values_files);
+        let read = |path: &String| {
+            let (path, bytes) = contents.find(path)?;
             let mut values = read_values(&File::new(path, bytes.into()))?;
             values.as_object_mut()?.remove("sops");
             Some((path.to_owned(), values))
         };
-        paths
-            .chain(self.given.iter().cloned())
-            .filter_map(read)
-            .collect()
+        paths.chain(self.given).filter_map(read).collect()
     }
 }
 

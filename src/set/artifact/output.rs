@@ -4,70 +4,83 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{
+    limits::RENDER_REMEDY,
     loaded::Loaded,
     prepared::{Prepared, PushOptions, problem, refuse_each},
 };
 use crate::{
-    bundle::{Bundle, Problems, SETTINGS_NAME, read_values, to_yaml},
+    bundle::{Bundle, Problems, SETTINGS_NAME, to_yaml},
+    object::{Digest, pod::items},
     render::plain_secrets,
     set::{BundleSpec, InputError},
     source::archive::Contents,
 };
 
 const MANIFESTS: &str = "manifests.yaml";
-const REMEDY: &str = "push the source, without --render";
+
+#[derive(Default)]
+pub struct Output(Contents);
 
 pub fn prepare(
     spec: &BundleSpec,
     loaded: &Loaded,
     options: PushOptions,
 ) -> Result<Prepared, InputError> {
-    let bundle = fit_to_push(loaded)?;
-    let manifests = bundle.manifests(true).map(|it| to_yaml(&it)).join("---\n");
-    let settings = to_yaml(&settings(spec, bundle, loaded));
-    let mut contents = Contents::default();
-    for (name, text) in [(MANIFESTS, manifests), (SETTINGS_NAME, settings)] {
-        contents.add_file(name, text.as_bytes()).map_err(problem)?;
-    }
-    if !options.allows_plain_secrets {
-        let remedy = format!("encrypt it with sops and {REMEDY}");
-        refuse_each(plain_secrets(&contents, None), &remedy)?;
-    }
-    let prepared = Prepared::pack(&contents, None, Some(bundle.hash))?;
+    let problems = loaded.limits.against_rendering();
+    let bundle = loaded.bundle.as_ref().filter(|_| problems.is_empty());
+    let bundle = bundle.ok_or(problems)?;
+    let names = json!({
+        "name": spec.name.as_ref().or(bundle.name.as_ref()),
+        "namespace": spec.namespace.as_ref().or(bundle.namespace.as_ref()),
+    });
+    let mut output = Output::default();
+    output.add_set("", bundle, names)?;
+    let prepared = output.pack(Some(bundle.hash), options)?;
     prepared.check_pull(&BundleSpec::default(), &[])?;
     Ok(prepared)
 }
 
-/// Gives every reason at once, since one remedy serves all.
-fn fit_to_push(loaded: &Loaded) -> Result<&Bundle, Problems> {
-    let (bundle, mut problems) = (loaded.bundle.as_ref().ok(), Problems::default());
-    let mut refuse = |why: &str| problems.push("--render", format_args!("{why}; {REMEDY}"));
-    if !loaded.locked.files.is_empty() || bundle.is_some_and(|it| it.has_decrypted_files) {
-        refuse("the bundle has encrypted files, and no decrypted value may be pushed");
+impl Output {
+    /// `folder` is empty or ends in a slash. The bundle adds to `settings`, but not its chart, values,
+    /// translations and `namespaces`, which have had their effect.
+    pub fn add_set(
+        &mut self,
+        folder: &str,
+        bundle: &Bundle,
+        mut settings: Value,
+    ) -> Result<(), Problems> {
+        let manifests = bundle.manifests(true).map(|it| to_yaml(&it)).join("---\n");
+        self.add(&format!("{folder}{MANIFESTS}"), &manifests)?;
+        let rules = Vec::from_iter(items(bundle.health.specs()).cloned().map(without_nulls));
+        settings["health"] = json!(Some(rules).filter(|it| !it.is_empty()));
+        settings["wait"] = json!(bundle.wait_all.then_some("all"));
+        // Each load writes the checksums anew. The salt is a template, so its text has to be a value.
+        if !bundle.salt.is_empty() {
+            settings["values"] = json!({"pushedSalt": bundle.salt});
+            settings["checksumSalt"] = "{{ pushedSalt }}".into();
+        }
+        self.add_settings(folder, settings)
     }
-    if bundle.is_some_and(|it| it.uses_lookup) {
-        refuse("the chart uses lookup, so its output depends on the cluster");
+
+    pub fn add_settings(&mut self, folder: &str, settings: Value) -> Result<(), Problems> {
+        let text = to_yaml(&without_nulls(settings));
+        self.add(&format!("{folder}{SETTINGS_NAME}"), &text)
     }
-    for note in bundle.iter().flat_map(|it| &it.notes) {
-        refuse(&format!("this render cannot be repeated: {note}"));
+
+    fn add(&mut self, path: &str, text: &str) -> Result<(), Problems> {
+        self.0.add_file(path, text.as_bytes()).map_err(problem)
     }
-    bundle.filter(|_| problems.is_empty()).ok_or(problems)
+
+    pub fn pack(self, hash: Option<Digest>, options: PushOptions) -> Result<Prepared, Problems> {
+        if !options.allows_plain_secrets {
+            let remedy = format!("encrypt it with sops and {RENDER_REMEDY}");
+            refuse_each(plain_secrets(&self.0, &[]), &remedy)?;
+        }
+        Prepared::pack(&self.0, None, hash)
+    }
 }
 
-/// Without the chart, the values, the translations and `namespaces`, which have had their effect.
-fn settings(spec: &BundleSpec, bundle: &Bundle, loaded: &Loaded) -> Value {
-    let written = loaded.settings().and_then(read_values).unwrap_or_default();
-    let mut settings = json!({
-        "name": spec.name.as_ref().or(bundle.name.as_ref()),
-        "namespace": spec.namespace.as_ref().or(bundle.namespace.as_ref()),
-        "wait": written["wait"],
-        "health": written["health"],
-    });
-    // Each load writes the checksums anew. The salt is a template, so its text has to be a value.
-    if !bundle.salt.is_empty() {
-        settings["values"] = json!({"pushedSalt": bundle.salt});
-        settings["checksumSalt"] = "{{ pushedSalt }}".into();
-    }
+pub fn without_nulls(mut settings: Value) -> Value {
     if let Value::Object(map) = &mut settings {
         map.retain(|_, value| !value.is_null());
     }

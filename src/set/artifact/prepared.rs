@@ -7,7 +7,6 @@ use bytes::Bytes;
 use crate::{
     bundle::{File, Problems},
     object::Digest,
-    render::Repeatability,
     set::{BundleSpec, InputError},
     source::{Tree, archive::Contents},
 };
@@ -19,6 +18,7 @@ pub struct PushOptions {
     pub allows_plain_secrets: bool,
 }
 
+#[derive(Clone)]
 pub struct Prepared {
     /// `None` if the source is an artifact, which is copied.
     pub archive: Option<Bytes>,
@@ -42,26 +42,34 @@ impl Prepared {
         })
     }
 
+    /// What a pull finds, beside the files of `--values`. This blocks.
+    pub(crate) fn pulled(&self, values: &[File]) -> Result<Tree, Problems> {
+        let archive = self.archive.clone().unwrap_or_default();
+        let mut tree = Tree::of_pushed(archive, self.start.as_deref())?;
+        tree.values = values.to_vec();
+        Ok(tree)
+    }
+
     /// Loads the archive as a pull would. One that gave fewer objects would prune the others.
     pub(super) fn check_pull(&self, spec: &BundleSpec, values: &[File]) -> Result<(), Problems> {
-        let mut spec = spec.clone();
-        spec.render.repeatability = Repeatability::Unchecked;
-        let load = || -> Result<_, InputError> {
-            let archive = self.archive.clone().unwrap_or_default();
-            let mut tree = Tree::of_pushed(archive, self.start.as_deref())?;
-            tree.values = values.to_vec();
-            spec.build_from(tree, None)
+        let is_same = || {
+            let pulled = spec.for_pull().build_from(self.pulled(values)?, None)?;
+            Ok(self.hash.is_none_or(|hash| hash == pulled.hash))
         };
-        let mut problems = match load() {
-            Ok(pulled) if self.hash.is_none_or(|hash| hash == pulled.hash) => return Ok(()),
-            Ok(_) => Problems::default(),
-            Err(error) => error.into_problems(),
-        };
-        problems.append(&problem(
-            "a pull would not give this bundle, so nothing was pushed; check that no file changed meanwhile and that all paths are relative, or give the whole source as -f ROOT//PATH",
-        ));
-        Err(problems)
+        judge_pull(is_same())
     }
+}
+
+pub fn judge_pull(is_same: Result<bool, InputError>) -> Result<(), Problems> {
+    let mut problems = match is_same {
+        Ok(true) => return Ok(()),
+        Ok(false) => Problems::default(),
+        Err(error) => error.into_problems(),
+    };
+    problems.append(&problem(
+        "a pull would not give this bundle, so nothing was pushed; check that no file changed meanwhile and that all paths are relative, or give the whole source as -f ROOT//PATH",
+    ));
+    Err(problems)
 }
 
 pub fn problem(message: impl Display) -> Problems {

@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use super::{
+    limits::Limits,
     loaded::Loaded,
     prepared::{Prepared, PushOptions, problem, refuse_each},
 };
 use crate::{
     bundle::{File, Problems},
-    render::{UsedValues, plain_secrets},
+    object::Digest,
+    render::{PushedSettings, UsedValues, plain_secrets},
     set::{BundleSpec, InputError},
     source::{archive::Contents, is_manifest},
 };
@@ -18,40 +20,55 @@ pub fn prepare(
     loaded: &Loaded,
     options: PushOptions,
 ) -> Result<Prepared, InputError> {
-    let timeout = spec.render.remote.registry.timeout;
+    let (limits, timeout) = (&loaded.limits, spec.render.remote.registry.timeout);
     let export = spec
         .sources
-        .export(loaded.needs_folder, loaded.locked.hides_paths, timeout)?;
+        .export(loaded.needs_folder, limits.locked.hides_paths, timeout)?;
     let (contents, start, given) = match export {
         Some(export) => (export.contents, Some(export.start), export.values),
         None => (in_one_folder(&loaded.files)?, None, Vec::new()),
     };
-    if !options.allows_plain_secrets {
-        let used = loaded.bundle.as_ref().ok().map(|bundle| UsedValues {
-            bundle,
-            options: &spec.render,
-            settings: loaded.settings(),
-            start: start.as_deref().unwrap_or_default(),
-            given: &given,
-            is_for_chart: loaded.is_for_chart,
-            manifests: loaded.files.iter().map(|it| it.name.clone()).collect(),
-        });
-        let found = plain_secrets(&contents, used.as_ref());
-        refuse_each(found, "encrypt it with sops")?;
-    }
-    loaded.log_limits();
-    if spec.sources.whole_artifact().is_some() {
-        return Ok(Prepared {
-            archive: None,
-            start,
-            hash: loaded.hash(),
-        });
-    }
-    let prepared = Prepared::pack(&contents, start, loaded.hash())?;
-    if prepared.start.is_some() && loaded.bundle.is_ok() && !loaded.locked.hides_paths {
+    let folder = start.as_deref().unwrap_or_default();
+    let settings = loaded.settings();
+    let settings = settings.map(|file| PushedSettings::of_file(file, folder, &spec.render));
+    let used = loaded.bundle.as_ref().map(|bundle| UsedValues {
+        bundle,
+        settings: Vec::from_iter(settings),
+        given: &given,
+        is_for_chart: loaded.is_for_chart,
+        manifests: loaded.files.iter().map(|it| it.name.clone()).collect(),
+    });
+    let hash = loaded.bundle.as_ref().map(|it| it.hash);
+    let used = used.as_slice();
+    let prepared = pack_source(spec, (&contents, start), used, hash, limits, options)?;
+    if prepared.archive.is_some() && prepared.start.is_some() && limits.is_whole() {
         prepared.check_pull(spec, &loaded.values)?;
     }
     Ok(prepared)
+}
+
+/// `start` is the folder of `contents` that a pull loads, and `hash` what the load has given.
+pub fn pack_source(
+    spec: &BundleSpec,
+    (contents, start): (&Contents, Option<String>),
+    used: &[UsedValues],
+    hash: Option<Digest>,
+    limits: &Limits,
+    options: PushOptions,
+) -> Result<Prepared, Problems> {
+    if !options.allows_plain_secrets {
+        refuse_each(plain_secrets(contents, used), "encrypt it with sops")?;
+    }
+    limits.log();
+    let hash = limits.hash(hash);
+    match spec.sources.whole_artifact() {
+        Some(_) => Ok(Prepared {
+            archive: None,
+            start,
+            hash,
+        }),
+        None => Prepared::pack(contents, start, hash),
+    }
 }
 
 /// A file that was named by itself, or piped in, gets a name under which a folder would load it.

@@ -43,8 +43,9 @@ impl ChartWatch {
         });
         let mut has_other_apis = false;
         if !stamp.capabilities.is_empty()
-            && let Ok(now) = Capabilities::read_like(engine.cluster(), &stamp.capabilities).await
+            && let Ok(now) = Capabilities::read(engine.cluster()).await
         {
+            let now = now.seen_like(&stamp.capabilities);
             let before = self.seen.lock().replace(now.clone());
             has_other_apis = now != stamp.capabilities && before.is_none_or(|it| it != now);
         }

@@ -4,6 +4,7 @@ mod causes;
 mod chart_watch;
 mod events;
 mod files;
+mod kept;
 mod pull;
 mod reload;
 mod source_errors;
@@ -21,6 +22,11 @@ use self::{
     source_errors::SourceErrors,
     writer::Writer,
 };
+pub use self::{
+    kept::KeptSet,
+    reload::{CheckSets, POLL as FILE_POLL, REST_PER_WORK, SETTLE},
+    source_errors::{MESSAGE_BYTES, with_commits},
+};
 use super::{
     Fatal, InputError, SetSpec,
     error::{bad_input, failure},
@@ -31,31 +37,28 @@ use crate::{
     cluster::{Cluster, Lease},
     inventory::Owner,
     plan::{DesiredBundle, SourceEvent},
-    reconcile::Engine,
-    release::{Controller, ReleaseEvent},
-    report::{Diagnoses, Problem, Report},
-    runtime::{Journal, Process, server::View},
+    report::{Problem, Report},
+    runtime::{
+        Process,
+        server::{Served, View},
+    },
 };
 
 struct SyncPod {
-    controller: Controller,
-    diagnoses: Mutex<Diagnoses>,
+    kept: KeptSet,
     source_errors: Mutex<SourceErrors>,
 }
 
 impl View for SyncPod {
     fn report(&self) -> Report {
-        let mut report = self.controller.engine.report();
-        report.problems = self.problems();
-        report.explain(&self.diagnoses.lock());
-        report.errors.extend(self.controller.obstacle());
+        let mut report = self.kept.report();
         let SourceErrors { pull, load } = &*self.source_errors.lock();
         report.notes.extend(pull.iter().chain(load).cloned());
         report
     }
 
     fn problems(&self) -> Vec<Problem> {
-        self.controller.problems()
+        self.kept.controller.problems()
     }
 }
 
@@ -81,6 +84,7 @@ impl Start {
         let can_do_without = !wanted.sources.followed_remotes().is_empty();
         let owner = match &loaded {
             Ok(bundle) => wanted.owner(bundle).map_err(bad_input)?,
+            Err(InputError::HasSets) => return Err(Fatal::HasSets),
             Err(error) => wanted
                 .given_owner()
                 .filter(|_| can_do_without)
@@ -114,7 +118,13 @@ impl Start {
     }
 }
 
-pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<Infallible, Fatal> {
+/// It ends with [`Fatal::HasSets`] when its source has become a platform that passes `check_sets`.
+pub async fn follow(
+    spec: &SetSpec,
+    poll: Duration,
+    process: &Process,
+    check_sets: CheckSets,
+) -> Result<Infallible, Fatal> {
     let remotes = spec.bundle.sources.followed_remotes();
     // A mistake in the flags must not pass for a fault of the registry.
     for remote in remotes {
@@ -129,7 +139,7 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     chart.note_load(&bundle);
     let can_be_behind = || !remotes.is_empty() || (can_reload && chart.has_chart());
 
-    let listener = process.listen().await.map_err(bad_input)?;
+    process.listen().await.map_err(bad_input)?;
     let writer = match process.elect(&cluster, owner.lease_key()) {
         Some(lease) => Writer::Elected(lease),
         None => spec
@@ -139,31 +149,23 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     let lease = writer.elected();
     // An Event changes nothing of the set, so it needs no turn. A standby still sends none.
     let for_events = lease.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
-    let (events, sender) = events::EventRecorder::new(&for_events, &owner);
-    let journal = Arc::new(Journal::with_events(sender));
-    let mut config = spec.config(owner, &bundle, process);
-    config.listener = Box::new({
-        let journal = journal.clone();
-        move |notice| journal.note(notice)
-    });
+    let config = spec.config(owner, bundle.is_ordered(), process);
     tracing::info!(version = env!("SYNC_VERSION"), set = %config.owner, hash = %bundle.hash, objects = bundle.objects.len(), "starting");
-    let engine = Engine::new(writer.guard(cluster), config);
     let pod = Arc::new(SyncPod {
-        controller: Controller::new(engine, spec.rollback_on_failure, process.options.timeout),
-        diagnoses: Mutex::default(),
+        kept: KeptSet::new(
+            writer.guard(cluster),
+            &for_events,
+            config,
+            spec.rollback_on_failure,
+        ),
         source_errors: Mutex::default(),
     });
-    let (controller, metrics) = (&pod.controller, &process.metrics);
+    let (controller, journal, metrics) =
+        (&pod.kept.controller, &pod.kept.journal, &process.metrics);
     let engine = &controller.engine;
     controller.offer(bundle).map_err(bad_input)?;
-    process.serve(listener, pod.clone());
+    process.serve(Served::Set(pod.clone()));
 
-    let on_release = |event: ReleaseEvent| match event {
-        ReleaseEvent::Ready(_) | ReleaseEvent::Retried => tracing::info!("{event}"),
-        ReleaseEvent::Failed(_) => journal.warn("RevisionFailed", &event.to_string()),
-        ReleaseEvent::RolledBack(_) => journal.warn("RolledBack", &event.to_string()),
-        ReleaseEvent::Blocked(why) => journal.warn("ReleaseBlocked", &why),
-    };
     let note =
         |slot: fn(&mut SourceErrors) -> &mut Option<String>, reason, error: Option<String>| {
             let error = error.map(|error| format!("the last good bundle stays in use: {error}"));
@@ -190,7 +192,8 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     let reloader = Reloader {
         files,
         chart: &chart,
-        controller,
+        kept: &pod.kept,
+        check_sets,
         poll,
         requests,
     };
@@ -227,11 +230,9 @@ pub async fn run(spec: &SetSpec, poll: Duration, process: &Process) -> Result<In
     };
     tokio::select! {
         held = writer.run(engine, on_election) => Err(failure(held)),
-        never = controller.follow(on_release) => never,
-        never = causes::follow(engine, &pod.diagnoses, &journal) => never,
+        never = pod.kept.follow() => never,
         never = puller.follow(on_poll) => never,
-        never = reloader.follow(on_reload) => never,
+        () = reloader.follow(on_reload) => Err(Fatal::HasSets),
         never = source_errors::record(engine, &pod.source_errors, retry) => never,
-        never = events.publish(engine) => never,
     }
 }

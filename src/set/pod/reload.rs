@@ -5,6 +5,7 @@
 
 use std::{future::pending, time::Duration};
 
+use futures::future::LocalBoxFuture;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, timeout},
@@ -13,22 +14,22 @@ use tokio::{
 use super::{
     chart_watch::ChartWatch,
     files::{FollowedFiles, LoadPanicked},
+    kept::KeptSet,
     pull::ReloadRequest,
 };
 use crate::{
     cluster::key_files::KeyFiles,
-    inventory::LostUnit,
+    inventory::{LostUnit, Owner},
     plan::{Duplicate, SourceEvent, Trust},
-    release::Controller,
-    set::InputError,
+    set::{BundleSpec, InputError},
     source::QUIET,
 };
 
 /// How long a tree must stay unchanged until it is settled.
-const SETTLE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(500);
+pub const SETTLE: Duration = Duration::from_secs(10);
+pub const POLL: Duration = Duration::from_millis(500);
 /// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
-const REST_PER_WORK: u32 = 400;
+pub const REST_PER_WORK: u32 = 400;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReloadError {
@@ -46,9 +47,13 @@ pub(super) enum ReloadError {
     ChangedBesidePipe,
 }
 
+/// Loads the source as a platform, and returns its name.
+pub type CheckSets = fn(BundleSpec) -> LocalBoxFuture<'static, Result<Owner, InputError>>;
+
 pub struct Reloader<'a> {
     pub files: FollowedFiles,
-    pub controller: &'a Controller,
+    pub kept: &'a KeptSet,
+    pub check_sets: CheckSets,
     pub chart: &'a ChartWatch,
     /// The time between requests to a registry.
     pub poll: Duration,
@@ -62,21 +67,26 @@ impl Reloader<'_> {
         (sources.can_reload() && sources.has_paths()) || self.files.snapshot.has_files()
     }
 
-    pub(super) async fn follow(mut self, on_reload: impl Fn(Option<ReloadError>)) -> ! {
+    /// It ends only if the source has become a platform.
+    pub(super) async fn follow(mut self, on_reload: impl Fn(Option<ReloadError>)) {
         if self.files.spec.sources.can_reload() {
-            self.poll(on_reload).await
+            return self.poll(on_reload).await;
         } else if self.must_settle() {
             sleep(SETTLE).await;
             match self.files.has_changed().await {
                 true => on_reload(Some(ReloadError::ChangedBesidePipe)),
-                false => self.controller.engine.note_source(SourceEvent::Settled),
+                false => self
+                    .kept
+                    .controller
+                    .engine
+                    .note_source(SourceEvent::Settled),
             }
         }
         pending().await
     }
 
-    async fn poll(&mut self, on_reload: impl Fn(Option<ReloadError>)) -> ! {
-        let (engine, spec) = (&self.controller.engine, self.files.spec.clone());
+    async fn poll(&mut self, on_reload: impl Fn(Option<ReloadError>)) {
+        let (engine, spec) = (&self.kept.controller.engine, self.files.spec.clone());
         let trust = || engine.desired(|it| it.trust.of_content().clone());
         let has_paths = spec.sources.has_paths();
         let mut changed_at = Instant::now();
@@ -110,6 +120,9 @@ impl Reloader<'_> {
                 _ => matches!(request, Some(ReloadRequest::Now(_))),
             };
             if is_due && let Some(result) = self.reload().await.transpose() {
+                if matches!(result, Err(ReloadError::Load(InputError::HasSets))) {
+                    return;
+                }
                 engine.note_source(match result {
                     Ok(()) => SourceEvent::Loaded,
                     Err(_) => SourceEvent::LoadFailed,
@@ -128,9 +141,18 @@ impl Reloader<'_> {
 
     /// `None` if the files are no longer those that were found complete.
     async fn reload(&mut self) -> Result<Option<()>, ReloadError> {
-        let (controller, spec) = (self.controller, self.files.spec.clone());
+        let (controller, spec) = (&self.kept.controller, self.files.spec.clone());
         let in_use = controller.engine.desired(|it| it.bundle());
-        let loaded = self.files.load(in_use).await?;
+        let mut loaded = self.files.load(in_use).await?;
+        if matches!(loaded, Err(InputError::HasSets)) {
+            let checked = (self.check_sets)(BundleSpec::clone(&spec)).await;
+            let checked =
+                checked.and_then(|it| InputError::check_same_set(controller.engine.owner(), &it));
+            loaded = checked.and(loaded);
+            self.files.snapshot = spec
+                .sources
+                .as_loaded(std::mem::take(&mut self.files.snapshot));
+        }
         if self.files.has_changed().await {
             return Ok(None);
         }
@@ -143,17 +165,7 @@ impl Reloader<'_> {
         let warnings = std::mem::take(&mut bundle.warnings);
         let bundle = spec.desired(bundle);
         self.chart.note_load(&bundle);
-        let is_in_use = controller
-            .engine
-            .desired(|it| it.is_same_as(&bundle) && it.has_all_content());
-        if !is_in_use && !controller.has_set_aside(&bundle) {
-            for warning in warnings {
-                tracing::warn!("{warning}");
-            }
-            let (hash, objects) = (bundle.hash, bundle.objects.len());
-            controller.offer(bundle)?;
-            tracing::info!(%hash, objects, "reloaded the bundle");
-        }
+        self.kept.reload(bundle, &warnings)?;
         Ok(Some(()))
     }
 }

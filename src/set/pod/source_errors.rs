@@ -13,7 +13,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(250);
 const ERROR_RETRY: Duration = Duration::from_secs(5);
-const MESSAGE_BYTES: usize = 2000;
+pub const MESSAGE_BYTES: usize = 2000;
 
 #[derive(Default)]
 pub struct SourceErrors {

@@ -75,6 +75,7 @@ impl Listed<'_> {
             tree.add_origin(description::of_path(path));
         }
         tree.snapshot = self.snapshot();
+        tree.named_values = values.len();
         let unlisted = |path: &PathBuf| UnreadFile {
             path: path.clone(),
             real_path: path.clone(),

@@ -28,7 +28,11 @@ pub struct Snapshot {
 
 /// The paths that a renderer has asked for.
 #[derive(Clone, Default)]
-pub struct Reached(Arc<Mutex<BTreeMap<PathBuf, FirstLook>>>);
+pub struct Reached {
+    paths: Arc<Mutex<BTreeMap<PathBuf, FirstLook>>>,
+    /// For one set of a platform: those of all its sets.
+    all: Option<Box<Reached>>,
+}
 
 #[derive(Clone, Copy)]
 struct FirstLook {
@@ -40,23 +44,40 @@ struct FirstLook {
 pub struct ReachedStamps(HashMap<u64, Stamp>);
 
 impl Reached {
+    /// One that starts empty, and passes on to this one what it notes.
+    pub fn part(&self) -> Self {
+        Self {
+            paths: Arc::default(),
+            all: Some(self.clone().into()),
+        }
+    }
+
     pub fn note(&self, path: &Path) {
-        let mut paths = self.0.lock();
-        paths
-            .entry(path.into())
-            .or_insert_with(|| FirstLook::at(path, false));
+        let look = || FirstLook::at(path, false);
+        self.paths.lock().entry(path.into()).or_insert_with(look);
+        self.all.iter().for_each(|all| all.note(path));
     }
 
     pub fn note_folder(&self, path: &Path) {
-        self.0.lock().insert(path.into(), FirstLook::at(path, true));
+        let mut paths = self.paths.lock();
+        if !paths.get(path).is_some_and(|first| first.is_listed) {
+            paths.insert(path.into(), FirstLook::at(path, true));
+        }
+        self.all.iter().for_each(|all| all.note_folder(path));
+    }
+
+    /// Each path, and whether its entries were read.
+    pub fn looks(&self) -> Vec<(PathBuf, bool)> {
+        let paths = self.paths.lock();
+        Vec::from_iter(paths.iter().map(|(path, it)| (path.clone(), it.is_listed)))
     }
 
     pub fn clear(&self) {
-        self.0.lock().clear();
+        self.paths.lock().clear();
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.0.lock().keys().cloned().collect()
+        self.paths.lock().keys().cloned().collect()
     }
 
     pub fn as_read(&self) -> ReachedStamps {
@@ -68,7 +89,7 @@ impl Reached {
     }
 
     fn stamps(&self, look: impl Fn(&Path, FirstLook) -> FirstLook) -> ReachedStamps {
-        let paths = self.0.lock();
+        let paths = self.paths.lock();
         let stamps = paths
             .iter()
             .filter_map(|(path, first)| Some((hash(path), look(path, *first).stamp?)));

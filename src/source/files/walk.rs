@@ -61,6 +61,11 @@ impl Walk {
         self.seen.contains_key(real_path)
     }
 
+    /// Of each file and folder.
+    pub fn real_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.seen.keys()
+    }
+
     fn is_first(&mut self, real_path: &Path, folder: &str) -> bool {
         let Some(first) = self.seen.get(real_path) else {
             return self.seen.insert(real_path.into(), folder.into()).is_none();

@@ -18,7 +18,29 @@ pub struct GitOptions {
     pub ssh_key: Option<PathBuf>,
     pub known_hosts: Option<PathBuf>,
     pub ca: Option<PathBuf>,
+    pub logins: Logins,
 }
+
+/// Which repositories git may read with our credentials, be they those of the flags or the user's own.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Logins {
+    #[default]
+    All,
+    /// The one that was named, and none of its submodules.
+    Named,
+    None,
+}
+
+/// Where git finds the user's credentials, or settings that may hold some.
+const OF_USER: [&str; 7] = [
+    "GIT_ASKPASS",
+    "SSH_ASKPASS",
+    "GIT_CONFIG_COUNT",
+    "GIT_CONFIG_PARAMETERS",
+    "GIT_SSH",
+    "GIT_SSL_CERT",
+    "XDG_CONFIG_HOME",
+];
 
 /// In a hook, these point git at the caller's repository.
 const OF_CALLER: [&str; 8] = [
@@ -68,6 +90,23 @@ impl GitOptions {
         files.filter_map(|(flag, path)| Some((flag, path.as_deref()?)))
     }
 
+    /// For an address that a tenant's source names.
+    pub fn without_logins(&self) -> Self {
+        Self {
+            credentials: None,
+            ssh_key: None,
+            logins: Logins::None,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn for_submodule(&self) -> Self {
+        match self.logins {
+            Logins::All => self.clone(),
+            Logins::Named | Logins::None => self.without_logins(),
+        }
+    }
+
     /// A git that works in `folder`, and has nothing to ask a server.
     pub fn local(folder: &Path, timeout: Duration) -> Result<Program, ProgramError> {
         let mut git = Program::new("git", timeout)?;
@@ -94,6 +133,13 @@ impl GitOptions {
             .env("GIT_SSH_VARIANT", "ssh");
         let users = env::var_os("GIT_SSH_COMMAND").unwrap_or_default();
         git.env("SYNC_GIT_SSH_COMMAND", users);
+        if self.logins == Logins::None {
+            OF_USER.iter().for_each(|name| _ = git.unset(name));
+            git.env("HOME", "/dev/null")
+                .env("GIT_CONFIG_GLOBAL", "/dev/null")
+                .env("GIT_CONFIG_NOSYSTEM", "1")
+                .env("SYNC_GIT_SSH_COMMAND", "ssh");
+        }
         if let Some(ca) = &self.ca {
             git.env("GIT_SSL_CAINFO", absolute(ca));
         }
@@ -161,6 +207,9 @@ impl GitOptions {
         );
         // A connection that the user has open was not checked by these rules.
         options += " -o ControlPath=none";
+        if self.logins == Logins::None {
+            options += " -o PreferredAuthentications=none";
+        }
         if let Some(key) = &self.ssh_key {
             options += &option("IdentityFile", key);
             options += " -o IdentitiesOnly=yes";

@@ -56,6 +56,7 @@ impl Repository {
         Ok(Self {
             url: url.ok_or(SubmoduleError::BadUrl)?.with_login_of(&self.url),
             reference: Some(commit.into()),
+            options: self.options.for_submodule(),
             ..self.clone()
         })
     }

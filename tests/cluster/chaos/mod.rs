@@ -2,8 +2,12 @@
 //!
 //! The seed fixes the bundles and the sequence of faults. Which request meets which fault also depends on timing.
 
+mod platform_commits;
+mod platform_judge;
+mod platforms;
 pub mod releases;
 pub mod rollbacks;
+mod tripwire;
 pub mod writers;
 
 use std::collections::BTreeMap;
@@ -258,5 +262,13 @@ pub fn random_fault(rng: &mut Rng) -> Fault {
         5 => Fault::Status(rng.choice([403, 409, 410]).unwrap()),
         6..10 => Fault::Delay(Duration::from_millis(rng.u64(..80))),
         _ => Fault::Pass,
+    }
+}
+
+/// A user who is refused the Lease writes without it, so writers that may overlap are refused nothing.
+pub fn random_fault_but_refusal(rng: &mut Rng) -> Fault {
+    match random_fault(rng) {
+        Fault::Status(403) => Fault::Pass,
+        fault => fault,
     }
 }

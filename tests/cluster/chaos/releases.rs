@@ -4,14 +4,11 @@
 //! the server stored, and not on what `sync` reports.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Command;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use parking_lot::Mutex;
 
-use crate::chaos::{random_fault, rounds, seed};
+use crate::chaos::tripwire::run_and_kill;
+use crate::chaos::{rounds, seed};
 use crate::harness::history::position;
 use crate::harness::*;
 
@@ -101,7 +98,7 @@ fn step_name(manifest: &Value) -> String {
     prefix.strip_suffix('-').unwrap_or(manifest.name()).into()
 }
 
-fn is_done(object: &Value) -> bool {
+pub fn is_done(object: &Value) -> bool {
     let status = &object["status"];
     match object.text("/kind") {
         "Job" => has_condition(object, "Complete"),
@@ -172,66 +169,6 @@ impl Revision {
                 .then(|| format!("{step} began before {ahead} was ready"))
         })
     }
-}
-
-/// What the proxy has seen of one run.
-#[derive(Default)]
-struct Traffic {
-    writes: usize,
-    latest: Option<Instant>,
-}
-
-/// Kills `sync` just before or just after one of its first `writes`, or else while it waits for something. Returns
-/// whether it was still running, and its log.
-pub fn run_and_kill(
-    mut command: Command,
-    proxy: &Proxy,
-    rng: &mut Rng,
-    writes: usize,
-) -> (bool, String) {
-    let last = rng.usize(1..=writes);
-    let is_stored = rng.bool();
-    let lull = Duration::from_millis(rng.u64(80..250));
-    let traffic = Arc::new(Mutex::new(Traffic::default()));
-    let shared = traffic.clone();
-    let rng = Mutex::new(rng.fork());
-    proxy.rule(move |request| {
-        let mut traffic = shared.lock();
-        if traffic.writes >= last {
-            return Fault::Hang;
-        }
-        traffic.latest = Some(Instant::now());
-        traffic.writes += usize::from(request.is_write() && !request.path().contains("/leases/"));
-        match traffic.writes == last {
-            true if is_stored => Fault::DelayResponse(wait::PATIENCE),
-            true => Fault::Hang,
-            false => match random_fault(&mut rng.lock()) {
-                // A revision whose chunk the server refuses is released without being stored.
-                Fault::Status(403 | 409 | 410)
-                    if request.method != "DELETE" && request.path().contains(".history.") =>
-                {
-                    Fault::Pass
-                }
-                fault => fault,
-            },
-        }
-    });
-    let mut process = Process::spawn(&mut command);
-    eventually("the run ends, waits or reaches its last write", || {
-        let traffic = traffic.lock();
-        // A moment is enough for the last write to reach the server.
-        let limit = if traffic.writes == last {
-            Duration::from_millis(15)
-        } else {
-            lull
-        };
-        traffic.latest.is_some_and(|at| at.elapsed() > limit) || !process.is_running()
-    });
-    let (was_running, log) = (process.is_running(), process.stderr());
-    assert!(!log.contains("panicked"), "{log}");
-    drop(process);
-    proxy.drop_connections();
-    (was_running, log)
 }
 
 struct World {

@@ -6,7 +6,7 @@ use std::process::Command;
 use fastrand::Rng;
 
 use crate::{
-    chaos::{releases::run_and_kill, rounds, seed},
+    chaos::{rounds, seed, tripwire::run_and_kill},
     harness::*,
 };
 

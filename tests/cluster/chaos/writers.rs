@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use crate::chaos::{random_fault, rounds, seed};
+use crate::chaos::{random_fault_but_refusal, rounds, seed};
 use crate::harness::*;
 
 const VERSION: &str = "example.test/version";
@@ -73,14 +73,10 @@ impl World {
         let hash = writer.s.release(manifests).hash();
         self.versions.insert(hash, version.clone());
 
-        // A user who is refused the Lease writes without it.
         let rng = Mutex::new(self.rng.fork());
         writer
             .proxy
-            .rule(move |_| match random_fault(&mut rng.lock()) {
-                Fault::Status(403) => Fault::Pass,
-                fault => fault,
-            });
+            .rule(move |_| random_fault_but_refusal(&mut rng.lock()));
         version
     }
 

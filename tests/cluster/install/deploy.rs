@@ -98,12 +98,18 @@ fn the_alerts_use_only_metrics_that_exist() {
     let f = Fleet::shared();
     let east = f.east();
     east.push(json!({})).wait_until_ready();
+    let p = platform::Platform::shared(platform::Writer::Pod);
+    p.git
+        .fill("web", [config_map("web", "1")])
+        .list([platform::entry("web")]);
+    p.deliver("web ready");
     for metric in metrics {
         let of_target = format!("{metric}{{target=\"{}\"}}", east.name);
         assert!(
             daemon
                 .metric(metric)
                 .or(f.process().metric(&of_target))
+                .or(p.pod().metric(metric))
                 .is_some(),
             "there is no {metric}"
         );

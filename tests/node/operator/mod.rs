@@ -10,7 +10,7 @@ use crate::harness::*;
 /// The operator's image holds this test binary, and runs this test.
 const TEST: &str = "operator::an_operator_comes_and_goes_with_its_resources";
 
-fn load_image(name: &str) {
+pub fn load_image(name: &str) {
     Image::busybox()
         .program("/operator", std::env::current_exe().unwrap())
         .entrypoint(&[
@@ -24,7 +24,7 @@ fn load_image(name: &str) {
 }
 
 /// The operator, in a Namespace of its own.
-fn manifests(s: &Scenario, image: &str) -> Vec<Value> {
+pub fn manifests(s: &Scenario, image: &str) -> Vec<Value> {
     let home = s.unique("operator");
     let group = s.group();
     let authority = Authority::generate();

@@ -4,5 +4,6 @@ mod copies;
 mod keyless;
 mod output;
 mod plain_secrets;
+mod platform;
 mod project;
 mod source;

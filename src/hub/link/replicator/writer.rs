@@ -102,6 +102,7 @@ impl ReplicaWriter {
             prober: None,
             always_tracked,
             verifier: Some(verifier),
+            membership: None,
             metrics: options.metrics.clone(),
             listener: Box::new(listener),
         };

@@ -166,20 +166,22 @@ impl HookJob<'_> {
     async fn look(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Finding, ApiError> {
         let context = self.progress.context;
         let found = self.read(api, object, &run.object).await?;
-        let (owner, policy) = (&context.config.owner, &context.config.policy);
-        Ok(match run::next(run, found.as_ref(), owner, policy) {
-            Next::Record(state) => Finding::State(state),
-            Next::Wait(why) => Finding::Waiting(why),
-            Next::Refuse(outcome) => Finding::Refused(outcome),
-            Next::Create => match self.earlier_running(api, object).await? {
-                Some(earlier) => self.delete_earlier(api, &earlier).await?,
-                None => self.create(api, object, run).await?,
+        let takes = |claim: &_| context.takes(self.key, claim);
+        Ok(
+            match run::next(run, found.as_ref(), &context.config.owner, &takes) {
+                Next::Record(state) => Finding::State(state),
+                Next::Wait(why) => Finding::Waiting(why),
+                Next::Refuse(outcome) => Finding::Refused(outcome),
+                Next::Create => match self.earlier_running(api, object).await? {
+                    Some(earlier) => self.delete_earlier(api, &earlier).await?,
+                    None => self.create(api, object, run).await?,
+                },
+                Next::DeleteEarlier => match &found {
+                    Some(earlier) => self.delete_earlier(api, earlier).await?,
+                    None => Finding::Changed,
+                },
             },
-            Next::DeleteEarlier => match &found {
-                Some(earlier) => self.delete_earlier(api, earlier).await?,
-                None => Finding::Changed,
-            },
-        })
+        )
     }
 
     async fn create(&self, api: &Api, object: &Object, run: &HookRun) -> Result<Finding, ApiError> {

@@ -1,0 +1,215 @@
+//! `sync retry`, for one set or for those of a platform that have failed.
+
+use clap::Args;
+use itertools::Itertools;
+
+use super::{
+    members::Members,
+    return_to::{ReturnArgs, Terms, chunks, edit, edit_for_pod, refuse_paused},
+};
+use crate::{
+    cli::{
+        exit::{Exit, Fatal, bad_input, failure},
+        flags::{OutputArgs, set::Set},
+    },
+    cluster::RunLease,
+    inventory::{HistoryEntry, Record, RevisionState},
+    plan::DesiredBundle,
+    release::{Expected, platform_status::order_of},
+    set::RunResult,
+};
+
+#[derive(Args)]
+pub struct RetryArgs {
+    #[command(flatten)]
+    common: ReturnArgs,
+}
+
+/// What is left to do once the record asks for the newest revision again.
+enum Begun {
+    ByPod(String),
+    Here(Box<(Option<Terms>, RunLease, DesiredBundle)>),
+}
+
+impl RetryArgs {
+    pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
+        let named = self.common.set.connect(&self.common.cluster).await?;
+        let record = named.record().await?;
+        let Some(members) = Members::of(&named, &record)? else {
+            return Box::pin(self.retry_one(&named, &record, None, output)).await;
+        };
+        members.check_writable()?;
+        let Ok(name) = named.only.iter().exactly_one() else {
+            return Box::pin(self.retry_failed(&members, output)).await;
+        };
+        let (set, record) = members.open(name).await?;
+        Box::pin(self.retry_one(&set, &record, Some(&members), output)).await
+    }
+
+    async fn retry_one(
+        &self,
+        set: &Set,
+        record: &Record,
+        members: Option<&Members<'_>>,
+        output: &OutputArgs,
+    ) -> Result<Exit, Fatal> {
+        let (common, newest) = (&self.common, newest(record)?);
+        if newest.state == RevisionState::Ready && record.history.rollback.is_none() {
+            tracing::info!(
+                "revision {} has been ready, so there is nothing to retry",
+                newest.revision
+            );
+            let watch = common.watch(members.map_or(set, |it| it.platform), common.wait)?;
+            return watch.show(Expected::default(), output).await;
+        }
+        match Box::pin(self.begin(set, record, members)).await? {
+            Begun::ByPod(pod) => common.leave_to(&pod, set, newest, output).await,
+            Begun::Here(work) => {
+                let (terms, lease, bundle) = *work;
+                Box::pin(common.apply(set, terms, lease, bundle, output)).await
+            }
+        }
+    }
+
+    async fn begin(
+        &self,
+        set: &Set,
+        record: &Record,
+        members: Option<&Members<'_>>,
+    ) -> Result<Begun, Fatal> {
+        let work = async {
+            let (newest, mut given, mut terms) = (newest(record)?, set.given.clone(), None);
+            if let Some(members) = members {
+                let name = set.owner.set_name();
+                Box::pin(self.check_order(members, name)).await?;
+                given = members.given(name).await?;
+                terms = Some(members.terms(set, record).await?);
+            }
+            let bundle = match given.filter(|it| it.hash.to_string() == newest.hash) {
+                Some(given) => Ok(given),
+                None => chunks(set).load(newest).await,
+            };
+            let unread = |error| failure(format!("{error}; give the bundle with -f"));
+            Ok((terms, bundle.map_err(unread)?))
+        };
+        let (mut work, lease) = (Box::pin(work), set.lease());
+        // A pod has the bundle, and keeps the order. Without one, a retry that cannot run changes nothing.
+        let prepared: Result<_, Fatal> = match lease.named_pod().await.map_err(failure)? {
+            Some(_) => Ok(None),
+            None => (&mut work).await.map(Some),
+        };
+        let prepared = prepared?;
+        if let Some(pod) = edit_for_pod(set, &lease, record, Record::retry).await? {
+            return Ok(Begun::ByPod(pod));
+        }
+        let (terms, bundle) = match prepared {
+            Some(prepared) => prepared,
+            None => work.await?,
+        };
+        Ok(Begun::Here(Box::new((terms, lease, bundle))))
+    }
+
+    async fn check_order(&self, members: &Members<'_>, name: &str) -> Result<(), Fatal> {
+        let watch = self.common.watch(members.platform, false)?;
+        match watch.unready_needs(members.listed, name).await?.join(", ") {
+            needs if needs.is_empty() => Ok(()),
+            needs => Err(failure(format!(
+                "{name} is not retried, because what it follows is not ready: {needs}; see sync status"
+            ))),
+        }
+    }
+
+    /// Retries each chosen set that has failed, and then shows the platform.
+    async fn retry_failed(
+        &self,
+        members: &Members<'_>,
+        output: &OutputArgs,
+    ) -> Result<Exit, Fatal> {
+        let (mut failed, mut is_done) = (Vec::new(), true);
+        let staying = members.chosen().filter(|it| members.staying().contains(it));
+        for (name, record) in members.records(staying).await {
+            match record {
+                Ok(record) => failed.extend(record.filter(has_failed).map(|_| name)),
+                Err(error) => {
+                    tracing::error!("{name}: {error}");
+                    is_done = false;
+                }
+            }
+        }
+        let (order, mut pod) = (order_of(members.listed), None);
+        let retry_each = async {
+            for name in &failed {
+                let is_needed = failed.iter().any(|it| order.all_needs(it).contains(name));
+                let retried = self.retry_member(members, name, is_needed, &mut pod, output);
+                if let Err(error) = Box::pin(retried).await {
+                    tracing::error!("{name}: {error}");
+                    is_done = false;
+                }
+            }
+        };
+        let common = &self.common;
+        let show = async |waits| {
+            let watch = common.watch(members.platform, waits)?;
+            watch.show(Expected::default(), output).await
+        };
+        let process = &members.platform.process;
+        let stopped = || failure("stopped before the end; run it again to finish");
+        process.handle_stop_signal();
+        let retried = process.until_stopped(Box::pin(retry_each)).await;
+        retried.ok_or_else(stopped)?;
+        if failed.is_empty() {
+            tracing::info!("no set's newest revision has failed, so there is nothing to retry");
+        }
+        // Without a pod, nobody would begin the sets that wait.
+        let is_left_to_others = failed.is_empty() || (common.wait && pod.is_some());
+        let shown = process.until_stopped(show(common.wait && is_left_to_others));
+        let shown = shown.await.ok_or_else(stopped)??;
+        Ok(Exit::done_if(
+            is_done && (shown == Exit::Done || !is_left_to_others),
+        ))
+    }
+
+    /// `pod` is the one that has been seen alive.
+    async fn retry_member(
+        &self,
+        members: &Members<'_>,
+        name: &str,
+        is_needed: bool,
+        pod: &mut Option<String>,
+        output: &OutputArgs,
+    ) -> Result<(), Fatal> {
+        let (set, record) = members.open(name).await?;
+        tracing::info!("retrying revision {} of {name}", newest(&record)?.revision);
+        if pod.is_some() {
+            refuse_paused(&record, "set")?;
+            return edit(&set.editor(set.cluster.clone()), &record, Record::retry).await;
+        }
+        let (terms, lease, bundle) =
+            match Box::pin(self.begin(&set, &record, Some(members))).await? {
+                Begun::Here(work) => *work,
+                Begun::ByPod(name) => {
+                    *pod = Some(name);
+                    return Ok(());
+                }
+            };
+        let (common, waits) = (&self.common, self.common.wait || is_needed);
+        let run = common.prepare(&set, terms, Some(lease), bundle, waits, output)?;
+        let finished = Box::pin(run.sync()).await?;
+        let causes = finished.report.causes.iter().map(ToString::to_string);
+        let mut why = finished.report.errors.iter().cloned().chain(causes);
+        match finished.result {
+            RunResult::Succeeded => Ok(()),
+            _ => Err(failure(why.next().unwrap_or("it has failed again".into()))),
+        }
+    }
+}
+
+fn newest(record: &Record) -> Result<&HistoryEntry, Fatal> {
+    let newest = record.history.revisions.last();
+    newest.ok_or_else(|| bad_input("the set has no revision to retry; apply its bundle"))
+}
+
+fn has_failed(record: &Record) -> bool {
+    let newest = record.history.revisions.last();
+    record.history.rollback.is_some() || newest.is_some_and(|it| it.state == RevisionState::Failed)
+}

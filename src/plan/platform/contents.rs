@@ -1,0 +1,44 @@
+//! What one set has, as far as other sets have to know.
+
+use std::sync::Arc;
+
+use crate::{
+    object::{Key, Object},
+    plan::{desired::placement::Providers, rbac::bindings::Rights},
+};
+
+pub struct SetContents {
+    /// The Namespace of its objects that name none.
+    pub namespace: String,
+    /// Those that may be written under their own name.
+    pub objects: Vec<Arc<Object>>,
+    pub(super) providers: Providers,
+    pub(super) rights: Rights,
+}
+
+#[derive(Clone, Copy)]
+pub struct SetOutline<'a> {
+    pub name: &'a str,
+    /// The ServiceAccount of a tenant's set.
+    pub account: Option<&'a Key>,
+    /// `None` if its bundle could not be loaded.
+    pub contents: Option<&'a SetContents>,
+}
+
+impl SetContents {
+    pub fn new(objects: &[Arc<Object>], namespace: &str) -> Self {
+        let is_generated =
+            |it: &Object| it.directives.hook.is_some() && it.value()["metadata"]["name"].is_null();
+        let written = objects.iter().filter(|it| it.directives.apply);
+        Self {
+            namespace: namespace.into(),
+            objects: written.filter(|it| !is_generated(it)).cloned().collect(),
+            providers: Providers::of(objects),
+            rights: Rights::of(objects.iter().map(|it| &**it), namespace),
+        }
+    }
+
+    pub fn providers(&self) -> &Providers {
+        &self.providers
+    }
+}

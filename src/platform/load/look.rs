@@ -1,0 +1,52 @@
+//! Fetches the files of sets without loading them.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::{Loader, blocking, job::Job};
+use crate::{
+    bundle::Problems,
+    object::Digest,
+    platform::{entry::Entry, outline::Outline},
+    source::Tree,
+};
+
+impl Loader {
+    /// What `look` finds in the tree of each entry. The errors are those of all.
+    pub async fn look_at<T: Send + 'static>(
+        &self,
+        outline: &Arc<Outline>,
+        entries: &[&Arc<Entry>],
+        look: fn(&Entry, Tree) -> Result<T, Problems>,
+    ) -> Result<Vec<T>, Problems> {
+        let (round, options) = (self.round(outline), &self.spec.render.remote);
+        self.remotes.follow(outline.entries.values(), options);
+        let look_at_one = async |entry: &Arc<Entry>| {
+            let remote = self.remotes.of(entry);
+            let _permit = self.renders[0].acquire().await;
+            if let Some(remote) = &remote {
+                let pulled = remote.confirm().await;
+                pulled.map_err(|it| it.inside(entry.settings.origin_of("from")))?;
+            }
+            let job = Job {
+                round: round.clone(),
+                entry: entry.clone(),
+                input: Digest::of_bytes(""),
+                remote: remote.map(|it| it.remote.clone()),
+                earlier: None,
+                doubt: None,
+            };
+            blocking(move || look(&job.entry, job.tree(&job.spec(), &job.roots()?)?)).await
+        };
+        let results = join_all(entries.iter().map(|it| look_at_one(it))).await;
+        let (mut found, mut problems) = (Vec::new(), Problems::default());
+        for (entry, result) in entries.iter().zip(results) {
+            match result {
+                Ok(result) => found.push(result),
+                Err(more) => problems.append(&more.inside(format_args!("the set {}", entry.name))),
+            }
+        }
+        problems.is_empty().then_some(found).ok_or(problems)
+    }
+}

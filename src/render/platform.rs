@@ -1,0 +1,88 @@
+//! Reads a platform's own files: its `sync.yaml`, and the values that every set gets.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{RenderOptions, decryption::Decryptor};
+use crate::{
+    bundle::{self, File, PlatformSettings, Problems, RenderSettings, read_documents},
+    inventory::SourceInfo,
+    object::json::entries,
+    source::{Root, Tree},
+};
+
+pub struct PlatformSource {
+    pub settings: PlatformSettings,
+    /// The folder of its `sync.yaml`.
+    pub root: Root,
+    pub source: SourceInfo,
+    /// Those of `valuesFiles` and `values`, decrypted.
+    pub values: Vec<File>,
+    /// The same for `--values`, which are over each set's own.
+    pub overrides: Vec<File>,
+    pub pipes: Vec<Arc<str>>,
+    pub has_decrypted_files: bool,
+}
+
+impl PlatformSource {
+    /// `None` if the tree has no `sets`. This blocks.
+    pub fn read(mut tree: Tree, options: &RenderOptions) -> Result<Option<Self>, Problems> {
+        let decryptor = Decryptor::new(options.sops.clone(), options.timeout());
+        let Some(file) = tree.files.iter().find(|it| bundle::is_settings(it)) else {
+            return tree
+                .problems
+                .is_empty()
+                .then_some(None)
+                .ok_or(tree.problems);
+        };
+        let file = decryptor.decrypt(file.clone())?;
+        if !RenderSettings::read(std::slice::from_ref(&file), None)?.has_sets {
+            return Ok(None);
+        }
+        let settings = PlatformSettings::read(&file)?;
+        let refuse = |message: &str| Problems::one(settings.own.origin_of("sets"), message);
+        let open = tree.settings_root.take().filter(|_| tree.origins() <= 1);
+        let open = open.ok_or_else(|| {
+            refuse("a platform's sets start from its folder; give that folder as the only -f")
+        })?;
+        let root = open()?;
+        let mut values = Vec::new();
+        for path in settings.own.values_files() {
+            let read = root.read(&root.start, path);
+            let place = || format!("{}: valuesFiles", file.name);
+            values.push(decryptor.decrypt(read.map_err(|it| Problems::one(place(), it))?)?);
+        }
+        values.extend(settings.own.values_file());
+        if tree.values.len() < tree.named_values {
+            return Err(tree.problems);
+        }
+        let overrides = tree.values.drain(..).map(|it| decryptor.decrypt(it));
+        let overrides = overrides.collect::<Result<Vec<_>, _>>()?;
+        let is_decrypted = |file: &File| !file.decrypted.is_empty();
+        let has_decrypted_files = values
+            .iter()
+            .chain(&overrides)
+            .chain([&file])
+            .any(is_decrypted);
+        Ok(Some(Self {
+            has_decrypted_files,
+            source: tree.source(),
+            pipes: tree.pipes,
+            settings,
+            root,
+            values,
+            overrides,
+        }))
+    }
+
+    /// The top-level names of the values that every set gets. `sets` are those of `--set`.
+    pub fn shared_names(&self, sets: &[String]) -> BTreeSet<String> {
+        let files = self.values.iter().chain(&self.overrides);
+        let documents = Vec::from_iter(files.flat_map(read_documents).flatten());
+        let in_files = documents
+            .iter()
+            .flat_map(entries)
+            .map(|(name, _)| name.as_str());
+        let in_flags = sets.iter().filter_map(|set| set.split(['=', '.']).next());
+        in_files.chain(in_flags).map(Into::into).collect()
+    }
+}
