@@ -60,10 +60,17 @@ impl Members<'_> {
                 match found {
                     Ok(found) => _ = remains.insert(name, found),
                     Err(error) => {
-                        _ = ended.insert(
+                        // It still counts for the guard on mass deletion, with all that it had.
+                        let unwanted = listed.sets[&name].objects.max(1);
+                        remains.insert(
                             name.clone(),
-                            self.set_report(&name, SetState::Failed, error),
-                        )
+                            Remains {
+                                unwanted,
+                                ..Remains::default()
+                            },
+                        );
+                        let failed = self.set_report(&name, SetState::Failed, error);
+                        ended.insert(name, failed);
                     }
                 }
             }

@@ -130,3 +130,23 @@ fn a_preview_shows_what_a_removal_deletes() {
     assert_eq!(report.set("old").state("ConfigMap/old"), "deleted");
     assert_eq!(p.values(["old"]), ["1"]);
 }
+
+#[test]
+fn a_leaving_set_whose_record_cannot_be_read_still_counts_as_one_of_many() {
+    let p = Platform::shared(Writer::OneOff);
+    let sets = ["a", "b", "c", "d", "e", "f", "stays"];
+    for set in sets {
+        p.git.fill(set, [config_map(set, "1")]);
+    }
+    p.git.list(sets.map(entry));
+    p.commit_and_run(&["--run-once"]).exits(0);
+    p.cluster
+        .annotate(&p.record_of("f"), "syncpod.dev/format", "99");
+
+    p.git.list([entry("stays")]);
+    p.commit_and_run(&["--run-once"])
+        .exits(1)
+        .says("--allow-prune many");
+
+    assert_eq!(p.values(sets), ["1"; 7]);
+}
