@@ -290,7 +290,7 @@ impl Members<'_> {
                 .one_off(owner.clone(), (&spec, &settings), bundle, claims, progress)
                 .await?;
             let finished = run.sync().await?;
-            self.load_record().await.map_err(failure)?;
+            self.root.load_record().await.map_err(failure)?;
             Ok::<_, Fatal>(finished)
         };
         let name = self.leftovers_name();

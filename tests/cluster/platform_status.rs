@@ -197,6 +197,26 @@ fn a_retry_without_a_pod_keeps_the_order_and_respects_a_pause() {
 }
 
 #[test]
+fn a_retry_beside_a_pod_keeps_the_order() {
+    let p = three_sets(Writer::Pod);
+    fill(&p, "db", "2");
+    fill(&p, "app", "2");
+    p.deliver("app ready, db ready, side ready");
+    p.ask(&["rollback", "--only=app", "--wait"]).exits(0);
+    p.ask(&["rollback", "--only=db", "--wait"]).exits(0);
+
+    p.ask(&["retry", "--only=app"])
+        .exits(1)
+        .says("what it follows is not ready: db");
+    assert_eq!(p.values(["app", "db"]), ["1", "1"]);
+
+    p.ask(&["retry", "--wait"]).exits(0);
+    let [db, app] = ["db", "app"].map(|it| p.cluster.get(&format!("ConfigMap/{it}")));
+    assert!(history::position(&db) < history::position(&app));
+    assert_eq!(p.values(["app", "db"]), ["2", "2"]);
+}
+
+#[test]
 fn a_rollback_has_only_the_tenants_rights_and_keeps_what_is_never_pruned() {
     let p = Platform::shared(Writer::OneOff);
     let home = p.unique("team");

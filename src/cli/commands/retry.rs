@@ -62,6 +62,9 @@ impl RetryArgs {
             let watch = common.watch(members.map_or(set, |it| it.platform), common.wait)?;
             return watch.show(Expected::default(), output).await;
         }
+        if let Some(members) = members {
+            Box::pin(self.check_order(members, set.owner.set_name(), false)).await?;
+        }
         match Box::pin(self.begin(set, record, members)).await? {
             Begun::ByPod(pod) => common.leave_to(&pod, set, newest, output).await,
             Begun::Here(work) => {
@@ -80,9 +83,7 @@ impl RetryArgs {
         let work = async {
             let (newest, mut given, mut terms) = (newest(record)?, set.given.clone(), None);
             if let Some(members) = members {
-                let name = set.owner.set_name();
-                Box::pin(self.check_order(members, name)).await?;
-                given = members.given(name).await?;
+                given = members.given(set.owner.set_name()).await?;
                 terms = Some(members.terms(set, record).await?);
             }
             let bundle = match given.filter(|it| it.hash.to_string() == newest.hash) {
@@ -93,7 +94,7 @@ impl RetryArgs {
             Ok((terms, bundle.map_err(unread)?))
         };
         let (mut work, lease) = (Box::pin(work), set.lease());
-        // A pod has the bundle, and keeps the order. Without one, a retry that cannot run changes nothing.
+        // A pod has the bundle. Without one, a retry that cannot run changes nothing.
         let prepared: Result<_, Fatal> = match lease.named_pod().await.map_err(failure)? {
             Some(_) => Ok(None),
             None => (&mut work).await.map(Some),
@@ -109,8 +110,14 @@ impl RetryArgs {
         Ok(Begun::Here(Box::new((terms, lease, bundle))))
     }
 
-    async fn check_order(&self, members: &Members<'_>, name: &str) -> Result<(), Fatal> {
-        let watch = self.common.watch(members.platform, false)?;
+    /// A pod takes a retry at once, since the set has had its turn with this revision before.
+    async fn check_order(
+        &self,
+        members: &Members<'_>,
+        name: &str,
+        waits: bool,
+    ) -> Result<(), Fatal> {
+        let watch = self.common.watch(members.platform, waits)?;
         match watch.unready_needs(members.listed, name).await?.join(", ") {
             needs if needs.is_empty() => Ok(()),
             needs => Err(failure(format!(
@@ -140,7 +147,14 @@ impl RetryArgs {
         let retry_each = async {
             for name in &failed {
                 let is_needed = failed.iter().any(|it| order.all_needs(it).contains(name));
-                let retried = self.retry_member(members, name, is_needed, &mut pod, output);
+                let needs = order.all_needs(name);
+                let follows_retry = failed.iter().any(|it| needs.contains(*it));
+                let retried = async {
+                    self.check_order(members, name, follows_retry && pod.is_some())
+                        .await?;
+                    self.retry_member(members, name, is_needed, &mut pod, output)
+                        .await
+                };
                 if let Err(error) = Box::pin(retried).await {
                     tracing::error!("{name}: {error}");
                     is_done = false;

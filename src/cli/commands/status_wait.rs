@@ -119,7 +119,7 @@ impl Watch<'_> {
         let mut needs = order.all_needs(name);
         needs.retain(|need| listed.staying().any(|(name, _)| name == need));
         let look = async |_| Ok(Seen::Sets(sets.some(&self.set.owner, listed, &needs).await));
-        let seen = Box::pin(follow(&self.set.process, false, look)).await?;
+        let seen = Box::pin(follow(&self.set.process, self.waits, look)).await?;
         let is_ready = |need: &str| {
             !needs.contains(need) || matches!(&seen, Seen::Sets(look) if look.is_set_ready(need))
         };

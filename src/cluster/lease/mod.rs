@@ -170,10 +170,14 @@ impl Lease {
 
     /// Closes the fence, and clears the holder so that the next process can take over at once.
     pub async fn release(&self) {
+        let release = async {
+            match self.read().await?.filter(is_ours) {
+                Some(lease) => self.write(&lease, "").await.map(drop),
+                None => Ok(()),
+            }
+        };
         if self.fence.close()
-            && let Ok(Some(lease)) = self.read().await
-            && is_ours(&lease)
-            && let Err(error) = self.write(&lease, "").await
+            && let Err(error) = release.await
         {
             tracing::warn!("cannot release {}; it will expire: {error}", self.key);
         }

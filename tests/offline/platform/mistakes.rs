@@ -86,3 +86,13 @@ fn the_settings_of_one_set_do_not_stand_beside_sets() {
     let folder = platform("wait: all\nsets: [{name: a, path: ../a}]");
     assert_refused(&folder, BOTH, &["sync.yaml:3", "`wait`"]);
 }
+
+#[test]
+fn a_platform_cannot_have_the_name_of_a_hubs_records() {
+    let folder = with_entries(&["{name: a, path: ../a}"]);
+    for name in ["link", "mirror"] {
+        on(&folder, &["--hash", "--name", name])
+            .exits(2)
+            .says("a hub uses the name");
+    }
+}

@@ -167,3 +167,36 @@ fn the_host_key_is_checked_whatever_the_users_settings_say() {
         "install ssh",
     );
 }
+
+#[test]
+fn a_tenants_remote_base_gets_the_platforms_login_only_with_its_key() {
+    let (base, server, folder) = (holding("web"), GitServer::start(), temp_dir());
+    base.write("kustomization.yaml", "resources: [web.yaml]")
+        .commit();
+    let url = server.serve("private", &base);
+    server.require_login("ci", TOKEN);
+    let write = |name: &str, content: String| {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        text(&path)
+    };
+    let logins = write(
+        "logins",
+        format!("https://ci:{TOKEN}@{}\n", server.address()),
+    );
+    write(
+        "prod/team/kustomization.yaml",
+        format!("resources: ['{}?ref=main']", url.trim_start_matches("git+")),
+    );
+    let with_keys = |keys: &str| {
+        let entry =
+            format!("{{name: team, path: team, serviceAccount: team/deployer, keys: [{keys}]}}");
+        write("prod/sync.yaml", format!("name: prod\nsets: [{entry}]"));
+        let flags = ["--git-ca", &server.ca_file(), "--git-credentials", &logins];
+        load(&text(&folder.path().join("prod")), &flags)
+    };
+
+    assert_eq!(names(&mut with_keys("git")), "web");
+    refused(&mut with_keys("sops"), "the set team");
+}
