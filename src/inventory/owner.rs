@@ -92,6 +92,13 @@ impl Owner {
         ))
     }
 
+    /// The name of this platform's set whose record would have this key.
+    pub fn member_with_record<'a>(&self, key: &'a Key) -> Option<&'a str> {
+        let (platform, set) = platform_and_set(key.name().strip_prefix("sync-")?)?;
+        (platform == self.platform_name() && key.namespace() == Some(&self.namespace))
+            .then_some(set)
+    }
+
     pub fn record_name(&self) -> String {
         format!("sync-{}", self.name)
     }

@@ -185,17 +185,15 @@ impl<'a> Members<'a> {
         );
         let found = self.cluster.list(&query.labelled(Record::SELECTOR)).await?;
         let records = found.iter().filter_map(|live| {
-            let owner = Owner::of_record(&live.key).filter(|it| self.has_member(it))?;
+            let owner = self
+                .owner()
+                .member(self.owner().member_with_record(&live.key)?);
             Some((
                 owner.set_name().into(),
                 Record::read(&owner, &live.value()).ok(),
             ))
         });
         Ok(records.collect())
-    }
-
-    pub fn has_member(&self, owner: &Owner) -> bool {
-        owner.id == self.owner().member(owner.set_name()).id
     }
 
     /// Makes the platform's record say what the source has. It comes before any write of a set.

@@ -52,6 +52,10 @@ impl Checks<'_> {
         checked.map_or(Err(NotReady::NotChecked), |checked| checked.result.clone())
     }
 
+    pub fn has_results(&self) -> bool {
+        !self.results.last.lock().is_empty()
+    }
+
     /// Whether the object's kind is known to have no status.
     pub async fn lacks_status(&self, key: &Key) -> bool {
         let Some(api) = self.api_without_status(key) else {

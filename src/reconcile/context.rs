@@ -37,6 +37,8 @@ use crate::{
     plan::{DesiredSet, Outcome, State, platform::Transfer},
 };
 
+const LONGEST_ADDED_REST: Duration = Duration::from_secs(60);
+
 pub struct Context {
     pub config: Config,
     /// In a preview it makes only dry runs.
@@ -138,6 +140,23 @@ impl Context {
     }
 
     /// Whether we keep running in a pod, whose own workload may be in the bundle.
+    /// What a set of a platform adds to the time between two looks. Hundreds of sets may be unready at
+    /// once, so those in which nothing changes are looked at less and less often.
+    pub fn added_rest(&self) -> Duration {
+        match self.config.membership {
+            Some(_) => (self.triggers.unchanged_for() / 2).min(LONGEST_ADDED_REST),
+            None => Duration::ZERO,
+        }
+    }
+
+    /// Waits for `time`, and then for [`Self::added_rest`] unless something changes.
+    pub async fn rest(&self, time: Duration) {
+        let changed = self.triggers.something_changed();
+        let added = self.added_rest();
+        tokio::time::sleep(time).await;
+        let _ = tokio::time::timeout(added, changed).await;
+    }
+
     pub fn is_pod(&self) -> bool {
         self.config.mode == Mode::Forever && self.config.is_pod
     }

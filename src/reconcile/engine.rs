@@ -1,6 +1,6 @@
 //! The one way in for the pod, a one-off run and the hub.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::futures::Notified;
 
@@ -274,6 +274,14 @@ impl Engine {
     }
 
     /// Ends when an object, the record or a pass has changed after this call.
+    pub fn added_rest(&self) -> Duration {
+        self.context.added_rest()
+    }
+
+    pub async fn rest(&self, time: Duration) {
+        self.context.rest(time).await;
+    }
+
     pub fn something_changed(&self) -> Notified<'_> {
         self.context.triggers.something_changed()
     }

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Context, Notice, PassError,
@@ -343,6 +343,11 @@ async fn run_checks(context: &Context) -> ! {
         } else {
             CHECK_WHEN_NOT_READY
         };
-        let _ = timeout(pause, context.triggers.checks_requested()).await;
+        tokio::select! {
+            // No watch reports what a probe would find.
+            () = sleep(pause), if context.checks().has_results() => {}
+            () = context.rest(pause) => {}
+            () = context.triggers.checks_requested() => {}
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Context, Mode, verdicts};
 use crate::{
@@ -39,7 +39,7 @@ pub async fn run(context: &Context) -> ! {
     }
     let mut rollouts = HashMap::<_, Rollout>::new();
     loop {
-        sleep(TICK).await;
+        context.rest(TICK).await;
         let mut earlier = std::mem::take(&mut rollouts);
         for (api, live) in unready(context) {
             let id = (live.uid.clone(), live.generation);

@@ -1,9 +1,12 @@
 //! Requests for work. Any part may make one, and the scheduler serves them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, futures::Notified};
+use tokio::{
+    sync::{Notify, futures::Notified},
+    time::Instant,
+};
 
 use crate::{object::Key, queue::Queue};
 
@@ -14,6 +17,7 @@ pub struct Triggers {
     changed: Mutex<BTreeSet<Key>>,
     change_added: Notify,
     something_changed: Notify,
+    last_change: Mutex<Option<Instant>>,
     checks_requested: Notify,
     /// Objects to look at again, after a watch event or when a retry is due.
     pub repairs: Queue<Key>,
@@ -40,7 +44,15 @@ impl Triggers {
 
     /// Wakes whatever waits for an object's health or outcome.
     pub fn note_change(&self) {
+        *self.last_change.lock() = Some(Instant::now());
         self.something_changed.notify_waiters();
+    }
+
+    pub fn unchanged_for(&self) -> Duration {
+        self.last_change
+            .lock()
+            .map(|it| it.elapsed())
+            .unwrap_or_default()
     }
 
     /// Ends at the first `note_change` after this call, even if it has not been polled by then.

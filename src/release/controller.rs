@@ -200,7 +200,13 @@ impl Controller {
                 Ok(Some(event)) => tell(event),
                 Ok(None)
                 | Err(StepError::Declined(_) | StepError::Pass(PassError::Replaced(_))) => {
-                    let _ = timeout(POLL, woken).await;
+                    let time_left =
+                        waiting.and_then(|(_, since)| self.timeout.checked_sub(since.elapsed()));
+                    let added = self
+                        .engine
+                        .added_rest()
+                        .min(time_left.unwrap_or(Duration::MAX));
+                    let _ = timeout(POLL + added, woken).await;
                     sleep(rest).await;
                 }
                 Err(_) => sleep(ERROR_RETRY).await,

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     cluster::Subscription,
-    inventory::{Owner, PlatformRecord, Record, SourceError},
+    inventory::{PlatformRecord, Record, SourceError},
     plan::{
         Trust,
         platform::{SetOrder, record},
@@ -127,7 +127,7 @@ impl<'a> Supervisor<'a> {
             let stepped = Box::pin(self.step(&mut tasks, state, must_read)).await;
             let rest = match &stepped {
                 Ok(true) => IDLE_POLL,
-                Ok(false) => (began.elapsed() * REST_PER_WORK).clamp(POLL, POLL * 5),
+                Ok(false) => (began.elapsed() * REST_PER_WORK).clamp(POLL, POLL * 20),
                 Err(_) => ERROR_RETRY,
             };
             // A pause must also be seen while the watch is down.
@@ -381,16 +381,11 @@ impl<'a> Supervisor<'a> {
             };
         };
         // One that has just been uninstalled may still be in the watch, and is then forgotten once more.
-        let owners = tasks
-            .records
-            .all()
-            .into_iter()
-            .filter_map(|it| Owner::of_record(&it.key));
-        let names = BTreeSet::from_iter(
-            owners
-                .filter(|it| members.has_member(it))
-                .map(|it| it.set_name().to_owned()),
-        );
+        let records = tasks.records.all();
+        let names = records
+            .iter()
+            .filter_map(|it| members.owner().member_with_record(&it.key));
+        let names = BTreeSet::from_iter(names.map(String::from));
         members
             .record(wanted, &names, platform.only.as_ref(), note)
             .await?;

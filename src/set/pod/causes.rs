@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::{
     cluster::Backoff,
@@ -24,7 +24,7 @@ pub async fn follow(engine: &Engine, known: &Mutex<Diagnoses>, journal: &Journal
     let (mut reads, mut due) = (0, Instant::now());
     let mut reported = Reported::default();
     loop {
-        sleep(LOOK).await;
+        engine.rest(LOOK).await;
         let problems = engine.problems();
         let hash = engine.desired(|desired| desired.hash());
         let keys = Vec::from_iter(problems.iter().filter_map(|it| it.key().cloned()));
