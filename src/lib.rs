@@ -30,6 +30,7 @@ mod reconcile;
 
 mod release;
 
+mod expand;
 mod runtime;
 
 mod hub;

@@ -39,6 +39,7 @@ pub use namespaces::Alias;
 pub use problem::Problems;
 pub use settings::{
     RenderSettings,
+    expand::Expand,
     file::{FILE_NAME as SETTINGS_NAME, Settings, is_settings},
     platform::{PlatformSettings, WrittenEntry},
     spec::{ChartSpec, PlatformKey},
@@ -70,6 +71,10 @@ pub struct Bundle {
     /// For the report of a preview.
     pub notes: Vec<String>,
     pub is_rendered: bool,
+    /// Set by a recipe, unless all its files are plain manifests.
+    pub form: Option<Form>,
+    /// As its `sync.yaml` or its entry has it.
+    pub expand: Vec<Expand>,
     /// Whether its chart may read from a cluster.
     pub uses_lookup: bool,
     pub has_decrypted_files: bool,
@@ -214,6 +219,8 @@ impl Bundle {
             source: input.source,
             notes: Vec::new(),
             is_rendered: input.is_rendered,
+            form: None,
+            expand: settings.expand,
             uses_lookup: false,
             has_decrypted_files,
             names_in_secrets,

@@ -44,12 +44,24 @@ pub struct PlatformSize {
 pub struct MemberRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_account: Option<Key>,
-    /// `prune: false`
+    /// Whether its objects stay when it is removed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keeps_objects: bool,
     /// Whether it has a source of its own, which has commits of its own.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_own_source: bool,
+    /// Whether objects that leave its bundle stay.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_orphans: bool,
+    /// Whether any of its objects is deleted and created again when an immutable field changes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub recreates: bool,
+    /// It is ready only if these are healthy too. They need not be its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<Key>,
+    /// The set in whose output it is declared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_by: Option<String>,
 }
 
 /// From each set's name and hash, sorted by name. Frozen: clusters and pipelines store it.

@@ -59,3 +59,15 @@ pub fn resource_version(object: &Value) -> &str {
 pub fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
+
+/// As Helm joins two files of values: maps are merged, and all else is replaced, also by a null.
+pub fn merge_values(under: &mut Value, over: Value) {
+    match (under, over) {
+        (Value::Object(under), Value::Object(over)) => {
+            for (key, value) in over {
+                merge_values(under.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (under, over) => *under = over,
+    }
+}

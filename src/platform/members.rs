@@ -69,6 +69,8 @@ impl MemberSettings {
                 service_account: entry.account.clone(),
                 keeps_objects: entry.flags.keeps_objects,
                 has_own_source: matches!(entry.place, Place::Address(_)),
+                keeps_orphans: entry.flags.keeps_objects,
+                ..MemberRecord::default()
             },
             flags: entry.flags,
         }
@@ -232,7 +234,7 @@ impl<'a> Members<'a> {
         spec.rollback_on_failure = flags
             .rollback_on_failure
             .unwrap_or(spec.rollback_on_failure);
-        spec.policy.no_prune |= settings.record.keeps_objects;
+        spec.policy.no_prune |= settings.record.keeps_orphans;
         spec.policy.allow = spec.policy.allow.or(flags.allow);
         spec
     }

@@ -31,6 +31,8 @@ pub struct SopsOptions {
     pub stand_ins: Option<StandIns>,
     /// For a tenant's set, which gets no key.
     pub is_withheld: bool,
+    /// The text of age keys that belong to this set. A tenant's set has them too.
+    pub own_keys: Vec<String>,
 }
 
 impl SopsOptions {
@@ -62,7 +64,12 @@ impl SopsOptions {
     /// No path is quoted, in case a key was given in its place.
     fn keys(&self) -> Keys {
         let mut keys = Keys::default();
-        if let Some(path) = &self.key_file {
+        for text in &self.own_keys {
+            keys.add("the set's own key", Ok(text.clone().into()));
+        }
+        if self.is_withheld {
+            return keys;
+        } else if let Some(path) = &self.key_file {
             keys.add("--age-key-file", key_files::read(path));
             return keys;
         }
@@ -237,7 +244,7 @@ impl Decryptor {
 
     fn check_allowed(&self, file: &File) -> Result<(), Problems> {
         let message = "it is encrypted, and a set with a serviceAccount gets no key; give its entry `keys: [sops]`";
-        match self.options.is_withheld {
+        match self.options.is_withheld && self.options.own_keys.is_empty() {
             true => Err(Problems::one(&file.name, message)),
             false => Ok(()),
         }
@@ -276,12 +283,20 @@ impl Decryptor {
     }
 
     fn run_sops(&self, file: &File, format: Format) -> Result<Vec<u8>, SopsError> {
+        // The program would use the keys of this machine too.
+        if self.options.is_withheld {
+            return Err(SopsError::WrongKey);
+        }
         let age_keys = self.options.named_key_file().and_then(|path| {
             match path.canonicalize().ok().filter(|it| it.is_file()) {
                 Some(path) => Some(AgeKeySource::File(path)),
                 None => key_files::read(&path).ok().map(AgeKeySource::Text),
             }
         });
+        let own = self.options.own_keys.join("\n");
+        let age_keys = (!own.is_empty())
+            .then(|| AgeKeySource::Text(own.into()))
+            .or(age_keys);
         let checks_mac = !self.options.ignore_mac;
         let text = sops_program::decrypt(file, format, age_keys, checks_mac, self.timeout);
         text.map_err(|error| SopsError::Program(error.to_string().split_whitespace().join(" ")))

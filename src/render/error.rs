@@ -18,6 +18,9 @@ pub enum RenderError {
     Cluster(String),
     #[error("its sync.yaml has `sets`")]
     HasSets,
+    /// See [`super::RenderOptions::only_lists`].
+    #[error("its chart is not rendered in this mode")]
+    Skipped,
 }
 
 pub(super) fn cluster_error(error: impl Display) -> RenderError {

@@ -60,6 +60,7 @@ pub fn gather<'a>(
             return Err(Problems::one(&file.name, message).into());
         }
         (true, ..) => return Err(RenderError::HasSets),
+        (_, _, None) if !settings.expand.is_empty() => return Err(RenderError::HasSets),
         _ => {}
     }
     let mut folder = SettingsFolder {
@@ -170,11 +171,7 @@ pub fn gather<'a>(
         return Ok(Inputs::Manifests(input.into(), Box::new(manifests)));
     };
     if let Some(other) = generators.first() {
-        let message = format!(
-            "a set renders charts in one place, and {} has one too; give each a set of its own",
-            other.name()
-        );
-        return Err(Problems::one(generator.name(), message).into());
+        return Err(other.beside(generator.name()).into());
     }
     input
         .files
@@ -187,6 +184,8 @@ pub fn gather<'a>(
         namespace: namespace.into(),
         values,
         edits: settings.edits,
+        post_render: None,
+        later_edits: Vec::new(),
     })))
 }
 
@@ -255,13 +254,15 @@ impl SettingsFolder {
         spec: &ChartSpec,
         tree: &mut Tree,
         options: &RenderOptions,
-    ) -> Result<ChartContent, Problems> {
-        if let Some(remote) = ChartContent::remote(spec, options) {
-            return remote;
+    ) -> Result<ChartContent, RenderError> {
+        if options.only_lists && spec.from.contains("://") {
+            return Err(RenderError::Skipped);
+        } else if let Some(remote) = ChartContent::remote(spec, options) {
+            return Ok(remote?);
         }
         if spec.version.is_some() || spec.name.is_some() {
             let message = "a chart in a folder has its own name and version; give only `from`";
-            return Err(self.problem("chart", message));
+            return Err(self.problem("chart", message).into());
         }
         let root = self.root("chart", tree)?;
         let chart = root.at(&spec.from);
@@ -282,6 +283,6 @@ impl SettingsFolder {
         }
         // `from: .` only repeats what the folder's Chart.yaml says.
         tree.units.retain(|unit| unit.root.start != chart.start);
-        ChartContent::read(&chart)
+        Ok(ChartContent::read(&chart)?)
     }
 }

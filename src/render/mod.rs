@@ -16,16 +16,18 @@ mod options;
 mod plain_secrets;
 mod platform;
 mod private_copy;
+pub mod recipe;
 mod rendering;
 pub mod sops;
 mod sops_program;
 mod stand_ins;
 mod survey;
+mod take_over;
 pub mod template_process;
 
 pub use decryption::SopsOptions;
 pub use error::RenderError;
-pub use helm::Capabilities;
+pub use helm::{Capabilities, ChartOptions, ChartValuesFile, is_from_crds_folder};
 pub use locked_platform::unlock_platform;
 pub use options::{Connect, Member, RenderOptions, Repeatability, SetContext};
 pub use plain_secrets::{PushedSettings, UsedValues, plain_secrets};
@@ -39,8 +41,19 @@ use crate::{bundle::Bundle, source::Tree};
 /// This blocks. For a chart or a remote base, the runtime must be running on another thread.
 pub fn load(tree: Tree, options: &RenderOptions, set: &SetContext) -> Result<Bundle, RenderError> {
     options.remote.bases.begin_load();
-    match inputs::gather(tree, options, set)? {
+    finish(inputs::gather(tree, options, set)?, options, set)
+}
+
+fn finish(
+    inputs: Inputs,
+    options: &RenderOptions,
+    set: &SetContext,
+) -> Result<Bundle, RenderError> {
+    match inputs {
         Inputs::Manifests(input, stream) => Ok(Bundle::build_with(*input, stream)?),
+        Inputs::Unrendered(rendering) if options.only_lists && !rendering.is_listed() => {
+            Err(RenderError::Skipped)
+        }
         Inputs::Unrendered(mut rendering) => match (set.connect, rendering.owner()) {
             (Some(connect), Some(owner)) if options.survey.is_some() => {
                 on_cluster::load_if_reached(&mut rendering, connect, &owner)

@@ -11,7 +11,8 @@ use super::{
     error::cluster_error,
     helm::{self, Capabilities, Chart, ClusterView, HelmRelease, HelmRun},
     live_text,
-    rendering::Rendering,
+    rendering::{Generator, Rendering},
+    take_over::take_over,
 };
 use crate::{
     bundle::Bundle,
@@ -96,13 +97,20 @@ pub fn load(
     };
     let survey = rendering.options.survey.clone();
     // Until the set has been applied once, Helm may still own the objects, and change them.
-    let release = match rendering.chart().is_some() && set.record.applied_hash.is_none() {
-        true => {
-            let name = rendering.name.as_deref().unwrap_or_default();
-            let found = HelmRelease::find(cluster, name, &rendering.namespace);
-            block_on(found).map_err(cluster_error)?
+    let named = rendering.chart().map(Chart::release);
+    let named =
+        named.filter(|it| !it.options.is_template_only && set.record.applied_hash.is_none());
+    let storage = named.map(|it| {
+        it.options
+            .storage_namespace
+            .clone()
+            .unwrap_or(it.namespace.clone())
+    });
+    let release = match named.zip(storage.as_ref()) {
+        Some((it, storage)) => {
+            block_on(HelmRelease::find(cluster, &it.name, storage)).map_err(cluster_error)?
         }
-        false => None,
+        None => None,
     };
     let mut last = None;
     if survey.is_none() {
@@ -122,6 +130,9 @@ pub fn load(
         }
     }
     rendering.prepare()?;
+    if let (Generator::Chart(chart), Some(release)) = (&mut rendering.generator, &release) {
+        chart.take_build_metadata(release.chart_version());
+    }
     let Some(chart) = rendering.chart() else {
         let mut bundle = rendering.render(HelmRun::default())?;
         rendering.check_repeatability(&mut bundle, || rendering.render(HelmRun::default()))?;
@@ -140,7 +151,7 @@ pub fn load(
     }
     if let Some(survey) = survey {
         if release.is_some() {
-            survey.note_read(&apis::secrets(), Some(&rendering.namespace), None);
+            survey.note_read(&apis::secrets(), storage.as_deref(), None);
         }
         // A chart may refuse to be upgraded before it has been installed.
         if !rendered.is_upgrade
@@ -179,48 +190,6 @@ fn is_installed(record: &Record) -> bool {
     let owes_install = progress.is_some_and(|it| it.is_due(HookEvent::PreInstall));
     let mut revisions = record.history.revisions.iter();
     !owes_install && (record.applied_hash.is_some() || revisions.any(|it| it.has_started()))
-}
-
-/// The objects that Helm has applied, if it rendered them from this chart and these values. A new
-/// render would replace what the chart makes at random, and so restart its pods.
-fn take_over(
-    rendering: &Rendering,
-    chart: &Chart,
-    release: &HelmRelease,
-    run: HelmRun,
-) -> Result<Option<Bundle>, RenderError> {
-    // What Helm stored has been through any post-renderer, whose edits the translations would repeat.
-    if !rendering.edits["translations"].is_null() || !release.is_of(chart) {
-        return Ok(None);
-    }
-    let mut files = chart.split(&release.manifests());
-    if chart.facts().has_crds {
-        files.extend(
-            rendering
-                .run(run)?
-                .into_iter()
-                .filter(helm::is_from_crds_folder),
-        );
-    }
-    let Ok(stored) = rendering.build(files) else {
-        return Ok(None);
-    };
-    // A release does not hold its subcharts, so only their output can show that they are the same.
-    if chart.facts().has_subcharts {
-        let run = if release.is_install() {
-            run.of_install()
-        } else {
-            run
-        };
-        let fresh = match rendering.render(run) {
-            Err(RenderError::Input(_)) => return Ok(None),
-            rendered => rendered?,
-        };
-        let unstable = Differences::between(&fresh, &rendering.render(run.later())?);
-        let changes = Differences::between(&fresh, &stored).beyond(&unstable);
-        return Ok(changes.are_in_checksums().then_some(stored));
-    }
-    Ok(Some(stored))
 }
 
 type Objects = Vec<Arc<Object>>;

@@ -30,6 +30,8 @@ pub struct RenderOptions {
     pub survey: Option<Survey>,
     /// For a tenant's set: Helm pulls charts without any login.
     pub withholds_registry_logins: bool,
+    /// The load is only for the sets that this one declares. It fetches no chart, and renders only one that may declare a set.
+    pub only_lists: bool,
     pub member: Option<Arc<Member>>,
 }
 
@@ -85,7 +87,7 @@ impl RenderOptions {
     }
 
     /// The bound on each run of a program.
-    pub(super) fn timeout(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.remote.registry.timeout
     }
 }

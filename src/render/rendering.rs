@@ -9,6 +9,7 @@ use super::{
     differences::Differences,
     helm::{Chart, HelmRun},
     kustomize::Kustomization,
+    recipe::Edit,
 };
 use crate::{
     bundle::{Bundle, File, Input, Problems},
@@ -33,6 +34,9 @@ pub struct Rendering<'a> {
     pub values: Value,
     /// The settings that change the generator's objects.
     pub edits: Value,
+    /// A recipe's. The later ones also apply to what Helm has stored.
+    pub post_render: Option<Edit>,
+    pub later_edits: Vec<Edit>,
 }
 
 impl Generator {
@@ -41,6 +45,15 @@ impl Generator {
             Self::Chart(chart) => chart.name(),
             Self::Kustomization(kustomization) => &kustomization.name,
         }
+    }
+
+    /// The error for a second one, of this name.
+    pub fn beside(&self, name: &str) -> Problems {
+        let message = format!(
+            "a set renders charts in one place, and {} has one too; give each a set of its own",
+            self.name()
+        );
+        Problems::one(name, message)
     }
 }
 
@@ -108,10 +121,19 @@ impl Rendering<'_> {
     }
 
     pub fn run(&self, run: HelmRun) -> Result<Vec<File>, RenderError> {
-        match &self.generator {
-            Generator::Chart(chart) => chart.template(run, self.options),
-            Generator::Kustomization(it) => Ok(vec![it.build(self.options)?]),
+        let files = match &self.generator {
+            Generator::Chart(chart) => chart.template(run, self.options)?,
+            Generator::Kustomization(it) => vec![it.build(self.options)?],
+        };
+        match &self.post_render {
+            Some(edit) => Ok((edit.apply)(files, self.options)?),
+            None => Ok(files),
         }
+    }
+
+    /// Whether it is rendered for a list of sets.
+    pub fn is_listed(&self) -> bool {
+        self.chart().is_none_or(Chart::is_listed)
     }
 
     pub fn render(&self, run: HelmRun) -> Result<Bundle, RenderError> {
@@ -161,7 +183,10 @@ impl Rendering<'_> {
         Err(problems.into())
     }
 
-    pub fn build(&self, rendered: Vec<File>) -> Result<Bundle, Problems> {
+    pub fn build(&self, mut rendered: Vec<File>) -> Result<Bundle, Problems> {
+        for edit in &self.later_edits {
+            rendered = (edit.apply)(rendered, self.options)?;
+        }
         let names = BTreeSet::from_iter(rendered.iter().map(|file| file.name.clone()));
         let mut input = self.input.clone();
         input.files.extend(rendered);

@@ -76,6 +76,8 @@ pub enum InputError {
         "the bundle has no `sets` in its sync.yaml, and --only or a running platform needs them; list its sets there, or leave out --only"
     )]
     NoSets,
+    #[error("{}", RenderError::Skipped)]
+    Skipped,
 }
 
 impl From<RenderError> for InputError {
@@ -84,6 +86,7 @@ impl From<RenderError> for InputError {
             RenderError::Input(problems) => Self::Bundle(problems),
             RenderError::Cluster(_) => Self::Cluster(error.to_string()),
             RenderError::HasSets => Self::HasSets,
+            RenderError::Skipped => Self::Skipped,
         }
     }
 }

@@ -12,8 +12,10 @@ mod export;
 mod files;
 mod footprint;
 pub mod git;
+mod login;
 mod map;
 pub mod oci;
+mod own_repository;
 mod remote;
 mod root;
 mod syntax;
@@ -31,7 +33,9 @@ pub use files::{
     walk::is_manifest,
 };
 pub use footprint::Footprint;
+pub use login::Login;
 pub use map::{Mapping, SourceMap};
+pub use own_repository::OwnRepository;
 pub use remote::{Bases, Remote, RemoteOptions, Server};
 pub use root::{PathError, Root, normalize, relative};
 pub use tree::Tree;
@@ -112,6 +116,15 @@ impl Sources {
         without_values.list(&self.reached)?.fetch_into(&mut tree)?;
         (tree.values, tree.pipes) = (values.clone(), pipes.clone());
         Ok(tree)
+    }
+
+    /// The folder that the first `-f` names, or that has its file. Input that has no folder gives an empty one.
+    pub fn root(&self) -> Result<Root, Problems> {
+        match (self.remotes.first(), self.files.paths.first()) {
+            (Some(remote), _) => remote.root(),
+            (None, Some(path)) => files::root_of(path, &self.reached),
+            (None, None) => embedded::write_out(),
+        }
     }
 
     /// Of the local files that a load reads.

@@ -15,7 +15,7 @@ use super::{
     map::SourceMap,
     oci::{self, Artifact, Reference, RegistryOptions},
 };
-use crate::{bundle::Problems, inventory::SourceInfo};
+use crate::{bundle::Problems, inventory::SourceInfo, program::Scratch};
 
 /// How sources and charts are reached.
 #[derive(Clone, Default)]
@@ -25,6 +25,8 @@ pub struct RemoteOptions {
     pub git: GitOptions,
     pub map: SourceMap,
     pub bases: Bases,
+    /// It has the files of a [`super::Login`].
+    pub login_folder: Option<Arc<Scratch>>,
 }
 
 /// The remote bases of the last load, so that the next fetches only what has moved.
@@ -209,24 +211,46 @@ impl Remote {
     /// From the revision that was pulled last. It sends no request.
     pub(super) fn fetch_into(&self, tree: &mut Tree) -> Result<(), Problems> {
         let (name, start) = (self.server.name(), self.start.as_deref());
+        self.origin().into_iter().for_each(|it| tree.add_origin(it));
         match (self.pulled(), &self.server) {
             (Some(RemoteRevision::Artifact(artifact)), _) => {
-                tree.add_origin(description::of_artifact(&artifact, &self.start_suffix()));
                 let start = start.or(artifact.start.as_deref());
                 tree.add_archive(&name, artifact.layers.clone(), start)
             }
             (Some(RemoteRevision::Commit(checkout)), _) => {
-                tree.add_origin(description::of_commit(&checkout.commit, &self.name()));
                 let (root, mut listing) = (self.root_of(&checkout)?, Listing::default());
                 listing.add_root(root.shown_folder().as_ref(), root)?;
                 listing.fetch_into(tree)
             }
             (Some(RemoteRevision::Download(download)), Server::Web(file)) => {
-                tree.add_origin(description::of_download(download.digest, &self.name()));
                 tree.add_download(&name, file.layers(&download), start)
             }
             _ => Err(Problems::one(self.name(), "it has not been pulled yet")),
         }
+    }
+
+    /// The folder that it names in the revision that was pulled last. An archive is written to disk for that.
+    pub fn root(&self) -> Result<Root, Problems> {
+        let (name, start) = (self.server.name(), self.start.as_deref());
+        match (self.pulled(), &self.server) {
+            (Some(RemoteRevision::Commit(checkout)), _) => self.root_of(&checkout),
+            (Some(RemoteRevision::Artifact(it)), _) => {
+                Root::of_archive(&name, &it.layers, start.or(it.start.as_deref()))
+            }
+            (Some(RemoteRevision::Download(it)), Server::Web(file)) => {
+                Root::of_archive(&name, &file.layers(&it), start)
+            }
+            _ => Err(Problems::one(self.name(), "it has not been pulled yet")),
+        }
+    }
+
+    /// What the revision that was pulled last is called.
+    pub fn origin(&self) -> Option<SourceInfo> {
+        Some(match self.pulled()? {
+            RemoteRevision::Commit(it) => description::of_commit(&it.commit, &self.name()),
+            RemoteRevision::Artifact(it) => description::of_artifact(&it, &self.start_suffix()),
+            RemoteRevision::Download(it) => description::of_download(it.digest, &self.name()),
+        })
     }
 
     /// The folder that this source names in a checkout of it.

@@ -76,6 +76,16 @@ impl Root {
         })
     }
 
+    /// The whole source. A local folder that is in no work tree stands for all of it.
+    pub fn whole(&self) -> Self {
+        let top = self.top.clone().unwrap_or(self.start.clone());
+        Self {
+            start: top.clone(),
+            top: Some(top),
+            ..self.clone()
+        }
+    }
+
     /// The same folder, with a list of its own of the paths that are read through it.
     pub fn apart(&self) -> Self {
         Self {

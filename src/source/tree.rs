@@ -164,6 +164,25 @@ impl Tree {
     }
 }
 
+impl Root {
+    /// Checks the archive, and writes it to disk.
+    pub(super) fn of_archive(
+        name: &str,
+        layers: &Layers,
+        start: Option<&str>,
+    ) -> Result<Self, Problems> {
+        let unpacked = archive::unpack(name, &layers.parts(), start, &mut (limits::INPUT as u64));
+        let unpacked = unpacked.map_err(|error| Problems::one(name, error))?;
+        write_out(name, layers, &unpacked.start)
+    }
+
+    /// A new scratch folder, which lasts as long as this and its clones.
+    pub fn empty(name: &str) -> Result<Self, Problems> {
+        let folder = Scratch::new().map_err(|error| Problems::one(name, error))?;
+        Ok(Self::fetched(name, folder.into()))
+    }
+}
+
 fn write_out(name: &str, layers: &Layers, start: &str) -> Result<Root, Problems> {
     let failed = |error: &dyn std::fmt::Display| Problems::one(name, error);
     let folder = Scratch::new().map_err(|it| failed(&it))?;

@@ -6,7 +6,10 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::spec::{ChartSpec, SettingsSpec};
+use super::{
+    expand::Expand,
+    spec::{ChartSpec, SettingsSpec},
+};
 use crate::{
     bundle::{
         File, ciphertext,
@@ -156,6 +159,10 @@ impl Settings {
 
     pub fn chart(&self) -> Option<&ChartSpec> {
         self.written.chart.as_ref()
+    }
+
+    pub fn expand(&self) -> &[Expand] {
+        self.written.expand.as_deref().unwrap_or_default()
     }
 
     pub fn values_files(&self) -> &[String] {

@@ -2,6 +2,7 @@
 //!
 //! A set of a platform may have two: one in its folder, and its entry, which wins.
 
+pub(super) mod expand;
 pub(super) mod file;
 pub(super) mod platform;
 pub(super) mod spec;
@@ -10,6 +11,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use self::{
+    expand::Expand,
     file::{Settings, field},
     spec::{ChartSpec, WaitSpec},
 };
@@ -39,6 +41,7 @@ pub struct BundleSettings {
     pub namespaces: FolderNamespaces,
     pub wait_all: bool,
     pub health: UserRules,
+    pub expand: Vec<Expand>,
 }
 
 /// The settings that are needed before there are manifests. All but `edits` are those of the folder.
@@ -49,6 +52,7 @@ pub struct RenderSettings {
     pub chart: Option<ChartSpec>,
     pub values_files: Vec<String>,
     pub has_sets: bool,
+    pub expand: Vec<Expand>,
     /// Those that change what a chart has rendered. Translations are in the order in which they apply.
     pub edits: Value,
 }
@@ -82,6 +86,7 @@ impl RenderSettings {
             chart: written.chart,
             values_files: written.values_files.unwrap_or_default(),
             has_sets: written.sets.is_some(),
+            expand: written.expand.unwrap_or_default(),
         })
     }
 }
@@ -156,6 +161,7 @@ impl BundleSettings {
             let written = &layer.written;
             settings.name = written.name.clone().or(settings.name);
             settings.namespace = written.namespace.clone().or(settings.namespace);
+            settings.expand.extend(layer.expand());
             settings.wait_all |= matches!(written.wait, Some(WaitSpec::All));
             let later = layers[depth + 1..].iter();
             let later = later.flat_map(|it| it.written.health.iter().flatten());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
+use super::expand::Expand;
 use crate::{bundle::translation::TranslationSpec, health::RuleSpec};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -35,6 +36,8 @@ pub struct SettingsSpec {
     pub values_files: Option<Vec<String>>,
     #[serde(deserialize_with = "never_null")]
     pub sets: Option<Vec<EntrySpec>>,
+    #[serde(deserialize_with = "never_null")]
+    pub expand: Option<Vec<Expand>>,
 }
 
 /// One entry of `sets`. It repeats the settings of a set, because serde refuses no unknown field of
@@ -77,6 +80,8 @@ pub struct EntrySpec {
     #[serde(deserialize_with = "never_null")]
     chart: Option<ChartSpec>,
     values_files: Option<Vec<String>>,
+    #[serde(deserialize_with = "never_null")]
+    expand: Option<Vec<Expand>>,
 }
 
 /// What a tenant's set gets of the platform's only if its entry lists it.
@@ -101,6 +106,7 @@ impl EntrySpec {
             health: self.health.take(),
             chart: self.chart.take(),
             values_files: self.values_files.take(),
+            expand: self.expand.take(),
             ..SettingsSpec::default()
         }
     }

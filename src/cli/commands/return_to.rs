@@ -122,7 +122,7 @@ impl ReturnArgs {
         let member = terms.as_ref().map(|it| &it.member);
         let mut policy = self.policy.policy(false);
         policy.prunes_when_ready = waits;
-        policy.no_prune |= member.is_some_and(|it| it.keeps_objects);
+        policy.no_prune |= member.is_some_and(|it| it.keeps_orphans);
         let config = Config {
             has_gates: bundle.is_ordered(),
             membership: member.map(|_| Membership {

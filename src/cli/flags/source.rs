@@ -106,8 +106,8 @@ impl SourceArgs {
                 ca: self.git_ca.clone(),
                 ..GitOptions::default()
             },
-            bases: Default::default(),
             map: SourceMap(mappings.map_err(|it| Problems::one("--source-map", it))?),
+            ..RemoteOptions::default()
         })
     }
 

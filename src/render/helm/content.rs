@@ -158,6 +158,10 @@ impl ChartContent {
         )
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.unfetched.is_none() && self.dependencies.is_empty()
+    }
+
     /// Makes `files` whole.
     pub fn fetch(&mut self, options: &RenderOptions) -> Result<(), Problems> {
         if let Some(reference) = &self.unfetched {

@@ -85,6 +85,12 @@ impl HelmRelease {
             && templates.all(|(path, _)| held.contains_key(path))
     }
 
+    pub fn chart_version(&self) -> &str {
+        self.0["chart"]["metadata"]["version"]
+            .as_str()
+            .unwrap_or_default()
+    }
+
     pub fn is_install(&self) -> bool {
         self.0["version"] == 1
     }

@@ -18,9 +18,10 @@ use super::{
     content::ChartContent,
     facts::ChartFacts,
     files::each_file,
+    options::ChartOptions,
 };
 use crate::{
-    bundle::{File, Problems},
+    bundle::{Expand, File, Problems, read_values},
     object::{Digest, is_dns_label, json, secret::KnownSecrets},
     program::{Program, ProgramError},
     render::{
@@ -47,9 +48,10 @@ pub struct Chart {
 }
 
 pub struct Release {
-    name: String,
-    namespace: String,
-    pub(super) values: Value,
+    pub name: String,
+    pub namespace: String,
+    pub values: Value,
+    pub options: ChartOptions,
     /// Helm reads a number in a file as a float, and one of `--set` as an integer. A template can tell them apart.
     integers: Vec<String>,
 }
@@ -116,7 +118,12 @@ impl Release {
             name: name.into(),
             namespace: namespace.into(),
             values,
+            options: ChartOptions::default(),
         })
+    }
+
+    pub fn with_options(self, options: ChartOptions) -> Self {
+        Self { options, ..self }
     }
 
     fn remove(&mut self, name: &str) {
@@ -151,6 +158,46 @@ impl Chart {
         &self.content.name
     }
 
+    pub fn release(&self) -> &Release {
+        &self.release
+    }
+
+    /// Whether it needs no fetch, and may give an object that declares a set.
+    pub fn is_listed(&self) -> bool {
+        let mut texts = self
+            .content
+            .files
+            .iter()
+            .map(|(_, it)| String::from_utf8_lossy(it));
+        let may_declare = |text: &str| Expand::ALL.iter().any(|it| text.contains(it.domain()));
+        self.content.is_whole()
+            && (texts.any(|it| may_declare(&it)) || may_declare(&self.release.values.to_string()))
+    }
+
+    /// Flux adds a digest or a commit to a chart's version, and most charts put that on their pods.
+    pub fn take_build_metadata(&mut self, stored: &str) {
+        let text = self.content.files.get("Chart.yaml").unwrap_or_default();
+        let mut metadata = read_values(&File::new("", text.into())).unwrap_or_default();
+        let plain = |version: &str| {
+            version
+                .trim_start_matches('v')
+                .split('+')
+                .next()
+                .map(String::from)
+        };
+        if stored.contains('+')
+            && metadata["version"]
+                .as_str()
+                .is_some_and(|it| it != stored && plain(it) == plain(stored))
+        {
+            metadata["version"] = stored.into();
+            let _ =
+                self.content
+                    .files
+                    .add("Chart.yaml".into(), as_yaml(&metadata).as_bytes(), false);
+        }
+    }
+
     pub fn digest(&self) -> Digest {
         self.content.digest
     }
@@ -174,7 +221,14 @@ impl Chart {
                 self.release.remove(name);
             }
         }
-        self.facts = ChartFacts::of(&self.content.files, &self.release.values);
+        let (content, release) = (&mut self.content, &mut self.release);
+        release
+            .options
+            .add_values(&content.name, &mut content.files, &mut release.values)?;
+        // This may be called again.
+        release.options.values_files.clear();
+        self.facts = ChartFacts::of(&content.files, &release.values);
+        self.facts.uses_lookup &= !release.options.is_template_only;
         Ok(())
     }
 
@@ -246,7 +300,10 @@ impl Chart {
                 options.survey.clone(),
             )
         };
-        let proxy = run.cluster.zip(run.capabilities).map(start);
+        let cluster = run
+            .cluster
+            .filter(|_| !self.release.options.is_template_only);
+        let proxy = cluster.zip(run.capabilities).map(start);
         let proxy = proxy.transpose().map_err(cluster_error)?;
         let url = proxy.as_ref().map(|it| it.url.as_str());
         let output = self
@@ -274,6 +331,7 @@ impl Chart {
             namespace,
             values,
             integers,
+            options: own,
         } = &self.release;
         let mut helm = Program::isolated("helm", folder, options.timeout())?;
         helm.args([
@@ -287,11 +345,18 @@ impl Chart {
         ]);
         helm.input(as_yaml(values).into()).env("TZ", "UTC");
         helm.args(integers.iter().map(|it| format!("--set={it}")));
-        helm.args(run.is_upgrade.then_some("--is-upgrade"));
+        helm.args((run.is_upgrade && !own.is_template_only).then_some("--is-upgrade"));
+        helm.args(own.skips_schema.then_some("--skip-schema-validation"));
         // Helm 3 takes these also with a server.
         let (version, apis) = match run.capabilities {
             Some(capabilities) => (Some(&capabilities.version), capabilities.api_versions()),
             None => (options.kube_version.as_ref(), options.api_versions.clone()),
+        };
+        let version = own.kube_version.as_ref().or(version);
+        let apis = if own.api_versions.is_empty() {
+            &apis
+        } else {
+            &own.api_versions
         };
         helm.args(version.map(|it| format!("--kube-version={it}")));
         helm.args(apis.iter().map(|it| format!("--api-versions={it}")));

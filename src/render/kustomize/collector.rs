@@ -52,7 +52,11 @@ pub struct Collected {
     pub has_built_plugins: bool,
 }
 
+/// Gets the kustomization of the first folder, if that has one, and returns the one to build.
+pub type TopEdit<'a> = &'a dyn Fn(Option<Value>) -> Result<Value, Problems>;
+
 pub struct Collector<'a> {
+    edit: Option<TopEdit<'a>>,
     options: &'a RenderOptions,
     decryptor: &'a Decryptor,
     collected: Collected,
@@ -90,13 +94,19 @@ impl<'a> Collector<'a> {
     /// Also returns the kustomization's folder in the copy.
     pub fn collect(
         root: &Root,
+        edit: Option<TopEdit<'a>>,
+        decrypted: KnownSecrets,
         options: &'a RenderOptions,
         decryptor: &'a Decryptor,
     ) -> Result<(PathBuf, Collected), Problems> {
         let mut collector = Self {
             options,
             decryptor,
-            collected: Collected::default(),
+            edit,
+            collected: Collected {
+                decrypted,
+                ..Collected::default()
+            },
             checked: PrivateCopy::default(),
             visited: HashSet::new(),
             visits: 0,
@@ -141,12 +151,22 @@ impl<'a> Collector<'a> {
                 file => found.push((name, file.map_err(|it| folder.problem(it))?)),
             }
         }
+        let (edit, has_own) = (self.edit.take(), !found.is_empty());
+        if edit.is_some() && !has_own {
+            found.push((
+                Form::KUSTOMIZATION_NAMES[0],
+                File::new(folder.root.name(), Vec::new()),
+            ));
+        }
         let Ok([(name, file)]) = <[_; 1]>::try_from(found) else {
             return Err(folder.problem("it needs exactly one kustomization.yaml; check the path, and that its submodule is there"));
         };
         let file = self.decrypt(file, Role::Document)?;
         let mut documents = read_documents(&file)?.into_iter();
         let mut kustomization = documents.next().unwrap_or_default();
+        if let Some(edit) = edit {
+            kustomization = edit(has_own.then_some(kustomization))?;
+        }
         self.collected.has_built_plugins |=
             plugin_user.is_some() && !plugins::only_lists_resources(&kustomization);
         self.collected.has_build_metadata |=

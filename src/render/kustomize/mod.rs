@@ -17,7 +17,9 @@ use std::{
     sync::Arc,
 };
 
-use self::collector::{Collected, Collector};
+use serde_json::{Value, json};
+
+use self::collector::{Collected, Collector, TopEdit};
 use super::{RenderOptions, decryption::Decryptor, error::program_failed};
 use crate::{
     bundle::{File, Problems, read_live},
@@ -43,7 +45,49 @@ impl Kustomization {
         options: &RenderOptions,
         decryptor: &Decryptor,
     ) -> Result<Self, Problems> {
-        let (start, collected) = Collector::collect(root, options, decryptor)?;
+        Self::of(
+            root,
+            Collector::collect(root, None, KnownSecrets::default(), options, decryptor)?,
+        )
+    }
+
+    /// `edit` gets the folder's own kustomization, if it has one, and returns the one to build.
+    pub fn read_edited(
+        root: &Root,
+        edit: TopEdit,
+        secrets: KnownSecrets,
+        options: &RenderOptions,
+        decryptor: &Decryptor,
+    ) -> Result<Self, Problems> {
+        Self::of(
+            root,
+            Collector::collect(root, Some(edit), secrets, options, decryptor)?,
+        )
+    }
+
+    /// The manifests may hold secrets, so they are never on a disk.
+    pub fn of_manifests(
+        name: &str,
+        manifests: &[File],
+        mut kustomization: Value,
+    ) -> Result<Self, Problems> {
+        let (mut collected, start) = (Collected::default(), PathBuf::from("rendered"));
+        let text = Vec::from_iter(manifests.iter().map(|it| &*it.bytes)).join(&b"\n---\n"[..]);
+        kustomization["resources"] = json!(["manifests.yaml"]);
+        let own = File::default().with_documents(&[kustomization]).bytes;
+        for (path, bytes) in [("manifests.yaml", &*text), ("kustomization.yaml", &*own)] {
+            let added = collected.copy.add(start.join(path), bytes, true);
+            added.map_err(|limit| Problems::one(name, limit))?;
+        }
+        let name = name.into();
+        Ok(Self {
+            name,
+            start,
+            collected,
+        })
+    }
+
+    fn of(root: &Root, (start, collected): (PathBuf, Collected)) -> Result<Self, Problems> {
         let name = root.name();
         if collected.uses_helm && collected.has_built_plugins {
             let message = "helmCharts cannot be used beside a kustomization that edits generators or transformers, which could point Helm outside the source; give their final text in files";

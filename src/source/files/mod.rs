@@ -15,7 +15,12 @@ use self::{
     reader::{UnreadFile, display_name, is_stdin},
     snapshot::{Reached, Snapshot},
 };
-use super::{Tree, description};
+use super::{
+    Root, Tree,
+    address::split_start,
+    archive::{Layers, Part},
+    description,
+};
 use crate::bundle::Problems;
 
 #[derive(Clone, Default)]
@@ -106,4 +111,33 @@ fn is_descriptor(path: &Path) -> bool {
     ["/dev/stdin", "/dev/fd", "/proc/self/fd"]
         .iter()
         .any(|prefix| path.starts_with(prefix))
+}
+
+/// The folder that this input is, or lies in.
+pub fn root_of(path: &Path, reached: &Reached) -> Result<Root, Problems> {
+    let failed = |error: &dyn std::fmt::Display| Problems::one(path.display(), error);
+    if is_pipe(path) {
+        return Root::empty(&display_name(path));
+    }
+    let split = path.to_str().map(split_start).transpose();
+    let (named, start) = match split.map_err(|it| failed(&it))? {
+        Some((top, start)) => (Path::new(top), start),
+        None => (path, None),
+    };
+    let name = named.file_name().unwrap_or_default().to_string_lossy();
+    if named.is_file() && (Part::is_archive(&name) || start.is_some()) {
+        let layers = Layers::file(&name, fs::read(named).map_err(|it| failed(&it))?.into());
+        return Root::of_archive(&display_name(named), &layers, start.as_deref());
+    }
+    let root = Root::local(named, start.as_ref().map(|_| named), reached.clone());
+    let root = root.map_err(|it| failed(&it))?;
+    let root = root.at(start.as_deref().unwrap_or_default());
+    let folder = root.and_then(|it| {
+        if it.start.is_dir() {
+            Ok(it)
+        } else {
+            it.at("..")
+        }
+    });
+    folder.map_err(|it| failed(&it))
 }

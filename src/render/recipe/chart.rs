@@ -1,0 +1,34 @@
+//! A chart, as a recipe asks for it.
+
+use serde_json::Value;
+
+use super::Edit;
+use crate::{
+    render::helm::ChartOptions,
+    source::{Login, Root},
+};
+
+pub enum ChartPlace {
+    /// It starts at the chart's folder, or at its package.
+    Folder(Root),
+    Repository {
+        /// Of a repository, or `oci://` with the registry's folder of charts. Without `name` it is all of the chart's address.
+        url: String,
+        name: Option<String>,
+        /// It may be a range.
+        version: Option<String>,
+        login: Login,
+    },
+}
+
+pub struct ChartRequest {
+    pub place: ChartPlace,
+    pub release: String,
+    pub namespace: String,
+    pub values: Value,
+    /// As `a.b=1`. Helm gets these of the values as integers, and all other numbers as floats.
+    pub integers: Vec<String>,
+    pub options: ChartOptions,
+    /// What Helm has stored of an earlier release has been through it already.
+    pub post_render: Option<Edit>,
+}

@@ -1,0 +1,78 @@
+//! A set that no `sync.yaml` describes. A [`Recipe`] says which files it has, and how they are rendered.
+
+mod builder;
+mod chart;
+mod edit;
+
+use std::fmt;
+
+pub use builder::SetBuilder;
+pub use chart::{ChartPlace, ChartRequest};
+pub use edit::{Edit, kustomize_manifests};
+
+use super::{RenderError, RenderOptions, SetContext, finish};
+use crate::{
+    bundle::{Bundle, Input, Problems},
+    object::{Digest, Kind, Object, secret::KnownSecrets},
+    source::{Login, Root, address::Address},
+};
+
+/// A Git repository or an artifact.
+#[derive(Clone, PartialEq, Eq)]
+pub enum SourceRef {
+    /// The one that `-f` is a part of.
+    Own,
+    /// The address has no `//PATH`, and `--source-map` is yet to be applied to it.
+    Remote(Address, Login),
+}
+
+/// Gives the top of one of a recipe's sources.
+pub type OpenSource<'a> = &'a dyn Fn(&SourceRef) -> Result<Root, Problems>;
+
+/// Whether objects of a kind have a Namespace. `None` if nothing defines the kind yet.
+pub type ScopeOf<'a> = &'a dyn Fn(&Kind) -> Option<bool>;
+
+pub trait Recipe: Send + Sync {
+    /// Of all that [`Self::build`] and [`Self::check`] depend on, the sources' files aside.
+    fn digest(&self) -> Digest;
+
+    /// Those that [`Self::build`] opens. A chart's repository is not among them.
+    fn sources(&self) -> Vec<SourceRef>;
+
+    /// Reads files only through a [`Root`], which is how a change of them is noticed. This blocks.
+    fn build(&self, builder: &mut SetBuilder) -> Result<(), RenderError>;
+
+    /// Refuses objects that this set may not have. It also sees those that declare other sets.
+    fn check(&self, _objects: &[&Object], _scope_of: ScopeOf) -> Result<(), Problems> {
+        Ok(())
+    }
+}
+
+/// It has no credential, so a digest of a recipe may be taken from its `Debug` form.
+impl fmt::Debug for SourceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own => f.write_str("Own"),
+            Self::Remote(address, login) => {
+                write!(f, "{address:?} {}", Digest::of(&serde_json::json!(login)))
+            }
+        }
+    }
+}
+
+/// `input` has what the set has beside the recipe's output. This blocks, as [`super::load`] does.
+pub fn load_recipe(
+    recipe: &dyn Recipe,
+    open: OpenSource,
+    (input, secrets): (Input, KnownSecrets),
+    options: &RenderOptions,
+    set: &SetContext,
+) -> Result<Bundle, RenderError> {
+    options.remote.bases.begin_load();
+    let mut builder = SetBuilder::new(open, input, secrets, options.clone());
+    recipe.build(&mut builder)?;
+    let (options, form) = (builder.options.clone(), builder.form);
+    let mut bundle = finish(builder.into_inputs(&options)?, &options, set)?;
+    bundle.form = form;
+    Ok(bundle)
+}

@@ -1,0 +1,116 @@
+//! Which address means the repository that `-f` is a part of.
+
+use std::{path::Path, time::Duration};
+
+use super::{
+    Server, Sources,
+    address::{Address, Location},
+    git::GitOptions,
+};
+
+#[derive(Default)]
+pub struct OwnRepository {
+    /// As [`without_spelling`] gives them.
+    urls: Vec<String>,
+    /// The refs that `-f` is at. `None` is the default branch.
+    references: Vec<Option<String>>,
+}
+
+impl Sources {
+    /// `top` is that of a local source. This blocks.
+    pub fn own_repository(&self, top: Option<&Path>, timeout: Duration) -> OwnRepository {
+        match (self.remotes(), top) {
+            ([remote], _) => match &remote.server {
+                Server::Git(git) => OwnRepository {
+                    urls: vec![without_spelling(git.url.for_git())],
+                    references: vec![
+                        git.reference.clone(),
+                        remote.commit().or(git.reference.clone()),
+                    ],
+                },
+                _ => OwnRepository::default(),
+            },
+            ([], Some(top)) if top.join(".git").exists() => {
+                OwnRepository::of_work_tree(top, timeout)
+            }
+            _ => OwnRepository::default(),
+        }
+    }
+}
+
+impl OwnRepository {
+    fn of_work_tree(top: &Path, timeout: Duration) -> Self {
+        let git = |args: &[&str]| {
+            let printed = GitOptions::local(top, timeout)
+                .ok()?
+                .args(args)
+                .run()
+                .ok()?;
+            Some(String::from_utf8_lossy(&printed).trim().to_owned())
+        };
+        let branch = git(&["symbolic-ref", "--short", "HEAD"]);
+        let default = git(&["symbolic-ref", "--short", "refs/remotes/origin/HEAD"]);
+        let default = default.as_deref().and_then(|it| it.strip_prefix("origin/"));
+        let mut references = Vec::from_iter(branch.clone().map(Some));
+        references.extend((default.is_none() || default == branch.as_deref()).then_some(None));
+        let url = git(&["config", "--get", "remote.origin.url"]);
+        Self {
+            urls: Vec::from_iter(url.as_deref().map(without_spelling)),
+            references,
+        }
+    }
+
+    /// Another ref of the same repository has other files.
+    pub fn is(&self, address: &Address) -> bool {
+        let Location::Git { url, reference } = &address.location else {
+            return false;
+        };
+        let short = |it: &Option<String>| {
+            let name = it.as_deref().filter(|it| *it != "HEAD");
+            name.map(|it| it.trim_start_matches("refs/heads/").to_owned())
+        };
+        self.urls.contains(&without_spelling(url.for_git()))
+            && self
+                .references
+                .iter()
+                .any(|it| short(it) == short(reference))
+    }
+}
+
+/// The host and the path, which are the same over SSH and HTTPS.
+fn without_spelling(url: &str) -> String {
+    let rest = match url.split_once("://") {
+        Some((_, rest)) => rest.to_owned(),
+        None => url.replacen(':', "/", 1),
+    };
+    let (authority, path) = rest.split_once('/').unwrap_or((&rest, ""));
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    let path = path.trim_matches('/').trim_end_matches(".git");
+    format!("{}/{path}", host.trim_end_matches(":22").to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_the_own_repository_only_at_its_ref() {
+        let own = OwnRepository {
+            urls: vec![without_spelling("git@Host.test:team/fleet.git")],
+            references: vec![Some("main".into())],
+        };
+        for (address, is_own) in [
+            ("git+https://host.test/team/fleet?ref=main", true),
+            (
+                "ssh://git@host.test:22/team/fleet.git/?ref=refs/heads/main",
+                true,
+            ),
+            ("git+https://host.test/team/fleet?ref=v1", false),
+            ("git+https://host.test/team/fleet", false),
+            ("git+https://host.test/team/other?ref=main", false),
+            ("git+https://host.test:8443/team/fleet?ref=main", false),
+        ] {
+            assert_eq!(own.is(&address.parse().unwrap()), is_own, "{address}");
+        }
+    }
+}
