@@ -26,6 +26,8 @@ pub struct Checks<'a> {
 pub struct CheckResults {
     last: Mutex<HashMap<Key, Checked>>,
     declares_status: Mutex<HashMap<Kind, bool>>,
+    /// Of the health checks on objects that the set does not have.
+    foreign: Mutex<HashMap<Key, Result<(), NotReady>>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -56,6 +58,40 @@ impl Checks<'_> {
         !self.results.last.lock().is_empty()
     }
 
+    pub fn foreign_result(&self, key: &Key) -> Result<(), NotReady> {
+        let last = self.results.foreign.lock().get(key).cloned();
+        last.unwrap_or(Err(NotReady::NotChecked))
+    }
+
+    /// Returns whether the result is new.
+    pub fn set_foreign_result(&self, key: Key, result: Result<(), NotReady>) -> bool {
+        self.results.foreign.lock().insert(key, result.clone()) != Some(result)
+    }
+
+    pub fn forget_foreign_results(&self) {
+        self.results.foreign.lock().clear();
+    }
+
+    /// Whether an object of others is ready, with any request that its health still needs. Its
+    /// failure may be what the set is about to correct, so that ends no wait.
+    pub async fn conclude(
+        &self,
+        prober: &Prober,
+        api: &Api,
+        key: &Key,
+        health: Health,
+    ) -> Result<(), NotReady> {
+        match health {
+            Health::Ready => return Ok(()),
+            Health::Progressing(NotReady::NoStatus) if !api.has_status => {
+                self.look_up_definition(api).await;
+            }
+            Health::Progressing(why) | Health::Failed(why) => return Err(why),
+            Health::Probe(_) | Health::Unbound(_) => {}
+        }
+        self.check(prober, key, None, &health).await
+    }
+
     /// Whether the object's kind is known to have no status.
     pub async fn lacks_status(&self, key: &Key) -> bool {
         let Some(api) = self.api_without_status(key) else {
@@ -78,7 +114,8 @@ impl Checks<'_> {
             self.look_up_definition(api).await;
         }
         let check = async |(key, (object, health)): (Key, (Arc<Object>, Health))| {
-            let result = self.check(prober, &key, &object, &health).await;
+            let path = object.directives.readiness_path.as_deref();
+            let result = self.check(prober, &key, path, &health).await;
             let checked = Checked { health, result };
             if self
                 .results
@@ -97,12 +134,11 @@ impl Checks<'_> {
         &self,
         prober: &Prober,
         key: &Key,
-        object: &Object,
+        path: Option<&str>,
         health: &Health,
     ) -> Result<(), NotReady> {
         match health {
             Health::Probe(url) => {
-                let path = object.directives.readiness_path.as_deref();
                 let answer = prober.probe(url, path).await;
                 answer.map_err(|error| NotReady::ProbeFailed(error.to_string().into()))
             }

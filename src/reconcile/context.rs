@@ -29,7 +29,7 @@ use super::{
 use crate::{
     cluster::{ApiError, Cache, Change, Cluster, Seen},
     history::Chunks,
-    inventory::{Claim, Record},
+    inventory::{Claim, MemberRecord, Record},
     object::{
         Api, Catalog, Digest, Identity, Key, Kind, Live,
         controller_fields::{API_SERVICE, CRD},
@@ -249,6 +249,20 @@ impl Context {
 
     pub fn takes(&self, key: &Key, claim: &Claim) -> bool {
         self.config.policy.takes(claim) || self.transfer(key, claim) == Transfer::Take
+    }
+
+    /// Reads what the platform says of the set now, or else what the set's record has kept of that.
+    pub fn member<T: Default>(&self, read: impl Fn(&MemberRecord) -> T) -> T {
+        let given = self.config.membership.as_ref();
+        let given = given.and_then(|it| it.record.as_ref()).map(&read);
+        let recorded = || self.records().read(|it| it.member.as_ref().map(&read))?;
+        given.or_else(recorded).unwrap_or_default()
+    }
+
+    /// It follows a read of the record, and comes before the lists, whose detail depends on it.
+    pub fn desire_health_checks(&self) {
+        let keys = self.member(|it| it.health_checks.clone());
+        self.desired.write().set_health_checks(keys);
     }
 
     /// Stores the outcome of a hook that the applier did not write.

@@ -3,7 +3,7 @@
 use crate::{
     cluster::{ApiError, Cause, LeaseError},
     inventory::{LostUnit, RecordError, Replacement},
-    object::{Key, Kind},
+    object::{Key, Kind, marks::unit::ActiveUnits},
     plan::{Duplicate, Outcome, Reason, RefusedBy, RequestFailure, State, Wording},
 };
 
@@ -31,6 +31,8 @@ pub enum PassError {
         "{0} is a platform, and this bundle has no `sets`; give the platform's source, or list this folder in it as a set with `path`"
     )]
     IsPlatform(String),
+    #[error("nothing is taken over: {0}")]
+    StillReconciled(ActiveUnits),
     #[error(transparent)]
     LostUnit(#[from] LostUnit),
     #[error(transparent)]

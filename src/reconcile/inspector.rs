@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Context, PassError,
+    Context, PassError, health_checks,
     observer::{self, Search},
     readiness::{self, not_ready},
     verdicts,
@@ -29,6 +29,7 @@ impl Inspector<'_> {
     /// one, the set's live objects stand in for it.
     pub async fn problems(&self) -> Result<Vec<Problem>, PassError> {
         observer::discover(self.context).await?;
+        self.context.desire_health_checks();
         let mut problems = Vec::new();
         if self.context.desired().hash().is_some() {
             let record = Some(self.record.clone());
@@ -40,6 +41,7 @@ impl Inspector<'_> {
         let objects = Vec::from_iter(self.context.desired().ordinary().map(cloned));
         if let Some(prober) = &self.context.config.prober {
             self.context.checks().refresh(prober, |_| {}).await;
+            Box::pin(health_checks::refresh(self.context, prober)).await;
         }
         problems.extend(self.of_writer());
         problems.extend(namespace_problem(self.context).await);

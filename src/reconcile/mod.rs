@@ -13,7 +13,7 @@ mod engine;
 mod error;
 mod executor;
 mod gates;
-
+mod health_checks;
 mod inspector;
 mod jobs;
 mod object_state;
@@ -26,6 +26,7 @@ mod record_store;
 mod scheduler;
 mod status_waits;
 mod stuck_pods;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod triggers;

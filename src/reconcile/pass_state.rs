@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::PassError;
 use crate::{
-    object::{Digest, Key},
+    object::{Digest, Key, marks::unit::ActiveUnits},
     plan::Plan,
     report::{PassSummary, StuckDeletion},
 };
@@ -38,6 +38,8 @@ pub struct PassHistory {
     pub stuck: Vec<StuckDeletion>,
     /// Whether this process has already let the failed hooks and Jobs of its revision run again.
     pub has_retried_failures: bool,
+    /// In a preview, what would keep a real run from taking objects over.
+    pub active_units: ActiveUnits,
 }
 
 impl PassState {
@@ -118,6 +120,10 @@ impl PassState {
 
     pub fn set_stuck(&self, stuck: Vec<StuckDeletion>) {
         self.history.lock().stuck = stuck;
+    }
+
+    pub fn set_active_units(&self, units: ActiveUnits) {
+        self.history.lock().active_units = units;
     }
 
     pub fn note_failures_retried(&self) {

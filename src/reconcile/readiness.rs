@@ -6,8 +6,9 @@ use std::{
 };
 
 use super::{
-    Context, Mode,
+    Context, Mode, PassError,
     gates::Blockage,
+    health_checks,
     object_state::LiveFingerprint,
     verdicts::{self, Verdict},
 };
@@ -54,6 +55,11 @@ pub fn report(context: &Context) -> Report {
         ..Report::default()
     };
     report.set_objects(entries(context));
+    // A platform has one note for all its sets.
+    match context.config.membership {
+        Some(_) => report.active_units = history.active_units,
+        None => report.notes.extend(history.active_units.note()),
+    }
     report.notes.extend(additions(context));
     report.notes.extend(assumptions(context));
     report
@@ -163,7 +169,10 @@ fn entries(context: &Context) -> Vec<Entry> {
 pub fn problems(context: &Context) -> Vec<Problem> {
     let history = context.passes.history();
     if !history.first_run_done {
-        return vec![Problem::FirstRun];
+        let refusal = history.aborted;
+        let refusal = refusal.filter(|it| matches!(it, PassError::StillReconciled(_)));
+        let problem = refusal.map(|it| Problem::Process(it.to_string()));
+        return vec![problem.unwrap_or(Problem::FirstRun)];
     }
     let mut problems = Vec::from_iter(
         history
@@ -215,6 +224,8 @@ pub fn object_problems(context: &Context, is_known: impl Fn(&Key) -> bool) -> Ve
             && !unwatched_kinds.insert(key.kind_str());
         problems.extend(problem.filter(|_| !is_repeated));
     }
+    let foreign = health_checks::unready(context).into_iter();
+    problems.extend(foreign.map(|(key, why)| not_ready(&key, why)));
     problems
 }
 

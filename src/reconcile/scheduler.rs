@@ -10,6 +10,7 @@ use super::{
     apply::applier,
     deadlines::Wait,
     executor::pass,
+    health_checks,
     object_state::{LiveFingerprint, Trigger},
     readiness, stuck_pods,
 };
@@ -337,6 +338,12 @@ async fn run_checks(context: &Context) -> ! {
             resume_release_for(context, key);
         };
         context.checks().refresh(prober, on_change).await;
+        // What is read before the bundle has been written may show the health of the one before.
+        let history = context.passes.history();
+        if history.has_tried_bundle && history.aborted.is_none() {
+            Box::pin(health_checks::refresh(context, prober)).await;
+        }
+        let awaits_others = !health_checks::unready(context).is_empty();
         let is_ready = readiness::problems(context).is_empty();
         let pause = if is_ready {
             CHECK_WHEN_READY
@@ -346,6 +353,7 @@ async fn run_checks(context: &Context) -> ! {
         tokio::select! {
             // No watch reports what a probe would find.
             () = sleep(pause), if context.checks().has_results() => {}
+            () = sleep(CHECK_WHEN_READY), if awaits_others => {}
             () = context.rest(pause) => {}
             () = context.triggers.checks_requested() => {}
         }

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{Cause, Diagnoses, Problem, ReleaseView, TargetRow, Unready};
 use crate::{
-    object::{HookEvent, Key, Origin},
+    object::{HookEvent, Key, Origin, marks::unit::ActiveUnits},
     plan::{Drift, Outcome, Phase, Stage, State, Wording},
 };
 
@@ -30,6 +30,9 @@ pub struct Report {
     /// What kept the last pass from doing all its work, failures of single objects aside.
     pub errors: Vec<String>,
     pub notes: Vec<String>,
+    /// In the preview of a platform's set, what would keep a real run from taking objects over.
+    #[serde(skip)]
+    pub active_units: ActiveUnits,
     pub summary: BTreeMap<State, usize>,
     /// The newest first.
     pub repairs: Vec<Repair>,

@@ -5,6 +5,7 @@ pub mod keep;
 pub mod share;
 pub(super) mod tool;
 pub mod tool_marks;
+pub mod unit;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;

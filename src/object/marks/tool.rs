@@ -8,7 +8,7 @@ use crate::object::{
 };
 
 /// Before version 3, Argo CD tracked objects by this label, which charts also use.
-const INSTANCE: &str = "app.kubernetes.io/instance";
+pub(super) const INSTANCE: &str = "app.kubernetes.io/instance";
 
 /// Displayed as the owner of an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]

@@ -306,15 +306,16 @@ impl ApplyInput<'_> {
     }
 
     /// Whether the object may be deleted and created again when an immutable field changes.
-    pub fn may_recreate(self, live: &Live) -> bool {
+    /// `by_default` is for a set that allows that for all its objects.
+    pub fn may_recreate(self, live: &Live, by_default: bool) -> bool {
         let directives = &self.object.directives;
         // What a hub may recreate is its target's to say.
         let is_marked =
             live.tool_marks.find(Meaning::Replace).is_some() && self.policy.kind.adopts();
         let is_disposable = directives.hook.as_deref().is_some_and(Hook::is_disposable)
             || self.key.kind_str() == "StorageClass.storage.k8s.io";
-        let is_allowed =
-            directives.recreate || ((is_marked || is_disposable) && !directives.never_recreate);
+        let is_default = by_default || is_marked || is_disposable;
+        let is_allowed = directives.recreate || (is_default && !directives.never_recreate);
         let loses_nothing = is_allowed && !holds_data(self.key);
         loses_nothing || self.policy.kind.recreates_any_kind()
     }

@@ -5,7 +5,11 @@ pub(super) mod placement;
 pub(super) mod resource_guess;
 pub(super) mod trust;
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use self::{
     bundle::{DesiredBundle, Provenance},
@@ -38,6 +42,8 @@ pub struct DesiredSet {
     provenance: Provenance,
     health: HealthCheck,
     wait_all: bool,
+    /// The objects without which the set is not ready. Each may have a Namespace although its kind has none.
+    health_checks: BTreeSet<Key>,
     no_hooks: bool,
     is_ordered: bool,
     first_wave: i32,
@@ -64,6 +70,7 @@ impl DesiredSet {
             provenance: Provenance::Source(Default::default()),
             health: health::built_in(),
             wait_all: false,
+            health_checks: BTreeSet::new(),
             no_hooks: false,
             is_ordered: false,
             first_wave: 0,
@@ -262,7 +269,27 @@ impl DesiredSet {
     pub fn is_awaited(&self, key: &Key, object: &Object) -> bool {
         let by_default = || self.wait_all || health::is_awaited_kind(&key.kind(), &self.health);
         let is_ordinary = object.directives.apply && object.directives.hook.is_none();
-        is_ordinary && object.directives.wait.unwrap_or_else(by_default)
+        is_ordinary && (object.directives.wait.unwrap_or_else(by_default) || self.is_checked(key))
+    }
+
+    pub fn set_health_checks(&mut self, keys: Vec<Key>) {
+        self.health_checks = keys.into_iter().collect();
+    }
+
+    pub fn has_health_checks(&self) -> bool {
+        !self.health_checks.is_empty()
+    }
+
+    fn is_checked(&self, key: &Key) -> bool {
+        let mut checks = self.health_checks.iter();
+        checks.any(|it| it.name() == key.name() && self.key_on_cluster(it) == *key)
+    }
+
+    /// The health checks that name no ordinary object of the set.
+    pub fn foreign_health_checks(&self) -> Vec<Key> {
+        let keys = self.health_checks.iter().map(|it| self.key_on_cluster(it));
+        let foreign = keys.filter(|key| !self.wants(key) || self.hook(key).is_some());
+        foreign.collect()
     }
 
     /// Whether readiness or a gate may ask for this object's health.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use self::write_rights::{RBAC, WriteRights, rbac_resource};
 use super::{
-    DesiredBundle,
+    DesiredBundle, Policy,
     apply::replacement,
     desired::{placement::Providers, resource_guess::Resource},
     platform::Claims,
@@ -21,8 +21,8 @@ use super::{
 };
 use crate::{
     health,
-    inventory::Owner,
-    object::{Api, Key, Kind, is_built_in, pod},
+    inventory::{Claim, MemberRecord, Owner},
+    object::{Api, Key, Kind, is_built_in, marks::unit::UnitKind, pod},
 };
 
 /// Creating by server-side apply takes both `patch` and `create`.
@@ -157,11 +157,8 @@ impl Grants {
             grants.allow(namespace, resource, None, MANAGE);
             let (key, value) = (object.key.in_namespace(namespace), object.value());
             grants.allow_guards(&key, &value, &providers);
-            if namespace.is_some() && object.directives.recreate {
-                grants.allow_list(namespace, "resourcequotas");
-            }
-            if object.directives.recreate && replacement::pins_address(&key, &value) {
-                grants.allow_list(None, "services");
+            if object.directives.recreate {
+                grants.allow_recreation(&key, &value);
             }
             for right in write_rights.of(&key, &value) {
                 let (namespace, name) = (right.namespace.as_deref(), right.name.as_deref());
@@ -180,6 +177,55 @@ impl Grants {
         }
         grants.allow_orphans(namespaces, resources, leftovers, &providers);
         grants
+    }
+
+    /// What `recreates` and `health_checks` need beyond [`Self::for_bundle`].
+    pub fn allow_member(
+        &mut self,
+        member: &MemberRecord,
+        bundle: &DesiredBundle,
+        owner: &Owner,
+        claims: Option<&Claims>,
+    ) {
+        let mut providers = Providers::of(&bundle.objects);
+        providers.add_kinds(claims.into_iter().flat_map(Claims::definitions));
+        let place = |key: &Key| {
+            let found = Resource::of(&key.kind(), key.namespace().is_some(), &providers);
+            let namespace = key.namespace().unwrap_or(&owner.namespace);
+            (
+                key.in_namespace(found.namespaced.then_some(namespace)),
+                found,
+            )
+        };
+        let objects = bundle.objects.iter();
+        for object in objects.filter(|it| member.recreates && !it.directives.never_recreate) {
+            self.allow_recreation(&place(&object.key).0, &object.value());
+        }
+        for (key, found) in member.health_checks.iter().map(place) {
+            self.warnings.extend(found.warning(&key.kind()));
+            // The Namespace of a check does not show that its kind has one.
+            let namespace = key.namespace().filter(|_| !found.is_guess);
+            self.allow(namespace, &found.name, Some(key.name()), &["get"]);
+            self.allow_health_checks(&key, &found.name);
+        }
+    }
+
+    /// The reads that show whether Flux or Argo CD has stopped.
+    pub fn allow_takeover(&mut self, policy: &Policy) {
+        for kind in UnitKind::ALL {
+            if policy.takes(&Claim::Tool(kind.tool())) {
+                self.allow(None, &kind.resource(), None, kind.verbs());
+            }
+        }
+    }
+
+    fn allow_recreation(&mut self, key: &Key, value: &Value) {
+        if key.namespace().is_some() {
+            self.allow_list(key.namespace(), "resourcequotas");
+        }
+        if replacement::pins_address(key, value) {
+            self.allow_list(None, "services");
+        }
     }
 
     /// For a set that has only what it has left on the cluster.

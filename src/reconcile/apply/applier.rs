@@ -18,6 +18,7 @@ use crate::{
     reconcile::{
         Context,
         object_state::{LastWrite, LiveFingerprint, Tried, Trigger},
+        takeover,
     },
 };
 
@@ -37,6 +38,13 @@ pub async fn apply(context: &Context, key: &Key, trigger: Trigger) -> Option<Out
     // A repair must not write a version that has never been tried ahead of its step.
     let may_try_first = || trigger != Trigger::Repair || context.passes.has_reached(key);
     if !is_due.unwrap_or_else(may_try_first) {
+        return None;
+    }
+    // The other tool may have been started again, which only a pass finds out.
+    if trigger == Trigger::Repair
+        && matches!(&seen, Seen::Present(live) if takeover::needs_check(context, live))
+    {
+        context.triggers.request_pass();
         return None;
     }
     context

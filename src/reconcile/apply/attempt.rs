@@ -184,7 +184,7 @@ impl<'a, W: Writer> Attempt<'a, W> {
             Decision::Write(update) => update,
         };
         self.content = ContentMark::read(&update.body["metadata"]);
-        let may_recreate = input.may_recreate(&live);
+        let may_recreate = input.may_recreate(&live, self.context.member(|it| it.recreates));
         match update.ignored {
             Some(_) if may_recreate && !update::holds_data(input.key) => {
                 return self.recreate(found, *update).await;

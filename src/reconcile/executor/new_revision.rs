@@ -69,6 +69,7 @@ impl<'a> NewRevision<'a> {
             copies: Copies::default(),
             was_ready_before: !is_pod
                 && !bundle.wait_all
+                && !desired.has_health_checks()
                 && new_revision::finds_set_ready(observed, &desired),
             bundle,
         })

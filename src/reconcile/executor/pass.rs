@@ -13,7 +13,7 @@ use crate::{
     reconcile::{
         Context, Mode, Notice, PassError,
         observer::{self, Search},
-        readiness,
+        readiness, takeover,
     },
     report::PassSummary,
 };
@@ -49,6 +49,9 @@ pub async fn sync(context: &Context) -> Result<(), PassError> {
         errors: &readiness::errors(context),
         notes: &context.passes.history().notes,
     });
+    if context.desired().has_health_checks() {
+        context.triggers.request_checks();
+    }
     context.triggers.note_change();
     result
 }
@@ -60,6 +63,7 @@ async fn try_sync(context: &Context, notes: &mut Vec<String>) -> Result<(), Pass
         return Ok(());
     }
     check_source(context, &observed.record.history)?;
+    Box::pin(takeover::check(context)).await?;
     observed.is_first_install = is_first_install(context, &observed).await?;
     if observed.record_lost {
         let record = context.config.owner.record_key();
@@ -194,6 +198,7 @@ pub async fn apply_changes(context: &Context, keys: &BTreeSet<Key>) -> Result<()
 /// Forgets what held only for the bundle that has just been replaced.
 pub fn reset(context: &Context) {
     context.passes.begin_bundle();
+    context.checks().forget_foreign_results();
     context.end_refusal();
     context.deadlines.restart_all();
     let is_ordered = context.desired().is_ordered();
@@ -205,6 +210,7 @@ async fn observe(context: &Context, search: Search) -> Result<Observed, PassErro
     let remembered = records.record();
     tokio::try_join!(observer::discover(context), records.load())?;
     records.check_not_platform()?;
+    context.desire_health_checks();
     context.outcomes.retain_desired(&context.desired());
     if !context.config.mode.keeps_history() {
         context.outcomes.forget_writes();
