@@ -18,6 +18,7 @@ mod nested;
 mod problem;
 mod repeats;
 mod settings;
+mod take_out;
 mod targets;
 mod template;
 mod tidy;
@@ -71,6 +72,8 @@ pub struct Bundle {
     /// For the report of a preview.
     pub notes: Vec<String>,
     pub is_rendered: bool,
+    /// Whether Helm has rendered any of it.
+    pub has_generator: bool,
     /// Set by a recipe, unless all its files are plain manifests.
     pub form: Option<Form>,
     /// As its `sync.yaml` or its entry has it.
@@ -219,6 +222,7 @@ impl Bundle {
             source: input.source,
             notes: Vec::new(),
             is_rendered: input.is_rendered,
+            has_generator: false,
             form: None,
             expand: settings.expand,
             uses_lookup: false,
@@ -243,7 +247,8 @@ impl Bundle {
 
     /// The database's manifests, with Secret values masked unless `show_secrets` is set.
     pub fn manifests(&self, show_secrets: bool) -> impl Iterator<Item = Value> {
-        self.objects.iter().map(move |object| match show_secrets {
+        let objects = self.objects.iter().filter(|it| !it.is_taken_out());
+        objects.map(move |object| match show_secrets {
             true => object.value(),
             false => object.redacted(),
         })

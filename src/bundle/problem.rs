@@ -48,6 +48,11 @@ impl Problems {
         problems
     }
 
+    /// From what it displays as.
+    pub fn of_text(text: &str) -> Self {
+        Self(text.lines().map(Into::into).collect())
+    }
+
     pub fn append(&mut self, other: &Self) {
         self.0.extend_from_slice(&other.0);
     }

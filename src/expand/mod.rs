@@ -6,9 +6,14 @@
 mod argo;
 mod declared;
 mod flux;
+mod names;
+mod strvals;
 
 pub use declared::{Awaited, Declaration, DeclaredSet, References, Role};
 pub use flux::root_recipe as flux_root_recipe;
+pub use names::{object_name, set_name, unique_set_name};
+
+use std::sync::Arc;
 
 use crate::{bundle::Expand, object::Object};
 
@@ -27,4 +32,17 @@ impl Expand {
             Self::Argocd => argo::read(declaration, references),
         }
     }
+}
+
+/// For a bundle whose objects are applied as they are, although some could become sets.
+pub fn note_on_flag(objects: &[Arc<Object>]) -> Option<String> {
+    let mut applied = objects.iter().filter(|it| it.directives.apply);
+    applied.find_map(|object| {
+        let is_of = |tool: &Expand| tool.has_kind_of(&object.key) && tool.role(object) == Role::Set;
+        let (tool, key) = (Expand::ALL.into_iter().find(is_of)?, &object.key);
+        Some(format!(
+            "{key} is applied as an object, for {tool} to run; --expand {} makes it a set instead",
+            tool.name()
+        ))
+    })
 }

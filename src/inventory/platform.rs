@@ -26,6 +26,12 @@ pub struct ListedSet {
     /// The sets that it follows. One that is leaving stays here until it is gone.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub needs: BTreeSet<String>,
+    /// Those of them that it waits for only until they are applied.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub needs_applied: BTreeSet<String>,
+    /// Nothing of it is written or deleted, also when it leaves.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_suspended: bool,
     pub objects: usize,
     /// Set once it has left the list: how large the platform was with it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +96,7 @@ impl PlatformRecord {
         self.sets.remove(name);
         for set in self.sets.values_mut() {
             set.needs.remove(name);
+            set.needs_applied.remove(name);
         }
     }
 

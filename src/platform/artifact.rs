@@ -54,7 +54,12 @@ pub async fn prepare_push(spec: &BundleSpec, options: PushOptions) -> Result<Pre
         Either::Right(read) => read,
     };
     let loader = Loader::new(&spec, &[], false);
-    let platform = Arc::new(loader.load_sets(outline.into()).await?);
+    let expands = outline.expands();
+    if expands && options.renders {
+        let why = "the objects that declare sets are in no set's output; push the source instead";
+        return Err(Problems::one("--render", why).into());
+    }
+    let platform = Arc::new(loader.load_entries(outline.into()).await?);
     let limits = check(&platform, &stand_ins)?;
     if options.renders {
         let prepared = output(&platform, &limits, options)?;
@@ -68,7 +73,7 @@ pub async fn prepare_push(spec: &BundleSpec, options: PushOptions) -> Result<Pre
     let (for_pull, loaded) = (spec.for_pull(), platform.clone());
     let prepared = blocking(move || source(&spec, &loaded, &written, files, &limits, options));
     let prepared = prepared.await?;
-    if prepared.archive.is_some() && is_whole {
+    if prepared.archive.is_some() && is_whole && !expands {
         check_pull(&prepared, &platform, for_pull, values).await?;
     }
     Ok(prepared)
@@ -79,9 +84,13 @@ impl Written {
     fn unlock(tree: &mut Tree, spec: &BundleSpec) -> Result<Option<Self>, Problems> {
         let file = tree.files.iter_mut().find(|it| is_settings(it));
         let settings = file.as_deref().and_then(read_values);
-        let (Some(file), Some(settings)) = (file, settings.filter(|it| it.get("sets").is_some()))
-        else {
-            return Ok(None);
+        let has_sets = |it: &Value| it.get("sets").or(it.get("expand")).is_some();
+        let (Some(file), Some(settings)) = (file, settings.filter(has_sets)) else {
+            return Ok((!spec.render.expand.is_empty()).then(|| Self {
+                name: "--expand".into(),
+                settings: Value::Null,
+                values: tree.values.clone(),
+            }));
         };
         *file = unlock_platform(file, &settings, &spec.render)?;
         Ok(Some(Self {
@@ -161,7 +170,15 @@ fn source(
     };
     let shared = pushed(&written.settings, &platform.outline.source.settings.own);
     let mut used = Vec::new();
-    for (set, files) in platform.sets.values().zip(files) {
+    let sets = platform
+        .outline
+        .entries
+        .keys()
+        .map(|it| platform.sets.get(it));
+    for (set, files) in sets
+        .zip(files)
+        .filter_map(|(set, files)| Some((set?, files)))
+    {
         let (Some(bundle), Some((index, _))) = (set.bundle(), written_entry(platform, set)) else {
             continue;
         };

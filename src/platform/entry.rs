@@ -1,21 +1,24 @@
 //! One set of a platform's list, with its settings checked.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::json;
 
 use crate::{
-    bundle::{PlatformKey, Problems, Settings, WrittenEntry},
-    object::{Digest, Key, is_dns_label},
+    bundle::{Bundle, Expand, PlatformKey, Problems, Settings, WrittenEntry},
+    expand::DeclaredSet,
+    object::{Digest, Key, Origin, is_dns_label, secret::KnownSecrets},
     plan::{Allow, PruneGuard},
     release::AutoRollback,
+    render::recipe::{Recipe, SourceRef},
     source::{
-        RemoteOptions, UNPINNED,
+        Login, RemoteOptions, UNPINNED,
         address::{Address, Location},
         git::is_commit,
     },
 };
 
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     /// The default for its objects.
@@ -28,9 +31,25 @@ pub struct Entry {
     pub release_name: String,
     pub flags: SetFlags,
     pub settings: Arc<Settings>,
+    /// The tools whose objects in its output become sets.
+    pub expand: BTreeSet<Expand>,
+    /// The set in whose output it is declared.
+    pub parent: Option<String>,
+    /// `None` for one that is only known from its record.
+    pub declared: Option<Declared>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What an object says of its set, beyond what an entry could.
+#[derive(Clone)]
+pub struct Declared {
+    pub key: Key,
+    pub origin: Origin,
+    pub set: DeclaredSet,
+    /// The secret values of the object, and of those that it refers to.
+    pub secrets: KnownSecrets,
+}
+
+#[derive(Clone)]
 pub enum Place {
     /// From the platform's folder.
     Path(String),
@@ -38,14 +57,24 @@ pub enum Place {
     Address(Address),
     /// The entry has only a chart.
     None,
+    /// It takes no load of its own.
+    Loaded(Arc<Bundle>),
+    /// With each source, and the address that `--source-map` has made of it. `None` is the platform's own source.
+    Recipe(Arc<dyn Recipe>, Vec<(SourceRef, Option<Address>)>),
+    /// Why it cannot be loaded.
+    Refused(String),
 }
 
 /// What an entry says in place of the flags. `None` leaves that to them.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SetFlags {
     pub timeout: Option<Duration>,
     pub rollback_on_failure: Option<Option<AutoRollback>>,
+    pub keeps_orphans: bool,
+    /// When the set is removed.
     pub keeps_objects: bool,
+    pub recreates: bool,
+    pub is_suspended: bool,
     pub allow: Allow,
 }
 
@@ -56,12 +85,14 @@ pub struct Match {
     pub name: String,
 }
 
-/// What decides which addresses an entry may name.
+/// What holds for all entries of a platform.
 #[derive(Clone, Copy)]
 pub struct Reach<'a> {
     pub remote: &'a RemoteOptions,
     /// Whether the platform's own source is on this machine.
     pub is_local: bool,
+    /// The tools whose objects become sets in every set.
+    pub expand: &'a [Expand],
 }
 
 /// The key of the entry that is wrong, and why.
@@ -141,6 +172,14 @@ impl Entry {
             keys: spec.keys.clone().unwrap_or_default(),
             flags: SetFlags::of(written)?,
             settings: settings.clone(),
+            expand: reach
+                .expand
+                .iter()
+                .chain(settings.expand())
+                .copied()
+                .collect(),
+            parent: None,
+            declared: None,
             name,
             place,
             depends_on,
@@ -152,13 +191,83 @@ impl Entry {
         self.account.is_none() || self.keys.contains(&key)
     }
 
+    /// For a set that no `sync.yaml` lists.
+    pub fn unlisted(name: &str, place: Place) -> Self {
+        Self {
+            name: name.into(),
+            release_name: name.into(),
+            namespace: None,
+            depends_on: Vec::new(),
+            account: None,
+            keys: Vec::new(),
+            flags: SetFlags::default(),
+            settings: Arc::default(),
+            expand: BTreeSet::new(),
+            parent: None,
+            declared: None,
+            place,
+        }
+    }
+
+    /// Where one of its keys is written, or else the object that declares it.
+    pub fn origin_of(&self, key: &str) -> Origin {
+        let declared = self.declared.as_ref();
+        declared.map_or_else(|| self.settings.origin_of(key), |it| it.origin.clone())
+    }
+
+    /// The addresses of its sources, each with a login of its own.
+    pub fn addresses(&self) -> Vec<(&Address, Option<&Login>)> {
+        match &self.place {
+            Place::Address(address) => vec![(address, None)],
+            Place::Recipe(_, sources) => {
+                Vec::from_iter(sources.iter().filter_map(|(source, address)| match source {
+                    SourceRef::Remote(_, login) => Some((address.as_ref()?, Some(login))),
+                    SourceRef::Own => None,
+                }))
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The objects outside the tool's own API groups that it is ready only with.
+    pub fn health_checks(&self) -> impl Iterator<Item = &Key> {
+        let all = self.declared.iter().flat_map(|it| &it.set.health_checks);
+        all.filter(|key| !self.expand.iter().any(|tool| tool.has_kind_of(key)))
+    }
+
     /// Of all that it says.
     pub fn digest(&self) -> Digest {
-        let (settings, place) = (
-            self.settings.digest().to_string(),
-            format!("{:?}", self.place),
+        let place = match &self.place {
+            Place::Path(path) => json!({"path": path}),
+            Place::Address(address) => json!({"from": format!("{address:?}")}),
+            Place::None => json!(null),
+            Place::Loaded(bundle) => {
+                json!({"loaded": format!("{} {:?}", bundle.hash, bundle.health)})
+            }
+            Place::Recipe(recipe, sources) => {
+                json!({"recipe": format!("{} {sources:?}", recipe.digest())})
+            }
+            Place::Refused(why) => json!({"refused": why}),
+        };
+        let declared = self.declared.as_ref().map(|Declared { set, .. }| {
+            (
+                &set.depends_on,
+                set.wave,
+                set.awaited,
+                &set.health_checks,
+                set.creates_namespace,
+            )
+        });
+        let rest = (
+            &self.namespace,
+            &self.account,
+            self.flags,
+            &self.expand,
+            &self.parent,
+            declared,
         );
-        Digest::of(&json!([self.name, settings, place]))
+        let settings = self.settings.digest().to_string();
+        Digest::of(&json!([self.name, settings, place, format!("{rest:?}")]))
     }
 }
 
@@ -188,15 +297,21 @@ impl SetFlags {
         Ok(Self {
             timeout: timeout.transpose()?,
             rollback_on_failure: rollback.transpose()?,
+            keeps_orphans: spec.prune == Some(false),
             keeps_objects: spec.prune == Some(false),
             allow: Allow::lifting(&guards.collect::<Result<Vec<_>, _>>()?),
+            ..Self::default()
         })
     }
 }
 
 /// No error quotes the text, which may hold a login.
 fn address(text: &str, reach: Reach) -> Result<Address, String> {
-    let address = text.parse::<Address>().map_err(|it| it.to_string())?;
+    allowed(text.parse::<Address>().map_err(|it| it.to_string())?, reach)
+}
+
+/// The address to fetch from, if the platform may name this one.
+pub fn allowed(address: Address, reach: Reach) -> Result<Address, String> {
     let is_pinned = match &address.location {
         Location::Local(_) => {
             return Err("`from` takes an address; name a folder with `path`".into());

@@ -1,21 +1,25 @@
 //! `--print-sets`: what can be said of each set without loading it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use url::Url;
 
 use super::{
+    declared,
     entry::{Entry, Place},
     load::{Loader, blocking, read_outline},
-    outline::Outline,
+    loaded::{Content, LoadedSet},
+    outline::{Outline, choose},
 };
 use crate::{
     bundle::{
         Form, Problems, RenderSettings, SOPS_MARKER, is_ciphertext, is_settings, read_values,
     },
+    expand::object_name,
     object::secret::REDACTED,
+    plan::platform::{Need, NeedCause},
     set::{BundleSpec, InputError},
     source::{
         Remote, RemoteOptions, Tree,
@@ -32,6 +36,27 @@ pub struct SetListing {
     pub form: SetForm,
     pub source: String,
     pub depends_on: Vec<String>,
+    #[serde(flatten)]
+    pub declared: Option<DeclaredListing>,
+}
+
+/// For a set that an object declares.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeclaredListing {
+    pub object: String,
+    pub declared_by: Option<String>,
+    pub suspended: bool,
+    pub left_out: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub sets: Vec<SetListing>,
+    /// Of the sets that cannot be loaded. Those in `hiding` may declare sets that are not listed.
+    pub failures: Problems,
+    pub hiding: Problems,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
@@ -52,15 +77,68 @@ struct Glance {
 }
 
 /// Pulls `-f` and each `from`. Every set comes after those of its `dependsOn`.
-pub async fn list(spec: &BundleSpec, only: &[String]) -> Result<Vec<SetListing>, InputError> {
+pub async fn list(spec: &BundleSpec, only: &[String]) -> Result<Listing, InputError> {
     spec.sources.poll().await?;
-    match read_outline(spec).await.0 {
+    let outline = match read_outline(spec).await.0 {
         Err(InputError::NoSets) if only.is_empty() => {
             let spec = spec.clone();
-            Ok(vec![blocking(move || of_single_set(&spec)).await?])
+            let sets = vec![blocking(move || of_single_set(&spec)).await?];
+            return Ok(Listing {
+                sets,
+                ..Listing::default()
+            });
         }
-        outline => Ok(of_platform(spec, &outline?.into(), only).await?),
+        outline => Arc::new(outline?),
+    };
+    let loader = Loader::new(spec, &[], false);
+    let is_chosen = |name: &str| only.is_empty() || only.iter().any(|it| it == name);
+    let entries = outline
+        .entries
+        .values()
+        .filter(|it| is_chosen(&it.name) || outline.expands());
+    let entries = Vec::from_iter(entries);
+    let glances = loader
+        .look_at(&outline, &entries, |_, tree| Glance::of(&tree))
+        .await?;
+    let expands = outline.expands() || glances.iter().any(|it| !it.written["expand"].is_null());
+    let listed = entries.into_iter().zip(glances);
+    let mut rows = BTreeMap::from_iter(
+        listed.map(|(it, glance)| (it.name.clone(), of_entry(spec, &outline, it, glance))),
+    );
+    let (mut listing, mut needs) = (Listing::default(), outline.declared_needs());
+    if expands {
+        let sets = loader.find_sets(&outline).await?;
+        rows.retain(|name, _| sets.contains_key(name));
+        needs.retain(|name, _| sets.contains_key(name));
+        let entries = Vec::from_iter(sets.values().map(|it| &*it.entry));
+        declared::add_needs(
+            &mut needs,
+            &entries,
+            vec![Vec::new(); entries.len()],
+            &|_| None,
+        );
+        for set in sets.values() {
+            rows.extend(of_declared(set, &needs[set.name()]).map(|it| (set.name().to_owned(), it)));
+            let is_chart = rows
+                .get(set.name())
+                .is_some_and(|it| it.form == SetForm::Chart);
+            let problems = if is_chart {
+                &mut listing.failures
+            } else {
+                &mut listing.hiding
+            };
+            problems.append(&set.problems());
+        }
     }
+    choose(only, &needs)?;
+    let order = outline.order(needs)?;
+    let names = order
+        .levels()
+        .into_iter()
+        .flatten()
+        .filter(|it| is_chosen(it));
+    listing.sets.extend(names.filter_map(|it| rows.remove(it)));
+    Ok(listing)
 }
 
 fn of_single_set(spec: &BundleSpec) -> Result<SetListing, Problems> {
@@ -73,38 +151,66 @@ fn of_single_set(spec: &BundleSpec) -> Result<SetListing, Problems> {
         form: glance.form,
         source: tree.source().description,
         depends_on: Vec::new(),
+        declared: None,
     })
 }
 
-async fn of_platform(
-    spec: &BundleSpec,
-    outline: &Arc<Outline>,
-    only: &[String],
-) -> Result<Vec<SetListing>, Problems> {
-    let (chosen, order) = (
-        outline.choose(only)?,
-        outline.order(outline.declared_needs())?,
-    );
-    let names = order.levels().into_iter().flatten();
-    let names = names.filter(|name| chosen.as_ref().is_none_or(|it| it.contains(*name)));
-    let entries = Vec::from_iter(names.filter_map(|name| outline.entries.get(name)));
-    let loader = Loader::new(spec, only, false);
-    let glances = loader.look_at(outline, &entries, |_, tree| Glance::of(&tree));
-    let glances = glances.await?;
-    let listing = |(entry, glance): (&Arc<Entry>, Glance)| {
-        let namespace = entry.namespace.clone().or(glance.text("namespace"));
-        SetListing {
-            name: Some(entry.name.clone()),
-            namespace: namespace.unwrap_or_else(|| outline.owner.namespace.clone()),
-            form: entry
-                .settings
-                .chart()
-                .map_or(glance.form, |_| SetForm::Chart),
-            source: source_of(entry, &spec.render.remote),
-            depends_on: entry.depends_on.clone(),
-        }
+fn of_entry(spec: &BundleSpec, outline: &Outline, entry: &Entry, glance: Glance) -> SetListing {
+    let namespace = entry.namespace.clone().or(glance.text("namespace"));
+    let form = match &entry.place {
+        Place::Loaded(bundle) if bundle.has_generator => SetForm::Chart,
+        Place::Loaded(bundle) if bundle.is_rendered => SetForm::Kustomization,
+        Place::Recipe(..) => SetForm::Kustomization,
+        _ => entry
+            .settings
+            .chart()
+            .map_or(glance.form, |_| SetForm::Chart),
     };
-    Ok(entries.into_iter().zip(glances).map(listing).collect())
+    SetListing {
+        name: Some(entry.name.clone()),
+        namespace: namespace.unwrap_or_else(|| outline.owner.namespace.clone()),
+        source: source_of(entry, &spec.render.remote)
+            .unwrap_or_else(|| outline.source.source.description.clone()),
+        depends_on: entry.depends_on.clone(),
+        declared: None,
+        form,
+    }
+}
+
+fn of_declared(set: &LoadedSet, needs: &[Need]) -> Option<SetListing> {
+    let declared = set.entry.declared.as_ref()?;
+    let named = needs
+        .iter()
+        .filter(|it| matches!(it.cause, NeedCause::Declared(_) | NeedCause::Wave));
+    let is_skipped = matches!(set.content, Content::Skipped) && !set.is_suspended();
+    let form = set
+        .bundle()
+        .and_then(|it| it.form)
+        .or(is_skipped.then_some(Form::Chart));
+    Some(SetListing {
+        name: Some(set.name().into()),
+        namespace: declared.set.namespace.clone(),
+        form: form.or(declared.set.form).into(),
+        source: declared.secrets.scrub(&declared.set.source),
+        depends_on: named.flat_map(|it| it.sets.clone()).collect(),
+        declared: Some(DeclaredListing {
+            object: object_name(&declared.key),
+            declared_by: set.entry.parent.clone(),
+            suspended: set.is_suspended(),
+            left_out: declared.set.is_left_out,
+            error: set.error().map(Into::into),
+        }),
+    })
+}
+
+impl From<Option<Form>> for SetForm {
+    fn from(form: Option<Form>) -> Self {
+        match form {
+            Some(Form::Chart) => Self::Chart,
+            Some(Form::Kustomization) => Self::Kustomization,
+            None => Self::Plain,
+        }
+    }
 }
 
 impl Glance {
@@ -120,9 +226,7 @@ impl Glance {
         }
         let form = match tree.units.iter().map(|it| it.form).max() {
             _ if !written["chart"].is_null() => SetForm::Chart,
-            Some(Form::Chart) => SetForm::Chart,
-            Some(Form::Kustomization) => SetForm::Kustomization,
-            None => SetForm::Plain,
+            form => form.into(),
         };
         Ok(Self { form, written })
     }
@@ -145,8 +249,8 @@ impl Serialize for SetForm {
     }
 }
 
-fn source_of(entry: &Entry, options: &RemoteOptions) -> String {
-    match &entry.place {
+fn source_of(entry: &Entry, options: &RemoteOptions) -> Option<String> {
+    Some(match &entry.place {
         Place::Path(path) => path.clone(),
         Place::Address(Address {
             location: Location::Local(path),
@@ -160,7 +264,8 @@ fn source_of(entry: &Entry, options: &RemoteOptions) -> String {
             remote.map(|it| it.name()).unwrap_or_default()
         }
         Place::None => without_login(entry.settings.chart().map_or("", |it| &it.from)),
-    }
+        Place::Loaded(_) | Place::Recipe(..) | Place::Refused(_) => return None,
+    })
 }
 
 /// A query may hold a token, so it goes too.

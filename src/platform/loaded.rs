@@ -5,14 +5,21 @@ use std::{
     sync::Arc,
 };
 
-use super::{entry::Entry, outline::Outline};
+use itertools::Itertools;
+
+use super::{
+    declared::{self, Answers},
+    entry::Entry,
+    outline::Outline,
+};
 use crate::{
-    bundle::{Bundle, Problems},
+    bundle::{Bundle, Expand, Problems},
+    expand::Role,
     inventory::{ListedSet, Owner, PlatformRecord, platform_hash},
-    object::{Digest, Key},
+    object::{Digest, Key, Object},
     plan::{
         DesiredBundle,
-        platform::{Claims, InTwoSets, SetContents, SetOrder, SetOutline, implied_needs},
+        platform::{Claims, InTwoSets, SetContents, SetOrder, SetOutline, Stage, implied_needs},
     },
     set::BundleSpec,
 };
@@ -25,6 +32,8 @@ pub struct LoadedSet {
     pub owner: Owner,
     pub spec: BundleSpec,
     pub(super) content: Content,
+    /// The objects of its output that are read instead of applied.
+    pub(super) taken_out: Vec<Arc<Object>>,
 }
 
 pub(super) enum Content {
@@ -32,6 +41,8 @@ pub(super) enum Content {
     Failed(String),
     /// A pod does not wait for a tenant's slow server.
     Loading,
+    /// Nothing needs its objects in this mode, or it is suspended and cannot be loaded.
+    Skipped,
 }
 
 pub struct Platform {
@@ -40,14 +51,20 @@ pub struct Platform {
     pub claims: Arc<Claims>,
     pub order: SetOrder,
     pub only: Option<BTreeSet<String>>,
+    /// What the declared sets have asked of the cluster.
+    pub references: Answers,
 }
 
 impl Content {
-    pub fn of(bundle: Bundle) -> Self {
-        let contents = SetContents::new(
+    pub fn of(bundle: Bundle, entry: &Entry) -> Self {
+        let mut contents = SetContents::new(
             &bundle.objects,
             bundle.namespace.as_deref().unwrap_or_default(),
         );
+        contents.creates_namespace = entry
+            .declared
+            .as_ref()
+            .is_none_or(|it| it.set.creates_namespace);
         Self::Loaded(bundle.into(), contents.into())
     }
 }
@@ -69,6 +86,21 @@ impl LoadedSet {
             Content::Failed(error) => Some(error),
             _ => None,
         }
+    }
+
+    /// Its error, under its name.
+    pub fn problems(&self) -> Problems {
+        Problems::of_text(self.error().unwrap_or_default())
+            .inside(format_args!("the set {}", self.name()))
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.entry.flags.is_suspended
+    }
+
+    /// The tools whose objects in its output become sets.
+    pub(super) fn tools(&self) -> BTreeSet<Expand> {
+        tools(&self.entry, self.bundle())
     }
 
     pub(super) fn hash(&self) -> Option<String> {
@@ -95,6 +127,7 @@ impl LoadedSet {
             entry: self.entry.clone(),
             owner: self.owner.clone(),
             spec: self.spec.clone(),
+            taken_out: self.taken_out.clone(),
             content,
         }
     }
@@ -116,13 +149,14 @@ impl Platform {
         outline: Arc<Outline>,
         mut sets: BTreeMap<String, Arc<LoadedSet>>,
         only: Option<BTreeSet<String>>,
+        references: Answers,
     ) -> Result<Self, Problems> {
         let home = &outline.owner.namespace;
         let outlines = Vec::from_iter(sets.values().map(|it| it.outline()));
         let claims = Claims::new(&outlines, home);
         let (mut problems, mut blamed) = (Problems::default(), BTreeMap::new());
         for twice in claims.in_two_sets() {
-            match tenant_to_blame(&twice, |name| outline.entries.get(name)?.account.as_ref()) {
+            match tenant_to_blame(&twice, |name| sets.get(name)?.entry.account.as_ref()) {
                 Some(name) => {
                     _ = blamed
                         .entry(name.to_owned())
@@ -138,21 +172,22 @@ impl Platform {
                 sets.entry(name)
                     .and_modify(|set| *set = set.with(Content::Failed(error)).into());
             }
-            return Self::new(outline, sets, only);
+            return Self::new(outline, sets, only, references);
         }
         let mut needs = outline.declared_needs();
-        for (needs, implied) in needs
-            .values_mut()
-            .zip(implied_needs(&outlines, &claims, home))
-        {
-            needs.extend(implied);
-        }
+        needs.retain(|name, _| sets.contains_key(name));
+        let entries = Vec::from_iter(sets.values().map(|it| &*it.entry));
+        let implied = implied_needs(&outlines, &claims, home);
+        declared::add_needs(&mut needs, &entries, implied, &|key| {
+            claims.wanted_by(key).next().map(|it| it.to_string())
+        });
         Ok(Self {
             order: outline.order(needs)?,
             claims: claims.into(),
             outline,
             sets,
             only,
+            references,
         })
     }
 
@@ -176,6 +211,7 @@ impl Platform {
     pub fn hash(&self) -> Option<Digest> {
         let chosen = self.sets.values().filter(|it| self.is_chosen(it.name()));
         let hashes: Vec<_> = chosen
+            .filter(|it| !it.is_suspended() || it.bundle().is_some())
             .map(|it| Some((it.name(), it.hash()?)))
             .collect::<Option<_>>()?;
         match (&hashes[..], &self.only) {
@@ -189,24 +225,24 @@ impl Platform {
     pub fn check_loaded(&self) -> Result<(), Problems> {
         let mut problems = Problems::default();
         for set in self.chosen() {
-            for line in set.error().unwrap_or_default().lines() {
-                problems.push(format_args!("the set {}", set.name()), line);
-            }
+            problems.append(&set.problems());
         }
         problems.is_empty().then_some(()).ok_or(problems)
     }
 
     /// What a set that cannot be loaded defines or uses is unknown, so its recorded order stands.
     pub(super) fn order_after(&self, record: &PlatformRecord) -> SetOrder {
-        let is_unknown = |name: &str| self.sets.get(name).is_some_and(|it| it.bundle().is_none());
+        let is_unknown = |name: &str| {
+            self.sets
+                .get(name)
+                .is_some_and(|it| it.bundle().is_none() && !it.is_suspended())
+        };
         let mut order = self.order.clone();
-        for (name, set) in &record.sets {
-            for need in set
-                .needs
-                .iter()
-                .filter(|it| is_unknown(name) || is_unknown(it))
-            {
-                order.follow_any(name, std::slice::from_ref(need));
+        let recorded = SetOrder::recorded(&record.sets);
+        for name in record.sets.keys() {
+            let needs = recorded.stages(name);
+            for (need, stage) in needs.filter(|(it, _)| is_unknown(name) || is_unknown(it)) {
+                order.follow_any(name, std::slice::from_ref(need), stage);
             }
         }
         order
@@ -218,6 +254,12 @@ impl Platform {
             hash: set.hash(),
             error: set.error().map(shortened),
             needs: order.needs(set.name()).cloned().collect(),
+            needs_applied: order
+                .stages(set.name())
+                .filter(|(_, it)| *it == Stage::Applied)
+                .map(|(it, _)| it.clone())
+                .collect(),
+            is_suspended: set.is_suspended(),
             objects: set.bundle().map_or(0, |it| it.objects.len()),
             left: None,
         };
@@ -233,16 +275,51 @@ impl Platform {
         }
     }
 
+    /// One line for all the tools' own objects that its sets leave out.
+    pub fn note(&self) -> Option<String> {
+        let (mut tools, mut count) = (BTreeSet::new(), 0);
+        for set in self.sets.values() {
+            for tool in set.tools() {
+                let objects = set
+                    .taken_out
+                    .iter()
+                    .filter(|it| tool.role(it) == Role::LeftOut)
+                    .count();
+                let is_chart = set
+                    .entry
+                    .declared
+                    .as_ref()
+                    .is_some_and(|it| it.set.is_left_out && tool.has_kind_of(&it.key));
+                let left_out = objects + usize::from(is_chart);
+                tools.extend((left_out > 0).then_some(tool));
+                count += left_out;
+            }
+        }
+        let tools = tools.iter().join(" and ");
+        (count > 0).then(|| format!("left out: {count} of the objects, which install or set up {tools}, or serve its alerts or image updates"))
+    }
+
     /// Whether a new load has changed nothing.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let is_same = |(a, b): (&Arc<LoadedSet>, &Arc<LoadedSet>)| {
             let has_same_error = a.error().is_some() && a.error() == b.error();
+            let has_same_error = has_same_error
+                || matches!(
+                    (&a.content, &b.content),
+                    (Content::Skipped, Content::Skipped)
+                );
             Arc::ptr_eq(a, b) || (has_same_error && a.entry.digest() == b.entry.digest())
         };
         self.outline.source.source == other.outline.source.source
             && self.sets.len() == other.sets.len()
             && self.sets.values().zip(other.sets.values()).all(is_same)
     }
+}
+
+/// The `sync.yaml` in a set's folder may name more than its entry.
+pub(super) fn tools(entry: &Entry, bundle: Option<&Bundle>) -> BTreeSet<Expand> {
+    let of_folder = bundle.iter().flat_map(|it| &it.expand);
+    entry.expand.iter().chain(of_folder).copied().collect()
 }
 
 pub(super) fn shortened(error: &str) -> String {

@@ -13,12 +13,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
     entry::{Entry, Place, SetFlags},
+    loaded::LoadedSet,
     spec::{PlatformFinished, PlatformSpec},
 };
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query, SharedReads},
     inventory::{MemberRecord, Owner, PlatformRecord, Record},
-    object::apis,
+    object::{apis, marks::unit::ActiveUnits},
     plan::{
         DesiredBundle, Policy, State,
         platform::{Claims, record},
@@ -68,11 +69,22 @@ impl MemberSettings {
             record: MemberRecord {
                 service_account: entry.account.clone(),
                 keeps_objects: entry.flags.keeps_objects,
-                has_own_source: matches!(entry.place, Place::Address(_)),
-                keeps_orphans: entry.flags.keeps_objects,
-                ..MemberRecord::default()
+                has_own_source: !entry.addresses().is_empty(),
+                keeps_orphans: entry.flags.keeps_orphans,
+                recreates: entry.flags.recreates,
+                health_checks: entry.health_checks().cloned().collect(),
+                declared_by: entry.parent.clone(),
             },
             flags: entry.flags,
+        }
+    }
+
+    /// A set that has failed to load keeps its revision, and so the settings that go with that.
+    pub fn in_force(set: &LoadedSet, record: Option<&Record>) -> Self {
+        let is_unread = matches!(set.entry.place, Place::Refused(_));
+        match record.filter(|_| is_unread && !set.is_suspended()) {
+            Some(record) => Self::recorded(record),
+            None => Self::of(&set.entry),
         }
     }
 
@@ -336,6 +348,9 @@ impl<'a> Members<'a> {
 
 impl PlatformFinished {
     pub(super) fn new(mut report: PlatformReport) -> Self {
+        let units = report.sets.iter().map(|it| &it.report.active_units);
+        let units = ActiveUnits(units.flat_map(|it| it.0.clone()).collect());
+        report.notes.extend(units.note());
         let has =
             |states: &[SetState]| report.sets.iter().any(|it| states.contains(&it.row.status));
         let has_failed =

@@ -4,6 +4,7 @@
 //! between them are in `plan::platform`.
 
 mod artifact;
+mod declared;
 mod each;
 mod entry;
 mod listing;
@@ -20,6 +21,7 @@ mod uninstall;
 use std::sync::Arc;
 
 pub use artifact::prepare_push;
+pub use declared::Selection;
 pub use entry::Place;
 pub use listing::list;
 pub use loaded::{LoadedSet, Platform};
@@ -57,7 +59,7 @@ pub async fn run(
     progress: Arc<dyn Progress>,
 ) -> Result<Ended, Fatal> {
     spec.set.prepare(process);
-    if spec.only.is_empty() {
+    if spec.only.is_empty() && spec.set.bundle.render.expand.is_empty() {
         match Box::pin(run_as_set(&spec, process, progress.clone())).await {
             Err(Fatal::HasSets) => {}
             ended => return ended.map(|it| Ended::Set(it.into())),

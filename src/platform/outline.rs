@@ -12,30 +12,47 @@ use super::{
     entry::{Entry, Place, Reach},
 };
 use crate::{
-    bundle::{Problems, SETTINGS_NAME, read_documents},
+    bundle::{Bundle, Expand, Form, Problems, SETTINGS_NAME, read_documents},
+    expand::flux_root_recipe,
     inventory::Owner,
     object::{is_dns_label, secret::REDACTED},
-    plan::platform::{Need, NeedCause, SetOrder},
-    render::PlatformSource,
+    plan::platform::{Need, NeedCause, SetOrder, Stage},
+    render::{Member, PlatformSource, recipe::SourceRef},
     set::{BundleSpec, InputError},
     source::{Remote, Server, Tree, is_manifest},
 };
 
+/// The set of the folder itself, in a platform without `sets`.
+pub const ROOT: &str = "root";
+
 pub struct Outline {
     pub owner: Owner,
     pub source: PlatformSource,
+    /// Without the sets that their objects declare.
     pub entries: BTreeMap<String, Arc<Entry>>,
+    /// Those of the flag and of the platform's `sync.yaml`.
+    pub expand: Vec<Expand>,
+    /// The folder of [`ROOT`], from the top of its source.
+    pub root_path: Option<String>,
 }
 
 impl Outline {
     /// This blocks.
-    pub fn read(spec: &BundleSpec, tree: Tree) -> Result<Self, InputError> {
-        let source = PlatformSource::read(tree, &spec.render)?.ok_or(InputError::NoSets)?;
-        let outline = Self {
+    pub fn read(spec: &BundleSpec, mut tree: Tree) -> Result<Self, InputError> {
+        let source = PlatformSource::read(&mut tree, &spec.sources, &spec.render)?
+            .ok_or(InputError::NoSets)?;
+        let mut outline = Self {
             owner: owner(spec, &source)?,
-            entries: entries(spec, &source)?,
+            entries: BTreeMap::new(),
+            expand: [&spec.render.expand, source.settings.own.expand()].concat(),
+            root_path: None,
             source,
         };
+        if !outline.source.settings.has_sets {
+            outline.add_root(spec, tree)?;
+            return Ok(outline);
+        }
+        outline.entries = entries(outline.reach(spec), &outline.source)?;
         if outline.entries.is_empty() && !spec.may_be_empty {
             let message = "`sets` is empty, which would remove every set; list them, or give --allow-prune empty";
             return Err(
@@ -48,12 +65,66 @@ impl Outline {
         Ok(outline)
     }
 
-    /// The sets that `--only` names. `None` if it was not given.
-    pub fn choose(&self, only: &[String]) -> Result<Option<BTreeSet<String>>, Problems> {
-        match only.iter().find(|it| !self.entries.contains_key(*it)) {
-            Some(name) => Err(Problems::one("--only", self.unknown(name))),
-            None => Ok((!only.is_empty()).then(|| only.iter().cloned().collect())),
+    fn add_root(&mut self, spec: &BundleSpec, tree: Tree) -> Result<(), InputError> {
+        let root = &self.source.root;
+        if spec.sources.is_one_place() && root.start.is_dir() {
+            let path = root.start.strip_prefix(root.whole().start).ok();
+            self.root_path = path.map(|it| it.display().to_string());
         }
+        let is_for_flux = self.expand.contains(&Expand::Flux)
+            && !self.source.settings.describes_one_set
+            && tree.units.iter().all(|it| it.form != Form::Chart);
+        let place = match self.root_path.as_ref().filter(|_| is_for_flux) {
+            Some(path) => Place::Recipe(flux_root_recipe(path), vec![(SourceRef::Own, None)]),
+            None => Place::Loaded(self.load_root(spec, tree)?.into()),
+        };
+        let entry = Entry {
+            expand: self.expand.iter().copied().collect(),
+            ..Entry::unlisted(ROOT, place)
+        };
+        self.entries.insert(ROOT.into(), entry.into());
+        Ok(())
+    }
+
+    /// As a single set of the platform's name is loaded. Its input may be a pipe, which can be read only once.
+    fn load_root(&self, spec: &BundleSpec, tree: Tree) -> Result<Bundle, InputError> {
+        let mut spec = BundleSpec {
+            name: Some(self.owner.name.clone()),
+            namespace: Some(self.owner.namespace.clone()),
+            expect_hash: None,
+            ..spec.clone()
+        };
+        if spec.sources.is_embedded() && self.source.settings.own.expand().is_empty() {
+            return Err(InputError::ForgottenFile(self.owner.name.clone()));
+        }
+        spec.render.member = Some(Arc::new(Member {
+            owner: self.owner.member(ROOT),
+            account: None,
+            entry: Arc::default(),
+            root: self.source.root.clone(),
+            sops: spec.render.sops.clone(),
+            shared_values: Vec::new(),
+            shared_names: BTreeSet::new(),
+            definitions: Vec::new(),
+        }));
+        let bundle = spec.build_from(tree, None)?;
+        spec.check(&bundle)?;
+        Ok(bundle)
+    }
+
+    pub(super) fn reach<'a>(&'a self, spec: &'a BundleSpec) -> Reach<'a> {
+        let is_local =
+            |it: &Arc<Remote>| matches!(&it.server, Server::Git(git) if git.url.is_local());
+        Reach {
+            remote: &spec.render.remote,
+            is_local: spec.sources.remotes().iter().all(is_local),
+            expand: &self.expand,
+        }
+    }
+
+    /// Whether it may have more sets than its entries.
+    pub fn expands(&self) -> bool {
+        self.entries.values().any(|it| !it.expand.is_empty())
     }
 
     pub(super) fn declared_needs(&self) -> BTreeMap<String, Vec<Need>> {
@@ -62,6 +133,7 @@ impl Outline {
                 sets: vec![name.clone()],
                 cause: NeedCause::Declared(entry.settings.origin_of("dependsOn")),
                 is_optional: false,
+                stage: Stage::Ready,
             }))
         };
         let entries = self.entries.iter();
@@ -72,16 +144,14 @@ impl Outline {
 
     pub(super) fn order(&self, needs: BTreeMap<String, Vec<Need>>) -> Result<SetOrder, Problems> {
         SetOrder::new(&needs).map_err(|cycle| {
+            let mut causes = cycle.0.iter().map(|(_, cause)| cause);
+            if let Some(NeedCause::Declared(origin)) = causes.next() {
+                return Problems::one(origin, &cycle);
+            }
             let first = cycle.0.first().and_then(|(name, _)| self.entries.get(name));
             let settings = first.map_or(&self.source.settings.own, |it| &it.settings);
             Problems::one(settings.origin_of("dependsOn"), cycle)
         })
-    }
-
-    fn unknown(&self, name: &str) -> String {
-        let names = self.entries.keys().take(20).join(", ");
-        let more = if self.entries.len() > 20 { ", …" } else { "" };
-        format!("there is no set {name:?}; name one of {names}{more}")
     }
 
     fn check_names(&self) -> Result<(), Problems> {
@@ -95,7 +165,7 @@ impl Outline {
                 let origin = entry.settings.origin_of("dependsOn");
                 problems.push(
                     format_args!("{origin}: dependsOn of {}", entry.name),
-                    self.unknown(name),
+                    unknown(name, &self.entries),
                 );
             }
         }
@@ -138,6 +208,23 @@ impl Outline {
     }
 }
 
+/// The sets that `--only` names. `None` if it was not given.
+pub fn choose<T>(
+    only: &[String],
+    sets: &BTreeMap<String, T>,
+) -> Result<Option<BTreeSet<String>>, Problems> {
+    match only.iter().find(|it| !sets.contains_key(*it)) {
+        Some(name) => Err(Problems::one("--only", unknown(name, sets))),
+        None => Ok((!only.is_empty()).then(|| only.iter().cloned().collect())),
+    }
+}
+
+fn unknown<T>(name: &str, sets: &BTreeMap<String, T>) -> String {
+    let names = sets.keys().take(20).join(", ");
+    let more = if sets.len() > 20 { ", …" } else { "" };
+    format!("there is no set {name:?}; name one of {names}{more}")
+}
+
 fn owner(spec: &BundleSpec, source: &PlatformSource) -> Result<Owner, InputError> {
     let choose = |what, flag: &Option<String>, written: Option<&str>| {
         let Some(text) = flag.as_deref().or(written) else {
@@ -170,14 +257,9 @@ fn owner(spec: &BundleSpec, source: &PlatformSource) -> Result<Owner, InputError
 }
 
 fn entries(
-    spec: &BundleSpec,
+    reach: Reach,
     source: &PlatformSource,
 ) -> Result<BTreeMap<String, Arc<Entry>>, Problems> {
-    let is_local = |it: &Arc<Remote>| matches!(&it.server, Server::Git(git) if git.url.is_local());
-    let reach = Reach {
-        remote: &spec.render.remote,
-        is_local: spec.sources.remotes().iter().all(is_local),
-    };
     let (mut entries, mut problems) = (BTreeMap::<_, Arc<Entry>>::new(), Problems::default());
     for written in &source.settings.entries {
         let found = match written

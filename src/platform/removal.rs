@@ -124,6 +124,13 @@ impl Members<'_> {
         Ok(reports)
     }
 
+    fn is_suspended(&self, name: &str) -> bool {
+        self.listed()
+            .sets
+            .get(name)
+            .is_some_and(|it| it.is_suspended)
+    }
+
     async fn survey(
         &self,
         name: &str,
@@ -148,7 +155,7 @@ impl Members<'_> {
             None => failure(error),
         });
         let mut remains = Remains::of(&owned?, &owner, &claims.for_leaving(name, &settings.record));
-        if settings.record.keeps_objects {
+        if settings.record.keeps_objects || self.is_suspended(name) {
             remains.unwanted = 0;
         }
         Ok(remains)
@@ -212,7 +219,9 @@ impl Members<'_> {
             .take_if(|_| uninstall.keeps_objects);
         let claims = claims.map(|it| it.for_leaving(name, &settings.record));
         let claims = claims.as_ref();
-        let keeps_objects = uninstall.keeps_objects || settings.record.keeps_objects;
+        let is_suspended = claims.is_some() && self.is_suspended(name);
+        let keeps_objects =
+            uninstall.keeps_objects || settings.record.keeps_objects || is_suspended;
         let is_preview = self.spec.set.task == Task::Diff;
         let task = if is_preview {
             Task::Diff

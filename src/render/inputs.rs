@@ -60,7 +60,9 @@ pub fn gather<'a>(
             return Err(Problems::one(&file.name, message).into());
         }
         (true, ..) => return Err(RenderError::HasSets),
-        (_, _, None) if !settings.expand.is_empty() => return Err(RenderError::HasSets),
+        (_, _, None) if !(settings.expand.is_empty() && options.expand.is_empty()) => {
+            return Err(RenderError::HasSets);
+        }
         _ => {}
     }
     let mut folder = SettingsFolder {

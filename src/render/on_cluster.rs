@@ -1,12 +1,12 @@
 //! Gives a chart's objects for one set on one cluster. It renders only if the chart's input has changed.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::{runtime::Handle, time::timeout};
+use tokio::runtime::Handle;
 
 use super::{
-    Connect, RenderError,
+    Connect, RenderError, Survey,
     differences::Differences,
     error::cluster_error,
     helm::{self, Capabilities, Chart, ClusterView, HelmRelease, HelmRun},
@@ -22,9 +22,6 @@ use crate::{
     object::{HookEvent, Kind, Object, apis, controller_fields::CRD},
     plan::{DesiredBundle, Provenance, teardown},
 };
-
-/// How long a cluster has to answer, where a render can do without it.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 struct Set<'a> {
     cluster: &'a Cluster,
@@ -52,16 +49,10 @@ pub fn load_if_reached(
     let (Some(survey), Some(_)) = (rendering.options.survey.clone(), rendering.chart()) else {
         return rendering.offline();
     };
-    let answers = |cluster: &Cluster| {
-        matches!(
-            block_on(async { timeout(PATIENCE, cluster.version()).await }),
-            Ok(Ok(_))
-        )
-    };
     let why = match connect(owner)
         .ok()
         .map(|it| rendering.options.acting(it))
-        .filter(answers)
+        .filter(|it| block_on(Survey::reaches(it)))
     {
         None => "no cluster answers".into(),
         Some(cluster) => match load(rendering, &cluster, owner, None) {

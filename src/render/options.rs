@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{RenderError, SopsOptions, survey::Survey};
 use crate::{
-    bundle::{File, Settings},
+    bundle::{Expand, File, Settings},
     cluster::Cluster,
     inventory::Owner,
     object::Key,
@@ -20,6 +20,8 @@ pub struct RenderOptions {
     /// The values of `--set`.
     pub sets: Vec<String>,
     pub ignore_waves: bool,
+    /// The tools of `--expand`. With any, the bundle is a platform.
+    pub expand: Vec<Expand>,
     pub remote: RemoteOptions,
     /// These two stand in for a cluster.
     pub kube_version: Option<String>,

@@ -7,7 +7,7 @@ use crate::{
     bundle::{self, File, PlatformSettings, Problems, RenderSettings, read_documents},
     inventory::SourceInfo,
     object::json::entries,
-    source::{Root, Tree},
+    source::{Root, Sources, Tree},
 };
 
 pub struct PlatformSource {
@@ -24,27 +24,38 @@ pub struct PlatformSource {
 }
 
 impl PlatformSource {
-    /// `None` if the tree has no `sets`. This blocks.
-    pub fn read(mut tree: Tree, options: &RenderOptions) -> Result<Option<Self>, Problems> {
+    /// `None` for a single set. Without `sets`, the tree is left as it is. This blocks.
+    pub fn read(
+        tree: &mut Tree,
+        sources: &Sources,
+        options: &RenderOptions,
+    ) -> Result<Option<Self>, Problems> {
         let decryptor = Decryptor::new(options.sops.clone(), options.timeout());
-        let Some(file) = tree.files.iter().find(|it| bundle::is_settings(it)) else {
-            return tree
-                .problems
-                .is_empty()
-                .then_some(None)
-                .ok_or(tree.problems);
+        let file = match tree.files.iter().find(|it| bundle::is_settings(it)) {
+            Some(file) => decryptor.decrypt(file.clone())?,
+            None if !tree.problems.is_empty() && options.expand.is_empty() => {
+                return Err(tree.problems.clone());
+            }
+            None => File::new("--expand", Vec::new()),
         };
-        let file = decryptor.decrypt(file.clone())?;
-        if !RenderSettings::read(std::slice::from_ref(&file), None)?.has_sets {
+        let written = RenderSettings::read(std::slice::from_ref(&file), None)?;
+        if !written.has_sets && written.expand.is_empty() && options.expand.is_empty() {
             return Ok(None);
         }
         let settings = PlatformSettings::read(&file)?;
         let refuse = |message: &str| Problems::one(settings.own.origin_of("sets"), message);
-        let open = tree.settings_root.take().filter(|_| tree.origins() <= 1);
-        let open = open.ok_or_else(|| {
-            refuse("a platform's sets start from its folder; give that folder as the only -f")
-        })?;
-        let root = open()?;
+        let root = match settings.has_sets {
+            true => tree
+                .settings_root
+                .take()
+                .filter(|_| tree.origins() <= 1)
+                .ok_or_else(|| {
+                    refuse(
+                        "a platform's sets start from its folder; give that folder as the only -f",
+                    )
+                })?()?,
+            false => sources.root()?,
+        };
         let mut values = Vec::new();
         for path in settings.own.values_files() {
             let read = root.read(&root.start, path);
@@ -53,9 +64,9 @@ impl PlatformSource {
         }
         values.extend(settings.own.values_file());
         if tree.values.len() < tree.named_values {
-            return Err(tree.problems);
+            return Err(tree.problems.clone());
         }
-        let overrides = tree.values.drain(..).map(|it| decryptor.decrypt(it));
+        let overrides = tree.values.iter().map(|it| decryptor.decrypt(it.clone()));
         let overrides = overrides.collect::<Result<Vec<_>, _>>()?;
         let is_decrypted = |file: &File| !file.decrypted.is_empty();
         let has_decrypted_files = values
@@ -66,7 +77,7 @@ impl PlatformSource {
         Ok(Some(Self {
             has_decrypted_files,
             source: tree.source(),
-            pipes: tree.pipes,
+            pipes: tree.pipes.clone(),
             settings,
             root,
             values,

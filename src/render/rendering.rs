@@ -212,6 +212,7 @@ impl Rendering<'_> {
         is_generated: impl Fn(&Object) -> bool,
     ) -> Result<Bundle, Problems> {
         let mut bundle = Bundle::build(input)?;
+        bundle.has_generator = true;
         let others = bundle.objects.iter().enumerate();
         let others = others.filter(|(_, object)| !is_generated(object));
         bundle.source.render = Some(RenderStamp {

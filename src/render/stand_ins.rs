@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use base64::prelude::*;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use super::{sops::SopsError, sops_program::Format};
 use crate::{
     bundle::{File, Form, is_ciphertext, is_settings, read_documents},
-    object::{Digest, json::escape_for_yaml, path::children},
+    object::{Digest, Object, json::escape_for_yaml, path::children},
 };
 
 /// It is valid as a name, and as base64 of text.
@@ -37,6 +38,14 @@ pub struct Locked {
 }
 
 impl StandIns {
+    pub const TEXT: &str = TEXT;
+
+    /// Whether the object has one, as it is or in a Secret's base64.
+    pub fn are_in(object: &Object) -> bool {
+        let text = object.text();
+        text.contains(TEXT) || text.contains(BASE64_STANDARD.encode(TEXT).trim_end_matches('='))
+    }
+
     pub fn locked(&self) -> Locked {
         self.0.lock().clone()
     }

@@ -1,10 +1,15 @@
 //! What a chart does on a cluster, so that a pod's roles can allow it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use crate::object::{Api, Object};
+use tokio::time::timeout;
+
+use crate::{
+    cluster::Cluster,
+    object::{Api, Object},
+};
 
 /// With one in its options, a load renders a chart even if its input has not changed, and does
 /// without a cluster that does not answer.
@@ -31,6 +36,11 @@ pub struct Read {
 }
 
 impl Survey {
+    pub async fn reaches(cluster: &Cluster) -> bool {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        matches!(timeout(PATIENCE, cluster.version()).await, Ok(Ok(_)))
+    }
+
     pub(super) fn note_read(&self, api: &Api, namespace: Option<&str>, name: Option<&str>) {
         self.0.lock().reads.insert(Read {
             resource: api.resource(),

@@ -76,6 +76,9 @@ pub enum SetState {
     /// A one-off run or a preview has ended without asking whether it is ready.
     #[display("done")]
     Done,
+    /// Its source says that it is not to be applied.
+    #[display("suspended")]
+    Suspended,
     #[display("ready")]
     Ready,
 }
@@ -118,18 +121,22 @@ impl SetRow {
 }
 
 impl SetState {
-    pub(super) const OF_A_POD: [Self; 7] = [
+    pub(super) const OF_A_POD: [Self; 8] = [
         Self::Failed,
         Self::RolledBack,
         Self::Held,
         Self::Progressing,
         Self::Waiting,
         Self::Leaving,
+        Self::Suspended,
         Self::Ready,
     ];
 
     /// Whether nothing is left to do for it.
     pub fn is_settled(self) -> bool {
-        matches!(self, Self::Removed | Self::Done | Self::Ready)
+        matches!(
+            self,
+            Self::Removed | Self::Done | Self::Suspended | Self::Ready
+        )
     }
 }

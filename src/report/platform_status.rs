@@ -121,7 +121,9 @@ impl PlatformSummary {
         };
         let states = sets.iter().filter(is_own).map(|set| set.row.status);
         let staying =
-            Vec::from_iter(states.filter(|it| !matches!(it, SetState::Leaving | SetState::Held)));
+            Vec::from_iter(states.filter(|it| {
+                !matches!(it, SetState::Leaving | SetState::Held | SetState::Suspended)
+            }));
         let ready = staying.iter().filter(|it| **it == SetState::Ready).count();
         let (namespace, name, all) = (&self.namespace, &self.platform, staying.len());
         let state = if self.ready { "ready" } else { "not ready" };

@@ -7,6 +7,7 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 use super::error::Fatal;
 use crate::{
     bundle::{Bundle, Problems, is_settings},
+    expand,
     inventory::Owner,
     object::{Digest, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
@@ -73,7 +74,7 @@ pub enum InputError {
     #[error("its sync.yaml has `sets`, and this takes one set; give that set's folder with -f")]
     HasSets,
     #[error(
-        "the bundle has no `sets` in its sync.yaml, and --only or a running platform needs them; list its sets there, or leave out --only"
+        "the bundle has no `sets` in its sync.yaml, and --only or a running platform needs them; list its sets there, give --expand, or leave out --only"
     )]
     NoSets,
     #[error("{}", RenderError::Skipped)]
@@ -144,6 +145,10 @@ impl BundleSpec {
         in_use: Option<&DesiredBundle>,
         announce: impl FnOnce(Option<Owner>),
     ) -> Result<Bundle, InputError> {
+        // A pipe can be read only once.
+        if !self.render.expand.is_empty() {
+            return Err(InputError::HasSets);
+        }
         let mut tree = self.sources.fetch()?;
         let is_named = self.namespace.is_some() || !tree.files.iter().any(is_settings);
         if tree.problems.is_empty() {
@@ -169,20 +174,12 @@ impl BundleSpec {
         tree: Tree,
         in_use: Option<&DesiredBundle>,
     ) -> Result<Bundle, InputError> {
-        let connect = self.connector.as_ref().map(|connector| {
-            |_: &Owner| {
-                let connected = Handle::current().block_on(Box::pin(connector.cluster()));
-                connected
-                    .map_err(|error| Problems::one("the chart needs its cluster", error).into())
-            }
-        });
-        let set = SetContext {
-            name: self.name.as_deref(),
-            namespace: self.namespace.as_deref(),
-            connect: connect.as_ref().map(|it| it as Connect),
-            in_use,
-        };
-        let bundle = render::load(tree, &self.render, &set)?;
+        let mut bundle = self.load_with(in_use, |set| render::load(tree, &self.render, set))?;
+        if self.render.member.is_none() {
+            bundle
+                .warnings
+                .extend(expand::note_on_flag(&bundle.objects));
+        }
         match self.expect_hash {
             Some(expected) if expected != bundle.hash => Err(InputError::WrongHash {
                 found: bundle.hash,
@@ -190,6 +187,27 @@ impl BundleSpec {
             }),
             _ => Ok(bundle),
         }
+    }
+
+    /// Gives `load` the set's names and its cluster. This blocks.
+    pub fn load_with(
+        &self,
+        in_use: Option<&DesiredBundle>,
+        load: impl FnOnce(&SetContext) -> Result<Bundle, RenderError>,
+    ) -> Result<Bundle, InputError> {
+        let connect = self.connector.as_ref().map(|connector| {
+            |_: &Owner| {
+                let connected = Handle::current().block_on(Box::pin(connector.cluster()));
+                connected
+                    .map_err(|error| Problems::one("the chart needs its cluster", error).into())
+            }
+        });
+        Ok(load(&SetContext {
+            name: self.name.as_deref(),
+            namespace: self.namespace.as_deref(),
+            connect: connect.as_ref().map(|it| it as Connect),
+            in_use,
+        })?)
     }
 
     /// Adds the settings that say how it is released.

@@ -118,7 +118,7 @@ impl Sources {
         Ok(tree)
     }
 
-    /// The folder that the first `-f` names, or that has its file. Input that has no folder gives an empty one.
+    /// The folder or file that the first `-f` names. A pipe gives an empty folder.
     pub fn root(&self) -> Result<Root, Problems> {
         match (self.remotes.first(), self.files.paths.first()) {
             (Some(remote), _) => remote.root(),
@@ -147,6 +147,12 @@ impl Sources {
     /// Whether there is anything to follow, and every input can be read a second time.
     pub fn can_reload(&self) -> bool {
         (self.has_paths() || !self.remotes.is_empty()) && !self.has_pipe()
+    }
+
+    /// Whether [`Self::root`] has all manifests.
+    pub fn is_one_place(&self) -> bool {
+        self.remotes.len() + self.files.paths.len() <= 1
+            && !self.files.paths.iter().any(|it| files::is_pipe(it))
     }
 
     pub fn has_pipe(&self) -> bool {

@@ -154,15 +154,6 @@ impl Remote {
         }
     }
 
-    /// The folder that it names in the commit that was pulled last, if this is a Git repository.
-    pub fn checkout(&self) -> Option<Result<(Root, SourceInfo), Problems>> {
-        let RemoteRevision::Commit(checkout) = self.pulled()? else {
-            return None;
-        };
-        let origin = description::of_commit(&checkout.commit, &self.name());
-        Some(self.root_of(&checkout).map(|root| (root, origin)))
-    }
-
     /// The digest of the artifact or download that was pulled last.
     pub fn digest(&self) -> Option<String> {
         match self.pulled()? {

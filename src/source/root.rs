@@ -78,7 +78,13 @@ impl Root {
 
     /// The whole source. A local folder that is in no work tree stands for all of it.
     pub fn whole(&self) -> Self {
-        let top = self.top.clone().unwrap_or(self.start.clone());
+        let folder = self.start.ancestors().find(|it| it.is_dir());
+        let top = self
+            .top
+            .as_deref()
+            .or(folder)
+            .unwrap_or(&self.start)
+            .to_owned();
         Self {
             start: top.clone(),
             top: Some(top),

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::object::Key;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Expand {
@@ -20,6 +22,10 @@ impl Expand {
             Self::Flux => "flux",
             Self::Argocd => "argocd",
         }
+    }
+
+    pub fn has_kind_of(self, key: &Key) -> bool {
+        key.kind_str().ends_with(self.domain())
     }
 
     /// What the names of its API groups end in.

@@ -27,6 +27,7 @@ use crate::{
 pub const FILE_NAME: &str = "sync.yaml";
 
 /// A whole `sync.yaml`, or one entry of its `sets`.
+#[derive(Default)]
 pub struct Settings {
     pub(super) file: Arc<str>,
     pub(super) decrypted: DecryptedFields,

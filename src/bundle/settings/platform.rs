@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     bundle::{File, Problems, problem::Findings},
-    object::Origin,
+    object::{Origin, json::escape_for_yaml},
 };
 
 /// They are about one set's objects.
@@ -26,6 +26,10 @@ pub struct PlatformSettings {
     /// Its Namespace and its values.
     pub own: Settings,
     pub entries: Vec<WrittenEntry>,
+    /// Without `sets`, the folder itself is the first set, and the others come from `expand`.
+    pub has_sets: bool,
+    /// Whether it has a chart, translations or the like.
+    pub describes_one_set: bool,
 }
 
 pub struct WrittenEntry {
@@ -44,7 +48,9 @@ impl PlatformSettings {
 
     fn checked(file: &File, findings: &mut Findings) -> Option<Self> {
         let mut own = Settings::checked(file, findings)?;
-        for name in OF_ONE_SET.iter().filter(|it| !own.tree[it].is_null()) {
+        let has_sets = own.written.sets.is_some();
+        let of_one_set = Vec::from_iter(OF_ONE_SET.iter().filter(|it| !own.tree[it].is_null()));
+        for name in of_one_set.iter().filter(|_| has_sets) {
             let message = format!("`{name}` cannot stand beside `sets`; put it into a set's entry");
             findings.problem(own.origin(&[field(name)]), message);
         }
@@ -60,6 +66,8 @@ impl PlatformSettings {
         }
         Some(Self {
             name: own.written.name.take(),
+            has_sets,
+            describes_one_set: !of_one_set.is_empty(),
             own,
             entries,
         })
@@ -67,6 +75,14 @@ impl PlatformSettings {
 }
 
 impl Settings {
+    /// Those of a set that has no entry. Messages call them `name`.
+    pub fn of_value(name: &str, settings: &serde_json::Value) -> Result<Self, Problems> {
+        let text = escape_for_yaml(settings.to_string());
+        let mut findings = Findings::default();
+        let read = Self::checked(&File::new(name, text.into()), &mut findings);
+        read.ok_or(findings.problems)
+    }
+
     /// Where one of its keys is written, or else where it begins.
     pub fn origin_of(&self, key: &str) -> Origin {
         self.origin(&[field(key)])

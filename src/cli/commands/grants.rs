@@ -18,7 +18,7 @@ use crate::{
         platform::Claims,
         rbac::{Grants, Leftovers},
     },
-    platform::Platform,
+    platform::{Platform, Selection},
     render::{ChartNeeds, Survey},
     set::BundleSpec,
 };
@@ -43,8 +43,8 @@ pub async fn narrowest(cli: &Cli, loaded: &Loaded, owner: &Owner) -> Result<Gran
         tracing::warn!("the cluster has no set {owner}, so there is nothing to prune");
     }
     let stored = cluster.as_ref().zip(record.as_ref());
-    match loaded {
-        Loaded::Platform(_, platform) => of_platform(cli, platform, stored).await,
+    let mut grants = match loaded {
+        Loaded::Platform(_, platform) => of_platform(cli, platform, stored).await?,
         Loaded::Set(spec, bundle) => {
             let set = Set {
                 spec,
@@ -53,9 +53,11 @@ pub async fn narrowest(cli: &Cli, loaded: &Loaded, owner: &Owner) -> Result<Gran
                 account: None,
                 claims: None,
             };
-            set.grants(cli, stored).await
+            set.grants(cli, stored).await?
         }
-    }
+    };
+    grants.allow_takeover(&cli.policy.policy(false));
+    Ok(grants)
 }
 
 /// With `--upgrade`: the cluster, and the record that it has.
@@ -74,6 +76,13 @@ async fn of_platform(cli: &Cli, platform: &Platform, stored: Stored<'_>) -> Resu
             claims: Some(&platform.claims),
         };
         grants.extend(set.grants(cli, cluster.zip(record.as_ref())).await?);
+    }
+    for reference in platform.references.keys().filter(|it| it.account.is_none()) {
+        let (name, verb) = match &reference.selection {
+            Selection::Name(name) => (Some(&**name), "get"),
+            Selection::All(_) => (None, "list"),
+        };
+        grants.allow_on_kind(Some(&reference.namespace), &reference.kind, name, verb);
     }
     let Some((cluster, record)) = stored.filter(|_| platform.only.is_none()) else {
         return Ok(grants);

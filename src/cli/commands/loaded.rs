@@ -19,6 +19,7 @@ impl Loaded {
             Err(InputError::HasSets) => {
                 let platform = platform::load(&spec, only).await.map_err(bad_input)?;
                 platform.check_loaded().map_err(bad_input)?;
+                platform.note().inspect(|it| tracing::info!("{it}"));
                 Self::Platform(spec, platform)
             }
             Ok(_) if !only.is_empty() => return Err(bad_input(InputError::NoSets)),

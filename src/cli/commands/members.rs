@@ -55,6 +55,10 @@ impl<'a> Members<'a> {
         self.listed.staying().map(|(name, _)| name.as_str())
     }
 
+    pub fn is_suspended(&self, name: &str) -> bool {
+        self.listed.sets.get(name).is_some_and(|it| it.is_suspended)
+    }
+
     pub async fn records(
         &self,
         names: impl Iterator<Item = &'a str>,
@@ -79,6 +83,10 @@ impl<'a> Members<'a> {
         if !self.staying().contains(name) {
             return Err(bad_input(format!(
                 "the set {name} has left the platform's list; put it back there first"
+            )));
+        } else if self.is_suspended(name) {
+            return Err(bad_input(format!(
+                "the set {name} is suspended; change that in its source first"
             )));
         }
         let set = self.platform.member(name);

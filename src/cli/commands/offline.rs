@@ -67,22 +67,56 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
 }
 
 async fn print_sets(cli: &Cli, spec: &BundleSpec) -> Result<(), Fatal> {
-    let sets = platform::list(spec, &cli.bundle.only).await;
-    let sets = sets.map_err(bad_input)?;
-    let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
+    let listing = platform::list(spec, &cli.bundle.only).await;
+    let listing = listing.map_err(bad_input)?;
+    let (sets, or_dash) = (&listing.sets, |text: String| {
+        if text.is_empty() { "-".into() } else { text }
+    });
     let rows = sets.iter().map(|set| {
+        let state = set.declared.as_ref().map(|it| match it {
+            _ if it.error.is_some() => " (failed)",
+            _ if it.suspended => " (suspended)",
+            _ if it.left_out => " (left out)",
+            _ => "",
+        });
+        let object = set.declared.as_ref().map(|it| it.object.clone());
         [
             or_dash(set.name.clone().unwrap_or_default()),
             set.namespace.clone(),
             set.form.to_string(),
             set.source.clone(),
             or_dash(set.depends_on.join(",")),
+            or_dash(object.unwrap_or_default() + state.unwrap_or_default()),
         ]
     });
-    let header = ["NAME", "NAMESPACE", "FORM", "SOURCE", "DEPENDS ON"];
-    print_as(cli.output.output, &sets, |out| {
-        write!(out, "{}", table(header, rows))
-    })
+    let header = [
+        "NAME",
+        "NAMESPACE",
+        "FORM",
+        "SOURCE",
+        "DEPENDS ON",
+        "OBJECT",
+    ];
+    let without_object = |[cells @ .., _]: [String; 6]| cells;
+    let text = match sets.iter().any(|it| it.declared.is_some()) {
+        true => table(header, rows),
+        false => table(
+            std::array::from_fn(|it| header[it]),
+            rows.map(without_object),
+        ),
+    };
+    print_as(cli.output.output, sets, |out| write!(out, "{text}"))?;
+    listing
+        .failures
+        .lines()
+        .iter()
+        .for_each(|it| tracing::warn!("{it}"));
+    // The list is printed as far as it is known.
+    listing
+        .hiding
+        .is_empty()
+        .then_some(())
+        .ok_or(bad_input(listing.hiding))
 }
 
 fn print_hash(format: Format, loaded: &Loaded) -> Result<(), Fatal> {
@@ -134,7 +168,7 @@ fn print_sets_plans(cli: &Cli, platform: &Platform) -> Result<(), Fatal> {
         sets.push(SetPlans {
             name: set.name(),
             follows: platform.order.needs(set.name()).collect(),
-            prune: !set.entry.flags.keeps_objects,
+            prune: !set.entry.flags.keeps_orphans,
             plans: Plans::new(&set.spec, bundle, &set.owner, &policy)?,
         });
     }

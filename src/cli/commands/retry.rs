@@ -14,8 +14,8 @@ use crate::{
     },
     cluster::RunLease,
     inventory::{HistoryEntry, Record, RevisionState},
-    plan::DesiredBundle,
-    release::{Expected, platform_status::order_of},
+    plan::{DesiredBundle, platform::SetOrder},
+    release::Expected,
     set::RunResult,
 };
 
@@ -133,7 +133,9 @@ impl RetryArgs {
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
         let (mut failed, mut is_done) = (Vec::new(), true);
-        let staying = members.chosen().filter(|it| members.staying().contains(it));
+        let staying = members
+            .chosen()
+            .filter(|it| members.staying().contains(it) && !members.is_suspended(it));
         for (name, record) in members.records(staying).await {
             match record {
                 Ok(record) => failed.extend(record.filter(has_failed).map(|_| name)),
@@ -143,7 +145,7 @@ impl RetryArgs {
                 }
             }
         }
-        let (order, mut pod) = (order_of(members.listed), None);
+        let (order, mut pod) = (SetOrder::recorded(&members.listed.sets), None);
         let retry_each = async {
             for name in &failed {
                 let is_needed = failed.iter().any(|it| order.all_needs(it).contains(name));

@@ -12,12 +12,15 @@ use crate::{
     },
     cluster::{Backoff, Cluster},
     inventory::{Owner, PlatformRecord},
-    plan::Policy,
+    plan::{
+        Policy,
+        platform::{SetOrder, Stage},
+    },
     probe::Prober,
     reconcile::{Config, Engine, Mode, PassError, QUIET},
     release::{
         Expected, Look, StatusReader,
-        platform_status::{Choice, Outlook, SetsLook, SetsReader, order_of},
+        platform_status::{Choice, Outlook, SetsLook, SetsReader},
     },
     report::{ClusterStatus, PlatformStatus},
     runtime::Process,
@@ -115,15 +118,17 @@ impl Watch<'_> {
         listed: &PlatformRecord,
         name: &str,
     ) -> Result<Vec<String>, Fatal> {
-        let (order, mut sets) = (order_of(listed), self.reader());
+        let (order, mut sets) = (SetOrder::recorded(&listed.sets), self.reader());
         let mut needs = order.all_needs(name);
         needs.retain(|need| listed.staying().any(|(name, _)| name == need));
         let look = async |_| Ok(Seen::Sets(sets.some(&self.set.owner, listed, &needs).await));
         let seen = Box::pin(follow(&self.set.process, self.waits, look)).await?;
-        let is_ready = |need: &str| {
-            !needs.contains(need) || matches!(&seen, Seen::Sets(look) if look.is_set_ready(need))
+        let stage_of = |need: &str| match &seen {
+            _ if !needs.contains(need) => Stage::Ready,
+            Seen::Sets(look) => look.stage_of(need),
+            _ => Stage::NotApplied,
         };
-        Ok(order.waits_for(name, is_ready))
+        Ok(order.waits_for(name, stage_of))
     }
 
     fn reader(&self) -> SetsReader<'_> {

@@ -2,7 +2,7 @@
 
 use clap::{ValueEnum, builder::PossibleValue};
 
-use crate::{plan::PruneGuard, release::AutoRollback};
+use crate::{bundle::Expand, plan::PruneGuard, release::AutoRollback};
 
 impl ValueEnum for PruneGuard {
     fn value_variants<'a>() -> &'a [Self] {
@@ -33,5 +33,18 @@ impl ValueEnum for AutoRollback {
             }
             Self::Force => PossibleValue::new("force").help("Even then"),
         })
+    }
+}
+
+impl ValueEnum for Expand {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(match self {
+            Self::Flux => "Kustomizations and HelmReleases",
+            Self::Argocd => "Applications and ApplicationSets",
+        }))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use clap::{Args, ValueEnum, ValueHint};
 
 use super::{
-    parse::{duration, hash, host_and_port},
+    parse::{duration, hash, host_and_port, set_name},
     source::SourceArgs,
 };
 use crate::{
@@ -84,8 +84,8 @@ pub struct BundleArgs {
     /// Home of the set's record, and of objects that name no Namespace [default: from sync.yaml, else default]
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
-    /// Of a platform, take only this set; repeat it for more
-    #[arg(long, value_name = "SET")]
+    /// Of a platform, take only this set, or that of Kind/NAMESPACE/NAME; repeat it for more
+    #[arg(long, value_name = "SET", value_parser = set_name)]
     pub only: Vec<String>,
     /// Refuse the bundle unless its database has this hash
     #[arg(long, value_name = "HEX", value_parser = hash)]

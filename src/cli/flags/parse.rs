@@ -5,6 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::{
+    expand,
     hub::pod_access::registration::Address,
     object::{Digest, is_dns_label, selector},
     set::InputError,
@@ -16,6 +17,15 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .filter(|time| !time.is_zero() && *time <= YEAR)
         .ok_or("expected a time above zero and up to a year, such as 90s or 3m")
+}
+
+/// A set's name, or the object that declares it.
+pub fn set_name(text: &str) -> Result<String, &'static str> {
+    match text.split('/').count() {
+        1 if is_dns_label(text) => Ok(text.into()),
+        3 => Ok(expand::set_name(text)),
+        _ => Err("expected a set's name, or Kind/NAMESPACE/NAME, as --print-sets shows them"),
+    }
 }
 
 pub fn hash(text: &str) -> Result<Digest, &'static str> {

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, rc::Rc};
 use clap::Args;
 use itertools::Itertools;
 
-use super::{ClusterArgs, parse::name, source::SourceArgs};
+use super::{
+    ClusterArgs,
+    parse::{name, set_name},
+    source::SourceArgs,
+};
 use crate::{
     cli::exit::{Fatal, bad_input, failure},
     cluster::{Cluster, RunLease},
@@ -26,8 +30,8 @@ pub struct SetArgs {
     /// The Namespace of the set's record, or for status of a hub's object; the sync.yaml of -f can set it too [default: default]
     #[arg(short, long, value_name = "NS", value_parser = name)]
     pub namespace: Option<String>,
-    /// Of a platform, take only this set; repeat it for more
-    #[arg(long, value_name = "SET", value_parser = name)]
+    /// Of a platform, take only this set, or that of Kind/NAMESPACE/NAME; repeat it for more
+    #[arg(long, value_name = "SET", value_parser = set_name)]
     pub only: Vec<String>,
     #[command(flatten)]
     source: SourceArgs,
@@ -89,7 +93,9 @@ impl SetArgs {
             Ok(bundle) => Ok((spec.owner(&bundle)?, Some(spec.desired(bundle)), None)),
             Err(InputError::HasSets) => {
                 let outline = platform::outline(&spec).await?;
-                let sets = outline.entries.into_keys().collect();
+                // Which sets its objects declare is left to the record.
+                let expands = outline.expands();
+                let sets = outline.entries.into_keys().filter(|_| !expands).collect();
                 Ok((outline.owner, None, Some(GivenPlatform { spec, sets })))
             }
             Err(error) => Err(error),

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use clap::{Args, ValueHint};
 
 use crate::{
-    bundle::Problems,
+    bundle::{Expand, Problems},
     render::{RenderOptions, SopsOptions},
     set::BundleSpec,
     source::{
@@ -21,6 +21,9 @@ pub struct SourceArgs {
     /// The bundle: a file, folder, archive or chart, a Git, https or oci address, or - for standard input. SOURCE//PATH is a folder of one
     #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub filename: Vec<PathBuf>,
+    /// Make a set of each of this tool's objects, instead of applying it
+    #[arg(long, value_name = "TOOL", value_delimiter = ',')]
+    pub expand: Vec<Expand>,
     /// Override the bundle's values; a later file wins
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub values: Vec<PathBuf>,
@@ -157,6 +160,7 @@ impl SourceArgs {
             render: RenderOptions {
                 sops,
                 sets: self.set.clone(),
+                expand: self.expand.clone(),
                 remote,
                 kube_version: self.kube_version.clone(),
                 api_versions: self.api_versions.clone(),

@@ -88,7 +88,10 @@ impl Claims {
                 .users
                 .get(namespace)
                 .is_some_and(|it| it.contains(set));
-            if is_used && !claims.wanted.contains_key(&namespace_key(namespace)) {
+            if is_used
+                && contents.creates_namespace
+                && !claims.wanted.contains_key(&namespace_key(namespace))
+            {
                 claims.undeclared.insert(set.into(), namespace.clone());
             }
         }

@@ -10,6 +10,8 @@ use crate::{
 pub struct SetContents {
     /// The Namespace of its objects that name none.
     pub namespace: String,
+    /// Whether it creates that, if no set has a manifest for it.
+    pub creates_namespace: bool,
     /// Those that may be written under their own name.
     pub objects: Vec<Arc<Object>>,
     pub(super) providers: Providers,
@@ -32,6 +34,7 @@ impl SetContents {
         let written = objects.iter().filter(|it| it.directives.apply);
         Self {
             namespace: namespace.into(),
+            creates_namespace: true,
             objects: written.filter(|it| !is_generated(it)).cloned().collect(),
             providers: Providers::of(objects),
             rights: Rights::of(objects.iter().map(|it| &**it), namespace),

@@ -12,5 +12,5 @@ mod testing;
 
 pub use claims::{Claims, InTwoSets, Transfer};
 pub use contents::{SetContents, SetOutline};
-pub use needs::{Need, NeedCause, implied_needs};
+pub use needs::{Need, NeedCause, Stage, implied_needs};
 pub use order::SetOrder;

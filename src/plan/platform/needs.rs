@@ -15,6 +15,15 @@ pub struct Need {
     pub cause: NeedCause,
     /// Whether it is dropped, rather than close a cycle.
     pub is_optional: bool,
+    pub stage: Stage,
+}
+
+/// How far a set has come with what this commit gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    NotApplied,
+    Applied,
+    Ready,
 }
 
 #[derive(Clone, Debug, derive_more::Display)]
@@ -27,6 +36,24 @@ pub enum NeedCause {
     Kind(Kind),
     #[display("which has its account")]
     Account,
+    #[display("which its dependency waits for")]
+    Awaited,
+    #[display("which is in an earlier wave")]
+    Wave,
+    #[display("which declares it")]
+    Parent,
+}
+
+impl NeedCause {
+    /// Of optional needs that would close a cycle, those of a higher rank are dropped.
+    pub(super) fn rank(&self) -> u8 {
+        match self {
+            Self::Declared(_) | Self::Kind(_) => 0,
+            Self::Awaited | Self::Wave => 1,
+            Self::Namespace(_) | Self::Account => 2,
+            Self::Parent => 3,
+        }
+    }
 }
 
 /// What the platform's own sets define. No set waits for a tenant's unless its entry says so.
@@ -70,6 +97,7 @@ pub fn implied_needs(sets: &[SetOutline], claims: &Claims, home: &str) -> Vec<Ve
                 // What a tenant's source says must not make the whole platform an error.
                 is_optional: is_optional || sets.len() > 1 || set.account.is_some(),
                 sets: sets.clone(),
+                stage: Stage::Ready,
                 cause,
             }));
         };

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::needs::{Need, NeedCause};
+use super::needs::{Need, NeedCause, Stage};
+use crate::inventory::ListedSet;
 
 /// It has no cycle.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SetOrder {
-    needs: BTreeMap<String, BTreeSet<String>>,
+    /// How far each set that one follows has to come.
+    needs: BTreeMap<String, BTreeMap<String, Stage>>,
 }
 
 /// Each set, and why it follows the next. The last follows the first.
@@ -34,10 +36,13 @@ impl SetOrder {
     pub fn new(sets: &BTreeMap<String, Vec<Need>>) -> Result<Self, Cycle> {
         let required = |needs: &[Need]| {
             let needs = needs.iter().filter(|need| !need.is_optional);
-            needs.flat_map(|need| need.sets.first().cloned()).collect()
+            let needs = needs.filter_map(|need| Some((need.sets.first()?.clone(), need.stage)));
+            needs.sorted().collect()
         };
         let needs = sets.iter().map(|(name, it)| (name.clone(), required(it)));
-        let mut order = Self::from_iter(needs);
+        let mut order = Self {
+            needs: needs.collect(),
+        };
         if let Some(names) = order.find_cycle() {
             let step = |(set, next): (&String, &String)| {
                 let is_it = |need: &&Need| !need.is_optional && need.sets.first() == Some(next);
@@ -46,33 +51,73 @@ impl SetOrder {
             let steps = names.iter().circular_tuple_windows();
             return Err(Cycle(steps.filter_map(step).collect()));
         }
-        for (name, needs) in sets {
-            for need in needs.iter().filter(|need| need.is_optional) {
-                order.follow_any(name, &need.sets);
+        let all = sets
+            .iter()
+            .flat_map(|(name, it)| it.iter().map(move |need| (name, need)));
+        let optional = all.filter(|(_, need)| need.is_optional);
+        for (name, need) in optional.sorted_by_key(|(_, need)| need.cause.rank()) {
+            if order.follow_any(name, &need.sets, need.stage)
+                || !matches!(need.cause, NeedCause::Parent)
+            {
+                continue;
+            }
+            // A set that has to come before its parent still waits for what that waits for.
+            let of_parent = need
+                .sets
+                .first()
+                .and_then(|it| order.needs.get(it))
+                .cloned();
+            for (other, stage) in of_parent.unwrap_or_default() {
+                order.follow_any(name, &[other], stage);
             }
         }
         Ok(order)
     }
 
-    /// Makes `set` follow the first of `others` that closes no cycle, unless it follows one already.
-    pub fn follow_any(&mut self, set: &str, others: &[String]) {
-        if others
-            .iter()
-            .any(|it| self.needs(set).any(|need| need == it))
-        {
-            return;
-        }
-        let is_free = |other: &&String| {
-            *other != set && self.needs.contains_key(*other) && !self.all_needs(other).contains(set)
+    /// For an order that was checked before it was recorded.
+    pub fn recorded<'a>(sets: impl IntoIterator<Item = (&'a String, &'a ListedSet)>) -> Self {
+        let needs_of = |set: &ListedSet| {
+            let stage = |need| {
+                if set.needs_applied.contains(need) {
+                    Stage::Applied
+                } else {
+                    Stage::Ready
+                }
+            };
+            set.needs.iter().map(|it| (it.clone(), stage(it))).collect()
         };
-        let other = others.iter().find(is_free).cloned();
-        if let Some(needs) = self.needs.get_mut(set) {
-            needs.extend(other);
+        let needs = sets
+            .into_iter()
+            .map(|(name, set)| (name.clone(), needs_of(set)));
+        Self {
+            needs: needs.collect(),
         }
     }
 
+    /// Makes `set` follow one of `others`: one that it follows already, or the first that closes no cycle.
+    /// Returns whether there is one.
+    pub fn follow_any(&mut self, set: &str, others: &[String], stage: Stage) -> bool {
+        let is_free = |other: &&String| {
+            *other != set && self.needs.contains_key(*other) && !self.all_needs(other).contains(set)
+        };
+        let followed = others.iter().find(|it| self.needs(set).contains(it));
+        let other = followed.or_else(|| others.iter().find(is_free)).cloned();
+        let Some((needs, other)) = self.needs.get_mut(set).zip(other) else {
+            return false;
+        };
+        let known = needs.entry(other).or_insert(stage);
+        *known = stage.max(*known);
+        true
+    }
+
     pub fn needs(&self, set: &str) -> impl Iterator<Item = &String> + use<'_> {
-        self.needs.get(set).into_iter().flatten()
+        self.stages(set).map(|(need, _)| need)
+    }
+
+    /// The sets that it follows, and how far each has to come.
+    pub fn stages(&self, set: &str) -> impl Iterator<Item = (&String, Stage)> + use<'_> {
+        let needs = self.needs.get(set).into_iter().flatten();
+        needs.map(|(need, stage)| (need, *stage))
     }
 
     /// Also what those follow in turn.
@@ -88,20 +133,17 @@ impl SetOrder {
 
     /// The nearest sets that keep this one from starting; none if it may. A set that is ready passes
     /// on what it would wait for itself, so that a set which a commit leaves alone is no way around the order.
-    pub fn waits_for(&self, set: &str, mut is_ready: impl FnMut(&str) -> bool) -> Vec<String> {
-        let (mut seen, mut unread) = (BTreeSet::new(), Vec::from_iter(self.needs(set)));
-        let mut unready = Vec::new();
-        while let Some(need) = unread.pop() {
-            if !seen.insert(need) {
-                continue;
-            } else if is_ready(need) {
-                unread.extend(self.needs(need));
-            } else {
-                unready.push(need.clone());
+    pub fn waits_for(&self, set: &str, mut stage_of: impl FnMut(&str) -> Stage) -> Vec<String> {
+        let (mut passed, mut unread) = (BTreeSet::new(), Vec::from_iter(self.stages(set)));
+        let mut behind = BTreeSet::new();
+        while let Some((need, stage)) = unread.pop() {
+            if stage_of(need) < stage {
+                behind.insert(need.clone());
+            } else if passed.insert(need) {
+                unread.extend(self.stages(need));
             }
         }
-        unready.sort();
-        unready
+        Vec::from_iter(behind)
     }
 
     /// The sets in groups, each of which follows only sets of earlier groups. Those of a cycle are left out.
@@ -109,7 +151,7 @@ impl SetOrder {
         let mut dependants = BTreeMap::<_, Vec<_>>::new();
         let mut missing = BTreeMap::new();
         for (set, needs) in &self.needs {
-            let known = needs.iter().filter(|it| self.needs.contains_key(*it));
+            let known = needs.keys().filter(|it| self.needs.contains_key(*it));
             let known = known.inspect(|need| dependants.entry(*need).or_default().push(set));
             missing.insert(set, known.count());
         }
@@ -141,11 +183,13 @@ impl SetOrder {
     }
 }
 
-/// For an order that was checked before it was recorded.
 impl FromIterator<(String, BTreeSet<String>)> for SetOrder {
     fn from_iter<I: IntoIterator<Item = (String, BTreeSet<String>)>>(needs: I) -> Self {
+        let until_ready =
+            |needs: BTreeSet<_>| needs.into_iter().map(|it| (it, Stage::Ready)).collect();
+        let needs = needs.into_iter().map(|(set, it)| (set, until_ready(it)));
         Self {
-            needs: needs.into_iter().collect(),
+            needs: needs.collect(),
         }
     }
 }
@@ -164,6 +208,7 @@ mod tests {
                 .collect(),
             cause: NeedCause::Account,
             is_optional: word.ends_with('?'),
+            stage: Stage::Ready,
         };
         let sets = text.split(';').map(|set| {
             let (name, needs) = set.split_once(':').unwrap_or((set, ""));
@@ -173,6 +218,14 @@ mod tests {
             )
         });
         SetOrder::new(&sets.collect())
+    }
+
+    fn stage(is_ready: bool) -> Stage {
+        if is_ready {
+            Stage::Ready
+        } else {
+            Stage::Applied
+        }
     }
 
     #[test]
@@ -219,7 +272,7 @@ mod tests {
             ("e", "a b", "c d"),
             ("e", "b c d", "a"),
         ] {
-            let found = order.waits_for(set, |name| ready.contains(name));
+            let found = order.waits_for(set, |name| stage(ready.contains(name)));
             assert_eq!(found.join(" "), expected, "{set} with {ready:?} ready");
         }
     }
@@ -229,6 +282,6 @@ mod tests {
         let links = (1..5000).map(|n| format!("s{n}: s{}", n - 1));
         let order = order(&format!("s0; {}", links.format("; "))).unwrap();
         assert_eq!(order.levels().len(), 5000);
-        assert_eq!(order.waits_for("s4999", |name| name != "s0"), ["s0"]);
+        assert_eq!(order.waits_for("s4999", |name| stage(name != "s0")), ["s0"]);
     }
 }

@@ -1,8 +1,8 @@
 //! Which sets have to wait for their turn, and for which sets a run has to wait.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::order::SetOrder;
+use super::{needs::Stage, order::SetOrder};
 use crate::{
     inventory::{HistoryEntry, PlatformRecord, Record},
     object::Key,
@@ -25,20 +25,32 @@ pub fn revision_to_keep<'a>(record: &'a Record, account: Option<&Key>) -> Option
     record.history.revisions.last().filter(|_| may_keep)
 }
 
-/// The sets that have to be ready: for one of `unbegun` to start, or for a set that they followed to go.
+/// Whether all of this bundle has been written, be it ready or not.
+pub fn has_applied(record: &Record, hash: &str) -> bool {
+    has_begun(record, hash)
+        && record
+            .history
+            .current_with(hash)
+            .is_some_and(|it| it.applied)
+}
+
+/// How far sets have to come: for one of `unbegun` to start, or for a set that they followed to go.
 pub fn awaited<'a>(
-    order: &SetOrder,
+    order: &'a SetOrder,
     unbegun: impl Iterator<Item = &'a str>,
     record: &PlatformRecord,
-) -> BTreeSet<String> {
-    let mut awaited =
-        BTreeSet::from_iter(unbegun.flat_map(|it| order.all_needs(it)).map(String::from));
-    awaited.extend(
-        record
-            .leaving()
-            .flat_map(|(name, _)| record.dependants(name))
-            .cloned(),
-    );
+) -> BTreeMap<String, Stage> {
+    let waiting =
+        BTreeSet::from_iter(unbegun.flat_map(|it| order.all_needs(it).into_iter().chain([it])));
+    let of_start = waiting.into_iter().flat_map(|it| order.stages(it));
+    let of_removal = record
+        .leaving()
+        .flat_map(|(name, _)| record.dependants(name));
+    let mut awaited = BTreeMap::new();
+    for (name, stage) in of_start.chain(of_removal.map(|it| (it, Stage::Ready))) {
+        let known = awaited.entry(name.clone()).or_insert(stage);
+        *known = stage.max(*known);
+    }
     awaited
 }
 
@@ -78,11 +90,9 @@ mod tests {
             ("-a; b: a; c", "", "b"),
         ] {
             let record = record(sets);
-            let order = record
-                .staying()
-                .map(|(name, it)| (name.clone(), it.needs.clone()));
-            let found = awaited(&order.collect(), unbegun.split_whitespace(), &record);
-            assert_eq!(found.iter().join(" "), expected, "{sets} / {unbegun}");
+            let order = SetOrder::recorded(record.staying());
+            let found = awaited(&order, unbegun.split_whitespace(), &record);
+            assert_eq!(found.keys().join(" "), expected, "{sets} / {unbegun}");
         }
     }
 }

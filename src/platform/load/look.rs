@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::{Loader, blocking, job::Job};
+use super::{Loader, blocking, remotes::confirm};
 use crate::{
     bundle::Problems,
-    object::Digest,
     platform::{entry::Entry, outline::Outline},
     source::Tree,
 };
@@ -20,23 +19,12 @@ impl Loader {
         entries: &[&Arc<Entry>],
         look: fn(&Entry, Tree) -> Result<T, Problems>,
     ) -> Result<Vec<T>, Problems> {
-        let (round, options) = (self.round(outline), &self.spec.render.remote);
-        self.remotes.follow(outline.entries.values(), options);
+        let round = self.round(outline);
         let look_at_one = async |entry: &Arc<Entry>| {
-            let remote = self.remotes.of(entry);
+            let job = self.job(&round, entry, None);
             let _permit = self.renders[0].acquire().await;
-            if let Some(remote) = &remote {
-                let pulled = remote.confirm().await;
-                pulled.map_err(|it| it.inside(entry.settings.origin_of("from")))?;
-            }
-            let job = Job {
-                round: round.clone(),
-                entry: entry.clone(),
-                input: Digest::of_bytes(""),
-                remote: remote.map(|it| it.remote.clone()),
-                earlier: None,
-                doubt: None,
-            };
+            let pulled = confirm(&job.remotes).await;
+            pulled.map_err(|it| it.inside(entry.origin_of("from")))?;
             blocking(move || look(&job.entry, job.tree(&job.spec(), &job.roots()?)?)).await
         };
         let results = join_all(entries.iter().map(|it| look_at_one(it))).await;

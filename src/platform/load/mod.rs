@@ -1,9 +1,12 @@
 //! Loads the sets of a platform side by side, and remembers them, so that a commit renders only
 //! those that it touches.
 
+mod cluster_reads;
+mod expansion;
 mod job;
 mod look;
 mod remotes;
+mod roots;
 
 use std::{
     cell::RefCell, collections::BTreeMap, sync::Arc, thread::available_parallelism, time::Duration,
@@ -11,7 +14,7 @@ use std::{
 
 use futures::future::{FutureExt, LocalBoxFuture, Shared, join_all, pending, select_all};
 use itertools::chain;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     runtime::Handle,
     sync::Semaphore,
@@ -19,24 +22,28 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use self::job::{Job, Load, Round};
+use self::{
+    expansion::Sets,
+    job::{Job, Load, Round, Scope},
+};
 pub(super) use self::{job::Doubt, remotes::Remotes};
 use super::{
+    declared::Answers,
     entry::Entry,
     loaded::{Content, LoadedSet, Platform},
-    outline::Outline,
+    outline::{Outline, choose},
 };
 use crate::{
     bundle::Problems,
-    object::{Digest, Object, controller_fields::CRD, pod::items},
+    cluster::Cluster,
+    object::Digest,
+    render::Survey,
     set::{BundleSpec, InputError},
     source::Snapshot,
 };
 
 /// How often files are read before a tree that keeps changing is given up on.
 const ATTEMPTS: usize = 3;
-/// A chart may have CRDs only if it sees those of another set.
-const ROUNDS: usize = 3;
 /// Each render takes a core, and tens of megabytes.
 const MOST_RENDERS: usize = 4;
 /// How long a pod waits for a tenant's set, and for one that failed the last time.
@@ -48,6 +55,7 @@ pub(super) struct Loader {
     pub spec: BundleSpec,
     pub remotes: Remotes,
     only: Vec<String>,
+    scope: RefCell<Scope>,
     /// Whether loads that are slow go on in the background.
     is_for_pod: bool,
     loads: RefCell<BTreeMap<String, Load>>,
@@ -66,6 +74,7 @@ impl Loader {
             spec: spec.clone(),
             remotes: Remotes::default(),
             only: only.into(),
+            scope: Scope::All.into(),
             is_for_pod,
             loads: RefCell::default(),
             running: RefCell::default(),
@@ -103,38 +112,56 @@ impl Loader {
         .into())
     }
 
-    pub async fn load_sets(&self, outline: Arc<Outline>) -> Result<Platform, InputError> {
-        let only = outline.choose(&self.only)?;
-        let is_listed = |name: &String| outline.entries.contains_key(name);
-        self.loads.borrow_mut().retain(|name, _| is_listed(name));
-        self.running.borrow_mut().retain(|name, _| is_listed(name));
-        self.remotes
-            .follow(outline.entries.values(), &self.spec.render.remote);
-        let source = &outline.source;
-        let values = chain(&source.values, &source.overrides);
-        let values = Vec::from_iter(values.map(|it| Digest::of_bytes(&*it.bytes).to_string()));
+    /// Finds every set, fetches no chart, and asks no cluster. The sets' bundles are not to be used.
+    pub async fn find_sets(&self, outline: &Arc<Outline>) -> Result<Sets, InputError> {
+        self.scope.replace(Scope::Only(Vec::new()));
+        Ok(Box::pin(self.load_all(outline)).await?.0)
+    }
 
-        let (mut sets, mut round) = (BTreeMap::new(), self.round(&outline));
-        let mut due = Vec::from_iter(outline.entries.values());
-        let deadline = Instant::now() + PATIENCE;
-        for _ in 0..ROUNDS {
-            let loads = due.iter().map(|entry| {
-                let input = Digest::of(&json!([entry.digest().to_string(), values]));
-                self.load_set(round.clone(), entry, input, deadline)
-            });
-            sets.extend(
-                join_all(loads)
-                    .await
-                    .into_iter()
-                    .map(|it| (it.name().to_owned(), it)),
-            );
-            let earlier = std::mem::replace(&mut round, self.round(&outline));
-            due.retain(|it| {
-                earlier.definitions_digest != round.definitions_digest
-                    && sets[&it.name].may_depend_on_apis()
-            });
+    /// Without a cluster nothing is written, so the sets that are not chosen only have to lead to those that are.
+    async fn load_chosen(&self, outline: &Arc<Outline>) -> Result<(Sets, Answers), InputError> {
+        if self.spec.connector.is_some() || self.only.is_empty() || !outline.expands() {
+            return Box::pin(self.load_all(outline)).await;
         }
-        let platform = Platform::new(outline.clone(), sets, only)?;
+        self.scope.replace(Scope::Only(self.only.clone()));
+        let (mut sets, answers) = Box::pin(self.load_all(outline)).await?;
+        if let Err(mut problems) = choose(&self.only, &sets) {
+            for set in sets.values() {
+                problems.append(&set.problems());
+            }
+            return Err(problems.into());
+        }
+        self.skip_listed_only(&mut sets, |_| true);
+        Ok((sets, answers))
+    }
+
+    /// For a push, which asks no cluster: the sets that objects declare are found, and not kept.
+    pub async fn load_entries(&self, outline: Arc<Outline>) -> Result<Platform, InputError> {
+        let listed = outline
+            .entries
+            .keys()
+            .filter(|_| outline.source.settings.has_sets);
+        self.scope.replace(Scope::Only(listed.cloned().collect()));
+        let (mut sets, answers) = Box::pin(self.load_all(&outline)).await?;
+        self.skip_listed_only(&mut sets, |it| it.bundle().is_some());
+        Ok(Platform::new(outline, sets, None, answers)?)
+    }
+
+    /// Their objects may have stand-ins.
+    fn skip_listed_only(&self, sets: &mut Sets, is_skipped: impl Fn(&LoadedSet) -> bool) {
+        let scope = self.scope.borrow();
+        for set in sets
+            .values_mut()
+            .filter(|it| scope.only_lists(it.name()) && is_skipped(it))
+        {
+            *set = set.with(Content::Skipped).into();
+        }
+    }
+
+    pub async fn load_sets(&self, outline: Arc<Outline>) -> Result<Platform, InputError> {
+        let (sets, answers) = self.load_chosen(&outline).await?;
+        let only = choose(&self.only, &sets)?;
+        let platform = Platform::new(outline, sets, only, answers)?;
         match (self.spec.expect_hash, platform.hash()) {
             (Some(expected), Some(found)) if found != expected => {
                 Err(InputError::WrongHash { found, expected })
@@ -144,6 +171,72 @@ impl Loader {
                 Err(Problems::one("--expect-hash", "a set is still being loaded").into())
             }
             _ => Ok(platform),
+        }
+    }
+
+    /// Whether the cluster would now give other answers than those that this platform was loaded with.
+    pub async fn has_new_answers(&self, platform: &Platform, cluster: &Cluster) -> bool {
+        let references = platform.references.keys().cloned().collect();
+        cluster_reads::answer(Some(cluster), references).await != platform.references
+    }
+
+    /// `None` in a mode that needs none, also where that would use one that answers.
+    async fn cluster(&self) -> Result<Option<Cluster>, InputError> {
+        let Some(connector) = &self.spec.connector else {
+            return Ok(None);
+        };
+        match (connector.cluster().await, &self.spec.render.survey) {
+            (Ok(cluster), Some(_)) => Ok(Survey::reaches(&cluster).await.then_some(cluster)),
+            (Err(_), Some(_)) => Ok(None),
+            (connected, None) => Ok(Some(
+                connected.map_err(|it| Problems::one("the cluster", it))?,
+            )),
+        }
+    }
+
+    async fn load_each(
+        &self,
+        round: &Arc<Round>,
+        entries: &[Arc<Entry>],
+        deadline: Instant,
+    ) -> Sets {
+        let loads = entries.iter().map(|it| self.load_set(round, it, deadline));
+        let sets = join_all(loads).await.into_iter();
+        sets.map(|it| (it.name().to_owned(), it)).collect()
+    }
+
+    /// Whether it was loaded before all the other sets' CRDs were known, and they may matter to it.
+    fn has_missed_apis(&self, entry: &Entry, round: &Round) -> bool {
+        let loads = self.loads.borrow();
+        loads
+            .get(&entry.name)
+            .is_some_and(|it| it.has_missed_apis(round))
+    }
+
+    fn forget_others(&self, sets: &Sets) {
+        self.loads
+            .borrow_mut()
+            .retain(|name, _| sets.contains_key(name));
+        self.running
+            .borrow_mut()
+            .retain(|name, _| sets.contains_key(name));
+        self.remotes
+            .keep_those_of(sets.values().map(|it| &*it.entry));
+    }
+
+    fn job(&self, round: &Arc<Round>, entry: &Arc<Entry>, doubt: Option<Doubt>) -> Job {
+        let remotes = self.remotes.of(entry, &self.spec.render.remote);
+        Job {
+            round: round.clone(),
+            entry: entry.clone(),
+            input: Digest::of(&json!([
+                entry.digest().to_string(),
+                round.values_digest.to_string()
+            ])),
+            only_lists: self.scope.borrow().only_lists(&entry.name),
+            earlier: self.loads.borrow().get(&entry.name).cloned(),
+            remotes,
+            doubt,
         }
     }
 
@@ -158,21 +251,11 @@ impl Loader {
 
     async fn load_set(
         &self,
-        round: Arc<Round>,
+        round: &Arc<Round>,
         entry: &Arc<Entry>,
-        input: Digest,
         deadline: Instant,
     ) -> Arc<LoadedSet> {
-        let name = &entry.name;
-        let remote = self.remotes.of(entry);
-        let job = |doubt| Job {
-            round: round.clone(),
-            entry: entry.clone(),
-            remote: remote.as_ref().map(|it| it.remote.clone()),
-            earlier: self.loads.borrow().get(name).cloned(),
-            input,
-            doubt,
-        };
+        let (name, job) = (&entry.name, |doubt| self.job(round, entry, doubt));
         let has_failed = self
             .loads
             .borrow()
@@ -186,11 +269,7 @@ impl Loader {
             let running = earlier.clone().unwrap_or_else(|| {
                 is_own = true;
                 let job = job(self.doubts.borrow_mut().remove(name));
-                let (remote, renders) = (
-                    remote.clone(),
-                    self.renders[usize::from(may_be_slow)].clone(),
-                );
-                start(job, remote, renders)
+                start(job, self.renders[usize::from(may_be_slow)].clone())
             });
             self.running
                 .borrow_mut()
@@ -214,7 +293,7 @@ impl Loader {
             self.running.borrow_mut().remove(name);
             self.loads.borrow_mut().insert(name.clone(), load.clone());
             // A failure waits for the next poll, or a server that hangs would be asked without a pause.
-            if is_own || (load.input == input && load.set.error().is_some()) {
+            if is_own || (load.input == job(None).input && load.set.error().is_some()) {
                 return load.set;
             }
         }
@@ -225,16 +304,19 @@ impl Loader {
         let own = loads
             .values()
             .filter(|it| it.set.entry.account.is_none() && self.spec.connector.is_some());
-        let mut definitions = Vec::new();
-        for set in own.map(|it| &it.set) {
-            let objects = set.bundle().into_iter().flat_map(|it| &it.objects);
-            let found = objects.filter(|it| it.key.kind_str() == CRD);
-            definitions.extend(found.map(|it| (set.name().to_owned(), without_schemas(it))));
-        }
+        let definitions = own.flat_map(|load| {
+            load.own_definitions
+                .iter()
+                .map(|it| (load.set.name().to_owned(), it.clone()))
+        });
+        let (definitions, source) = (Vec::from_iter(definitions), &outline.source);
+        let values = chain(&source.values, &source.overrides)
+            .map(|it| Digest::of_bytes(&*it.bytes).to_string());
         Arc::new(Round {
             spec: self.spec.clone(),
             outline: outline.clone(),
-            shared_names: outline.source.shared_names(&self.spec.render.sets),
+            shared_names: source.shared_names(&self.spec.render.sets),
+            values_digest: Digest::of(&json!(Vec::from_iter(values))),
             definitions_digest: Digest::of(&json!(definitions)),
             definitions,
         })
@@ -242,13 +324,14 @@ impl Loader {
 }
 
 /// It goes on whether or not anyone waits for it.
-fn start(job: Job, remote: Option<Arc<remotes::SharedRemote>>, renders: Arc<Semaphore>) -> Running {
+fn start(job: Job, renders: Arc<Semaphore>) -> Running {
     let task = tokio::spawn(async move {
-        if let Some(remote) = remote {
-            let confirm = move || Handle::current().block_on(remote.confirm());
-            if let Err(problems) = blocking(confirm).await {
-                return job.without_files(Content::Failed(problems.to_string()));
-            }
+        let remotes = job.remotes.clone();
+        let confirm = move || Handle::current().block_on(remotes::confirm(&remotes));
+        if !job.remotes.is_empty()
+            && let Err(problems) = blocking(confirm).await
+        {
+            return job.without_files(Content::Failed(problems.to_string()));
         }
         let _permit = renders.acquire().await;
         blocking(|| job.run()).await
@@ -274,20 +357,4 @@ pub(super) async fn read_outline(spec: &BundleSpec) -> (Result<Outline, InputErr
         Err(problems) => (Err(problems.into()), spec.sources.snapshot()),
     })
     .await
-}
-
-/// What a chart can see of a CRD.
-fn without_schemas(definition: &Object) -> Value {
-    let spec = definition.value()["spec"].take();
-    let versions =
-        items(&spec["versions"]).map(|it| json!({"name": it["name"], "served": it["served"]}));
-    json!({
-        "metadata": {"name": definition.key.name()},
-        "spec": {
-            "group": spec["group"],
-            "names": spec["names"],
-            "scope": spec["scope"],
-            "versions": Vec::from_iter(versions),
-        },
-    })
 }

@@ -1,14 +1,18 @@
-//! The sources that entries name with `from`. Sets of one Git repository share its checkout.
+//! The sources that sets have beside the platform's. Sets of one Git repository share its checkout.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
 use crate::{
     bundle::{PlatformKey, Problems},
-    platform::entry::{Entry, Place},
+    object::Digest,
+    platform::entry::Entry,
     source::{
-        Remote, RemoteOptions,
+        Login, Remote, RemoteOptions,
         address::{Address, Location},
         git::Logins,
     },
@@ -17,62 +21,97 @@ use crate::{
 #[derive(Default)]
 pub struct Remotes(Mutex<HashMap<String, Arc<SharedRemote>>>);
 
+/// One for each of an entry's addresses. `None` for a local one.
+pub type RemotesOfSet = Vec<Result<Option<Arc<SharedRemote>>, Problems>>;
+
 pub struct SharedRemote {
     pub remote: Arc<Remote>,
+    /// They keep the files of its login.
+    options: RemoteOptions,
     /// Whether it has been pulled since another process may have been the writer.
     is_confirmed: tokio::sync::Mutex<bool>,
 }
 
-impl Entry {
-    /// `None` unless it names a server. A Git remote starts at the top of its repository.
-    pub fn remote(&self, options: &RemoteOptions) -> Option<Remote> {
-        let mut options = options.clone();
-        if !self.has_key(PlatformKey::Git) {
-            options.git.logins = Logins::Named;
-        }
-        Remote::new(self.shared_address()?, &options)
-    }
-
-    fn shared_address(&self) -> Option<Address> {
-        let Place::Address(Address { location, start }) = &self.place else {
-            return None;
-        };
-        Some(Address {
-            start: start
-                .clone()
-                .filter(|_| !matches!(location, Location::Git { .. })),
-            location: location.clone(),
-        })
-    }
-
-    fn remote_key(&self) -> Option<String> {
-        Some(format!(
-            "{:?} {}",
-            self.shared_address()?,
-            self.has_key(PlatformKey::Git)
-        ))
+/// A Git remote starts at the top of its repository.
+fn shared(Address { location, start }: &Address) -> Address {
+    Address {
+        start: start
+            .clone()
+            .filter(|_| !matches!(location, Location::Git { .. })),
+        location: location.clone(),
     }
 }
 
-impl Remotes {
-    /// Forgets those that none of these entries names.
-    pub fn follow<'a>(
-        &self,
-        entries: impl Iterator<Item = &'a Arc<Entry>>,
-        options: &RemoteOptions,
-    ) {
-        let mut all = self.0.lock();
-        let mut earlier = std::mem::take(&mut *all);
-        for (key, entry) in entries.filter_map(|it| Some((it.remote_key()?, it))) {
-            let new = || entry.remote(options).map(|it| SharedRemote::new(it.into()));
-            if !all.contains_key(&key) {
-                all.extend(earlier.remove(&key).or_else(new).map(|it| (key, it)));
-            }
+fn key(entry: &Entry, (address, login): (&Address, Option<&Login>)) -> String {
+    let login = Digest::of(&serde_json::json!(login));
+    format!(
+        "{:?} {} {login}",
+        shared(address),
+        entry.has_key(PlatformKey::Git)
+    )
+}
+
+/// An entry's `from` is the platform's own choice, and gets its logins. What an object of a tenant's set names does not.
+fn options_for(
+    entry: &Entry,
+    (address, login): (&Address, Option<&Login>),
+    options: &RemoteOptions,
+) -> Result<RemoteOptions, Problems> {
+    let (mut options, is_tenants) = (options.clone(), !entry.has_key(PlatformKey::Git));
+    let Some(mut login) = login.cloned() else {
+        options.git.logins = if is_tenants {
+            Logins::Named
+        } else {
+            options.git.logins
+        };
+        return Ok(options);
+    };
+    if is_tenants {
+        options.git = options.git.without_logins();
+        login.docker_config = login
+            .docker_config
+            .or(login.password.is_none().then(|| "{}".into()));
+    }
+    let url = match &address.location {
+        Location::Git { url, .. } => url.for_git().into(),
+        Location::Artifact(reference) => format!("oci://{reference}"),
+        Location::Download(url) => url.to_string(),
+        Location::Local(_) => return Ok(options),
+    };
+    options.with_login(&url, &login)
+}
+
+/// Pulls each, unless that has been done.
+pub async fn confirm(remotes: &RemotesOfSet) -> Result<(), Problems> {
+    for remote in remotes {
+        if let Some(remote) = remote.clone()? {
+            remote.confirm().await?;
         }
     }
+    Ok(())
+}
 
-    pub fn of(&self, entry: &Entry) -> Option<Arc<SharedRemote>> {
-        self.0.lock().get(&entry.remote_key()?).cloned()
+impl Remotes {
+    pub fn of(&self, entry: &Entry, options: &RemoteOptions) -> RemotesOfSet {
+        let mut all = self.0.lock();
+        let of_address = |source: (&Address, Option<&Login>)| {
+            if let Some(known) = all.get(&key(entry, source)) {
+                return Ok(Some(known.clone()));
+            }
+            let options = options_for(entry, source, options)?;
+            let new = Remote::new(shared(source.0), &options)
+                .map(|it| SharedRemote::new(it.into(), options));
+            all.extend(new.clone().map(|it| (key(entry, source), it)));
+            Ok(new)
+        };
+        entry.addresses().into_iter().map(of_address).collect()
+    }
+
+    /// Forgets those that none of these entries names.
+    pub fn keep_those_of<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
+        let keys = entries.flat_map(|entry| entry.addresses().into_iter().map(|it| key(entry, it)));
+        let keys = HashSet::<_>::from_iter(keys);
+        self.0.lock().retain(|key, _| keys.contains(key));
     }
 
     pub fn all(&self) -> Vec<(String, Arc<SharedRemote>)> {
@@ -82,15 +121,16 @@ impl Remotes {
     /// The next load pulls each again.
     pub fn doubt(&self) {
         for shared in self.0.lock().values_mut() {
-            *shared = SharedRemote::new(shared.remote.clone());
+            *shared = SharedRemote::new(shared.remote.clone(), shared.options.clone());
         }
     }
 }
 
 impl SharedRemote {
-    fn new(remote: Arc<Remote>) -> Arc<Self> {
+    fn new(remote: Arc<Remote>, options: RemoteOptions) -> Arc<Self> {
         Arc::new(Self {
             remote,
+            options,
             is_confirmed: false.into(),
         })
     }
@@ -101,8 +141,7 @@ impl SharedRemote {
         Ok(has_moved || !std::mem::replace(&mut *self.is_confirmed.lock().await, true))
     }
 
-    /// Pulls, unless that has been done.
-    pub async fn confirm(&self) -> Result<(), Problems> {
+    async fn confirm(&self) -> Result<(), Problems> {
         let mut is_confirmed = self.is_confirmed.lock().await;
         if !*is_confirmed {
             Box::pin(self.remote.pull()).await?;

@@ -1,15 +1,21 @@
 //! One set's part of a one-off run.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    time::{Instant, sleep, timeout},
+};
 use tracing::Instrument;
 
 use crate::{
     history::Chunks,
     inventory::{Record, RevisionState},
-    plan::{DesiredBundle, platform::Claims},
+    plan::{
+        DesiredBundle,
+        platform::{Claims, Stage, start},
+    },
     platform::{
         loaded::LoadedSet,
         members::{MemberSettings, Members, first_trouble},
@@ -20,6 +26,7 @@ use crate::{
     set::{Fatal, Finished, Progress, RunResult, Task, failure},
 };
 
+const APPLIED_POLL: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct SetRun<'a> {
@@ -29,6 +36,8 @@ pub struct SetRun<'a> {
     /// As it was when the run began.
     pub record: Option<&'a Record>,
     pub progress: Arc<dyn Progress>,
+    /// It gets the set's name once its bundle is applied.
+    pub applied: UnboundedSender<String>,
 }
 
 impl SetRun<'_> {
@@ -77,7 +86,7 @@ impl SetRun<'_> {
         else {
             return report;
         };
-        let settings = MemberSettings::of(&self.set.entry);
+        let settings = MemberSettings::in_force(&self.set, self.record);
         let (cluster, _) = self.members.setup(
             self.set.owner.clone(),
             &self.members.spec.set,
@@ -107,7 +116,7 @@ impl SetRun<'_> {
         task: Task,
         is_repair: bool,
     ) -> Result<Finished, Fatal> {
-        let settings = MemberSettings::of(&self.set.entry);
+        let settings = MemberSettings::in_force(&self.set, self.record);
         let mut spec = self.members.set_spec(&settings, task);
         spec.policy.no_prune |= is_repair;
         spec.rollback_on_failure = spec.rollback_on_failure.filter(|_| !is_repair);
@@ -123,16 +132,43 @@ impl SetRun<'_> {
                     progress,
                 )
                 .await?;
-            run.sync().await
+            tokio::select! {
+                finished = run.sync() => finished,
+                never = self.tell_when_applied(run.engine()), if !is_repair && task != Task::Diff => never,
+            }
         };
         let sync = Box::pin(sync).instrument(tracing::error_span!("set", set = %self.set.name()));
         let ended = AssertUnwindSafe(sync).catch_unwind().await;
         ended.unwrap_or_else(|_| Err(failure("sync failed while releasing it; see the log")))
     }
 
-    /// For a set outside `--only`: whether it is ready with what this source gives it.
-    pub async fn look(&self) -> SetReport {
-        let (members, settings) = (self.members, MemberSettings::of(&self.set.entry));
+    async fn tell_when_applied(&self, engine: &Engine) -> ! {
+        let hash = self.set.hash().unwrap_or_default();
+        while engine.record(|it| start::has_applied(it, &hash)) != Some(true) {
+            let _ = timeout(APPLIED_POLL, engine.something_changed()).await;
+        }
+        let _ = self.applied.send(self.set.name().into());
+        pending().await
+    }
+
+    /// For a set outside `--only`: whether it has come this far with what this source gives it.
+    pub async fn look(&self, stage: Stage) -> SetReport {
+        let has_applied = self
+            .record
+            .zip(self.set.hash())
+            .is_some_and(|(it, hash)| start::has_applied(it, &hash));
+        if has_applied {
+            let _ = self.applied.send(self.set.name().into());
+        }
+        if stage < Stage::Ready {
+            return self
+                .members
+                .set_report(self.set.name(), SetState::Progressing, "");
+        }
+        let (members, settings) = (
+            self.members,
+            MemberSettings::in_force(&self.set, self.record),
+        );
         let spec = members.set_spec(&settings, Task::Diff);
         let (cluster, config) = members.setup(self.set.owner.clone(), &spec, &settings, false);
         let patience = match members.spec.set.task {

@@ -12,7 +12,10 @@ use tracing::Instrument;
 
 use crate::{
     inventory::Owner,
-    plan::{DesiredSet, SourceEvent, Trust, platform::start},
+    plan::{
+        DesiredSet, SourceEvent, Trust,
+        platform::{Stage, start},
+    },
     platform::{
         loaded::LoadedSet,
         members::{MemberSettings, Members, StartSlot},
@@ -124,21 +127,22 @@ impl Member {
         self.has_bundle.notify_one();
     }
 
-    /// Whether it is ready with this bundle, and not with an earlier one.
-    pub fn is_ready_with(&self, set: &Arc<LoadedSet>) -> bool {
+    /// How far it has come with this bundle, and not with an earlier one.
+    pub fn stage_with(&self, set: &Arc<LoadedSet>) -> Stage {
         let (engine, hash) = (self.engine(), set.hash().unwrap_or_default());
-        let is_applied = || {
-            engine
-                .current_with(&hash)
-                .is_some_and(|it| it.applied || engine.lacks_exempt_object())
-        };
-        self.was_offered(set)
+        let is_applied = self.was_offered(set)
             && self.error(Some(set)).is_none()
             && engine.hash().is_some_and(|it| it.to_string() == hash)
             && !engine.desired(DesiredSet::is_rollback)
             && engine.has_tried_bundle()
-            && is_applied()
-            && self.kept.controller.problems().is_empty()
+            && engine
+                .current_with(&hash)
+                .is_some_and(|it| it.applied || engine.lacks_exempt_object());
+        match is_applied {
+            true if self.kept.controller.problems().is_empty() => Stage::Ready,
+            true => Stage::Applied,
+            false => Stage::NotApplied,
+        }
     }
 
     pub fn trust(&self, trust: &Trust) {

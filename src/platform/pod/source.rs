@@ -341,6 +341,9 @@ impl FollowedSource {
         cluster: &Cluster,
         seen: &RefCell<BTreeMap<String, SeenCapabilities>>,
     ) {
+        if self.loader.has_new_answers(&platform, cluster).await {
+            self.load_is_due.notify_one();
+        }
         let mut now = None;
         if platform
             .sets

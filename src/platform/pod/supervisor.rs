@@ -197,7 +197,7 @@ impl<'a> Supervisor<'a> {
 
         self.start_members(tasks, platform.as_ref());
         let mut is_waiting = false;
-        let is_ready = self.pod.readiness(platform.as_ref());
+        let stage_of = self.pod.stages(platform.as_ref());
         for (name, member) in self.pod.running() {
             let set = platform.as_ref().and_then(|it| it.sets.get(&name));
             if let Some((platform, set)) = platform.as_ref().zip(set)
@@ -211,7 +211,7 @@ impl<'a> Supervisor<'a> {
                     platform,
                     records: &tasks.records,
                 };
-                is_waiting |= !turns.give(&member, set, &is_ready);
+                is_waiting |= !turns.give(&member, set, &stage_of);
             }
             let has_it = set.is_some_and(|it| {
                 member.was_offered(it) && it.bundle().is_some() && member.error(Some(it)).is_none()
@@ -235,8 +235,11 @@ impl<'a> Supervisor<'a> {
         }
         let mut pod = self.pod.0.lock();
         // Without its source, a set that has no record yet cannot be started.
-        let is_running =
-            |name: &String| pod.members.contains_key(name) || !members.spec.only.is_empty();
+        let is_running = |name: &String| {
+            pod.members.contains_key(name)
+                || pod.suspended.contains(name)
+                || !members.spec.only.is_empty()
+        };
         let has_started = pod.order.levels().into_iter().flatten().all(is_running)
             && (tasks.platform.is_some() || !pod.members.is_empty());
         (pod.has_started, pod.obstacle) = (has_started, None);
@@ -272,11 +275,9 @@ impl<'a> Supervisor<'a> {
         match platform {
             None => {
                 let listed = self.members.listed();
-                pod.order = SetOrder::from_iter(
-                    listed
-                        .staying()
-                        .map(|(name, it)| (name.clone(), it.needs.clone())),
-                );
+                pod.order = SetOrder::recorded(listed.staying());
+                let suspended = listed.staying().filter(|(_, it)| it.is_suspended);
+                pod.suspended = suspended.map(|(name, _)| name.clone()).collect();
                 pod.heading.source = listed.source;
             }
             Some(platform)
@@ -285,12 +286,21 @@ impl<'a> Supervisor<'a> {
                     .as_ref()
                     .is_none_or(|(known, _)| !is_current(known)) =>
             {
-                pod.members.retain(|name, it| {
-                    platform
-                        .sets
-                        .get(name)
-                        .is_some_and(|set| MemberSettings::of(&set.entry) == it.settings)
-                });
+                let is_same = |name: &str, member: &Member| {
+                    let settings = platform.sets.get(name).map(|set| {
+                        MemberSettings::in_force(
+                            set,
+                            record_of(&tasks.records, &set.owner).as_ref(),
+                        )
+                    });
+                    settings.is_some_and(|it| it == member.settings)
+                };
+                pod.members.retain(|name, it| is_same(name, it));
+                let suspended = platform.sets.values().filter(|it| it.is_suspended());
+                pod.suspended = suspended.map(|it| it.name().to_owned()).collect();
+                let note = platform.note().filter(|it| !pod.heading.notes.contains(it));
+                note.inspect(|it| tracing::info!("{it}"));
+                pod.heading.notes = Vec::from_iter(platform.note());
                 tasks.sets.retain(|name, _| pod.members.contains_key(name));
                 pod.leaving.retain(|name, it| {
                     !platform.sets.contains_key(name) && it.row.status != SetState::Failed
@@ -407,17 +417,17 @@ impl<'a> Supervisor<'a> {
                 .flatten()
                 .cloned(),
         );
-        let running = self.pod.running();
-        for name in names
-            .into_iter()
-            .filter(|it| !running.contains_key(it) && (only.is_empty() || only.contains(it)))
-        {
+        let (running, suspended) = (self.pod.running(), self.pod.0.lock().suspended.clone());
+        for name in names.into_iter().filter(|it| {
+            !running.contains_key(it)
+                && !suspended.contains(it)
+                && (only.is_empty() || only.contains(it))
+        }) {
             let owner = members.owner().member(&name);
+            let record = record_of(&tasks.records, &owner);
             let settings = match platform.and_then(|it| it.sets.get(&name)) {
-                Some(set) => Some(MemberSettings::of(&set.entry)),
-                None => record_of(&tasks.records, &owner)
-                    .as_ref()
-                    .map(MemberSettings::recorded),
+                Some(set) => Some(MemberSettings::in_force(set, record.as_ref())),
+                None => record.as_ref().map(MemberSettings::recorded),
             };
             let Some(settings) = settings else { continue };
             let member = Arc::new(Member::new(members, owner, settings));

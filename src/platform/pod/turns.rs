@@ -6,7 +6,7 @@ use super::{member::Member, source::FollowedSource, view::PlatformPod};
 use crate::{
     cluster::Subscription,
     inventory::{Owner, Record},
-    plan::platform::start,
+    plan::platform::{Stage, start},
     platform::{
         loaded::{LoadedSet, Platform},
         members::Members,
@@ -33,7 +33,7 @@ impl Turns<'_> {
         &self,
         member: &Member,
         set: &Arc<LoadedSet>,
-        is_ready: &impl Fn(&str) -> bool,
+        stage_of: &impl Fn(&str) -> Stage,
     ) -> bool {
         let (name, record) = (set.name(), record_of(self.records, &set.owner));
         let has_begun = |(record, hash): (&Record, String)| {
@@ -41,8 +41,8 @@ impl Turns<'_> {
         };
         let mut waits_for = Vec::new();
         if !record.as_ref().zip(set.hash()).is_some_and(has_begun) {
-            let is_ready = |it: &str| is_ready(it) || self.is_ready_elsewhere(it);
-            waits_for = self.pod.0.lock().order.waits_for(name, is_ready);
+            let stage_of = |it: &str| stage_of(it).max(self.stage_elsewhere(it));
+            waits_for = self.pod.0.lock().order.waits_for(name, stage_of);
             waits_for.extend(self.leaving_tenants(name));
         }
         let mut turn = member.turn.lock();
@@ -74,21 +74,22 @@ impl Turns<'_> {
     }
 
     /// For a set outside `--only`, its record has to do.
-    fn is_ready_elsewhere(&self, name: &str) -> bool {
-        let Some(set) = self
+    fn stage_elsewhere(&self, name: &str) -> Stage {
+        let set = self
             .platform
             .sets
             .get(name)
-            .filter(|_| !self.platform.is_chosen(name))
-        else {
-            return false;
-        };
-        let is_ready = |(record, hash): (Record, String)| {
-            start::has_begun(&record, &hash) && record.ready_hash == Some(hash)
-        };
-        record_of(self.records, &set.owner)
-            .zip(set.hash())
-            .is_some_and(is_ready)
+            .filter(|_| !self.platform.is_chosen(name));
+        match set.and_then(|it| record_of(self.records, &it.owner).zip(it.hash())) {
+            Some((record, hash))
+                if start::has_begun(&record, &hash)
+                    && record.ready_hash.as_ref() == Some(&hash) =>
+            {
+                Stage::Ready
+            }
+            Some((record, hash)) if start::has_applied(&record, &hash) => Stage::Applied,
+            _ => Stage::NotApplied,
+        }
     }
 
     /// The tenants' sets that follow this one, and whose uninstall has yet to be tried.

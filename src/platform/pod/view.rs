@@ -1,15 +1,19 @@
 //! The state of a platform's pod, and what the endpoints show of it.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
 use super::{member::Member, source::SourceState};
 use crate::{
     inventory::RevisionState,
-    plan::platform::SetOrder,
+    plan::platform::{SetOrder, Stage},
     platform::{loaded::Platform, members::first_trouble},
-    report::{Metrics, PlatformReport, Problem, Role, SetReport, SetRow, SetState},
+    report::{Metrics, PlatformReport, Problem, Report, Role, SetReport, SetRow, SetState},
     runtime::server::PlatformView,
 };
 
@@ -18,11 +22,13 @@ pub struct PlatformPod(pub Mutex<PodState>);
 
 #[derive(Default)]
 pub struct PodState {
-    /// Without sets, problems and notes.
+    /// Without sets and problems.
     pub heading: PlatformReport,
     pub source: SourceState,
     pub order: SetOrder,
     pub members: BTreeMap<String, Arc<Member>>,
+    /// They have no member.
+    pub suspended: BTreeSet<String>,
     pub leaving: BTreeMap<String, SetReport>,
     /// Those that have left the list, until they have been looked at.
     pub just_left: BTreeMap<String, SetReport>,
@@ -36,27 +42,34 @@ impl PlatformPod {
         self.0.lock().members.clone()
     }
 
-    /// Whether each set is ready with what this source gives it. It asks each at most once.
-    pub fn readiness(&self, platform: Option<&Arc<Platform>>) -> impl Fn(&str) -> bool + use<> {
+    /// How far each set has come with what this source gives it. It asks each at most once.
+    pub fn stages(&self, platform: Option<&Arc<Platform>>) -> impl Fn(&str) -> Stage + use<> {
         let (running, platform) = (self.running(), platform.cloned());
         let known = RefCell::new(BTreeMap::new());
         move |name| {
             let found = running
                 .get(name)
                 .zip(platform.as_ref().and_then(|it| it.sets.get(name)));
-            let ask = || found.is_some_and(|(member, set)| member.is_ready_with(set));
+            let ask = || found.map_or(Stage::NotApplied, |(member, set)| member.stage_with(set));
             *known
                 .borrow_mut()
                 .entry(name.to_owned())
                 .or_insert_with(ask)
         }
     }
+
+    /// Whether nothing is left to do for each set.
+    pub fn readiness(&self, platform: Option<&Arc<Platform>>) -> impl Fn(&str) -> bool + use<> {
+        let (stage_of, suspended) = (self.stages(platform), self.0.lock().suspended.clone());
+        move |name| suspended.contains(name) || stage_of(name) == Stage::Ready
+    }
 }
 
 impl PodState {
     fn set(&self, name: &str) -> Option<SetReport> {
         let Some(member) = self.members.get(name) else {
-            return self.leaving.get(name).or(self.just_left.get(name)).cloned();
+            let leaving = self.leaving.get(name).or(self.just_left.get(name));
+            return leaving.cloned().or_else(|| self.suspended_set(name));
         };
         let set = self
             .source
@@ -92,6 +105,23 @@ impl PodState {
             message,
         };
         Some(SetReport { row, report })
+    }
+
+    fn suspended_set(&self, name: &str) -> Option<SetReport> {
+        self.suspended.contains(name).then(|| SetReport {
+            row: SetRow {
+                name: name.into(),
+                status: SetState::Suspended,
+                depends_on: self.order.needs(name).cloned().collect(),
+                waits_for: Vec::new(),
+                message: String::new(),
+            },
+            report: Report {
+                set: name.into(),
+                namespace: self.heading.namespace.clone(),
+                ..Report::default()
+            },
+        })
     }
 
     /// As for a single set, one that keeps a healthy earlier revision has none.
@@ -165,6 +195,7 @@ impl PlatformView for PlatformPod {
             errors: Vec::from_iter(state.obstacle.clone()),
             notes: notes
                 .map(|it| format!("the last good bundle stays in use: {it}"))
+                .chain(state.heading.notes.iter().cloned())
                 .collect(),
             sets: sets.collect(),
             ..state.heading.clone()

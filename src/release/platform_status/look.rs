@@ -6,6 +6,8 @@ use futures::{StreamExt, stream};
 
 use super::state::Chance;
 use crate::{
+    inventory::Record,
+    plan::platform::Stage,
     release::status::{Look, StatusReader},
     report::{ClusterStatus, PlatformSummary, SetRow, SetState, SetStatusRow},
 };
@@ -29,6 +31,7 @@ pub struct SetLook {
     pub(super) row: SetRow,
     /// For a set that waits, that of those it waits for counts too.
     pub(super) chance: Chance,
+    pub(super) has_wanted_revision: bool,
     pub(super) look: Look,
     pub(super) reader: Rc<StatusReader>,
 }
@@ -61,8 +64,21 @@ impl SetLook {
     pub(super) fn is_settled(&self) -> bool {
         matches!(
             self.row.status,
-            SetState::Ready | SetState::Leaving | SetState::Held
+            SetState::Ready | SetState::Leaving | SetState::Held | SetState::Suspended
         )
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        let is_applied = |record: &Record| record.history.current().is_some_and(|it| it.applied);
+        match self.row.status {
+            SetState::Ready | SetState::Leaving | SetState::Held => Stage::Ready,
+            _ if self.has_wanted_revision
+                && self.reader.engine.record(is_applied) == Some(true) =>
+            {
+                Stage::Applied
+            }
+            _ => Stage::NotApplied,
+        }
     }
 
     fn awaits_quiet(&self) -> bool {
@@ -110,9 +126,9 @@ impl SetsLook {
             && self.sets.iter().all(SetLook::is_settled)
     }
 
-    pub fn is_set_ready(&self, name: &str) -> bool {
-        let mut rows = self.sets.iter().map(|it| &it.row);
-        rows.any(|row| row.name == name && row.status == SetState::Ready)
+    pub fn stage_of(&self, name: &str) -> Stage {
+        let found = self.sets.iter().find(|it| it.row.name == name);
+        found.map_or(Stage::NotApplied, SetLook::stage)
     }
 
     pub fn outlook(&self) -> Outlook {

@@ -9,5 +9,5 @@ mod summary;
 pub use listing::has_sets;
 pub use look::{Outlook, SetsLook};
 pub use reader::SetsReader;
-pub use state::{in_order, order_of};
+pub use state::in_order;
 pub use summary::Choice;

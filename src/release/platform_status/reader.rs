@@ -11,12 +11,13 @@ use futures::{StreamExt, stream};
 use super::{
     listing,
     look::{SetLook, SetsLook},
-    state::{Chance, Health, Verdict, current_hash, decide, in_order, order_of},
+    state::{Chance, Health, Verdict, current_hash, decide, in_order},
     summary::{Choice, summarize},
 };
 use crate::{
     cluster::{Cluster, SharedReads},
     inventory::{Owner, PlatformRecord, Record},
+    plan::platform::{SetOrder, Stage},
     reconcile::{Config, Engine, Membership, PassError},
     release::status::{Expected, Look, StatusReader},
     report::{SetRow, SetState},
@@ -61,7 +62,7 @@ impl<'a> SetsReader<'a> {
     ) -> SetsLook {
         let mut sets = Vec::new();
         if let Some(listed) = record.and_then(|it| it.platform.as_ref()) {
-            let order = order_of(listed);
+            let order = SetOrder::recorded(&listed.sets);
             let mut names = BTreeSet::from_iter(listed.sets.keys().map(String::as_str));
             names.retain(|name| choice.has(name));
             names.extend(choice.only.iter().flat_map(|name| order.all_needs(name)));
@@ -208,6 +209,7 @@ impl Judged {
                 message: verdict.message,
             },
             chance: verdict.chance,
+            has_wanted_revision: false,
             look: self.look,
             reader: self.reader,
         }
@@ -236,19 +238,26 @@ fn members(owner: &Owner, listed: &PlatformRecord, judged: &mut AllJudged) -> Ve
             release.source = Some(listed.source.clone());
             release.source_ids.clone_from(&listed.source_ids);
         }
-        let mut set = set.into_look(verdict);
+        let has_wanted_revision = wanted.hash.is_some()
+            && set.record.as_ref().and_then(current_hash) == wanted.hash.as_deref();
+        let mut set = SetLook {
+            has_wanted_revision,
+            ..set.into_look(verdict)
+        };
         set.row.depends_on = wanted.needs.iter().cloned().collect();
         Some(set)
     };
     let mut sets = Vec::from_iter(in_order(listed).into_iter().filter_map(member));
+    let stages = BTreeMap::from_iter(sets.iter().map(|it| (it.row.name.clone(), it.stage())));
+    let stage_of = |name: &str| stages.get(name).copied().unwrap_or(Stage::Ready);
     let unready = sets.iter().filter(|set| !set.is_settled());
     let mut unready = BTreeMap::from_iter(unready.map(|set| (set.row.name.clone(), set.chance)));
-    let order = order_of(listed);
+    let order = SetOrder::recorded(&listed.sets);
     for SetLook { row, chance, .. } in &mut sets {
         if row.status == SetState::Leaving {
             row.waits_for = listed.dependants(&row.name).cloned().collect();
         } else if row.status == SetState::Waiting {
-            row.waits_for = order.waits_for(&row.name, |need| !unready.contains_key(need));
+            row.waits_for = order.waits_for(&row.name, stage_of);
             if !row.waits_for.is_empty() {
                 row.message = format!("waits for {}", row.waits_for.join(", "));
             }

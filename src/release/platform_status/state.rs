@@ -35,15 +35,9 @@ pub struct Verdict {
     pub message: String,
 }
 
-pub fn order_of(listed: &PlatformRecord) -> SetOrder {
-    let sets = listed.sets.iter();
-    sets.map(|(name, set)| (name.clone(), set.needs.clone()))
-        .collect()
-}
-
 /// Every set, each after those that it follows. Runs with `--only` can record a cycle, whose sets come last.
 pub fn in_order(listed: &PlatformRecord) -> Vec<&str> {
-    let order = order_of(listed);
+    let order = SetOrder::recorded(&listed.sets);
     let mut rest = BTreeSet::from_iter(listed.sets.keys().map(String::as_str));
     let sorted = order.levels().into_iter().flatten();
     let mut names = Vec::from_iter(sorted.filter_map(|name| rest.take(name.as_str())));
@@ -75,6 +69,7 @@ pub fn decide(listed: Option<&ListedSet>, record: Option<&Record>, health: &Heal
         Some(ListedSet { left: Some(_), .. }) => {
             return verdict(SetState::Leaving, Chance::Open, "it has left the list");
         }
+        Some(set) if set.is_suspended => return verdict(SetState::Suspended, Chance::Open, ""),
         Some(set) if set.hash.is_none() || set.error.is_some() => {
             let error = set.error.as_deref().unwrap_or("it could not be loaded");
             return verdict(SetState::Failed, mended, error);

@@ -26,6 +26,7 @@ impl Choice<'_> {
 
     fn hash(&self, listed: &PlatformRecord) -> Option<String> {
         let chosen = listed.staying().filter(|(name, _)| self.has(name));
+        let chosen = chosen.filter(|(_, set)| !set.is_suspended || set.hash.is_some());
         let hashes = chosen.map(|(name, set)| Some((name.as_str(), set.hash.as_deref()?)));
         match (&hashes.collect::<Option<Vec<_>>>()?[..], self.only.len()) {
             ([(_, hash)], 1) => Some((*hash).into()),

@@ -101,7 +101,7 @@ impl Listed<'_> {
     }
 }
 
-fn is_pipe(path: &Path) -> bool {
+pub fn is_pipe(path: &Path) -> bool {
     is_stdin(path)
         || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
@@ -113,7 +113,7 @@ fn is_descriptor(path: &Path) -> bool {
         .any(|prefix| path.starts_with(prefix))
 }
 
-/// The folder that this input is, or lies in.
+/// It starts at this input.
 pub fn root_of(path: &Path, reached: &Reached) -> Result<Root, Problems> {
     let failed = |error: &dyn std::fmt::Display| Problems::one(path.display(), error);
     if is_pipe(path) {
@@ -131,13 +131,6 @@ pub fn root_of(path: &Path, reached: &Reached) -> Result<Root, Problems> {
     }
     let root = Root::local(named, start.as_ref().map(|_| named), reached.clone());
     let root = root.map_err(|it| failed(&it))?;
-    let root = root.at(start.as_deref().unwrap_or_default());
-    let folder = root.and_then(|it| {
-        if it.start.is_dir() {
-            Ok(it)
-        } else {
-            it.at("..")
-        }
-    });
-    folder.map_err(|it| failed(&it))
+    root.at(start.as_deref().unwrap_or_default())
+        .map_err(|it| failed(&it))
 }

@@ -207,7 +207,7 @@ impl GitOptions {
         );
         // A connection that the user has open was not checked by these rules.
         options += " -o ControlPath=none";
-        if self.logins == Logins::None {
+        if self.logins == Logins::None && self.ssh_key.is_none() {
             options += " -o PreferredAuthentications=none";
         }
         if let Some(key) = &self.ssh_key {

@@ -1,0 +1,93 @@
+//! What a load asks of the cluster for the sets that objects declare.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::{
+    cluster::{ApiError, Cluster, Detail, Query},
+    inventory::{MemberRecord, Owner, Record},
+    object::{Catalog, apis},
+    platform::declared::{Answers, Reference, Selection},
+    set::InputError,
+};
+
+pub async fn answer(cluster: Option<&Cluster>, references: BTreeSet<Reference>) -> Answers {
+    let catalog = OnceCell::new();
+    let answers = references.into_iter().map(async |reference| {
+        let Some(cluster) = cluster else {
+            return (reference, Ok(Vec::new()));
+        };
+        let found = read(cluster, &catalog, &reference).await;
+        let (kind, namespace) = (reference.kind.name(), &reference.namespace);
+        let found = found.map_err(|error| {
+            format!("a {kind} in {namespace} that it refers to cannot be read: {error}")
+        });
+        (reference, found)
+    });
+    join_all(answers).await.into_iter().collect()
+}
+
+async fn read(
+    cluster: &Cluster,
+    catalog: &OnceCell<Catalog>,
+    reference: &Reference,
+) -> Result<Vec<Value>, ApiError> {
+    let built_in = [apis::secrets(), apis::config_maps()];
+    let api = match built_in.iter().find(|it| it.kind == reference.kind) {
+        Some(api) => Some(api),
+        None => catalog
+            .get_or_try_init(|| cluster.catalog())
+            .await?
+            .preferred(&reference.kind),
+    };
+    let (Some(api), mut found) = (api, Vec::new()) else {
+        return Ok(Vec::new());
+    };
+    let cluster = reference
+        .account
+        .as_ref()
+        .map_or(cluster.clone(), |it| cluster.impersonating(it));
+    let namespace = Some(&*reference.namespace);
+    match &reference.selection {
+        Selection::Name(name) => found.extend(cluster.get(api, &api.key(namespace, name)).await?),
+        Selection::All(label) => {
+            let all = Query::all(api, namespace, Detail::Whole);
+            let query = label.as_ref().map_or(all.clone(), |it| all.labelled(it));
+            cluster.list_each(&query, |it| found.push(it)).await?;
+        }
+    }
+    for object in found.iter_mut().filter(|it| it["metadata"].is_object()) {
+        // These change with no meaning for a set, and the items of a list lack their kind.
+        object["kind"] = reference.kind.name().into();
+        object["status"].take();
+        for field in ["managedFields", "resourceVersion"] {
+            object["metadata"][field].take();
+        }
+    }
+    Ok(found)
+}
+
+/// By the name of each set.
+pub async fn member_records(
+    cluster: &Cluster,
+    platform: &Owner,
+) -> Result<BTreeMap<String, MemberRecord>, InputError> {
+    let query = Query::all(
+        &apis::config_maps(),
+        Some(&platform.namespace),
+        Detail::Whole,
+    );
+    let found = cluster.list(&query.labelled(Record::SELECTOR)).await;
+    let found = found.map_err(|it| {
+        InputError::Cluster(format!("the records of the sets cannot be listed: {it}"))
+    })?;
+    let records = found.iter().filter_map(|live| {
+        let name = platform.member_with_record(&live.key)?;
+        let record = Record::read(&platform.member(name), &live.value()).ok()?;
+        Some((name.into(), record.member?))
+    });
+    Ok(records.collect())
+}
