@@ -1,12 +1,24 @@
-//! Argo CD's objects.
+//! Argo CD's objects: Applications, the ApplicationSets that generate them, and the AppProjects that restrict them.
 
-use super::{Declaration, DeclaredSet, References, Role};
-use crate::object::Object;
+mod application;
+mod application_set;
+mod fields;
+mod files;
+mod marks;
+mod pattern;
+mod project;
+mod repository;
+mod role;
+#[cfg(test)]
+mod testing;
 
-pub fn role(_object: &Object) -> Role {
-    Role::Applied
-}
+pub use role::role;
 
-pub fn read(_declaration: &Declaration, _references: &dyn References) -> DeclaredSet {
-    DeclaredSet::new("", Err("not written".into()))
+use super::{Declaration, DeclaredSet, References};
+
+pub fn read(declaration: &Declaration, references: &dyn References) -> DeclaredSet {
+    match declaration.key.kind_str() {
+        marks::APPLICATION_SET => application_set::read(declaration, references),
+        _ => application::read(declaration, references),
+    }
 }

@@ -56,6 +56,11 @@ impl<'a> SetBuilder<'a> {
         (self.open)(source)
     }
 
+    /// What has been added, but for the output of Helm.
+    pub fn manifests(&self) -> &[File] {
+        &self.input.files
+    }
+
     pub fn warn(&mut self, warning: String) {
         self.input.warnings.push(warning);
     }

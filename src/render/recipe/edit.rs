@@ -49,6 +49,17 @@ impl Edit {
             Ok(edited)
         })
     }
+
+    pub fn apply(&self, files: Vec<File>, options: &RenderOptions) -> Result<Vec<File>, Problems> {
+        (self.apply)(files, options)
+    }
+
+    pub fn then(self, next: Self) -> Self {
+        let identity = Value::from(vec![self.identity.clone(), next.identity.clone()]);
+        Self::of_files(identity, move |files, options| {
+            next.apply(self.apply(files, options)?, options)
+        })
+    }
 }
 
 fn edit_all(
