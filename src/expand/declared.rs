@@ -46,6 +46,11 @@ pub trait References {
     /// Those of both, sorted by name. With a label, only those that have it.
     fn list(&self, kind: &Kind, namespace: &str, label: Option<&str>) -> Vec<Value>;
 
+    /// The manifest of the set that has taken the place of the root, once that is known.
+    fn root_declaration(&self) -> Option<Value> {
+        None
+    }
+
     /// False in a mode that needs no cluster. An object that is absent may then be there after all.
     fn has_cluster(&self) -> bool;
 }

@@ -1,17 +1,43 @@
-//! Flux's objects.
+//! Flux's objects, with the meaning that they have in Flux 2.10.
 
-use super::{Declaration, DeclaredSet, References, Role};
-use crate::object::Object;
+mod artifact;
+mod context;
+mod drift;
+mod envsubst;
+mod fields;
+mod generator;
+mod helm_chart;
+mod helm_output;
+mod helm_release;
+mod helm_values;
+mod ignore;
+mod kinds;
+mod kustomization;
+mod origin;
+mod overlay;
+mod source;
+#[cfg(test)]
+mod testing;
+mod variables;
 
-pub fn role(_object: &Object) -> Role {
-    Role::Applied
-}
+pub use kinds::role;
+pub use kustomization::root_recipe;
 
-pub fn read(_declaration: &Declaration, _references: &dyn References) -> DeclaredSet {
-    DeclaredSet::new("", Err("not written".into()))
-}
+use self::context::Context;
+use super::declared::{Declaration, DeclaredSet, References};
 
-/// For the folder of `-f`, at this path from the top of its source. It is built as a Kustomization with only that path is.
-pub fn root_recipe(_path: &str) -> std::sync::Arc<dyn crate::render::recipe::Recipe> {
-    unimplemented!()
+pub fn read(declaration: &Declaration, references: &dyn References) -> DeclaredSet {
+    let context = Context::new(declaration, references);
+    match declaration.key.kind_str() {
+        kinds::KUSTOMIZATION => kustomization::read(&context),
+        kinds::HELM_RELEASE => helm_release::read(&context),
+        _ => {
+            let kind = declaration.key.kind();
+            let refusal = format!(
+                "the kind {} is not supported; put the objects that it makes into the repository",
+                kind.name()
+            );
+            DeclaredSet::new(context.namespace(), Err(refusal))
+        }
+    }
 }

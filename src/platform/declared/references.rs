@@ -45,6 +45,8 @@ pub struct Lookups<'a> {
     /// That of the set which declares it, and the one that it will have itself.
     pub declared_as: Option<&'a Key>,
     pub account: Option<&'a Key>,
+    /// The object whose set has taken the place of the root.
+    pub root: Option<&'a Value>,
     pub found: RefCell<Found>,
 }
 
@@ -154,6 +156,10 @@ impl References for Lookups<'_> {
         BTreeMap::from_iter(named).into_values().collect()
     }
 
+    fn root_declaration(&self) -> Option<Value> {
+        self.root.cloned()
+    }
+
     fn has_cluster(&self) -> bool {
         self.has_cluster
     }
@@ -184,6 +190,7 @@ mod tests {
                 has_cluster: true,
                 declared_as: accounts[1].as_ref(),
                 account: accounts[2].as_ref(),
+                root: None,
                 found: RefCell::default(),
             };
             let key = Key::new(&"Secret".into(), Some(namespace), "values");

@@ -56,6 +56,8 @@ struct Walk<'a, 's> {
     ambiguous: BTreeSet<String>,
     /// For each object that has become a set, that set.
     declared: BTreeMap<Key, Arc<Entry>>,
+    /// The manifest of the one that has taken the place of [`ROOT`].
+    root: Option<serde_json::Value>,
     found: Declarations,
 }
 
@@ -70,6 +72,7 @@ pub fn declare(
         defined: defined(outputs),
         ambiguous: ambiguous(outline, outputs),
         declared: BTreeMap::new(),
+        root: None,
         found: Declarations::default(),
         outline,
         outputs,
@@ -171,6 +174,7 @@ impl Walk<'_, '_> {
             // A refusal leaves its source unknown, and it must not run beside the root either.
             if is_root && (entry.reads_only_own_source() || entry.addresses().is_empty()) {
                 (self.found.replaces_root, is_root_open) = (true, !is_whole);
+                self.root = Some(object.value());
                 children = vec![entry];
                 break;
             }
@@ -260,6 +264,7 @@ impl Walk<'_, '_> {
                 answers: self.answers,
                 has_cluster: self.surroundings.has_cluster,
                 declared_as: parent.account.as_ref(),
+                root: self.root.as_ref(),
                 found: RefCell::default(),
                 account,
             };

@@ -13,6 +13,8 @@ use crate::{
 pub struct ChartOptions {
     /// They are under the given values. A later one wins.
     pub values_files: Vec<ChartValuesFile>,
+    /// Values that are under those of the files.
+    pub defaults: Option<Value>,
     /// Whether those together take the place of the chart's `values.yaml`.
     pub replaces_defaults: bool,
     /// As under `helm template`, it is always an install, and `lookup` finds nothing.
@@ -41,7 +43,7 @@ impl ChartOptions {
         files: &mut PrivateCopy,
         values: &mut Value,
     ) -> Result<(), Problems> {
-        let mut merged = None;
+        let mut merged = self.defaults.clone();
         for ChartValuesFile { path, is_optional } in &self.values_files {
             let name = format!("{chart}/{path}");
             match files.get(path.trim_start_matches("./")) {

@@ -1,0 +1,160 @@
+//! The object that is being read, and what it can see of the repository and of Flux's own settings.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{
+    fields::{DataKind, Dependency, ObjectReference, has_mark},
+    kinds::{FLUX_SYSTEM, HELM_RELEASE, INSTANCE, SOURCES},
+};
+use crate::{
+    expand::declared::{Declaration, DeclaredSet, References},
+    object::{Key, Kind, json::entries, pod::items, secret},
+};
+
+/// They have all rights, and are left out with Flux's install.
+const ACCOUNTS_OF_FLUX: [&str; 3] = ["kustomize-controller", "helm-controller", "flux-operator"];
+
+pub struct Context<'a> {
+    pub declaration: &'a Declaration<'a>,
+    pub references: &'a dyn References,
+    /// These two are Flux's lockdown for tenants.
+    default_account: Option<String>,
+    forbids_other_namespaces: bool,
+}
+
+pub type Data = BTreeMap<String, String>;
+
+impl<'a> Context<'a> {
+    pub fn new(declaration: &'a Declaration<'a>, references: &'a dyn References) -> Self {
+        let controller = match declaration.key.kind_str() {
+            HELM_RELEASE => "helm-controller",
+            _ => "kustomize-controller",
+        };
+        let declared = |kind: &str, name| {
+            let key = Key::new(&kind.into(), Some(FLUX_SYSTEM), name);
+            references.get_declared(&key).unwrap_or_default()
+        };
+        let (deployment, instance) = (
+            declared("Deployment.apps", controller),
+            declared(INSTANCE, "flux"),
+        );
+        let flag = |name: &str| {
+            let args = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
+            args.filter_map(|it| it.as_str()?.strip_prefix(name)).last()
+        };
+        let cluster = &instance["spec"]["cluster"];
+        let is_multitenant = cluster["multitenant"] == true;
+        let of_instance = cluster["tenantDefaultServiceAccount"]
+            .as_str()
+            .unwrap_or("default");
+        let account = flag("--default-service-account=").or(is_multitenant.then_some(of_instance));
+        Self {
+            declaration,
+            references,
+            default_account: account.filter(|it| !it.is_empty()).map(Into::into),
+            forbids_other_namespaces: is_multitenant
+                || matches!(flag("--no-cross-namespace-refs"), Some("" | "=true")),
+        }
+    }
+
+    pub fn namespace(&self) -> &'a str {
+        self.declaration.key.namespace().unwrap_or_default()
+    }
+
+    pub fn only_lists(&self) -> bool {
+        self.declaration.only_lists
+    }
+
+    /// `namespace` is that of the object with the reference.
+    pub fn source_key(
+        &self,
+        field: &str,
+        reference: &ObjectReference,
+        namespace: &str,
+    ) -> Result<Key, String> {
+        let other = reference
+            .namespace
+            .as_deref()
+            .filter(|it| !it.is_empty() && *it != namespace);
+        if other.is_some() && self.forbids_other_namespaces {
+            return Err(format!(
+                "{field} names another Namespace, which this install of Flux forbids; put the source into {namespace}"
+            ));
+        }
+        let kind = Kind::new(SOURCES, &reference.kind);
+        Ok(Key::new(&kind, other.or(Some(namespace)), &reference.name))
+    }
+
+    /// The entries of a ConfigMap or Secret, as text.
+    pub fn data(&self, kind: DataKind, namespace: &str, name: &str) -> Option<Data> {
+        let key = Key::new(&Kind::new("", &kind.to_string()), Some(namespace), name);
+        let object = self.references.get(&key)?;
+        let text = |value: &Value| match kind {
+            DataKind::ConfigMap => value.as_str().map(String::from),
+            DataKind::Secret => {
+                Some(String::from_utf8_lossy(&secret::decode(value.as_str()?)?).into())
+            }
+        };
+        let pairs =
+            entries(&object["data"]).filter_map(|(name, it)| Some((name.clone(), text(it)?)));
+        Some(pairs.collect())
+    }
+
+    /// Why an object may be absent, and the remedy.
+    pub fn absence(&self) -> &'static str {
+        match self.references.has_cluster() {
+            true => "is neither in the repository nor on the cluster; add it to either",
+            false => {
+                "is not in the repository, and this mode reads no cluster; add it, or use --diff"
+            }
+        }
+    }
+
+    /// The warning for an optional object that is absent, if the cluster may have it.
+    pub fn doubt(&self, kind: DataKind, name: &str) -> Option<String> {
+        (!self.references.has_cluster() && !self.only_lists()).then(|| {
+            format!(
+                "{}: the optional {kind} {name} is not in the repository, so a cluster that has it gives other objects",
+                shown(self.declaration.key)
+            )
+        })
+    }
+
+    /// Fills in what a Kustomization and a HelmRelease share. Returns the warnings.
+    pub fn fill(
+        &self,
+        set: &mut DeclaredSet,
+        depends_on: &[Dependency],
+        account: Option<&str>,
+    ) -> Vec<String> {
+        let Declaration { key, manifest, .. } = self.declaration;
+        let key_of = |it: &Dependency| {
+            let namespace = it.namespace.as_deref().filter(|it| !it.is_empty());
+            Key::new(&key.kind(), namespace.or(key.namespace()), &it.name)
+        };
+        set.depends_on = depends_on.iter().map(key_of).collect();
+        set.account = account
+            .filter(|it| !it.is_empty())
+            .or(self.default_account.as_deref())
+            .filter(|it| !(self.namespace() == FLUX_SYSTEM && ACCOUNTS_OF_FLUX.contains(it)))
+            .map(|it| Key::new(&"ServiceAccount".into(), key.namespace(), it));
+        set.is_suspended |=
+            has_mark(manifest, "reconcile", "disabled") || has_mark(manifest, "ssa", "Ignore");
+        set.keeps_objects |= set.is_suspended || has_mark(manifest, "prune", "disabled");
+        let with_expression = depends_on.iter().filter(|it| it.ready_expr.is_some());
+        Vec::from_iter(with_expression.map(|it| {
+            format!(
+                "{}: readyExpr is not evaluated; the set waits until {} is ready",
+                shown(key),
+                it.name
+            )
+        }))
+    }
+}
+
+/// As `--only` takes it.
+pub fn shown(key: &Key) -> String {
+    format!("{}/{}", key.kind().name(), key.path())
+}

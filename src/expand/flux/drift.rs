@@ -1,0 +1,160 @@
+//! A Kustomization's `ignore`: fields that are set at creation, and then left alone.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{fields::put_metadata, overlay::Selector};
+use crate::{
+    object::{Object, marks},
+    render::recipe::Edit,
+};
+
+/// One term of a label selector: `!`, the key, the operator, and one value or several.
+static TERM: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"^\s*(!?)\s*([\w./-]+)\s*(?:(==|!=|=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)",
+    )
+    .expect("it is valid")
+});
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct IgnoreRule {
+    paths: Vec<String>,
+    #[serde(default)]
+    target: Selector,
+}
+
+impl IgnoreRule {
+    pub fn check(&self) -> Result<(), String> {
+        if !self.paths.iter().all(|it| it.starts_with('/')) {
+            return Err("spec.ignore has a path that names no field; start it with a slash".into());
+        }
+        let probe = json!({"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}});
+        let verdict = selects(&self.target, &probe).map(drop);
+        verdict.ok_or_else(|| {
+            "spec.ignore has a target that is not valid; correct its patterns and selectors".into()
+        })
+    }
+
+    pub fn edit(rules: &[Self]) -> Edit {
+        let rules = rules.to_vec();
+        Edit::of_manifests(json!(rules), move |manifest, _| {
+            let chosen = rules
+                .iter()
+                .filter(|it| selects(&it.target, manifest) == Some(true));
+            let pointers = Vec::from_iter(chosen.flat_map(|it| &it.paths).map(String::as_str));
+            leave_alone(manifest, &pointers);
+            Ok(true)
+        })
+    }
+}
+
+/// Adds these JSON pointers to our mark.
+pub fn leave_alone(manifest: &mut Value, pointers: &[&str]) {
+    let mark = marks::IGNORE.0[0];
+    let own = manifest["metadata"]["annotations"][mark]
+        .as_str()
+        .map(|it| it.trim_end().to_owned());
+    let paths = Vec::from_iter(
+        own.into_iter()
+            .chain(pointers.iter().map(|it| json_path(manifest, it))),
+    );
+    if !pointers.is_empty() {
+        put_metadata(manifest, "annotations", mark, &paths.join("\n"));
+    }
+}
+
+fn json_path(mut value: &Value, pointer: &str) -> String {
+    let mut path = String::from("$");
+    for step in pointer.split('/').skip(1) {
+        let key = step.replace("~1", "/").replace("~0", "~");
+        match key.parse::<usize>().ok().filter(|_| !value.is_object()) {
+            Some(index) => {
+                path += &format!("[{index}]");
+                value = &value[index];
+            }
+            None => {
+                path += &format!("['{}']", key.replace('\\', r"\\").replace('\'', r"\'"));
+                value = &value[key];
+            }
+        }
+    }
+    path
+}
+
+/// `None` if the selector is not valid.
+fn selects(target: &Selector, manifest: &Value) -> Option<bool> {
+    let key = Object::key_of(manifest).ok()?;
+    let (kind, metadata) = (key.kind(), &manifest["metadata"]);
+    let mut is_selected = has_terms(&target.label_selector, &metadata["labels"])?
+        & has_terms(&target.annotation_selector, &metadata["annotations"])?;
+    for (pattern, text) in [
+        (&target.group, kind.group()),
+        (
+            &target.version,
+            manifest["apiVersion"].as_str()?.rsplit('/').next()?,
+        ),
+        (&target.kind, kind.name()),
+        (&target.name, key.name()),
+        (&target.namespace, key.namespace().unwrap_or_default()),
+    ] {
+        is_selected &=
+            pattern.is_empty() || Regex::new(&format!("^(?:{pattern})$")).ok()?.is_match(text);
+    }
+    Some(is_selected)
+}
+
+fn has_terms(mut selector: &str, map: &Value) -> Option<bool> {
+    let mut has_all = true;
+    while !selector.trim().is_empty() {
+        let term = TERM.captures(selector)?;
+        let either = |one, other| term.get(one).or(term.get(other)).map(|it| it.as_str());
+        let holds = map[&term[2]].as_str().is_some_and(|value| {
+            either(4, 6).is_none_or(|values| values.split(',').any(|it| it.trim() == value))
+        });
+        has_all &= holds != (&term[1] == "!" || matches!(either(3, 5), Some("!=" | "notin")));
+        selector = &selector[term[0].len()..];
+    }
+    Some(has_all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::expand::flux::testing::yaml;
+
+    const WEB: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, labels: {a: b}}, data: {'1': x}}";
+
+    #[test]
+    fn a_target_selects_as_in_kustomize() {
+        for (target, expected) in [
+            ("{}", Some(true)),
+            (
+                "{group: apps, version: v1, kind: 'Deployment|Job', name: w.*}",
+                Some(true),
+            ),
+            ("{name: we}", Some(false)),
+            ("{labelSelector: 'a=b,!c,a in (x, b),c!=d'}", Some(true)),
+            ("{labelSelector: 'a notin (b)'}", Some(false)),
+            ("{annotationSelector: a}", Some(false)),
+            ("{labelSelector: 'a > 1'}", None),
+            ("{name: '('}", None),
+        ] {
+            let selector = Selector::deserialize(yaml(target)).unwrap();
+            assert_eq!(selects(&selector, &yaml(WEB)), expected, "{target}");
+        }
+    }
+
+    #[test]
+    fn pointers_become_paths_of_our_mark() {
+        let mut manifest = yaml(WEB);
+        leave_alone(&mut manifest, &["/spec/a~1b/0", "/data/1"]);
+        let mark = &manifest["metadata"]["annotations"]["syncpod.dev/ignore"];
+        assert_eq!(mark, "$['spec']['a/b'][0]\n$['data']['1']");
+        assert!(Object::new(&manifest, None).is_ok());
+    }
+}
