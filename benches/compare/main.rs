@@ -8,6 +8,7 @@ mod bare;
 mod constellation;
 mod contestant;
 mod delivery;
+mod expand;
 mod hash;
 mod history;
 mod hub;
@@ -56,6 +57,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("reload", pod::reload),
     ("argo-cd", argo_cd::compare),
     (platform::NAME, platform::platform),
+    ("expand", expand::expand),
     ("hash", hash::hash),
     ("waves", waves::waves),
     ("hub-small", hub::small),
@@ -113,7 +115,6 @@ fn main() -> ExitCode {
     }
     let (options, mut targets) = (Options::parse(), Targets::default());
     if options.isolated {
-        argo_cd::assert_isolated();
         match options.sections == [platform::NAME] {
             true => platform::argo_cd_in_isolation(&options),
             false => argo_cd::compare_in_isolation(&options),

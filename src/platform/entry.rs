@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{
     bundle::{Bundle, Expand, PlatformKey, Problems, Settings, WrittenEntry},
     expand::DeclaredSet,
+    inventory::MemberRecord,
     object::{Digest, Key, Origin, is_dns_label, secret::KnownSecrets},
     plan::{Allow, PruneGuard},
     release::AutoRollback,
@@ -233,6 +234,18 @@ impl Entry {
     pub fn health_checks(&self) -> impl Iterator<Item = &Key> {
         let all = self.declared.iter().flat_map(|it| &it.set.health_checks);
         all.filter(|key| !self.expand.iter().any(|tool| tool.has_kind_of(key)))
+    }
+
+    pub fn member_record(&self) -> MemberRecord {
+        MemberRecord {
+            service_account: self.account.clone(),
+            keeps_objects: self.flags.keeps_objects,
+            has_own_source: !self.addresses().is_empty(),
+            keeps_orphans: self.flags.keeps_orphans,
+            recreates: self.flags.recreates,
+            health_checks: self.health_checks().cloned().collect(),
+            declared_by: self.parent.clone(),
+        }
     }
 
     /// Of all that it says.

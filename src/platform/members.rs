@@ -66,15 +66,7 @@ struct SetProgress {
 impl MemberSettings {
     pub fn of(entry: &Entry) -> Self {
         Self {
-            record: MemberRecord {
-                service_account: entry.account.clone(),
-                keeps_objects: entry.flags.keeps_objects,
-                has_own_source: !entry.addresses().is_empty(),
-                keeps_orphans: entry.flags.keeps_orphans,
-                recreates: entry.flags.recreates,
-                health_checks: entry.health_checks().cloned().collect(),
-                declared_by: entry.parent.clone(),
-            },
+            record: entry.member_record(),
             flags: entry.flags,
         }
     }

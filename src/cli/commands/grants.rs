@@ -68,6 +68,15 @@ async fn of_platform(cli: &Cli, platform: &Platform, stored: Stored<'_>) -> Resu
     let mut grants = Grants::for_platform(owner);
     for (set, bundle) in loaded::with_bundles(platform) {
         let record = read_record(cluster, &set.owner).await?;
+        if set.entry.account.is_none() {
+            let desired = set.spec.desired(bundle.clone());
+            grants.allow_member(
+                &set.entry.member_record(),
+                &desired,
+                &set.owner,
+                Some(&platform.claims),
+            );
+        }
         let set = Set {
             spec: &set.spec,
             bundle,

@@ -172,6 +172,11 @@ impl Loader {
             sets.values()
                 .filter_map(|it| Some((it.name().to_owned(), self.hides_children(it)?))),
         );
+        // The set that has taken the root's place hides what the root has declared too.
+        let in_place = sets
+            .values()
+            .find(|it| it.entry.parent.as_deref() == Some(ROOT) && !sets.contains_key(ROOT));
+        hiding.extend(in_place.and_then(|it| Some((ROOT.into(), *hiding.get(it.name())?))));
         let cluster = match hiding.is_empty() || !self.may_have_declared(&round.outline, sets) {
             true => None,
             false => self.cluster().await?,
@@ -202,7 +207,9 @@ impl Loader {
                         "it stays as it is, because the set {parent}, which declared it, {why}"
                     )),
                 };
-                if why == Hiding::NotExpanded && sets[&parent].bundle().is_some() {
+                if why == Hiding::NotExpanded
+                    && sets.get(&parent).is_some_and(|it| it.bundle().is_some())
+                {
                     fail(sets, &parent, format!("it {why}"), false);
                 }
                 sets.insert(
