@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::{
     artifact::from_top,
+    chart_address::ChartAddress,
     context::Context,
     fields::{ObjectReference, Spec},
     origin::Origin,
-    source::{ChartAddress, referred},
+    source::referred,
 };
 use crate::{
     bundle::Problems,

@@ -1,6 +1,7 @@
 //! Flux's objects, with the meaning that they have in Flux 2.10.
 
 mod artifact;
+mod chart_address;
 mod context;
 mod drift;
 mod envsubst;

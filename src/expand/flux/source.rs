@@ -1,10 +1,8 @@
-//! GitRepository, OCIRepository and HelmRepository, with their Secrets.
-
-use std::fmt;
+//! GitRepository and OCIRepository, with their Secrets.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     artifact::{Artifact, Filter, from_top},
@@ -14,7 +12,7 @@ use super::{
 };
 use crate::{
     bundle::Problems,
-    object::{Digest, Key, Kind},
+    object::{Key, Kind},
     render::recipe::{SetBuilder, SourceRef},
     source::{
         Login,
@@ -25,23 +23,12 @@ use crate::{
 const GIT: &str = "GitRepository";
 const OCI: &str = "OCIRepository";
 const MANIFESTS_LAYER: &str = "application/vnd.cncf.flux.content.v1.tar+gzip";
-const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 
 /// A Git repository, or an artifact of manifests.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub place: SourceRef,
     filter: Filter,
-    pub is_suspended: bool,
-}
-
-/// Where Helm pulls a chart from.
-#[derive(Clone, Serialize)]
-pub struct ChartAddress {
-    pub url: String,
-    pub name: Option<String>,
-    pub version: Option<String>,
-    pub login: Login,
     pub is_suspended: bool,
 }
 
@@ -76,24 +63,24 @@ impl Spec for GitRepository {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct OciRepository {
-    url: String,
-    r#ref: OciRef,
+pub struct OciRepository {
+    pub url: String,
+    pub r#ref: OciRef,
     layer_selector: LayerSelector,
     secret_ref: Option<LocalReference>,
     cert_secret_ref: Option<LocalReference>,
     proxy_secret_ref: Option<LocalReference>,
     insecure: bool,
     ignore: String,
-    suspend: bool,
+    pub suspend: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct OciRef {
-    digest: String,
-    semver: String,
-    semver_filter: String,
+pub struct OciRef {
+    pub digest: String,
+    pub semver: String,
+    pub semver_filter: String,
     tag: String,
 }
 
@@ -115,22 +102,6 @@ enum LayerOperation {
 impl Spec for OciRepository {
     const VERSIONS: &[&str] = &["v1", "v1beta2"];
     const WITHOUT_EFFECT: &str = "interval timeout provider serviceAccountName";
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct HelmRepository {
-    url: String,
-    secret_ref: Option<LocalReference>,
-    cert_secret_ref: Option<LocalReference>,
-    insecure: bool,
-    suspend: bool,
-}
-
-impl Spec for HelmRepository {
-    const VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1"];
-    const WITHOUT_EFFECT: &str =
-        "interval timeout provider type passCredentials accessFrom.namespaceSelectors.matchLabels";
 }
 
 impl Source {
@@ -270,13 +241,13 @@ impl GitRepository {
 }
 
 impl OciRepository {
-    fn tag(&self) -> &str {
+    pub fn tag(&self) -> &str {
         Some(&*self.r#ref.tag)
             .filter(|it| !it.is_empty())
             .unwrap_or("latest")
     }
 
-    fn check_layer(&self, expected: &str) -> Result<(), String> {
+    pub fn check_layer(&self, expected: &str) -> Result<(), String> {
         match self.layer_selector.media_type.as_deref() {
             Some(other) if other != expected => Err(format!(
                 "spec.layerSelector.mediaType is supported here only as {expected}; use that layer"
@@ -306,7 +277,7 @@ impl OciRepository {
         })
     }
 
-    fn login(&self, context: &Context, key: &Key) -> Result<Login, String> {
+    pub fn login(&self, context: &Context, key: &Key) -> Result<Login, String> {
         match self.proxy_secret_ref {
             Some(_) => Err(unsupported("spec.proxySecretRef")),
             None => Ok(login(
@@ -316,98 +287,6 @@ impl OciRepository {
                 self.insecure,
             )),
         }
-    }
-}
-
-impl ChartAddress {
-    pub fn of_oci_repository(context: &Context, field: &str, key: &Key) -> Result<Self, String> {
-        referred(context, field, key, |manifest| {
-            let spec = OciRepository::read(manifest)?;
-            spec.check_layer(CHART_LAYER)?;
-            let (url, tag) = (spec.url.trim_end_matches('/'), spec.tag());
-            let is_version = tag
-                .trim_start_matches('v')
-                .starts_with(|it: char| it.is_ascii_digit())
-                && tag.matches('.').count() >= 2;
-            let (url, version) = match &spec.r#ref {
-                OciRef { digest, .. } if !digest.is_empty() => (format!("{url}@{digest}"), None),
-                OciRef {
-                    semver,
-                    semver_filter,
-                    ..
-                } if !semver.is_empty() => match semver_filter.is_empty() {
-                    true => (url.into(), Some(semver.clone())),
-                    false => return Err(unsupported("spec.ref.semverFilter")),
-                },
-                // A tag has an underscore where a version has a plus.
-                _ if is_version => (url.into(), Some(tag.replace('_', "+"))),
-                _ => (format!("{url}:{tag}"), None),
-            };
-            let login = spec.login(context, key)?;
-            Ok(Self {
-                url,
-                name: None,
-                version,
-                login,
-                is_suspended: spec.suspend,
-            })
-        })
-    }
-
-    pub fn in_helm_repository(
-        context: &Context,
-        field: &str,
-        key: &Key,
-        chart: &str,
-        version: &str,
-    ) -> Result<Self, String> {
-        let spec = referred(context, field, key, HelmRepository::read)?;
-        let url = spec.url.trim_end_matches('/');
-        let (url, name) = match chart.rsplit_once('/') {
-            Some((folder, name)) if url.starts_with("oci://") => (format!("{url}/{folder}"), name),
-            _ => (url.into(), chart),
-        };
-        // Flux takes `http://` as it is written.
-        let is_plain = spec.insecure || url.starts_with("http://");
-        Ok(Self {
-            url,
-            name: Some(name.into()),
-            version: (!matches!(version, "" | "*")).then(|| version.into()),
-            login: login(
-                context,
-                key,
-                [&spec.secret_ref, &spec.cert_secret_ref],
-                is_plain,
-            ),
-            is_suspended: spec.suspend,
-        })
-    }
-
-    /// Without a login or a query.
-    pub fn show(&self) -> String {
-        let url = self.url.split('?').next().unwrap_or_default();
-        let (scheme, rest) = url.split_once("://").unwrap_or_default();
-        let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let host = host.rsplit('@').next().unwrap_or_default();
-        let name = self
-            .name
-            .as_ref()
-            .map(|it| format!("/{it}"))
-            .unwrap_or_default();
-        format!("{scheme}://{host}{path}{name}")
-    }
-}
-
-/// It has no credential, and differs where they do.
-impl fmt::Debug for ChartAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {:?} {}",
-            self.show(),
-            self.version,
-            Digest::of(&json!(self))
-        )
     }
 }
 
@@ -425,7 +304,7 @@ pub fn referred<T>(
 }
 
 /// What the Secrets lack, or all if they are absent, comes from the flags.
-fn login(
+pub fn login(
     context: &Context,
     source: &Key,
     secrets: [&Option<LocalReference>; 2],
