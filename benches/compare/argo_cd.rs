@@ -2,28 +2,22 @@
 //!
 //! Argo CD listens on all interfaces, so this runs in a network namespace that has only loopback.
 
+use std::env;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
-use std::{env, fs};
 
 use k8s_openapi::jiff::Timestamp;
-use tempfile::TempDir;
 
 use crate::Options;
-use crate::harness::process::isolated;
+use crate::harness::argo_cd::{ArgoCd, PROGRAMS, application, has_synced};
 use crate::harness::*;
-use crate::rendering::path_with_programs;
 use crate::site::{Drift, FIRST_PASS, Site};
 use crate::table::{Targets, header, row, spread};
 use crate::usage::peak_mib;
 use crate::workload::Workload;
 
-const NAMESPACE: &str = "argocd";
-const REDIS: &str = "127.0.0.1:6379";
-const REPO_SERVER: &str = "127.0.0.1:8081";
-const CONTROLLER_METRICS: &str = "127.0.0.1:8082";
 /// The Application's status is large, so reading it often would slow the server.
 const STATUS_POLL: Duration = Duration::from_secs(1);
 /// Argo CD delays a repair that follows a sync closely, so the edit comes this long after it.
@@ -56,14 +50,10 @@ pub fn isolate(args: &[&str]) -> Option<String> {
         return None;
     }
     // Nothing can be downloaded inside.
-    for name in [
-        "argocd",
-        "redis-server",
-        "etcd",
-        "kube-apiserver",
-        "kubectl",
-        "kustomize",
-    ] {
+    for name in PROGRAMS
+        .iter()
+        .chain(&["etcd", "kube-apiserver", "kubectl", "helm", "kustomize"])
+    {
         tools::path(name);
     }
     let output = Command::new("unshare")
@@ -80,15 +70,6 @@ pub fn isolate(args: &[&str]) -> Option<String> {
         "Argo CD's part failed; it needs unshare, ip and git"
     );
     Some(String::from_utf8(output.stdout).unwrap())
-}
-
-pub fn assert_isolated() {
-    let interfaces = fs::read_to_string("/proc/net/route").unwrap();
-    assert_eq!(
-        interfaces.lines().skip(1).count(),
-        0,
-        "this network has a route"
-    );
 }
 
 pub fn compare_in_isolation(options: &Options) {
@@ -114,13 +95,13 @@ pub fn compare_in_isolation(options: &Options) {
 
 fn measure(controller: Controller) -> Measured {
     let site = Site::new(Workload::apps(1000));
-    let argo_cd = (controller != Controller::Sync)
-        .then(|| ArgoCd::start(&site, controller == Controller::TunedArgoCd));
+    let is_tuned = controller == Controller::TunedArgoCd;
+    let argo_cd = (controller != Controller::Sync).then(|| start(&site, is_tuned));
     let repository = commit(site.workload.folder());
     let (audit, began) = (site.audit(), Timestamp::now());
     let pod = match &argo_cd {
-        Some(argo_cd) => {
-            argo_cd.sync(&site, &repository, &[".".into()]);
+        Some(_) => {
+            sync_folders(&site, &repository, &[".".into()], is_tuned);
             None
         }
         None => Some(site.start_pod()),
@@ -142,132 +123,36 @@ fn measure(controller: Controller) -> Measured {
     }
 }
 
-/// Redis, the repository server and the application controller.
-pub struct ArgoCd {
-    pub processes: [Process; 3],
-    is_tuned: bool,
-    _files: TempDir,
-}
-
-impl ArgoCd {
-    /// Returns once all three listen.
-    pub fn start(site: &Site, is_tuned: bool) -> Self {
-        install(&site.plane);
-        let files = temp_dir();
-        let program = |name: &str| {
-            let mut command = isolated(tools::path("argocd"));
-            command.args(["--redis", REDIS]).envs([
-                ("ARGOCD_BINARY_NAME", name),
-                ("ARGOCD_FAKE_IN_CLUSTER", "true"),
-                ("ARGOCD_GPG_ENABLED", "false"),
-            ]);
-            command
-                .env("KUBECONFIG", site.identity.kubeconfig())
-                .env("PATH", path_with_programs(&["kustomize"]))
-                .env("TMPDIR", files.path())
-                .env("ARGOCD_PLUGINSOCKFILEPATH", files.path())
-                .env("ARGOCD_ASK_PASS_SOCK", files.path().join("ask-pass.sock"));
-            command
-        };
-        let mut controller = program("argocd-application-controller");
-        controller.args(["--namespace", NAMESPACE, "--repo-server", REPO_SERVER]);
-        if is_tuned {
-            controller.envs([
-                ("ARGOCD_K8S_CLIENT_QPS", "5000"),
-                ("ARGOCD_K8S_CLIENT_BURST", "10000"),
-                ("ARGOCD_SYNC_WAVE_DELAY", "0"),
-            ]);
-            controller.args([
-                "--kubectl-parallelism-limit=32",
-                "--self-heal-backoff-timeout-seconds=0",
-            ]);
-        }
-        let mut redis = isolated(tools::path("redis-server"));
-        redis.args(["--bind", "127.0.0.1", "--save", "", "--appendonly", "no"]);
-        Self {
-            processes: [
-                listening(REDIS, &mut redis),
-                listening(REPO_SERVER, &mut program("argocd-repo-server")),
-                listening(CONTROLLER_METRICS, &mut controller),
-            ],
-            is_tuned,
-            _files: files,
-        }
-    }
-
-    /// Creates an Application for each folder, and returns once Argo CD says that all are synced.
-    pub fn sync(&self, site: &Site, repository: &GitRepository, folders: &[String]) {
-        let sync_options: &[_] = match self.is_tuned {
-            true => &[
-                "ServerSideApply=true",
-                "ApplyOutOfSyncOnly=true",
-                "Validate=false",
-            ],
-            false => &[],
-        };
-        let (cluster, url) = (&site.plane.cluster, repository.url());
-        let create = |(number, folder)| {
-            let spec = json!({
-                "project": "default",
-                "source": {"repoURL": url.trim_start_matches("git+"), "path": folder},
-                "destination": {"server": "https://kubernetes.default.svc"},
-                "syncPolicy": {"automated": {"prune": true, "selfHeal": true}, "syncOptions": sync_options},
-            });
-            let name = format!("bench-{number}");
-            let application = object("argoproj.io/v1alpha1", "Application", &name);
-            cluster
-                .create(application.in_namespace(NAMESPACE).with("/spec", spec))
-                .key()
-        };
-        for key in Vec::from_iter(folders.iter().enumerate().map(create)) {
-            within(FIRST_PASS, &format!("{key} is synced"), || {
-                let status = cluster.get(&key)["status"].take();
-                let states =
-                    ["/operationState/phase", "/sync/status"].map(|field| status.text(field));
-                if states == ["Succeeded", "Synced"] {
-                    return Ok(());
-                }
-                sleep(STATUS_POLL);
-                Err(format!("{states:?} {}", status["conditions"]))
-            });
-        }
-    }
-}
-
-fn listening(address: &str, command: &mut Command) -> Process {
-    let mut process = Process::spawn(command);
-    eventually(&format!("{address} is open"), || {
-        process.assert_running();
-        std::net::TcpStream::connect(address).is_ok()
-    });
-    process
-}
-
-/// What Argo CD's core installation holds besides its workloads.
-fn install(plane: &ControlPlane) {
-    for name in ["application-crd.yaml", "appproject-crd.yaml"] {
-        let file = corpus().join("argo-cd-crds").join(name);
-        plane
-            .cluster
-            .install_crd(yaml(&fs::read_to_string(file).unwrap()));
-    }
-    plane.cluster.create(namespace(NAMESPACE));
-    let everything = json!({
-        "sourceRepos": ["*"],
-        "destinations": [{"server": "*", "namespace": "*"}],
-        "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
-    });
-    for settings in [
-        object("v1", "ConfigMap", "argocd-cm"),
-        object("v1", "Secret", "argocd-secret")
-            .with("/stringData", json!({"server.secretkey": "bench"})),
-        object("argoproj.io/v1alpha1", "AppProject", "default").with("/spec", everything),
-    ] {
-        let settings = settings.labelled("app.kubernetes.io/part-of", "argocd");
-        plane.cluster.create(settings.in_namespace(NAMESPACE));
-    }
+pub fn start(site: &Site, is_tuned: bool) -> ArgoCd {
+    let argo_cd = ArgoCd::start(&site.plane, &site.identity, is_tuned);
     // For 5 s after a CRD is established, the server delays each new object of that kind by 2 s.
     sleep(Duration::from_secs(6));
+    argo_cd
+}
+
+/// Creates an Application for each folder, and returns once Argo CD says that all are synced.
+pub fn sync_folders(site: &Site, repository: &GitRepository, folders: &[String], is_tuned: bool) {
+    let sync_options: &[_] = match is_tuned {
+        true => &[
+            "ServerSideApply=true",
+            "ApplyOutOfSyncOnly=true",
+            "Validate=false",
+        ],
+        false => &[],
+    };
+    let (cluster, url) = (&site.plane.cluster, repository.url());
+    let create = |(number, folder)| {
+        let source = json!({"repoURL": url.trim_start_matches("git+"), "path": folder});
+        let application = application(&format!("bench-{number}"), source);
+        cluster
+            .create(application.with("/spec/syncPolicy/syncOptions", sync_options))
+            .key()
+    };
+    for key in Vec::from_iter(folders.iter().enumerate().map(create)) {
+        within(FIRST_PASS, &format!("{key} is synced"), || {
+            has_synced(&cluster.get(&key)).inspect_err(|_| sleep(STATUS_POLL))
+        });
+    }
 }
 
 /// Makes a Git repository of the manifests.

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::argo_cd::{ArgoCd, isolate};
+use crate::argo_cd::{isolate, start, sync_folders};
 use crate::platform_pod::{FirstSync, PlatformPod, PlatformSite};
 use crate::process_tree::TreePeak;
 use crate::site::Site;
@@ -107,10 +107,10 @@ fn run_argo_cd(options: &Options) -> Option<FirstSync> {
 pub fn argo_cd_in_isolation(options: &Options) {
     let platform = PlatformSite::new(options.scaled(SETS));
     let site = &platform.site;
-    let argo_cd = ArgoCd::start(site, true);
+    let argo_cd = start(site, true);
     let tree = TreePeak::follow(&argo_cd.processes);
     let (audit, began) = (site.audit(), Timestamp::now());
-    argo_cd.sync(site, &platform.repository, &platform.folders());
+    sync_folders(site, &platform.repository, &platform.folders(), true);
     let first = FirstSync::of(&argo_cd.processes, tree, || {
         site.seconds_to_last_write(&audit, began)
     });

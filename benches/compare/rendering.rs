@@ -1,6 +1,5 @@
 //! Kustomizations, charts and Git, beside the real programs.
 
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,18 +24,9 @@ pub fn rendering(_: &Options, targets: &mut Targets) {
     pod(targets);
 }
 
-/// A `PATH` that has these programs themselves, with no script between.
-pub fn path_with_programs(names: &[&str]) -> OsString {
-    let folders = names
-        .iter()
-        .map(|name| tools::path(name).parent().unwrap().to_owned());
-    let system = std::env::var_os("PATH").unwrap();
-    std::env::join_paths(folders.chain(std::env::split_paths(&system))).unwrap()
-}
-
 fn sync_with_programs(args: &[&str]) -> Command {
     let mut command = sync(args);
-    command.env("PATH", path_with_programs(&["helm", "kustomize"]));
+    command.env("PATH", tools::path_with(&["helm", "kustomize"]));
     command
 }
 

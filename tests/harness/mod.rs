@@ -4,6 +4,7 @@
 // Each program that includes this module uses a part of it.
 #![allow(dead_code, unused_imports)]
 
+pub mod argo_cd;
 pub mod audit;
 pub mod charts;
 pub mod client;
@@ -11,6 +12,7 @@ pub mod daemon;
 mod deployed;
 pub mod endpoints;
 pub mod fleet;
+pub mod flux;
 pub mod git;
 mod git_server;
 pub mod history;
@@ -19,6 +21,7 @@ pub mod keys;
 pub mod kubelet;
 pub mod manifests;
 pub mod member;
+pub mod migrating;
 pub mod mock;
 pub mod node;
 pub mod openshift;

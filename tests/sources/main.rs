@@ -3,6 +3,8 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod argo;
+mod flux;
 mod git;
 mod helm;
 mod install;

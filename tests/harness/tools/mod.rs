@@ -3,6 +3,7 @@
 mod release;
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -31,11 +32,20 @@ pub const ALL: [&str; 14] = [
 /// The newest and the oldest supported release. The first is the default.
 const KUBERNETES: [&str; 2] = ["1.34.3", "1.29.4"];
 
-/// The path of one of [`ALL`], of `oras` or `sshd`, or of `argocd` or `redis-server`, which only the benchmark needs.
+/// The path of one of [`ALL`], of `oras` or `sshd`, or of `argocd` or `redis-server`.
 pub fn path(name: &str) -> PathBuf {
     Toolbox::from_env()
         .find(name)
         .unwrap_or_else(|problem| panic!("{problem}"))
+}
+
+/// A `PATH` that has these programs themselves, with no script between.
+pub fn path_with(names: &[&str]) -> OsString {
+    let folders = names
+        .iter()
+        .map(|name| path(name).parent().unwrap().to_owned());
+    let system = env::var_os("PATH").unwrap();
+    env::join_paths(folders.chain(env::split_paths(&system))).unwrap()
 }
 
 pub fn pinned_version(name: &str) -> String {

@@ -27,11 +27,14 @@ pub struct OutputRules {
 }
 
 impl OutputRules {
-    /// `None` for a hook with a generated name, and for what the loader will refuse.
+    /// `None` for a hook with a generated name, of which there may be several.
     fn key(&self, manifest: &Value) -> Option<Key> {
-        let key = Object::key_of(manifest)
-            .ok()
-            .filter(|_| manifest["metadata"]["name"].is_string())?;
+        self.placed_key(manifest)
+            .filter(|_| manifest["metadata"]["name"].is_string())
+    }
+
+    fn placed_key(&self, manifest: &Value) -> Option<Key> {
+        let key = Object::key_of(manifest).ok()?;
         let namespace = key.namespace().unwrap_or(&self.namespace);
         Some(key.in_namespace(Some(namespace).filter(|_| known_scope(&key.kind()) != Some(false))))
     }
@@ -70,6 +73,8 @@ impl OutputRules {
         Edit::of_files(identity, move |files, options| {
             let (left, rules) = (Mutex::new(rules.count(&files, options)?), rules.clone());
             let edit = Edit::of_manifests(Value::Null, move |manifest, file| {
+                let checked = rules.check(manifest);
+                checked.map_err(|it| Problems::one(&file.name, it))?;
                 let Some(key) = rules.key(manifest) else {
                     return Ok(true);
                 };
@@ -77,9 +82,6 @@ impl OutputRules {
                     *count -= 1;
                     *count == 0
                 });
-                rules
-                    .check(&key, manifest)
-                    .map_err(|it| Problems::one(format_args!("{}: {key}", file.name), it))?;
                 ignore::mark(&rules.ignored, &key, manifest);
                 Ok(is_last)
             });
@@ -87,17 +89,31 @@ impl OutputRules {
         })
     }
 
-    /// What declares a set, a project or a login is refused with the load, before any other set can read it.
-    fn check(&self, key: &Key, manifest: &Value) -> Result<(), String> {
-        let is_read = [APPLICATION, APPLICATION_SET, PROJECT].contains(&key.kind_str())
-            || (key.kind_str() == "Secret"
-                && manifest["metadata"]["labels"][SECRET_TYPE].is_string());
-        match key.namespace() {
-            Some(namespace) if is_read && self.project.is_restricted() => self.project.check_declared(key, namespace, manifest),
-            None if known_scope(&key.kind()) == Some(true) || (is_read && self.project.is_restricted()) => {
+    /// What declares a set, a project or a setting is refused with the load, before any other set can read it.
+    fn check(&self, manifest: &Value) -> Result<(), String> {
+        let is_restricted = self.project.is_restricted();
+        let Some(key) = self.placed_key(manifest) else {
+            // The item of a typed list would get its kind only later.
+            return match is_restricted && manifest["kind"].is_null() {
+                true => {
+                    Err("an object has no kind, so its AppProject cannot judge it; add one".into())
+                }
+                false => Ok(()),
+            };
+        };
+        let is_read = match key.kind_str() {
+            APPLICATION | APPLICATION_SET | PROJECT => true,
+            "Secret" => manifest["metadata"]["labels"][SECRET_TYPE].is_string(),
+            "ConfigMap" => key.name().starts_with("argocd-"),
+            _ => false,
+        };
+        let checked = match key.namespace() {
+            Some(namespace) if is_read && is_restricted => self.project.check_declared(&key, namespace, manifest),
+            None if known_scope(&key.kind()) == Some(true) || (is_read && is_restricted) => {
                 Err("it names no Namespace; give it one, or set spec.destination.namespace of its Application".into())
             }
             _ => Ok(()),
-        }
+        };
+        checked.map_err(|error| format!("{key}: {error}"))
     }
 }

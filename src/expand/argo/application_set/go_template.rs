@@ -46,11 +46,11 @@ static REFUSED: LazyLock<Regex> = LazyLock::new(|| {
 const DRIVER: &str = r#"
 {{- define "normalize" }}{{ trimAll "-." (trunc 253 (regexReplaceAll "[^-a-z0-9.]" (lower .) "-")) }}{{ end }}
 {{- define "slug" }}
-  {{- $slug := regexReplaceAll "[-.]+" (include "normalize" .text) "-" }}
+  {{- $name := include "normalize" .text }}
+  {{- $slug := trimAll "-" (regexReplaceAll "[-.]+" (ternary $name (trunc .size $name) .smart) "-") }}
   {{- $words := regexFind "^.*-" (trunc (add1 .size | int) $slug) }}
   {{- if or (eq .size 0) (le (len $slug) .size) }}{{ $slug }}
-  {{- else if and .smart $words }}{{ trimSuffix "-" $words }}
-  {{- else }}{{ trimSuffix "-" (trunc .size $slug) }}{{ end }}
+  {{- else }}{{ trimSuffix "-" $words | default (trunc .size $slug) }}{{ end }}
 {{- end }}
 {{- $input := .Files.Get "input.json" | mustFromJson }}
 {{- range $parameters := $input.parameters }}{{ range $name := $input.templates }}

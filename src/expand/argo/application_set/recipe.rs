@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     bundle::{File, Problems, read_documents},
-    expand::argo::marks::{FINALIZER, SYNC_OPTIONS, SYNC_WAVE},
+    expand::argo::{
+        fields::unsupported,
+        marks::{FINALIZER, SYNC_OPTIONS, SYNC_WAVE},
+    },
     object::{
         Digest,
         json::{entries, remove},
@@ -93,6 +96,12 @@ impl ApplicationSetRecipe {
         let failed = |message| Problems::one(generation.field, message);
         let mut template = json!(generator.template());
         fill_empty(&mut template, &json!(self.spec.template));
+        // Such a key could become `project`, unseen by the project of the Application that has this object.
+        if entries(&template["spec"]).any(|(key, _)| key.contains("{{")) {
+            return Err(failed(unsupported(
+                "a parameter in the name of a field of template.spec",
+            )));
+        }
         let parameters = generation.generate(generator, &Parameters::new())?;
         let rendered = generation
             .templates
