@@ -1,6 +1,7 @@
 //! One set on one cluster: a bundle folder to edit, and `sync` to run on it.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use tempfile::TempDir;
 
 use super::audit::Audit;
 use super::pods::{LivePod, NamespaceCleanup};
+use super::process::isolated;
 use super::{Client, ControlPlane, Daemon, Identity, Manifest, Pods, Proxy, Report, Run};
-use super::{eventually, namespace, run, sync, temp_dir};
+use super::{eventually, namespace, run, sync, sync_binary, temp_dir, tools};
 
 pub struct Scenario {
     /// The set's name, which no other scenario has.
@@ -190,6 +192,23 @@ impl Scenario {
         self.plane
             .admin
             .kubectl(&[&["--namespace", &self.namespace], args].concat())
+    }
+
+    /// Runs commands as a user types them, in [`Self::folder`] and with `kubectl sync` as this identity.
+    #[track_caller]
+    pub fn shell(&self, commands: &str) -> Run {
+        let programs = temp_dir();
+        let link = |target: PathBuf, name| symlink(target, programs.path().join(name)).unwrap();
+        for name in ["helm", "kubectl", "kustomize"] {
+            link(tools::path(name), name);
+        }
+        link(sync_binary(), "kubectl-sync");
+        let system = std::env::var("PATH").unwrap();
+        let mut shell = isolated("bash");
+        shell
+            .env("PATH", format!("{}:{system}", programs.path().display()))
+            .env("KUBECONFIG", self.identity.kubeconfig());
+        run(shell.current_dir(self.folder()).args(["-c", commands]))
     }
 
     /// The requests of `sync` from now on.

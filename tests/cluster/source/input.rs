@@ -199,23 +199,7 @@ fn follow(s: &Scenario, commands: &str) -> Run {
     let commands = commands
         .replace("-n web", &format!("-n {}", s.namespace))
         .replace("--name web", &format!("--name {}", s.name));
-    let programs = temp_dir();
-    let link = |target: &std::ffi::OsStr, name| {
-        std::os::unix::fs::symlink(target, programs.path().join(name)).unwrap()
-    };
-    link(tools::path("helm").as_ref(), "helm");
-    link(tools::path("kubectl").as_ref(), "kubectl");
-    link(sync(&[]).get_program(), "kubectl-sync");
-    let path = format!(
-        "{}:{}",
-        programs.path().display(),
-        std::env::var("PATH").unwrap()
-    );
-    let mut shell = process::isolated("bash");
-    shell
-        .env("PATH", path)
-        .env("KUBECONFIG", s.identity.kubeconfig());
-    run(shell.current_dir(s.folder()).args(["-c", &commands]))
+    s.shell(&commands)
 }
 
 #[test]
