@@ -89,17 +89,8 @@ impl<'a> Context<'a> {
 
     /// The entries of a ConfigMap or Secret, as text.
     pub fn data(&self, kind: DataKind, namespace: &str, name: &str) -> Option<Data> {
-        let key = Key::new(&Kind::new("", &kind.to_string()), Some(namespace), name);
-        let object = self.references.get(&key)?;
-        let text = |value: &Value| match kind {
-            DataKind::ConfigMap => value.as_str().map(String::from),
-            DataKind::Secret => {
-                Some(String::from_utf8_lossy(&secret::decode(value.as_str()?)?).into())
-            }
-        };
-        let pairs =
-            entries(&object["data"]).filter_map(|(name, it)| Some((name.clone(), text(it)?)));
-        Some(pairs.collect())
+        let object = self.references.get(&kind.key(namespace, name))?;
+        Some(data_of(kind, &object))
     }
 
     /// Why an object may be absent, and the remedy.
@@ -157,4 +148,19 @@ impl<'a> Context<'a> {
 /// As `--only` takes it.
 pub fn shown(key: &Key) -> String {
     format!("{}/{}", key.kind().name(), key.path())
+}
+
+pub fn data_of(kind: DataKind, object: &Value) -> Data {
+    let pairs = |field: &str, is_encoded: bool| {
+        entries(&object[field]).filter_map(move |(name, value)| {
+            let text = match is_encoded {
+                true => String::from_utf8_lossy(&secret::decode(value.as_str()?)?).into(),
+                false => value.as_str()?.into(),
+            };
+            Some((name.clone(), text))
+        })
+    };
+    pairs("data", kind == DataKind::Secret)
+        .chain(pairs("stringData", false))
+        .collect()
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 use crate::object::{
+    Key,
     json::{entries, remove},
     secret::is_plain_key,
 };
@@ -163,6 +164,12 @@ pub struct Dependency {
 pub enum DataKind {
     ConfigMap,
     Secret,
+}
+
+impl DataKind {
+    pub fn key(self, namespace: &str, name: &str) -> Key {
+        Key::new(&self.to_string().as_str().into(), Some(namespace), name)
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -16,8 +16,8 @@ use super::{
     kinds::role_of_kind,
     origin::Origin,
     overlay::{self, Image, JsonPatch, Overlay, Patch, Patches},
+    post_build::{PostBuild, Substitution},
     source::{Source, is_bootstrap},
-    variables::{PostBuild, Variables},
 };
 use crate::{
     bundle::{Form, Problems},
@@ -100,7 +100,7 @@ struct Build {
     overlay: Overlay,
     ignores_missing_components: bool,
     age_keys: Vec<String>,
-    variables: Option<Variables>,
+    substitution: Option<Substitution>,
     common_metadata: CommonMetadata,
     ignore: Vec<IgnoreRule>,
     warnings: Vec<String>,
@@ -247,7 +247,7 @@ impl Kustomization {
         self.ignore.iter().try_for_each(IgnoreRule::check)?;
         Ok(Arc::new(Build {
             age_keys: self.age_keys(context),
-            variables: self.post_build.variables(context, &mut build.warnings)?,
+            substitution: self.post_build.substitution(context, &mut build.warnings)?,
             overlay: Overlay {
                 namespace: self.target_namespace,
                 name_prefix: self.name_prefix,
@@ -277,7 +277,7 @@ impl Build {
             overlay: Overlay::default(),
             ignores_missing_components: false,
             age_keys: Vec::new(),
-            variables: None,
+            substitution: None,
             common_metadata: CommonMetadata::default(),
             ignore: Vec::new(),
             warnings: Vec::new(),
@@ -354,9 +354,9 @@ impl Recipe for Build {
             .own_keys
             .extend(self.age_keys.iter().cloned());
         self.warnings.iter().for_each(|it| builder.warn(it.clone()));
-        if let Some(variables) = &self.variables {
-            variables.teach(&mut builder.secrets);
-            builder.edit(variables.edit());
+        if let Some(substitution) = &self.substitution {
+            substitution.teach(&mut builder.secrets);
+            builder.edit(substitution.edit());
         }
         if !self.common_metadata.is_empty() {
             let metadata = self.common_metadata.clone();

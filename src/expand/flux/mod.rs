@@ -16,6 +16,7 @@ mod kinds;
 mod kustomization;
 mod origin;
 mod overlay;
+mod post_build;
 mod source;
 #[cfg(test)]
 mod testing;

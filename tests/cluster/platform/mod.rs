@@ -18,6 +18,7 @@ macro_rules! by_each_writer {
         }
     };
 }
+pub(crate) use by_each_writer;
 
 mod isolation;
 mod moves;

@@ -1,0 +1,4 @@
+//! Flux's repositories, run as platforms.
+
+mod example;
+mod home;
