@@ -25,6 +25,9 @@ impl Usage {
             .args(["--format", "%U %S %M", "--output"])
             .arg(&account);
         timed.arg(command.get_program()).args(command.get_args());
+        if let Some(folder) = command.get_current_dir() {
+            timed.current_dir(folder);
+        }
         for (name, value) in command.get_envs() {
             match value {
                 Some(value) => timed.env(name, value),

@@ -1,11 +1,11 @@
 //! Which address means the repository that `-f` is a part of.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use super::{
-    Server, Sources,
     address::{Address, Location},
     git::GitOptions,
+    remote::{Remote, Server},
 };
 
 #[derive(Default)]
@@ -16,29 +16,25 @@ pub struct OwnRepository {
     references: Vec<Option<String>>,
 }
 
-impl Sources {
+impl OwnRepository {
     /// `top` is that of a local source. This blocks.
-    pub fn own_repository(&self, top: Option<&Path>, timeout: Duration) -> OwnRepository {
-        match (self.remotes(), top) {
+    pub fn of(remotes: &[Arc<Remote>], top: Option<&Path>, timeout: Duration) -> Self {
+        match (remotes, top) {
             ([remote], _) => match &remote.server {
-                Server::Git(git) => OwnRepository {
+                Server::Git(git) => Self {
                     urls: vec![without_spelling(git.url.for_git())],
                     references: vec![
                         git.reference.clone(),
                         remote.commit().or(git.reference.clone()),
                     ],
                 },
-                _ => OwnRepository::default(),
+                _ => Self::default(),
             },
-            ([], Some(top)) if top.join(".git").exists() => {
-                OwnRepository::of_work_tree(top, timeout)
-            }
-            _ => OwnRepository::default(),
+            ([], Some(top)) if top.join(".git").exists() => Self::of_work_tree(top, timeout),
+            _ => Self::default(),
         }
     }
-}
 
-impl OwnRepository {
     fn of_work_tree(top: &Path, timeout: Duration) -> Self {
         let git = |args: &[&str]| {
             let printed = GitOptions::local(top, timeout)

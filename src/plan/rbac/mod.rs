@@ -60,6 +60,18 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// For a kind that has a Namespace, and the usual plural.
+    pub fn allow_on_kind(
+        &mut self,
+        namespace: Option<&str>,
+        kind: &Kind,
+        name: Option<&str>,
+        verb: &'static str,
+    ) {
+        let resource = Resource::of(kind, true, &Providers::default());
+        self.allow(namespace, &resource.name, name, &[verb]);
+    }
+
     pub fn allow(
         &mut self,
         namespace: Option<&str>,

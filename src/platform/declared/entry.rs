@@ -114,7 +114,7 @@ fn place(
     for source in recipe.sources() {
         let address = match &source {
             SourceRef::Own => None,
-            SourceRef::Remote(address, _) => resolve(address, surroundings)?,
+            SourceRef::Remote(address, _) => resolve(address, parent, surroundings)?,
         };
         if address.is_none() && surroundings.root.top.is_none() {
             return Err("its path starts at the top of the repository, and there is no Git work tree around -f; give -f ROOT//PATH".into());
@@ -129,7 +129,11 @@ fn place(
 }
 
 /// `None` for the platform's own source.
-fn resolve(address: &Address, surroundings: &Surroundings) -> Result<Option<Address>, String> {
+fn resolve(
+    address: &Address,
+    parent: &Entry,
+    surroundings: &Surroundings,
+) -> Result<Option<Address>, String> {
     let is_mapped = surroundings
         .reach
         .remote
@@ -139,7 +143,11 @@ fn resolve(address: &Address, surroundings: &Surroundings) -> Result<Option<Addr
     if !is_mapped && (surroundings.own_repository)().is(address) {
         return Ok(None);
     }
-    let mapped = allowed(address.clone(), surroundings.reach)?;
+    let reach = Reach {
+        is_local: surroundings.reach.is_local && parent.account.is_none(),
+        ..surroundings.reach
+    };
+    let mapped = allowed(address.clone(), reach)?;
     let is_own = match &mapped.location {
         Location::Local(path) => path
             .canonicalize()

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Loader, PATIENCE, blocking, cluster_reads, job::Round};
+use super::{Loader, PATIENCE, Sets, blocking, cluster_reads, job::Round};
 use crate::{
     bundle::{Form, Problems},
     expand::note_on_flag,
@@ -26,8 +26,6 @@ use crate::{
 const RENDERS_FOR_APIS: usize = 2;
 /// Each level of sets takes a step, and so does each round of questions for the cluster.
 const STEPS: usize = 200;
-
-pub type Sets = BTreeMap<String, Arc<LoadedSet>>;
 
 impl Loader {
     /// Also returns what the cluster has answered.
@@ -117,8 +115,11 @@ impl Loader {
             });
             let root = &outline.source.root;
             let find_own = || {
-                spec.sources
-                    .own_repository(root.top.as_deref(), spec.render.timeout())
+                OwnRepository::of(
+                    spec.sources.remotes(),
+                    root.top.as_deref(),
+                    spec.render.timeout(),
+                )
             };
             let surroundings = Surroundings {
                 reach: outline.reach(&spec),

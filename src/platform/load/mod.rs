@@ -22,10 +22,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use self::{
-    expansion::Sets,
-    job::{Job, Load, Round, Scope},
-};
+use self::job::{Job, Load, Round, Scope};
 pub(super) use self::{job::Doubt, remotes::Remotes};
 use super::{
     declared::Answers,
@@ -49,6 +46,7 @@ const MOST_RENDERS: usize = 4;
 /// How long a pod waits for a tenant's set, and for one that failed the last time.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+type Sets = BTreeMap<String, Arc<LoadedSet>>;
 type Running = Shared<LocalBoxFuture<'static, Load>>;
 
 pub(super) struct Loader {

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{ChartPlace, ChartRequest, Edit, OpenSource, SourceRef};
+use super::{
+    chart::{ChartPlace, ChartRequest},
+    edit::Edit,
+    source::{OpenSource, SourceRef},
+};
 use crate::{
     bundle::{File, Form, Input, Problems, is_needed_first, read_documents},
     object::secret::KnownSecrets,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Edit;
+use super::edit::Edit;
 use crate::{
     render::helm::ChartOptions,
     source::{Login, Root},

@@ -3,31 +3,18 @@
 mod builder;
 mod chart;
 mod edit;
-
-use std::fmt;
+mod source;
 
 pub use builder::SetBuilder;
 pub use chart::{ChartPlace, ChartRequest};
 pub use edit::{Edit, kustomize_manifests};
+pub use source::{OpenSource, SourceRef};
 
 use super::{RenderError, RenderOptions, SetContext, finish};
 use crate::{
     bundle::{Bundle, Input, Problems},
     object::{Digest, Kind, Object, secret::KnownSecrets},
-    source::{Login, Root, address::Address},
 };
-
-/// A Git repository or an artifact.
-#[derive(Clone, PartialEq, Eq)]
-pub enum SourceRef {
-    /// The one that `-f` is a part of.
-    Own,
-    /// The address has no `//PATH`, and `--source-map` is yet to be applied to it.
-    Remote(Address, Login),
-}
-
-/// Gives the top of one of a recipe's sources.
-pub type OpenSource<'a> = &'a dyn Fn(&SourceRef) -> Result<Root, Problems>;
 
 /// Whether objects of a kind have a Namespace. `None` if nothing defines the kind yet.
 pub type ScopeOf<'a> = &'a dyn Fn(&Kind) -> Option<bool>;
@@ -45,18 +32,6 @@ pub trait Recipe: Send + Sync {
     /// Refuses objects that this set may not have. It also sees those that declare other sets.
     fn check(&self, _objects: &[&Object], _scope_of: ScopeOf) -> Result<(), Problems> {
         Ok(())
-    }
-}
-
-/// It has no credential, so a digest of a recipe may be taken from its `Debug` form.
-impl fmt::Debug for SourceRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Own => f.write_str("Own"),
-            Self::Remote(address, login) => {
-                write!(f, "{address:?} {}", Digest::of(&serde_json::json!(login)))
-            }
-        }
     }
 }
 
