@@ -113,7 +113,7 @@ impl Cli {
             no_hooks: args.no_hooks,
             wait_all: args.wait_for.is_some(),
             may_be_empty: self.policy.allow_prune.contains(&PruneGuard::Empty),
-            ..args.source.spec(self.cluster.timeout)?
+            ..args.source.spec(self.cluster.timeout())?
         };
         spec.render.ignore_waves = args.no_waves;
         if self.mode.hash {

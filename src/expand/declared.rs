@@ -103,6 +103,8 @@ pub struct DeclaredSet {
     /// Whether an object is deleted and created again when an immutable field changes.
     pub recreates: bool,
     pub timeout: Option<Duration>,
+    /// It holds where neither the object nor the flag gives one.
+    pub default_timeout: Option<Duration>,
     /// `None` leaves it to the flag.
     pub rollback_on_failure: Option<AutoRollback>,
 }
@@ -131,6 +133,7 @@ impl DeclaredSet {
             keeps_objects: true,
             recreates: false,
             timeout: None,
+            default_timeout: None,
             rollback_on_failure: None,
         }
     }

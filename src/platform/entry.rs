@@ -70,6 +70,7 @@ pub enum Place {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SetFlags {
     pub timeout: Option<Duration>,
+    pub default_timeout: Option<Duration>,
     pub rollback_on_failure: Option<Option<AutoRollback>>,
     pub keeps_orphans: bool,
     /// When the set is removed.

@@ -260,6 +260,7 @@ impl Platform {
                 .map(|(it, _)| it.clone())
                 .collect(),
             is_suspended: set.is_suspended(),
+            declared_by: set.entry.parent.clone(),
             objects: set.bundle().map_or(0, |it| it.objects.len()),
             left: None,
         };

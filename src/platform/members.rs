@@ -261,7 +261,13 @@ impl<'a> Members<'a> {
             ..self.membership.clone()
         };
         let mut config = spec.config(owner, has_gates, self.process);
-        config.timeout = settings.flags.timeout.unwrap_or(config.timeout);
+        let SetFlags {
+            timeout,
+            default_timeout,
+            ..
+        } = settings.flags;
+        let default = default_timeout.filter(|_| !self.process.options.has_chosen_timeout);
+        config.timeout = timeout.or(default).unwrap_or(config.timeout);
         config.membership = Some(membership);
         (cluster, config)
     }

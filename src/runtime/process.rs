@@ -41,6 +41,8 @@ pub struct ProcessOptions {
     pub concurrency: usize,
     /// The bound on each wait.
     pub timeout: Duration,
+    /// Whether that is the user's, and so wins over the default of a set's own tool.
+    pub has_chosen_timeout: bool,
     /// Between full passes, and between the lists that check the watches.
     pub interval: Duration,
     pub http_socket: SocketAddr,
@@ -56,6 +58,7 @@ impl Default for ProcessOptions {
             context: None,
             concurrency: 32,
             timeout: Duration::from_secs(120),
+            has_chosen_timeout: false,
             interval: Duration::from_secs(180),
             http_socket: (Ipv4Addr::LOCALHOST, 0).into(),
             elects: false,

@@ -82,7 +82,7 @@ impl StatusArgs {
     /// `None` if the cluster is no hub, so that its sets are meant. While it has none either, a wait
     /// goes on, because a hub may be starting.
     async fn show_hub(&self, hub: &Cluster, output: &OutputArgs) -> Result<Option<Exit>, Fatal> {
-        let deadline = Instant::now() + self.cluster.timeout;
+        let deadline = Instant::now() + self.cluster.timeout();
         let namespace = self.set.namespace.as_deref();
         let mut looks = 0;
         let view = loop {

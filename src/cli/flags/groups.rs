@@ -149,9 +149,9 @@ pub struct ClusterArgs {
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
-    /// The bound on each wait: for the server, for an API, for readiness
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
-    pub timeout: Duration,
+    /// The bound on each wait: for the server, for an API, for readiness [default: 2m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
     /// The most requests in flight
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=512))]
     pub concurrency: u16,
@@ -257,12 +257,17 @@ impl RouterArgs {
 }
 
 impl ClusterArgs {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(SourceArgs::TIMEOUT)
+    }
+
     pub fn options(&self) -> ProcessOptions {
         ProcessOptions {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
             concurrency: self.concurrency.into(),
-            timeout: self.timeout,
+            timeout: self.timeout(),
+            has_chosen_timeout: self.timeout.is_some(),
             is_pod: in_pod(),
             ..ProcessOptions::default()
         }

@@ -72,7 +72,7 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    /// For a command that has no `--timeout`.
+    /// The default of `--timeout`.
     pub const TIMEOUT: Duration = Duration::from_secs(120);
 
     pub fn registry_options(&self, timeout: Duration) -> RegistryOptions {

@@ -209,7 +209,8 @@ pub fn read(context: &Context) -> DeclaredSet {
         is_suspended: spec.suspend || chart.as_ref().is_ok_and(Chart::is_suspended),
         keeps_orphans: false,
         keeps_objects: spec.uninstall.deletion_propagation == Some(Propagation::Orphan),
-        timeout: timeout.clone().ok(),
+        timeout: timeout.clone().unwrap_or_default(),
+        default_timeout: Some(DEFAULT_TIMEOUT),
         rollback_on_failure: spec
             .upgrade
             .rolls_back()
@@ -267,11 +268,14 @@ impl HelmRelease {
     }
 
     /// A set has one timeout, so it is the longer of those for an install and an upgrade.
-    fn timeout(&self) -> Result<Duration, String> {
-        let default = duration("timeout", self.timeout.as_deref())?.unwrap_or(DEFAULT_TIMEOUT);
-        let install = duration("install.timeout", self.install.timeout.as_deref())?;
-        let upgrade = duration("upgrade.timeout", self.upgrade.timeout.as_deref())?;
-        Ok(install.unwrap_or(default).max(upgrade.unwrap_or(default)))
+    fn timeout(&self) -> Result<Option<Duration>, String> {
+        let shared = duration("timeout", self.timeout.as_deref())?;
+        let install = duration("install.timeout", self.install.timeout.as_deref())?.or(shared);
+        let upgrade = duration("upgrade.timeout", self.upgrade.timeout.as_deref())?.or(shared);
+        let longer = install
+            .unwrap_or(DEFAULT_TIMEOUT)
+            .max(upgrade.unwrap_or(DEFAULT_TIMEOUT));
+        Ok(install.or(upgrade).map(|_| longer))
     }
 
     fn release_name(&self, own: &str) -> String {

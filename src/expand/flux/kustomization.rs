@@ -116,7 +116,7 @@ pub fn root_recipe(path: &str) -> Arc<dyn Recipe> {
 
 pub fn read(context: &Context) -> DeclaredSet {
     let (spec, verdict) = Kustomization::read_partly(context.declaration.manifest);
-    let (source, timeout, path) = (spec.source(context), spec.timeout(), from_top(&spec.path));
+    let (source, timeout, path) = (spec.source(context), spec.timeouts(), from_top(&spec.path));
     let origin = source
         .clone()
         .and_then(|it| Origin::read(context, "spec.sourceRef", &it));
@@ -155,7 +155,8 @@ pub fn read(context: &Context) -> DeclaredSet {
             DeletionPolicy::Orphan => true,
         },
         recreates: spec.force,
-        timeout: timeout.clone().unwrap_or_default(),
+        timeout: timeout.clone().unwrap_or_default()[0],
+        default_timeout: timeout.clone().unwrap_or_default()[1],
         ..DeclaredSet::new(namespace, Err(String::new()))
     };
     let warnings = context.fill(
@@ -185,12 +186,12 @@ impl Kustomization {
         context.source_key("spec.sourceRef", reference, context.namespace())
     }
 
-    fn timeout(&self) -> Result<Option<Duration>, String> {
+    /// The one that is given, and the default.
+    fn timeouts(&self) -> Result<[Option<Duration>; 2], String> {
         let interval = duration("interval", self.interval.as_deref())?;
         let default = interval.map(|it| it.saturating_sub(LEAST_TIMEOUT));
-        Ok(duration("timeout", self.timeout.as_deref())?
-            .or(default)
-            .map(|it| it.max(LEAST_TIMEOUT)))
+        let given = duration("timeout", self.timeout.as_deref())?;
+        Ok([given, default].map(|it| Some(it?.max(LEAST_TIMEOUT))))
     }
 
     /// Flux's sources are never on the cluster, so nothing can wait for one.
@@ -439,7 +440,7 @@ mod tests {
             let set = read(spec);
             let keys = String::from_iter(set.health_checks.iter().map(Key::as_str));
             assert_eq!(
-                (set.awaited, &*keys, set.timeout),
+                (set.awaited, &*keys, set.timeout.or(set.default_timeout)),
                 (awaited, checked, Some(Duration::from_secs(seconds)))
             );
         }

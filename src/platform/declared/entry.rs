@@ -57,6 +57,7 @@ impl Entry {
             account: parent.account.clone().or(set.account.clone()),
             flags: SetFlags {
                 timeout: set.timeout.filter(|it| !it.is_zero()),
+                default_timeout: set.default_timeout,
                 rollback_on_failure: set.rollback_on_failure.map(Some),
                 keeps_orphans: set.keeps_orphans,
                 // The tool deletes a set's objects only when it deletes the object that declares it.

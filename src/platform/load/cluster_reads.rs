@@ -8,9 +8,12 @@ use tokio::sync::OnceCell;
 
 use crate::{
     cluster::{ApiError, Cluster, Detail, Query},
-    inventory::{MemberRecord, Owner, Record},
+    inventory::{ListedSet, MemberRecord, Owner, Record},
     object::{Catalog, apis},
-    platform::declared::{Answers, Reference, Selection},
+    platform::{
+        declared::{Answers, Reference, Selection},
+        entry::{Entry, Place, SetFlags},
+    },
     set::InputError,
 };
 
@@ -70,11 +73,11 @@ async fn read(
     Ok(found)
 }
 
-/// By the name of each set.
-pub async fn member_records(
+/// The sets that have not left the list, as the records have them.
+pub async fn recorded_sets(
     cluster: &Cluster,
     platform: &Owner,
-) -> Result<BTreeMap<String, MemberRecord>, InputError> {
+) -> Result<BTreeMap<String, Entry>, InputError> {
     let query = Query::all(
         &apis::config_maps(),
         Some(&platform.namespace),
@@ -84,10 +87,38 @@ pub async fn member_records(
     let found = found.map_err(|it| {
         InputError::Cluster(format!("the records of the sets cannot be listed: {it}"))
     })?;
+    let own = found.iter().find(|it| it.key == platform.record_key());
+    let listed = own.and_then(|it| Record::read(platform, &it.value()).ok()?.platform);
+    let listed = listed.unwrap_or_default().sets;
     let records = found.iter().filter_map(|live| {
         let name = platform.member_with_record(&live.key)?;
         let record = Record::read(&platform.member(name), &live.value()).ok()?;
-        Some((name.into(), record.member?))
+        Some((name, record.member?))
     });
-    Ok(records.collect())
+    let mut records = BTreeMap::from_iter(records);
+    for name in listed.keys() {
+        records.entry(name).or_default();
+    }
+    let sets = records
+        .into_iter()
+        .map(|(name, record)| (name, record, listed.get(name).cloned().unwrap_or_default()));
+    let staying = sets.filter(|(.., listed)| listed.left.is_none());
+    Ok(staying
+        .map(|(name, record, listed)| (name.into(), recorded(name, record, listed)))
+        .collect())
+}
+
+fn recorded(name: &str, record: MemberRecord, listed: ListedSet) -> Entry {
+    Entry {
+        account: record.service_account,
+        parent: listed.declared_by.or(record.declared_by),
+        flags: SetFlags {
+            keeps_orphans: record.keeps_orphans,
+            keeps_objects: record.keeps_objects,
+            recreates: record.recreates,
+            is_suspended: listed.is_suspended,
+            ..SetFlags::default()
+        },
+        ..Entry::unlisted(name, Place::Refused(String::new()))
+    }
 }

@@ -11,10 +11,9 @@ use super::{Loader, PATIENCE, Sets, blocking, cluster_reads, job::Round};
 use crate::{
     bundle::{Form, Problems},
     expand::note_on_flag,
-    inventory::MemberRecord,
     platform::{
         declared::{Answers, Declarations, Output, Surroundings, declare},
-        entry::{Entry, Place, SetFlags},
+        entry::Entry,
         loaded::{Content, LoadedSet},
         outline::{Outline, ROOT},
     },
@@ -185,23 +184,20 @@ impl Loader {
         let Some(cluster) = cluster else {
             return Ok(());
         };
-        let mut records = cluster_reads::member_records(&cluster, &round.outline.owner).await?;
+        let mut records = cluster_reads::recorded_sets(&cluster, &round.outline.owner).await?;
         records.retain(|name, _| !sets.contains_key(name));
         loop {
-            let is_hidden = |_: &String, it: &mut MemberRecord| {
-                it.declared_by
-                    .as_ref()
-                    .is_some_and(|it| hiding.contains_key(it))
+            let is_hidden = |_: &String, it: &mut Entry| {
+                it.parent.as_ref().is_some_and(|it| hiding.contains_key(it))
             };
             let hidden = Vec::from_iter(records.extract_if(.., is_hidden));
             if hidden.is_empty() {
                 return Ok(());
             }
-            for (name, record) in hidden {
-                let parent = record.declared_by.clone().unwrap_or_default();
+            for (name, mut entry) in hidden {
+                let parent = entry.parent.clone().unwrap_or_default();
                 let why = hiding[&parent];
-                let mut entry = recorded(&name, record);
-                entry.flags.is_suspended = sets.get(&parent).is_some_and(|it| it.is_suspended());
+                entry.flags.is_suspended |= sets.get(&parent).is_some_and(|it| it.is_suspended());
                 let content = match why {
                     Hiding::Loading => Content::Loading,
                     _ => Content::Failed(format!(
@@ -277,18 +273,4 @@ fn is_declared_chart(entry: &Entry) -> bool {
         .declared
         .as_ref()
         .is_some_and(|it| it.set.form == Some(Form::Chart))
-}
-
-fn recorded(name: &str, record: MemberRecord) -> Entry {
-    Entry {
-        account: record.service_account,
-        parent: record.declared_by,
-        flags: SetFlags {
-            keeps_orphans: record.keeps_orphans,
-            keeps_objects: record.keeps_objects,
-            recreates: record.recreates,
-            ..SetFlags::default()
-        },
-        ..Entry::unlisted(name, Place::Refused(String::new()))
-    }
 }

@@ -121,7 +121,7 @@ fn a_broken_parent_deletes_nothing_and_a_removed_child_goes_unless_it_is_kept(wr
     );
     let report = h.deliver(
         "hr-shop-db failed, hr-shop-web failed, ks-crew-site ready, ks-flux-system-apps failed, \
-         ks-flux-system-flux-system ready, ks-shop-db failed, ks-shop-web failed",
+         ks-flux-system-flux-system ready, ks-shop-db failed, ks-shop-legacy suspended, ks-shop-web failed",
     );
     assert!(report.0.to_string().contains("absent"), "{:#}", report.0);
     assert!(!audit.writes().iter().any(|it| it.verb == "delete"));
