@@ -223,7 +223,7 @@ impl Entry {
             Place::Address(address) => vec![(address, None)],
             Place::Recipe(_, sources) => {
                 Vec::from_iter(sources.iter().filter_map(|(source, address)| match source {
-                    SourceRef::Remote(_, login) => Some((address.as_ref()?, Some(login))),
+                    SourceRef::Remote(_, login) => Some((address.as_ref()?, Some(&**login))),
                     SourceRef::Own => None,
                 }))
             }

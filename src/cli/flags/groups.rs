@@ -151,7 +151,7 @@ pub struct ClusterArgs {
     pub context: Option<String>,
     /// The bound on each wait: for the server, for an API, for readiness [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// The most requests in flight
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=512))]
     pub concurrency: u16,

@@ -121,7 +121,7 @@ impl<'a> Settings<'a> {
     pub fn source(&self, field: &str, url: &str, revision: &str) -> Result<SourceRef, String> {
         Ok(SourceRef::Remote(
             address(field, url, revision)?,
-            self.login(url),
+            self.login(url).into(),
         ))
     }
 }

@@ -146,7 +146,7 @@ impl Source {
             }
             Some((context, key)) => SourceRef::Remote(
                 spec.address()?,
-                login(context, key, [&spec.secret_ref, &None], false),
+                login(context, key, [&spec.secret_ref, &None], false).into(),
             ),
         };
         let filter = Filter {
@@ -166,7 +166,9 @@ impl Source {
         let spec = OciRepository::read(manifest)?;
         let place = match remote {
             None => SourceRef::Own,
-            Some((context, key)) => SourceRef::Remote(spec.address()?, spec.login(context, key)?),
+            Some((context, key)) => {
+                SourceRef::Remote(spec.address()?, spec.login(context, key)?.into())
+            }
         };
         let filter = Filter {
             ignore: spec.ignore,

@@ -14,7 +14,7 @@ pub enum SourceRef {
     /// The one that `-f` is a part of.
     Own,
     /// The address has no `//PATH`, and `--source-map` is yet to be applied to it.
-    Remote(Address, Login),
+    Remote(Address, Box<Login>),
 }
 
 /// Gives the top of one of a recipe's sources.
