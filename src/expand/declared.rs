@@ -43,6 +43,11 @@ pub trait References {
     /// Only from the platform's output, so the cluster is not asked.
     fn get_declared(&self, key: &Key) -> Option<Value>;
 
+    /// The objects that configure the tool, from the output of the sets that are no tenant's.
+    fn settings(&self) -> &[Value] {
+        &[]
+    }
+
     /// Those of both, sorted by name. With a label, only those that have it.
     fn list(&self, kind: &Kind, namespace: &str, label: Option<&str>) -> Vec<Value>;
 

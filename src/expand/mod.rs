@@ -25,6 +25,21 @@ impl Expand {
         }
     }
 
+    /// Whether it is among [`References::settings`].
+    pub fn is_settings(self, object: &Object) -> bool {
+        self == Self::Flux && flux::is_settings(object)
+    }
+
+    /// Whether other sets would get more rights without it, although none of them names it.
+    pub fn restricts_sets(self, object: &Object) -> bool {
+        match self {
+            Self::Flux => flux::restricts_sets(object),
+            Self::Argocd => {
+                object.key.kind_str() == "AppProject.argoproj.io" && object.key.name() == "default"
+            }
+        }
+    }
+
     /// For an object whose role is [`Role::Set`].
     pub fn read(self, declaration: &Declaration, references: &dyn References) -> DeclaredSet {
         match self {

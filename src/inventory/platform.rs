@@ -32,6 +32,9 @@ pub struct ListedSet {
     /// Nothing of it is written or deleted, also when it leaves.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_suspended: bool,
+    /// Whether its output, when it was last loaded, limited what other sets may do.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restricts_sets: bool,
     /// As in its own record, which it may not have yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_by: Option<String>,

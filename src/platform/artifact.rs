@@ -59,6 +59,10 @@ pub async fn prepare_push(spec: &BundleSpec, options: PushOptions) -> Result<Pre
         let why = "the objects that declare sets are in no set's output; push the source instead";
         return Err(Problems::one("--render", why).into());
     }
+    if expands && !outline.source.settings.has_sets && outline.root_path.is_none() {
+        let why = "a platform is pushed with its folder; name that, as ROOT//PATH";
+        return Err(Problems::one("-f", why).into());
+    }
     let platform = Arc::new(loader.load_entries(outline.into()).await?);
     let limits = check(&platform, &stand_ins)?;
     if options.renders {

@@ -234,7 +234,11 @@ impl Entry {
     /// The objects outside the tool's own API groups that it is ready only with.
     pub fn health_checks(&self) -> impl Iterator<Item = &Key> {
         let all = self.declared.iter().flat_map(|it| &it.set.health_checks);
-        all.filter(|key| !self.expand.iter().any(|tool| tool.has_kind_of(key)))
+        let own = self
+            .declared
+            .as_ref()
+            .and_then(|it| self.expand.iter().find(|tool| tool.has_kind_of(&it.key)));
+        all.filter(move |key| !own.is_some_and(|tool| tool.has_kind_of(key)))
     }
 
     pub fn member_record(&self) -> MemberRecord {

@@ -153,7 +153,11 @@ impl Platform {
     ) -> Result<Self, Problems> {
         let home = &outline.owner.namespace;
         let outlines = Vec::from_iter(sets.values().map(|it| it.outline()));
-        let claims = Claims::new(&outlines, home);
+        let taken_out = sets
+            .values()
+            .filter(|it| it.entry.account.is_none())
+            .flat_map(|it| &it.taken_out);
+        let claims = Claims::new(&outlines, home).sparing(taken_out.map(|it| &it.key), home);
         let (mut problems, mut blamed) = (Problems::default(), BTreeMap::new());
         for twice in claims.in_two_sets() {
             match tenant_to_blame(&twice, |name| sets.get(name)?.entry.account.as_ref()) {
@@ -261,6 +265,11 @@ impl Platform {
                 .collect(),
             is_suspended: set.is_suspended(),
             declared_by: set.entry.parent.clone(),
+            restricts_sets: set.entry.account.is_none()
+                && set
+                    .taken_out
+                    .iter()
+                    .any(|it| set.tools().iter().any(|tool| tool.restricts_sets(it))),
             objects: set.bundle().map_or(0, |it| it.objects.len()),
             left: None,
         };

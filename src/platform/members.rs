@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
-    entry::{Entry, Place, SetFlags},
+    entry::{Entry, SetFlags},
     loaded::LoadedSet,
     spec::{PlatformFinished, PlatformSpec},
 };
@@ -71,11 +71,14 @@ impl MemberSettings {
         }
     }
 
-    /// A set that has failed to load keeps its revision, and so the settings that go with that.
+    /// A declared set that is not loaded keeps its revision, and so the settings that go with that.
     pub fn in_force(set: &LoadedSet, record: Option<&Record>) -> Self {
-        let is_unread = matches!(set.entry.place, Place::Refused(_));
+        let is_unread = set.entry.parent.is_some() && set.bundle().is_none();
         match record.filter(|_| is_unread && !set.is_suspended()) {
-            Some(record) => Self::recorded(record),
+            Some(record) => Self {
+                flags: set.entry.flags,
+                ..Self::recorded(record)
+            },
             None => Self::of(&set.entry),
         }
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
+use serde_json::Value;
 use tracing::Instrument;
 
 use super::{
@@ -11,8 +12,8 @@ use super::{
 };
 use crate::{
     bundle::{Bundle, Input},
-    inventory::{PlatformRecord, Record},
-    object::{Key, apis, share},
+    inventory::{Ownership, PlatformRecord, Record},
+    object::{Key, Live, apis, share},
     plan::{
         DesiredBundle, HistoryPolicy,
         platform::{
@@ -157,6 +158,19 @@ impl Members<'_> {
         let mut remains = Remains::of(&owned?, &owner, &claims.for_leaving(name, &settings.record));
         if settings.record.keeps_objects || self.is_suspended(name) {
             remains.unwanted = 0;
+        }
+        if let Some(account) = settings
+            .record
+            .service_account
+            .filter(|it| claims.wanted_by(it).next().is_none())
+        {
+            let found = self.cluster.get(&apis::service_accounts(), &account).await;
+            let is_platforms =
+                |it: Value| match self.owner().ownership(&Live::new(&account.kind(), &it)) {
+                    Ownership::Other(claim) => self.owner().sibling(&claim).is_some(),
+                    _ => false,
+                };
+            remains.loses_account = found.is_ok_and(|it| it.is_some_and(is_platforms));
         }
         Ok(remains)
     }

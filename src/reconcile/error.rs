@@ -28,7 +28,7 @@ pub enum PassError {
     )]
     StaleRender(u32),
     #[error(
-        "{0} is a platform, and this bundle has no `sets`; give the platform's source, or list this folder in it as a set with `path`"
+        "{0} is a platform, and this bundle has no `sets`; give the platform's source, with --expand if it had that, or list this folder in it as a set with `path`"
     )]
     IsPlatform(String),
     #[error("nothing is taken over: {0}")]

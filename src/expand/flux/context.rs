@@ -5,23 +5,20 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
+    controller::{ACCOUNTS_OF_FLUX, ControllerFlags},
     fields::{DataKind, Dependency, ObjectReference, has_mark},
-    kinds::{FLUX_SYSTEM, HELM_RELEASE, INSTANCE, SOURCES},
+    kinds::{FLUX_SYSTEM, HELM_RELEASE, SOURCES},
 };
 use crate::{
     expand::declared::{Declaration, DeclaredSet, References},
-    object::{Key, Kind, json::entries, pod::items, secret},
+    expand::names::object_name,
+    object::{Key, Kind, json::entries, secret},
 };
-
-/// They have all rights, and are left out with Flux's install.
-const ACCOUNTS_OF_FLUX: [&str; 3] = ["kustomize-controller", "helm-controller", "flux-operator"];
 
 pub struct Context<'a> {
     pub declaration: &'a Declaration<'a>,
     pub references: &'a dyn References,
-    /// These two are Flux's lockdown for tenants.
-    default_account: Option<String>,
-    forbids_other_namespaces: bool,
+    pub flags: ControllerFlags,
 }
 
 pub type Data = BTreeMap<String, String>;
@@ -32,30 +29,10 @@ impl<'a> Context<'a> {
             HELM_RELEASE => "helm-controller",
             _ => "kustomize-controller",
         };
-        let declared = |kind: &str, name| {
-            let key = Key::new(&kind.into(), Some(FLUX_SYSTEM), name);
-            references.get_declared(&key).unwrap_or_default()
-        };
-        let (deployment, instance) = (
-            declared("Deployment.apps", controller),
-            declared(INSTANCE, "flux"),
-        );
-        let flag = |name: &str| {
-            let args = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
-            args.filter_map(|it| it.as_str()?.strip_prefix(name)).last()
-        };
-        let cluster = &instance["spec"]["cluster"];
-        let is_multitenant = cluster["multitenant"] == true;
-        let of_instance = cluster["tenantDefaultServiceAccount"]
-            .as_str()
-            .unwrap_or("default");
-        let account = flag("--default-service-account=").or(is_multitenant.then_some(of_instance));
         Self {
+            flags: ControllerFlags::of(controller, references),
             declaration,
             references,
-            default_account: account.filter(|it| !it.is_empty()).map(Into::into),
-            forbids_other_namespaces: is_multitenant
-                || matches!(flag("--no-cross-namespace-refs"), Some("" | "=true")),
         }
     }
 
@@ -78,7 +55,7 @@ impl<'a> Context<'a> {
             .namespace
             .as_deref()
             .filter(|it| !it.is_empty() && *it != namespace);
-        if other.is_some() && self.forbids_other_namespaces {
+        if other.is_some() && self.flags.forbids_other_namespaces {
             return Err(format!(
                 "{field} names another Namespace, which this install of Flux forbids; put the source into {namespace}"
             ));
@@ -98,7 +75,7 @@ impl<'a> Context<'a> {
         match self.references.has_cluster() {
             true => "is neither in the repository nor on the cluster; add it to either",
             false => {
-                "is not in the repository, and this mode reads no cluster; add it, or use --diff"
+                "is not in the repository, or is encrypted there, and this mode reads no cluster; add it, give the key, or use --diff"
             }
         }
     }
@@ -108,7 +85,7 @@ impl<'a> Context<'a> {
         (!self.references.has_cluster() && !self.only_lists()).then(|| {
             format!(
                 "{}: the optional {kind} {name} is not in the repository, so a cluster that has it gives other objects",
-                shown(self.declaration.key)
+                object_name(self.declaration.key)
             )
         })
     }
@@ -128,7 +105,7 @@ impl<'a> Context<'a> {
         set.depends_on = depends_on.iter().map(key_of).collect();
         set.account = account
             .filter(|it| !it.is_empty())
-            .or(self.default_account.as_deref())
+            .or(self.flags.default_account.as_deref())
             .filter(|it| !(self.namespace() == FLUX_SYSTEM && ACCOUNTS_OF_FLUX.contains(it)))
             .map(|it| Key::new(&"ServiceAccount".into(), key.namespace(), it));
         set.is_suspended |=
@@ -138,16 +115,11 @@ impl<'a> Context<'a> {
         Vec::from_iter(with_expression.map(|it| {
             format!(
                 "{}: readyExpr is not evaluated; the set waits until {} is ready",
-                shown(key),
+                object_name(key),
                 it.name
             )
         }))
     }
-}
-
-/// As `--only` takes it.
-pub fn shown(key: &Key) -> String {
-    format!("{}/{}", key.kind().name(), key.path())
 }
 
 pub fn data_of(kind: DataKind, object: &Value) -> Data {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     artifact::{Artifact, Entry, Filter, from_top},
-    context::{Context, shown},
+    context::Context,
     fields::{ObjectReference, Spec},
     ignore::wildcard,
     kinds::{FLUX_SYSTEM, GENERATOR},
@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     bundle::{File, Problems, limits, read_documents, to_yaml},
+    expand::names::object_name,
     object::{Key, Object, json::merge_values},
     render::recipe::SetBuilder,
     source::Root,
@@ -103,7 +104,7 @@ impl Generated {
                     continue;
                 };
                 let found = Self::in_generator(context, &key, &manifest, artifact);
-                candidates.extend(found.map_err(|it| format!("{}: {it}", shown(&key)))?);
+                candidates.extend(found.map_err(|it| format!("{}: {it}", object_name(&key)))?);
             }
         }
         Ok(candidates)
@@ -181,7 +182,8 @@ impl Generated {
         artifact: &Key,
         builder: &SetBuilder,
     ) -> Result<Option<Artifact>, Problems> {
-        let failed = |error: &dyn std::fmt::Display| Problems::one(shown(&self.generator), error);
+        let failed =
+            |error: &dyn std::fmt::Display| Problems::one(object_name(&self.generator), error);
         let mut sources = BTreeMap::new();
         for (alias, source) in &self.sources {
             sources.insert(alias.as_str(), source.open(builder)?);
@@ -219,9 +221,9 @@ impl Generated {
         for step in &self.output.copy {
             let (source, from) = open(&fill(&step.from, captures))?;
             let copied = step.run(source, &from, &fill(&step.to, captures), &mut staged);
-            copied.map_err(|it| it.inside(shown(&self.generator)))?;
+            copied.map_err(|it| it.inside(object_name(&self.generator)))?;
         }
-        let top = Root::empty(&shown(artifact))?;
+        let top = Root::empty(&object_name(artifact))?;
         for (path, bytes) in staged {
             let real = top.start.join(&path);
             let written = fs::create_dir_all(real.parent().unwrap_or(&real))

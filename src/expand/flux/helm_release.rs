@@ -215,7 +215,7 @@ pub fn read(context: &Context) -> DeclaredSet {
             .upgrade
             .rolls_back()
             .then_some(AutoRollback::UnlessMigrated),
-        ..DeclaredSet::new(spec.namespace(context), Ok(Arc::new(Nothing)))
+        ..DeclaredSet::new(spec.namespace(context), Err("it installs Flux".into()))
     };
     let warnings = context.fill(
         &mut set,
@@ -395,23 +395,6 @@ impl Recipe for Release {
     }
 }
 
-/// For a release that is left out.
-struct Nothing;
-
-impl Recipe for Nothing {
-    fn digest(&self) -> Digest {
-        Digest::of(&Value::Null)
-    }
-
-    fn sources(&self) -> Vec<SourceRef> {
-        Vec::new()
-    }
-
-    fn build(&self, _: &mut SetBuilder) -> Result<(), RenderError> {
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -566,11 +549,7 @@ mod tests {
                 &format!("url: 'oci://r.test/{name}', verify: {{provider: cosign}}"),
             );
             let set = Repository::of(&objects).read(&helm_release("interval: 1h"));
-            assert_eq!(
-                (set.is_left_out, set.recipe.is_ok()),
-                (expected, expected),
-                "{name}"
-            );
+            assert_eq!(set.is_left_out, expected, "{name}");
         }
     }
 }

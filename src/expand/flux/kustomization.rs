@@ -13,7 +13,7 @@ use super::{
         CommonMetadata, DataKind, Dependency, HealthRule, LocalReference, ObjectReference, Spec,
         duration,
     },
-    kinds::role_of_kind,
+    kinds::{FLUX_SYSTEM, role_of_kind},
     origin::Origin,
     overlay::{self, Image, JsonPatch, Overlay, Patch, Patches},
     post_build::{PostBuild, Substitution},
@@ -218,12 +218,17 @@ impl Kustomization {
     }
 
     fn age_keys(&self, context: &Context) -> Vec<String> {
-        let secret = self
+        let data = self
             .decryption
             .as_ref()
-            .and_then(|it| it.secret_ref.as_ref());
-        let data =
-            secret.and_then(|it| context.data(DataKind::Secret, context.namespace(), &it.name));
+            .and_then(|it| match &it.secret_ref {
+                Some(secret) => context.data(DataKind::Secret, context.namespace(), &secret.name),
+                None => context.data(
+                    DataKind::Secret,
+                    FLUX_SYSTEM,
+                    context.flags.age_secret.as_ref()?,
+                ),
+            });
         // A Secret that could not be decrypted itself holds stand-ins.
         let is_key = |(name, text): &(String, String)| {
             name.ends_with(".agekey") && text.contains("AGE-SECRET-KEY-")

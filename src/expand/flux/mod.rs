@@ -3,6 +3,7 @@
 mod artifact;
 mod chart_address;
 mod context;
+mod controller;
 mod drift;
 mod envsubst;
 mod fields;
@@ -22,6 +23,7 @@ mod source;
 mod testing;
 mod variables;
 
+pub use controller::{is_settings, restricts_sets};
 pub use kinds::role;
 pub use kustomization::root_recipe;
 

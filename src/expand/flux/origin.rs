@@ -2,14 +2,10 @@
 
 use std::path::Path;
 
-use super::{
-    artifact::Artifact,
-    context::{Context, shown},
-    generator::Generated,
-    source::Source,
-};
+use super::{artifact::Artifact, context::Context, generator::Generated, source::Source};
 use crate::{
     bundle::Problems,
+    expand::names::object_name,
     object::Key,
     render::recipe::{SetBuilder, SourceRef},
 };
@@ -30,7 +26,7 @@ impl Origin {
             return Source::read(context, field, key).map(|it| Self::Source(it.into()));
         }
         match Generated::candidates(context, key)? {
-            none if none.is_empty() => Err(format!("{field}: {} {NO_GENERATOR}", shown(key))),
+            none if none.is_empty() => Err(format!("{field}: {} {NO_GENERATOR}", object_name(key))),
             candidates => Ok(Self::Generated(key.clone(), candidates)),
         }
     }
@@ -65,7 +61,10 @@ impl Origin {
                     .iter()
                     .find_map(|it| it.build(key, builder).transpose());
                 built.unwrap_or_else(|| {
-                    Err(Problems::one(shown(key), format_args!("it {NO_GENERATOR}")))
+                    Err(Problems::one(
+                        object_name(key),
+                        format_args!("it {NO_GENERATOR}"),
+                    ))
                 })
             }
         }
@@ -74,7 +73,7 @@ impl Origin {
     pub fn show(&self, path: &Path) -> String {
         match self {
             Self::Source(source) => source.show(&path.to_string_lossy()),
-            Self::Generated(key, _) => format!("{}//{}", shown(key), path.display()),
+            Self::Generated(key, _) => format!("{}//{}", object_name(key), path.display()),
         }
     }
 }

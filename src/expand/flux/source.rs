@@ -6,12 +6,13 @@ use serde_json::Value;
 
 use super::{
     artifact::{Artifact, Filter, from_top},
-    context::{Context, Data, shown},
+    context::{Context, Data},
     fields::{DataKind, LocalReference, ObjectReference, Spec, unsupported},
     kinds::{FLUX_SYSTEM, INSTANCE, SOURCES},
 };
 use crate::{
     bundle::Problems,
+    expand::names::object_name,
     object::{Key, Kind},
     render::recipe::{SetBuilder, SourceRef},
     source::{
@@ -119,7 +120,7 @@ impl Source {
             GIT => Self::of_git,
             OCI => Self::of_artifact,
             _ => {
-                let key = shown(key);
+                let key = object_name(key);
                 return Err(format!(
                     "{field}: {key} is of a kind that is not supported here; use a {GIT} or an {OCI}"
                 ));
@@ -130,7 +131,7 @@ impl Source {
         }
         let declared = context.references.get_declared(key);
         let source = declared.map_or(Ok(Self::own()), |it| read(&it, None));
-        source.map_err(|it| format!("{}: {it}", shown(key)))
+        source.map_err(|it| format!("{}: {it}", object_name(key)))
     }
 
     /// Without `remote` it is `-f`, which has its own address, ref and login.
@@ -300,8 +301,12 @@ pub fn referred<T>(
     read: impl FnOnce(&Value) -> Result<T, String>,
 ) -> Result<T, String> {
     match context.references.get(key) {
-        Some(manifest) => read(&manifest).map_err(|it| format!("{}: {it}", shown(key))),
-        None => Err(format!("{field}: {} {}", shown(key), context.absence())),
+        Some(manifest) => read(&manifest).map_err(|it| format!("{}: {it}", object_name(key))),
+        None => Err(format!(
+            "{field}: {} {}",
+            object_name(key),
+            context.absence()
+        )),
     }
 }
 

@@ -83,6 +83,10 @@ impl References for Repository {
         self.get(key)
     }
 
+    fn settings(&self) -> &[Value] {
+        &self.objects
+    }
+
     fn list(&self, _: &Kind, _: &str, _: Option<&str>) -> Vec<Value> {
         Vec::new()
     }

@@ -40,6 +40,10 @@ pub fn resource_quotas() -> Arc<Api> {
     Api::v1("ResourceQuota", "resourcequotas", true)
 }
 
+pub fn service_accounts() -> Arc<Api> {
+    Api::v1("ServiceAccount", "serviceaccounts", true)
+}
+
 pub fn secrets() -> Arc<Api> {
     Api::v1("Secret", "secrets", true)
 }

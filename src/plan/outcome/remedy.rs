@@ -75,7 +75,7 @@ impl Reason {
 impl Hold {
     fn remedy(&self, wording: Wording) -> String {
         match self {
-            Self::NoPrune => "drop --no-prune".into(),
+            Self::NoPrune => "drop --no-prune, or turn the set's `prune` on".into(),
             Self::EmptyPipe(_) | Self::EmptyFile(_) => wording.allow_prune(PruneGuard::Empty),
             Self::RecordLost => "the next pass".into(),
             Self::Unsettled => "a valid bundle, and 10 s without another change".into(),

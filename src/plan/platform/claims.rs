@@ -26,6 +26,8 @@ pub struct Claims {
     tenants: BTreeMap<Arc<str>, Key>,
     /// By set, its default Namespace if no set has a manifest for it.
     undeclared: BTreeMap<Arc<str>, String>,
+    /// The objects that are read instead of applied.
+    spared: BTreeSet<Key>,
 }
 
 #[derive(Clone)]
@@ -96,6 +98,12 @@ impl Claims {
             }
         }
         claims
+    }
+
+    /// A set may have applied these before they became sets. Their tool would answer a delete by deleting all that they declare.
+    pub fn sparing<'a>(mut self, keys: impl Iterator<Item = &'a Key>, home: &str) -> Self {
+        self.spared = keys.map(|it| self.place(it, home)).collect();
+        self
     }
 
     /// Adds the account of a set that has left the list. A set with the same account inherits all that it wants.
@@ -198,7 +206,10 @@ impl Claims {
             return action;
         } else if let Some(set) = self.moves_to(live, owner) {
             return PruneAction::Stay(State::Skipped.because(Reason::MovesTo(set.clone())));
-        } else if action == PruneAction::Disown || self.has_heir(&live.key, owner) {
+        } else if action == PruneAction::Disown
+            || self.has_heir(&live.key, owner)
+            || self.spared.contains(&live.key)
+        {
             return PruneAction::Disown;
         }
         if let Some(set) = self.may_want(&live.key, owner) {
@@ -413,6 +424,17 @@ mod tests {
             assert_eq!(fate(&sets, key, false), expected, "{key}");
         }
         assert_eq!(fate(&new(&[DATA]), "Namespace/shop", true), "Disown");
+    }
+
+    #[test]
+    fn an_object_that_has_become_a_set_is_let_go() {
+        let (owner, key) = (member("a"), "Application.argoproj.io/argocd/web");
+        let live = owned_by(&owner, key);
+        let claims = Sets::default().with("a", &[]).claims();
+        let fate = |claims: &Claims| claims.restrict(PruneAction::Delete, &live, &owner, false);
+        assert!(matches!(fate(&claims), PruneAction::Delete));
+        let spared = claims.sparing([&live.key].into_iter(), "sync");
+        assert!(matches!(fate(&spared), PruneAction::Disown));
     }
 
     #[test]

@@ -37,13 +37,14 @@ pub fn next(
             |need: &String| !wanted.sets.contains_key(need) && old.sets.contains_key(need);
         let mut needs = set.needs.clone();
         needs.extend(before.needs.into_iter().filter(is_leaving));
-        let objects = match set.hash {
-            Some(_) => set.objects,
-            None => before.objects,
+        let (objects, restricts_sets) = match set.hash {
+            Some(_) => (set.objects, set.restricts_sets),
+            None => (before.objects, before.restricts_sets),
         };
         let listed = ListedSet {
             needs,
             objects,
+            restricts_sets,
             ..set.clone()
         };
         next.sets.insert(name.clone(), listed);

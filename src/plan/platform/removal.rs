@@ -21,6 +21,8 @@ pub struct Remains {
     pub heirs: BTreeSet<String>,
     /// A set that could not be loaded, and may want one.
     pub unknown: Option<Arc<str>>,
+    /// Whether its account is about to be pruned, after which nothing of it could be deleted.
+    pub loses_account: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -90,6 +92,13 @@ pub fn decide(
     let dependants = record.dependants(name);
     let mut awaited = BTreeSet::from_iter(dependants.filter(|it| is_leaving(it) || !is_ready(it)));
     awaited.extend(&own.heirs);
+    // The commit that drops a declaration may be one that its own set cannot apply.
+    let parent_of = |set: &&String| record.sets.get(*set)?.declared_by.as_ref();
+    let first = record.sets.get(name).and_then(|it| it.declared_by.as_ref());
+    let mut ancestors = std::iter::successors(first, parent_of).take(record.sets.len());
+    let staying = ancestors.find(|it| record.sets.contains_key(*it) && !is_leaving(it));
+    let deletes_now = own.unwanted == 0 || own.loses_account || policy.allow.failed;
+    awaited.extend(staying.filter(|it| !deletes_now && !is_ready(it)));
     match awaited.is_empty() {
         true => Removal::Due,
         false => Removal::Waits(awaited.into_iter().cloned().collect()),
@@ -153,6 +162,37 @@ mod tests {
             ("-a; -b: a", "b", waits("b")),
         ] {
             assert_eq!(of_a(sets, 1, &Policy::default(), ready), expected, "{sets}");
+        }
+    }
+
+    #[test]
+    fn a_declared_set_goes_once_the_set_above_it_has_taken_the_commit() {
+        // `c` declares `b`, which declares `a`.
+        for (sets, ready, loses_account, awaited) in [
+            ("-a; b; c", "", false, "b"),
+            ("-a; b; c", "b", false, ""),
+            ("-a; -b; c", "b", false, "c"),
+            ("-a; b; c", "", true, ""),
+        ] {
+            let mut record = record(sets);
+            for (set, parent) in [("a", "b"), ("b", "c")] {
+                record.sets.get_mut(set).unwrap().declared_by = Some(parent.into());
+            }
+            let remains = [(
+                "a".into(),
+                Remains {
+                    unwanted: 1,
+                    loses_account,
+                    ..Remains::default()
+                },
+            )];
+            let found = match decide("a", &record, &remains.into(), &Policy::default(), |it| {
+                ready == it
+            }) {
+                Removal::Waits(sets) => sets.concat(),
+                _ => String::new(),
+            };
+            assert_eq!(found, awaited, "{sets} with {ready:?} ready");
         }
     }
 

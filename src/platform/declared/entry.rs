@@ -76,7 +76,7 @@ impl Entry {
         }
     }
 
-    pub(super) fn reads_only_own_source(&self) -> bool {
+    pub fn reads_only_own_source(&self) -> bool {
         matches!(&self.place, Place::Recipe(_, sources) if sources.iter().all(|(_, it)| it.is_none()))
     }
 

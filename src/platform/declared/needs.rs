@@ -134,10 +134,7 @@ impl Sets<'_> {
             let children = self
                 .children_of(&entry.name)
                 .filter(|_| awaited(entry) == Awaited::WithChildren);
-            for other in checked
-                .chain(children)
-                .filter(|it| self.is_active(&it.name))
-            {
+            for other in checked.chain(children) {
                 unread.extend(
                     found
                         .insert(&other.name, stage(other))

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::{
@@ -35,7 +36,11 @@ pub type Answers = BTreeMap<Reference, Result<Vec<Value>, String>>;
 
 /// The objects of the sets' output that can be referred to, each with the account of its set.
 #[derive(Default)]
-pub struct Defined<'a>(BTreeMap<Key, Vec<(&'a Object, Option<&'a Key>)>>);
+pub struct Defined<'a> {
+    objects: BTreeMap<Key, Vec<(&'a Object, Option<&'a Key>)>>,
+    /// Those that configure a tool.
+    pub settings: Vec<Value>,
+}
 
 /// The look-ups for one declaration.
 pub struct Lookups<'a> {
@@ -61,11 +66,11 @@ pub struct Found {
 impl<'a> Defined<'a> {
     /// `key` is the object's, with a Namespace.
     pub fn add(&mut self, key: Key, object: &'a Object, account: Option<&'a Key>) {
-        self.0.entry(key).or_default().push((object, account));
+        self.objects.entry(key).or_default().push((object, account));
     }
 
     pub fn has(&self, key: &Key) -> bool {
-        self.0.contains_key(key)
+        self.objects.contains_key(key)
     }
 }
 
@@ -81,10 +86,12 @@ impl Lookups<'_> {
     }
 
     fn defined(&self, key: &Key) -> Option<&Object> {
-        let all = self.defined.0.get(key)?.iter();
+        let all = self.defined.objects.get(key)?.iter();
         let usable =
             all.filter(|(it, account)| self.may_use(key, *account) && !StandIns::are_in(it));
-        let mut usable = usable.map(|(it, _)| *it);
+        // The platform's own wins over a tenant's.
+        let usable = usable.min_set_by_key(|(_, account)| account.is_some());
+        let mut usable = usable.into_iter().map(|(it, _)| *it);
         let first = usable.next()?;
         let spec = |it: &Object| it.value()["spec"].take();
         if let Some(other) = usable.find(|it| spec(it) != spec(first)) {
@@ -142,7 +149,7 @@ impl References for Lookups<'_> {
     }
 
     fn list(&self, kind: &Kind, namespace: &str, label: Option<&str>) -> Vec<Value> {
-        let keys = self.defined.0.range(Key::span(kind, Some(namespace)));
+        let keys = self.defined.objects.range(Key::span(kind, Some(namespace)));
         let defined = keys.filter_map(|(key, _)| Some(self.defined(key)?.value()));
         let defined =
             Vec::from_iter(defined.filter(|it| {
@@ -158,6 +165,10 @@ impl References for Lookups<'_> {
 
     fn root_declaration(&self) -> Option<Value> {
         self.root.cloned()
+    }
+
+    fn settings(&self) -> &[Value] {
+        &self.defined.settings
     }
 
     fn has_cluster(&self) -> bool {

@@ -31,6 +31,8 @@ const SETS: usize = 5000;
 pub struct Output<'a> {
     pub tools: BTreeSet<Expand>,
     pub account: Option<&'a Key>,
+    /// Whether it has the folder of [`ROOT`].
+    pub replaces_root: bool,
     pub applied: &'a [Arc<Object>],
     pub taken_out: &'a [Arc<Object>],
 }
@@ -123,7 +125,21 @@ fn declaring<'a>(output: &'a Output) -> impl Iterator<Item = (Expand, &'a Object
 fn defined<'a>(outputs: &'a BTreeMap<&str, Output>) -> Defined<'a> {
     let mut defined = Defined::default();
     // A set with the folder of the root may have patched or substituted what the root has.
-    for (name, output) in outputs.iter().sorted_by_key(|(name, _)| **name == ROOT) {
+    let is_root_replaced = outputs.values().any(|it| it.replaces_root);
+    for (_, output) in outputs
+        .iter()
+        .filter(|(name, _)| **name != ROOT || !is_root_replaced)
+    {
+        let is_settings = |it: &&Arc<Object>| {
+            output.account.is_none() && output.tools.iter().any(|tool| tool.is_settings(it))
+        };
+        defined.settings.extend(
+            output
+                .taken_out
+                .iter()
+                .filter(is_settings)
+                .map(|it| it.value()),
+        );
         let is_config = |it: &&Arc<Object>| {
             it.directives.apply && matches!(it.key.kind_str(), "ConfigMap" | "Secret")
         };
@@ -133,10 +149,7 @@ fn defined<'a>(outputs: &'a BTreeMap<&str, Output>) -> Defined<'a> {
             .filter(is_config)
             .chain(output.taken_out)
         {
-            let key = placed(&object.key);
-            if *name != ROOT || !defined.has(&key) {
-                defined.add(key, object, output.account);
-            }
+            defined.add(placed(&object.key), object, output.account);
         }
     }
     defined
@@ -275,7 +288,10 @@ impl Walk<'_, '_> {
         };
         let (mut set, mut found) = read(parent.account.as_ref());
         if parent.account.is_none() && set.account.is_some() {
-            (set, found) = read(set.account.clone().as_ref());
+            // Its own output may now serve it, and must not change whose set it is.
+            let account = set.account.take();
+            (set, found) = read(account.as_ref());
+            set.account = account;
         }
         found.secrets.learn(&manifest, &object.directives.decrypted);
         let is_guessed =
@@ -312,7 +328,7 @@ impl Walk<'_, '_> {
             let mut checks = set
                 .health_checks
                 .iter()
-                .filter(|key| entry.expand.iter().any(|it| it.has_kind_of(key)));
+                .filter(|it| !entry.health_checks().contains(it));
             let unknown = set
                 .depends_on
                 .iter()

@@ -73,11 +73,11 @@ async fn read(
     Ok(found)
 }
 
-/// The sets that have not left the list, as the records have them.
+/// The sets that have not left the list, as the records have them, and the names of those that restrict others.
 pub async fn recorded_sets(
     cluster: &Cluster,
     platform: &Owner,
-) -> Result<BTreeMap<String, Entry>, InputError> {
+) -> Result<(BTreeMap<String, Entry>, Vec<String>), InputError> {
     let query = Query::all(
         &apis::config_maps(),
         Some(&platform.namespace),
@@ -103,9 +103,12 @@ pub async fn recorded_sets(
         .into_iter()
         .map(|(name, record)| (name, record, listed.get(name).cloned().unwrap_or_default()));
     let staying = sets.filter(|(.., listed)| listed.left.is_none());
-    Ok(staying
-        .map(|(name, record, listed)| (name.into(), recorded(name, record, listed)))
-        .collect())
+    let restricting = listed.iter().filter(|(_, it)| it.restricts_sets);
+    let sets = staying.map(|(name, record, listed)| (name.into(), recorded(name, record, listed)));
+    Ok((
+        sets.collect(),
+        restricting.map(|(name, _)| name.clone()).collect(),
+    ))
 }
 
 fn recorded(name: &str, record: MemberRecord, listed: ListedSet) -> Entry {

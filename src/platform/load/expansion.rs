@@ -5,16 +5,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use tokio::time::Instant;
-
-use super::{Loader, PATIENCE, Sets, blocking, cluster_reads, job::Round};
+use super::{Loader, Sets, blocking, cluster_reads, job::Round, undeclared::fail};
 use crate::{
     bundle::{Form, Problems},
-    expand::note_on_flag,
     platform::{
         declared::{Answers, Declarations, Output, Surroundings, declare},
         entry::Entry,
-        loaded::{Content, LoadedSet},
+        loaded::Content,
         outline::{Outline, ROOT},
     },
     set::InputError,
@@ -25,6 +22,8 @@ use crate::{
 const RENDERS_FOR_APIS: usize = 2;
 /// Each level of sets takes a step, and so does each round of questions for the cluster.
 const STEPS: usize = 200;
+/// A set is loaded again when what it refers to turns up.
+const LOADS_OF_ONE_SET: usize = 10;
 
 impl Loader {
     /// Also returns what the cluster has answered.
@@ -37,15 +36,28 @@ impl Loader {
             entries: outline.entries.clone(),
             ..Declarations::default()
         };
-        let (deadline, own_repository) = (Instant::now() + PATIENCE, Arc::<OnceLock<_>>::default());
+        let (own_repository, mut loads) = (
+            Arc::<OnceLock<_>>::default(),
+            BTreeMap::<String, usize>::new(),
+        );
         let (mut renders_for_apis, mut cluster) = (0..RENDERS_FOR_APIS, None);
         for _ in 0..STEPS {
             let round = self.round(outline);
-            let is_due = |entry: &&Arc<Entry>| {
+            let is_new = |entry: &&Arc<Entry>| {
                 sets.get(&entry.name)
                     .is_none_or(|it| it.entry.digest() != entry.digest())
             };
-            let mut due = Vec::from_iter(found.entries.values().filter(is_due).cloned());
+            let is_due = |entry: &Arc<Entry>| {
+                loads
+                    .get(&entry.name)
+                    .is_none_or(|it| *it < LOADS_OF_ONE_SET)
+            };
+            let (mut due, unsettled): (Vec<_>, Vec<_>) = found
+                .entries
+                .values()
+                .filter(is_new)
+                .cloned()
+                .partition(is_due);
             if due.iter().any(|it| !is_declared_chart(it)) {
                 // A chart is rendered once if it sees the other sets' CRDs from the start.
                 due.retain(|it| !is_declared_chart(it));
@@ -65,11 +77,20 @@ impl Loader {
                 if due.is_empty() || renders_for_apis.next().is_none() {
                     sets.retain(|name, _| found.entries.contains_key(name));
                     self.forget_others(&sets);
+                    let why = "its output keeps changing what its own object refers to; move that source, Secret or ConfigMap to another set";
+                    for entry in &unsettled {
+                        let failed = self
+                            .job(&round, entry, None)
+                            .without_files(Content::Failed(why.into()));
+                        sets.insert(entry.name.clone(), failed.set);
+                    }
                     self.conclude(&round, &mut sets, found).await?;
                     return Ok((sets, answers));
                 }
             }
-            sets.extend(self.load_each(&round, &due, deadline).await);
+            due.iter()
+                .for_each(|it| *loads.entry(it.name.clone()).or_default() += 1);
+            sets.extend(self.load_each(&round, &due).await);
             if sets.values().all(|it| it.taken_out.is_empty())
                 && found.entries.len() == outline.entries.len()
             {
@@ -79,9 +100,27 @@ impl Loader {
             }
             // A set that waits for an answer keeps its output, which may hold that answer.
             let has_cluster = matches!(cluster, Some(Some(_)));
-            found = self
-                .declare(outline, &sets, &answers, has_cluster, &own_repository)
-                .await?;
+            loop {
+                found = self
+                    .declare(outline, &sets, &answers, has_cluster, &own_repository)
+                    .await?;
+                // A set may turn out to be a tenant's. Its output must then serve no other set.
+                let is_tenants = |name: &String| {
+                    found
+                        .entries
+                        .get(name)
+                        .is_some_and(|it| it.account.is_some())
+                };
+                if sets
+                    .extract_if(.., |name, it| {
+                        it.entry.account.is_none() && is_tenants(name)
+                    })
+                    .count()
+                    == 0
+                {
+                    break;
+                }
+            }
         }
         let why = "its objects keep changing what other objects refer to; look for a Secret or ConfigMap that a set needs for itself";
         Err(Problems::one("the platform", why).into())
@@ -106,6 +145,9 @@ impl Loader {
             let outputs = sets.iter().filter_map(|(name, set)| {
                 let output = Output {
                     applied: &set.bundle()?.objects,
+                    replaces_root: set.entry.parent.as_deref() == Some(ROOT)
+                        && set.entry.reads_only_own_source()
+                        && set.entry.declared.as_ref().is_some_and(|it| it.set.is_root),
                     tools: set.tools(),
                     account: set.entry.account.as_ref(),
                     taken_out: &set.taken_out,
@@ -146,9 +188,11 @@ impl Loader {
         }
         for (name, why) in found.failures {
             // A chart that was not rendered may declare what is missing.
-            let may_be_known = self.scope.borrow().only_lists(&name)
-                && sets.get(&name).is_some_and(|it| it.error().is_none());
-            fail(sets, &name, why, may_be_known);
+            match self.scope.borrow().only_lists(&name) {
+                true if self.only.is_empty() => tracing::warn!("{why}"),
+                true => {}
+                false => fail(sets, &name, why),
+            }
         }
         Box::pin(self.keep_undeclared(round, sets)).await?;
         for set in sets
@@ -164,107 +208,6 @@ impl Loader {
             }
         }
         Ok(())
-    }
-
-    /// A set that cannot be loaded seems to declare nothing. The sets that it did declare must not be removed for that.
-    async fn keep_undeclared(&self, round: &Arc<Round>, sets: &mut Sets) -> Result<(), InputError> {
-        let mut hiding = BTreeMap::from_iter(
-            sets.values()
-                .filter_map(|it| Some((it.name().to_owned(), self.hides_children(it)?))),
-        );
-        // The set that has taken the root's place hides what the root has declared too.
-        let in_place = sets
-            .values()
-            .find(|it| it.entry.parent.as_deref() == Some(ROOT) && !sets.contains_key(ROOT));
-        hiding.extend(in_place.and_then(|it| Some((ROOT.into(), *hiding.get(it.name())?))));
-        let cluster = match hiding.is_empty() || !self.may_have_declared(&round.outline, sets) {
-            true => None,
-            false => self.cluster().await?,
-        };
-        let Some(cluster) = cluster else {
-            return Ok(());
-        };
-        let mut records = cluster_reads::recorded_sets(&cluster, &round.outline.owner).await?;
-        records.retain(|name, _| !sets.contains_key(name));
-        loop {
-            let is_hidden = |_: &String, it: &mut Entry| {
-                it.parent.as_ref().is_some_and(|it| hiding.contains_key(it))
-            };
-            let hidden = Vec::from_iter(records.extract_if(.., is_hidden));
-            if hidden.is_empty() {
-                return Ok(());
-            }
-            for (name, mut entry) in hidden {
-                let parent = entry.parent.clone().unwrap_or_default();
-                let why = hiding[&parent];
-                entry.flags.is_suspended |= sets.get(&parent).is_some_and(|it| it.is_suspended());
-                let content = match why {
-                    Hiding::Loading => Content::Loading,
-                    _ => Content::Failed(format!(
-                        "it stays as it is, because the set {parent}, which declared it, {why}"
-                    )),
-                };
-                if why == Hiding::NotExpanded
-                    && sets.get(&parent).is_some_and(|it| it.bundle().is_some())
-                {
-                    fail(sets, &parent, format!("it {why}"), false);
-                }
-                sets.insert(
-                    name.clone(),
-                    self.job(round, &entry.into(), None)
-                        .without_files(content)
-                        .set,
-                );
-                hiding.insert(name, why);
-            }
-        }
-    }
-
-    /// A platform that has never expanded asks for no records.
-    fn may_have_declared(&self, outline: &Outline, sets: &Sets) -> bool {
-        let may_declare = |it: &Arc<LoadedSet>| {
-            !it.tools().is_empty()
-                || self.hides_children(it) == Some(Hiding::NotExpanded)
-                || it.error().is_some()
-        };
-        outline.expands() || sets.values().any(may_declare)
-    }
-
-    fn hides_children(&self, set: &LoadedSet) -> Option<Hiding> {
-        match &set.content {
-            Content::Loading => Some(Hiding::Loading),
-            Content::Failed(_) | Content::Skipped => Some(Hiding::Failed),
-            Content::Loaded(bundle, _) if note_on_flag(&bundle.objects).is_some() => {
-                Some(Hiding::NotExpanded)
-            }
-            Content::Loaded(bundle, _) => {
-                let is_empty = bundle.objects.is_empty() && set.taken_out.is_empty();
-                let has_blank_file = bundle.empty_file.is_some() && !set.tools().is_empty();
-                ((is_empty || has_blank_file) && !set.spec.may_be_empty).then_some(Hiding::Empty)
-            }
-        }
-    }
-}
-
-/// Why a set's output may lack objects that it is meant to have.
-#[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
-enum Hiding {
-    #[display("is being loaded")]
-    Loading,
-    #[display("cannot be loaded; mend that")]
-    Failed,
-    #[display("is empty or has an empty file; mend that, or give --allow-prune empty")]
-    Empty,
-    #[display("has objects that were sets, and would now be applied; give --expand as before")]
-    NotExpanded,
-}
-
-/// An error of its own stays.
-fn fail(sets: &mut Sets, name: &str, why: String, is_doubtful: bool) {
-    match sets.get_mut(name).filter(|it| it.error().is_none()) {
-        Some(_) if is_doubtful => tracing::debug!(set = name, "{why}"),
-        Some(set) => *set = set.with(Content::Failed(why)).into(),
-        None => {}
     }
 }
 

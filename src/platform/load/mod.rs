@@ -7,6 +7,7 @@ mod job;
 mod look;
 mod remotes;
 mod roots;
+mod undeclared;
 
 use std::{
     cell::RefCell, collections::BTreeMap, sync::Arc, thread::available_parallelism, time::Duration,
@@ -192,12 +193,8 @@ impl Loader {
         }
     }
 
-    async fn load_each(
-        &self,
-        round: &Arc<Round>,
-        entries: &[Arc<Entry>],
-        deadline: Instant,
-    ) -> Sets {
+    async fn load_each(&self, round: &Arc<Round>, entries: &[Arc<Entry>]) -> Sets {
+        let deadline = Instant::now() + PATIENCE;
         let loads = entries.iter().map(|it| self.load_set(round, it, deadline));
         let sets = join_all(loads).await.into_iter();
         sets.map(|it| (it.name().to_owned(), it)).collect()

@@ -1,4 +1,5 @@
 //! Flux's repositories, run as platforms.
 
 mod example;
+mod guards;
 mod home;
