@@ -30,13 +30,18 @@ mod reconcile;
 
 mod release;
 
+mod notify;
+
 mod expand;
 mod runtime;
 
 mod hub;
 pub mod set;
 
+mod fleet;
 mod platform;
+
+mod compare;
 
 pub mod cli;
 

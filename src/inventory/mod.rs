@@ -4,6 +4,7 @@ mod deletions;
 mod goal;
 mod history;
 mod owner;
+mod pin;
 mod platform;
 mod record;
 mod revision;
@@ -14,6 +15,9 @@ pub use deletions::{RecentDeletions, Tally};
 pub use goal::{Goal, Replacement};
 pub use history::{Attempt, Changes, History, HistoryEntry, Refusal, RevisionState};
 pub use owner::{Claim, Owner, Ownership};
+pub use pin::{
+    ClusterPin, NotAPin, Pin, PinRequest, PinState, PinStatus, PodAnswer, RolloutId, RolloutMark,
+};
 #[cfg(test)]
 pub use platform::PlatformSize;
 pub use platform::{ListedSet, MemberRecord, PlatformRecord, platform_hash};

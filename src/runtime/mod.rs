@@ -7,6 +7,7 @@ mod listen;
 mod process;
 pub mod server;
 mod signal;
+mod trigger;
 
 pub use connector::Connector;
 pub use journal::{Journal, PendingEvent};
@@ -14,3 +15,4 @@ pub use leader::while_leading;
 pub use listen::bind;
 pub use process::{Process, ProcessOptions};
 pub use signal::{CLEANUP_TIMEOUT, stop_signal};
+pub use trigger::{PollRequests, PollTrigger};

@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use super::{
-    CLEANUP_TIMEOUT, Connector,
+    CLEANUP_TIMEOUT, Connector, PollTrigger,
     listen::{ListenError, listen},
     server::{self, Endpoints, Served},
     stop_signal,
@@ -73,6 +73,7 @@ pub struct Process {
     pub options: ProcessOptions,
     pub metrics: Arc<Metrics>,
     pub connector: Connector,
+    pub trigger: PollTrigger,
     stop: Rc<Notify>,
     leases: RefCell<BTreeMap<Key, Rc<Lease>>>,
     is_listening: Cell<bool>,
@@ -103,6 +104,7 @@ impl Process {
             ),
             options,
             metrics,
+            trigger: PollTrigger::default(),
             stop: Rc::default(),
             leases: RefCell::default(),
             is_listening: Cell::default(),

@@ -22,6 +22,8 @@ pub struct SetSpec {
     pub rollback_on_failure: Option<AutoRollback>,
     /// Write without taking the set's Lease. Only the record then stops a replaced writer.
     pub ignores_lease: bool,
+    /// Whether a pod takes only the revision of its source that its record's pin names.
+    pub is_pinned: bool,
     pub prober: Prober,
     /// Whether a report quotes the logs of containers that failed.
     pub shows_logs: bool,

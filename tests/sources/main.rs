@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod against;
 mod argo;
 mod flux;
 mod git;

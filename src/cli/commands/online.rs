@@ -15,7 +15,13 @@ use crate::{
 };
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
-    let (spec, process) = (spec(cli)?, cli.serve.process(&cli.cluster));
+    let (spec, mut process) = (spec(cli)?, cli.serve.process(&cli.cluster));
+    if spec.is_pinned && spec.ignores_lease {
+        return Err(bad_input(
+            "a rollout tells by the Lease that a --pinned pod is running; leave out --leader-elect=false",
+        ));
+    }
+    process.options.elects |= spec.is_pinned;
     let is_following = matches!(spec.task, Task::Follow { .. });
     let spec = PlatformSpec {
         set: spec,
@@ -55,6 +61,7 @@ fn spec(cli: &Cli) -> Result<SetSpec, Fatal> {
         },
         rollback_on_failure: cli.history.rollback_on_failure,
         ignores_lease: cli.serve.leader_elect == Some(false),
+        is_pinned: cli.bundle.pinned,
         prober: cli.router.prober()?,
         shows_logs: shows_logs(&cli.output),
     })

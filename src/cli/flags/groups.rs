@@ -36,6 +36,9 @@ pub struct ModeArgs {
     /// With --diff: only count the changed lines of each object
     #[arg(long, requires = "diff", conflicts_with_all = ["run_once", "uninstall", "print_db", "hash", "print_rbac", "print_plan", "print_install"])]
     pub summary: bool,
+    /// With --diff: compare with this source, or this ref of the same work tree; needs no cluster
+    #[arg(long, value_name = "SOURCE", requires = "diff", conflicts_with_all = ["run_once", "uninstall", "print_db", "hash", "print_rbac", "print_plan", "print_install", "print_sets"])]
+    pub against: Option<String>,
     /// Delete the set's objects, then its record
     #[arg(long, group = "mode", conflicts_with = "no_prune")]
     pub uninstall: bool,
@@ -102,6 +105,9 @@ pub struct BundleArgs {
     /// How often a pod asks whether a tag or a Git ref has moved
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = duration)]
     pub poll: Duration,
+    /// Take only the commit or digest that the record's pin names, which sync rollout moves
+    #[arg(long, conflicts_with_all = ["run_once", "uninstall", "diff", "only"])]
+    pub pinned: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -171,7 +177,13 @@ pub struct ServeArgs {
     /// Write only while holding the Lease [default: true in a pod]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub leader_elect: Option<bool>,
-    /// What a platform's page calls the cluster [default: the kubeconfig's context, else its address]
+    /// Poll at once on a POST /reload that proves the secret in this file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["run_once", "uninstall", "diff"])]
+    pub webhook_secret: Option<PathBuf>,
+    /// Post what becomes of each release to the URL in this file; repeat it for more
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub notify: Vec<PathBuf>,
+    /// What notifications and a platform's page call the cluster [default: the kubeconfig's context, else its address]
     #[arg(long, value_name = "NAME")]
     pub cluster_name: Option<String>,
     /// The ServiceAccount that --print-rbac and --print-install bind their roles to

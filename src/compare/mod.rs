@@ -1,0 +1,1 @@
+//! Compares two sources without a cluster, for `--diff --against`.

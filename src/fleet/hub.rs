@@ -1,0 +1,1 @@
+//! Reaches a fleet through the SyncTargets of a hub.

@@ -1,0 +1,1 @@
+//! Tells the receivers of `--notify` what has become of a release.

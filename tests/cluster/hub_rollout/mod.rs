@@ -1,0 +1,1 @@
+//! A rollout through the hub.

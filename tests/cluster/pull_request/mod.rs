@@ -1,0 +1,1 @@
+//! `--diff` as a pull request runs it.

@@ -1,0 +1,1 @@
+//! `sync rollout` and `sync status --fleet`, through kubeconfig contexts.
