@@ -454,7 +454,8 @@ impl Controller {
         entry.filter(|_| self.engine.role() == Role::Writer)
     }
 
-    fn source_hash(&self) -> Option<String> {
+    /// Of the bundle that was offered last, also while a stored one takes its place.
+    pub fn source_hash(&self) -> Option<String> {
         let rejected = self.rejected.lock().as_ref().map(|bundle| bundle.hash);
         Some(rejected.or(self.engine.hash())?.to_string())
     }

@@ -21,7 +21,8 @@ pub use bundle::{BundleSpec, InputError};
 pub use error::{Fatal, bad_input, failure};
 pub use one_off::{Finished, OneOff, Progress, RunResult};
 pub(crate) use pod::{
-    FILE_POLL, KeptSet, MESSAGE_BYTES, REST_PER_WORK, SETTLE, follow, with_commits,
+    FILE_POLL, KeptSet, MESSAGE_BYTES, Pinned, REST_PER_WORK, SETTLE, Standing, follow,
+    with_commits,
 };
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};

@@ -16,6 +16,7 @@ mod login;
 mod map;
 pub mod oci;
 mod own_repository;
+mod pin;
 mod remote;
 mod root;
 mod syntax;
@@ -36,6 +37,7 @@ pub use footprint::Footprint;
 pub use login::Login;
 pub use map::{Mapping, SourceMap};
 pub use own_repository::OwnRepository;
+pub use pin::{PinFailure, SourcePin};
 pub use remote::{Bases, Remote, RemoteOptions, Server};
 pub use root::{PathError, Root, normalize, relative};
 pub use tree::Tree;
@@ -80,6 +82,15 @@ impl Sources {
             files: Files { paths, values },
             ..Self::default()
         }
+    }
+
+    /// Makes every later pull take only what the pin asks for. What `options` reach of the same ref follows.
+    pub fn pin(&self, options: &RemoteOptions) -> Result<Arc<SourcePin>, &'static str> {
+        let pin = match self.followed_remotes() {
+            [remote] if self.files.paths.is_empty() => remote.pin(&options.pin),
+            _ => None,
+        };
+        pin.ok_or("--pinned needs exactly one source to follow; give one -f with a Git branch or tag, or with an artifact's tag, and no pipe")
     }
 
     /// Brings each remote source to its newest revision.

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use super::{
     address::{Address, Location},
-    git::GitOptions,
+    git::{GitOptions, short_ref, without_spelling},
     remote::{Remote, Server},
 };
 
@@ -56,33 +56,23 @@ impl OwnRepository {
         }
     }
 
+    /// A work tree that is compared with a branch stands for that branch too.
+    pub fn also_at(mut self, references: &[Option<String>]) -> Self {
+        self.references.extend_from_slice(references);
+        self
+    }
+
     /// Another ref of the same repository has other files.
     pub fn is(&self, address: &Address) -> bool {
         let Location::Git { url, reference } = &address.location else {
             return false;
         };
-        let short = |it: &Option<String>| {
-            let name = it.as_deref().filter(|it| *it != "HEAD");
-            name.map(|it| it.trim_start_matches("refs/heads/").to_owned())
-        };
         self.urls.contains(&without_spelling(url.for_git()))
             && self
                 .references
                 .iter()
-                .any(|it| short(it) == short(reference))
+                .any(|it| short_ref(it) == short_ref(reference))
     }
-}
-
-/// The host and the path, which are the same over SSH and HTTPS.
-fn without_spelling(url: &str) -> String {
-    let rest = match url.split_once("://") {
-        Some((_, rest)) => rest.to_owned(),
-        None => url.replacen(':', "/", 1),
-    };
-    let (authority, path) = rest.split_once('/').unwrap_or((&rest, ""));
-    let host = authority.rsplit('@').next().unwrap_or_default();
-    let path = path.trim_matches('/').trim_end_matches(".git");
-    format!("{}/{path}", host.trim_end_matches(":22").to_lowercase())
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! A source on a server, and the revision that it was last seen at.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -11,11 +14,16 @@ use super::{
     description,
     download::{Download, WebFile},
     files::listing::Listing,
-    git::{self, Checkout, GitOptions},
+    git::{self, Checkout, GitOptions, LastRefusal},
     map::SourceMap,
-    oci::{self, Artifact, Reference, RegistryOptions},
+    oci::{self, Artifact, ContentDigest, Reference, RegistryOptions},
+    pin::{PinFailure, PinSlot, SourcePin, WantedPin},
 };
-use crate::{bundle::Problems, inventory::SourceInfo, program::Scratch};
+use crate::{
+    bundle::Problems,
+    inventory::{Pin, SourceInfo},
+    program::Scratch,
+};
 
 /// How sources and charts are reached.
 #[derive(Clone, Default)]
@@ -27,6 +35,7 @@ pub struct RemoteOptions {
     pub bases: Bases,
     /// It has the files of a [`super::Login`].
     pub login_folder: Option<Arc<Scratch>>,
+    pub pin: PinSlot,
 }
 
 /// The remote bases of the last load, so that the next fetches only what has moved.
@@ -56,6 +65,10 @@ impl Bases {
         self.0.lock()[0].is_empty()
     }
 
+    pub fn is_behind_pin(&self) -> bool {
+        self.0.lock()[0].values().any(|it| it.is_behind_pin())
+    }
+
     /// One that does not answer has not, as far as anyone knows.
     pub async fn have_moved(&self) -> bool {
         let remotes = Vec::from_iter(self.0.lock()[0].values().cloned());
@@ -73,6 +86,16 @@ pub struct Remote {
     pub start: Option<String>,
     /// It is kept for a reload after a change of values, while the server is down.
     pulled: Mutex<Option<RemoteRevision>>,
+    location: Location,
+    pinning: OnceLock<Pinning>,
+    last_refusal: LastRefusal,
+}
+
+enum Pinning {
+    /// It is the `-f` of a `--pinned` pod.
+    Own(Arc<SourcePin>),
+    /// It has that source's repository and ref. It takes the same revision, with credentials of its own.
+    Shared(Arc<SourcePin>),
 }
 
 pub enum Server {
@@ -93,7 +116,9 @@ impl Remote {
     /// `None` for a local address.
     pub fn new(address: Address, options: &RemoteOptions) -> Option<Self> {
         let registry = options.registry.clone();
-        let server = match address.location {
+        let pin = options.pin.get().filter(|it| it.covers(&address.location));
+        let pinning = pin.map(|it| OnceLock::from(Pinning::Shared(it.clone())));
+        let server = match address.location.clone() {
             Location::Local(_) => return None,
             Location::Artifact(reference) => {
                 Server::Registry(oci::Repository::new(reference, registry).into())
@@ -115,6 +140,9 @@ impl Remote {
             server,
             start: address.start,
             pulled: Mutex::default(),
+            location: address.location,
+            pinning: pinning.unwrap_or_default(),
+            last_refusal: LastRefusal::default(),
         })
     }
 
@@ -163,10 +191,62 @@ impl Remote {
         }
     }
 
+    /// From now on it takes only what the pin asks for. `None` unless it has a ref or a tag that can move.
+    pub(super) fn pin(&self, slot: &PinSlot) -> Option<Arc<SourcePin>> {
+        let can_move = match &self.server {
+            Server::Git(it) => !it.reference.as_deref().is_some_and(git::is_commit),
+            Server::Registry(it) => it.reference.digest.is_none(),
+            Server::Web(_) => false,
+        };
+        can_move.then(|| {
+            let pin = slot.get_or_init(|| SourcePin::new(self.location.clone()).into());
+            self.pinning.get_or_init(|| Pinning::Own(pin.clone()));
+            pin.clone()
+        })
+    }
+
+    fn held(&self) -> Option<Pin> {
+        self.commit().or_else(|| self.digest())?.parse().ok()
+    }
+
+    /// Whether it shares the pin of `-f`, and has another revision than that.
+    pub fn is_behind_pin(&self) -> bool {
+        matches!(self.pinning.get(), Some(Pinning::Shared(pin)) if pin.held() != self.held())
+    }
+
     /// Returns whether there is a new revision.
     pub async fn pull(&self) -> Result<bool, Problems> {
+        let pulled = match self.pinning.get() {
+            None => Box::pin(self.pull_at(None)).await,
+            Some(Pinning::Shared(pin)) => Box::pin(self.pull_at(pin.held().map(Ok))).await,
+            Some(Pinning::Own(pin)) => self.pull_pinned(pin).await,
+        };
+        pulled.map_err(|failure| Problems::one(self.name(), failure.message))
+    }
+
+    /// A new pin ends the pull of the one before.
+    async fn pull_pinned(&self, pin: &SourcePin) -> Result<bool, PinFailure> {
+        let mut requests = pin.wanted.subscribe();
+        loop {
+            let wanted = requests.borrow_and_update().clone();
+            tokio::select! {
+                biased;
+                _ = requests.changed() => {}
+                pulled = Box::pin(self.pull_at(wanted)) => {
+                    pin.note_pull(self.held(), pulled.clone().err());
+                    return pulled;
+                }
+            }
+        }
+    }
+
+    async fn pull_at(&self, wanted: WantedPin) -> Result<bool, PinFailure> {
         use RemoteRevision::*;
-        let failed = |error: &dyn std::fmt::Display| Problems::one(self.name(), error);
+        let failed = |error: &dyn std::fmt::Display| PinFailure::new(error, false);
+        let refused = |why: &dyn std::fmt::Display| {
+            PinFailure::new(format!("the pin is refused: {why}"), true)
+        };
+        let pin = wanted.transpose().map_err(|it| refused(&it))?;
         let (mut artifact, mut commit, mut download) = (None, None, None);
         match self.pulled() {
             Some(Artifact(held)) => artifact = Some(held),
@@ -176,17 +256,32 @@ impl Remote {
         }
         let new = match &self.server {
             Server::Registry(repository) => {
-                let pulled = Box::pin(repository.pull(artifact.as_deref())).await;
+                let why =
+                    "it is a commit, and -f names an artifact; roll out the artifact's digest";
+                let digest =
+                    pin.map(|it| ContentDigest::parse(it.as_str()).ok_or_else(|| refused(&why)));
+                let digest = digest.transpose()?.or(repository.reference.digest);
+                let pulled = Box::pin(repository.pull_at(digest, artifact.as_deref())).await;
                 pulled
-                    .map_err(|it| failed(&it))?
+                    .map_err(|it| PinFailure::new(&it, !it.may_pass()))?
                     .map(|it| Artifact(it.into()))
             }
+            Server::Git(_) if pin.as_ref().is_some_and(Pin::is_digest) => {
+                return Err(refused(
+                    &"it is a digest, and -f names a Git repository; roll out a commit",
+                ));
+            }
             Server::Git(repository) => {
-                let repository = repository.clone();
-                let pulled = spawn_blocking(move || repository.pull(commit.as_deref())).await;
-                let pulled = pulled.map_err(|it| failed(&it))?;
+                let (repository, last_refusal) = (repository.clone(), self.last_refusal.clone());
+                let pull = move || match pin {
+                    Some(pin) => {
+                        repository.pull_pinned(pin.as_str(), commit.as_deref(), &last_refusal)
+                    }
+                    None => repository.pull(commit.as_deref()),
+                };
+                let pulled = spawn_blocking(pull).await.map_err(|it| failed(&it))?;
                 pulled
-                    .map_err(|it| failed(&it))?
+                    .map_err(|it| PinFailure::new(&it, !it.may_pass()))?
                     .map(|it| Commit(it.into()))
             }
             Server::Web(file) => {

@@ -89,6 +89,11 @@ impl Loader {
         *known = doubt.max(*known);
     }
 
+    /// Whether a load of this set is due, or goes on in the background.
+    pub fn has_work_for(&self, name: &str) -> bool {
+        self.doubts.borrow().contains_key(name) || self.running.borrow().contains_key(name)
+    }
+
     /// From the files as they are, and what was pulled last. The snapshot is of the files as they were read.
     pub async fn load(&self) -> (Result<Platform, InputError>, Snapshot) {
         let (outline, before) = read_outline(&self.spec).await;

@@ -143,7 +143,7 @@ impl SharedRemote {
 
     async fn confirm(&self) -> Result<(), Problems> {
         let mut is_confirmed = self.is_confirmed.lock().await;
-        if !*is_confirmed {
+        if !*is_confirmed || self.remote.is_behind_pin() {
             Box::pin(self.remote.pull()).await?;
             *is_confirmed = true;
         }

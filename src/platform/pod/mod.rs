@@ -3,6 +3,7 @@
 mod leaving;
 mod member;
 mod source;
+mod standing;
 mod supervisor;
 mod turns;
 mod view;
@@ -18,7 +19,7 @@ use crate::{
     inventory::{Owner, Record},
     object::apis,
     runtime::{Process, server::Served},
-    set::{Fatal, InputError, bad_input, failure},
+    set::{Fatal, InputError, Pinned, bad_input, failure},
 };
 
 const ERROR_RETRY: Duration = Duration::from_secs(1);
@@ -28,12 +29,20 @@ pub async fn run(
     poll: Duration,
     process: &Process,
 ) -> Result<Infallible, Fatal> {
-    let (source, owner) =
-        FollowedSource::start(Loader::new(&spec.set.bundle, &spec.only, true), poll).await;
+    let pinned = Box::pin(Pinned::start(&spec.set, process)).await?;
+    let triggers = [(); 2].map(|()| process.trigger.subscribe());
+    let (source, owner) = FollowedSource::start(
+        Loader::new(&spec.set.bundle, &spec.only, true),
+        poll,
+        pinned,
+    )
+    .await;
     let owner = match owner {
         Ok(owner) => owner,
         Err(error) => recorded_platform(spec, process, error).await?,
     };
+    let pinned = source.pinned.as_ref();
+    pinned.map_or(Ok(()), |it| it.check_owner(&owner))?;
     let cluster = process.cluster().await.map_err(bad_input)?;
     let cluster = spec.set.handle(&cluster, &owner, process);
     tracing::info!("writing to {}", cluster.server());
@@ -68,9 +77,12 @@ pub async fn run(
             (None, None) => match term(cluster.clone(), true).await {},
         }
     };
+    let standing = || standing::standing(&pod, &source);
+    let changed = async || standing::changed(&pod).await;
     tokio::select! {
+        never = Pinned::follow_if_any(pinned, lease.as_deref(), standing, changed) => never,
         held = terms => Err(failure(held)),
-        never = source.follow(&owner, &cluster) => never,
+        never = source.follow(&owner, &cluster, triggers) => never,
     }
 }
 

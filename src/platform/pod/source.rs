@@ -17,14 +17,15 @@ use tokio::{
 use crate::{
     bundle::Problems,
     cluster::Cluster,
-    inventory::{Owner, SeenCapabilities},
+    inventory::{Owner, Pin, SeenCapabilities},
     plan::{SourceEvent, Trust},
     platform::{
         load::{Doubt, Loader, blocking},
         loaded::Platform,
     },
     render::Capabilities,
-    set::{FILE_POLL, InputError, REST_PER_WORK, SETTLE, with_commits},
+    runtime::PollRequests,
+    set::{FILE_POLL, InputError, Pinned, REST_PER_WORK, SETTLE, with_commits},
     source::{QUIET, Snapshot},
 };
 
@@ -46,6 +47,8 @@ pub struct SourceState {
 pub struct FollowedSource {
     loader: Loader,
     poll: Duration,
+    pub pinned: Option<Pinned>,
+    is_loading: Cell<bool>,
     pub state: watch::Sender<SourceState>,
     snapshot: RefCell<Snapshot>,
     /// Counts the times that this process has become the writer.
@@ -65,7 +68,11 @@ impl SourceState {
 
 impl FollowedSource {
     /// Makes the first load, once no file can be half written.
-    pub async fn start(loader: Loader, poll: Duration) -> (Self, Result<Owner, InputError>) {
+    pub async fn start(
+        loader: Loader,
+        poll: Duration,
+        pinned: Option<Pinned>,
+    ) -> (Self, Result<Owner, InputError>) {
         let sources = &loader.spec.sources;
         sleep(sources.snapshot().time_until_quiet(SystemTime::now())).await;
         let (loaded, snapshot) = loop {
@@ -85,6 +92,8 @@ impl FollowedSource {
         let source = Self {
             loader,
             poll,
+            pinned,
+            is_loading: Cell::default(),
             state: Default::default(),
             snapshot: snapshot.into(),
             term: Cell::default(),
@@ -93,7 +102,7 @@ impl FollowedSource {
             pull_is_due: Notify::new(),
             load_is_due: Notify::new(),
         };
-        source.publish(loaded, 0);
+        source.publish(loaded, 0, source.held());
         (source, owner)
     }
 
@@ -117,15 +126,26 @@ impl FollowedSource {
         self.load_is_due.notify_one();
     }
 
-    pub async fn follow(&self, owner: &Owner, cluster: &Cluster) -> ! {
+    /// The triggers are for the platform's own source, and for those of its sets.
+    pub async fn follow(&self, owner: &Owner, cluster: &Cluster, triggers: [PollRequests; 2]) -> ! {
+        let [own, of_sets] = triggers;
         tokio::select! {
             never = self.keep_loaded(owner) => never,
-            never = self.keep_pulled() => never,
-            never = self.follow_sets(cluster) => never,
+            never = self.keep_pulled(own) => never,
+            never = self.follow_sets(cluster, of_sets) => never,
         }
     }
 
-    fn platform(&self) -> Option<Arc<Platform>> {
+    /// Whether another load of this set is due or under way.
+    pub fn is_loading(&self, name: &str) -> bool {
+        self.is_loading.get() || self.loader.has_work_for(name)
+    }
+
+    fn held(&self) -> Option<Pin> {
+        self.pinned.as_ref()?.held()
+    }
+
+    pub fn platform(&self) -> Option<Arc<Platform>> {
         self.state.borrow().platform.clone()
     }
 
@@ -134,7 +154,10 @@ impl FollowedSource {
             .send_modify(|it| it.trust = it.trust.clone().step(event));
     }
 
-    fn publish(&self, loaded: Result<Platform, InputError>, term: u64) {
+    fn publish(&self, loaded: Result<Platform, InputError>, term: u64, began_with: Option<Pin>) {
+        if let Some(pinned) = &self.pinned {
+            pinned.note_load(began_with, loaded.as_ref().err().map(Pinned::failure_of));
+        }
         let sources = &self.loader.spec.sources;
         self.state.send_modify(|state| {
             state.tried = state.tried.max(term);
@@ -194,11 +217,15 @@ impl FollowedSource {
                 _ => is_asked,
             };
             if is_due {
-                let term = self.pulled.get();
+                let (term, held) = (self.pulled.get(), self.held());
+                self.is_loading.set(true);
+                self.doubt_bases_behind_pin();
                 let (loaded, as_read) = self.loader.load().await;
                 // With a pipe, a later load does not read all that the first one did.
                 let now = self.look().await.0;
-                if now == as_read || sources.has_pipe() {
+                self.is_loading.set(false);
+                // If the pin has moved, the sets may be of two commits, and another load is due.
+                if (now == as_read || sources.has_pipe()) && held == self.held() {
                     is_asked = false;
                     self.snapshot.replace(now);
                     self.publish(
@@ -206,11 +233,21 @@ impl FollowedSource {
                             InputError::check_same_set(owner, it.owner()).map(|()| it)
                         }),
                         term,
+                        held,
                     );
                 }
             }
             if trust() == Trust::Settling && changed_at.elapsed() >= SETTLE {
                 self.note(SourceEvent::Settled);
+            }
+        }
+    }
+
+    /// A remote base in the platform's own repository moves with the pin, although no file of its set may.
+    fn doubt_bases_behind_pin(&self) {
+        for set in self.platform().iter().flat_map(|it| it.sets.values()) {
+            if set.spec.render.remote.bases.is_behind_pin() {
+                self.loader.doubt(set.name(), Doubt::MayDiffer);
             }
         }
     }
@@ -225,15 +262,21 @@ impl FollowedSource {
         .await
     }
 
-    async fn keep_pulled(&self) -> ! {
+    async fn keep_pulled(&self, mut triggers: PollRequests) -> ! {
         let mut ticks = interval_at(Instant::now() + self.poll, self.poll);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
                 () = self.pull_is_due.notified() => {}
+                () = triggers.next() => {}
             }
             let (term, mut has_moved, mut failures) = (self.term.get(), false, Problems::default());
+            if let Some(pinned) = self.pinned.as_ref().filter(|_| self.pulled.get() != term)
+                && let Err(problems) = Box::pin(pinned.catch_up()).await
+            {
+                failures.append(&problems);
+            }
             for remote in self.loader.spec.sources.remotes() {
                 match Box::pin(remote.pull()).await {
                     Ok(is_new) => has_moved |= is_new,
@@ -256,12 +299,15 @@ impl FollowedSource {
     }
 
     /// A server that hangs holds up no other.
-    async fn follow_sets(&self, cluster: &Cluster) -> ! {
+    async fn follow_sets(&self, cluster: &Cluster, mut triggers: PollRequests) -> ! {
         let mut ticks = interval_at(Instant::now() + self.poll, self.poll);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let seen = RefCell::default();
         let (mut polls, mut under_way) = (FuturesUnordered::new(), BTreeSet::new());
+        // A poll that was under way at a trigger may have missed the push, so it is made again.
+        let mut owed = BTreeSet::new();
         loop {
+            let mut only = None;
             let ended = async {
                 match polls.next().await {
                     Some(key) => key,
@@ -271,8 +317,12 @@ impl FollowedSource {
             tokio::select! {
                 key = ended => {
                     under_way.remove(&key);
-                    continue;
+                    only = owed.take(&key);
+                    if only.is_none() {
+                        continue;
+                    }
                 }
+                () = triggers.next() => owed.clone_from(&under_way),
                 _ = ticks.tick() => {}
             }
             let Some(platform) = self.platform() else {
@@ -313,6 +363,7 @@ impl FollowedSource {
                 };
                 due.push((name, poll.boxed_local()));
             }
+            due.retain(|(key, _)| only.as_ref().is_none_or(|it| it == key));
             due.retain(|(key, _)| under_way.insert(key.clone()));
             polls.extend(due.into_iter().map(|(key, poll)| poll.map(|()| key)));
         }

@@ -5,6 +5,7 @@ mod chart_watch;
 mod events;
 mod files;
 mod kept;
+mod pin;
 mod pull;
 mod reload;
 mod source_errors;
@@ -24,6 +25,7 @@ use self::{
 };
 pub use self::{
     kept::KeptSet,
+    pin::{Pinned, Standing},
     reload::{CheckSets, POLL as FILE_POLL, REST_PER_WORK, SETTLE},
     source_errors::{MESSAGE_BYTES, with_commits},
 };
@@ -80,7 +82,6 @@ impl Start {
         process: &Process,
     ) -> Result<Self, Fatal> {
         let wanted = &spec.bundle;
-        let loaded = loaded.and_then(|bundle| wanted.check(&bundle).map(|()| bundle));
         let can_do_without = !wanted.sources.followed_remotes().is_empty();
         let owner = match &loaded {
             Ok(bundle) => wanted.owner(bundle).map_err(bad_input)?,
@@ -130,9 +131,17 @@ pub async fn follow(
     for remote in remotes {
         remote.check_files().map_err(bad_input)?;
     }
+    let pinned = Box::pin(Pinned::start(spec, process)).await?;
+    let (pinned, triggers) = (pinned.as_ref(), process.trigger.subscribe());
     let started = FollowedFiles::start(spec.bundle.clone()).await;
     let (files, loaded) = started.map_err(failure)?;
+    let loaded = loaded.and_then(|bundle| spec.bundle.check(&bundle).map(|()| bundle));
+    let load_failure = loaded.as_ref().err().map(Pinned::failure_of);
     let start = Start::new(spec, loaded, process).await?;
+    if let Some(pinned) = pinned {
+        pinned.check_owner(&start.owner)?;
+        pinned.note_load(pinned.held(), load_failure);
+    }
     let (owner, cluster, bundle) = (start.owner, start.cluster, start.bundle);
 
     let (chart, can_reload) = (ChartWatch::default(), spec.bundle.sources.can_reload());
@@ -194,6 +203,7 @@ pub async fn follow(
         chart: &chart,
         kept: &pod.kept,
         check_sets,
+        pinned,
         poll,
         requests,
     };
@@ -203,6 +213,8 @@ pub async fn follow(
         chart: &chart,
         can_reload,
         poll,
+        triggers,
+        pinned,
         controller,
         leader: lease.map(Lease::leader_state),
         reloads,
@@ -228,9 +240,13 @@ pub async fn follow(
     } else {
         poll
     };
+    let standing = || Standing::of_set(&pod.kept);
+    let changed = async || engine.something_changed().await;
     tokio::select! {
+        never = Pinned::follow_if_any(pinned, lease, standing, changed) => never,
         held = writer.run(engine, on_election) => Err(failure(held)),
         never = pod.kept.follow() => never,
+        never = pod.kept.notify(process, &for_events) => never,
         never = puller.follow(on_poll) => never,
         () = reloader.follow(on_reload) => Err(Fatal::HasSets),
         never = source_errors::record(engine, &pod.source_errors, retry) => never,

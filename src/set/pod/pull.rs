@@ -1,4 +1,4 @@
-//! Asks each `--poll` whether a tag or a ref has moved, and whether a chart needs another load.
+//! Asks each `--poll`, and at each trigger, whether a tag or a ref has moved, and whether a chart needs another load.
 //!
 //! A standby's artifact may be older than what the leader has released. So a process that gains the
 //! Lease pulls at once, and until that succeeds it writes only the newest revision.
@@ -11,12 +11,13 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at},
 };
 
-use super::chart_watch::ChartWatch;
+use super::{chart_watch::ChartWatch, pin::Pinned};
 use crate::{
     bundle::Problems,
     cluster::LeaderState,
     plan::SourceEvent,
     release::Controller,
+    runtime::PollRequests,
     source::{Bases, Remote},
 };
 
@@ -33,6 +34,8 @@ pub struct Puller<'a> {
     pub chart: &'a ChartWatch,
     pub can_reload: bool,
     pub poll: Duration,
+    pub triggers: PollRequests,
+    pub pinned: Option<&'a Pinned>,
     pub controller: &'a Controller,
     /// `None` without leader election.
     pub leader: Option<watch::Receiver<LeaderState>>,
@@ -51,6 +54,7 @@ impl Puller<'_> {
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
+                () = self.triggers.next() => {}
                 Some(()) = async { self.leader.as_mut()?.changed().await.ok() } => {}
             }
             let is_leading = self
@@ -58,7 +62,7 @@ impl Puller<'_> {
                 .as_mut()
                 .is_none_or(|it| it.borrow_and_update().is_leading());
             let must_confirm = is_leading && engine.desired(|desired| desired.trust.is_stale());
-            let (is_new, mut failures) = self.pull().await;
+            let (is_new, mut failures) = self.pull(must_confirm).await;
             let is_new = self.bases.have_moved().await || is_new;
             let is_new = Box::pin(self.chart.needs_load(engine)).await || is_new;
             let is_due = is_new || (must_confirm && failures.is_empty());
@@ -83,7 +87,12 @@ impl Puller<'_> {
     }
 
     /// Whether any revision is new, and the failures.
-    async fn pull(&self) -> (bool, Problems) {
+    async fn pull(&self, must_confirm: bool) -> (bool, Problems) {
+        if let Some(pinned) = self.pinned.filter(|_| must_confirm)
+            && let Err(failures) = Box::pin(pinned.catch_up()).await
+        {
+            return (false, failures);
+        }
         let (mut is_new, mut failures) = (false, Problems::default());
         for remote in self.remotes {
             let pull = AssertUnwindSafe(Box::pin(remote.pull())).catch_unwind();

@@ -15,6 +15,7 @@ use super::{
     chart_watch::ChartWatch,
     files::{FollowedFiles, LoadPanicked},
     kept::KeptSet,
+    pin::Pinned,
     pull::ReloadRequest,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
     inventory::{LostUnit, Owner},
     plan::{Duplicate, SourceEvent, Trust},
     set::{BundleSpec, InputError},
-    source::QUIET,
+    source::{PinFailure, QUIET},
 };
 
 /// How long a tree must stay unchanged until it is settled.
@@ -47,6 +48,15 @@ pub(super) enum ReloadError {
     ChangedBesidePipe,
 }
 
+impl ReloadError {
+    fn for_pin(&self) -> PinFailure {
+        match self {
+            Self::Load(error) => Pinned::failure_of(error),
+            other => PinFailure::new(other, true),
+        }
+    }
+}
+
 /// Loads the source as a platform, and returns its name.
 pub type CheckSets = fn(BundleSpec) -> LocalBoxFuture<'static, Result<Owner, InputError>>;
 
@@ -54,6 +64,7 @@ pub struct Reloader<'a> {
     pub files: FollowedFiles,
     pub kept: &'a KeptSet,
     pub check_sets: CheckSets,
+    pub pinned: Option<&'a Pinned>,
     pub chart: &'a ChartWatch,
     /// The time between requests to a registry.
     pub poll: Duration,
@@ -119,9 +130,13 @@ impl Reloader<'_> {
                 Trust::Rejected => keys.have_changed() || request.is_some(),
                 _ => matches!(request, Some(ReloadRequest::Now(_))),
             };
+            let held = self.pinned.and_then(Pinned::held);
             if is_due && let Some(result) = self.reload().await.transpose() {
                 if matches!(result, Err(ReloadError::Load(InputError::HasSets))) {
                     return;
+                }
+                if let Some(pinned) = self.pinned {
+                    pinned.note_load(held, result.as_ref().err().map(ReloadError::for_pin));
                 }
                 engine.note_source(match result {
                     Ok(()) => SourceEvent::Loaded,

@@ -17,6 +17,8 @@ pub enum GitError {
     PlainHttp,
     #[error("it has no branch, tag or commit {0}; check ?ref=")]
     NoRef(String),
+    #[error("the pinned commit {0:.7} is not on {1}; merge it, or roll out a commit that is")]
+    NotOnRef(String, String),
     #[error("it has no default branch; push one, or give ?ref=")]
     NoDefaultBranch,
     #[error("{0} is both a branch and a tag; write ?ref=refs/heads/{0} or ?ref=refs/tags/{0}")]
@@ -40,6 +42,19 @@ pub enum SubmoduleError {
     NoCommit(GitUrl, String),
     #[error("{0}: {1}")]
     Git(GitUrl, GitError),
+}
+
+impl GitError {
+    /// Whether the fault may lie with the network, the server or this machine.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Program(_) | Self::Failed(_) | Self::Scratch(_) => true,
+            Self::Submodule(_, error) => {
+                matches!(&**error, SubmoduleError::Git(_, error) if error.may_pass())
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<ProgramError> for GitError {

@@ -2,11 +2,15 @@
 
 mod command;
 mod error;
+mod pinned;
 mod repository;
+mod spelling;
 mod submodule;
 mod url;
 
 pub use command::{GitOptions, Logins};
+pub(super) use pinned::LastRefusal;
 pub use repository::{Checkout, Repository, is_commit};
+pub(super) use spelling::{short_ref, without_spelling};
 pub use submodule::{NOT_CHECKED_OUT, is_submodule, submodule_paths};
 pub use url::GitUrl;

@@ -43,7 +43,7 @@ pub(super) enum Wanted {
 }
 
 impl Wanted {
-    fn commit(&self) -> &str {
+    pub(super) fn commit(&self) -> &str {
         let (Self::Ref { commit, .. } | Self::Commit(commit)) = self;
         commit
     }
@@ -77,7 +77,7 @@ impl Repository {
         Ok(is_new.then_some(Checkout { commit, folder }))
     }
 
-    fn resolve(&self) -> Result<Wanted, GitError> {
+    pub(super) fn resolve(&self) -> Result<Wanted, GitError> {
         let reference = self.reference.as_deref();
         if let Some(commit) = reference.filter(|it| is_commit(it)) {
             return Ok(Wanted::Commit(commit.to_ascii_lowercase()));
@@ -95,6 +95,22 @@ impl Repository {
         wanted: &Wanted,
         earlier: Option<&Path>,
     ) -> Result<String, GitError> {
+        let held = self.init(folder, wanted, earlier)?;
+        let commit = match held.filter(|it| it == wanted.commit()) {
+            Some(commit) => commit,
+            None => self.fetch(folder, wanted)?,
+        };
+        self.switch_to(folder, &commit)?;
+        Ok(commit)
+    }
+
+    /// Makes a repository in an empty folder, and returns the commit that it has taken from `earlier`.
+    pub(super) fn init(
+        &self,
+        folder: &Path,
+        wanted: &Wanted,
+        earlier: Option<&Path>,
+    ) -> Result<Option<String>, GitError> {
         let format = match wanted.commit().len() {
             64 => "--object-format=sha256",
             _ => "--object-format=sha1",
@@ -102,47 +118,61 @@ impl Repository {
         self.local(folder, &["init", "--quiet", "--template=", format])?;
         // With the objects of the last commit, the server sends only what has changed.
         let earlier = earlier.map(|it| it.join(".git")).filter(|it| it.is_dir());
-        let held = earlier.and_then(|earlier| {
+        Ok(earlier.and_then(|earlier| {
             let earlier = earlier.to_str()?;
             let copy = ["fetch", "--quiet", "--depth=1", earlier, "HEAD:refs/held"];
             self.local(folder, &copy).ok()?;
             self.commit_of(folder, "refs/held").ok()
-        });
-        let commit = match held.filter(|it| it == wanted.commit()) {
-            Some(commit) => commit,
-            None => self.fetch(folder, wanted)?,
-        };
-        let check_out = ["checkout", "--quiet", "--force", "--detach", &commit];
-        self.local(folder, &check_out)?;
-        Ok(commit)
+        }))
+    }
+
+    pub(super) fn switch_to(&self, folder: &Path, commit: &str) -> Result<(), GitError> {
+        let check_out = ["checkout", "--quiet", "--force", "--detach", commit];
+        self.local(folder, &check_out).map(drop)
+    }
+
+    fn fetch_refs(
+        &self,
+        folder: &Path,
+        depth: Option<&str>,
+        refs: &[&str],
+    ) -> Result<String, GitError> {
+        let mut command = vec!["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
+        command.extend(depth);
+        self.remote(folder, &command, refs)
+    }
+
+    /// Returns whether the server is one of plain files, which cannot leave the history out.
+    pub(super) fn fetch_ref(
+        &self,
+        folder: &Path,
+        name: &str,
+        depth: &str,
+    ) -> Result<bool, GitError> {
+        match self.fetch_refs(folder, Some(depth), &[name]) {
+            Err(GitError::Failed(why)) if why.contains("shallow") => {
+                self.fetch_refs(folder, None, &[name]).map(|_| true)
+            }
+            fetched => fetched.map(|_| false),
+        }
     }
 
     /// Returns the commit. A ref may have moved since it was resolved.
-    fn fetch(&self, folder: &Path, wanted: &Wanted) -> Result<String, GitError> {
-        let fetch = |depth: Option<&str>, refs: &[&str]| {
-            let mut command = vec!["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
-            command.extend(depth);
-            self.remote(folder, &command, refs)
-        };
-        let (last, whole) = (
-            Some("--depth=1"),
-            folder
-                .join(".git/shallow")
-                .exists()
-                .then_some("--unshallow"),
-        );
+    pub(super) fn fetch(&self, folder: &Path, wanted: &Wanted) -> Result<String, GitError> {
+        let fetch = |depth: Option<&str>, refs: &[&str]| self.fetch_refs(folder, depth, refs);
+        let last = "--depth=1";
+        let whole = folder
+            .join(".git/shallow")
+            .exists()
+            .then_some("--unshallow");
         match wanted {
             Wanted::Ref { name, .. } => {
-                match fetch(last, &[name]) {
-                    // A server of plain files cannot leave the history out.
-                    Err(GitError::Failed(why)) if why.contains("shallow") => fetch(None, &[name])?,
-                    fetched => fetched?,
-                };
+                self.fetch_ref(folder, name, last)?;
                 self.commit_of(folder, "FETCH_HEAD")
             }
             Wanted::Commit(commit) => {
                 // A server need not give a commit by its name, and none knows an abbreviation.
-                match fetch(last, &[commit]) {
+                match fetch(Some(last), &[commit]) {
                     Err(GitError::Failed(_)) => fetch(whole, &ALL_REFS)?,
                     fetched => fetched?,
                 };
@@ -151,7 +181,7 @@ impl Repository {
         }
     }
 
-    fn commit_of(&self, folder: &Path, revision: &str) -> Result<String, GitError> {
+    pub(super) fn commit_of(&self, folder: &Path, revision: &str) -> Result<String, GitError> {
         let commit = format!("{revision}^{{commit}}");
         let name = || self.reference.clone().unwrap_or("HEAD".into());
         match self.local(folder, &["rev-parse", "--verify", "--quiet", &commit]) {

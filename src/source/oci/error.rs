@@ -45,6 +45,14 @@ pub enum RegistryError {
 }
 
 impl RegistryError {
+    /// Whether the fault may lie with the network or the registry.
+    pub fn may_pass(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. } | Self::TimedOut(_) | Self::CutOff | Self::Status(_)
+        )
+    }
+
     pub(super) fn bad_file(
         flag: &'static str,
         path: &std::path::Path,

@@ -11,5 +11,6 @@ mod repository;
 mod signature;
 
 pub use client::RegistryOptions;
+pub(super) use reference::ContentDigest;
 pub use reference::{BadReference, Reference};
 pub use repository::{Artifact, Repository};

@@ -80,6 +80,15 @@ impl Repository {
 
     /// `None` if the reference still names the artifact that the caller holds.
     pub async fn pull(&self, held: Option<&Artifact>) -> Result<Option<Artifact>, RegistryError> {
+        self.pull_at(self.reference.digest, held).await
+    }
+
+    /// With `wanted`, that artifact of the repository takes the place of the tag's.
+    pub(in crate::source) async fn pull_at(
+        &self,
+        wanted: Option<ContentDigest>,
+        held: Option<&Artifact>,
+    ) -> Result<Option<Artifact>, RegistryError> {
         let mut guard = self.verdicts.lock().await;
         let verdicts = &mut *guard;
         if verdicts.keys.have_changed() {
@@ -87,11 +96,11 @@ impl Repository {
         }
         let held = held.and_then(|artifact| artifact.reference.digest);
         let known = held.filter(|_| held == verdicts.accepted);
-        if known.is_some() && known == self.reference.digest {
+        if known.is_some() && known == wanted {
             return Ok(None);
         }
         let keys = self.public_keys()?;
-        let pinned = self.reference.digest.map(|digest| digest.to_string());
+        let pinned = wanted.map(|digest| digest.to_string());
         let version = pinned.or(self.reference.tag.clone()).unwrap_or_default();
         self.with_client("pull", async |client| {
             if (known.is_some() || verdicts.refused.is_some())

@@ -1,1 +1,5 @@
 //! A pod with `--pinned`.
+
+mod answers;
+mod platform;
+mod set;

@@ -1,0 +1,307 @@
+//! What `--pinned` adds to the pod of a set or a platform: it follows the record's pin, and answers it.
+
+mod answer;
+mod standing;
+
+use std::{cell::RefCell, future::pending, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
+
+pub use self::answer::Standing;
+use self::answer::{Facts, Load, answer};
+use crate::{
+    bundle::Problems,
+    cluster::{ApiError, Cause, Cluster, Lease, Query, Reflector},
+    inventory::{Owner, Pin, PinRequest, PinState, PinStatus, Record},
+    object::{Live, apis},
+    runtime::{PollTrigger, Process},
+    set::{
+        bundle::InputError,
+        error::{Fatal, bad_input, failure},
+        spec::SetSpec,
+    },
+    source::{PinFailure, SourcePin},
+};
+
+/// Between looks at memory while a pin is on its way, and otherwise when no engine reports a change.
+const BUSY_LOOK: Duration = Duration::from_millis(25);
+const IDLE_LOOK: Duration = Duration::from_secs(1);
+/// Looks get at most these shares of the time.
+const BUSY_REST_PER_WORK: u32 = 10;
+const IDLE_REST_PER_WORK: u32 = 1000;
+/// Each write may make one of the engine's start again, so new causes alone wait for this long.
+const CAUSES_REST: Duration = Duration::from_secs(1);
+const ERROR_RETRY: Duration = Duration::from_secs(1);
+
+pub struct Pinned {
+    cluster: Cluster,
+    owner: Owner,
+    source: Arc<SourcePin>,
+    trigger: PollTrigger,
+    record: Reflector,
+    request: RefCell<Option<PinRequest>>,
+    load: RefCell<Option<Load>>,
+}
+
+/// One version of the record.
+struct Seen {
+    live: Arc<Live>,
+    object: Value,
+    status: Option<PinStatus>,
+    /// `None` if it is not ours to write.
+    record: Option<Record>,
+}
+
+impl Seen {
+    fn new(owner: &Owner, live: Arc<Live>) -> Self {
+        let object = live.value();
+        let record = Record::read(owner, &object).ok();
+        Self {
+            status: PinStatus::of(&object),
+            record: record.filter(|it| !it.is_uninstalling),
+            object,
+            live,
+        }
+    }
+}
+
+impl Pinned {
+    /// Reads the pin, and so must come before the first pull. `None` without `--pinned`.
+    pub async fn start(spec: &SetSpec, process: &Process) -> Result<Option<Self>, Fatal> {
+        if !spec.is_pinned {
+            return Ok(None);
+        }
+        let bundle = &spec.bundle;
+        let source = bundle.sources.pin(&bundle.render.remote);
+        let source = source.map_err(bad_input)?;
+        let owner = bundle.given_owner().ok_or_else(|| {
+            bad_input("--pinned reads the pin before it pulls, so sync.yaml cannot name the set; give a valid --name and --namespace")
+        })?;
+        let cluster = process.cluster().await.map_err(bad_input)?;
+        let cluster = spec.handle(&cluster, &owner, process);
+        let query = Query::one(&apis::config_maps(), &owner.record_key());
+        let pinned = Self {
+            record: Reflector::start(&cluster, query, Some(mpsc::unbounded_channel().0)),
+            trigger: process.trigger.clone(),
+            request: RefCell::default(),
+            load: RefCell::default(),
+            cluster,
+            owner,
+            source,
+        };
+        let mut last_error = None;
+        while let Err(error) = pinned.read().await {
+            let words = pinned.unread(&error).to_string();
+            if !error.is_transient() && !error.is_outage() {
+                return Err(failure(words));
+            } else if last_error.replace(words.clone()).as_ref() != Some(&words) {
+                tracing::warn!("{words}");
+            }
+            sleep(ERROR_RETRY).await;
+        }
+        Ok(Some(pinned))
+    }
+
+    /// Refuses a bundle whose record is another than the one that the pin was read from.
+    pub fn check_owner(&self, loaded: &Owner) -> Result<(), Fatal> {
+        match self.owner.id == loaded.id {
+            true => Ok(()),
+            false => Err(bad_input(format!(
+                "--pinned reads the pin before it pulls, so sync.yaml cannot name the Namespace; give --namespace {}",
+                loaded.namespace
+            ))),
+        }
+    }
+
+    /// For a new leader, whose watch may lag behind a pin that the last one has released.
+    pub async fn catch_up(&self) -> Result<(), Problems> {
+        self.read().await.map_err(|error| self.unread(&error))
+    }
+
+    /// What a load that begins now reads.
+    pub fn held(&self) -> Option<Pin> {
+        self.source.held()
+    }
+
+    /// `began_with` is [`Self::held`] before that load. If a pull has moved it since, another load follows.
+    pub fn note_load(&self, began_with: Option<Pin>, failure: Option<PinFailure>) {
+        let pin = began_with.filter(|it| self.held().as_ref() == Some(it));
+        self.load.replace(pin.map(|pin| Load { pin, failure }));
+    }
+
+    pub fn failure_of(error: &InputError) -> PinFailure {
+        PinFailure::new(error, !matches!(error, InputError::Cluster(_)))
+    }
+
+    /// `standing` judges the bundles of the last load, and `changed` ends when it may say something else.
+    async fn follow(
+        &self,
+        lease: Option<&Lease>,
+        standing: impl Fn() -> Standing,
+        changed: impl AsyncFn(),
+    ) -> ! {
+        let (sender, mut changes) = mpsc::unbounded_channel();
+        self.record.subscribe(sender);
+        let mut leader = lease.map(Lease::leader_state);
+        let writer = lease.map(|it| self.cluster.fenced(it.fence()));
+        let (mut seen, mut last, mut last_error) = (None::<Seen>, None::<PinStatus>, None);
+        let mut causes_due = Instant::now();
+        loop {
+            let began = Instant::now();
+            while changes.try_recv().is_ok() {}
+            if self.record.check().is_ok() {
+                let live = self.record.get(&self.owner.record_key());
+                seen = live.map(|live| {
+                    let same = seen.take().filter(|it| Arc::ptr_eq(&it.live, &live));
+                    same.unwrap_or_else(|| Seen::new(&self.owner, live))
+                });
+                self.take_request(seen.as_ref().map(|it| &it.object));
+            }
+            let is_leading =
+                (leader.as_mut()).is_some_and(|it| it.borrow_and_update().is_leading());
+            let writable = seen.as_ref().zip(writer.as_ref()).filter(|_| is_leading);
+            last = writable.and_then(|(seen, _)| {
+                let facts = self.facts(seen, standing())?;
+                Some(answer(last.as_ref().or(seen.status.as_ref()), &facts))
+            });
+            let work = began.elapsed();
+            let mut is_busy = (last.as_ref()).is_some_and(|it| it.state == PinState::Progressing);
+            if let Some(((seen, writer), status)) = writable.zip(last.as_ref())
+                && is_news(seen.status.as_ref(), status, began >= causes_due)
+            {
+                match self.write(writer, seen, status).await {
+                    Ok(()) => {
+                        (causes_due, last_error) = (Instant::now() + CAUSES_REST, None);
+                        is_busy = true;
+                    }
+                    // The watch brings the version that has won.
+                    Err(error) if matches!(error.cause, Cause::Conflict | Cause::NotFound) => {}
+                    Err(error) => {
+                        if last_error.replace(error.cause) != Some(error.cause) {
+                            tracing::warn!("the answer to the pin cannot be written: {error}");
+                        }
+                        sleep(ERROR_RETRY).await;
+                        is_busy = true;
+                    }
+                }
+            }
+            let patience = match is_busy {
+                true => BUSY_LOOK,
+                false => (work * IDLE_REST_PER_WORK).clamp(IDLE_LOOK, IDLE_LOOK * 30),
+            };
+            let rest = sleep(work * BUSY_REST_PER_WORK);
+            let woken = async { tokio::join!(rest, timeout(patience, changed())) };
+            tokio::select! {
+                _ = woken => {}
+                Some(_) = changes.recv() => {}
+                Some(()) = async { leader.as_mut()?.changed().await.ok() } => {}
+            }
+        }
+    }
+
+    /// [`Self::follow`], for a pod that may not be pinned.
+    pub async fn follow_if_any(
+        pinned: Option<&Self>,
+        lease: Option<&Lease>,
+        standing: impl Fn() -> Standing,
+        changed: impl AsyncFn(),
+    ) -> ! {
+        match pinned {
+            Some(pinned) => Box::pin(pinned.follow(lease, standing, changed)).await,
+            None => pending().await,
+        }
+    }
+
+    async fn read(&self) -> Result<(), ApiError> {
+        let key = self.owner.record_key();
+        let found = self.cluster.get(&apis::config_maps(), &key).await?;
+        // The watch may have brought a later version meanwhile, and must not bring back an earlier one.
+        found.iter().for_each(|it| self.note(it.clone()));
+        let watched = self
+            .record
+            .get(&key)
+            .filter(|_| self.record.check().is_ok());
+        self.take_request(watched.map(|it| it.value()).or(found).as_ref());
+        Ok(())
+    }
+
+    fn unread(&self, error: &ApiError) -> Problems {
+        let place = format!("the pin in {} cannot be read", self.owner.record_key());
+        Problems::one(place, error)
+    }
+
+    fn note(&self, record: Value) {
+        let live = self.record.query().summarize(record);
+        self.record.note(Arc::new(live));
+    }
+
+    fn take_request(&self, record: Option<&Value>) {
+        let request = record.map(PinRequest::of).unwrap_or_default();
+        let earlier = self.request.replace(Some(request.clone()));
+        if earlier.as_ref() == Some(&request) || !self.source.ask_for(request.pin()) {
+            return;
+        }
+        if let Some(Ok(pin)) = request.pin() {
+            tracing::info!("pinned to {pin}");
+        }
+        self.trigger.fire();
+    }
+
+    fn facts(&self, seen: &Seen, sets: Standing) -> Option<Facts> {
+        let record = seen.record.as_ref()?;
+        let ids = match &record.platform {
+            Some(platform) => Some(&platform.source_ids),
+            None => record.history.on_cluster().map(|it| &it.source_ids),
+        };
+        let mut facts = Facts {
+            writer: Lease::identity().into(),
+            request: self.request.borrow().clone()?,
+            held: self.held(),
+            pull_failure: self.source.failure(),
+            load: self.load.borrow().clone(),
+            // An artifact's digest follows the commit that it names.
+            recorded: ids.and_then(|it| it.last()?.parse().ok()),
+            is_paused: record.paused,
+            sets,
+        };
+        if let Some(found) = facts.found() {
+            facts.request.pin = Some(found.to_string());
+        }
+        Some(facts)
+    }
+
+    /// It is a conflict if the record has changed, so a pin that came meanwhile stands.
+    async fn write(
+        &self,
+        writer: &Cluster,
+        seen: &Seen,
+        status: &PinStatus,
+    ) -> Result<(), ApiError> {
+        let (before, mut after) = (&seen.object, seen.object.clone());
+        if PinRequest::of(before).pin.is_none() {
+            let (pin, rollout) = (status.request.pin.clone(), None);
+            PinRequest { pin, rollout }.write_to(&mut after);
+        }
+        status.write_to(&mut after);
+        let (api, key) = (apis::config_maps(), self.owner.record_key());
+        self.note(writer.edit(&api, &key, "", before, &after).await?);
+        Ok(())
+    }
+}
+
+/// Digits in a cause do not count, because times and ports differ at each try.
+fn is_news(stored: Option<&PinStatus>, new: &PinStatus, counts_causes: bool) -> bool {
+    let gist = |status: &PinStatus| {
+        let causes = status.causes.iter().filter(|_| counts_causes);
+        let causes = causes.map(|it| it.replace(|it: char| it.is_ascii_digit(), ""));
+        PinStatus {
+            causes: causes.collect(),
+            ..status.clone()
+        }
+    };
+    stored.map(gist) != Some(gist(new))
+}
