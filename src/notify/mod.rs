@@ -1,1 +1,11 @@
-//! Tells the receivers of `--notify` what has become of a release.
+//! `--notify`: what has become of each release, told once to each receiver.
+
+mod event;
+mod ledger;
+mod message;
+mod notifier;
+mod outbox;
+mod receiver;
+
+pub use event::{Standing, needs_a_person};
+pub use notifier::Notifier;

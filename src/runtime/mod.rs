@@ -8,6 +8,7 @@ mod process;
 pub mod server;
 mod signal;
 mod trigger;
+mod webhook;
 
 pub use connector::Connector;
 pub use journal::{Journal, PendingEvent};

@@ -6,7 +6,7 @@ use std::{
     convert::identity,
     future::pending,
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -27,9 +27,11 @@ use super::{
     listen::{ListenError, listen},
     server::{self, Endpoints, Served},
     stop_signal,
+    webhook::{SecretError, Webhook},
 };
 use crate::{
     cluster::{Cluster, ConnectError, Lease, Settings},
+    notify::Notifier,
     object::Key,
     report::Metrics,
 };
@@ -74,6 +76,8 @@ pub struct Process {
     pub metrics: Arc<Metrics>,
     pub connector: Connector,
     pub trigger: PollTrigger,
+    pub notifier: Notifier,
+    webhook: Option<Arc<Webhook>>,
     stop: Rc<Notify>,
     leases: RefCell<BTreeMap<Key, Rc<Lease>>>,
     is_listening: Cell<bool>,
@@ -105,6 +109,8 @@ impl Process {
             options,
             metrics,
             trigger: PollTrigger::default(),
+            notifier: Notifier::default(),
+            webhook: None,
             stop: Rc::default(),
             leases: RefCell::default(),
             is_listening: Cell::default(),
@@ -113,6 +119,14 @@ impl Process {
             services,
             new_services: new_services.into(),
         }
+    }
+
+    /// Adds `POST /reload` to what [`Self::serve`] answers.
+    pub fn accept_triggers(&mut self, secret_file: &Path) -> Result<(), SecretError> {
+        let (webhook, trigger) = (Arc::new(Webhook::open(secret_file)?), self.trigger.clone());
+        self.webhook = Some(webhook.clone());
+        self.start(async move { webhook.pass_on(&trigger).await });
+        Ok(())
     }
 
     /// For every connection of this process.
@@ -151,7 +165,8 @@ impl Process {
         let endpoints = self.endpoints.get_or_init(new).clone();
         endpoints.switch_to(served);
         if let Some(listener) = self.listener.take() {
-            self.start(async move { server::serve(listener, endpoints).await });
+            let webhook = self.webhook.clone();
+            self.start(async move { server::serve(listener, endpoints, webhook).await });
         }
     }
 
@@ -164,6 +179,9 @@ impl Process {
         let new = || Rc::new(Lease::new(cluster, key.clone(), Lease::DURATION));
         let lease = self.options.elects.then(new)?;
         self.leases.borrow_mut().insert(key, lease.clone());
+        if let Some(webhook) = &self.webhook {
+            webhook.follow_election(lease.leader_state());
+        }
         let (kept, mut states) = (lease.clone(), lease.leader_state());
         self.start(async move { kept.keep().await });
         self.start(async move {

@@ -9,10 +9,11 @@ use std::{
 
 use axum::{
     Router,
+    body::Body,
     extract::{Path, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{get, post},
 };
 use bytes::Bytes;
 use hyper::server::conn::http1;
@@ -27,6 +28,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
+use super::webhook::Webhook;
 use crate::report::{Metrics, PlatformReport, Problem, Report, SetReport};
 
 /// Past this many, the oldest connection makes room for the newest.
@@ -92,7 +94,11 @@ enum Endpoint {
     SetPage(String),
 }
 
-pub(super) async fn serve(listener: TcpListener, endpoints: Arc<Endpoints>) -> ! {
+pub(super) async fn serve(
+    listener: TcpListener,
+    endpoints: Arc<Endpoints>,
+    webhook: Option<Arc<Webhook>>,
+) -> ! {
     let endpoint = |endpoint: Endpoint| {
         get(
             move |State(endpoints): State<Arc<Endpoints>>| async move { endpoints.answer(endpoint) },
@@ -101,7 +107,7 @@ pub(super) async fn serve(listener: TcpListener, endpoints: Arc<Endpoints>) -> !
     let set_page = async |State(endpoints): State<Arc<Endpoints>>, Path(name)| {
         endpoints.answer_with_set_page(name).await
     };
-    let router = Router::new()
+    let mut router = Router::new()
         .route("/ready", endpoint(Endpoint::Ready))
         .route("/healthz/ready", endpoint(Endpoint::Ready))
         .route("/healthz", get(async || "ok\n"))
@@ -110,6 +116,12 @@ pub(super) async fn serve(listener: TcpListener, endpoints: Arc<Endpoints>) -> !
         .route("/", endpoint(Endpoint::Home))
         .route("/sets/{name}", get(set_page))
         .with_state(endpoints);
+    if let Some(webhook) = webhook {
+        let reload = move |headers: HeaderMap, body: Body| async move {
+            webhook.answer(&headers, body).await
+        };
+        router = router.route("/reload", post(reload));
+    }
 
     let mut tasks = JoinSet::new();
     let mut open = VecDeque::<AbortHandle>::new();

@@ -30,11 +30,13 @@ pub async fn run(
     process: &Process,
     progress: Arc<dyn Progress>,
 ) -> Result<Finished, Fatal> {
-    let (mut bundle, connected) = load_and_connect(spec, process).await?;
+    let loaded = load_and_connect(spec, process).await;
+    let (mut bundle, connected) = Box::pin(spec.notify_refusal(loaded, process)).await?;
     let notes = std::mem::take(&mut bundle.notes);
     let mut empty_pipe = None;
     if !matches!(spec.task, Task::Uninstall { .. }) {
-        spec.bundle.check(&bundle).map_err(bad_input)?;
+        let checked = spec.bundle.check(&bundle).map_err(bad_input);
+        Box::pin(spec.notify_refusal(checked, process)).await?;
         bundle.log_warnings();
         empty_pipe = spec.bundle.empty_pipe(&bundle);
     }
@@ -68,7 +70,13 @@ pub async fn run(
     }
 
     let Task::Uninstall { keeps_objects } = spec.task else {
-        let mut finished = Box::pin(run.sync()).await?;
+        let notifier = Box::pin(process.notifier.begin_run(&cluster, &owner)).await;
+        let finished = Box::pin(run.sync()).await;
+        if let Some(notifier) = notifier {
+            let reports = finished.iter().map(|it| (None, &it.report));
+            Box::pin(notifier.finish(reports.collect())).await;
+        }
+        let mut finished = finished?;
         finished.report.notes.extend(notes);
         return Ok(finished);
     };
@@ -78,6 +86,25 @@ pub async fn run(
         uninstall::say_where(&cluster, &owner, is_namespace_chosen, &mut report).await;
     }
     Ok(run.finish(report))
+}
+
+impl SetSpec {
+    /// Passes on the result of a one-off run's load. If the source is refused, it tells the receivers first.
+    pub(crate) async fn notify_refusal<T>(
+        &self,
+        loaded: Result<T, Fatal>,
+        process: &Process,
+    ) -> Result<T, Fatal> {
+        if let Err(Fatal::BadInput(why)) = &loaded
+            && process.notifier.is_on()
+            && !self.bundle.sources.is_embedded()
+            && let Ok(cluster) = process.cluster().await
+        {
+            let owner = self.bundle.given_owner();
+            Box::pin(process.notifier.refuse_run(&cluster, owner.as_ref(), why)).await;
+        }
+        loaded
+    }
 }
 
 /// Loads the bundle on another thread, and sends the first reads of the pass meanwhile. Those would come

@@ -20,13 +20,20 @@ impl Endpoints {
 
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
+        Self::send(self.http.get(format!("http://{}{path}", self.address)))
+    }
+
+    /// The status of `POST /reload` with this header and body.
+    #[track_caller]
+    pub fn reload(&self, (name, value): (&str, &str), body: &str) -> u16 {
+        let request = self.http.post(format!("http://{}/reload", self.address));
+        Self::send(request.header(name, value).body(body.to_owned())).0
+    }
+
+    #[track_caller]
+    fn send(request: reqwest::RequestBuilder) -> (u16, String) {
         let answer: reqwest::Result<_> = RUNTIME.block_on(async {
-            let response = self
-                .http
-                .get(format!("http://{}{path}", self.address))
-                .timeout(PATIENCE)
-                .send()
-                .await?;
+            let response = request.timeout(PATIENCE).send().await?;
             Ok((response.status().as_u16(), response.text().await?))
         });
         answer.expect("sync answers HTTP")

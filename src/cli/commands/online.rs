@@ -9,6 +9,7 @@ use crate::{
         exit::{Exit, Fatal, bad_input},
         output::{progress::ProgressLine, shows_logs},
     },
+    notify::Notifier,
     plan::Policy,
     platform::{self, PlatformSpec},
     set::{SetSpec, Task},
@@ -22,6 +23,13 @@ pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
         ));
     }
     process.options.elects |= spec.is_pinned;
+    if let Some(file) = &cli.bundle.webhook_secret {
+        process.accept_triggers(file).map_err(bad_input)?;
+    }
+    if matches!(spec.task, Task::Follow { .. } | Task::Sync { .. }) {
+        let notifier = Notifier::open(&cli.bundle.notify, cli.serve.cluster_name.clone());
+        process.notifier = notifier.map_err(bad_input)?;
+    }
     let is_following = matches!(spec.task, Task::Follow { .. });
     let spec = PlatformSpec {
         set: spec,

@@ -51,6 +51,8 @@ impl<'a> Mounts<'a> {
             "git-credentials" => ("git-credentials", "credentials"),
             // ssh accepts a key that others can read, since the file is root's and not the pod's user's.
             "git-ssh-key" => ("git-ssh-key", "key"),
+            "webhook-secret" => ("webhook", "secret"),
+            "notify" => ("notify", "url"),
             _ => return Ok(value.into()),
         };
         self.add_file(flag, value, suffix, key)

@@ -26,8 +26,11 @@ pub async fn run(
     progress: Arc<dyn Progress>,
 ) -> Result<PlatformFinished, Fatal> {
     let loader = Loader::new(&spec.set.bundle, &spec.only, false);
-    loader.spec.sources.poll().await.map_err(bad_input)?;
-    let platform = loader.load_whole().await?;
+    let loaded = match loader.spec.sources.poll().await {
+        Ok(_) => loader.load_whole().await.map_err(Fatal::from),
+        Err(error) => Err(bad_input(error)),
+    };
+    let platform = Box::pin(spec.set.notify_refusal(loaded, process)).await?;
     let owner = platform.owner().clone();
     let cluster = process.cluster().await.map_err(bad_input)?;
     let cluster = spec.set.handle(&cluster, &owner, process);
@@ -48,6 +51,7 @@ pub async fn run(
         Box::pin(run.run(async |order, records| schedule::run_sets(&run, order, records).await))
             .await
     };
+    let notifier = Box::pin(process.notifier.begin_run(&cluster, &owner)).await;
     let report = match spec.set.run_lease(&cluster, &owner, process) {
         None => work(cluster).await,
         Some(lease) => {
@@ -79,5 +83,12 @@ pub async fn run(
         }
     };
     progress.finish();
+    if let Some(notifier) = notifier {
+        // The list says why a set that has left is held.
+        let sets = report.iter().flat_map(|it| &it.sets);
+        let staying = sets.filter(|it| platform.borrow().sets.contains_key(&it.row.name));
+        let reports = staying.map(|it| (Some(&*it.row.name), &it.report));
+        Box::pin(notifier.finish(reports.collect())).await;
+    }
     Ok(PlatformFinished::new(report?))
 }

@@ -12,6 +12,7 @@ use tracing::Instrument;
 
 use crate::{
     inventory::Owner,
+    notify::Standing,
     plan::{
         DesiredSet, SourceEvent, Trust,
         platform::{Stage, start},
@@ -21,7 +22,7 @@ use crate::{
         members::{MemberSettings, Members, StartSlot},
     },
     reconcile::Engine,
-    report::Metrics,
+    report::{Metrics, Role},
     set::{Fatal, KeptSet, failure},
 };
 
@@ -143,6 +144,25 @@ impl Member {
             true => Stage::Applied,
             false => Stage::NotApplied,
         }
+    }
+
+    /// `set` is what its source has now. The platform's record says why that could not be loaded.
+    pub fn add_events(&self, set: Option<&Arc<LoadedSet>>, standing: &mut Standing) {
+        let engine = self.engine();
+        if engine.role() != Role::Writer {
+            return;
+        }
+        let (name, set) = (
+            engine.owner().set_name(),
+            set.filter(|it| it.error().is_none()),
+        );
+        self.kept.add_events(Some(name), standing);
+        if let Some(refusal) = self.error(set) {
+            return standing.add_refusal(Some(name), &refusal);
+        }
+        let is_next = set.is_some_and(|it| !self.was_offered(it));
+        standing.is_releasing |= is_next && self.turn.lock().waits_for.is_empty();
+        standing.is_releasing |= engine.hash().is_some() && !engine.has_tried_bundle();
     }
 
     pub fn trust(&self, trust: &Trust) {

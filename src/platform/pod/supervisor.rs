@@ -27,6 +27,7 @@ use super::{
 use crate::{
     cluster::Subscription,
     inventory::{PlatformRecord, Record, SourceError},
+    notify::Standing,
     plan::{
         Trust,
         platform::{SetOrder, record},
@@ -106,12 +107,29 @@ impl<'a> Supervisor<'a> {
             records: watch_records(reads, owner, None),
             platform: None,
         };
+        let (notifier, cluster) = (&self.members.process.notifier, &self.members.cluster);
         self.stop_all(None);
         tokio::select! {
             biased;
             never = self.keep_stepping(tasks) => never,
             () = running => pending().await,
+            never = Box::pin(notifier.follow(cluster, owner, || self.standing())) => never,
         }
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        let (root, mut standing) = (&self.members.root, Standing::default());
+        self.term.filter(|_| root.role() == Role::Writer)?;
+        root.record(|record| {
+            standing.add_source_error(record);
+            record.platform.iter().for_each(|it| standing.add_list(it));
+        })?;
+        let platform = self.pod.0.lock().source.platform.clone();
+        for (name, member) in self.pod.running() {
+            let set = platform.as_ref().and_then(|it| it.sets.get(&name));
+            member.add_events(set, &mut standing);
+        }
+        Some(standing)
     }
 
     async fn keep_stepping(&'a self, mut tasks: Tasks<'a>) -> ! {

@@ -7,16 +7,18 @@ use parking_lot::Mutex;
 use super::{causes, events::EventRecorder};
 use crate::{
     cluster::Cluster,
+    notify::{Standing, needs_a_person},
     plan::{DesiredBundle, Duplicate},
     reconcile::{Config, Engine},
     release::{AutoRollback, Controller, ReleaseEvent},
-    report::{Diagnoses, Report},
-    runtime::Journal,
+    report::{Diagnoses, Report, Role},
+    runtime::{Journal, Process},
 };
 
 pub struct KeptSet {
     pub controller: Controller,
     pub journal: Arc<Journal>,
+    rolls_back: bool,
     diagnoses: Mutex<Diagnoses>,
     events: Mutex<Option<EventRecorder>>,
 }
@@ -41,6 +43,7 @@ impl KeptSet {
         Self {
             controller: Controller::new(Engine::new(cluster, config), auto, timeout),
             journal,
+            rolls_back: auto.is_some(),
             diagnoses: Mutex::default(),
             events: Some(events).into(),
         }
@@ -68,6 +71,28 @@ impl KeptSet {
             tracing::info!(%hash, objects, "{}", if is_first { "starting" } else { "reloaded the bundle" });
         }
         Ok(())
+    }
+
+    /// `member` is its name in a platform.
+    pub fn add_events(&self, member: Option<&str>, standing: &mut Standing) {
+        let engine = &self.controller.engine;
+        let will_roll_back = self.rolls_back && self.controller.obstacle().is_none();
+        engine.record(|record| standing.add_release(member, record, will_roll_back));
+        let held = engine.outcomes(|_, outcome| needs_a_person(outcome));
+        standing.add_holds(member, held.iter().map(|(key, outcome)| (key, outcome)));
+    }
+
+    /// For a process's only set. A platform tells of all its sets together.
+    pub async fn notify(&self, process: &Process, cluster: &Cluster) -> ! {
+        let engine = &self.controller.engine;
+        let look = || {
+            let mut standing = Standing::default();
+            (engine.role() == Role::Writer).then_some(())?;
+            engine.record(|record| standing.add_source_error(record))?;
+            self.add_events(None, &mut standing);
+            Some(standing)
+        };
+        Box::pin(process.notifier.follow(cluster, engine.owner(), look)).await
     }
 
     /// All that runs beside the engine: verdicts, rollbacks, diagnoses and Events.

@@ -1,1 +1,5 @@
 //! Triggers and notifications.
+
+mod files;
+mod messages;
+mod triggers;
