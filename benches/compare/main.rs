@@ -21,7 +21,10 @@ mod process_tree;
 mod race;
 mod rendering;
 mod requests;
+mod rollout;
+mod rollout_targets;
 mod site;
+mod stored;
 mod table;
 mod usage;
 mod waves;
@@ -57,6 +60,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("reload", pod::reload),
     ("argo-cd", argo_cd::compare),
     (platform::NAME, platform::platform),
+    ("rollout", rollout::rollout),
     ("expand", expand::expand),
     ("hash", hash::hash),
     ("waves", waves::waves),
@@ -85,13 +89,16 @@ struct Options {
         default_value = "bare,argo-cd,commit,rest,scale"
     )]
     parts: Vec<platform::Part>,
+    /// What the section rollout measures
+    #[arg(long, value_delimiter = ',', default_value = "stages,targets,trigger")]
+    rollout_parts: Vec<rollout::Part>,
     /// Fresh control planes for each contestant; the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// How long to observe a pod at rest
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     idle: Duration,
-    /// Divide the sizes in the hub's sections and in platform by this, to try them out; the verdicts then mean nothing
+    /// Divide the sizes in the hub's sections, platform and rollout by this, to try them out; the verdicts then mean nothing
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     shrink: u32,
     /// A section passes this when it starts the benchmark again in a network namespace, for Argo CD

@@ -11,6 +11,7 @@ mod install;
 mod link;
 mod options;
 pub mod overview;
+pub mod pin_view;
 pub mod pod_access;
 mod requests;
 pub mod rules;

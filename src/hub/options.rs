@@ -2,7 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use super::{RequestError, api::PodAccess, requests::cluster_id};
+use super::{
+    RequestError,
+    api::{PodAccess, RecordName},
+    requests::cluster_id,
+};
 use crate::{
     cluster::{Backoff, Cluster, Settings},
     report::Metrics,
@@ -24,6 +28,8 @@ pub struct Options {
     pub allowed_resources: Vec<String>,
     /// What this process lets its targets offer.
     pub allowed_pod_access: Vec<PodAccess>,
+    /// The only records that a rollout may pin. `None` leaves that to the rights on each member.
+    pub allowed_pins: Option<Vec<RecordName>>,
     pub exec_plugins: Vec<PathBuf>,
     pub settings: Settings,
     pub metrics: Arc<Metrics>,
@@ -35,6 +41,11 @@ impl Options {
             Some(id) => Ok(id.clone()),
             None => cluster_id(hub).await,
         }
+    }
+
+    pub fn allows_pin(&self, record: &RecordName) -> bool {
+        let allowed = self.allowed_pins.as_ref();
+        allowed.is_none_or(|records| records.contains(record))
     }
 
     pub fn allows_resource(&self, resource: &str) -> bool {

@@ -75,7 +75,8 @@ pub async fn targets(hub: &Cluster, home: &str) -> Result<Vec<TargetRow>, Reques
     Ok(targets?.iter().map(checked).collect())
 }
 
-fn has_expired(lease: &Live) -> Option<bool> {
+/// By this machine's clock. `None` for a Lease that was never renewed.
+pub fn has_expired(lease: &Live) -> Option<bool> {
     let spec = LeaseSpec::deserialize(&lease.value()["spec"]).ok()?;
     let age = Timestamp::now().as_second() - spec.renew_time?.0.as_second();
     Some(age > spec.lease_duration_seconds?.into())

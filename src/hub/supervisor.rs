@@ -208,6 +208,7 @@ impl Supervisor {
                     .filter(|running| running.link.uses(&access))
                     .unwrap_or_else(|| RunningLink::start(&self.hub, &target, access)),
             };
+            running.link.note(&target);
             Some((target.name().to_owned(), running))
         };
         let served = self.served_targets();

@@ -17,7 +17,7 @@ use crate::{
     hub::{
         self, Options, ProcessRole, Supervisor,
         agent_setup::{self, AgentSetup},
-        api::PodAccess,
+        api::{PodAccess, RecordName},
         rules::rights,
     },
 };
@@ -49,6 +49,9 @@ pub struct AgentArgs {
     /// The most that the SyncTarget's podAccess can give: logs, exec, or both [default: nothing]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = pod_access)]
     allow_pod_access: Vec<PodAccess>,
+    /// Let a rollout through the hub pin this set or platform; repeatable [default: none]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    allow_pin: Vec<RecordName>,
     #[command(flatten)]
     pub link: LinkArgs,
 }
@@ -59,6 +62,7 @@ impl AgentArgs {
         let options = Options {
             allowed_resources: self.allow_resource.clone(),
             allowed_pod_access: self.allow_pod_access.clone(),
+            allowed_pins: Some(self.allow_pin.clone()),
             ..self.link.options(&process)?
         };
         let hub = cluster::find_config(Some(&self.hub_kubeconfig), None).map_err(bad_input)?;
@@ -94,7 +98,7 @@ impl AgentArgs {
                         true => Destination::of(member).await,
                         false => members_of(&targets),
                     };
-                    let grants = rights::member(&targets, &options.namespace);
+                    let grants = rights::member(&targets, &options.namespace, &self.allow_pin);
                     // On a hub that is its own member, an install must not replace the roles of the other side.
                     let suffix = if self.link.print_install {
                         ":member"

@@ -172,7 +172,7 @@ impl HubArgs {
         };
         if let Side::Member = side {
             targets.retain(|target| target.is_push());
-            let grants = rights::member(&targets, &options.namespace);
+            let grants = rights::member(&targets, &options.namespace, &[]);
             return Ok((self.link.roles(&grants, "hub"), members_of(&targets)));
         }
         let to = reached
@@ -216,7 +216,10 @@ async fn roles_on_member(
             "the hub has no SyncTarget {name}; create it first"
         )));
     }
-    let (grants, account) = (rights::member(&targets, home), format!("sync-link-{name}"));
+    let (grants, account) = (
+        rights::member(&targets, home, &[]),
+        format!("sync-link-{name}"),
+    );
     log_warnings(&grants.warnings);
     let mut objects = grants.to_objects(&format!("syncpod:link:{name}"), home, &account);
     objects.extend(account_objects(home, &account));

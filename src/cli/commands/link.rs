@@ -98,6 +98,7 @@ impl LinkArgs {
             interval: self.serve.interval,
             allowed_resources: Vec::new(),
             allowed_pod_access: Vec::new(),
+            allowed_pins: None,
             exec_plugins: Vec::new(),
             settings: process.settings(),
             metrics: process.metrics.clone(),

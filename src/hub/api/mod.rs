@@ -4,10 +4,12 @@
 pub mod body;
 mod condition;
 mod definition;
+mod pin;
 mod status;
 mod target;
 
 pub use condition::{ConditionReason, ConditionState, ConditionType};
+pub use pin::{PIN_RECORD, PinChange, PinOrder, PinReport, RecordName, StoredPinReport};
 pub use status::{MemberEntry, MemberState, SourceRef, Summary, SyncStatus, statuses};
 pub use target::{
     AllowPrune, CONFIRM_RESTORE, DeletionPolicy, Dns, NamespaceMapping, PodAccess, ResourceRule,

@@ -11,7 +11,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ConditionType, condition::Conditions, definition::api_of};
+use super::{
+    ConditionType,
+    condition::Conditions,
+    definition::api_of,
+    pin::{PinOrder, PinReport, RecordName, StoredPinReport},
+};
 use crate::object::{Api, Key, Live, json::is_terminating, selector};
 
 const LEASE_PREFIX: &str = "sync-target-";
@@ -219,6 +224,10 @@ pub struct SyncTargetStatus {
     /// The resources whose hub objects may carry this target's finalizer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finalized: Vec<String>,
+    /// For `sync rollout`, as JSON: the pin on the member's record, and its pod's answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", length(max = StoredPinReport::BYTES))]
+    pub pin: Option<StoredPinReport>,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Conditions,
@@ -263,6 +272,7 @@ pub struct SyncTarget {
     pub deleting: bool,
     /// The value of [`CONFIRM_RESTORE`].
     pub confirmed_restore: Option<u64>,
+    pub pin_order: Option<PinOrder>,
     pub spec: SyncTargetSpec,
     pub status: SyncTargetStatus,
     /// What is wrong with the spec, which then selects nothing and must not be acted on.
@@ -303,6 +313,7 @@ impl SyncTarget {
             confirmed_restore: object["metadata"]["annotations"][CONFIRM_RESTORE]
                 .as_str()
                 .and_then(|it| it.parse().ok()),
+            pin_order: PinOrder::of(&object),
             namespaces: namespaces.filter(|_| spec_error.is_none()),
             objects,
             spec,
@@ -403,6 +414,12 @@ impl SyncTarget {
 
     pub fn selects_object(&self, object: &Value) -> bool {
         self.objects.selects_all() || self.objects.matches(&labels(object))
+    }
+
+    /// Its link's last report, if that is about this record.
+    pub fn pin_report(&self, record: &RecordName) -> Option<PinReport> {
+        let report = self.status.pin.as_ref()?.read()?;
+        (report.record == *record).then_some(report)
     }
 
     /// Whether what its link last reported may be out of date.

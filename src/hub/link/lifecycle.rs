@@ -2,11 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{MemberAccess, connection::MemberConnection, flows, pods::streams, status::LinkStatus};
+use tokio::sync::watch;
+
+use super::{
+    MemberAccess, connection::MemberConnection, flows, pin, pods::streams, status::LinkStatus,
+};
 use crate::{
     cluster::{LeaderState, retry_until_ok},
     hub::{
-        api::{ConditionReason, ConditionState, ConditionType, SyncTarget},
+        api::{ConditionReason, ConditionState, ConditionType, PinOrder, SyncTarget},
         options::RETRY,
         requests::MANAGER,
         state::Hub,
@@ -19,6 +23,7 @@ pub struct Link {
     target: Arc<SyncTarget>,
     access: MemberAccess,
     status: Arc<LinkStatus>,
+    pin_order: watch::Sender<Option<PinOrder>>,
     /// Set once there is a client for the member.
     connection: OnceLock<Arc<MemberConnection>>,
 }
@@ -26,6 +31,7 @@ pub struct Link {
 impl Link {
     pub fn new(hub: Arc<Hub>, target: Arc<SyncTarget>, access: MemberAccess) -> Self {
         Self {
+            pin_order: watch::Sender::new(target.pin_order.clone()),
             hub,
             target,
             access,
@@ -40,6 +46,13 @@ impl Link {
 
     pub fn uses(&self, access: &MemberAccess) -> bool {
         self.access.is_same(access)
+    }
+
+    /// Takes what can change within one generation of the target. It wakes the link only for a change.
+    pub fn note(&self, target: &SyncTarget) {
+        if *self.pin_order.borrow() != target.pin_order {
+            self.pin_order.send_replace(target.pin_order.clone());
+        }
     }
 
     /// The lines of an agent's `/ready`.
@@ -91,7 +104,10 @@ impl Link {
         let connection = MemberConnection::new(hub, target, status.clone(), &member);
         let connection = self.connection.get_or_init(|| connection.into());
         // The pods of a paused target can still be reached.
-        let work = async || _ = tokio::join!(flows::run(connection), streams::run(connection));
+        let work = async || {
+            let pins = Box::pin(pin::run(connection, self.pin_order.subscribe()));
+            _ = tokio::join!(flows::run(connection), streams::run(connection), pins);
+        };
         Box::pin(connection.serve(work)).await
     }
 

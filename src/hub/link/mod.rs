@@ -10,6 +10,7 @@ mod flows;
 mod informers;
 mod lifecycle;
 mod negotiator;
+mod pin;
 mod pods;
 mod replicator;
 mod resource;

@@ -109,6 +109,7 @@ impl LinkStatus {
     pub fn update_for(&self, target: &SyncTarget) -> Option<SyncTargetStatus> {
         let stored = SyncTargetStatus {
             finalized: Vec::new(),
+            pin: None,
             conditions: target.status.conditions.only(&ConditionType::OF_LINK),
             ..target.status.clone()
         };

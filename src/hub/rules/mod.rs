@@ -7,6 +7,7 @@ pub mod kinds;
 mod link_id;
 pub mod mirror;
 pub mod namespace_map;
+pub mod pin;
 pub mod pod_security;
 pub mod rights;
 pub mod schema;

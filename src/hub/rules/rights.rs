@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{LinkId, kinds};
 use crate::{
     hub::{
-        api::{self, AllowPrune, PodAccess, SyncTarget},
+        api::{self, AllowPrune, PodAccess, RecordName, SyncTarget},
         pod_access::protocol,
     },
     plan::rbac::{DEFINITIONS, Grants, LEASES, MANAGE},
@@ -17,6 +17,7 @@ pub const APPLY: &[&str] = &["get", "create", "patch"];
 /// To follow objects in a cache and apply them.
 const WATCH_AND_APPLY: &[&str] = &["list", "watch", "create", "patch"];
 pub const READ_AND_APPLY: &[&str] = &["get", "list", "watch", "create", "patch"];
+const READ_AND_PATCH: &[&str] = &["get", "list", "watch", "patch"];
 
 fn status_of(resource: &str) -> String {
     match resource.split_once('.') {
@@ -128,9 +129,23 @@ fn add_link(grants: &mut Grants, target: &SyncTarget, namespace: &str, scopes: &
 }
 
 /// What a link needs on the member. The names of its record and Lease depend on the hub's id, so
-/// those rights cover our whole Namespace.
-pub fn member(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
+/// those rights cover our whole Namespace. `allowed_pins` are an agent's; a push link gets the
+/// record that its target names.
+pub fn member(targets: &[Arc<SyncTarget>], namespace: &str, allowed_pins: &[RecordName]) -> Grants {
     let mut grants = Grants::default();
+    let pushed = targets.iter().filter(|target| target.is_push());
+    let named = pushed.filter_map(|target| Some(&target.pin_order.as_ref()?.record));
+    for owner in named.chain(allowed_pins).map(RecordName::owner) {
+        if owner.namespace != namespace {
+            let (home, record, lease) = (
+                Some(&*owner.namespace),
+                owner.record_key(),
+                owner.lease_key(),
+            );
+            grants.allow(home, "configmaps", Some(record.name()), READ_AND_PATCH);
+            grants.allow(home, LEASES, Some(lease.name()), &["get"]);
+        }
+    }
     grants.allow(None, "namespaces", None, MANAGE);
     grants.allow(Some(namespace), "configmaps", None, READ_AND_APPLY);
     grants.allow(Some(namespace), LEASES, None, APPLY);
