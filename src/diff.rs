@@ -26,14 +26,28 @@ const CONTEXT_LINES: usize = 3;
 pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
     let mut decrypted = DecryptedFields::marked_on(before);
     decrypted.extend(DecryptedFields::marked_on(after));
-    let (mut before, mut after) = (content(before), content(after));
-    hide_values(key, &decrypted, &mut before, &mut after);
+    between(key, [("live", before), ("bundle", after)], &decrypted)
+}
+
+/// The same for two manifests, which have no mark that names their `decrypted` fields.
+pub fn of_manifests(
+    key: &Key,
+    before: &Value,
+    after: &Value,
+    decrypted: &DecryptedFields,
+) -> Option<Box<str>> {
+    between(key, [("before", before), ("after", after)], decrypted)
+}
+
+fn between(key: &Key, sides: [(&str, &Value); 2], decrypted: &DecryptedFields) -> Option<Box<str>> {
+    let [old_name, new_name] = sides.map(|(name, _)| format!("{name}/{key}"));
+    let [mut before, mut after] = sides.map(|(_, side)| content(side));
+    hide_values(key, decrypted, &mut before, &mut after);
     let [before, after] = [before, after].map(|side| match side {
         Value::Null => String::new(),
         side => to_yaml(&side),
     });
-    let (live, bundle) = (format!("live/{key}"), format!("bundle/{key}"));
-    let header = Some((live.as_str(), bundle.as_str()));
+    let header = Some((old_name.as_str(), new_name.as_str()));
     (before != after)
         .then(|| unified_diff(Algorithm::Myers, &before, &after, CONTEXT_LINES, header).into())
 }

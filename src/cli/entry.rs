@@ -10,12 +10,13 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::{
     command::Cli,
-    commands::{offline, online, roles},
-    exit::{Exit, Fatal, failure},
+    commands::{against, offline, online, roles},
+    exit::{Exit, Fatal, bad_input, failure},
+    flags::Format,
     install::PodFlags,
-    output::log,
+    output::{log, print_comment},
 };
-use crate::{bundle::serve_templates, cluster::in_pod, render::template_process};
+use crate::{bundle::serve_templates, cluster::in_pod, render::template_process, report::Comment};
 
 /// Runs `sync` with the process's arguments.
 pub fn main() -> ExitCode {
@@ -37,12 +38,22 @@ pub fn main() -> ExitCode {
     let exit = run(&cli, PodFlags::of(&command, &matches)).unwrap_or_else(|error| {
         let (exit, message) = (Exit::from(&error), error.to_string());
         message.lines().for_each(|line| tracing::error!("{line}"));
+        if cli.mode.diff && cli.output.output == Format::Markdown {
+            // A pipeline that posts the output must not post nothing.
+            let _ = print_comment(&Comment::of_error(&message));
+        }
         if cli.mode.diff { Exit::BadInput } else { exit }
     });
     exit.into()
 }
 
 fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
+    if cli.output.output == Format::Markdown && !cli.mode.diff {
+        log::start(&cli.output, false);
+        return Err(bad_input(
+            "-o markdown is only for sync --diff; use -o text or -o json",
+        ));
+    }
     if let Some(command) = &cli.command {
         log::start(&cli.output, command.is_long_running());
         return block_on(command.run(&cli.output, flags));
@@ -56,7 +67,9 @@ fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
     let prints_roles = mode.print_rbac || mode.print_install;
     let is_one_off = is_offline || prints_roles || mode.run_once || mode.diff || mode.uninstall;
     log::start(&cli.output, !is_one_off);
-    if is_offline {
+    if let Some(source) = &mode.against {
+        block_on(against::run(cli, source))
+    } else if is_offline {
         block_on(offline::run(cli))
     } else if prints_roles {
         block_on(roles::print(cli, flags))

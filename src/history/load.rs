@@ -29,6 +29,10 @@ pub struct LoadError {
 }
 
 impl LoadError {
+    pub fn is_denied(&self) -> bool {
+        matches!(&self.cause, LoadFailure::Api(error) if error.is_rbac_denial())
+    }
+
     /// Whether it was stored, and nobody can read it.
     pub fn is_damage(&self) -> bool {
         matches!(

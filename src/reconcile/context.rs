@@ -22,6 +22,7 @@ use super::{
     object_state::Tried,
     outcomes::{FollowUp, Outcomes},
     pass_state::PassState,
+    read_only::ReadOnly,
     record_store::{RecordState, RecordStore},
     status_waits::StatusWaits,
     triggers::Triggers,
@@ -62,6 +63,7 @@ pub struct Context {
     pub applying: ApplyState,
     /// When we last wrote a webhook configuration.
     pub webhook_written: Mutex<Option<Instant>>,
+    read_only: ReadOnly,
     identity: OnceCell<Option<Identity>>,
     record: RecordState,
     seen_runs: SeenRuns,
@@ -94,6 +96,7 @@ impl Context {
             cache,
             changes: changes.into(),
             has_observed: AtomicBool::new(false),
+            read_only: ReadOnly::default(),
             identity: OnceCell::new(),
             triggers: Triggers::default(),
             in_pass: AsyncMutex::default(),
@@ -137,6 +140,20 @@ impl Context {
 
     pub fn is_preview(&self) -> bool {
         self.config.mode == Mode::Preview
+    }
+
+    /// Whether this is a preview by an account that may only read. It is asked after RBAC has refused a request.
+    pub async fn is_read_only(&self) -> bool {
+        self.is_preview()
+            && self
+                .read_only
+                .ask(&self.own_cluster, &self.config.owner)
+                .await
+    }
+
+    /// The same without a request, so `false` until the first refusal.
+    pub fn is_known_read_only(&self) -> bool {
+        self.read_only.is_known()
     }
 
     /// Whether we keep running in a pod, whose own workload may be in the bundle.

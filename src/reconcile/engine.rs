@@ -234,6 +234,19 @@ impl Engine {
         self.context.triggers.request_pass();
     }
 
+    /// After a preview: whether the bundle is new, and a read-only account could not list all of the set.
+    pub async fn may_hide_changes(&self) -> bool {
+        let failed = self.context.cache.failed_lists();
+        failed.iter().any(|(_, _, error)| error.is_rbac_denial())
+            && !self.context.is_bundle_applied()
+            && self.context.is_read_only().await
+    }
+
+    /// Whether a preview has done without the server's dry runs.
+    pub fn is_read_only(&self) -> bool {
+        self.context.is_known_read_only()
+    }
+
     /// Sends no request.
     pub fn report(&self) -> Report {
         readiness::report(&self.context)

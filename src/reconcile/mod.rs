@@ -21,6 +21,7 @@ mod observer;
 mod outcomes;
 mod pass_state;
 mod prune;
+mod read_only;
 mod readiness;
 mod record_store;
 mod scheduler;

@@ -185,7 +185,13 @@ impl Decryptor {
         if let (Err(error), Some(stand_ins)) = (&plain, &self.options.stand_ins)
             && let Some(stand_in) = stand_ins.for_documents(&file, error)
         {
-            return Ok(stand_in);
+            return Ok(match stand_ins.is_for_comparing() {
+                true => File {
+                    decrypted: encrypted.encrypted_fields(),
+                    ..stand_in
+                },
+                false => stand_in,
+            });
         }
         let place = format!("{}:{}", file.name, encrypted.line);
         let (text, decrypted) = plain.map_err(|error| Problems::one(place, error))?;

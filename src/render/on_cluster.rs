@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 
 use super::{
-    Connect, RenderError, Survey,
+    Connect, RenderError, Repeatability, Survey,
     differences::Differences,
     error::cluster_error,
     helm::{self, Capabilities, Chart, ClusterView, HelmRelease, HelmRun},
@@ -133,7 +133,10 @@ pub fn load(
     let is_upgrade = is_installed(&set.record) || release.is_some();
     let mut rendered = set.render(rendering, chart, &view, is_upgrade)?;
     let is_new_set = set.record.history.revisions.is_empty();
-    if !is_upgrade && is_new_set && set.has_any_object(&view, &rendered.bundle)? {
+    if !is_upgrade
+        && is_new_set
+        && set.has_any_object(&view, &rendered.bundle, is_preview(rendering))?
+    {
         rendered = match set.render(rendering, chart, &view, true) {
             // What an uninstall has left, such as a claim, may be too little for an upgrade. Helm would install.
             Err(RenderError::Input(_)) => rendered,
@@ -166,6 +169,11 @@ pub fn load(
         bundle,
         rendered.capabilities.seen_by(chart.facts()),
     ))
+}
+
+/// Of the loads that ask a cluster, only a preview notes what cannot be repeated.
+fn is_preview(rendering: &Rendering) -> bool {
+    rendering.options.repeatability == Repeatability::Noted
 }
 
 fn stamped(mut bundle: Bundle, seen: SeenCapabilities) -> Bundle {
@@ -232,14 +240,18 @@ impl Set<'_> {
             Some(bundle) => Ok(bundle.objects.clone()),
             None => block_on(Chunks { cluster, owner }.load(entry)).map(|it| it.objects),
         };
+        // A preview's account may have no right to read Secrets.
+        let is_denied = is_preview(rendering) && objects.as_ref().is_err_and(|it| it.is_denied());
         let why = match objects.map(|objects| of_chart(objects, &stamp)) {
             Ok(objects) if is_whole(&objects) => return Ok(Some((objects, stamp))),
             Ok(_) => "the values of a Secret in another Namespace are lost".into(),
-            Err(error) if error.is_damage() || !entry.is_stored() => error.to_string(),
+            Err(error) if error.is_damage() || !entry.is_stored() || is_denied => error.to_string(),
             Err(error) => return Err(cluster_error(error)),
         };
-        if let Some(objects) = self.recover(rendering, &entry.hash)? {
-            return Ok(Some((objects, stamp)));
+        match self.recover(rendering, &entry.hash) {
+            Ok(Some(objects)) => return Ok(Some((objects, stamp))),
+            Err(RenderError::Cluster(_)) if is_denied => {}
+            recovered => drop(recovered?),
         }
         let warning = format!(
             "the chart is rendered again, and any random value in it is new, because {why}"
@@ -457,7 +469,12 @@ impl Set<'_> {
     }
 
     /// By the rule with which a pass chooses between the hooks of an install and of an upgrade.
-    fn has_any_object(&self, view: &ClusterView, bundle: &Bundle) -> Result<bool, RenderError> {
+    fn has_any_object(
+        &self,
+        view: &ClusterView,
+        bundle: &Bundle,
+        skips_denied: bool,
+    ) -> Result<bool, RenderError> {
         let ordinary = bundle
             .objects
             .iter()
@@ -471,6 +488,10 @@ impl Set<'_> {
         let reads =
             stream::iter(&candidates).map(|(api, key)| self.cluster.get_leniently(api, key));
         let reads = reads.buffer_unordered(self.cluster.concurrency());
+        let reads = reads.map(|read| match read {
+            Err(error) if skips_denied && error.is_rbac_denial() => Ok(None),
+            read => read,
+        });
         block_on(reads.try_any(async |found| found.is_some())).map_err(cluster_error)
     }
 }

@@ -34,6 +34,10 @@ pub struct RenderOptions {
     pub withholds_registry_logins: bool,
     /// The load is only for the sets that this one declares. It fetches no chart, and renders only one that may declare a set.
     pub only_lists: bool,
+    /// Whether a render without a cluster keeps its stamp, by which two sources are compared.
+    pub keeps_stamp: bool,
+    /// Further refs of its own repository that a work tree stands for. `None` is the default branch.
+    pub own_references: Vec<Option<String>>,
     pub member: Option<Arc<Member>>,
 }
 

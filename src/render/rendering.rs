@@ -152,7 +152,7 @@ impl Rendering<'_> {
         });
         if let Ok(bundle) = &mut bundle {
             self.check_repeatability(bundle, || again.unwrap_or_else(|| self.render(run.later())))?;
-            bundle.source.render = None;
+            bundle.source.render.take_if(|_| !self.options.keeps_stamp);
         }
         bundle
     }

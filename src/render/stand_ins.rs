@@ -1,6 +1,9 @@
 //! Values in place of those that no key can decrypt, so that a load can still check all the rest.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use base64::prelude::*;
 use itertools::Itertools;
@@ -25,7 +28,11 @@ const NO_TARGET: [&str; 3] = [
 
 /// Its clones share what they have met.
 #[derive(Clone, Default)]
-pub struct StandIns(Arc<Mutex<Locked>>);
+pub struct StandIns {
+    locked: Arc<Mutex<Locked>>,
+    /// Whether each ciphertext gets a stand-in of its own.
+    is_for_comparing: bool,
+}
 
 /// The files that could not be decrypted.
 #[derive(Clone, Default)]
@@ -33,12 +40,31 @@ pub struct Locked {
     pub files: BTreeSet<Arc<str>>,
     /// Whether an encrypted value says which other files are read.
     pub hides_paths: bool,
+    /// The digests of the ciphertexts whose change no stand-in shows, each with its file.
+    pub opaque: HashMap<Digest, Arc<str>>,
     /// The names of such files of manifests, the keys of such values, and other signs of their lack.
     words: BTreeSet<String>,
 }
 
 impl StandIns {
     pub const TEXT: &str = TEXT;
+
+    /// With these, another ciphertext gives another object. [`Self::are_in`] does not find them.
+    pub fn for_comparing() -> Self {
+        Self {
+            is_for_comparing: true,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_for_comparing(&self) -> bool {
+        self.is_for_comparing
+    }
+
+    /// Whether it takes the place of a manifest whose kind or name is encrypted.
+    pub fn is_for_object(object: &Object) -> bool {
+        object.key.kind_str() == "ConfigMap" && object.key.name().starts_with(TEXT)
+    }
 
     /// Whether the object has one, as it is or in a Secret's base64.
     pub fn are_in(object: &Object) -> bool {
@@ -47,13 +73,13 @@ impl StandIns {
     }
 
     pub fn locked(&self) -> Locked {
-        self.0.lock().clone()
+        self.locked.lock().clone()
     }
 
     /// For manifests, values and settings. `None` if the file is at fault, and not the lack of a key.
     pub(super) fn for_documents(&self, file: &File, error: &SopsError) -> Option<File> {
         let mut documents = read_documents(file).ok().filter(|_| lacks_key(error))?;
-        let mut locked = self.0.lock();
+        let mut locked = self.locked.lock();
         locked.files.insert(file.name.clone());
         let is_kustomization = Form::of(file) == Some(Form::Kustomization);
         let (is_settings, mut hides_objects) = (is_settings(file), false);
@@ -63,14 +89,19 @@ impl StandIns {
             };
             sections.remove("sops");
             let is_manifest = !is_kustomization && sections.contains_key("apiVersion");
+            let mut opaque = Vec::new();
             sections.retain(|name, section| {
                 let is_locked = has_ciphertext(section);
                 locked.hides_paths |= is_locked
                     && ((is_settings && matches!(&**name, "chart" | "valuesFiles"))
                         || (is_kustomization && name != "secretGenerator"));
-                !(is_locked && is_settings && name != "values")
+                let has_values = name == "values" || (self.is_for_comparing && name == "sets");
+                let is_dropped = is_locked && is_settings && !has_values;
+                opaque.extend(is_dropped.then(|| Digest::of(section)));
+                !is_dropped
             });
             if is_manifest && hides_identity(document) {
+                opaque.push(Digest::of(document));
                 let digest = Digest::of_bytes(format!("{index} {}", file.name));
                 let name = format!("{TEXT}-{:.8}", digest.to_string());
                 *document =
@@ -79,7 +110,9 @@ impl StandIns {
                 locked.words.extend(NO_TARGET.map(String::from));
             }
             let mut keys = BTreeSet::new();
-            replace(document, "", &mut keys);
+            self.replace(document, "", &mut keys, &mut opaque);
+            let opaque = opaque.into_iter().map(|it| (it, file.name.clone()));
+            locked.opaque.extend(opaque);
             match is_manifest {
                 true => locked.words.extend([file.name.to_string()]),
                 false => locked.words.extend(keys),
@@ -99,17 +132,70 @@ impl StandIns {
         if !lacks_key(error) {
             return None;
         }
-        self.0.lock().files.insert(file.name.clone());
+        self.locked.lock().files.insert(file.name.clone());
         let text = String::from_utf8_lossy(&file.bytes);
-        let keys = text
-            .lines()
-            .filter_map(|line| Some(line.split_once('=')?.0));
-        let keys = keys.filter(|key| !key.starts_with("sops_") && !key.starts_with('#'));
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        let pairs = pairs.filter(|(key, _)| !key.starts_with("sops_") && !key.starts_with('#'));
+        let line = |(key, value)| format!("{key}={}\n", self.text(Digest::of_bytes(value)));
         let text = match format {
-            Format::Dotenv => keys.map(|key| format!("{key}={TEXT}\n")).collect(),
-            _ => TEXT.to_owned(),
+            Format::Dotenv => pairs.map(line).collect(),
+            _ => self.text(Digest::of_bytes(&*file.bytes)),
         };
         Some(File::new(file.name.clone(), text.into()))
+    }
+
+    /// For the ciphertext with this digest. Like [`TEXT`], it is valid as a name, and as base64 of text.
+    fn text(&self, digest: Digest) -> String {
+        let block = |byte: &u8| {
+            let pick = |from: &[u8; 4], bits: u8| from[usize::from(bits & 3)];
+            [
+                pick(b"abcd", *byte),
+                b'm',
+                pick(b"hptx", byte >> 2),
+                b'h' + (byte >> 4),
+            ]
+            .map(char::from)
+        };
+        match self.is_for_comparing {
+            true => digest.as_bytes().iter().take(6).flat_map(block).collect(),
+            false => TEXT.into(),
+        }
+    }
+
+    /// `keys` gets the key of each value that is replaced, and `opaque` the digest of each that is no text.
+    fn replace(
+        &self,
+        value: &mut Value,
+        key: &str,
+        keys: &mut BTreeSet<String>,
+        opaque: &mut Vec<Digest>,
+    ) {
+        match value {
+            Value::Object(map) => {
+                for (key, child) in map {
+                    self.replace(child, key, keys, opaque);
+                }
+            }
+            Value::Array(items) => {
+                items.retain(|item| type_of(item) != Some("comment"));
+                for item in items {
+                    self.replace(item, key, keys, opaque);
+                }
+            }
+            _ => {
+                let Some(kind) = type_of(value) else { return };
+                let digest = Digest::of(value);
+                *value = match kind {
+                    "int" | "float" => 1.into(),
+                    "bool" => true.into(),
+                    // A generator's `KEY=VALUE`, each of which needs a key of its own.
+                    _ if key == "literals" => format!("k{:.8}={TEXT}", digest.to_string()).into(),
+                    _ => self.text(digest).into(),
+                };
+                opaque.extend((!value.is_string()).then_some(digest));
+                keys.extend((!key.is_empty()).then(|| key.to_owned()));
+            }
+        }
     }
 }
 
@@ -160,30 +246,6 @@ fn hides_identity(manifest: &Value) -> bool {
 fn type_of(value: &Value) -> Option<&str> {
     let text = value.as_str().filter(|_| is_ciphertext(value))?;
     text.trim_end().rsplit_once(",type:")?.1.strip_suffix(']')
-}
-
-/// `keys` gets the key of each value that is replaced.
-fn replace(value: &mut Value, key: &str, keys: &mut BTreeSet<String>) {
-    match value {
-        Value::Object(map) => map.iter_mut().for_each(|(key, it)| replace(it, key, keys)),
-        Value::Array(items) => {
-            items.retain(|item| type_of(item) != Some("comment"));
-            items.iter_mut().for_each(|it| replace(it, key, keys));
-        }
-        _ => {
-            *value = match type_of(value) {
-                None => return,
-                Some("int" | "float") => 1.into(),
-                Some("bool") => true.into(),
-                // A generator's `KEY=VALUE`, each of which needs a key of its own.
-                _ if key == "literals" => {
-                    format!("k{:.8}={TEXT}", Digest::of(value).to_string()).into()
-                }
-                _ => TEXT.into(),
-            };
-            keys.extend((!key.is_empty()).then(|| key.to_owned()));
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! One report of a set. The terminal, JSON, readiness, metrics and the status page are views of it.
 
 mod cause;
+mod comparison;
 #[cfg(test)]
 mod examples;
 mod graph;
 mod line;
+mod markdown;
 mod metrics;
 mod model;
 mod page;
@@ -22,7 +24,9 @@ mod target;
 mod text;
 
 pub use cause::{Cause, Diagnoses};
+pub use comparison::{ComparedSet, Comparison, SetChange};
 pub use line::one_line;
+pub use markdown::Comment;
 pub use metrics::Metrics;
 pub use model::{Entry, PassSummary, Repair, Report, Role};
 pub use plan::PlanView;

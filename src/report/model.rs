@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use super::{Cause, Diagnoses, Problem, ReleaseView, TargetRow, Unready};
 use crate::{
     object::{HookEvent, Key, Origin, marks::unit::ActiveUnits},
-    plan::{Drift, Outcome, Phase, Stage, State, Wording},
+    plan::{Drift, Outcome, Phase, Reason, Stage, State, Wording},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,6 +33,9 @@ pub struct Report {
     /// In the preview of a platform's set, what would keep a real run from taking objects over.
     #[serde(skip)]
     pub active_units: ActiveUnits,
+    /// In a preview, whether the bundle is new and some of the set's objects could not be read.
+    #[serde(skip)]
+    pub may_hide_changes: bool,
     pub summary: BTreeMap<State, usize>,
     /// The newest first.
     pub repairs: Vec<Repair>,
@@ -87,6 +90,34 @@ impl Entry {
             lines: None,
         }
     }
+
+    pub(super) fn count<'a>(entries: impl IntoIterator<Item = &'a Self>) -> BTreeMap<State, usize> {
+        let mut counts = BTreeMap::new();
+        for entry in entries {
+            *counts.entry(entry.outcome.state).or_default() += 1;
+        }
+        counts
+    }
+
+    pub(super) fn is_news(&self) -> bool {
+        self.outcome.state != State::Unchanged || self.outcome.reason.is_some()
+    }
+
+    pub(super) fn has_reason(&self, is_wanted: impl Fn(&Reason) -> bool) -> bool {
+        self.outcome.reason.as_deref().is_some_and(is_wanted)
+    }
+
+    pub(super) fn summarize_diff(&mut self) {
+        self.lines = self.outcome.diff.take().map(|diff| {
+            // The first two lines name the sides.
+            let changes = || diff.lines().skip(2);
+            let count = |sign| changes().filter(|line| line.starts_with(sign)).count();
+            ChangedLines {
+                added: count('+'),
+                removed: count('-'),
+            }
+        });
+    }
 }
 
 impl Serialize for Entry {
@@ -137,25 +168,12 @@ pub struct Repair {
 
 impl Report {
     pub fn summarize_diffs(&mut self) {
-        for entry in &mut self.objects {
-            entry.lines = entry.outcome.diff.take().map(|diff| {
-                // The first two lines name the sides.
-                let changes = || diff.lines().skip(2);
-                let count = |sign| changes().filter(|line| line.starts_with(sign)).count();
-                ChangedLines {
-                    added: count('+'),
-                    removed: count('-'),
-                }
-            });
-        }
+        self.objects.iter_mut().for_each(Entry::summarize_diff);
     }
 
     pub fn set_objects(&mut self, mut objects: Vec<Entry>) {
         objects.sort_by(|a, b| a.key.cmp(&b.key));
-        self.summary.clear();
-        for entry in &objects {
-            *self.summary.entry(entry.outcome.state).or_default() += 1;
-        }
+        self.summary = Entry::count(&objects);
         self.objects = objects;
     }
 
@@ -194,6 +212,6 @@ impl Report {
     }
 
     pub fn has_writes(&self) -> bool {
-        self.summary.keys().any(|state| state.is_write())
+        self.may_hide_changes || self.summary.keys().any(|state| state.is_write())
     }
 }

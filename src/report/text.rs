@@ -21,23 +21,7 @@ impl Report {
 
     /// All but the headline.
     pub(super) fn write_news(&self, out: &mut impl Write) -> io::Result<()> {
-        let is_news = |entry: &&Entry| {
-            entry.outcome.state != State::Unchanged || entry.outcome.reason.is_some()
-        };
-        let mut entries: Vec<_> = self.objects.iter().filter(is_news).collect();
-        // What needs attention comes last, next to the prompt.
-        entries.sort_by_key(|entry| {
-            let state = entry.outcome.state;
-            let group = if state.is_applied() {
-                State::Finished
-            } else {
-                state
-            };
-            (state.urgency(), group, entry.phase)
-        });
-        for entry in entries {
-            write_entry(entry, out)?;
-        }
+        write_entries(&self.objects, out)?;
         write_notes(&self.notes, out)?;
         // An object that failed has had its line above, and a release that stopped is among the errors.
         let is_said = |problem: &&Problem| match problem {
@@ -103,20 +87,47 @@ pub(super) fn write_errors(
     lines.try_for_each(|line| writeln!(out, "{style}error{style:#} {line}"))
 }
 
+pub(super) fn write_entries(objects: &[Entry], out: &mut impl Write) -> io::Result<()> {
+    let mut entries = Vec::from_iter(objects.iter().filter(|it| it.is_news()));
+    // What needs attention comes last, next to the prompt.
+    entries.sort_by_key(|entry| {
+        let state = entry.outcome.state;
+        let group = if state.is_applied() {
+            State::Finished
+        } else {
+            state
+        };
+        (state.urgency(), group, entry.phase)
+    });
+    for entry in entries {
+        write_entry(entry, out)?;
+    }
+    Ok(())
+}
+
+impl Entry {
+    /// What follows the state on its line.
+    pub(super) fn details(&self) -> String {
+        let mut text = format!(" {}", self.key);
+        text.extend(
+            self.lines
+                .map(|it| format!(" (+{} -{})", it.added, it.removed)),
+        );
+        let explanation = self.outcome.explanation(Wording::Flags);
+        text.extend(explanation.map(|it| format!(": {}", one_line(&it))));
+        let origin = self
+            .origin
+            .as_ref()
+            .filter(|_| self.outcome.state.is_failure());
+        text.extend(origin.map(|it| format!(" [{it}]")));
+        text
+    }
+}
+
 fn write_entry(entry: &Entry, out: &mut impl Write) -> io::Result<()> {
     let state = entry.outcome.state;
     let style = colour(state);
-    write!(out, "{style}{state}{style:#} {}", entry.key)?;
-    if let Some(lines) = entry.lines {
-        write!(out, " (+{} -{})", lines.added, lines.removed)?;
-    }
-    if let Some(explanation) = entry.outcome.explanation(Wording::Flags) {
-        write!(out, ": {}", one_line(&explanation))?;
-    }
-    if let Some(origin) = entry.origin.as_ref().filter(|_| state.is_failure()) {
-        write!(out, " [{origin}]")?;
-    }
-    writeln!(out)?;
+    writeln!(out, "{style}{state}{style:#}{}", entry.details())?;
     for line in entry.outcome.diff.as_deref().unwrap_or_default().lines() {
         let style = match line.as_bytes() {
             [b'-', b'-', b'-', b' ', ..] | [b'+', b'+', b'+', b' ', ..] => Style::new().bold(),

@@ -15,6 +15,9 @@ use crate::{
     report::{Entry, Report, Role, SetRow},
 };
 
+const READ_ONLY: &str = "this account may only read, so validation, admission, immutable fields and the guards that need other rights are not checked";
+const MAY_HIDE_CHANGES: &str = "the bundle is not the one that was applied, so the objects that this account may not read may change or be pruned";
+
 /// Shows how far a run has got. `()` shows nothing.
 pub trait Progress: Send + Sync {
     fn note(&self, _notice: Notice) {}
@@ -93,7 +96,15 @@ impl OneOff {
     /// After an automatic rollback, the report is still that of the revision which failed.
     pub async fn sync(&self) -> Result<Finished, Fatal> {
         if self.mode == Mode::Preview {
-            return Ok(self.finish(self.report(self.engine().run_once().await).await?));
+            let mut report = self.report(self.engine().run_once().await).await?;
+            report.may_hide_changes = self.engine().may_hide_changes().await;
+            if self.engine().is_read_only() && report.has_writes() {
+                report.notes.push(READ_ONLY.into());
+            }
+            if report.may_hide_changes {
+                report.notes.push(MAY_HIDE_CHANGES.into());
+            }
+            return Ok(self.finish(report));
         }
         let waits = self.mode == Mode::UntilReady;
         let run = async |waits| {

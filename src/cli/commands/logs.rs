@@ -80,8 +80,8 @@ impl LogsArgs {
                 "{}",
                 serde_json::json!({"target": target, "pod": pod, "text": line})
             ),
-            (Format::Text, None) => writeln!(out, "[{target}/{pod}] {line}"),
-            (Format::Text, Some(_)) => write!(out, "{text}").and_then(|()| out.flush()),
+            (_, None) => writeln!(out, "[{target}/{pod}] {line}"),
+            (_, Some(_)) => write!(out, "{text}").and_then(|()| out.flush()),
         }
     }
 }

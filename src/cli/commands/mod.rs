@@ -1,5 +1,6 @@
 //! What each mode and subcommand does with its flags.
 
+pub(super) mod against;
 pub(super) mod agent;
 pub(super) mod bind;
 pub(super) mod exec;
@@ -19,5 +20,6 @@ pub(super) mod retry;
 mod return_to;
 pub(super) mod roles;
 pub(super) mod rollback;
+pub(super) mod rollout;
 pub(super) mod status;
 mod status_wait;

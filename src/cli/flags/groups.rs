@@ -108,6 +108,12 @@ pub struct BundleArgs {
     /// Take only the commit or digest that the record's pin names, which sync rollout moves
     #[arg(long, conflicts_with_all = ["run_once", "uninstall", "diff", "only"])]
     pub pinned: bool,
+    /// Poll at once on a POST /reload that proves the secret in this file
+    #[arg(long, help_heading = "Running", value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["run_once", "uninstall", "diff"])]
+    pub webhook_secret: Option<PathBuf>,
+    /// Post what becomes of each release to the URL in this file; repeat it for more
+    #[arg(long, help_heading = "Running", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub notify: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -177,12 +183,6 @@ pub struct ServeArgs {
     /// Write only while holding the Lease [default: true in a pod]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub leader_elect: Option<bool>,
-    /// Poll at once on a POST /reload that proves the secret in this file
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["run_once", "uninstall", "diff"])]
-    pub webhook_secret: Option<PathBuf>,
-    /// Post what becomes of each release to the URL in this file; repeat it for more
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    pub notify: Vec<PathBuf>,
     /// What notifications and a platform's page call the cluster [default: the kubeconfig's context, else its address]
     #[arg(long, value_name = "NAME")]
     pub cluster_name: Option<String>,
@@ -206,7 +206,7 @@ pub struct RouterArgs {
 
 #[derive(Args)]
 pub struct OutputArgs {
-    /// The format of what goes to standard output
+    /// The format of what goes to standard output; markdown is for --diff
     #[arg(
         short,
         long,
@@ -226,11 +226,19 @@ pub struct OutputArgs {
     pub log_level: tracing::Level,
     /// The format of the log, which goes to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text", global = true)]
-    pub log_format: Format,
+    pub log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
+    Text,
+    Json,
+    // Only for `--diff`. A doc comment here would change the layout of the whole help.
+    Markdown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
     Text,
     Json,
 }

@@ -8,6 +8,6 @@ pub(super) mod source;
 pub(super) mod workload;
 
 pub use groups::{
-    BundleArgs, ClusterArgs, Format, HistoryArgs, ModeArgs, OutputArgs, PolicyArgs, RouterArgs,
-    ServeArgs,
+    BundleArgs, ClusterArgs, Format, HistoryArgs, LogFormat, ModeArgs, OutputArgs, PolicyArgs,
+    RouterArgs, ServeArgs,
 };

@@ -116,9 +116,14 @@ impl SourceArgs {
 
     /// `timeout` bounds each pull, and each run of a program.
     pub fn spec(&self, timeout: Duration) -> Result<BundleSpec, Problems> {
+        self.spec_of(&self.filename, timeout)
+    }
+
+    /// The same with these in the place of `-f`.
+    pub fn spec_of(&self, inputs: &[PathBuf], timeout: Duration) -> Result<BundleSpec, Problems> {
         let remote = self.remote_options(timeout)?;
         let (mut paths, mut remotes) = (Vec::new(), Vec::new());
-        for path in &self.filename {
+        for path in inputs {
             let is_address = |it: &&str| address::scheme(it).is_some() || address::is_scp_form(it);
             let Some(text) = path.to_str().filter(is_address).filter(|_| !path.exists()) else {
                 paths.push(path.clone());

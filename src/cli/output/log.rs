@@ -16,7 +16,7 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-use crate::cli::flags::{Format, OutputArgs};
+use crate::cli::flags::{LogFormat, OutputArgs};
 
 pub const CLEAR_LINE: &str = "\r\x1b[K";
 
@@ -29,14 +29,14 @@ pub fn start(args: &OutputArgs, long_running: bool) {
         .with_target(false)
         .log_internal_errors(false);
     let layer = match args.log_format {
-        Format::Json => layer
+        LogFormat::Json => layer
             .with_ansi(false)
             .json()
             .flatten_event(true)
             .with_span_list(false)
             .boxed(),
-        Format::Text if long_running => layer.boxed(),
-        Format::Text => layer
+        LogFormat::Text if long_running => layer.boxed(),
+        LogFormat::Text => layer
             .event_format(Plain {
                 clear: is_interactive(),
             })

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     bundle::to_yaml,
     object::json::escape_for_yaml,
-    report::{PlatformReport, Report},
+    report::{Comment, Comparison, PlatformReport, Report},
 };
 
 /// Output that is not a terminal is usually kept, as in a CI log. No mask recognises a value that
@@ -50,7 +50,7 @@ pub fn print_as(
             let json = serde_json::to_string_pretty(json)?;
             writeln!(out, "{}", escape_for_yaml(json))
         }),
-        Format::Text => print(text),
+        Format::Text | Format::Markdown => print(text),
     }
 }
 
@@ -69,13 +69,24 @@ pub fn print_platform_report(format: Format, report: &PlatformReport) -> Result<
     print_coloured(format, report, |text| report.write_text(text))
 }
 
+pub fn print_comparison(format: Format, report: &Comparison) -> Result<(), Fatal> {
+    print_coloured(format, report, |text| report.write_text(text))
+}
+
+pub fn print_comment(comment: &Comment) -> Result<(), Fatal> {
+    print(|out| out.write_all(comment.to_markdown().as_bytes()))
+}
+
 /// Like [`print_as`], but colours are dropped where standard output does not take them.
-fn print_coloured(
+fn print_coloured<'a>(
     format: Format,
-    json: &impl Serialize,
+    report: impl Serialize + Into<Comment<'a>>,
     write: impl FnOnce(&mut AutoStream<Vec<u8>>) -> io::Result<()>,
 ) -> Result<(), Fatal> {
-    print_as(format, json, |out| {
+    if format == Format::Markdown {
+        return print_comment(&report.into());
+    }
+    print_as(format, &report, |out| {
         let mut text = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
         write(&mut text)?;
         out.write_all(&text.into_inner())

@@ -9,7 +9,7 @@ use super::{
     set_progress::{SetProgress, state_line},
 };
 use crate::{
-    cli::flags::{Format, OutputArgs},
+    cli::flags::{LogFormat, OutputArgs},
     plan::Phase,
     reconcile::Notice,
     report::SetRow,
@@ -41,7 +41,7 @@ struct ProgressState {
 impl ProgressLine {
     pub fn new(args: &OutputArgs) -> Self {
         let draws = is_interactive()
-            && args.log_format == Format::Text
+            && args.log_format == LogFormat::Text
             && args.log_level >= tracing::Level::INFO;
         Self {
             draws,

@@ -5,6 +5,7 @@ pub(super) mod admission;
 pub(super) mod body;
 pub mod checksums;
 pub(super) mod drift;
+pub mod estimate;
 pub(super) mod pre_apply;
 pub mod preflight;
 pub mod replacement;

@@ -163,6 +163,10 @@ pub enum Reason {
     #[error("the history has no copy of its Secret values; give the bundle with -f")]
     NoCopyToApply,
 
+    #[error("its pods restart")]
+    Restarts,
+    #[error("not compared, because this account may not read it")]
+    NotReadable,
     #[error("only our marks")]
     OnlyMarksChange,
     #[error("not checked by the server: {0}")]
@@ -183,6 +187,8 @@ pub enum Reason {
 /// Why a dry run cannot check a write.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotPreviewed {
+    #[error("this account may only read")]
+    ReadOnly,
     #[error("its kind is not served yet")]
     KindNotServedYet,
     #[error("its CRD changes first")]
@@ -197,6 +203,11 @@ pub enum NotPreviewed {
 }
 
 impl Reason {
+    /// Whether a preview has found that this hook would run.
+    pub fn is_hook_run(&self) -> bool {
+        matches!(self, Self::HookWouldRun(_) | Self::HookUnchecked(..))
+    }
+
     /// Whether trying again soon may give another result.
     pub fn is_transient(&self) -> bool {
         match self {

@@ -135,7 +135,7 @@ impl Claims {
     }
 
     /// A kind of unknown scope is taken to be namespaced.
-    pub(super) fn place(&self, written: &Key, home: &str) -> Key {
+    pub fn place(&self, written: &Key, home: &str) -> Key {
         let key = written.as_stored();
         let defined = || Some(self.definitions.get(&key.kind())?.namespaced);
         match known_scope(&key.kind()).or_else(defined) {
@@ -159,6 +159,15 @@ impl Claims {
     /// The sets that want this object, be it as a hook.
     pub fn wanted_by(&self, key: &Key) -> impl Iterator<Item = &Arc<str>> {
         self.wants(key).map(|want| &want.set)
+    }
+
+    /// The same, each with its manifest.
+    pub fn manifests<'a>(
+        &'a self,
+        key: &Key,
+    ) -> impl Iterator<Item = (&'a str, &'a Object)> + use<'a> {
+        let wants = self.wanted.get(&key.as_stored()).into_iter().flatten();
+        wants.map(|want| (&*want.set, &*want.object))
     }
 
     /// The first other set for whose sake an orphan stays.

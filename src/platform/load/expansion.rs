@@ -161,6 +161,7 @@ impl Loader {
                     root.top.as_deref(),
                     spec.render.timeout(),
                 )
+                .also_at(&spec.render.own_references)
             };
             let surroundings = Surroundings {
                 reach: outline.reach(&spec),

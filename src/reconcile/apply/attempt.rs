@@ -16,7 +16,7 @@ use crate::{
     object::{Api, ContentMark, Live, share},
     plan::{
         Drift, Outcome, Reason, State,
-        apply::stale_versions,
+        apply::{estimate, stale_versions},
         platform::Transfer,
         shared_object::{self, Sharing},
         update::{self, ApplyFacts, Decision, MetadataCheck, Update},
@@ -79,7 +79,19 @@ impl<'a, W: Writer> Attempt<'a, W> {
     }
 
     /// With `skip_first_read`, it tries to create the object at once.
-    pub async fn run(&mut self, mut skip_first_read: bool) -> Outcome {
+    pub async fn run(&mut self, skip_first_read: bool) -> Outcome {
+        loop {
+            let was_known = self.context.is_known_read_only();
+            let outcome = self.run_once(skip_first_read && !was_known).await;
+            let failure = outcome.reason.as_deref().and_then(Reason::failure);
+            let is_denied = failure.is_some_and(|it| it.denied);
+            if was_known || !is_denied || !Box::pin(self.context.is_read_only()).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn run_once(&mut self, mut skip_first_read: bool) -> Outcome {
         let input = self.to.input;
         self.to.cluster = self.to.cluster.redacting_desired(input.object);
         skip_first_read &= input.left_absent().is_none();
@@ -105,7 +117,12 @@ impl<'a, W: Writer> Attempt<'a, W> {
         });
         match result.await {
             Ok(outcome) => outcome,
-            Err(error) if is_read_failure => error.into(),
+            Err(error) if is_read_failure => {
+                match error.is_rbac_denial() && self.context.is_known_read_only() {
+                    true => State::Skipped.because(Reason::NotReadable),
+                    false => error.into(),
+                }
+            }
             Err(error) => self.writer.refused(&self.to, error, found.as_ref()),
         }
     }
@@ -222,8 +239,14 @@ impl<'a, W: Writer> Attempt<'a, W> {
     }
 
     async fn send(&mut self, found: &Value, update: &Update) -> Result<Outcome, ApiError> {
-        if update.doubtful && !diff::differs(found, &self.to.dry_run(found, update).await?) {
-            return Ok(self.to.input.noting_withheld(State::Unchanged.into()));
+        if update.doubtful {
+            let after = match self.context.is_known_read_only() {
+                true => estimate::applied(found, &update.body),
+                false => self.to.dry_run(found, update).await?,
+            };
+            if !diff::differs(found, &after) {
+                return Ok(self.to.input.noting_withheld(State::Unchanged.into()));
+            }
         }
         if let Some(blocked) = self.write_blocked(&update.outcome) {
             return Ok(blocked);

@@ -118,6 +118,9 @@ async fn check_run(context: &Context, to: &Destination<'_>, is_ours: bool) -> Ou
                 _ => State::Created.into(),
             }
         }
+        Err(error) if error.is_rbac_denial() && context.is_read_only().await => {
+            not_previewed(to.input, None, NotPreviewed::ReadOnly)
+        }
         Err(error) if error.cause != Cause::AlreadyExists && !error.is_taken() => {
             PreviewWriter(context).refused(to, error, None)
         }

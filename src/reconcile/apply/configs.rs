@@ -5,7 +5,7 @@ use crate::{
     cluster::Seen,
     object::{Checksum, Key, Live, Object, pod},
     plan::{
-        DesiredSet,
+        DesiredSet, Outcome, Reason,
         apply::checksums::{Configs, UsedConfig},
     },
     reconcile::Context,
@@ -80,6 +80,11 @@ fn is_applied(context: &Context, desired: &DesiredSet, config: &Key, live: Optio
         let is_desired = |digest| desired.has_version(config, digest);
         context.config.owner.owns(live) && live.digest.is_some_and(is_desired)
     };
+    // A workload keeps the checksum of a config that a preview may not read.
+    let is_unread = |it: Outcome| it.reason.as_deref() == Some(&Reason::NotReadable);
+    if context.is_known_read_only() && context.outcomes.of_desired(config).is_some_and(is_unread) {
+        return true;
+    }
     // A hook is applied only in its events, so the cluster says which version there is.
     match desired.hook(config) {
         Some(_) => live.is_none_or(has_version),

@@ -9,6 +9,7 @@ use crate::{
     object::{Key, Object},
     plan::{
         NotPreviewed, Outcome, Reason, Stage, State,
+        apply::estimate,
         update::{ApplyInput, Update},
     },
     reconcile::Context,
@@ -39,6 +40,14 @@ impl Writer for PreviewWriter<'_> {
         found: &Value,
         update: &Update,
     ) -> Result<Written, ApiError> {
+        if self.0.is_known_read_only() {
+            let updated = estimate::applied(&update.pre_apply.edited, &update.body);
+            let mut outcome = update.outcome.clone();
+            if outcome.reason.is_none() {
+                outcome = outcome.because(Reason::NotPreviewed(NotPreviewed::ReadOnly));
+            }
+            return Ok(with_diff(to.input.key, outcome, found, &updated));
+        }
         let updated = to.dry_run(found, update).await?;
         Ok(with_diff(
             to.input.key,
@@ -66,6 +75,10 @@ impl Writer for PreviewWriter<'_> {
 
     fn refused(&self, to: &Destination, error: ApiError, found: Option<&Value>) -> Outcome {
         match self.tolerate(to, &error) {
+            // As for a Namespace that another set owns: only our fields would be written.
+            Some(NotPreviewed::ReadOnly) if found.is_some() => {
+                State::Changed.because(Reason::NotPreviewed(NotPreviewed::ReadOnly))
+            }
             Some(why) => not_previewed(to.input, found, why),
             None => error.into(),
         }
@@ -77,6 +90,9 @@ impl PreviewWriter<'_> {
     fn tolerate(&self, to: &Destination, error: &ApiError) -> Option<NotPreviewed> {
         if error.is_transient() {
             return None;
+        }
+        if error.is_rbac_denial() && self.0.is_known_read_only() {
+            return Some(NotPreviewed::ReadOnly);
         }
         if error.names_dropped_version() || error.may_blame_other_version() {
             return Some(NotPreviewed::StaleManagedFields);

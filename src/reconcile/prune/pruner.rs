@@ -11,7 +11,7 @@ use crate::{
     inventory::{Claim, Owner, Ownership, Record},
     object::{Api, Key, Live, apis, keep::KeepMark, share},
     plan::{
-        Hold, Orphan, Outcome, Reason, State, among_sets,
+        Hold, NotPreviewed, Orphan, Outcome, Reason, State, among_sets,
         prune::{self, OrphanFacts, PruneAction, fate},
         shared_object,
     },
@@ -230,7 +230,11 @@ async fn disown(
         (true, None, Some(KeepMark::Keep(mark))) => (prune::disowned(object), Reason::Kept(mark)),
         (true, None, _) => (prune::disowned(object), Reason::Released),
     };
-    cluster.edit(api, &live.key, "", object, &disowned).await?;
+    unless_read_only(
+        context,
+        cluster.edit(api, &live.key, "", object, &disowned).await,
+    )
+    .await?;
     context.cache.forget(live);
     Ok(State::Released.because(reason))
 }
@@ -244,16 +248,28 @@ async fn unshare(
 ) -> Result<Outcome, ApiError> {
     let owner = &context.config.owner;
     let cluster = context.cluster.managed_by(&share::manager(&owner.id));
-    let left = cluster
-        .apply(api, &live.key, &shared_object::empty_body(object))
-        .await?;
+    let body = shared_object::empty_body(object);
+    let left = unless_read_only(context, cluster.apply(api, &live.key, &body).await).await?;
     // The share outlives that apply if another manager has it too, as after a restore from a backup.
-    let unshared = shared_object::without_share(&left, owner);
-    if unshared != left {
-        cluster.edit(api, &live.key, "", &left, &unshared).await?;
+    if let Some(left) = left {
+        let unshared = shared_object::without_share(&left, owner);
+        if unshared != left {
+            cluster.edit(api, &live.key, "", &left, &unshared).await?;
+        }
     }
     context.cache.forget(live);
     Ok(State::Released.because(left_to_owner(context, live)))
+}
+
+/// `None` for a dry run that a read-only account may not make.
+async fn unless_read_only<T>(
+    context: &Context,
+    answer: Result<T, ApiError>,
+) -> Result<Option<T>, ApiError> {
+    match answer {
+        Err(error) if error.is_rbac_denial() && Box::pin(context.is_read_only()).await => Ok(None),
+        answer => answer.map(Some),
+    }
 }
 
 fn left_to_owner(context: &Context, live: &Live) -> Reason {
@@ -270,18 +286,23 @@ async fn delete(
     live: &Live,
     object: &Value,
 ) -> Result<Outcome, ApiError> {
-    let terminating = cluster.delete(api, live, propagation(context)).await?;
+    let deleted = cluster.delete(api, live, propagation(context)).await;
+    let answer = unless_read_only(context, deleted).await?;
     context.config.metrics.count_deletion();
     let cache = &context.cache;
     if context.is_preview() {
         cache.forget(live);
         return Ok(Outcome {
             diff: diff::unified(&live.key, object, &Value::Null),
+            reason: answer
+                .is_none()
+                .then(|| Reason::NotPreviewed(NotPreviewed::ReadOnly).into()),
             ..State::Deleted.into()
         });
     }
     let finalizers = live.blocking_finalizers();
-    match terminating
+    match answer
+        .flatten()
         .filter(|_| context.config.policy.kind.waits_for_finalizers() && !finalizers.is_empty())
     {
         Some(terminating) => {
@@ -323,6 +344,13 @@ async fn check_guards(
         // A later pass would not know of the configuration any more, so what serves it stays with it.
         Some(Hold::ServesWebhook(configuration)) if guard.is_disowned(&configuration) => {
             PruneAction::Disown
+        }
+        // The account that releases the set can make this read, and may then delete.
+        Some(hold)
+            if hold.failure().is_some_and(|it| it.denied)
+                && Box::pin(context.is_read_only()).await =>
+        {
+            PruneAction::Delete
         }
         Some(hold) => hold.into(),
         None => PruneAction::Delete,
