@@ -47,7 +47,7 @@ pub use settings::{
 };
 pub use template::{process::serve_templates, start::TemplateProcess};
 pub use tidy::FOREIGN_ANNOTATIONS;
-pub use yaml::{Scalar, is_merge_key, parser, to_yaml};
+pub use yaml::{Scalar, TextOutline, is_merge_key, parser, to_yaml};
 
 use self::{loader::Loader, problem::Findings, settings::BundleSettings};
 use crate::{

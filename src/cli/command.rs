@@ -6,7 +6,7 @@ use super::{
     commands::{
         agent::AgentArgs, bind::BindArgs, exec::ExecArgs, health::HealthArgs, history::ListArgs,
         hub::HubArgs, logs::LogsArgs, push::PushArgs, retry::RetryArgs, rollback::RollbackArgs,
-        status::StatusArgs,
+        rollout::RolloutArgs, status::StatusArgs,
     },
     exit::{Exit, Fatal},
     flags::{
@@ -76,6 +76,11 @@ pub enum Command {
         after_help = "Examples:\n  sync status --name web -n web\n  sync status -f manifests/ --wait --expect-hash \"$(sync -f manifests/ --hash)\"\n  sync status --name prod -n sync-system --only web\n  sync status -A\n  sync status\n  sync status deployment/web -n shop"
     )]
     Status(StatusArgs),
+    /// Take a commit to many clusters, stage by stage
+    #[command(
+        after_help = "Examples:\n  sync rollout \"$(git rev-parse HEAD)\" --fleet fleet.yaml --until canary\n  sync status --fleet fleet.yaml"
+    )]
+    Rollout(RolloutArgs),
     /// Print the logs of a hub object's pods, from its members
     #[command(after_help = "Example:\n  sync logs deployment/web -n shop --follow")]
     Logs(LogsArgs),
@@ -143,6 +148,7 @@ impl Command {
             Self::Push(args) => args.run(format).await,
             Self::History(args) => args.run(format).await,
             Self::Status(args) => return args.run(output).await,
+            Self::Rollout(args) => return args.run(format).await,
             Self::Logs(args) => return args.run(format).await,
             Self::Exec(args) => return args.run().await,
             Self::Rollback(args) => return args.run(output).await,

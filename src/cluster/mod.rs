@@ -26,7 +26,9 @@ pub use cache::{
     shared::{SharedReads, Subscription},
     store::is_after,
 };
-pub use config::{find_config, in_pod, kubeconfig::Kubeconfig, select::ConnectError};
+pub use config::{
+    KubeconfigContexts, find_config, in_pod, kubeconfig::Kubeconfig, select::ConnectError,
+};
 pub use error::{ApiError, Cause};
 pub use lease::{
     LeaderState, Lease,

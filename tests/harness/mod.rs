@@ -45,7 +45,7 @@ pub mod tls;
 pub mod tools;
 pub mod tunnel;
 pub mod wait;
-mod watch;
+pub mod watch;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -1,9 +1,14 @@
 //! `sync status`.
 
-use clap::{ArgGroup, Args};
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args, ValueHint};
 use tokio::time::{Instant, sleep};
 
-use super::status_wait::{POLL, Watch, show_cluster};
+use super::{
+    rollout::print_status,
+    status_wait::{POLL, Watch, show_cluster},
+};
 use crate::{
     cli::{
         exit::{Exit, Fatal, bad_input, failure},
@@ -15,6 +20,7 @@ use crate::{
         output::print_as,
     },
     cluster::Cluster,
+    fleet::Fleet,
     hub::{RequestError, overview},
     object::Digest,
     release::{Expected, platform_status::has_sets},
@@ -22,7 +28,7 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("a_set").args(["name", "filename"]).multiple(true))]
+#[command(group = ArgGroup::new("a_set").args(["name", "filename", "fleet"]).multiple(true))]
 pub struct StatusArgs {
     /// An object of the hub, such as deployment/web
     #[arg(value_name = "KIND/NAME", value_parser = kind_and_name, conflicts_with = "a_set")]
@@ -32,7 +38,10 @@ pub struct StatusArgs {
     /// Show every set and platform on the cluster
     #[arg(short = 'A', long, conflicts_with_all = ["a_set", "object", "namespace", "only"])]
     all_namespaces: bool,
-    /// Wait until the set, every target or the object is ready, up to --timeout; else exit 1
+    /// Show every cluster of this fleet
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["name", "filename", "namespace", "only", "expect_hash"])]
+    fleet: Option<PathBuf>,
+    /// Wait until the set, every cluster, every target or the object is ready, up to --timeout; else exit 1
     #[arg(long)]
     wait: bool,
     /// The set counts as ready only on the revision with this hash
@@ -49,7 +58,9 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
-        if self.set.is_given() {
+        if let Some(file) = &self.fleet {
+            return Box::pin(self.show_fleet(file, output)).await;
+        } else if self.set.is_given() {
             return Box::pin(self.show_set(output)).await;
         } else if !self.set.only.is_empty() {
             return Err(bad_input("--only needs a platform; give --name, or -f"));
@@ -64,6 +75,14 @@ impl StatusArgs {
         let (namespace, prober) = (self.set.namespace.as_deref(), self.router.prober()?);
         let shown = show_cluster(&process, &cluster, namespace, prober, self.wait, output);
         Box::pin(shown).await
+    }
+
+    async fn show_fleet(&self, file: &Path, output: &OutputArgs) -> Result<Exit, Fatal> {
+        let fleet = Fleet::open(file, &Process::new(self.cluster.options())).await?;
+        let (expected, timeout) = (self.expect_source.as_deref(), self.cluster.timeout());
+        let status = fleet.status(expected, self.wait, timeout).await;
+        print_status(output.output, &status)?;
+        Ok(Exit::done_if(status.ready))
     }
 
     async fn show_set(&self, output: &OutputArgs) -> Result<Exit, Fatal> {

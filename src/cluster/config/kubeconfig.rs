@@ -85,6 +85,26 @@ impl Kubeconfig {
         })
     }
 
+    /// One context, with its cluster and its user.
+    pub(super) fn only(&self, name: &str) -> Self {
+        let Context { cluster, user, .. } = self.context(name).unwrap_or_default();
+        let (all, user) = (&self.config, user.unwrap_or_default());
+        let contexts = all.contexts.iter().filter(|it| it.name == name);
+        let clusters = all.clusters.iter().filter(|it| it.name == cluster);
+        let users = all.auth_infos.iter().filter(|it| it.name == user);
+        let config = config::Kubeconfig {
+            contexts: contexts.cloned().collect(),
+            clusters: clusters.cloned().collect(),
+            auth_infos: users.cloned().collect(),
+            ..Default::default()
+        };
+        let file = self.user_files.get(&user).cloned();
+        Self {
+            config,
+            user_files: file.map(|file| (user, file)).into_iter().collect(),
+        }
+    }
+
     /// The name of the context that was asked for, or else of the current one.
     pub fn context_name<'a>(&'a self, asked_for: Option<&'a str>) -> Option<&'a str> {
         let asked_for = asked_for.filter(|name| !name.is_empty());

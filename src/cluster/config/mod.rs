@@ -6,7 +6,11 @@ pub(super) mod follow;
 pub(super) mod kubeconfig;
 pub(super) mod select;
 
-use std::{env, path::Path};
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
 
@@ -37,23 +41,8 @@ pub fn find_config(
     path: Option<&Path>,
     context: Option<&str>,
 ) -> Result<FoundConfig, ConnectError> {
-    let list = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-    let is_named = path.is_some() || list.is_some() || context.is_some();
-    let (name, files) = match (path, list) {
-        (Some(path), _) => (path.display().to_string(), vec![path.to_owned()]),
-        (None, Some(list)) => (
-            list.display().to_string(),
-            env::split_paths(&list).collect(),
-        ),
-        (None, None) => (
-            "~/.kube/config".to_owned(),
-            Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
-        ),
-    };
-    let merged = Kubeconfig::read_merged(&files).map_err(|(file, error)| match files.len() {
-        1 => Origin::Files(name.clone()).error(error),
-        _ => Origin::Files(file.display().to_string()).error(error),
-    })?;
+    let is_named = path.is_some() || listed_files().is_some() || context.is_some();
+    let (name, files, merged) = read_files(path)?;
     let selects_nothing = merged
         .as_ref()
         .is_none_or(|merged| merged.config.current_context.is_none());
@@ -70,6 +59,62 @@ pub fn find_config(
     let config = Config::select(&kubeconfig, context, origin)?;
     let follower = Follower::new(&config, files, kubeconfig, context);
     Ok(FoundConfig { config, follower })
+}
+
+fn listed_files() -> Option<OsString> {
+    env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
+}
+
+/// What errors call the files, their paths, and their content if any exists.
+fn read_files(
+    path: Option<&Path>,
+) -> Result<(String, Vec<PathBuf>, Option<Kubeconfig>), ConnectError> {
+    let (name, files) = match (path, listed_files()) {
+        (Some(path), _) => (path.display().to_string(), vec![path.to_owned()]),
+        (None, Some(list)) => (
+            list.display().to_string(),
+            env::split_paths(&list).collect(),
+        ),
+        (None, None) => (
+            "~/.kube/config".to_owned(),
+            Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        ),
+    };
+    let merged = Kubeconfig::read_merged(&files).map_err(|(file, error)| match files.len() {
+        1 => Origin::Files(name.clone()).error(error),
+        _ => Origin::Files(file.display().to_string()).error(error),
+    })?;
+    Ok((name, files, merged))
+}
+
+/// The files of [`find_config`], read once for a command that uses many of their contexts.
+pub struct KubeconfigContexts {
+    kubeconfig: Kubeconfig,
+    files: Vec<PathBuf>,
+    origin: Origin,
+}
+
+impl KubeconfigContexts {
+    pub fn read(path: Option<&Path>) -> Result<Self, ConnectError> {
+        let (name, files, merged) = read_files(path)?;
+        let origin = Origin::Files(name);
+        Ok(Self {
+            kubeconfig: merged.ok_or_else(|| origin.error("there is no such file"))?,
+            files,
+            origin,
+        })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.kubeconfig.config.contexts.iter().map(|it| &*it.name)
+    }
+
+    pub fn select(&self, context: &str) -> Result<FoundConfig, ConnectError> {
+        let kubeconfig = self.kubeconfig.only(context);
+        let config = Config::select(&kubeconfig, Some(context), self.origin.clone())?;
+        let follower = Follower::new(&config, self.files.clone(), kubeconfig, Some(context));
+        Ok(FoundConfig { config, follower })
+    }
 }
 
 /// The kubeconfig that a pod's environment amounts to. The kubelet replaces the token in its file.

@@ -1,24 +1,14 @@
 //! A Kustomization's `ignore`: fields that are set at creation, and then left alone.
 
-use std::sync::LazyLock;
-
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{fields::put_metadata, overlay::Selector};
 use crate::{
-    object::{Object, marks},
+    object::{Object, marks, selector::has_terms},
     render::recipe::Edit,
 };
-
-/// One term of a label selector: `!`, the key, the operator, and one value or several.
-static TERM: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
-        r"^\s*(!?)\s*([\w./-]+)\s*(?:(==|!=|=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)",
-    )
-    .expect("it is valid")
-});
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -106,20 +96,6 @@ fn selects(target: &Selector, manifest: &Value) -> Option<bool> {
             pattern.is_empty() || Regex::new(&format!("^(?:{pattern})$")).ok()?.is_match(text);
     }
     Some(is_selected)
-}
-
-fn has_terms(mut selector: &str, map: &Value) -> Option<bool> {
-    let mut has_all = true;
-    while !selector.trim().is_empty() {
-        let term = TERM.captures(selector)?;
-        let either = |one, other| term.get(one).or(term.get(other)).map(|it| it.as_str());
-        let holds = map[&term[2]].as_str().is_some_and(|value| {
-            either(4, 6).is_none_or(|values| values.split(',').any(|it| it.trim() == value))
-        });
-        has_all &= holds != (&term[1] == "!" || matches!(either(3, 5), Some("!=" | "notin")));
-        selector = &selector[term[0].len()..];
-    }
-    Some(has_all)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod platform_judge;
 mod platforms;
 pub mod releases;
 pub mod rollbacks;
+mod rollouts;
 mod tripwire;
 pub mod writers;
 

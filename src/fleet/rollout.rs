@@ -1,0 +1,430 @@
+//! The next move of a rollout, as a pure function of what the clusters report and the time.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use tokio::time::Instant;
+
+use super::{
+    clusters::NotWritten,
+    file::Stage,
+    progress::{Goal, Phase, Progress, status_of, superseded_by},
+    view::{FleetStatus, Row, State},
+};
+use crate::{
+    inventory::{ClusterPin, Pin, PinRequest, PinState},
+    report::one_line,
+};
+
+/// Clusters are numbered through all stages, in order.
+pub struct Rollout<'a> {
+    stages: &'a [Stage],
+    /// The numbers of each stage's clusters.
+    ranges: Vec<Range<usize>>,
+    clusters: Vec<Progress>,
+    goal: Goal,
+    /// What most clusters ran at the start, other than the goal.
+    earlier: Option<Pin>,
+    stage: usize,
+    last_stage: usize,
+    step: Step,
+    /// Lines of progress, for the caller to take.
+    pub log: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Releasing,
+    Soaking {
+        until: Instant,
+    },
+    /// Every cluster that counts must be answering before the gate opens.
+    Confirming,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    /// Make these writes, and ask again after the next report or at this time.
+    Go(Vec<(usize, PinRequest)>, Option<Instant>),
+    Done,
+}
+
+#[derive(Debug, PartialEq, derive_more::Display)]
+pub enum Stop {
+    /// The clusters are someone else's now, so there is nothing to undo.
+    Replaced(String),
+    Failed(String),
+}
+
+impl<'a> Rollout<'a> {
+    /// `seen` has a report for each cluster.
+    pub fn new(
+        stages: &'a [Stage],
+        last_stage: usize,
+        goal: Goal,
+        seen: &[ClusterPin],
+        now: Instant,
+    ) -> Self {
+        let ranges = stages.iter().scan(0, |end, stage| {
+            *end += stage.clusters.len();
+            Some(*end - stage.clusters.len()..*end)
+        });
+        let clusters = seen.iter().map(|it| Progress::new(it.clone(), &goal, now));
+        Self {
+            stages,
+            ranges: ranges.collect(),
+            clusters: clusters.collect(),
+            earlier: most_common_source(seen, &goal.pin),
+            goal,
+            stage: 0,
+            last_stage,
+            step: Step::Releasing,
+            log: Vec::new(),
+        }
+    }
+
+    pub fn observe(&mut self, cluster: usize, seen: ClusterPin, now: Instant) -> Result<(), Stop> {
+        let observed = self.change(cluster, |it, goal| it.observe(seen, goal, now));
+        observed.map_err(|why| self.replaced(cluster, &why))
+    }
+
+    /// Returns whether to try that write again.
+    pub fn not_written(
+        &mut self,
+        cluster: usize,
+        request: &PinRequest,
+        error: NotWritten,
+    ) -> Result<bool, Stop> {
+        let progress = &mut self.clusters[cluster];
+        let check = request.mark().map(|it| it.check);
+        let is_wanted = progress.silent_since.is_some() && progress.check == check;
+        match error {
+            NotWritten::Superseded(later) => Err(self.replaced(cluster, &superseded_by(&later))),
+            NotWritten::Unreachable(why) => {
+                progress.write_error = Some(why);
+                Ok(is_wanted)
+            }
+            NotWritten::Refused(why) => {
+                self.change(cluster, |it, _| it.phase = Phase::Failed(vec![why]));
+                Ok(false)
+            }
+        }
+    }
+
+    pub fn next(&mut self, now: Instant) -> Result<Next, Stop> {
+        let mut writes = Vec::new();
+        loop {
+            let (stage, range) = (&self.stages[self.stage], self.ranges[self.stage].clone());
+            // Stages that have passed must stay ready, and later ones are not judged yet.
+            let begun = 0..range.end;
+            for cluster in begun.clone() {
+                let deadline = self.clusters[cluster].deadline(&self.goal);
+                if deadline.is_some_and(|it| it <= now) {
+                    self.change(cluster, |it, goal| it.give_up(goal, now));
+                }
+            }
+            (0..=self.stage).try_for_each(|it| self.check_limits(it))?;
+            // Checks rise through the run, so that two contexts for one cluster never undo each other's.
+            let check = 2 * self.stage as u32;
+            let mut soak_end = None;
+            match self.step {
+                Step::Releasing => {
+                    for cluster in self.due(stage, range.clone()) {
+                        writes.push(self.ask(cluster, check, now));
+                    }
+                    let is_open = |it: &Progress| it.phase == Phase::Waiting || it.is_releasing();
+                    if !self.clusters[range].iter().any(is_open) {
+                        self.begin_soak(stage, now);
+                        continue;
+                    }
+                }
+                Step::Soaking { until } if now < until => soak_end = Some(until),
+                Step::Soaking { .. } => {
+                    for cluster in range {
+                        if self.clusters[cluster].is_ready() {
+                            writes.push(self.ask(cluster, check + 1, now));
+                        }
+                    }
+                    self.step = Step::Confirming;
+                    continue;
+                }
+                Step::Confirming => {
+                    let is_in_doubt = |it: &Progress| it.is_ready() && it.silent_since.is_some();
+                    if !self.clusters[begun.clone()].iter().any(is_in_doubt) {
+                        self.log.push(format!("stage {} has passed", stage.name));
+                        if self.stage == self.last_stage {
+                            return Ok(Next::Done);
+                        }
+                        (self.stage, self.step) = (self.stage + 1, Step::Releasing);
+                        continue;
+                    }
+                }
+            }
+            let clusters = self.clusters[begun].iter();
+            let deadlines = clusters.filter_map(|it| it.deadline(&self.goal));
+            return Ok(Next::Go(writes, deadlines.chain(soak_end).min()));
+        }
+    }
+
+    /// A silent cluster keeps its turn but is not pinned, or it would move later with nobody watching.
+    fn due(&self, stage: &Stage, range: Range<usize>) -> Vec<usize> {
+        let clusters = &self.clusters;
+        let busy = range.clone().filter(|it| clusters[*it].is_releasing());
+        let waiting = range.filter(|it| clusters[*it].phase == Phase::Waiting);
+        let next = waiting.take(stage.parallel.saturating_sub(busy.count()));
+        Vec::from_iter(next.filter(|it| clusters[*it].silent_since.is_none()))
+    }
+
+    fn begin_soak(&mut self, Stage { name, soak, .. }: &Stage, now: Instant) {
+        self.step = Step::Confirming;
+        if !soak.is_zero() {
+            self.step = Step::Soaking { until: now + *soak };
+            let soak = humantime::format_duration(*soak);
+            self.log.push(format!("stage {name} soaks for {soak}"));
+        }
+    }
+
+    fn check_limits(&self, index: usize) -> Result<(), Stop> {
+        let (stage, range) = (&self.stages[index], self.ranges[index].clone());
+        let phases = || self.clusters[range.clone()].iter().map(|it| &it.phase);
+        let failed = phases().filter(|it| matches!(it, Phase::Failed(_)));
+        let unreachable = phases().filter(|it| matches!(it, Phase::Unreachable(_)));
+        let (failed, unreachable) = (failed.count(), unreachable.count());
+        let why = if failed > stage.max_failed {
+            format!("{failed} failed, and maxFailed is {}", stage.max_failed)
+        } else if unreachable > stage.max_unreachable {
+            let limit = stage.max_unreachable;
+            format!("{unreachable} unreachable, and maxUnreachable is {limit}")
+        } else if failed + unreachable == range.len() {
+            "none of its clusters is ready".into()
+        } else {
+            return Ok(());
+        };
+        Err(Stop::Failed(format!("stage {}: {why}", stage.name)))
+    }
+
+    fn ask(&mut self, cluster: usize, check: u32, now: Instant) -> (usize, PinRequest) {
+        self.change(cluster, |it, goal| it.ask(check, goal, now));
+        (cluster, self.goal.request(check))
+    }
+
+    /// Logs the cluster's line if that has changed.
+    fn change<T>(&mut self, cluster: usize, edit: impl FnOnce(&mut Progress, &Goal) -> T) -> T {
+        let before = self.row(cluster);
+        let result = edit(&mut self.clusters[cluster], &self.goal);
+        let after = self.row(cluster);
+        // A connection that is down fails in many ways.
+        let stays_down = [before.state, after.state] == [State::Unreachable; 2];
+        if !stays_down && after.line() != before.line() {
+            self.log.push(after.line());
+        }
+        result
+    }
+
+    fn replaced(&self, cluster: usize, why: &str) -> Stop {
+        Stop::Replaced(one_line(&format!("{}: {why}", self.row(cluster).name)))
+    }
+
+    fn stage_of(&self, cluster: usize) -> usize {
+        self.ranges.partition_point(|it| it.end <= cluster)
+    }
+
+    fn row(&self, cluster: usize) -> Row {
+        let index = self.stage_of(cluster);
+        let stage = &self.stages[index];
+        let name = &stage.clusters[cluster - self.ranges[index].start];
+        Row::in_rollout(name, stage, &self.clusters[cluster], &self.goal)
+    }
+
+    pub fn status(&self) -> FleetStatus {
+        FleetStatus::of((0..self.clusters.len()).map(|it| self.row(it)).collect())
+    }
+
+    /// What to roll out to undo the goal, and the last stage that needs it.
+    pub fn way_back(&self) -> Option<(Pin, usize)> {
+        let has_goal = |it: &Progress| {
+            it.check.is_some() || it.seen.request.pin.as_deref() == Some(self.goal.pin.as_str())
+        };
+        let furthest = self.clusters.iter().rposition(has_goal)?;
+        Some((self.earlier.clone()?, self.stage_of(furthest)))
+    }
+}
+
+/// Clusters that are ready count first. Of equals, that of the later stage has been proved for longer.
+fn most_common_source(seen: &[ClusterPin], except: &Pin) -> Option<Pin> {
+    let mut votes = BTreeMap::new();
+    for (index, status) in seen.iter().filter_map(status_of).enumerate() {
+        if let Some(source) = status.source.as_ref().filter(|it| *it != except) {
+            let (rank, _) = votes.entry(source.as_str()).or_insert(((0, 0, 0), source));
+            let is_ready = status.state == PinState::Ready;
+            *rank = (rank.0 + usize::from(is_ready), rank.1 + 1, index);
+        }
+    }
+    let winner = votes.into_values().max_by_key(|(rank, _)| *rank);
+    winner.map(|(_, source)| source.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::inventory::{PinStatus, PodAnswer, RolloutId};
+
+    fn goal(digit: &str, generation: u64) -> Goal {
+        Goal {
+            pin: digit.repeat(40).parse().unwrap(),
+            id: RolloutId {
+                generation,
+                started_ms: 0,
+                nonce: 0,
+            },
+            timeout: Duration::from_secs(600),
+        }
+    }
+
+    /// `STATE[CHECK]` answers the run. The other words are for what is not the run's.
+    fn report(word: &str) -> ClusterPin {
+        let state = word.trim_end_matches(char::is_numeric);
+        let ours = goal("2", 2).request(word[state.len()..].parse().unwrap_or(0));
+        let old = goal("1", 1).request(0);
+        let (request, answered) = match state {
+            "down" => return ClusterPin::default(),
+            "old" => (old.clone(), old),
+            "unanswered" => (ours, old),
+            "later" => (goal("3", 3).request(0), old),
+            "edited" => (goal("3", 2).request(0), old),
+            _ => (ours.clone(), ours),
+        };
+        let status = PinStatus {
+            writer: if state.starts_with("new") { "y" } else { "x" }.into(),
+            source: answered.pin().map(Result::unwrap),
+            request: answered,
+            state: match state {
+                "busy" | "newbusy" => PinState::Progressing,
+                "failed" => PinState::Failed,
+                _ => PinState::Ready,
+            },
+            lapses: (state == "lapsed").into(),
+            causes: Vec::new(),
+        };
+        let pod = PodAnswer::Status(status);
+        ClusterPin { request, pod }
+    }
+
+    /// The clusters `a` and `b`, and then `c`, `d` and `e`, all ready on an old commit.
+    fn stages(first: &Stage) -> [Stage; 2] {
+        let stage = |name: &str, clusters: &str, like: &Stage| Stage {
+            name: name.into(),
+            clusters: clusters.chars().map(String::from).collect(),
+            ..like.clone()
+        };
+        [stage("one", "ab", first), stage("two", "cde", &plain(2))]
+    }
+
+    fn plain(parallel: usize) -> Stage {
+        Stage {
+            parallel,
+            ..Stage::default()
+        }
+    }
+
+    /// Each step is `CLUSTER=REPORT` or `+SECONDS`. Returns the move at the start and after each, with `.` for none.
+    fn play(first: &Stage, script: &str) -> String {
+        let (stages, mut now) = (stages(first), Instant::now());
+        let mut rollout = Rollout::new(&stages, 1, goal("2", 2), &vec![report("old"); 5], now);
+        let moves = ["+0"].into_iter().chain(script.split(' ')).map(|step| {
+            let observed = match step.split_once('=') {
+                Some((name, word)) => {
+                    rollout.observe("abcde".find(name).unwrap(), report(word), now)
+                }
+                None => {
+                    now += Duration::from_secs(step.parse().unwrap());
+                    Ok(())
+                }
+            };
+            let write = |(cluster, request): &(usize, PinRequest)| {
+                let check = request.mark().unwrap().check;
+                format!("{}{check}", &"abcde"[*cluster..=*cluster])
+            };
+            match observed.and_then(|()| rollout.next(now)) {
+                Ok(Next::Go(writes, _)) if writes.is_empty() => ".".into(),
+                Ok(Next::Go(writes, _)) => writes.iter().map(write).join(""),
+                Ok(Next::Done) => "done".into(),
+                Err(stop) => format!("[{stop}"),
+            }
+        });
+        Vec::from_iter(moves).join(" ")
+    }
+
+    #[track_caller]
+    fn assert_moves(first: &Stage, cases: &[(&str, &str)]) {
+        for (script, expected) in cases {
+            let moves = play(first, script);
+            let is_stop = expected.contains('[') && moves.starts_with(expected);
+            assert!(is_stop || moves == *expected, "{script}: {moves}");
+        }
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_gate_opens_only_for_clusters_that_are_ready_on_this_pin() {
+        assert_moves(&plain(1), &[
+            ("a=ready b=ready c=ready2 d=ready2 e=ready2", "a0 b0 c2d2 e2 . done"),
+            ("a=old a=unanswered +29 +1", "a0 . . . [stage one: 1 unreachable"),
+            ("a=busy +599 +1", "a0 . . [stage one: 1 failed"),
+            ("a=failed", "a0 [stage one: 1 failed"),
+            ("a=ready b=ready a=lapsed", "a0 b0 c2d2 [stage one: 1 failed"),
+            ("a=ready b=ready a=down +30", "a0 b0 c2d2 . [stage one: 1 unreachable"),
+            ("a=ready a=down b=ready a=ready", "a0 b0 . . c2d2"),
+            ("b=down a=ready +29 b=old", "a0 . . . b0"),
+            ("a=busy e=down +60 e=old a=ready b=ready", "a0 . . . . b0 c2d2"),
+            ("e=later", "a0 [e: a later rollout"),
+            ("a=edited", "a0 [a: someone else"),
+            ("a=ready a=old", "a0 b0 [a: someone else"),
+            // Two contexts for one cluster.
+            ("b=ready a=ready", "a0 . b0c2d2"),
+            ("a=ready b=ready a=ready2 c=ready2", "a0 b0 c2d2 . e2"),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_soak_ends_with_a_new_answer_and_no_lapse() {
+        let soak = Duration::from_secs(60);
+        assert_moves(&Stage { soak, ..plain(2) }, &[
+            ("a=ready b=ready +59 +1 a=ready1 b=ready1", "a0b0 . . . a1b1 . c2d2"),
+            ("a=ready b=ready a=busy", "a0b0 . . [stage one: 1 failed"),
+            ("a=ready b=ready +60 a=ready1 b=lapsed1", "a0b0 . . a1b1 . [stage one: 1 failed"),
+            ("a=ready b=ready +60 a=ready1 +30", "a0b0 . . a1b1 . [stage one: 1 unreachable"),
+            ("a=ready b=ready a=newbusy a=newready +60", "a0b0 . . . . a1b1"),
+            ("a=ready b=ready a=newbusy +30", "a0b0 . . . [stage one: 1 failed"),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn the_limits_are_separate_and_one_cluster_must_be_ready() {
+        assert_moves(&Stage { max_unreachable: 1, ..plain(1) }, &[
+            ("a=down +30 b=ready", "a0 . b0 c2d2"),
+            ("a=failed", "a0 [stage one: 1 failed"),
+        ]);
+        assert_moves(&Stage { max_failed: 2, ..plain(1) }, &[
+            ("a=failed b=ready", "a0 b0 c2d2"),
+            ("a=down +30", "a0 . [stage one: 1 unreachable"),
+            ("a=failed b=failed", "a0 b0 [stage one: none of its clusters"),
+        ]);
+    }
+
+    #[test]
+    fn the_way_back_ends_with_the_last_stage_that_has_the_pin() {
+        let stages = stages(&plain(1));
+        for (reports, last_stage) in [("ready old old old old", 0), ("old old old busy old", 1)] {
+            let (seen, now) = (reports.split(' ').map(report).collect_vec(), Instant::now());
+            let mut rollout = Rollout::new(&stages, 1, goal("2", 2), &seen, now);
+            rollout.next(now).unwrap();
+            assert_eq!(rollout.way_back(), Some((goal("1", 1).pin, last_stage)));
+        }
+    }
+}
