@@ -8,7 +8,7 @@ use super::{
         hub::HubArgs, logs::LogsArgs, push::PushArgs, retry::RetryArgs, rollback::RollbackArgs,
         rollout::RolloutArgs, status::StatusArgs,
     },
-    exit::{Exit, Fatal},
+    exit::{Exit, Fatal, bad_input},
     flags::{
         BundleArgs, ClusterArgs, HistoryArgs, ModeArgs, OutputArgs, PolicyArgs, RouterArgs,
         ServeArgs,
@@ -109,6 +109,15 @@ pub enum Command {
 }
 
 impl Cli {
+    pub fn check_pinned(&self) -> Result<(), Fatal> {
+        match self.bundle.pinned && self.serve.leader_elect == Some(false) {
+            true => Err(bad_input(
+                "a rollout tells by the Lease that a --pinned pod is running; leave out --leader-elect=false",
+            )),
+            false => Ok(()),
+        }
+    }
+
     pub fn bundle_spec(&self) -> Result<BundleSpec, Problems> {
         let args = &self.bundle;
         let mut spec = BundleSpec {

@@ -83,7 +83,12 @@ fn compare_set(name: &str, pair: &Pair) -> ComparedSet {
     if pair.new.is_some_and(|it| it.is_suspended) {
         return ComparedSet::new(name, SetChange::Suspended, Vec::new(), Vec::new());
     }
-    let found = pair.compare();
+    let mut found = pair.compare();
+    if pair.new.is_some() && pair.old.is_some_and(|it| it.is_suspended) {
+        found.has_changes = true;
+        let note = "it is resumed, so all that changed while it was suspended is applied too; see that with --diff on the cluster";
+        found.notes.push(note.into());
+    }
     let change = match (pair.old, pair.new) {
         (None, _) => SetChange::Added,
         (_, None) => SetChange::Removed,

@@ -183,6 +183,13 @@ impl Progress {
                 Phase::Unreachable(why.unwrap_or("its pod does not answer").into())
             }
         };
+        let other = self.seen.request.pin.as_deref();
+        let other = other.filter(|it| self.check.is_none() && *it != goal.pin.as_str());
+        if let (Phase::Unreachable(why), Some(pin)) = (&mut self.phase, other) {
+            why.push_str(&format!(
+                "; it stays pinned to {pin:.14}, and takes that when it returns"
+            ));
+        }
     }
 }
 

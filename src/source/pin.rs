@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::{
     address::Location,
-    git::{short_ref, without_spelling},
+    git::{is_commit, short_ref, without_spelling},
 };
 use crate::inventory::{NotAPin, Pin};
 
@@ -22,6 +22,15 @@ pub struct SourcePin {
     pub(super) wanted: watch::Sender<WantedPin>,
     held: Mutex<Option<Pin>>,
     failure: Mutex<Option<PinFailure>>,
+}
+
+/// Whether another address follows the pin too.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Coverage {
+    Yes,
+    No,
+    /// One of the two names this ref, and the other names none.
+    IfDefaultBranch(String),
 }
 
 /// Why a pin could not be pulled or loaded.
@@ -76,20 +85,26 @@ impl SourcePin {
     }
 
     /// Whether this is the repository of `-f`, at the same ref or tag.
-    pub(super) fn covers(&self, other: &Location) -> bool {
+    pub(super) fn covers(&self, other: &Location) -> Coverage {
         match (&self.location, other) {
-            (Location::Artifact(own), Location::Artifact(other)) => own == other,
+            (Location::Artifact(own), Location::Artifact(other)) if own == other => Coverage::Yes,
             (
                 Location::Git { url, reference },
                 Location::Git {
                     url: other_url,
                     reference: other_reference,
                 },
-            ) => {
-                without_spelling(url.for_git()) == without_spelling(other_url.for_git())
-                    && short_ref(reference) == short_ref(other_reference)
+            ) if without_spelling(url.for_git()) == without_spelling(other_url.for_git()) => {
+                let name = |it| short_ref(it).map(|it| it.trim_start_matches("refs/tags/"));
+                match (name(reference), name(other_reference)) {
+                    (own, other) if own == other => Coverage::Yes,
+                    (Some(name), None) | (None, Some(name)) if !is_commit(name) => {
+                        Coverage::IfDefaultBranch(name.into())
+                    }
+                    _ => Coverage::No,
+                }
             }
-            _ => false,
+            _ => Coverage::No,
         }
     }
 }

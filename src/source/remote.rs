@@ -17,7 +17,7 @@ use super::{
     git::{self, Checkout, GitOptions, LastRefusal},
     map::SourceMap,
     oci::{self, Artifact, ContentDigest, Reference, RegistryOptions},
-    pin::{PinFailure, PinSlot, SourcePin, WantedPin},
+    pin::{Coverage, PinFailure, PinSlot, SourcePin, WantedPin},
 };
 use crate::{
     bundle::Problems,
@@ -88,6 +88,8 @@ pub struct Remote {
     pulled: Mutex<Option<RemoteRevision>>,
     location: Location,
     pinning: OnceLock<Pinning>,
+    /// It shares this pin if this branch turns out to be the default one.
+    may_share: Option<(Arc<SourcePin>, String)>,
     last_refusal: LastRefusal,
 }
 
@@ -116,8 +118,14 @@ impl Remote {
     /// `None` for a local address.
     pub fn new(address: Address, options: &RemoteOptions) -> Option<Self> {
         let registry = options.registry.clone();
-        let pin = options.pin.get().filter(|it| it.covers(&address.location));
-        let pinning = pin.map(|it| OnceLock::from(Pinning::Shared(it.clone())));
+        let (pinning, mut may_share) = (OnceLock::new(), None);
+        if let Some(pin) = options.pin.get().cloned() {
+            match pin.covers(&address.location) {
+                Coverage::Yes => drop(pinning.set(Pinning::Shared(pin))),
+                Coverage::IfDefaultBranch(branch) => may_share = Some((pin, branch)),
+                Coverage::No => {}
+            }
+        }
         let server = match address.location.clone() {
             Location::Local(_) => return None,
             Location::Artifact(reference) => {
@@ -141,7 +149,8 @@ impl Remote {
             start: address.start,
             pulled: Mutex::default(),
             location: address.location,
-            pinning: pinning.unwrap_or_default(),
+            pinning,
+            may_share,
             last_refusal: LastRefusal::default(),
         })
     }
@@ -216,12 +225,30 @@ impl Remote {
 
     /// Returns whether there is a new revision.
     pub async fn pull(&self) -> Result<bool, Problems> {
+        self.share_pin_of_default_branch().await?;
         let pulled = match self.pinning.get() {
             None => Box::pin(self.pull_at(None)).await,
             Some(Pinning::Shared(pin)) => Box::pin(self.pull_at(pin.held().map(Ok))).await,
             Some(Pinning::Own(pin)) => self.pull_pinned(pin).await,
         };
         pulled.map_err(|failure| Problems::one(self.name(), failure.message))
+    }
+
+    /// If the server does not say which branch that is, following the pin is the safe choice.
+    async fn share_pin_of_default_branch(&self) -> Result<(), Problems> {
+        let (Some((pin, branch)), Server::Git(repository), None) =
+            (&self.may_share, &self.server, self.pinning.get())
+        else {
+            return Ok(());
+        };
+        let repository = repository.clone();
+        let failed = |error: &dyn std::fmt::Display| Problems::one(self.name(), error);
+        let found = spawn_blocking(move || repository.default_branch()).await;
+        let found = found.map_err(|it| failed(&it))?.map_err(|it| failed(&it))?;
+        if found.is_none_or(|it| it == *branch) {
+            self.pinning.get_or_init(|| Pinning::Shared(pin.clone()));
+        }
+        Ok(())
     }
 
     /// A new pin ends the pull of the one before.

@@ -17,11 +17,7 @@ use crate::{
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let (spec, mut process) = (spec(cli)?, cli.serve.process(&cli.cluster));
-    if spec.is_pinned && spec.ignores_lease {
-        return Err(bad_input(
-            "a rollout tells by the Lease that a --pinned pod is running; leave out --leader-elect=false",
-        ));
-    }
+    cli.check_pinned()?;
     process.options.elects |= spec.is_pinned;
     if let Some(file) = &cli.bundle.webhook_secret {
         process.accept_triggers(file).map_err(bad_input)?;

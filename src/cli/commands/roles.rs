@@ -29,6 +29,11 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
         Loaded::Set(spec, bundle) => spec.owner(bundle).map_err(bad_input)?,
         Loaded::Platform(_, platform) => platform.owner().clone(),
     };
+    if cli.bundle.pinned {
+        cli.check_pinned()?;
+        let spec = loaded.spec();
+        spec.sources.pin(&spec.render.remote).map_err(bad_input)?;
+    }
     if cli.mode.print_install {
         complete(&mut flags, &loaded, &owner)?;
     }

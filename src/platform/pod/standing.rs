@@ -5,7 +5,11 @@ use std::{future::pending, sync::Arc};
 use futures::future::select_all;
 
 use super::{member::Member, source::FollowedSource, view::PlatformPod};
-use crate::{platform::loaded::LoadedSet, report::Role, set::Standing};
+use crate::{
+    platform::loaded::LoadedSet,
+    report::{Role, SetState},
+    set::Standing,
+};
 
 /// An answer has room for no more.
 const CAUSES: usize = 5;
@@ -36,6 +40,14 @@ pub fn standing(pod: &PlatformPod, source: &FollowedSource) -> Standing {
         };
         let causes = causes.iter().take(CAUSES);
         all.extend(causes.map(|cause| format!("{name}: {cause}")));
+    }
+    // A removal that a guard holds waits for a person, as a held orphan does.
+    for (name, set) in state.just_left.iter().chain(&state.leaving) {
+        match set.row.status {
+            SetState::Leaving => progressing.push(format!("{name}: it is being removed")),
+            SetState::Failed => failed.push(format!("{name}: {}", set.row.message)),
+            _ => {}
+        }
     }
     if !failed.is_empty() {
         Standing::Failed(failed)

@@ -77,6 +77,15 @@ impl Repository {
         Ok(is_new.then_some(Checkout { commit, folder }))
     }
 
+    /// `None` if the server does not say. This blocks.
+    pub fn default_branch(&self) -> Result<Option<String>, GitError> {
+        self.check_files()?;
+        let listed = self.remote(Path::new("/"), &["ls-remote", "--symref"], &["HEAD"])?;
+        let mut lines = listed.lines();
+        let name = lines.find_map(|it| it.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
+        Ok(name.map(Into::into))
+    }
+
     pub(super) fn resolve(&self) -> Result<Wanted, GitError> {
         let reference = self.reference.as_deref();
         if let Some(commit) = reference.filter(|it| is_commit(it)) {

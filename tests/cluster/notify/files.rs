@@ -66,4 +66,7 @@ fn an_install_mounts_the_files_and_prints_none_of_them() {
     ] {
         assert!(printed.stdout.contains(words), "{words}: {printed}");
     }
+
+    let refused = run(command.arg("--leader-elect=false"));
+    refused.exits(2).says("leave out --leader-elect=false");
 }

@@ -12,14 +12,16 @@ fn all_sets_follow_the_pin_also_one_that_names_the_repository() {
     let url = server.serve("fleet", &p.git);
     p.scenario.bundle = format!("{url}//cluster?ref=main").into();
     let own = json!({"name": "own", "from": format!("{url}//sets/own?ref=main")});
-    p.git.list([entry("db"), entry_after("app", "db"), own]);
+    let no_ref = json!({"name": "head", "from": format!("{url}//sets/head")});
+    p.git
+        .list([entry("db"), entry_after("app", "db"), own.clone(), no_ref]);
     let commit = |value: &str| {
-        for set in ["db", "app", "own"] {
+        for set in ["db", "app", "own", "head"] {
             p.git.fill(set, [config_map(set, value)]);
         }
         p.git.commit()
     };
-    let values = || p.values(["db", "app", "own"]);
+    let values = || p.values(["db", "app", "own", "head"]);
     let start = || p.daemon(&[&FLAGS[..], &["--git-ca", &server.ca_file()]].concat());
     let first = commit("1");
     let pod = start();
@@ -28,10 +30,10 @@ fn all_sets_follow_the_pin_also_one_that_names_the_repository() {
     let (second, broken) = (commit("2"), p.git.spoil("app").commit());
     let third = commit("3");
     move_to(&p, &second, "ready");
-    assert_eq!(values(), ["2"; 3]);
+    assert_eq!(values(), ["2"; 4]);
     assert_fails(&p, &broken, "app: ");
     move_to(&p, &first, "ready");
-    assert_eq!(values(), ["1"; 3]);
+    assert_eq!(values(), ["1"; 4]);
 
     let unknown = "f".repeat(40);
     assert_fails(&p, &unknown, "is not on main");
@@ -44,5 +46,9 @@ fn all_sets_follow_the_pin_also_one_that_names_the_repository() {
     assert_repairs(&p, "own", "1");
 
     move_to(&p, &third, "ready");
-    assert_eq!(values(), ["3"; 3]);
+    assert_eq!(values(), ["3"; 4]);
+
+    p.git.list([entry("db"), entry_after("app", "db"), own]);
+    move_to(&p, &p.git.commit(), "ready");
+    assert_eq!(values(), ["3", "3", "3", "-"]);
 }

@@ -176,6 +176,29 @@ fn a_platform_s_objects_move_and_its_sets_come_and_go() {
 }
 
 #[test]
+fn resuming_a_set_is_a_change() {
+    let git = GitRepository::new();
+    let unit = |suspend: bool| {
+        json!({
+            "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
+            "kind": "Kustomization",
+            "metadata": {"name": "app", "namespace": "flux-system"},
+            "spec": {
+                "interval": "1h", "prune": true, "path": "./app", "suspend": suspend,
+                "sourceRef": {"kind": "GitRepository", "name": "flux-system"},
+            },
+        })
+    };
+    git.write("cluster/app.json", unit(true).to_string())
+        .write("app/map.json", config_map("app", "1").to_string())
+        .commit();
+    let flags = ["-f", ".//cluster", "--expand", "flux", "-n", "sync-system"];
+    diff(&git, &flags).exits(0);
+    git.write("cluster/app.json", unit(false).to_string());
+    diff(&git, &flags).exits(1).says("it is resumed");
+}
+
+#[test]
 fn encrypted_files_are_compared_as_ciphertext() {
     let (git, key) = (GitRepository::new(), AgeKey::new());
     let login = |password| key.encrypt_data(secret("login", password));

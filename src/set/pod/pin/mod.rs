@@ -242,7 +242,13 @@ impl Pinned {
     fn take_request(&self, record: Option<&Value>) {
         let request = record.map(PinRequest::of).unwrap_or_default();
         let earlier = self.request.replace(Some(request.clone()));
-        if earlier.as_ref() == Some(&request) || !self.source.ask_for(request.pin()) {
+        if earlier.as_ref() == Some(&request) {
+            return;
+        }
+        // What made a load fail may have passed, so a rollout gets no answer from before it asked.
+        let is_outdated = |it: &mut Load| it.failure.is_some() && request.rollout.is_some();
+        let must_load = self.load.borrow_mut().take_if(is_outdated).is_some();
+        if !self.source.ask_for(request.pin()) && !must_load {
             return;
         }
         if let Some(Ok(pin)) = request.pin() {
