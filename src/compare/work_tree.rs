@@ -35,10 +35,21 @@ pub fn names_source(against: &str, spec: &BundleSpec) -> Result<bool, Problems> 
         return Ok(true);
     }
     let is_ref = || WorkTree::around(spec).is_ok_and(|it| it.resolve(against).is_ok());
+    let is_shallow = || {
+        let answer =
+            WorkTree::around(spec).and_then(|it| it.ask(&["rev-parse", "--is-shallow-repository"]));
+        answer.is_ok_and(|it| it.as_deref() == Some("true"))
+    };
     match path.exists() {
         true if is_ref() => Err(Problems::one(
             FLAG,
             format!("{against} is both a path and a ref; write ./{against} or {against}^0"),
+        )),
+        true if is_shallow() => Err(Problems::one(
+            FLAG,
+            format!(
+                "{against} is a path, and may be a ref that this shallow clone lacks; write ./{against}, or fetch the ref and write {against}^0"
+            ),
         )),
         exists => Ok(exists),
     }
@@ -71,7 +82,7 @@ impl WorkTree {
         let start = first.and_then(|it| fs::canonicalize(split(it).0).ok());
         let mut folders = start.iter().flat_map(|it| it.ancestors());
         let top = folders.find(|it| it.join(".git").exists());
-        let why = "it is no file, folder or address, and a ref needs -f in a Git work tree; check -f, or name a source as -f takes it";
+        let why = "a ref needs an -f that exists in a Git work tree, and this is no file, folder or address either; check -f, or name a source as -f takes it";
         Ok(Self {
             top: top.ok_or_else(|| Problems::one(FLAG, why))?.into(),
             timeout: spec.render.timeout(),
@@ -242,7 +253,11 @@ impl AtRef {
     }
 
     fn note_missing(&mut self, path: &Path) {
-        let note = format!("{} does not exist at {}", path.display(), self.name);
+        let note = format!(
+            "{} does not exist at {}; if it was renamed, its deletions are not shown",
+            path.display(),
+            self.name
+        );
         self.notes.push(note);
     }
 

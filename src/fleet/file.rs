@@ -34,12 +34,18 @@ struct WrittenStage {
     #[serde(default)]
     clusters: Vec<String>,
     selector: Option<Value>,
+    /// An empty value, as of a template's unset variable, must not pass for no soak.
+    #[serde(default = "no_soak")]
     soak: Option<String>,
     parallel: Option<usize>,
     #[serde(default)]
     max_failed: usize,
     #[serde(default)]
     max_unreachable: usize,
+}
+
+fn no_soak() -> Option<String> {
+    Some("0s".into())
 }
 
 #[derive(Clone, Debug, Default)]
@@ -183,7 +189,7 @@ impl WrittenStage {
         } else if self.parallel == Some(0) {
             return Err(("parallel", "parallel is 0; give 1 or more"));
         }
-        let soak = humantime::parse_duration(self.soak.as_deref().unwrap_or("0s"));
+        let soak = humantime::parse_duration(self.soak.as_deref().unwrap_or_default());
         let soak = soak.ok().filter(|it| *it <= LONGEST_SOAK);
         let stage = Stage {
             name: self.name.clone(),
@@ -285,6 +291,7 @@ mod tests {
         for (hub, second, expected) in [
             (false, "sock: 1m", "f:6: stages[1]: unknown field `sock`"),
             (false, "soak: 10", "f:6: soak is not a time"),
+            (false, "soak:", "f:6: soak is not a time"),
             (false, "parallel: 0", "f:6: parallel is 0"),
             (false, "maxFailed: -1", "f:6: stages[1].maxFailed: invalid"),
             (false, "clusters: []", "f:6: the stage has no clusters"),

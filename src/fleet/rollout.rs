@@ -1,6 +1,9 @@
 //! The next move of a rollout, as a pure function of what the clusters report and the time.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use tokio::time::Instant;
 
@@ -249,11 +252,17 @@ impl<'a> Rollout<'a> {
     }
 }
 
-/// Clusters that are ready count first. Of equals, that of the later stage has been proved for longer.
+/// One that has failed anywhere is out. Clusters that are ready count first.
+/// Of equals, that of the later stage has been proved for longer.
 fn most_common_source(seen: &[ClusterPin], except: &Pin) -> Option<Pin> {
+    let statuses = || seen.iter().filter_map(status_of);
+    let failures = statuses().filter(|it| it.state == PinState::Failed);
+    let mut ruled_out = BTreeSet::from_iter(failures.filter_map(|it| it.request.pin.as_deref()));
+    ruled_out.insert(except.as_str());
     let mut votes = BTreeMap::new();
-    for (index, status) in seen.iter().filter_map(status_of).enumerate() {
-        if let Some(source) = status.source.as_ref().filter(|it| *it != except) {
+    for (index, status) in statuses().enumerate() {
+        let source = status.source.as_ref();
+        if let Some(source) = source.filter(|it| !ruled_out.contains(it.as_str())) {
             let (rank, _) = votes.entry(source.as_str()).or_insert(((0, 0, 0), source));
             let is_ready = status.state == PinState::Ready;
             *rank = (rank.0 + usize::from(is_ready), rank.1 + 1, index);
@@ -415,6 +424,16 @@ mod tests {
             ("a=down +30", "a0 . [stage one: 1 unreachable"),
             ("a=failed b=failed", "a0 b0 [stage one: none of its clusters"),
         ]);
+    }
+
+    #[test]
+    fn the_way_back_is_no_commit_that_has_failed_in_a_later_stage() {
+        let (mut refused, old) = (report("failed"), goal("1", 1).pin);
+        if let PodAnswer::Status(status) = &mut refused.pod {
+            status.source = Some(old.clone());
+        }
+        let seen = [report("ready"), refused];
+        assert_eq!(most_common_source(&seen, &goal("3", 3).pin), Some(old));
     }
 
     #[test]

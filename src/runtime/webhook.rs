@@ -97,6 +97,13 @@ impl Webhook {
 }
 
 fn read_secret(file: &Path) -> Result<Vec<u8>, SecretError> {
+    // The value may be the secret itself, so it is not shown.
+    if !file.exists() {
+        return Err(SecretError {
+            file: "FILE".into(),
+            why: "there is no such file; give the path of a file that holds the secret".into(),
+        });
+    }
     let error = |why| SecretError {
         file: file.into(),
         why,

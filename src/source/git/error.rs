@@ -17,7 +17,9 @@ pub enum GitError {
     PlainHttp,
     #[error("it has no branch, tag or commit {0}; check ?ref=")]
     NoRef(String),
-    #[error("the pinned commit {0:.7} is not on {1}; merge it, or roll out a commit that is")]
+    #[error(
+        "the pinned commit {0:.7} is not on {1}; merge it, or roll out a commit that is, and for a tag give TAG^{{commit}} to git rev-parse"
+    )]
     NotOnRef(String, String),
     #[error("it has no default branch; push one, or give ?ref=")]
     NoDefaultBranch,

@@ -36,8 +36,10 @@ fn a_useless_file_is_an_input_error_that_quotes_no_secret() {
         let refused = run(&mut sync(&[&file.flag])).exits(2).says(words);
         assert!(!refused.mentions("hush"), "{refused}");
     }
-    let refused = run(&mut sync(&["--notify=https://127.0.0.1/hush"])).exits(2);
-    assert!(!refused.says("path of a file").mentions("hush"));
+    for flag in ["--notify=https://127.0.0.1/hush", "--webhook-secret=hush"] {
+        let refused = run(&mut sync(&[flag])).exits(2);
+        assert!(!refused.says("path of a file").mentions("hush"));
+    }
 }
 
 #[test]

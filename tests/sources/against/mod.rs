@@ -133,6 +133,7 @@ fn a_side_that_cannot_be_read_is_an_error_with_its_remedy() {
     let clone = ["-f", "clone/sets/app"];
     against(&git, "HEAD~1", &clone).exits(2).says("shallow");
     against(&git, "origin/main", &clone).exits(0);
+    against(&git, "sets", &clone).exits(2).says("write ./sets");
     git.spoil("app");
     diff(&git, &app).exits(2).says("all.json");
 

@@ -22,7 +22,10 @@ impl Standing {
             newest.filter(|_| record.history.rejects(&hash)).cloned()
         });
         if let Some(entry) = rejected.flatten() {
-            let verdict = format!("revision {} was rolled back", entry.revision);
+            let verdict = format!(
+                "revision {} was rolled back; run sync retry, or roll out another commit",
+                entry.revision
+            );
             return Self::Failed([stored_causes(&entry), vec![verdict]].concat());
         }
         match engine.current_with(&hash) {
