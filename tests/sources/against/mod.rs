@@ -185,17 +185,18 @@ fn resuming_a_set_is_a_change() {
             "kind": "Kustomization",
             "metadata": {"name": "app", "namespace": "flux-system"},
             "spec": {
-                "interval": "1h", "prune": true, "path": "./app", "suspend": suspend,
+                "interval": "1h", "prune": true, "targetNamespace": "app",
+                "path": "./app", "suspend": suspend,
                 "sourceRef": {"kind": "GitRepository", "name": "flux-system"},
             },
         })
     };
-    git.write("cluster/app.json", unit(true).to_string())
-        .write("app/map.json", config_map("app", "1").to_string())
+    git.write("cluster/app.yaml", unit(true).to_string())
+        .write("app/map.yaml", config_map("app", "1").to_string())
         .commit();
     let flags = ["-f", ".//cluster", "--expand", "flux", "-n", "sync-system"];
     diff(&git, &flags).exits(0);
-    git.write("cluster/app.json", unit(false).to_string());
+    git.write("cluster/app.yaml", unit(false).to_string());
     diff(&git, &flags).exits(1).says("it is resumed");
 }
 
