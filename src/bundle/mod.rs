@@ -45,7 +45,7 @@ pub use settings::{
     platform::{PlatformSettings, WrittenEntry},
     spec::{ChartSpec, PlatformKey},
 };
-pub use template::{process::serve_templates, start::TemplateProcess};
+pub use template::{process::serve_templates, start::TemplateProcess, values::single_values};
 pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, TextOutline, is_merge_key, parser, to_yaml};
 

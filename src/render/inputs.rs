@@ -157,7 +157,7 @@ pub fn gather<'a>(
             name.unwrap_or(UNNAMED),
             namespace,
             values.clone(),
-            &options.sets,
+            bundle::single_values(&options.sets),
         )?;
         input.warnings.extend(joined_sets(&options.sets));
         generators.push(Generator::Chart(Chart::new(

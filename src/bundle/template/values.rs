@@ -135,6 +135,16 @@ fn drop_nulls(map: &mut Map<String, Value>) {
         .for_each(drop_nulls);
 }
 
+/// What these texts of `--set` give as single values. The rest is JSON, whose numbers are floats to Helm.
+pub fn single_values(sets: &[String]) -> Value {
+    let is_single = |set: &&String| !set.ends_with([']', '}']);
+    let mut tree = Map::new();
+    for map in sets.iter().filter(is_single).flat_map(|it| assignment(it)) {
+        merge(&mut tree, map);
+    }
+    tree.into()
+}
+
 /// Reads `a.b=c`, where `\.` is a dot inside a key.
 fn assignment(text: &str) -> Result<Map<String, Value>, Fault> {
     let (path, value) = text

@@ -383,7 +383,7 @@ impl Recipe for Release {
             release: self.name.clone(),
             namespace: self.namespace.clone(),
             values: self.values.merged.clone(),
-            integers: self.values.integers.clone(),
+            typed: self.values.typed.clone(),
             options: ChartOptions {
                 skips_schema: self.skips_schema,
                 storage_namespace: Some(self.storage_namespace.clone())

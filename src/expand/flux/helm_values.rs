@@ -30,8 +30,8 @@ pub struct ValuesReference {
 #[derive(Debug)]
 pub struct Values {
     pub merged: Value,
-    /// As `a.b=1`.
-    pub integers: Vec<String>,
+    /// What `targetPath` has given.
+    pub typed: Value,
     inline: Value,
     /// Each is what one Secret has given.
     of_secrets: Vec<Value>,
@@ -46,7 +46,7 @@ impl Values {
     ) -> Result<Self, String> {
         let mut values = Self {
             merged: json!({}),
-            integers: Vec::new(),
+            typed: json!({}),
             inline,
             of_secrets: Vec::new(),
         };
@@ -103,10 +103,7 @@ impl Values {
             merge_values(&mut self.merged, self.inline.clone());
             reference.set(&mut self.merged, text)?;
             reference.set(&mut own, text)?;
-            self.integers.extend(
-                text.parse::<i64>()
-                    .map(|it| format!("{}={it}", reference.target_path)),
-            );
+            reference.set(&mut self.typed, text)?;
         }
         self.of_secrets
             .extend((reference.kind == DataKind::Secret).then_some(own));

@@ -6,6 +6,7 @@ mod content;
 mod dependencies;
 mod facts;
 mod files;
+mod integers;
 mod options;
 mod pull;
 mod release;

@@ -18,6 +18,7 @@ use super::{
     content::ChartContent,
     facts::ChartFacts,
     files::each_file,
+    integers::Integers,
     options::ChartOptions,
 };
 use crate::{
@@ -52,8 +53,8 @@ pub struct Release {
     pub namespace: String,
     pub values: Value,
     pub options: ChartOptions,
-    /// Helm reads a number in a file as a float, and one of `--set` as an integer. A template can tell them apart.
-    integers: Vec<String>,
+    /// Those of the values that were given as with `--set`. Its integers stay integers, and other numbers are floats.
+    typed: Value,
 }
 
 /// What one run of Helm is told. By default it is that of plain `helm template`.
@@ -92,12 +93,7 @@ impl<'a> HelmRun<'a> {
 }
 
 impl Release {
-    pub fn new(
-        name: &str,
-        namespace: &str,
-        values: Value,
-        sets: &[String],
-    ) -> Result<Self, Problems> {
+    pub fn new(name: &str, namespace: &str, values: Value, typed: Value) -> Result<Self, Problems> {
         for (what, text) in [("the set's name", name), ("the Namespace", namespace)] {
             if !is_dns_label(text) {
                 let advice =
@@ -105,16 +101,8 @@ impl Release {
                 return Err(Problems::one(what, advice));
             }
         }
-        let is_integer = |set: &&String| {
-            let (path, number) = set.split_once('=').unwrap_or_default();
-            let is_plain = path
-                .chars()
-                .all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
-            let value = values.pointer(&format!("/{}", path.replace('.', "/")));
-            is_plain && value.is_some_and(|it| it.is_i64() && it.to_string().as_str() == number)
-        };
         Ok(Self {
-            integers: sets.iter().filter(is_integer).cloned().collect(),
+            typed,
             name: name.into(),
             namespace: namespace.into(),
             values,
@@ -124,11 +112,6 @@ impl Release {
 
     pub fn with_options(self, options: ChartOptions) -> Self {
         Self { options, ..self }
-    }
-
-    fn remove(&mut self, name: &str) {
-        json::remove(&mut self.values, "", &[name]);
-        (self.integers).retain(|set| set.split(['=', '.']).next() != Some(name));
     }
 }
 
@@ -218,7 +201,7 @@ impl Chart {
             let schema = schema.and_then(|it| serde_json::from_slice(it).ok());
             let refused = member.shared_names.iter();
             for name in refused.filter(|name| schema.as_ref().is_some_and(|it| refuses(it, name))) {
-                self.release.remove(name);
+                json::remove(&mut self.release.values, "", &[name]);
             }
         }
         let (content, release) = (&mut self.content, &mut self.release);
@@ -306,10 +289,14 @@ impl Chart {
         let proxy = cluster.zip(run.capabilities).map(start);
         let proxy = proxy.transpose().map_err(cluster_error)?;
         let url = proxy.as_ref().map(|it| it.url.as_str());
-        let output = self
-            .content
-            .files
-            .with_folder(|folder| self.run_helm(folder, run, url, options));
+        let integers = Integers::among(&self.release.values, &self.release.typed);
+        let mut files = self.content.files.clone();
+        if let Some((path, text)) = integers.template() {
+            let added = files.add(path, text.as_bytes(), false);
+            added.map_err(|limit| Problems::one(self.name(), limit))?;
+        }
+        let values = integers.input(&self.release.values);
+        let output = files.with_folder(|folder| self.run_helm(folder, &values, run, url, options));
         let output = output.map_err(|error| Problems::one(self.name(), error))?;
         if let Some(error) = proxy.and_then(|it| it.failure()) {
             return Err(cluster_error(format!(
@@ -322,6 +309,7 @@ impl Chart {
     fn run_helm(
         &self,
         folder: &Path,
+        values: &Value,
         run: HelmRun,
         proxy: Option<&str>,
         options: &RenderOptions,
@@ -329,9 +317,8 @@ impl Chart {
         let Release {
             name,
             namespace,
-            values,
-            integers,
             options: own,
+            ..
         } = &self.release;
         let mut helm = Program::isolated("helm", folder, options.timeout())?;
         helm.args([
@@ -344,7 +331,6 @@ impl Chart {
             "--values=-",
         ]);
         helm.input(as_yaml(values).into()).env("TZ", "UTC");
-        helm.args(integers.iter().map(|it| format!("--set={it}")));
         helm.args((run.is_upgrade && !own.is_template_only).then_some("--is-upgrade"));
         helm.args(own.skips_schema.then_some("--skip-schema-validation"));
         // Helm 3 takes these also with a server.

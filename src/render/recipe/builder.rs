@@ -159,7 +159,7 @@ impl<'a> SetBuilder<'a> {
             &request.release,
             &request.namespace,
             request.values,
-            &request.integers,
+            request.typed,
         )?;
         let chart = Chart::new(
             content,

@@ -26,8 +26,8 @@ pub struct ChartRequest {
     pub release: String,
     pub namespace: String,
     pub values: Value,
-    /// As `a.b=1`. Helm gets these of the values as integers, and all other numbers as floats.
-    pub integers: Vec<String>,
+    /// Those of the values that were given as with `--set`.
+    pub typed: Value,
     pub options: ChartOptions,
     /// What Helm has stored of an earlier release has been through it already.
     pub post_render: Option<Edit>,

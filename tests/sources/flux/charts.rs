@@ -99,3 +99,72 @@ fn post_renderers_reach_hooks_by_the_strategy_and_never_the_crds() {
         assert_eq!(Vec::from_iter(seen).join(" "), expected, "{more}");
     }
 }
+
+#[test]
+fn an_integer_from_a_secret_reaches_the_chart_as_one_and_is_in_no_argument() {
+    let r = Repository::new();
+    let show = |name: &str, values: &str| {
+        let typed =
+            format!("{{{{ range list {values} }}}}{{{{ printf `%T=%v ` . . }}}}{{{{ end }}}}");
+        format!("{:#}", config_map(name, &typed))
+    };
+    r.git
+        .write(
+            "chart/Chart.yaml",
+            "{apiVersion: v2, name: app, version: 1.0.0}",
+        )
+        .write(
+            "chart/templates/a.yaml",
+            show(
+                "own",
+                ".Values.app.id .Values.long (index .Values.ids 0) (index .Values.ids 1)",
+            ),
+        )
+        .write(
+            "chart/charts/sub/Chart.yaml",
+            "{apiVersion: v2, name: sub, version: 1.0.0}",
+        )
+        .write(
+            "chart/charts/sub/templates/b/c.yaml",
+            show("sub", ".Values.id .Values.global.id"),
+        );
+    let numbers = json!({"short": "7654321", "long": "1234567890123456789"});
+    let numbers = object("v1", "Secret", "numbers")
+        .in_namespace("flux-system")
+        .with("/stringData", numbers);
+    let references = [
+        "short app.id",
+        "long long",
+        "short ids[1]",
+        "short sub.id",
+        "short global.id",
+    ]
+    .map(|it| {
+        let (key, path) = it.split_once(' ').unwrap();
+        json!({"kind": "Secret", "name": "numbers", "valuesKey": key, "targetPath": path})
+    });
+    let web = release(&format!(
+        "chart: {{spec: {{{IN_GIT}}}}}, values: {{ids: [1, 2]}}"
+    ));
+    r.put(
+        "cluster/web.yaml",
+        [numbers, web.with("/spec/valuesFrom", references)],
+    );
+
+    let objects = objects_in(r.run(&["--print-db", "--only", WEB, "--show-secrets"]));
+
+    assert_eq!(
+        Vec::from_iter(objects.values().map(|it| it.text("/data/key").trim())),
+        [
+            "int64=7654321 int64=1234567890123456789 float64=1 int64=7654321",
+            "int64=7654321 int64=7654321"
+        ]
+    );
+    let starts = r.programs.take_starts().join("\n");
+    assert!(
+        starts.contains("helm template")
+            && !starts.contains("7654321")
+            && !starts.contains("1234567"),
+        "{starts}"
+    );
+}

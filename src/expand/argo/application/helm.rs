@@ -72,7 +72,7 @@ impl HelmSource<'_> {
         };
         merge_values(&mut values, inline);
         let expand = |text: &str| self.environment.expand(&self.spec, text);
-        let integers = set_parameters(&mut values, &helm.parameters, &expand)
+        let typed = set_parameters(&mut values, &helm.parameters, &expand)
             .map_err(|it| self.source.failed(it))?;
         for parameter in &helm.file_parameters {
             let ValuesPath::InSource(root, path) = self.resolve(&parameter.path, builder)? else {
@@ -109,7 +109,7 @@ impl HelmSource<'_> {
             namespace: first_of(&[&helm.namespace, &self.environment.namespace])
                 .unwrap_or("default".into()),
             values,
-            integers,
+            typed,
             options: ChartOptions {
                 values_files,
                 is_template_only: true,
@@ -235,18 +235,18 @@ impl HelmSource<'_> {
     }
 }
 
-/// As `--set`, and then `--set-string`. It returns the former, of which Helm reads some as integers.
+/// As `--set`, and then `--set-string`. It returns those values alone.
 fn set_parameters(
     values: &mut Value,
     parameters: &[Parameter],
     expand: &dyn Fn(&str) -> Result<String, String>,
-) -> Result<Vec<String>, String> {
+) -> Result<Value, String> {
     let by_name = BTreeMap::from_iter(
         parameters
             .iter()
             .map(|it| ((it.force_string, &it.name), &it.value)),
     );
-    let mut typed = Vec::new();
+    let mut typed = json!({});
     for ((is_text, name), value) in by_name {
         let value = expand(value)?;
         let set = match value.starts_with('{') && value.ends_with('}') {
@@ -259,9 +259,10 @@ fn set_parameters(
                     .join(r"\,")
             ),
         };
-        strvals::set(values, &set, is_text)
-            .map_err(|it| format!("helm.parameters, at {name}: {it}"))?;
-        typed.extend((!is_text).then_some(set));
+        for values in [&mut *values, &mut typed] {
+            strvals::set(values, &set, is_text)
+                .map_err(|it| format!("helm.parameters, at {name}: {it}"))?;
+        }
     }
     Ok(typed)
 }
