@@ -143,14 +143,19 @@ impl WorkTree {
                 };
                 Remote::new(address, &spec.render.remote)
             });
+        let origin = self.ask(&["config", "--get", "remote.origin.url"])?;
         let pulled = match remote.as_ref().map(|it| &it.server) {
-            Some(Server::Git(git)) => git.pull(None).map_err(|it| Problems::one(FLAG, it))?,
+            Some(Server::Git(git)) => {
+                let mut clone = git.clone();
+                clone.origin = origin.as_deref().and_then(GitUrl::of_config);
+                clone.pull(None).map_err(|it| Problems::one(FLAG, it))?
+            }
             _ => None,
         };
         let why = "git cannot fetch from this work tree's path; give the repository's address";
         let checkout = pulled.ok_or_else(|| Problems::one(FLAG, why))?;
         // By this address, an object that names the repository is read from the checkout.
-        if let Some(origin) = self.ask(&["config", "--get", "remote.origin.url"])? {
+        if let Some(origin) = origin {
             let without_login = match Url::parse(&origin) {
                 Ok(mut url) if url.has_host() => {
                     let _ = (url.set_username(""), url.set_password(None));

@@ -136,6 +136,7 @@ impl Remote {
                 reference,
                 options: options.git.clone(),
                 map: options.map.clone(),
+                origin: None,
                 plain_http: registry.plain_http,
                 timeout: registry.timeout,
             }),

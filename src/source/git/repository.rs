@@ -22,6 +22,8 @@ pub struct Repository {
     pub options: GitOptions,
     /// For submodules.
     pub map: SourceMap,
+    /// If `url` is a clone, what it was cloned from. A submodule's relative address starts there.
+    pub origin: Option<GitUrl>,
     pub plain_http: bool,
     /// For each run of git.
     pub timeout: Duration,

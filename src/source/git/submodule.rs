@@ -41,8 +41,9 @@ impl Repository {
     }
 
     fn submodule_at(&self, url: Option<&str>, commit: &str) -> Result<Self, Box<SubmoduleError>> {
-        let written = self.url.resolve(url.ok_or(SubmoduleError::NoUrl)?);
-        let parsed = GitUrl::of_submodule(&written);
+        let parent = self.origin.as_ref().unwrap_or(&self.url);
+        let written = parent.resolve(url.ok_or(SubmoduleError::NoUrl)?);
+        let parsed = GitUrl::of_config(&written);
         let mapped = self
             .map
             .replace(parsed.as_ref().map_or(&written, GitUrl::for_git));
@@ -54,7 +55,8 @@ impl Repository {
             (None, url) => url,
         };
         Ok(Self {
-            url: url.ok_or(SubmoduleError::BadUrl)?.with_login_of(&self.url),
+            url: url.ok_or(SubmoduleError::BadUrl)?.with_login_of(parent),
+            origin: None,
             reference: Some(commit.into()),
             options: self.options.for_submodule(),
             ..self.clone()

@@ -56,8 +56,8 @@ impl GitUrl {
         Some(Self { text, login })
     }
 
-    /// `.gitmodules` may also have an absolute path, or `HOST:PATH` without a user.
-    pub(super) fn of_submodule(text: &str) -> Option<Self> {
+    /// Git's own files may also have an absolute path, or `HOST:PATH` without a user.
+    pub fn of_config(text: &str) -> Option<Self> {
         if text.starts_with('/') {
             return Self::of_path(Path::new(text));
         }
@@ -185,7 +185,7 @@ mod tests {
             ("https://h/a", "https://u%0Ahost=h@other/c", None),
         ] {
             let parent = GitUrl::parse(parent).unwrap();
-            let url = GitUrl::of_submodule(&parent.resolve(written));
+            let url = GitUrl::of_config(&parent.resolve(written));
             let url = url.map(|it| it.with_login_of(&parent));
             let found = url.as_ref().map(|it| (it.for_git(), it.has_login()));
             assert_eq!(found, expected, "{written}");

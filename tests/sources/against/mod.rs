@@ -282,3 +282,24 @@ fn an_application_that_names_its_own_repository_is_read_from_each_side() {
     let done = run(Programs::new().give(command.current_dir(git.path())));
     done.exits(1).says("changed ConfigMap/web/a");
 }
+
+#[test]
+fn a_submodules_relative_address_starts_at_the_origin() {
+    let (git, library, server) = (
+        GitRepository::new(),
+        GitRepository::new(),
+        GitServer::start(),
+    );
+    let manifest = |value| config_map("settings", value).to_string();
+    library.write("settings.json", manifest("1")).commit();
+    let url = server.serve("library", &library);
+    let origin = url.trim_start_matches("git+").replace("library", "fleet");
+    let relative = format!("../{}", url.rsplit('/').next().unwrap());
+    git.git(&["remote", "add", "origin", &origin]);
+    git.submodule("app/library", &library, &relative).commit();
+    git.write("app/library/settings.json", manifest("2"));
+
+    let changes = diff(&git, &["-f", "app", "--git-ca", &server.ca_file()]);
+
+    changes.exits(1).says("changed ConfigMap/default/settings");
+}
