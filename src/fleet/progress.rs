@@ -48,8 +48,20 @@ pub enum Phase {
     Unreachable(String),
 }
 
+/// Nobody watches a cluster while its pod is replaced, so its soak then starts over, up to this often.
+const SOAK_RESTARTS: u32 = 2;
+
+struct Soak {
+    length: Duration,
+    /// `None` once it has ended, and the pod has been asked again.
+    end: Option<Instant>,
+    restarts: u32,
+}
+
 pub struct Progress {
     pub phase: Phase,
+    /// Until the pod that has watched all of it has answered.
+    soak: Option<Soak>,
     pub seen: ClusterPin,
     /// The check that this run last asked for.
     pub check: Option<u32>,
@@ -65,6 +77,7 @@ impl Progress {
     pub fn new(seen: ClusterPin, goal: &Goal, now: Instant) -> Self {
         let mut progress = Self {
             phase: Phase::Waiting,
+            soak: None,
             seen,
             check: None,
             silent_since: None,
@@ -83,8 +96,31 @@ impl Progress {
         matches!(self.phase, Phase::Releasing { .. })
     }
 
+    pub fn begin_soak(&mut self, length: Duration, now: Instant) {
+        self.soak = Some(Soak {
+            length,
+            end: Some(now + length),
+            restarts: 0,
+        });
+    }
+
+    pub fn is_soaking(&self) -> bool {
+        self.is_ready() && self.soak.is_some()
+    }
+
+    pub fn soak_end(&self) -> Option<Instant> {
+        self.soak.as_ref().filter(|_| self.is_ready())?.end
+    }
+
+    pub fn has_restarted_soak(&self) -> bool {
+        self.is_soaking() && self.soak.as_ref().is_some_and(|it| it.restarts > 0)
+    }
+
     /// Notes that the request with this check is being written.
     pub fn ask(&mut self, check: u32, goal: &Goal, now: Instant) {
+        if let Some(soak) = &mut self.soak {
+            soak.end = None;
+        }
         if self.phase == Phase::Waiting {
             self.phase = Phase::Releasing { since: now };
         }
@@ -147,7 +183,28 @@ impl Progress {
         };
         self.silent_since = is_silent.then(|| self.silent_since.unwrap_or(now));
         if let Some(next) = next {
-            self.phase = next;
+            let earlier = std::mem::replace(&mut self.phase, next);
+            self.judge_soak(&earlier, now);
+        }
+    }
+
+    fn judge_soak(&mut self, earlier: &Phase, now: Instant) {
+        let Some(soak) = &mut self.soak else { return };
+        let (Phase::Ready { writer: before, .. }, Phase::Ready { writer, .. }) =
+            (earlier, &self.phase)
+        else {
+            return;
+        };
+        if before == writer {
+            self.soak
+                .take_if(|it| it.end.is_none() && self.silent_since.is_none());
+        } else if soak.restarts < SOAK_RESTARTS {
+            (soak.end, soak.restarts) = (Some(now + soak.length), soak.restarts + 1);
+        } else {
+            self.phase = failed(
+                "its sync pod was replaced again and again during the soak".into(),
+                None,
+            );
         }
     }
 

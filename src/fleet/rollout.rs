@@ -30,6 +30,9 @@ pub struct Rollout<'a> {
     stage: usize,
     last_stage: usize,
     step: Step,
+    /// Even for a stage's pins, and odd for the questions after its soak. It only rises, so that two contexts for
+    /// one cluster never undo each other's.
+    check: u32,
     /// Lines of progress, for the caller to take.
     pub log: Vec<String>,
 }
@@ -37,11 +40,8 @@ pub struct Rollout<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
     Releasing,
-    Soaking {
-        until: Instant,
-    },
-    /// Every cluster that counts must be answering before the gate opens.
-    Confirming,
+    /// The gate opens once each soak has ended, and every cluster that counts is answering.
+    Soaking,
 }
 
 #[derive(Debug, PartialEq)]
@@ -81,6 +81,7 @@ impl<'a> Rollout<'a> {
             stage: 0,
             last_stage,
             step: Step::Releasing,
+            check: 0,
             log: Vec::new(),
         }
     }
@@ -126,13 +127,10 @@ impl<'a> Rollout<'a> {
                 }
             }
             (0..=self.stage).try_for_each(|it| self.check_limits(it))?;
-            // Checks rise through the run, so that two contexts for one cluster never undo each other's.
-            let check = 2 * self.stage as u32;
-            let mut soak_end = None;
             match self.step {
                 Step::Releasing => {
                     for cluster in self.due(stage, range.clone()) {
-                        writes.push(self.ask(cluster, check, now));
+                        writes.push(self.ask(cluster, now));
                     }
                     let is_open = |it: &Progress| it.phase == Phase::Waiting || it.is_releasing();
                     if !self.clusters[range].iter().any(is_open) {
@@ -140,31 +138,31 @@ impl<'a> Rollout<'a> {
                         continue;
                     }
                 }
-                Step::Soaking { until } if now < until => soak_end = Some(until),
-                Step::Soaking { .. } => {
-                    for cluster in range {
-                        if self.clusters[cluster].is_ready() {
-                            writes.push(self.ask(cluster, check + 1, now));
-                        }
+                Step::Soaking => {
+                    let has_ended =
+                        |it: &usize| self.clusters[*it].soak_end().is_some_and(|it| it <= now);
+                    let ended = Vec::from_iter(range.filter(has_ended));
+                    if !ended.is_empty() {
+                        self.check = (self.check + 1) | 1;
                     }
-                    self.step = Step::Confirming;
-                    continue;
-                }
-                Step::Confirming => {
-                    let is_in_doubt = |it: &Progress| it.is_ready() && it.silent_since.is_some();
+                    writes.extend(ended.into_iter().map(|it| self.ask(it, now)));
+                    let is_in_doubt = |it: &Progress| {
+                        it.is_soaking() || (it.is_ready() && it.silent_since.is_some())
+                    };
                     if !self.clusters[begun.clone()].iter().any(is_in_doubt) {
                         self.log.push(format!("stage {} has passed", stage.name));
                         if self.stage == self.last_stage {
                             return Ok(Next::Done);
                         }
                         (self.stage, self.step) = (self.stage + 1, Step::Releasing);
+                        self.check = (self.check | 1) + 1;
                         continue;
                     }
                 }
             }
             let clusters = self.clusters[begun].iter();
-            let deadlines = clusters.filter_map(|it| it.deadline(&self.goal));
-            return Ok(Next::Go(writes, deadlines.chain(soak_end).min()));
+            let times = clusters.flat_map(|it| [it.deadline(&self.goal), it.soak_end()]);
+            return Ok(Next::Go(writes, times.flatten().min()));
         }
     }
 
@@ -178,9 +176,11 @@ impl<'a> Rollout<'a> {
     }
 
     fn begin_soak(&mut self, Stage { name, soak, .. }: &Stage, now: Instant) {
-        self.step = Step::Confirming;
+        self.step = Step::Soaking;
         if !soak.is_zero() {
-            self.step = Step::Soaking { until: now + *soak };
+            for cluster in &mut self.clusters[self.ranges[self.stage].clone()] {
+                cluster.begin_soak(*soak, now);
+            }
             let soak = humantime::format_duration(*soak);
             self.log.push(format!("stage {name} soaks for {soak}"));
         }
@@ -205,7 +205,8 @@ impl<'a> Rollout<'a> {
         Err(Stop::Failed(format!("stage {}: {why}", stage.name)))
     }
 
-    fn ask(&mut self, cluster: usize, check: u32, now: Instant) -> (usize, PinRequest) {
+    fn ask(&mut self, cluster: usize, now: Instant) -> (usize, PinRequest) {
+        let check = self.check;
         self.change(cluster, |it, goal| it.ask(check, goal, now));
         (cluster, self.goal.request(check))
     }
@@ -407,7 +408,10 @@ mod tests {
             ("a=ready b=ready a=busy", "a0b0 . . [stage one: 1 failed"),
             ("a=ready b=ready +60 a=ready1 b=lapsed1", "a0b0 . . a1b1 . [stage one: 1 failed"),
             ("a=ready b=ready +60 a=ready1 +30", "a0b0 . . a1b1 . [stage one: 1 unreachable"),
-            ("a=ready b=ready a=newbusy a=newready +60", "a0b0 . . . . a1b1"),
+            ("a=ready b=ready +9 a=newbusy a=newready +51 b=ready1 +9 a=newready3", "a0b0 . . . . . b1 . a3 c4d4"),
+            ("a=ready b=ready +60 b=ready1 a=newready1 +60 a=newready3", "a0b0 . . a1b1 . . a3 c4d4"),
+            ("a=ready b=ready +60 a=ready1 a=newready1 b=ready1", "a0b0 . . a1b1 . . c2d2"),
+            ("a=ready b=ready a=newready a=ready a=newready", "a0b0 . . . . [stage one: 1 failed"),
             ("a=ready b=ready a=newbusy +30", "a0b0 . . . [stage one: 1 failed"),
         ]);
     }

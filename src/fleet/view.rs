@@ -69,6 +69,7 @@ impl Row {
     /// As a rollout has judged it.
     pub fn in_rollout(name: &str, stage: &Stage, progress: &Progress, goal: &Goal) -> Self {
         let seen = &progress.seen;
+        let restarted = ["its sync pod was replaced, so its soak has started over".into()];
         let (state, causes) = match (&progress.phase, &seen.pod) {
             (Phase::Failed(causes), _) => (State::Failed, &causes[..]),
             (Phase::Unreachable(why), _)
@@ -76,6 +77,9 @@ impl Row {
                 (State::Unreachable, std::slice::from_ref(why))
             }
             (Phase::Waiting, _) => (State::Waiting, &[][..]),
+            (Phase::Ready { .. }, _) if progress.has_restarted_soak() => {
+                (State::Progressing, &restarted[..])
+            }
             (Phase::Ready { .. }, _) => (State::Ready, &[][..]),
             (Phase::Releasing { .. }, _) => {
                 let causes = progress.answer(goal).map(|it| &it.causes[..]);

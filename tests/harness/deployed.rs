@@ -1,10 +1,13 @@
 //! `sync` as real pods: the manifests of `deploy/`, with a scenario's bundle mounted from a ConfigMap.
 
 use std::fs;
+use std::sync::Once;
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER, Manifest, Run, Scenario, object, run_with_input, yaml};
+use super::{
+    CONTAINER, Image, Manifest, Programs, Run, Scenario, object, run, run_with_input, sync, yaml,
+};
 
 /// The label selector of the pods of `deploy/`.
 pub const SYNC_PODS: &str = "app.kubernetes.io/name=sync";
@@ -16,6 +19,31 @@ pub fn secret_commands(printed: &Run) -> Vec<&str> {
 }
 
 impl Scenario {
+    /// Applies the output of `--print-install` for the image with the programs, and runs the commands of its log.
+    /// Files in `flags` are in the scenario's folder. It does not wait.
+    #[track_caller]
+    pub fn install(&self, source: &str, flags: &[&str], variables: &[(&str, &str)]) -> Run {
+        const IMAGE: &str = "syncpod:programs";
+        static LOADED: Once = Once::new();
+        LOADED.call_once(|| Image::sync_with_programs().load(IMAGE));
+        let mut print = sync(&["--name", &self.name, "-n", &self.namespace, "-f", source]);
+        print
+            .args(flags)
+            .args(["--print-install", "--image", IMAGE])
+            .env("KUBECONFIG", self.plane.admin.kubeconfig())
+            .envs(variables.iter().copied())
+            .current_dir(self.folder());
+        let printed = run(Programs::new().give(&mut print)).exits(0);
+        let kubectl = || self.plane.admin.tool("kubectl");
+        for command in secret_commands(&printed) {
+            let words = command.split(' ').skip(1);
+            run(kubectl().args(words).current_dir(self.folder())).exits(0);
+        }
+        let apply = ["apply", "--warnings-as-errors", "-f", "-"];
+        run_with_input(kubectl().args(apply), &printed.stdout).exits(0);
+        printed
+    }
+
     /// Mounts the bundle, applies its printed roles, and starts the pods with these further flags. It does not wait.
     #[track_caller]
     pub fn deploy(&self, replicas: u32, flags: &[&str]) {

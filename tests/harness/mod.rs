@@ -40,6 +40,7 @@ pub mod relay;
 pub mod report;
 pub mod scenario;
 mod server;
+pub mod sites;
 pub mod terminal;
 pub mod tls;
 pub mod tools;

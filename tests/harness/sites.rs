@@ -5,8 +5,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::harness::platform::list_of;
-use crate::harness::*;
+use super::platform::list_of;
+use super::*;
 
 /// The Namespace in `fleet.yaml`. Each context's proxy puts its site's own in its place, so sites can share a server.
 const HOME: &str = "fleet-home";

@@ -20,4 +20,5 @@ mod reloading;
 mod rendering;
 mod rig;
 mod rollback;
+mod rollout;
 mod waiting;

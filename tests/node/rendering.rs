@@ -1,12 +1,9 @@
 //! A pod that follows Git and renders, from an image with the real programs and the output of `--print-install`.
 
 use std::fs;
-use std::sync::Once;
 
 use crate::harness::git::{GitRepository, GitServer};
 use crate::harness::*;
-
-const IMAGE: &str = "syncpod:programs";
 
 /// A set whose pod follows one folder of a private repository.
 pub struct Followed {
@@ -18,9 +15,7 @@ pub struct Followed {
 
 impl Followed {
     pub fn new() -> Self {
-        static LOADED: Once = Once::new();
         let s = Scenario::with_real_pods();
-        LOADED.call_once(|| Image::sync_with_programs().load(IMAGE));
         // The pod has to pass this level with what rendering adds to it.
         let level =
             json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
@@ -44,28 +39,14 @@ impl Followed {
             "{}//{folder}?ref=main",
             server.serve("fleet", &self.repository)
         );
-        let mut print = sync(&["--name", &s.name, "-n", &s.namespace, "-f", &url]);
-        print
-            .args(["--git-credentials=logins", "--git-ca", &server.ca_file()])
-            .args(["--poll=1s", "--print-install", "--image", IMAGE])
-            .env("KUBECONFIG", s.plane.admin.kubeconfig())
-            .env("SOPS_AGE_KEY_FILE", &age.path)
-            .current_dir(s.folder());
-        let printed = run(Programs::new().give(&mut print)).exits(0);
+        let flags = [
+            "--git-credentials=logins",
+            "--git-ca",
+            &server.ca_file(),
+            "--poll=1s",
+        ];
+        let printed = s.install(&url, &flags, &[("SOPS_AGE_KEY_FILE", &age.path)]);
         assert!(!printed.mentions("hunter"), "{printed}");
-        for command in secret_commands(&printed) {
-            let words = Vec::from_iter(command.split(' ').skip(1));
-            run(s
-                .plane
-                .admin
-                .tool("kubectl")
-                .args(words)
-                .current_dir(s.folder()))
-            .exits(0);
-        }
-        let mut kubectl = s.plane.admin.tool("kubectl");
-        kubectl.args(["apply", "--warnings-as-errors", "-f", "-"]);
-        run_with_input(&mut kubectl, &printed.stdout).exits(0);
     }
 
     #[track_caller]

@@ -48,6 +48,7 @@ pub async fn run(
     tracing::info!("writing to {}", cluster.server());
     tracing::info!(version = env!("SYNC_VERSION"), platform = %owner, "starting");
     process.listen().await.map_err(bad_input)?;
+    Pinned::check_unpinned(&spec.set, &cluster, &owner).await?;
     let pod = Arc::new(PlatformPod::default());
     pod.0.lock().heading = Members::new(spec, process, cluster.clone(), &owner).report();
     process.serve(Served::Platform(pod.clone()));

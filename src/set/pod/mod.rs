@@ -149,6 +149,7 @@ pub async fn follow(
     let can_be_behind = || !remotes.is_empty() || (can_reload && chart.has_chart());
 
     process.listen().await.map_err(bad_input)?;
+    Pinned::check_unpinned(spec, &cluster, &owner).await?;
     let writer = match process.elect(&cluster, owner.lease_key()) {
         Some(lease) => Writer::Elected(lease),
         None => spec

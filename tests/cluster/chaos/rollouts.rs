@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use crate::chaos::{rounds, seed};
 use crate::harness::history::position;
+use crate::harness::sites::{Site, Sites};
 use crate::harness::*;
-use crate::rollout::sites::{Site, Sites};
 
 const MARK: &str = "syncpod.dev/rollout";
 

@@ -28,7 +28,12 @@ fn a_pod_moves_only_with_its_pin_and_only_along_its_ref() {
     let (second, same) = (commit(&git, "2"), git.commit());
     commit(&git, "3");
     pod.stop();
+    s.run(&["--http-port=0"])
+        .exits(2)
+        .says("is pinned")
+        .says("syncpod.dev/pin-");
     let pod = s.daemon(&FLAGS);
+    pod.wait_for_log(&format!("pinned to {first}"));
     move_to(&s, &first, "ready");
     assert_repairs(&s, "settings", "1");
 

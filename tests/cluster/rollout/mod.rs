@@ -1,8 +1,6 @@
 //! `sync rollout` and `sync status --fleet`, through kubeconfig contexts.
 
-pub mod sites;
-
-use self::sites::{Site, Sites};
+use crate::harness::sites::{Site, Sites};
 use crate::harness::*;
 
 fn canary_and_rest(canary: Value, rest: Value) -> Value {

@@ -93,17 +93,32 @@ impl Pinned {
             owner,
             source,
         };
-        let mut last_error = None;
-        while let Err(error) = pinned.read().await {
-            let words = pinned.unread(&error).to_string();
-            if !error.is_transient() && !error.is_outage() {
-                return Err(failure(words));
-            } else if last_error.replace(words.clone()).as_ref() != Some(&words) {
-                tracing::warn!("{words}");
-            }
-            sleep(ERROR_RETRY).await;
-        }
+        let read = until_answered(&pinned.owner, async || pinned.read().await).await;
+        read.map_err(|error| failure(unread(&pinned.owner, &error)))?;
         Ok(Some(pinned))
+    }
+
+    /// A pod that lost `--pinned` would take its ref's newest commit, which no canary has tried.
+    pub async fn check_unpinned(
+        spec: &SetSpec,
+        cluster: &Cluster,
+        owner: &Owner,
+    ) -> Result<(), Fatal> {
+        if spec.is_pinned || spec.bundle.sources.followed_remotes().is_empty() {
+            return Ok(());
+        }
+        let key = owner.record_key();
+        let read = async || cluster.get(&apis::config_maps(), &key).await;
+        // Without the record the engine writes nothing, and reports why.
+        let record = until_answered(owner, read).await.ok().flatten();
+        match record.and_then(|it| PinRequest::of(&it).pin) {
+            None => Ok(()),
+            Some(_) => Err(bad_input(format!(
+                "{owner} is pinned, so a rollout decides what it runs; give --pinned, or stop the pinned pod and run: kubectl -n {} annotate configmap {} syncpod.dev/pin-",
+                owner.namespace,
+                key.name()
+            ))),
+        }
     }
 
     /// Refuses a bundle whose record is another than the one that the pin was read from.
@@ -119,7 +134,9 @@ impl Pinned {
 
     /// For a new leader, whose watch may lag behind a pin that the last one has released.
     pub async fn catch_up(&self) -> Result<(), Problems> {
-        self.read().await.map_err(|error| self.unread(&error))
+        self.read()
+            .await
+            .map_err(|error| unread(&self.owner, &error))
     }
 
     /// What a load that begins now reads.
@@ -229,11 +246,6 @@ impl Pinned {
         Ok(())
     }
 
-    fn unread(&self, error: &ApiError) -> Problems {
-        let place = format!("the pin in {} cannot be read", self.owner.record_key());
-        Problems::one(place, error)
-    }
-
     fn note(&self, record: Value) {
         let live = self.record.query().summarize(record);
         self.record.note(Arc::new(live));
@@ -297,6 +309,31 @@ impl Pinned {
         self.note(writer.edit(&api, &key, "", before, &after).await?);
         Ok(())
     }
+}
+
+/// Tries again through an outage.
+async fn until_answered<T>(
+    owner: &Owner,
+    read: impl AsyncFn() -> Result<T, ApiError>,
+) -> Result<T, ApiError> {
+    let mut last_error = None;
+    loop {
+        match read().await {
+            Err(error) if error.is_transient() || error.is_outage() => {
+                let words = unread(owner, &error).to_string();
+                if last_error.replace(words.clone()).as_ref() != Some(&words) {
+                    tracing::warn!("{words}");
+                }
+                sleep(ERROR_RETRY).await;
+            }
+            answer => return answer,
+        }
+    }
+}
+
+fn unread(owner: &Owner, error: &ApiError) -> Problems {
+    let place = format!("the pin in {} cannot be read", owner.record_key());
+    Problems::one(place, error)
 }
 
 /// Digits in a cause do not count, because times and ports differ at each try.
