@@ -103,6 +103,15 @@ pub fn is_package(path: &Path) -> bool {
         && path.parent().is_some_and(|it| it.ends_with("charts"))
 }
 
+/// Whether the chart's `.helmignore` hides this file, or a folder above it.
+pub fn is_ignored(files: &PrivateCopy, file: &Path) -> bool {
+    let rules = IgnoreRules::parse(&String::from_utf8_lossy(
+        files.get(".helmignore").unwrap_or_default(),
+    ));
+    let mut paths = file.ancestors().filter(|it| !it.as_os_str().is_empty());
+    paths.any(|path| rules.matches(path, path != file))
+}
+
 /// The rules of `.helmignore`, as far as their meaning is certain. Helm applies all of them again.
 #[derive(Default)]
 struct IgnoreRules(Vec<IgnoreRule>);

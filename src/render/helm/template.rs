@@ -18,7 +18,7 @@ use super::{
     content::ChartContent,
     facts::ChartFacts,
     files::each_file,
-    integers::Integers,
+    integers::keep_integers,
     options::ChartOptions,
 };
 use crate::{
@@ -289,13 +289,9 @@ impl Chart {
         let proxy = cluster.zip(run.capabilities).map(start);
         let proxy = proxy.transpose().map_err(cluster_error)?;
         let url = proxy.as_ref().map(|it| it.url.as_str());
-        let integers = Integers::among(&self.release.values, &self.release.typed);
-        let mut files = self.content.files.clone();
-        if let Some((path, text)) = integers.template() {
-            let added = files.add(path, text.as_bytes(), false);
-            added.map_err(|limit| Problems::one(self.name(), limit))?;
-        }
-        let values = integers.input(&self.release.values);
+        let (mut values, mut files) = (self.release.values.clone(), self.content.files.clone());
+        keep_integers(&mut values, &self.release.typed, &mut files)
+            .map_err(|why| Problems::one(self.name(), why))?;
         let output = files.with_folder(|folder| self.run_helm(folder, &values, run, url, options));
         let output = output.map_err(|error| Problems::one(self.name(), error))?;
         if let Some(error) = proxy.and_then(|it| it.failure()) {

@@ -96,6 +96,39 @@ fn numbers_and_the_stand_ins_for_a_cluster_reach_the_chart_as_under_helm() {
 }
 
 #[test]
+fn integers_reach_subcharts_as_under_helm() {
+    let f = Folder::new();
+    let show = config_map(
+        "{{ .Chart.Name }}",
+        "{{ .Values.global }} {{ .Values.own }}",
+    );
+    for folder in ["app", "app/charts/sub", "app/charts/sub/charts/leaf"] {
+        f.chart(folder, "1.0.0");
+        f.write(
+            &format!("{folder}/templates/show.yaml"),
+            format!("{show:#}"),
+        );
+    }
+    f.write("app/values.yaml", "global: {tag: stable}");
+
+    for sets in [
+        "global.a=1234567 sub.leaf.own=9007199254740993",
+        "sub.global.a=1234567 sub.global.tag=123",
+        "global.a=1234567 sub.global.a.b=x",
+        "global.n.a=1234567 sub.global.n=x",
+    ] {
+        let flags = Vec::from_iter(sets.split(' ').flat_map(|it| ["--set", it]));
+        let mut real = charts::helm(&["template", "app"]);
+        let mut theirs = objects(run(real.args(&flags).current_dir(&f.0)));
+        theirs.sort_by_key(Value::key);
+        assert_eq!(objects(f.print("app", &flags)), theirs, "{sets}");
+    }
+
+    f.write("app/.helmignore", "templates/*/");
+    f.print("app", &["--set=a=1"]).exits(2).says(".helmignore");
+}
+
+#[test]
 fn a_render_that_cannot_be_repeated_has_no_hash() {
     let f = Folder::new();
     f.chart("app", "1.0.0");
