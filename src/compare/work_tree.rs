@@ -147,7 +147,8 @@ impl WorkTree {
         let pulled = match remote.as_ref().map(|it| &it.server) {
             Some(Server::Git(git)) => {
                 let mut clone = git.clone();
-                clone.origin = origin.as_deref().and_then(GitUrl::of_config);
+                let origin = origin.as_deref().and_then(GitUrl::of_config);
+                clone.origin = origin.or(Some(git.url.clone()));
                 clone.pull(None).map_err(|it| Problems::one(FLAG, it))?
             }
             _ => None,

@@ -22,7 +22,7 @@ pub struct Repository {
     pub options: GitOptions,
     /// For submodules.
     pub map: SourceMap,
-    /// If `url` is a clone, what it was cloned from. A submodule's relative address starts there.
+    /// If `url` is a work tree, what it was cloned from. A submodule's relative address starts there.
     pub origin: Option<GitUrl>,
     pub plain_http: bool,
     /// For each run of git.

@@ -33,11 +33,27 @@ impl Repository {
             let add = || {
                 let module = self.submodule_at(url_of(path, &settings), commit)?;
                 let earlier = earlier.map(|it| it.join(path));
-                module.fill(&folder.join(path), commit, earlier.as_deref(), depth + 1)
+                let fill = |from: &Self| {
+                    from.fill(&folder.join(path), commit, earlier.as_deref(), depth + 1)
+                };
+                match self.checked_out(path, &module).map(|it| fill(&it)) {
+                    Some(Ok(())) => Ok(()),
+                    _ => fill(&module),
+                }
             };
             add().map_err(|error| GitError::Submodule(path.into(), error))?;
         }
         Ok(())
+    }
+
+    /// A work tree's own copy of a submodule needs no server, but may lack the commit.
+    fn checked_out(&self, path: &str, module: &Self) -> Option<Self> {
+        self.origin.as_ref()?;
+        Some(Self {
+            url: GitUrl::parse(&self.url.resolve(&format!("./{path}")))?,
+            origin: Some(module.url.clone()),
+            ..module.clone()
+        })
     }
 
     fn submodule_at(&self, url: Option<&str>, commit: &str) -> Result<Self, Box<SubmoduleError>> {

@@ -284,7 +284,7 @@ fn an_application_that_names_its_own_repository_is_read_from_each_side() {
 }
 
 #[test]
-fn a_submodules_relative_address_starts_at_the_origin() {
+fn a_submodule_comes_from_beside_the_origin_or_from_the_work_tree() {
     let (git, library, server) = (
         GitRepository::new(),
         GitRepository::new(),
@@ -302,4 +302,14 @@ fn a_submodules_relative_address_starts_at_the_origin() {
     let changes = diff(&git, &["-f", "app", "--git-ca", &server.ca_file()]);
 
     changes.exits(1).says("changed ConfigMap/default/settings");
+
+    git.remove("app/library");
+    git.git(&[
+        "clone",
+        "--quiet",
+        library.path().to_str().unwrap(),
+        "app/library",
+    ]);
+    server.cut_off();
+    diff(&git, &["-f", "app"]).exits(0);
 }
