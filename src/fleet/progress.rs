@@ -56,6 +56,8 @@ struct Soak {
     /// `None` once it has ended, and the pod has been asked again.
     end: Option<Instant>,
     restarts: u32,
+    /// Whether another pod has answered since it began.
+    has_gap: bool,
 }
 
 pub struct Progress {
@@ -101,6 +103,7 @@ impl Progress {
             length,
             end: Some(now + length),
             restarts: 0,
+            has_gap: false,
         });
     }
 
@@ -181,30 +184,30 @@ impl Progress {
             (Phase::Ready { .. }, None) => (None, true),
             (Phase::Failed(_) | Phase::Unreachable(_), _) => (None, false),
         };
+        let is_replaced = matches!((&self.phase, answer), (Phase::Ready { writer, .. }, Some(status)) if status.writer != *writer);
         self.silent_since = is_silent.then(|| self.silent_since.unwrap_or(now));
+        if let Some(soak) = &mut self.soak {
+            soak.has_gap |= is_replaced;
+        }
         if let Some(next) = next {
-            let earlier = std::mem::replace(&mut self.phase, next);
-            self.judge_soak(&earlier, now);
+            self.phase = next;
+            self.judge_soak(now);
         }
     }
 
-    fn judge_soak(&mut self, earlier: &Phase, now: Instant) {
-        let Some(soak) = &mut self.soak else { return };
-        let (Phase::Ready { writer: before, .. }, Phase::Ready { writer, .. }) =
-            (earlier, &self.phase)
-        else {
+    fn judge_soak(&mut self, now: Instant) {
+        let (Some(soak), Phase::Ready { .. }) = (&mut self.soak, &self.phase) else {
             return;
         };
-        if before == writer {
+        if !soak.has_gap {
             self.soak
                 .take_if(|it| it.end.is_none() && self.silent_since.is_none());
         } else if soak.restarts < SOAK_RESTARTS {
-            (soak.end, soak.restarts) = (Some(now + soak.length), soak.restarts + 1);
+            (soak.end, soak.has_gap) = (Some(now + soak.length), false);
+            soak.restarts += 1;
         } else {
-            self.phase = failed(
-                "its sync pod was replaced again and again during the soak".into(),
-                None,
-            );
+            let why = "its sync pod was replaced again and again during the soak";
+            self.phase = failed(why.into(), None);
         }
     }
 

@@ -411,6 +411,7 @@ mod tests {
             ("a=ready b=ready +9 a=newbusy a=newready +51 b=ready1 +9 a=newready3", "a0b0 . . . . . b1 . a3 c4d4"),
             ("a=ready b=ready +60 b=ready1 a=newready1 +60 a=newready3", "a0b0 . . a1b1 . . a3 c4d4"),
             ("a=ready b=ready +60 a=ready1 a=newready1 b=ready1", "a0b0 . . a1b1 . . c2d2"),
+            ("a=ready b=ready +9 a=newbusy a=ready +51", "a0b0 . . . . . b1"),
             ("a=ready b=ready a=newready a=ready a=newready", "a0b0 . . . . [stage one: 1 failed"),
             ("a=ready b=ready a=newbusy +30", "a0b0 . . . [stage one: 1 failed"),
         ]);

@@ -93,8 +93,8 @@ impl Pinned {
             owner,
             source,
         };
-        let read = until_answered(&pinned.owner, async || pinned.read().await).await;
-        read.map_err(|error| failure(unread(&pinned.owner, &error)))?;
+        let may_pass = |error: &ApiError| error.is_transient() || error.is_outage();
+        until_answered(&pinned.owner, async || pinned.read().await, may_pass).await?;
         Ok(Some(pinned))
     }
 
@@ -109,12 +109,12 @@ impl Pinned {
         }
         let key = owner.record_key();
         let read = async || cluster.get(&apis::config_maps(), &key).await;
-        // Without the record the engine writes nothing, and reports why.
-        let record = until_answered(owner, read).await.ok().flatten();
+        // The right to read may come later, and no error shows that there is no pin.
+        let record = until_answered(owner, read, |_| true).await?;
         match record.and_then(|it| PinRequest::of(&it).pin) {
             None => Ok(()),
             Some(_) => Err(bad_input(format!(
-                "{owner} is pinned, so a rollout decides what it runs; give --pinned, or stop the pinned pod and run: kubectl -n {} annotate configmap {} syncpod.dev/pin-",
+                "{owner} is pinned, so a rollout decides what it runs; give --pinned with a branch or tag in -f, or stop the pinned pod and run: kubectl -n {} annotate configmap {} syncpod.dev/pin-",
                 owner.namespace,
                 key.name()
             ))),
@@ -311,22 +311,22 @@ impl Pinned {
     }
 }
 
-/// Tries again through an outage.
 async fn until_answered<T>(
     owner: &Owner,
     read: impl AsyncFn() -> Result<T, ApiError>,
-) -> Result<T, ApiError> {
+    may_pass: impl Fn(&ApiError) -> bool,
+) -> Result<T, Fatal> {
     let mut last_error = None;
     loop {
         match read().await {
-            Err(error) if error.is_transient() || error.is_outage() => {
+            Err(error) if may_pass(&error) => {
                 let words = unread(owner, &error).to_string();
                 if last_error.replace(words.clone()).as_ref() != Some(&words) {
                     tracing::warn!("{words}");
                 }
                 sleep(ERROR_RETRY).await;
             }
-            answer => return answer,
+            answer => return answer.map_err(|error| failure(unread(owner, &error))),
         }
     }
 }
