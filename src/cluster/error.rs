@@ -233,14 +233,15 @@ impl ApiError {
         self.message.contains(DROPPED_VERSION)
     }
 
-    /// Whether the object may not fit the schema of another version, in which one of its managers
-    /// wrote. For a misfit in the request's own version, the server speaks of a typed object.
+    /// Whether the cause may be the schema of another API version, in which one of the object's field managers
+    /// wrote. If the request's own version does not fit, the server's message has "create typed" instead.
     pub fn may_blame_other_version(&self) -> bool {
         let is_misfit = self.says(&["field not declared in schema", "failed to convert"]);
         self.code == Some(500) && is_misfit && !self.says(&["create typed", "webhook"])
     }
 
-    /// Whether another object has the node port, address or role as the default that this one asks for.
+    /// Whether another object already has the node port or the IP address that this one asks for, or is
+    /// already the default class.
     pub fn is_taken(&self) -> bool {
         let wordings = ["is already allocated", "is already marked as default"];
         self.cause != Cause::Rejected && self.says(&wordings)

@@ -42,8 +42,8 @@ impl KeyFiles {
         }
     }
 
-    /// Since the last call. The first says yes if there is any path, because the caller may have read
-    /// the files just before a change. Call it before reading them, for the same reason.
+    /// Whether a file has changed since the last call. The first call says yes if there is any path, because the caller may
+    /// have read the files just before a change. For the same reason, call this before reading them.
     pub fn have_changed(&mut self) -> bool {
         let digest = |path: &PathBuf| {
             let content = path.is_file().then(|| fs::read(path).ok())??;

@@ -12,7 +12,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{lane::Lane, throttle::Throttle};
+use super::{own_queue::OwnQueue, throttle::Throttle};
 use crate::{
     cluster::{
         ApiError, ConnectError, Fence, Kubeconfig,
@@ -21,7 +21,7 @@ use crate::{
         config::{
             FoundConfig,
             follow::Follower,
-            select::{Config, Origin},
+            select::{KubeconfigOrigin, RestConfig},
         },
         lease::write_lock::{Access, WriteLock},
         net::{Budget, Pool},
@@ -52,18 +52,18 @@ pub struct Cluster {
     pub(in crate::cluster) dry_run: bool,
     pub(in crate::cluster) shows_warnings: bool,
     pub(in crate::cluster) unqueued: bool,
-    /// Set on a handle for the lists of one kind, or for one set of a platform.
-    pub(in crate::cluster) lane: Option<Arc<Lane>>,
+    /// A queue apart from the connection's: for the lists of one kind, or for one set of a platform.
+    pub(in crate::cluster) own_queue: Option<Arc<OwnQueue>>,
     pub(super) prefetch: Option<Prefetch>,
 }
 
-pub(super) type Answer = Shared<BoxFuture<'static, Result<Option<Bytes>, ApiError>>>;
+pub(super) type PrefetchedAnswer = Shared<BoxFuture<'static, Result<Option<Bytes>, ApiError>>>;
 
-/// The answers that were sent for ahead of a pass.
+/// The answers to reads that were sent before the pass began.
 #[derive(Clone, Default)]
 pub(super) struct Prefetch {
     /// By URL and `Accept` header.
-    pub answers: Arc<Mutex<HashMap<(String, &'static str), Answer>>>,
+    pub answers: Arc<Mutex<HashMap<(String, &'static str), PrefetchedAnswer>>>,
     /// Whether this handle's reads add answers, and do not use them up.
     pub adds: bool,
 }
@@ -83,7 +83,7 @@ pub(in crate::cluster) struct Connection {
     pub(in crate::cluster) list_bytes: u64,
     pub(in crate::cluster) sentinel: Sentinel,
     pub(in crate::cluster) throttle: Throttle,
-    pub(in crate::cluster) lanes: Mutex<HashMap<Kind, Arc<Lane>>>,
+    pub(in crate::cluster) kind_queues: Mutex<HashMap<Kind, Arc<OwnQueue>>>,
     pub(in crate::cluster) stores: Stores,
     pub(in crate::cluster) timeout: Duration,
     pub(in crate::cluster) interval: Duration,
@@ -101,7 +101,7 @@ pub struct Settings {
     pub on_request: RequestObserver,
 }
 
-/// What to do for the ServiceAccount with this Namespace and name.
+/// Words the advice on a missing right, given a ServiceAccount's Namespace and name.
 type AdviceOnRights = dyn Fn(&str, &str) -> String + Send + Sync;
 
 /// Called after each attempt at a request, with its verb and the status code, if there was an answer.
@@ -114,7 +114,7 @@ impl Cluster {
     }
 
     async fn start(
-        config: Config,
+        config: RestConfig,
         follower: Option<Follower>,
         list_bytes: u64,
         settings: &Settings,
@@ -134,7 +134,7 @@ impl Cluster {
             list_bytes,
             sentinel: Sentinel::default(),
             throttle: Throttle::new(settings.concurrency),
-            lanes: Mutex::default(),
+            kind_queues: Mutex::default(),
             stores: Stores::default(),
             timeout: settings.timeout,
             interval: settings.interval,
@@ -152,7 +152,7 @@ impl Cluster {
             dry_run: false,
             shows_warnings: true,
             unqueued: false,
-            lane: None,
+            own_queue: None,
             prefetch: None,
         })
     }
@@ -162,7 +162,7 @@ impl Cluster {
         kubeconfig: Kubeconfig,
         settings: &Settings,
     ) -> Result<Self, ConnectError> {
-        let config = Config::select(&kubeconfig, None, Origin::Memory)?;
+        let config = RestConfig::select(&kubeconfig, None, KubeconfigOrigin::Memory)?;
         Self::start(config, None, MEMBER_LIST_BYTES, settings).await
     }
 
@@ -189,7 +189,7 @@ impl Cluster {
         }
     }
 
-    /// For a write without a read. A warning may quote the live object, whose values cannot be masked then.
+    /// A handle that drops the server's warnings. They may quote the live object, which cannot be masked unless it was read.
     pub fn without_warnings(&self) -> Self {
         Self {
             shows_warnings: false,
@@ -238,7 +238,7 @@ impl Cluster {
     /// A handle whose slow requests do not keep those of other handles waiting.
     pub fn with_own_queue(&self) -> Self {
         Self {
-            lane: Some(Lane::new(self.concurrency()).into()),
+            own_queue: Some(OwnQueue::new(self.concurrency()).into()),
             ..self.clone()
         }
     }
@@ -263,7 +263,8 @@ impl Cluster {
         }
     }
 
-    /// Stops using the set's Lease, so that it can be deleted. Taking it first shows that nobody else has written.
+    /// Stops using the set's Lease, so that it can be deleted. With `takes_it_first`, it fails if another
+    /// process has had the Lease.
     pub async fn stop_locking(&self, takes_it_first: bool) -> Result<(), ApiError> {
         if let Some(lock) = &self.lock {
             if takes_it_first {
@@ -290,16 +291,16 @@ impl Cluster {
         }
     }
 
-    pub(in crate::cluster) fn lane_of(&self, kind: &Kind) -> Arc<Lane> {
-        let new = || Arc::new(Lane::new(self.concurrency().div_ceil(4)));
-        let mut lanes = self.connection.lanes.lock();
-        lanes.entry(kind.clone()).or_insert_with(new).clone()
+    pub(in crate::cluster) fn queue_of(&self, kind: &Kind) -> Arc<OwnQueue> {
+        let new = || Arc::new(OwnQueue::new(self.concurrency().div_ceil(4)));
+        let mut kind_queues = self.connection.kind_queues.lock();
+        kind_queues.entry(kind.clone()).or_insert_with(new).clone()
     }
 
     /// A handle whose requests queue, and are throttled, with the lists of this kind only.
     pub(in crate::cluster) fn listing(&self, kind: &Kind) -> Self {
         Self {
-            lane: Some(self.lane_of(kind)),
+            own_queue: Some(self.queue_of(kind)),
             ..self.clone()
         }
     }
@@ -309,7 +310,7 @@ impl Cluster {
         self.with_redactor(|redactor| redactor.learn(object))
     }
 
-    /// The same for a desired object.
+    /// Like [`Self::redacting`], for a desired object.
     pub fn redacting_desired(&self, object: &Object) -> Self {
         self.with_redactor(|redactor| object.teach(redactor))
     }

@@ -3,7 +3,7 @@
 pub(super) mod client;
 pub(super) mod depth;
 pub(super) mod discovery;
-pub(super) mod lane;
+pub(super) mod own_queue;
 pub(super) mod prefetch;
 pub(super) mod query;
 pub(super) mod read;

@@ -1,13 +1,13 @@
 //! Reads that are sent before the pass asks for them, while its bundle loads.
 //!
 //! The first request that equals one of them gets its answer. Any write drops the answers that are
-//! left, and so does the end of the pass's first look at the cluster.
+//! left, and so does the end of the pass's first lists.
 
 use futures::FutureExt;
 use http::Method;
 
 use super::{
-    client::{Answer, Prefetch},
+    client::{Prefetch, PrefetchedAnswer},
     read::{PAGE_SIZE, list_request},
     request::Request,
 };
@@ -19,7 +19,7 @@ impl Cluster {
         self.with(Some(Prefetch::default()))
     }
 
-    /// A handle whose answers are kept for its clones.
+    /// A handle whose reads are prefetches: their answers are kept for the handles that it was cloned from or into.
     pub fn prefetching(&self) -> Self {
         self.with(
             self.prefetch
@@ -34,7 +34,7 @@ impl Cluster {
         cluster
     }
 
-    /// Sends for the first page of a list, and does not wait for it.
+    /// Requests the first page of a list, and does not wait for it.
     pub fn prefetch_list(&self, query: &Query) {
         let request = list_request(query).with("limit", &PAGE_SIZE.to_string());
         self.prefetching()
@@ -49,7 +49,7 @@ impl Cluster {
     }
 
     /// `None` if the request is to be sent as usual.
-    pub(super) fn prefetched(&self, request: &Request) -> Option<Answer> {
+    pub(super) fn prefetched(&self, request: &Request) -> Option<PrefetchedAnswer> {
         let Prefetch { answers, adds } = self.prefetch.as_ref()?;
         if request.method != Method::GET {
             self.drop_prefetched();
@@ -59,7 +59,7 @@ impl Cluster {
         if !adds {
             return answers.lock().remove(&key);
         }
-        // A task of its own goes on when the load ends first.
+        // The request has its own task, so that it goes on if the bundle finishes loading first.
         let (cluster, request) = (self.with(None), request.clone());
         let task = tokio::spawn(async move { cluster.send_within_budget(&request).await });
         let lost = |_| Err(ApiError::new(Cause::Busy, "the request was given up"));

@@ -18,7 +18,8 @@ pub(super) const PAGE_SIZE: usize = 500;
 const PAGE_SHRINK: usize = 16;
 /// After a page under this size, the next may have twice the objects, up to [`PAGE_SIZE`].
 const SMALL_PAGE_BYTES: usize = 2 << 20;
-/// What a page and an object count beside their bytes, so that a list of empty ones ends too.
+/// What each page and each object costs in an [`Allowance`] beyond its bytes, so that an endless list of
+/// empty ones ends too.
 const PAGE_WEIGHT: usize = 16 << 10;
 const OBJECT_WEIGHT: usize = 512;
 const LOG_BYTES: usize = 256 << 10;
@@ -28,7 +29,7 @@ const LOG_BYTES: usize = 256 << 10;
 pub(in crate::cluster) struct Allowance(pub u64);
 
 impl Allowance {
-    /// Whether there was enough left.
+    /// Deducts the cost, and returns whether enough was left.
     pub fn spend(&mut self, bytes: usize, objects: usize) -> bool {
         let left = self.0.checked_sub((bytes + objects * OBJECT_WEIGHT) as u64);
         self.0 = left.unwrap_or(0);
@@ -79,7 +80,7 @@ impl Cluster {
                 _ => Ok(()),
             }
         };
-        self.lane_of(&api.kind).share_read(Box::pin(read)).await
+        self.queue_of(&api.kind).share_read(Box::pin(read)).await
     }
 
     async fn fetch(
@@ -109,7 +110,7 @@ impl Cluster {
             .with("tailLines", &lines.to_string())
             .with("limitBytes", &LOG_BYTES.to_string());
         let mut log = self.send(&request).await?.to_vec();
-        // Half a Secret value would not be recognised.
+        // Drop a last line that was cut off: the caller could not recognise half a Secret value to mask it.
         if log.len() >= LOG_BYTES {
             log.truncate(log.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
         }

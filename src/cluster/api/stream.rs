@@ -114,7 +114,7 @@ impl Cluster {
             (connection.on_request)(request.verb, status.map(|status| status.as_u16()));
             let response = response.map_err(|error| self.unreachable(&error))?;
             match response.status() {
-                // A pod without a node has no content.
+                // The log of a pod that has no node yet is answered with 204.
                 StatusCode::OK | StatusCode::NO_CONTENT | StatusCode::SWITCHING_PROTOCOLS => {
                     return Ok(response);
                 }

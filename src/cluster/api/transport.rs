@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    lane::{LIST_RETRY_TIME, briefly_holding},
+    own_queue::{OWN_QUEUE_RETRY_TIME, briefly_holding},
     request::{Request, decode},
 };
 use crate::cluster::{
@@ -50,8 +50,11 @@ impl Cluster {
         let mut deadline = None;
         let mut attempt = 0;
         let shared = &self.connection.throttle;
-        let (throttle, retry_time) = match &self.lane {
-            Some(lane) => (&lane.throttle, self.connection.timeout.min(LIST_RETRY_TIME)),
+        let (throttle, retry_time) = match &self.own_queue {
+            Some(own_queue) => (
+                &own_queue.throttle,
+                self.connection.timeout.min(OWN_QUEUE_RETRY_TIME),
+            ),
             None => (shared, self.connection.timeout),
         };
         let attempt_timeout = self.connection.timeout.min(match self.unqueued {
@@ -59,7 +62,7 @@ impl Cluster {
             false => ATTEMPT_TIMEOUT,
         });
         loop {
-            let (slot, shared_slot) = match self.lane {
+            let (slot, shared_slot) = match self.own_queue {
                 _ if self.unqueued => (None, None),
                 Some(_) => (throttle.enter().await, shared.enter().await),
                 None => (throttle.enter().await, None),

@@ -23,7 +23,7 @@ use crate::{
 /// The server ends a short watch within this range of seconds. One that outlasts it has hung, so a
 /// lost server is noticed within 30 s without any other request. Over HTTP/1.1 all watches are short.
 const SHORT_SECONDS: RangeInclusive<u64> = 16..=20;
-/// Over HTTP/2 all but the sentinel last this long, because it and the pings notice a hang for them.
+/// Over HTTP/2 all watches but the sentinel last this long, because the sentinel and the pings notice a hang.
 /// A thousand watches then take one renewal every 7 s.
 const LONG_SECONDS: RangeInclusive<u64> = 5400..=9000;
 const WATCH_GRACE: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ const WATCH_GRACE: Duration = Duration::from_secs(5);
 /// How a watch ended, if not with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cluster) enum WatchEnd {
-    /// Its time was up, or we ended it.
+    /// The watch's `timeoutSeconds` had passed, or we ended it.
     Planned,
     /// The server or a proxy ended it before its time.
     Early,
@@ -66,14 +66,14 @@ impl Cluster {
         }
         each(WatchEvent::Started);
 
-        let term = Term {
+        let period = WatchPeriod {
             start,
             end: start + Duration::from_secs(seconds),
             is_sentinel: role.is_some(),
         };
         tokio::select! {
             biased;
-            result = self.read_events(query, body, term, each) => result,
+            result = self.read_events(query, body, period, each) => result,
             () = sentinel.vacancy(), if is_long => Ok(WatchEnd::Planned),
         }
     }
@@ -97,17 +97,17 @@ impl Cluster {
         &self,
         query: &Query,
         mut body: Body,
-        term: Term,
+        period: WatchPeriod,
         mut each: impl FnMut(WatchEvent),
     ) -> Result<WatchEnd, ApiError> {
-        let mut deadline = term.end + WATCH_GRACE;
+        let mut deadline = period.end + WATCH_GRACE;
         let mut buffer = self.connection.budget.buffer();
         let mut allowance = Allowance(self.connection.list_bytes);
         while let Ok(chunk) = timeout_at(deadline, body.chunk()).await {
-            let is_old = term.start.elapsed().as_secs() > *SHORT_SECONDS.end();
+            let is_old = period.start.elapsed().as_secs() > *SHORT_SECONDS.end();
             let data = match chunk {
                 Ok(Some(data)) => data,
-                Ok(None) if Instant::now() >= term.end => return Ok(WatchEnd::Planned),
+                Ok(None) if Instant::now() >= period.end => return Ok(WatchEnd::Planned),
                 Ok(None) => return Ok(WatchEnd::Early),
                 // Proxies reset a stream that has been quiet for a minute or so. That is no fault,
                 // and if there is one, the next watch fails to open.
@@ -131,8 +131,8 @@ impl Cluster {
                 }
             }
         }
-        let error = self.timed_out(term.start.elapsed());
-        if term.is_sentinel {
+        let error = self.timed_out(period.start.elapsed());
+        if period.is_sentinel {
             self.connection.stores.invalidate_all(&error);
         }
         Err(error)
@@ -140,7 +140,7 @@ impl Cluster {
 }
 
 /// When a watch began, and when the server should end it.
-struct Term {
+struct WatchPeriod {
     start: Instant,
     end: Instant,
     is_sentinel: bool,

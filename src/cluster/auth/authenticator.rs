@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::{
     credentials::{AuthError, Credentials},
-    source::Source,
+    source::CredentialSource,
 };
 use crate::cluster::Backoff;
 
@@ -20,21 +20,21 @@ use crate::cluster::Backoff;
 const MAX_LEAD: Duration = Duration::from_secs(60);
 
 pub struct Authenticator {
-    source: Mutex<Arc<Source>>,
-    state: Mutex<State>,
+    source: Mutex<Arc<CredentialSource>>,
+    state: Mutex<RenewalState>,
     /// Changes when a renewal ends.
     renewed: watch::Sender<()>,
 }
 
 /// Times are on the wall clock, which goes on while a laptop sleeps.
-struct State {
+struct RenewalState {
     backoff: Backoff,
     current: Arc<Credentials>,
     obtained: SystemTime,
     /// When to fetch the next credentials, while requests go on with these.
     renew_at: Option<SystemTime>,
-    verdict: Verdict,
-    /// Whether these replaced refused credentials, and whether they equal them.
+    acceptance: Acceptance,
+    /// Set if `current` replaced credentials that the server refused.
     after_refusal: Option<Replacement>,
     is_renewing: bool,
     /// Whether the source has changed since the last renewal began.
@@ -47,7 +47,7 @@ struct State {
 
 /// What the server has made of the current credentials.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum Acceptance {
     Untried,
     Accepted,
     Refused,
@@ -60,12 +60,12 @@ enum Replacement {
 }
 
 impl Authenticator {
-    pub async fn start(source: Source) -> Result<Arc<Self>, AuthError> {
+    pub async fn start(source: CredentialSource) -> Result<Arc<Self>, AuthError> {
         let backoff = backoff_for(&source);
         let first = source.fetch(None).await?;
         Ok(Arc::new(Self {
             source: Mutex::new(Arc::new(source)),
-            state: Mutex::new(State::new(backoff, first, SystemTime::now())),
+            state: Mutex::new(RenewalState::new(backoff, first, SystemTime::now())),
             renewed: watch::Sender::new(()),
         }))
     }
@@ -94,8 +94,8 @@ impl Authenticator {
         self.state.lock().latest()
     }
 
-    /// Takes the credentials anew as at the start, from another source if one is given.
-    pub fn reread(&self, source: Option<Source>) {
+    /// Makes the next request fetch the credentials afresh, from another source if one is given.
+    pub fn reread(&self, source: Option<CredentialSource>) {
         let mut state = self.state.lock();
         if let Some(source) = source {
             state.backoff = backoff_for(&source);
@@ -106,8 +106,8 @@ impl Authenticator {
 
     pub fn note_accepted(&self, used: &Arc<Credentials>) {
         let mut state = self.state.lock();
-        if Arc::ptr_eq(&state.current, used) && state.verdict == Verdict::Untried {
-            state.verdict = Verdict::Accepted;
+        if Arc::ptr_eq(&state.current, used) && state.acceptance == Acceptance::Untried {
+            state.acceptance = Acceptance::Accepted;
         }
     }
 
@@ -133,16 +133,17 @@ impl Authenticator {
     }
 }
 
-fn backoff_for(source: &Source) -> Backoff {
+fn backoff_for(source: &CredentialSource) -> Backoff {
     match source {
-        Source::Files(_) => Backoff::millis(100, 1000),
-        Source::Exec(_) | Source::Oidc(..) => Backoff::millis(1000, 30_000),
+        CredentialSource::Files(_) => Backoff::millis(100, 1000),
+        CredentialSource::Exec(_) | CredentialSource::Oidc(..) => Backoff::millis(1000, 30_000),
     }
 }
 
-impl State {
+impl RenewalState {
     fn new(backoff: Backoff, mut credentials: Credentials, now: SystemTime) -> Self {
-        // Credentials that are expired on arrival point to a wrong clock. The server judges those.
+        // If credentials have expired on arrival, our clock is probably wrong. Ignore the expiry, and let the
+        // server judge them.
         credentials.expires.take_if(|expires| *expires <= now);
         let ahead_of_expiry = credentials.expires.map(|expires| {
             let life = expires.duration_since(now).unwrap_or_default();
@@ -153,7 +154,7 @@ impl State {
             current: Arc::new(credentials),
             obtained: now,
             renew_at: ahead_of_expiry,
-            verdict: Verdict::Untried,
+            acceptance: Acceptance::Untried,
             after_refusal: None,
             is_renewing: false,
             is_outdated: false,
@@ -164,7 +165,7 @@ impl State {
     }
 
     fn is_usable(&self, now: SystemTime) -> bool {
-        self.verdict != Verdict::Refused && self.current.expires.is_none_or(|end| now < end)
+        self.acceptance != Acceptance::Refused && self.current.expires.is_none_or(|end| now < end)
     }
 
     fn should_renew(&self, now: SystemTime) -> bool {
@@ -177,12 +178,12 @@ impl State {
     }
 
     fn refuse(&mut self) {
-        let was_in_vain = match (self.verdict, self.after_refusal) {
-            (Verdict::Refused, _) => return,
-            (Verdict::Untried, Some(_)) | (_, Some(Replacement::Same)) => true,
+        let was_in_vain = match (self.acceptance, self.after_refusal) {
+            (Acceptance::Refused, _) => return,
+            (Acceptance::Untried, Some(_)) | (_, Some(Replacement::Same)) => true,
             _ => false,
         };
-        self.verdict = Verdict::Refused;
+        self.acceptance = Acceptance::Refused;
         if was_in_vain {
             self.back_off(self.obtained);
         } else {
@@ -205,7 +206,7 @@ impl State {
         {
             next.renew_at = None;
         }
-        if self.verdict == Verdict::Refused {
+        if self.acceptance == Acceptance::Refused {
             next.failures = self.failures;
             next.after_refusal = Some(match next.current == self.current {
                 true => Replacement::Same,
@@ -246,7 +247,7 @@ mod tests {
     ) -> Vec<u64> {
         // With jitter this is 9.75 to 13 s, which the cases allow for.
         let backoff = Backoff::millis(13_000, 13_000);
-        let mut state = State::new(backoff, source(0).unwrap(), at(0));
+        let mut state = RenewalState::new(backoff, source(0).unwrap(), at(0));
         let mut seconds = Vec::new();
         for second in (0..2000).map(|request| request / 20) {
             if state.should_renew(at(second)) {
@@ -256,8 +257,8 @@ mod tests {
             }
             if is_refused(second, &state.current) {
                 state.refuse();
-            } else if state.verdict == Verdict::Untried {
-                state.verdict = Verdict::Accepted;
+            } else if state.acceptance == Acceptance::Untried {
+                state.acceptance = Acceptance::Accepted;
             }
         }
         seconds

@@ -1,4 +1,4 @@
-//! What a request is sent with, and why there may be nothing.
+//! The credentials that a request is sent with, and the errors of obtaining them.
 
 use std::{
     io,
@@ -79,7 +79,7 @@ pub(super) fn bearer(field: &'static str, token: &str) -> Result<HeaderValue, Ku
         .map_err(|_| KubeconfigError::Invalid(field, "one line, with no newline at its end"))
 }
 
-/// A time before 1970 is as expired as 1970.
+/// A time before 1970 becomes 1970, which has expired just the same.
 pub(super) fn unix_time(seconds: f64) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds.max(0.0)).ok()?)
 }

@@ -80,7 +80,7 @@ impl Plugin {
     async fn run(&self) -> Result<Vec<u8>, PluginError> {
         let may_prompt = self.mode != Some(ExecInteractiveMode::Never);
         let is_interactive = may_prompt && io::stdin().is_terminal();
-        let is_watched = may_prompt && io::stderr().is_terminal();
+        let shows_prompts = may_prompt && io::stderr().is_terminal();
         if self.mode == Some(ExecInteractiveMode::Always) && !is_interactive {
             return Err(PluginError::NoTerminal);
         }
@@ -113,7 +113,7 @@ impl Plugin {
             }
             child.wait().await
         };
-        let limit = match is_watched {
+        let limit = match shows_prompts {
             true => TIMEOUT_AT_TERMINAL,
             false => TIMEOUT,
         };
@@ -139,14 +139,14 @@ fn parse(output: &[u8], api_version: &str) -> Result<Credentials, PluginError> {
 /// The `status` of an `ExecCredential`. kube's type for it is private.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+struct CredentialStatus {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
     expiration_timestamp: Option<String>,
 }
 
-fn read_status(status: Status) -> Result<Credentials, KubeconfigError> {
+fn read_status(status: CredentialStatus) -> Result<Credentials, KubeconfigError> {
     let token = status.token.as_deref();
     let certificate = match (status.client_certificate_data, status.client_key_data) {
         (None, None) if token.is_none() => return Err(KubeconfigError::Unset("token")),

@@ -10,7 +10,7 @@ use super::credentials::{Credentials, bearer};
 use crate::cluster::{
     config::{
         error::{KubeconfigError, required},
-        kubeconfig::{Pem, read_field},
+        pem::{Pem, read_field},
     },
     net::{ClientCertificate, basic_authorization},
 };
@@ -32,7 +32,7 @@ impl Files {
         }
         let password = exposed(&user.password).unwrap_or_default();
         let inline = match token.map(|token| bearer("token", token)) {
-            // A `tokenFile` takes its place, so the token need not be valid then.
+            // `tokenFile` wins over `token`, so an invalid `token` beside it is no error.
             Some(token) if token_file.is_some() => token.ok(),
             Some(token) => Some(token?),
             None => username.and_then(|username| basic_authorization(username, password)),

@@ -5,8 +5,9 @@ mod credentials;
 mod exec;
 mod files;
 mod oidc;
+mod oidc_tokens;
 mod source;
 
 pub(super) use authenticator::Authenticator;
 pub(super) use credentials::Credentials;
-pub(super) use source::Source;
+pub(super) use source::CredentialSource;

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
-    io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
@@ -17,13 +15,15 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use url::form_urlencoded;
 
-use super::credentials::{Credentials, OidcError, bearer, unix_time};
+use super::{
+    credentials::{Credentials, OidcError, bearer, unix_time},
+    oidc_tokens::{self, Tokens},
+};
 use crate::{
     cluster::{
         config::{
-            document::parse_document,
             error::{KubeconfigError, required},
-            kubeconfig::Pem,
+            pem::Pem,
         },
         net::{self, NetError, Scheme, Trust, Url},
     },
@@ -34,7 +34,6 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// A token this close to its expiry is refreshed before its first use, in case the clocks differ.
 const CLOCK_SKEW: Duration = Duration::from_secs(10);
 const ANSWER_BYTES: usize = 1 << 20;
-const CONFIG: &str = "/user/auth-provider/config";
 
 pub struct Oidc {
     user: String,
@@ -42,21 +41,6 @@ pub struct Oidc {
     file: Option<PathBuf>,
     config: HashMap<String, String>,
     tokens: Mutex<Tokens>,
-}
-
-#[derive(Clone, PartialEq)]
-struct Tokens {
-    id: Option<String>,
-    refresh: Option<String>,
-}
-
-impl Tokens {
-    fn of(config: &Value) -> Self {
-        Self {
-            id: non_empty(&config["id-token"]).map(Into::into),
-            refresh: non_empty(&config["refresh-token"]).map(Into::into),
-        }
-    }
 }
 
 impl Oidc {
@@ -90,7 +74,7 @@ impl Oidc {
     ) -> Result<Credentials, OidcError> {
         let mut tokens = self.tokens.lock().clone();
         // kubectl may have refreshed the tokens since, which can revoke the refresh token that we read.
-        let stored = replacing.and_then(|_| self.read_stored());
+        let stored = replacing.and_then(|_| oidc_tokens::read(self.file.as_ref()?, &self.user));
         if let Some(stored) = stored.filter(|stored| expiry_of(stored) > expiry_of(&tokens)) {
             tokens = stored;
             *self.tokens.lock() = tokens.clone();
@@ -115,20 +99,13 @@ impl Oidc {
             refresh: Some(text("refresh_token").unwrap_or(&refresh_token).into()),
         };
         if let Some(file) = &self.file
-            && let Err(error) = store(file, &self.user, &tokens)
+            && let Err(error) = oidc_tokens::store(file, &self.user, &tokens)
         {
             let file = file.display();
             tracing::warn!("cannot store the refreshed OIDC tokens in {file}: {error}");
         }
         *self.tokens.lock() = tokens;
         Ok(credentials(id)?)
-    }
-
-    fn read_stored(&self) -> Option<Tokens> {
-        // A pipe can be read only once.
-        let file = self.file.as_ref().filter(|file| file.is_file())?;
-        let mut document = parse_document(&fs::read(file).ok()?)?;
-        Some(Tokens::of(config_in(&mut document, &self.user)?))
     }
 
     async fn refresh(&self, refresh_token: &str) -> Result<Value, OidcError> {
@@ -212,91 +189,4 @@ fn expiry_of(tokens: &Tokens) -> Option<SystemTime> {
 fn expiry(jwt: &str) -> Option<SystemTime> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?;
     unix_time(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_f64()?)
-}
-
-fn config_in<'a>(document: &'a mut Value, user: &str) -> Option<&'a mut Value> {
-    let mut users = document.get_mut("users")?.as_array_mut()?.iter_mut();
-    let config = users
-        .find(|entry| entry["name"] == user)?
-        .pointer_mut(CONFIG);
-    config.filter(|config| config.is_object())
-}
-
-/// Writes the tokens back as kubectl does, since the issuer may have revoked the old refresh token.
-/// `FILE.lock` is client-go's lock. Here it also holds the new text, until the rename.
-fn store(file: &Path, user: &str, tokens: &Tokens) -> io::Result<()> {
-    let file = fs::canonicalize(file)?;
-    let metadata = fs::metadata(&file)?;
-    if !metadata.is_file() || metadata.permissions().readonly() {
-        return Err(io::Error::other("it is not a writable file"));
-    }
-    let mut lock_path = file.clone().into_os_string();
-    lock_path.push(".lock");
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut lock = options.write(true).create_new(true).open(&lock_path)?;
-    let mut replace = || {
-        let text = with_tokens(&fs::read_to_string(&file)?, user, tokens)
-            .ok_or_else(|| io::Error::other("it no longer has this user"))?;
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            fchown(&lock, Some(metadata.uid()), Some(metadata.gid()))?;
-        }
-        lock.set_permissions(metadata.permissions())?;
-        lock.write_all(text.as_bytes())?;
-        lock.sync_all()?;
-        fs::rename(&lock_path, &file)
-    };
-    replace().inspect_err(|_| drop(fs::remove_file(&lock_path)))
-}
-
-/// Keeps the comments and the layout, if replacing the old tokens in the text changes nothing else.
-fn with_tokens(text: &str, user: &str, tokens: &Tokens) -> Option<String> {
-    let mut document = parse_document(text.as_bytes())?;
-    let config = config_in(&mut document, user)?;
-    let mut edited = text.to_owned();
-    for (field, token) in [("id-token", &tokens.id), ("refresh-token", &tokens.refresh)] {
-        if let (Some(old), Some(new)) = (non_empty(&config[field]), token) {
-            edited = edited.replace(old, new);
-        }
-        config[field] = json!(token);
-    }
-    if parse_document(edited.as_bytes()).as_ref() == Some(&document) {
-        return Some(edited);
-    }
-    // JSON, because kubectl's YAML 1.1 would read some unquoted strings as other types.
-    Some(format!("{document:#}\n"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn storing_tokens_changes_nothing_else_and_keeps_comments_where_it_can() {
-        let tokens = Tokens {
-            id: Some("new-id".into()),
-            refresh: Some("new-refresh".into()),
-        };
-        for (config, keeps_comment) in [
-            ("{id-token: old-id, refresh-token: old-refresh}", true),
-            ("{refresh-token: old-refresh}", false),
-            ("{id-token: old-id, refresh-token: other}", false),
-        ] {
-            let file = |config: &str| {
-                format!(
-                    "# mine\nusers:\n- {{name: other}}\n- {{name: me, user: {{auth-provider: {{config: {config}}}}}}}"
-                )
-            };
-            let stored = with_tokens(&file(config), "me", &tokens).unwrap();
-            let expected = file("{id-token: new-id, refresh-token: new-refresh}");
-            assert_eq!(
-                parse_document(stored.as_bytes()).unwrap(),
-                parse_document(expected.as_bytes()).unwrap()
-            );
-            assert_eq!(stored.contains("# mine"), keeps_comment, "{config}");
-        }
-    }
 }

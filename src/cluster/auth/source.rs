@@ -13,14 +13,14 @@ use super::{
 };
 use crate::cluster::{config::error::KubeconfigError, net::Url};
 
-pub enum Source {
+pub enum CredentialSource {
     Files(Files),
     Exec(Plugin),
     /// The files can add a client certificate.
     Oidc(Oidc, Files),
 }
 
-impl Source {
+impl CredentialSource {
     /// `file` is the kubeconfig that has the user. `cluster` is what an exec plugin may be told about the server.
     pub(in crate::cluster) fn of(
         name: &str,

@@ -14,11 +14,11 @@ use crate::{
     object::{Key, json},
 };
 
-/// No object needs to have this name.
+/// The name to list when only the version matters. No such object needs to exist.
 const ANY_NAME: &str = "sync-version-check";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::cluster) enum History {
+pub(in crate::cluster) enum EtcdHistory {
     Intact,
     /// etcd has not reached the version, or has given it to another write.
     Lost,
@@ -27,14 +27,14 @@ pub(in crate::cluster) enum History {
 }
 
 impl Cluster {
-    /// Whether etcd has reached this version of the query's kind and, with a key, whether it is that
-    /// object's. Only an outage is an error, so the caller can ask again.
+    /// Whether etcd has reached this version of the query's kind and, given a key, whether that object was
+    /// written at it. Only an outage is an error, so the caller can ask again.
     pub(in crate::cluster) async fn history(
         &self,
         query: &Query,
         version: &str,
         key: Option<&Key>,
-    ) -> Result<History, ApiError> {
+    ) -> Result<EtcdHistory, ApiError> {
         let answer = self.list_one(query, key, version, "Exact").await;
         judge(answer, version, key.is_some())
     }
@@ -86,16 +86,16 @@ fn judge(
     answer: Result<Value, ApiError>,
     version: &str,
     expects_object: bool,
-) -> Result<History, ApiError> {
+) -> Result<EtcdHistory, ApiError> {
     let is_at_version = |object: &Value| object["metadata"]["resourceVersion"] == version;
     match answer {
         // An aggregated API may ignore the version that was asked for.
-        Ok(list) if !is_at_version(&list) => Ok(History::Unknown),
-        Ok(list) if expects_object && !is_at_version(&list["items"][0]) => Ok(History::Lost),
-        Ok(_) => Ok(History::Intact),
-        Err(error) if error.is_future_version() => Ok(History::Lost),
+        Ok(list) if !is_at_version(&list) => Ok(EtcdHistory::Unknown),
+        Ok(list) if expects_object && !is_at_version(&list["items"][0]) => Ok(EtcdHistory::Lost),
+        Ok(_) => Ok(EtcdHistory::Intact),
+        Err(error) if error.is_future_version() => Ok(EtcdHistory::Lost),
         Err(error) if error.is_outage() => Err(error),
-        Err(_) => Ok(History::Unknown),
+        Err(_) => Ok(EtcdHistory::Unknown),
     }
 }
 
@@ -103,7 +103,7 @@ fn judge(
 mod tests {
     use serde_json::json;
 
-    use super::{History::*, *};
+    use super::{EtcdHistory::*, *};
 
     #[test]
     fn history_is_lost_only_if_the_server_shows_it() {

@@ -47,7 +47,8 @@ impl Groups {
         self.keys.get(group).into_iter().flatten()
     }
 
-    /// To a group that the object has left it is gone, as it would be from a watch by label.
+    /// Files the object under its groups. A group that it has left gets `Change::Gone`, as from a watch with
+    /// a label selector.
     pub fn put(&mut self, old: Option<&Arc<Live>>, new: &Live) {
         if let Some(old) = old {
             if self.of(old) == self.of(new) {
@@ -96,7 +97,7 @@ impl Groups {
     fn send(&self, group: &str, change: &Change) {
         let listeners = self.listeners.get(group).into_iter().flatten();
         for listener in listeners.filter_map(Weak::upgrade) {
-            // An engine that has ended needs no word.
+            // Sending fails only if the listener has ended.
             let _ = listener.send(change.clone());
         }
     }

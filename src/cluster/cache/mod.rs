@@ -61,7 +61,8 @@ impl Cache {
         }
     }
 
-    /// Its queries select the objects of all sets, and it has those that this set owns or shares.
+    /// Reads through a platform's shared watches. They cover all sets, and this cache shows only what
+    /// `set_id` owns or shares.
     pub fn sharing(self, reads: Arc<SharedReads>, set_id: &str) -> Self {
         Self {
             shared: Some((reads, set_id.into())),
@@ -98,7 +99,7 @@ impl Cache {
         }
     }
 
-    /// Waits until each first list has succeeded or failed, or the patience is at its end.
+    /// Waits until each first list has succeeded or failed, or none has made progress for as long as `patience` allows.
     pub async fn wait_for_lists(&self, patience: Patience) {
         let kinds = Vec::from_iter(self.kinds.lock().keys().cloned());
         tokio::select! {

@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, future::join_all, stream};
 use tokio::time::sleep;
 
-use super::{etcd_history::History, store::Store, stores::SeenChange};
+use super::{etcd_history::EtcdHistory, store::Store, stores::SeenChange};
 use crate::cluster::{ApiError, Backoff, Cause, Cluster, Detail, Query};
 
 const HISTORY_PERIOD: Duration = Duration::from_secs(20);
@@ -53,8 +53,8 @@ impl Cluster {
         }
     }
 
-    /// Returns whether every question was answered. The highest version shows a restore until etcd
-    /// passes it again. The recent changes show it even then.
+    /// Looks for a restore of etcd, and returns whether every request was answered. Our highest version shows a
+    /// restore only until etcd reaches that version again. The recent changes show it even then.
     async fn check_history(&self) -> bool {
         let changes = self.connection.stores.changes();
         let mut checks = Vec::new();
@@ -63,35 +63,35 @@ impl Cluster {
         }
         let (highest, mut answers) = tokio::join!(self.check_highest_version(), join_all(checks));
         answers.push(highest);
-        if answers.contains(&Ok(History::Lost)) {
+        if answers.contains(&Ok(EtcdHistory::Lost)) {
             self.note_restore();
             return true;
         }
         answers.iter().all(Result::is_ok)
     }
 
-    async fn check_highest_version(&self) -> Result<History, ApiError> {
+    async fn check_highest_version(&self) -> Result<EtcdHistory, ApiError> {
         let mut stores = self.watched_stores();
         stores.retain(|store| store.is_known_to_use_main_etcd());
         let version = |store: &Arc<Store>| store.version().parse::<u64>().ok();
         match stores.into_iter().max_by_key(version) {
             Some(store) => self.history(&store.query, &store.version(), None).await,
-            None => Ok(History::Unknown),
+            None => Ok(EtcdHistory::Unknown),
         }
     }
 
-    /// The latest change is kept for the next check, for as long as etcd can answer for it.
+    /// Checks one change, and forgets it. Only the latest is kept for the next check, until etcd has compacted it.
     async fn check_change(
         &self,
         change: &SeenChange,
         is_latest: bool,
-    ) -> Result<History, ApiError> {
-        let mut history = History::Unknown;
+    ) -> Result<EtcdHistory, ApiError> {
+        let mut history = EtcdHistory::Unknown;
         if let Some(store) = change.store.upgrade() {
             let key = Some(&change.key);
             history = self.history(&store.query, &change.version, key).await?;
         }
-        if !is_latest || history != History::Intact {
+        if !is_latest || history != EtcdHistory::Intact {
             self.connection.stores.forget_change(change);
         }
         Ok(history)

@@ -22,7 +22,7 @@ impl Patience {
         })
     }
 
-    /// Ends when the time that `progressed` returns has fallen that far behind.
+    /// Ends once the last progress, whose time `progressed` returns, is [`Self::duration`] ago.
     pub(in crate::cluster) async fn run_out(self, progressed: impl Fn() -> Option<Instant>) {
         while let Some(progressed) = progressed()
             && progressed.elapsed() < self.duration()

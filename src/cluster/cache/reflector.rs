@@ -8,11 +8,11 @@ use tokio::{
 };
 
 use super::{
-    etcd_history::History,
+    etcd_history::EtcdHistory,
     groups::GroupsOf,
     list_watch::ListWatch,
     store::{Freshness, Store},
-    task::Task,
+    task::BackgroundTask,
 };
 use crate::{
     cluster::{
@@ -25,16 +25,16 @@ use crate::{
 
 /// Between lists that stand in for a watch while something is expected to change.
 const FAST_POLL: Duration = Duration::from_secs(3);
-/// The same, for each store of the server, so that many stores together stay within a bound.
+/// With many stores, that delay is this much for each of them, which bounds their total rate of lists.
 const FAST_POLL_PER_STORE: Duration = Duration::from_millis(100);
 
-/// A reflector is its store, and keeps the tasks alive that fill it.
+/// Dereferences to its store. Dropping it stops the task that fills the store.
 #[derive(derive_more::Deref)]
 pub struct Reflector {
     #[deref]
     store: Arc<Store>,
-    _task: Task,
-    _monitor: Option<Arc<Task>>,
+    _task: BackgroundTask,
+    _monitor: Option<Arc<BackgroundTask>>,
 }
 
 impl Reflector {
@@ -62,7 +62,7 @@ impl Reflector {
         let store = Arc::new(store);
         let start_monitor = || {
             let cluster = cluster.clone();
-            Task::restarting(move || cluster.clone().monitor(), || {})
+            BackgroundTask::restarting(move || cluster.clone().monitor(), || {})
         };
         let monitor = follows.then(|| cluster.connection.stores.add(&store, start_monitor));
         let list_watcher = ListWatcher {
@@ -77,7 +77,7 @@ impl Reflector {
             of_task.enter(Freshness::Stale(error));
         };
         Self {
-            _task: Task::restarting(move || list_watcher.clone().run(), on_panic),
+            _task: BackgroundTask::restarting(move || list_watcher.clone().run(), on_panic),
             _monitor: monitor,
             store,
         }
@@ -87,7 +87,7 @@ impl Reflector {
         &self.store.query
     }
 
-    /// Ends once none of their first lists has got any further for that long.
+    /// Ends once none of the reflectors' first lists has made progress for as long as `patience` allows.
     pub async fn stalled(reflectors: &[&Self], patience: Patience) {
         let progressed = || reflectors.iter().map(|each| each.progressed()).max();
         patience.run_out(progressed).await;
@@ -99,7 +99,7 @@ impl Reflector {
 struct ListWatcher {
     cluster: Cluster,
     store: Arc<Store>,
-    /// Whether anything follows the first list.
+    /// Whether the store is kept current after the first list.
     follows: bool,
     has_watch_verb: bool,
 }
@@ -176,7 +176,8 @@ impl ListWatcher {
             let candidates = objects.values().filter(|_| is_ordered);
             let newest = candidates.max_by_key(|live| live.resource_version.parse::<u64>().ok());
             match cached {
-                // Until etcd catches up, a watch would replay the lost changes and miss the new ones.
+                // The server's watch cache is ahead of the restored etcd. Until etcd catches up, a watch
+                // would replay lost changes and miss new ones.
                 Some(cached) if is_after(&cached, &version) => can_watch = false,
                 Some(_) => {
                     if self.is_of_lost_history(&version, newest).await? {
@@ -209,7 +210,7 @@ impl ListWatcher {
         let Self { cluster, store, .. } = self;
         let of_newest = newest.map(|live| (&*live.resource_version, Some(&live.key)));
         for (version, key) in [(version, None)].into_iter().chain(of_newest) {
-            if cluster.history(&store.query, version, key).await? == History::Lost {
+            if cluster.history(&store.query, version, key).await? == EtcdHistory::Lost {
                 return Ok(true);
             }
         }
@@ -230,7 +231,8 @@ impl ListWatcher {
         cluster.watch(&store.query, &store.version(), take).await
     }
 
-    /// For a store without a watch. A kind that has none is listed on the interval.
+    /// Waits to list a store that has no watch: for the interval, or briefly if an object is unsettled or a
+    /// watch may work again.
     async fn wait_for_next_list(&self) {
         let interval = self.cluster.connection.interval;
         let listed = Instant::now();

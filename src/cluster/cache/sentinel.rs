@@ -25,7 +25,7 @@ impl Sentinel {
         self.role.try_lock().ok()
     }
 
-    /// Returns to one long watch when the role is vacant. That watch restarts, and so takes it.
+    /// Returns once there is no sentinel, to one waiting watch at a time. That watch restarts, and becomes the sentinel.
     pub async fn vacancy(&self) {
         let _turn = self.successor.lock().await;
         loop {

@@ -19,7 +19,7 @@ pub struct SharedReads {
     /// Whether a watch follows each list.
     follows: bool,
     reflectors: Mutex<Reflectors>,
-    /// With the time at which it was asked for.
+    /// The last discovery, and when it was requested.
     catalog: tokio::sync::Mutex<Option<(Instant, Arc<Catalog>)>>,
     apis_changed: Mutex<Option<Instant>>,
 }
@@ -44,7 +44,7 @@ impl SharedReads {
         })
     }
 
-    /// One that was asked for at most `age` ago. Callers that come together share one request.
+    /// A catalog that was requested at most `age` ago, and after the last API change. Concurrent callers share one request.
     pub async fn catalog(&self, age: Duration) -> Result<Arc<Catalog>, ApiError> {
         let now = Instant::now();
         let mut known = self.catalog.lock().await;
@@ -79,7 +79,8 @@ impl SharedReads {
         let mut all = self.reflectors.lock();
         let place = (query.api.kind.clone(), query.namespace.clone());
         let reflectors = all.entry(place).or_default();
-        // Nobody waits for its next try, and without a watch there is none.
+        // Drop a failed reflector that has no subscriber, or that lists only once, so that this subscriber
+        // gets a fresh list.
         reflectors.retain(|it| {
             it.is_starting() || it.check().is_ok() || (self.follows && Arc::strong_count(it) > 1)
         });
@@ -111,7 +112,7 @@ impl SharedReads {
 }
 
 impl Subscription {
-    /// With a reflector of its own.
+    /// A subscription with a reflector of its own.
     pub fn start(
         cluster: &Cluster,
         query: Query,
@@ -140,7 +141,7 @@ impl Subscription {
         }
     }
 
-    /// An object that has passed to another group stays.
+    /// Removes an object that we have deleted from the store, unless it now belongs to another group.
     pub fn forget(&self, key: &Key, uid: &str) {
         if self.covers(key) {
             self.reflector.forget(key, uid);

@@ -52,7 +52,7 @@ struct Contents {
     written: Option<Vec<Arc<Live>>>,
     /// The objects that have changed here since a comparison with the server began.
     changed: Option<BTreeSet<Key>>,
-    /// When the store was made, or its first list last brought an object or ended well.
+    /// When the first list last made progress. It starts as the time at which the store was made.
     progressed: Instant,
     compared: Instant,
     /// When a watch last brought a new version, with an event or a bookmark.
@@ -167,7 +167,8 @@ impl Store {
         contents.is_watched && contents.freshness == Freshness::Current
     }
 
-    /// Aggregated APIs, which look like CRDs here, count their own versions. Events often have an etcd of their own.
+    /// False for custom kinds, which may be aggregated APIs with their own versions, and for Events, which
+    /// often have their own etcd.
     pub(super) fn is_known_to_use_main_etcd(&self) -> bool {
         let kind = &self.query.api.kind;
         is_built_in(kind.group()) && kind.name() != "Event"
@@ -390,7 +391,7 @@ impl Contents {
     }
 }
 
-/// After a restore, a version is given out a second time.
+/// The UID is compared too, because after a restore etcd gives out the same versions again.
 fn is_same_version(one: &Live, other: &Live) -> bool {
     one.resource_version == other.resource_version && one.uid == other.uid
 }

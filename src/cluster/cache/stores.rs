@@ -8,15 +8,15 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{store::Store, task::Task};
+use super::{store::Store, task::BackgroundTask};
 use crate::{
     cluster::{ApiError, is_after},
     object::{Key, Live},
 };
 
-/// A restore stops etcd for longer than this, so it never falls within a burst of changes.
+/// Changes closer together than this form a burst. A restore stops etcd for longer, so it never falls within a burst.
 const BURST: Duration = Duration::from_secs(1);
-/// More than fit between two checks. A restore may fall after any burst, and undo only that one.
+/// More bursts than fit between two history checks. Each is kept, because a restore may have undone only that one.
 const BURSTS_KEPT: usize = 32;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(in crate::cluster) struct Stores {
     stores: Mutex<Vec<Weak<Store>>>,
     /// The last change of each recent burst, oldest first.
     changes: Mutex<Vec<SeenChange>>,
-    monitor: Mutex<Weak<Task>>,
+    monitor: Mutex<Weak<BackgroundTask>>,
 }
 
 /// A list or a watch said that this object was written at this version. Only a restore can make that untrue.
@@ -38,7 +38,11 @@ pub(in crate::cluster) struct SeenChange {
 
 impl Stores {
     /// Returns the task that monitors all stores. It runs for as long as one caller keeps it.
-    pub fn add(&self, store: &Arc<Store>, start_monitor: impl FnOnce() -> Task) -> Arc<Task> {
+    pub fn add(
+        &self,
+        store: &Arc<Store>,
+        start_monitor: impl FnOnce() -> BackgroundTask,
+    ) -> Arc<BackgroundTask> {
         self.stores.lock().push(Arc::downgrade(store));
         let mut monitor = self.monitor.lock();
         let running = monitor

@@ -10,9 +10,9 @@ use crate::cluster::Backoff;
 const RESTART: Backoff = Backoff::millis(1000, 30_000);
 
 /// Dropping it stops the task.
-pub(in crate::cluster) struct Task(JoinHandle<()>);
+pub(in crate::cluster) struct BackgroundTask(JoinHandle<()>);
 
-impl Task {
+impl BackgroundTask {
     /// Runs what `start` returns. If that panics, `on_panic` runs at once, and `start` again after a backoff.
     pub fn restarting<F: Future<Output = ()> + Send + 'static>(
         start: impl Fn() -> F + Send + 'static,
@@ -33,7 +33,7 @@ impl Task {
     }
 }
 
-impl Drop for Task {
+impl Drop for BackgroundTask {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -58,7 +58,7 @@ mod tests {
                 assert!(log.lock().len() > 4);
             }
         };
-        let mut task = Task::restarting(start, move || of_panics.lock().push("panic"));
+        let mut task = BackgroundTask::restarting(start, move || of_panics.lock().push("panic"));
         (&mut task.0).await.unwrap();
         assert_eq!(*log.lock(), ["start", "panic", "start", "panic", "start"]);
     }

@@ -8,10 +8,10 @@ use std::{
 use kube::config::AuthInfo;
 use serde_json::json;
 
-use super::select::{Config, Origin};
+use super::select::{KubeconfigOrigin, RestConfig};
 use crate::cluster::{
     Kubeconfig,
-    auth::{Authenticator, Source},
+    auth::{Authenticator, CredentialSource},
     key_files::KeyFiles,
     net::Pool,
 };
@@ -20,13 +20,14 @@ use crate::cluster::{
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(in crate::cluster) struct Follower {
-    origin: Origin,
+    origin: KubeconfigOrigin,
     /// Empty for a pod's account, whose kubeconfig is made up.
     kubeconfigs: Vec<PathBuf>,
-    /// The last that was usable.
+    /// The last kubeconfig that was usable.
     kubeconfig: Kubeconfig,
     context: String,
-    /// No change of a file can alter these, since it would send writes to another cluster or widen our rights.
+    /// A reload may change neither the server nor the impersonation: that could send writes to another
+    /// cluster, or widen our rights.
     server: String,
     impersonation: http::HeaderMap,
     files: KeyFiles,
@@ -36,7 +37,7 @@ pub(in crate::cluster) struct Follower {
 impl Follower {
     /// `config` is what `context` selects from `kubeconfig`.
     pub fn new(
-        config: &Config,
+        config: &RestConfig,
         kubeconfigs: Vec<PathBuf>,
         kubeconfig: Kubeconfig,
         context: Option<&str>,
@@ -55,7 +56,7 @@ impl Follower {
         follower
     }
 
-    /// What cannot be used, such as a file that is half written, leaves the client as it is.
+    /// Applies changes of the files to the client. An unusable file, such as a half-written one, leaves the client as it is.
     pub fn update(&mut self, pool: &Pool, authenticator: &Authenticator) {
         if self.looked.elapsed() < LOOK_EVERY {
             return;
@@ -75,15 +76,16 @@ impl Follower {
         }
         let Ok(config) = config else { return };
         pool.set_endpoint(config.endpoint);
-        // A source that stays keeps its tokens, and a plugin is not run for nothing.
+        // If the user's entry is unchanged, keep the source: it holds refreshed OIDC tokens, and an exec
+        // plugin need not run again.
         match config.source {
             source if json!(self.user()) != user_before => authenticator.reread(Some(source)),
-            Source::Exec(_) => {}
+            CredentialSource::Exec(_) => {}
             _ => authenticator.reread(None),
         }
     }
 
-    /// It stays with its context when another becomes current, unless that has been renamed.
+    /// Reads the kubeconfig again. We keep our context when `current-context` changes, unless ours no longer exists.
     fn reread(&mut self) -> Result<(), String> {
         let unreadable = |(_, error)| self.origin.error(error).to_string();
         let Some(next) = Kubeconfig::read_merged(&self.kubeconfigs).map_err(unreadable)? else {
@@ -102,8 +104,8 @@ impl Follower {
         Ok(())
     }
 
-    fn select(&self, kubeconfig: &Kubeconfig, context: &str) -> Result<Config, String> {
-        let config = Config::select(kubeconfig, Some(context), self.origin.clone());
+    fn select(&self, kubeconfig: &Kubeconfig, context: &str) -> Result<RestConfig, String> {
+        let config = RestConfig::select(kubeconfig, Some(context), self.origin.clone());
         let config = config.map_err(|error| error.to_string())?;
         if config.endpoint.url.to_string() != self.server || config.headers != self.impersonation {
             return Err(
@@ -114,8 +116,7 @@ impl Follower {
     }
 
     fn user(&self) -> Option<AuthInfo> {
-        self.kubeconfig
-            .user(&self.kubeconfig.context(&self.context)?.user?)
+        user_of(&self.kubeconfig, &self.context)
     }
 
     fn paths(&self) -> Vec<PathBuf> {
@@ -134,7 +135,10 @@ impl Follower {
     }
 }
 
+fn user_of(kubeconfig: &Kubeconfig, context: &str) -> Option<AuthInfo> {
+    kubeconfig.user(&kubeconfig.context(context)?.user?)
+}
+
 fn has_login(kubeconfig: &Kubeconfig, context: &str) -> bool {
-    let user = || kubeconfig.user(&kubeconfig.context(context)?.user?);
-    user().is_some_and(|user| json!(user) != json!(AuthInfo::default()))
+    user_of(kubeconfig, context).is_some_and(|user| json!(user) != json!(AuthInfo::default()))
 }

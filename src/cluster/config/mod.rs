@@ -4,6 +4,7 @@ pub(super) mod document;
 pub(super) mod error;
 pub(super) mod follow;
 pub(super) mod kubeconfig;
+pub(super) mod pem;
 pub(super) mod select;
 
 use std::{
@@ -18,14 +19,14 @@ use self::{
     error::KubeconfigError,
     follow::Follower,
     kubeconfig::Kubeconfig,
-    select::{Config, ConnectError, Origin},
+    select::{ConnectError, KubeconfigOrigin, RestConfig},
 };
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// What [`find_config`] found.
 pub struct FoundConfig {
-    pub(super) config: Config,
+    pub(super) config: RestConfig,
     pub(super) follower: Follower,
 }
 
@@ -49,14 +50,14 @@ pub fn find_config(
     let (kubeconfig, files, origin) = if !is_named && selects_nothing && in_pod() {
         let variable = |name: &str| env::var(name).ok();
         let account = service_account(Path::new(ACCOUNT_FOLDER), variable);
-        let account = account.map_err(|error| Origin::Pod.error(error))?;
-        (account, Vec::new(), Origin::Pod)
+        let account = account.map_err(|error| KubeconfigOrigin::Pod.error(error))?;
+        (account, Vec::new(), KubeconfigOrigin::Pod)
     } else {
-        let origin = Origin::Files(name);
+        let origin = KubeconfigOrigin::Files(name);
         let merged = merged.ok_or_else(|| origin.error("there is no such file"))?;
         (merged, files, origin)
     };
-    let config = Config::select(&kubeconfig, context, origin)?;
+    let config = RestConfig::select(&kubeconfig, context, origin)?;
     let follower = Follower::new(&config, files, kubeconfig, context);
     Ok(FoundConfig { config, follower })
 }
@@ -65,7 +66,7 @@ fn listed_files() -> Option<OsString> {
     env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
 }
 
-/// What errors call the files, their paths, and their content if any exists.
+/// Returns the name for the files in errors, their paths, and their merged content if any of them exists.
 fn read_files(
     path: Option<&Path>,
 ) -> Result<(String, Vec<PathBuf>, Option<Kubeconfig>), ConnectError> {
@@ -81,8 +82,8 @@ fn read_files(
         ),
     };
     let merged = Kubeconfig::read_merged(&files).map_err(|(file, error)| match files.len() {
-        1 => Origin::Files(name.clone()).error(error),
-        _ => Origin::Files(file.display().to_string()).error(error),
+        1 => KubeconfigOrigin::Files(name.clone()).error(error),
+        _ => KubeconfigOrigin::Files(file.display().to_string()).error(error),
     })?;
     Ok((name, files, merged))
 }
@@ -91,13 +92,13 @@ fn read_files(
 pub struct KubeconfigContexts {
     kubeconfig: Kubeconfig,
     files: Vec<PathBuf>,
-    origin: Origin,
+    origin: KubeconfigOrigin,
 }
 
 impl KubeconfigContexts {
     pub fn read(path: Option<&Path>) -> Result<Self, ConnectError> {
         let (name, files, merged) = read_files(path)?;
-        let origin = Origin::Files(name);
+        let origin = KubeconfigOrigin::Files(name);
         Ok(Self {
             kubeconfig: merged.ok_or_else(|| origin.error("there is no such file"))?,
             files,
@@ -111,7 +112,7 @@ impl KubeconfigContexts {
 
     pub fn select(&self, context: &str) -> Result<FoundConfig, ConnectError> {
         let kubeconfig = self.kubeconfig.only(context);
-        let config = Config::select(&kubeconfig, Some(context), self.origin.clone())?;
+        let config = RestConfig::select(&kubeconfig, Some(context), self.origin.clone())?;
         let follower = Follower::new(&config, self.files.clone(), kubeconfig, Some(context));
         Ok(FoundConfig { config, follower })
     }
@@ -159,7 +160,8 @@ mod tests {
             let account = service_account(folder.path(), |name| {
                 Some(if name.ends_with("HOST") { host } else { "443" }.into())
             });
-            let config = Config::select(&account.unwrap(), None, Origin::Pod).unwrap();
+            let config =
+                RestConfig::select(&account.unwrap(), None, KubeconfigOrigin::Pod).unwrap();
             assert_eq!(config.endpoint.url.to_string(), format!("https://{server}"));
 
             let authenticator = Authenticator::start(config.source).await.unwrap();

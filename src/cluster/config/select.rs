@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::{
     error::{KubeconfigError, required},
-    kubeconfig::Pem,
+    pem::Pem,
 };
 use crate::cluster::{
     Kubeconfig,
     api::request::escape,
-    auth::Source,
+    auth::CredentialSource,
     net::{Endpoint, Scheme, Trust, Url, proxy_from_environment},
 };
 
@@ -30,14 +30,14 @@ pub enum ConnectError {
 
 /// Where a kubeconfig came from.
 #[derive(Clone)]
-pub(in crate::cluster) enum Origin {
+pub(in crate::cluster) enum KubeconfigOrigin {
     /// The path, or the list of paths, as the user would write it.
     Files(String),
     Pod,
     Memory,
 }
 
-impl Origin {
+impl KubeconfigOrigin {
     pub fn error(&self, problem: impl Display) -> ConnectError {
         let problem = problem.to_string();
         match self {
@@ -49,22 +49,22 @@ impl Origin {
 }
 
 /// All that a client needs, like client-go's `rest.Config`.
-pub struct Config {
-    pub(in crate::cluster) origin: Origin,
+pub struct RestConfig {
+    pub(in crate::cluster) origin: KubeconfigOrigin,
     /// `None` for a pod's service account.
     pub(in crate::cluster) context: Option<String>,
     pub(in crate::cluster) endpoint: Endpoint,
-    pub(in crate::cluster) source: Source,
+    pub(in crate::cluster) source: CredentialSource,
     /// The kubeconfig's own impersonation.
     pub(in crate::cluster) headers: HeaderMap,
 }
 
-impl Config {
+impl RestConfig {
     /// `context` overrides the current one. As in client-go, only the entries in use must be complete.
     pub(in crate::cluster) fn select(
         kubeconfig: &Kubeconfig,
         context: Option<&str>,
-        origin: Origin,
+        origin: KubeconfigOrigin,
     ) -> Result<Self, ConnectError> {
         resolve(kubeconfig, context, &origin).map_err(|error| origin.error(error))
     }
@@ -73,11 +73,13 @@ impl Config {
 fn resolve(
     kubeconfig: &Kubeconfig,
     context: Option<&str>,
-    origin: &Origin,
-) -> Result<Config, KubeconfigError> {
+    origin: &KubeconfigOrigin,
+) -> Result<RestConfig, KubeconfigError> {
     let missing = |section, name: &str| KubeconfigError::NoEntry(section, name.into());
     let within = |section, name: &str, error| match origin {
-        Origin::Files(_) => KubeconfigError::InEntry(section, name.into(), Box::new(error)),
+        KubeconfigOrigin::Files(_) => {
+            KubeconfigError::InEntry(section, name.into(), Box::new(error))
+        }
         _ => error,
     };
     let name = kubeconfig
@@ -94,21 +96,22 @@ fn resolve(
     let user = kubeconfig.user(&user_name).unwrap_or_default();
     let (mut endpoint, authority) = endpoint(&cluster).map_err(in_cluster)?;
     // A proxy in a pod's environment is meant for other hosts: it cannot reach the cluster's Service.
-    if endpoint.proxy.is_none() && !matches!(origin, Origin::Pod) {
+    if endpoint.proxy.is_none() && !matches!(origin, KubeconfigOrigin::Pod) {
         endpoint.proxy = proxy_from_environment(&endpoint.url)?;
     }
     let source = match endpoint.url.scheme {
         Scheme::Https => {
             let file = kubeconfig.user_files.get(&user_name).cloned();
             let for_plugin = describe(cluster, authority);
-            Source::of(&user_name, &user, file, &endpoint.url, for_plugin).map_err(in_user)?
+            CredentialSource::of(&user_name, &user, file, &endpoint.url, for_plugin)
+                .map_err(in_user)?
         }
         // client-go sends no credentials without TLS.
-        _ => Source::url_login(&endpoint.url),
+        _ => CredentialSource::url_login(&endpoint.url),
     };
-    Ok(Config {
+    Ok(RestConfig {
         origin: origin.clone(),
-        context: Some(name.into()).filter(|_| !matches!(origin, Origin::Pod)),
+        context: Some(name.into()).filter(|_| !matches!(origin, KubeconfigOrigin::Pod)),
         endpoint,
         source,
         headers: impersonation(&user).map_err(in_user)?,
@@ -142,7 +145,7 @@ fn endpoint(cluster: &Cluster) -> Result<(Endpoint, Option<Vec<u8>>), Kubeconfig
         }
         Some(pem) => Some(Trust::authority(pem)?),
         None if is_insecure => Some(Trust::any_server()),
-        // They are only checked here. Each dial takes them as they are then.
+        // Only check that the system's authorities load. Each dial loads the current ones.
         None => Trust::system().map(|_| None)?,
     };
     let endpoint = Endpoint {

@@ -51,7 +51,7 @@ impl Http1Connection {
         self.sender.is_ready()
     }
 
-    /// Nothing can test an idle connection, so one that has been quiet since `suspect_before` is given up.
+    /// HTTP/1.1 has no ping, so an idle connection that has received nothing since `suspect_before` is dropped.
     pub fn is_worth_keeping(&self, suspect_before: Instant) -> bool {
         let last_read = self.last_read.get();
         let is_recent = last_read >= suspect_before && last_read.elapsed() < IDLE_TIMEOUT;

@@ -23,9 +23,9 @@ use super::{
 
 /// A connection is pinged once it has been quiet for this long. That also keeps it open in load balancers.
 const PING_AFTER: Duration = Duration::from_secs(5);
-/// One that has been quiet for this long gets no new request.
+/// A connection that has been quiet for this long gets no new request.
 const SUSPECT_AFTER: Duration = Duration::from_secs(7);
-/// One that then sends nothing for this many seconds is closed.
+/// A connection that sends nothing for this many seconds after a ping is closed.
 const PING_TIMEOUT_SECONDS: u32 = 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 

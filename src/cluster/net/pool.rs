@@ -52,7 +52,7 @@ struct PoolState {
 /// The right to send one request on an open connection.
 pub struct Checkout<'a> {
     pool: &'a Pool,
-    /// The pool's certificate at the time.
+    /// The pool's client certificate at checkout. If it has changed since, the connection is not returned to the pool.
     certificate: Option<ClientCertificate>,
     sender: Sender,
 }
@@ -152,7 +152,8 @@ impl Pool {
         })
     }
 
-    /// Returns when the dial began. It is a task of its own, so it outlasts a request that gives up.
+    /// Starts a dial unless a recent one is running, and returns the time at which it began. Its own task
+    /// lets it outlast a request that gives up.
     fn ensure_shared_dial(self: &Arc<Self>) -> Instant {
         let mut state = self.state.lock();
         if let Some(since) = state.dialing_since

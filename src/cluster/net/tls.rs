@@ -3,7 +3,7 @@
 use std::{
     env,
     sync::{Arc, LazyLock},
-    time::{Duration, Instant, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{self, CryptoProvider},
+    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
@@ -22,7 +22,7 @@ use rustls::{
 use super::x509;
 use crate::cluster::key_files::KeyFiles;
 
-/// Each system keeps its authorities elsewhere, so a change there is found by loading them again.
+/// Where the system's authorities are stored differs by OS, so they are reloaded this often instead of being watched.
 const RELOAD_SYSTEM_ROOTS: Duration = Duration::from_secs(60);
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -49,7 +49,7 @@ pub enum TlsError {
 pub struct Trust(Arc<dyn ServerCertVerifier>);
 
 impl Trust {
-    /// Loading these takes milliseconds, so it is done only if no authority is given, and they are kept.
+    /// The system's authorities. Loading them takes milliseconds, so they are cached.
     pub fn system() -> Result<Self, TlsError> {
         static FILE: LazyLock<Mutex<KeyFiles>> = LazyLock::new(|| {
             let path = env::var_os("SSL_CERT_FILE").map(Into::into);
@@ -89,7 +89,7 @@ impl Trust {
         Self(Arc::new(ServerVerifier::Insecure))
     }
 
-    /// A machine without authorities can then still use plain HTTP.
+    /// Loads the system's authorities at the first handshake, so that a machine without any can still use plain HTTP.
     pub(super) fn system_on_first_use() -> Self {
         Self(Arc::new(ServerVerifier::System))
     }
@@ -168,6 +168,18 @@ enum ServerVerifier {
     Insecure,
 }
 
+impl ServerVerifier {
+    fn unless_insecure(
+        &self,
+        verify: impl FnOnce(&WebPkiSupportedAlgorithms) -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self {
+            Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
+            _ => verify(&PROVIDER.signature_verification_algorithms),
+        }
+    }
+}
+
 impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
@@ -189,7 +201,6 @@ impl ServerCertVerifier for ServerVerifier {
         // Go needs no chain for a certificate that is itself trusted. webpki would refuse it if
         // it is marked as a CA, as `openssl req -x509` marks it, or if its issuer is not given.
         if given.iter().any(|root| root.as_ref() == leaf.as_ref()) {
-            let now = UNIX_EPOCH + Duration::from_secs(now.as_secs());
             if !x509::Certificate::parse(leaf).is_some_and(|leaf| leaf.is_valid_at(now)) {
                 return Err(CertificateError::Expired.into());
             }
@@ -213,11 +224,7 @@ impl ServerCertVerifier for ServerVerifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = &PROVIDER.signature_verification_algorithms;
-        match self {
-            Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
-            _ => crypto::verify_tls12_signature(message, leaf, signature, algorithms),
-        }
+        self.unless_insecure(|all| crypto::verify_tls12_signature(message, leaf, signature, all))
     }
 
     fn verify_tls13_signature(
@@ -226,11 +233,7 @@ impl ServerCertVerifier for ServerVerifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = &PROVIDER.signature_verification_algorithms;
-        match self {
-            Self::Insecure => Ok(HandshakeSignatureValid::assertion()),
-            _ => crypto::verify_tls13_signature(message, leaf, signature, algorithms),
-        }
+        self.unless_insecure(|all| crypto::verify_tls13_signature(message, leaf, signature, all))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

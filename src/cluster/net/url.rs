@@ -60,7 +60,8 @@ impl Url {
         format!("{}://{}", self.scheme, self.authority)
     }
 
-    /// With the login. Go lets a SOCKS proxy resolve names, which reqwest does only for `socks5h`.
+    /// The proxy's URL for reqwest, with the login. Go lets a SOCKS proxy resolve names, which reqwest does
+    /// only for `socks5h`.
     pub(super) fn for_reqwest(&self) -> Option<url::Url> {
         let origin = self.origin().replacen("socks5:", "socks5h:", 1);
         let mut url = url::Url::parse(&origin).ok()?;

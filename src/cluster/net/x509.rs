@@ -1,9 +1,7 @@
 //! The parts of a certificate. rustls shows few of them, and none of a version 1 certificate, which Go accepts and
 //! MicroK8s issues.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use rustls::pki_types::SignatureVerificationAlgorithm;
+use rustls::pki_types::{SignatureVerificationAlgorithm, UnixTime};
 use x509_parser::{
     asn1_rs::{Any, BitString, FromDer, Oid},
     certificate::X509Certificate,
@@ -24,8 +22,8 @@ impl<'a> Certificate<'a> {
         self.0.subject_pki.raw
     }
 
-    /// Whether it may stand in a client's chain. One with a constraint that is not checked here may not.
-    pub fn is_valid_for_clients_at(&self, time: SystemTime) -> bool {
+    /// Whether the certificate may be part of a client's chain. One with a constraint that we do not check may not.
+    pub fn is_valid_for_clients_at(&self, time: UnixTime) -> bool {
         let is_understood = |extension: &X509Extension| match extension.parsed_extension() {
             ParsedExtension::KeyUsage(_)
             | ParsedExtension::BasicConstraints(_)
@@ -44,7 +42,8 @@ impl<'a> Certificate<'a> {
         self.0.is_ca()
     }
 
-    /// Whether it may head a chain with this many intermediates below it. Version 1 has no way to say.
+    /// Whether the certificate may issue a chain with this many intermediates below it. Version 1 has no CA
+    /// flag, and always may.
     pub fn may_issue(&self, intermediates: usize) -> bool {
         let (Ok(constraints), Ok(usage)) = (self.0.basic_constraints(), self.0.key_usage()) else {
             return false;
@@ -83,16 +82,15 @@ impl<'a> Certificate<'a> {
             && whole_bytes(&key.subject_public_key).is_some_and(is_valid)
     }
 
-    /// Of several, Go takes the last.
+    /// If the subject has several common names, the last, as in Go.
     pub fn common_name(&self) -> Option<&[u8]> {
         Some(self.0.subject.iter_common_name().last()?.as_slice())
     }
 
-    pub fn is_valid_at(&self, time: SystemTime) -> bool {
+    pub fn is_valid_at(&self, time: UnixTime) -> bool {
         let validity = self.0.validity();
         let term = validity.not_before.timestamp()..=validity.not_after.timestamp();
-        let now = time.duration_since(UNIX_EPOCH);
-        now.is_ok_and(|now| term.contains(&now.as_secs().cast_signed()))
+        term.contains(&time.as_secs().cast_signed())
     }
 }
 
@@ -110,6 +108,8 @@ fn whole_bytes<'b>(bits: &'b BitString) -> Option<&'b [u8]> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::UNIX_EPOCH;
+
     use rcgen::{CertificateParams, KeyPair, PublicKeyData, date_time_ymd};
 
     use super::*;
@@ -131,6 +131,7 @@ mod tests {
         );
         for (year, expected) in [(1998, false), (2000, true), (2050, true), (2052, false)] {
             let time = humantime::parse_rfc3339(&format!("{year}-01-01T00:00:00Z")).unwrap();
+            let time = UnixTime::since_unix_epoch(time.duration_since(UNIX_EPOCH).unwrap());
             assert_eq!(certificate.is_valid_at(time), expected, "{year}");
         }
         assert!((0..der.len()).all(|length| Certificate::parse(&der[..length]).is_none()));

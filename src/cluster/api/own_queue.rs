@@ -10,20 +10,20 @@ use tokio::{
 use super::throttle::Throttle;
 use crate::cluster::ApiError;
 
-/// A list that takes longer no longer counts towards the bound on all requests.
+/// A request that takes longer gives up its slot in the connection's queue, and keeps only the one in its own.
 const SHARED_SLOT_TIME: Duration = Duration::from_secs(1);
-/// A list is not tried again after this long, so that its error comes to be reported.
-pub(in crate::cluster) const LIST_RETRY_TIME: Duration = Duration::from_secs(30);
+/// A request in its own queue is not retried after this long, so that its error gets reported.
+pub(in crate::cluster) const OWN_QUEUE_RETRY_TIME: Duration = Duration::from_secs(30);
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_REMEMBERED: Duration = Duration::from_secs(2);
 
-pub(in crate::cluster) struct Lane {
-    /// The bound on its requests. Their 429s shrink only this one.
+pub(in crate::cluster) struct OwnQueue {
+    /// The bound on this queue's requests. A 429 shrinks only this bound, not the connection's.
     pub throttle: Throttle,
     last_read: tokio::sync::Mutex<Option<(Instant, Result<(), ApiError>)>>,
 }
 
-impl Lane {
+impl OwnQueue {
     pub fn new(concurrency: usize) -> Self {
         Self {
             throttle: Throttle::new(concurrency),
@@ -81,13 +81,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_share_one_read_that_hangs_and_later_try_again() {
-        let lane = Lane::new(32);
+        let own_queue = OwnQueue::new(32);
         let began = Instant::now();
         for _ in 0..100 {
-            assert!(lane.share_read(pending()).await.is_err());
+            assert!(own_queue.share_read(pending()).await.is_err());
         }
         assert_eq!(began.elapsed(), READ_TIMEOUT);
         tokio::time::advance(READ_REMEMBERED).await;
-        assert_eq!(lane.share_read(async { Ok(()) }).await, Ok(()));
+        assert_eq!(own_queue.share_read(async { Ok(()) }).await, Ok(()));
     }
 }
