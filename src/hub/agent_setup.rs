@@ -49,7 +49,7 @@ impl AgentSetup {
         );
         let grants = rights::agent(target, home, &selected);
         let mut objects = grants.to_objects(&role, home, given_account.unwrap_or(&own_account));
-        // Applying a tenant's Namespace without its labels could deselect it.
+        // Drop the tenants' Namespaces: applying one without its labels could deselect it.
         objects
             .retain(|object| object["kind"] != "Namespace" || object["metadata"]["name"] == *home);
         if given_account.is_none() {
@@ -91,7 +91,7 @@ pub fn account_objects(namespace: &str, name: &str) -> [Value; 2] {
     ]
 }
 
-/// The hub of an administrator's kubeconfig, with a token file in place of that person's credentials.
+/// The agent's kubeconfig: the cluster of an administrator's kubeconfig, with a token file in place of their credentials.
 pub fn kubeconfig(
     file: &Path,
     server: Option<&str>,

@@ -21,7 +21,8 @@ pub async fn run(hub: &Hub) -> ! {
     let (sender, mut changes) = unbounded_channel();
     let targets = hub.watches.of(&api::targets(), &sender);
     let namespaces = hub.watches.of(&apis::namespaces(), &sender);
-    // `None` until a sweep has dealt with what an earlier process left.
+    // The selection at the last check. It starts as `None`, which forces a sweep for finalizers that an
+    // earlier process left.
     let mut swept: Option<FinalizerPlaces> = None;
     let mut specs = Vec::new();
     loop {
@@ -82,7 +83,7 @@ async fn sweep(hub: &Hub, namespaces: &Reflector) -> Result<(), FinalizerError> 
             .iter()
             .map(|target| (target.finalizer(), target.name())),
     );
-    // It asks the caches as they are then, since a Namespace may be selected again meanwhile.
+    // Reads the caches at each call, because a Namespace may be selected again during the sweep.
     let is_stale = |namespace: &str, finalizer: &str| {
         let target = names.get(finalizer).and_then(|name| hub.target(name));
         let both = target.zip(namespaces.get(&namespace_key(namespace)));

@@ -143,7 +143,7 @@ pub async fn sweep(
     hub.cluster
         .list_each(&Query::all(api, None, Detail::Metadata), collect)
         .await?;
-    // The whole object is read, since only known values can be masked in a webhook's message.
+    // The whole object is read, so that its Secret values can be masked if a webhook's refusal quotes them.
     let remove = async |key: &Key| {
         let removal = async {
             let mut object = hub.cluster.get(api, key).await?.unwrap_or_default();

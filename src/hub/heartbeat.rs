@@ -24,7 +24,7 @@ impl Heartbeats {
         self.last_renewal.insert(target.uid.clone(), Instant::now());
     }
 
-    /// Call this while the Leases cannot be watched. Missing renewals then says nothing about the links.
+    /// Call this while the Leases cannot be watched: a renewal that we could not see must not count as missed.
     pub fn restart_timeouts(&mut self) {
         self.watched_since.clear();
     }

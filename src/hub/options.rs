@@ -26,7 +26,7 @@ pub struct Options {
     pub interval: Duration,
     /// If not empty, no target may sync any other resource.
     pub allowed_resources: Vec<String>,
-    /// What this process lets its targets offer.
+    /// The pod access that this process allows. A target's `spec.podAccess` must name it too.
     pub allowed_pod_access: Vec<PodAccess>,
     /// The only records that a rollout may pin. `None` leaves that to the rights on each member.
     pub allowed_pins: Option<Vec<RecordName>>,

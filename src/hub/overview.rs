@@ -55,7 +55,7 @@ impl HubStatus {
     }
 }
 
-/// Only a running `sync hub` says that a heartbeat has stopped, so this also reads the Leases in `home`, if it may.
+/// Only a running `sync hub` marks a heartbeat as missed, so this also checks the Leases in `home`, if it may list them.
 pub async fn targets(hub: &Cluster, home: &str) -> Result<Vec<TargetRow>, RequestError> {
     let query = Query::all(&apis::leases(), Some(home), Detail::Whole);
     let (targets, leases) = tokio::join!(read_targets(hub), hub.list(&query));
@@ -157,7 +157,8 @@ pub async fn object(
     Ok(status)
 }
 
-/// The stored summary lags behind the source and the entries, for good while `sync hub` is down.
+/// Corrects the stored summary by the source and the entries. It lags behind them, and is not updated while
+/// `sync hub` is down.
 fn recount(status: &mut SyncStatus, source: Option<&Live>) {
     let Some(mut summary) = status.summary.take() else {
         return;

@@ -3,24 +3,24 @@
 use super::api::{PIN_RECORD, PinChange, PinOrder, RecordName, SyncTarget};
 use crate::inventory::{PinRequest, PodAnswer};
 
-/// Of the link's Lease on the hub.
+/// The state of the link's heartbeat Lease on the hub.
 #[derive(Clone, Debug)]
 pub enum Heartbeat {
     Fresh,
     Stopped,
-    /// With why.
+    /// The Lease could not be judged, for this reason.
     Unknown(String),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum TargetAnswer {
     Given(PodAnswer),
-    /// It should come within moments. If it does not, this is why the member is unreachable.
+    /// The link should report soon. If it does not, the member counts as unreachable with this message.
     Awaited(String),
 }
 
-/// Whether to name `record` on the target. Another record keeps its place once a rollout has
-/// pinned it or a pod stands behind it, so only a mistyped name is replaced.
+/// Whether to write `record` into the target's `pin-record` annotation. Another record there stays once a rollout
+/// has pinned it or a `--pinned` pod keeps it, so only a mistyped name is replaced.
 pub fn should_name(target: &SyncTarget, record: &RecordName) -> bool {
     let Some(order) = &target.pin_order else {
         return target.pin_report(record).is_none();
@@ -45,7 +45,7 @@ pub fn other_record(target: &SyncTarget, record: &RecordName) -> Option<String> 
     })
 }
 
-/// The request that a new one has to outrank: the target's while it is on its way, else the member's.
+/// The request that a new one must be later than: the target's until the link has handled it, then the member's.
 pub fn standing_request(target: &SyncTarget, record: &RecordName) -> PinRequest {
     let order = target.pin_order.as_ref().filter(|it| it.record == *record);
     let asked = order.and_then(|it| Some(&it.change.as_ref()?.request));

@@ -88,7 +88,7 @@ pub async fn apply_unless_current(
     apply_over(cluster, api, manifest, annotation, live).await
 }
 
-/// The same, for a caller that has read the object. It is a conflict if that has been deleted since.
+/// Like [`apply_unless_current`], for a caller that has read `live`. It is a conflict if that object has been deleted since.
 pub async fn apply_over(
     cluster: &Cluster,
     api: &Api,

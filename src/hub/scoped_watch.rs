@@ -21,7 +21,7 @@ pub enum ScopedWatch {
 }
 
 impl ScopedWatch {
-    /// It begins with no Namespace.
+    /// Watches nothing until [`Self::add`] is called for a Namespace.
     pub fn in_namespaces(api: &Arc<Api>, changes: &UnboundedSender<Change>) -> Self {
         Self::InNamespaces {
             api: api.clone(),

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{
     Options,
     api::{self, SyncTarget, SyncTargetStatus},
-    pod_access::{members::Members, slots::StreamSlots},
+    pod_access::{call_router::CallRouter, slots::StreamSlots},
     rules::{copy, namespace_map},
     watches::Watches,
 };
@@ -27,7 +27,7 @@ pub struct Hub {
     pub cluster: Cluster,
     pub options: Options,
     pub watches: Watches,
-    pub members: Members,
+    pub call_router: CallRouter,
     pub streams: StreamSlots,
     /// Set before any link starts.
     id: OnceLock<String>,
@@ -40,7 +40,7 @@ impl Hub {
             watches: Watches::new(cluster.clone()),
             cluster,
             options,
-            members: Members::default(),
+            call_router: CallRouter::default(),
             streams: StreamSlots::default(),
             id: OnceLock::new(),
             targets: watch::Sender::default(),

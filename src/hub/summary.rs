@@ -30,6 +30,7 @@ use crate::{
 const TICK: Duration = Duration::from_millis(250);
 const CATALOG_POLL: Duration = Duration::from_secs(3);
 
+/// A source, if it exists, and the targets that collect its status.
 type Collectors = (Option<Arc<Live>>, Vec<Arc<SyncTarget>>);
 type Sources = HashMap<Kind, (Arc<Api>, ScopedWatch)>;
 
@@ -226,7 +227,7 @@ impl Summarizer<'_> {
         let Some((api, watch)) = sources.as_ref()?.get(&key.kind()) else {
             return Some(Collectors::default());
         };
-        // A link watches this Namespace already, unless it is an agent's.
+        // A push link watches this Namespace already, so this starts a new watch only for an agent's.
         watch.add(&self.hub.watches, key.namespace()?);
         watch.is_current_for(key).then_some(())?;
         let Some((source, namespace)) = watch.get(key).zip(namespace) else {

@@ -238,7 +238,7 @@ impl Supervisor {
         )?])
     }
 
-    /// `None` while that is not known.
+    /// How the link reaches its member. `None` while the kubeconfig's Secret cannot be read for a moment.
     fn access(&self, target: &SyncTarget, secrets: Option<&Reflector>) -> Option<MemberAccess> {
         if let ProcessRole::Agent { member, .. } = &self.role {
             return Some(MemberAccess::Local(member.clone()));
@@ -258,13 +258,13 @@ impl Supervisor {
 /// Checks that an agent may serve the target that the hub has under its `--target` name.
 fn agent_target(
     name: &str,
-    pinned_uid: Option<&str>,
+    expected_uid: Option<&str>,
     found: Option<Arc<SyncTarget>>,
 ) -> Result<Arc<SyncTarget>, Blocker> {
     let Some(target) = found.filter(|target| !target.deleting) else {
         return Err(Blocker::NoTarget(name.into()));
     };
-    if pinned_uid.is_some_and(|uid| *uid != *target.uid) {
+    if expected_uid.is_some_and(|uid| *uid != *target.uid) {
         return Err(Blocker::OtherUid {
             name: name.into(),
             uid: target.uid.clone(),
@@ -290,7 +290,7 @@ mod tests {
             name: "east".into(),
             uid: "uid-east".into(),
         };
-        for (spec, pinned_uid, expected) in [
+        for (spec, expected_uid, expected) in [
             (Some(&pull), None, None),
             (Some(&pull), Some("uid-east"), None),
             (Some(&pull), Some("other"), Some(other_uid)),
@@ -298,7 +298,7 @@ mod tests {
             (None, None, Some(Blocker::NoTarget("east".into()))),
         ] {
             let found = spec.map(|spec| Arc::new(SyncTarget::for_test("east", spec)));
-            assert_eq!(agent_target("east", pinned_uid, found).err(), expected);
+            assert_eq!(agent_target("east", expected_uid, found).err(), expected);
         }
     }
 }

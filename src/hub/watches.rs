@@ -68,7 +68,7 @@ impl Watches {
         }
     }
 
-    /// The same for the answer to a write. An object that has been deleted meanwhile is no error.
+    /// Calls [`Self::note`] with the answer to a write. An object that has been deleted meanwhile is no error.
     pub fn note_answer(
         &self,
         api: &Arc<Api>,

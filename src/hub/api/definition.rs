@@ -21,7 +21,7 @@ pub(super) fn api_of<K: Resource<DynamicType = ()>>() -> Api {
 pub(super) fn definition<K: CustomResourceExt>() -> Value {
     let mut crd = json!(K::crd());
     let version = &mut crd["spec"]["versions"][0];
-    // Hubs have stored an empty map, and an upgrade takes nothing out of a CRD.
+    // Existing hubs have stored `subresources: {}`. Keep sending it, so that an upgrade removes no field of the CRD.
     if version["subresources"].is_null() {
         version["subresources"] = json!({});
     }

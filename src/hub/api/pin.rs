@@ -80,7 +80,7 @@ pub struct PinOrder {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PinChange {
     pub request: PinRequest,
-    /// What the member's record had when the rollout wrote this, by the link's last report.
+    /// The request on the member's record when the rollout wrote this change, according to the link's last report.
     pub replaces: PinRequest,
 }
 
@@ -126,14 +126,14 @@ pub struct PinReport {
     pub record: RecordName,
     /// The Namespace of the link's Lease on the hub.
     pub heartbeat_namespace: String,
-    /// The last request on the target that the link has carried or has passed over. It does either only once.
+    /// The last request on the target that the link has written to the member, or has skipped. Each is handled only once.
     pub settled: PinRequest,
-    /// What stands on the member's record.
+    /// The request that is on the member's record now.
     pub request: PinRequest,
     pub pod: PodAnswer,
 }
 
-/// A [`PinReport`] as JSON. Text keeps the schema the same when a later release adds to it.
+/// A [`PinReport`] as a JSON string, so that a later release can add fields without changing the CRD's schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct StoredPinReport(String);
@@ -146,7 +146,7 @@ impl StoredPinReport {
         Self(json!(report.bounded()).to_string())
     }
 
-    /// An agent can write any status, so the bounds are applied here too.
+    /// An agent can write any status, so the size limits are applied on reading too.
     pub fn read(&self) -> Option<PinReport> {
         let report: PinReport = serde_json::from_str(&self.0).ok()?;
         is_dns_label(&report.heartbeat_namespace).then(|| report.bounded())

@@ -189,7 +189,7 @@ impl MemberState {
 }
 
 impl MemberEntry {
-    /// Drops the largest fields until the rest fits.
+    /// Stores the copy's status, dropping its largest fields until the rest fits in 4 KiB.
     pub fn set_status(&mut self, status: &Value) {
         let Some(fields) = status.as_object().filter(|fields| !fields.is_empty()) else {
             return;

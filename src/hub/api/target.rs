@@ -195,7 +195,7 @@ pub struct UpsyncRule {
 }
 
 impl UpsyncRule {
-    /// An invalid selector gives the one that selects everything. No link syncs such a rule,
+    /// An invalid selector is read as selecting everything. No link syncs such a rule,
     /// because its target has a `spec_error`.
     pub fn label_selector(&self) -> Selector {
         self.selector
@@ -330,6 +330,11 @@ impl SyncTarget {
         self.spec.kubeconfig_secret_ref.is_some()
     }
 
+    /// Whether its link may carry objects and pins: the spec is valid, and not paused.
+    pub fn may_sync(&self) -> bool {
+        !self.spec.paused && self.spec_error.is_none()
+    }
+
     pub fn deletion_policy(&self) -> DeletionPolicy {
         self.spec.deletion_policy.unwrap_or(if self.is_push() {
             DeletionPolicy::Wait
@@ -349,7 +354,7 @@ impl SyncTarget {
         !rules.is_empty() && rules.iter().all(|rule| rule.import_crd)
     }
 
-    /// With `Same`, names need no translation.
+    /// `None` with `namespaceMapping: Same`, where Namespace names need no translation.
     pub fn dns(&self) -> Option<&Dns> {
         self.spec
             .dns
@@ -407,7 +412,7 @@ impl SyncTarget {
             .is_some_and(|selector| selector.matches(&labels(namespace)))
     }
 
-    /// An agent loses its rights in a Namespace that is being deleted, since its Role goes with it.
+    /// A pull target does not receive a terminating Namespace, because the agent's Role there is being deleted.
     pub fn receives(&self, namespace: &Value) -> bool {
         self.selects_namespace(namespace) && (self.is_push() || !is_terminating(namespace))
     }

@@ -28,7 +28,7 @@ enum NotImportable {
     Refused(#[from] ImportError),
 }
 
-/// Returns the resources that the target is to have.
+/// Returns the resources for the target's spec: those asked for, and those that it has already.
 pub async fn run(
     binding: &Binding,
     hub: &Cluster,
@@ -92,7 +92,7 @@ async fn check_import(
         .await?
         .ok_or(NotImportable::NoDefinition)?;
     let import = Import::new(&binding.target, &definition)?;
-    // The user need not be allowed to read the hub's CRDs, since the link checks this again.
+    // A failed read of the hub's CRD is ignored: the user may lack the right, and the link checks again.
     let on_hub = hub.get(&api, &key).await.ok().flatten();
     let on_hub = on_hub.map(|found| Detail::Whole.summarize(&api, found));
     let peers: Vec<_> = others
@@ -147,7 +147,7 @@ fn check_target(binding: &Binding, existing: &SyncTarget, provider_id: &str) -> 
             .status
             .member_id
             .as_ref()
-            .is_none_or(|pinned| pinned == provider_id);
+            .is_none_or(|stored| stored == provider_id);
     if !is_this_binding {
         return Some(format!(
             "the SyncTarget {name} exists, and is no binding to this provider; choose another --target"

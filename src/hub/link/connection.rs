@@ -1,4 +1,4 @@
-//! The connection to one member: its client, its pinned id, the Lease that fences writes, and the
+//! The connection to one member: its client, its cluster id, the Lease that fences writes, and the
 //! heartbeat. Whatever talks to a member attaches to this, through [`MemberConnection::serve`].
 
 use std::{future::pending, sync::Arc, time::Duration};
@@ -40,7 +40,7 @@ pub struct MemberConnection {
 enum ProbeError {
     /// The member does not answer, or the hub has not stored its id yet.
     Down,
-    /// The cluster that answers is not the one pinned in `status.memberID`.
+    /// The cluster that answers does not have the id in `status.memberID`.
     OtherCluster,
 }
 
@@ -73,7 +73,7 @@ impl MemberConnection {
         }
     }
 
-    /// Keeps the Lease and the heartbeat, and runs `flows` while the member is the pinned cluster
+    /// Keeps the Lease and the heartbeat, and runs `flows` while the member has the stored cluster id
     /// and we hold the Lease. `flows` is dropped when either ends, and called again when both hold.
     pub async fn serve(&self, flows: impl AsyncFn()) -> ! {
         let backoff = Backoff {
@@ -95,13 +95,14 @@ impl MemberConnection {
         self.hub.selects(&self.target, namespace)
     }
 
-    /// Reads the member's id now, for a caller that cannot rely on the last probe.
-    pub async fn is_pinned_cluster(&self) -> Result<bool, RequestError> {
+    /// Whether the member still has the stored cluster id. It reads the id now, for a caller that cannot rely
+    /// on the last probe.
+    pub async fn is_expected_cluster(&self) -> Result<bool, RequestError> {
         let id = cluster_id(&self.on_member).await?;
-        Ok(self.pinned_id() == Some(id))
+        Ok(self.stored_member_id() == Some(id))
     }
 
-    fn pinned_id(&self) -> Option<String> {
+    fn stored_member_id(&self) -> Option<String> {
         let stored = self.hub.target(self.target.name())?;
         stored.status.member_id.clone()
     }
@@ -117,29 +118,30 @@ impl MemberConnection {
                 return Err(ProbeError::Down);
             }
         };
-        if let Some(pinned) = self.pinned_id().filter(|pinned| *pinned != id) {
+        if let Some(stored) = self.stored_member_id().filter(|stored| *stored != id) {
             let message = format!(
-                "this is the cluster {id}, not {pinned}, so nothing is synced; correct the kubeconfig, or delete the target and create it again"
+                "this is the cluster {id}, not {stored}, so nothing is synced; correct the kubeconfig, or delete the target and create it again"
             );
             report(ConditionState::no(ConditionReason::MemberChanged, message));
             return Err(ProbeError::OtherCluster);
         }
-        let is_pinned = self.pin(id).await;
+        let is_stored = self.store_member_id(id).await;
         report(ConditionState::yes());
-        is_pinned.then_some(()).ok_or(ProbeError::Down)
+        is_stored.then_some(()).ok_or(ProbeError::Down)
     }
 
-    /// Returns whether the hub has stored this id. Nothing is written to a member before that.
-    async fn pin(&self, id: String) -> bool {
+    /// Offers the id for `status.memberID`, and returns whether the hub has stored it. Nothing is written to
+    /// the member until then.
+    async fn store_member_id(&self, id: String) -> bool {
         self.status.set_member_id(id.clone());
         let mut targets = self.hub.target_changes();
         let stored = async {
-            while self.pinned_id().is_none() {
+            while self.stored_member_id().is_none() {
                 let _ = targets.changed().await;
             }
         };
         let _ = timeout(self.hub.options.heartbeat_interval, stored).await;
-        self.pinned_id() == Some(id)
+        self.stored_member_id() == Some(id)
     }
 
     /// Returns if the member turns out to be another cluster.

@@ -19,9 +19,9 @@ use crate::{
     object::{Key, apis, json::is_terminating},
 };
 
-/// What has become of a Namespace of the hub.
+/// Whether the target receives a Namespace of the hub, and if not, why.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Selection {
+pub enum NamespaceSelection {
     Selected,
     /// The Namespace exists but is not selected, perhaps because of a typo in a label.
     Deselected,
@@ -70,21 +70,21 @@ impl LinkContext {
         self.hub_namespaces.check().is_ok() && self.member_namespaces.check().is_ok()
     }
 
-    /// The hub's Namespace that this one on the member is mapped to.
+    /// The hub Namespace that a member Namespace is mapped to.
     pub fn hub_name(&self, member_name: &str) -> Option<String> {
         let map = self.namespace_map.lock();
         map.hub_name(member_name).map(String::from)
     }
 
-    pub async fn read_selection(&self, hub_name: &str) -> Result<Selection, ApiError> {
+    pub async fn read_selection(&self, hub_name: &str) -> Result<NamespaceSelection, ApiError> {
         Ok(self.selection(read_namespace(&self.on_hub, hub_name).await?))
     }
 
-    pub fn cached_selection(&self, hub_name: &str) -> Selection {
+    pub fn cached_selection(&self, hub_name: &str) -> NamespaceSelection {
         self.selection(self.cached_namespace(hub_name))
     }
 
-    /// The least Pod Security level for the copies from this Namespace.
+    /// The Pod Security level that the member must at least enforce for copies from this hub Namespace.
     pub fn level(&self, hub_name: &str) -> Level {
         Level::for_copies_of(&self.cached_namespace(hub_name).unwrap_or_default())
     }
@@ -93,11 +93,11 @@ impl LinkContext {
         Some(self.hub_namespaces.get(&namespace_key(hub_name))?.value())
     }
 
-    fn selection(&self, namespace: Option<Value>) -> Selection {
+    fn selection(&self, namespace: Option<Value>) -> NamespaceSelection {
         match namespace.filter(|it| !is_terminating(it)) {
-            Some(namespace) if self.receives(&namespace) => Selection::Selected,
-            Some(_) => Selection::Deselected,
-            None => Selection::Deleted,
+            Some(namespace) if self.receives(&namespace) => NamespaceSelection::Selected,
+            Some(_) => NamespaceSelection::Deselected,
+            None => NamespaceSelection::Deleted,
         }
     }
 
@@ -108,7 +108,7 @@ impl LinkContext {
         since.elapsed() < self.hub.options.namespace_clean_delay
     }
 
-    /// While there is no map, events would only pile up: [`Self::fill_map`] reads everything.
+    /// Drops the queued Namespace events. Until [`Self::fill_map`] has read the whole lists, they would only pile up.
     pub async fn discard_changes(&self) {
         for changes in &mut *self.changes.lock().await {
             while changes.try_recv().is_ok() {}

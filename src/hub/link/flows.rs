@@ -39,7 +39,7 @@ pub async fn run(connection: &Arc<MemberConnection>) {
         let message = "spec.paused is set";
         status.fail(InformersSynced, ConditionReason::Paused, message);
     }
-    if target.spec.paused || target.spec_error.is_some() {
+    if !target.may_sync() {
         return;
     }
     let mut negotiator = Negotiator::new(connection);
@@ -171,7 +171,7 @@ impl Flows {
         }
     }
 
-    /// Returns if the flows have to start again.
+    /// Returns if the resolver's address has changed, so that the flows restart and remake every workload's copy.
     async fn run_resolver(&self) {
         match &self.down.resolver {
             Some(resolver) => resolver.run(|| self.down.requeue(None)).await,

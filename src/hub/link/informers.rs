@@ -10,7 +10,7 @@ use crate::{
     object::Kind,
 };
 
-/// An instant is the time since which the link has not been synced.
+/// The state of a link's watches and writers. Each `Instant` is when they stopped being synced.
 #[derive(Debug, PartialEq)]
 pub enum Informers {
     /// The stored condition stays, so that a restart or a short outage writes nothing.

@@ -48,7 +48,7 @@ impl Link {
         self.access.is_same(access)
     }
 
-    /// Takes what can change within one generation of the target. It wakes the link only for a change.
+    /// Passes a changed pin order to the link. The order is in annotations, so it changes without a new generation.
     pub fn note(&self, target: &SyncTarget) {
         if *self.pin_order.borrow() != target.pin_order {
             self.pin_order.send_replace(target.pin_order.clone());
@@ -84,7 +84,7 @@ impl Link {
         })
     }
 
-    /// Never returns.
+    /// Connects to the member, and then syncs until the link is dropped.
     async fn connect_and_sync(&self) {
         let status = &self.status;
         if let Some(error) = &self.target.spec_error {

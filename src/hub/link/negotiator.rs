@@ -26,7 +26,10 @@ use crate::{
         },
         options::RETRY,
         requests::missing_verbs,
-        rules::{kinds, rights::READ},
+        rules::{
+            kinds,
+            rights::{READ, READ_AND_PATCH},
+        },
     },
     object::{Api, apis},
     plan::rbac::MANAGE,
@@ -249,7 +252,7 @@ impl<'a> Negotiator<'a> {
         }
         let uses_finalizers = self.connection.target.waits_for_copies();
         let hub_verbs = if uses_finalizers {
-            &["get", "list", "watch", "patch"]
+            READ_AND_PATCH
         } else {
             READ
         };
@@ -288,7 +291,8 @@ impl<'a> Negotiator<'a> {
         Ok(synced)
     }
 
-    /// An agent has its rights by Namespace, so they are not reviewed here. A refused watch is reported, and stops no other.
+    /// An agent's rights on namespaced kinds are granted per Namespace, so a cluster-wide review is skipped.
+    /// A refused watch reports a missing right.
     async fn require_on_hub(&self, api: &Api, verbs: &[&'static str]) -> Result<(), Blocked> {
         match self.connection.target.is_push() || !api.namespaced {
             true => require(&self.connection.on_hub, "hub", api, verbs).await,

@@ -20,21 +20,21 @@ use crate::{
     release::{PinWriteError, PinnedRecord},
 };
 
-/// A hub with an older CRD refuses this manager's field, and still takes the rest of the status.
+/// `status.pin` has its own field manager, so that a hub whose older CRD lacks the field still accepts the
+/// rest of the status.
 const MANAGER: &str = "sync-pin";
-/// A release writes its record in bursts, and one look is enough for a burst.
+/// The pod writes its record in bursts, and one read after a burst is enough.
 const DEBOUNCE: Duration = Duration::from_millis(20);
 
 pub type PinOrders = watch::Receiver<Option<PinOrder>>;
 
 /// Returns only if the target is paused or its spec is invalid.
 pub async fn run(connection: &MemberConnection, mut orders: PinOrders) {
-    let target = &connection.target;
-    if target.spec.paused || target.spec_error.is_some() {
+    if !connection.target.may_sync() {
         return;
     }
     let options = &connection.hub.options;
-    // An agent reports on its first record unasked, so that a reader of the hub sees it too.
+    // Without an order, an agent reports on its first `--allow-pin` record, so that readers of the hub see that pin too.
     let record_of = |order: &Option<PinOrder>| match order {
         Some(order) => Some(order.record.clone()),
         None => options.allowed_pins.iter().flatten().next().cloned(),
@@ -45,7 +45,7 @@ pub async fn run(connection: &MemberConnection, mut orders: PinOrders) {
         let serve = async {
             let report = match &record {
                 Some(record) if options.allows_pin(record) => {
-                    Box::pin(Carrier::new(connection, record).run(of_record)).await
+                    Box::pin(PinCarrier::new(connection, record).run(of_record)).await
                 }
                 Some(record) => Some(PinReport {
                     pod: PodAnswer::NotPinned(format!(
@@ -71,7 +71,7 @@ pub async fn run(connection: &MemberConnection, mut orders: PinOrders) {
     }
 }
 
-struct Carrier<'a> {
+struct PinCarrier<'a> {
     connection: &'a MemberConnection,
     member: Cluster,
     record: PinnedRecord,
@@ -79,7 +79,7 @@ struct Carrier<'a> {
     may_patch: bool,
 }
 
-impl<'a> Carrier<'a> {
+impl<'a> PinCarrier<'a> {
     fn new(connection: &'a MemberConnection, record: &RecordName) -> Self {
         // A pin does not wait behind the link's copies.
         let member = connection.on_member.with_own_queue().managed_by(MANAGER);
@@ -92,8 +92,8 @@ impl<'a> Carrier<'a> {
         }
     }
 
-    /// A watch shows each change of the record. Only a look shows that the pod has stopped, and
-    /// looks slow down to one for each heartbeat.
+    /// A watch shows each change of the record, but a pod that has stopped changes nothing. So the record is also
+    /// polled, less and less often while nothing changes, down to once per heartbeat interval.
     async fn run(mut self, mut orders: PinOrders) -> ! {
         let (sender, mut changes) = unbounded_channel();
         let query = Query {
@@ -108,14 +108,14 @@ impl<'a> Carrier<'a> {
             cap: self.connection.hub.options.heartbeat_interval,
             ..RETRY
         };
-        let (mut quiet_looks, mut last_error) = (0_u32, None);
+        let (mut quiet_polls, mut last_error) = (0_u32, None);
         loop {
             let order = orders.borrow_and_update().clone();
             let change = order
                 .filter(|order| order.record == self.report.record)
                 .and_then(|order| order.change);
             let before = self.report.clone();
-            if let Err(error) = self.look(change.as_ref()).await {
+            if let Err(error) = self.sync_record(change.as_ref()).await {
                 self.report.pod = self.answer_for(&error);
             }
             let published = publish(self.connection, Some(self.report.clone())).await;
@@ -124,21 +124,21 @@ impl<'a> Carrier<'a> {
                 warn_unpublished(error);
             }
             last_error = error;
-            quiet_looks = match self.report == before {
-                true => quiet_looks.saturating_add(1),
+            quiet_polls = match self.report == before {
+                true => quiet_polls.saturating_add(1),
                 false => 0,
             };
             tokio::select! {
-                Ok(()) = orders.changed() => quiet_looks = 0,
+                Ok(()) = orders.changed() => quiet_polls = 0,
                 Some(_) = changes.recv() => sleep(DEBOUNCE).await,
-                () = sleep(pauses.after(quiet_looks)) => {}
+                () = sleep(pauses.after(quiet_polls)) => {}
             }
             while changes.try_recv().is_ok() {}
         }
     }
 
-    async fn look(&mut self, change: Option<&PinChange>) -> Result<(), ApiError> {
-        if !self.may_patch().await? {
+    async fn sync_record(&mut self, change: Option<&PinChange>) -> Result<(), ApiError> {
+        if !self.review_patch_right().await? {
             self.report.pod = self.lacks_right("it may not patch the record");
             return Ok(());
         }
@@ -162,8 +162,8 @@ impl<'a> Carrier<'a> {
         Ok(())
     }
 
-    /// Lets a rollout learn of a missing right before it has moved any cluster.
-    async fn may_patch(&mut self) -> Result<bool, ApiError> {
+    /// Reviews the right until it is granted, so that a rollout learns of a missing right before it has pinned any cluster.
+    async fn review_patch_right(&mut self) -> Result<bool, ApiError> {
         if !self.may_patch {
             let (api, key) = (apis::config_maps(), self.report.record.owner().record_key());
             let (namespace, name) = (key.namespace(), Some(key.name()));
@@ -191,7 +191,7 @@ impl<'a> Carrier<'a> {
     }
 }
 
-/// A link that starts again goes on from what the target has stored.
+/// The report to start from. A restarted link takes the requests from `status.pin`, so that it handles no order twice.
 fn last_report(connection: &MemberConnection, record: &RecordName) -> PinReport {
     let target = connection.hub.target(connection.target.name());
     let stored = target.and_then(|target| target.pin_report(record));
@@ -206,7 +206,7 @@ fn last_report(connection: &MemberConnection, record: &RecordName) -> PinReport 
     }
 }
 
-/// Writes only a change. `None` removes the report.
+/// Writes `status.pin` if it differs from the stored one. `None` removes the report.
 async fn publish(connection: &MemberConnection, report: Option<PinReport>) -> Result<(), ApiError> {
     let (hub, pin) = (&connection.hub, report.map(StoredPinReport::new));
     let stored = hub.target(connection.target.name());

@@ -33,7 +33,7 @@ pub enum SetupError {
     Api(#[from] ApiError),
 }
 
-/// Each leader makes its own, so the key is stored nowhere.
+/// Each leader generates its own certificate, so the key is never stored.
 pub type ServingCertificate = rcgen::CertifiedKey<rcgen::KeyPair>;
 
 pub struct FrontProxy {
@@ -79,7 +79,7 @@ impl FrontProxy {
         (is_named || self.allowed_names.is_empty()).then_some(stream)
     }
 
-    /// Whom the API server has authorized.
+    /// The user that the API server has authenticated and authorized for this request.
     pub fn user(&self, headers: &HeaderMap) -> String {
         let user = self.user_headers.iter().find_map(|name| headers.get(name));
         user.map(|it| String::from_utf8_lossy(it.as_bytes()).into())

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
-    log_fan_out::{self, call},
+    log_fan_out,
     protocol::{
         EXEC_UPGRADE, GROUP, PodAction, PodRefusal, PodRequest, TUNNEL_UPGRADE, VERSION,
         is_plain_name,
@@ -108,7 +108,7 @@ impl Gateway {
     pub async fn answer(&self, user: &str, http: Request<Incoming>) -> Response {
         self.try_answer(user, http).await.unwrap_or_else(|refusal| {
             let (code, message) = (refusal.code(), refusal.to_string());
-            // A 404 that names no object would mean that this API is not served.
+            // `details.name` is set, because our client reads a 404 without it as "this API is not served".
             let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "message": message, "details": {"name": ""}});
             json_response(code, &status)
         })
@@ -143,7 +143,7 @@ impl Gateway {
             return Err(PodRefusal::Invalid("exec needs a target".into()));
         };
         let mut response = switch_to(EXEC_UPGRADE, &http)?;
-        let member = call(&self.hub, target, request).await?;
+        let member = self.hub.call_router.call_target(target, request).await?;
         if let Some(subprotocol) = member.subprotocol {
             response
                 .headers_mut()
@@ -235,7 +235,7 @@ fn json_response(code: StatusCode, body: &Value) -> Response {
     (code, headers, body.to_string()).into_response()
 }
 
-/// Nothing can be listed, so controllers have nothing to watch or to delete.
+/// The API's discovery document. No resource has `list`, so the Namespace controller and the garbage collector ignore them.
 fn discovery() -> Value {
     let resource = |name: &str, kind: &str, verbs: &[&str]| json!({"name": name, "singularName": "", "kind": kind, "namespaced": kind == "Workload", "verbs": verbs});
     json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": format!("{GROUP}/{VERSION}"), "resources": [

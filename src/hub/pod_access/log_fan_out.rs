@@ -14,40 +14,14 @@ use super::{
     protocol::{LogEvent, PodRefusal, PodRequest},
     slots::StreamSlot,
 };
-use crate::{
-    cluster::Upgraded,
-    hub::{api::SyncTarget, state::Hub},
-};
+use crate::hub::{api::SyncTarget, state::Hub};
 
 /// Below the time after which load balancers drop a silent connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
-const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 /// More than any event of a link, so that an agent cannot fill the hub's memory.
 const EVENT_BYTES: u64 = 256 << 10;
 
-pub async fn call(
-    hub: &Hub,
-    target: &SyncTarget,
-    request: PodRequest,
-) -> Result<Upgraded, PodRefusal> {
-    let access = request.action.access();
-    if !target.spec.pod_access.contains(&access) {
-        return Err(PodRefusal::NotOffered(format!(
-            "the target's spec.podAccess does not name {}",
-            access.name()
-        )));
-    }
-    let absent = match target.is_push() {
-        true => "the hub is not connected to this member; see sync status",
-        false => "this member's agent holds no tunnel; it is down, or lacks --allow-pod-access",
-    };
-    let answer = timeout(CALL_TIMEOUT, hub.members.call(target.name(), request)).await;
-    let answer =
-        answer.map_err(|_| PodRefusal::Unavailable("this member does not answer".into()))?;
-    answer.unwrap_or(Err(PodRefusal::Unavailable(absent.into())))
-}
-
-/// The lines of the answer. Dropping the stream ends the calls.
+/// Returns the merged log events as JSON lines. Dropping the stream ends the calls.
 pub fn start(
     hub: &Arc<Hub>,
     targets: Vec<Arc<SyncTarget>>,
@@ -77,7 +51,7 @@ async fn follow(
 ) {
     let name = || target.name().to_owned();
     let relay = async {
-        let mut lines = BufReader::new(call(&hub, &target, request).await?.stream);
+        let mut lines = BufReader::new(hub.call_router.call_target(&target, request).await?.stream);
         loop {
             let mut line = Vec::new();
             let _ = (&mut lines)

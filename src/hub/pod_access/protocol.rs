@@ -15,27 +15,27 @@ pub const GROUP: &str = "access.syncpod.dev";
 pub const VERSION: &str = "v1";
 /// After this upgrade the connection carries the frames of the member's WebSocket.
 pub const EXEC_UPGRADE: &str = "syncpod-exec";
-/// After this one it carries HTTP/2, with the hub as the client.
+/// After this upgrade the connection carries HTTP/2, with the hub as the client.
 pub const TUNNEL_UPGRADE: &str = "syncpod-tunnel";
 /// Only v5 can tell a command that its input has ended. Kubernetes 1.29 has only v4.
 pub const SUBPROTOCOLS: [&str; 2] = ["v5.channel.k8s.io", "v4.channel.k8s.io"];
 
-/// Named as the hub's object is. It has only the subresources `log` and `exec`.
+/// A Workload has the name of the hub's object, and only the subresources `log` and `exec`.
 pub fn workloads() -> Arc<Api> {
     Api::v1(&format!("Workload.{GROUP}"), "workloads", true)
 }
 
-/// Named as the target is. It has only the subresource `proxy`.
+/// A Tunnel has the name of its target, and only the subresource `proxy`.
 pub fn tunnels() -> Arc<Api> {
     Api::v1(&format!("Tunnel.{GROUP}"), "tunnels", false)
 }
 
-/// For the pods of one hub object, on one member.
+/// A request for logs or exec, for the pods of one hub object on one member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PodRequest {
     /// On the hub.
     pub namespace: String,
-    /// As kubectl takes it.
+    /// A kind, plural or short name, as kubectl accepts it.
     pub kind: String,
     pub name: String,
     pub container: Option<String>,
@@ -76,7 +76,7 @@ pub enum LogEvent {
         pod: String,
         text: String,
     },
-    /// Why a member gives no logs, which is no failure.
+    /// A member has no logs to give, as when it has no such pods. This is not a failure.
     Notice {
         target: String,
         message: String,
@@ -89,9 +89,9 @@ pub enum LogEvent {
     Done {
         target: String,
     },
-    /// Sent while nothing else is.
+    /// Sent after a silence, so that load balancers keep the connection open.
     KeepAlive,
-    /// A stream without it was cut off.
+    /// The last event. A stream that ends without it was cut off.
     End,
 }
 

@@ -1,10 +1,7 @@
 //! Accepts the client certificates that a Go server accepts. webpki refuses two forms of them: version 1, which
 //! MicroK8s issues, and one that is marked as a CA, as `openssl req -x509` marks it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::sync::Arc;
 
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
@@ -45,7 +42,7 @@ impl ProxyVerifier {
     }
 
     /// Whether the chain, in the order in which it was sent, leads from its leaf to a root.
-    fn is_trusted(&self, chain: &[&CertificateDer<'_>], now: SystemTime) -> bool {
+    fn is_trusted(&self, chain: &[&CertificateDer<'_>], now: UnixTime) -> bool {
         let usable = |der| Certificate::parse(der).filter(|it| it.is_valid_for_clients_at(now));
         let mut below: Option<Certificate> = None;
         for (depth, &der) in chain.iter().enumerate().take(1 + MAX_INTERMEDIATES) {
@@ -86,9 +83,8 @@ impl ClientCertVerifier for ProxyVerifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         let chain = Vec::from_iter([leaf].into_iter().chain(intermediates));
-        let time = UNIX_EPOCH + Duration::from_secs(now.as_secs());
         match self.strict.verify_client_cert(leaf, intermediates, now) {
-            Err(_) if self.is_trusted(&chain, time) => Ok(ClientCertVerified::assertion()),
+            Err(_) if self.is_trusted(&chain, now) => Ok(ClientCertVerified::assertion()),
             verdict => verdict,
         }
     }

@@ -1,5 +1,5 @@
-//! The APIService, and the Service behind it. That has no selector: only the leader has links, so it
-//! writes its own address there.
+//! The APIService, and the Service behind it. The Service has no selector, because only the leader runs links.
+//! The leader writes its own address into the Service's endpoints.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -64,7 +64,7 @@ pub fn rights(home: &str) -> Grants {
     for api in [apis::services(), endpoints(), apis::endpoint_slices()] {
         grants.allow(Some(home), &api.resource(), Some(SERVICE), APPLY);
     }
-    // OpenShift asks for this before it takes a pod's address.
+    // OpenShift requires this right to put a pod's address into Endpoints.
     grants.allow(Some(home), "endpoints/restricted", None, &["create"]);
     grants.allow(
         Some("kube-system"),
@@ -87,7 +87,7 @@ pub(super) async fn register(
         (object["apiVersion"], object["kind"]) = (api.api_version().into(), api.kind.name().into());
         apply_unless_current(hub, &api, object, MANIFEST_DIGEST).await
     };
-    // Endpoints take neither a name nor a loopback address.
+    // Endpoints accept neither a host name nor a loopback address, so those get an ExternalName Service.
     match host.parse::<IpAddr>().ok().filter(|ip| !ip.is_loopback()) {
         None => {
             let spec = json!({"type": "ExternalName", "externalName": host});
@@ -103,7 +103,7 @@ pub(super) async fn register(
                 "endpoints": [{"addresses": [ip], "conditions": {"ready": true}}],
                 "ports": ports,
             });
-            // Before 1.34 the API server reads only these.
+            // Before 1.34 the API server reads only Endpoints, not EndpointSlices.
             let legacy = json!({
                 "metadata": labelled(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
                 "subsets": [{"addresses": [{"ip": ip}], "ports": ports}],
@@ -127,7 +127,7 @@ pub(super) async fn register(
     Ok(())
 }
 
-/// Why the API server cannot call the gateway, if an APIService exists and that is so.
+/// Why the APIService is unavailable. `None` if it is available or does not exist.
 pub(in crate::hub) async fn outage(hub: &Cluster) -> Result<Option<String>, ApiError> {
     let (api, key) = (api_services(), api_service_key());
     let found = hub.get(&api, &key).await?;
@@ -141,8 +141,8 @@ pub(in crate::hub) async fn outage(hub: &Cluster) -> Result<Option<String>, ApiE
     )))
 }
 
-/// An APIService that nothing serves stalls the deletion of every Namespace. A hub that never had
-/// `--pod-access` has none, and need not have the right to look.
+/// Deletes our APIService: one that nothing serves stalls the deletion of every Namespace. A hub that never had
+/// `--pod-access` has no APIService and may lack the right to read it, so the right is reviewed first.
 pub(in crate::hub) async fn unregister(hub: &Cluster, home: &str) -> Result<(), ApiError> {
     let (api, key) = (api_services(), api_service_key());
     if !hub.can_i("delete", &api, None, Some(key.name())).await? {

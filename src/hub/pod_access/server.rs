@@ -96,7 +96,7 @@ impl PodAccessServer {
                 .await
                 .unwrap_or_else(|error| Some(format!("--pod-access cannot be served: {error}")));
             let before = std::mem::replace(&mut *self.problem.lock(), problem.clone());
-            // The API server takes a moment to call a gateway that has just registered.
+            // The first failures are not logged, because a new APIService takes a moment to become available.
             let is_news =
                 failures == QUIET_FAILURES || (failures > QUIET_FAILURES && problem != before);
             if let Some(problem) = problem.as_ref().filter(|_| is_news) {

@@ -13,7 +13,7 @@ use crate::cluster::net::Stream;
 /// Closing with unread input resets a connection, which can lose the last output.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// Lasts as long as the member's side sends. That side closes when it sees that the user's has.
+/// Copies both ways until the member's side closes. When the user's side closes, the member gets end of input.
 pub async fn splice(user: impl Stream, member: impl Stream) {
     let ((mut from_user, mut to_user), (mut from_member, mut to_member)) =
         (split(user), split(member));

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    members::Call,
+    call_router::Call,
     protocol::{PodRefusal, PodRequest, TUNNEL_UPGRADE, tunnels},
     splice::splice,
 };
@@ -52,7 +52,7 @@ pub async fn pass_calls(
         .initial_connection_window_size(CONNECTION_WINDOW)
         .handshake(tunnel)
         .await?;
-    let mut calls = hub.members.attach(target);
+    let mut calls = hub.call_router.attach(target);
     loop {
         let call = tokio::select! {
             ended = &mut connection => return ended,
@@ -110,7 +110,7 @@ pub async fn hold(hub: &Arc<Hub>, target: &str) -> ! {
         {
             Ok(tunnel) => {
                 tracing::info!("the tunnel for pod access is open");
-                // The set ends the connection's task when the link ends.
+                // Dropping the `JoinSet` aborts the connection's task when the link ends.
                 let mut served = JoinSet::new();
                 served.spawn(serve(hub.clone(), target.into(), tunnel));
                 served.join_all().await;
@@ -158,7 +158,7 @@ async fn answer(
         .get(REQUEST)
         .and_then(|text| BASE64_STANDARD.decode(text).ok());
     let opened = match decoded.and_then(|json| serde_json::from_slice(&json).ok()) {
-        Some(request) => hub.members.call(&target, request).await,
+        Some(request) => hub.call_router.call(&target, request).await,
         None => Some(Err(PodRefusal::Invalid(
             "the agent does not know this request; upgrade it".into(),
         ))),

@@ -1,16 +1,15 @@
 //! From a hub object to its copy on a member.
 
-use json_patch::{PatchErrorKind, PatchOperation};
 use serde_json::{Value, json};
 
 use super::{
     LinkId, kinds,
     namespace_map::LOCATOR,
     pod_security::{self, Level},
+    spec_patch::{self, ANNOTATION_PREFIX},
     strip::{self, MIRROR_OF},
 };
 use crate::{
-    cluster::is_too_deep,
     hub::api::{DeletionPolicy, MemberEntry, MemberState, SyncStatus, SyncTarget},
     object::{
         Digest, Live, Object, default_class, is_built_in,
@@ -22,32 +21,6 @@ use crate::{
 /// On the copy of a custom resource: when its source was created. If the hub's CRD is younger than
 /// that, the CRD was deleted and created again.
 pub const SOURCE_CREATED: &str = "syncpod.dev/source-created";
-const PATCH_OPERATIONS: usize = 256;
-/// etcd's limit on an object.
-const PATCHED_BYTES: usize = 1536 * 1024;
-/// A limit on the sum of the sizes after each operation. All links share one thread, so a costly
-/// patch would delay them all.
-const PATCH_WORK: usize = 4 * PATCHED_BYTES;
-
-#[derive(Debug, thiserror::Error)]
-enum PatchError {
-    #[error("it is not a JSON Patch: {0}")]
-    Malformed(#[from] serde_json::Error),
-    #[error("it has more than {} operations", PATCH_OPERATIONS)]
-    TooLong,
-    #[error("the object has no spec to patch")]
-    NoSpec,
-    #[error("operation {number} at {path}: {kind}")]
-    Operation {
-        number: usize,
-        path: String,
-        kind: PatchErrorKind,
-    },
-    #[error("it makes the object too large or too deep")]
-    TooLarge,
-    #[error("it leaves a spec that is not a map")]
-    SpecNotMap,
-}
 
 /// Whether this object is meant for the target, given that its Namespace and its resource are.
 pub fn is_selected(target: &SyncTarget, live: &Live, object: &Value) -> bool {
@@ -72,9 +45,9 @@ pub fn make(target: &str, source: &Value, namespace: &str) -> Result<Object, Mem
     if copy["kind"] == "Pod" {
         unschedule(&mut copy);
     }
-    let annotation = format!("patch.syncpod.dev/{target}");
+    let annotation = format!("{ANNOTATION_PREFIX}{target}");
     if let Some(patch) = source["metadata"]["annotations"][&annotation].as_str() {
-        patch_spec(&mut copy, patch)
+        spec_patch::apply(&mut copy, patch)
             .map_err(|error| MemberState::Failed.because(&format!("{annotation}: {error}")))?;
     }
     if let Some(refusal) = refusal(&copy) {
@@ -112,8 +85,8 @@ pub fn may_recreate(target: &SyncTarget, resource: &str) -> bool {
     is_allowed && target.deletion_policy() != DeletionPolicy::Orphan
 }
 
-/// Changes whenever this source's copies do. For a Secret it is no digest, since more people can
-/// read a SyncStatus than the Secret.
+/// A value that changes whenever this source's copies do. For a Secret it is the resourceVersion and no digest,
+/// because more people can read a SyncStatus than the Secret.
 pub fn version(source: &Live) -> String {
     if source.key.kind_str() == "Secret" {
         return source.resource_version.to_string();
@@ -121,7 +94,7 @@ pub fn version(source: &Live) -> String {
     let object = source.value();
     let annotations = entries(&object["metadata"]["annotations"]);
     let patches =
-        Vec::from_iter(annotations.filter(|(name, _)| name.starts_with("patch.syncpod.dev/")));
+        Vec::from_iter(annotations.filter(|(name, _)| name.starts_with(ANNOTATION_PREFIX)));
     format!(
         "{:.16}",
         Digest::of(&json!([strip::strip(&object), patches]))
@@ -132,12 +105,12 @@ pub fn version(source: &Live) -> String {
 pub fn is_current(status: &SyncStatus, entry: &MemberEntry, source: &Live) -> bool {
     match &entry.applied_version {
         Some(applied) => *source.uid == status.source.uid && **applied == version(source),
-        // An agent of the first release wrote it.
+        // Agents of the first release write no `appliedVersion`.
         None => entry.applied_generation == source.generation,
     }
 }
 
-/// The engine sets the level only at creation, so that it never undoes an administrator's stricter one.
+/// The member's Namespace. The engine sets its Pod Security label only at creation, so it never undoes a stricter level.
 pub fn namespace(link: &LinkId, hub_name: &str, member_name: &str, level: Level) -> Option<Object> {
     let metadata = json!({
         "name": member_name,
@@ -164,48 +137,6 @@ fn unschedule(pod: &mut Value) {
     for containers in ["/spec/initContainers", "/spec/containers"] {
         strip::list(pod, containers).for_each(|container| drop_token(container, "volumeMounts"));
     }
-}
-
-/// Paths start inside `spec`. Those that all start with `/spec` are taken as starting at the object.
-fn patch_spec(copy: &mut Value, patch: &str) -> Result<(), PatchError> {
-    let operations: Vec<PatchOperation> = serde_json::from_str(patch)?;
-    if operations.len() > PATCH_OPERATIONS {
-        return Err(PatchError::TooLong);
-    }
-    let spec = copy.get_mut("spec").ok_or(PatchError::NoSpec)?;
-    let names_spec = spec.get("spec").is_none()
-        && operations
-            .iter()
-            .all(|operation| operation.path().as_str().starts_with("/spec/"));
-    let mut document = if names_spec {
-        json!({"spec": spec.take()})
-    } else {
-        spec.take()
-    };
-    let mut work = 0;
-    for (index, operation) in operations.into_iter().enumerate() {
-        let path = operation.path().to_string();
-        json_patch::patch(&mut document, &[operation]).map_err(|error| PatchError::Operation {
-            number: index + 1,
-            path,
-            kind: error.kind,
-        })?;
-        // Check after every operation, because each `copy` can double the size or the depth.
-        if is_too_deep(&document) {
-            return Err(PatchError::TooLarge);
-        }
-        let size = document.to_string().len();
-        work += size;
-        if size > PATCHED_BYTES || work > PATCH_WORK {
-            return Err(PatchError::TooLarge);
-        }
-    }
-    *spec = if names_spec {
-        document["spec"].take()
-    } else {
-        document
-    };
-    spec.is_object().then_some(()).ok_or(PatchError::SpecNotMap)
 }
 
 fn refusal(copy: &Value) -> Option<&'static str> {

@@ -28,7 +28,8 @@ pub fn corefile(names: &BTreeMap<String, String>, domain: &str) -> String {
     let mut text = format!(
         ".:{PORT} {{\n  errors\n  ready :8181\n  health :8080 {{\n    lameduck 5s\n  }}\n  rewrite stop name exact {api_server} {api_server}\n"
     );
-    // A hub Namespace may have the name that another has on the member. Its rule is commented out, or it would capture the other's lookups.
+    // One hub Namespace may have the name that another is mapped to on the member. Its rule is commented out,
+    // or it would rewrite lookups of the other.
     let mapped = BTreeSet::from_iter(names.values());
     for (hub_name, member_name) in names {
         text += &match mapped.contains(hub_name) {
@@ -39,7 +40,7 @@ pub fn corefile(names: &BTreeMap<String, String>, domain: &str) -> String {
     text + "  forward . /etc/resolv.conf\n}\n"
 }
 
-/// The Corefile of a Deployment all of whose pods have it, and one of which is ready.
+/// The Deployment's Corefile, if its rollout has finished and at least one pod is available.
 pub fn served_corefile(deployment: &Value) -> Option<&str> {
     let status = &deployment["status"];
     let is_rolled_out = status["observedGeneration"] == deployment["metadata"]["generation"]
@@ -83,7 +84,7 @@ pub fn deployment(key: &Key, dns: &Dns, corefile: &str) -> Value {
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 2},
         "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "timeoutSeconds": 5, "failureThreshold": 6},
         "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "170Mi"}},
-        // The official image's program has this capability, and does not start without it.
+        // The official image's binary has the file capability NET_BIND_SERVICE, and cannot start if that is dropped.
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]}},
     });
     let file = json!({"path": "Corefile", "fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{COREFILE}']")}});
@@ -152,21 +153,21 @@ pub fn point(copy: &Object, path: &str, resolver: &str, domain: &str) -> Object 
         spec["dnsConfig"] = json!({"nameservers": nameservers, "searches": joined(searches.map(Value::from).into(), "searches"), "options": joined(ndots, "options")});
     }
     let mut pointed = copy.with_manifest(&manifest);
-    if is_fixed(&copy.key) {
+    if has_immutable_pod_spec(&copy.key) {
         pointed.digest = copy.digest;
     }
     pointed
 }
 
-/// These cannot be updated, and a Job that was recreated would run again.
-fn is_fixed(key: &Key) -> bool {
+/// The DNS settings of a Pod or Job cannot be updated, and a Job that was recreated would run again.
+fn has_immutable_pod_spec(key: &Key) -> bool {
     matches!(key.kind_str(), "Pod" | "Job.batch")
 }
 
 /// Makes a Pod or Job keep the settings that it was created with, whether DNS is turned on or off later.
 pub fn keep_as_created(copy: &mut Object) {
     let spec = match copy.key.kind_str() {
-        _ if !is_fixed(&copy.key) => return,
+        _ if !has_immutable_pod_spec(&copy.key) => return,
         "Pod" => "$.spec",
         _ => "$.spec.template.spec",
     };

@@ -29,7 +29,7 @@ impl LinkId {
 
     pub(super) const COPIES: &str = "link.";
 
-    /// The set of mirrors on the hub. A sync pod's set cannot have a dot in its name.
+    /// The set of mirrors on the hub.
     pub fn mirrors(target: &str, namespace: &str) -> Owner {
         Owner::new(&format!("mirror.{target}"), namespace)
     }

@@ -1,4 +1,4 @@
-//! From an object born on a member to its mirror on the hub.
+//! From an object that was created on a member to its mirror on the hub.
 
 use serde_json::Value;
 
@@ -99,7 +99,7 @@ pub fn make(link: &LinkId, source: &Value, hub_namespace: &str) -> Result<Object
     if is_built_in(made.key.kind().group()) {
         return Ok(made);
     }
-    // It stays out of the digest, so that an existing mirror is not written for its sake.
+    // `SOURCE_CREATED` stays out of the digest, so that an existing mirror is not rewritten just to add it.
     mirror["metadata"]["annotations"][SOURCE_CREATED] =
         source["metadata"]["creationTimestamp"].clone();
     let mut dated = strip::finish(&mirror)?;

@@ -12,6 +12,7 @@ pub mod pod_security;
 pub mod rights;
 pub mod schema;
 pub mod sequence;
+mod spec_patch;
 pub mod status;
 mod strip;
 

@@ -11,6 +11,7 @@ use crate::{
     object::{Digest, Key, Live},
 };
 
+/// The annotation on a member Namespace that names the hub, the target and the hub Namespace that it stands for.
 pub const LOCATOR: &str = "syncpod.dev/locator";
 
 /// Where a selected hub Namespace is on the member.
@@ -41,7 +42,7 @@ pub struct NamespaceMap {
     /// The hub's Namespaces that are selected, by the name that each gets on the member.
     selected: BTreeMap<String, String>,
     member: HashMap<String, ObservedNamespace>,
-    /// For each member Namespace with our locator: the hub Namespace that this names, and its own name.
+    /// The hub name and the member name of each member Namespace that has this link's locator.
     located: BTreeSet<(String, String)>,
 }
 
@@ -145,7 +146,7 @@ impl NamespaceMap {
     }
 
     /// `None` unless the hub Namespace is selected.
-    pub fn place(&self, hub_name: &str) -> Option<MemberNamespace> {
+    pub fn member_namespace(&self, hub_name: &str) -> Option<MemberNamespace> {
         self.selected.get(&self.name_for(hub_name))?;
         let name = self.member_name_or_expected(hub_name);
         Some(match self.member.get(&name) {
@@ -231,7 +232,7 @@ mod tests {
         let live = Detail::Whole.summarize(&crate::object::identity::apis::namespaces(), object);
         namespace_map.set_selected("shop", true);
         namespace_map.set_member(&owner, &live.key, Some(&live));
-        namespace_map.place("shop")
+        namespace_map.member_namespace("shop")
     }
 
     #[test]

@@ -4,8 +4,8 @@ use crate::{hub::api::PinChange, inventory::PinRequest};
 
 /// `settled` is the target's previous request, and `found` is on the member's record now.
 ///
-/// A link may have been down for long, so the change goes only over what its rollout knew of, or
-/// over the request of a rollout that began before it.
+/// A link may have been down for long, so the change replaces only a request that its rollout knew of, or
+/// the request of a rollout that began earlier.
 pub fn may_carry(change: &PinChange, settled: &PinRequest, found: &PinRequest) -> bool {
     let PinChange { request, replaces } = change;
     let (Some(Ok(_)), Some(mark)) = (request.pin(), request.mark()) else {
@@ -14,16 +14,17 @@ pub fn may_carry(change: &PinChange, settled: &PinRequest, found: &PinRequest) -
     let is_known = found == replaces || found == settled;
     match found.mark() {
         _ if request.rollout == settled.rollout => false,
-        // The check at the end of a soak.
+        // The same rollout asks again for the same pin, to check it at the end of a soak.
         Some(theirs) if theirs.id == mark.id => {
             theirs.check < mark.check && found.pin == request.pin
         }
         Some(theirs) if theirs.id > mark.id => false,
         _ if is_known => true,
-        // A person edits the pin and leaves the mark.
+        // A person has edited the pin by hand, leaving the rollout's mark as it was. Their edit stays.
         Some(_) if found.rollout == replaces.rollout || found.rollout == settled.rollout => false,
         Some(theirs) => theirs.id.started_ms < mark.id.started_ms,
-        // The pod has pinned what it found.
+        // No rollout has marked the record: the pod pinned its own first revision. Replace that only if the
+        // rollout knew of no pin.
         None => *replaces == PinRequest::default(),
     }
 }

@@ -21,7 +21,7 @@ impl Level {
         }
     }
 
-    /// The least that the member's Namespace for this one should enforce.
+    /// The lowest level for the member's Namespace: the hub Namespace's own, but at least `baseline`.
     pub fn for_copies_of(hub_namespace: &Value) -> Self {
         Self::of(hub_namespace).max(Self::Baseline)
     }

@@ -17,7 +17,7 @@ pub const APPLY: &[&str] = &["get", "create", "patch"];
 /// To follow objects in a cache and apply them.
 const WATCH_AND_APPLY: &[&str] = &["list", "watch", "create", "patch"];
 pub const READ_AND_APPLY: &[&str] = &["get", "list", "watch", "create", "patch"];
-const READ_AND_PATCH: &[&str] = &["get", "list", "watch", "patch"];
+pub const READ_AND_PATCH: &[&str] = &["get", "list", "watch", "patch"];
 
 fn status_of(resource: &str) -> String {
     match resource.split_once('.') {
@@ -43,7 +43,8 @@ pub fn hub(targets: &[Arc<SyncTarget>], namespace: &str) -> Grants {
             add_link(&mut grants, target, namespace, &[None]);
         }
         if target.spec.allow_prune.contains(&AllowPrune::Data) {
-            // A Namespace may hold claims from a rule that has been dropped, whose sources keep it.
+            // Before it deletes a Namespace, the link reads the sources of the claims in it, even if no rule
+            // names claims any more.
             grants.allow(None, "persistentvolumeclaims", None, &["get"]);
         }
         // The hub counts the members that select an object, and frees finalizers, for agents too.

@@ -14,7 +14,7 @@ pub struct Sequence {
 pub enum Continuity {
     Intact,
     HubWentBack,
-    /// It was restored or rebuilt, or the link has never seen it.
+    /// The member was restored or rebuilt, or the link has never seen it.
     MemberWentBack,
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::strip::list;
 use crate::{health::generation, object::pod::items};
 
-/// The status of `from`, as it should stand in `to`.
+/// The status of `from`, translated for writing into `to`.
 ///
 /// `same_spec` says that the two now have one spec. An `observedGeneration` becomes `to`'s own only
 /// when `from`'s controller has seen that very spec; until then it stays behind.

@@ -6,13 +6,13 @@ use tokio::time::Instant;
 
 use crate::object::Key;
 
-/// A wait is reported once it has lasted this long, so that a start that goes well writes no more statuses.
+/// Missing copies are reported only after this long without progress, so a normal start causes no extra status write.
 const STALL: Duration = Duration::from_secs(1);
 
 /// How far the copy of one source has got.
 pub enum CopyProgress {
     Made,
-    /// The source is not to be sent, or its SyncStatus says why it cannot be.
+    /// No copy is expected: the source is not selected, or its SyncStatus says why it cannot be sent.
     NotDue,
     Awaited(String),
     Refused(String),

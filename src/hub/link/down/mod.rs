@@ -32,7 +32,7 @@ use crate::{
     plan::{SetKind, State},
 };
 
-/// Its sources are the hub's objects, and the hub's Namespaces.
+/// The hub-to-member direction. Its sources are the hub's objects and Namespaces.
 pub struct Down {
     replicator: Replicator,
     reporter: CopyReporter,
@@ -101,7 +101,7 @@ impl Mapping for Down {
     }
 
     fn on_replica_change(&self, copy: Key) -> Option<Key> {
-        // The index would not do here: it has no entry for a copy that is being deleted.
+        // Map the name, because the index has no entry for a copy that is being deleted.
         let map = self.context().namespace_map.lock();
         let hub_name = map.hub_name(copy.namespace()?)?;
         Some(copy.in_namespace(Some(hub_name)))
@@ -162,7 +162,7 @@ impl Down {
         let is_in_question = |name: &str| hub_namespace.is_none_or(|changed| changed == name);
         let watches = self.replicator.resources().map(|resource| &resource.watch);
         for watch in watches.chain([&self.reporter.statuses]) {
-            watch.retain(|name| !is_in_question(name) || map.place(name).is_some());
+            watch.retain(|name| !is_in_question(name) || map.member_namespace(name).is_some());
             for name in map.selected().filter(|name| is_in_question(name)) {
                 watch.add(&self.context().hub.watches, name);
             }
@@ -216,7 +216,11 @@ impl Down {
     fn intent(&self, source: Option<&Arc<Live>>) -> Intent {
         let target = &self.context().target;
         let hub_name = source.and_then(|it| it.key.namespace()).unwrap_or_default();
-        let place = self.context().namespace_map.lock().place(hub_name);
+        let place = self
+            .context()
+            .namespace_map
+            .lock()
+            .member_namespace(hub_name);
         let Some((source, place)) = source.zip(place) else {
             return Intent::Withdraw;
         };

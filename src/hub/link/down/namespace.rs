@@ -1,4 +1,4 @@
-//! The member's Namespace for each selected one of the hub.
+//! Creates a Namespace on the member for each selected hub Namespace, and sets its Pod Security level.
 
 use std::sync::Arc;
 
@@ -22,13 +22,13 @@ pub fn desire(replicator: &Replicator, key: &Key) {
         return;
     }
     let hub_name = key.name();
-    let place = context.namespace_map.lock().place(hub_name);
+    let place = context.namespace_map.lock().member_namespace(hub_name);
     let is_used = || {
         let mut resources = replicator.resources();
         resources.any(|resource| !resource.watch.within(Some(hub_name)).is_empty())
     };
     let namespace = match place {
-        // A provider gets a Namespace only for those of the hub that use its API.
+        // With `sync bind`, the provider gets a Namespace only once the hub Namespace has an object to send.
         Some(MemberNamespace::Pending(_)) if context.target.is_binding() && !is_used() => None,
         Some(MemberNamespace::Owned(name) | MemberNamespace::Pending(name)) => {
             copy::namespace(&context.id, hub_name, &name, context.level(hub_name))
@@ -38,9 +38,12 @@ pub fn desire(replicator: &Replicator, key: &Key) {
     replicator.set_replica(key, None, namespace.map(Arc::new));
 }
 
-/// The write carries the version that was seen, so it cannot undo a stricter level.
+/// Raises the level of a Namespace that the link owns. The write carries the cached resourceVersion, so it
+/// cannot undo a stricter level.
 pub async fn tighten_pod_security(context: &LinkContext, hub_name: &str) -> Result<(), ApiError> {
-    let Some(MemberNamespace::Owned(name)) = context.namespace_map.lock().place(hub_name) else {
+    let Some(MemberNamespace::Owned(name)) =
+        context.namespace_map.lock().member_namespace(hub_name)
+    else {
         return Ok(());
     };
     let (key, wanted) = (namespace_key(&name), context.level(hub_name));
@@ -61,7 +64,7 @@ pub fn problems(context: &LinkContext) -> Vec<String> {
     let mut problems = Vec::new();
     let map = context.namespace_map.lock();
     for hub_name in map.selected() {
-        match map.place(hub_name) {
+        match map.member_namespace(hub_name) {
             Some(MemberNamespace::Foreign(name)) => problems.push(map.conflict(hub_name, &name)),
             Some(MemberNamespace::Lent(name)) => {
                 let (level, label) = (context.level(hub_name), pod_security::LABEL);

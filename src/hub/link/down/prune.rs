@@ -7,7 +7,7 @@ use crate::{
     hub::{
         api::DeletionPolicy,
         link::{
-            context::{LinkContext, Selection},
+            context::{LinkContext, NamespaceSelection},
             replicator::verifier::{PruneRule, group_of, is_younger},
             resource::WatchedResources,
         },
@@ -39,9 +39,9 @@ impl PruneRule for CopyPruneRule {
         let selection = context.read_selection(&hub_name).await?;
         let is_delayed = || context.is_within_clean_delay(&hub_name);
         let action = match selection {
-            Selection::Selected if is_namespace => STILL_SELECTED.into(),
-            Selection::Selected => self.action_for_copy(api, key, &hub_name).await?,
-            Selection::Deleted if !is_namespace => PruneAction::Delete,
+            NamespaceSelection::Selected if is_namespace => STILL_SELECTED.into(),
+            NamespaceSelection::Selected => self.action_for_copy(api, key, &hub_name).await?,
+            NamespaceSelection::Deleted if !is_namespace => PruneAction::Delete,
             _ if is_delayed() => Hold::Delayed.into(),
             _ => PruneAction::Delete,
         };
@@ -50,8 +50,8 @@ impl PruneRule for CopyPruneRule {
                 PruneAction::Disown
             }
             PruneAction::Delete
-                if selection != Selection::Deleted
-                    && self.takes_claim_with_source(key, &hub_name).await? =>
+                if selection != NamespaceSelection::Deleted
+                    && self.would_delete_wanted_claim(key, &hub_name).await? =>
             {
                 Hold::ClaimWithSource.into()
             }
@@ -70,7 +70,7 @@ impl CopyPruneRule {
             .hub_name(copy.namespace().unwrap_or(copy.name()))
     }
 
-    /// For a copy from a Namespace that is selected.
+    /// Decides on a copy whose hub Namespace is still selected, by reading its source.
     async fn action_for_copy(
         &self,
         api: &Api,
@@ -99,8 +99,12 @@ impl CopyPruneRule {
         }
     }
 
-    /// Whether this is the copy of a claim that the hub still has, or a Namespace with such a copy.
-    async fn takes_claim_with_source(&self, copy: &Key, hub_name: &str) -> Result<bool, ApiError> {
+    /// Whether deleting this copy or Namespace would delete a PersistentVolumeClaim whose source the hub still has.
+    async fn would_delete_wanted_claim(
+        &self,
+        copy: &Key,
+        hub_name: &str,
+    ) -> Result<bool, ApiError> {
         let (hub, member) = (&self.context.on_hub, &self.context.on_member);
         let api = apis::persistent_volume_claims();
         let claims = match copy.kind_str() {

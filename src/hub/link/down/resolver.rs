@@ -23,9 +23,10 @@ use crate::{
     object::{Api, Key, Object, apis},
 };
 
-/// An annotation of the Deployment, so that a Service that was deleted gets its address back.
+/// The Service's cluster IP, kept on the Deployment so that a deleted Service can be recreated with the same address.
 const ADDRESS: &str = "syncpod.dev/cluster-ip";
-/// An annotation of the Service, so that a link that starts during a rollout knows which Namespaces have rules.
+/// The Namespaces that the running pods have rules for, kept on the Service for a link that starts while
+/// CoreDNS is rolling out.
 const COVERED: &str = "syncpod.dev/covered-namespaces";
 /// The server frees a Service's address only after it has reported the deletion.
 const ADDRESS_RELEASE: Duration = Duration::from_secs(10);
@@ -48,7 +49,8 @@ struct ResolverState {
 }
 
 impl Resolver {
-    /// `None` if the target asks for none. The resolver is read before this returns, so that a restart holds no workload back.
+    /// `None` without `spec.dns`. The resolver's state is read before this returns, so that a restart of the
+    /// link delays no workload.
     pub async fn start(context: &Arc<LinkContext>) -> Option<Arc<Self>> {
         let dns = context.target.dns()?.clone();
         let resolver = Self {
@@ -136,7 +138,7 @@ impl Resolver {
     /// Returns why the resolver is not ready, if it is not.
     async fn apply(&self) -> Result<Option<String>, ApiError> {
         let (member, key) = (&self.context.on_member, self.key(&deployments()));
-        // An incomplete map would take rules away.
+        // A Corefile made from an incomplete Namespace map would lose rules that pods rely on.
         if !self.context.is_mapped() {
             return Ok(Some(
                 "the DNS resolver waits for the lists of Namespaces".into(),

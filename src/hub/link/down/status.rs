@@ -35,7 +35,7 @@ impl CopyReporter {
         }
     }
 
-    /// The source of a SyncStatus, if that has an entry for this member.
+    /// The key of a SyncStatus's source, if the SyncStatus has an entry for this member.
     pub fn reported_source(&self, status: &Live) -> Option<Key> {
         let parsed = SyncStatus::read(status)?;
         let has_entry = parsed.members.contains_key(self.context.target.name());
@@ -47,7 +47,7 @@ impl CopyReporter {
         self.context
             .namespace_map
             .lock()
-            .place(status.namespace()?)?;
+            .member_namespace(status.namespace()?)?;
         Some(SyncStatus::read(&*self.statuses.get(status)?)?.source_key(status))
     }
 

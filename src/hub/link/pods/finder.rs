@@ -16,7 +16,8 @@ use crate::{
     object::{Api, Catalog, Key, Live, apis, pod::items, selector},
 };
 
-/// From a pod to the copy: through a ReplicaSet, and an operator's resources.
+/// How many owner references are followed from a pod to find the copy, such as through a ReplicaSet and an
+/// operator's resources.
 const OWNER_DEPTH: usize = 5;
 
 pub struct MemberPods {
@@ -40,7 +41,8 @@ impl MemberPods {
                 "that is not the name of a workload".into(),
             ));
         }
-        let (place, api) = tokio::try_join!(self.place(&request.namespace), self.api(kind))?;
+        let (place, api) =
+            tokio::try_join!(self.member_namespace(&request.namespace), self.api(kind))?;
         let absent = || PodRefusal::NotFound(format!("this member has no {kind}/{name}"));
         let is_synced = api.namespaced
             && (api.plural == "pods" || self.connection.target.rule(&api.resource()).is_some());
@@ -101,8 +103,9 @@ impl MemberPods {
         Ok(pods.iter().map(container).collect())
     }
 
-    /// The member's Namespace for one that the target selects. It has our locator.
-    async fn place(&self, hub_name: &str) -> Result<MemberNamespace, PodRefusal> {
+    /// The member's Namespace for a selected hub Namespace, from live reads. It counts only if it has this
+    /// link's locator annotation.
+    async fn member_namespace(&self, hub_name: &str) -> Result<MemberNamespace, PodRefusal> {
         let (api, link) = (apis::namespaces(), &self.connection);
         let (on_hub, member) = (link.on_hub.unqueued(), link.on_member.unqueued());
         let mut map = NamespaceMap::new(link.id.clone(), link.target.spec.namespace_mapping);
@@ -120,7 +123,7 @@ impl MemberPods {
                 map.set_member(&link.copies, &live.key, Some(live));
             }
         }
-        map.place(hub_name).ok_or_else(|| {
+        map.member_namespace(hub_name).ok_or_else(|| {
             PodRefusal::NotFound("this member does not receive the Namespace".into())
         })
     }
@@ -137,7 +140,8 @@ impl MemberPods {
         })
     }
 
-    /// A lent Namespace may also hold the member's own pods, which a tenant's selector can match.
+    /// Whether the pod's controllers lead to a copy. A lent Namespace may also hold the member's own pods,
+    /// which a tenant's selector can match.
     async fn stems_from_copy(&self, pod: &Live) -> Result<bool, PodRefusal> {
         let mut live = pod.clone();
         for _ in 0..OWNER_DEPTH {
@@ -171,7 +175,7 @@ fn pod_selector(object: &Value) -> Option<String> {
     }
 }
 
-/// As kubectl chooses it.
+/// As in kubectl: the container that the annotation names, or else the first.
 fn default_container(pod: &Value) -> &str {
     let marked = &pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"];
     let containers = &pod["spec"]["containers"];

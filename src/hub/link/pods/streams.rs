@@ -17,7 +17,7 @@ use crate::{
     hub::{
         link::connection::MemberConnection,
         pod_access::{
-            members::Call,
+            call_router::Call,
             protocol::{LogEvent, PodAction, PodRefusal, PodRequest, SUBPROTOCOLS},
             slots::StreamSlot,
             splice::splice,
@@ -43,7 +43,7 @@ pub async fn run(connection: &Arc<MemberConnection>) -> ! {
     });
     let answer = async {
         // Each stream has a task of its own, so that it cannot delay the Lease's renewal on the link's task.
-        let (mut calls, mut open) = (hub.members.attach(target.name()), JoinSet::new());
+        let (mut calls, mut open) = (hub.call_router.attach(target.name()), JoinSet::new());
         while let Some(call) = calls.recv().await {
             while open.try_join_next().is_some() {}
             open.spawn(pods.clone().answer(call));
@@ -191,7 +191,7 @@ impl MemberPods {
     }
 }
 
-/// The gateway fills in the target.
+/// An event's `target` is left empty here, because the gateway fills it in.
 async fn send(to_user: &Mutex<WriteHalf<DuplexStream>>, event: LogEvent) {
     let _ = to_user.lock().await.write_all(&event.to_line()).await;
 }

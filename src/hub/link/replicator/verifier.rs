@@ -13,7 +13,7 @@ use crate::{
     cluster::ApiError,
     hub::{
         api,
-        link::context::{LinkContext, Selection},
+        link::context::{LinkContext, NamespaceSelection},
         rules::sequence::Continuity,
     },
     object::{Api, Key, Live},
@@ -42,9 +42,9 @@ pub fn is_younger(definition: &Value, time: Option<&str>) -> bool {
 /// deliberate, so it does not count towards the guard.
 pub fn group_of(context: &LinkContext, hub_name: &str) -> Option<String> {
     match context.cached_selection(hub_name) {
-        Selection::Selected => Some(hub_name.into()),
-        Selection::Deselected => Some(String::new()),
-        Selection::Deleted => None,
+        NamespaceSelection::Selected => Some(hub_name.into()),
+        NamespaceSelection::Deselected => Some(String::new()),
+        NamespaceSelection::Deleted => None,
     }
 }
 
@@ -161,7 +161,8 @@ impl<R: PruneRule> PruneVerifier for ReplicaVerifier<R> {
         recheck.boxed_local()
     }
 
-    /// A restore from before the source was selected would make the replica an orphan, so the sequence moves on first.
+    /// Raises the sequence before a replica is created. Otherwise a restore from before its source was
+    /// selected would go unnoticed, and the replica be pruned.
     fn before_creation(&self, replica: &Key) -> LocalBoxFuture<'_, Result<(), ApiError>> {
         let since = self.index.lock().selected_since(replica);
         let since = since.unwrap_or_else(Instant::now);

@@ -111,7 +111,8 @@ impl ReplicaWriter {
         }
     }
 
-    /// A replica that waits to be recreated counts too, since that deletes it.
+    /// Whether any replica is to be deleted. One whose recreation is held after a restore counts, since
+    /// recreating deletes it.
     pub fn has_orphans(&self) -> bool {
         let is_held = |_: &Key, outcome: &Outcome| {
             matches!(
@@ -122,6 +123,7 @@ impl ReplicaWriter {
         self.engine.has_orphans() || !self.engine.outcomes(is_held).is_empty()
     }
 
+    /// The engine prunes nothing while it takes its source to be changing, which is how this suspends it.
     pub fn suspend_pruning(&self, suspended: bool) {
         self.engine.note_source(SourceEvent::Loaded);
         if !suspended {
@@ -266,7 +268,7 @@ impl ReplicaWriter {
 /// `health` is `None` if the copy does not exist.
 fn entry_for(outcome: &Outcome, health: Option<Option<Health>>) -> MemberEntry {
     let why = &match outcome.reason.as_deref() {
-        // The usual advice is a mark, which does not reach a copy.
+        // The usual advice is to add an annotation, but ours are stripped from copies.
         Some(Reason::Immutable {
             message,
             holds_data: false,

@@ -1,5 +1,5 @@
-//! Moves the link's sequence on while both sides are intact, and once one that went back is trusted
-//! again. Until then the verifier holds deletions, or releases mirrors.
+//! Raises the link's sequence while both sides are intact, and after a restored side is trusted again.
+//! While a side is not trusted, the verifier holds deletions (hub restored) or releases mirrors (member restored).
 
 pub(super) mod sequence;
 mod trust;
@@ -8,7 +8,7 @@ use std::{cell::Cell, ops::ControlFlow, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use self::trust::{Trust, TrustAction, TrustFacts};
+use self::trust::{RestoreAction, RestoreFacts, RestoreState};
 use super::{context::LinkContext, replicator::Replicator};
 use crate::{
     cluster::{ApiError, retry_until_ok},
@@ -20,12 +20,13 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(200);
-/// Until a new member is trusted, the mirror of a deleted source is released. That should not outlast the first pass.
+/// Until a new member is trusted, a mirror whose source is deleted is released instead of deleted. Polling
+/// fast keeps that time short.
 const POLL_AT_START: Duration = Duration::from_millis(10);
-/// How long a reading counts while we wait to trust a side again.
+/// While we wait to trust a side again, the sequence is read anew after this long.
 const READING_AGE: Duration = Duration::from_secs(30);
 
-pub struct RestoreWatch(Cell<Trust>);
+pub struct RestoreWatch(Cell<RestoreState>);
 
 impl RestoreWatch {
     /// Call this before the watches begin.
@@ -33,15 +34,15 @@ impl RestoreWatch {
         let reading = context.sequence.read().await;
         Self(Cell::new(
             match reading.map(|it| it.sequence().continuity()) {
-                Ok(Continuity::HubWentBack) => Trust::HubBehind,
-                Ok(Continuity::MemberWentBack) => Trust::MemberBehind,
-                Ok(Continuity::Intact) | Err(_) => Trust::Intact,
+                Ok(Continuity::HubWentBack) => RestoreState::HubBehind,
+                Ok(Continuity::MemberWentBack) => RestoreState::MemberBehind,
+                Ok(Continuity::Intact) | Err(_) => RestoreState::Intact,
             },
         ))
     }
 
     pub fn problem(&self, target: &str) -> Option<String> {
-        let Trust::Unconfirmed(number) = self.0.get() else {
+        let RestoreState::Unconfirmed(number) = self.0.get() else {
             return None;
         };
         Some(format!(
@@ -50,13 +51,16 @@ impl RestoreWatch {
     }
 
     pub fn is_hub_behind(&self) -> bool {
-        matches!(self.0.get(), Trust::HubBehind | Trust::Unconfirmed(_))
+        matches!(
+            self.0.get(),
+            RestoreState::HubBehind | RestoreState::Unconfirmed(_)
+        )
     }
 
     /// Returns if the watches have to begin again.
     pub async fn run(&self, copies: &Replicator, mirrors: Option<&Replicator>) {
         let round = async || match self.round(copies, mirrors).await {
-            // A creation has made a step meanwhile.
+            // The creation of a replica has raised the sequence since we read it.
             Err(error) if error.is_conflict() => {
                 sleep(POLL_AT_START).await;
                 Ok(ControlFlow::Continue(()))
@@ -67,7 +71,7 @@ impl RestoreWatch {
         while retry_until_ok(RETRY, &round, log).await.is_continue() {}
     }
 
-    /// Reads the sequence, and makes one step from it if the sides are trusted while the reading counts.
+    /// Reads the sequence, and raises it once if both sides can be trusted within [`READING_AGE`].
     async fn round(
         &self,
         copies: &Replicator,
@@ -78,7 +82,7 @@ impl RestoreWatch {
         let (sequence, read_at) = (reading.sequence(), Instant::now());
         while read_at.elapsed() < READING_AGE {
             let stored = context.hub.target(target.name());
-            let facts = TrustFacts {
+            let facts = RestoreFacts {
                 sequence,
                 confirmed: stored.and_then(|it| it.confirmed_restore),
                 is_new_target: !reading.is_of_target(&target.uid),
@@ -90,16 +94,16 @@ impl RestoreWatch {
                 },
             };
             match self.0.get().step(&facts) {
-                TrustAction::RestartWatches => return Ok(ControlFlow::Break(())),
-                TrustAction::Wait(state) => self.0.set(state),
-                TrustAction::Advance(trusted, state) => {
+                RestoreAction::RestartWatches => return Ok(ControlFlow::Break(())),
+                RestoreAction::Wait(state) => self.0.set(state),
+                RestoreAction::Advance(trusted, state) => {
                     context.sequence.step(&reading, trusted).await?;
                     self.0.set(state);
                     if trusted == Trusted::Hub {
                         copies.writer.engine.request_pass();
                         mirrors.inspect(|it| it.writer.engine.request_pass());
                     } else {
-                        context.sequence.step_due().await;
+                        context.sequence.wait_until_step_due().await;
                     }
                     break;
                 }

@@ -22,7 +22,7 @@ const BEGUN: &str = "syncpod.dev/sequence-begun";
 const DONE: &str = "syncpod.dev/sequence";
 const TARGET_UID: &str = "syncpod.dev/target-uid";
 const WRITER: &str = "sync-sequence";
-/// The longest and the shortest time between two steps that no creation waits for.
+/// The longest and the shortest time between two periodic steps. The creation of a replica may force one sooner.
 const INTERVAL: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(200);
 const ATTEMPTS: u32 = 4;
@@ -31,7 +31,7 @@ pub struct SequenceStore {
     connection: Arc<MemberConnection>,
     /// A read in the middle of a step could see the member ahead of the hub.
     access: Mutex<()>,
-    /// Lets one creation move the sequence on while the others wait, so that one step serves them all.
+    /// Held by the one replica creation that raises the sequence. The others wait, and that step covers them too.
     turn: Mutex<()>,
     /// A restore from a backup older than this has a lower sequence number, so the link notices it.
     covered_until: parking_lot::Mutex<Option<Instant>>,
@@ -112,7 +112,7 @@ impl SequenceStore {
         }
     }
 
-    pub async fn step_due(&self) {
+    pub async fn wait_until_step_due(&self) {
         sleep(PAUSE).await;
         let _ = timeout(INTERVAL, self.requested.notified()).await;
     }
@@ -132,7 +132,7 @@ impl SequenceStore {
         })
     }
 
-    /// Like `read`, and makes a step due if a side has gone back.
+    /// Like `read`, but if a side has gone back it also wakes the task that waits in `wait_until_step_due`.
     pub async fn check(&self) -> Result<Reading, ApiError> {
         let reading = self.read().await?;
         if reading.sequence().continuity() != Continuity::Intact {
@@ -141,7 +141,7 @@ impl SequenceStore {
         Ok(reading)
     }
 
-    /// Makes sure that a restore to a backup from before `time` will be seen.
+    /// Raises the sequence if needed, so that a restore from a backup older than `time` will be noticed.
     pub async fn cover(&self, time: Instant) -> Result<(), ApiError> {
         let is_covered = || *self.covered_until.lock() > Some(time);
         if is_covered() {
@@ -169,7 +169,8 @@ impl SequenceStore {
         result
     }
 
-    /// Each write is a conflict if its side has changed since `from`, so it cannot hide a restore.
+    /// Raises the sequence. Each write is a conflict if its side has changed since `from` was read, so a step
+    /// cannot hide a restore.
     pub async fn step(&self, from: &Reading, trusted: Trusted) -> Result<(), ApiError> {
         let _access = self.access.lock().await;
         let began = Instant::now();

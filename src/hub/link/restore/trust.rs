@@ -4,17 +4,18 @@ use crate::hub::rules::sequence::{Continuity, Sequence, Trusted};
 
 /// What the link knew when its watches began, or after its last step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trust {
+pub enum RestoreState {
     Intact,
     /// The member is new, restored or rebuilt. Mirrors without a source are released.
     MemberBehind,
     /// The hub has gone back, and it is too early to say whether a person has to confirm that.
     HubBehind,
-    /// The hub has gone back. A person confirms that with this number, which is the member's.
+    /// The hub has gone back. A person confirms the restore by annotating the target with this number, the
+    /// member's sequence.
     Unconfirmed(u64),
 }
 
-pub struct TrustFacts {
+pub struct RestoreFacts {
     pub sequence: Sequence,
     /// The number in the target's annotation.
     pub confirmed: Option<u64>,
@@ -27,19 +28,20 @@ pub struct TrustFacts {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum TrustAction {
-    /// The member has gone back under open watches, which may miss what it has lost.
+pub enum RestoreAction {
+    /// The member went back while watches were open. They may not report the objects that it has lost.
     RestartWatches,
-    Wait(Trust),
+    Wait(RestoreState),
     /// Moves the sequence on, which leads to this state.
-    Advance(Trusted, Trust),
+    Advance(Trusted, RestoreState),
 }
 
-impl Trust {
-    pub fn step(self, facts: &TrustFacts) -> TrustAction {
-        use TrustAction::{Advance, RestartWatches, Wait};
+impl RestoreState {
+    pub fn step(self, facts: &RestoreFacts) -> RestoreAction {
+        use RestoreAction::{Advance, RestartWatches, Wait};
         let number = facts.sequence.on_member;
-        // A target that was deleted and created again has lost its Lease, and perhaps nothing else.
+        // Deleting a target deletes its Lease on the hub, so a recreated target looks like a restore even if
+        // no source is missing.
         let has_lost_nothing = facts.is_new_target && facts.has_all_sources;
         match facts.sequence.continuity() {
             Continuity::Intact => Advance(Trusted::Both, Self::Intact),
@@ -62,7 +64,7 @@ impl Trust {
 
 #[cfg(test)]
 mod tests {
-    use super::{Trust::*, TrustAction::*, *};
+    use super::{RestoreAction::*, RestoreState::*, *};
 
     #[test]
     fn a_side_is_trusted_again_only_if_it_has_lost_nothing_or_a_person_says_so() {
@@ -84,7 +86,7 @@ mod tests {
             (HubBehind, 8, "new", Wait(Unconfirmed(8))),
             (HubBehind, 8, "new complete", hub()),
         ] {
-            let facts = TrustFacts {
+            let facts = RestoreFacts {
                 sequence: Sequence {
                     begun: 7,
                     done: 7,

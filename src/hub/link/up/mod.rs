@@ -154,7 +154,7 @@ impl Up {
         let member_name = mirror::source_namespace(source, &object)?;
         let map = self.context().namespace_map.lock();
         let hub_name = map.hub_name(member_name)?;
-        if map.place(hub_name)?.usable() != Some(member_name) {
+        if map.member_namespace(hub_name)?.usable() != Some(member_name) {
             return None;
         }
         mirror::make(&self.context().id, &object, hub_name)

@@ -11,7 +11,7 @@ use crate::{
     hub::{
         RequestError,
         link::{
-            context::{LinkContext, Selection},
+            context::{LinkContext, NamespaceSelection},
             replicator::verifier::{PruneRule, group_of, is_younger, unconfirmed},
             resource::WatchedResources,
         },
@@ -53,11 +53,13 @@ impl PruneRule for MirrorPruneRule {
             .or(object["spec"]["claimRef"]["namespace"].as_str());
         let hub_name = hub_name.unwrap_or("default");
         match context.read_selection(hub_name).await? {
-            Selection::Selected => {}
-            Selection::Deselected if context.is_within_clean_delay(hub_name) => {
+            NamespaceSelection::Selected => {}
+            NamespaceSelection::Deselected if context.is_within_clean_delay(hub_name) => {
                 return Ok(Hold::Delayed.into());
             }
-            Selection::Deselected | Selection::Deleted => return Ok(PruneAction::Delete),
+            NamespaceSelection::Deselected | NamespaceSelection::Deleted => {
+                return Ok(PruneAction::Delete);
+            }
         }
         let api = &resource.synced.member;
         let member = &context.on_member;
@@ -77,7 +79,7 @@ impl PruneRule for MirrorPruneRule {
         if mirror::is_short_lived(&mirror.key) {
             return Ok(PruneAction::Delete);
         }
-        // The source's Namespace may have lost its locator, and the source may have changed since.
+        // Look for the source by name in all Namespaces: a lent Namespace that has lost its locator is no longer in the map.
         for source in member
             .list(&Query::one(api, &key.in_namespace(None)))
             .await?
@@ -112,7 +114,7 @@ impl PruneRule for MirrorPruneRule {
     /// An empty cluster may have taken the member's address since the last probe. Its answers
     /// would look as if every source had been deleted.
     async fn confirm_batch(&self) -> Result<(), RequestFailure> {
-        match self.context.is_pinned_cluster().await {
+        match self.context.is_expected_cluster().await {
             Ok(true) => Ok(()),
             Ok(false) => Err(unconfirmed("the member is another cluster")),
             Err(RequestError::Api(error)) => Err(error.into()),
@@ -152,7 +154,8 @@ impl MirrorPruneRule {
                 &definition_key(&api.resource()),
             )
         };
-        // A mirror without the annotation is older than the sequence, and had its source when that began.
+        // A mirror without the annotation predates the sequence, so its source existed when the sequence's
+        // Lease was created.
         let source_existed = match mirror["metadata"]["annotations"][SOURCE_CREATED].as_str() {
             Some(created) => Some(created.to_owned()),
             None => {
