@@ -37,7 +37,7 @@ pub enum ProgramError {
     Flooded(&'static str),
     #[error("{0} was killed ({1}), perhaps for lack of memory; try again")]
     Killed(&'static str, ExitStatus),
-    /// With what it wrote to standard error, which the caller masks.
+    /// Holds the program's standard error, in which the caller has to mask secrets.
     #[error("{0} failed: {1}")]
     Failed(&'static str, String),
 }
@@ -64,7 +64,7 @@ pub fn find(name: &'static str) -> Result<PathBuf, ProgramError> {
 }
 
 impl Program {
-    /// It gets this process's environment, in which it finds its credentials.
+    /// The program inherits this process's environment, in which it finds its credentials.
     pub fn new(name: &'static str, timeout: Duration) -> Result<Self, ProgramError> {
         Ok(Self {
             name,
@@ -74,7 +74,7 @@ impl Program {
         })
     }
 
-    /// It works in `folder`, which is also its home, and gets no variable but `PATH`.
+    /// The program runs in `folder`, which is also its home, and inherits no variable but `PATH`.
     pub fn isolated(
         name: &'static str,
         folder: &Path,
@@ -99,7 +99,7 @@ impl Program {
         self
     }
 
-    /// Passes on those of these variables that this process has.
+    /// Passes each of these variables on to the program, if this process has it.
     pub fn inherit<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> &mut Self {
         let set = names
             .into_iter()
@@ -123,7 +123,7 @@ impl Program {
         self
     }
 
-    /// Its whole standard output, if it succeeds. This blocks.
+    /// Runs the program, and returns its standard output if it succeeds. This blocks.
     pub fn run(&mut self) -> Result<Vec<u8>, ProgramError> {
         let (name, started) = (self.name, Instant::now());
         let broken = |error| ProgramError::Io(name, error);
@@ -143,7 +143,7 @@ impl Program {
                 Event::Errors(read) => errors = within(read, ERROR_BYTES)?,
                 Event::Exit(ended) => {
                     status = Some(ended.map_err(broken)?);
-                    // What it has left running may hold the pipes open.
+                    // A process that the program left behind may hold the pipes open, so kill its group.
                     drop(watchdog.take());
                 }
             }
@@ -192,7 +192,7 @@ fn read_past(pipe: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A template that builds an endless list then fails, and does not take the machine's memory.
+/// Bounds the child's memory, so that a template that builds an endless list fails instead of exhausting the machine.
 #[cfg(target_os = "linux")]
 fn limit_memory(child: &std::process::Child) {
     use rustix::process::{Pid, Resource, getrlimit, prlimit};

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::watchdog::Watchdog;
 
 pub struct Scratch {
-    /// Without links.
+    /// Canonical, so it has no symbolic links.
     path: PathBuf,
     _folder: TempDir,
     _watchdog: Watchdog,

@@ -1,4 +1,4 @@
-//! A shell that cleans up once its input ends, which it does even if `sync` is killed.
+//! A shell that cleans up when its standard input closes. That also happens if `sync` is killed.
 
 use std::{
     ffi::OsStr,
@@ -11,21 +11,21 @@ use std::{
 pub struct Watchdog(Child);
 
 impl Watchdog {
-    /// Puts the command into a new process group, and kills that group when it is dropped.
+    /// Puts the command into a new process group, which is killed when the watchdog is dropped.
     pub fn over_group(command: &mut Command) -> io::Result<Self> {
         let watchdog = Self::start("read _; kill -s KILL 0", "sh".as_ref())?;
         command.process_group(watchdog.0.id().cast_signed());
         Ok(watchdog)
     }
 
-    /// Removes the folder when it is dropped. A program that is being killed may still write to
-    /// it, so a removal that fails is tried again.
+    /// Removes the folder when the watchdog is dropped. A program that is being killed may still write there, so a
+    /// removal that fails is tried again.
     pub fn over_folder(folder: &Path) -> io::Result<Self> {
         let script = r#"read _; for _ in 1 2 3; do test -e "$0" && command -p rm -rf "$0"; done"#;
         Self::start(script, folder.as_ref())
     }
 
-    /// In a group of its own, so that Ctrl-C does not reach it.
+    /// The shell gets its own process group, so that Ctrl-C does not reach it.
     fn start(script: &str, argument: &OsStr) -> io::Result<Self> {
         Command::new("/bin/sh")
             .args(["-c", script])
@@ -42,7 +42,7 @@ impl Watchdog {
 }
 
 impl Drop for Watchdog {
-    /// Waiting closes its input first.
+    /// `wait` closes the shell's input, which starts the cleanup.
     fn drop(&mut self) {
         let _ = self.0.wait();
     }

@@ -1,4 +1,4 @@
-//! What the text after `-f` names. No error quotes it, since it may hold a password.
+//! Parses the value of `-f`. No error quotes the value, since it may hold a password.
 
 use std::{
     path::{Component, Path, PathBuf},
@@ -8,7 +8,7 @@ use std::{
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-pub use super::syntax::{is_scp_form, scheme};
+pub use super::syntax::{is_scp_form, scheme, without_login};
 use super::{
     git::GitUrl,
     oci::{BadReference, Reference},

@@ -1,4 +1,5 @@
-//! What a kustomization or a `sync.yaml` names by its address. It is fetched during the load.
+//! A remote base: a repository or file that a kustomization or `sync.yaml` names by address. It is fetched during the
+//! load.
 
 use std::path::Path;
 
@@ -13,11 +14,11 @@ use super::{
 };
 use crate::bundle::{File, Problems};
 
-/// What `--verify-key` says of anything that could change without a new signature.
+/// The error under `--verify-key` for a base or chart that could change without a new signature.
 pub const UNPINNED: &str = "it could change under a signed artifact; pin it to a commit, or to a chart's exact version, or copy it into the source";
 
 pub enum Base {
-    /// It starts at a folder, or at one file.
+    /// The root's `start` is a folder or a single file.
     Root(Root),
     File(File),
 }
@@ -67,7 +68,7 @@ impl RemoteOptions {
 }
 
 impl Root {
-    /// A file or folder that `--source-map` leads to. It is all that can be reached from there.
+    /// The file or folder that `--source-map` maps an address to. No path may lead out of it.
     pub fn of_mapped(path: &Path) -> Result<Self, String> {
         Self::local(path, Some(path), Reached::default())
             .map_err(|error| format!("{}: {error}; check --source-map", path.display()))

@@ -1,4 +1,4 @@
-//! A source in words, for the history and for `sync status`. Its commit comes first.
+//! Describes a source for the history and for `sync status`. A description starts with the commit, if that is known.
 
 use std::{
     fs,

@@ -55,7 +55,7 @@ impl WebFile {
         format!("{origin}{}", self.url.path())
     }
 
-    /// `None` if it still has the content that the caller holds.
+    /// `None` if the server still has the content of `held`.
     pub async fn pull(&self, held: Option<&Download>) -> Result<Option<Download>, DownloadError> {
         let etag = held.and_then(|held| held.etag.as_ref());
         let download = timeout(self.options.timeout, self.get(etag)).await;
@@ -72,7 +72,7 @@ impl WebFile {
             if url.scheme() != "https" && !self.options.plain_http && !net::is_loopback(&url) {
                 return Err(DownloadError::PlainHttp(url.origin().ascii_serialization()));
             }
-            // The login is in the URL, and a redirect to another host replaces that part.
+            // The login is part of the URL, so a redirect to another host does not get it.
             let mut request = client.get(url.clone()).build().map_err(NetError::from)?;
             let condition = etag.map(|etag| (header::IF_NONE_MATCH, etag.clone()));
             request.headers_mut().extend(condition);
@@ -92,7 +92,7 @@ impl WebFile {
         Err(DownloadError::Redirects)
     }
 
-    /// What was downloaded, as the name at the end of the URL says to read it. An archive may have any name.
+    /// The file name in the URL says how to read the download. Content in gzip is unpacked whatever its name.
     pub fn layers(&self, download: &Download) -> Layers {
         let name = self.url.path().rsplit('/').next().unwrap_or_default();
         let bytes = download.bytes.clone();

@@ -21,7 +21,7 @@ pub fn files() -> Vec<File> {
     files
 }
 
-/// For a `sync.yaml` that names other files.
+/// Writes the bundle to a scratch folder, for a `sync.yaml` that names other files by path.
 pub fn write_out() -> Result<Root, Problems> {
     let folder = Scratch::new().map_err(|error| Problems::one(NAME, error))?;
     let written = EMBEDDED.extract(folder.path());

@@ -1,4 +1,4 @@
-//! The files that one load has read, so that a later revision can be seen to leave its result the same.
+//! The files that one load has read. If a later revision has the same ones, the load need not be repeated.
 
 use std::{
     fmt::Write,
@@ -19,7 +19,7 @@ pub struct Footprint {
 }
 
 impl Root {
-    /// Notes the files that a load of this folder reads without passing through here. Call it before that load.
+    /// Notes the plain manifests in this folder, which the loader reads without a `Root`. Call it before the load.
     pub(super) fn note_manifests(&self, is_unit: bool) {
         self.reached.note_folder(&self.start);
         if is_unit {
@@ -35,7 +35,7 @@ impl Root {
         }
     }
 
-    /// Of what has been read since [`Self::apart`].
+    /// The footprint of the files that have been read since [`Self::apart`].
     pub fn footprint(&self) -> Footprint {
         let looks = self.reached.looks().into_iter();
         let paths = looks.map(|(path, is_listed)| (self.below_top(&path).into(), is_listed));
@@ -46,7 +46,8 @@ impl Root {
         }
     }
 
-    /// Whether those files are the same here. They count as read, so that a change to one is noticed.
+    /// Whether this source has the footprint's files unchanged. They are noted as read, so that a later change is
+    /// noticed.
     pub fn has(&self, footprint: &Footprint) -> bool {
         for (path, is_listed) in &footprint.paths {
             match is_listed {

@@ -10,7 +10,7 @@ use url::Url;
 use super::RemoteOptions;
 use crate::{bundle::Problems, program::Scratch};
 
-/// What it lacks comes from the flags, unless the set is a tenant's.
+/// A field that is not set comes from the flags, unless the set is a tenant's.
 #[derive(Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Login {
     /// The user and the password, for Git over HTTPS, a registry or a chart repository.
@@ -25,7 +25,8 @@ pub struct Login {
 }
 
 impl RemoteOptions {
-    /// For the server of this URL. Programs take credentials as files, so they are written to a folder in memory.
+    /// These options with `login` for the server of `url`. Programs take credentials as files, so they are written to
+    /// a folder in memory.
     pub fn with_login(&self, url: &str, login: &Login) -> Result<Self, Problems> {
         let failed = |error: &dyn std::fmt::Display| Problems::one("the source's login", error);
         let mut options = Self {
@@ -91,7 +92,7 @@ fn docker_login(url: &Url, (user, password): &(String, String)) -> String {
     json!({"auths": {url.authority(): {"auth": auth}}}).to_string()
 }
 
-/// A helper is a program of this machine, with this machine's rights.
+/// Keeps only `auths`. A credential helper that a Secret names would run with this machine's rights.
 fn without_helpers(config: &str) -> String {
     let config = serde_json::from_str::<serde_json::Value>(config).unwrap_or_default();
     let mut auths = config["auths"].as_object().cloned().unwrap_or_default();

@@ -53,7 +53,7 @@ impl SourceMap {
         })
     }
 
-    /// A checkout is read as its files are, whatever the ref.
+    /// Maps an address. A local checkout is read as it is on disk, whatever the ref.
     pub fn apply(&self, address: Address) -> Result<Address, BadAddress> {
         let written = match &address.location {
             Location::Local(_) => return Ok(address),
@@ -92,7 +92,7 @@ impl SourceMap {
             }
             _ => mapped.parse::<Address>()?.location,
         };
-        // The checkout is all of the source, also without `//`.
+        // A mapped folder is the top of its source even without `//`, so no path may leave it.
         let is_folder = matches!(&location, Location::Local(path) if path.is_dir());
         let start = start.or(is_folder.then(String::new));
         Ok(Address { location, start })

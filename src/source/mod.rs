@@ -56,7 +56,7 @@ pub struct Sources {
     files: Files,
     /// The local files that the last load has read for a renderer.
     reached: Reached,
-    /// With a pipe, the values and the names of the pipes of the first fetch.
+    /// A pipe can be read only once, so the values and the pipes' names of the first fetch are kept.
     piped: Arc<OnceLock<PipedValues>>,
 }
 
@@ -84,7 +84,8 @@ impl Sources {
         }
     }
 
-    /// Makes every later pull take only what the pin asks for. What `options` reach of the same ref follows.
+    /// Makes every later pull take only the pinned revision. Other sources that `options` fetch from the same
+    /// repository and ref follow the pin too.
     pub fn pin(&self, options: &RemoteOptions) -> Result<Arc<SourcePin>, &'static str> {
         let pin = match self.followed_remotes() {
             [remote] if self.files.paths.is_empty() => remote.pin(&options.pin),
@@ -138,7 +139,7 @@ impl Sources {
         }
     }
 
-    /// Of the local files that a load reads.
+    /// A snapshot of the local files that a load reads.
     pub fn snapshot(&self) -> Snapshot {
         let listing = self.files.list(&Reached::default());
         let snapshot = listing.map(|it| it.snapshot()).unwrap_or_default();

@@ -1,28 +1,28 @@
-//! Which address means the repository that `-f` is a part of.
+//! Recognises the addresses of the repository that `-f` is in, so that its files are not fetched a second time.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use super::{
     address::{Address, Location},
-    git::{GitOptions, short_ref, without_spelling},
+    git::{GitOptions, host_and_path, short_ref},
     remote::{Remote, Server},
 };
 
 #[derive(Default)]
 pub struct OwnRepository {
-    /// As [`without_spelling`] gives them.
+    /// As [`host_and_path`] gives them.
     urls: Vec<String>,
     /// The refs that `-f` is at. `None` is the default branch.
     references: Vec<Option<String>>,
 }
 
 impl OwnRepository {
-    /// `top` is that of a local source. This blocks.
+    /// `top` is the top folder of a local source. This blocks.
     pub fn of(remotes: &[Arc<Remote>], top: Option<&Path>, timeout: Duration) -> Self {
         match (remotes, top) {
             ([remote], _) => match &remote.server {
                 Server::Git(git) => Self {
-                    urls: vec![without_spelling(git.url.for_git())],
+                    urls: vec![host_and_path(git.url.for_git())],
                     references: vec![
                         git.reference.clone(),
                         remote.commit().or(git.reference.clone()),
@@ -51,7 +51,7 @@ impl OwnRepository {
         references.extend((default.is_none() || default == branch.as_deref()).then_some(None));
         let url = git(&["config", "--get", "remote.origin.url"]);
         Self {
-            urls: Vec::from_iter(url.as_deref().map(without_spelling)),
+            urls: Vec::from_iter(url.as_deref().map(host_and_path)),
             references,
         }
     }
@@ -62,12 +62,12 @@ impl OwnRepository {
         self
     }
 
-    /// Another ref of the same repository has other files.
+    /// Whether the address names this repository at the same ref. Another ref has other files.
     pub fn is(&self, address: &Address) -> bool {
         let Location::Git { url, reference } = &address.location else {
             return false;
         };
-        self.urls.contains(&without_spelling(url.for_git()))
+        self.urls.contains(&host_and_path(url.for_git()))
             && self
                 .references
                 .iter()
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn an_address_is_the_own_repository_only_at_its_ref() {
         let own = OwnRepository {
-            urls: vec![without_spelling("git@Host.test:team/fleet.git")],
+            urls: vec![host_and_path("git@Host.test:team/fleet.git")],
             references: vec![Some("main".into())],
         };
         for (address, is_own) in [

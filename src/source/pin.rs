@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::{
     address::Location,
-    git::{is_commit, short_ref, without_spelling},
+    git::{host_and_path, is_commit, short_ref},
 };
 use crate::inventory::{NotAPin, Pin};
 
@@ -29,7 +29,7 @@ pub struct SourcePin {
 pub(super) enum Coverage {
     Yes,
     No,
-    /// One of the two names this ref, and the other names none.
+    /// One address names this branch and the other names none, so they match only if it is the default branch.
     IfDefaultBranch(String),
 }
 
@@ -60,7 +60,8 @@ impl SourcePin {
         }
     }
 
-    /// Takes a new request, and returns whether it needs a pull. A pin that is removed moves nothing.
+    /// Sets the wanted pin, and returns whether a pull is needed. If the pin is removed, the source stays at the
+    /// revision that it holds.
     pub fn ask_for(&self, pin: WantedPin) -> bool {
         let had_failed = self.failure.lock().take().is_some();
         let has_changed = self.wanted.send_if_modified(|wanted| {
@@ -75,7 +76,7 @@ impl SourcePin {
         self.held.lock().clone()
     }
 
-    /// Of the last pull, if that has ended since the last request.
+    /// Why the last pull failed, if it has ended since the last [`Self::ask_for`].
     pub fn failure(&self) -> Option<PinFailure> {
         self.failure.lock().clone()
     }
@@ -94,7 +95,7 @@ impl SourcePin {
                     url: other_url,
                     reference: other_reference,
                 },
-            ) if without_spelling(url.for_git()) == without_spelling(other_url.for_git()) => {
+            ) if host_and_path(url.for_git()) == host_and_path(other_url.for_git()) => {
                 let name = |it| short_ref(it).map(|it| it.trim_start_matches("refs/tags/"));
                 match (name(reference), name(other_reference)) {
                     (own, other) if own == other => Coverage::Yes,

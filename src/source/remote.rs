@@ -28,12 +28,12 @@ use crate::{
 /// How sources and charts are reached.
 #[derive(Clone, Default)]
 pub struct RemoteOptions {
-    /// Its authority, its timeout and `plain_http` hold for downloads too.
+    /// Its CA, its timeout and `plain_http` apply to downloads too.
     pub registry: RegistryOptions,
     pub git: GitOptions,
     pub map: SourceMap,
     pub bases: Bases,
-    /// It has the files of a [`super::Login`].
+    /// Keeps the folder with the files of a [`super::Login`] from being deleted.
     pub login_folder: Option<Arc<Scratch>>,
     pub pin: PinSlot,
 }
@@ -45,7 +45,7 @@ pub struct Bases(Arc<Mutex<[BasesByAddress; 2]>>);
 type BasesByAddress = HashMap<String, Arc<Remote>>;
 
 impl Bases {
-    /// Forgets those that the last load did not use.
+    /// Forgets the bases that the last load did not use.
     pub fn begin_load(&self) {
         let [current, earlier] = &mut *self.0.lock();
         *earlier = std::mem::take(current);
@@ -69,7 +69,7 @@ impl Bases {
         self.0.lock()[0].values().any(|it| it.is_behind_pin())
     }
 
-    /// One that does not answer has not, as far as anyone knows.
+    /// Pulls every base, and returns whether any has a new revision. A base whose pull fails counts as unchanged.
     pub async fn have_moved(&self) -> bool {
         let remotes = Vec::from_iter(self.0.lock()[0].values().cloned());
         let mut have_moved = false;
@@ -84,19 +84,19 @@ pub struct Remote {
     pub server: Server,
     /// What followed `//`.
     pub start: Option<String>,
-    /// It is kept for a reload after a change of values, while the server is down.
+    /// The last revision. It is kept so that a change of values can be loaded while the server is down.
     pulled: Mutex<Option<RemoteRevision>>,
     location: Location,
     pinning: OnceLock<Pinning>,
-    /// It shares this pin if this branch turns out to be the default one.
+    /// The pin of `-f`, which this source follows if the branch turns out to be the default one.
     may_share: Option<(Arc<SourcePin>, String)>,
     last_refusal: LastRefusal,
 }
 
 enum Pinning {
-    /// It is the `-f` of a `--pinned` pod.
+    /// This source is the `-f` of a `--pinned` pod.
     Own(Arc<SourcePin>),
-    /// It has that source's repository and ref. It takes the same revision, with credentials of its own.
+    /// This source has the repository and ref of that `-f`. It takes the same revision, with credentials of its own.
     Shared(Arc<SourcePin>),
 }
 
@@ -201,7 +201,7 @@ impl Remote {
         }
     }
 
-    /// From now on it takes only what the pin asks for. `None` unless it has a ref or a tag that can move.
+    /// Makes this source pull only the pinned revision. `None` unless it has a ref or a tag that can move.
     pub(super) fn pin(&self, slot: &PinSlot) -> Option<Arc<SourcePin>> {
         let can_move = match &self.server {
             Server::Git(it) => !it.reference.as_deref().is_some_and(git::is_commit),
@@ -219,7 +219,7 @@ impl Remote {
         self.commit().or_else(|| self.digest())?.parse().ok()
     }
 
-    /// Whether it shares the pin of `-f`, and has another revision than that.
+    /// Whether this source follows the pin of `-f`, but holds another revision than `-f` does.
     pub fn is_behind_pin(&self) -> bool {
         matches!(self.pinning.get(), Some(Pinning::Shared(pin)) if pin.held() != self.held())
     }
@@ -235,7 +235,8 @@ impl Remote {
         pulled.map_err(|failure| Problems::one(self.name(), failure.message))
     }
 
-    /// If the server does not say which branch that is, following the pin is the safe choice.
+    /// Asks the server for its default branch, to settle `may_share`. If it does not say, following the pin is the
+    /// safe choice.
     async fn share_pin_of_default_branch(&self) -> Result<(), Problems> {
         let (Some((pin, branch)), Server::Git(repository), None) =
             (&self.may_share, &self.server, self.pinning.get())
@@ -252,7 +253,7 @@ impl Remote {
         Ok(())
     }
 
-    /// A new pin ends the pull of the one before.
+    /// Pulls the wanted pin. If another pin arrives meanwhile, the pull is dropped and starts again.
     async fn pull_pinned(&self, pin: &SourcePin) -> Result<bool, PinFailure> {
         let mut requests = pin.wanted.subscribe();
         loop {
@@ -322,7 +323,7 @@ impl Remote {
         Ok(new.map(|new| *self.pulled.lock() = Some(new)).is_some())
     }
 
-    /// From the revision that was pulled last. It sends no request.
+    /// Adds the files of the revision that was pulled last. It sends no request.
     pub(super) fn fetch_into(&self, tree: &mut Tree) -> Result<(), Problems> {
         let (name, start) = (self.server.name(), self.start.as_deref());
         self.origin().into_iter().for_each(|it| tree.add_origin(it));

@@ -16,8 +16,8 @@ use crate::{
 pub struct Root {
     /// The folder that `-f` names. Like every path here it is absolute, and has no links.
     pub start: PathBuf,
-    /// The whole source. A local folder that is in no work tree has none. Its files may then name
-    /// folders anywhere, but only files inside their own folder, as under kustomize.
+    /// The top folder of the source. It is `None` for a local folder outside any Git work tree. A kustomization may
+    /// then name folders anywhere, but only files inside its own folder, as under kustomize.
     pub top: Option<PathBuf>,
     /// For a source that is not local: what messages call it, and its files.
     fetched: Option<(Arc<str>, Arc<Scratch>)>,
@@ -58,7 +58,7 @@ impl Root {
         })
     }
 
-    /// It starts at the top of the folder.
+    /// A root for a source that was fetched into `folder`.
     pub(super) fn fetched(name: &str, folder: Arc<Scratch>) -> Self {
         Self {
             start: folder.path().into(),
@@ -76,7 +76,7 @@ impl Root {
         })
     }
 
-    /// The whole source. A local folder that is in no work tree stands for all of it.
+    /// The same source, from its top. For a local folder outside any Git work tree, that folder is the top.
     pub fn whole(&self) -> Self {
         let folder = self.start.ancestors().find(|it| it.is_dir());
         let top = self
@@ -100,7 +100,7 @@ impl Root {
         }
     }
 
-    /// A folder that `--source-map` leads to, whose files are followed with this source's.
+    /// A root for a folder that `--source-map` maps to. The files read there are watched together with this source's.
     pub fn beside(&self, path: &Path) -> io::Result<Self> {
         Self::local(path, Some(path), self.reached.clone())
     }
@@ -177,7 +177,7 @@ impl Root {
         self.show(&self.start)
     }
 
-    /// What the names of the files in that folder start with.
+    /// The prefix of the names that messages give the files in `start`.
     pub(super) fn shown_folder(&self) -> String {
         match self.top.as_ref() == Some(&self.start) {
             true => self.shown_top(),
@@ -198,7 +198,7 @@ impl Root {
         }
     }
 
-    /// What a path from the top of the source is shown after.
+    /// The prefix that messages put before a path from the top of the source.
     pub fn shown_top(&self) -> String {
         match (&self.fetched, &self.top) {
             (Some((name, _)), _) => format!("{name}//"),

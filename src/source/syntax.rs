@@ -1,8 +1,9 @@
-//! Tells an address from a path, by its text alone.
+//! What the text of an address shows without a request: its scheme, whether it is a path, and its login.
 
 use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
+use url::Url;
 
 /// `user@host:path`
 static SCP_FORM: LazyLock<Regex> =
@@ -29,4 +30,43 @@ pub(super) fn local_repository(mapped: &str) -> Option<&Path> {
 
 pub(super) fn without_git_prefix(address: &str) -> &str {
     address.strip_prefix("git+").unwrap_or(address)
+}
+
+/// The address as a message may show it: without its user, its password and its query, which may hold a token.
+/// An SSH address, or a text that is no valid URL, loses everything up to its last `@`.
+pub fn without_login(address: &str) -> String {
+    match Url::parse(address) {
+        Ok(mut url) if url.scheme() != "ssh" && url.has_host() => {
+            if url.username().is_empty() && url.password().is_none() && url.query().is_none() {
+                return address.into();
+            }
+            let _ = url.set_username("").and(url.set_password(None));
+            url.set_query(None);
+            url.into()
+        }
+        _ => {
+            let after_login = address.rsplit('@').next().unwrap_or_default();
+            after_login.split('?').next().unwrap_or_default().into()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_shown_without_its_login_and_query() {
+        for (address, shown) in [
+            ("https://h", "https://h"),
+            ("https://u:secret@h/a?token=secret", "https://h/a"),
+            ("HTTPS://secret@h/a", "https://h/a"),
+            ("https://u:sec/ret@h/a?token=secret", "h/a"),
+            ("oci://h/a@sha256:0", "oci://h/a@sha256:0"),
+            ("ssh://git@h/a", "h/a"),
+            ("git@h:a.git", "h:a.git"),
+        ] {
+            assert_eq!(without_login(address), shown);
+        }
+    }
 }

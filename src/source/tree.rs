@@ -25,7 +25,8 @@ pub struct Tree {
     pub unread: InputReader,
     /// The kustomizations and charts, none of whose files is among the manifests.
     pub units: Vec<Unit>,
-    /// Gives the folder of `sync.yaml`. That writes an archive to disk, which few bundles need.
+    /// Opens the folder of `sync.yaml`. It is lazy because an archive has to be written to disk first, which few
+    /// bundles need.
     pub settings_root: Option<Box<dyn FnOnce() -> Result<Root, Problems>>>,
     pub values: Vec<File>,
     /// How many files `--values` names. One that could not be read is among the problems.
@@ -35,7 +36,7 @@ pub struct Tree {
     pub aliases: Vec<Alias>,
     /// The files that could not be read.
     pub problems: Problems,
-    /// Of the local files, before they were read.
+    /// A snapshot of the local files from before they were read.
     pub snapshot: Snapshot,
     origins: Vec<SourceInfo>,
     pub(super) skipped: Vec<(String, Skipped)>,

@@ -12,7 +12,7 @@ pub enum Packaging {
     Folder,
     /// A layer of an artifact, under its title.
     File(String),
-    /// A file that was named by itself.
+    /// A single file that `-f` names, under its file name.
     Named(String),
 }
 
@@ -32,6 +32,11 @@ impl Layers {
         }))
     }
 
+    /// Whether they hold a folder, and not only files that were given one by one.
+    pub fn has_folder(&self) -> bool {
+        self.parts().iter().any(|part| part.path.is_none())
+    }
+
     /// Writes all files into an empty folder. They must have passed `unpack`, which checks their paths and sizes.
     pub fn write_to(&self, folder: &Path) -> io::Result<()> {
         for part in self.parts() {
@@ -47,7 +52,7 @@ impl Layers {
     }
 }
 
-/// Folders get our own mode, so that they can be removed again.
+/// Folders do not get the archive's mode, since a read-only one could not be removed again.
 fn write_archive(archive: impl io::Read, folder: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
@@ -59,7 +64,8 @@ fn write_archive(archive: impl io::Read, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The check of an archive sees only the last entry of each path. An earlier one may be a link to anywhere.
+/// Refuses to create a folder through a link. `unpack` checks only the last entry of each path, and an earlier entry
+/// may be a link to anywhere.
 fn create_folder(top: &Path, path: &Path) -> io::Result<()> {
     let mut below_top = path.ancestors().take_while(|it| *it != top);
     match below_top.any(Path::is_symlink) {

@@ -9,11 +9,11 @@ use flate2::{Compression, write::GzEncoder};
 use itertools::Itertools;
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::Layers;
+use super::{
+    Layers,
+    tree::{LINKS_IN_A_ROW, parts},
+};
 use crate::bundle::limits::{self, Limit};
-
-/// As on Linux.
-const LINKS_IN_A_PATH: usize = 40;
 
 #[derive(Clone)]
 enum Entry {
@@ -30,7 +30,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// All but Git's own folder. The layers must have passed `unpack`, which checks their paths and links.
+    /// Every file and link outside `.git`. The layers must have passed `unpack`, which checks their paths and links.
     pub fn of_layers(layers: &Layers) -> io::Result<Self> {
         let mut contents = Self::default();
         for part in layers.parts() {
@@ -64,7 +64,7 @@ impl Contents {
         Ok(())
     }
 
-    /// It fails once all files together pass the limit on input, past which no pull would read them.
+    /// Fails once all files together pass the limit on input, since no pull would accept such an artifact.
     pub fn add_file(&mut self, path: &str, content: impl Read) -> io::Result<()> {
         let (left, mut bytes) = (limits::INPUT.saturating_sub(self.bytes), Vec::new());
         self.bytes += content.take(left as u64 + 1).read_to_end(&mut bytes)?;
@@ -86,10 +86,10 @@ impl Contents {
         })
     }
 
-    /// The file that a path leads to, through any links and `..`, and the path that it has itself.
+    /// Resolves links and `..` in `path`, and returns the file's real path and its content.
     pub fn find(&self, path: &str) -> Option<(&str, &[u8])> {
         let (mut reached, mut ahead) = (Vec::new(), Vec::from_iter(path.rsplit('/')));
-        let mut links = 0..LINKS_IN_A_PATH;
+        let mut links = 0..LINKS_IN_A_ROW;
         while let Some(part) = ahead.pop() {
             match part {
                 "" | "." => continue,
@@ -133,16 +133,8 @@ impl Contents {
     }
 }
 
-impl Layers {
-    /// Whether they hold a folder, and not only files that were given one by one.
-    pub fn has_folder(&self) -> bool {
-        self.parts().iter().any(|part| part.path.is_none())
-    }
-}
-
 fn tidy(path: &str) -> String {
-    let mut parts = path.split('/').filter(|part| !matches!(*part, "" | "."));
-    parts.join("/")
+    parts(path).join("/")
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ const ARCHIVES: [&str; 10] = [
 ];
 /// Docs and scripts quote manifests without being any.
 const DOCS_AND_SCRIPTS: [&str; 9] = ["adoc", "bash", "go", "html", "md", "mk", "py", "rst", "sh"];
-/// The same for files that have no extension by custom.
+/// Well-known files without an extension, which may quote manifests too.
 const PROJECT_FILES: [&str; 12] = [
     "authors",
     "changelog",
@@ -67,7 +67,7 @@ impl Skipped {
         if is_one_of(&ARCHIVES) || is_gzip(&head) || is_tar(&head) {
             return Some(Self::Archive);
         }
-        // Without its NUL bytes, UTF-16 shows its keys too.
+        // Dropping NUL bytes lets the search find the keys in UTF-16 text too.
         let text = String::from_utf8_lossy(&head).replace(['\0', '"', '\'', ' '], "");
         (text.contains("apiVersion:") && text.contains("kind:")).then_some(Self::Manifests)
     }
@@ -91,7 +91,7 @@ pub(super) fn is_project_file(path: &Path) -> bool {
     PROJECT_FILES.iter().any(|it| name.eq_ignore_ascii_case(it))
 }
 
-/// As much as can be read. Whoever needs the whole content meets the error again.
+/// The start of the content. A read error is ignored here, and reported when the whole file is read.
 pub(super) fn head(content: impl Read) -> Vec<u8> {
     let mut head = Vec::new();
     let _ = content.take(HEAD_BYTES).read_to_end(&mut head);

@@ -18,8 +18,8 @@ use crate::{
 
 pub const ENTRIES: usize = 200_000;
 const PATH_BYTES: usize = 4096;
-/// As on Linux.
-const LINKS_IN_A_ROW: usize = 40;
+/// How many links one path may pass through, as on Linux.
+pub const LINKS_IN_A_ROW: usize = 40;
 /// The parts of paths that may be followed for all links together.
 const LINK_STEPS: usize = 2_000_000;
 const ROOT: usize = 0;
@@ -53,7 +53,7 @@ pub enum ArchiveError {
 pub struct ContentLocation {
     pub part: usize,
     pub entry: usize,
-    /// Zero for a file that is a part by itself, which nothing can link to twice.
+    /// Zero for a file outside any tar archive, since no hard link can repeat it.
     pub length: u64,
     /// Whether it counts as a manifest whatever its name.
     pub is_manifest: bool,
@@ -79,7 +79,7 @@ struct ArchiveNode {
 
 pub struct ArchiveTree {
     nodes: Vec<ArchiveNode>,
-    /// Each with the path that it was given.
+    /// The node and the path of each symbolic link.
     links: Vec<(usize, String)>,
     steps: Cell<usize>,
 }
@@ -165,7 +165,7 @@ impl ArchiveTree {
             .ok_or(ArchiveError::TooComplex)
     }
 
-    /// On disk a hard link is a file like any other.
+    /// The entry that a hard link names. Once unpacked, the link is a file like any other.
     fn copy_of(&self, path: &str, target: &str) -> Result<ArchiveEntry, ArchiveError> {
         if target.starts_with('/') || parts(target).any(|part| part == "..") {
             return Err(ArchiveError::Outside(path.into()));
@@ -231,8 +231,8 @@ impl ArchiveTree {
             .map(|(name, at)| (name.as_str(), *at))
     }
 
-    /// The folder that `//PATH` names, and its whole path. Folders that only wrap all else need not be
-    /// written, and without a path the last of them is the start.
+    /// The folder that `//PATH` names, and its full path. `path` may leave out top folders that are the only entry of
+    /// their parent, as in GitHub's archives. Without `path`, the innermost such folder is returned.
     pub fn start(&self, path: Option<&str>) -> Result<(usize, String), ArchiveError> {
         let only_folder = |(at, prefix): &(usize, String)| {
             let [(name, only)] = Vec::from_iter(self.visible(*at).take(2))[..] else {
@@ -301,6 +301,6 @@ impl ArchiveTree {
     }
 }
 
-fn parts(path: &str) -> impl Iterator<Item = &str> {
+pub fn parts(path: &str) -> impl Iterator<Item = &str> {
     path.split('/').filter(|part| !matches!(*part, "" | "."))
 }

@@ -35,7 +35,7 @@ pub struct Part<'a> {
 }
 
 pub struct ArchiveFiles {
-    /// The folder that they were found from.
+    /// The folder of the archive in which the search for manifests started.
     pub start: String,
     pub files: Vec<File>,
     pub aliases: Vec<Alias>,
@@ -48,7 +48,7 @@ struct Index {
     tree: ArchiveTree,
     /// The files that may hold manifests, whether or not they will be read.
     candidates: Vec<(String, Skipped, ContentLocation)>,
-    /// An archive that Git makes has an empty folder for each of these.
+    /// The paths in `.gitmodules`. `git archive` writes an empty folder for each submodule.
     submodules: Vec<String>,
 }
 
@@ -86,7 +86,8 @@ impl<'a> Part<'a> {
         part.path.is_none() || part.is_compressed
     }
 
-    /// The name says what the bytes are. Like any file that is named by itself, it counts whatever its name.
+    /// The extension of `name` says whether the bytes are tar or gzip. Any other file counts as a manifest, since the
+    /// user named it.
     pub fn named(name: &'a str, bytes: &'a [u8]) -> Self {
         let ends_with = |suffix| name.to_ascii_lowercase().ends_with(suffix);
         let path = if ends_with(".gz") {
@@ -190,7 +191,7 @@ impl<'a> Part<'a> {
         }
     }
 
-    /// Fills the files with the content of the entry of their number.
+    /// `wanted` maps the index of an entry to the files that get its content.
     fn extract(&self, mut wanted: HashMap<usize, Vec<&mut File>>) -> io::Result<()> {
         let mut fill = |index, content: &mut dyn Read| {
             if let Some([first, links @ ..]) = wanted.get_mut(&index).map(Vec::as_mut_slice) {
@@ -268,7 +269,8 @@ pub fn unpack(
     })
 }
 
-/// Each part was given on purpose, so one whose manifests are all left out refuses the whole.
+/// The candidates that are not read. The user gave each part on purpose, so a part of which nothing is read is an
+/// error.
 fn skipped_among(
     candidates: Vec<(String, Skipped, ContentLocation)>,
     manifests: &[ManifestFile],
@@ -301,7 +303,7 @@ struct ReadLimit {
     limit: std::cell::Cell<u64>,
 }
 
-/// A stream that ends at its meter's limit.
+/// A stream that ends once the shared limit is reached.
 struct LimitedReader<'a, R>(R, &'a ReadLimit);
 
 impl<R: Read> Read for LimitedReader<'_, R> {

@@ -25,9 +25,9 @@ use super::{
 use crate::bundle::{Problems, limits};
 
 impl Sources {
-    /// It follows a load, which shows what a render reads. `needs_folder` says whether that needs more
-    /// than the manifests, and `hides_paths` whether, for want of a key, it may read more than was shown.
-    /// `None` if the manifests are all there is to push. This blocks.
+    /// The files to push, or `None` if only the manifests are pushed. Call it after a load, which notes the files
+    /// that a render reads. `needs_folder`: the render needs more than manifests. `hides_paths`: a file that could
+    /// not be decrypted may name further files. This blocks.
     pub fn export(
         &self,
         needs_folder: bool,
@@ -58,7 +58,7 @@ impl Sources {
         }
     }
 
-    /// What the only remote source says that it was made from.
+    /// The commit, or the artifact's revision annotation, if there is exactly one remote source.
     pub fn revision(&self) -> Option<String> {
         let [remote] = self.remotes() else {
             return None;
@@ -112,7 +112,10 @@ impl Sources {
         let root = root.at(start.as_deref().unwrap_or_default());
         let mut selection = Selection::new(root.map_err(io::Error::other)?);
         if path.is_dir() {
-            if start.is_some() || untracked == Untracked::Included || work_tree::is_in_one(&named) {
+            if start.is_some()
+                || untracked == Untracked::Included
+                || work_tree::is_in_work_tree(&named)
+            {
                 selection.add_all(work_tree::listed(&named, untracked, timeout)?);
             }
             selection.add_manifests()?;
@@ -167,7 +170,7 @@ fn export_layers(
 }
 
 impl Tree {
-    /// What a pull makes of an artifact with this archive.
+    /// The tree that a pull would give for an artifact with this archive.
     pub fn of_pushed(archive: bytes::Bytes, start: Option<&str>) -> Result<Self, Problems> {
         let (mut tree, layers) = (Self::default(), [(Packaging::Folder, archive)]);
         tree.add_archive("the artifact", Layers(layers.into()), start)?;

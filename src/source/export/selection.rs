@@ -17,7 +17,7 @@ pub struct Export {
     pub contents: Contents,
     /// The folder that is loaded. Empty for the top.
     pub start: String,
-    /// The files of `--values` that a render reads too, so that they cannot stay behind.
+    /// The files of `--values` that a render reads too, and that therefore have to be pushed.
     pub values: Vec<String>,
 }
 
@@ -38,7 +38,7 @@ impl Selection {
         }
     }
 
-    /// A link brings nothing with it.
+    /// Adds files and links. Adding a link does not add its target.
     pub fn add_all(&mut self, paths: Vec<PathBuf>) {
         for path in paths {
             if !path.is_symlink() {
@@ -49,7 +49,7 @@ impl Selection {
         }
     }
 
-    /// Those of a plain folder, which are read whatever Git says of them.
+    /// Adds the manifests of a plain folder. A load reads them even if Git ignores them.
     pub fn add_manifests(&mut self) -> io::Result<()> {
         if self.root.form().map_err(io::Error::other)?.is_some() {
             return Ok(());
@@ -57,7 +57,7 @@ impl Selection {
         let (mut walk, start) = (Walk::default(), self.root.start.clone());
         walk.add(&start);
         for found in walk.files {
-            // The folder of `chart` has no manifests, and the render says what it has read there.
+            // A chart's files are not manifests. Those that the render has read are added by `add_read`.
             let mut folders = found.path.ancestors().take_while(|it| *it != start);
             if !folders.any(|it| it.join("Chart.yaml").is_file() && it.join("templates").is_dir()) {
                 self.add_read(&found.path)?;
@@ -66,7 +66,7 @@ impl Selection {
         Ok(())
     }
 
-    /// What the load has read or looked for, with the links on the way.
+    /// Adds a file that the load has read or looked for, and each link on the way to it.
     pub fn add_read(&mut self, path: &Path) -> io::Result<()> {
         if !path.try_exists().unwrap_or_default() {
             return Ok(());
@@ -94,7 +94,7 @@ impl Selection {
 
     /// `values` are the files of `--values`.
     pub fn read(self, values: &[PathBuf]) -> io::Result<Export> {
-        // A link to what stays behind would lead nowhere, which makes a load fail.
+        // A link whose target is not pushed would dangle, which makes a load fail.
         let leads_to_file = |target: &Path| {
             let next = self.files.range(target.to_owned()..).next();
             next.is_some_and(|file| file.starts_with(target))
@@ -139,7 +139,7 @@ impl Selection {
     }
 }
 
-/// It stands for the top of a source that is in no work tree.
+/// The deepest folder that holds all paths. It serves as the top of a source outside any Git work tree.
 fn common_folder<'a>(start: &Path, paths: impl Iterator<Item = &'a PathBuf>) -> PathBuf {
     let mut top = start.to_owned();
     for path in paths {

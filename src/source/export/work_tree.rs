@@ -21,7 +21,7 @@ pub enum Untracked {
     Included,
 }
 
-/// As Git lists them, in a work tree around the folder or in one inside it.
+/// The files under the folder. Inside a Git work tree, these are only the ones that Git lists.
 pub fn listed(folder: &Path, untracked: Untracked, timeout: Duration) -> io::Result<Vec<PathBuf>> {
     let paths = match known_to_git(folder, untracked, timeout)? {
         Some(paths) => paths,
@@ -30,7 +30,7 @@ pub fn listed(folder: &Path, untracked: Untracked, timeout: Duration) -> io::Res
     expand(paths, |inner| listed(inner, untracked, timeout))
 }
 
-pub fn is_in_one(folder: &Path) -> bool {
+pub fn is_in_work_tree(folder: &Path) -> bool {
     folder.ancestors().any(|it| it.join(".git").exists())
 }
 
@@ -40,7 +40,7 @@ fn known_to_git(
     untracked: Untracked,
     timeout: Duration,
 ) -> io::Result<Option<Vec<PathBuf>>> {
-    if !is_in_one(folder) {
+    if !is_in_work_tree(folder) {
         return Ok(None);
     }
     let mut git = GitOptions::local(folder, timeout).map_err(io::Error::other)?;
@@ -72,7 +72,7 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     paths.map_err(|error| io::Error::other(format!("{}: {error}", folder.display())))
 }
 
-/// Puts the content of each folder in its place.
+/// Replaces each folder among `paths` by the files that `list` finds in it.
 fn expand(
     paths: Vec<PathBuf>,
     list: impl Fn(&Path) -> io::Result<Vec<PathBuf>>,

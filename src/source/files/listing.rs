@@ -24,7 +24,7 @@ use crate::{
 pub struct Listing {
     manifests: Walk,
     pub(super) values: Walk,
-    /// The files that make a folder a unit. A swap of a link above them shows in their real paths.
+    /// Each `kustomization.yaml` and `Chart.yaml` of a unit. When a link above one is swapped, its real path changes.
     markers: Walk,
     units: Vec<Unit>,
     /// Each folder of manifests, under the name that its files are listed with.
@@ -67,7 +67,7 @@ impl Listing {
         self.add_root(path, root.map_err(|it| failed(&it))?)
     }
 
-    /// No link among plain manifests may leave the source either.
+    /// Adds a unit, or a folder of plain manifests. A link among those manifests may not leave the source.
     pub fn add_root(&mut self, shown: &Path, root: Root) -> Result<(), Problems> {
         let Some(form) = root.form()? else {
             let boundary = root.top.as_deref();

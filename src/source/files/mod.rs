@@ -29,7 +29,7 @@ pub struct Files {
     pub values: Vec<PathBuf>,
 }
 
-/// The revision of the local files.
+/// The local files as they were at the moment of listing.
 pub struct Listed<'a> {
     named: &'a Files,
     listing: Listing,
@@ -73,7 +73,7 @@ impl Listed<'_> {
         let Files { paths, values } = self.named;
         let inputs = self.named.inputs();
         let pipes = inputs.filter(|path| is_pipe(path) || is_descriptor(path));
-        // No command can have failed behind /dev/null, so it is empty on purpose.
+        // An empty pipe suggests that its command failed, but /dev/null is empty on purpose.
         let pipes = pipes.filter(|path| *path != Path::new("/dev/null"));
         tree.pipes.extend(pipes.map(|path| display_name(path)));
         for path in paths {
@@ -106,14 +106,14 @@ pub fn is_pipe(path: &Path) -> bool {
         || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
-/// A shell may back `<<< "$(command)"` with a file, where it stands for a pipe all the same.
+/// A shell may implement `<<< "$(command)"` with a temporary file, which still has to be treated as a pipe.
 fn is_descriptor(path: &Path) -> bool {
     ["/dev/stdin", "/dev/fd", "/proc/self/fd"]
         .iter()
         .any(|prefix| path.starts_with(prefix))
 }
 
-/// It starts at this input.
+/// A root whose `start` is the file, folder or archive that `path` names.
 pub fn root_of(path: &Path, reached: &Reached) -> Result<Root, Problems> {
     let failed = |error: &dyn std::fmt::Display| Problems::one(path.display(), error);
     if is_pipe(path) {

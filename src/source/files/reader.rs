@@ -28,7 +28,7 @@ pub struct UnreadFile {
     pub folder: String,
 }
 
-struct Open {
+struct OpenFile {
     unread: UnreadFile,
     stream: BufReader<Box<dyn Read>>,
     /// A guess at the bytes that are left.
@@ -40,14 +40,14 @@ struct Open {
 #[derive(Default)]
 pub struct InputReader {
     pub queue: VecDeque<UnreadFile>,
-    /// A checkout is removed with its last root, so these stay until the files are read.
+    /// A checkout is deleted when its last `Root` is dropped, so these are kept until the files are read.
     pub roots: Vec<Root>,
-    open: Option<Open>,
+    open: Option<OpenFile>,
     bytes_read: u64,
 }
 
 impl InputReader {
-    /// Before the limit on input, or `None` once it is passed.
+    /// How many more bytes the limit on input allows, or `None` once it is passed.
     fn bytes_left(&self) -> Option<u64> {
         (limits::INPUT as u64).checked_sub(self.bytes_read)
     }
@@ -55,10 +55,10 @@ impl InputReader {
     /// `None` once the limit on input has been passed.
     pub fn read_whole(&mut self, unread: UnreadFile) -> Option<Result<File, Problems>> {
         self.bytes_left()?;
-        Some(Open::new(unread).and_then(|open| self.read_part(open, u64::MAX)))
+        Some(OpenFile::new(unread).and_then(|open| self.read_part(open, u64::MAX)))
     }
 
-    fn read_part(&mut self, mut open: Open, part: u64) -> Result<File, Problems> {
+    fn read_part(&mut self, mut open: OpenFile, part: u64) -> Result<File, Problems> {
         let name = display_name(&open.unread.path);
         let bytes_left = self.bytes_left().unwrap_or_default();
         let mut stream = open.stream.by_ref().take(bytes_left + 1);
@@ -89,13 +89,13 @@ impl Iterator for InputReader {
         self.bytes_left()?;
         let open = match self.open.take() {
             Some(open) => Ok(open),
-            None => Open::new(self.queue.pop_front()?),
+            None => OpenFile::new(self.queue.pop_front()?),
         };
         Some(open.and_then(|open| self.read_part(open, PART)))
     }
 }
 
-impl Open {
+impl OpenFile {
     fn new(unread: UnreadFile) -> Result<Self, Problems> {
         let open = || -> io::Result<(Box<dyn Read>, u64)> {
             if is_stdin(&unread.path) {

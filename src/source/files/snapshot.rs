@@ -1,9 +1,11 @@
-//! What the files of a bundle look like from outside, and whether a change to them is complete.
+//! The size, inode and times of a bundle's files, which show whether they have changed and whether the change is
+//! complete.
 
 use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, Metadata},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
@@ -22,7 +24,7 @@ pub struct Snapshot {
     /// By the hash of the path, which keeps the snapshot of a large tree small.
     files: HashMap<u64, Stamp>,
     errors: Vec<u64>,
-    /// What a renderer has read, in the same form.
+    /// The files that a renderer has read, also by the hash of the path.
     reached: HashMap<u64, Stamp>,
 }
 
@@ -30,7 +32,7 @@ pub struct Snapshot {
 #[derive(Clone, Default)]
 pub struct Reached {
     paths: Arc<Mutex<BTreeMap<PathBuf, FirstLook>>>,
-    /// For one set of a platform: those of all its sets.
+    /// For one set of a platform: the platform's list, which gets every path too.
     all: Option<Box<Reached>>,
 }
 
@@ -44,7 +46,7 @@ struct FirstLook {
 pub struct ReachedStamps(HashMap<u64, Stamp>);
 
 impl Reached {
-    /// One that starts empty, and passes on to this one what it notes.
+    /// An empty list that also adds each of its paths to this one.
     pub fn part(&self) -> Self {
         Self {
             paths: Arc::default(),
@@ -160,8 +162,8 @@ impl Snapshot {
         QUIET.saturating_sub(youngest.unwrap_or(QUIET))
     }
 
-    /// Whether no file can be half written or about to return: a link was swapped, or files that
-    /// were already quiet were moved in.
+    /// Whether the change is atomic, so that a reload need not wait: a link was swapped, or files were renamed into
+    /// place after they had been unchanged for [`QUIET`].
     pub fn is_complete_change_from(&self, before: &Self) -> bool {
         let changed = || {
             let pairs = self
@@ -187,7 +189,7 @@ impl Snapshot {
 }
 
 impl Stamp {
-    /// It says only that the folder exists.
+    /// For a folder whose entries were not read, so only its existence matters.
     const OF_FOLDER: Self = Self {
         real_path: 0,
         inode: 0,
@@ -214,9 +216,7 @@ impl Stamp {
     }
 }
 
-#[cfg(unix)]
 fn inode_and_change_time(metadata: &Metadata) -> Option<(u64, SystemTime)> {
-    use std::os::unix::fs::MetadataExt;
     let since_epoch = Duration::new(
         metadata.ctime().try_into().ok()?,
         metadata.ctime_nsec().try_into().ok()?,
@@ -225,11 +225,6 @@ fn inode_and_change_time(metadata: &Metadata) -> Option<(u64, SystemTime)> {
         metadata.ino(),
         SystemTime::UNIX_EPOCH.checked_add(since_epoch)?,
     ))
-}
-
-#[cfg(not(unix))]
-fn inode_and_change_time(_: &Metadata) -> Option<(u64, SystemTime)> {
-    None
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -22,7 +22,7 @@ pub struct Walk {
     pub files: Vec<FoundFile>,
     /// The path and the real path of each file in a folder that is not named like a manifest.
     pub others: Vec<(PathBuf, PathBuf)>,
-    /// The same for each folder that has no entry at all.
+    /// The path and the real path of each folder that has no entry at all.
     pub empty_folders: Vec<(PathBuf, PathBuf)>,
     pub errors: Vec<(PathBuf, io::Error)>,
     /// Pairs of folders through which one file or folder was reached.
@@ -42,7 +42,7 @@ impl Walk {
         self.add_within(path, &real_path, None);
     }
 
-    /// The same for a path whose links are resolved already.
+    /// As [`Self::add`], for a path whose links are resolved already. No link may lead out of `boundary`.
     pub fn add_within(&mut self, path: &Path, real_path: &Path, boundary: Option<&Path>) {
         self.boundary = boundary.map(Into::into);
         match fs::metadata(real_path) {
@@ -61,7 +61,7 @@ impl Walk {
         self.seen.contains_key(real_path)
     }
 
-    /// Of each file and folder.
+    /// The real path of each file and folder that was found.
     pub fn real_paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.seen.keys()
     }
@@ -147,7 +147,7 @@ fn resolve(entry: &fs::DirEntry, real_folder: &Path) -> io::Result<(PathBuf, fs:
     Ok((real_path, metadata))
 }
 
-/// Git's own folder is no part of a source: it may hold credentials.
+/// Whether the path is under `top` and outside `.git`, which may hold credentials.
 pub fn is_within(real_path: &Path, top: &Path) -> bool {
     let below = real_path.strip_prefix(top);
     below.is_ok_and(|below| !below.iter().any(|part| part.eq_ignore_ascii_case(".git")))

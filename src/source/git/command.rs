@@ -1,4 +1,4 @@
-//! Starts git with the user's own credentials, or those of the flags. None is in an argument.
+//! Starts git with the user's own credentials, or those of the flags. No credential is put on the command line.
 
 use std::{
     env, fs,
@@ -26,13 +26,13 @@ pub struct GitOptions {
 pub enum Logins {
     #[default]
     All,
-    /// The one that was named, and none of its submodules.
+    /// Only the repository that was named, and none of its submodules.
     Named,
     None,
 }
 
 /// Where git finds the user's credentials, or settings that may hold some.
-const OF_USER: [&str; 7] = [
+const USER_CREDENTIAL_VARIABLES: [&str; 7] = [
     "GIT_ASKPASS",
     "SSH_ASKPASS",
     "GIT_CONFIG_COUNT",
@@ -42,8 +42,8 @@ const OF_USER: [&str; 7] = [
     "XDG_CONFIG_HOME",
 ];
 
-/// In a hook, these point git at the caller's repository.
-const OF_CALLER: [&str; 8] = [
+/// When `sync` runs in a Git hook, these would point git at the hook's repository.
+const REPOSITORY_VARIABLES: [&str; 8] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
@@ -74,7 +74,7 @@ const FROM_USERS_HELPERS: &str = "GIT_CONFIG_PARAMETERS= git credential fill 2>/
 /// The user's command for SSH, as the shell finds it in git's order.
 const USERS_SSH: &str =
     r#"${SYNC_GIT_SSH_COMMAND:-$(git config core.sshCommand || echo '"${GIT_SSH:-ssh}"')}"#;
-/// A user's name of this length may be a token.
+/// A user name at least this long may be a token, and is masked.
 const TOKEN_LENGTH: usize = 12;
 
 impl GitOptions {
@@ -90,7 +90,7 @@ impl GitOptions {
         files.filter_map(|(flag, path)| Some((flag, path.as_deref()?)))
     }
 
-    /// For an address that a tenant's source names.
+    /// The options for an address that a tenant's source names, which must not get our credentials.
     pub fn without_logins(&self) -> Self {
         Self {
             credentials: None,
@@ -110,7 +110,7 @@ impl GitOptions {
     /// A git that works in `folder`, and has nothing to ask a server.
     pub fn local(folder: &Path, timeout: Duration) -> Result<Program, ProgramError> {
         let mut git = Program::new("git", timeout)?;
-        for name in OF_CALLER {
+        for name in REPOSITORY_VARIABLES {
             git.unset(name);
         }
         git.folder(folder).env("LC_ALL", "C");
@@ -120,7 +120,8 @@ impl GitOptions {
         Ok(git)
     }
 
-    /// The same with credentials for `url`. The user's `insteadOf` may turn any address into one for SSH.
+    /// As [`Self::local`], with credentials for `url`. SSH is always set up, since the user's `insteadOf` may rewrite
+    /// any address to SSH.
     pub(super) fn remote(
         &self,
         url: &GitUrl,
@@ -134,7 +135,9 @@ impl GitOptions {
         let users = env::var_os("GIT_SSH_COMMAND").unwrap_or_default();
         git.env("SYNC_GIT_SSH_COMMAND", users);
         if self.logins == Logins::None {
-            OF_USER.iter().for_each(|name| _ = git.unset(name));
+            USER_CREDENTIAL_VARIABLES
+                .iter()
+                .for_each(|name| _ = git.unset(name));
             git.env("HOME", "/dev/null")
                 .env("GIT_CONFIG_GLOBAL", "/dev/null")
                 .env("GIT_CONFIG_NOSYSTEM", "1")
@@ -156,7 +159,7 @@ impl GitOptions {
         Ok(git)
     }
 
-    /// These take the place of the user's helpers and only answer, so that no login is stored or erased.
+    /// Credential helpers that replace the user's. They answer only `get`, so that git stores and erases no login.
     fn helpers(&self, url: &GitUrl) -> Vec<String> {
         let helper = |scope: &str, answer: &str| {
             format!(r#"credential.{scope}helper=!f() {{ test "$1" != get || {answer}; }}; f"#)
@@ -168,7 +171,7 @@ impl GitOptions {
         };
         let scope = format!("{}.", url.origin().ascii_serialization());
         let [user, last] = [USER_FROM_URL, PASSWORD_FROM_URL].map(|it| helper(&scope, it));
-        // A name alone is a user whose password is kept elsewhere, or else a token.
+        // A user without a password either has one in a credential store, or is a token.
         let kept = file.unwrap_or_else(|| helper(&scope, FROM_USERS_HELPERS));
         match password.is_empty() {
             true => vec![reset, user, kept, last],
@@ -176,7 +179,7 @@ impl GitOptions {
         }
     }
 
-    /// Git's errors as they can be shown. It passes on what a server says, and that may repeat a login.
+    /// Masks logins in git's error output. Git passes on the server's message, which may repeat one.
     pub(super) fn mask(&self, url: &GitUrl, text: &str) -> String {
         // The shell begins its own errors with the whole command.
         let mut text = text.replace(&self.ssh_command(), "sh");
@@ -205,7 +208,7 @@ impl GitOptions {
         let mut options = String::from(
             " -o StrictHostKeyChecking=yes -o NoHostAuthenticationForLocalhost=no -o UpdateHostKeys=no -o BatchMode=yes",
         );
-        // A connection that the user has open was not checked by these rules.
+        // A shared connection that the user has open did not go through these host key checks.
         options += " -o ControlPath=none";
         if self.logins == Logins::None && self.ssh_key.is_none() {
             options += " -o PreferredAuthentications=none";

@@ -47,7 +47,7 @@ pub enum SubmoduleError {
 }
 
 impl GitError {
-    /// Whether the fault may lie with the network, the server or this machine.
+    /// Whether a retry may succeed, because the fault may lie with the network, the server or this machine.
     pub fn may_pass(&self) -> bool {
         match self {
             Self::Program(_) | Self::Failed(_) | Self::Scratch(_) => true,

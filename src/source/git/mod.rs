@@ -11,6 +11,6 @@ mod url;
 pub use command::{GitOptions, Logins};
 pub(super) use pinned::LastRefusal;
 pub use repository::{Checkout, Repository, is_commit};
-pub(super) use spelling::{short_ref, without_spelling};
+pub(super) use spelling::{host_and_path, short_ref};
 pub use submodule::{NOT_CHECKED_OUT, is_submodule, submodule_paths};
 pub use url::GitUrl;

@@ -13,7 +13,8 @@ use crate::program::Scratch;
 /// Most pins are among the last commits, so the whole history is fetched last.
 const DEPTHS: [&str; 3] = ["--depth=32", "--depth=1024", "--unshallow"];
 
-/// The last refused commit, and the ref's commit at that time. Until one changes, no history is fetched again.
+/// The last pinned commit that was refused, and the ref's commit at that time. The history is not fetched again until
+/// either changes.
 #[derive(Clone, Default)]
 pub struct LastRefusal(Arc<Mutex<Option<(String, String)>>>);
 
@@ -51,8 +52,8 @@ impl Repository {
         Ok(Some(Checkout { commit, folder }))
     }
 
-    /// Whether the ref leads to the commit. The server is never asked for the commit itself, since it
-    /// would also give one of another branch, or of a fork's pull request.
+    /// Fetches ever more of the ref's history, and returns whether it has the commit. The server is never asked for
+    /// the commit itself, since it would also give one of another branch, or of a fork's pull request.
     fn fetch_until(&self, folder: &Path, wanted: &Wanted, commit: &str) -> Result<bool, GitError> {
         if commit.starts_with(wanted.commit()) && self.fetch(folder, wanted)? == commit {
             return Ok(true);
@@ -71,7 +72,7 @@ impl Repository {
         Ok(false)
     }
 
-    /// In what was fetched last. The id of a tag is no commit.
+    /// Whether the commit is an ancestor of `FETCH_HEAD`. The id of an annotated tag does not count as a commit.
     fn leads_to(&self, folder: &Path, commit: &str) -> Result<bool, GitError> {
         match self.commit_of(folder, commit) {
             Ok(found) if found == commit => {}

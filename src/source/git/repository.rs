@@ -20,7 +20,7 @@ pub struct Repository {
     /// `None` for the default branch.
     pub reference: Option<String>,
     pub options: GitOptions,
-    /// For submodules.
+    /// Applied to the addresses of submodules.
     pub map: SourceMap,
     /// If `url` is a work tree, what it was cloned from. A submodule's relative address starts there.
     pub origin: Option<GitUrl>,
@@ -29,7 +29,7 @@ pub struct Repository {
     pub timeout: Duration,
 }
 
-/// Nothing changes it, so a load can read it while the next commit is fetched.
+/// A checkout is never modified, so a load can read it while the next commit is fetched.
 pub struct Checkout {
     pub commit: String,
     pub folder: Arc<Scratch>,
@@ -153,7 +153,7 @@ impl Repository {
         self.remote(folder, &command, refs)
     }
 
-    /// Returns whether the server is one of plain files, which cannot leave the history out.
+    /// Returns whether the whole history was fetched, because the server (dumb HTTP) has no shallow fetch.
     pub(super) fn fetch_ref(
         &self,
         folder: &Path,
@@ -182,7 +182,7 @@ impl Repository {
                 self.commit_of(folder, "FETCH_HEAD")
             }
             Wanted::Commit(commit) => {
-                // A server need not give a commit by its name, and none knows an abbreviation.
+                // A server may refuse a fetch by commit id, and none accepts an abbreviated id. Then fetch all refs.
                 match fetch(Some(last), &[commit]) {
                     Err(GitError::Failed(_)) => fetch(whole, &ALL_REFS)?,
                     fetched => fetched?,
@@ -250,7 +250,7 @@ fn candidates(reference: Option<&str>) -> Vec<String> {
     }
 }
 
-/// From the output of `ls-remote`, whose patterns also match the ends of longer names.
+/// Picks the ref from the output of `ls-remote`, which also lists longer names that end in the pattern.
 fn choose(reference: Option<&str>, listed: &str) -> Result<Wanted, GitError> {
     let lines = listed.lines().filter_map(|line| line.split_once('\t'));
     let commits = BTreeMap::from_iter(lines.map(|(commit, name)| (name, commit)));

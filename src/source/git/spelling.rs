@@ -1,7 +1,7 @@
 //! Compares the addresses of repositories and refs, however they are written.
 
 /// The host and the path, which are the same over SSH and HTTPS.
-pub fn without_spelling(url: &str) -> String {
+pub fn host_and_path(url: &str) -> String {
     let rest = match url.split_once("://") {
         Some((_, rest)) => rest.to_owned(),
         None => url.replacen(':', "/", 1),

@@ -10,7 +10,7 @@ use super::{
     repository::Wanted,
 };
 
-/// No commit can name itself, so only an absurd repository gets this far.
+/// How deeply submodules may nest. They cannot form a circle, so no real repository reaches this.
 const DEPTH: usize = 10;
 
 pub const NOT_CHECKED_OUT: &str = "is a submodule without its files, so its objects would be pruned; run git submodule update --init --recursive, or give the repository's address";
@@ -46,7 +46,8 @@ impl Repository {
         Ok(())
     }
 
-    /// A work tree's own copy of a submodule needs no server, but may lack the commit.
+    /// The submodule as the local work tree has checked it out. Fetching from there needs no server, but the commit
+    /// may be missing.
     fn checked_out(&self, path: &str, module: &Self) -> Option<Self> {
         self.origin.as_ref()?;
         Some(Self {

@@ -42,7 +42,8 @@ impl GitUrl {
             _ if has_odd_host => return None,
             "ssh" if !user.starts_with('-') && password.is_none() => None,
             "https" | "http" => {
-                // A line of its own in a helper's answer could ask for the login of another host.
+                // A line break would add a line to the credential helper's answer, which could ask for another host's
+                // login.
                 let login = (user, password.unwrap_or_default());
                 if login.0.contains(char::is_control) || login.1.contains(char::is_control) {
                     return None;
@@ -56,7 +57,8 @@ impl GitUrl {
         Some(Self { text, login })
     }
 
-    /// Git's own files may also have an absolute path, or `HOST:PATH` without a user.
+    /// Parses an address from Git's config or `.gitmodules`, which may also be an absolute path, or `HOST:PATH`
+    /// without a user.
     pub fn of_config(text: &str) -> Option<Self> {
         if text.starts_with('/') {
             return Self::of_path(Path::new(text));
@@ -73,7 +75,7 @@ impl GitUrl {
         }
     }
 
-    /// Where `--source-map` leads, if a commit has to be fetched from there.
+    /// Parses the address or path that `--source-map` gives for a submodule.
     pub(super) fn of_mirror(mapped: &str) -> Option<Self> {
         match syntax::local_repository(mapped) {
             Some(path) => Self::of_path(path),
@@ -106,7 +108,7 @@ impl GitUrl {
         format!("{host}:{}", path.display())
     }
 
-    /// A login holds for all repositories of its server.
+    /// Takes the login of `other` if both are on the same server and this address has none.
     pub(super) fn with_login_of(self, other: &Self) -> Self {
         let origin = |url: &Self| url.web().map(|it| it.origin());
         let shared = other

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Request, header};
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::{docker_config::Login, error::RegistryError};
+use super::{docker_config::RegistryLogin, error::RegistryError};
 use crate::cluster::net::basic_authorization;
 
 pub struct Authorization {
@@ -30,7 +30,7 @@ impl Authorization {
         let token = response["token"].as_str().filter(|token| !token.is_empty());
         let token = token.or(response["access_token"].as_str())?;
         let seconds = response["expires_in"].as_u64().filter(|it| *it > 0);
-        // The last tenth of its life is left for the request to arrive in.
+        // The token counts as expired after 90% of its lifetime, so that it is still valid when a request arrives.
         let life = seconds.map(|it| Duration::from_secs(it) / 10 * 9);
         Some(Self {
             header: bearer_header(token)?,
@@ -52,11 +52,11 @@ pub enum ChallengeAnswer {
 /// `scope` is such as `repository:team/platform:pull`.
 pub fn answer(
     challenge: &HeaderMap,
-    credentials: Option<&Login>,
+    credentials: Option<&RegistryLogin>,
     scope: &str,
 ) -> Result<ChallengeAnswer, RegistryError> {
     let basic = match credentials {
-        Some(Login::Password(user, password)) => basic_authorization(user, password),
+        Some(RegistryLogin::Password(user, password)) => basic_authorization(user, password),
         _ => None,
     };
     let headers = challenge.get_all(header::WWW_AUTHENTICATE).into_iter();
@@ -68,7 +68,7 @@ pub fn answer(
             .map(ChallengeAnswer::Header)
             .ok_or(RegistryError::NoCredentials);
     };
-    if let Some(Login::RegistryToken(token)) = credentials {
+    if let Some(RegistryLogin::RegistryToken(token)) = credentials {
         return bearer_header(token)
             .map(ChallengeAnswer::Header)
             .ok_or(RegistryError::Denied);
@@ -83,7 +83,7 @@ pub fn answer(
     let mut form = form_urlencoded::Serializer::new(String::new());
     form.append_pair("scope", scope);
     form.extend_pairs(parameter("service").map(|service| ("service", service)));
-    let request = if let Some(Login::IdentityToken(token)) = credentials {
+    let request = if let Some(RegistryLogin::IdentityToken(token)) = credentials {
         form.append_pair("grant_type", "refresh_token")
             .append_pair("client_id", "syncpod")
             .append_pair("refresh_token", token);

@@ -14,7 +14,7 @@ use url::{Origin, Url};
 use super::{
     Reference,
     auth::{self, Authorization, ChallengeAnswer},
-    docker_config::{self, Login},
+    docker_config::{self, RegistryLogin},
     error::RegistryError,
     manifest::ACCEPTED_TYPES,
 };
@@ -61,7 +61,7 @@ impl RegistryOptions {
             digest: None,
         };
         Ok(match docker_config::login(Some(config), &place)? {
-            Some(Login::Password(user, password)) => Some((user, password)),
+            Some(RegistryLogin::Password(user, password)) => Some((user, password)),
             _ => None,
         })
     }
@@ -79,11 +79,11 @@ impl RegistryOptions {
     }
 }
 
-/// What one poll leaves for the next, so that this takes one request.
+/// The scheme and the token that one poll has found, kept so that the next poll takes a single request.
 #[derive(Default)]
 pub struct Session {
     origin: Option<String>,
-    credentials: Option<Login>,
+    credentials: Option<RegistryLogin>,
     /// The headers of the last 401, which say how to get the next token.
     challenge: HeaderMap,
     authorization: Option<Authorization>,
@@ -102,13 +102,13 @@ pub struct Client<'a> {
     /// `pull` or `pull,push`
     actions: &'static str,
     http: reqwest::Client,
-    /// It matters only once the registry asks for credentials.
+    /// Why docker's config could not be read. It is reported only if the registry asks for credentials.
     credentials_error: Option<RegistryError>,
     origin: String,
 }
 
 impl<'a> Client<'a> {
-    /// Reads the credentials and the authority anew.
+    /// Reads the credentials and the CA file again, since they may have been rotated.
     pub async fn open(
         reference: &'a Reference,
         options: &'a RegistryOptions,
@@ -203,7 +203,7 @@ impl<'a> Client<'a> {
                 }
                 true
             }
-            // Others answer a stale token with these.
+            // Some registries answer an expired token with 400 or 403.
             StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN if is_own_answer => {
                 self.session.authorization.take().is_some()
             }
@@ -279,7 +279,7 @@ impl<'a> Client<'a> {
             let length = request.body().len().into();
             request.headers_mut().insert(header::CONTENT_LENGTH, length);
         }
-        // An upload is answered only once it is through.
+        // A registry answers an upload only once it has the whole body.
         let patience = if request.body().is_empty() {
             STALL
         } else {

@@ -23,22 +23,22 @@ use crate::{
 
 /// The ends of the tags under which cosign's old format keeps signatures, attestations and SBOMs.
 const SUFFIXES: [&str; 3] = ["sig", "att", "sbom"];
-/// Of the list of referrers.
+/// How many pages of the list of referrers are read at most.
 const PAGES: usize = 100;
 
 /// All that a copy writes.
 pub struct Replica {
     digest: ContentDigest,
-    manifest: Stored,
+    manifest: RawManifest,
     /// Each under its tag.
-    attached: Vec<(String, Stored)>,
+    attached: Vec<(String, RawManifest)>,
     /// Each with its entry in an index of referrers.
-    referrers: Vec<(Value, Stored)>,
+    referrers: Vec<(Value, RawManifest)>,
     blobs: Blobs,
 }
 
 /// A manifest or an index, as the registry has it.
-struct Stored {
+struct RawManifest {
     bytes: Bytes,
     value: Value,
 }
@@ -54,12 +54,12 @@ impl Repository {
         let held = layers.map(|(_, bytes)| (Digest::of_bytes(bytes), bytes.clone()));
         let mut blobs = Blobs(held.collect());
         self.with_client("pull", async |client| {
-            let manifest = Stored::find(client, &digest.to_string()).await?;
+            let manifest = RawManifest::find(client, &digest.to_string()).await?;
             let manifest = manifest.ok_or(RegistryError::NotFound)?;
             blobs.fetch(client, &manifest).await?;
             let (mut attached, mut referrers) = (Vec::new(), Vec::new());
-            for tag in SUFFIXES.map(|it| format!("{}.{it}", index_tag(digest))) {
-                if let Some(stored) = Stored::find(client, &tag).await? {
+            for tag in SUFFIXES.map(|it| format!("{}.{it}", digest.as_tag())) {
+                if let Some(stored) = RawManifest::find(client, &tag).await? {
                     blobs.fetch(client, &stored).await?;
                     attached.push((tag, stored));
                 }
@@ -68,7 +68,7 @@ impl Repository {
                 let named = entry["digest"].as_str().and_then(ContentDigest::parse);
                 let named = named.ok_or(RegistryError::Malformed("an index"))?;
                 // An index is no signature, and would need the manifests that it lists.
-                let stored = Stored::find(client, &named.to_string()).await?;
+                let stored = RawManifest::find(client, &named.to_string()).await?;
                 if let Some(stored) = stored.filter(|it| it.value["manifests"].is_null()) {
                     blobs.fetch(client, &stored).await?;
                     referrers.push((entry, stored));
@@ -110,7 +110,7 @@ impl Repository {
             if !unlisted.is_empty() {
                 let index =
                     json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": unlisted});
-                let (index, tag) = (Stored::of(index), index_tag(digest));
+                let (index, tag) = (RawManifest::of(index), digest.as_tag());
                 index.merge_into(client, &tag, "manifests").await?;
             }
             replica.manifest.put(client, tag).await
@@ -120,7 +120,7 @@ impl Repository {
     }
 }
 
-impl Stored {
+impl RawManifest {
     fn of(value: Value) -> Self {
         let bytes = value.to_string().into();
         Self { bytes, value }
@@ -171,7 +171,11 @@ impl Stored {
 }
 
 impl Blobs {
-    async fn fetch(&mut self, client: &mut Client<'_>, of: &Stored) -> Result<(), RegistryError> {
+    async fn fetch(
+        &mut self,
+        client: &mut Client<'_>,
+        of: &RawManifest,
+    ) -> Result<(), RegistryError> {
         let named = items(&of.value["layers"]).chain(of.value.get("config"));
         let named: Result<Vec<_>, _> = named.map(Descriptor::deserialize).collect();
         for descriptor in named.map_err(|_| RegistryError::Malformed("a manifest"))? {
@@ -192,17 +196,13 @@ impl Blobs {
     }
 }
 
-/// The tag of the index that stands in for the referrers API.
-fn index_tag(digest: ContentDigest) -> String {
-    format!("sha256-{}", digest.0)
-}
-
-/// From the API and from its stand-in. A failure is an error, since it would lose signatures.
+/// The referrers from the referrers API and from its fallback tag. A failure is an error, since the copy would lose
+/// signatures.
 async fn list_referrers(
     client: &mut Client<'_>,
     digest: ContentDigest,
 ) -> Result<Vec<Value>, RegistryError> {
-    let index = Stored::find(client, &index_tag(digest)).await?;
+    let index = RawManifest::find(client, &digest.as_tag()).await?;
     let index = index.map(|it| it.value).unwrap_or_default();
     let mut entries = Vec::from_iter(items(&index["manifests"]).cloned());
     let mut next = Some(client.url(&format!("referrers/{digest}")));
@@ -212,7 +212,7 @@ async fn list_referrers(
             return Ok(unique.collect());
         };
         let answer = match client.send(request(Method::GET, &url, Bytes::new())?).await {
-            // Each of these is some registry's answer to an API that it lacks.
+            // Registries without the referrers API answer 404, 400, 405 or 406.
             Err(RegistryError::NotFound) => continue,
             Err(RegistryError::Status(it)) if matches!(it.as_u16(), 400 | 405 | 406) => continue,
             answer => answer?,

@@ -20,7 +20,7 @@ const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 const INVALID: &str = "it is not a valid docker config";
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Login {
+pub enum RegistryLogin {
     Password(String, String),
     /// The token service takes it in place of a password.
     IdentityToken(String),
@@ -46,7 +46,10 @@ struct AuthEntry {
 }
 
 /// `None` if there is none for the registry. This may run a credential helper.
-pub fn login(config: Option<&Path>, reference: &Reference) -> Result<Option<Login>, RegistryError> {
+pub fn login(
+    config: Option<&Path>,
+    reference: &Reference,
+) -> Result<Option<RegistryLogin>, RegistryError> {
     let Some(path) = config.map(PathBuf::from).or_else(default_path) else {
         return Ok(None);
     };
@@ -74,9 +77,9 @@ fn default_path() -> Option<PathBuf> {
 }
 
 impl DockerConfig {
-    /// A helper comes first. `auths` stands in for one that has nothing or is not installed, as when
-    /// a laptop's config is mounted in a pod.
-    fn login(&self, reference: &Reference) -> Result<Option<Login>, String> {
+    /// A credential helper comes first. `auths` is used if the helper has no login or is not installed, as when a
+    /// laptop's config is mounted in a pod.
+    fn login(&self, reference: &Reference) -> Result<Option<RegistryLogin>, String> {
         let is_docker_hub = split(&reference.registry).0 == split(DOCKER_HUB).0;
         let names = [
             Some(&*reference.registry),
@@ -94,7 +97,7 @@ impl DockerConfig {
     }
 
     /// The registry's own key, else the one with the longest part of the repository, else any for the host.
-    fn stored(&self, reference: &Reference) -> Option<Result<Login, String>> {
+    fn stored(&self, reference: &Reference) -> Option<Result<RegistryLogin, String>> {
         let host = split(&reference.registry).0;
         let repository = format!("{}/", reference.repository);
         let entries = self.auths.iter().flatten();
@@ -122,20 +125,20 @@ fn split(key: &str) -> (String, &str) {
 
 impl AuthEntry {
     /// `None` for the empty entry that `docker login` leaves beside a helper.
-    fn login(&self) -> Option<Result<Login, String>> {
+    fn login(&self) -> Option<Result<RegistryLogin, String>> {
         let set = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
         let decode = |auth: String| {
             let bytes = BASE64_STANDARD_NO_PAD.decode(auth.trim().trim_end_matches('='));
             let text = String::from_utf8(bytes.ok()?).ok()?;
             let (user, password) = text.split_once(':')?;
-            Some(Login::Password(user.into(), password.into()))
+            Some(RegistryLogin::Password(user.into(), password.into()))
         };
-        let token = set(&self.registrytoken).map(Login::RegistryToken);
-        let token = token.or_else(|| set(&self.identitytoken).map(Login::IdentityToken));
+        let token = set(&self.registrytoken).map(RegistryLogin::RegistryToken);
+        let token = token.or_else(|| set(&self.identitytoken).map(RegistryLogin::IdentityToken));
         match (token, set(&self.auth)) {
             (Some(token), _) => Some(Ok(token)),
             (None, Some(auth)) => Some(decode(auth).ok_or_else(|| INVALID.into())),
-            (None, None) => Some(Ok(Login::Password(
+            (None, None) => Some(Ok(RegistryLogin::Password(
                 set(&self.username)?,
                 self.password.clone()?,
             ))),
@@ -144,15 +147,15 @@ impl AuthEntry {
 }
 
 /// A helper's output is not quoted, since it may hold the password.
-fn ask_helper(helper: &str, registry: &str) -> Result<Option<Login>, String> {
+fn ask_helper(helper: &str, registry: &str) -> Result<Option<RegistryLogin>, String> {
     // The crate runs a helper only by way of a config.
     let config = json!({"credsStore": helper}).to_string();
     match docker_credential::get_credential_from_reader(config.as_bytes(), registry) {
         Ok(DockerCredential::UsernamePassword(_, password)) if password.is_empty() => Ok(None),
         Ok(DockerCredential::UsernamePassword(user, password)) => {
-            Ok(Some(Login::Password(user, password)))
+            Ok(Some(RegistryLogin::Password(user, password)))
         }
-        Ok(DockerCredential::IdentityToken(token)) => Ok(Some(Login::IdentityToken(token))),
+        Ok(DockerCredential::IdentityToken(token)) => Ok(Some(RegistryLogin::IdentityToken(token))),
         Err(Failure::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => {
             Ok(None)
         }
@@ -195,7 +198,7 @@ mod tests {
             let auths = Value::from_iter(keys.split(' ').map(entry));
             let config = DockerConfig::deserialize(json!({"auths": auths})).unwrap();
             let login = config.login(&format!("oci://{reference}:1").parse().unwrap());
-            let expected = expected.map(|user| Login::Password(user.into(), "p".into()));
+            let expected = expected.map(|user| RegistryLogin::Password(user.into(), "p".into()));
             assert!(login == Ok(expected), "{reference} among {keys}");
         }
     }

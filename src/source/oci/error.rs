@@ -45,7 +45,7 @@ pub enum RegistryError {
 }
 
 impl RegistryError {
-    /// Whether the fault may lie with the network or the registry.
+    /// Whether a retry may succeed, because the fault may lie with the network or the registry.
     pub fn may_pass(&self) -> bool {
         matches!(
             self,

@@ -82,7 +82,7 @@ impl OciManifest {
             .filter(|it| it.media_type != HELM_PROVENANCE)
     }
 
-    /// Cut to one short line.
+    /// The revision annotation, cut to one short line.
     pub fn revision(&self) -> Option<String> {
         let chars = self.annotations.get(REVISION)?.chars().take(REVISION_CHARS);
         Some(

@@ -16,6 +16,11 @@ impl ContentDigest {
         Self(Digest::of_bytes(bytes))
     }
 
+    /// `sha256-HEX`: the tag of the index that stands in for the referrers API, and the start of cosign's tags.
+    pub fn as_tag(self) -> String {
+        format!("sha256-{}", self.0)
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         Digest::parse(text.strip_prefix("sha256:")?).map(Self)
     }

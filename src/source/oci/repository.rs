@@ -19,7 +19,7 @@ use crate::{
     source::archive::{Layers, Packaging},
 };
 
-/// What registries accept of a manifest. It also bounds a signature.
+/// The largest manifest that registries accept. It also bounds the size of a signature.
 pub(super) const MANIFEST_BYTES: usize = 4 << 20;
 /// How many of an artifact's referrers are read, and how many signatures in each.
 const SIGNATURES: usize = 100;
@@ -35,11 +35,11 @@ pub struct Repository {
 struct Verdicts {
     keys: KeyFiles,
     accepted: Option<ContentDigest>,
-    /// The last artifact that is unusable for what its manifest says.
+    /// The last artifact that was refused for its manifest alone, such as for an unknown layer.
     refused: Option<(ContentDigest, RegistryError)>,
 }
 
-/// Its digests are checked, and so is its signature if keys were given.
+/// A pulled artifact. Its digests have been checked, and so has its signature if keys were given.
 pub struct Artifact {
     /// With the digest.
     pub reference: Reference,
@@ -83,7 +83,7 @@ impl Repository {
         self.pull_at(self.reference.digest, held).await
     }
 
-    /// With `wanted`, that artifact of the repository takes the place of the tag's.
+    /// Pulls the digest `wanted` if there is one, and otherwise the reference's tag.
     pub(in crate::source) async fn pull_at(
         &self,
         wanted: Option<ContentDigest>,
@@ -197,7 +197,7 @@ impl Repository {
     }
 }
 
-/// Docker Hub does not count this request towards its limit on pulls.
+/// The digest of a tag, by a HEAD request, which Docker Hub does not count towards its limit on pulls.
 async fn resolve(
     client: &mut Client<'_>,
     tag: &str,
@@ -281,14 +281,14 @@ fn packagings(manifest: &OciManifest) -> Result<Vec<Packaging>, RegistryError> {
     Ok(packagings)
 }
 
-/// A signature that cannot be read does not hide one that can.
+/// Succeeds if any signature is by one of the keys, even if others cannot be read.
 async fn verify(
     client: &mut Client<'_>,
     digest: ContentDigest,
     keys: &PublicKeys,
 ) -> Result<(), RegistryError> {
     let mut failure = RegistryError::Unsigned(digest.to_string());
-    let mut versions = vec![format!("sha256-{}.sig", digest.0)];
+    let mut versions = vec![format!("{}.sig", digest.as_tag())];
     let mut note = |error| {
         if error != RegistryError::NotFound {
             failure = error;
@@ -314,7 +314,7 @@ async fn verify(
     Err(failure)
 }
 
-/// They are not filtered by `artifactType`, which cosign's own index gets wrong.
+/// The referrers of an artifact. They are not filtered by `artifactType`, which cosign's own index gets wrong.
 async fn referrers(
     client: &mut Client<'_>,
     digest: ContentDigest,
@@ -325,7 +325,7 @@ async fn referrers(
     if listed.as_ref().is_ok_and(|listed| !listed.is_empty()) {
         return listed;
     }
-    match manifest(client, &format!("sha256-{}", digest.0)).await {
+    match manifest(client, &digest.as_tag()).await {
         Err(RegistryError::NotFound) => listed,
         index => Ok(index?.0.manifests.unwrap_or_default()),
     }

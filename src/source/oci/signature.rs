@@ -10,7 +10,7 @@ use super::{manifest::Descriptor, reference::ContentDigest};
 const ANNOTATION: &str = "dev.cosignproject.cosign/signature";
 const BUNDLE_TYPE: &str = "application/vnd.dev.sigstore.bundle";
 const STATEMENT_TYPE: &str = "application/vnd.in-toto+json";
-/// An attestation has the same envelope and key, and says nothing about whether to deploy.
+/// Tells a signature from an attestation, which has the same envelope and key but does not approve a deployment.
 const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
 #[derive(Default)]
