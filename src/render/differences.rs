@@ -15,7 +15,7 @@ use crate::{
 
 const FIELDS_SHOWN: usize = 8;
 
-/// By object. One that only one side has differs in no field, but as a whole.
+/// The differing fields of each object. An object that only one render has gets an empty set.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Differences(BTreeMap<Key, BTreeSet<String>>);
 
@@ -37,9 +37,9 @@ impl Differences {
         self.0.is_empty()
     }
 
-    /// Those that are not among `unstable`, which has what differs between any two renders.
+    /// The differences that remain without `unstable`, which has the fields that differ between any two renders.
     pub fn beyond(mut self, unstable: &Self) -> Self {
-        // An object with a random name is never the same one twice, so its kind stands for it.
+        // An object with a random name has another key in each render, so it is matched by its kind.
         let has_random_names = |key: &Key| {
             let mut others = unstable.0.iter();
             others.any(|(other, fields)| fields.is_empty() && other.kind() == key.kind())
@@ -55,7 +55,8 @@ impl Differences {
         self
     }
 
-    /// Whether each is a chart's checksum of its own objects, which changes once `lookup` finds them.
+    /// Whether all differences are in checksum annotations. A chart's checksum of its own objects changes once
+    /// `lookup` finds them.
     pub fn are_in_checksums(&self) -> bool {
         let is_checksum = |field: &String| {
             let name = field
@@ -71,7 +72,7 @@ impl Differences {
         objects.all(|fields| !fields.is_empty() && fields.iter().all(is_checksum))
     }
 
-    /// One for each object.
+    /// For each object, its differing fields as text.
     pub fn lines(&self) -> impl Iterator<Item = (&Key, String)> {
         self.0.iter().map(|(key, fields)| {
             let shown = fields.iter().take(FIELDS_SHOWN).join(", ");

@@ -13,7 +13,7 @@ const MESSAGE_BYTES: usize = 4000;
 pub enum RenderError {
     #[error(transparent)]
     Input(#[from] Problems),
-    /// The input may be right.
+    /// The cluster could not be read, so a retry with the same input may succeed.
     #[error("the chart cannot be rendered for this cluster: {0}")]
     Cluster(String),
     #[error("its sync.yaml has `sets`")]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     RenderError, RenderOptions, SetContext,
     decryption::Decryptor,
-    helm::{Chart, ChartContent, Release},
+    helm::{Chart, ChartContent, ReleaseSettings},
     kustomize::Kustomization,
     rendering::{Generator, Rendering},
     template_process,
@@ -75,7 +75,7 @@ pub fn gather<'a>(
     let (mut chart, mut values) = (settings.chart.as_ref(), Vec::new());
     if let Some(member) = member {
         values_files.splice(..0, member.shared_values.iter().cloned());
-        // From here on, paths are the entry's.
+        // The paths in a platform's entry start from the platform's folder, not the set's.
         let mut of_entry = SettingsFolder {
             file: Some(member.entry.origin(&[]).file),
             root: Some(member.root.clone()),
@@ -153,7 +153,7 @@ pub fn gather<'a>(
                 format!("the set has no name, so the chart is rendered as {UNNAMED}; give --name");
             input.warnings.push(warning);
         }
-        let release = Release::new(
+        let release = ReleaseSettings::new(
             name.unwrap_or(UNNAMED),
             namespace,
             values.clone(),
@@ -240,7 +240,7 @@ impl SettingsFolder {
         self.root.clone().ok_or_else(missing)
     }
 
-    /// The file is no manifest, also if it lies among them.
+    /// Reads a file of `valuesFiles`, and takes it out of the manifests if it lies among them.
     fn take_values(&mut self, path: &str, tree: &mut Tree) -> Result<File, Problems> {
         let inner = inner_path(path).filter(|_| !path.starts_with('/'));
         if let Some(file) = inner.and_then(|path| tree.leave_out(&self.name_of(&path))) {

@@ -1,4 +1,5 @@
-//! Fills a new render with the text that its objects have on the cluster, such as the passwords of an earlier one.
+//! Replaces the text values in a new render by those on the cluster, which recovers the random passwords of an
+//! earlier render.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::{
     object::{Object, marks},
 };
 
-/// `home` is the Namespace of those that name none. An object that cannot be found stays as it is.
+/// `home` is the Namespace of the objects that name none. An object that is not on the cluster stays as it is.
 pub async fn read(
     view: &ClusterView,
     home: &str,
@@ -49,7 +50,8 @@ async fn read_one(
     })
 }
 
-/// A server respells the quantities under `resources`, and fills in empty text.
+/// Copies the live strings, except under `resources`, where the server respells quantities, and for empty ones, which
+/// it defaults.
 fn take_text(manifest: &mut Value, live: &Value) {
     match (manifest, live) {
         (Value::String(text), Value::String(live)) if !text.is_empty() => text.clone_from(live),

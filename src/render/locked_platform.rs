@@ -15,7 +15,8 @@ pub fn unlock_platform(
     written: &Value,
     options: &RenderOptions,
 ) -> Result<File, Problems> {
-    // Of settings, all that holds an encrypted value would be left out, and so all the sets.
+    // Decrypt it as a file of values. In settings, stand-ins drop each section with an encrypted value, which would
+    // drop `sets`.
     let as_values = File {
         folder: "values/".into(),
         ..file.clone()

@@ -9,6 +9,7 @@ mod error;
 mod helm;
 mod inputs;
 mod kustomize;
+mod live_set;
 mod live_text;
 mod locked_platform;
 mod on_cluster;
@@ -19,19 +20,21 @@ mod private_copy;
 pub mod recipe;
 mod rendering;
 pub mod sops;
+mod sops_keys;
 mod sops_program;
 mod stand_ins;
+mod stored_render;
 mod survey;
 mod take_over;
 pub mod template_process;
 
-pub use decryption::SopsOptions;
 pub use error::RenderError;
 pub use helm::{Capabilities, ChartOptions, ChartValuesFile, is_from_crds_folder};
 pub use locked_platform::unlock_platform;
 pub use options::{Connect, Member, RenderOptions, Repeatability, SetContext};
 pub use plain_secrets::{PushedSettings, UsedValues, plain_secrets};
 pub use platform::PlatformSource;
+pub use sops_keys::SopsOptions;
 pub use stand_ins::{Locked, StandIns};
 pub use survey::{ChartNeeds, Survey};
 
@@ -51,7 +54,9 @@ fn finish(
 ) -> Result<Bundle, RenderError> {
     match inputs {
         Inputs::Manifests(input, stream) => Ok(Bundle::build_with(*input, stream)?),
-        Inputs::Unrendered(rendering) if options.only_lists && !rendering.is_listed() => {
+        Inputs::Unrendered(rendering)
+            if options.only_lists && !rendering.is_needed_for_listing() =>
+        {
             Err(RenderError::Skipped)
         }
         Inputs::Unrendered(mut rendering) => match (set.connect, rendering.owner()) {

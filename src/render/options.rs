@@ -23,7 +23,7 @@ pub struct RenderOptions {
     /// The tools of `--expand`. With any, the bundle is a platform.
     pub expand: Vec<Expand>,
     pub remote: RemoteOptions,
-    /// These two stand in for a cluster.
+    /// This and `api_versions` are what a chart is told when there is no cluster.
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
     pub repeatability: Repeatability,
@@ -50,7 +50,7 @@ pub struct Member {
     /// The folder of the platform's `sync.yaml`, from which the entry's paths start, and the keys for those files.
     pub root: Root,
     pub sops: SopsOptions,
-    /// The platform's values, which are under the set's own.
+    /// The platform's values, over which the set's own win.
     pub shared_values: Vec<File>,
     /// The top-level names of all values that every set gets.
     pub shared_names: BTreeSet<String>,
@@ -72,10 +72,10 @@ pub type Connect<'a> = &'a dyn Fn(&Owner) -> Result<Cluster, RenderError>;
 /// The set that a bundle is loaded for.
 #[derive(Default)]
 pub struct SetContext<'a> {
-    /// Each wins over that of `sync.yaml`.
+    /// The name and the Namespace from the flags. Each wins over that of `sync.yaml`.
     pub name: Option<&'a str>,
     pub namespace: Option<&'a str>,
-    /// Only a chart calls it. `None` in the modes that need no cluster.
+    /// Connects to the cluster, which only a chart needs. `None` in the modes that use no cluster.
     pub connect: Option<Connect<'a>>,
     /// The bundle that a running pod has.
     pub in_use: Option<&'a DesiredBundle>,

@@ -15,9 +15,9 @@ pub struct PlatformSource {
     /// The folder of its `sync.yaml`.
     pub root: Root,
     pub source: SourceInfo,
-    /// Those of `valuesFiles` and `values`, decrypted.
+    /// The values of `valuesFiles` and `values`, decrypted.
     pub values: Vec<File>,
-    /// The same for `--values`, which are over each set's own.
+    /// The files of `--values`, decrypted. They win over each set's own values.
     pub overrides: Vec<File>,
     pub pipes: Vec<Arc<str>>,
     pub has_decrypted_files: bool,

@@ -24,7 +24,7 @@ use crate::{
     program::{NoScratch, Scratch},
 };
 
-/// Links can make a few folders look like very many.
+/// A bound on the number of files, since links can make a few folders look like very many.
 const FILES: usize = 100_000;
 
 #[derive(Clone, Default)]
@@ -100,7 +100,7 @@ impl PrivateCopy {
             }
         }
         let result = work(scratch.path());
-        // A pipe that failed has looked like a shorter file.
+        // If a pipe's writer failed, the program has read a truncated file, so its result must not be used.
         pipes.iter_mut().try_for_each(PipedFile::stop)?;
         Ok(result)
     }

@@ -17,7 +17,7 @@ use crate::{
     object::{Digest, Object, is_dns_label, json::entries, secret},
 };
 
-/// What may give other objects at each run.
+/// A renderer that runs Helm, and so may give different objects at each run.
 pub enum Generator {
     Chart(Chart),
     /// One with `helmCharts`.
@@ -34,7 +34,8 @@ pub struct Rendering<'a> {
     pub values: Value,
     /// The settings that change the generator's objects.
     pub edits: Value,
-    /// A recipe's. The later ones also apply to what Helm has stored.
+    /// A recipe's edits. `post_render` runs only on a new render, and `later_edits` also on a release that Helm has
+    /// stored.
     pub post_render: Option<Edit>,
     pub later_edits: Vec<Edit>,
 }
@@ -47,7 +48,7 @@ impl Generator {
         }
     }
 
-    /// The error for a second one, of this name.
+    /// The error for a second generator, called `name`, in the same set.
     pub fn beside(&self, name: &str) -> Problems {
         let message = format!(
             "a set renders charts in one place, and {} has one too; give each a set of its own",
@@ -112,6 +113,11 @@ impl Rendering<'_> {
         }
     }
 
+    /// Whether this load is for `--diff`. Of the loads that ask a cluster, only that one notes unrepeatable fields.
+    pub fn is_preview(&self) -> bool {
+        self.options.repeatability == Repeatability::Noted
+    }
+
     /// Fetches what only a render needs.
     pub fn prepare(&mut self) -> Result<(), Problems> {
         match &mut self.generator {
@@ -126,14 +132,14 @@ impl Rendering<'_> {
             Generator::Kustomization(it) => vec![it.build(self.options)?],
         };
         match &self.post_render {
-            Some(edit) => Ok((edit.apply)(files, self.options)?),
+            Some(edit) => Ok(edit.apply(files, self.options)?),
             None => Ok(files),
         }
     }
 
-    /// Whether it is rendered for a list of sets.
-    pub fn is_listed(&self) -> bool {
-        self.chart().is_none_or(Chart::is_listed)
+    /// Whether a load that only lists sets has to render this.
+    pub fn is_needed_for_listing(&self) -> bool {
+        self.chart().is_none_or(Chart::is_needed_for_listing)
     }
 
     pub fn render(&self, run: HelmRun) -> Result<Bundle, RenderError> {
@@ -185,7 +191,7 @@ impl Rendering<'_> {
 
     pub fn build(&self, mut rendered: Vec<File>) -> Result<Bundle, Problems> {
         for edit in &self.later_edits {
-            rendered = (edit.apply)(rendered, self.options)?;
+            rendered = edit.apply(rendered, self.options)?;
         }
         let names = BTreeSet::from_iter(rendered.iter().map(|file| file.name.clone()));
         let mut input = self.input.clone();
@@ -196,7 +202,7 @@ impl Rendering<'_> {
         })
     }
 
-    /// With the generator's objects as an earlier load has left them.
+    /// Builds the bundle with the generator's objects from an earlier render.
     pub fn build_with(&self, kept: Vec<Arc<Object>>) -> Result<Bundle, Problems> {
         let keys = BTreeSet::from_iter(kept.iter().map(|it| it.key.clone()));
         let input = Input {

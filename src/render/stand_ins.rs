@@ -6,17 +6,16 @@ use std::{
 };
 
 use base64::prelude::*;
-use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{sops::SopsError, sops_program::Format};
 use crate::{
     bundle::{File, Form, is_ciphertext, is_settings, read_documents},
-    object::{Digest, Object, json::escape_for_yaml, path::children},
+    object::{Digest, Object, path::children},
 };
 
-/// It is valid as a name, and as base64 of text.
+/// The stand-in for a text. It is valid both as a name and as base64 of text.
 const TEXT: &str = "bmlsbmls";
 
 /// What kustomize says of a patch and of a replacement whose object it does not find.
@@ -26,7 +25,7 @@ const NO_TARGET: [&str; 3] = [
     "nothing selected by",
 ];
 
-/// Its clones share what they have met.
+/// Clones share one list of the files that could not be decrypted.
 #[derive(Clone, Default)]
 pub struct StandIns {
     locked: Arc<Mutex<Locked>>,
@@ -42,14 +41,16 @@ pub struct Locked {
     pub hides_paths: bool,
     /// The digests of the ciphertexts whose change no stand-in shows, each with its file.
     pub opaque: HashMap<Digest, Arc<str>>,
-    /// The names of such files of manifests, the keys of such values, and other signs of their lack.
+    /// Words by which an error may be due to a stand-in: the names of locked manifests, the keys of locked values,
+    /// and kustomize's words for a missing target.
     words: BTreeSet<String>,
 }
 
 impl StandIns {
     pub const TEXT: &str = TEXT;
 
-    /// With these, another ciphertext gives another object. [`Self::are_in`] does not find them.
+    /// Stand-ins that differ where the ciphertexts differ, so a comparison sees the change. [`Self::are_in`] does not
+    /// find them.
     pub fn for_comparing() -> Self {
         Self {
             is_for_comparing: true,
@@ -61,12 +62,12 @@ impl StandIns {
         self.is_for_comparing
     }
 
-    /// Whether it takes the place of a manifest whose kind or name is encrypted.
+    /// Whether the object stands in for a manifest whose kind or name is encrypted.
     pub fn is_for_object(object: &Object) -> bool {
         object.key.kind_str() == "ConfigMap" && object.key.name().starts_with(TEXT)
     }
 
-    /// Whether the object has one, as it is or in a Secret's base64.
+    /// Whether the object holds a stand-in, as plain text or in a Secret's base64.
     pub fn are_in(object: &Object) -> bool {
         let text = object.text();
         text.contains(TEXT) || text.contains(BASE64_STANDARD.encode(TEXT).trim_end_matches('='))
@@ -118,12 +119,9 @@ impl StandIns {
                 false => locked.words.extend(keys),
             }
         }
-        let mut texts = documents.iter().map(|it| escape_for_yaml(it.to_string()));
         Some(File {
-            bytes: texts.join("\n---\n").into_bytes().into(),
-            lines_before: 0,
             hides_objects,
-            ..file.clone()
+            ..file.clone().with_documents(&documents)
         })
     }
 
@@ -200,8 +198,8 @@ impl StandIns {
 }
 
 impl Locked {
-    /// Whether the real values might not cause this problem. A program's message is all that it tells us,
-    /// so a problem counts if it names a stand-in or its place.
+    /// Whether a stand-in may have caused this problem. Only a program's message is known, so this is true if the
+    /// message names a stand-in or its place.
     pub fn may_explain(&self, problem: &str) -> bool {
         let names = |word: &String| {
             problem.match_indices(word.as_str()).any(|(at, _)| {

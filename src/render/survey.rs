@@ -1,9 +1,9 @@
-//! What a chart does on a cluster, so that a pod's roles can allow it.
+//! Notes what a chart reads from the cluster and would apply, so that `--print-rbac` and `--print-install` can grant
+//! it.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-
 use tokio::time::timeout;
 
 use crate::{
@@ -11,15 +11,16 @@ use crate::{
     object::{Api, Object},
 };
 
-/// With one in its options, a load renders a chart even if its input has not changed, and does
-/// without a cluster that does not answer.
+/// Collects a chart's [`ChartNeeds`] during a load. A load with a survey always renders the chart, since a stored
+/// render would make no `lookup`. If the cluster does not answer, it renders offline.
 #[derive(Clone, Default)]
 pub struct Survey(pub Arc<Mutex<ChartNeeds>>);
 
 #[derive(Default)]
 pub struct ChartNeeds {
     pub reads: BTreeSet<Read>,
-    /// The database of an upgrade, where the load has rendered an install.
+    /// The objects that an upgrade would have, if the load has rendered an install. The pod will need rights for
+    /// both.
     pub upgrade: Vec<Arc<Object>>,
     /// Why the chart was rendered without its cluster.
     pub offline_because: Option<String>,

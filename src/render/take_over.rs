@@ -3,20 +3,37 @@
 use super::{
     RenderError,
     differences::Differences,
-    helm::{self, Chart, HelmRelease, HelmRun},
+    error::cluster_error,
+    helm::{self, Chart, HelmRun, StoredRelease},
+    live_set::{LiveSet, block_on},
     rendering::Rendering,
 };
 use crate::bundle::Bundle;
+
+/// The deployed Helm release of the chart's name. It is looked for only until the set has been applied
+/// once, since until then Helm may still own the objects, and change them.
+pub fn find_release(
+    rendering: &Rendering,
+    set: &LiveSet,
+) -> Result<Option<StoredRelease>, RenderError> {
+    match rendering.chart().map(Chart::release) {
+        Some(it) if !it.options.is_template_only && set.record.applied_hash.is_none() => block_on(
+            StoredRelease::find(set.cluster, &it.name, it.storage_namespace()),
+        )
+        .map_err(cluster_error),
+        _ => Ok(None),
+    }
+}
 
 /// The objects that Helm has applied, if it rendered them from this chart and these values. A new
 /// render would replace what the chart makes at random, and so restart its pods.
 pub fn take_over(
     rendering: &Rendering,
     chart: &Chart,
-    release: &HelmRelease,
+    release: &StoredRelease,
     run: HelmRun,
 ) -> Result<Option<Bundle>, RenderError> {
-    // What Helm stored has been through any post-renderer, whose edits the translations would repeat.
+    // Helm stores the output of its post-renderer, and translations would make the same edits a second time.
     if !rendering.edits["translations"].is_null() || !release.is_of(chart) {
         return Ok(None);
     }

@@ -155,7 +155,7 @@ impl ProxyState {
             survey.note_read(api, namespace, name);
         }
         let learn = |object: &mut Value| {
-            // The items of a list lack these.
+            // The API server leaves `apiVersion` and `kind` out of the items of a list.
             (object["apiVersion"], object["kind"]) = (api_version.into(), api.kind.name().into());
             self.secrets
                 .lock()

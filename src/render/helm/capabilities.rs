@@ -13,7 +13,7 @@ use crate::{
     object::{Catalog, controller_fields::CRD, pod::items},
 };
 
-/// One look at a cluster.
+/// A cluster's version and APIs at one moment, and the connection to it.
 pub struct ClusterView {
     pub cluster: Cluster,
     pub catalog: Catalog,
@@ -95,7 +95,7 @@ impl Capabilities {
         }
     }
 
-    /// Also with the APIs of these CRDs.
+    /// These capabilities plus the APIs that the CRDs define.
     pub fn with(&self, definitions: impl IntoIterator<Item = Value>) -> Self {
         let mut wider = self.clone();
         wider
@@ -121,7 +121,7 @@ impl Capabilities {
         })
     }
 
-    /// The answers to the same questions.
+    /// What these capabilities have of the version and the API groups that `earlier` records.
     pub fn seen_like(&self, earlier: &SeenCapabilities) -> SeenCapabilities {
         let asked = self
             .apis
@@ -134,7 +134,8 @@ impl Capabilities {
         }
     }
 
-    /// The cluster as it was, in all that the chart asks for.
+    /// These capabilities, with the version and the API groups that the chart asks for put back to what `seen`
+    /// records.
     pub fn as_seen(&self, seen: &SeenCapabilities) -> Self {
         let mut then = self.clone();
         then.version = seen.version.clone().unwrap_or(then.version);

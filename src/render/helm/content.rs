@@ -1,4 +1,4 @@
-//! A chart's files. What is pinned by its address is fetched only when a render needs it.
+//! A chart's files. A chart or dependency at an exact version is fetched only when a render needs it.
 
 use std::path::{Path, PathBuf};
 
@@ -24,12 +24,12 @@ pub struct ChartContent {
     /// As messages show it.
     pub name: String,
     pub files: PrivateCopy,
-    /// It stays the same when the rest is fetched.
+    /// Identifies the content. [`Self::fetch`] does not change it, so it can be compared without a fetch.
     pub digest: Digest,
     pub has_version_range: bool,
-    /// The chart itself, while `files` is empty.
+    /// The chart's address, as long as it has not been fetched and `files` is empty.
     unfetched: Option<ChartReference>,
-    /// Each with the folder of the chart that depends on it.
+    /// The dependencies that are still to be fetched, each with the folder of the chart that depends on it.
     dependencies: Vec<(PathBuf, ChartReference)>,
     has_locked_range: bool,
 }
@@ -141,7 +141,8 @@ impl ChartContent {
         })
     }
 
-    /// Those of the source, as a failed `command > FILE` leaves them. A published chart's are meant.
+    /// The empty templates, which a failed `command > FILE` leaves behind. In a published chart they are deliberate,
+    /// and are not listed.
     pub fn blank_templates(&self) -> Vec<File> {
         let is_blank = |(path, bytes): &(&Path, &[u8])| {
             path.starts_with("templates") && is_manifest(path) && bytes.trim_ascii().is_empty()
@@ -162,7 +163,7 @@ impl ChartContent {
         self.unfetched.is_none() && self.dependencies.is_empty()
     }
 
-    /// Makes `files` whole.
+    /// Fetches the chart and the dependencies that `files` still lacks.
     pub fn fetch(&mut self, options: &RenderOptions) -> Result<(), Problems> {
         if let Some(reference) = &self.unfetched {
             *self = Self {
@@ -199,7 +200,8 @@ impl ChartContent {
         }
     }
 
-    /// A subchart that is not in its range would be rendered without its alias and its condition.
+    /// Fails if a locked subchart is outside its version range. Helm would render it without its alias and its
+    /// condition.
     fn check_versions(&self, options: &RenderOptions) -> Result<(), Box<dyn std::error::Error>> {
         let list = |folder: &Path| {
             let mut helm = Program::isolated("helm", folder, options.timeout())?;

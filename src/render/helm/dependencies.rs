@@ -27,13 +27,13 @@ struct Metadata {
     dependencies: Option<Vec<Dependency>>,
 }
 
-/// Helm reports a file that cannot be read, in its own words.
+/// A file that cannot be parsed counts as empty here. Helm reports it later.
 fn metadata(bytes: Option<&[u8]>) -> Metadata {
     let bytes = bytes.unwrap_or_default();
     serde_yaml::from_slice(bytes).unwrap_or_default()
 }
 
-/// At the versions of the lock file, if there is one.
+/// The dependencies that `charts/` lacks, at the versions of the lock file if there is one.
 pub fn missing(chart: &PrivateCopy) -> Result<Vec<Dependency>, &'static str> {
     let listed = |names: [&str; 2]| {
         names

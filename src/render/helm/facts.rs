@@ -1,4 +1,4 @@
-//! What a chart's text shows that it may do. Each fact errs towards yes.
+//! What a chart may do, judged from its text. In doubt, each fact is true.
 
 use std::{collections::BTreeSet, path::Path, sync::LazyLock};
 
@@ -86,7 +86,8 @@ fn is_schema(path: &Path) -> bool {
     path.ends_with("values.schema.json")
 }
 
-/// The schema that would make Helm read a file of this machine. Its base is `file:///`, unless it has an id on the web.
+/// The path of a `values.schema.json` whose references would make Helm read a file of this machine. A relative
+/// reference resolves against `file:///`, unless the schema's `$id` is on the web.
 pub fn schema_that_leaves_chart(files: &PrivateCopy) -> Option<String> {
     fn leaves(value: &Value, has_web_base: bool) -> bool {
         let is_web = |text: &str| {

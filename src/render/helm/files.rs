@@ -14,7 +14,7 @@ use crate::{
     source::{PathError, Root, address::inner_path},
 };
 
-/// Of folders, and of charts inside charts.
+/// How deeply folders, and charts inside charts, may nest.
 pub const DEPTH: usize = 32;
 
 /// `root` starts at the chart's folder, or at its package.
@@ -26,8 +26,8 @@ pub fn read(root: &Root) -> Result<PrivateCopy, Problems> {
         return unpack(&package.bytes).map_err(|it| failed(&it));
     }
     let ignored = match root.read(&root.start, ".helmignore") {
-        Ok(file) => IgnoreRules::parse(&String::from_utf8_lossy(&file.bytes)),
-        Err(PathError::Missing(_)) => IgnoreRules::default(),
+        Ok(file) => HelmIgnoreRules::parse(&String::from_utf8_lossy(&file.bytes)),
+        Err(PathError::Missing(_)) => HelmIgnoreRules::default(),
         Err(error) => return Err(failed(&error)),
     };
     let (mut files, mut folders) = (PrivateCopy::default(), vec![PathBuf::new()]);
@@ -48,7 +48,7 @@ pub fn read(root: &Root) -> Result<PrivateCopy, Problems> {
                 continue;
             }
             let file = root.read(&root.start, &path).map_err(|it| failed(&it))?;
-            // A change of the set's settings is no change of its chart.
+            // `sync.yaml` is left out, so that editing it does not change the chart's digest.
             if !(folder.as_os_str().is_empty() && bundle::is_settings(&file)) {
                 files
                     .add(path, &file.bytes, false)
@@ -105,7 +105,7 @@ pub fn is_package(path: &Path) -> bool {
 
 /// Whether the chart's `.helmignore` hides this file, or a folder above it.
 pub fn is_ignored(files: &PrivateCopy, file: &Path) -> bool {
-    let rules = IgnoreRules::parse(&String::from_utf8_lossy(
+    let rules = HelmIgnoreRules::parse(&String::from_utf8_lossy(
         files.get(".helmignore").unwrap_or_default(),
     ));
     let mut paths = file.ancestors().filter(|it| !it.as_os_str().is_empty());
@@ -114,16 +114,16 @@ pub fn is_ignored(files: &PrivateCopy, file: &Path) -> bool {
 
 /// The rules of `.helmignore`, as far as their meaning is certain. Helm applies all of them again.
 #[derive(Default)]
-struct IgnoreRules(Vec<IgnoreRule>);
+struct HelmIgnoreRules(Vec<HelmIgnoreRule>);
 
-struct IgnoreRule {
+struct HelmIgnoreRule {
     pattern: Pattern,
     /// A pattern without a slash is for the name alone.
     is_for_path: bool,
     is_for_folders: bool,
 }
 
-impl IgnoreRules {
+impl HelmIgnoreRules {
     fn parse(text: &str) -> Self {
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
         let lines = Vec::from_iter(lines.filter(|it| !it.is_empty() && !it.starts_with('#')));
@@ -135,7 +135,7 @@ impl IgnoreRules {
         }
         let rule = |line: &str| {
             let pattern = line.strip_suffix('/').unwrap_or(line);
-            Some(IgnoreRule {
+            Some(HelmIgnoreRule {
                 is_for_path: pattern.contains('/'),
                 is_for_folders: pattern != line,
                 pattern: Pattern::new(pattern.strip_prefix('/').unwrap_or(pattern)).ok()?,
@@ -177,7 +177,7 @@ mod tests {
             ("*.md\n!a.md", "b.md", false, false),
             (".*", ".helmignore", false, false),
         ] {
-            let found = IgnoreRules::parse(rules).matches(Path::new(path), is_folder);
+            let found = HelmIgnoreRules::parse(rules).matches(Path::new(path), is_folder);
             assert_eq!(found, expected, "{rules}: {path}");
         }
     }

@@ -11,16 +11,16 @@ use crate::{
 
 #[derive(Clone, Default, Serialize)]
 pub struct ChartOptions {
-    /// They are under the given values. A later one wins.
+    /// Files of values inside the chart. A later file wins, and the release's values win over all.
     pub values_files: Vec<ChartValuesFile>,
-    /// Values that are under those of the files.
+    /// Values over which those of `values_files` win.
     pub defaults: Option<Value>,
-    /// Whether those together take the place of the chart's `values.yaml`.
+    /// Whether `defaults` and `values_files` together replace the chart's `values.yaml`.
     pub replaces_defaults: bool,
     /// As under `helm template`, it is always an install, and `lookup` finds nothing.
     pub is_template_only: bool,
     pub skips_schema: bool,
-    /// In place of the cluster's.
+    /// This and `api_versions` replace what the cluster reports.
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
     /// Where Helm has stored the release, if not in its own Namespace.

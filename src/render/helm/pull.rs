@@ -15,7 +15,7 @@ use crate::{
     source::{Root, UNPINNED, address},
 };
 
-/// Helm gets the other variables, in which it finds credentials, their helpers, proxies and authorities.
+/// The variables that Helm does not inherit. It needs the others for credentials, their helpers, proxies and CAs.
 const WITHHELD: [&str; 3] = ["HELM_PLUGINS", "HELM_DEBUG", "HELM_REPOSITORY_CACHE"];
 
 static EXACT_VERSION: LazyLock<Regex> = LazyLock::new(|| {
@@ -194,7 +194,8 @@ impl ChartReference {
             pull.args(path.iter().map(|path| format!("{flag}={}", path.display())));
         }
         match &self.name {
-            // `repo update` does not say why it has failed. The pull without a login then does.
+            // `repo update` does not say why it has failed. In that case, pull without the login, which gives an
+            // error that does.
             Some(name) if has_login && helm()?.args(["repo", "update"]).run().is_ok() => {
                 pull.args([format!("private/{name}")])
             }

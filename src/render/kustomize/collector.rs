@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-/// Of kustomizations inside each other, and of all together. Only a circle gets near either.
+/// How deeply kustomizations may nest, and how many there may be in all. Only a circle gets near either limit.
 const DEPTH: usize = 50;
 const FOLDERS: usize = 20_000;
 
@@ -40,7 +40,7 @@ pub struct Collected {
     /// What goes into a Secret through a generator, encrypted or not.
     pub generator_secrets: Vec<String>,
     pub blank_files: Vec<File>,
-    /// One from which a Secret would get no value.
+    /// An empty file that a `secretGenerator` reads.
     pub blank_secret_file: Option<Arc<str>>,
     /// The folder of each source in the copy, and what stands for it in a message.
     pub places: Vec<(PathBuf, String)>,
@@ -131,7 +131,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// With `plugin_user`, its resources configure plugins, whose paths start from that folder.
+    /// Copies a kustomization and all that it names. `plugin_user` is set if its resources are plugin configurations:
+    /// it is the kustomization that uses them, from whose folder their paths start.
     fn kustomization(
         &mut self,
         folder: &Folder,
@@ -175,7 +176,8 @@ impl<'a> Collector<'a> {
         self.add_charts(folder, &mut kustomization)
             .map_err(in_file)?;
         self.follow(folder, &mut kustomization, OF_KUSTOMIZATION, plugin_user)?;
-        // kustomize reads what was followed here, and not a text that it might read differently.
+        // Write the parsed document and not the original text, in which kustomize might find references that we
+        // missed.
         let bytes = to_text([kustomization]).into();
         add(&mut self.checked, folder, name, &File { bytes, ..file })
     }
@@ -230,7 +232,7 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    /// Returns what takes its place in the copy.
+    /// Copies what one reference names, and returns the reference as the copy has to spell it.
     fn reference(
         &mut self,
         folder: &Folder,
@@ -315,7 +317,7 @@ impl<'a> Collector<'a> {
                     ..folder.clone()
                 }))
             }
-            // A chart that was pulled has brought it.
+            // The file is not in the source, but a pulled chart has put it into the copy.
             (Err(PathError::Missing(name)), Some(bytes)) => {
                 Ok(Target::File(File::new(name, bytes.into())))
             }
@@ -411,7 +413,7 @@ impl<'a> Collector<'a> {
             let address = text.parse::<Address>();
             let address =
                 address.map_err(|error| folder.problem(format!("a remote base: {error}")))?;
-            // Beside a repository's address, a download counts only if it has manifests.
+            // If the address could also be a Git repository's, a download counts only if it has manifests.
             let is_guess = addresses.len() > 1 && matches!(address.location, Location::Download(_));
             match self.fetch_one(address) {
                 Ok(Target::Folder(_)) if is_guess => {}

@@ -13,7 +13,7 @@ use crate::{
 
 /// For a `chartHome` that is outside the kustomization's folder.
 const MOVED_HOME: &str = ".sync-charts";
-/// These become Helm's arguments.
+/// kustomize passes these fields to Helm as arguments, so none may start with a dash.
 const ARGUMENTS: [&str; 8] = [
     "name",
     "version",

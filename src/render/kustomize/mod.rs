@@ -28,7 +28,7 @@ use crate::{
     source::{Root, relative},
 };
 
-/// Nothing listens there. All that is remote has been fetched already.
+/// A proxy address on which nothing listens, so kustomize cannot fetch. Every remote base is in the copy already.
 const NO_NETWORK: &str = "http://127.0.0.1:0";
 
 pub struct Kustomization {
@@ -65,7 +65,7 @@ impl Kustomization {
         )
     }
 
-    /// The manifests may hold secrets, so they are never on a disk.
+    /// A kustomization over manifests in memory. They may hold secrets, so they are never written to a disk.
     pub fn of_manifests(
         name: &str,
         manifests: &[File],
@@ -117,7 +117,7 @@ impl Kustomization {
         self.collected.blank_secret_file.clone()
     }
 
-    /// It does not depend on where the source lies.
+    /// A digest of all copied files, which does not depend on where the source is on disk.
     pub fn digest(&self) -> Digest {
         let line = |(path, bytes): (&Path, &[u8])| {
             let path = relative(&self.start, path);
@@ -130,7 +130,7 @@ impl Kustomization {
     pub fn build(&self, options: &RenderOptions) -> Result<File, Problems> {
         let build = |folder: &Path| {
             let reword = |mut message: String| {
-                // From the last, since `source-1` is the start of `source-10`.
+                // In reverse order, since `source-1` is a prefix of `source-10`.
                 for (place, name) in self.collected.places.iter().rev() {
                     let path = folder.join("files").join(place).display().to_string();
                     message = message

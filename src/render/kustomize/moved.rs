@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use super::references::Role;
 use crate::object::Digest;
 
-/// With the path that leads to the kustomization's folder, if that is in the value of an origin annotation.
+/// Matches a moved file's folder. In an origin annotation, it also captures the key and the path before that folder.
 static MOVED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"(?:(?<key> (?:path|configuredIn): )(?<folder>\S*))?\.sync-files/(?<digest>[0-9a-f]{16})/",
@@ -38,7 +38,7 @@ impl MovedFiles {
         self.0.is_empty()
     }
 
-    /// kustomize's message or output, with the paths that it gives without the copy.
+    /// Puts the paths as they were written back into kustomize's message or output.
     pub fn restore(&self, text: &str) -> String {
         let restore = |found: &Captures| match (self.0.get(&found["digest"]), found.name("key")) {
             (None, _) => found[0].to_owned(),

@@ -31,7 +31,7 @@ const CONFIG_ENV: Role = Role::Env { is_secret: false };
 const SECRET_DATA: Role = Role::Data { is_secret: true };
 const SECRET_ENV: Role = Role::Env { is_secret: true };
 
-/// Lists are entered wherever they are.
+/// Paths for [`select`], which passes through any list on the way.
 pub const OF_KUSTOMIZATION: &[(&str, Role)] = &[
     ("resources", Role::Resource),
     ("bases", Role::Resource),
@@ -85,7 +85,7 @@ pub fn select<'a>(value: &'a mut Value, path: &str) -> Vec<&'a mut Value> {
     }
 }
 
-/// Go also folds the long s and the Kelvin sign, as a round through both cases does.
+/// Compares keys without case, as Go does. Going through both cases also folds the long s and the Kelvin sign.
 pub fn is_key(written: &str, key: &str) -> bool {
     written.to_uppercase().to_lowercase() == key.to_ascii_lowercase()
 }

@@ -38,7 +38,7 @@ pub fn candidates(written: &str) -> Vec<String> {
     }
 }
 
-/// The host has its scheme, and the separator after it.
+/// Splits an address into its path and all before it: the scheme, the host and the separator.
 fn split_host(text: &str) -> Option<(String, &str)> {
     if let Some(path) = text
         .strip_prefix(GITHUB)
@@ -55,7 +55,8 @@ fn split_host(text: &str) -> Option<(String, &str)> {
     Some((text[..=end].into(), &text[end + 1..]))
 }
 
-/// Also says whether the path itself shows where the repository ends. If not, it has two parts.
+/// Splits a path into the repository and the folder, and says whether `//`, `.git` or `_git` marks the split. If not,
+/// the repository is the first two parts.
 fn split_repository(path: &str) -> (&str, &str, bool) {
     let after_parts = |from: usize, count: usize| {
         let mut slashes = path[from..].match_indices('/').map(|(at, _)| from + at);

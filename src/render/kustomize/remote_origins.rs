@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path, sync::LazyLock};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::source::address::split_start;
+use crate::source::address::{scheme, split_start, without_login};
 
 /// A field of an annotation, with a path that leads into another source of the copy.
 static FIELD: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,7 +25,12 @@ impl RemoteOrigins {
     pub fn add(&mut self, place: &Path, address: &str) {
         let (address, reference) = address.split_once("?ref=").unwrap_or((address, ""));
         let repository = split_start(address).map_or(address, |(repository, _)| repository);
-        let repository = without_login(repository.trim_start_matches("git+"));
+        let repository = repository.trim_start_matches("git+");
+        // kustomize writes an SSH address with its user, and `-f` takes no password in one.
+        let repository = match scheme(repository).as_deref() {
+            Some("http" | "https") => without_login(repository),
+            _ => repository.into(),
+        };
         let fields = [("repo", &*repository), ("ref", reference)].into_iter();
         let lines = fields
             .filter(|(_, value)| !value.is_empty())
@@ -49,17 +54,6 @@ impl RemoteOrigins {
             format!("{lead}{}", lines.join(&separator))
         };
         FIELD.replace_all(output, restore).into()
-    }
-}
-
-fn without_login(url: &str) -> String {
-    match url.split_once("://") {
-        Some((scheme @ ("http" | "https"), rest)) => {
-            let authority = rest.split('/').next().unwrap_or_default();
-            let host = authority.rfind('@').map_or(0, |at| at + 1);
-            format!("{scheme}://{}", &rest[host..])
-        }
-        _ => url.into(),
     }
 }
 

@@ -32,7 +32,7 @@ pub fn plain_secrets(file: &File, contents: &Contents) -> Vec<String> {
     found
 }
 
-/// Those of `helmCharts`, each with the name of its file.
+/// The values that `helmCharts` gives to charts, each with the name of its file.
 pub fn chart_values(file: &File, contents: &Contents) -> Vec<(String, Value)> {
     let kustomization = Form::of(file).and_then(|_| read_values(file));
     let (folder, mut found) = (Folder { file, contents }, Vec::new());

@@ -1,4 +1,4 @@
-//! Finds the Secrets that anyone could read who has an artifact but no key.
+//! Finds the Secret values that an artifact would show to anyone who can pull it, without a key.
 
 mod kustomization;
 mod manifests;
@@ -19,7 +19,8 @@ use crate::{
     },
 };
 
-/// The file and the object of each. Values are followed into the Secrets of the sets in `used`.
+/// One line for each unencrypted Secret, with its file. Plain values that end up in a Secret of a set in `used` count
+/// too.
 pub fn plain_secrets(contents: &Contents, used: &[UsedValues]) -> Vec<String> {
     let (mut found, mut chart_values) = (Vec::new(), Vec::new());
     for (path, bytes) in contents.files() {

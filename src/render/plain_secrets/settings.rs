@@ -9,9 +9,9 @@ use crate::{
 
 #[derive(Clone)]
 pub struct PushedSettings {
-    /// Of its file.
+    /// The name of the file.
     pub(super) name: String,
-    /// These two are still encrypted.
+    /// This and `translations` are as they are pushed, so not decrypted.
     pub(super) values: Value,
     pub(super) translations: Value,
     /// From the top of the artifact.

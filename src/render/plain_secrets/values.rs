@@ -14,7 +14,7 @@ use crate::{
     source::archive::Contents,
 };
 
-/// A shorter value occurs inside any other by chance.
+/// A value shorter than this could occur inside a Secret's value by chance, so it counts only if the two are equal.
 const DISTINCTIVE: usize = 6;
 
 /// What a load has made of the pushed values.
@@ -89,7 +89,7 @@ impl UsedValues<'_> {
     }
 }
 
-/// A chart has switches and counts, which equal a Secret's value only by chance.
+/// The scalars without booleans and short numbers, which equal a Secret's value only by chance.
 fn for_chart(values: &Value) -> Vec<&Value> {
     let mut all = scalars(values);
     all.retain(|it| it.is_string() || (it.is_number() && it.to_string().len() >= 4));

@@ -1,4 +1,4 @@
-//! Gathers what a recipe makes a set of.
+//! Collects the manifests, the chart and the edits that a recipe adds to its set.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::{
     render::{
         RenderError, RenderOptions,
         decryption::Decryptor,
-        helm::{Chart, ChartContent, Release},
+        helm::{Chart, ChartContent, ReleaseSettings},
         inputs::Inputs,
         kustomize::Kustomization,
         rendering::{Generator, Rendering},
@@ -26,7 +26,7 @@ use crate::{
 pub struct SetBuilder<'a> {
     /// A recipe may add keys, before it adds any files.
     pub options: RenderOptions,
-    /// The values that no output may show. Teach it those that a recipe finds, before it adds any files.
+    /// The values to mask in output. A recipe adds the secrets that it knows before it adds any files.
     pub secrets: KnownSecrets,
     pub(super) form: Option<Form>,
     open: OpenSource<'a>,
@@ -94,7 +94,7 @@ impl<'a> SetBuilder<'a> {
     pub fn add_manifests(&mut self, files: Vec<File>) -> Result<(), Problems> {
         let (decryptor, secrets) = (self.decryptor(), Arc::new(self.secrets.finder()));
         for file in files {
-            // Its name must not make it settings, or a kustomization.
+            // A suffix keeps the loader from taking the file for `sync.yaml` or a kustomization.
             let suffix = if is_needed_first(file.base_name()) {
                 " (manifests)"
             } else {
@@ -155,7 +155,7 @@ impl<'a> SetBuilder<'a> {
         };
         self.form = Some(Form::Chart);
         (self.input.is_rendered, self.input.is_for_chart) = (true, true);
-        let release = Release::new(
+        let release = ReleaseSettings::new(
             &request.release,
             &request.namespace,
             request.values,
@@ -170,7 +170,7 @@ impl<'a> SetBuilder<'a> {
         Ok(self.set_generator(Generator::Chart(chart))?)
     }
 
-    /// It applies to all that has been added and will be, after earlier edits.
+    /// Adds an edit, which runs after the earlier ones on all manifests, also those that are added later.
     pub fn edit(&mut self, edit: Edit) {
         self.edits.push(edit);
     }
@@ -183,7 +183,7 @@ impl<'a> SetBuilder<'a> {
 
     pub(super) fn into_inputs(mut self, options: &RenderOptions) -> Result<Inputs<'_>, Problems> {
         for edit in &self.edits {
-            self.input.files = (edit.apply)(std::mem::take(&mut self.input.files), options)?;
+            self.input.files = edit.apply(std::mem::take(&mut self.input.files), options)?;
         }
         let Some(generator) = self.generator else {
             return Ok(Inputs::Manifests(

@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub enum ChartPlace {
-    /// It starts at the chart's folder, or at its package.
+    /// The root's `start` is the chart's folder or its package.
     Folder(Root),
     Repository {
         /// Of a repository, or `oci://` with the registry's folder of charts. Without `name` it is all of the chart's address.
@@ -29,6 +29,6 @@ pub struct ChartRequest {
     /// Those of the values that were given as with `--set`.
     pub typed: Value,
     pub options: ChartOptions,
-    /// What Helm has stored of an earlier release has been through it already.
+    /// Runs on a new render, but not on a release that Helm has stored, which was post-rendered already.
     pub post_render: Option<Edit>,
 }

@@ -16,7 +16,7 @@ type Apply = dyn Fn(Vec<File>, &RenderOptions) -> Result<Vec<File>, Problems> + 
 pub struct Edit {
     /// All that the edit depends on. A chart is rendered again when it changes, and only its digest is stored.
     pub(in crate::render) identity: Value,
-    pub(in crate::render) apply: Arc<Apply>,
+    apply: Arc<Apply>,
 }
 
 impl Edit {

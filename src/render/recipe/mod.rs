@@ -20,10 +20,10 @@ use crate::{
 pub type ScopeOf<'a> = &'a dyn Fn(&Kind) -> Option<bool>;
 
 pub trait Recipe: Send + Sync {
-    /// Of all that [`Self::build`] and [`Self::check`] depend on, the sources' files aside.
+    /// A digest of all that [`Self::build`] and [`Self::check`] depend on, apart from the sources' files.
     fn digest(&self) -> Digest;
 
-    /// Those that [`Self::build`] opens. A chart's repository is not among them.
+    /// The sources that [`Self::build`] opens. A chart's repository is not among them.
     fn sources(&self) -> Vec<SourceRef>;
 
     /// Reads files only through a [`Root`], which is how a change of them is noticed. This blocks.

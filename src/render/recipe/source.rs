@@ -20,7 +20,7 @@ pub enum SourceRef {
 /// Gives the top of one of a recipe's sources.
 pub type OpenSource<'a> = &'a dyn Fn(&SourceRef) -> Result<Root, Problems>;
 
-/// It has no credential, so a digest of a recipe may be taken from its `Debug` form.
+/// Shows a digest in place of the login, so a recipe's digest may be taken from its `Debug` form.
 impl fmt::Debug for SourceRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -21,8 +21,8 @@ use crate::{
 };
 
 const METADATA: &str = "sops";
-/// Masking keeps each value's path, so a long key counts once for every value under it. A file's
-/// paths may take this many bytes, and four more for each of its own.
+/// Bounds the bytes of all paths to values, which masking keeps: a long key counts once for every value under it. A
+/// file gets this many, and four more for each byte of its own.
 const PATH_BYTES: usize = 32 << 20;
 /// What one key of a path takes beside its text.
 const KEY_BYTES: usize = 32;
@@ -146,7 +146,7 @@ fn metadata(root: &YamlNode) -> Option<&YamlNode> {
 
 #[derive(Default)]
 struct PlainText<'a> {
-    /// Those of the encrypted file.
+    /// The lines of the encrypted file.
     lines: Vec<&'a str>,
     checks_mac: bool,
     text: String,
@@ -156,7 +156,7 @@ struct PlainText<'a> {
     /// Over the values so far, as Go prints them.
     mac: Sha512,
     counts_only_encrypted: bool,
-    /// Set unless the MAC vouches for the plain values.
+    /// The rule for which values must be encrypted. It is needed only if no checked MAC covers the plain values.
     rule: Option<Rc<EncryptionRule<'a>>>,
     /// Whether the rule has matched on the way to the node at hand.
     is_under_match: bool,

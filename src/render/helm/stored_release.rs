@@ -5,18 +5,18 @@ use std::{collections::BTreeMap, io::Read, path::Path};
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use super::template::Chart;
+use super::chart::Chart;
 use crate::{
     bundle::{File, limits, read_values},
     cluster::{ApiError, Cluster, Detail, Query},
     object::{apis, json::entries, pod::items, secret::decode},
 };
 
-/// Null if it cannot be decoded.
-pub struct HelmRelease(Value);
+/// The release's JSON, or null if the Secret cannot be decoded.
+pub struct StoredRelease(Value);
 
-impl HelmRelease {
-    /// The deployed one with this name. Whoever may not list Secrets finds none.
+impl StoredRelease {
+    /// The deployed release with this name. `None` also if RBAC forbids listing Secrets.
     pub async fn find(
         cluster: &Cluster,
         name: &str,
@@ -52,7 +52,8 @@ impl HelmRelease {
         let has_content = |file: &Value| {
             let content = file["data"].as_str().and_then(decode).unwrap_or_default();
             let ours = file["name"].as_str().and_then(|name| files.get(name));
-            // Helm drops a byte order mark, and keeps the settings that we leave out.
+            // Helm stores files without a byte order mark. It also stores `sync.yaml`, which our copy of the chart
+            // lacks.
             file["name"] == "sync.yaml"
                 || ours.is_some_and(|it| it.strip_prefix(b"\xef\xbb\xbf").unwrap_or(it) == content)
         };
