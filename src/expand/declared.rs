@@ -1,4 +1,4 @@
-//! What a reader gets, and what it makes of it.
+//! The input of a reader of Flux's or Argo CD's objects, and the set that it returns.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ pub enum Role {
 
 /// An object that becomes a set.
 pub struct Declaration<'a> {
-    /// It has a Namespace.
+    /// The key always has a Namespace.
     pub key: &'a Key,
     pub manifest: &'a Value,
     /// The folder of `-f`, from the top of its source, if this object is in the output of that folder.
@@ -48,7 +48,8 @@ pub trait References {
         &[]
     }
 
-    /// Those of both, sorted by name. With a label, only those that have it.
+    /// The objects of a kind from the platform's output and from the cluster, sorted by name. With `label`, only
+    /// those that have it.
     fn list(&self, kind: &Kind, namespace: &str, label: Option<&str>) -> Vec<Value>;
 
     /// The manifest of the set that has taken the place of the root, once that is known.
@@ -60,25 +61,25 @@ pub trait References {
     fn has_cluster(&self) -> bool;
 }
 
-/// What the sets wait for that depend on a set.
+/// How far a set must have come before the sets that depend on it start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Awaited {
     Applied,
     /// It is ready.
     #[default]
     Ready,
-    /// It is ready, and each set that it declares has come as far as is awaited of that.
+    /// The set is ready, and each set that it declares has reached its own `Awaited` state.
     WithChildren,
 }
 
 /// A reader fills in all that it can read, also of an object that it refuses.
 #[derive(Clone)]
 pub struct DeclaredSet {
-    /// An error names the field and the remedy, and quotes no value. Its place is put before it.
+    /// An error names the field and the remedy, and quotes no value. The caller puts the object's name before it.
     pub recipe: Result<Arc<dyn Recipe>, String>,
     /// The folder of `-f` is this set's own, so it takes the place of the set of that folder.
     pub is_root: bool,
-    /// It is listed, and has no objects, because it would install the tool.
+    /// The set would install Flux or Argo CD itself, so it is listed but has no objects.
     pub is_left_out: bool,
 
     /// For `--print-sets`: the Namespace, a path or address without a login, and the form as far as it is known.
@@ -89,12 +90,13 @@ pub struct DeclaredSet {
     pub places_objects: bool,
     pub creates_namespace: bool,
 
-    /// The keys of the objects that declare those sets.
+    /// The sets that this one waits for, by the keys of the objects that declare them.
     pub depends_on: Vec<Key>,
-    /// It follows the sets in earlier waves that the same set declares.
+    /// The set waits for the sets in earlier waves that have the same parent.
     pub wave: i32,
     pub awaited: Awaited,
-    /// It counts as ready only with these. They may declare sets, be in any set, or be made by a controller.
+    /// Objects that must be ready for the set to be. They may declare sets, be in any set, or be made by a
+    /// controller.
     pub health_checks: Vec<Key>,
     /// As `wait: all`, and as the entries of `health` in a `sync.yaml`.
     pub waits_for_all: bool,
@@ -108,14 +110,24 @@ pub struct DeclaredSet {
     /// Whether an object is deleted and created again when an immutable field changes.
     pub recreates: bool,
     pub timeout: Option<Duration>,
-    /// It holds where neither the object nor the flag gives one.
+    /// The timeout if neither the object nor `--timeout` gives one.
     pub default_timeout: Option<Duration>,
     /// `None` leaves it to the flag.
     pub rollback_on_failure: Option<AutoRollback>,
 }
 
 impl DeclaredSet {
-    /// It deletes nothing, and waits for nothing.
+    /// `read` fills in the fields and returns the recipe. What it has filled in before a refusal stays.
+    pub(super) fn filled_by(
+        namespace: &str,
+        read: impl FnOnce(&mut Self) -> Result<Arc<dyn Recipe>, String>,
+    ) -> Self {
+        let mut set = Self::new(namespace, Err("it has not been read yet".into()));
+        set.recipe = read(&mut set);
+        set
+    }
+
+    /// A set with safe defaults: it deletes nothing, and waits for nothing.
     pub fn new(namespace: &str, recipe: Result<Arc<dyn Recipe>, String>) -> Self {
         Self {
             recipe,

@@ -5,7 +5,9 @@
 
 mod argo;
 mod declared;
+mod fields;
 mod flux;
+mod json_pointer;
 mod names;
 mod strvals;
 
@@ -30,13 +32,11 @@ impl Expand {
         self == Self::Flux && flux::is_settings(object)
     }
 
-    /// Whether other sets would get more rights without it, although none of them names it.
+    /// Whether removing this object would give other sets more rights, although none of them refers to it.
     pub fn restricts_sets(self, object: &Object) -> bool {
         match self {
             Self::Flux => flux::restricts_sets(object),
-            Self::Argocd => {
-                object.key.kind_str() == "AppProject.argoproj.io" && object.key.name() == "default"
-            }
+            Self::Argocd => argo::restricts_sets(object),
         }
     }
 
@@ -49,7 +49,7 @@ impl Expand {
     }
 }
 
-/// For a bundle whose objects are applied as they are, although some could become sets.
+/// A note that suggests `--expand`, if the bundle applies an object that could become a set.
 pub fn note_on_flag(objects: &[Arc<Object>]) -> Option<String> {
     let mut applied = objects.iter().filter(|it| it.directives.apply);
     applied.find_map(|object| {

@@ -37,7 +37,7 @@ fn visit(
         let is_folder = match root.locate(folder, &name) {
             Ok(real) if real.is_dir() && real == written => true,
             Ok(real) if real.is_file() => false,
-            // It fails whoever wants to read it.
+            // A link out of the source is listed as a file, so that reading it gives the error.
             Err(PathError::Outside(_)) => false,
             Ok(_) | Err(PathError::Missing(_)) => continue,
             Err(error) => return Err(error),

@@ -12,13 +12,18 @@ mod role;
 #[cfg(test)]
 mod testing;
 
-pub use role::role;
+pub use role::{restricts_sets, role};
 
-use super::{Declaration, DeclaredSet, References};
+use super::{Awaited, Declaration, DeclaredSet, References};
 
 pub fn read(declaration: &Declaration, references: &dyn References) -> DeclaredSet {
-    match declaration.key.kind_str() {
-        marks::APPLICATION_SET => application_set::read(declaration, references),
-        _ => application::read(declaration, references),
-    }
+    let namespace = declaration.key.namespace().unwrap_or_default();
+    DeclaredSet::filled_by(namespace, |set| {
+        set.wave = marks::wave(declaration.manifest).unwrap_or_default();
+        set.awaited = Awaited::WithChildren;
+        match declaration.key.kind_str() {
+            marks::APPLICATION_SET => application_set::read_into(set, declaration, references),
+            _ => application::read_into(set, declaration, references),
+        }
+    })
 }

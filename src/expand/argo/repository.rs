@@ -18,7 +18,7 @@ pub const OWN_SERVER: &str = "https://kubernetes.default.svc";
 const OWN_CLUSTER_NAME: &str = "in-cluster";
 
 /// The settings in Argo CD's Namespace, as one project sees them.
-pub struct Settings<'a> {
+pub struct ArgoSettings<'a> {
     references: &'a dyn References,
     namespace: &'a str,
     project: &'a str,
@@ -30,7 +30,7 @@ fn text(secret: &Value, key: &str) -> Option<String> {
     String::from_utf8(bytes).ok()
 }
 
-impl<'a> Settings<'a> {
+impl<'a> ArgoSettings<'a> {
     pub fn read(references: &'a dyn References, namespace: &'a str, project: &'a str) -> Self {
         let secrets = references.list(&"Secret".into(), namespace, Some(SECRET_TYPE));
         Self {
@@ -136,17 +136,6 @@ pub fn normalize_url(url: &str) -> String {
     url.strip_prefix("ssh://").unwrap_or(url).into()
 }
 
-pub fn without_login(url: &str) -> String {
-    match Url::parse(url) {
-        Ok(mut parsed) if parsed.scheme() != "ssh" && parsed.has_host() => {
-            let _ = parsed.set_username("").and(parsed.set_password(None));
-            parsed.set_query(None);
-            parsed.into()
-        }
-        _ => url.rsplit('@').next().unwrap_or_default().into(),
-    }
-}
-
 /// Of a Git repository or an artifact. `field` is the map that has the URL and the revision.
 fn address(field: &str, url: &str, revision: &str) -> Result<Address, String> {
     let is_range = revision.contains(['*', '<', '>', '=', '~', '^', ' ', '|'])
@@ -242,7 +231,7 @@ mod tests {
             ("team", "https://h/b", Some("short")),
             ("team", "https://g/a", None),
         ] {
-            let login = Settings::read(&known, "argocd", project).login(url);
+            let login = ArgoSettings::read(&known, "argocd", project).login(url);
             assert_eq!(login.password.map(|it| it.1).as_deref(), expected, "{url}");
         }
     }

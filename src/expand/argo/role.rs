@@ -24,7 +24,7 @@ pub fn role(object: &Object) -> Role {
     match key.kind_str() {
         APPLICATION | APPLICATION_SET => Role::Set,
         PROJECT => Role::Reference,
-        // The operator installs Argo CD for this.
+        // Argo CD's operator would install Argo CD for this object.
         "ArgoCD.argoproj.io" => Role::LeftOut,
         "CustomResourceDefinition.apiextensions.k8s.io" if DEFINITIONS.contains(&key.name()) => {
             Role::LeftOut
@@ -32,6 +32,11 @@ pub fn role(object: &Object) -> Role {
         _ if key.kind().group() == IMAGE_UPDATER_GROUP || has_own_label(object) => Role::LeftOut,
         _ => Role::Applied,
     }
+}
+
+/// Without a manifest for the AppProject `default`, that project allows everything.
+pub fn restricts_sets(object: &Object) -> bool {
+    object.key.kind_str() == PROJECT && object.key.name() == "default"
 }
 
 fn has_own_label(object: &Object) -> bool {

@@ -77,7 +77,7 @@ impl Artifact {
             .map_err(|it| self.problem(it))
     }
 
-    /// Whatever the rules say. `None` if nothing is there.
+    /// The real path, even if an ignore rule matches it. `None` if nothing is there.
     pub fn locate(&self, path: &Path) -> Result<Option<PathBuf>, Problems> {
         match self.top.locate(&self.top.start, path) {
             Err(PathError::Missing(_)) => Ok(None),
@@ -160,7 +160,7 @@ impl<'a> Folder<'a> {
             && !ignore::is_ignored(&self.rules, rules, path, is_folder)
     }
 
-    /// Some of its files may be kept all the same.
+    /// Whether a rule ignores the folder. A later `!` rule may still keep files in it.
     pub fn is_ignored(&self) -> bool {
         !self.keeps(&self.path, true)
     }
@@ -179,7 +179,7 @@ impl<'a> Folder<'a> {
             .map_err(|it| self.artifact.problem(it))?
         {
             let (real, path) = (root.start.join(&name), self.path.join(&name));
-            // The files of a mounted ConfigMap are all links.
+            // Flux drops links. Those into `..data` are kept, since every file of a mounted ConfigMap is one.
             if fs::read_link(&real).is_ok_and(|target| !target.starts_with("..data")) {
                 continue;
             } else if real.is_dir() {

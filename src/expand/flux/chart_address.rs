@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     object::{Digest, Key},
-    source::Login,
+    source::{Login, address::without_login},
 };
 
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
@@ -109,20 +109,17 @@ impl ChartAddress {
 
     /// Without a login or a query.
     pub fn show(&self) -> String {
-        let url = self.url.split('?').next().unwrap_or_default();
-        let (scheme, rest) = url.split_once("://").unwrap_or_default();
-        let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let host = host.rsplit('@').next().unwrap_or_default();
+        let url = without_login(&self.url);
         let name = self
             .name
             .as_ref()
             .map(|it| format!("/{it}"))
             .unwrap_or_default();
-        format!("{scheme}://{host}{path}{name}")
+        format!("{}{name}", url.trim_end_matches('/'))
     }
 }
 
-/// It has no credential, and differs where they do.
+/// Shows a digest in place of the login, so a recipe's digest may be taken from its `Debug` form.
 impl fmt::Debug for ChartAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

@@ -81,7 +81,7 @@ impl<'a> Context<'a> {
     }
 
     /// The warning for an optional object that is absent, if the cluster may have it.
-    pub fn doubt(&self, kind: DataKind, name: &str) -> Option<String> {
+    pub fn absence_warning(&self, kind: DataKind, name: &str) -> Option<String> {
         (!self.references.has_cluster() && !self.only_lists()).then(|| {
             format!(
                 "{}: the optional {kind} {name} is not in the repository, so a cluster that has it gives other objects",

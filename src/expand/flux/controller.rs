@@ -13,7 +13,8 @@ use crate::{
 /// The charts that install Flux's controllers.
 const CHARTS: [&str; 2] = ["flux2", "flux-instance"];
 
-/// They have all rights, and are left out with Flux's install.
+/// Flux's own ServiceAccounts. They have all rights and are not installed, so a set that names one impersonates
+/// nobody.
 pub const ACCOUNTS_OF_FLUX: [&str; 3] =
     ["kustomize-controller", "helm-controller", "flux-operator"];
 
@@ -25,7 +26,7 @@ pub struct ControllerFlags {
     pub age_secret: Option<String>,
 }
 
-/// Whether it may set such flags.
+/// Whether the object may set flags of Flux's controllers.
 pub fn is_settings(object: &Object) -> bool {
     let is_chart = || {
         let spec = object.value()["spec"].take();
@@ -44,7 +45,7 @@ pub fn is_settings(object: &Object) -> bool {
     }
 }
 
-/// Whether it may take rights from sets.
+/// Whether the object may turn on Flux's multi-tenancy lockdown, which takes rights from sets.
 pub fn restricts_sets(object: &Object) -> bool {
     let words = ["default-service-account", "multitenan", "valuesFrom"];
     is_settings(object) && words.iter().any(|it| object.text().contains(it))
@@ -55,7 +56,8 @@ impl ControllerFlags {
         let settings = references.settings().iter();
         let args = Vec::from_iter(settings.flat_map(|it| args_in(it, controller, references)));
         let values = |name: &'static str| args.iter().filter_map(move |it| it.strip_prefix(name));
-        // The strictest counts, since a tenant's output is taken for the platform's until these are known.
+        // The strictest value wins. Until these flags are known, a tenant's output cannot be told from the
+        // platform's, and could set laxer ones.
         let accounts = values("--default-service-account=").filter(|it| !it.is_empty());
         Self {
             default_account: accounts
@@ -119,7 +121,7 @@ fn of_instance(spec: &Value, controller: &str) -> Vec<String> {
     args
 }
 
-/// As far as they are in the release, or in a ConfigMap of the repository.
+/// The values that are in the HelmRelease itself, or in a ConfigMap of the repository.
 fn values_of(release: &Value, references: &dyn References) -> Value {
     let (mut values, namespace) = (json!({}), release["metadata"]["namespace"].as_str());
     for reference in items(&release["spec"]["valuesFrom"]).filter(|it| it["kind"] == "ConfigMap") {

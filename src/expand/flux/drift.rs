@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{fields::put_metadata, overlay::Selector};
 use crate::{
+    expand::json_pointer::to_json_path,
     object::{Object, marks, selector::has_terms},
     render::recipe::Edit,
 };
@@ -37,43 +38,25 @@ impl IgnoreRule {
                 .iter()
                 .filter(|it| selects(&it.target, manifest) == Some(true));
             let pointers = Vec::from_iter(chosen.flat_map(|it| &it.paths).map(String::as_str));
-            leave_alone(manifest, &pointers);
+            ignore_drift_in(manifest, &pointers);
             Ok(true)
         })
     }
 }
 
-/// Adds these JSON pointers to our mark.
-pub fn leave_alone(manifest: &mut Value, pointers: &[&str]) {
-    let mark = marks::IGNORE.0[0];
+/// Adds these JSON pointers to the manifest's `syncpod.dev/ignore` annotation.
+pub fn ignore_drift_in(manifest: &mut Value, pointers: &[&str]) {
+    let mark = marks::IGNORE.name();
     let own = manifest["metadata"]["annotations"][mark]
         .as_str()
         .map(|it| it.trim_end().to_owned());
     let paths = Vec::from_iter(
         own.into_iter()
-            .chain(pointers.iter().map(|it| json_path(manifest, it))),
+            .chain(pointers.iter().map(|it| to_json_path(manifest, it))),
     );
     if !pointers.is_empty() {
         put_metadata(manifest, "annotations", mark, &paths.join("\n"));
     }
-}
-
-fn json_path(mut value: &Value, pointer: &str) -> String {
-    let mut path = String::from("$");
-    for step in pointer.split('/').skip(1) {
-        let key = step.replace("~1", "/").replace("~0", "~");
-        match key.parse::<usize>().ok().filter(|_| !value.is_object()) {
-            Some(index) => {
-                path += &format!("[{index}]");
-                value = &value[index];
-            }
-            None => {
-                path += &format!("['{}']", key.replace('\\', r"\\").replace('\'', r"\'"));
-                value = &value[key];
-            }
-        }
-    }
-    path
 }
 
 /// `None` if the selector is not valid.
@@ -128,7 +111,7 @@ mod tests {
     #[test]
     fn pointers_become_paths_of_our_mark() {
         let mut manifest = yaml(WEB);
-        leave_alone(&mut manifest, &["/spec/a~1b/0", "/data/1"]);
+        ignore_drift_in(&mut manifest, &["/spec/a~1b/0", "/data/1"]);
         let mark = &manifest["metadata"]["annotations"]["syncpod.dev/ignore"];
         assert_eq!(mark, "$['spec']['a/b'][0]\n$['data']['1']");
         assert!(Object::new(&manifest, None).is_ok());

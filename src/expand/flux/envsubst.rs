@@ -4,7 +4,7 @@ use super::ignore::wildcard;
 
 const DEPTH: usize = 32;
 
-/// A longer one comes before its start.
+/// Each operator comes before any that is its prefix, so that the longest matches.
 const OPERATORS: [&str; 18] = [
     ":=", ":-", ":?", ":+", "=", ":", ",,", ",", "^^", "^", "//", "/#", "/%", "/", "##", "#", "%%",
     "%",
@@ -22,7 +22,7 @@ pub trait Environment {
     /// `Ok(None)` lets a default take its place.
     fn get(&self, name: &str, has_default: bool) -> Result<Option<String>, Failure>;
 
-    /// Sees what an expression with this variable has come to.
+    /// May replace the result of an expression with this variable.
     fn finish(&self, _name: &str, text: String) -> String {
         text
     }
@@ -137,7 +137,7 @@ impl<'a> Rest<'a> {
     }
 }
 
-/// Unlike in a shell, all of these mean the same.
+/// Whether the operator gives a default. Unlike a shell, Flux treats all five alike.
 fn is_default(operator: &str) -> bool {
     matches!(operator, "=" | ":=" | ":-" | ":?" | ":+")
 }

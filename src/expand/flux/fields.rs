@@ -6,24 +6,23 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use crate::object::{
-    Key,
-    json::{entries, remove},
-    secret::is_plain_key,
+use crate::{
+    expand::fields::{Mismatch, drop_nulls, unknown_top_fields},
+    object::{Key, json::remove, secret::is_plain_key},
 };
 
 /// The fields that are read. Each such struct denies unknown ones.
 pub trait Spec: DeserializeOwned + Default {
     const VERSIONS: &[&str];
-    /// Paths with dots, which pass through lists, with spaces between them.
+    /// The fields that are accepted and ignored, as dotted paths between spaces. A path passes through lists.
     const WITHOUT_EFFECT: &str;
 
-    /// All that can be read, and the first refusal. That quotes no value.
+    /// The fields that can be read, and the error for the first that cannot. The error quotes no value.
     fn read_partly(manifest: &Value) -> (Self, Result<(), String>) {
         let mut verdict = check_outline(manifest, Self::VERSIONS);
         let mut spec = manifest["spec"].clone();
         let values = spec.get_mut("values").map(Value::take);
-        drop_nulls(&mut spec);
+        drop_nulls(&mut spec, &[]);
         if let Some(values) = values.filter(|it| !it.is_null()) {
             spec["values"] = values;
         }
@@ -57,22 +56,9 @@ fn check_outline(manifest: &Value, versions: &[&str]) -> Result<(), String> {
         let versions = versions.join(" or ");
         return Err(format!("this apiVersion is not supported; use {versions}"));
     }
-    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
-    match entries(manifest).find(|(name, _)| !known.contains(&name.as_str())) {
+    match unknown_top_fields(manifest).next() {
         Some((name, _)) => Err(unsupported(name)),
         None => Ok(()),
-    }
-}
-
-/// The API server drops them too.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => {
-            map.retain(|_, it| !it.is_null());
-            map.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 
@@ -103,16 +89,13 @@ fn refusal(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
             _ => path += ".*",
         }
     }
-    let message = error.inner().to_string();
-    if message.starts_with("unknown field") {
-        unsupported(&path)
-    } else if let Some(name) = message.strip_prefix("missing field ") {
-        format!("{path}.{} is missing; add it", name.trim_matches('`'))
-    } else if message.starts_with("unknown variant") {
-        let known = message.rsplit(", expected ").next().unwrap_or_default();
-        format!("{path} has a value that is not supported; use {known}")
-    } else {
-        format!("{path} has the wrong type; correct it")
+    match Mismatch::of(error.inner()) {
+        Mismatch::UnknownField => unsupported(&path),
+        Mismatch::MissingField(name) => format!("{path}.{name} is missing; add it"),
+        Mismatch::UnknownValue { known } => {
+            format!("{path} has a value that is not supported; use {known}")
+        }
+        Mismatch::WrongType => format!("{path} has the wrong type; correct it"),
     }
 }
 
@@ -185,7 +168,7 @@ pub struct HealthRule {
 impl HealthRule {
     pub fn as_settings(rules: &[Self]) -> Vec<Value> {
         let mut rules = json!(rules);
-        drop_nulls(&mut rules);
+        drop_nulls(&mut rules, &[]);
         rules.as_array().cloned().unwrap_or_default()
     }
 }
@@ -202,7 +185,7 @@ impl CommonMetadata {
         self.labels.is_empty() && self.annotations.is_empty()
     }
 
-    /// It reaches neither selectors nor pod templates.
+    /// Sets the labels and annotations on the object itself, not on its selectors or pod templates.
     pub fn put_on(&self, manifest: &mut Value) {
         for (map, pairs) in [("labels", &self.labels), ("annotations", &self.annotations)] {
             for (name, value) in pairs {

@@ -24,7 +24,7 @@ use crate::{
 
 const CHARTS_OF_FLUX: [&str; 3] = ["flux2", "flux-operator", "flux-instance"];
 
-/// Also the template for one, in a HelmRelease.
+/// The spec of a HelmChart, which is also `spec.chart.spec` of a HelmRelease.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HelmChart {
@@ -196,7 +196,8 @@ impl Chart {
     }
 }
 
-/// It does not depend on whether the release or its source could be read.
+/// Whether the HelmRelease installs Flux itself. It reads the raw manifests, so it also answers for a refused
+/// release.
 pub fn installs_flux(context: &Context) -> bool {
     let spec = &context.declaration.manifest["spec"];
     let referred = || -> Option<Value> {

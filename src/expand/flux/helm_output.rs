@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    drift::leave_alone,
+    drift::ignore_drift_in,
     fields::{CommonMetadata, put_metadata},
     overlay::Patches,
 };
@@ -88,7 +88,7 @@ impl Output {
         Ok(done)
     }
 
-    /// It may run on what has been through it, or through Flux, before.
+    /// The edit for metadata, hooks and CRDs. It is idempotent, since it also runs on a release that Flux has stored.
     pub fn edit(&self) -> Edit {
         let output = self.clone();
         Edit::of_manifests(json!(self), move |manifest, file| {
@@ -112,7 +112,7 @@ impl Output {
             if self.crds == CrdPolicy::Create {
                 never_update(manifest);
             }
-            put_metadata(manifest, "annotations", marks::PRUNE.0[0], "false");
+            put_metadata(manifest, "annotations", marks::PRUNE.name(), "false");
             return self.crds != CrdPolicy::Skip;
         }
         let events = events(manifest);
@@ -140,14 +140,15 @@ fn events(manifest: &Value) -> Option<Vec<String>> {
     Some(text.split(',').map(|it| it.trim().to_lowercase()).collect())
 }
 
-/// A CRD's labels and annotations often give its version, so they stay with its `spec`.
+/// Ignores drift in a CRD, for `crds: Create`. Its labels and annotations often give its version, so they are frozen
+/// with its `spec`.
 fn never_update(manifest: &mut Value) {
     let mut pointers = vec![String::from("/spec")];
     for map in ["labels", "annotations"] {
         let names = entries(&manifest["metadata"][map]).map(|(name, _)| name.replace('/', "~1"));
         pointers.extend(names.map(|name| format!("/metadata/{map}/{name}")));
     }
-    leave_alone(
+    ignore_drift_in(
         manifest,
         &Vec::from_iter(pointers.iter().map(String::as_str)),
     );

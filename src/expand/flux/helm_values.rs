@@ -68,7 +68,7 @@ impl Values {
                 Some(None) if *optional => Ok(()),
                 Some(None) => Err(format!("has no key {key}; check valuesKey")),
                 None if *optional => {
-                    warnings.extend(context.doubt(*kind, name));
+                    warnings.extend(context.absence_warning(*kind, name));
                     Ok(())
                 }
                 None => Err(context.absence().into()),
@@ -110,7 +110,7 @@ impl Values {
         Ok(())
     }
 
-    pub fn teach(&self, secrets: &mut KnownSecrets) {
+    pub fn add_secret_values_to(&self, secrets: &mut KnownSecrets) {
         let mut all = DecryptedFields::default();
         all.insert(Vec::new());
         self.of_secrets

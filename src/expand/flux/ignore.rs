@@ -10,7 +10,7 @@ pub const FILE_NAME: &str = ".sourceignore";
 static OF_GIT: LazyLock<Vec<Rule>> =
     LazyLock::new(|| built_in(".git/ .gitignore .gitmodules .gitattributes"));
 
-/// They count only for a source that has no rule of its own.
+/// Flux's default rules, which apply only to a source that has no rule of its own.
 static DEFAULTS: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     built_in(
         "*.jpg *.jpeg *.gif *.png *.wmv *.flv *.tar.gz *.zip .github/ .circleci/ .travis.yml \

@@ -14,7 +14,7 @@ pub const SOURCES: &str = "source.toolkit.fluxcd.io";
 /// Where `flux bootstrap` installs Flux, and what it calls its source.
 pub const FLUX_SYSTEM: &str = "flux-system";
 
-/// Dashboards and monitors have the label of the install too, and are applied.
+/// The kinds in Flux's own install. Other kinds with its label, such as dashboards and monitors, are applied.
 const KINDS_OF_INSTALL: [&str; 7] = [
     "ClusterRole",
     "ClusterRoleBinding",
@@ -32,7 +32,7 @@ pub fn role(object: &Object) -> Role {
     }
 }
 
-/// An unknown kind of Flux may make objects. As a set it fails by name.
+/// An unknown kind of Flux may make objects, so it becomes a set, which is then refused with the kind's name.
 pub fn role_of_kind(kind: &Kind) -> Role {
     match (kind.group(), kind.name()) {
         (SOURCES, _) => Role::Reference,

@@ -48,7 +48,7 @@ impl Origin {
             .collect()
     }
 
-    /// Flux would stay at the files that it has fetched last.
+    /// Whether any source is suspended. Flux would then keep the files that it fetched last, which we do not have.
     pub fn is_suspended(&self) -> bool {
         self.sources().iter().any(|it| it.is_suspended)
     }

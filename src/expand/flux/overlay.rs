@@ -55,7 +55,7 @@ pub struct Patches {
 }
 
 impl Patches {
-    /// They come after the kustomization's own.
+    /// Appends the patches and images after the kustomization's own.
     pub fn add_to(&self, kustomization: &mut Value) {
         append(
             kustomization,
@@ -112,7 +112,7 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    /// `components` are those of its own that count.
+    /// `components` is `self.components` without those that `ignoreMissingComponents` drops.
     pub fn add_to(&self, kustomization: &mut Value, components: &[&String]) {
         for (field, value) in [
             ("namespace", &self.namespace),

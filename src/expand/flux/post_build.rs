@@ -53,7 +53,7 @@ pub struct Substitution {
 #[derive(Clone, Debug)]
 enum Layer {
     Known(DataKind, Data),
-    /// With the words for its absence, if it is required.
+    /// A ConfigMap or Secret that was not found, with the text for an error if it is not optional.
     Absent(DataKind, Key, Option<String>),
 }
 
@@ -75,7 +75,7 @@ impl PostBuild {
                 layers.push(Layer::Known(*kind, data));
                 continue;
             }
-            warnings.extend(context.doubt(*kind, name).filter(|_| *optional));
+            warnings.extend(context.absence_warning(*kind, name).filter(|_| *optional));
             let absence =
                 (!optional).then(|| format!("the {kind} {name}, which {}", context.absence()));
             layers.push(Layer::Absent(
@@ -119,8 +119,8 @@ fn check_name(name: &str) -> Result<(), String> {
 }
 
 impl Substitution {
-    /// Flux takes the line breaks out of a value.
-    pub fn teach(&self, secrets: &mut KnownSecrets) {
+    /// Adds each Secret value as it is substituted, which under Flux is without line breaks.
+    pub fn add_secret_values_to(&self, secrets: &mut KnownSecrets) {
         for layer in &self.layers {
             if let Layer::Known(DataKind::Secret, data) = layer {
                 data.iter()
@@ -136,7 +136,8 @@ impl Substitution {
         })
     }
 
-    /// An object that is absent may be among these manifests, which could never be loaded without it.
+    /// A ConfigMap or Secret that was not found may be among these manifests. It is then read from them, or the set
+    /// could never be loaded.
     fn apply(&self, files: Vec<File>) -> Result<Vec<File>, Problems> {
         let own = |key: &Key| -> Option<Value> {
             let mut manifests = files

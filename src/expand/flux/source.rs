@@ -134,7 +134,7 @@ impl Source {
         source.map_err(|it| format!("{}: {it}", object_name(key)))
     }
 
-    /// Without `remote` it is `-f`, which has its own address, ref and login.
+    /// `remote` is `None` for the source that `-f` stands for, whose address, ref and login come from the flags.
     fn of_git(manifest: &Value, remote: Option<(&Context, &Key)>) -> Result<Self, String> {
         let spec = GitRepository::read(manifest)?;
         if !spec.include.is_empty() {
@@ -293,7 +293,7 @@ impl OciRepository {
     }
 }
 
-/// Reads another object, whose name comes before any refusal.
+/// Reads the object that `field` refers to. An error starts with that object's name.
 pub fn referred<T>(
     context: &Context,
     field: &str,
@@ -310,7 +310,7 @@ pub fn referred<T>(
     }
 }
 
-/// What the Secrets lack, or all if they are absent, comes from the flags.
+/// The login in a source's Secrets. What they lack comes from the flags.
 pub fn login(
     context: &Context,
     source: &Key,
@@ -366,7 +366,7 @@ pub fn is_bootstrap(context: &Context, source: &Key) -> bool {
         reference
             .is_some_and(|it| context.source_key("", &it, own_namespace).as_ref() == Ok(source))
     };
-    // The top is also the path of most other repositories, so it shows nothing.
+    // A match on the top folder proves nothing, since most Kustomizations of other repositories have that path too.
     let has_root_path = declaration.root_path.is_some_and(|root| {
         let path = declaration.manifest["spec"]["path"]
             .as_str()

@@ -46,7 +46,7 @@ impl Environment for Variables {
     }
 }
 
-/// The same, with another text for all that comes from a Secret.
+/// Gives another text for each value from a Secret. The fields in which the two results differ are the ones to mask.
 struct Disguised<'a>(&'a Variables);
 
 impl Environment for Disguised<'_> {
@@ -73,7 +73,7 @@ impl Variables {
         }
     }
 
-    /// The object that is absent could have replaced any value so far.
+    /// Notes a required object that is absent. It could have overridden any earlier variable, so those are dropped.
     pub fn add_absence(&mut self, absence: &str) {
         self.values.retain(|_, _| self.uses_stand_ins);
         self.absence = Some(absence.into());

@@ -30,10 +30,10 @@ use crate::{
 
 pub struct HelmSource<'a> {
     pub source: &'a Source,
-    /// With the overrides of its folder.
+    /// The source's spec after the overrides of `.argocd-source.yaml`.
     pub spec: SourceSpec,
     pub place: ChartPlace,
-    /// All of the Application's, for their `ref`.
+    /// All sources of the Application, in which `$REF/PATH` is looked up.
     pub sources: &'a [Source],
     pub environment: &'a Environment,
 }
@@ -154,7 +154,8 @@ impl HelmSource<'_> {
         Ok((values.unwrap_or(json!({})), in_package))
     }
 
-    /// Each file once. One that is named in full keeps that place, also if a pattern matches it.
+    /// The files of `valueFiles`, with patterns expanded and each file once. A file that is also named in full keeps
+    /// that position.
     fn value_files(&self, builder: &SetBuilder) -> Result<Vec<ValuesPath>, Problems> {
         let helm = &self.spec.helm;
         let written: Vec<_> = helm
@@ -235,7 +236,7 @@ impl HelmSource<'_> {
     }
 }
 
-/// As `--set`, and then `--set-string`. It returns those values alone.
+/// Applies the parameters as `--set` and then `--set-string` would. Returns only the values that they have set.
 fn set_parameters(
     values: &mut Value,
     parameters: &[Parameter],

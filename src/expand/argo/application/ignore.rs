@@ -8,9 +8,12 @@ use serde_json::Value;
 
 use super::spec::IgnoredDifference;
 use crate::{
-    expand::argo::{
-        fields::unsupported,
-        pattern::{Pattern, Syntax},
+    expand::{
+        argo::{
+            fields::unsupported,
+            pattern::{Pattern, Syntax},
+        },
+        json_pointer::to_json_path,
     },
     object::{Key, marks::IGNORE},
 };
@@ -28,16 +31,16 @@ static JQ_STEP: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"^(?:{})\??\s*(?:\|\s*)?", steps.join("|"))).expect("it is valid")
 });
 
-pub struct IgnoreRule {
+pub struct IgnoreDifferencesRule {
     group: Pattern,
     kind: Pattern,
     namespace: String,
     name: String,
-    pointers: Vec<Vec<String>>,
+    pointers: Vec<String>,
     paths: Vec<String>,
 }
 
-impl IgnoreRule {
+impl IgnoreDifferencesRule {
     pub fn new(index: usize, written: &IgnoredDifference) -> Result<Self, String> {
         let field = format!("spec.ignoreDifferences[{index}]");
         if !written.managed_fields_managers.is_empty() {
@@ -46,14 +49,8 @@ impl IgnoreRule {
             ));
         }
         let pointers = written.json_pointers.iter().map(|it| {
-            let keys = it
-                .strip_prefix('/')
-                .filter(|it| !it.contains(['\'', '\\', '\n']))?
-                .split('/');
-            Some(
-                keys.map(|it| it.replace("~1", "/").replace("~0", "~"))
-                    .collect(),
-            )
+            let is_valid = it.starts_with('/') && !it.contains(['\'', '\\', '\n']);
+            is_valid.then(|| it.clone())
         });
         let paths = written.jq_path_expressions.iter().map(|it| from_jq(it));
         Ok(Self {
@@ -77,11 +74,11 @@ impl IgnoreRule {
     }
 }
 
-/// Adds the paths of all rules for this object to its mark.
-pub fn mark(rules: &[IgnoreRule], key: &Key, manifest: &mut Value) {
+/// Adds the paths of all rules that match this object to its `syncpod.dev/ignore` annotation.
+pub fn mark(rules: &[IgnoreDifferencesRule], key: &Key, manifest: &mut Value) {
     let mut paths = Vec::new();
     for rule in rules.iter().filter(|it| it.is_for(key)) {
-        paths.extend(rule.pointers.iter().map(|it| from_pointer(it, manifest)));
+        paths.extend(rule.pointers.iter().map(|it| to_json_path(manifest, it)));
         paths.extend(rule.paths.iter().cloned());
     }
     // A status is never applied, and `stringData` is applied as `data`.
@@ -98,18 +95,6 @@ pub fn mark(rules: &[IgnoreRule], key: &Key, manifest: &mut Value) {
         let all = own.map(String::from).chain(paths).unique().join("\n");
         manifest["metadata"]["annotations"][IGNORE.name()] = all.into();
     }
-}
-
-/// A number in a pointer is a key where the manifest has a map, and else an index.
-fn from_pointer(keys: &[String], manifest: &Value) -> String {
-    let (mut path, mut place) = ("$".to_owned(), manifest);
-    for key in keys {
-        match key.parse::<usize>().ok().filter(|_| !place.is_object()) {
-            Some(index) => (path, place) = (format!("{path}[{index}]"), &place[index]),
-            None => (path, place) = (format!("{path}['{key}']"), &place[key]),
-        }
-    }
-    path
 }
 
 fn from_jq(expression: &str) -> Option<String> {
@@ -171,7 +156,7 @@ mod tests {
                 fields::read("f", &yaml(&format!("{{kind: Deployment, {rule}}}"))).unwrap();
             let mut manifest = yaml("{metadata: {name: web}, spec: {map: {}}}");
             mark(
-                &[IgnoreRule::new(0, &written).unwrap()],
+                &[IgnoreDifferencesRule::new(0, &written).unwrap()],
                 &key,
                 &mut manifest,
             );

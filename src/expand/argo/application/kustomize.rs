@@ -8,7 +8,7 @@ use super::spec::{KustomizeOptions, Texts};
 use crate::object::json::remove;
 
 /// Puts the build environment into a text.
-pub type Expand<'a> = &'a dyn Fn(&str) -> Result<String, String>;
+pub type ExpandVariables<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 
 const IMAGE_FIELDS: [&str; 3] = ["newName", "newTag", "digest"];
 
@@ -16,7 +16,7 @@ const IMAGE_FIELDS: [&str; 3] = ["newName", "newTag", "digest"];
 pub fn edit(
     mut file: Value,
     options: &KustomizeOptions,
-    expand: Expand,
+    expand: ExpandVariables,
     exists: &dyn Fn(&str) -> bool,
 ) -> Result<Value, String> {
     if file.is_null() {
@@ -185,7 +185,7 @@ fn add_pairs(
     what: &str,
     added: &Texts,
     is_forced: bool,
-    expand: Expand,
+    expand: ExpandVariables,
 ) -> Result<(), String> {
     if !map.is_null() && !map.is_object() {
         return Err(format!(

@@ -12,4 +12,4 @@ mod source;
 mod spec;
 mod sync_options;
 
-pub use reader::read;
+pub use reader::read_into;

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::ignore::{self, IgnoreRule};
+use super::ignore::{self, IgnoreDifferencesRule};
 use crate::{
     bundle::{File, Problems},
     expand::argo::{
@@ -23,7 +23,7 @@ pub struct OutputRules {
     /// Empty if the destination names none.
     pub namespace: String,
     pub project: Project,
-    pub ignored: Vec<IgnoreRule>,
+    pub ignored: Vec<IgnoreDifferencesRule>,
 }
 
 impl OutputRules {
@@ -89,7 +89,8 @@ impl OutputRules {
         })
     }
 
-    /// What declares a set, a project or a setting is refused with the load, before any other set can read it.
+    /// Checks the Namespace, and whether the project allows an Application, AppProject or Argo CD setting. Those are
+    /// refused during the load, before another set can read them.
     fn check(&self, manifest: &Value) -> Result<(), String> {
         let is_restricted = self.project.is_restricted();
         let Some(key) = self.placed_key(manifest) else {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     environment::Environment,
-    ignore::IgnoreRule,
+    ignore::IgnoreDifferencesRule,
     output::OutputRules,
     recipe::ApplicationRecipe,
     source::Source,
@@ -16,20 +16,21 @@ use super::{
 };
 use crate::{
     expand::{
-        Awaited, Declaration, DeclaredSet, References,
+        Declaration, DeclaredSet, References,
         argo::{
             fields::{self, unsupported},
             marks,
             project::{Destination, Project},
-            repository::{OWN_SERVER, Settings, without_login},
+            repository::{ArgoSettings, OWN_SERVER},
         },
     },
     object::{Hook, Key, is_dns_label, json::non_empty},
     render::recipe::Recipe,
-    source::address::inner_path,
+    source::address::{inner_path, without_login},
 };
 
-pub fn read(declaration: &Declaration, references: &dyn References) -> DeclaredSet {
+/// Fills in the fields that also describe a refused set, so it accepts any manifest.
+fn describe(set: &mut DeclaredSet, declaration: &Declaration) {
     let (manifest, spec) = (declaration.manifest, &declaration.manifest["spec"]);
     let namespace = non_empty(&spec["destination"]["namespace"]);
     let (automated, source) = (
@@ -38,29 +39,19 @@ pub fn read(declaration: &Declaration, references: &dyn References) -> DeclaredS
     );
     let is_skipped =
         marks::annotation(manifest, "argocd.argoproj.io/skip-reconcile") == Some("true");
-    // These are read leniently, since they also describe a set that is refused.
-    let mut set = DeclaredSet {
-        source: without_login(source["repoURL"].as_str().unwrap_or_default()),
-        places_objects: namespace.is_some(),
-        wave: marks::wave(manifest).unwrap_or_default(),
-        awaited: Awaited::WithChildren,
-        is_suspended: is_skipped || automated.is_null() || automated["enabled"] == false,
-        ..DeclaredSet::new(
-            namespace
-                .or(declaration.key.namespace())
-                .unwrap_or_default(),
-            Err(String::new()),
-        )
-    };
-    set.recipe = read_into(&mut set, declaration, references);
-    set
+    set.source = without_login(source["repoURL"].as_str().unwrap_or_default());
+    set.is_suspended = is_skipped || automated.is_null() || automated["enabled"] == false;
+    if let Some(namespace) = namespace {
+        (set.namespace, set.places_objects) = (namespace.into(), true);
+    }
 }
 
-fn read_into(
+pub fn read_into(
     set: &mut DeclaredSet,
     declaration: &Declaration,
     references: &dyn References,
 ) -> Result<Arc<dyn Recipe>, String> {
+    describe(set, declaration);
     let (key, manifest) = (declaration.key, declaration.manifest);
     let spec: ApplicationSpec = fields::read_spec(manifest)?;
     let mut written = written_sources(&spec)?;
@@ -89,7 +80,7 @@ fn read_into(
     };
     let mut project = Project::find(name, declaration, references)?;
     let home = project.namespace.clone();
-    let settings = Settings::read(references, &home, name);
+    let settings = ArgoSettings::read(references, &home, name);
     project.cluster_name = settings.own_cluster_name();
     check_destination(&spec.destination, &project.cluster_name)?;
     project.check_namespace(namespace)?;
@@ -103,7 +94,7 @@ fn read_into(
         .ignore_differences
         .iter()
         .enumerate()
-        .map(|(index, it)| IgnoreRule::new(index, it));
+        .map(|(index, it)| IgnoreDifferencesRule::new(index, it));
     let ignored = ignored.try_collect()?;
 
     let wants_namespace = options.creates_namespace && !namespace.is_empty();
@@ -189,7 +180,10 @@ mod tests {
     use super::*;
     use crate::{
         bundle::Form,
-        expand::argo::testing::{Known, declared, manifest, secret, yaml},
+        expand::argo::{
+            read,
+            testing::{Known, declared, manifest, secret, yaml},
+        },
         object::Object,
     };
 

@@ -1,4 +1,4 @@
-//! Renders an Application's sources, and holds its objects to its project.
+//! Renders an Application's sources, and checks its objects against its AppProject.
 
 use std::sync::Arc;
 
@@ -114,7 +114,7 @@ impl Recipe for ApplicationRecipe {
                 }
                 Some(true) => namespaced(),
                 Some(false) => project.check_object(key, None),
-                // Its definition may come later, with either scope.
+                // The kind's CRD may be created later with either scope, so both have to be allowed.
                 None if self.has_cluster => namespaced().and(project.check_object(key, None)),
                 None => {
                     namespaced().or_else(|error| project.check_object(key, None).or(Err(error)))
@@ -138,7 +138,7 @@ impl Recipe for ApplicationRecipe {
 }
 
 impl ApplicationRecipe {
-    /// A chart is returned, since it is added after all else.
+    /// Adds a source's manifests. A chart is returned instead, since it has to be added last.
     fn add(
         &self,
         source: &Source,

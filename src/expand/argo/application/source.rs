@@ -6,14 +6,11 @@ use serde_json::json;
 use super::spec::SourceSpec;
 use crate::{
     bundle::{Form, Problems, read_documents},
-    expand::argo::{
-        fields, files,
-        repository::{Settings, without_login},
-    },
+    expand::argo::{fields, files, repository::ArgoSettings},
     render::recipe::{SetBuilder, SourceRef},
     source::{
         Login, Root,
-        address::{inner_path, scheme},
+        address::{inner_path, scheme, without_login},
     },
 };
 
@@ -52,7 +49,7 @@ impl SourceSpec {
             || (self.is_oci() && self.helm != Default::default() && matches!(&*self.path, "" | "."))
     }
 
-    /// One that does not is there for its `ref`.
+    /// False for a source that is listed only so that others can use its `ref`.
     pub fn gives_objects(&self) -> bool {
         !self.path.is_empty() || !self.chart.is_empty() || self.is_oci()
     }
@@ -92,7 +89,7 @@ impl SourceSpec {
 }
 
 impl Source {
-    pub fn new(field: String, spec: SourceSpec, settings: &Settings) -> Result<Self, String> {
+    pub fn new(field: String, spec: SourceSpec, settings: &ArgoSettings) -> Result<Self, String> {
         spec.chosen_form().map_err(|it| format!("{field} {it}"))?;
         let url = &spec.repo_url;
         if spec.path.starts_with('/') || inner_path(&spec.path).is_none() {
@@ -140,7 +137,8 @@ impl Source {
         Ok(folder)
     }
 
-    /// Its options under the overrides in its folder, which an image updater writes, and its form.
+    /// The spec after the overrides in `.argocd-source*.yaml`, which an image updater writes, and the tool that
+    /// renders the folder.
     pub fn resolve(
         &self,
         folder: &Root,

@@ -14,10 +14,10 @@ use crate::{
     source::Root,
 };
 
-/// A matrix multiplies, and each result is a set.
+/// Bounds a matrix, since each Application that it gives becomes a set.
 const MOST_APPLICATIONS: usize = 5000;
 
-/// What a generator is, once it is known to be one thing.
+/// The one kind of generator that an entry of `generators` holds.
 pub enum Choice<'a> {
     List(&'a ListGenerator),
     Git(&'a GitGenerator),
@@ -115,7 +115,7 @@ impl Generation<'_> {
     fn multiply(&self, first: &Generator, second: &Generator) -> Result<Vec<Parameters>, Problems> {
         let outer = self.generate(first, &Parameters::new())?;
         let mut second = second.clone();
-        // These may name the generator's own parameters, so they are rendered later.
+        // A Git generator's `values` may use its own parameters, so they are rendered after it has run.
         let values = second.git.as_mut().map(|it| std::mem::take(&mut it.values));
         let copies = self
             .templates

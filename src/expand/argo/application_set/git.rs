@@ -139,7 +139,7 @@ fn with_path(
         .collect()
 }
 
-/// As the name of an object may be.
+/// Argo CD's `basenameNormalized`: the name with only the characters that an object's name may have.
 fn normalize(name: &str) -> String {
     let is_allowed = |it: char| it.is_ascii_alphanumeric() || it == '.';
     let name = String::from_iter(

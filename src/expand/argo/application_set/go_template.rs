@@ -32,7 +32,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     .expect("it is valid")
 });
 
-/// Helm has these and Argo CD does not, or they differ between the two, or from one run to the next.
+/// Functions that are refused: Argo CD lacks them, they behave differently under Helm, or they give a new result on
+/// each run.
 static REFUSED: LazyLock<Regex> = LazyLock::new(|| {
     let names = [
         "define|template|block|include|tpl|required|lookup|env|expandenv|getHostByName",
@@ -132,7 +133,7 @@ fn cause(message: &str) -> String {
         .into()
 }
 
-/// `definitions` gets those that the new text needs.
+/// Rewrites a template for Helm. `definitions` gets the named templates that the result includes.
 fn rewrite(
     text: &str,
     missing_key_fails: bool,
@@ -156,7 +157,7 @@ fn rewrite(
             part("fields"),
         ) {
             (Some("normalize"), ..) => r#"include "normalize""#.into(),
-            // Helm's own reads only maps.
+            // Helm's `fromJson` accepts only maps.
             (Some("fromJson"), ..) => "mustFromJson".into(),
             (Some(word), ..) if REFUSED.is_match(word) => refused.insert(word.to_owned()).clone(),
             (_, base, Some(fields)) if base != ")" => chain(base, fields, missing_key_fails),
@@ -175,7 +176,8 @@ fn rewrite(
     }
 }
 
-/// Helm always runs with `missingkey=zero`, under which a missing key passes, and a field of it fails.
+/// Rewrites `.a.b` to behave as under Argo CD's `missingkey` option. Helm always uses `missingkey=zero`, under which
+/// a missing key passes and a field of it fails.
 fn chain(base: &str, fields: &str, missing_key_fails: bool) -> String {
     let (mut path, mut guards) = (base.to_owned(), String::new());
     for key in fields.split('.').skip(1) {

@@ -9,4 +9,4 @@ mod recipe;
 mod spec;
 mod template;
 
-pub use reader::read;
+pub use reader::read_into;

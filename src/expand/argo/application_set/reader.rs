@@ -13,36 +13,20 @@ use super::{
 };
 use crate::{
     expand::{
-        Awaited, Declaration, DeclaredSet, References,
-        argo::{
-            fields, marks,
-            repository::{Settings, without_login},
-        },
+        Declaration, DeclaredSet, References,
+        argo::{fields, marks, repository::ArgoSettings},
     },
     object::json::non_empty,
     render::recipe::Recipe,
+    source::address::without_login,
 };
 
-pub fn read(declaration: &Declaration, references: &dyn References) -> DeclaredSet {
-    let mut set = DeclaredSet {
-        source: "its generators".into(),
-        places_objects: true,
-        wave: marks::wave(declaration.manifest).unwrap_or_default(),
-        awaited: Awaited::WithChildren,
-        ..DeclaredSet::new(
-            declaration.key.namespace().unwrap_or_default(),
-            Err(String::new()),
-        )
-    };
-    set.recipe = read_into(&mut set, declaration, references);
-    set
-}
-
-fn read_into(
+pub fn read_into(
     set: &mut DeclaredSet,
     declaration: &Declaration,
     references: &dyn References,
 ) -> Result<Arc<dyn Recipe>, String> {
+    (set.source, set.places_objects) = ("its generators".into(), true);
     let manifest = declaration.manifest;
     let spec: ApplicationSetSpec = fields::read_spec(manifest)?;
     marks::wave(manifest)?;
@@ -64,7 +48,7 @@ fn read_into(
         );
         for (url, revision) in found.map_err(|it| format!("{field}: {it}"))? {
             let settings =
-                settings.get_or_insert_with(|| Settings::read(references, home, project));
+                settings.get_or_insert_with(|| ArgoSettings::read(references, home, project));
             let source = settings.source(&format!("{field}.git"), &url, &revision)?;
             repositories.insert((url, revision), source);
         }
@@ -126,7 +110,10 @@ fn repositories_of(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::expand::argo::testing::{Known, declared, manifest};
+    use crate::expand::argo::{
+        read,
+        testing::{Known, declared, manifest},
+    };
 
     fn set(fields: &str) -> DeclaredSet {
         let manifest = manifest(

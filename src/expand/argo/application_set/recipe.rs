@@ -78,7 +78,7 @@ impl Recipe for ApplicationSetRecipe {
                 open: &open,
             };
             let applications = self.applications(generator, &generation)?;
-            // A file without a manifest would look cut short.
+            // The loader would take an empty file for a truncated one.
             files.extend((!applications.is_empty()).then(|| {
                 File::new(format!("{field} (generated)"), Vec::new()).with_documents(&applications)
             }));
@@ -96,7 +96,7 @@ impl ApplicationSetRecipe {
         let failed = |message| Problems::one(generation.field, message);
         let mut template = json!(generator.template());
         fill_empty(&mut template, &json!(self.spec.template));
-        // Such a key could become `project`, unseen by the project of the Application that has this object.
+        // Such a key could render as `project`, and so bypass the check by the parent Application's AppProject.
         if entries(&template["spec"]).any(|(key, _)| key.contains("{{")) {
             return Err(failed(unsupported(
                 "a parameter in the name of a field of template.spec",
@@ -125,7 +125,7 @@ impl ApplicationSetRecipe {
         application["apiVersion"] = "argoproj.io/v1alpha1".into();
         application["kind"] = "Application".into();
         application["metadata"]["namespace"] = json!(self.namespace);
-        // The controller creates and deletes its Applications whatever these say.
+        // Argo CD ignores waves and sync options on generated Applications.
         remove(
             &mut application,
             "/metadata/annotations",

@@ -139,7 +139,8 @@ pub struct SyncPolicy {
     pub applications_sync: ApplicationsSync,
 }
 
-/// The other two policies never update an Application, which would take a memory of its first form.
+/// `create-only` and `create-delete` are refused. They never update an Application, so its first form would have to
+/// be stored.
 #[derive(Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ApplicationsSync {

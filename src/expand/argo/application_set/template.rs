@@ -58,7 +58,7 @@ impl Templates {
         Ok(copies.collect())
     }
 
-    /// `None` if it takes Go: for anything but plain fields that hold text.
+    /// Substitutes without Helm. `None` for a Go template that has more than plain fields with text values.
     pub fn substitute(&self, text: &str, parameters: &Parameters) -> Option<String> {
         let mut tags = 0;
         let replaced = TAG.replace_all(text, |found: &Captures| {

@@ -13,7 +13,8 @@ use crate::{
 };
 
 impl Project {
-    /// Argo CD's usual Namespace comes first, so that a project beside the Application cannot stand in for its own.
+    /// Looks in the Namespace `argocd` first, so that a project in the Application's own Namespace cannot replace the
+    /// real one.
     pub fn find(
         name: &str,
         declaration: &Declaration,

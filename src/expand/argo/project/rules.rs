@@ -20,7 +20,7 @@ use crate::{
 #[derive(Clone, Serialize)]
 pub struct Project {
     pub name: String,
-    /// That of Argo CD and its settings.
+    /// The Namespace of Argo CD and its settings.
     pub namespace: String,
     spec: ProjectSpec,
     /// Destinations may name the cluster by this.
@@ -191,8 +191,9 @@ impl Project {
         Err(self.refusal("this object", list))
     }
 
-    /// For an object that is read, and not applied. Argo CD heeds those only in its own Namespace and in
-    /// `sourceNamespaces`, so a restricted Application must not widen its rights by putting one anywhere else.
+    /// Checks an object that configures Argo CD, such as an Application or AppProject. Argo CD heeds those only in
+    /// its own Namespace and in `sourceNamespaces`, so a restricted Application must not widen its rights by putting
+    /// one elsewhere.
     pub fn check_declared(
         &self,
         key: &Key,

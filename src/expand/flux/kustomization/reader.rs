@@ -1,120 +1,38 @@
-//! A Kustomization.
+//! Reads a Kustomization as a set.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
-
-use serde::Deserialize;
-use serde_json::{Value, json};
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    artifact::from_top,
-    context::Context,
-    drift::IgnoreRule,
-    fields::{
-        CommonMetadata, DataKind, Dependency, HealthRule, LocalReference, ObjectReference, Spec,
-        duration,
-    },
-    kinds::{FLUX_SYSTEM, role_of_kind},
-    origin::Origin,
-    overlay::{self, Image, JsonPatch, Overlay, Patch, Patches},
-    post_build::{PostBuild, Substitution},
-    source::{Source, is_bootstrap},
+    recipe::Build,
+    spec::{DeletionPolicy, Kustomization},
 };
 use crate::{
-    bundle::{Form, Problems},
-    expand::declared::{Awaited, DeclaredSet, Role},
-    object::{Digest, Key, Kind, Object, known_scope},
-    render::{
-        RenderError,
-        recipe::{Edit, Recipe, ScopeOf, SetBuilder, SourceRef},
+    bundle::Form,
+    expand::{
+        declared::{Awaited, DeclaredSet, Role},
+        flux::{
+            artifact::from_top,
+            context::Context,
+            drift::IgnoreRule,
+            fields::{DataKind, HealthRule, ObjectReference, Spec, duration},
+            kinds::{FLUX_SYSTEM, role_of_kind},
+            origin::Origin,
+            overlay::{Overlay, Patches},
+            source::is_bootstrap,
+        },
     },
+    object::{Key, Kind, known_scope},
+    render::recipe::Recipe,
 };
 
-/// No timeout is shorter, and the default is the interval less this.
+/// Flux's shortest timeout. Its default timeout is the interval minus this.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Kustomization {
-    source_ref: Option<ObjectReference>,
-    path: String,
-    target_namespace: Option<String>,
-    name_prefix: Option<String>,
-    name_suffix: Option<String>,
-    patches: Vec<Patch>,
-    patches_strategic_merge: Vec<Value>,
-    patches_json6902: Vec<JsonPatch>,
-    images: Vec<Image>,
-    components: Vec<String>,
-    ignore_missing_components: bool,
-    build_metadata: Vec<String>,
-    common_metadata: CommonMetadata,
-    post_build: PostBuild,
-    decryption: Option<Decryption>,
-    ignore: Vec<IgnoreRule>,
-
-    depends_on: Vec<Dependency>,
-    prune: bool,
-    deletion_policy: DeletionPolicy,
-    force: bool,
-    wait: bool,
-    health_checks: Vec<ObjectReference>,
-    health_check_exprs: Vec<HealthRule>,
-    interval: Option<String>,
-    timeout: Option<String>,
-    suspend: bool,
-    service_account_name: Option<String>,
-}
-
-impl Spec for Kustomization {
-    const VERSIONS: &[&str] = &["v1", "v1beta2"];
-    const WITHOUT_EFFECT: &str = "retryInterval validation decryption.serviceAccountName";
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Decryption {
-    #[serde(rename = "provider")]
-    _provider: Provider,
-    secret_ref: Option<LocalReference>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Provider {
-    Sops,
-}
-
-#[derive(Default, Deserialize)]
-enum DeletionPolicy {
-    #[default]
-    MirrorPrune,
-    Delete,
-    WaitForTermination,
-    Orphan,
-}
-
-#[derive(Debug)]
-struct Build {
-    origin: Origin,
-    path: PathBuf,
-    overlay: Overlay,
-    ignores_missing_components: bool,
-    age_keys: Vec<String>,
-    substitution: Option<Substitution>,
-    common_metadata: CommonMetadata,
-    ignore: Vec<IgnoreRule>,
-    warnings: Vec<String>,
-}
-
-/// For the folder of `-f`, at this path from the top of its source. It is built as a Kustomization with only that path is.
-pub fn root_recipe(path: &str) -> Arc<dyn Recipe> {
-    Arc::new(Build::plain(
-        Origin::Source(Source::own().into()),
-        from_top(path),
-    ))
-}
-
 pub fn read(context: &Context) -> DeclaredSet {
+    DeclaredSet::filled_by(context.namespace(), |set| read_into(set, context))
+}
+
+fn read_into(set: &mut DeclaredSet, context: &Context) -> Result<Arc<dyn Recipe>, String> {
     let (spec, verdict) = Kustomization::read_partly(context.declaration.manifest);
     let (source, timeout, path) = (spec.source(context), spec.timeouts(), from_top(&spec.path));
     let origin = source
@@ -125,56 +43,40 @@ pub fn read(context: &Context) -> DeclaredSet {
         .root_path
         .is_some_and(|it| from_top(it) == path);
     let checks_health = spec.wait || !spec.health_checks.is_empty();
-    let namespace = spec
-        .target_namespace
-        .as_deref()
-        .unwrap_or(context.namespace());
-    let mut set = DeclaredSet {
-        is_root: is_at_root && source.is_ok_and(|it| is_bootstrap(context, &it)),
-        source: origin
-            .as_ref()
-            .map_or(path.display().to_string(), |it| it.show(&path)),
-        form: Some(Form::Kustomization),
-        awaited: match (spec.wait, checks_health) {
-            (true, _) => Awaited::WithChildren,
-            (_, true) => Awaited::Ready,
-            _ => Awaited::Applied,
-        },
-        health_checks: spec.health_checks(context),
-        waits_for_all: spec.wait,
-        health_rules: HealthRule::as_settings(if checks_health {
-            &spec.health_check_exprs
-        } else {
-            &[]
-        }),
-        is_suspended: spec.suspend || origin.as_ref().is_ok_and(Origin::is_suspended),
-        keeps_orphans: !spec.prune,
-        keeps_objects: match spec.deletion_policy {
-            DeletionPolicy::MirrorPrune => !spec.prune,
-            DeletionPolicy::Delete | DeletionPolicy::WaitForTermination => false,
-            DeletionPolicy::Orphan => true,
-        },
-        recreates: spec.force,
-        timeout: timeout.clone().unwrap_or_default()[0],
-        default_timeout: timeout.clone().unwrap_or_default()[1],
-        ..DeclaredSet::new(namespace, Err(String::new()))
+    if let Some(namespace) = &spec.target_namespace {
+        set.namespace.clone_from(namespace);
+    }
+    set.is_root = is_at_root && source.is_ok_and(|it| is_bootstrap(context, &it));
+    set.source = origin
+        .as_ref()
+        .map_or(path.display().to_string(), |it| it.show(&path));
+    set.form = Some(Form::Kustomization);
+    set.awaited = match (spec.wait, checks_health) {
+        (true, _) => Awaited::WithChildren,
+        (_, true) => Awaited::Ready,
+        _ => Awaited::Applied,
     };
-    let warnings = context.fill(
-        &mut set,
-        &spec.depends_on,
-        spec.service_account_name.as_deref(),
-    );
-    let origin = verdict.and(timeout).and(origin);
-    set.recipe = origin.and_then(|it| {
-        spec.recipe(
-            context,
-            Build {
-                warnings,
-                ..Build::plain(it, path)
-            },
-        )
-    });
-    set
+    set.health_checks = spec.health_checks(context);
+    set.waits_for_all = spec.wait;
+    if checks_health {
+        set.health_rules = HealthRule::as_settings(&spec.health_check_exprs);
+    }
+    set.is_suspended = spec.suspend || origin.as_ref().is_ok_and(Origin::is_suspended);
+    set.keeps_orphans = !spec.prune;
+    set.keeps_objects = match spec.deletion_policy {
+        DeletionPolicy::MirrorPrune => !spec.prune,
+        DeletionPolicy::Delete | DeletionPolicy::WaitForTermination => false,
+        DeletionPolicy::Orphan => true,
+    };
+    set.recreates = spec.force;
+    [set.timeout, set.default_timeout] = timeout.clone().unwrap_or_default();
+    let warnings = context.fill(set, &spec.depends_on, spec.service_account_name.as_deref());
+    let origin = verdict.and(timeout).and(origin)?;
+    let build = Build {
+        warnings,
+        ..Build::plain(origin, path)
+    };
+    spec.recipe(context, build)
 }
 
 impl Kustomization {
@@ -186,7 +88,7 @@ impl Kustomization {
         context.source_key("spec.sourceRef", reference, context.namespace())
     }
 
-    /// The one that is given, and the default.
+    /// `spec.timeout`, and the default that follows from `spec.interval`.
     fn timeouts(&self) -> Result<[Option<Duration>; 2], String> {
         let interval = duration("interval", self.interval.as_deref())?;
         let default = interval.map(|it| it.saturating_sub(LEAST_TIMEOUT));
@@ -275,128 +177,10 @@ impl Kustomization {
     }
 }
 
-impl Build {
-    fn plain(origin: Origin, path: PathBuf) -> Self {
-        Self {
-            origin,
-            path,
-            overlay: Overlay::default(),
-            ignores_missing_components: false,
-            age_keys: Vec::new(),
-            substitution: None,
-            common_metadata: CommonMetadata::default(),
-            ignore: Vec::new(),
-            warnings: Vec::new(),
-        }
-    }
-
-    fn add_folder(&self, builder: &mut SetBuilder) -> Result<(), Problems> {
-        let artifact = self.origin.open(builder)?;
-        let root = artifact.root_at(&self.path)?;
-        if !root.start.is_dir() {
-            return Err(Problems::one(
-                root.name(),
-                "it is a file; name its folder in spec.path",
-            ));
-        }
-        let folder = artifact.folder(&self.path)?;
-        let mut components = Vec::new();
-        for component in &self.overlay.components {
-            if !self.ignores_missing_components
-                || artifact.locate(&self.path.join(component))?.is_some()
-            {
-                components.push(component);
-            }
-        }
-        let resources = match overlay::has_kustomization(&folder)? {
-            true => None,
-            false => Some(overlay::resources(&artifact, &folder, &self.path)?),
-        };
-        if resources.as_ref().is_some_and(Vec::is_empty) {
-            if folder.is_ignored() {
-                let why = "its source leaves it out; check .sourceignore, and the source's ignore, sparseCheckout and recurseSubmodules";
-                return Err(Problems::one(root.name(), why));
-            } else if components.is_empty() {
-                return Ok(());
-            }
-        }
-        builder.add_kustomization(&root, &|own| {
-            let mut kustomization = match (&resources, own.unwrap_or_default()) {
-                (Some(resources), _) => json!({"resources": resources}),
-                (None, own @ Value::Object(_)) if !own["resources"][0].is_null() => own,
-                (None, mut own @ Value::Object(_)) => {
-                    // Flux does this so that kustomize does not call the file empty.
-                    own["buildMetadata"] = json!(["originAnnotations"]);
-                    own
-                }
-                (None, _) => {
-                    return Err(Problems::one(
-                        root.name(),
-                        "its kustomization is blank, or is not a map; correct it",
-                    ));
-                }
-            };
-            self.overlay.add_to(&mut kustomization, &components);
-            Ok(kustomization)
-        })
-    }
-}
-
-impl Recipe for Build {
-    fn digest(&self) -> Digest {
-        Digest::of_bytes(format!("{self:?}"))
-    }
-
-    fn sources(&self) -> Vec<SourceRef> {
-        self.origin.places()
-    }
-
-    fn build(&self, builder: &mut SetBuilder) -> Result<(), RenderError> {
-        // Flux decrypts what kustomize has changed, so it checks no MAC, and files that it accepts may have a wrong one.
-        builder.options.sops.ignore_mac = true;
-        builder
-            .options
-            .sops
-            .own_keys
-            .extend(self.age_keys.iter().cloned());
-        self.warnings.iter().for_each(|it| builder.warn(it.clone()));
-        if let Some(substitution) = &self.substitution {
-            substitution.teach(&mut builder.secrets);
-            builder.edit(substitution.edit());
-        }
-        if !self.common_metadata.is_empty() {
-            let metadata = self.common_metadata.clone();
-            builder.edit(Edit::of_manifests(json!(metadata), move |manifest, _| {
-                metadata.put_on(manifest);
-                Ok(true)
-            }));
-        }
-        if !self.ignore.is_empty() {
-            builder.edit(IgnoreRule::edit(&self.ignore));
-        }
-        Ok(self.add_folder(builder)?)
-    }
-
-    fn check(&self, objects: &[&Object], scope_of: ScopeOf) -> Result<(), Problems> {
-        let mut problems = Problems::default();
-        for Object { key, .. } in objects.iter().filter(|it| it.key.namespace().is_none()) {
-            if known_scope(&key.kind()).or_else(|| scope_of(&key.kind())) == Some(true) {
-                problems.push(
-                    key,
-                    "it has no Namespace; give it one, or set spec.targetNamespace",
-                );
-            }
-        }
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(problems)
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::expand::flux::testing::{Repository, kustomization, source};
 

@@ -1,185 +1,37 @@
-//! A HelmRelease.
+//! Reads a HelmRelease as a set.
 
 use std::{sync::Arc, time::Duration};
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
-    context::Context,
-    fields::{
-        CommonMetadata, Dependency, HealthRule, ObjectReference, Spec, duration, unsupported,
+    recipe::Release,
+    spec::{
+        HelmRelease, Named, Propagation, Remediation, RemediationStrategy, Upgrade,
+        UpgradeStrategy, WaitStrategy,
     },
-    helm_chart::{Chart, HelmChart, installs_flux},
-    helm_output::{CrdPolicy, HookRendering, Output},
-    helm_values::{Values, ValuesReference},
-    overlay::Patches,
 };
 use crate::{
     bundle::Form,
-    expand::declared::{Awaited, DeclaredSet},
+    expand::{
+        declared::{Awaited, DeclaredSet},
+        flux::{
+            context::Context,
+            fields::{HealthRule, Spec, duration, unsupported},
+            helm_chart::{Chart, installs_flux},
+            helm_output::{CrdPolicy, HookRendering, Output},
+            helm_values::Values,
+        },
+    },
     object::Digest,
     release::AutoRollback,
-    render::{
-        ChartOptions, RenderError,
-        recipe::{ChartRequest, Recipe, SetBuilder, SourceRef},
-    },
+    render::recipe::Recipe,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Helm's limit, and how much of a digest ends a name that was longer.
 const NAME_LENGTH: usize = 53;
 const DIGEST_LENGTH: usize = 12;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct HelmRelease {
-    chart: Option<ChartTemplate>,
-    chart_ref: Option<ObjectReference>,
-    release_name: Option<String>,
-    target_namespace: Option<String>,
-    storage_namespace: Option<String>,
-    values: Map<String, Value>,
-    values_from: Vec<ValuesReference>,
-    post_renderers: Vec<PostRenderer>,
-    post_render_strategy: Option<HookRendering>,
-    common_metadata: CommonMetadata,
-    install: Install,
-    upgrade: Upgrade,
-    rollback: Rollback,
-    uninstall: Uninstall,
-
-    depends_on: Vec<Dependency>,
-    wait_strategy: Option<Named<WaitStrategy>>,
-    health_check_exprs: Vec<HealthRule>,
-    timeout: Option<String>,
-    suspend: bool,
-    service_account_name: Option<String>,
-}
-
-impl Spec for HelmRelease {
-    const VERSIONS: &[&str] = &["v2", "v2beta2", "v2beta1"];
-    const WITHOUT_EFFECT: &str = "interval maxHistory persistentClient
-        chart.metadata.labels chart.metadata.annotations chart.spec.interval chart.spec.reconcileStrategy
-        driftDetection.mode driftDetection.ignore.paths driftDetection.ignore.target.group
-        driftDetection.ignore.target.version driftDetection.ignore.target.kind
-        driftDetection.ignore.target.name driftDetection.ignore.target.namespace
-        driftDetection.ignore.target.labelSelector driftDetection.ignore.target.annotationSelector
-        test.enable test.ignoreFailures test.timeout test.filters.name test.filters.exclude
-        install.disableOpenAPIValidation install.disableTakeOwnership install.disableWaitForJobs
-        install.replace install.serverSideApply install.strategy.name install.strategy.retryInterval
-        install.remediation.retries install.remediation.ignoreTestFailures install.remediation.remediateLastFailure
-        upgrade.disableOpenAPIValidation upgrade.disableTakeOwnership upgrade.disableWait upgrade.disableWaitForJobs
-        upgrade.chartNameChangeStrategy upgrade.cleanupOnFail upgrade.force upgrade.serverSideApply
-        upgrade.strategy.retryInterval upgrade.remediation.ignoreTestFailures
-        rollback.cleanupOnFail rollback.disableWait rollback.disableWaitForJobs rollback.force
-        rollback.recreate rollback.serverSideApply rollback.timeout
-        uninstall.disableWait uninstall.keepHistory uninstall.timeout";
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ChartTemplate {
-    spec: HelmChart,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PostRenderer {
-    kustomize: Option<Patches>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Install {
-    create_namespace: bool,
-    crds: Option<CrdPolicy>,
-    #[serde(rename = "skipCRDs")]
-    skip_crds: bool,
-    disable_hooks: bool,
-    disable_schema_validation: bool,
-    disable_wait: bool,
-    timeout: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Upgrade {
-    crds: Option<CrdPolicy>,
-    disable_hooks: bool,
-    disable_schema_validation: bool,
-    preserve_values: bool,
-    remediation: Remediation,
-    strategy: Option<Named<UpgradeStrategy>>,
-    timeout: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Remediation {
-    retries: i64,
-    remediate_last_failure: Option<bool>,
-    strategy: Option<Remedy>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Rollback {
-    disable_hooks: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Uninstall {
-    disable_hooks: bool,
-    deletion_propagation: Option<Propagation>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
-struct Named<T> {
-    name: T,
-}
-
-#[derive(Deserialize, PartialEq)]
-enum UpgradeStrategy {
-    RemediateOnFailure,
-    RetryOnFailure,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum WaitStrategy {
-    Poller,
-    Legacy,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Remedy {
-    Rollback,
-    Uninstall,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Propagation {
-    Background,
-    Foreground,
-    Orphan,
-}
-
-#[derive(Debug)]
-struct Release {
-    chart: Chart,
-    name: String,
-    namespace: String,
-    storage_namespace: String,
-    values: Values,
-    skips_schema: bool,
-    output: Output,
-    warnings: Vec<String>,
-}
 
 pub fn read(context: &Context) -> DeclaredSet {
     let (spec, verdict) = HelmRelease::read_partly(context.declaration.manifest);
@@ -242,7 +94,7 @@ impl Upgrade {
             != Some(Named {
                 name: UpgradeStrategy::RetryOnFailure,
             })
-            && *strategy != Some(Remedy::Uninstall)
+            && *strategy != Some(RemediationStrategy::Uninstall)
             && (*retries < 0 || remediate_last_failure.unwrap_or(*retries > 0))
     }
 }
@@ -308,7 +160,7 @@ impl HelmRelease {
     }
 
     fn output(&self, api_version: &Value) -> Output {
-        // The older versions were removed before Flux began to post-render hooks.
+        // Flux began to post-render hooks only after it had removed the API versions before `v2`.
         let default = match api_version.as_str().is_some_and(|it| it.ends_with("/v2")) {
             true => HookRendering::Combined,
             false => HookRendering::NoHooks,
@@ -361,37 +213,6 @@ impl HelmRelease {
             output: self.output(&context.declaration.manifest["apiVersion"]),
             warnings,
         }))
-    }
-}
-
-impl Recipe for Release {
-    fn digest(&self) -> Digest {
-        Digest::of_bytes(format!("{self:?}"))
-    }
-
-    fn sources(&self) -> Vec<SourceRef> {
-        self.chart.sources()
-    }
-
-    fn build(&self, builder: &mut SetBuilder) -> Result<(), RenderError> {
-        self.warnings.iter().for_each(|it| builder.warn(it.clone()));
-        self.values.teach(&mut builder.secrets);
-        builder.edit(self.output.edit());
-        let (place, options) = self.chart.open(builder)?;
-        builder.add_chart(ChartRequest {
-            place,
-            release: self.name.clone(),
-            namespace: self.namespace.clone(),
-            values: self.values.merged.clone(),
-            typed: self.values.typed.clone(),
-            options: ChartOptions {
-                skips_schema: self.skips_schema,
-                storage_namespace: Some(self.storage_namespace.clone())
-                    .filter(|it| *it != self.namespace),
-                ..options
-            },
-            post_render: self.output.post_render(),
-        })
     }
 }
 
