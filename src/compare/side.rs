@@ -17,14 +17,14 @@ use crate::{
 /// What a set without a name is called.
 const UNNAMED: &str = "bundle";
 
-/// By default it has nothing.
+/// The default is a side without sets, for a folder that does not exist at the ref.
 #[derive(Default)]
 pub struct Side {
     pub source: String,
     /// Of the single set or the platform.
     pub owner: Option<Owner>,
     pub is_platform: bool,
-    /// Each comes after those that it follows.
+    /// Each set comes after the sets that it depends on.
     pub sets: Vec<SideSet>,
     pub claims: Arc<Claims>,
     pub locked: Locked,
@@ -39,7 +39,7 @@ pub struct SideSet {
     pub is_suspended: bool,
     pub runs_hooks: bool,
     pub keeps_orphans: bool,
-    /// When the set is removed.
+    /// Whether its objects stay when the set is removed.
     pub keeps_objects: bool,
     pub allow: Allow,
 }

@@ -188,7 +188,7 @@ impl WorkTree {
         Ok(names.chain([reference]).map(short).chain([None]).collect())
     }
 
-    /// From the top. `None` for a path outside the work tree.
+    /// The path relative to the top of the work tree. `None` for a path outside it.
     fn inner(&self, path: &Path) -> Option<PathBuf> {
         let written = normalize(&env::current_dir().ok()?.join(path));
         let inside = |path: &Path| Some(path.strip_prefix(&self.top).ok()?.to_owned());
@@ -280,7 +280,7 @@ impl AtRef {
         }
     }
 
-    /// With the checkout's paths as they are in the repository.
+    /// Takes the temporary checkout's folder out of the paths in `text`.
     pub fn without_scratch(&self, text: &str) -> String {
         let top = self.checkout.folder.path().display();
         let text = text.replace(&format!("{top}//"), "");

@@ -1,4 +1,4 @@
-//! What a rollout needs of the way to its clusters.
+//! How a rollout reaches its clusters: through a kubeconfig's contexts, or through a hub.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub struct Candidate {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NotWritten {
-    /// A later rollout's request stands there.
+    /// The cluster has a later rollout's request.
     Superseded(PinRequest),
     /// Another try may succeed.
     Unreachable(String),

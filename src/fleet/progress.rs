@@ -39,7 +39,7 @@ pub enum Phase {
     Releasing {
         since: Instant,
     },
-    /// As its pod last said.
+    /// With the count of lapses and the identity that its pod last reported.
     Ready {
         lapses: u32,
         writer: String,
@@ -62,16 +62,16 @@ struct Soak {
 
 pub struct Progress {
     pub phase: Phase,
-    /// Until the pod that has watched all of it has answered.
+    /// Set from the start of the soak, until a pod that ran through all of it has answered.
     soak: Option<Soak>,
     pub seen: ClusterPin,
-    /// The check that this run last asked for.
+    /// The number of this run's last request. The pod repeats it, which shows that its answer is fresh.
     pub check: Option<u32>,
     /// Since when no running pod has answered what was asked.
     pub silent_since: Option<Instant>,
     /// Why the last write got no answer.
     pub write_error: Option<String>,
-    /// Reports from before a write may come after it, so only a mark that was seen can be missed.
+    /// Whether a report has shown this run's request. Until then, another pin may just be a late report.
     has_shown_mark: bool,
 }
 
@@ -272,7 +272,7 @@ pub fn status_of(seen: &ClusterPin) -> Option<&PinStatus> {
     }
 }
 
-/// Whether the report has the cluster's request. That of a failed read is empty.
+/// Whether the cluster's request could be read. After a failed read, the request is empty.
 pub fn is_read(seen: &ClusterPin) -> bool {
     status_of(seen).is_some() || seen.request != PinRequest::default()
 }

@@ -17,7 +17,7 @@ const NEW_LEADER: Duration = Duration::from_secs(3);
 pub struct Reports {
     pub inbox: UnboundedReceiver<(usize, ClusterPin)>,
     pub seen: Vec<ClusterPin>,
-    /// The highest that a cluster showed when it was first read. What comes later may be a later run's.
+    /// The highest rollout generation in the clusters' first reports. A later report may show a later run's.
     pub generation: u64,
     has_reported: Vec<bool>,
 }

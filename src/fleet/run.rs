@@ -210,7 +210,7 @@ impl Fleet {
         (cluster, request, written)
     }
 
-    /// Finds what is an error before any write.
+    /// Waits for the first reports, and refuses clusters that cannot take this pin, before any write.
     async fn survey(
         &self,
         reports: &mut Reports,
