@@ -39,13 +39,13 @@ pub struct Event {
     pub id: String,
 }
 
-/// The events that stand now, whether or not they have been sent.
+/// The events that hold now, whether or not they have been sent.
 #[derive(Debug, Default)]
-pub struct Standing {
+pub struct CurrentEvents {
     pub events: Vec<Event>,
     /// Whether a release is under way, whose end belongs in the same message.
     pub is_releasing: bool,
-    /// Of a platform.
+    /// The platform's source. `None` for a single set.
     pub source: Option<String>,
 }
 
@@ -105,7 +105,7 @@ impl Event {
     }
 }
 
-impl Standing {
+impl CurrentEvents {
     /// `will_roll_back` says that a failure is not the end of a release.
     pub fn add_release(&mut self, member: Option<&str>, record: &Record, will_roll_back: bool) {
         let history = &record.history;
@@ -202,10 +202,10 @@ mod tests {
         record
     }
 
-    fn standing(record: &Record, will_roll_back: bool) -> Standing {
-        let mut standing = Standing::default();
-        standing.add_release(None, record, will_roll_back);
-        standing
+    fn current_events(record: &Record, will_roll_back: bool) -> CurrentEvents {
+        let mut current = CurrentEvents::default();
+        current.add_release(None, record, will_roll_back);
+        current
     }
 
     #[test]
@@ -220,7 +220,7 @@ mod tests {
             (bad, Some(good), true, Some(RolledBack), false),
             (bad, Some(bad), true, Some(Failed), false),
         ] {
-            let found = standing(&record(second, back), will_roll_back);
+            let found = current_events(&record(second, back), will_roll_back);
             assert_eq!(
                 (found.events.first().map(|it| it.kind), found.is_releasing),
                 (kind, is_releasing),
@@ -232,10 +232,10 @@ mod tests {
     #[test]
     fn a_retry_that_fails_is_a_new_event() {
         let mut record = record(Verdict::Failed, None);
-        let first = standing(&record, false).events;
+        let first = current_events(&record, false).events;
         record.retry();
         record.history.current_mut().unwrap().state = Verdict::Failed;
-        assert_ne!(standing(&record, false).events[0].id, first[0].id);
+        assert_ne!(current_events(&record, false).events[0].id, first[0].id);
     }
 
     #[test]
@@ -255,9 +255,9 @@ mod tests {
             (Hold::Unsettled, 0),
             (Hold::RevisionNotReady, 0),
         ] {
-            let mut standing = Standing::default();
-            standing.add_holds(None, [(&key, &State::Held.because(Reason::Held(hold)))]);
-            assert_eq!(standing.events.len(), count);
+            let mut current = CurrentEvents::default();
+            current.add_holds(None, [(&key, &State::Held.because(Reason::Held(hold)))]);
+            assert_eq!(current.events.len(), count);
         }
     }
 }

@@ -37,10 +37,10 @@ impl Ledger {
         self.0.extend(ids);
     }
 
-    /// Those of the standing events that have not been sent.
-    pub fn news(&mut self, standing: &[Event], now: Instant) -> Vec<Event> {
+    /// Those of the current events that have not been sent.
+    pub fn news(&mut self, current: &[Event], now: Instant) -> Vec<Event> {
         let mut news = Vec::new();
-        for event in standing {
+        for event in current {
             match self.0.get_mut(&event.id) {
                 Some(seen) => *seen = now,
                 None => news.push(event.clone()),
@@ -85,14 +85,14 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::notify::event::Standing;
+    use crate::notify::event::CurrentEvents;
 
     fn events(count: usize) -> Vec<Event> {
-        let mut standing = Standing::default();
+        let mut current = CurrentEvents::default();
         for number in 0..count {
-            standing.add_refusal(Some(&number.to_string()), "bad");
+            current.add_refusal(Some(&number.to_string()), "bad");
         }
-        standing.events
+        current.events
     }
 
     #[test]

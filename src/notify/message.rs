@@ -28,9 +28,9 @@ pub struct Message {
 #[derive(Clone, Copy)]
 pub struct Heading<'a> {
     pub cluster: &'a str,
-    /// The set or platform. A source that is refused may have had the only mention of it.
+    /// The set or platform. `None` if only the source that was refused names it.
     pub name: Option<&'a str>,
-    /// Of a platform.
+    /// The platform's source. `None` for a single set.
     pub source: Option<&'a str>,
 }
 
@@ -144,7 +144,7 @@ fn quoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::notify::event::Standing;
+    use crate::notify::event::CurrentEvents;
 
     #[test]
     fn quoted_text_cannot_mention_link_or_leave_its_span() {
@@ -165,21 +165,21 @@ mod tests {
 
     #[test]
     fn many_sets_make_one_message_of_bounded_size() {
-        let mut standing = Standing::default();
+        let mut current = CurrentEvents::default();
         for number in 0..1000 {
-            standing.add_refusal(Some(&format!("set-{number}")), &"&".repeat(5000));
+            current.add_refusal(Some(&format!("set-{number}")), &"&".repeat(5000));
         }
         let heading = Heading {
             cluster: "east",
             name: Some("prod"),
             source: Some("abc"),
         };
-        let all = Message::new(heading, &standing.events).unwrap();
+        let all = Message::new(heading, &current.events).unwrap();
         assert!(all.text.starts_with("`prod` on `east`: 1000 refused\n"));
         assert!(all.text.len() < 8000 && all.text.ends_with("more lines"));
         assert_eq!((all.set.as_deref(), all.causes.len()), (Some("prod"), 10));
 
-        let one = Message::new(heading, &standing.events[..1]).unwrap();
+        let one = Message::new(heading, &current.events[..1]).unwrap();
         assert_eq!(one.set.as_deref(), Some("prod.set-0"));
     }
 }

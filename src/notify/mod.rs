@@ -7,5 +7,5 @@ mod notifier;
 mod outbox;
 mod receiver;
 
-pub use event::{Standing, needs_a_person};
+pub use event::{CurrentEvents, needs_a_person};
 pub use notifier::Notifier;

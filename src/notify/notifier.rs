@@ -6,22 +6,23 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    event::{Event, EventKind, Standing},
+    event::{CurrentEvents, Event, EventKind},
     ledger::Batch,
     message::{Heading, Message},
     outbox::{Outbox, Subject},
     receiver::{Receiver, ReceiverError},
 };
 use crate::{
-    cluster::{ApiError, Backoff, Cluster, Detail, Query, retry_until_ok},
+    cluster::{ApiError, Backoff, Cluster, retry_until_ok},
     inventory::{Owner, Record},
-    object::apis,
+    release::{read_record, records_query},
     report::Report,
 };
 
 const POLL: Duration = Duration::from_millis(500);
 const ERROR_RETRY: Backoff = Backoff::millis(1000, 30_000);
-/// A pod knows of a hold or a refusal only some time after its start, and a source may fail at every other poll.
+/// How long a pod remembers that it has sent an event which no longer holds. Otherwise a restart, or a source
+/// that fails at every other poll, would send it again.
 const MEMORY: Duration = Duration::from_secs(300);
 /// How long a one-off run waits for its receivers.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -58,7 +59,7 @@ impl Notifier {
         &self,
         cluster: &Cluster,
         owner: &Owner,
-        look: impl Fn() -> Option<Standing>,
+        look: impl Fn() -> Option<CurrentEvents>,
     ) -> ! {
         if self.is_on() {
             let subject = self.subject(cluster, owner);
@@ -83,15 +84,15 @@ impl Notifier {
 
     /// For a one-off run that cannot load its source. Without an owner, nothing remembers the message.
     pub async fn refuse_run(&self, cluster: &Cluster, owner: Option<&Owner>, why: &str) {
-        let mut standing = Standing::default();
-        standing.add_refusal(None, why);
+        let mut current = CurrentEvents::default();
+        current.add_refusal(None, why);
         let Some(owner) = owner else {
             let heading = Heading {
                 cluster: &self.name_of(cluster),
                 name: None,
                 source: None,
             };
-            if let Some(message) = Message::new(heading, &standing.events) {
+            if let Some(message) = Message::new(heading, &current.events) {
                 let deliver = async |(_, receiver): (usize, &Receiver)| {
                     receiver.deliver(&message, || true).await;
                     Ok(())
@@ -101,7 +102,7 @@ impl Notifier {
             return;
         };
         if let Some(run) = self.begin_run(cluster, owner).await {
-            run.send(&standing, Duration::MAX).await;
+            run.send(&current, Duration::MAX).await;
         }
     }
 
@@ -139,28 +140,28 @@ impl Notifier {
 impl RunNotifier<'_> {
     /// `reports` are the run's, each with the name of its set if that is a platform's.
     pub async fn finish(&self, reports: Vec<(Option<&str>, &Report)>) {
-        let read = timeout(PATIENCE, Box::pin(read_standing(&self.subject))).await;
-        let Ok(Ok(mut standing)) = read else {
+        let read = timeout(PATIENCE, Box::pin(read_current(&self.subject))).await;
+        let Ok(Ok(mut current)) = read else {
             return tracing::warn!("--notify: nothing is sent, because the record cannot be read");
         };
         for (member, report) in reports {
-            standing.add_holds(
+            current.add_holds(
                 member,
                 report.objects.iter().map(|it| (&it.key, &it.outcome)),
             );
         }
-        self.send(&standing, Duration::ZERO).await;
+        self.send(&current, Duration::ZERO).await;
     }
 
-    async fn send(&self, standing: &Standing, memory: Duration) {
+    async fn send(&self, current: &CurrentEvents, memory: Duration) {
         let send = async |receiver: (usize, &Receiver)| {
             let mut outbox = Outbox::open(&self.subject, receiver, &self.past).await?;
-            let news = outbox.news(standing, memory);
-            // Without a ledger, the next run would take an undelivered event for the past.
+            let news = outbox.news(current, memory);
+            // Save before sending. Without a stored ledger, the next run would take an undelivered event for an old one.
             let saved = outbox.save().await;
             match news.is_empty() {
                 true => saved,
-                false => outbox.send(news, standing.source.as_deref(), || true).await,
+                false => outbox.send(news, current.source.as_deref(), || true).await,
             }
         };
         self.notifier.for_each_in_time(send).await;
@@ -171,12 +172,12 @@ async fn keep_telling(
     subject: &Subject,
     receiver: (usize, &Receiver),
     past: &[Event],
-    look: &impl Fn() -> Option<Standing>,
+    look: &impl Fn() -> Option<CurrentEvents>,
 ) {
     let (mut outbox, mut batch, mut failures) = (None, Batch::default(), 0);
     loop {
         sleep(POLL).await;
-        let Some(standing) = look() else {
+        let Some(current) = look() else {
             outbox = None;
             continue;
         };
@@ -185,9 +186,9 @@ async fn keep_telling(
                 Some(outbox) => outbox,
                 closed => closed.insert(Outbox::open(subject, receiver, past).await?),
             };
-            let news = outbox.news(&standing, MEMORY);
-            if batch.is_due(&news, standing.is_releasing, Instant::now()) {
-                let source = standing.source.as_deref();
+            let news = outbox.news(&current, MEMORY);
+            if batch.is_due(&news, current.is_releasing, Instant::now()) {
+                let source = current.source.as_deref();
                 outbox.send(news, source, || look().is_some()).await?;
             }
             outbox.save().await
@@ -211,30 +212,27 @@ fn warn_of_record(receiver: &Receiver, error: &ApiError) {
 
 /// The releases that had ended well before this process began.
 async fn read_past(subject: &Subject) -> Result<Vec<Event>, ApiError> {
-    let mut events = read_standing(subject).await?.events;
+    let mut events = read_current(subject).await?.events;
     events.retain(|it| matches!(it.kind, EventKind::Ready | EventKind::RolledBack));
     Ok(events)
 }
 
-/// All but the holds of objects, which no record has, and a pod's error about its source.
-async fn read_standing(Subject { cluster, owner, .. }: &Subject) -> Result<Standing, ApiError> {
-    let (api, mut standing) = (apis::config_maps(), Standing::default());
-    let found = cluster.get(&api, &owner.record_key()).await?;
-    let record = found.and_then(|it| Record::read(owner, &it).ok());
-    let record = record.unwrap_or_default();
+/// The events in the records. They lack held deletions, which no record has, and a pod's source error.
+async fn read_current(Subject { cluster, owner, .. }: &Subject) -> Result<CurrentEvents, ApiError> {
+    let mut current = CurrentEvents::default();
+    let record = read_record(cluster, owner).await?.unwrap_or_default();
     let Some(platform) = &record.platform else {
-        standing.add_release(None, &record, false);
-        return Ok(standing);
+        current.add_release(None, &record, false);
+        return Ok(current);
     };
-    standing.add_list(platform);
-    let all = Query::all(&api, Some(&owner.namespace), Detail::Whole);
-    for live in cluster.list(&all.labelled(Record::SELECTOR)).await? {
+    current.add_list(platform);
+    for live in cluster.list(&records_query(Some(&owner.namespace))).await? {
         if let Some(name) = owner.member_with_record(&live.key)
             && platform.sets.get(name).is_some_and(|it| it.left.is_none())
             && let Ok(record) = Record::read(&owner.member(name), &live.value())
         {
-            standing.add_release(Some(name), &record, false);
+            current.add_release(Some(name), &record, false);
         }
     }
-    Ok(standing)
+    Ok(current)
 }

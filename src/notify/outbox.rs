@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    event::{Event, Standing},
+    event::{CurrentEvents, Event},
     ledger::Ledger,
     message::{Heading, Message},
     receiver::Receiver,
@@ -29,7 +29,7 @@ pub struct Subject {
 pub struct Outbox<'a> {
     subject: &'a Subject,
     receiver: &'a Receiver,
-    /// Each receiver has its own, so that one which is down keeps nothing from the others.
+    /// Each receiver has its own annotation, so one that is down does not hold up the others.
     annotation: String,
     ledger: Ledger,
     has_record: bool,
@@ -63,9 +63,9 @@ impl<'a> Outbox<'a> {
     }
 
     /// The events that have not been sent. One that has been over for longer than `memory` is forgotten.
-    pub fn news(&mut self, standing: &Standing, memory: Duration) -> Vec<Event> {
+    pub fn news(&mut self, current: &CurrentEvents, memory: Duration) -> Vec<Event> {
         let now = Instant::now();
-        let news = self.ledger.news(&standing.events, now);
+        let news = self.ledger.news(&current.events, now);
         self.is_saved &= !self.ledger.forget(memory, now);
         news
     }

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::{
     entry::{Entry, Place},
-    load::{Loader, blocking},
+    load::Loader,
     loaded::{LoadedSet, Platform},
     outline::Outline,
 };
 use crate::{
     bundle::{File, Form, Problems, Settings, WrittenEntry, is_settings, read_values},
     render::{PushedSettings, StandIns, UsedValues, unlock_platform},
+    runtime::blocking,
     set::{
         BundleSpec, InputError, Prepared, PushOptions,
         artifact::{Limits, Output, RENDER_REMEDY, judge_pull, pack_source, without_nulls},
@@ -140,7 +141,7 @@ fn check(platform: &Platform, stand_ins: &StandIns) -> Result<Limits, Problems> 
     }
 }
 
-/// A source that is pulled may not name them.
+/// A pod refuses an artifact that names a repository on the local machine, so the push does too.
 fn refuse_local_repositories(outline: &Outline) -> Result<(), Problems> {
     let mut problems = Problems::default();
     for WrittenEntry { spec, settings } in &outline.source.settings.entries {
@@ -249,13 +250,13 @@ fn output(
     output.pack(platform.hash(), options)
 }
 
-/// With its place in `sets`. The sets of one `each` share it.
+/// The set's entry, and its index in `sets`. All sets of one `each` have the same entry.
 fn written_entry<'a>(platform: &'a Platform, set: &LoadedSet) -> Option<(usize, &'a WrittenEntry)> {
     let mut entries = platform.outline.source.settings.entries.iter().enumerate();
     entries.find(|(_, it)| Arc::ptr_eq(&it.settings, &set.entry.settings))
 }
 
-/// Loads the archive as a pull would. One that gave fewer sets would remove the others.
+/// Loads the archive as a pull would. If the archive lacked sets, a pod would uninstall them.
 async fn check_pull(
     prepared: &Prepared,
     platform: &Platform,

@@ -47,7 +47,7 @@ pub fn matches(root: &Root, pattern: &str) -> Result<Vec<Match>, String> {
     }
 }
 
-/// One that cannot be read is an error, since its set would otherwise be removed.
+/// A folder that cannot be read is an error, since its set would otherwise be uninstalled.
 fn folder(root: &Root, path: &str) -> Result<Option<Root>, String> {
     match root.at(path) {
         Ok(found) => Ok(Path::is_dir(&found.start).then_some(found)),

@@ -22,7 +22,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Entry {
     pub name: String,
-    /// The default for its objects.
+    /// The Namespace of its objects that name none.
     pub namespace: Option<String>,
     pub place: Place,
     pub depends_on: Vec<String>,
@@ -36,7 +36,7 @@ pub struct Entry {
     pub expand: BTreeSet<Expand>,
     /// The set in whose output it is declared.
     pub parent: Option<String>,
-    /// `None` for one that is only known from its record.
+    /// `None` for a listed set, and for a declared set that is known only from its record.
     pub declared: Option<Declared>,
 }
 
@@ -52,28 +52,28 @@ pub struct Declared {
 
 #[derive(Clone)]
 pub enum Place {
-    /// From the platform's folder.
+    /// A path, relative to the platform's folder.
     Path(String),
-    /// `--source-map` has been applied to it.
+    /// A source of its own, after `--source-map`.
     Address(Address),
     /// The entry has only a chart.
     None,
-    /// It takes no load of its own.
+    /// A bundle that is loaded already.
     Loaded(Arc<Bundle>),
-    /// With each source, and the address that `--source-map` has made of it. `None` is the platform's own source.
+    /// How to render a declared set, and each source's address after `--source-map`. `None` is the platform's own source.
     Recipe(Arc<dyn Recipe>, Vec<(SourceRef, Option<Address>)>),
     /// Why it cannot be loaded.
     Refused(String),
 }
 
-/// What an entry says in place of the flags. `None` leaves that to them.
+/// The flags that an entry overrides. For `None`, the command line's value holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SetFlags {
     pub timeout: Option<Duration>,
     pub default_timeout: Option<Duration>,
     pub rollback_on_failure: Option<Option<AutoRollback>>,
     pub keeps_orphans: bool,
-    /// When the set is removed.
+    /// Whether its objects stay when the set is removed.
     pub keeps_objects: bool,
     pub recreates: bool,
     pub is_suspended: bool,
@@ -231,7 +231,7 @@ impl Entry {
         }
     }
 
-    /// The objects outside the tool's own API groups that it is ready only with.
+    /// The objects that must be healthy for the set to be ready, except Flux's or Argo CD's own.
     pub fn health_checks(&self) -> impl Iterator<Item = &Key> {
         let all = self.declared.iter().flat_map(|it| &it.set.health_checks);
         let own = self
@@ -253,7 +253,7 @@ impl Entry {
         }
     }
 
-    /// Of all that it says.
+    /// Changes whenever the entry does, so that the set is loaded again.
     pub fn digest(&self) -> Digest {
         let place = match &self.place {
             Place::Path(path) => json!({"path": path}),
@@ -338,7 +338,7 @@ pub fn allowed(address: Address, reach: Reach) -> Result<Address, String> {
             return Err("it leads outside the source; use --source-map".into());
         }
         Location::Git { reference, .. } => reference.as_deref().is_some_and(is_commit),
-        // Its own signature is checked.
+        // An artifact needs no pin, because its own signature is checked.
         Location::Artifact(_) => true,
         Location::Download(_) => false,
     };

@@ -9,7 +9,7 @@ use url::Url;
 use super::{
     declared,
     entry::{Entry, Place},
-    load::{Loader, blocking, read_outline},
+    load::{Loader, read_outline},
     loaded::{Content, LoadedSet},
     outline::{Outline, choose},
 };
@@ -20,6 +20,7 @@ use crate::{
     expand::object_name,
     object::secret::REDACTED,
     plan::platform::{Need, NeedCause},
+    runtime::blocking,
     set::{BundleSpec, InputError},
     source::{
         Remote, RemoteOptions, Tree,
@@ -54,7 +55,7 @@ pub struct DeclaredListing {
 #[derive(Default)]
 pub struct Listing {
     pub sets: Vec<SetListing>,
-    /// Of the sets that cannot be loaded. Those in `hiding` may declare sets that are not listed.
+    /// Errors of sets that cannot be loaded. The sets in `hiding` may declare further sets, which are then not listed.
     pub failures: Problems,
     pub hiding: Problems,
 }
@@ -70,7 +71,7 @@ pub enum SetForm {
 }
 
 /// What a set's folder shows without a key.
-struct Glance {
+struct FolderSummary {
     form: SetForm,
     /// Its `sync.yaml`.
     written: Value,
@@ -97,13 +98,13 @@ pub async fn list(spec: &BundleSpec, only: &[String]) -> Result<Listing, InputEr
         .values()
         .filter(|it| is_chosen(&it.name) || outline.expands());
     let entries = Vec::from_iter(entries);
-    let glances = loader
-        .look_at(&outline, &entries, |_, tree| Glance::of(&tree))
+    let summaries = loader
+        .look_at(&outline, &entries, |_, tree| FolderSummary::of(&tree))
         .await?;
-    let expands = outline.expands() || glances.iter().any(|it| !it.written["expand"].is_null());
-    let listed = entries.into_iter().zip(glances);
+    let expands = outline.expands() || summaries.iter().any(|it| !it.written["expand"].is_null());
+    let listed = entries.into_iter().zip(summaries);
     let mut rows = BTreeMap::from_iter(
-        listed.map(|(it, glance)| (it.name.clone(), of_entry(spec, &outline, it, glance))),
+        listed.map(|(it, summary)| (it.name.clone(), of_entry(spec, &outline, it, summary))),
     );
     let (mut listing, mut needs) = (Listing::default(), outline.declared_needs());
     if expands {
@@ -143,20 +144,25 @@ pub async fn list(spec: &BundleSpec, only: &[String]) -> Result<Listing, InputEr
 
 fn of_single_set(spec: &BundleSpec) -> Result<SetListing, Problems> {
     let tree = spec.sources.fetch()?;
-    let glance = Glance::of(&tree)?;
-    let namespace = spec.namespace.clone().or(glance.text("namespace"));
+    let summary = FolderSummary::of(&tree)?;
+    let namespace = spec.namespace.clone().or(summary.text("namespace"));
     Ok(SetListing {
-        name: spec.name.clone().or(glance.text("name")),
+        name: spec.name.clone().or(summary.text("name")),
         namespace: namespace.unwrap_or("default".into()),
-        form: glance.form,
+        form: summary.form,
         source: tree.source().description,
         depends_on: Vec::new(),
         declared: None,
     })
 }
 
-fn of_entry(spec: &BundleSpec, outline: &Outline, entry: &Entry, glance: Glance) -> SetListing {
-    let namespace = entry.namespace.clone().or(glance.text("namespace"));
+fn of_entry(
+    spec: &BundleSpec,
+    outline: &Outline,
+    entry: &Entry,
+    summary: FolderSummary,
+) -> SetListing {
+    let namespace = entry.namespace.clone().or(summary.text("namespace"));
     let form = match &entry.place {
         Place::Loaded(bundle) if bundle.has_generator => SetForm::Chart,
         Place::Loaded(bundle) if bundle.is_rendered => SetForm::Kustomization,
@@ -164,7 +170,7 @@ fn of_entry(spec: &BundleSpec, outline: &Outline, entry: &Entry, glance: Glance)
         _ => entry
             .settings
             .chart()
-            .map_or(glance.form, |_| SetForm::Chart),
+            .map_or(summary.form, |_| SetForm::Chart),
     };
     SetListing {
         name: Some(entry.name.clone()),
@@ -213,7 +219,7 @@ impl From<Option<Form>> for SetForm {
     }
 }
 
-impl Glance {
+impl FolderSummary {
     fn of(tree: &Tree) -> Result<Self, Problems> {
         let file = tree.files.iter().find(|it| is_settings(it));
         let written = file.and_then(read_values).unwrap_or_default();

@@ -39,7 +39,7 @@ pub struct LoadedSet {
 pub(super) enum Content {
     Loaded(Box<Bundle>, Box<SetContents>),
     Failed(String),
-    /// A pod does not wait for a tenant's slow server.
+    /// The load goes on in the background, since a pod does not wait for a tenant's slow server.
     Loading,
     /// Nothing needs its objects in this mode, or it is suspended and cannot be loaded.
     Skipped,
@@ -203,7 +203,7 @@ impl Platform {
         self.only.as_ref().is_none_or(|only| only.contains(name))
     }
 
-    /// Each comes after those that it follows.
+    /// The sets that `--only` chooses, each after the sets that it depends on.
     pub fn chosen(&self) -> impl Iterator<Item = &Arc<LoadedSet>> {
         let names = self.order.levels().into_iter().flatten();
         names
@@ -211,7 +211,7 @@ impl Platform {
             .filter_map(|it| self.sets.get(it))
     }
 
-    /// `None` unless all chosen sets are loaded. That of one chosen set is its own.
+    /// `None` unless all chosen sets are loaded. With `--only` of one set, it is that set's hash.
     pub fn hash(&self) -> Option<Digest> {
         let chosen = self.sets.values().filter(|it| self.is_chosen(it.name()));
         let hashes: Vec<_> = chosen

@@ -17,14 +17,15 @@ use super::{
     spec::{PlatformFinished, PlatformSpec},
 };
 use crate::{
-    cluster::{ApiError, Cluster, Detail, Query, SharedReads},
+    cluster::{ApiError, Cluster, SharedReads},
     inventory::{MemberRecord, Owner, PlatformRecord, Record},
-    object::{apis, marks::unit::ActiveUnits},
+    object::marks::unit::ActiveUnits,
     plan::{
         DesiredBundle, Policy, State,
         platform::{Claims, record},
     },
     reconcile::{Config, Engine, Membership, Mode, Notice, PassError},
+    release::records_query,
     report::{PlatformReport, Report, SetReport, SetRow, SetState},
     runtime::Process,
     set::{Fatal, OneOff, Progress, RunResult, SetSpec, Task, engine_config},
@@ -36,10 +37,10 @@ const STARTING: usize = 16;
 pub struct Members<'a> {
     pub spec: &'a PlatformSpec,
     pub process: &'a Process,
-    /// It writes only while this process may.
+    /// A handle that writes only while this process may.
     pub cluster: Cluster,
     pub membership: Membership,
-    /// It has no bundle. The platform's record is edited through it.
+    /// An engine without a bundle, through which the platform's record is read and edited.
     pub root: Engine,
     /// In a preview, what that record would say.
     previewed: Mutex<Option<PlatformRecord>>,
@@ -155,7 +156,7 @@ impl<'a> Members<'a> {
         self.root.owner()
     }
 
-    /// As it was last read.
+    /// The list of sets in the platform's record, as it was last read.
     pub fn listed(&self) -> PlatformRecord {
         let read = || self.root.record(|it| it.platform.clone()).flatten();
         self.previewed
@@ -187,12 +188,8 @@ impl<'a> Members<'a> {
 
     /// The record of each set, by its name. `None` for one that cannot be read.
     pub async fn records(&self) -> Result<BTreeMap<String, Option<Record>>, ApiError> {
-        let query = Query::all(
-            &apis::config_maps(),
-            Some(&self.owner().namespace),
-            Detail::Whole,
-        );
-        let found = self.cluster.list(&query.labelled(Record::SELECTOR)).await?;
+        let query = records_query(Some(&self.owner().namespace));
+        let found = self.cluster.list(&query).await?;
         let records = found.iter().filter_map(|live| {
             let owner = self
                 .owner()
@@ -234,7 +231,7 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// The set as an ordinary one.
+    /// The platform's spec, with the set's own settings over it.
     pub fn set_spec(&self, settings: &MemberSettings, task: Task) -> SetSpec {
         let (mut spec, flags) = (self.spec.set.clone(), &settings.flags);
         spec.task = task;
@@ -303,7 +300,7 @@ impl<'a> Members<'a> {
         run.with_bundle(bundle)
     }
 
-    /// Without a report of its own, as for a set that has not run.
+    /// A row with an empty report, as for a set that has not run.
     pub fn set_report(&self, name: &str, status: SetState, message: impl ToString) -> SetReport {
         let listed = self
             .root
@@ -329,7 +326,7 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// Without its sets.
+    /// The platform's report, without any set.
     pub fn report(&self) -> PlatformReport {
         PlatformReport {
             platform: self.owner().name.clone(),

@@ -12,7 +12,7 @@ use super::{
     entry::{Entry, Place, Reach},
 };
 use crate::{
-    bundle::{Bundle, Expand, Form, Problems, SETTINGS_NAME, read_documents},
+    bundle::{Bundle, Expand, Form, Problems, SETTINGS_NAME, read_documents, read_values},
     expand::flux_root_recipe,
     inventory::Owner,
     object::{is_dns_label, secret::REDACTED},
@@ -30,7 +30,7 @@ pub struct Outline {
     pub source: PlatformSource,
     /// Without the sets that their objects declare.
     pub entries: BTreeMap<String, Arc<Entry>>,
-    /// Those of the flag and of the platform's `sync.yaml`.
+    /// The tools that `--expand` and the platform's `sync.yaml` name.
     pub expand: Vec<Expand>,
     /// The folder of [`ROOT`], from the top of its source.
     pub root_path: Option<String>,
@@ -86,7 +86,7 @@ impl Outline {
         Ok(())
     }
 
-    /// As a single set of the platform's name is loaded. Its input may be a pipe, which can be read only once.
+    /// Loads the folder as if it were a single set. This happens here because a pipe can be read only once.
     fn load_root(&self, spec: &BundleSpec, tree: Tree) -> Result<Bundle, InputError> {
         let mut spec = BundleSpec {
             name: Some(self.owner.name.clone()),
@@ -154,6 +154,24 @@ impl Outline {
         })
     }
 
+    /// An empty `--values` pipe would fail every set with the same error, so it is reported once, for the
+    /// platform. If an entry allows empty input, each set decides for itself.
+    pub(super) fn check_values(&self, spec: &BundleSpec) -> Result<(), InputError> {
+        let may_be_empty =
+            spec.may_be_empty || self.entries.values().any(|it| it.flags.allow.empty);
+        let source = &self.source;
+        let mut pipes = source
+            .overrides
+            .iter()
+            .filter(|it| source.pipes.contains(&it.name));
+        match pipes.find(|it| read_values(it).is_some_and(|values| values.is_null())) {
+            Some(pipe) if source.settings.has_sets && !may_be_empty => {
+                Err(InputError::EmptyValues(pipe.name.to_string()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_names(&self) -> Result<(), Problems> {
         let mut problems = Problems::default();
         for entry in self.entries.values() {
@@ -172,7 +190,8 @@ impl Outline {
         problems.is_empty().then_some(()).ok_or(problems)
     }
 
-    /// Nothing applies them, and they would be pruned if the folder was a single set before.
+    /// Refuses manifests that are in no set. Nothing would apply them, and if the folder was a single set
+    /// before, their objects would be pruned.
     fn check_stray_manifests(&self) -> Result<(), Problems> {
         let root = &self.source.root;
         let paths = self

@@ -31,9 +31,9 @@ pub struct Uninstall<'a> {
     pub name: &'a str,
     pub record: &'a Record,
     pub keeps_objects: bool,
-    /// What the sets want that stay.
+    /// The objects that the remaining sets want.
     pub claims: Option<&'a Arc<Claims>>,
-    /// It has the delete hooks, in case the revision is not stored.
+    /// The source's bundle, for its delete hooks in case the revision is not stored.
     pub given: Option<DesiredBundle>,
 }
 
@@ -88,7 +88,7 @@ impl Members<'_> {
                 reports.insert(name.clone(), report);
             }
             let removals = due.into_iter().map(async |(name, record)| match record {
-                // Its record comes before its first write.
+                // A set writes its record before any object, so without a record there is nothing to delete.
                 None => {
                     self.forget(name, self.set_report(name, SetState::Removed, ""))
                         .await
@@ -281,12 +281,12 @@ impl Members<'_> {
         self.root.record(has) == Some(true)
     }
 
-    /// No set of the list can have it.
+    /// The name of the leftovers in reports. No real set can have this name.
     pub fn leftovers_name(&self) -> String {
         format!("{} (before it had sets)", self.owner().name)
     }
 
-    /// For when every set has taken its objects.
+    /// Call this only once every set has taken over its objects.
     pub async fn prune_leftovers(
         &self,
         platform: &Platform,
@@ -340,7 +340,8 @@ impl Members<'_> {
     }
 }
 
-/// Whether the set has a ServiceAccount of its own. It has to go before the set that gives that its rights is pruned.
+/// Whether the set acts as a ServiceAccount of its own. Such a set must be uninstalled before that account's
+/// roles are pruned.
 pub fn is_tenants(record: &Record) -> bool {
     record
         .member

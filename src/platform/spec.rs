@@ -8,7 +8,7 @@ use crate::{
 pub struct PlatformSpec {
     /// Its source, and what holds for each set unless that one's entry says otherwise.
     pub set: SetSpec,
-    /// With any, the other sets are left alone.
+    /// The sets of `--only`. If there are any, the other sets are left alone.
     pub only: Vec<String>,
     pub cluster_name: Option<String>,
 }

@@ -52,7 +52,7 @@ pub async fn run(
     Ok(PlatformFinished::new(report?))
 }
 
-/// The sets need not load, since their delete hooks are stored as a rule.
+/// Finds the platform to uninstall. Its sets need not load, since their delete hooks are usually stored.
 async fn find(spec: &PlatformSpec) -> Result<(Owner, Option<Platform>), InputError> {
     let bundle = &spec.set.bundle;
     bundle.sources.poll().await?;
@@ -183,7 +183,7 @@ impl Teardown<'_> {
         members.uninstall(uninstall, self.progress.clone()).await
     }
 
-    /// With it go the Lease, the Namespace if a set had that, and what a single set of this name has left.
+    /// Also deletes the Lease, the Namespace if a set owned it, and what a single set of this name has left.
     async fn delete_record(&self, report: &mut PlatformReport) -> Result<(), Fatal> {
         let (members, api) = (self.members, apis::namespaces());
         let (owner, settings) = (members.owner(), MemberSettings::default());

@@ -18,7 +18,7 @@ use crate::{
 pub enum AutoRollback {
     /// Unless an upgrade hook or a new Job has succeeded
     UnlessMigrated,
-    /// Even then
+    /// Even after an upgrade hook or a new Job has succeeded
     Force,
 }
 

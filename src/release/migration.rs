@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Migrations {
-    /// The hash of the revision that was last asked about, and the digests of its Jobs. A pod asks
+    /// The hash of the last rollback target, and the digests of its Jobs. They are cached because a pod asks
     /// again for as long as a Job runs.
     earlier: Mutex<(String, HashSet<String>)>,
 }

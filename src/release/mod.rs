@@ -6,6 +6,7 @@ mod explain;
 mod migration;
 mod pinned_record;
 pub mod platform_status;
+mod records;
 mod refusal;
 mod status;
 
@@ -13,4 +14,5 @@ pub use choice::{AutoRollback, rollback_target};
 pub use controller::{Controller, ReleaseEvent};
 pub use explain::Explainer;
 pub use pinned_record::{PinWriteError, PinnedRecord};
+pub use records::{read_record, records_query};
 pub use status::{Expected, Look, StatusReader};

@@ -40,7 +40,7 @@ impl PinnedRecord {
         }
     }
 
-    /// It takes two requests.
+    /// Reads the record and the Lease.
     pub async fn read(&mut self) -> Result<ClusterPin, ApiError> {
         let (api, owner) = (apis::config_maps(), &self.owner);
         let Some(record) = self.cluster.get(&api, &owner.record_key()).await? else {
@@ -65,7 +65,7 @@ impl PinnedRecord {
         })
     }
 
-    /// Whether the Lease is being renewed. Until a look has seen it change, only the clocks can tell.
+    /// Whether the Lease is being renewed. Until two reads have seen it change, this compares the pod's clock with ours.
     fn note_renewal(&mut self, time: Timestamp) -> bool {
         let changed_at = match self.renewal {
             Some((earlier, changed_at)) if earlier == time => changed_at,

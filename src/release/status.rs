@@ -18,7 +18,7 @@ const DIAGNOSED: usize = 20;
 /// Time for a controller to replace the failure that an earlier revision left in a status.
 pub(super) const FAILURE_GRACE: Duration = Duration::from_secs(10);
 
-/// How long the error may last, and still be gone by itself.
+/// How long to wait for a source error to clear: until the pod's next try, and a little more.
 pub(super) fn grace_of(error: &SourceError) -> Duration {
     FAILURE_GRACE.saturating_add(Duration::from_secs(error.retry_seconds))
 }
@@ -30,7 +30,7 @@ pub struct StatusReader {
     expected: Expected,
 }
 
-/// The set counts as ready only on a revision that has both.
+/// The set counts as ready only on a revision with this hash and this source.
 #[derive(Clone, Default)]
 pub struct Expected {
     pub hash: Option<Digest>,
@@ -79,7 +79,7 @@ enum Unread {
 
 impl Unread {
     /// Why healthy workloads do not show that the set is ready.
-    fn doubt(&self, record: &Record) -> Option<String> {
+    fn why_not_ready(&self, record: &Record) -> Option<String> {
         let is_damaged = matches!(self, Self::Load(error) if error.is_damage());
         if is_damaged && record.history.rollback.is_some() {
             return Some(format!("no pod can keep the rollback: {self}"));
@@ -216,7 +216,7 @@ impl StatusReader {
         look.is_final |= self.is_forbidden(&problems);
         if let Some(unread) = unread {
             if problems.is_empty() {
-                problems.extend(unread.doubt(&record).map(Problem::Process));
+                problems.extend(unread.why_not_ready(&record).map(Problem::Process));
             }
             let advice = if owner.is_member() { "" } else { "; give -f" };
             status.notes.push(format!(

@@ -7,6 +7,7 @@ mod listen;
 mod process;
 pub mod server;
 mod signal;
+mod threads;
 mod trigger;
 mod webhook;
 
@@ -16,4 +17,5 @@ pub use leader::while_leading;
 pub use listen::bind;
 pub use process::{Process, ProcessOptions};
 pub use signal::{CLEANUP_TIMEOUT, stop_signal};
-pub use trigger::{PollRequests, PollTrigger};
+pub use threads::{blocking, resume_panic};
+pub use trigger::{PollRequests, PollTrigger, poll_interval};

@@ -43,7 +43,7 @@ pub struct ProcessOptions {
     pub concurrency: usize,
     /// The bound on each wait.
     pub timeout: Duration,
-    /// Whether that is the user's, and so wins over the default of a set's own tool.
+    /// Whether the user gave `--timeout`, which then wins over Flux's or Argo CD's default for a set.
     pub has_chosen_timeout: bool,
     /// Between full passes, and between the lists that check the watches.
     pub interval: Duration,
@@ -215,7 +215,9 @@ impl Process {
     /// Hands the election on before the exit. If the server is slow, a Lease is left to expire.
     pub async fn step_down(&self) {
         for lease in self.leases.take().into_values() {
-            let _ = timeout(CLEANUP_TIMEOUT, lease.release()).await;
+            if timeout(CLEANUP_TIMEOUT, lease.release()).await.is_err() {
+                tracing::warn!("cannot release the Lease in time; it will expire");
+            }
         }
     }
 }

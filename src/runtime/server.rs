@@ -166,7 +166,7 @@ impl Endpoints {
         self.responses.lock().clear();
     }
 
-    /// These take turns. A flood that went from set to set would never meet an answer to reuse.
+    /// Set pages are rendered one at a time, with a rest. A flood that went from set to set would never hit the cache.
     async fn answer_with_set_page(&self, name: String) -> Response {
         let mut turn = self.next_set_page.lock().await;
         sleep_until(*turn).await;

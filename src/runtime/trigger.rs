@@ -1,6 +1,11 @@
-//! Lets `POST /reload` bring the next poll forward.
+//! When sources are polled: at an interval, and at once after `POST /reload`.
 
-use tokio::sync::watch;
+use std::time::Duration;
+
+use tokio::{
+    sync::watch,
+    time::{Instant, Interval, MissedTickBehavior, interval_at},
+};
 
 /// One for the process.
 #[derive(Clone, Default)]
@@ -26,4 +31,11 @@ impl PollRequests {
             std::future::pending().await
         }
     }
+}
+
+/// The first tick comes after one `period`. Ticks that a slow poll has missed are not made up for.
+pub fn poll_interval(period: Duration) -> Interval {
+    let mut ticks = interval_at(Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }

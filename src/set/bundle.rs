@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::{runtime::Handle, task::spawn_blocking};
+use tokio::runtime::Handle;
 
 use super::error::Fatal;
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     object::{Digest, is_dns_label, secret::REDACTED},
     plan::{DesiredBundle, Provenance},
     render::{self, Connect, RenderError, RenderOptions, SetContext},
-    runtime::Connector,
+    runtime::{Connector, blocking},
     source::{Sources, Tree},
 };
 
@@ -25,7 +25,7 @@ const EXAMPLE: &str = "syncpod-example";
 pub struct BundleSpec {
     pub sources: Sources,
     pub render: RenderOptions,
-    /// With it, a chart is rendered for the cluster.
+    /// With a connector, charts are rendered for the cluster's version and APIs.
     pub connector: Option<Connector>,
     /// The set's name and Namespace. Each wins over that of `sync.yaml`.
     pub name: Option<String>,
@@ -42,7 +42,7 @@ pub struct BundleSpec {
 pub enum InputError {
     #[error(transparent)]
     Bundle(#[from] Problems),
-    /// The input may be right.
+    /// The load failed on a request to the cluster, so the input may be right.
     #[error("{0}")]
     Cluster(String),
     #[error(
@@ -127,15 +127,14 @@ impl BundleSpec {
         self.pull_and(|spec| spec.build(None, drop)).await
     }
 
-    /// A render may need the runtime, so the build gets another thread.
+    /// Pulls, and runs `build` on another thread, where a render may block on requests.
     pub async fn pull_and<T: Send + 'static>(
         &self,
         build: impl FnOnce(Self) -> Result<T, InputError> + Send + 'static,
     ) -> Result<T, InputError> {
         self.sources.poll().await?;
         let spec = self.clone();
-        let built = spawn_blocking(|| build(spec)).await;
-        built.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        blocking(|| build(spec)).await
     }
 
     /// From the files as they are, and the artifacts that were pulled last. This blocks.
@@ -145,7 +144,7 @@ impl BundleSpec {
         in_use: Option<&DesiredBundle>,
         announce: impl FnOnce(Option<Owner>),
     ) -> Result<Bundle, InputError> {
-        // A pipe can be read only once.
+        // With `--expand` the input is a platform. Say so before reading, since a pipe can be read only once.
         if !self.render.expand.is_empty() {
             return Err(InputError::HasSets);
         }
@@ -235,7 +234,7 @@ impl BundleSpec {
         self.names_other_set(bundle) && bundle.name.as_deref() == Some(EXAMPLE)
     }
 
-    /// The shipped example is no other set's bundle. Only an uninstall needs none.
+    /// Refuses to apply the built-in example under another set's name, which means that `-f` was forgotten.
     pub fn refuse_example(&self, bundle: &Bundle) -> Result<(), InputError> {
         match self.name.as_ref().filter(|_| self.has_only_example(bundle)) {
             Some(name) => Err(InputError::ForgottenFile(name.clone())),
@@ -305,7 +304,7 @@ impl BundleSpec {
         InputError::check_same_set(running, &self.owner(bundle)?)
     }
 
-    /// The pipe for whose sake nothing may be pruned.
+    /// The input pipe that was empty. Its command has probably failed, so nothing may be pruned.
     pub(super) fn empty_pipe(&self, bundle: &Bundle) -> Option<Arc<str>> {
         bundle.empty_pipe.clone().filter(|_| !self.may_be_empty)
     }

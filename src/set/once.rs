@@ -19,10 +19,10 @@ use crate::{
     cluster::{Cluster, ConnectError},
     plan::SourceEvent,
     reconcile::Mode,
-    runtime::Process,
+    runtime::{Process, resume_panic},
 };
 
-/// After a load that took longer, the pass reads the cluster again.
+/// If the load takes longer than this, the prefetched reads are dropped and the pass reads again.
 const PREFETCH_AGE: Duration = Duration::from_secs(5);
 
 pub async fn run(
@@ -140,7 +140,7 @@ async fn load_and_connect(
     };
     let loaded = tokio::select! {
         biased;
-        loaded = load => loaded.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
+        loaded = load => resume_panic(loaded),
         never = Box::pin(first_reads) => never,
     };
     if let (Some(Ok(cluster)), true) = (&connected, began.elapsed() > PREFETCH_AGE) {

@@ -2,9 +2,9 @@
 
 use crate::{
     cluster::{Cluster, Lease},
-    inventory::{Owner, Record},
-    object::apis,
+    inventory::Owner,
     reconcile::usual_query,
+    release::read_record,
 };
 
 /// `set` gives the set's handle and name, if that is known before the load. The reads keep the order of
@@ -21,8 +21,7 @@ pub async fn prefetch(
         if uses_lease && !lease.is_free().await.ok()? {
             return None;
         }
-        let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
-        let record = Record::read(&owner, &found.ok()??).ok()?;
+        let record = read_record(&cluster, &owner).await.ok()??;
         Some((cluster, owner, record))
     };
     let discovering = cluster.prefetching();

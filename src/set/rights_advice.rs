@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{inventory::Owner, source::Sources};
 
-/// Words for an account's Namespace and name.
+/// Returns a function that words the advice, given a ServiceAccount's Namespace and name.
 pub fn rights_advice(
     owner: &Owner,
     sources: &Sources,

@@ -13,6 +13,7 @@ use crate::{
     inventory::{Owner, Record},
     object::{Key, apis},
     plan::DesiredBundle,
+    release::read_record,
     report::Report,
 };
 
@@ -40,13 +41,9 @@ pub async fn stored_bundle(
     cluster: &Cluster,
     owner: &Owner,
 ) -> Result<Option<DesiredBundle>, Fatal> {
-    let found = cluster
-        .as_self()
-        .get(&apis::config_maps(), &owner.record_key())
-        .await;
-    let record = found
-        .map_err(failure)?
-        .and_then(|it| Record::read(owner, &it).ok());
+    let record = read_record(&cluster.as_self(), owner)
+        .await
+        .map_err(failure)?;
     // An uninstall deletes the stored revisions before the record, and may have been killed in between.
     let progress = record.as_ref().and_then(|record| record.revision.as_ref());
     let has_no_hooks = progress.is_none();
@@ -78,7 +75,8 @@ fn unknown_hooks(cause: impl Display) -> Fatal {
     ))
 }
 
-/// A Namespace that the user chose may be right and the set gone already, so that gets only a note.
+/// Tells where else a set of this name is. That is an error, unless the user chose the Namespace: then the set
+/// may just be uninstalled already.
 pub async fn say_where(
     cluster: &Cluster,
     owner: &Owner,

@@ -143,7 +143,8 @@ impl Lease {
         let lease = match ours {
             Some(ours) => ours.lease,
             None => {
-                // The observation outlasts a failed request, or each would start the holder's term anew.
+                // Keep the last observation if this read fails. Otherwise each failure would restart the wait
+                // for the holder's term to end.
                 let read = self.read().await?;
                 let mut slot = self.observed.lock();
                 let observed = ObservedLease::update(slot.take(), read);

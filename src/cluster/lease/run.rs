@@ -18,13 +18,14 @@ use crate::{
     object::Key,
 };
 
-/// What the next writer waits after a kill.
+/// How long the next writer has to wait if the holder is killed.
 const DURATION: Duration = Duration::from_secs(5);
 const RENEWAL: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
 const POD_POLL: Duration = Duration::from_millis(250);
+const ERROR_RETRY: Duration = Duration::from_secs(1);
 const SERVER_RETRY: Backoff = Backoff::millis(100, 2000);
-/// Tells such a holder from an elected pod. No host name has a colon.
+/// Begins the identity of a holder that is not an elected pod. No host name has a colon.
 const PREFIX: &str = "run:";
 
 pub struct RunLease {
@@ -94,6 +95,24 @@ impl RunLease {
         result
     }
 
+    /// [`Self::run`] for a long-running process, which tries again after every error.
+    /// Returns only if an elected pod turns out to hold the Lease.
+    pub async fn run_forever<T>(
+        &self,
+        work: impl AsyncFn() -> T,
+        catch_up: impl AsyncFn() -> Option<T>,
+    ) -> LeaseError {
+        let mut result = self.start().await;
+        loop {
+            match result {
+                Err(held @ LeaseError::HeldByPod(_)) => return held,
+                Err(_) => sleep(ERROR_RETRY).await,
+                Ok(()) => {}
+            }
+            result = Box::pin(self.run(&work, &catch_up)).await.map(drop);
+        }
+    }
+
     async fn restarting<T>(
         &self,
         work: impl AsyncFn() -> T,
@@ -118,7 +137,7 @@ impl RunLease {
                     break is_held;
                 }
             };
-            // Otherwise the other process could come between the reads and the first write again.
+            // Keep the Lease while `work` reads again, or the other process could write before its first write.
             self.lock.reserve(DURATION);
         }
     }
@@ -184,7 +203,7 @@ impl RunLease {
                     _ => error,
                 })
             }
-            // The record still stops a process that a later one has replaced.
+            // Write without the Lease. The record still stops a process that a later one has replaced.
             Err(error) => {
                 tracing::debug!("writing without the Lease: {error}");
                 Access::Off

@@ -1,4 +1,4 @@
-//! Makes an entry of what a reader has found, within what the set that declares it may do.
+//! Turns a Flux or Argo CD object into an entry, with no more rights than the set that declares it has.
 
 use serde_json::json;
 
@@ -18,9 +18,9 @@ use crate::{
 /// What is the same for all declarations of one load.
 pub struct Surroundings<'a> {
     pub reach: Reach<'a>,
-    /// It starts at `-f`.
+    /// The platform's source, starting at the folder of `-f`.
     pub root: &'a Root,
-    /// It runs Git, so it is called only if an object names a repository.
+    /// Finding the platform's own repository runs Git, so this is called only if an object names a repository.
     pub own_repository: &'a dyn Fn() -> &'a OwnRepository,
     pub has_cluster: bool,
     /// Whether the set of this name only has to show which sets it declares.
@@ -28,7 +28,7 @@ pub struct Surroundings<'a> {
 }
 
 impl Entry {
-    /// `refusal` is what is wrong with it beside what its reader has said.
+    /// With a `refusal`, the set fails with that message instead of being loaded.
     pub(super) fn declared(
         name: &str,
         (object, declared): (&Object, Declared),

@@ -14,7 +14,7 @@ use crate::{
 struct Sets<'a> {
     by_name: BTreeMap<&'a str, &'a Entry>,
     by_key: BTreeMap<&'a Key, &'a Entry>,
-    /// Without the suspended ones, for which a set waits only if it names them.
+    /// The sets that each set declares. Suspended ones are left out: a set waits for one only if it names it.
     children: BTreeMap<&'a str, Vec<&'a Entry>>,
     set_with: &'a dyn Fn(&Key) -> Option<String>,
 }
@@ -90,7 +90,7 @@ impl Sets<'_> {
         self.children.get(name).into_iter().flatten().copied()
     }
 
-    /// By its `dependsOn`, or by its wave.
+    /// The sets that this one follows because of its `dependsOn` or its sync wave.
     fn named_by(&self, entry: &Entry) -> Vec<Need> {
         let Some(declared) = &entry.declared else {
             return Vec::new();
@@ -124,7 +124,7 @@ impl Sets<'_> {
             .collect()
     }
 
-    /// What else a set waits for that depends on this one.
+    /// The further sets that a dependent of `first` waits for: those that `first` declares or checks the health of.
     fn awaited_with(&self, first: &Entry) -> Vec<Need> {
         let (mut found, mut unread) = (BTreeMap::new(), vec![first]);
         let mut of_objects = Vec::new();
@@ -142,7 +142,7 @@ impl Sets<'_> {
                         .then_some(other),
                 );
             }
-            // The health of an earlier revision of such an object must not count.
+            // The set that has a checked object must be applied first, or the health of the old version would count.
             of_objects.extend(
                 entry
                     .health_checks()
@@ -156,8 +156,8 @@ impl Sets<'_> {
             .collect()
     }
 
-    /// The old tool waits for no Namespace or CRD, so a repository may be valid that has a circle of them,
-    /// or in which a set is ready only once the sets in its Namespace are.
+    /// Flux and Argo CD do not wait for Namespaces or CRDs, so a valid repository may have a circle of such needs,
+    /// or a set that is ready only once the sets in its Namespace are. So these needs become optional.
     fn adapt(&self, entry: &Entry, mut need: Need) -> Option<Need> {
         need.sets.retain(|it| self.is_active(it));
         let expands = |name: &String| {

@@ -14,13 +14,13 @@ use crate::{
     render::StandIns,
 };
 
-/// A question for the cluster.
+/// A read of the cluster, for objects that a declaration refers to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Reference {
     pub kind: Kind,
     pub namespace: String,
     pub selection: Selection,
-    /// It is asked as this account, for an object that a tenant has declared.
+    /// The tenant's ServiceAccount to read as, if a tenant has declared the object.
     pub account: Option<Key>,
 }
 
@@ -38,7 +38,7 @@ pub type Answers = BTreeMap<Reference, Result<Vec<Value>, String>>;
 #[derive(Default)]
 pub struct Defined<'a> {
     objects: BTreeMap<Key, Vec<(&'a Object, Option<&'a Key>)>>,
-    /// Those that configure a tool.
+    /// The objects that configure Flux or Argo CD itself.
     pub settings: Vec<Value>,
 }
 
@@ -47,7 +47,7 @@ pub struct Lookups<'a> {
     pub defined: &'a Defined<'a>,
     pub answers: &'a Answers,
     pub has_cluster: bool,
-    /// That of the set which declares it, and the one that it will have itself.
+    /// The ServiceAccount of the declaring set, and then that of the declared set.
     pub declared_as: Option<&'a Key>,
     pub account: Option<&'a Key>,
     /// The object whose set has taken the place of the root.
@@ -57,7 +57,7 @@ pub struct Lookups<'a> {
 
 #[derive(Default)]
 pub struct Found {
-    /// With any, the declaration has to be read again.
+    /// Reads that have not been made yet. After them, the declaration has to be read again.
     pub unanswered: BTreeSet<Reference>,
     pub error: Option<String>,
     pub secrets: KnownSecrets,
@@ -75,8 +75,9 @@ impl<'a> Defined<'a> {
 }
 
 impl Lookups<'_> {
-    /// No server has yet refused what a tenant's output has, or what a tenant asks for. So a tenant's
-    /// objects serve only sets of its own account, and it gets others' only from its own Namespace.
+    /// No API server checks these look-ups against a tenant's rights. So a tenant's
+    /// objects serve only sets of the same account, and a tenant may use the platform's objects only from its
+    /// own Namespace.
     fn may_use(&self, key: &Key, defined_as: Option<&Key>) -> bool {
         match (defined_as, self.declared_as) {
             (Some(_), _) => defined_as == self.account,

@@ -23,7 +23,7 @@ use crate::{
     render::StandIns,
 };
 
-/// Only objects that make ever new ones get near it.
+/// Bounds on declared sets, which only objects that keep declaring new ones reach.
 const DEPTH: usize = 20;
 const SETS: usize = 5000;
 
@@ -31,7 +31,7 @@ const SETS: usize = 5000;
 pub struct Output<'a> {
     pub tools: BTreeSet<Expand>,
     pub account: Option<&'a Key>,
-    /// Whether it has the folder of [`ROOT`].
+    /// Whether this set renders the same folder as [`ROOT`], and so takes its place.
     pub replaces_root: bool,
     pub applied: &'a [Arc<Object>],
     pub taken_out: &'a [Arc<Object>],
@@ -39,7 +39,7 @@ pub struct Output<'a> {
 
 #[derive(Default)]
 pub struct Declarations {
-    /// With the platform's own entries. One that has an unanswered question is left out.
+    /// Includes the platform's own entries. A set that still needs a read of the cluster is left out.
     pub entries: BTreeMap<String, Arc<Entry>>,
     pub unanswered: BTreeSet<Reference>,
     /// The sets that fail for what other sets have or lack, once all are known.
@@ -58,7 +58,7 @@ struct Walk<'a, 's> {
     ambiguous: BTreeSet<String>,
     /// For each object that has become a set, that set.
     declared: BTreeMap<Key, Arc<Entry>>,
-    /// The manifest of the one that has taken the place of [`ROOT`].
+    /// The manifest of the object whose set has taken the place of [`ROOT`].
     root: Option<serde_json::Value>,
     found: Declarations,
 }
@@ -184,7 +184,7 @@ impl Walk<'_, '_> {
             let (entry, is_whole) = self.read(tool, object, parent, &output.tools);
             let is_root =
                 entry.declared.as_ref().is_some_and(|it| it.set.is_root) && self.is_root(parent);
-            // A refusal leaves its source unknown, and it must not run beside the root either.
+            // A refused set's source is unknown. It replaces the root too, so that the two never apply the same objects.
             if is_root && (entry.reads_only_own_source() || entry.addresses().is_empty()) {
                 (self.found.replaces_root, is_root_open) = (true, !is_whole);
                 self.root = Some(object.value());
@@ -248,7 +248,7 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Also returns whether all its questions have been answered.
+    /// Also returns whether every object that the declaration refers to has been looked up.
     fn read(
         &mut self,
         tool: Expand,
@@ -288,7 +288,7 @@ impl Walk<'_, '_> {
         };
         let (mut set, mut found) = read(parent.account.as_ref());
         if parent.account.is_none() && set.account.is_some() {
-            // Its own output may now serve it, and must not change whose set it is.
+            // Read again as that account, whose objects may now be used. They must not change the account itself.
             let account = set.account.take();
             (set, found) = read(account.as_ref());
             set.account = account;

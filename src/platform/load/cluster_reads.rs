@@ -14,6 +14,7 @@ use crate::{
         declared::{Answers, Reference, Selection},
         entry::{Entry, Place, SetFlags},
     },
+    release::records_query,
     set::InputError,
 };
 
@@ -63,7 +64,7 @@ async fn read(
         }
     }
     for object in found.iter_mut().filter(|it| it["metadata"].is_object()) {
-        // These change with no meaning for a set, and the items of a list lack their kind.
+        // The items of a list lack their kind. The status and versions are dropped, so that their changes cause no reload.
         object["kind"] = reference.kind.name().into();
         object["status"].take();
         for field in ["managedFields", "resourceVersion"] {
@@ -78,12 +79,8 @@ pub async fn recorded_sets(
     cluster: &Cluster,
     platform: &Owner,
 ) -> Result<(BTreeMap<String, Entry>, Vec<String>), InputError> {
-    let query = Query::all(
-        &apis::config_maps(),
-        Some(&platform.namespace),
-        Detail::Whole,
-    );
-    let found = cluster.list(&query.labelled(Record::SELECTOR)).await;
+    let query = records_query(Some(&platform.namespace));
+    let found = cluster.list(&query).await;
     let found = found.map_err(|it| {
         InputError::Cluster(format!("the records of the sets cannot be listed: {it}"))
     })?;

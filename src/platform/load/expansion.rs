@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::{Loader, Sets, blocking, cluster_reads, job::Round, undeclared::fail};
+use super::{Loader, Sets, cluster_reads, job::Round, undeclared::fail};
 use crate::{
     bundle::{Form, Problems},
     platform::{
@@ -14,15 +14,16 @@ use crate::{
         loaded::Content,
         outline::{Outline, ROOT},
     },
+    runtime::blocking,
     set::InputError,
     source::OwnRepository,
 };
 
-/// A chart may have CRDs only if it sees those of another set.
+/// How often charts are rendered again for new CRDs. A chart may output CRDs only once it sees another set's.
 const RENDERS_FOR_APIS: usize = 2;
 /// Each level of sets takes a step, and so does each round of questions for the cluster.
 const STEPS: usize = 200;
-/// A set is loaded again when what it refers to turns up.
+/// A set is loaded again whenever an object that it refers to is found, up to this often.
 const LOADS_OF_ONE_SET: usize = 10;
 
 impl Loader {

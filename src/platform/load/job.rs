@@ -63,7 +63,7 @@ pub struct Round {
 
 /// Why a set is loaded although its files are the same.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum ReloadReason {
     /// A server or the cluster may have something new for it.
     MayDiffer,
     /// Its chart was rendered before the sets that it follows were there.
@@ -73,12 +73,12 @@ pub enum Doubt {
 pub struct Job {
     pub round: Arc<Round>,
     pub entry: Arc<Entry>,
-    /// Of the entry and the platform's values.
+    /// The digest of the entry and the platform's values.
     pub input: Digest,
     pub remotes: RemotesOfSet,
     pub only_lists: bool,
     pub earlier: Option<Load>,
-    pub doubt: Option<Doubt>,
+    pub reason: Option<ReloadReason>,
 }
 
 /// A set, and what it was loaded from.
@@ -86,7 +86,7 @@ pub struct Job {
 pub struct Load {
     pub set: Arc<LoadedSet>,
     pub input: Digest,
-    /// Of the other sets' CRDs that it has seen, and what charts can see of its own.
+    /// The digest of the platform's CRDs at the time of this load.
     definitions: Digest,
     pub own_definitions: Arc<[Value]>,
     /// `None` if the load ended before it had its files.
@@ -119,7 +119,7 @@ impl Job {
         let same = same.map(|it| it.at(own_source));
         if let Some(same) = same
             .as_ref()
-            .filter(|it| self.doubt.is_none() && !it.has_missed_apis(&self.round))
+            .filter(|it| self.reason.is_none() && !it.has_missed_apis(&self.round))
         {
             return Ok(same.clone());
         }
@@ -137,7 +137,7 @@ impl Job {
             (set.hash(), stamp, set.error().map(String::from), declared)
         };
         if let Some(same) = same.filter(|it| {
-            result(&it.set) == result(&load.set) && self.doubt != Some(Doubt::TooEarly)
+            result(&it.set) == result(&load.set) && self.reason != Some(ReloadReason::TooEarly)
         }) {
             load.set = same.set;
         }
@@ -238,7 +238,7 @@ impl Job {
         let earlier = self
             .earlier
             .as_ref()
-            .filter(|_| self.doubt != Some(Doubt::TooEarly));
+            .filter(|_| self.reason != Some(ReloadReason::TooEarly));
         let in_use = earlier.and_then(|it| it.set.desired());
         let mut bundle = match &entry.place {
             Place::Refused(why) => return Err(Problems::of_text(why).into()),
@@ -427,7 +427,7 @@ impl Load {
         self.definitions != round.definitions_digest && self.set.may_depend_on_apis()
     }
 
-    /// The same objects, at a later commit of the set's own source.
+    /// This load with the commit of `source`, for a commit that changed none of the set's files.
     fn at(&self, source: Option<SourceInfo>) -> Self {
         let mut load = self.clone();
         if let (Some(source), Some(bundle)) = (source, self.set.bundle())

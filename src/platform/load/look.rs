@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::{Loader, blocking, remotes::confirm};
+use super::{Loader, remotes::confirm};
 use crate::{
     bundle::Problems,
     platform::{entry::Entry, outline::Outline},
+    runtime::blocking,
     source::Tree,
 };
 
 impl Loader {
-    /// What `look` finds in the tree of each entry. The errors are those of all.
+    /// Calls `look` on the tree of each entry. Fails with the errors of all entries together.
     pub async fn look_at<T: Send + 'static>(
         &self,
         outline: &Arc<Outline>,

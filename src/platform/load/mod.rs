@@ -19,12 +19,11 @@ use serde_json::json;
 use tokio::{
     runtime::Handle,
     sync::Semaphore,
-    task::spawn_blocking,
     time::{Instant, timeout_at},
 };
 
 use self::job::{Job, Load, Round, Scope};
-pub(super) use self::{job::Doubt, remotes::Remotes};
+pub(super) use self::{job::ReloadReason, remotes::Remotes};
 use super::{
     declared::Answers,
     entry::Entry,
@@ -36,6 +35,7 @@ use crate::{
     cluster::Cluster,
     object::Digest,
     render::Survey,
+    runtime::{blocking, resume_panic},
     set::{BundleSpec, InputError},
     source::Snapshot,
 };
@@ -59,8 +59,8 @@ pub(super) struct Loader {
     is_for_pod: bool,
     loads: RefCell<BTreeMap<String, Load>>,
     running: RefCell<BTreeMap<String, Running>>,
-    doubts: RefCell<BTreeMap<String, Doubt>>,
-    /// For the platform's own sets, and for those that may be slow.
+    reload_reasons: RefCell<BTreeMap<String, ReloadReason>>,
+    /// Bounds on parallel renders: one for the platform's own sets, one for tenants' sets and those that failed.
     renders: [Arc<Semaphore>; 2],
 }
 
@@ -77,26 +77,27 @@ impl Loader {
             is_for_pod,
             loads: RefCell::default(),
             running: RefCell::default(),
-            doubts: RefCell::default(),
+            reload_reasons: RefCell::default(),
             renders: [cores; 2].map(|it| Semaphore::new(it).into()),
         }
     }
 
-    /// The next load does not take this set from memory.
-    pub fn doubt(&self, name: &str, doubt: Doubt) {
-        let mut doubts = self.doubts.borrow_mut();
-        let known = doubts.entry(name.into()).or_insert(doubt);
-        *known = doubt.max(*known);
+    /// Makes the next load render this set again, even if its files are the same.
+    pub fn invalidate(&self, name: &str, reason: ReloadReason) {
+        let mut reload_reasons = self.reload_reasons.borrow_mut();
+        let known = reload_reasons.entry(name.into()).or_insert(reason);
+        *known = reason.max(*known);
     }
 
     /// Whether a load of this set is due, or goes on in the background.
     pub fn has_work_for(&self, name: &str) -> bool {
-        self.doubts.borrow().contains_key(name) || self.running.borrow().contains_key(name)
+        self.reload_reasons.borrow().contains_key(name) || self.running.borrow().contains_key(name)
     }
 
     /// From the files as they are, and what was pulled last. The snapshot is of the files as they were read.
     pub async fn load(&self) -> (Result<Platform, InputError>, Snapshot) {
         let (outline, before) = read_outline(&self.spec).await;
+        let outline = outline.and_then(|it| it.check_values(&self.spec).map(|()| it));
         let loaded = async { self.load_sets(outline?.into()).await }.await;
         (loaded, self.spec.sources.as_loaded(before))
     }
@@ -151,7 +152,7 @@ impl Loader {
         Ok(Platform::new(outline, sets, None, answers)?)
     }
 
-    /// Their objects may have stand-ins.
+    /// Drops the bundles that were loaded only to find sets, since those may hold placeholders for encrypted values.
     fn skip_listed_only(&self, sets: &mut Sets, is_skipped: impl Fn(&LoadedSet) -> bool) {
         let scope = self.scope.borrow();
         for set in sets
@@ -184,7 +185,7 @@ impl Loader {
         cluster_reads::answer(Some(cluster), references).await != platform.references
     }
 
-    /// `None` in a mode that needs none, also where that would use one that answers.
+    /// `None` in an offline mode, and in a mode that may do without a cluster if none answers.
     async fn cluster(&self) -> Result<Option<Cluster>, InputError> {
         let Some(connector) = &self.spec.connector else {
             return Ok(None);
@@ -224,7 +225,7 @@ impl Loader {
             .keep_those_of(sets.values().map(|it| &*it.entry));
     }
 
-    fn job(&self, round: &Arc<Round>, entry: &Arc<Entry>, doubt: Option<Doubt>) -> Job {
+    fn job(&self, round: &Arc<Round>, entry: &Arc<Entry>, reason: Option<ReloadReason>) -> Job {
         let remotes = self.remotes.of(entry, &self.spec.render.remote);
         Job {
             round: round.clone(),
@@ -236,7 +237,7 @@ impl Loader {
             only_lists: self.scope.borrow().only_lists(&entry.name),
             earlier: self.loads.borrow().get(&entry.name).cloned(),
             remotes,
-            doubt,
+            reason,
         }
     }
 
@@ -255,26 +256,26 @@ impl Loader {
         entry: &Arc<Entry>,
         deadline: Instant,
     ) -> Arc<LoadedSet> {
-        let (name, job) = (&entry.name, |doubt| self.job(round, entry, doubt));
+        let (name, job) = (&entry.name, |reason| self.job(round, entry, reason));
         let has_failed = self
             .loads
             .borrow()
             .get(name)
             .is_some_and(|it| it.set.error().is_some());
         let may_be_slow = self.is_for_pod && (has_failed || entry.account.is_some());
-        // One from an earlier round may be of other files, so another follows it.
+        // A load that an earlier round left running may have read older files, so a new one follows it.
         let mut is_own = false;
         loop {
             let earlier = self.running.borrow().get(name).cloned();
             let running = earlier.clone().unwrap_or_else(|| {
                 is_own = true;
-                let job = job(self.doubts.borrow_mut().remove(name));
+                let job = job(self.reload_reasons.borrow_mut().remove(name));
                 start(job, self.renders[usize::from(may_be_slow)].clone())
             });
             self.running
                 .borrow_mut()
                 .insert(name.clone(), running.clone());
-            // It has had its time.
+            // A load from an earlier round was waited for then, and is not waited for again.
             let deadline = earlier.map_or(deadline, |_| Instant::now());
             let load = match may_be_slow {
                 true => timeout_at(deadline, running).await.ok(),
@@ -323,7 +324,7 @@ impl Loader {
     }
 }
 
-/// It goes on whether or not anyone waits for it.
+/// Spawns the load, which goes on even if nobody waits for it.
 fn start(job: Job, renders: Arc<Semaphore>) -> Running {
     let task = tokio::spawn(async move {
         let remotes = job.remotes.clone();
@@ -336,14 +337,7 @@ fn start(job: Job, renders: Arc<Semaphore>) -> Running {
         let _permit = renders.acquire().await;
         blocking(|| job.run()).await
     });
-    task.map(|it| it.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
-        .boxed_local()
-        .shared()
-}
-
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let done = spawn_blocking(work).await;
-    done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    task.map(resume_panic).boxed_local().shared()
 }
 
 /// The snapshot is from before the files were read.

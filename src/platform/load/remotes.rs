@@ -26,9 +26,9 @@ pub type RemotesOfSet = Vec<Result<Option<Arc<SharedRemote>>, Problems>>;
 
 pub struct SharedRemote {
     pub remote: Arc<Remote>,
-    /// They keep the files of its login.
+    /// The options own the temporary files with the remote's login, so they have to live as long.
     options: RemoteOptions,
-    /// Whether it has been pulled since another process may have been the writer.
+    /// Whether it has been pulled since this process last became the writer.
     is_confirmed: tokio::sync::Mutex<bool>,
 }
 
@@ -51,7 +51,8 @@ fn key(entry: &Entry, (address, login): (&Address, Option<&Login>)) -> String {
     )
 }
 
-/// An entry's `from` is the platform's own choice, and gets its logins. What an object of a tenant's set names does not.
+/// An entry's `from` is the platform's own choice, and gets the platform's logins. A source that a tenant's
+/// object names does not.
 fn options_for(
     entry: &Entry,
     (address, login): (&Address, Option<&Login>),
@@ -81,7 +82,7 @@ fn options_for(
     options.with_login(&url, &login)
 }
 
-/// Pulls each, unless that has been done.
+/// Pulls each remote that has not been pulled since this process became the writer.
 pub async fn confirm(remotes: &RemotesOfSet) -> Result<(), Problems> {
     for remote in remotes {
         if let Some(remote) = remote.clone()? {
@@ -118,8 +119,8 @@ impl Remotes {
         self.0.lock().clone().into_iter().collect()
     }
 
-    /// The next load pulls each again.
-    pub fn doubt(&self) {
+    /// Makes the next load pull every remote again.
+    pub fn invalidate(&self) {
         for shared in self.0.lock().values_mut() {
             *shared = SharedRemote::new(shared.remote.clone(), shared.options.clone());
         }

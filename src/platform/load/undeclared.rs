@@ -27,7 +27,7 @@ enum Hiding {
 }
 
 impl Loader {
-    /// Adds those sets from the records. It asks for them only if a set's output is in doubt.
+    /// Adds such sets from their records, which are read only if some set's output may be incomplete.
     pub(super) async fn keep_undeclared(
         &self,
         round: &Arc<Round>,
@@ -104,7 +104,7 @@ impl Loader {
     }
 }
 
-/// An error of its own stays.
+/// Marks the set as failed, unless it has an error already.
 pub fn fail(sets: &mut Sets, name: &str, why: String) {
     if let Some(set) = sets.get_mut(name).filter(|it| it.error().is_none()) {
         *set = set.with(Content::Failed(why)).into();

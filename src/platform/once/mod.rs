@@ -13,9 +13,8 @@ use super::{
     spec::{PlatformFinished, PlatformSpec},
 };
 use crate::{
-    inventory::Record,
-    object::apis,
     plan::platform::record,
+    release::read_record,
     runtime::Process,
     set::{Fatal, Progress, Task, bad_input, failure},
 };
@@ -57,11 +56,7 @@ pub async fn run(
         Some(lease) => {
             // The later of two runs wins.
             let catch_up = async || {
-                let found = cluster
-                    .get(&apis::config_maps(), &owner.record_key())
-                    .await
-                    .ok()?;
-                let found = found.and_then(|it| Record::read(&owner, &it).ok());
+                let found = read_record(&cluster, &owner).await.ok()?;
                 let found = found
                     .filter(|it| !it.is_uninstalling)
                     .and_then(|it| it.platform);
@@ -84,7 +79,7 @@ pub async fn run(
     };
     progress.finish();
     if let Some(notifier) = notifier {
-        // The list says why a set that has left is held.
+        // A removed set's holds are left out, because the platform's record has them already.
         let sets = report.iter().flat_map(|it| &it.sets);
         let staying = sets.filter(|it| platform.borrow().sets.contains_key(&it.row.name));
         let reports = staying.map(|it| (Some(&*it.row.name), &it.report));

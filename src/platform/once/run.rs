@@ -13,20 +13,21 @@ use crate::{
 pub struct Run<'a> {
     pub members: &'a Members<'a>,
     pub loader: &'a Loader,
-    /// A chart may be rendered again at its turn.
+    /// Replaced when a chart is rendered again, after the sets that it depends on are there.
     pub platform: &'a RefCell<Rc<Platform>>,
     /// What this run has written into the platform's record.
     pub recorded: &'a RefCell<Option<PlatformRecord>>,
     pub progress: &'a Arc<dyn Progress>,
 }
 
+type Reports = BTreeMap<String, SetReport>;
 pub type Records = BTreeMap<String, Option<Record>>;
 
 impl Run<'_> {
     /// `run_sets` runs each chosen set at its turn.
     pub async fn run(
         &self,
-        run_sets: impl AsyncFn(SetOrder, &Records) -> Result<BTreeMap<String, SetReport>, Fatal>,
+        run_sets: impl AsyncFn(SetOrder, &Records) -> Result<Reports, Fatal>,
     ) -> Result<PlatformReport, Fatal> {
         let members = self.members;
         members.load_record().await.map_err(failure)?;
@@ -37,12 +38,9 @@ impl Run<'_> {
             .remove_sets(&self.platform(), |_| false, is_early, self.progress)
             .await?;
 
-        let mut sets = run_sets(order, &records).await?;
+        let sets = run_sets(order, &records).await?;
         let platform = self.platform();
-        let has_succeeded = |name: &str| {
-            sets.get(name)
-                .is_some_and(|it| it.row.status >= SetState::Done)
-        };
+        let has_succeeded = |name: &str| has_succeeded(&sets, name);
         let has_failed = |name: &str| {
             removed
                 .get(name)
@@ -58,7 +56,20 @@ impl Run<'_> {
             .await?;
         let later = Vec::from_iter(later.into_iter().filter(|(name, _)| !has_failed(name)));
         removed.extend(later);
-        let is_whole = platform.only.is_none() && platform.sets.keys().all(|it| has_succeeded(it));
+        self.conclude(&platform, sets, removed).await
+    }
+
+    /// Builds the report. Once all sets have succeeded, also prunes what a single set of this name has
+    /// left, and records the hash as ready.
+    async fn conclude(
+        &self,
+        platform: &Platform,
+        mut sets: Reports,
+        removed: Reports,
+    ) -> Result<PlatformReport, Fatal> {
+        let members = self.members;
+        let is_whole =
+            platform.only.is_none() && platform.sets.keys().all(|it| has_succeeded(&sets, it));
         let is_ready = is_whole && sets.values().all(|it| it.row.status >= SetState::Suspended);
 
         let mut report = PlatformReport {
@@ -74,7 +85,7 @@ impl Run<'_> {
         if is_whole && members.has_leftovers() {
             report.sets.push(
                 members
-                    .prune_leftovers(&platform, self.progress.clone())
+                    .prune_leftovers(platform, self.progress.clone())
                     .await,
             );
         }
@@ -100,7 +111,7 @@ impl Run<'_> {
             platform.to_record(&order),
             records.keys().cloned().collect(),
         );
-        // This run has taken the place of the pod that left the error.
+        // The source has loaded, so clear any error that an earlier pod has recorded about it.
         let written = members.record(&wanted, &names, platform.only.as_ref(), |it| {
             it.source_error = None
         });
@@ -109,4 +120,9 @@ impl Run<'_> {
             .replace((members.root.role() == Role::Writer).then_some(wanted));
         Ok(order)
     }
+}
+
+fn has_succeeded(sets: &Reports, name: &str) -> bool {
+    sets.get(name)
+        .is_some_and(|it| it.row.status >= SetState::Done)
 }

@@ -20,7 +20,7 @@ use crate::{
     inventory::Record,
     plan::platform::{SetOrder, Stage, start},
     platform::{
-        load::Doubt,
+        load::ReloadReason,
         loaded::{LoadedSet, Platform},
     },
     report::{Role, SetReport, SetState},
@@ -93,7 +93,8 @@ impl<'a> Schedule<'a> {
     fn is_gated(&self, set: &LoadedSet) -> bool {
         let (members, record) = (self.run.members, self.record_of(set.name()));
         if self.run.is_preview() {
-            // An account that is not there yet cannot make a dry run. That of a tool's objects is there.
+            // A new tenant's ServiceAccount does not exist yet, and so cannot make a dry run. When taking over
+            // from another tool, it does exist.
             return set.entry.account.is_some()
                 && record.is_none()
                 && members.spec.set.policy.take.is_empty();
@@ -180,7 +181,7 @@ impl<'a> Schedule<'a> {
         let (run, records, outline) = (self.run, self.records, self.platform.outline.clone());
         early
             .iter()
-            .for_each(|name| run.loader.doubt(name, Doubt::TooEarly));
+            .for_each(|name| run.loader.invalidate(name, ReloadReason::TooEarly));
         self.loaded_again.extend(early);
         let mut again = Box::pin(async {
             run.platform
@@ -244,7 +245,7 @@ impl<'a> Schedule<'a> {
         self.forget_if_outdated(&name);
     }
 
-    /// As far as it has come. Only the row of a set that has ended is its own.
+    /// The set's row for the progress display. Only a set that has ended has its final row.
     fn report(&self, name: &str) -> SetReport {
         let state = match self
             .platform

@@ -33,10 +33,10 @@ pub struct SetRun<'a> {
     pub members: &'a Members<'a>,
     pub set: Arc<LoadedSet>,
     pub claims: Arc<Claims>,
-    /// As it was when the run began.
+    /// The set's record when the run began.
     pub record: Option<&'a Record>,
     pub progress: Arc<dyn Progress>,
-    /// It gets the set's name once its bundle is applied.
+    /// Gets the set's name once its bundle is applied.
     pub applied: UnboundedSender<String>,
 }
 

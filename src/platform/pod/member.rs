@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use crate::{
     inventory::Owner,
-    notify::Standing,
+    notify::CurrentEvents,
     plan::{
         DesiredSet, SourceEvent, Trust,
         platform::{Stage, start},
@@ -41,10 +41,10 @@ pub struct Member {
 
 #[derive(Default)]
 pub struct Turn {
-    /// What it was last given, and why it did not take that.
+    /// The set that was last offered to the engine, and why it was refused, if it was.
     offered: Option<(Arc<LoadedSet>, Option<String>)>,
     pub waits_for: Vec<String>,
-    /// What was loaded while it waited, and is being loaded again.
+    /// A load from before the set's dependencies were ready. It is not applied, and another is under way.
     pub too_early: Option<Arc<LoadedSet>>,
     has_panicked: bool,
 }
@@ -147,7 +147,7 @@ impl Member {
     }
 
     /// `set` is what its source has now. The platform's record says why that could not be loaded.
-    pub fn add_events(&self, set: Option<&Arc<LoadedSet>>, standing: &mut Standing) {
+    pub fn add_events(&self, set: Option<&Arc<LoadedSet>>, current: &mut CurrentEvents) {
         let engine = self.engine();
         if engine.role() != Role::Writer {
             return;
@@ -156,13 +156,13 @@ impl Member {
             engine.owner().set_name(),
             set.filter(|it| it.error().is_none()),
         );
-        self.kept.add_events(Some(name), standing);
+        self.kept.add_events(Some(name), current);
         if let Some(refusal) = self.error(set) {
-            return standing.add_refusal(Some(name), &refusal);
+            return current.add_refusal(Some(name), &refusal);
         }
         let is_next = set.is_some_and(|it| !self.was_offered(it));
-        standing.is_releasing |= is_next && self.turn.lock().waits_for.is_empty();
-        standing.is_releasing |= engine.hash().is_some() && !engine.has_tried_bundle();
+        current.is_releasing |= is_next && self.turn.lock().waits_for.is_empty();
+        current.is_releasing |= engine.hash().is_some() && !engine.has_tried_bundle();
     }
 
     pub fn trust(&self, trust: &Trust) {
@@ -178,7 +178,7 @@ impl Member {
             .for_each(|it| self.engine().note_source(it.clone()));
     }
 
-    /// It ends only some time after a panic, so that the set is begun anew.
+    /// Returns only after a panic and a pause. The supervisor then starts the set again.
     pub async fn run(&self, members: &Members<'_>) {
         let keep = Box::pin(self.keep(members)).instrument(self.span());
         let _ = AssertUnwindSafe(keep).catch_unwind().await;

@@ -2,27 +2,23 @@
 
 mod leaving;
 mod member;
+mod pin_verdict;
 mod source;
-mod standing;
 mod supervisor;
 mod turns;
 mod view;
 
 use std::{cell::RefCell, convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::time::sleep;
-
 use self::{source::FollowedSource, supervisor::Supervisor, view::PlatformPod};
 use super::{load::Loader, members::Members, spec::PlatformSpec};
 use crate::{
-    cluster::{Cluster, Fence, LeaderState, Lease, LeaseError, RunLease},
-    inventory::{Owner, Record},
-    object::apis,
+    cluster::{Cluster, Fence, LeaderState, Lease},
+    inventory::Owner,
+    release::read_record,
     runtime::{Process, server::Served},
     set::{Fatal, InputError, Pinned, bad_input, failure},
 };
-
-const ERROR_RETRY: Duration = Duration::from_secs(1);
 
 pub async fn run(
     spec: &PlatformSpec,
@@ -74,14 +70,17 @@ pub async fn run(
     let terms = async {
         match (&lease, spec.set.run_lease(&cluster, &owner, process)) {
             (Some(lease), _) => run_elected(lease, &cluster, term).await,
-            (None, Some(lease)) => run_unelected(&lease, &cluster, term).await,
+            (None, Some(lease)) => {
+                let work = async || term(lease.guard(&cluster), true).await;
+                lease.run_forever(work, async || None).await
+            }
             (None, None) => match term(cluster.clone(), true).await {},
         }
     };
-    let standing = || standing::standing(&pod, &source);
-    let changed = async || standing::changed(&pod).await;
+    let verdict = || pin_verdict::verdict(&pod, &source);
+    let changed = async || pin_verdict::changed(&pod).await;
     tokio::select! {
-        never = Pinned::follow_if_any(pinned, lease.as_deref(), standing, changed) => never,
+        never = Pinned::follow_if_any(pinned, lease.as_deref(), verdict, changed) => never,
         held = terms => Err(failure(held)),
         never = source.follow(&owner, &cluster, triggers) => never,
     }
@@ -100,11 +99,7 @@ async fn recorded_platform(
         return Err(error.into());
     };
     let cluster = process.cluster().await.map_err(bad_input)?;
-    let found = cluster.get(&apis::config_maps(), &owner.record_key()).await;
-    let record = found
-        .ok()
-        .flatten()
-        .and_then(|it| Record::read(&owner, &it).ok());
+    let record = read_record(&cluster, &owner).await.ok().flatten();
     record
         .and_then(|it| it.platform)
         .map(|_| owner)
@@ -131,26 +126,5 @@ async fn run_elected(
             _ = states.wait_for(|it| it.is_leading() != is_leading) => {}
             never = term(cluster.fenced(fence), is_leading) => match never {},
         }
-    }
-}
-
-/// It ends only if an elected pod turns out to keep the platform.
-async fn run_unelected(
-    lease: &RunLease,
-    cluster: &Cluster,
-    term: impl AsyncFn(Cluster, bool) -> Infallible,
-) -> LeaseError {
-    let mut result = lease.start().await;
-    loop {
-        match result {
-            Err(held @ LeaseError::HeldByPod(_)) => return held,
-            Err(_) => sleep(ERROR_RETRY).await,
-            Ok(()) => {}
-        }
-        let run = lease.run(
-            async || term(lease.guard(cluster), true).await,
-            async || None,
-        );
-        result = Box::pin(run).await.map(drop);
     }
 }

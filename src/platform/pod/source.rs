@@ -11,7 +11,7 @@ use std::{
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, MissedTickBehavior, interval_at, sleep},
+    time::sleep,
 };
 
 use crate::{
@@ -20,18 +20,18 @@ use crate::{
     inventory::{Owner, Pin, SeenCapabilities},
     plan::{SourceEvent, Trust},
     platform::{
-        load::{Doubt, Loader, blocking},
+        load::{Loader, ReloadReason},
         loaded::Platform,
     },
     render::Capabilities,
-    runtime::PollRequests,
-    set::{FILE_POLL, InputError, Pinned, REST_PER_WORK, SETTLE, with_commits},
+    runtime::{PollRequests, blocking, poll_interval},
+    set::{FilePoll, InputError, Pinned, with_commits},
     source::{QUIET, Snapshot},
 };
 
 #[derive(Clone, Default)]
 pub struct SourceState {
-    /// The last that could be loaded.
+    /// The last platform that could be loaded.
     pub platform: Option<Arc<Platform>>,
     pub trust: Trust,
     pub load_error: Option<String>,
@@ -40,7 +40,7 @@ pub struct SourceState {
     pub set_pull_errors: BTreeMap<String, String>,
     /// The last term since whose start a pull and a load have succeeded.
     pub confirmed: u64,
-    /// The last one in which they were tried.
+    /// The last term in which a pull or a load was tried.
     pub tried: u64,
 }
 
@@ -106,15 +106,16 @@ impl FollowedSource {
         (source, owner)
     }
 
-    /// Another process may have released something newer than this one has, and rendered other passwords.
+    /// Makes the next poll pull and render again: the last writer may have released a newer commit, or other
+    /// random passwords.
     pub fn begin_term(&self) -> u64 {
         self.term.update(|it| it + 1);
-        self.loader.remotes.doubt();
+        self.loader.remotes.invalidate();
         for set in self.platform().iter().flat_map(|it| it.sets.values()) {
             if set.bundle().is_none_or(|it| it.source.render.is_some())
                 || !set.spec.render.remote.bases.is_empty()
             {
-                self.loader.doubt(set.name(), Doubt::MayDiffer);
+                self.loader.invalidate(set.name(), ReloadReason::MayDiffer);
             }
         }
         self.pull_is_due.notify_one();
@@ -122,7 +123,7 @@ impl FollowedSource {
     }
 
     pub fn render_again(&self, name: &str) {
-        self.loader.doubt(name, Doubt::TooEarly);
+        self.loader.invalidate(name, ReloadReason::TooEarly);
         self.load_is_due.notify_one();
     }
 
@@ -191,35 +192,27 @@ impl FollowedSource {
     async fn keep_loaded(&self, owner: &Owner) -> ! {
         let sources = &self.loader.spec.sources;
         let trust = || self.state.borrow().trust.clone();
-        let (mut changed_at, mut cost, mut is_asked) = (Instant::now(), Duration::MAX, false);
+        let (mut scans, mut is_asked) = (FilePoll::start(), false);
         loop {
-            let rest = match trust() {
-                Trust::Changing | Trust::Settling => FILE_POLL,
-                _ => cost.saturating_mul(REST_PER_WORK).clamp(FILE_POLL, SETTLE),
-            };
+            let rest = scans.rest(&trust());
             is_asked |= tokio::select! {
                 () = sleep(rest) => false,
                 () = self.load_is_due.notified() => true,
                 () = self.loader.late_load(), if trust() != Trust::Changing && trust() != Trust::Rejected => true,
             };
             let (snapshot, took) = self.look().await;
-            cost = cost.min(took);
-            let mut is_complete = false;
-            if snapshot != *self.snapshot.borrow() {
-                is_complete = trust() != Trust::Changing
-                    && snapshot.is_complete_change_from(&self.snapshot.borrow());
+            if scans.note_scan(&self.snapshot.borrow(), &snapshot, took, &trust()) {
                 self.note(SourceEvent::Changed);
                 self.snapshot.replace(snapshot);
-                (changed_at, cost) = (Instant::now(), took);
             }
             let is_due = match trust() {
-                Trust::Changing => is_complete || changed_at.elapsed() >= QUIET,
+                Trust::Changing => scans.may_load(),
                 _ => is_asked,
             };
             if is_due {
                 let (term, held) = (self.pulled.get(), self.held());
                 self.is_loading.set(true);
-                self.doubt_bases_behind_pin();
+                self.invalidate_bases_behind_pin();
                 let (loaded, as_read) = self.loader.load().await;
                 // With a pipe, a later load does not read all that the first one did.
                 let now = self.look().await.0;
@@ -237,17 +230,17 @@ impl FollowedSource {
                     );
                 }
             }
-            if trust() == Trust::Settling && changed_at.elapsed() >= SETTLE {
+            if trust() == Trust::Settling && scans.has_settled() {
                 self.note(SourceEvent::Settled);
             }
         }
     }
 
     /// A remote base in the platform's own repository moves with the pin, although no file of its set may.
-    fn doubt_bases_behind_pin(&self) {
+    fn invalidate_bases_behind_pin(&self) {
         for set in self.platform().iter().flat_map(|it| it.sets.values()) {
             if set.spec.render.remote.bases.is_behind_pin() {
-                self.loader.doubt(set.name(), Doubt::MayDiffer);
+                self.loader.invalidate(set.name(), ReloadReason::MayDiffer);
             }
         }
     }
@@ -263,8 +256,7 @@ impl FollowedSource {
     }
 
     async fn keep_pulled(&self, mut triggers: PollRequests) -> ! {
-        let mut ticks = interval_at(Instant::now() + self.poll, self.poll);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticks = poll_interval(self.poll);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
@@ -298,10 +290,9 @@ impl FollowedSource {
         }
     }
 
-    /// A server that hangs holds up no other.
+    /// Polls the sets' own sources, remote bases and charts side by side, so a server that hangs holds up no other.
     async fn follow_sets(&self, cluster: &Cluster, mut triggers: PollRequests) -> ! {
-        let mut ticks = interval_at(Instant::now() + self.poll, self.poll);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticks = poll_interval(self.poll);
         let seen = RefCell::default();
         let (mut polls, mut under_way) = (FuturesUnordered::new(), BTreeSet::new());
         // A poll that was under way at a trigger may have missed the push, so it is made again.
@@ -358,7 +349,7 @@ impl FollowedSource {
                 let name = set.name().to_owned();
                 let poll = async move {
                     if set.spec.render.remote.bases.have_moved().await {
-                        self.doubt(set.name());
+                        self.invalidate(set.name());
                     }
                 };
                 due.push((name, poll.boxed_local()));
@@ -380,8 +371,8 @@ impl FollowedSource {
             });
     }
 
-    fn doubt(&self, name: &str) {
-        self.loader.doubt(name, Doubt::MayDiffer);
+    fn invalidate(&self, name: &str) {
+        self.loader.invalidate(name, ReloadReason::MayDiffer);
         self.load_is_due.notify_one();
     }
 
@@ -419,7 +410,7 @@ impl FollowedSource {
                 || may_be_leaders
                 || source.is_some_and(|it| it.has_version_range)
             {
-                self.doubt(name);
+                self.invalidate(name);
             }
         }
     }

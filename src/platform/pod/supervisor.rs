@@ -26,8 +26,8 @@ use super::{
 };
 use crate::{
     cluster::Subscription,
-    inventory::{PlatformRecord, Record, SourceError},
-    notify::Standing,
+    inventory::{PlatformRecord, Record},
+    notify::CurrentEvents,
     plan::{
         Trust,
         platform::{SetOrder, record},
@@ -38,7 +38,7 @@ use crate::{
     },
     reconcile::{PassError, watch_records},
     report::{Role, SetState, one_line},
-    set::MESSAGE_BYTES,
+    set::source_error,
 };
 
 /// Between steps while a set waits, or the platform is not yet known to be ready.
@@ -73,7 +73,7 @@ struct Tasks<'a> {
     sets: BTreeMap<String, Task>,
     removal: Option<(Arc<Platform>, Task)>,
     records: Subscription,
-    /// What the engines have been told of, and the record that it asks for.
+    /// The platform that the engines were last given, and what its record should say.
     platform: Option<(Arc<Platform>, PlatformRecord)>,
 }
 
@@ -113,23 +113,23 @@ impl<'a> Supervisor<'a> {
             biased;
             never = self.keep_stepping(tasks) => never,
             () = running => pending().await,
-            never = Box::pin(notifier.follow(cluster, owner, || self.standing())) => never,
+            never = Box::pin(notifier.follow(cluster, owner, || self.current_events())) => never,
         }
     }
 
-    fn standing(&self) -> Option<Standing> {
-        let (root, mut standing) = (&self.members.root, Standing::default());
+    fn current_events(&self) -> Option<CurrentEvents> {
+        let (root, mut current) = (&self.members.root, CurrentEvents::default());
         self.term.filter(|_| root.role() == Role::Writer)?;
         root.record(|record| {
-            standing.add_source_error(record);
-            record.platform.iter().for_each(|it| standing.add_list(it));
+            current.add_source_error(record);
+            record.platform.iter().for_each(|it| current.add_list(it));
         })?;
         let platform = self.pod.0.lock().source.platform.clone();
         for (name, member) in self.pod.running() {
             let set = platform.as_ref().and_then(|it| it.sets.get(&name));
-            member.add_events(set, &mut standing);
+            member.add_events(set, &mut current);
         }
-        Some(standing)
+        Some(current)
     }
 
     async fn keep_stepping(&'a self, mut tasks: Tasks<'a>) -> ! {
@@ -270,7 +270,8 @@ impl<'a> Supervisor<'a> {
         (pod.heading, pod.obstacle) = (self.members.report(), obstacle.map(Into::into));
     }
 
-    /// Takes in what the source has, with no await, so that every engine knows of a move before any makes it.
+    /// Takes in a new load. It never awaits, so every engine learns of an object that moves between sets before
+    /// any acts on it.
     fn follow(&self, tasks: &mut Tasks<'a>, platform: Option<&Arc<Platform>>, state: &SourceState) {
         let is_current = |known: &Arc<Platform>| platform.is_some_and(|it| Arc::ptr_eq(it, known));
         let may_remove = state.trust == Trust::Full && self.members.root.role() == Role::Writer;
@@ -394,10 +395,7 @@ impl<'a> Supervisor<'a> {
         ready_hash: Option<String>,
     ) -> Result<(), PassError> {
         let members = self.members;
-        let error = state.error().map(|it| SourceError {
-            message: it[..it.floor_char_boundary(MESSAGE_BYTES)].into(),
-            retry_seconds: self.poll.as_secs(),
-        });
+        let error = state.error().map(|it| source_error(it, self.poll));
         let note = |record: &mut Record| {
             record.source_error.clone_from(&error);
             record.ready_hash = ready_hash.clone().or(record.ready_hash.take());
@@ -408,7 +406,8 @@ impl<'a> Supervisor<'a> {
                 None => Ok(()),
             };
         };
-        // One that has just been uninstalled may still be in the watch, and is then forgotten once more.
+        // The watch may still show the record of a set that was just uninstalled. That set is then removed from
+        // the list again.
         let records = tasks.records.all();
         let names = records
             .iter()

@@ -28,7 +28,7 @@ pub fn record_of(records: &Subscription, owner: &Owner) -> Option<Record> {
 }
 
 impl Turns<'_> {
-    /// Returns whether the set has had it.
+    /// Offers the set its bundle if it is its turn. Returns whether it was.
     pub fn give(
         &self,
         member: &Member,
@@ -73,7 +73,7 @@ impl Turns<'_> {
         true
     }
 
-    /// For a set outside `--only`, its record has to do.
+    /// A set outside `--only` has no engine here, so its stage is read from its record.
     fn stage_elsewhere(&self, name: &str) -> Stage {
         let set = self
             .platform

@@ -22,15 +22,15 @@ pub struct PlatformPod(pub Mutex<PodState>);
 
 #[derive(Default)]
 pub struct PodState {
-    /// Without sets and problems.
+    /// The platform's report, without sets and problems.
     pub heading: PlatformReport,
     pub source: SourceState,
     pub order: SetOrder,
     pub members: BTreeMap<String, Arc<Member>>,
-    /// They have no member.
+    /// Suspended sets have no engine.
     pub suspended: BTreeSet<String>,
     pub leaving: BTreeMap<String, SetReport>,
-    /// Those that have left the list, until they have been looked at.
+    /// The sets that have left the list, until their removal has been tried once.
     pub just_left: BTreeMap<String, SetReport>,
     pub has_started: bool,
     /// Why no set gets a new revision.
@@ -124,7 +124,7 @@ impl PodState {
         })
     }
 
-    /// As for a single set, one that keeps a healthy earlier revision has none.
+    /// The lines of `/ready`. A set that cannot be loaded adds none while its earlier revision is healthy.
     fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::from_iter(self.obstacle.clone().map(Problem::Process));
         if !self.has_started && problems.is_empty() {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
-    cluster::{ApiError, Cluster, Detail, Query},
+    cluster::{ApiError, Cluster},
     inventory::{Owner, Record, RecordError},
     object::apis,
+    release::records::records_query,
 };
 
 /// By Namespace and name.
@@ -19,9 +20,8 @@ pub struct Listing {
 }
 
 pub async fn list(cluster: &Cluster, namespace: Option<&str>) -> Result<Listing, ApiError> {
-    let query = Query::all(&apis::config_maps(), namespace, Detail::Whole);
+    let query = records_query(namespace);
     let mut listing = Listing::default();
-    let query = query.labelled(Record::SELECTOR);
     cluster.list_each(&query, |it| listing.add(&it)).await?;
     let platforms = &listing.platforms;
     listing.others.retain(|owner| {
@@ -32,7 +32,7 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>) -> Result<Listing,
     Ok(listing)
 }
 
-/// False also if that cannot be told.
+/// Whether there is any set or platform. False also if the records cannot be listed.
 pub async fn has_sets(cluster: &Cluster, namespace: Option<&str>) -> bool {
     let listing = list(cluster, namespace).await.unwrap_or_default();
     !listing.platforms.is_empty() || !listing.others.is_empty()

@@ -29,7 +29,7 @@ pub struct Outlook {
 pub struct SetLook {
     pub(super) platform: Option<String>,
     pub(super) row: SetRow,
-    /// For a set that waits, that of those it waits for counts too.
+    /// For a waiting set, the worst chance of the sets that it waits for.
     pub(super) chance: Chance,
     pub(super) has_wanted_revision: bool,
     pub(super) look: Look,

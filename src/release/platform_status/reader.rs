@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use super::{
     listing,
     look::{SetLook, SetsLook},
-    state::{Chance, Health, Verdict, current_hash, decide, in_order},
+    state::{Chance, SetHealth, Verdict, current_hash, decide, in_order},
     summary::{Choice, summarize},
 };
 use crate::{
@@ -35,7 +35,7 @@ pub struct SetsReader<'a> {
 struct Judged {
     reader: Rc<StatusReader>,
     record: Option<Record>,
-    health: Health,
+    health: SetHealth,
     look: Look,
 }
 
@@ -170,11 +170,13 @@ impl Judged {
             Err(error) => Err(error.clone()),
         };
         let health = match &look {
-            Ok(look) if look.status.ready => Health::Ready,
-            Ok(look) if look.is_final => Health::NotReady(Chance::None),
-            Ok(look) => Health::NotReady(look.grace.map_or(Chance::Open, Chance::Within)),
-            Err(error) if error.is_transient() => Health::Unknown(Chance::Open, error.to_string()),
-            Err(error) => Health::Unknown(Chance::None, error.to_string()),
+            Ok(look) if look.status.ready => SetHealth::Ready,
+            Ok(look) if look.is_final => SetHealth::NotReady(Chance::None),
+            Ok(look) => SetHealth::NotReady(look.grace.map_or(Chance::Open, Chance::Within)),
+            Err(error) if error.is_transient() => {
+                SetHealth::Unknown(Chance::Open, error.to_string())
+            }
+            Err(error) => SetHealth::Unknown(Chance::None, error.to_string()),
         };
         Self {
             record: record.unwrap_or_default(),

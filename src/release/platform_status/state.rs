@@ -9,9 +9,9 @@ use crate::{
     report::SetState,
 };
 
-/// Of the revision that the set is on, be it the wanted one or not.
+/// The health of the revision that the set is on, which may not be the wanted one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
+pub enum SetHealth {
     Ready,
     NotReady(Chance),
     /// Its record or its objects could not be read.
@@ -52,7 +52,7 @@ pub fn current_hash(record: &Record) -> Option<&str> {
 }
 
 /// A single set is not `listed`, and is wanted on its newest revision.
-pub fn decide(listed: Option<&ListedSet>, record: Option<&Record>, health: &Health) -> Verdict {
+pub fn decide(listed: Option<&ListedSet>, record: Option<&Record>, health: &SetHealth) -> Verdict {
     let verdict = |state, chance, message: &str| Verdict {
         state,
         chance,
@@ -78,12 +78,12 @@ pub fn decide(listed: Option<&ListedSet>, record: Option<&Record>, health: &Heal
         None => None,
     };
     let chance = match health {
-        Health::Unknown(chance @ Chance::Open, why) => {
+        SetHealth::Unknown(chance @ Chance::Open, why) => {
             return verdict(SetState::Progressing, *chance, why);
         }
-        Health::Unknown(chance, why) => return verdict(SetState::Failed, *chance, why),
-        Health::NotReady(chance) => Some(*chance),
-        Health::Ready => None,
+        SetHealth::Unknown(chance, why) => return verdict(SetState::Failed, *chance, why),
+        SetHealth::NotReady(chance) => Some(*chance),
+        SetHealth::Ready => None,
     };
     let is_wanted = |hash: &str| wanted.is_none_or(|wanted| wanted == hash);
     let rejected = record.and_then(|it| it.history.rejected());
@@ -164,8 +164,8 @@ mod tests {
         let (open, none) = (Chance::Open, Chance::None);
         let soon = Chance::Within(FAILURE_GRACE);
         let later = Chance::Within(FAILURE_GRACE + Duration::from_secs(5));
-        let (healthy, sick) = (Health::Ready, Health::NotReady);
-        let unknown = |chance| Health::Unknown(chance, "no answer".into());
+        let (healthy, sick) = (SetHealth::Ready, SetHealth::NotReady);
+        let unknown = |chance| SetHealth::Unknown(chance, "no answer".into());
         for (case, listed, record, health, state, chance) in [
             (
                 "healthy",

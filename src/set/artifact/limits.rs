@@ -10,12 +10,12 @@ use crate::{
 
 pub const RENDER_REMEDY: &str = "push the source, without --render";
 
-/// Of one set, or of all the sets of a platform.
+/// Collected for one set, or for all the sets of a platform.
 #[derive(Default)]
 pub struct Limits {
     pub locked: Locked,
     pub has_decrypted_files: bool,
-    /// The problems that the real values might not cause.
+    /// Problems that the placeholders for encrypted values may have caused. They do not stop the push.
     excused: Vec<String>,
     notes: Vec<String>,
     uses_lookup: bool,
@@ -35,7 +35,7 @@ impl Limits {
         self.notes.extend_from_slice(&bundle.notes);
     }
 
-    /// Returns whether the stand-ins may be the cause of all these problems.
+    /// If the placeholders for encrypted values may explain all these problems, notes them and returns true.
     pub fn excuse(&mut self, problems: &[impl AsRef<str>]) -> bool {
         let problems = problems.iter().map(AsRef::as_ref);
         let is_excused = problems.clone().all(|it| self.locked.may_explain(it));
@@ -45,7 +45,7 @@ impl Limits {
         is_excused
     }
 
-    /// For problems that stop the push.
+    /// Adds the advice to give the key, if files were checked without one.
     pub fn advise(&self, mut problems: Problems) -> Problems {
         if !self.locked.files.is_empty() {
             let advice = "this was checked with stand-ins for its encrypted values; if they are the cause, give the key";
@@ -54,12 +54,12 @@ impl Limits {
         problems
     }
 
-    /// `None` if a pull may give another.
+    /// The hash to print. `None` if a pull may load a bundle with another hash.
     pub fn hash(&self, loaded: Option<Digest>) -> Option<Digest> {
         loaded.filter(|_| self.locked.files.is_empty() && self.notes.is_empty())
     }
 
-    /// Whether the load has shown all that the source reads.
+    /// Whether the load got far enough to find every file that the source reads.
     pub fn is_whole(&self) -> bool {
         self.excused.is_empty() && !self.locked.hides_paths
     }

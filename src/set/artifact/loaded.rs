@@ -21,7 +21,7 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// `stand_ins` are those of the spec. This blocks.
+    /// `stand_ins` must be the ones that `spec` was made with. This blocks.
     pub fn new(
         spec: &BundleSpec,
         mut tree: Tree,

@@ -21,7 +21,7 @@ use crate::{
 };
 
 impl BundleSpec {
-    /// One that loads without a key too, and notes what it cannot repeat.
+    /// A spec that also loads without a key, and notes the fields that differ between renders.
     pub(crate) fn for_push(&self, stand_ins: &StandIns) -> Self {
         let mut spec = self.clone();
         spec.render.sops.stand_ins = Some(stand_ins.clone());
@@ -29,7 +29,7 @@ impl BundleSpec {
         spec
     }
 
-    /// One that loads a pushed archive, whose renders have been compared already.
+    /// A spec that loads the packed archive. The load before the push has compared the renders already.
     pub(crate) fn for_pull(&self) -> Self {
         let mut spec = self.clone();
         spec.render.repeatability = Repeatability::Unchecked;

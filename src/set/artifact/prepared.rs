@@ -50,7 +50,7 @@ impl Prepared {
         Ok(tree)
     }
 
-    /// Loads the archive as a pull would. One that gave fewer objects would prune the others.
+    /// Loads the archive as a pull would. If the archive lacked objects, a pod would prune them.
     pub(super) fn check_pull(&self, spec: &BundleSpec, values: &[File]) -> Result<(), Problems> {
         let is_same = || {
             let pulled = spec.for_pull().build_from(self.pulled(values)?, None)?;

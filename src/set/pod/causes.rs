@@ -1,4 +1,4 @@
-//! Keeps what the pods of unready workloads say. It sends no request while the set is ready.
+//! Keeps a diagnosis for each unready workload, from its pods. Sends no request while the set is ready.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -15,7 +15,7 @@ use crate::{
 pub struct ChartWatch {
     /// The hash and the source of the last load.
     loaded: Mutex<(String, Arc<SourceInfo>)>,
-    /// What the last look found on the cluster.
+    /// The cluster's version and APIs at the last poll.
     seen: Mutex<Option<SeenCapabilities>>,
 }
 
@@ -26,7 +26,7 @@ impl ChartWatch {
         }
     }
 
-    /// Two processes render other passwords from one chart, so each must take the render that was recorded.
+    /// A chart may make random passwords, so a new leader has to load again and take the recorded render.
     pub fn has_chart(&self) -> bool {
         self.loaded.lock().1.render.is_some()
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{causes, events::EventRecorder};
 use crate::{
     cluster::Cluster,
-    notify::{Standing, needs_a_person},
+    notify::{CurrentEvents, needs_a_person},
     plan::{DesiredBundle, Duplicate},
     reconcile::{Config, Engine},
     release::{AutoRollback, Controller, ReleaseEvent},
@@ -73,24 +73,24 @@ impl KeptSet {
         Ok(())
     }
 
-    /// `member` is its name in a platform.
-    pub fn add_events(&self, member: Option<&str>, standing: &mut Standing) {
+    /// `member` is the set's name within its platform.
+    pub fn add_events(&self, member: Option<&str>, current: &mut CurrentEvents) {
         let engine = &self.controller.engine;
         let will_roll_back = self.rolls_back && self.controller.obstacle().is_none();
-        engine.record(|record| standing.add_release(member, record, will_roll_back));
+        engine.record(|record| current.add_release(member, record, will_roll_back));
         let held = engine.outcomes(|_, outcome| needs_a_person(outcome));
-        standing.add_holds(member, held.iter().map(|(key, outcome)| (key, outcome)));
+        current.add_holds(member, held.iter().map(|(key, outcome)| (key, outcome)));
     }
 
-    /// For a process's only set. A platform tells of all its sets together.
+    /// Sends the notifications of a single set. A platform sends one message for all its sets instead.
     pub async fn notify(&self, process: &Process, cluster: &Cluster) -> ! {
         let engine = &self.controller.engine;
         let look = || {
-            let mut standing = Standing::default();
+            let mut current = CurrentEvents::default();
             (engine.role() == Role::Writer).then_some(())?;
-            engine.record(|record| standing.add_source_error(record))?;
-            self.add_events(None, &mut standing);
-            Some(standing)
+            engine.record(|record| current.add_source_error(record))?;
+            self.add_events(None, &mut current);
+            Some(current)
         };
         Box::pin(process.notifier.follow(cluster, engine.owner(), look)).await
     }

@@ -3,6 +3,7 @@
 mod causes;
 mod chart_watch;
 mod events;
+mod file_poll;
 mod files;
 mod kept;
 mod pin;
@@ -24,10 +25,11 @@ use self::{
     writer::Writer,
 };
 pub use self::{
+    file_poll::FilePoll,
     kept::KeptSet,
-    pin::{Pinned, Standing},
-    reload::{CheckSets, POLL as FILE_POLL, REST_PER_WORK, SETTLE},
-    source_errors::{MESSAGE_BYTES, with_commits},
+    pin::{PinVerdict, Pinned},
+    reload::CheckSets,
+    source_errors::{source_error, with_commits},
 };
 use super::{
     Fatal, InputError, SetSpec,
@@ -119,7 +121,7 @@ impl Start {
     }
 }
 
-/// It ends with [`Fatal::HasSets`] when its source has become a platform that passes `check_sets`.
+/// Runs the pod. Returns [`Fatal::HasSets`] when the source has become a platform that passes `check_sets`.
 pub async fn follow(
     spec: &SetSpec,
     poll: Duration,
@@ -157,7 +159,7 @@ pub async fn follow(
             .map_or(Writer::Unguarded, |it| Writer::Unelected(it.into())),
     };
     let lease = writer.elected();
-    // An Event changes nothing of the set, so it needs no turn. A standby still sends none.
+    // An Event does not change the set, so it does not wait for a `RunLease`. A standby still sends none.
     let for_events = lease.map_or(cluster.clone(), |lease| cluster.fenced(lease.fence()));
     let config = spec.config(owner, bundle.is_ordered(), process);
     tracing::info!(version = env!("SYNC_VERSION"), set = %config.owner, hash = %bundle.hash, objects = bundle.objects.len(), "starting");
@@ -241,10 +243,10 @@ pub async fn follow(
     } else {
         poll
     };
-    let standing = || Standing::of_set(&pod.kept);
+    let verdict = || PinVerdict::of_set(&pod.kept);
     let changed = async || engine.something_changed().await;
     tokio::select! {
-        never = Pinned::follow_if_any(pinned, lease, standing, changed) => never,
+        never = Pinned::follow_if_any(pinned, lease, verdict, changed) => never,
         held = writer.run(engine, on_election) => Err(failure(held)),
         never = pod.kept.follow() => never,
         never = pod.kept.notify(process, &for_events) => never,

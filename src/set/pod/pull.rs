@@ -6,10 +6,7 @@
 use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    time::{Instant, MissedTickBehavior, interval_at},
-};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{chart_watch::ChartWatch, pin::Pinned};
 use crate::{
@@ -17,14 +14,14 @@ use crate::{
     cluster::LeaderState,
     plan::SourceEvent,
     release::Controller,
-    runtime::PollRequests,
+    runtime::{PollRequests, poll_interval},
     source::{Bases, Remote},
 };
 
 pub enum ReloadRequest {
     /// The answer says whether the pod now has the source's bundle.
     Now(oneshot::Sender<bool>),
-    /// The servers have nothing new.
+    /// The poll found nothing new. Load again only if the last load failed.
     IfRejected,
 }
 
@@ -49,8 +46,7 @@ impl Puller<'_> {
             pending().await
         }
         let engine = &self.controller.engine;
-        let mut ticks = interval_at(Instant::now() + self.poll, self.poll);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticks = poll_interval(self.poll);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}

@@ -8,11 +8,12 @@ use std::{future::pending, time::Duration};
 use futures::future::LocalBoxFuture;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use super::{
     chart_watch::ChartWatch,
+    file_poll::{FilePoll, SETTLE},
     files::{FollowedFiles, LoadPanicked},
     kept::KeptSet,
     pin::Pinned,
@@ -23,14 +24,8 @@ use crate::{
     inventory::{LostUnit, Owner},
     plan::{Duplicate, SourceEvent, Trust},
     set::{BundleSpec, InputError},
-    source::{PinFailure, QUIET},
+    source::PinFailure,
 };
-
-/// How long a tree must stay unchanged until it is settled.
-pub const SETTLE: Duration = Duration::from_secs(10);
-pub const POLL: Duration = Duration::from_millis(500);
-/// A tree of very many files is polled less often, to stay under a quarter of a percent of a core.
-pub const REST_PER_WORK: u32 = 400;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReloadError {
@@ -78,7 +73,7 @@ impl Reloader<'_> {
         (sources.can_reload() && sources.has_paths()) || self.files.snapshot.has_files()
     }
 
-    /// It ends only if the source has become a platform.
+    /// Returns only if the source has become a platform.
     pub(super) async fn follow(mut self, on_reload: impl Fn(Option<ReloadError>)) {
         if self.files.spec.sources.can_reload() {
             return self.poll(on_reload).await;
@@ -100,31 +95,22 @@ impl Reloader<'_> {
         let (engine, spec) = (&self.kept.controller.engine, self.files.spec.clone());
         let trust = || engine.desired(|it| it.trust.of_content().clone());
         let has_paths = spec.sources.has_paths();
-        let mut changed_at = Instant::now();
-        let mut cost = Duration::MAX;
+        let mut scans = FilePoll::start();
         let mut keys = KeyFiles::at(spec.render.sops.key_files());
         loop {
-            let rest = match trust() {
-                _ if !has_paths => self.poll.max(SETTLE),
-                Trust::Changing | Trust::Settling => POLL,
-                _ => cost.saturating_mul(REST_PER_WORK).clamp(POLL, SETTLE),
+            let rest = match has_paths {
+                true => scans.rest(&trust()),
+                false => self.poll.max(SETTLE),
             };
             // The sender lives as long as the pod, so this waits.
             let request = timeout(rest, self.requests.recv()).await.ok().flatten();
             let (snapshot, took) = self.files.look().await;
-            // The fastest look at a tree is its cost; slower ones also waited for the CPU or disk.
-            cost = cost.min(took);
-            let mut is_complete = false;
-            if snapshot != self.files.snapshot {
-                is_complete = trust() != Trust::Changing
-                    && snapshot.is_complete_change_from(&self.files.snapshot);
+            if scans.note_scan(&self.files.snapshot, &snapshot, took, &trust()) {
                 engine.note_source(SourceEvent::Changed);
                 self.files.snapshot = snapshot;
-                changed_at = Instant::now();
-                cost = took;
             }
             let is_due = match trust() {
-                Trust::Changing => is_complete || changed_at.elapsed() >= QUIET,
+                Trust::Changing => scans.may_load(),
                 // What made the load fail may lie outside the bundle, so each poll tries it again.
                 Trust::Rejected if !spec.sources.remotes().is_empty() => request.is_some(),
                 Trust::Rejected => keys.have_changed() || request.is_some(),
@@ -148,13 +134,13 @@ impl Reloader<'_> {
                 on_reload(result.err());
             }
             // An artifact is whole, so only files need time to settle.
-            if trust() == Trust::Settling && (!has_paths || changed_at.elapsed() >= SETTLE) {
+            if trust() == Trust::Settling && (!has_paths || scans.has_settled()) {
                 engine.note_source(SourceEvent::Settled);
             }
         }
     }
 
-    /// `None` if the files are no longer those that were found complete.
+    /// `None` if the files changed during the load, whose result is then dropped.
     async fn reload(&mut self) -> Result<Option<()>, ReloadError> {
         let (controller, spec) = (&self.kept.controller, self.files.spec.clone());
         let in_use = controller.engine.desired(|it| it.bundle());

@@ -13,7 +13,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(250);
 const ERROR_RETRY: Duration = Duration::from_secs(5);
-pub const MESSAGE_BYTES: usize = 2000;
+const MESSAGE_BYTES: usize = 2000;
 
 #[derive(Default)]
 pub struct SourceErrors {
@@ -21,14 +21,22 @@ pub struct SourceErrors {
     pub load: Option<String>,
 }
 
-/// The record's source is the last good commit, so an error of a load has to name its own.
+/// Prefixes the commits that failed to load, because the record names only the last good one.
 pub fn with_commits(error: String, remotes: &[Arc<Remote>]) -> String {
     let commits = remotes.iter().filter_map(|it| it.commit());
     let places = commits.map(|commit| format!("commit {commit:.7}: "));
     String::from_iter(places.filter(|it| !error.contains(it))) + &error
 }
 
-/// Keeps the record's copy current. `retry` is how long the pod takes to look at its source again.
+/// The error as the record stores it. `retry` is the time until the pod tries its source again.
+pub fn source_error(message: &str, retry: Duration) -> SourceError {
+    SourceError {
+        message: message[..message.floor_char_boundary(MESSAGE_BYTES)].into(),
+        retry_seconds: retry.as_secs(),
+    }
+}
+
+/// Copies the current error into the record.
 pub async fn record(engine: &Engine, errors: &Mutex<SourceErrors>, retry: Duration) -> ! {
     loop {
         sleep(POLL).await;
@@ -36,13 +44,7 @@ pub async fn record(engine: &Engine, errors: &Mutex<SourceErrors>, retry: Durati
             let SourceErrors { pull, load } = &*errors.lock();
             pull.clone().or_else(|| load.clone())
         };
-        let error = message.map(|mut message| {
-            message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
-            SourceError {
-                message,
-                retry_seconds: retry.as_secs(),
-            }
-        });
+        let error = message.map(|it| source_error(&it, retry));
         let edit = |record: &mut Record| record.source_error.clone_from(&error);
         if engine.record(|record| record.source_error != error) == Some(true)
             && engine.edit_record(edit).await.is_err()

@@ -1,15 +1,11 @@
 //! How the long-running process keeps other writers away from its set.
 
-use std::{rc::Rc, time::Duration};
-
-use tokio::time::sleep;
+use std::rc::Rc;
 
 use crate::{
     cluster::{Cluster, LeaderState, Lease, LeaseError, RunLease},
     reconcile::Engine,
 };
-
-const ERROR_RETRY: Duration = Duration::from_secs(1);
 
 pub enum Writer {
     /// The process keeps the Lease, or stands by.
@@ -45,16 +41,8 @@ impl Writer {
             Self::Unelected(lease) => lease,
         };
         let catch_up = async || engine.catch_up().await.err().filter(|it| it.is_transient());
-        let mut result = lease.start().await;
-        loop {
-            match result {
-                Err(held @ LeaseError::HeldByPod(_)) => return held,
-                Err(_) => sleep(ERROR_RETRY).await,
-                Ok(()) => {}
-            }
-            let run = lease.run(async || engine.run().await, catch_up);
-            result = Box::pin(run).await.map(drop);
-        }
+        let work = async || engine.run().await;
+        lease.run_forever(work, catch_up).await
     }
 }
 

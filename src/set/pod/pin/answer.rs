@@ -7,10 +7,10 @@ use crate::{
 
 /// How the sets are doing with the bundles of the last load.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum PinVerdict {
     Ready,
     Progressing(Vec<String>),
-    /// A load has failed, perhaps with other files or too early, and another is under way.
+    /// A set has failed to load, but another load is under way and may succeed.
     Retrying(Vec<String>),
     Failed(Vec<String>),
 }
@@ -27,16 +27,16 @@ pub struct Facts {
     pub request: PinRequest,
     /// What was pulled last.
     pub held: Option<Pin>,
-    /// Of the last pull since the request came.
+    /// Why the last pull failed, if one has since the request came.
     pub pull_failure: Option<PinFailure>,
     pub load: Option<Load>,
     /// What the record says that the cluster runs.
     pub recorded: Option<Pin>,
     pub is_paused: bool,
-    pub sets: Standing,
+    pub sets: PinVerdict,
 }
 
-impl Standing {
+impl PinVerdict {
     pub fn waiting(cause: impl ToString) -> Self {
         Self::Progressing(vec![cause.to_string()])
     }
@@ -51,38 +51,43 @@ impl Standing {
 }
 
 impl Facts {
-    /// What a record without a pin is to get. A new leader's source may be behind, so it must have been tried.
+    /// The pin to write into a record that has none: the pulled revision, once it is recorded or has failed.
+    /// Until then it does not count, because a new leader may have pulled an older one than the cluster runs.
     pub fn found(&self) -> Option<Pin> {
         let held = self.held.clone().filter(|_| self.request.pin.is_none())?;
-        let has_failed = || matches!(self.standing_on(&held), Standing::Failed(_));
+        let has_failed = || matches!(self.verdict_on(&held), PinVerdict::Failed(_));
         (self.recorded == self.held || has_failed()).then_some(held)
     }
 
-    fn standing(&self) -> Standing {
+    fn verdict(&self) -> PinVerdict {
         match (self.request.pin(), &self.pull_failure) {
-            (Some(Err(_)), _) => Standing::Failed(vec![format!("the pin is refused: {NotAPin}")]),
-            (_, Some(failure)) => Standing::of_failure(failure),
-            (Some(Ok(pin)), None) => self.standing_on(&pin),
-            (None, None) if self.is_paused => Standing::waiting(PAUSED),
-            (None, None) => Standing::waiting("it has no pin yet"),
+            (Some(Err(_)), _) => PinVerdict::Failed(vec![format!("the pin is refused: {NotAPin}")]),
+            (_, Some(failure)) => PinVerdict::of_failure(failure),
+            (Some(Ok(pin)), None) => self.verdict_on(&pin),
+            (None, None) if self.is_paused => PinVerdict::waiting(PAUSED),
+            (None, None) => PinVerdict::waiting("it has no pin yet"),
         }
     }
 
-    /// The sets' health counts only once each step before it is of this pin.
-    fn standing_on(&self, pin: &Pin) -> Standing {
+    /// The sets' health counts only once the pull, the load and the record are all of this pin.
+    fn verdict_on(&self, pin: &Pin) -> PinVerdict {
         if self.held.as_ref() != Some(pin) {
-            return Standing::waiting("the pin is being pulled");
+            return PinVerdict::waiting("the pin is being pulled");
         }
         let Some(load) = self.load.as_ref().filter(|it| it.pin == *pin) else {
-            return Standing::waiting("the pin is being loaded");
+            return PinVerdict::waiting("the pin is being loaded");
         };
         let is_recorded = self.recorded.as_ref() == Some(pin);
         match (&load.failure, &self.sets) {
-            (Some(failure), _) => Standing::of_failure(failure),
-            (_, Standing::Ready | Standing::Progressing(_)) if self.is_paused && !is_recorded => {
-                Standing::waiting(PAUSED)
+            (Some(failure), _) => PinVerdict::of_failure(failure),
+            (_, PinVerdict::Ready | PinVerdict::Progressing(_))
+                if self.is_paused && !is_recorded =>
+            {
+                PinVerdict::waiting(PAUSED)
             }
-            (_, Standing::Ready) if !is_recorded => Standing::waiting("the pin is being recorded"),
+            (_, PinVerdict::Ready) if !is_recorded => {
+                PinVerdict::waiting("the pin is being recorded")
+            }
             (_, sets) => sets.clone(),
         }
     }
@@ -95,19 +100,19 @@ pub fn answer(previous: Option<&PinStatus>, facts: &Facts) -> PinStatus {
     let previous = previous.filter(|it| it.request.pin == facts.request.pin);
     let was = |state| previous.is_some_and(|it| it.state == state && it.writer == facts.writer);
     let lapses = previous.map_or(0, |it| it.lapses);
-    let (state, causes) = match facts.standing() {
-        Standing::Ready => {
+    let (state, causes) = match facts.verdict() {
+        PinVerdict::Ready => {
             let lapse = previous.filter(|_| lapses > 0);
             let causes = lapse.map(|it| it.causes.clone());
             (PinState::Ready, causes.unwrap_or_default())
         }
-        Standing::Failed(causes) => (PinState::Failed, causes),
-        Standing::Retrying(causes) if was(PinState::Failed) => (PinState::Failed, causes),
-        Standing::Progressing(causes) | Standing::Retrying(causes) => {
+        PinVerdict::Failed(causes) => (PinState::Failed, causes),
+        PinVerdict::Retrying(causes) if was(PinState::Failed) => (PinState::Failed, causes),
+        PinVerdict::Progressing(causes) | PinVerdict::Retrying(causes) => {
             (PinState::Progressing, causes)
         }
     };
-    // A new leader that has yet to look has seen no lapse.
+    // Only the pod that reported ready can count a lapse. A new leader starts as progressing.
     let has_lapsed = was(PinState::Ready) && state != PinState::Ready;
     PinStatus {
         writer: facts.writer.clone(),
@@ -156,7 +161,7 @@ mod tests {
             load: load('b', None),
             recorded: Some(pin('b')),
             is_paused: false,
-            sets: Standing::Ready,
+            sets: PinVerdict::Ready,
         };
         change(&mut facts);
         facts
@@ -177,14 +182,14 @@ mod tests {
             (|it| it.pull_failure = failure(true), Failed, "why"),
             (|it| it.load = load('a', None), Progressing, "loaded"),
             (|it| it.load = load('a', failure(true)), Progressing, "loaded"),
-            (|it| (it.load, it.sets) = (load('a', None), Standing::Failed(why())), Progressing, "loaded"),
+            (|it| (it.load, it.sets) = (load('a', None), PinVerdict::Failed(why())), Progressing, "loaded"),
             (|it| it.load = load('b', failure(true)), Failed, "why"),
             (|it| it.load = load('b', failure(false)), Progressing, "why"),
             (|it| it.recorded = Some(pin('a')), Progressing, "recorded"),
             (|it| (it.recorded, it.is_paused) = (Some(pin('a')), true), Progressing, "paused"),
-            (|it| it.sets = Standing::Progressing(why()), Progressing, "why"),
-            (|it| it.sets = Standing::Retrying(why()), Progressing, "why"),
-            (|it| (it.recorded, it.sets) = (Some(pin('a')), Standing::Failed(why())), Failed, "why"),
+            (|it| it.sets = PinVerdict::Progressing(why()), Progressing, "why"),
+            (|it| it.sets = PinVerdict::Retrying(why()), Progressing, "why"),
+            (|it| (it.recorded, it.sets) = (Some(pin('a')), PinVerdict::Failed(why())), Failed, "why"),
         ];
         for (index, (change, state, words)) in cases.iter().enumerate() {
             let status = answer(None, &facts(change));
@@ -197,13 +202,13 @@ mod tests {
     fn a_lapse_is_counted_once_and_kept_until_the_pin_moves() {
         #[rustfmt::skip]
         let steps: &[(Change, PinState, u32, &str)] = &[
-            (|it| it.sets = Standing::Progressing(why()), Progressing, 0, "why"),
+            (|it| it.sets = PinVerdict::Progressing(why()), Progressing, 0, "why"),
             (|_| {}, Ready, 0, ""),
-            (|it| it.sets = Standing::Progressing(why()), Progressing, 1, "why"),
-            (|it| it.sets = Standing::Failed(why()), Failed, 1, "why"),
-            (|it| it.sets = Standing::Retrying(why()), Failed, 1, "why"),
+            (|it| it.sets = PinVerdict::Progressing(why()), Progressing, 1, "why"),
+            (|it| it.sets = PinVerdict::Failed(why()), Failed, 1, "why"),
+            (|it| it.sets = PinVerdict::Retrying(why()), Failed, 1, "why"),
             (|it| it.request.rollout = Some("1.1.1.1".into()), Ready, 1, "why"),
-            (|it| (it.writer, it.sets) = ("next".into(), Standing::Progressing(why())), Progressing, 1, "why"),
+            (|it| (it.writer, it.sets) = ("next".into(), PinVerdict::Progressing(why())), Progressing, 1, "why"),
             (|it| it.request.pin = Some(pin('c').to_string()), Progressing, 0, "the pin is being pulled"),
         ];
         let mut previous = None;

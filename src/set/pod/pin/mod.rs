@@ -1,7 +1,7 @@
 //! What `--pinned` adds to the pod of a set or a platform: it follows the record's pin, and answers it.
 
 mod answer;
-mod standing;
+mod verdict;
 
 use std::{cell::RefCell, future::pending, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-pub use self::answer::Standing;
+pub use self::answer::PinVerdict;
 use self::answer::{Facts, Load, answer};
 use crate::{
     bundle::Problems,
@@ -27,13 +27,13 @@ use crate::{
     source::{PinFailure, SourcePin},
 };
 
-/// Between looks at memory while a pin is on its way, and otherwise when no engine reports a change.
+/// How often the answer is worked out again, from memory: while a pin is progressing, and otherwise.
 const BUSY_LOOK: Duration = Duration::from_millis(25);
 const IDLE_LOOK: Duration = Duration::from_secs(1);
-/// Looks get at most these shares of the time.
+/// The loop rests for this many times as long as it has worked, which bounds its share of the CPU.
 const BUSY_REST_PER_WORK: u32 = 10;
 const IDLE_REST_PER_WORK: u32 = 1000;
-/// Each write may make one of the engine's start again, so new causes alone wait for this long.
+/// A write can conflict with the engine's write of the record, so a change of only the causes waits this long.
 const CAUSES_REST: Duration = Duration::from_secs(1);
 const ERROR_RETRY: Duration = Duration::from_secs(1);
 
@@ -52,7 +52,7 @@ struct Seen {
     live: Arc<Live>,
     object: Value,
     status: Option<PinStatus>,
-    /// `None` if it is not ours to write.
+    /// `None` if the ConfigMap is not a valid record of this set, or the set is being uninstalled.
     record: Option<Record>,
 }
 
@@ -109,7 +109,8 @@ impl Pinned {
         }
         let key = owner.record_key();
         let read = async || cluster.get(&apis::config_maps(), &key).await;
-        // The right to read may come later, and no error shows that there is no pin.
+        // Every error is retried: the right to read may be granted later, and a failed read does not show that
+        // there is no pin.
         let record = until_answered(owner, read, |_| true).await?;
         match record.and_then(|it| PinRequest::of(&it).pin) {
             None => Ok(()),
@@ -132,14 +133,14 @@ impl Pinned {
         }
     }
 
-    /// For a new leader, whose watch may lag behind a pin that the last one has released.
+    /// Reads the pin afresh. A new leader's watch may still show a pin older than the one that was last released.
     pub async fn catch_up(&self) -> Result<(), Problems> {
         self.read()
             .await
             .map_err(|error| unread(&self.owner, &error))
     }
 
-    /// What a load that begins now reads.
+    /// The revision that was pulled last, which a load that begins now reads.
     pub fn held(&self) -> Option<Pin> {
         self.source.held()
     }
@@ -154,11 +155,11 @@ impl Pinned {
         PinFailure::new(error, !matches!(error, InputError::Cluster(_)))
     }
 
-    /// `standing` judges the bundles of the last load, and `changed` ends when it may say something else.
+    /// `verdict` judges the bundles of the last load, and `changed` ends when it may say something else.
     async fn follow(
         &self,
         lease: Option<&Lease>,
-        standing: impl Fn() -> Standing,
+        verdict: impl Fn() -> PinVerdict,
         changed: impl AsyncFn(),
     ) -> ! {
         let (sender, mut changes) = mpsc::unbounded_channel();
@@ -182,7 +183,7 @@ impl Pinned {
                 (leader.as_mut()).is_some_and(|it| it.borrow_and_update().is_leading());
             let writable = seen.as_ref().zip(writer.as_ref()).filter(|_| is_leading);
             last = writable.and_then(|(seen, _)| {
-                let facts = self.facts(seen, standing())?;
+                let facts = self.facts(seen, verdict())?;
                 Some(answer(last.as_ref().or(seen.status.as_ref()), &facts))
             });
             let work = began.elapsed();
@@ -224,11 +225,11 @@ impl Pinned {
     pub async fn follow_if_any(
         pinned: Option<&Self>,
         lease: Option<&Lease>,
-        standing: impl Fn() -> Standing,
+        verdict: impl Fn() -> PinVerdict,
         changed: impl AsyncFn(),
     ) -> ! {
         match pinned {
-            Some(pinned) => Box::pin(pinned.follow(lease, standing, changed)).await,
+            Some(pinned) => Box::pin(pinned.follow(lease, verdict, changed)).await,
             None => pending().await,
         }
     }
@@ -257,7 +258,7 @@ impl Pinned {
         if earlier.as_ref() == Some(&request) {
             return;
         }
-        // What made a load fail may have passed, so a rollout gets no answer from before it asked.
+        // The cause of a failed load may be gone, so a rollout's request makes the pod load again.
         let is_outdated = |it: &mut Load| it.failure.is_some() && request.rollout.is_some();
         let must_load = self.load.borrow_mut().take_if(is_outdated).is_some();
         if !self.source.ask_for(request.pin()) && !must_load {
@@ -269,7 +270,7 @@ impl Pinned {
         self.trigger.fire();
     }
 
-    fn facts(&self, seen: &Seen, sets: Standing) -> Option<Facts> {
+    fn facts(&self, seen: &Seen, sets: PinVerdict) -> Option<Facts> {
         let record = seen.record.as_ref()?;
         let ids = match &record.platform {
             Some(platform) => Some(&platform.source_ids),
@@ -281,7 +282,7 @@ impl Pinned {
             held: self.held(),
             pull_failure: self.source.failure(),
             load: self.load.borrow().clone(),
-            // An artifact's digest follows the commit that it names.
+            // An artifact's ids are its commit and then its digest, so the last id is the pin.
             recorded: ids.and_then(|it| it.last()?.parse().ok()),
             is_paused: record.paused,
             sets,
@@ -292,7 +293,7 @@ impl Pinned {
         Some(facts)
     }
 
-    /// It is a conflict if the record has changed, so a pin that came meanwhile stands.
+    /// Fails with a conflict if the record has changed, so a newer pin is never overwritten.
     async fn write(
         &self,
         writer: &Cluster,

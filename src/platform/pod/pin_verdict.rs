@@ -8,35 +8,35 @@ use super::{member::Member, source::FollowedSource, view::PlatformPod};
 use crate::{
     platform::loaded::LoadedSet,
     report::{Role, SetState},
-    set::Standing,
+    set::PinVerdict,
 };
 
-/// An answer has room for no more.
+/// The most causes of one set that an answer has room for.
 const CAUSES: usize = 5;
 
-/// It sends no request.
-pub fn standing(pod: &PlatformPod, source: &FollowedSource) -> Standing {
+/// Judges all sets from memory, without a request.
+pub fn verdict(pod: &PlatformPod, source: &FollowedSource) -> PinVerdict {
     let state = pod.0.lock();
     let loaded = source.platform();
     let followed = state.source.platform.as_ref().zip(loaded.as_ref());
     let is_running = state.has_started && state.heading.role != Role::Standby;
     let platform = match (followed, &state.obstacle) {
-        (_, Some(obstacle)) => return Standing::waiting(obstacle),
+        (_, Some(obstacle)) => return PinVerdict::waiting(obstacle),
         (Some((followed, loaded)), None) if is_running && Arc::ptr_eq(followed, loaded) => loaded,
-        _ => return Standing::waiting("its sets are being started"),
+        _ => return PinVerdict::waiting("its sets are being started"),
     };
     let (mut failed, mut retrying, mut progressing) = (Vec::new(), Vec::new(), Vec::new());
     for set in platform.chosen().filter(|it| !it.is_suspended()) {
         let name = set.name();
         let found = match state.members.get(name) {
             Some(member) => of_member(member, set, source.is_loading(name)),
-            None => Standing::waiting("it is being started"),
+            None => PinVerdict::waiting("it is being started"),
         };
         let (all, causes) = match found {
-            Standing::Ready => continue,
-            Standing::Failed(causes) => (&mut failed, causes),
-            Standing::Retrying(causes) => (&mut retrying, causes),
-            Standing::Progressing(causes) => (&mut progressing, causes),
+            PinVerdict::Ready => continue,
+            PinVerdict::Failed(causes) => (&mut failed, causes),
+            PinVerdict::Retrying(causes) => (&mut retrying, causes),
+            PinVerdict::Progressing(causes) => (&mut progressing, causes),
         };
         let causes = causes.iter().take(CAUSES);
         all.extend(causes.map(|cause| format!("{name}: {cause}")));
@@ -50,29 +50,29 @@ pub fn standing(pod: &PlatformPod, source: &FollowedSource) -> Standing {
         }
     }
     if !failed.is_empty() {
-        Standing::Failed(failed)
+        PinVerdict::Failed(failed)
     } else if !retrying.is_empty() {
-        Standing::Retrying(retrying)
+        PinVerdict::Retrying(retrying)
     } else if !progressing.is_empty() {
-        Standing::Progressing(progressing)
+        PinVerdict::Progressing(progressing)
     } else {
-        Standing::Ready
+        PinVerdict::Ready
     }
 }
 
 /// Until a set has had its turn, its engine has an earlier bundle, and its load may have come too early.
-fn of_member(member: &Member, set: &Arc<LoadedSet>, is_loading: bool) -> Standing {
+fn of_member(member: &Member, set: &Arc<LoadedSet>, is_loading: bool) -> PinVerdict {
     if !member.was_offered(set) {
         return match member.turn.lock().waits_for.join(", ") {
-            others if others.is_empty() => Standing::waiting("it has not had its turn"),
-            others => Standing::waiting(format!("waits for {others}")),
+            others if others.is_empty() => PinVerdict::waiting("it has not had its turn"),
+            others => PinVerdict::waiting(format!("waits for {others}")),
         };
     }
     match member.error(Some(set)) {
-        Some(error) if is_loading => Standing::Retrying(vec![error]),
-        Some(error) => Standing::Failed(vec![error]),
-        None if set.bundle().is_none() => Standing::waiting("its source is being read"),
-        None => Standing::of_set(&member.kept),
+        Some(error) if is_loading => PinVerdict::Retrying(vec![error]),
+        Some(error) => PinVerdict::Failed(vec![error]),
+        None if set.bundle().is_none() => PinVerdict::waiting("its source is being read"),
+        None => PinVerdict::of_set(&member.kept),
     }
 }
 

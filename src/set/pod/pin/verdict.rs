@@ -1,6 +1,6 @@
 //! How one set is doing with the bundle that its source gave it last.
 
-use super::answer::{PAUSED, Standing};
+use super::answer::{PAUSED, PinVerdict};
 use crate::{
     inventory::{HistoryEntry, RevisionState},
     report::Role,
@@ -9,8 +9,8 @@ use crate::{
 
 const CAUSES: usize = 5;
 
-impl Standing {
-    /// It sends no request.
+impl PinVerdict {
+    /// Judges the set from memory, without a request.
     pub fn of_set(kept: &KeptSet) -> Self {
         let (controller, engine) = (&kept.controller, &kept.controller.engine);
         let (is_stale, is_rollback) = engine.desired(|it| (it.trust.is_stale(), it.is_rollback()));
@@ -47,7 +47,7 @@ impl Standing {
     }
 }
 
-/// They were masked when they were stored.
+/// Secret values were masked before the causes were stored.
 fn stored_causes(entry: &HistoryEntry) -> Vec<String> {
     let failures = entry.failures.iter().take(CAUSES);
     match entry.causes.is_empty() {
@@ -56,7 +56,7 @@ fn stored_causes(entry: &HistoryEntry) -> Vec<String> {
     }
 }
 
-/// Those of objects come first.
+/// Why the set is not ready, with the causes that name an object first.
 fn causes(kept: &KeptSet) -> Vec<String> {
     let mut report = kept.report();
     report.causes.sort_by_key(|it| it.key.is_none());
