@@ -1,7 +1,7 @@
 //! The database's pod template annotations, which change exactly when a workload's configuration does.
 //!
-//! Names and values are frozen, because the hash has them. `plan/apply/checksums.rs` decides what a live
-//! template gets in their place.
+//! The annotations' names and values must never change, because they are part of the bundle's hash.
+//! `plan/apply/checksums.rs` decides what a live template gets in their place.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,7 +15,7 @@ const NAME_LENGTH: usize = 63;
 /// Annotates the workloads among `objects`, which must be sorted by key.
 pub fn annotate(objects: &mut [Arc<Object>], salt: &str) {
     let configs = ConfigIndex::of(objects);
-    // Many workloads may use one large config.
+    // Many workloads may use one large config, so each checksum is computed once.
     let mut computed = HashMap::new();
     for index in 0..objects.len() {
         let workload = &objects[index];
@@ -60,7 +60,7 @@ pub fn annotate(objects: &mut [Arc<Object>], salt: &str) {
     }
 }
 
-/// The workload as it was before [`annotate`], whose configs may have changed or left since.
+/// Undoes [`annotate`] for a workload from an earlier load, whose configs may have changed or left since.
 pub fn without_annotations(object: Arc<Object>) -> Arc<Object> {
     if object.checksums.is_empty() {
         return object;

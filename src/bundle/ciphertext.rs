@@ -25,27 +25,13 @@ pub const DECRYPT_VALUES: &str =
 /// Where the first encrypted value of a manifest is. A nested map with its own `sops` block is
 /// skipped: it is a complete encrypted document, which is there for something else to decrypt.
 pub fn find_ciphertext(document: &Value) -> Option<Location> {
-    find(document, |child| !is_ciphertext(&child["sops"]["mac"]))
+    let is_searched = |child: &Value| !is_ciphertext(&child["sops"]["mac"]);
+    path::find_scalar(document, is_searched, is_ciphertext)
 }
 
-/// The same for values, from which a template can take any part.
+/// Where the first encrypted value of a tree of values is. Nothing is skipped, since a template can read any part.
 pub fn find_in_values(values: &Value) -> Option<Location> {
-    find(values, |_| true)
-}
-
-fn find(document: &Value, is_searched: fn(&Value) -> bool) -> Option<Location> {
-    let search = |child: &Value| is_searched(child).then(|| find(child, is_searched))?;
-    let (step, mut location) = match document {
-        Value::Object(map) => map.iter().find_map(|(name, child)| {
-            search(child).map(|location| (PathStep::Field(name.clone()), location))
-        })?,
-        Value::Array(items) => items.iter().enumerate().find_map(|(index, child)| {
-            search(child).map(|location| (PathStep::Index(index), location))
-        })?,
-        scalar => return is_ciphertext(scalar).then(Location::new),
-    };
-    location.insert(0, step);
-    Some(location)
+    path::find_scalar(values, |_| true, is_ciphertext)
 }
 
 /// Whether this is a custom resource such as `SopsSecret`, whose operator decrypts it in the cluster.

@@ -10,12 +10,13 @@ pub struct File {
     /// As messages show it.
     pub name: Arc<str>,
     pub bytes: Cow<'static, [u8]>,
-    /// From the root of the bundle, such as `argocd/crds/`. Empty for a file that is named by itself.
+    /// The file's folder from the root of the bundle, such as `argocd/crds/`. Empty for a file that `-f` names
+    /// directly.
     pub folder: String,
     pub decrypted: DecryptedFields,
     /// For a program's output: finds the secret values that the program was given.
     pub secrets: Option<Arc<SecretFinder>>,
-    /// Above zero for a later part of a long file.
+    /// A long file is read in parts. This is the number of lines before this part, for line numbers in messages.
     pub lines_before: usize,
     /// Whether it stands in for objects whose names could not be decrypted.
     pub hides_objects: bool,
@@ -48,7 +49,7 @@ impl File {
         if is_broken {
             let valid = text.split(char::REPLACEMENT_CHARACTER).next();
             let message = format!("this is not {}; save the file as UTF-8", encoding.name());
-            return Err(after(valid.unwrap_or_default().as_bytes(), &message));
+            return Err(fault_after(valid.unwrap_or_default().as_bytes(), &message));
         }
         let bytes = text.as_bytes();
         match bytes
@@ -56,11 +57,11 @@ impl File {
             .position(|byte| *byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r'))
         {
             None => Ok(text),
-            Some(at) if bytes[at] == 0 => Err(after(
+            Some(at) if bytes[at] == 0 => Err(fault_after(
                 &bytes[..at],
                 "found a NUL byte; save the file as UTF-8 text",
             )),
-            Some(at) => Err(after(
+            Some(at) => Err(fault_after(
                 &bytes[..at],
                 "found a control character; remove it, or escape it in double quotes",
             )),
@@ -68,6 +69,6 @@ impl File {
     }
 }
 
-fn after(read: &[u8], message: &str) -> LineFault {
+fn fault_after(read: &[u8], message: &str) -> LineFault {
     Fault::from(message).at(1 + read.iter().filter(|byte| **byte == b'\n').count())
 }

@@ -1,4 +1,4 @@
-//! Files that stand for manifests and hold none: those of Helm, kustomize and Git LFS.
+//! Recognises files that are not manifests: Helm's `Chart.yaml`, kustomizations and Git LFS pointers.
 
 use std::path::Path;
 
@@ -37,7 +37,7 @@ impl Form {
     /// The form of the folder that has this file.
     pub fn of(file: &File) -> Option<Self> {
         let form = Self::named(file.base_name())?;
-        // Flux has a kind of the same name, and its manifests are often saved under it.
+        // Flux's Kustomization is an ordinary manifest, and is often saved as `kustomization.yaml`.
         let mut is_manifest = false;
         yaml::read_manifests(file, &mut Findings::default(), |document, _| {
             let value = &document.value;

@@ -27,9 +27,10 @@ pub struct Input {
     /// Whether a program was given a decrypted file.
     pub has_decrypted_files: bool,
     pub aliases: Vec<Alias>,
-    /// Only a program that cannot start `sync` leaves it out. A template then runs on after its time is up.
+    /// `None` in a program that cannot start `sync`, such as a test. Templates then run on a thread, which cannot be
+    /// ended at the time limit.
     pub start_template_process: Option<StartTemplateProcess>,
-    /// Those of `valuesFiles`, and those of `--values`.
+    /// The files that `valuesFiles` lists. `values` has the files of `--values`, and `sets` the texts of `--set`.
     pub values_files: Vec<File>,
     pub values: Vec<File>,
     pub sets: Vec<String>,

@@ -25,31 +25,7 @@ pub fn read_live(files: &[File], mut each: impl FnMut(Key, &Value)) -> Result<()
             }
         });
     }
-    match findings.problems.is_empty() {
-        true => Ok(()),
-        false => Err(findings.problems),
-    }
-}
-
-/// Each document that is not empty, whatever it holds.
-pub fn read_documents(file: &File) -> Result<Vec<Value>, Problems> {
-    let (mut findings, mut documents) = (Findings::default(), Vec::new());
-    yaml::read_manifests(file, &mut findings, |mut document, _| {
-        let items = Vec::from_iter(document.items.into_values().map(|(_, item)| item));
-        if !items.is_empty() {
-            document.value["items"] = items.into();
-        }
-        documents.push(document.value);
-    });
-    match findings.problems.is_empty() {
-        true => Ok(documents),
-        false => Err(findings.problems),
-    }
-}
-
-/// The only document of a file of values, if it can be read.
-pub fn read_values(file: &File) -> Option<Value> {
-    yaml::read_file(file, &mut Findings::default()).ok()
+    findings.into_result(())
 }
 
 /// The objects of a document, each with its line.

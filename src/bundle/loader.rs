@@ -8,7 +8,7 @@ use super::{
     File, Problems, check, checksum, ciphertext, dependencies, foreign, has_checksums,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings},
-    repeats,
+    repeated_env,
     targets::Translations,
     tidy,
     translation::Draft,
@@ -19,7 +19,7 @@ use crate::object::{
     secret::{DecryptedFields, is_secret},
 };
 
-pub struct Loader {
+pub struct ManifestLoader {
     translations: Translations,
     namespaces: FolderNamespaces,
     objects: Vec<Arc<Object>>,
@@ -39,7 +39,7 @@ struct FileContext<'a> {
     decrypted: &'a DecryptedFields,
 }
 
-impl Loader {
+impl ManifestLoader {
     pub fn new(
         translations: Translations,
         namespaces: FolderNamespaces,
@@ -110,7 +110,7 @@ impl Loader {
             }
         }
         for (object, mistake) in check::bad_custom_names(&self.objects) {
-            learn(&object.value(), &object.directives.decrypted, findings);
+            learn_refused(&object.value(), &object.directives.decrypted, findings);
             if let Some(origin) = &object.origin {
                 findings.problem(format_args!("{origin}: {}", object.key.kind_str()), mistake);
             }
@@ -214,7 +214,8 @@ impl Loader {
         };
         if let Some(secrets) = &context.file.secrets {
             let mut found = secrets.fields_in(&draft.manifest);
-            // These are masked in any case. A mark on them would change a Secret once `lookup` has read it.
+            // A Secret's data is always masked. Marking it as decrypted too would change the Secret as soon as a
+            // chart's `lookup` has read it.
             if is_secret(&draft.manifest) {
                 found.remove_under(&["data", "stringData"]);
             }
@@ -228,7 +229,7 @@ impl Loader {
             Err(_) if is_local => return,
             Err(fault) => {
                 self.incomplete = true;
-                learn(&manifest, &decrypted, findings);
+                learn_refused(&manifest, &decrypted, findings);
                 return findings.problem(origin, fault);
             }
         };
@@ -246,7 +247,7 @@ impl Loader {
         let bad_names = check::bad_names(&key, &manifest);
         if !is_local && !bad_names.is_empty() {
             self.incomplete = true;
-            learn(&manifest, &decrypted, findings);
+            learn_refused(&manifest, &decrypted, findings);
             for mistake in bad_names {
                 findings.problem(format_args!("{origin}: {}", key.kind_str()), mistake);
             }
@@ -259,7 +260,7 @@ impl Loader {
         {
             findings.warn(format_args!("{origin}: {key}: {warning}"));
         }
-        repeats::drop_overridden_env(&key, &origin, &mut manifest, findings);
+        repeated_env::drop_overridden_env(&key, &origin, &mut manifest, findings);
         // No server sees local config, but checksums rely on the shape of every workload.
         if !is_local || has_checksums(&key) {
             for mistake in check::mistakes(&key, &manifest) {
@@ -291,7 +292,7 @@ impl Loader {
         if !self.ignore_waves {
             object.directives.order = Order::read(&manifest["metadata"])?.map(Box::new);
         }
-        // It stays in the database, because leaving it out would change the hash.
+        // Local config is never applied, but stays in the database, because leaving it out would change the hash.
         if object.directives.apply && keep::is_local_config(&manifest["metadata"]) {
             object.directives.mark_local();
         }
@@ -301,7 +302,7 @@ impl Loader {
 
 /// Adds the values of a refused manifest to the redactor. That includes a decrypted name: it never
 /// reaches a cluster, so it may be a password in the wrong field.
-fn learn(manifest: &Value, decrypted: &DecryptedFields, findings: &mut Findings) {
+fn learn_refused(manifest: &Value, decrypted: &DecryptedFields, findings: &mut Findings) {
     findings.redactor.learn_with(manifest, decrypted);
     for field in ["name", "generateName", "namespace"] {
         if let Some(text) = manifest["metadata"][field].as_str()
@@ -318,7 +319,7 @@ fn learn_object(object: &Object, findings: &mut Findings) {
     if !decrypted.is_empty() || (object.is_confidential() && !object.is_large()) {
         object.teach(&mut findings.redactor);
     }
-    // A message spells a dependency as a key, whichever way it was written.
+    // Messages print a dependency as a key, which may differ from the decrypted text, so the key is masked too.
     let is_decrypted = |name| decrypted.overlaps(&["metadata", "annotations", name]);
     if is_decrypted(marks::DEPENDS_ON.name()) || is_decrypted(marks::KPT_DEPENDS_ON.name()) {
         for key in object.directives.depends_on() {

@@ -7,6 +7,8 @@ mod check;
 mod checksum;
 mod ciphertext;
 mod dependencies;
+mod documents;
+mod empty_input;
 mod file;
 mod foreign;
 mod input;
@@ -15,8 +17,9 @@ mod live;
 mod loader;
 mod namespaces;
 mod nested;
+mod never_null;
 mod problem;
-mod repeats;
+mod repeated_env;
 mod settings;
 mod take_out;
 mod targets;
@@ -28,14 +31,15 @@ mod yaml;
 use std::{collections::BTreeSet, sync::Arc};
 
 use itertools::chain;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use checksum::{annotation as checksum_annotation, has_checksums};
 pub use ciphertext::{SOPS_MARKER, is_ciphertext, is_for_operator};
+pub use documents::{read_documents, read_values};
 pub use file::File;
 pub use foreign::{Form, LFS_POINTER};
 pub use input::Input;
-pub use live::{read_documents, read_live, read_values};
+pub use live::read_live;
 pub use namespaces::Alias;
 pub use problem::Problems;
 pub use settings::{
@@ -49,10 +53,15 @@ pub use template::{process::serve_templates, start::TemplateProcess, values::sin
 pub use tidy::FOREIGN_ANNOTATIONS;
 pub use yaml::{Scalar, TextOutline, is_merge_key, parser, to_yaml};
 
-use self::{loader::Loader, problem::Findings, settings::BundleSettings};
+use self::{
+    empty_input::{gave_no_object, holds_nothing, is_blank, name_if_empty},
+    loader::ManifestLoader,
+    problem::Findings,
+    settings::BundleSettings,
+};
 use crate::{
     inventory::SourceInfo,
-    object::{Digest, HealthCheck, Object, secret::KnownSecrets},
+    object::{Digest, HealthCheck, Object},
 };
 
 #[derive(Clone, Debug)]
@@ -72,11 +81,11 @@ pub struct Bundle {
     /// For the report of a preview.
     pub notes: Vec<String>,
     pub is_rendered: bool,
-    /// Whether Helm has rendered any of it.
+    /// Whether Helm has rendered any of the objects.
     pub has_generator: bool,
-    /// Set by a recipe, unless all its files are plain manifests.
+    /// For a set that `--expand` has declared: what its folder is, unless all its files are plain manifests.
     pub form: Option<Form>,
-    /// As its `sync.yaml` or its entry has it.
+    /// The tools under `expand:` in the set's `sync.yaml` or in its platform's entry.
     pub expand: Vec<Expand>,
     /// Whether its chart may read from a cluster.
     pub uses_lookup: bool,
@@ -90,24 +99,6 @@ pub struct Bundle {
     pub empty_values: Option<Arc<str>>,
     /// A blank manifest file, as a failed `command > FILE` leaves it.
     pub empty_file: Option<Arc<str>>,
-}
-
-impl Input {
-    /// The whole tree of values, with the nulls by which Helm drops a default. `secrets` learns the decrypted ones.
-    pub fn values_for_chart(
-        &self,
-        secrets: &mut KnownSecrets,
-    ) -> Result<Map<String, Value>, Problems> {
-        let mut findings = Findings::default();
-        let settings = self.files.iter().find(|file| is_settings(file));
-        let values = settings::gather_values(settings, self, &mut findings);
-        secrets.learn_values(&values.tree.clone().into(), &values.decrypted);
-        findings.mask();
-        match findings.problems.is_empty() {
-            true => Ok(values.tree),
-            false => Err(findings.problems),
-        }
-    }
 }
 
 impl Bundle {
@@ -144,7 +135,7 @@ impl Bundle {
                 .chain(values)
                 .filter_map(|file| name_if_empty(file, pipes)),
         );
-        // Blank settings may have lost a chart.
+        // A blank `sync.yaml` counts as a blank manifest: it may have lost a `chart:`, whose objects would be pruned.
         let mut empty_file = settings.iter().find_map(|file| name_if_empty(file, pipes));
         let is_decrypted = |file: &File| !file.decrypted.is_empty();
         let mut has_decrypted_files = input.has_decrypted_files
@@ -153,7 +144,7 @@ impl Bundle {
         for alias in &input.aliases {
             settings.namespaces.check(alias, &mut findings);
         }
-        let mut loader = Loader::new(
+        let mut loader = ManifestLoader::new(
             translations,
             settings.namespaces,
             input.earlier,
@@ -255,30 +246,10 @@ impl Bundle {
     }
 }
 
-/// Whether a file of this name may hold settings, or mark input that is not meant for us.
+/// Whether a file of this name must be read before the manifests: it may hold settings, or make its folder a chart or
+/// kustomization.
 pub fn is_needed_first(base_name: &str) -> bool {
     base_name.eq_ignore_ascii_case(SETTINGS_NAME) || Form::named(base_name).is_some()
-}
-
-/// An empty pipe does not count, since it has a guard of its own.
-fn name_if_empty(file: &File, pipes: &[Arc<str>]) -> Option<Arc<str>> {
-    (is_blank(file) && !pipes.contains(&file.name)).then(|| file.name.clone())
-}
-
-fn is_blank(file: &File) -> bool {
-    file.bytes.trim_ascii().is_empty() && file.lines_before == 0
-}
-
-/// Comments count as nothing, and so does the `null` that `yq` makes of no input.
-fn holds_nothing(file: &File) -> bool {
-    yaml::read_file(file, &mut Findings::default()).is_ok_and(|value| value.is_null())
-}
-
-/// Whether no object but local config came from the input of this name.
-fn gave_no_object(name: &str, objects: &[Arc<Object>]) -> bool {
-    let for_cluster = objects.iter().filter(|object| !object.directives.local);
-    let mut origins = for_cluster.filter_map(|object| object.origin.as_ref());
-    !origins.any(|origin| &*origin.file == name)
 }
 
 /// SHA-256 of the objects' digests in the order of their keys. Frozen: clusters and pipelines store it.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::object::{Key, Kind, Object, Origin, controller_fields::CRD, known_scope};
 
-/// Two folders through which links reach one file or folder. It is read only once.
+/// Two folders from which symbolic links reach the same file or folder, which is read only once.
 pub type Alias = [String; 2];
 
 #[derive(Default)]

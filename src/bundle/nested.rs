@@ -52,7 +52,7 @@ pub fn set(
         .map(|place| edit(text, &outline, place, &document, spell))
         .collect::<Option<_>>();
     let edited = edits.and_then(|edits| splice(text, edits));
-    // An edit fails where the value is shared through an anchor or a merge.
+    // Editing in place fails where the value is shared through a YAML anchor or a merge key.
     Ok(edited.filter(|edited| read(edited).is_ok_and(|read| read == document)).unwrap_or_else(|| {
         findings.warn(format_args!(
             "nestedPath {at} could not be changed in place, so its whole document was rewritten as kubectl reads it"
@@ -68,7 +68,7 @@ fn read(text: &str) -> Result<Value, LineFault> {
     yaml::read_one("", text, &mut Findings::default())
 }
 
-type Edit = (Range<usize>, String);
+type TextEdit = (Range<usize>, String);
 
 /// The change to the text that gives `location` the value that it has in `document`.
 fn edit(
@@ -77,7 +77,7 @@ fn edit(
     location: &[PathStep],
     document: &Value,
     spell: fn(&Value) -> String,
-) -> Option<Edit> {
+) -> Option<TextEdit> {
     let value = spell(path::get(document, location)?);
     if let Some(place) = outline.place(location) {
         let Some(key) = &place.key else {
@@ -113,7 +113,7 @@ fn edit(
     ))
 }
 
-fn splice(text: &str, mut edits: Vec<Edit>) -> Option<String> {
+fn splice(text: &str, mut edits: Vec<TextEdit>) -> Option<String> {
     edits.sort_by_key(|(range, _)| range.start);
     let mut edited = String::new();
     let mut done = 0;

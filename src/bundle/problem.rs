@@ -1,4 +1,4 @@
-//! What is wrong with the input. Every message passes the mask before it leaves the load.
+//! What is wrong with the input. [`Findings::mask`] removes secret values before messages leave the load.
 
 use std::fmt;
 
@@ -48,7 +48,7 @@ impl Problems {
         problems
     }
 
-    /// From what it displays as.
+    /// Reads the displayed form back: one problem on each line.
     pub fn of_text(text: &str) -> Self {
         Self(text.lines().map(Into::into).collect())
     }
@@ -147,6 +147,14 @@ impl Findings {
         let masked = self.redactor.scrub_all(&messages);
         for (line, message) in lines.into_iter().zip(masked) {
             line.replace_range(place_length(line.as_str()).., &message);
+        }
+    }
+
+    /// `value`, unless a problem was found.
+    pub fn into_result<T>(self, value: T) -> Result<T, Problems> {
+        match self.problems.is_empty() {
+            true => Ok(value),
+            false => Err(self.problems),
         }
     }
 

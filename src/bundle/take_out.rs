@@ -1,15 +1,16 @@
-//! Takes objects out of a bundle that are read instead of applied.
+//! Removes from a bundle the objects that `--expand` reads as sets, and that are therefore not applied.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Bundle, Problems, hash};
 use crate::object::{Object, marks};
 
-/// As the value of the mark for local config, it tells what we have marked from what its author has.
+/// Our value for the local-config annotation. It tells an object that was taken out from one that its author marked.
 const TAKEN_OUT: &str = "expanded";
 
 impl Bundle {
-    /// A chart's objects stay in it as local config, because its stored revision stands in for another render.
+    /// Returns the chosen objects, which will not be applied. If Helm rendered the bundle they stay in it as local
+    /// config, because the stored revision is reused in place of a new render.
     pub fn take_out(
         &mut self,
         is_taken: impl Fn(&Object) -> bool,

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     problem::Findings,
-    template::process::Templates,
+    template::process::TemplateRunner,
     translation::{Draft, Translation},
 };
 use crate::object::{Key, Object, Origin};
@@ -15,9 +15,9 @@ use crate::object::{Key, Object, Origin};
 const ANY: &str = "*";
 
 pub struct Translations {
-    templates: Templates,
+    templates: TemplateRunner,
     /// In the order of the file.
-    targets: Vec<Target>,
+    targets: Vec<TranslationTarget>,
     /// These two hold indexes into `targets`.
     by_key: HashMap<Key, usize>,
     patterns: Vec<usize>,
@@ -25,7 +25,7 @@ pub struct Translations {
     pub names_in_secrets: BTreeSet<String>,
 }
 
-pub struct Target {
+pub struct TranslationTarget {
     key: Key,
     origin: Origin,
     /// Each with whether its path has matched in any object.
@@ -33,7 +33,7 @@ pub struct Target {
     found: bool,
 }
 
-impl Target {
+impl TranslationTarget {
     pub fn new(key: Key, origin: Origin, translations: Vec<Translation>) -> Self {
         Self {
             key,
@@ -57,7 +57,7 @@ fn matches(pattern: &Key, key: &Key) -> bool {
 }
 
 impl Translations {
-    pub fn new(templates: Templates, targets: Vec<Target>) -> Self {
+    pub fn new(templates: TemplateRunner, targets: Vec<TranslationTarget>) -> Self {
         let (patterns, exact): (Vec<_>, Vec<_>) =
             (0..targets.len()).partition(|index| is_pattern(&targets[*index].key));
         let with_key = |index: usize| (targets[index].key.clone(), index);
@@ -104,7 +104,7 @@ impl Translations {
         }
     }
 
-    /// For a load whose objects were translated earlier, when each translation matched.
+    /// Marks every translation as matched, for a load that reuses objects which an earlier load has translated.
     pub fn assume_matched(&mut self) {
         for target in &mut self.targets {
             target.found = true;

@@ -1,4 +1,4 @@
-//! Brings a manifest to one spelling, without what a cluster added to it.
+//! Normalises a manifest, and removes what a cluster added to an exported one.
 
 use serde_json::{Map, Value};
 

@@ -1,15 +1,16 @@
 //! One edit of a parsed manifest. No value can change the manifest's structure around it.
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     limits::{self, Size},
     nested,
+    never_null::never_null,
     problem::{Fault, Findings},
     template::{
         Code,
-        process::{CheckedCode, Templates},
+        process::{CheckedCode, TemplateRunner},
     },
 };
 use crate::object::{
@@ -40,11 +41,6 @@ pub struct TranslationSpec {
     when: Option<String>,
 }
 
-/// An empty `when:` must not count as none at all.
-fn never_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    String::deserialize(deserializer).map(Some)
-}
-
 pub struct Translation {
     pub origin: Origin,
     path: JsonPath,
@@ -66,7 +62,7 @@ enum Operation {
 
 struct Operand {
     code: CheckedCode,
-    /// Its result, if that is the same at every place.
+    /// The code's result, if it does not read `current` and so is the same at every place.
     fixed: Option<Value>,
 }
 
@@ -82,7 +78,7 @@ impl Translation {
         spec: TranslationSpec,
         origin: Origin,
         is_decrypted: bool,
-        templates: &mut Templates,
+        templates: &mut TemplateRunner,
         findings: &mut Findings,
     ) -> Result<Option<Self>, Fault> {
         let path = JsonPath::parse(&spec.path)?;
@@ -150,7 +146,7 @@ impl Translation {
     pub fn apply(
         &self,
         draft: &mut Draft,
-        templates: &mut Templates,
+        templates: &mut TemplateRunner,
         findings: &mut Findings,
     ) -> Result<bool, Fault> {
         let places = self.places(&draft.manifest);
@@ -195,7 +191,7 @@ impl Translation {
     fn applies_to(
         &self,
         current: Option<&Value>,
-        templates: &mut Templates,
+        templates: &mut TemplateRunner,
     ) -> Result<bool, Fault> {
         let condition = self.when.as_ref();
         condition.map_or(Ok(true), |condition| holds(condition, current, templates))
@@ -206,7 +202,7 @@ impl Translation {
         &self,
         operand: &Operand,
         old: Option<&Value>,
-        templates: &mut Templates,
+        templates: &mut TemplateRunner,
         findings: &mut Findings,
     ) -> Result<Option<Value>, Fault> {
         let mut evaluate = |current: Option<&Value>| match &operand.fixed {
@@ -280,7 +276,7 @@ impl Translation {
 fn holds(
     condition: &CheckedCode,
     current: Option<&Value>,
-    templates: &mut Templates,
+    templates: &mut TemplateRunner,
 ) -> Result<bool, Fault> {
     let result = templates.evaluate(condition, current)?.as_bool();
     result.ok_or_else(|| {

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Kind, fields::Manager, path::PathStep};
+use super::{Kind, fields::Manager, path};
 
-/// The field under `spec`.
+/// The field under `spec` that names the class, for the kinds that have one.
 pub fn field(kind: &Kind) -> Option<&'static str> {
     match kind.as_str() {
         "PersistentVolumeClaim" => Some("storageClassName"),
@@ -13,12 +13,13 @@ pub fn field(kind: &Kind) -> Option<&'static str> {
     }
 }
 
-/// What admission fills in has no manager. The volume controller fills it in if a default comes later.
+/// Whether the object's class is the cluster's default, which nobody chose. Such a field has no manager if admission
+/// filled it in, and the volume controller if the default was created later.
 pub fn is_set(kind: &Kind, object: &Value) -> bool {
     let Some(field) = field(kind).filter(|field| object["spec"][field].is_string()) else {
         return false;
     };
-    let place = ["spec", field].map(|name| PathStep::Field(name.into()));
+    let place = path::of_keys(&["spec", field]);
     let has_chosen = |manager: Manager| {
         manager.name() != "kube-controller-manager" && manager.holds(object, &place)
     };

@@ -163,7 +163,8 @@ impl Object {
             .expect("readers limit nesting to less than serde_json accepts")
     }
 
-    /// The digest of a ConfigMap's or Secret's content. Its form is frozen, because the hash has it.
+    /// The digest of a ConfigMap's or Secret's content. Its form must never change, because it is part of the bundle's
+    /// hash.
     pub fn checksum(&self, salt: &str) -> Digest {
         let mut manifest = self.value();
         let ignored = self.directives.ignored_in(&manifest);
@@ -206,7 +207,8 @@ impl Object {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Directives {
     pub apply: bool,
-    /// Only the loader of a bundle sets these two. On a hub's objects they are other tools' keys.
+    /// Only the loader of a bundle sets `hook` and `order`. On a hub's objects, those annotations are meant for other
+    /// tools.
     pub hook: Option<Box<Hook>>,
     pub order: Option<Box<Order>>,
     /// Marked as local config, so neither applied nor deleted. Only the loader of a bundle sets it.
@@ -216,9 +218,10 @@ pub struct Directives {
     pub readiness_path: Option<Box<str>>,
     pub protectable: bool,
     pub prune: bool,
-    /// By our own key or another tool's.
+    /// Whether the object is deleted and created again when an immutable field changes, by `syncpod.dev/recreate` or
+    /// another tool's mark.
     pub recreate: bool,
-    /// Whether the manifest rules that out, whatever the live object's marks say.
+    /// Whether the manifest forbids recreating the object, whatever the live object's marks say.
     pub never_recreate: bool,
     pub tool_marks: ToolMarks,
     /// `--exclusive` for this object alone. No manifest key sets it.

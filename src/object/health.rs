@@ -18,7 +18,7 @@ pub enum Health {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UndatedStatus {
     pub digest: Digest,
-    /// Whether the rest of the status does say so, and this part can only tell of a failure.
+    /// True if the rest of the status does name its generation, and this part can only report a failure.
     pub is_only_failure: bool,
     /// Whether `managedFields` shows no write of the status after our last apply.
     pub predates_apply: bool,

@@ -16,6 +16,7 @@ use super::{
 const HELM: &str = "helm.sh/hook";
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
 const HELM_POLICY: &str = "helm.sh/hook-delete-policy";
+const HELM_TESTS: [&str; 3] = ["test", "test-success", "test-failure"];
 const ARGO: &str = "argocd.argoproj.io/hook";
 const ARGO_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
@@ -62,7 +63,7 @@ pub enum HookTool {
     ArgoCd,
 }
 
-/// Says on the object of a hook which run it is. A record that was lost is rebuilt from these.
+/// The annotation on a hook's Job or Pod that says which run it belongs to. A lost record is rebuilt from these.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunMark {
     /// The id of the run in the record.
@@ -143,7 +144,7 @@ impl Hook {
             .collect()
     }
 
-    /// Whether its own tool would not keep its object from one successful release to the next.
+    /// Whether Helm or Argo CD would delete the hook's object between one successful release and the next.
     pub fn is_disposable(&self) -> bool {
         self.delete_before_creation || self.delete_on_success
     }
@@ -161,8 +162,7 @@ impl Hook {
     /// Whether it is a Helm hook that only `helm test` runs.
     pub fn is_test(metadata: &Value) -> bool {
         let events = metadata["annotations"][HELM].as_str();
-        let is_test =
-            |event: &str| matches!(event.trim(), "test" | "test-success" | "test-failure");
+        let is_test = |event: &str| HELM_TESTS.contains(&event.trim());
         events.is_some_and(|events| events.split(',').all(is_test))
     }
 }
@@ -205,7 +205,7 @@ fn helm_events(word: &str) -> Result<&'static [HookEvent], InvalidHook> {
         "post-rollback" => &[HookEvent::PostRollback],
         "pre-delete" => &[HookEvent::PreDelete],
         "post-delete" => &[HookEvent::PostDelete],
-        "test" | "test-success" | "test-failure" => &[],
+        event if HELM_TESTS.contains(&event) => &[],
         _ => return Err(InvalidHook::HelmEvent(word.into())),
     })
 }
@@ -223,7 +223,7 @@ fn argo_events(word: &str) -> Result<&'static [HookEvent], InvalidHook> {
     })
 }
 
-/// Each tool's own key comes first: Helm's weight, or the wave by which Argo CD orders its hooks.
+/// A Helm hook is ordered by its weight. An Argo CD hook is ordered by its wave, or else by Helm's weight.
 fn read_weight(metadata: &Value, tool: HookTool) -> Result<i32, InvalidHook> {
     let text = non_empty(&metadata["annotations"][HELM_WEIGHT]);
     let parse = |text: &str| {

@@ -33,7 +33,7 @@ pub struct Live {
     pub order: Option<Box<Order>>,
     pub hook_run: Option<Box<RunMark>>,
     pub owners: Box<[OwnerReference]>,
-    /// The values of our marks, which may be another set's or a copy.
+    /// The owner annotation. It and the marks below may be another set's, or copied from another object.
     pub owner_mark: Option<Box<str>>,
     pub part_of: Option<Box<str>>,
     pub digest: Option<Digest>,
@@ -43,7 +43,7 @@ pub struct Live {
     pub moved: bool,
     /// Another tool that says the object is its own.
     pub tool: Option<Tool>,
-    /// Whether a platform puts such an object into every Namespace.
+    /// Whether the cluster puts such an object into every Namespace.
     pub namespace_default: Option<NamespaceDefault>,
     pub protected: bool,
     pub protectable: bool,
@@ -179,7 +179,7 @@ impl Live {
         self.owners.iter().find(|owner| owner.controller)
     }
 
-    /// What would keep the object after a delete. A Namespace has one more in its spec.
+    /// The finalizers that would keep the object after a delete. A Namespace also has `kubernetes` in its spec.
     pub fn blocking_finalizers(&self) -> Vec<Box<str>> {
         let of_spec = (self.key.kind_str() == "Namespace").then(|| "kubernetes".into());
         self.finalizers.iter().cloned().chain(of_spec).collect()

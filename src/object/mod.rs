@@ -13,6 +13,7 @@ mod live;
 pub mod marks;
 mod namespace_default;
 pub mod order;
+mod own_account;
 pub mod pod;
 pub mod secret;
 pub mod selector;
@@ -25,7 +26,6 @@ pub use health_check::{HealthCheck, HealthRules};
 pub use hook::{Hook, HookEvent};
 pub use identity::apis;
 pub use identity::{
-    Identity,
     api::{Api, is_built_in, known_scope},
     catalog::Catalog,
     key::{Key, Kind, is_dns_label},
@@ -38,3 +38,4 @@ pub use marks::{
 pub use marks::{keep, share};
 pub use namespace_default::NamespaceDefault;
 pub use order::Order;
+pub use own_account::Identity;

@@ -1,4 +1,4 @@
-//! Recognises what a platform puts into every Namespace. It sees only an object's metadata.
+//! Recognises what Kubernetes, OpenShift or an add-on puts into every Namespace. It sees only an object's metadata.
 
 use serde_json::Value;
 
@@ -42,8 +42,8 @@ impl NamespaceDefault {
         if !Manager::all(object).any(is_user) {
             return Some(default);
         }
-        // A project that was exported and applied again has copies that only a user's tool wrote.
-        // Beside a controller's entry, a user's is an edit.
+        // If only users' tools have written the object, it is a copy from an exported project that was applied again.
+        // If a controller has written it too, a user has edited it, so it is no longer a default.
         match default {
             _ if !Manager::all(object).all(is_user) => None,
             Self::Anywhere => (key.kind_str() == "Secret").then_some(Self::OnlyOnOpenShift),

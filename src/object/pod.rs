@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::json::non_empty;
+
 /// The pod spec of a Pod, or of a workload's template; null for other objects.
 pub fn spec(object: &Value) -> &Value {
     match object["kind"].as_str() {
@@ -14,9 +16,8 @@ pub fn spec(object: &Value) -> &Value {
 }
 
 pub fn service_account(spec: &Value) -> &str {
-    let named = |field| spec[field as &str].as_str().filter(|name| !name.is_empty());
-    named("serviceAccountName")
-        .or_else(|| named("serviceAccount"))
+    non_empty(&spec["serviceAccountName"])
+        .or_else(|| non_empty(&spec["serviceAccount"]))
         .unwrap_or("default")
 }
 

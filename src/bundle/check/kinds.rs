@@ -3,7 +3,7 @@
 use super::names::NameRule;
 use crate::object::{Kind, is_built_in};
 
-/// By group, the kinds whose names are DNS subdomains, and then the others.
+/// Each row has a group, its kinds whose names are DNS subdomains, and its other kinds.
 const KINDS: [(&str, &str, &str); 19] = [
     (
         "",
@@ -82,8 +82,8 @@ pub fn name_rule(kind: &Kind) -> NameRule {
     }
 }
 
-/// The group and name of the built-in kind that was probably meant. A kind that is like none may
-/// be that of a newer Kubernetes.
+/// The group and name of the built-in kind that was probably meant. A kind that resembles no known one is not a
+/// mistake: it may come from a newer Kubernetes.
 pub fn likely(kind: &Kind) -> Option<(&'static str, &'static str)> {
     let is_listed = |(group, names, others): &(&str, &str, &str)| {
         *group == kind.group() && (has(names, kind.name()) || has(others, kind.name()))

@@ -13,7 +13,7 @@ use crate::object::{
     Key, Kind, Object, controller_fields::CRD, json::entries, known_scope, marks, pod, secret,
 };
 
-/// Why no server takes an object of this name or Namespace.
+/// The reasons why any API server would refuse this object's name or Namespace.
 pub fn bad_names(key: &Key, manifest: &Value) -> Vec<String> {
     let kind = key.kind();
     let rule = match kind.as_str() {
@@ -35,7 +35,7 @@ fn bad_name(name: &str, manifest: &Value, rule: NameRule) -> Option<String> {
     if manifest["metadata"]["name"].is_string() {
         return refusal("name", name, rule.remedy(name));
     }
-    // A hook's prefix is cut to fit, and gets a suffix.
+    // The name is a hook's `generateName`, which is cut to fit and gets a suffix. Check the name that would result.
     let generated = format!("{}0", &name[..name.floor_char_boundary(50)]);
     refusal("generateName", name, rule.remedy(&generated))
 }
@@ -163,7 +163,7 @@ impl Validator {
     }
 
     fn bad_key(&mut self, field: &str, key: &str, value: &Value, remedy: &str) {
-        // A key without a value may include it, as `password:secret` does.
+        // A key without a value may have swallowed the value, as `password:secret` does, so only its start is quoted.
         let end = key.find(|it| !secret::is_plain_key(&String::from(it)));
         self.0.push(match end.filter(|_| value.is_null()) {
             Some(end) => format!("a key of {field} that starts with {:?} is not valid, and has no value; write `key: value`", &key[..end]),
@@ -214,7 +214,8 @@ impl Validator {
         }
     }
 
-    /// `stringData` is folded before anything is ignored, so such a path would silently match nothing.
+    /// `stringData` is merged into `data` before `syncpod.dev/ignore` applies, so a path into `stringData` would
+    /// silently match nothing.
     fn ignored_secret_keys(&mut self, metadata: &Value) {
         let mut paths = marks::IGNORE.find(metadata).unwrap_or_default().lines();
         if paths.any(|path| {

@@ -33,10 +33,10 @@ pub struct Settings {
     pub(super) decrypted: DecryptedFields,
     pub(super) written: SettingsSpec,
     pub(super) values: Map<String, Value>,
-    /// The rest of it.
+    /// Everything but `values`, as parsed YAML.
     pub(super) tree: Value,
     outline: Arc<TextOutline>,
-    /// Where in the file it begins.
+    /// Where in the file these settings begin: the root, or an entry of `sets`.
     at: Location,
 }
 
@@ -139,7 +139,7 @@ impl Settings {
         }
     }
 
-    /// By which the translations of this target are sorted: they apply in the order of the file.
+    /// The offset in the file of this target's translations, which apply in that order.
     pub(super) fn position(&self, target: &str) -> Option<usize> {
         let location = [&self.at[..], &[field("translations"), field(target)]].concat();
         self.outline.place(&location).map(|place| place.value.start)
@@ -170,7 +170,7 @@ impl Settings {
         self.written.values_files.as_deref().unwrap_or_default()
     }
 
-    /// Of all that it says, wherever in its file.
+    /// A digest of the settings' content. It does not change when they move within their file.
     pub fn digest(&self) -> Digest {
         let chart = self.chart().map(|it| [&it.name, &it.version]);
         let targets = self.written.translations.iter().flat_map(|it| it.keys());

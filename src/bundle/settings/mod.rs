@@ -1,6 +1,7 @@
 //! `sync.yaml`: the set's name and Namespaces, its chart, values, translations and health rules.
 //!
-//! A set of a platform may have two: one in its folder, and its entry, which wins.
+//! A set of a platform may have two layers of settings: the `sync.yaml` in its folder, and its entry in the platform's
+//! list. The entry wins.
 
 pub(super) mod expand;
 pub(super) mod file;
@@ -8,28 +9,28 @@ pub(super) mod platform;
 pub(super) mod spec;
 
 use itertools::Itertools;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use self::{
     expand::Expand,
-    file::{Settings, field},
+    file::{Settings, field, is_settings},
     spec::{ChartSpec, WaitSpec},
 };
 use super::{
     File, Input, Problems,
     namespaces::FolderNamespaces,
     problem::{Fault, Findings},
-    targets::{Target, Translations},
+    targets::{TranslationTarget, Translations},
     template::{
         Code,
-        process::Templates,
+        process::TemplateRunner,
         values::{GivenValues, TemplateValues},
     },
     translation::Translation,
 };
 use crate::{
     health::{RuleSpec, UserRules},
-    object::{Key, json::entries, path::PathStep},
+    object::{Key, json::entries, path::PathStep, secret::KnownSecrets},
 };
 
 /// The settings apart from the translations.
@@ -44,7 +45,8 @@ pub struct BundleSettings {
     pub expand: Vec<Expand>,
 }
 
-/// The settings that are needed before there are manifests. All but `edits` are those of the folder.
+/// The settings that are needed before rendering. `edits` includes the platform's entry; the rest comes from the
+/// folder's `sync.yaml` alone.
 #[derive(Default)]
 pub struct RenderSettings {
     pub name: Option<String>,
@@ -53,12 +55,12 @@ pub struct RenderSettings {
     pub values_files: Vec<String>,
     pub has_sets: bool,
     pub expand: Vec<Expand>,
-    /// Those that change what a chart has rendered. Translations are in the order in which they apply.
+    /// The settings that change a chart's output: `namespaces`, and `translations` in the order in which they apply.
     pub edits: Value,
 }
 
 impl RenderSettings {
-    /// `files` are those for which [`file::is_settings`] holds.
+    /// `files` are those for which [`is_settings`] holds.
     pub fn read(files: &[File], entry: Option<&Settings>) -> Result<Self, Problems> {
         let mut findings = Findings::default();
         let own = files
@@ -76,7 +78,8 @@ impl RenderSettings {
         let namespaces = layers.iter().rev().map(|it| &it.tree["namespaces"]);
         let namespaces = namespaces.find_or_first(|it| !it.is_null());
         let edits = json!({"translations": translations, "namespaces": namespaces});
-        // Without a file there is nothing to edit, and the digests that records store say so.
+        // Stored digests were computed with null for a set that has no `sync.yaml` and no edits, so that case stays
+        // null.
         let has_edits = own.is_some() || entries(&edits).any(|(_, it)| !it.is_null());
         let written = own.map(|it| it.written).unwrap_or_default();
         Ok(Self {
@@ -91,14 +94,20 @@ impl RenderSettings {
     }
 }
 
-/// The tree of values. `settings` is the file for which [`file::is_settings`] holds.
-pub(super) fn gather_values(
-    settings: Option<&File>,
-    input: &Input,
-    findings: &mut Findings,
-) -> TemplateValues {
-    let mut file = settings.and_then(|file| Settings::checked(file, findings));
-    values_of(file.as_mut(), input, findings)
+impl Input {
+    /// The whole tree of values, with the nulls by which Helm drops a default. `secrets` learns the decrypted ones.
+    pub fn values_for_chart(
+        &self,
+        secrets: &mut KnownSecrets,
+    ) -> Result<Map<String, Value>, Problems> {
+        let mut findings = Findings::default();
+        let settings = self.files.iter().find(|file| is_settings(file));
+        let mut settings = settings.and_then(|file| Settings::checked(file, &mut findings));
+        let values = values_of(settings.as_mut(), self, &mut findings);
+        secrets.learn_values(&values.tree.clone().into(), &values.decrypted);
+        findings.mask();
+        findings.into_result(values.tree)
+    }
 }
 
 fn values_of(
@@ -129,7 +138,7 @@ impl BundleSettings {
             .first()
             .and_then(|file| Settings::checked(file, findings));
         let values = values_of(file.as_mut(), input, findings).without_nulls();
-        let mut templates = Templates::new(values, input.start_template_process);
+        let mut templates = TemplateRunner::new(values, input.start_template_process);
         let layers = Vec::from_iter(file.iter().chain(input.entry.as_deref()));
         for layer in layers.iter().filter(|it| !it.decrypted.is_empty()) {
             findings.redactor.learn_with(&layer.tree, &layer.decrypted);
@@ -144,7 +153,7 @@ impl BundleSettings {
             .iter()
             .flat_map(|it| targets(it, &mut templates, findings));
         let targets = targets.collect();
-        // Each set of a platform gets all overrides, and need not use them.
+        // An unused `--set` or `--values` name gets no warning if a chart or another set of the platform may use it.
         let is_checked = !input.is_for_chart && input.entry.is_none();
         for (name, place) in templates.unused_overrides().filter(|_| is_checked) {
             findings.warn(format_args!(
@@ -196,7 +205,7 @@ impl BundleSettings {
     }
 }
 
-fn salt(layer: &Settings, templates: &mut Templates, findings: &mut Findings) -> String {
+fn salt(layer: &Settings, templates: &mut TemplateRunner, findings: &mut Findings) -> String {
     let text = layer.written.checksum_salt.clone().unwrap_or_default();
     let code = templates.check(Code::Template(text));
     match code.and_then(|code| templates.evaluate(&code, None)) {
@@ -209,7 +218,11 @@ fn salt(layer: &Settings, templates: &mut Templates, findings: &mut Findings) ->
     }
 }
 
-fn targets(layer: &Settings, templates: &mut Templates, findings: &mut Findings) -> Vec<Target> {
+fn targets(
+    layer: &Settings,
+    templates: &mut TemplateRunner,
+    findings: &mut Findings,
+) -> Vec<TranslationTarget> {
     let mut targets = Vec::new();
     let written = layer.written.translations.iter().flatten();
     for (target, rules) in written.sorted_by_cached_key(|(target, _)| layer.position(target)) {
@@ -232,7 +245,11 @@ fn targets(layer: &Settings, templates: &mut Templates, findings: &mut Findings)
                 Err(fault) => findings.in_object(&origin, &key, fault),
             }
         }
-        targets.push(Target::new(key, layer.origin(&location), translations));
+        targets.push(TranslationTarget::new(
+            key,
+            layer.origin(&location),
+            translations,
+        ));
     }
     targets
 }

@@ -11,7 +11,7 @@ use crate::{
     object::{Origin, json::escape_for_yaml},
 };
 
-/// They are about one set's objects.
+/// The settings that describe one set's objects, and so cannot stand beside `sets`.
 const OF_ONE_SET: [&str; 6] = [
     "chart",
     "checksumSalt",
@@ -23,7 +23,7 @@ const OF_ONE_SET: [&str; 6] = [
 
 pub struct PlatformSettings {
     pub name: Option<String>,
-    /// Its Namespace and its values.
+    /// The platform's own settings: its Namespace and its values.
     pub own: Settings,
     pub entries: Vec<WrittenEntry>,
     /// Without `sets`, the folder itself is the first set, and the others come from `expand`.
@@ -75,7 +75,7 @@ impl PlatformSettings {
 }
 
 impl Settings {
-    /// Those of a set that has no entry. Messages call them `name`.
+    /// Settings from a JSON value, for a set that has no entry in a `sync.yaml`. Messages give `name` as their file.
     pub fn of_value(name: &str, settings: &serde_json::Value) -> Result<Self, Problems> {
         let text = escape_for_yaml(settings.to_string());
         let mut findings = Findings::default();

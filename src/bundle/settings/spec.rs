@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::expand::Expand;
-use crate::{bundle::translation::TranslationSpec, health::RuleSpec};
+use crate::{
+    bundle::{never_null::never_null, translation::TranslationSpec},
+    health::RuleSpec,
+};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,8 +43,8 @@ pub struct SettingsSpec {
     pub expand: Option<Vec<Expand>>,
 }
 
-/// One entry of `sets`. It repeats the settings of a set, because serde refuses no unknown field of
-/// a flattened struct.
+/// One entry of `sets`. It repeats the fields of [`SettingsSpec`], because `deny_unknown_fields` does not work with
+/// `flatten`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(
     default,
@@ -84,7 +87,7 @@ pub struct EntrySpec {
     expand: Option<Vec<Expand>>,
 }
 
-/// What a tenant's set gets of the platform's only if its entry lists it.
+/// A credential of the platform, which a tenant's set may use only if its entry lists it under `keys`.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PlatformKey {
@@ -95,7 +98,7 @@ pub enum PlatformKey {
 }
 
 impl EntrySpec {
-    /// Takes out what a `sync.yaml` could say too.
+    /// Moves out the fields that an entry shares with a set's own `sync.yaml`.
     pub(super) fn take_settings(&mut self) -> SettingsSpec {
         SettingsSpec {
             namespace: self.namespace.take(),
@@ -112,13 +115,6 @@ impl EntrySpec {
     }
 }
 
-/// `chart:` or `sets:` with nothing under it must not count as none, which would prune their objects.
-fn never_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
-}
-
 #[derive(Clone, Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -128,6 +124,6 @@ pub struct ChartSpec {
     /// A repository's URL, a chart's, or a path.
     pub from: String,
     pub name: Option<String>,
-    /// It may be a range.
+    /// A version or a range of versions.
     pub version: Option<String>,
 }

@@ -109,8 +109,8 @@ impl Interpreter {
     }
 }
 
-/// Wraps the filters that would take an undefined name for empty text, or walk a list of any size,
-/// so that they refuse the first and pay fuel for the second.
+/// Wraps the filters that treat an undefined name as empty text, or walk a list of any size for free. Wrapped, they
+/// fail on an undefined name and use fuel in proportion to their arguments.
 fn check_arguments(environment: &mut Environment) {
     for (name, filter) in [
         ("chain", Dynamic::from_function(filters::chain)),
@@ -201,7 +201,8 @@ fn to_json(value: &Dynamic, depth: usize, weight: &mut usize) -> Result<Value, E
     }
 }
 
-/// MiniJinja's details of a failed operation may quote values, so only those about names are kept.
+/// MiniJinja's details of a failed operation may quote values, so only the details of syntax errors and unknown names
+/// are kept.
 fn explain(error: &Error, source: &str) -> Fault {
     let causes = std::iter::successors(Some(error), |&error| error.source()?.downcast_ref());
     let error = causes.last().unwrap_or(error);

@@ -28,7 +28,7 @@ enum TemplateJob {
 }
 
 /// The templates of one load. Nothing is started for a bundle that has none.
-pub struct Templates {
+pub struct TemplateRunner {
     values: TemplateValues,
     start_process: StartTemplateProcess,
     process: Option<TemplateProcess>,
@@ -41,12 +41,12 @@ pub struct CheckedCode {
     code: Code,
     /// The top-level names that it mentions.
     pub names: Vec<String>,
-    /// False if a value has the name `current`, since that value wins.
+    /// Whether the code reads what it replaces. False if the bundle has a value named `current`, since that value wins.
     pub reads_current: bool,
     pub reads_decrypted: bool,
 }
 
-impl Templates {
+impl TemplateRunner {
     pub fn new(values: TemplateValues, start_process: Option<StartTemplateProcess>) -> Self {
         Self {
             values,
@@ -59,8 +59,8 @@ impl Templates {
     pub fn check(&mut self, code: Code) -> Result<CheckedCode, Fault> {
         let undeclared = self.run(TemplateJob::Names(code.clone()))?;
         let undeclared = Vec::<String>::deserialize(undeclared).unwrap_or_default();
-        // MiniJinja's list lacks a name that is sliced, or set to itself. So every word counts,
-        // which at worst masks too much.
+        // MiniJinja's list of undeclared names lacks one that is sliced, or set to itself. So every word of the source
+        // counts as a name, which at worst masks too much.
         let (Code::Template(source) | Code::Expression(source)) = &code;
         let paths = Vec::from_iter(dotted_words(source));
         let names = paths.iter().map(|keys| keys[0].to_owned());

@@ -11,7 +11,7 @@ use crate::{
         problem::{Fault, Findings},
         yaml,
     },
-    object::secret::DecryptedFields,
+    object::{json::merge_values, secret::DecryptedFields},
 };
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl TemplateValues {
         self
     }
 
-    /// Helm merges the documents of one file.
+    /// For a chart, a file may have several documents, which are merged as Helm does.
     fn add_files(&mut self, files: &[File], is_for_chart: bool, findings: &mut Findings) {
         for file in files {
             self.decrypted.extend(file.decrypted.clone());
@@ -120,10 +120,7 @@ fn other_encryption(value: &Value) -> Option<&'static str> {
 /// Maps merge key by key; anything else is replaced.
 fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
     for (key, value) in over {
-        match (base.entry(key).or_insert(Value::Null), value) {
-            (Value::Object(base), Value::Object(over)) => merge(base, over),
-            (slot, value) => *slot = value,
-        }
+        merge_values(base.entry(key).or_insert(Value::Null), value);
     }
 }
 
@@ -135,7 +132,8 @@ fn drop_nulls(map: &mut Map<String, Value>) {
         .for_each(drop_nulls);
 }
 
-/// What these texts of `--set` give as single values. The rest is JSON, whose numbers are floats to Helm.
+/// The tree of the `--set` arguments that give a scalar. Lists and maps are left out: Helm reads them as JSON, in which
+/// all numbers are floats.
 pub fn single_values(sets: &[String]) -> Value {
     let is_single = |set: &&String| !set.ends_with([']', '}']);
     let mut tree = Map::new();

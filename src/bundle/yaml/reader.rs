@@ -61,7 +61,7 @@ pub struct DocumentReader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
-    content: TextPurpose,
+    purpose: TextPurpose,
     set_items_aside: bool,
     /// The line of a key without a value, if the node that has just been read is a flow map with one.
     key_without_value: Option<usize>,
@@ -73,14 +73,14 @@ pub struct DocumentReader<'a> {
     items: Vec<(usize, Box<str>)>,
 }
 
-type Read<T> = Result<T, Fault>;
+type ReadResult<T> = Result<T, Fault>;
 
 impl<'a> DocumentReader<'a> {
     pub fn new(
         file: &'a str,
         text: &'a str,
         lines_before: usize,
-        content: TextPurpose,
+        purpose: TextPurpose,
         findings: &'a mut Findings,
     ) -> Self {
         Self {
@@ -89,8 +89,8 @@ impl<'a> DocumentReader<'a> {
             text,
             parser: parser(text),
             lines_before,
-            content,
-            set_items_aside: content == TextPurpose::Manifests,
+            purpose,
+            set_items_aside: purpose == TextPurpose::Manifests,
             key_without_value: None,
             line: 1,
             anchors: HashMap::new(),
@@ -104,7 +104,7 @@ impl<'a> DocumentReader<'a> {
         self.document().map_err(|fault| fault.at(self.line))
     }
 
-    fn document(&mut self) -> Read<Option<Document>> {
+    fn document(&mut self) -> ReadResult<Option<Document>> {
         loop {
             let event = match self.event()? {
                 Event::StreamEnd { .. } => return Ok(None),
@@ -125,7 +125,7 @@ impl<'a> DocumentReader<'a> {
         }
     }
 
-    fn event(&mut self) -> Read<Event<'a>> {
+    fn event(&mut self) -> ReadResult<Event<'a>> {
         match self
             .parser
             .next()
@@ -143,7 +143,7 @@ impl<'a> DocumentReader<'a> {
     }
 
     /// Reads the node that `event` starts, inside `depth` collections.
-    fn node(&mut self, event: Event<'a>, depth: usize) -> Read<(Value, Size)> {
+    fn node(&mut self, event: Event<'a>, depth: usize) -> ReadResult<(Value, Size)> {
         let anchor = event.anchor_id();
         let is_flow = matches!(
             event,
@@ -176,14 +176,14 @@ impl<'a> DocumentReader<'a> {
         text: &'t str,
         style: ScalarStyle,
         tag: Option<&Tag>,
-    ) -> Read<Scalar<'t>> {
+    ) -> ReadResult<Scalar<'t>> {
         if tag.is_some_and(|tag| scalar::standard_tag(tag).is_none()) {
             self.warn("an unknown tag is dropped; put a value that starts with ! in quotes");
         }
         Ok(Scalar::resolve(text, style, tag)?)
     }
 
-    fn sequence(&mut self, depth: usize) -> Read<(Value, Size)> {
+    fn sequence(&mut self, depth: usize) -> ReadResult<(Value, Size)> {
         let mut size = self.count(Size::COLLECTION, depth)?;
         let mut items = Vec::new();
         loop {
@@ -196,7 +196,7 @@ impl<'a> DocumentReader<'a> {
         }
     }
 
-    fn mapping(&mut self, depth: usize, is_flow: bool) -> Read<(Value, Size)> {
+    fn mapping(&mut self, depth: usize, is_flow: bool) -> ReadResult<(Value, Size)> {
         let mut size = self.count(Size::COLLECTION, depth)?;
         let mut map = Map::new();
         let mut merged = BTreeSet::new();
@@ -251,7 +251,7 @@ impl<'a> DocumentReader<'a> {
             }
         }
         let is_secret = map.get("kind").is_some_and(|kind| kind == "Secret");
-        let refused = match self.content {
+        let refused = match self.purpose {
             TextPurpose::Manifests => in_string_data.or(in_data.filter(|_| is_secret)),
             TextPurpose::Values => own,
             TextPurpose::Other => None,
@@ -264,7 +264,7 @@ impl<'a> DocumentReader<'a> {
         Ok((map.into(), size))
     }
 
-    fn key(&mut self, event: Event<'a>, depth: usize) -> Read<String> {
+    fn key(&mut self, event: Event<'a>, depth: usize) -> ReadResult<String> {
         let anchor = event.anchor_id();
         match event {
             Event::Scalar { value, style, tag, .. } => {
@@ -291,7 +291,7 @@ impl<'a> DocumentReader<'a> {
         }
     }
 
-    fn list_items(&mut self) -> Read<(Value, Size)> {
+    fn list_items(&mut self) -> ReadResult<(Value, Size)> {
         loop {
             let event = self.event()?;
             if matches!(event, Event::SequenceEnd { .. }) {
@@ -302,7 +302,7 @@ impl<'a> DocumentReader<'a> {
             let set_aside = std::mem::replace(&mut self.set_items_aside, false);
             let (item, _) = self.node(event, 0)?;
             self.set_items_aside = set_aside;
-            // Each object has a limit of its own. Anything else counts towards the list's.
+            // A named object has a size limit of its own. Any other item counts towards the limit of the list.
             if item["metadata"]["name"].is_string() {
                 self.weight = weight;
             }
@@ -310,7 +310,7 @@ impl<'a> DocumentReader<'a> {
         }
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize) -> Read<(Value, Size)> {
+    fn alias(&mut self, anchor: usize, depth: usize) -> ReadResult<(Value, Size)> {
         let (value, size, key_without_value) = self
             .anchors
             .get(&anchor)
@@ -325,7 +325,7 @@ impl<'a> DocumentReader<'a> {
         Ok((value.clone(), *size))
     }
 
-    fn remember(&mut self, anchor: Option<usize>, value: &Value, size: Size) -> Read<()> {
+    fn remember(&mut self, anchor: Option<usize>, value: &Value, size: Size) -> ReadResult<()> {
         if let Some(anchor) = anchor {
             self.findings.budget.spend(size.weight)?;
             self.anchors
@@ -334,8 +334,8 @@ impl<'a> DocumentReader<'a> {
         Ok(())
     }
 
-    /// Accounts for a node that is written out.
-    fn count(&mut self, size: Size, depth: usize) -> Read<Size> {
+    /// Counts a node that is written out, not aliased: it adds to the object's weight, and to the budget for aliases.
+    fn count(&mut self, size: Size, depth: usize) -> ReadResult<Size> {
         self.weight += size.weight;
         limits::check(self.weight, depth + size.depth)?;
         self.findings.budget.earn(size.weight);
@@ -349,7 +349,11 @@ impl<'a> DocumentReader<'a> {
 }
 
 /// Unlike the YAML specification, go-yaml lets a merge override the keys that are written above it.
-fn merge(source: Value, map: &mut Map<String, Value>, merged: &mut BTreeSet<String>) -> Read<()> {
+fn merge(
+    source: Value,
+    map: &mut Map<String, Value>,
+    merged: &mut BTreeSet<String>,
+) -> ReadResult<()> {
     let sources = match source {
         Value::Array(sources) => sources,
         single => vec![single],

@@ -66,7 +66,7 @@ pub fn read_file(file: &File, findings: &mut Findings) -> Result<Value, LineFaul
     read_values(&file.name, &file.text()?, findings)
 }
 
-/// The same for its text.
+/// Like [`read_file`], for text that is already decoded.
 pub fn read_values(name: &str, text: &str, findings: &mut Findings) -> Result<Value, LineFault> {
     only_document(name, text, TextPurpose::Values, findings)
 }
@@ -91,11 +91,11 @@ pub fn read_one(name: &str, text: &str, findings: &mut Findings) -> Result<Value
 fn only_document(
     name: &str,
     text: &str,
-    content: TextPurpose,
+    purpose: TextPurpose,
     findings: &mut Findings,
 ) -> Result<Value, LineFault> {
     let yaml = as_yaml(text);
-    let mut reader = DocumentReader::new(name, &yaml, 0, content, findings);
+    let mut reader = DocumentReader::new(name, &yaml, 0, purpose, findings);
     let Some(first) = reader.next()? else {
         return Ok(Value::Null);
     };
@@ -134,7 +134,8 @@ fn as_yaml(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Where the first `---` line ends that follows content. One that follows directives belongs to them.
+/// The end of the first `---` line, or else of the text. A `---` after a directive such as `%YAML` is skipped, since it
+/// starts that directive's document.
 fn yaml_end(text: &str) -> usize {
     let mut end = 0;
     let mut after_directive = false;

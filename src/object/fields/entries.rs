@@ -32,7 +32,7 @@ impl AtomicEntry {
         name.unwrap_or_default()
     }
 
-    /// Whether a field can have only one of the two.
+    /// Whether the two cannot both be in one field: they are the same key of a map, or equal items of a list.
     pub fn excludes(&self, other: &Self) -> bool {
         self.keys == other.keys && (!self.is_item || self.value == other.value)
     }

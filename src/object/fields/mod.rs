@@ -117,7 +117,7 @@ pub fn we_hold(object: &Value, place: &[PathStep]) -> bool {
     Manager::ours(object).is_some_and(|ours| ours.holds(object, place))
 }
 
-/// The same, and no other manager of the object itself does.
+/// Whether our applies hold this place, and no other manager does. Managers of subresources do not count.
 pub fn only_we_hold(object: &Value, place: &[PathStep]) -> bool {
     we_hold(object, place) && !Manager::others(object).any(|other| other.holds(object, place))
 }

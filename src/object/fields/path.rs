@@ -154,6 +154,27 @@ pub fn walk<'a>(
         })
 }
 
+/// The place of the first scalar that `is_wanted`. A child for which `is_searched` is false is skipped whole.
+pub fn find_scalar(
+    root: &Value,
+    is_searched: fn(&Value) -> bool,
+    is_wanted: fn(&Value) -> bool,
+) -> Option<Location> {
+    let search =
+        |child: &Value| is_searched(child).then(|| find_scalar(child, is_searched, is_wanted))?;
+    let (step, mut location) = match root {
+        Value::Object(map) => map.iter().find_map(|(name, child)| {
+            search(child).map(|location| (PathStep::Field(name.clone()), location))
+        })?,
+        Value::Array(items) => items.iter().enumerate().find_map(|(index, child)| {
+            search(child).map(|location| (PathStep::Index(index), location))
+        })?,
+        scalar => return is_wanted(scalar).then(Location::new),
+    };
+    location.insert(0, step);
+    Some(location)
+}
+
 pub fn children(value: &Value) -> impl Iterator<Item = (PathStep, &Value)> {
     let fields = entries(value).map(|(name, child)| (PathStep::Field(name.clone()), child));
     fields.chain((0..).map(PathStep::Index).zip(items(value)))

@@ -78,7 +78,8 @@ pub fn is_built_in(group: &str) -> bool {
             .is_some_and(|name| QUALIFIED.contains(&name))
 }
 
-/// Whether a kind of Kubernetes is namespaced, or one of OpenShift that the guess would get wrong.
+/// Whether a kind is namespaced, if that is known without discovery: for Kubernetes' own kinds, and for some
+/// cluster-scoped kinds of OpenShift.
 pub fn known_scope(kind: &Kind) -> Option<bool> {
     match (kind.group(), kind.name()) {
         ("", name) => Some(!matches!(name, "Namespace" | "Node" | "PersistentVolume")),

@@ -7,16 +7,16 @@ use serde_json::Value;
 
 use crate::object::{Digest, Key, marks, path};
 
-/// On a ConfigMap or Secret. It is written together with the content, so a process that stops
-/// before it reaches the workloads leaves word of which ones still have to restart.
+/// An annotation on a ConfigMap or Secret. It is written together with the content, so if the process stops before it
+/// updates the workloads, the next one knows which still have to restart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContentMark {
     /// The digest of the manifest's content.
     pub content: String,
     /// What stands for that content on a pod template.
     pub checksum: String,
-    /// The random key in the checksums of confidential content. Only those who may read the content
-    /// can read it.
+    /// The random key that goes into the checksum of confidential content, so that the checksum on a pod template
+    /// cannot be used to guess the content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     /// The workloads that used the config when its content last changed, by [`Self::id`].
@@ -34,8 +34,8 @@ impl ContentMark {
     }
 }
 
-/// The checksum annotations of a pod template; `None` for one that it lacks. A workload has them as a
-/// mark where they are not the database's, because most lists bring only metadata.
+/// The checksum annotations of a pod template; `None` for one that it lacks. Where they differ from the database's, the
+/// workload also has them in an annotation of its own, because most lists bring only metadata.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TemplateChecksums(pub BTreeMap<String, Option<String>>);
 

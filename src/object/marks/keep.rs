@@ -14,7 +14,7 @@ pub enum KeepMark {
 }
 
 impl KeepMark {
-    /// Those among a live object's marks. The ones that keep it outright come first.
+    /// The marks against deletion among `marks`, with `Keep` before `Confirm`.
     pub fn all(marks: &ToolMarks) -> Box<[Self]> {
         let keeping = marks.all(Meaning::Keep).map(Self::Keep);
         let confirming = marks.all(Meaning::Confirm).map(Self::Confirm);

@@ -83,7 +83,8 @@ fn is_tracked_by_label(object: &Value) -> bool {
     }
     let holds_label = |manager: Manager| holds(manager.fields(), "labels", INSTANCE);
     let has_applied = |manager: Manager| {
-        // Under this name Argo CD also writes to every Application, whoever applied it.
+        // Argo CD also uses this manager to update Applications that it did not apply. So if we applied the label, only
+        // sharing that label is a claim.
         let may_only_operate = manager.name() == "argocd-application-controller";
         if may_only_operate && Manager::ours(object).is_some_and(holds_label) {
             return holds_label(manager);

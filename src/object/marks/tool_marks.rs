@@ -1,5 +1,6 @@
 //! The marks by which users of other tools say what may be done to an object.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::object::marks::{self, words};
@@ -36,7 +37,6 @@ enum MarkValues {
 }
 
 use MarkValues::*;
-use itertools::Itertools;
 
 struct MarkRow {
     name: &'static str,
@@ -100,7 +100,8 @@ static TABLE: &[MarkRow] = &[
     row("kapp.k14s.io/update-strategy", AnyOf(&["skip"]), &[NoUpdate], &[]),
     row("kapp.k14s.io/update-strategy", AllOf(&["fallback-on-replace"]), &[Replace], &[]),
     row("kapp.k14s.io/update-strategy", AllOf(&["always-replace"]), &[Replace], &[]),
-    // Kluctl never sends a manifest that has `delete`, so that may be incomplete.
+    // Kluctl never applies a manifest that has `kluctl.io/delete`, so such a manifest may be incomplete and is not
+    // written.
     row("kluctl.io/skip-delete", TRUE, &[], &[Keep]),
     row("kluctl.io/ignore", TRUE, NO_WRITE, &[]),
     row("kluctl.io/delete", TRUE, NO_WRITE, &[]),
@@ -187,7 +188,7 @@ pub fn is_in(name: &str, fields: &Value) -> bool {
     holds(fields, "annotations", name) || holds(fields, "labels", name)
 }
 
-/// The same for one of the two maps.
+/// Whether a manager with this `fieldsV1` set `name` in `map`, which is `labels` or `annotations`.
 pub(super) fn holds(fields: &Value, map: &str, name: &str) -> bool {
     let held = &fields["f:metadata"][format!("f:{map}")];
     held.get(format!("f:{name}")).is_some()

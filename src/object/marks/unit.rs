@@ -1,4 +1,4 @@
-//! The object of Flux or Argo CD that an object's marks name, and whether it still reconciles.
+//! Finds the Kustomization, HelmRelease or Application that manages an object, and whether it still reconciles.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::tool::{INSTANCE, Tool};
 use crate::object::{Key, Kind, is_dns_label, json::non_empty};
 
-/// A message has the commands for this many units. For more, it has those that stop all.
+/// A message gives one `kubectl patch` for each of up to this many units. For more, it gives a command that stops all
+/// of their kind.
 const SHOWN: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,8 +73,8 @@ impl UnitKind {
         }
     }
 
-    /// The flags of the `kubectl patch` that stops it. A parent Kustomization undoes what kubectl's
-    /// own field managers have written.
+    /// The flags of the `kubectl patch` that stops a unit. Flux gets its own field manager, because a parent
+    /// Kustomization undoes what kubectl's managers write.
     fn stop_flags(self) -> &'static str {
         match self {
             Self::Kustomization | Self::HelmRelease => {
@@ -94,7 +95,7 @@ pub struct Unit {
 }
 
 impl Unit {
-    /// Those that manage a live object.
+    /// The units that manage a live object, by its labels and annotations.
     pub fn all_of(object: &Value) -> impl Iterator<Item = Self> {
         let kinds = UnitKind::ALL.into_iter();
         let kinds = kinds.filter(|kind| kind.tool().claims(object));
@@ -145,7 +146,7 @@ pub enum Activity {
     Automated,
     #[display("has an operation under way")]
     Operating,
-    /// The server's words.
+    /// The unit could not be read. This holds the server's message.
     #[display("cannot be read ({_0})")]
     Unknown(String),
 }

@@ -42,7 +42,7 @@ impl DecryptedFields {
         self.0.iter().any(agrees)
     }
 
-    /// Leaves only the plain values in a map that these keys lead to. A list goes whole.
+    /// Removes the decrypted values from `map`, which lies at `keys`. A list that holds one is removed whole.
     pub fn remove_from(&self, map: &mut serde_json::Map<String, Value>, keys: &[&str]) {
         map.retain(|name, value| {
             let keys = [keys, &[name]].concat();
@@ -71,13 +71,13 @@ impl DecryptedFields {
         )
     }
 
-    /// Those that the object has.
+    /// The fields among these that `object` has.
     pub fn within(&self, object: &Value) -> Self {
         let has = |field: &&Vec<String>| has_field(object, field);
         Self(self.0.iter().filter(has).cloned().collect())
     }
 
-    /// From the mark on a live object, which still knows them once its manifest is gone.
+    /// Reads the fields from a live object's annotation, which still lists them once the manifest is gone.
     pub fn marked_on(object: &Value) -> Self {
         marks::read_json(&object["metadata"], marks::DECRYPTED).unwrap_or_default()
     }
@@ -88,7 +88,8 @@ impl DecryptedFields {
         (!self.is_empty()).then(|| mark.unwrap_or_else(|| "[[]]".into()))
     }
 
-    /// The scalars in these fields, and their copies elsewhere. What names the object is never among them.
+    /// The scalars in these fields, and their copies elsewhere in the object. Its kind, name and Namespace are never
+    /// among them.
     pub fn places(&self, object: &Value) -> Vec<Hidden> {
         if self.is_empty() {
             return Vec::new();
@@ -108,7 +109,7 @@ impl DecryptedFields {
     }
 }
 
-/// Each with its place, apart from what names the object.
+/// Every scalar of the object with its place, apart from those that identify the object, such as its kind and name.
 pub(super) fn scalars(object: &Value) -> Vec<(Location, &Value)> {
     let mut scalars = Vec::new();
     path::walk(object, &mut Vec::new(), &mut |location, value| {

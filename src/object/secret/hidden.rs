@@ -106,7 +106,7 @@ pub fn hidden(value: &Value) -> Vec<Hidden> {
     }
 }
 
-/// The same for a value that is known to be a Secret.
+/// Like [`hidden`], for a value that is known to be a Secret.
 pub fn hidden_in_secret(secret: &Value) -> Vec<Hidden> {
     let has_strays = has_empty_data(secret);
     in_plain_keys(secret, |name, field| match (name, field) {
@@ -142,7 +142,7 @@ fn hidden_in_metadata(name: &str, field: &Value) -> Vec<Hidden> {
             let mut prefixes = SHOWN_ANNOTATIONS.iter();
             unless_shown(prefixes.any(|prefix| name.starts_with(prefix)), annotation)
         }),
-        // It names fields and holds no values.
+        // `managedFields` names fields and holds no values.
         "managedFields" => Vec::new(),
         _ if SHOWN_METADATA.contains(&name) && !field.is_object() => Vec::new(),
         _ => every_value(field),
@@ -219,7 +219,8 @@ fn add_parameters(template: &Value, places: &mut Vec<Hidden>) {
     }
 }
 
-/// A reference to a Secret has its kind too, but neither metadata nor data.
+/// Whether a map is a Secret, even a misspelt one. A mere reference to a Secret also has `kind: Secret`, but neither
+/// metadata nor data.
 fn looks_like_secret(map: &Map<String, Value>) -> bool {
     let field = |wanted| {
         let found = map.iter().find(|(name, _)| is_spelling_of(name, wanted));

@@ -54,7 +54,7 @@ impl KnownSecrets {
         }
     }
 
-    /// The same for a chart's values, in which `kind` and `metadata.name` are keys like any other.
+    /// Like [`Self::learn`], for a chart's values, in which `kind` and `metadata.name` are keys like any other.
     pub fn learn_values(&mut self, values: &Value, decrypted: &DecryptedFields) {
         self.learn(
             &serde_json::json!({"values": values}),
@@ -69,7 +69,8 @@ impl KnownSecrets {
         }
     }
 
-    /// A decrypted file that becomes one value. All of its own values may be too short to be found.
+    /// Learns a decrypted file that becomes one value of the output. The values inside it may all be too short to
+    /// search for.
     pub fn learn_whole_file(&mut self, text: &str) {
         self.whole_files
             .extend((!text.is_empty()).then(|| text.into()));
@@ -118,7 +119,7 @@ impl SecretFinder {
         fields
     }
 
-    /// With too many spellings to search for, every text counts.
+    /// If there were too many spellings to build the searcher, every text counts as secret.
     fn is_in(&self, text: &str, layers: usize) -> bool {
         let mut words = BASE64_WORD.find_iter(text).map(|word| word.as_str());
         self.spellings.as_ref().is_none_or(|it| it.is_match(text))

@@ -3,10 +3,7 @@
 use serde_json::Value;
 
 use super::values::{REDACTED, decode, is_secret};
-use crate::object::{
-    json::entries,
-    path::{self, Location, PathStep},
-};
+use crate::object::{json::entries, path};
 
 const GENERATED: &str = "*** GENERATED ***";
 
@@ -27,24 +24,10 @@ pub fn placeholder(object: &Value) -> Option<String> {
         let (key, _) = decoded.find(|(_, it)| holds_placeholder(&String::from_utf8_lossy(it)))?;
         Some(format!("{encoded}.{key}"))
     };
-    find_placeholder(object)
+    let is_wanted = |value: &Value| value.as_str().is_some_and(holds_placeholder);
+    path::find_scalar(object, |_| true, is_wanted)
         .map(|location| path::describe(&location))
         .or_else(in_base64)
-}
-
-fn find_placeholder(value: &Value) -> Option<Location> {
-    let (step, mut location) = match value {
-        Value::String(text) => return holds_placeholder(text).then(Vec::new),
-        Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| {
-            find_placeholder(item).map(|rest| (PathStep::Index(at), rest))
-        })?,
-        Value::Object(map) => map.iter().find_map(|(key, item)| {
-            find_placeholder(item).map(|rest| (PathStep::Field(key.clone()), rest))
-        })?,
-        _ => return None,
-    };
-    location.insert(0, step);
-    Some(location)
 }
 
 /// Whether a placeholder is the whole text, or a whole value of a document in it.

@@ -1,5 +1,4 @@
-//! The one mask. It removes secret values and their parts from a text, in every spelling in which a
-//! server or a program may quote them.
+//! Removes secret values and their parts from a text, in every spelling in which a server or a program may quote them.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -47,7 +46,8 @@ impl Redactor {
                 steps.any(|step| matches!(step, PathStep::Field(name) if name.eq_ignore_ascii_case(wanted)))
             };
             let value = path::get(object, &place.location).unwrap_or(&Value::Null);
-            // In `{password:x}` the key includes the value. A bad key with a value of its own may be named.
+            // In `{password:x}` the key includes the value, so the key is secret. An invalid key of `data` that has a
+            // value of its own is not, and messages may name it.
             let is_named = !value.is_null() && (is_under("data") || is_under("stringData"));
             if let (true, Some(PathStep::Field(key))) =
                 (place.with_key && !is_named, place.location.last())
@@ -62,7 +62,7 @@ impl Redactor {
         }
     }
 
-    /// The same for an object as JSON, which is not parsed until there is a message.
+    /// Like [`Self::learn_with`], for an object as JSON, which is not parsed until there is a message.
     pub fn learn_later(&mut self, json: Arc<str>, decrypted: &DecryptedFields) {
         self.manifests.push((json, decrypted.clone()));
     }
@@ -90,7 +90,8 @@ impl Redactor {
         }
     }
 
-    /// The wanted spellings that a message of this length can hold. None is shorter than what it spells.
+    /// The spellings that pass `is_wanted` and can occur in a message of `length` bytes. A longer value is skipped,
+    /// since no spelling is shorter than its value.
     pub(super) fn spellings(
         &self,
         length: usize,
@@ -145,10 +146,11 @@ impl Redactor {
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        without(&self.spellings(text.len(), &|it| text.contains(it)), text)
+        mask_spellings(&self.spellings(text.len(), &|it| text.contains(it)), text)
     }
 
-    /// For many messages of our own, which would be garbled without words such as `a` or `true`.
+    /// Scrubs many of our own messages at once. Unlike [`Self::scrub`], it leaves values such as `a` or `true`, whose
+    /// removal would garble them.
     pub fn scrub_all(&self, messages: &[&str]) -> Vec<String> {
         let Some(longest) = messages.iter().map(|it| it.len()).max() else {
             return Vec::new();
@@ -158,11 +160,14 @@ impl Redactor {
         let present = HashSet::<&[u8]>::from_iter(windows);
         let may_occur = |text: &str| text.as_bytes().windows(4).all(|it| present.contains(it));
         let spellings = self.spellings(longest, &|it| is_distinctive(it) && may_occur(it));
-        messages.iter().map(|it| without(&spellings, it)).collect()
+        messages
+            .iter()
+            .map(|it| mask_spellings(&spellings, it))
+            .collect()
     }
 }
 
-pub(super) fn without(spellings: &BTreeSet<String>, text: &str) -> String {
+pub(super) fn mask_spellings(spellings: &BTreeSet<String>, text: &str) -> String {
     let mut hidden = vec![false; text.len()];
     for spelling in spellings {
         for (start, _) in text.match_indices(spelling) {

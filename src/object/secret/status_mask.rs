@@ -7,13 +7,13 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Redactor, redactor::without, values::is_distinctive};
+use super::{Redactor, redactor::mask_spellings, values::is_distinctive};
 
 /// The longest value that is recognised as a whole. Of a longer one, each line is.
 const VALUE_BYTES: usize = 1024;
 const REMEMBERED: usize = 4096;
 
-/// Each look at readiness meets the same messages again, so this remembers its work.
+/// Every readiness check sees the same status messages again, so the masked ones are cached.
 #[derive(Default)]
 pub struct StatusMask {
     spellings: OnceLock<BTreeSet<String>>,
@@ -32,7 +32,7 @@ impl StatusMask {
         }
         let known = masked.entry(message.into());
         known
-            .or_insert_with(|| without(spellings, message).into())
+            .or_insert_with(|| mask_spellings(spellings, message).into())
             .clone()
     }
 }

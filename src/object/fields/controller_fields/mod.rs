@@ -1,7 +1,7 @@
 //! The fields that controllers fill or extend in objects that others apply.
 //!
-//! What is sent, what counts as drift and what the guard on adopted objects takes for data all
-//! follow one table.
+//! One table decides which of these fields are sent, which count as drift, and which hold data that deleting an adopted
+//! object would lose.
 
 mod table;
 
@@ -192,7 +192,8 @@ impl fmt::Display for Field {
 pub struct Contribution {
     pub field: Field,
     pub holder: Holder,
-    /// Null unless the rule depends on it and the whole object was fetched. It is never a Secret's.
+    /// The live value, if the rule needs it and the whole object was fetched; otherwise null. It is never a Secret's
+    /// value.
     pub value: Value,
 }
 

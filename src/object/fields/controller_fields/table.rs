@@ -7,18 +7,18 @@ use crate::object::{fields::entries::AtomicEntry, secret};
 /// What a controller does to a field, and so when its value stays.
 #[derive(Clone, Copy, Debug)]
 pub enum FieldRule {
-    /// It computes the field, so the manifest's value is never sent.
+    /// The controller computes the field, so the manifest's value is never sent.
     Computed,
-    /// It sets the field where the manifest has none.
+    /// The controller sets the field where the manifest has none.
     Injected,
-    /// It fills the field where the manifest's value is empty. With `by_hand`, so may kubectl.
+    /// The controller fills the field where the manifest's value is empty. With `by_hand`, so may kubectl.
     FillsEmpty { by_hand: bool },
-    /// It replaces the value that we applied. The function, given the manifest too, knows the sure
-    /// placeholders, which anyone may replace.
+    /// The controller replaces the value that we applied. Given the manifest and its value, the function says whether
+    /// that value is certainly a placeholder, which anyone may replace.
     Replaces(fn(&Value, &Value) -> bool),
-    /// It adds entries to an atomic field. The function knows the usual ones.
+    /// The controller adds entries to an atomic field. The function recognises the entries that known controllers add.
     Extends(fn(&AtomicEntry) -> bool),
-    /// It raises a quantity that the server does not let fall.
+    /// The controller raises a quantity that the server does not let fall.
     Grows,
 }
 

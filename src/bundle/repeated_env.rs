@@ -1,11 +1,12 @@
-//! Drops the `env` entries that a later one overrides, as charts are often made to do.
+//! Drops the `env` entries that a later one of the same name overrides. Charts often emit such repeats.
 
 use serde_json::Value;
 
 use super::problem::Findings;
 use crate::object::{Key, Origin, fields::env};
 
-/// The list of kinds is frozen: a repeat in any other kind has always loaded, and is part of its digest.
+/// The list of kinds must not grow: dropping a repeat from another kind would change that object's digest, and so the
+/// hash.
 pub fn drop_overridden_env(
     key: &Key,
     origin: &Origin,
