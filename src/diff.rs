@@ -29,7 +29,8 @@ pub fn unified(key: &Key, before: &Value, after: &Value) -> Option<Box<str>> {
     between(key, [("live", before), ("bundle", after)], &decrypted)
 }
 
-/// The same for two manifests, which have no mark that names their `decrypted` fields.
+/// Like [`unified`], for two manifests. Unlike live objects, they carry no annotation that lists their `decrypted`
+/// fields.
 pub fn of_manifests(
     key: &Key,
     before: &Value,
@@ -52,8 +53,8 @@ fn between(key: &Key, sides: [(&str, &Value); 2], decrypted: &DecryptedFields) -
         .then(|| unified_diff(Algorithm::Myers, &before, &after, CONTEXT_LINES, header).into())
 }
 
-/// The parts of `live` that `body` speaks of or that we applied. It stands in for the server's
-/// defaulting where the server cannot be asked, as for an object that has to be recreated.
+/// The parts of `live` that `body` sets or that we applied. This leaves out the server's defaults, for a diff that
+/// cannot use a dry run, as of an object that has to be recreated.
 pub fn projection(live: &Value, body: &Value) -> Value {
     fn project(
         live: &Value,

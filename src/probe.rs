@@ -73,7 +73,7 @@ impl Router {
 #[derive(Clone, Default)]
 pub struct Prober {
     router: Router,
-    /// It is read for each probe. `None` stands for the system's authorities.
+    /// The CA file, which is read again for each probe. `None` stands for the system's authorities.
     ca: Option<PathBuf>,
 }
 

@@ -64,7 +64,8 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         self.pushed.notify_one();
     }
 
-    /// If this is dropped, the next call starts the keys again that were running.
+    /// Handles keys for ever, up to `at_once` at a time. If the future is dropped, the next call restarts the keys that
+    /// were running.
     pub async fn work(&self, at_once: usize, handle: impl AsyncFn(&K)) -> ! {
         self.state.lock().requeue_running();
         let mut running = FuturesUnordered::new();

@@ -169,7 +169,7 @@ pub fn latencies(title: &str, times: Vec<f64>) -> (f64, f64) {
     (middle, p99)
 }
 
-/// Of two timestamps of an audit log.
+/// The time between two timestamps of an audit log.
 pub fn seconds_between(from: &str, to: &str) -> f64 {
     let time = |text: &str| text.parse::<Timestamp>().unwrap();
     time(to).duration_since(time(from)).as_secs_f64()

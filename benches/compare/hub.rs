@@ -307,7 +307,8 @@ pub fn targets(options: &Options, targets: &mut Targets) {
         figure(peak_mib(&hub.process))
     );
 
-    // The first batch also pays for what all share, and memory grows in steps, so two are set against two.
+    // The first batch also pays for what all targets share, and memory grows in steps, so two late batches are compared
+    // with two early ones.
     let growth =
         |index: usize| (costs[3][index] + costs[4][index]) / (costs[1][index] + costs[2][index]);
     let unit = format!("x that of targets {} to {}", batch + 1, 3 * batch);

@@ -89,7 +89,7 @@ impl FirstSync {
 pub struct CommitCost {
     pub seconds: f64,
     pub renders: usize,
-    /// Those for the Lease aside.
+    /// Requests for the Lease are not counted.
     pub writes: Vec<String>,
 }
 
@@ -229,7 +229,7 @@ fn git_log(programs: &Programs) -> PathBuf {
     programs.scratch().with_file_name("git-log")
 }
 
-/// Those of all clients, by the server's own count.
+/// The open watches of all clients, by the server's own count.
 fn open_watches(site: &Site) -> f64 {
     let metrics = site
         .plane

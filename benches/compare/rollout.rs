@@ -41,7 +41,7 @@ fn commit(repository: &GitRepository, value: &str) -> String {
     repository.write("settings.json", manifest).commit()
 }
 
-/// It keeps the set `web` in a new Namespace.
+/// Starts a process that keeps the set `web` in the new Namespace `home`.
 fn start_pod(plane: &ControlPlane, home: &str, source: &str, flags: &[&str]) -> Daemon {
     plane.cluster.create(namespace(home));
     let mut command = sync(&["--name", "web", "-n", home, "--poll", "1h", "-f", source]);

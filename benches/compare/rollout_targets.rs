@@ -63,7 +63,7 @@ pub fn measure(options: &Options, targets: &mut Targets) {
     targets.at_most(&work, requests, 5.0, " requests for each");
 }
 
-/// Reports what a link would whose pod is ready on each request at once.
+/// Stands in for the links: answers each pin on a target as if the member's pod were ready at once.
 fn answer(hub: &Client, target: &Value) {
     let asked = match target.annotation("syncpod.dev/pin") {
         "" => json!({}),

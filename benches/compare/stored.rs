@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::harness::watch::Watch;
 use crate::harness::*;
 
-/// From now on. Its thread ends with the server, or at the first event that nobody takes.
+/// Watches from now on. The thread ends with the server, or at the first event after the receiver is dropped.
 pub fn versions(plane: &ControlPlane, path: &'static str) -> Receiver<(Instant, Value)> {
     let list = format!("{path}?limit=1");
     let list = plane.cluster.request("GET", &list, &Value::Null).unwrap();

@@ -92,7 +92,7 @@ pub fn cpu_seconds(process: &Process) -> f64 {
     user_and_system_seconds(process, 10)
 }
 
-/// The same of the children that have ended, and of theirs.
+/// User and system time of the process's children that have ended, and of their children.
 pub fn cpu_seconds_of_children(process: &Process) -> f64 {
     user_and_system_seconds(process, 12)
 }

@@ -130,7 +130,7 @@ fn plain_requests(targets: &mut Targets) {
     let identity = plane.new_user();
     let workload = Workload::apps(1000);
     for (work, limit) in [("First sync", 1015.0), ("Nothing changed", 13.0)] {
-        // The section on histories has a target for what they add.
+        // What stored revisions add is measured by the section on histories.
         let audit = plane.audit(&identity);
         run(sync_command(&workload, &identity).args(["--run-once", "--history", "0"])).exits(0);
         let work = format!("{work}, 1,000 objects with no wave or hook, the Lease aside");

@@ -3,7 +3,7 @@
 use super::{built_in, shipped};
 use crate::object::{HealthCheck, Key, Kind, Object};
 
-/// Whether it is waited for by the built-in and shipped rules alone.
+/// Whether the object is waited for, leaving the user's `health:` rules aside.
 pub fn is_awaited(key: &Key, object: &Object) -> bool {
     let by_kind = || is_awaited_kind(&key.kind(), &built_in());
     object.directives.wait.unwrap_or_else(by_kind)

@@ -11,7 +11,9 @@ use super::{
     shipped,
     undated::undated_status,
 };
-use crate::object::{Health, HealthCheck, HealthRules, Kind, NotReady, UndatedStatus};
+use crate::object::{
+    Health, HealthCheck, HealthRules, Kind, NotReady, UndatedStatus, json::is_terminating,
+};
 
 /// The check of a bundle that has no rules of its own.
 pub fn built_in() -> HealthCheck {
@@ -25,7 +27,7 @@ pub fn judge(kind: &str, object: &Value) -> Health {
 
 fn judge_with(user_rule: Option<&UserRule>, kind: &Kind, object: &Value) -> Health {
     // A Job's outcome still counts while its TTL removes it.
-    if !object["metadata"]["deletionTimestamp"].is_null() && kind.as_str() != "Job.batch" {
+    if is_terminating(object) && kind.as_str() != "Job.batch" {
         Health::Progressing(NotReady::Terminating)
     } else if let Some(rule) = user_rule {
         match rule.is_always_true() {

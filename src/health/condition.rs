@@ -36,7 +36,7 @@ impl<'a> Condition<'a> {
         self.0["reason"].as_str().unwrap_or_default()
     }
 
-    /// A condition that has no status holds by being listed.
+    /// A condition without a `status` field counts as true.
     pub fn status(self) -> &'a str {
         match &self.0["status"] {
             Value::Null | Value::Bool(true) => "True",

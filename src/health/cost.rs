@@ -250,7 +250,7 @@ fn price(args: &[CowVal]) -> Option<usize> {
     let (Value::UInt(factor), Value::UInt(per_item)) = (argument(1)?, argument(2)?) else {
         return None;
     };
-    // A type, as in `type(x) == string`, has no such form.
+    // A CEL type, as in `type(x) == string`, does not convert to a `Value`, and costs as much as null.
     let value = argument(0).unwrap_or(Value::Null);
     let items = match &value {
         Value::List(list) => list.len(),

@@ -26,7 +26,7 @@ pub fn compare(object: &Value) -> Option<Result<(), NotReady>> {
     if has_compared {
         return Some(Ok(()));
     }
-    // Go leaves out a count of zero. A status that counts updated replicas also counts ready ones.
+    // Go controllers omit a count of zero. So if a status has `updatedReplicas` and no `readyReplicas`, none is ready.
     let wanted = wanted(object, "readyReplicas").filter(|wanted| *wanted > 0)?;
     let has_none_ready = status["updatedReplicas"].is_i64() || status["replicas"] == 0;
     has_none_ready.then(|| Err(too_few("readyReplicas", 0, wanted)))

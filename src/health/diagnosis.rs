@@ -6,18 +6,18 @@ use serde_json::Value;
 
 use super::{
     condition::Condition,
-    trouble::{is_unobserved, node_trouble, pod_trouble, rollout_trouble, unobserved},
+    trouble::{describe_unobserved, is_unobserved, node_trouble, pod_trouble, rollout_trouble},
 };
 use crate::object::{
     Key, NotReady,
-    json::non_empty,
+    json::{is_terminating, non_empty},
     pod::{self, items, statuses},
     secret::Redactor,
 };
 
 /// The reasons for waiting whose messages come from the kubelet alone. Any other may quote the
 /// container's command, its environment or the output of a lifecycle hook.
-const KUBELETS_OWN: [&str; 8] = [
+const KUBELET_REASONS: [&str; 8] = [
     "ContainerCreating",
     "CrashLoopBackOff",
     "CreateContainerConfigError",
@@ -54,7 +54,7 @@ pub struct Diagnosis {
 pub struct UnreadyPod {
     pub key: Key,
     pub node: Option<String>,
-    /// Those that its containers can read.
+    /// The Secrets that its containers can read.
     pub secrets: Vec<Key>,
 }
 
@@ -121,7 +121,7 @@ impl fmt::Display for Diagnosis {
     }
 }
 
-/// Takes a workload's pods one at a time, and keeps the one that says most.
+/// Takes a workload's pods one at a time, and keeps the diagnosis of the pod with the highest [`Rank`].
 pub struct PodSurvey<'a> {
     /// A workload, or a Pod that stands for itself.
     workload: &'a Value,
@@ -129,7 +129,7 @@ pub struct PodSurvey<'a> {
     worst: Option<(Rank, Diagnosis)>,
 }
 
-/// Whether a pod has a fault, whether it stays, whether it may be new, and when it was created.
+/// In order of weight: the pod has a fault, it is not terminating, it is not known to be old, and its creation time.
 type Rank = (bool, bool, bool, String);
 
 impl<'a> PodSurvey<'a> {
@@ -141,7 +141,8 @@ impl<'a> PodSurvey<'a> {
         }
     }
 
-    /// For the pod that a StatefulSet's controller waits for in vain. `command` deletes it.
+    /// The diagnosis of an unready pod with an outdated template, which a StatefulSet's controller never replaces.
+    /// `command` deletes the pod.
     pub fn stuck(pod: &Value, command: &str) -> Option<Diagnosis> {
         // Without its workload, the pod is called neither old nor new.
         let mut survey = PodSurvey::new(&Value::Null);
@@ -164,7 +165,7 @@ impl<'a> PodSurvey<'a> {
             return;
         }
         let is_new = is_new(self.workload, pod);
-        let stays = metadata["deletionTimestamp"].is_null();
+        let stays = !is_terminating(pod);
         if stays && Condition::find_true(status, "Ready").is_some() {
             self.old_pods_serving += usize::from(is_new == Some(false));
             return;
@@ -184,7 +185,7 @@ impl<'a> PodSurvey<'a> {
         let secrets = configs.filter(|(kind, _)| *kind == "Secret");
         let mut reasons = statuses(pod).filter_map(|it| it["state"]["waiting"]["reason"].as_str());
         let trouble = pod_trouble(pod).filter(|_| stays);
-        let (detail, start_error) = match reasons.all(|it| KUBELETS_OWN.contains(&it)) {
+        let (detail, start_error) = match reasons.all(|it| KUBELET_REASONS.contains(&it)) {
             true => (trouble, None),
             false => (None, trouble),
         };
@@ -213,10 +214,10 @@ impl<'a> PodSurvey<'a> {
                 ..Diagnosis::default()
             });
         }
-        // The pods and conditions are then those of an earlier spec.
+        // Until the controller has seen the latest spec, the pods and conditions describe an earlier one.
         if is_unobserved(self.workload) {
             return Some(Diagnosis {
-                of_controller: Some(unobserved(self.workload)),
+                of_controller: Some(describe_unobserved(self.workload)),
                 ..Diagnosis::default()
             });
         }
@@ -295,7 +296,7 @@ fn delay(pod: &Value) -> String {
     let (spec, status) = (&pod["spec"], &pod["status"]);
     let on_node = non_empty(&spec["nodeName"]).map(|node| format!(" on the node {node}"));
     let on_node = on_node.unwrap_or_default();
-    if !pod["metadata"]["deletionTimestamp"].is_null() {
+    if is_terminating(pod) {
         return format!("is still terminating{on_node}");
     }
     if status["phase"] != "Running" {
@@ -324,7 +325,8 @@ fn fault(pod: &Value, runs_to_end: bool) -> Option<(String, Option<Crash>)> {
     }
     let init = &status["initContainerStatuses"];
     let main = &status["containerStatuses"];
-    // The kubelet kills a sidecar once the others have ended, so the exit code of those comes first.
+    // The kubelet kills sidecars once the main containers have ended, so a main container's exit code is the cause and
+    // comes first.
     let mut unready = items(main)
         .chain(items(init))
         .filter(|it| it["ready"] != true);

@@ -91,7 +91,7 @@ impl Expression {
         }
     }
 
-    /// The error holds no value of the object. The crate's own errors do, so none is passed on.
+    /// The error holds no value of the object. The `cel` crate's errors do, so they are never passed on.
     pub fn evaluate(&self, object: &Value) -> Result<bool, NotReady> {
         let run = panic::AssertUnwindSafe(|| {
             let mut context = Context::with_env(self.env.clone());

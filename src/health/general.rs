@@ -1,7 +1,7 @@
 //! The rule for a kind that has no other: it reads the usual conditions, phases, flags and counts.
 //!
-//! Each of these gives signs, and the worst sign decides. A summary condition such as `Ready`
-//! speaks for the lesser conditions and fields beside it.
+//! Each of these is a sign for or against readiness, and the worst sign decides. A summary condition such as `Ready`
+//! outweighs most other conditions and fields beside it.
 
 use serde_json::Value;
 
@@ -10,7 +10,10 @@ use super::{
     counts,
     vocabulary::{WordMeaning, Words},
 };
-use crate::object::{Health, Kind, NotReady, json::non_empty};
+use crate::object::{
+    Health, Kind, NotReady,
+    json::{entries, non_empty},
+};
 
 /// The conditions that can sum up an object, the best first.
 const SUMMARIES: [&str; 6] = [
@@ -22,9 +25,9 @@ const SUMMARIES: [&str; 6] = [
     "Completed",
 ];
 /// Conditions that must not be false even beside a summary that is true.
-const VITAL: &str = "accepted available healthy programmed reconciled synced valid";
-/// Words in conditions that must not be true even beside such a summary.
-const GRAVE: &str = "degraded error errors failed failure invalid";
+const MUST_NOT_BE_FALSE: &str = "accepted available healthy programmed reconciled synced valid";
+/// Words that make a true condition count against readiness even beside a summary that is true.
+const MUST_NOT_BE_TRUE: &str = "degraded error errors failed failure invalid";
 /// The last words of kinds that run to an end, and so are not ready while they run.
 const ONE_OFF: &str = "backup build experiment migration restore run workflow";
 const PHASE_FIELDS: [&str; 5] = ["phase", "state", "status", "health", "healthStatus"];
@@ -82,10 +85,10 @@ pub fn judge(object: &Value) -> Health {
     }
 }
 
-/// The first reason of each weight.
+/// What a status says for and against readiness, with one reason for each degree.
 #[derive(Default)]
 struct Signs {
-    /// A definite end, unless a true summary contradicts it.
+    /// The object has failed for good, unless a true summary condition contradicts that.
     failed: Option<NotReady>,
     unready: Option<NotReady>,
     /// Counts only if nothing says that the object is ready.
@@ -164,7 +167,7 @@ impl Signs {
         let says_done = || reason().says_done();
         match name.as_condition() {
             WordMeaning::Good if has_summary => {
-                if name.is(VITAL) && condition.is_false() {
+                if name.is(MUST_NOT_BE_FALSE) && condition.is_false() {
                     self.unready(condition.quote());
                 }
             }
@@ -176,7 +179,7 @@ impl Signs {
             },
             WordMeaning::Bad if condition.is_true() => {
                 let is_about_whole = name.is_single() || condition.name() == "NotReady";
-                if !has_summary || is_about_whole || name.has(GRAVE) {
+                if !has_summary || is_about_whole || name.has(MUST_NOT_BE_TRUE) {
                     self.unready(condition.quote());
                 }
             }
@@ -184,7 +187,7 @@ impl Signs {
             WordMeaning::Busy if condition.is_true() && !says_done() => {
                 self.unready(condition.quote())
             }
-            // There it turns false when the controller gives up.
+            // As in a Deployment, `Progressing` turns false with a bad reason when the controller gives up.
             WordMeaning::Busy
                 if name.is("progressing") && reason().as_phase() == WordMeaning::Bad =>
             {
@@ -211,7 +214,7 @@ impl Signs {
                 self.failed.get_or_insert_with(why);
             }
             WordMeaning::Bad | WordMeaning::Busy => self.unready(why()),
-            // There are few words for ready, and no end of words for the steps before it.
+            // The words for ready are few and known, so an unknown phase is probably a step on the way.
             WordMeaning::Unknown => self.doubt = Some(why()),
         }
     }
@@ -227,7 +230,7 @@ impl Signs {
 
     /// Error messages, and phases under names such as `clusterState`.
     fn lesser_fields(&mut self, status: &Value) {
-        for (name, value) in status.as_object().into_iter().flatten() {
+        for (name, value) in entries(status) {
             let texts = [value, &value[0], &value["message"]].map(non_empty);
             let text = texts.into_iter().flatten().next();
             if let Some(text) = text.filter(|_| ERROR_FIELDS.contains(&&**name)) {
@@ -247,9 +250,8 @@ impl Signs {
 
     /// Some kinds report for each parent or controller, as in `ancestors[].conditions`.
     fn read_parts(&mut self, object: &Value, whole: &Value, depth: usize) {
-        let fields = whole.as_object().into_iter().flatten();
-        let current =
-            fields.filter(|(name, _)| *name != "conditions" && is_about_now(&Words::of(name)));
+        let current = entries(whole)
+            .filter(|(name, _)| *name != "conditions" && is_about_now(&Words::of(name)));
         let parts = current.flat_map(|(_, value)| match value {
             Value::Array(items) => &items[..],
             single => std::slice::from_ref(single),

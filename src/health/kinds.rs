@@ -122,7 +122,8 @@ fn pod(object: &Value) -> Health {
     }
 }
 
-/// A claim that no pod has been scheduled for may only be waiting for one; its class knows.
+/// A pending claim without a selected node may only be waiting for its first pod. Its StorageClass's binding mode
+/// decides.
 fn claim(object: &Value) -> Health {
     let annotations = &object["metadata"]["annotations"];
     let node = annotations.get("volume.kubernetes.io/selected-node");
@@ -142,7 +143,7 @@ fn service(object: &Value) -> Health {
     }
 }
 
-/// An established CRD stays so when an update gives it a name that is taken.
+/// `Established` stays true when an update gives a CRD a name that is taken, so `NamesAccepted` is checked first.
 fn crd(object: &Value) -> Health {
     match Condition::find(&object["status"], "NamesAccepted") {
         Some(names) if names.is_false() => Health::Progressing(names.quote()),

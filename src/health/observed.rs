@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{condition::Condition, generation, kinds, shipped};
 use crate::object::{Health, Kind, NotReady, pod::items};
 
-/// The conditions on which verdicts rest. Controllers may leave a lesser one at an old generation for good.
+/// The conditions that decide readiness. Controllers may leave any other at an old generation for good.
 const DECIDING: [&str; 11] = [
     "Accepted",
     "Available",

@@ -13,12 +13,12 @@ use crate::object::{Health, Kind, NotReady, pod::items};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ShippedRule {
-    /// Each group includes those below it.
+    /// Each API group includes its subdomains.
     groups: Vec<String>,
     /// Without any, the rule is for all kinds of its groups.
     #[serde(default)]
     kinds: Vec<String>,
-    /// Marks objects that no controller reports on.
+    /// An object that passes this test gets no status from its controller, and is ready once applied.
     ready_if: Option<StatusTest>,
     /// Where the status names its generation, if not in `observedGeneration`.
     generation: Option<GenerationSign>,
@@ -32,7 +32,7 @@ pub struct ShippedRule {
 #[serde(deny_unknown_fields)]
 struct GenerationSign {
     field: Pointer,
-    /// Marks objects for which the controller does not renew the field.
+    /// The field is ignored on an object that passes this test, because the controller does not update it there.
     unless: Option<StatusTest>,
 }
 
@@ -96,14 +96,14 @@ enum StatusTest {
     Present {
         field: Pointer,
     },
-    /// The reason is that of the first.
+    /// Every test holds. The first one gives the reason.
     All {
         all: Vec<StatusTest>,
     },
     Any {
         any: Vec<StatusTest>,
     },
-    /// It gives no reason, so under `progressing` it belongs in `all`, after another test.
+    /// The test does not hold. This gives no reason, so under `progressing` it belongs in `all`, after another test.
     Not {
         not: Box<StatusTest>,
     },

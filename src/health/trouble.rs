@@ -29,7 +29,7 @@ pub fn is_unobserved(workload: &Value) -> bool {
 }
 
 /// Names the controller that has not acted.
-pub fn unobserved(workload: &Value) -> String {
+pub fn describe_unobserved(workload: &Value) -> String {
     let kind = workload["kind"].as_str().unwrap_or_default();
     match non_empty(&workload["spec"]["managedBy"]) {
         Some(other) if other != "kubernetes.io/job-controller" => {

@@ -28,7 +28,8 @@ pub fn undated_status(kind: &Kind, object: &Value) -> Option<UndatedStatus> {
     })
 }
 
-/// The API server stamps both times, in a form that orders as text.
+/// Whether the status was last written no later than our last apply. Both times come from `managedFields`, in a form
+/// that orders as text.
 fn predates_apply(object: &Value) -> bool {
     let of_status = Manager::all(object).filter(|it| it.fields().get("f:status").is_some());
     let written = of_status.filter_map(|it| it.0["time"].as_str()).max();

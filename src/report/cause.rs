@@ -23,7 +23,7 @@ pub struct Cause {
     pub cause: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i64>,
-    /// The last lines of the container that crashed. The pod never reads them.
+    /// The last log lines of the container that crashed. Empty in the sync pod, which never reads logs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
@@ -34,7 +34,7 @@ impl Cause {
         let own_words = match problem {
             Problem::NotReady { why, .. } => match &why.reason {
                 NotReady::Rollout { .. } if diagnosis.is_some() => None,
-                // The record knows only that such a hook has been started.
+                // For a suspended hook, the reason says only that it was started, and the diagnosis says more.
                 _ if diagnosis.is_some_and(|it| it.is_suspended) => None,
                 counts @ NotReady::Rollout { .. } => Some(format!(
                     "its rollout has not ended, with {}",

@@ -20,12 +20,12 @@ use crate::{
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
-    /// Of the single set or the platform.
+    /// The name of the single set or the platform.
     pub name: String,
     pub against: String,
     pub changed: bool,
     pub notes: Vec<String>,
-    /// In their order, and then those that are removed.
+    /// The sets in the order in which they are applied, and then the removed ones.
     pub sets: Vec<ComparedSet>,
 }
 

@@ -8,14 +8,14 @@ use itertools::{Itertools, chain};
 use super::{Comparison, Entry, PlatformReport, Report, SetChange, SetState, one_line};
 use crate::plan::{Reason, State, Wording};
 
-/// GitHub takes 65,536 characters. Bytes are counted here, and there are never fewer of those.
+/// GitHub allows 65,536 characters in a comment. This limit is in bytes, which are never fewer than characters.
 const LIMIT: usize = 60_000;
 /// For the last line, which says what was left out.
 const RESERVE: usize = 300;
 const DELETIONS_BYTES: usize = 14_000;
 /// For each of the summary's other lists.
 const LIST_BYTES: usize = 3_500;
-/// With less, a set's fold would show next to nothing.
+/// The least room for one set's `<details>` block. With less it would show next to nothing.
 const FOLD_BYTES: usize = 1_500;
 const SPAN_CHARS: usize = 400;
 const LINE_CHARS: usize = 500;
@@ -131,7 +131,7 @@ impl Comment<'_> {
         let folds = Vec::from_iter(folds.filter(|(_, lines)| !lines.is_empty()));
         let (mut written, mut cut_sets, mut cut_lines) = (vec![String::new(); folds.len()], 0, 0);
         let mut room = (LIMIT - RESERVE).saturating_sub(text.len());
-        // The small ones go first, and leave the rest of their share to the large ones.
+        // The smallest diffs are written first, and leave their unused share of the room to the larger ones.
         let by_size = folds.iter().enumerate();
         let by_size = by_size
             .sorted_by_cached_key(|(_, (_, lines))| lines.iter().map(String::len).sum::<usize>());
@@ -256,7 +256,7 @@ fn diff_lines(objects: &[Entry]) -> Vec<String> {
     lines
 }
 
-/// At most `room` bytes, and how many of the lines it shows.
+/// One set's diff as a `<details>` block of at most `room` bytes, and how many of the lines it shows.
 fn fold(name: &str, lines: &[String], room: usize) -> (String, usize) {
     let runs = lines.iter().flat_map(|it| it.split(|it| it != '`'));
     let fence = "`".repeat(runs.map(str::len).max().unwrap_or_default().max(2) + 1);
@@ -288,14 +288,15 @@ fn shortened(text: &str, most: usize) -> String {
     }
 }
 
-/// One line for a fence. A carriage return would end it.
+/// Makes a line safe inside a code fence. Control characters are replaced, since a carriage return would start a new
+/// line.
 fn fenced(line: &str) -> String {
     let line =
         shortened(line, LINE_CHARS).replace(|it: char| it.is_control() && it != '\t', "\u{fffd}");
     line.replace(&"`".repeat(MOST_BACKTICKS), "`…")
 }
 
-/// Only a backtick or a blank line can end a code span.
+/// The text as a code span. Backticks and line breaks are replaced, since only those can end one.
 fn span(text: &str) -> String {
     match shortened(&one_line(text), SPAN_CHARS).replace('`', "'") {
         text if text.is_empty() => "` `".into(),

@@ -182,7 +182,7 @@ impl<M: EncodeMetric + TypedMetric> EncodeMetric for Samples<M> {
 }
 
 struct ShownSet<'a> {
-    /// None for a single set.
+    /// Empty for a single set.
     labels: Labels,
     name: &'a str,
     is_ready: bool,

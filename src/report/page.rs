@@ -112,7 +112,7 @@ impl Report {
         let is_a_cause = |error: &String| {
             stall.as_ref() == Some(error) || self.causes.iter().any(|it| it.cause == *error)
         };
-        // The row of a set that has not begun says why.
+        // A platform's set that has not begun has the reason in its row, so the generic cause is left out.
         let first_run = row.map(|_| Problem::FirstRun.to_string());
         let mut causes = self.causes.clone();
         causes.retain(|it| first_run.as_ref() != Some(&it.cause));

@@ -25,7 +25,7 @@ pub struct PlatformReport {
     /// What is wrong with the platform as a whole.
     pub errors: Vec<String>,
     pub notes: Vec<String>,
-    /// Each comes after those that it follows.
+    /// Each set comes after the sets that it depends on.
     pub sets: Vec<SetReport>,
 }
 
@@ -42,7 +42,8 @@ pub struct SetReport {
 pub struct SetRow {
     pub name: String,
     pub status: SetState,
-    /// Also the sets that it follows for a Namespace, a kind or its account.
+    /// The sets that it follows: those in `dependsOn`, and those that provide a Namespace, a kind or its
+    /// ServiceAccount.
     pub depends_on: Vec<String>,
     pub waits_for: Vec<String>,
     /// Why it has failed, is held or is not ready. It may be empty.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{SetRow, SetState, SetStatus, one_line, table};
 
-/// The lines below the table have all of it.
+/// The DETAIL cell of a set in trouble is cut to this length. The lines below the table have the full text.
 const DETAIL_CHARS: usize = 70;
 
 #[derive(Clone, Debug, Serialize)]
@@ -25,7 +25,7 @@ pub struct PlatformSummary {
     pub platform: String,
     pub namespace: String,
     pub ready: bool,
-    /// Of the chosen sets. `None` while one of them cannot be loaded.
+    /// The hash of the chosen sets. `None` while one of them cannot be loaded.
     pub hash: Option<String>,
     pub source: String,
     pub source_ids: Vec<String>,
@@ -38,7 +38,7 @@ pub struct PlatformSummary {
 pub struct PlatformStatus {
     #[serde(flatten)]
     pub platform: PlatformSummary,
-    /// Each comes after those that it follows.
+    /// Each set comes after the sets that it depends on.
     pub sets: Vec<SetStatusRow>,
 }
 

@@ -40,7 +40,7 @@ impl PlatformReport {
         writeln!(out, "{bold}{}{bold:#}", self.headline())
     }
 
-    /// As for a single set, its news and then a line that names it.
+    /// Writes a set's changes, notes and errors as for a single set, and then a line with its name and counts.
     fn write_set(
         &self,
         SetReport { row, report }: &SetReport,
@@ -51,7 +51,7 @@ impl PlatformReport {
         let only_repeats_its_row = report.summary.is_empty()
             && report.notes.is_empty()
             && report.errors.iter().all(|it| row.message.contains(it));
-        // Such a set has its line further down.
+        // An unsettled set gets a line of its own at the end of the report.
         if !row.status.is_settled() && (news.is_empty() || only_repeats_its_row) {
             return Ok(());
         }

@@ -9,14 +9,14 @@ use crate::inventory::{Changes, HistoryEntry, Record, RevisionState};
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReleaseView {
-    /// These three are of the current revision. A set from before histories has none.
+    /// `revision`, `state` and `source` describe the current revision. They are `None` if the record has no history.
     pub revision: Option<u32>,
     pub state: Option<RevisionState>,
     pub source: Option<String>,
     /// The commits and digests of its sources, in full.
     pub source_ids: Vec<String>,
     pub ready_hash: Option<String>,
-    /// The hash that a rollback has left.
+    /// The hash of the bundle that a rollback has rejected.
     pub rejected_hash: Option<String>,
     /// The stored revisions, the oldest first.
     pub history: Vec<RevisionView>,

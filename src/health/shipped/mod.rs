@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::steps::{ShippedRule, is_within};
 use crate::object::Kind;
 
-/// The API groups that each file has rules for, with those below them.
+/// The API groups that each file has rules for. A group includes its subdomains.
 const FILES: [(&[&str], &str); 16] = [
     (&["argoproj.io"], include_str!("argo.yaml")),
     (&["cert-manager.io"], include_str!("cert-manager.yaml")),
@@ -58,7 +58,8 @@ pub fn rule_for(kind: &Kind) -> Option<&'static ShippedRule> {
     rules.iter().find(|rule| rule.is_for(kind))
 }
 
-/// By way of JSON, where a step is a map with one key. serde_yaml would want a tag.
+/// Parses by way of JSON, in which an enum variant is a map with one key. serde_yaml would demand a YAML tag for each
+/// step.
 fn parse(text: &str) -> Result<Vec<ShippedRule>, Box<dyn std::error::Error>> {
     let rules: Value = serde_yaml::from_str(text)?;
     Ok(serde_json::from_value(rules)?)

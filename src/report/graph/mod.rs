@@ -17,14 +17,14 @@ const NODE_HEIGHT: usize = 24;
 const PADDING: usize = 5;
 const ROW_GAP: usize = 10;
 const COLUMN_GAP: usize = 64;
-/// The font is monospaced. The margin has room for the dot.
+/// The font is monospaced. `LABEL_MARGIN` includes room for the status dot.
 const LETTER_WIDTH: f32 = 7.3;
 const LABEL_MARGIN: usize = 28;
 const LONGEST_LABEL: usize = 28;
 /// A box grows sideways past this many rows, up to its greatest width.
 const BOX_ROWS: usize = 12;
 const BOX_WIDTH: usize = 560;
-/// The sets outside the order fill rows of at least this width, below the others.
+/// The sets that neither follow nor are followed fill rows of at least this width, below the others.
 const SHELF_WIDTH: usize = 960;
 
 #[derive(Debug, Default, Serialize)]
@@ -34,7 +34,7 @@ pub struct Graph<'a> {
     nodes: Vec<Node<'a>>,
     /// Around the sets that share their arrows.
     boxes: Vec<Area>,
-    /// Those that block come last, so that they are drawn on top.
+    /// The arrows that block a set come last, so that they are drawn on top.
     arrows: Vec<Arrow>,
 }
 
@@ -119,7 +119,7 @@ impl<'a> Graph<'a> {
                 trail.path, trail.y
             )
         };
-        let wish = |slot: &Slot| {
+        let preferred_y = |slot: &Slot| {
             let sources = match slot {
                 Slot::Block(block) => &block.needs,
                 Slot::Lane(set) => std::slice::from_ref(set),
@@ -127,18 +127,18 @@ impl<'a> Graph<'a> {
             let heights = sources.iter().filter_map(|set| trails.get(set));
             heights.map(|trail| trail.y).sum::<usize>() / sources.len().max(1)
         };
-        // A large box would push the rest of the order far down.
+        // Large boxes go to the bottom of the column, where they do not push the other sets far down.
         let size = |slot: &Slot| match slot {
             Slot::Block(block) => block.sets.len(),
             Slot::Lane(_) => 1,
         };
-        let place = |slot: &Slot| (size(slot) > BOX_ROWS / 2, wish(slot), size(slot));
+        let place = |slot: &Slot| (size(slot) > BOX_ROWS / 2, preferred_y(slot), size(slot));
         let (mut next, mut free) = (BTreeMap::new(), 0);
         for slot in slots.into_iter().sorted_by_key(place) {
-            let wish = wish(&slot);
+            let preferred_y = preferred_y(&slot);
             match slot {
                 Slot::Lane(set) => {
-                    let y = wish.max(free);
+                    let y = preferred_y.max(free);
                     let path = |trail| curve_to(trail, y);
                     next.extend(
                         trails
@@ -150,7 +150,7 @@ impl<'a> Graph<'a> {
                     self.height = self.height.max(y + 1);
                 }
                 Slot::Block(Block { sets, needs }) => {
-                    let top = wish.saturating_sub(NODE_HEIGHT / 2).max(free);
+                    let top = preferred_y.saturating_sub(NODE_HEIGHT / 2).max(free);
                     let area = self.add_block(&sets, (x, top));
                     let y = top + NODE_HEIGHT / 2;
                     for (need, trail) in needs.iter().filter_map(|it| trails.get_key_value(it)) {
@@ -187,7 +187,7 @@ impl<'a> Graph<'a> {
         self.grow_around(area)
     }
 
-    /// There is at least one set, and room for one in a row.
+    /// `sets` must not be empty, and `per_row` must be at least 1.
     fn add_grid(&mut self, sets: &[&'a SetRow], per_row: usize, (x, y): (usize, usize)) -> Area {
         let width = node_width(sets);
         let (across, down) = (width + PADDING, NODE_HEIGHT + PADDING);
