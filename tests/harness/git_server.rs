@@ -8,20 +8,20 @@ use std::process::Command;
 use std::sync::Arc;
 
 use base64::prelude::*;
-use futures::FutureExt;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::git::{GitRepository, git};
+use super::mock::Mock;
 use super::port::Port;
-use super::server::{LOOPBACK, Request, Response, Script, Server};
-use super::tls::Authority;
+use super::server::{LOOPBACK, Request, Response};
 use super::{Process, eventually, process, run, temp_dir, tools};
 
 /// Serves HTTPS under a CA of its own, which `--git-ca` or `GIT_SSL_CAINFO` must name.
+#[derive(derive_more::Deref)]
 pub struct GitServer {
-    server: Server,
-    script: Arc<Script<Response>>,
+    #[deref]
+    server: Mock,
     /// The `Authorization` header that a request must have.
     required: Arc<Mutex<Option<String>>>,
     files: TempDir,
@@ -34,26 +34,19 @@ impl GitServer {
 
     /// Only the real node and its pods may listen elsewhere than on loopback.
     pub fn at(address: SocketAddr) -> Self {
-        let (files, authority) = (temp_dir(), Authority::generate());
-        fs::write(files.path().join("ca.crt"), authority.pem()).unwrap();
+        let files = temp_dir();
+        let server = Mock::https_at(address, &[&address.ip().to_string()]);
         let required = Arc::new(Mutex::new(None::<String>));
         let (root, login) = (files.path().to_owned(), required.clone());
-        let script = Script::new(move |request| {
+        server.respond(move |request| {
             let login = login.lock().clone();
             match login {
                 Some(login) if request.header("authorization") != Some(&login) => challenge(),
                 _ => http_backend(&root, request),
             }
         });
-        let shared = script.clone();
-        let handler = Arc::new(move |request| {
-            let script = shared.clone();
-            async move { script.decide(request).await }.boxed()
-        });
-        let tls = authority.server_config(&[&address.ip().to_string()]);
         Self {
-            server: Server::start_at(address, Some(tls), handler),
-            script,
+            server,
             required,
             files,
         }
@@ -72,29 +65,9 @@ impl GitServer {
         *self.required.lock() = Some(format!("Basic {login}"));
     }
 
-    /// Closes open and new connections until [`Self::restore`]. The port stays ours.
-    pub fn cut_off(&self) {
-        self.server.reset(false);
-    }
-
-    pub fn restore(&self) {
-        self.server.reset(true);
-    }
-
-    pub fn requests(&self) -> Vec<Request> {
-        self.script.seen()
-    }
-
-    pub fn address(&self) -> String {
-        self.server.address.to_string()
-    }
-
+    /// As text, for a flag.
     pub fn ca_file(&self) -> String {
-        self.files.path().join("ca.crt").display().to_string()
-    }
-
-    pub fn ca_pem(&self) -> String {
-        fs::read_to_string(self.ca_file()).unwrap()
+        self.server.ca_file().display().to_string()
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use super::server::Request;
-use super::server::{LOOPBACK, Script, Server, response};
+use super::server::{LOOPBACK, Response, Script, Server, response};
 use super::temp_dir;
 use super::tls::Authority;
 
@@ -19,7 +19,7 @@ use super::tls::Authority;
 pub struct Mock {
     server: Server,
     scheme: &'static str,
-    script: Arc<Script<(u16, Vec<u8>)>>,
+    script: Arc<Script<Response>>,
     files: TempDir,
 }
 
@@ -30,8 +30,12 @@ impl Mock {
 
     /// Serves TLS for 127.0.0.1 and these host names, under a CA of its own.
     pub fn https(hosts: &[&str]) -> Self {
+        Self::https_at(LOOPBACK, hosts)
+    }
+
+    pub(super) fn https_at(address: SocketAddr, hosts: &[&str]) -> Self {
         let authority = Authority::generate();
-        let mock = Self::at(LOOPBACK, Some(authority.server_config(hosts)));
+        let mock = Self::at(address, Some(authority.server_config(hosts)));
         std::fs::write(mock.ca_file(), authority.pem()).unwrap();
         mock
     }
@@ -51,17 +55,11 @@ impl Mock {
     /// Only the real node and its pods may listen elsewhere than on loopback.
     pub fn at(address: SocketAddr, tls: Option<Arc<ServerConfig>>) -> Self {
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let script = Script::new(|_| (200, Vec::new()));
+        let script = Script::new(|_| response(200, Vec::new()));
         let shared = script.clone();
         let handler = Arc::new(move |request| {
             let script = shared.clone();
-            async move {
-                script
-                    .decide(request)
-                    .await
-                    .map(|(code, body)| response(code, body))
-            }
-            .boxed()
+            async move { script.decide(request).await }.boxed()
         });
         Self {
             server: Server::start_at(address, tls, handler),
@@ -76,10 +74,15 @@ impl Mock {
         &self,
         answer: impl Fn(&Request) -> (u16, B) + Send + Sync + 'static,
     ) {
-        self.script.replace(move |request| {
+        self.respond(move |request| {
             let (code, body) = answer(request);
-            (code, body.into())
+            response(code, Into::<Vec<u8>>::into(body))
         });
+    }
+
+    /// Like [`Self::answer`], with headers too.
+    pub(super) fn respond(&self, respond: impl Fn(&Request) -> Response + Send + Sync + 'static) {
+        self.script.replace(respond);
     }
 
     /// Answers admission reviews. Given the object, the closure returns a JSON Patch (null for none) or a refusal.

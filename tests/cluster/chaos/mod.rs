@@ -57,6 +57,13 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
+/// Like `Scenario::proxy`, without TLS.
+fn http_proxy(s: &mut Scenario) -> Proxy {
+    let proxy = Proxy::http(&s.identity);
+    s.identity = proxy.identity();
+    proxy
+}
+
 struct World {
     s: Scenario,
     proxy: Proxy,
@@ -74,8 +81,7 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut s = Scenario::shared();
-        let proxy = Proxy::http(&s.identity);
-        s.identity = proxy.identity();
+        let proxy = http_proxy(&mut s);
         s.cluster.install_crd(crd(&s.group(), "Widget"));
         let mut namespaces = vec![s.namespace.clone()];
         namespaces.extend(["east", "west"].map(|name| {

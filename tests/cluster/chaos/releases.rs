@@ -185,8 +185,7 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut s = Scenario::shared();
-        let proxy = Proxy::http(&s.identity);
-        s.identity = proxy.identity();
+        let proxy = super::http_proxy(&mut s);
         s.cluster.wait_for("ServiceAccount/default");
         let samples = [
             instant_job("sample"),

@@ -81,8 +81,7 @@ impl World {
 fn a_kill_at_any_point_loses_no_revision_and_repeats_no_migration() {
     let seed = seed();
     let mut s = Scenario::shared();
-    let proxy = Proxy::http(&s.identity);
-    s.identity = proxy.identity();
+    let proxy = super::http_proxy(&mut s);
     let jobs = History::of(&s.cluster, [job("sample").with("/spec/completions", 0)]);
     let mut world = World {
         s,

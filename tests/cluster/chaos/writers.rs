@@ -50,8 +50,7 @@ impl World {
 
     fn writer(&self) -> Writer {
         let mut s = self.s.rival();
-        let proxy = Proxy::http(&s.identity);
-        s.identity = proxy.identity();
+        let proxy = super::http_proxy(&mut s);
         Writer { s, proxy }
     }
 

@@ -11,3 +11,12 @@ pub mod teardown;
 pub mod tracking;
 pub mod uninstall;
 pub mod unlisted;
+
+use crate::harness::Scenario;
+
+#[track_caller]
+fn assert_many_are_deleted_once_allowed(s: &Scenario, count: usize) {
+    let report = s.sync_with(&["--allow-prune", "many"]);
+    assert_eq!(report.keys("deleted").len(), count);
+    s.assert_settled();
+}

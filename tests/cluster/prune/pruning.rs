@@ -58,13 +58,7 @@ fn deleting_most_of_a_set_is_held_while_the_rest_is_applied() {
         .shows("changed", "ConfigMap/c9");
     assert!(numbered(10).all(|manifest| s.cluster.exists(&manifest.key())));
     s.assert_settled();
-    assert_eq!(
-        s.sync_with(&["--allow-prune", "many"])
-            .keys("deleted")
-            .len(),
-        6
-    );
-    s.assert_settled();
+    super::assert_many_are_deleted_once_allowed(&s, 6);
 }
 
 #[test]

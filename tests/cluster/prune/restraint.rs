@@ -21,13 +21,7 @@ fn a_wrong_bundle_never_outweighs_the_set_however_often_it_is_synced() {
     ] {
         assert_eq!(s.sync_with(flags).keys("held").len(), 6);
     }
-    assert_eq!(
-        s.sync_with(&["--allow-prune", "many"])
-            .keys("deleted")
-            .len(),
-        6
-    );
-    s.assert_settled();
+    super::assert_many_are_deleted_once_allowed(&s, 6);
 }
 
 #[test]
