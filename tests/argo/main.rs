@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use harness::argo_cd::{self, ArgoCd, NAMESPACE, PART_OF, has_synced};
 use harness::charts::ChartRepository;
-use harness::migrating::{assert_only_marks, steps};
+use harness::manual::{assert_only_marks, commands};
 use harness::*;
 
 const APPLICATIONS: &str = "Application.argoproj.io";
@@ -86,7 +86,7 @@ fn sync_gives_the_objects_of_argo_cd_and_takes_them_over_in_place() {
 
 /// Follows the page line by line. `stop` ends the process of a controller whose pod is gone.
 fn take_over(s: &Scenario, mut stop: impl FnMut(&str)) {
-    let [trial, stopping, taking, removing] = steps("Argo CD");
+    let [trial, stopping, taking, removing] = &commands("tasks/flux-and-argo-cd.md", "Argo CD");
     let follow = |step: &str| s.shell(&format!("set -eo pipefail\n{step}"));
     eventually("each Deployment has its pods", || {
         let deployments = s.cluster.list_everywhere("Deployment.apps");

@@ -18,18 +18,23 @@ pub fn secret_commands(printed: &Run) -> Vec<&str> {
     Vec::from_iter(lines.filter_map(|line| line.strip_prefix("the pod waits for this Secret: ")))
 }
 
+/// Loads that image onto the node, once, and returns its name.
+pub fn image_with_programs() -> &'static str {
+    const IMAGE: &str = "syncpod:programs";
+    static LOADED: Once = Once::new();
+    LOADED.call_once(|| Image::sync_with_programs().load(IMAGE));
+    IMAGE
+}
+
 impl Scenario {
     /// Applies the output of `--print-install` for the image with the programs, and runs the commands of its log.
     /// Files in `flags` are in the scenario's folder. It does not wait.
     #[track_caller]
     pub fn install(&self, source: &str, flags: &[&str], variables: &[(&str, &str)]) -> Run {
-        const IMAGE: &str = "syncpod:programs";
-        static LOADED: Once = Once::new();
-        LOADED.call_once(|| Image::sync_with_programs().load(IMAGE));
         let mut print = sync(&["--name", &self.name, "-n", &self.namespace, "-f", source]);
         print
             .args(flags)
-            .args(["--print-install", "--image", IMAGE])
+            .args(["--print-install", "--image", image_with_programs()])
             .env("KUBECONFIG", self.plane.admin.kubeconfig())
             .envs(variables.iter().copied())
             .current_dir(self.folder());

@@ -20,8 +20,8 @@ pub mod identity;
 pub mod keys;
 pub mod kubelet;
 pub mod manifests;
+pub mod manual;
 pub mod member;
-pub mod migrating;
 pub mod mock;
 pub mod node;
 pub mod openshift;
@@ -56,7 +56,7 @@ pub use serde_json::{Value, json};
 
 pub use self::client::Client;
 pub use self::daemon::Daemon;
-pub use self::deployed::{SYNC_PODS, secret_commands};
+pub use self::deployed::{SYNC_PODS, image_with_programs, secret_commands};
 pub use self::fleet::Fleet;
 pub use self::git::{GitRepository, GitServer, GitSshServer};
 pub use self::history::History;

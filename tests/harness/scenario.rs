@@ -199,7 +199,7 @@ impl Scenario {
     pub fn shell(&self, commands: &str) -> Run {
         let programs = temp_dir();
         let link = |target: PathBuf, name| symlink(target, programs.path().join(name)).unwrap();
-        for name in ["helm", "kubectl", "kustomize"] {
+        for name in ["age-keygen", "helm", "kubectl", "kustomize", "sops"] {
             link(tools::path(name), name);
         }
         link(sync_binary(), "kubectl-sync");

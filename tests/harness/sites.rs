@@ -19,7 +19,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// The context has only the Role of `docs/rollout.md`.
+    /// The context has only the Role of `docs/reference/rollout.md`.
     pub fn on(plane: &ControlPlane, context: &'static str) -> Self {
         let mut s = Scenario::on(plane);
         s.name = "web".into();

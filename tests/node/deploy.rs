@@ -1,4 +1,4 @@
-//! The manifests in `deploy/`, installed as `docs/operating.md` says.
+//! The manifests in `deploy/`, with the printed roles.
 
 use std::fs;
 

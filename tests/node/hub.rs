@@ -1,47 +1,29 @@
-//! A hub and an agent as pods, installed by the commands of `docs/multi-cluster.md`. The one cluster is the hub and
+//! A hub and an agent as pods, installed by the commands of `docs/tasks/hub.md`. The one cluster is the hub and
 //! both members.
 
 use std::fs;
 
 use crate::harness::*;
 
-/// The shell commands under a heading of the page.
-fn documented(heading: &str) -> &'static str {
-    let (_, section) = include_str!("../../docs/multi-cluster.md")
-        .split_once(heading)
-        .unwrap();
-    section
-        .split("```")
-        .nth(1)
-        .unwrap()
-        .trim_start_matches("sh")
+fn documented(heading: &str) -> String {
+    let [commands] = manual::commands("tasks/hub.md", heading);
+    commands
 }
 
 #[test]
 #[cfg_attr(not(node), ignore = "needs root and SYNC_TEST_NODE")]
 fn the_documented_commands_give_a_working_hub_and_agent() {
-    let (s, folder) = (Scenario::with_real_pods(), temp_dir());
+    let s = Scenario::with_real_pods();
     let admin = s.plane.admin.kubeconfig_json();
     let in_cluster = format!("https://{}", node::namespaces::KUBERNETES_SERVICE);
     for name in ["hub.yaml", "east.yaml", "west.yaml"] {
-        fs::copy(s.plane.admin.kubeconfig(), folder.path().join(name)).unwrap();
+        fs::copy(s.plane.admin.kubeconfig(), s.folder().join(name)).unwrap();
     }
     let shell = |script: &str| {
-        let (sync, kubectl) = (sync_binary(), tools::path("kubectl"));
-        let plugin = format!(
-            r#"kubectl() {{ if [ "$1" = sync ]; then shift; '{}' "$@"; else '{}' "$@"; fi; }}"#,
-            sync.display(),
-            kubectl.display()
-        );
-        let mut command = process::isolated("bash");
-        command
-            .args(["-eo", "pipefail", "-c", &format!("{plugin}\n{script}")])
-            .current_dir(&folder);
-        let run = run(command
-            .env("KUBECONFIG", "hub.yaml")
-            .env("IMAGE", SYNC_IMAGE)
-            .env("HUB_URL", &in_cluster))
-        .exits(0);
+        let variables = format!("KUBECONFIG=hub.yaml IMAGE={SYNC_IMAGE} HUB_URL={in_cluster}");
+        let run = s
+            .shell(&format!("set -eo pipefail; {variables}\n{script}"))
+            .exits(0);
         assert!(!run.mentions(admin.text("/users/0/user/token")), "{run}");
         run
     };
@@ -53,16 +35,16 @@ fn the_documented_commands_give_a_working_hub_and_agent() {
         );
     }
 
-    shell(documented("## Install the hub"));
-    shell(documented("## Add a member that the hub reaches"));
-    shell(documented("## Add a member that pulls"));
+    shell(&documented("Install the hub"));
+    shell(&documented("Add a member that the hub reaches"));
+    shell(&documented("Add a member that pulls"));
 
     shell(&format!(
         "kubectl sync status deployment/web -n {} --wait",
         s.namespace
     ))
     .says("ready on 2 of 2");
-    shell(documented("## Logs and exec"));
+    shell(&documented("Logs and exec"));
     for target in ["east", "west"] {
         let exec = format!(
             "kubectl sync exec deployment/web -n {} --target {target} -- hostname 2>&1 || true",

@@ -21,4 +21,5 @@ mod rendering;
 mod rig;
 mod rollback;
 mod rollout;
+mod tutorial;
 mod waiting;

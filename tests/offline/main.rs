@@ -17,6 +17,7 @@ mod install;
 mod kubectl;
 mod limits;
 mod long_files;
+mod manual;
 mod mistakes;
 mod order;
 mod overlays;

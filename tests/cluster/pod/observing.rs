@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const REFERENCE: &str = include_str!("../../../docs/reference.md");
+const REFERENCE: &str = include_str!("../../../docs/reference/output.md");
 
 fn edit(s: &Scenario, name: &str) {
     let key = format!("ConfigMap/{name}");
@@ -64,7 +64,7 @@ fn the_metrics_count_what_happened_and_name_no_object() {
     {
         assert!(
             REFERENCE.contains(&format!("`{name}")),
-            "docs/reference.md lacks {name}"
+            "docs/reference/output.md lacks {name}"
         );
     }
 }

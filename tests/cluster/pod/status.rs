@@ -65,7 +65,7 @@ fn the_page_puts_problems_first_and_keeps_the_clusters_text_as_text() {
 
 #[test]
 fn the_documented_report_has_every_field() {
-    const REFERENCE: &str = include_str!("../../../docs/reference.md");
+    const REFERENCE: &str = include_str!("../../../docs/reference/output.md");
     let s = Scenario::shared();
 
     let report = s
@@ -81,7 +81,7 @@ fn the_documented_report_has_every_field() {
     {
         assert!(
             REFERENCE.contains(&format!("`{name}`")),
-            "docs/reference.md lacks {name}"
+            "docs/reference/output.md lacks {name}"
         );
     }
 }

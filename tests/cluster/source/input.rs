@@ -204,11 +204,9 @@ fn follow(s: &Scenario, commands: &str) -> Run {
 
 #[test]
 fn following_the_helm_page_keeps_what_a_chart_renders_only_for_this_cluster() {
-    let page = include_str!("../../../docs/migrating.md");
-    let (_, section) = page.split_once("## From Helm").unwrap();
-    let (_, block) = section.split_once("```sh\n").unwrap();
+    let [commands] = &manual::commands("tasks/migrate.md", "From Helm");
     assert_takes_over_and_keeps_everything(
-        block.split_once("```").unwrap().0,
+        commands,
         "kubectl sync --name web -n web -f ./chart --values values.yaml --run-once --wait",
     );
 }

@@ -1,4 +1,4 @@
-//! The commands of `docs/migrating.md`, on a cluster with what Flux's source shows it to leave.
+//! The commands of `docs/tasks/flux-and-argo-cd.md`, on a cluster with what Flux's source shows it to leave.
 
 use std::collections::BTreeMap;
 
@@ -153,16 +153,6 @@ fn install_release(s: &Scenario, version: &str) {
         .patch(&format!("HelmRelease.{HELM}/flux-system/db"), status);
 }
 
-/// The blocks of commands under the heading: try, stop, take over, remove.
-fn steps() -> [&'static str; 4] {
-    let page = include_str!("../../../docs/migrating.md");
-    let (_, section) = page.split_once("### Flux\n").unwrap();
-    let (section, _) = section.split_once("\n### ").unwrap();
-    let blocks = section.split("```sh\n").skip(1);
-    let blocks = blocks.map(|it| it.split_once("```").unwrap().0);
-    Vec::from_iter(blocks).try_into().unwrap()
-}
-
 /// All that a restart, a new password or a hook that ran again would change.
 fn running(s: &Scenario) -> BTreeMap<String, Value> {
     let keys = OF_KUSTOMIZE.into_iter().chain(OF_HELM);
@@ -172,18 +162,6 @@ fn running(s: &Scenario) -> BTreeMap<String, Value> {
     let essence = |it: &Value| json!([it.uid(), it["data"], it["spec"]["template"]]);
     let objects = objects.filter(|it| it["metadata"]["namespace"] != "flux-system");
     objects.map(|it| (it.key(), essence(&it))).collect()
-}
-
-fn is_mark(line: &str) -> bool {
-    let marks = [
-        "toolkit.fluxcd.io/",
-        "meta.helm.sh/",
-        "app.kubernetes.io/managed-by: Helm",
-        "syncpod.dev/",
-        "applyset.kubernetes.io/part-of",
-        "owned-by-sync-pod",
-    ];
-    marks.iter().any(|it| line.contains(it)) || matches!(line.trim(), "annotations:" | "labels:")
 }
 
 #[test]
@@ -209,7 +187,7 @@ fn following_the_flux_page_restarts_nothing_and_leaves_nothing_of_flux() {
         .create(secret("sops-age", "1").in_namespace("flux-system"));
     eventually_eq("all pods run", || s.cluster.list_everywhere("Pod").len(), 3);
     let before = running(&s);
-    let [trial, stop, take_over, remove] = steps();
+    let [trial, stop, take_over, remove] = &manual::commands("tasks/flux-and-argo-cd.md", "Flux");
     let follow = |step: &str| s.shell(&format!("set -eo pipefail\n{step}"));
 
     let audit = s.audit();
@@ -219,10 +197,12 @@ fn following_the_flux_page_restarts_nothing_and_leaves_nothing_of_flux() {
         1,
         "{diff}"
     );
-    let lines = diff.stdout.lines();
-    let mut changes = lines.filter(|it| it.starts_with("+ ") || it.starts_with("- "));
-    assert!(changes.clone().count() > 0, "{diff}");
-    assert_eq!(changes.find(|it| !is_mark(&it[1..])), None, "{diff}");
+    let of_flux = [
+        "toolkit.fluxcd.io/",
+        "meta.helm.sh/",
+        "app.kubernetes.io/managed-by: Helm",
+    ];
+    manual::assert_only_marks(&diff, &of_flux);
     audit.assert_no_writes();
 
     let claimed = || {
