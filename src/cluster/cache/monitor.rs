@@ -75,7 +75,11 @@ impl Cluster {
         stores.retain(|store| store.is_known_to_use_main_etcd());
         let version = |store: &Arc<Store>| store.version().parse::<u64>().ok();
         match stores.into_iter().max_by_key(version) {
-            Some(store) => self.history(&store.query, &store.version(), None).await,
+            Some(store) => {
+                self.reader_of(&store)
+                    .history(&store.query, &store.version(), None)
+                    .await
+            }
             None => Ok(EtcdHistory::Unknown),
         }
     }
@@ -89,7 +93,10 @@ impl Cluster {
         let mut history = EtcdHistory::Unknown;
         if let Some(store) = change.store.upgrade() {
             let key = Some(&change.key);
-            history = self.history(&store.query, &change.version, key).await?;
+            history = self
+                .reader_of(&store)
+                .history(&store.query, &change.version, key)
+                .await?;
         }
         if !is_latest || history != EtcdHistory::Intact {
             self.connection.stores.forget_change(change);
@@ -131,7 +138,9 @@ impl Cluster {
             listed.insert(live.key, live.resource_version);
         };
         store.begin_comparison();
-        let is_listed = Box::pin(self.list_each(&query, keep)).await.is_ok();
+        let is_listed = Box::pin(self.reader_of(&store).list_each(&query, keep))
+            .await
+            .is_ok();
         let has_missed = || is_listed && store.relies_on_watch() && store.lacks_change_in(&listed);
         if has_missed() {
             sleep(WATCH_LAG).await;
@@ -144,6 +153,13 @@ impl Cluster {
             store.invalidate(ApiError::new(Cause::Expired, "its watch missed a change"));
         }
         has_missed
+    }
+
+    /// The process may lack a tenant's rights, and a tenant lacks those of the process.
+    fn reader_of(&self, store: &Store) -> Self {
+        let mut reader = self.clone();
+        reader.account.clone_from(&store.account);
+        reader
     }
 
     fn watched_stores(&self) -> Vec<Arc<Store>> {

@@ -58,7 +58,8 @@ impl Reflector {
         Self::filling(Store::new(query, None).grouped(groups_of), cluster, follows)
     }
 
-    fn filling(store: Store, cluster: &Cluster, follows: bool) -> Self {
+    fn filling(mut store: Store, cluster: &Cluster, follows: bool) -> Self {
+        store.account.clone_from(&cluster.account);
         let store = Arc::new(store);
         let start_monitor = || {
             let cluster = cluster.clone();

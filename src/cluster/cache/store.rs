@@ -32,6 +32,8 @@ pub(in crate::cluster) enum Freshness {
 
 pub struct Store {
     pub(super) query: Query,
+    /// The user that lists and watches for this store, if that is not the process itself.
+    pub(super) account: Option<Arc<str>>,
     contents: Mutex<Contents>,
     listeners: Mutex<Vec<UnboundedSender<Change>>>,
     freshness_changed: Notify,
@@ -63,6 +65,7 @@ impl Store {
     pub(super) fn new(query: Query, changes: Option<UnboundedSender<Change>>) -> Self {
         Self {
             query,
+            account: None,
             contents: Mutex::new(Contents {
                 freshness: Freshness::Starting,
                 objects: BTreeMap::new(),

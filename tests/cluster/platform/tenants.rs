@@ -114,3 +114,26 @@ fn a_tenant_whose_account_is_gone_is_held_and_can_be_let_go() {
         .exits(0);
     p.deliver("core ready");
 }
+
+#[test]
+fn a_tenants_watch_is_compared_with_a_list_as_its_account() {
+    let (mut p, home) = with_tenant(Writer::Pod);
+    let proxy = p.scenario.proxy();
+    p.git.fill("team", [config_map("own", "1")]);
+    let commit = p.git.commit();
+    let pod = p.daemon(&["--interval=1s"]);
+    pod.wait_for_sets(&commit, READY);
+
+    let account = format!("system:serviceaccount:{home}:");
+    let lists = || {
+        let mut requests = proxy.requests();
+        requests.retain(|it| it.path().ends_with("/configmaps") && !it.is_watch());
+        requests.retain(|it| {
+            it.header("impersonate-user")
+                .is_some_and(|it| it.starts_with(&account))
+        });
+        requests.len()
+    };
+    let at_start = lists();
+    eventually("the tenant lists again", || lists() > at_start + 1);
+}
