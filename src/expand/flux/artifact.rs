@@ -9,7 +9,7 @@ use std::{
 use super::ignore::{self, Rule};
 use crate::{
     bundle::{File, Problems},
-    source::{PathError, Root, normalize},
+    source::{PathError, Root, git::submodule_paths, normalize},
 };
 
 const DEPTH: usize = 64;
@@ -60,9 +60,7 @@ impl Artifact {
         };
         if filter.lacks_submodules {
             let text = artifact.text_of(Path::new(".gitmodules"))?;
-            let pairs = text.lines().filter_map(|line| line.split_once('='));
-            let paths = pairs.filter(|(name, _)| name.trim() == "path");
-            artifact.absent_submodules = paths.map(|(_, path)| from_top(path.trim())).collect();
+            artifact.absent_submodules = submodule_paths(&text).map(from_top).collect();
         }
         Ok(artifact)
     }
