@@ -15,6 +15,7 @@ mod policy;
 pub mod prune;
 pub mod rbac;
 pub mod shared_object;
+mod short_list;
 mod step;
 #[cfg(test)]
 pub mod testing;

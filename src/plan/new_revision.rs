@@ -9,17 +9,17 @@ use crate::{
     object::Health,
 };
 
-/// `has_gone_back` is for a pod that got its bundle after a rollback began. If that is the revision
-/// which it keeps, it begins a new one, which ends the rollback. A one-off run with that bundle, or a
+/// `came_during_rollback` says that a pod got this bundle after a rollback began. Even if it is the bundle that was
+/// rolled back to, it then begins a new revision, which ends the rollback. A one-off run with that bundle, or a
 /// replica that never had another, leaves the rollback in force.
-pub fn is_due(record: &Record, desired: &DesiredSet, has_gone_back: bool) -> bool {
+pub fn is_due(record: &Record, desired: &DesiredSet, came_during_rollback: bool) -> bool {
     let (Some(hash), Provenance::Source(_)) = (desired.hash(), desired.provenance()) else {
         return false;
     };
     let (hash, history) = (hash.to_string(), &record.history);
-    history
-        .current()
-        .is_none_or(|current| current.hash != hash || (has_gone_back && history.rollback.is_some()))
+    history.current().is_none_or(|current| {
+        current.hash != hash || (came_during_rollback && history.rollback.is_some())
+    })
 }
 
 /// The workloads that the set has for as long as this revision is current.
@@ -77,7 +77,7 @@ mod tests {
             applied_hash: Some(hash.clone()),
             ..Record::default()
         };
-        for (record, has_gone_back, expected) in [
+        for (record, came_during_rollback, expected) in [
             (Record::default(), false, true),
             (from_before_history, false, true),
             (with("H"), true, false),
@@ -85,7 +85,7 @@ mod tests {
             (with("H b <1"), false, false),
             (with("H b <1"), true, true),
         ] {
-            let is_due = is_due(&record, &desired, has_gone_back);
+            let is_due = is_due(&record, &desired, came_during_rollback);
             assert_eq!(is_due, expected, "{record:?}");
         }
     }

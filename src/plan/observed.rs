@@ -17,7 +17,8 @@ pub struct Observed {
     pub owned: Vec<Arc<Live>>,
     /// The kinds of the record that were not listed, for a reason that may pass.
     pub unlisted: BTreeMap<Kind, RequestFailure>,
-    /// Whether those may hide orphans while the pass makes the set larger.
+    /// Whether the unlisted kinds may hide orphans while the pass adds objects, so that the set's earlier size has
+    /// to be stored.
     pub is_partial: bool,
     /// Whether there is no record and none of the bundle's objects exists. It is found out only
     /// for a bundle with hooks.
@@ -30,7 +31,7 @@ impl Observed {
         self.size_with(0)
     }
 
-    /// The same, with this many objects from lists that came late.
+    /// [`Self::size`], with `late` more objects from lists that ended after planning.
     pub fn size_with(&self, late: usize) -> usize {
         let remembered = self.record.size_before.unwrap_or(usize::MAX);
         (self.owned.len() + late).min(remembered)

@@ -60,7 +60,7 @@ pub fn decide(input: ApplyInput, value: &Value, live: &Live) -> Option<Sharing> 
     let is_same_manifest = live
         .digest
         .map_or(has_this_version, |digest| digest == object.digest);
-    // A set that disagrees still wants the object, so it says that and nothing else.
+    // A set whose manifest conflicts still wants the object. So it writes its share annotation, and nothing else.
     let conflict = |field| {
         let claim = claim.clone();
         let outcome = State::Conflict.because(Reason::ManifestsDiffer { claim, field });

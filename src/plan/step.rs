@@ -67,7 +67,7 @@ pub enum Step {
     FindUnseenKinds,
     /// Drop from the record what the set no longer has, and store the applied hash.
     NarrowRecord,
-    /// Delete the record's Namespace if the set is otherwise gone, and release it if it holds more.
+    /// Delete the record's Namespace if the set is otherwise gone, and disown it if it holds other objects.
     PruneRecordNamespace(Orphan),
     /// Delete the set's Lease and record, if the set is gone.
     DeleteRecord,

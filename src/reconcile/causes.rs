@@ -75,7 +75,7 @@ impl<'a> Causes<'a> {
         Some((key, on_cluster))
     }
 
-    /// `None` if they say nothing, or cannot be read.
+    /// `None` if the pods and the controller say nothing, or cannot be read.
     async fn diagnose(&self, key: &Key) -> Option<Diagnosis> {
         let api = self.context.api_of(&key.kind())?;
         let workload = self.cluster.get(&api, key).await.ok()??;
@@ -90,7 +90,7 @@ impl<'a> Causes<'a> {
                 survey.add(&pod);
                 replicas.extend((key.kind_str() == "StatefulSet.apps").then_some(pod));
             };
-            // Without the right to list pods, the controller's word is still worth giving.
+            // Without the right to list pods, the controller's Events may still give a cause.
             let _ = self.cluster.list_each(&pods, add).await;
         }
         let stuck = stuck_pod::find(&workload, &replicas).and_then(|pod| {

@@ -72,8 +72,8 @@ impl Checks<'_> {
         self.results.foreign.lock().clear();
     }
 
-    /// Whether an object of others is ready, with any request that its health still needs. Its
-    /// failure may be what the set is about to correct, so that ends no wait.
+    /// Whether an object outside the set is ready, after any request that its health still needs. A failure counts
+    /// only as not ready, because the set may be about to correct it.
     pub async fn conclude(
         &self,
         prober: &Prober,
@@ -191,8 +191,8 @@ impl Checks<'_> {
             .cloned()
     }
 
-    /// A CRD without the status subresource may still have a status in its schema. Where the CRD
-    /// may not be read, or an aggregated server has none, discovery's word stands.
+    /// A CRD without the status subresource may still have a status in its schema. If the CRD may not be read, or
+    /// an aggregated API has none, the kind counts as having no status.
     async fn look_up_definition(&self, api: &Api) {
         if self.results.declares_status.lock().contains_key(&api.kind) {
             return;

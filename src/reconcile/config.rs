@@ -17,7 +17,7 @@ use crate::{
     report::{Metrics, Problem, Stall},
 };
 
-/// Every part reads it. The engine replaces its objects, and the observer its catalog.
+/// Every part of the engine reads the desired set. The engine replaces its objects, and the observer its catalog.
 pub type SharedDesiredSet = RwLock<DesiredSet>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ pub trait PruneVerifier: Send + Sync {
     /// Why no object may be deleted to be created again, if none may.
     fn before_recreation(&self) -> LocalBoxFuture<'_, Option<Hold>>;
 
-    /// With which others an orphan is counted and held by the guard on mass deletion. `None` if it is exempt.
+    /// The group in which the guard on mass deletion counts and holds this orphan. `None` if it is exempt.
     fn group(&self, orphan: &Key) -> Option<String>;
 }
 

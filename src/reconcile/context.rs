@@ -42,9 +42,9 @@ const LONGEST_ADDED_REST: Duration = Duration::from_secs(60);
 
 pub struct Context {
     pub config: Config,
-    /// In a preview it makes only dry runs.
+    /// In a preview, this handle makes only dry runs.
     pub cluster: Cluster,
-    /// The same with the process's own rights, where the set has an account of its own.
+    /// `cluster` without impersonation, for a set that has an account of its own.
     pub own_cluster: Cluster,
     pub desired: SharedDesiredSet,
     pub cache: Cache,
@@ -142,7 +142,7 @@ impl Context {
         self.config.mode == Mode::Preview
     }
 
-    /// Whether this is a preview by an account that may only read. It is asked after RBAC has refused a request.
+    /// Whether this is a preview by an account that may only read. Call it after RBAC has refused a request.
     pub async fn is_read_only(&self) -> bool {
         self.is_preview()
             && self
@@ -151,14 +151,13 @@ impl Context {
                 .await
     }
 
-    /// The same without a request, so `false` until the first refusal.
+    /// [`Self::is_read_only`] without a request, so `false` until the first refusal.
     pub fn is_known_read_only(&self) -> bool {
         self.read_only.is_known()
     }
 
-    /// Whether we keep running in a pod, whose own workload may be in the bundle.
-    /// What a set of a platform adds to the time between two looks. Hundreds of sets may be unready at
-    /// once, so those in which nothing changes are looked at less and less often.
+    /// The time that a set of a platform adds to each polling interval. Hundreds of sets may be unready at once, so
+    /// those in which nothing changes are polled less and less often.
     pub fn added_rest(&self) -> Duration {
         match self.config.membership {
             Some(_) => (self.triggers.unchanged_for() / 2).min(LONGEST_ADDED_REST),
@@ -174,6 +173,7 @@ impl Context {
         let _ = tokio::time::timeout(added, changed).await;
     }
 
+    /// Whether we keep running in a pod, whose own workload may be in the bundle.
     pub fn is_pod(&self) -> bool {
         self.config.mode == Mode::Forever && self.config.is_pod
     }
@@ -276,7 +276,8 @@ impl Context {
         given.or_else(recorded).unwrap_or_default()
     }
 
-    /// It follows a read of the record, and comes before the lists, whose detail depends on it.
+    /// Call it after reading the record and before listing, because an object with a health check is listed with
+    /// its status.
     pub fn desire_health_checks(&self) {
         let keys = self.member(|it| it.health_checks.clone());
         self.desired.write().set_health_checks(keys);

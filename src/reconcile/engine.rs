@@ -10,7 +10,7 @@ use super::{
     causes::Causes,
     executor::pass,
     inspector::{Inspector, namespace_problem},
-    observer, readiness, scheduler, verdicts,
+    observer, readiness, reporting, scheduler, verdicts,
 };
 use crate::{
     cluster::{ApiError, Cache, Cluster},
@@ -249,7 +249,7 @@ impl Engine {
 
     /// Sends no request.
     pub fn report(&self) -> Report {
-        readiness::report(&self.context)
+        reporting::report(&self.context)
     }
 
     /// The lines of `/ready`; none if the set is ready. Sends no request.
@@ -274,7 +274,7 @@ impl Engine {
         found
     }
 
-    /// In place of a pass: the problems of a set that another process keeps. It follows `load_record`.
+    /// In place of a pass: the problems of a set that another process keeps. Call `load_record` first.
     pub async fn inspect(&self) -> Result<Vec<Problem>, PassError> {
         let context = &self.context;
         let record = context.records().record().unwrap_or_default();
@@ -286,7 +286,6 @@ impl Engine {
         namespace_problem(&self.context).await
     }
 
-    /// Ends when an object, the record or a pass has changed after this call.
     pub fn added_rest(&self) -> Duration {
         self.context.added_rest()
     }
@@ -295,6 +294,7 @@ impl Engine {
         self.context.rest(time).await;
     }
 
+    /// Ends when an object, the record or a pass has changed after this call.
     pub fn something_changed(&self) -> Notified<'_> {
         self.context.triggers.something_changed()
     }
@@ -313,7 +313,8 @@ impl Engine {
         self.context.records().check_not_replaced()
     }
 
-    /// The same on a fresh read of the record, for when another process is known to have written.
+    /// [`Self::check_not_replaced`] on a fresh read of the record, for when another process is known to have
+    /// written.
     pub async fn catch_up(&self) -> Result<(), PassError> {
         self.context.records().reload().await?;
         self.check_not_replaced()
@@ -387,7 +388,7 @@ impl Engine {
 
     /// What kept the last pass from doing all its work, failures of single objects aside.
     pub fn errors(&self) -> Vec<String> {
-        readiness::errors(&self.context)
+        reporting::errors(&self.context)
     }
 
     /// Whether nothing of the desired bundle is written, because a part of it would be refused.
@@ -412,7 +413,7 @@ impl Engine {
 
     /// A note for each object that counts as ready without a sign from its controller.
     pub fn assumptions(&self) -> Vec<String> {
-        readiness::assumptions(&self.context)
+        reporting::assumptions(&self.context)
     }
 
     pub fn is_first_run_done(&self) -> bool {

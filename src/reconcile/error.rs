@@ -56,7 +56,7 @@ impl PassError {
     }
 
     /// Whether the same write may succeed later, be it once the Lease has been renewed.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn may_succeed_later(&self) -> bool {
         self.is_transient() || self.api_error().is_some_and(|it| it.cause == Cause::Fenced)
     }
 

@@ -14,7 +14,7 @@ use crate::{
 /// How old a discovery may be that lacks the kind of a check.
 const RECENT: Duration = Duration::from_secs(3);
 
-/// Those that are not ready, as they were last read. Sends no request.
+/// The objects outside the set that were not ready when last read. Sends no request.
 pub fn unready(context: &Context) -> Vec<(Key, NotReady)> {
     let keys = context.desired().foreign_health_checks();
     let why = |key: Key| {
@@ -24,7 +24,7 @@ pub fn unready(context: &Context) -> Vec<(Key, NotReady)> {
     keys.into_iter().filter_map(why).collect()
 }
 
-/// Reads each of them once.
+/// Reads each checked object once.
 pub async fn refresh(context: &Context, prober: &Prober) {
     let (keys, hash) = {
         let desired = context.desired();

@@ -214,11 +214,10 @@ impl Inspector<'_> {
     }
 }
 
-/// Whatever is still there will go with the record's Namespace.
+/// The problem if the record's Namespace is terminating, since the record and the objects in it are about to go.
 pub async fn namespace_problem(context: &Context) -> Option<Problem> {
     let key = context.config.owner.namespace_key();
     let api = apis::namespaces();
-    let key = Key::new(&api.kind, None, key.name());
     let found = context.own_cluster.get(&api, &key).await.ok()??;
     is_terminating(&found).then(|| not_ready(&key, NotReady::Terminating))
 }

@@ -105,7 +105,8 @@ impl JobRuns<'_> {
         });
     }
 
-    /// Leaves it to the record which of them run again.
+    /// Forgets the failed or unfinished runs that a retry has dropped from the record, so that those Jobs run
+    /// again.
     pub fn forget_unproven(&self) {
         let is_recorded = |key: &Key| self.recorded(key).is_some();
         self.seen

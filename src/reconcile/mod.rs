@@ -24,6 +24,7 @@ mod prune;
 mod read_only;
 mod readiness;
 mod record_store;
+mod reporting;
 mod scheduler;
 mod status_waits;
 mod stuck_pods;

@@ -37,7 +37,8 @@ pub fn owned(context: &Context) -> Vec<Arc<Live>> {
     )
 }
 
-/// Gives the desired set the cluster's catalog. A platform's last one serves while nothing speaks against it.
+/// Gives the desired set the cluster's catalog. A platform's shared catalog is reused, unless a kind is missing
+/// from it or a group is down.
 pub async fn discover(context: &Context) -> Result<(), PassError> {
     let take = async |age| {
         let catalog = context.catalog(age).await;
@@ -311,8 +312,8 @@ fn namespaces(context: &Context, record: &Record) -> BTreeSet<String> {
         .filter_map(|(key, _)| key.namespace())
         .collect();
     names.extend(record.namespaces.iter().map(String::as_str));
-    // A link has no replica there, and an agent must not read that Namespace's Secrets.
-    // Nor may a tenant's account, as a rule, list in the platform's.
+    // The record's Namespace is left out for a link, which has no replica there and whose agent must not read its
+    // Secrets. It is also left out for a tenant, whose account usually may not list in it.
     if !context.config.policy.kind.is_replica() && !context.cluster.is_impersonating() {
         names.insert(&context.config.owner.namespace);
     }

@@ -16,7 +16,7 @@ pub struct PassState {
     /// The plan of the running pass, and the index of its running step.
     running: Mutex<Option<(Arc<Plan>, usize)>>,
     history: Mutex<PassHistory>,
-    /// How often a reflector has become current or stale, and how many of those a whole pass has followed.
+    /// How often a reflector has become current or stale, and that count at the start of the last pass that ended.
     cache_changes: Mutex<(u64, u64)>,
     /// The source's hash, and whether each pass with it has found a rollback in force.
     source: Mutex<Option<(Digest, bool)>>,

@@ -33,7 +33,7 @@ pub struct RecordState {
     reflector: Option<Subscription>,
     /// Held from reading the record to writing it.
     access: tokio::sync::Mutex<()>,
-    stored: Mutex<Option<Stored>>,
+    stored: Mutex<Option<StoredRecord>>,
     /// Why the record could not be widened or narrowed.
     error: Mutex<Option<PassError>>,
     joined: Mutex<Option<Joined>>,
@@ -44,14 +44,15 @@ pub struct RecordState {
 /// A goal that the record has asked for. From then on, this process does not record it again.
 struct Joined {
     goal: Goal,
-    /// Of the history at that time. A record with a lower one was restored, and replaces nothing.
+    /// The history's sequence at that time. A record with a lower one was restored from a backup, and replaces
+    /// nothing.
     sequence: (u32, u64),
-    /// What had replaced it when the record was deleted.
+    /// What had replaced the goal when the record was deleted.
     ended_by: Option<Replacement>,
 }
 
 #[derive(Clone)]
-struct Stored {
+struct StoredRecord {
     record: Record,
     uid: String,
     version: String,
@@ -159,16 +160,16 @@ impl RecordStore<'_> {
         (self.config.mode != Mode::Preview).then(|| State::Pending.because(reason))
     }
 
-    /// A pass that is planned on standby or paused neither checks nor records its revision. So if that
-    /// ends, nothing is written until the next pass.
+    /// Notes the role in which the pass is planned. A pass on standby or paused neither checks nor records its
+    /// revision, so after a change of role nothing is written until the next pass.
     pub fn begin_pass(&self) {
         if self.desired.read().hash().is_some() {
             *self.state.planned_as.lock() = self.role();
         }
     }
 
-    /// Whether the desired bundle has yet to pass its check and be taken by the record. If the server has
-    /// refused the record, the wait is over, since the bundle may hold the cure.
+    /// Whether the desired bundle has yet to pass its dry runs and be recorded. False once the server has refused
+    /// the record for good, since the bundle may correct the cause.
     pub fn awaits_revision(&self) -> bool {
         let desired = self.desired.read();
         let (Some(hash), Provenance::Source(_)) = (desired.hash(), desired.provenance()) else {
@@ -180,7 +181,7 @@ impl RecordStore<'_> {
         };
         self.config.policy.history.is_some()
             && self.read(is_recorded) != Some(true)
-            && self.error().is_none_or(|error| error.may_pass())
+            && self.error().is_none_or(|error| error.may_succeed_later())
     }
 
     /// Whether a write made now would change the cluster.
@@ -245,7 +246,8 @@ impl RecordStore<'_> {
         }
     }
 
-    /// Tells other writers to stop. It has to come before the lists, which then have all that they made.
+    /// Tells other writers to stop. Call it before listing, so that the lists include every object that they have
+    /// created.
     pub async fn begin_uninstall(&self) -> Result<(), PassError> {
         self.load().await?;
         self.check_not_platform()?;
@@ -274,8 +276,8 @@ impl RecordStore<'_> {
         }
     }
 
-    /// The revision that another process has released, while ours cannot vouch for its own bundle.
-    /// Applying that would take the set back, and prune what is new.
+    /// The revision that another process has released, while this process's bundle may be stale. Applying the stale
+    /// bundle would take the set back, and prune what is new.
     pub fn newer_revision(&self) -> Option<HistoryEntry> {
         let (hash, is_in_doubt) = {
             let desired = self.desired.read();
@@ -394,7 +396,7 @@ impl RecordStore<'_> {
 
     /// A record that is older than it was shows a restore. The edit was then decided from a cache
     /// of the lost state, and must not be made.
-    fn check_not_restored(&self, before: Option<&Stored>) -> Result<(), PassError> {
+    fn check_not_restored(&self, before: Option<&StoredRecord>) -> Result<(), PassError> {
         let now = self.state.stored.lock().clone();
         match (before, now) {
             (Some(before), Some(now)) if is_after(&before.version, &now.version) => {
@@ -433,7 +435,7 @@ impl RecordStore<'_> {
         }
         let parse = |object: Value| {
             let text = |name: &str| object["metadata"][name].as_str().unwrap_or_default().into();
-            Record::read(&self.config.owner, &object).map(|record| Stored {
+            Record::read(&self.config.owner, &object).map(|record| StoredRecord {
                 record,
                 uid: text("uid"),
                 version: text("resourceVersion"),

@@ -338,7 +338,7 @@ async fn run_checks(context: &Context) -> ! {
             resume_release_for(context, key);
         };
         context.checks().refresh(prober, on_change).await;
-        // What is read before the bundle has been written may show the health of the one before.
+        // Health checks wait for a pass, because an earlier read may show the health of the bundle before.
         let history = context.passes.history();
         if history.has_tried_bundle && history.aborted.is_none() {
             Box::pin(health_checks::refresh(context, prober)).await;

@@ -22,7 +22,7 @@ const LOOKS: Backoff = Backoff::millis(3000, 10_000);
 
 /// One generation of a StatefulSet that is not ready.
 #[derive(Default)]
-struct Rollout {
+struct UnreadyGeneration {
     version: Box<str>,
     looks: u32,
     next_look: Option<Instant>,
@@ -33,11 +33,11 @@ struct Rollout {
 
 pub async fn run(context: &Context) -> ! {
     let config = &context.config;
-    // A member's pods are its own operator's to delete.
+    // A hub's link leaves a member cluster's pods to whoever operates that cluster.
     if config.mode == Mode::Preview || config.policy.kind.is_replica() {
         pending::<()>().await;
     }
-    let mut rollouts = HashMap::<_, Rollout>::new();
+    let mut rollouts = HashMap::<_, UnreadyGeneration>::new();
     loop {
         context.rest(TICK).await;
         let mut earlier = std::mem::take(&mut rollouts);
@@ -87,7 +87,7 @@ async fn look(
     context: &Context,
     api: &Api,
     live: &Live,
-    rollout: &mut Rollout,
+    rollout: &mut UnreadyGeneration,
 ) -> Result<(), ApiError> {
     if !context.records().writes_take_effect() {
         return Ok(());

@@ -16,7 +16,7 @@ use crate::{
     plan::{State, apply::checksums::Configs, update::ApplyInput},
 };
 
-/// It comes before a pass's first write. A preview goes on, and only notes what it has found.
+/// Call it before a pass's first write. A preview goes on, and only notes what it has found.
 pub async fn check(context: &Context) -> Result<(), PassError> {
     let is_due = context.is_preview() || context.records().writes_take_effect();
     let may_exist = |kind: UnitKind| takes(context, kind.tool()) && api_of(context, kind).is_some();
@@ -52,7 +52,7 @@ fn api_of(context: &Context, kind: UnitKind) -> Option<Result<Arc<Api>, ApiError
     context.api_of(&kind).map(Ok).or_else(down)
 }
 
-/// The units of the objects that the pass would take.
+/// The Kustomizations, HelmReleases and Applications that manage the objects which the pass would take.
 async fn units_met(context: &Context) -> Result<BTreeSet<Unit>, PassError> {
     let read = async |key: Key| {
         let Some(api) = context.api_of(&key.kind()) else {
@@ -107,7 +107,8 @@ fn would_take(context: &Context, key: &Key, found: &Value) -> bool {
     needs_check(context, &live) && !is_protected && input.left_alone(&live).is_none()
 }
 
-/// The objects of this name that reconcile, or may. An error that may pass ends the pass instead.
+/// The Flux or Argo CD objects with the unit's name that reconcile, or may. A transient error ends the pass
+/// instead.
 async fn active(context: &Context, unit: Unit) -> Result<Vec<(Unit, Activity)>, PassError> {
     let with_activity = |found: &Value| {
         let unit = Unit {

@@ -20,10 +20,10 @@ impl Verdict {
     pub fn of_failure(outcome: &Outcome) -> Self {
         let reason = outcome.reason.as_deref();
         let why = NotReady::NotApplied(reason.map(ToString::to_string).unwrap_or_default().into());
-        let may_pass = outcome.is_transient()
+        let may_succeed_later = outcome.is_transient()
             || outcome.awaits_webhook()
             || reason == Some(&Reason::Terminating);
-        if may_pass {
+        if may_succeed_later {
             Self::Progressing(why)
         } else {
             Self::Failed(why)

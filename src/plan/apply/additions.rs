@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::drift::some_fields;
 use crate::object::{
     Live, Object,
     fields::item_index,
     marks,
     path::{self, Location, PathStep},
 };
+use crate::plan::short_list::some_fields;
 
 #[derive(Debug, PartialEq, Eq, derive_more::Display)]
 #[display("{} added {}, which the manifest does not have; that stays unless --exclusive is given", managers.join(", "), some_fields(fields))]

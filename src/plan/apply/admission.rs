@@ -44,7 +44,7 @@ pub fn admit(
     match desired.unserved(object) {
         None => {}
         Some(Unserved::Await(Some(provider))) if (facts.would_write)(&provider) => {}
-        // Another set of the platform has it.
+        // Another set of the platform has the CRD or APIService.
         Some(Unserved::Await(Some(provider)))
             if desired.assumes_others_kinds && !desired.wants(&provider) => {}
         Some(_) => return Admission::Refuse(Providers::not_served(object, desired.catalog())),

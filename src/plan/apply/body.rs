@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::shared_field::{Declared, Resolution, SharedField};
+use super::shared_field::{DeclaredDigests, Resolution, SharedField};
 use crate::{
     inventory::Owner,
     object::{
@@ -19,7 +19,7 @@ pub struct Body {
     pub value: Value,
     /// The digest of the manifest with the checksums that are sent, so it does not reveal the database's checksums.
     pub digest: Digest,
-    /// Those checksums, unless they are the database's.
+    /// The checksums in the pod template. `None` if they are the database's own.
     checksums: Option<TemplateChecksums>,
     /// Places that hold the live value rather than the manifest's.
     pub left_alone: Vec<Location>,
@@ -90,7 +90,7 @@ impl Body {
         if live.contributions.is_empty() {
             return Vec::new();
         }
-        let declared = Declared::of(&live.key, &self.value);
+        let declared = DeclaredDigests::of(&live.key, &self.value);
         let staying = live.contributions.iter().filter(|contribution| {
             let shared = SharedField {
                 field: &contribution.field,
@@ -107,20 +107,20 @@ impl Body {
             .collect()
     }
 
-    /// Keeps what controllers have filled in or added. `is_applied` says that `live` has this digest.
-    /// Returns the mark from which a later call learns what this manifest had, if it will need that.
+    /// Keeps what controllers have filled in or added. `is_applied` says that `live` has this digest. Returns the
+    /// digests to store in an annotation, if a later apply will need to know what this manifest had.
     pub fn share(
         &mut self,
         key: &Key,
         live: &Value,
         is_applied: bool,
         exclusive: bool,
-    ) -> Option<Declared> {
-        let declared = Declared::of(key, &self.value);
+    ) -> Option<DeclaredDigests> {
+        let declared = DeclaredDigests::of(key, &self.value);
         let mut has_entries_of_others = false;
         let last = match is_applied {
             true => Some(declared.clone()),
-            false => Declared::read(live),
+            false => DeclaredDigests::read(live),
         };
         for field in Field::all(key.kind_str(), &self.value) {
             let (Some(in_body), Some(in_live)) = (field.locate(&self.value), field.locate(live))
@@ -197,11 +197,12 @@ impl Body {
                 self.left_alone.push(ours);
             }
         }
-        // What someone removed stays removed, unless all around it is new and so is being created.
+        // An ignored field that someone removed stays removed, unless its list item is new and so is being created.
         let mut removed = locate(&self.value);
         let is_absent = |theirs: Location| path::get(live, &theirs).is_none();
         removed.retain(|ours| counterpart(ours, &self.value, live).is_some_and(is_absent));
-        // Were we to share the count with the autoscaler, it would still look applied once that is gone.
+        // Once the autoscaler owns the count, we give it up. If we shared it, its value would still look applied
+        // after the autoscaler is deleted.
         let has_scaled = |manager: Manager| {
             manager.subresource() == Some("scale") && manager.holds(live, &replicas())
         };
@@ -267,8 +268,8 @@ fn annotate(root: &mut Value, name: &str, text: Value) {
     path::create(root, &place, text);
 }
 
-/// Server-side apply refuses a list that has a name twice. The loader leaves these repeats alone,
-/// because they are part of stored digests.
+/// Server-side apply refuses a list that has a name twice. The loader drops only the `env` repeats of the common
+/// workloads, because dropping more there would change stored digests.
 fn drop_repeats(key: &Key, value: &mut Value) {
     let pointer = match key.kind_str() {
         "Pod" => "/spec",
@@ -309,8 +310,8 @@ fn clear_omitted_rights(key: &Key, value: &mut Value) {
     }
 }
 
-/// The server copies `serviceAccountName` to a deprecated twin, and back if it is ever dropped. Only
-/// if both are ours do both go.
+/// The server copies `serviceAccountName` to the deprecated `serviceAccount`, and back if the first is dropped. So
+/// we send both, and removing the name from the manifest removes both.
 fn name_service_account_twice(key: &Key, value: &mut Value) {
     let pointer = match key.kind_str() {
         "CronJob.batch" => "/spec/jobTemplate/spec/template/spec",

@@ -23,7 +23,7 @@ pub struct Configs {
     pub used: Vec<UsedConfig>,
     /// For a config: the workloads that use it.
     pub users: Vec<Key>,
-    /// Those of them that may be running on other content, if the config has to be created.
+    /// The users that must restart if the config has to be created, because they may be running on other content.
     pub users_if_absent: Vec<Key>,
     /// The mark that this process last saw on the config.
     pub last_mark: Option<Arc<ContentMark>>,
@@ -75,7 +75,8 @@ impl Configs {
                 return newest;
             };
             let LiveWorkload { live, is_ours, .. } = found;
-            // What we last wrote goes before the template, which someone may have edited since.
+            // Our annotation of the last checksums takes precedence over the template, which someone may have
+            // edited since.
             let noted = live.checksums.as_ref().filter(|_| is_ours);
             let current = match noted.and_then(|noted| noted.0.get(name)) {
                 Some(noted) => noted.clone(),
@@ -83,7 +84,7 @@ impl Configs {
                 None => TemplateChecksums::find(found.value, name),
             };
             let is_named = |mark: &Arc<ContentMark>| mark.restarts.contains(&ContentMark::id(key));
-            // Without a note, the template has the checksums of an earlier database.
+            // Without that annotation, the template has the checksums of an earlier database.
             let is_outdated = is_ours && noted.is_none() && current.is_some();
             let must_restart = is_outdated || used.mark.as_ref().is_some_and(is_named);
             match must_restart && !used.is_withheld && current != in_database {
@@ -128,8 +129,8 @@ impl Configs {
         })
     }
 
-    /// The key stays, so a rollback brings back the earlier pod template, and with it any pods that
-    /// still run on the earlier content.
+    /// The random key of the last mark is kept. So a rollback gives the earlier checksum and pod template again,
+    /// and pods that still run on the earlier content stay.
     fn new_mark(
         &self,
         config: &Object,

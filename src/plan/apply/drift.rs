@@ -1,4 +1,4 @@
-//! Finds where a live object has left what we applied, and who made it.
+//! Finds where a live object differs from what we applied, and who changed it.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -13,6 +13,7 @@ use crate::object::{
     json::entries,
     path::{self, Location, PathStep},
 };
+use crate::plan::short_list::some_fields;
 
 /// Someone's change to what we had applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -32,7 +33,7 @@ enum DriftEdit {
     Changed(Vec<String>),
     Removed,
     Reordered,
-    /// A Scale has no count when it is 0, so the server records no manager for that one.
+    /// A Scale omits a count of 0, so the server records no manager for scaling to zero.
     ScaledToZero,
 }
 
@@ -82,23 +83,6 @@ impl fmt::Display for DriftEdit {
     }
 }
 
-/// The first few fields, and the number of the others.
-pub(in crate::plan) fn some_fields(fields: &[String]) -> String {
-    first_few(fields.iter().map(String::as_str), 5)
-}
-
-pub(in crate::plan) fn first_few<'a>(
-    all: impl ExactSizeIterator<Item = &'a str>,
-    count: usize,
-) -> String {
-    let more = all.len().saturating_sub(count);
-    let shown = Vec::from_iter(all.take(count)).join(", ");
-    match more {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
 /// The places where the live object no longer has what we applied.
 pub struct DriftedFields {
     pub certain: Vec<Location>,
@@ -113,8 +97,9 @@ impl DriftedFields {
         };
         let mut gaps = fields::gaps(&body.value, &live.our_fields());
         gaps.retain(|gap| !body.left_alone.iter().any(|place| gap.starts_with(place)));
-        // An empty list is in nobody's entry, an atomic one leaves ours when an ignored part changes,
-        // and one that is still ours may have been reordered by a webhook.
+        // A gap in our `managedFields` entry is not always drift: an empty list is in nobody's entry, an atomic
+        // list leaves ours when an ignored part changes, and a list that is still ours may have been reordered by a
+        // webhook.
         let (mut possible, mut certain): (Vec<_>, Vec<_>) = gaps.into_iter().partition(|gap| {
             is_empty(path::get(&body.value, gap))
                 || body.left_alone.iter().any(|place| place.starts_with(gap))
@@ -198,71 +183,6 @@ fn names<'a>(managers: impl Iterator<Item = Manager<'a>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
 }
 
-/// The places where something of `body` is missing and another manager has something else: a
-/// `valueFrom` for our `value`, or port 81 for our port 80. An apply would keep both, which may be invalid.
-///
-/// `absorbed` is the live object after the pre-apply patch. Unless the object `was_ours`, only the
-/// fields that this patch hands to us are replaced.
-pub fn displaced(body: &Value, live: &Value, absorbed: &Value, was_ours: bool) -> Vec<Location> {
-    let (Some(ours), Some(our_fields)) = (Manager::ours(absorbed), fields::ours(absorbed)) else {
-        return Vec::new();
-    };
-    let gives_way = |place: &[PathStep]| was_ours || ours.holds(live, place);
-    let others = || {
-        Manager::all(live).filter(|manager| !manager.is_ours() && manager.subresource().is_none())
-    };
-    let is_theirs = |place: &[PathStep]| others().any(|manager| manager.holds(live, place));
-    let is_missing = |place: &&[PathStep]| match place.last() {
-        Some(PathStep::Index(_)) => !ours.holds(body, place),
-        _ => in_live(place, body, live).is_none(),
-    };
-    let mut places = Vec::new();
-    for mut gap in fields::gaps(body, &our_fields) {
-        // A list of which we hold nothing is one gap, and what is missing is its items.
-        if path::get(body, &gap).is_some_and(|list| list.get(0).is_some()) {
-            gap.push(PathStep::Index(0));
-        }
-        let Some(missing) = (1..=gap.len()).map(|depth| &gap[..depth]).find(is_missing) else {
-            continue;
-        };
-        let parent = &missing[..missing.len() - 1];
-        let Some(there) = counterpart(parent, body, live).filter(|_| is_content(parent)) else {
-            continue;
-        };
-        let below = |place: &[PathStep], step: PathStep| [place, &[step]].concat();
-        match path::get(live, &there) {
-            Some(Value::Array(items)) => {
-                let items: Vec<_> = (0..items.len())
-                    .map(|index| below(&there, PathStep::Index(index)))
-                    .collect();
-                let is_displaced = items.iter().any(|item| is_theirs(item))
-                    && items.iter().all(|item| gives_way(item));
-                places.extend(is_displaced.then(|| parent.to_vec()));
-            }
-            Some(Value::Object(map)) => {
-                let is_rival = |step: &PathStep| {
-                    let theirs = below(&there, step.clone());
-                    is_theirs(&theirs)
-                        && gives_way(&theirs)
-                        && path::get(body, &below(parent, step.clone())).is_none()
-                };
-                let steps = map.keys().cloned().map(PathStep::Field);
-                let rivals = Vec::from_iter(steps.filter(is_rival));
-                places.extend((!rivals.is_empty()).then(|| missing.to_vec()));
-                places.extend(rivals.into_iter().map(|step| below(parent, step)));
-            }
-            _ => {}
-        }
-    }
-    places
-}
-
-/// Labels, annotations and the keys of `data` do not exclude each other.
-fn is_content(place: &[PathStep]) -> bool {
-    let is_free_form = |step: &PathStep| matches!(step, PathStep::Field(name) if name == "metadata" || name == "data");
-    !place.is_empty() && !place.iter().any(is_free_form)
-}
-
-fn in_live<'a>(place: &[PathStep], body: &Value, live: &'a Value) -> Option<&'a Value> {
+pub(super) fn in_live<'a>(place: &[PathStep], body: &Value, live: &'a Value) -> Option<&'a Value> {
     path::get(live, &counterpart(place, body, live)?)
 }

@@ -113,7 +113,7 @@ impl Merge<'_> {
             others.any(|it| it.holds(self.root, &place(*index)))
                 || !(we_hold(self.root, &place(*index)) || self.is_atomic_list(at))
         };
-        // Each goes back to its place, so that it does not seem to move.
+        // Another manager's item keeps its index, so that the diff does not show it as moved.
         for index in rest.into_iter().filter(is_theirs) {
             merged.insert(index.min(merged.len()), live[index].clone());
         }

@@ -4,6 +4,7 @@ pub(super) mod additions;
 pub(super) mod admission;
 pub(super) mod body;
 pub mod checksums;
+mod displaced;
 pub(super) mod drift;
 pub mod estimate;
 pub(super) mod pre_apply;

@@ -39,8 +39,8 @@ impl PreApplyPatch {
         ownership: &Ownership,
         exclusive: bool,
     ) -> Self {
-        // A ceded field that passed to us would be removed. Under `exclusive`, one that kubectl
-        // holds is a size, or is a controller's too.
+        // A ceded field stays with its manager, since our apply would remove it once it was ours. Under
+        // `exclusive`, kubectl keeps only sizes: any other ceded field that it holds also belongs to a controller.
         let ceded = Vec::from_iter(body.ceded.iter().map(|field| field.in_live.clone()));
         let kept = |manager: Manager| match exclusive && manager.is_kubectl() {
             true => controller_fields::sizes(key.kind_str()),
@@ -81,8 +81,8 @@ impl PreApplyPatch {
         patch
     }
 
-    /// A controller that injects with an apply holds the webhook's name too, so our apply would leave
-    /// an invalid rest of it.
+    /// Removes the webhooks that have left the manifest. A controller that injects a CA by server-side apply also
+    /// owns the webhook's name, so our apply alone would leave an invalid remnant.
     fn drop_webhooks(&mut self, key: &Key, body: &Value) {
         let live = &self.edited;
         let is_injected = |keys: &[String]| {

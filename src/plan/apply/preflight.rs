@@ -43,17 +43,17 @@ pub fn refused_by(outcome: &Outcome) -> Option<RefusedBy> {
 }
 
 /// What a revision would write.
-pub struct Changes<'a> {
+pub struct PlannedWrites<'a> {
     pub desired: &'a DesiredSet,
     /// The objects whose write was not refused.
     pub accepted: BTreeSet<&'a Key>,
-    /// Those of them that are new, hooks aside.
+    /// The accepted objects that do not exist yet, hooks aside.
     pub created: BTreeSet<&'a Key>,
     /// Who we are. It is asked only if RBAC has refused something.
     pub user: Option<UserInfo>,
 }
 
-impl Changes<'_> {
+impl PlannedWrites<'_> {
     /// Whether this outcome of a dry run would also be that of the real write.
     pub fn is_certain(&self, key: &Key, outcome: &Outcome) -> bool {
         match (outcome.reason.as_deref(), refused_by(outcome)) {
@@ -84,7 +84,8 @@ impl Changes<'_> {
         kinds.any(|kind| health::is_workload(&kind) || !is_built_in(kind.group()))
     }
 
-    /// Besides its manifest, a new custom resource may, as OpenShift's projects do.
+    /// Whether the revision may create the object's Namespace: by a manifest, or through a new custom resource, as
+    /// OpenShift's projects do.
     fn may_bring_namespace(&self, key: &Key) -> bool {
         let name = key.namespace().unwrap_or_default();
         let mut created = self.created.iter();
@@ -122,7 +123,8 @@ impl Changes<'_> {
         })
     }
 
-    /// Any right that we gain may be one that a role or binding of the revision passes on.
+    /// Whether the role has a rule for the object's resource. For an RBAC object any role counts, because the
+    /// server lets us grant only rights that we have.
     fn covers(&self, role: &Value, key: &Key) -> bool {
         let api = self.desired.with_api(key).map(|(api, _)| api);
         let Some(api) = api.filter(|it| it.kind.group() != RBAC) else {
@@ -278,7 +280,7 @@ mod tests {
         ] {
             let object = manifest("Served.x.test/ops/a");
             let changed_keys = Vec::from_iter(changed.iter().map(key));
-            let changes = Changes {
+            let changes = PlannedWrites {
                 desired: &desired([changed, unchanged, vec![object.clone()]].concat()),
                 accepted: changed_keys.iter().collect(),
                 created: BTreeSet::new(),

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use crate::object::{Api, Key, fields::quantity::Quantity, json::remove, pod::items};
 
-/// The replacement less what only one object may have and the original does have. A dry run of that
-/// shows the server's other objections, which it looks for only afterwards.
-pub fn without_originals_share(key: &Key, body: &Value, original: &Value) -> Option<Value> {
+/// The replacement without the values that only one object may have and the original has, such as a node port. The
+/// server checks those first, so only a dry run without them shows its other objections.
+pub fn without_exclusive_values(key: &Key, body: &Value, original: &Value) -> Option<Value> {
     let mut rest = body.clone();
     match key.kind_str() {
         "Service" if body["spec"].is_object() => {
@@ -74,7 +74,8 @@ pub fn addresses(service: &Value) -> impl Iterator<Item = &str> {
         .filter(|address| !["", "None"].contains(address))
 }
 
-/// A port is left in wherever it may be a mistake, which dropping it would hide.
+/// Drops the node ports that deleting the original frees. A port that may be a mistake in the manifest stays, so
+/// that the dry run still reports it.
 fn drop_node_ports(spec: &mut Value, original: &Value) {
     const HEALTH_CHECK: &str = "healthCheckNodePort";
     let is_balanced = spec["type"] == "LoadBalancer";
@@ -233,7 +234,7 @@ mod tests {
             ),
         ] {
             let key = Key::parse("Service/a/b").unwrap();
-            let rest = without_originals_share(&key, &json!({"spec": spec}), &original);
+            let rest = without_exclusive_values(&key, &json!({"spec": spec}), &original);
             assert_eq!(rest, expected.map(|spec| json!({"spec": spec})), "{spec}");
         }
     }

@@ -29,7 +29,7 @@ pub struct SharedField<'a> {
     pub actual: &'a Value,
     pub holder: Holder,
     /// What the manifest had at the last apply, if that is known.
-    pub last: Option<&'a Declared>,
+    pub last: Option<&'a DeclaredDigests>,
     /// Whether what people add with kubectl is removed.
     pub exclusive: bool,
 }
@@ -118,12 +118,12 @@ impl SharedField<'_> {
     }
 }
 
-/// Short digests of what a manifest has in the fields that controllers replace or extend. Once a
-/// controller has written such a field, only these tell a change of the manifest from its work.
+/// Short digests of what a manifest has in the fields that controllers replace or extend. Once a controller has
+/// written such a field, only these digests tell a changed manifest from the controller's edit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Declared(BTreeMap<String, Vec<String>>);
+pub struct DeclaredDigests(BTreeMap<String, Vec<String>>);
 
-impl Declared {
+impl DeclaredDigests {
     pub fn of(key: &Key, manifest: &Value) -> Self {
         let mut declared = BTreeMap::new();
         for field in Field::all(key.kind_str(), manifest) {
@@ -178,7 +178,7 @@ mod tests {
         let sample = shape(json!("x"));
         let mut fields = Field::all(key.kind_str(), &sample).into_iter();
         let field = fields.find(|field| field.value(&sample) == "x").unwrap();
-        let last = last.map(|last| Declared::of(&key, &shape(last)));
+        let last = last.map(|last| DeclaredDigests::of(&key, &shape(last)));
         let shared = SharedField {
             field: &field,
             manifest: &shape(wanted),

@@ -21,7 +21,7 @@ pub fn find<'a>(set: &Value, pods: &'a [Value]) -> Option<&'a Value> {
     }
     let (current, update) = (&status["currentRevision"], &status["updateRevision"]);
     let replicas = replicas(set, pods);
-    // The rollout is then moving, or it waits for the template that is wanted.
+    // While a pod terminates, or a pod of the new template is not ready, the controller is not stuck on an old pod.
     let is_awaited =
         |pod: &Value| is_terminating(pod) || (revision(pod) == update && !is_ready(pod));
     if !update.is_string() || replicas.iter().any(|(_, pod)| is_awaited(pod)) {

@@ -22,14 +22,15 @@ pub enum IgnoredChange {
 }
 
 impl IgnoredChange {
-    /// For a manifest that has changed. `live` has the fields that pass to us as ours.
-    /// Whether the answer to a dry run calls for a look at the live object, which says whose its fields were.
+    /// Whether the answer to a dry run suggests such a change. Only the live object's `managedFields` can confirm
+    /// it.
     pub fn may_show_in(key: &Key, body: &Value, applied: &Value) -> bool {
         let is_headless = |service: &Value| service["spec"]["clusterIP"] == "None";
         (key.kind_str() == "Service" && is_headless(applied) && !is_headless(body))
             || Self::of(key, body, applied, false).is_some()
     }
 
+    /// Call it only for a manifest that has changed. `live` is the object after the pre-apply patch.
     pub fn of(key: &Key, body: &Value, live: &Value, is_adopted: bool) -> Option<Self> {
         let (wanted, actual) = (&body["spec"], &live["spec"]);
         match key.kind_str() {

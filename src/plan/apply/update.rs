@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::{
     body::{self, Body, Ceded},
     checksums::{ConfigWrite, Configs, LiveWorkload},
+    displaced,
     drift::{self, DriftedFields},
     pre_apply::PreApplyPatch,
-    shared_field::Declared,
+    shared_field::DeclaredDigests,
     unapplied::{self, IgnoredChange},
 };
 use crate::{
@@ -72,9 +73,10 @@ impl Update {
         body
     }
 
-    /// For when the server refuses this update: the same, less what others put in the place of our fields.
+    /// A second try after the server has refused this update: it also removes what other managers set in place of
+    /// our fields.
     pub fn displacing(&self, live: &Value) -> Option<Self> {
-        let places = drift::displaced(&self.body, live, &self.pre_apply.edited, self.was_ours);
+        let places = displaced::places(&self.body, live, &self.pre_apply.edited, self.was_ours);
         (!places.is_empty()).then(|| {
             let mut update = self.clone();
             places
@@ -90,7 +92,7 @@ impl Update {
 pub struct ApplyFacts {
     pub autoscaled: bool,
     pub protected_by_namespace: bool,
-    /// Whether it is ours now, and another set of the platform still has it.
+    /// Whether the object has moved to this set's bundle, while another set of the platform still owns it.
     pub has_moved_here: bool,
 }
 
@@ -114,7 +116,7 @@ impl ApplyInput<'_> {
 
     pub fn creation(self) -> Value {
         let mut body = self.body(None);
-        let declared = Declared::of(self.key, &body.value);
+        let declared = DeclaredDigests::of(self.key, &body.value);
         body.mark(self.owner, self.key, false);
         body.note(marks::DECLARED, Some(declared).filter(|it| !it.is_empty()));
         body.note_checksums();
@@ -163,8 +165,8 @@ impl ApplyInput<'_> {
         }))
     }
 
-    /// A mark that takes an object out of our hands, and that only its manifest has so far. The live
-    /// object needs it too, or it would be pruned once the manifest is gone.
+    /// A mark that forbids both creating and updating, if only the manifest has it so far. The live object needs
+    /// the mark too, or it would be pruned once the manifest is gone.
     pub fn unwritten_keep_mark(self, live: &Live) -> Option<(&'static str, Value)> {
         let name = self.marked(Meaning::NoCreate)?;
         let is_kept = live.keep_marks.contains(&KeepMark::Keep(name));
@@ -269,7 +271,7 @@ impl ApplyInput<'_> {
                 false => Reason::ProtectedByNamespace,
             }));
         }
-        // The mark alone is no reason to write an object that lacks it.
+        // A missing annotation must not turn an update that may change nothing into a write.
         if !doubtful || !value["metadata"]["annotations"][marks::DECLARED].is_null() {
             body.note(marks::DECLARED, declared);
         }
@@ -309,7 +311,7 @@ impl ApplyInput<'_> {
     /// `by_default` is for a set that allows that for all its objects.
     pub fn may_recreate(self, live: &Live, by_default: bool) -> bool {
         let directives = &self.object.directives;
-        // What a hub may recreate is its target's to say.
+        // For a hub's replicas, only the SyncTarget allows recreation, and no mark on the live object.
         let is_marked =
             live.tool_marks.find(Meaning::Replace).is_some() && self.policy.kind.adopts();
         let is_disposable = directives.hook.as_deref().is_some_and(Hook::is_disposable)

@@ -1,12 +1,13 @@
 //! The objects that a set should have, each under the key that it has on the cluster.
 
+mod awaited;
 pub(super) mod bundle;
+mod hooks;
 pub(super) mod placement;
 pub(super) mod resource_guess;
 pub(super) mod trust;
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -16,13 +17,12 @@ use self::{
     placement::{Duplicate, Providers, Unserved},
     trust::Trust,
 };
-use super::{Policy, Stage, platform::Claims, rbac::bindings::Rights, update};
+use super::{Policy, platform::Claims, rbac::bindings::AccountRights, update};
 use crate::{
     health,
     inventory::Goal,
     object::{
-        Api, Catalog, Digest, HealthCheck, Hook, HookEvent, Key, Kind, Object,
-        hook::{self, HookTool},
+        Api, Catalog, Digest, HealthCheck, HookEvent, Key, Kind, Object,
         secret::{Redactor, StatusMask},
     },
 };
@@ -32,8 +32,8 @@ pub struct DesiredSet {
     default_namespace: String,
     objects: BTreeMap<Key, Arc<Object>>,
     providers: Providers,
-    /// It outlasts the bindings' manifests in an uninstall, whose hooks need them.
-    rights: Rights,
+    /// Kept in an uninstall, which drops the bindings' manifests while its hooks still need those rights.
+    rights: AccountRights,
     /// Empty until the server has answered.
     catalog: Arc<Catalog>,
     hash: Option<Digest>,
@@ -52,7 +52,8 @@ pub struct DesiredSet {
     status_mask: StatusMask,
     /// What the sets of its platform want.
     pub claims: Option<Arc<Claims>>,
-    /// For a preview, in which the CRDs of those sets may not exist.
+    /// Whether kinds that the platform's other sets define count as served. In a preview their CRDs may not exist
+    /// yet.
     pub assumes_others_kinds: bool,
 }
 
@@ -62,7 +63,7 @@ impl DesiredSet {
             default_namespace: default_namespace.into(),
             objects: BTreeMap::new(),
             providers: Providers::default(),
-            rights: Rights::default(),
+            rights: AccountRights::default(),
             catalog: Arc::default(),
             hash: None,
             trust: Trust::Full,
@@ -89,7 +90,7 @@ impl DesiredSet {
         let is_ordered = bundle.is_ordered();
         let first_wave = bundle.first_wave();
         let ordered = bundle.objects.iter().filter(|_| is_ordered);
-        let rights = Rights::of(ordered.map(|object| &**object), &self.default_namespace);
+        let rights = AccountRights::of(ordered.map(|object| &**object), &self.default_namespace);
         let placed = placement::place(
             bundle.objects,
             &self.catalog,
@@ -256,113 +257,14 @@ impl DesiredSet {
         })
     }
 
-    pub fn health(&self) -> &HealthCheck {
-        &self.health
-    }
-
     /// Whether the bundle has waves, dependencies or hooks.
     pub fn is_ordered(&self) -> bool {
         self.is_ordered
     }
 
-    /// Whether `/ready` and `--wait` take this object into account.
-    pub fn is_awaited(&self, key: &Key, object: &Object) -> bool {
-        let by_default = || self.wait_all || health::is_awaited_kind(&key.kind(), &self.health);
-        let is_ordinary = object.directives.apply && object.directives.hook.is_none();
-        is_ordinary && (object.directives.wait.unwrap_or_else(by_default) || self.is_checked(key))
-    }
-
-    pub fn set_health_checks(&mut self, keys: Vec<Key>) {
-        self.health_checks = keys.into_iter().collect();
-    }
-
-    pub fn has_health_checks(&self) -> bool {
-        !self.health_checks.is_empty()
-    }
-
-    fn is_checked(&self, key: &Key) -> bool {
-        let mut checks = self.health_checks.iter();
-        checks.any(|it| it.name() == key.name() && self.key_on_cluster(it) == *key)
-    }
-
-    /// The health checks that name no ordinary object of the set.
-    pub fn foreign_health_checks(&self) -> Vec<Key> {
-        let keys = self.health_checks.iter().map(|it| self.key_on_cluster(it));
-        let foreign = keys.filter(|key| !self.wants(key) || self.hook(key).is_some());
-        foreign.collect()
-    }
-
-    /// Whether readiness or a gate may ask for this object's health.
-    pub fn needs_health(&self, key: &Key, object: &Object) -> bool {
-        // The run of a Job or Pod reads its object itself.
-        let is_waited_for = |hook: &Hook| {
-            hook.tool == HookTool::ArgoCd && !hook::runs_to_completion(key.kind_str())
-        };
-        let is_gating = object.directives.hook.as_deref().is_none_or(is_waited_for);
-        let is_counted = (self.is_ordered && is_gating) || self.is_awaited(key, object);
-        is_counted && self.has_health(&key.kind())
-    }
-
-    /// False for a kind whose objects are ready once they are applied.
-    pub fn has_health(&self, kind: &Kind) -> bool {
-        health::has_status(kind) || self.health.has_rule(kind)
-    }
-
     pub fn with_api(&self, key: &Key) -> Option<(Arc<Api>, Arc<Object>)> {
         let object = self.get(key)?;
         Some((self.api(object)?.clone(), object.clone()))
-    }
-
-    /// An object that is marked `apply: "false"` is no hook, whatever else it says.
-    pub fn hook(&self, key: &Key) -> Option<&Hook> {
-        let directives = &self.get(key)?.directives;
-        directives.hook.as_deref().filter(|_| directives.apply)
-    }
-
-    pub fn has_hooks(&self) -> bool {
-        self.is_ordered && self.runs_hooks() && self.all().any(|(key, _)| self.hook(key).is_some())
-    }
-
-    pub fn runs_hooks(&self) -> bool {
-        !self.no_hooks
-    }
-
-    /// The hooks to run for this event, in their order.
-    pub fn hooks_of(&self, event: HookEvent) -> Vec<Key> {
-        self.hooks_of_any(&[event])
-    }
-
-    pub fn hooks_of_any(&self, events: &[HookEvent]) -> Vec<Key> {
-        let is_of_events = |key: &&Key| {
-            let hook = self.hook(key);
-            hook.is_some_and(|hook| events.iter().any(|event| hook.events.contains(event)))
-        };
-        let keys = self
-            .objects
-            .keys()
-            .filter(|_| self.runs_hooks() && self.is_ordered);
-        let mut hooks = Vec::from_iter(keys.filter(is_of_events));
-        hooks.sort_by_cached_key(|key| self.hook_position(events[0], key));
-        hooks.into_iter().cloned().collect()
-    }
-
-    /// The hooks of an event run in this order. Records rely on it, through `Revision::succeeded_to`.
-    ///
-    /// Within one weight Helm goes by name and Argo CD by kind. For both, accounts and their rights come first.
-    pub fn hook_position<'k>(&self, event: HookEvent, key: &'k Key) -> impl Ord + use<'k> {
-        let (hook, stage) = (self.hook(key), Stage::of(key));
-        let wave = self.get(key).filter(|_| event == HookEvent::Sync);
-        let (is_last, group) = match hook.map(|hook| hook.tool) {
-            Some(HookTool::ArgoCd) => (hook::runs_to_completion(key.kind_str()), stage),
-            _ if Rights::is_part(key) => (false, stage),
-            _ => (false, Stage::Workloads),
-        };
-        (
-            wave.map(|object| object.directives.wave()),
-            hook.map(|hook| hook.weight),
-            (is_last, group.min(Stage::Workloads)),
-            (key.name(), stage, Reverse(key.kind_str()), key),
-        )
     }
 
     /// The bindings that name this ServiceAccount, and their roles.

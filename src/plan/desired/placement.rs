@@ -27,7 +27,7 @@ pub struct Definition {
     pub key: Key,
     pub namespaced: bool,
     pub plural: String,
-    /// Those that are served.
+    /// The versions that are served.
     pub versions: Vec<String>,
 }
 
@@ -129,7 +129,7 @@ impl Providers {
         self.optional_services.get(kind).map_or(&[], Vec::as_slice)
     }
 
-    /// Those that see a kind of the bundle. A key may come more than once.
+    /// The webhook configurations that intercept a kind which the bundle defines. A key may come more than once.
     pub fn webhook_configurations(&self) -> impl Iterator<Item = &Key> {
         self.webhooks.values().flatten()
     }

@@ -14,10 +14,10 @@ pub enum Trust {
     /// The source has no usable bundle. Nothing is pruned, because the last good one may itself have
     /// been read from a half-copied tree.
     Rejected,
-    /// This pipe brought no object, so nothing is ever pruned. It holds the trust in the other inputs.
+    /// This pipe brought no object, so nothing is ever pruned. The second field is the trust in the other inputs.
     EmptyPipe(Arc<str>, Box<Trust>),
-    /// Another process may have pulled a newer artifact, so the bundle is written only if it is the
-    /// newest revision. It holds the trust that is left once a pull has confirmed the bundle.
+    /// Another process may have pulled a newer artifact, so the bundle is written only if it is the newest
+    /// revision. The field is the trust that applies once a pull has confirmed the bundle.
     Stale(Box<Trust>),
 }
 
@@ -32,7 +32,7 @@ pub enum SourceEvent {
     PipeWasEmpty(Arc<str>),
     /// This process starts from a stored revision, or another may have been the writer.
     MayBeBehind,
-    /// A pull and a load have succeeded since then.
+    /// A pull and a load have succeeded since `MayBeBehind`.
     Confirmed,
 }
 

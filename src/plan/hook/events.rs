@@ -88,7 +88,8 @@ fn rebuild(hash: String, desired: &DesiredSet, observed: &Observed) -> Revision 
         runs.iter()
             .any(|(live, mark)| mark.event == event && live.health != Some(Health::Ready))
     };
-    // Every upgrade runs its hooks again, so one from another bundle shows that this one has not run it.
+    // Every upgrade runs its hooks again. So a hook whose only object is from another bundle has not run for this
+    // bundle.
     let is_of_other_bundle = |event| {
         marked.clone().any(|(_, mark)| {
             mark.event == event && !runs.iter().any(|(_, own)| own.hook == mark.hook)
@@ -119,7 +120,8 @@ pub fn for_uninstall(desired: &DesiredSet, observed: &Observed) -> Option<Revisi
     }
     let mut revision = Revision::new(String::new(), HookEvent::PreDelete, HookEvent::PostDelete);
     if observed.owned.is_empty() {
-        // No hook runs, and a run that follows a kill must know that without the stored revision.
+        // With no objects left, no hook runs. The record says so, because an uninstall that resumes after a kill
+        // may lack the stored bundle.
         revision.done.extend([revision.pre, revision.post]);
         return stored.map(|_| revision);
     }

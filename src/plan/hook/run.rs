@@ -19,7 +19,7 @@ use crate::{
 const NAME_LENGTH: usize = 63;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum NextMove {
     Create,
     /// The object is from an earlier run.
     DeleteEarlier,
@@ -50,7 +50,8 @@ pub fn is_run(key: &Key, object: &Object) -> bool {
             && !is_marked_to_stay())
 }
 
-/// A mark against deletion does not count on a kind that runs to an end, since it could not run again otherwise.
+/// Whether a mark forbids deleting the object. Marks do not count on a kind that runs to completion, which can run
+/// again only as a new object.
 fn must_stay(live: &Live) -> bool {
     let runs_once =
         hook::runs_to_completion(live.key.kind_str()) || health::is_one_off(&live.key.kind());
@@ -100,12 +101,12 @@ pub fn body(run: &HookRun, mark: &RunMark, object: &Object, owner: &Owner) -> Va
 pub type Takes<'a> = &'a dyn Fn(&Claim) -> bool;
 
 /// An object of a hook, and its health.
-pub struct Found {
+pub struct HookObject {
     pub value: Value,
     pub health: Health,
 }
 
-impl Found {
+impl HookObject {
     /// Whether it may still be at work. A Job is for as long as it has pods that have not ended.
     pub fn is_running(&self, key: &Key) -> bool {
         let status = &self.value["status"];
@@ -118,43 +119,43 @@ impl Found {
 }
 
 /// `found` is the object that has the run's name now.
-pub fn next(run: &HookRun, found: Option<&Found>, owner: &Owner, takes: Takes) -> Next {
+pub fn next(run: &HookRun, found: Option<&HookObject>, owner: &Owner, takes: Takes) -> NextMove {
     let is_of_run =
         |value: &Value| RunMark::read(&value["metadata"]).is_some_and(|mark| mark.id == run.id);
     match found {
         Some(found) if is_of_run(&found.value) => follow(run, found),
         _ if run.state == RunState::Running => {
-            Next::Record(RunState::Failed("it was deleted before it ended".into()))
+            NextMove::Record(RunState::Failed("it was deleted before it ended".into()))
         }
-        Some(Found { value, .. }) => {
+        Some(HookObject { value, .. }) => {
             make_room(&Live::new(&run.object.kind(), value), value, owner, takes)
         }
-        None => Next::Create,
+        None => NextMove::Create,
     }
 }
 
-fn follow(run: &HookRun, found: &Found) -> Next {
+fn follow(run: &HookRun, found: &HookObject) -> NextMove {
     // A Pod is healthy while it runs, but as a hook it has to end.
     let is_running_pod =
         run.object.kind_str() == "Pod" && found.value["status"]["phase"] != "Succeeded";
     match &found.health {
-        Health::Failed(why) => Next::Record(RunState::Failed(why.to_string())),
+        Health::Failed(why) => NextMove::Record(RunState::Failed(why.to_string())),
         Health::Ready | Health::Probe(_) | Health::Unbound(_) if !is_running_pod => {
-            Next::Record(RunState::Succeeded)
+            NextMove::Record(RunState::Succeeded)
         }
-        _ if run.state == RunState::Starting => Next::Record(RunState::Running),
-        Health::Progressing(why) => Next::Wait(why.clone()),
-        _ => Next::Wait(NotReady::JobRunning),
+        _ if run.state == RunState::Starting => NextMove::Record(RunState::Running),
+        Health::Progressing(why) => NextMove::Wait(why.clone()),
+        _ => NextMove::Wait(NotReady::JobRunning),
     }
 }
 
 /// What a new run does about the object that has its name. Helm leaves its hooks without an owner, so
 /// an object that is marked as a hook is replaced too.
-pub fn make_room(live: &Live, found: &Value, owner: &Owner, takes: Takes) -> Next {
-    let refuse = |state: State, reason| Next::Refuse(state.because(reason));
+pub fn make_room(live: &Live, found: &Value, owner: &Owner, takes: Takes) -> NextMove {
+    let refuse = |state: State, reason| NextMove::Refuse(state.because(reason));
     let held = |hold| refuse(State::Failed, Reason::RecreationHeld(hold));
     match owner.ownership(live) {
-        _ if live.terminating => Next::Wait(NotReady::Terminating),
+        _ if live.terminating => NextMove::Wait(NotReady::Terminating),
         Ownership::Other(claim) if !takes(&claim) => refuse(
             State::Conflict,
             Reason::OwnedBy {
@@ -169,7 +170,7 @@ pub fn make_room(live: &Live, found: &Value, owner: &Owner, takes: Takes) -> Nex
         _ if must_stay(live) && !live.allows_delete => held(Hold::MarkedToStay),
         _ => match live.controller() {
             Some(controller) => held(Hold::controlled_by(controller)),
-            None => Next::DeleteEarlier,
+            None => NextMove::DeleteEarlier,
         },
     }
 }
@@ -274,7 +275,7 @@ mod tests {
                 object: Key::parse(JOB).unwrap(),
                 state,
             };
-            let found = found.map(|value| Found {
+            let found = found.map(|value| HookObject {
                 health: health::judge("Job.batch", &value),
                 value,
             });

@@ -64,8 +64,8 @@ pub fn run(
     steps
 }
 
-/// Argo CD's hooks that have had their turn, and that an end of the sync may have deleted since.
-/// Argo CD would begin again and make them. We resume, so they are made for whatever needs them.
+/// The Argo CD hooks that have run, and that their delete policy may have removed since. Argo CD would restart the
+/// sync and create them again. We resume instead, so they are created early for whatever needs them.
 pub fn maybe_deleted(desired: &DesiredSet, revision: &Revision) -> BTreeSet<Key> {
     let is_deleted = |hook: &Hook| match revision.complete {
         true => hook.delete_on_success,

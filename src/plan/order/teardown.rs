@@ -10,7 +10,7 @@ use crate::{
 
 /// Within a wave, in the order of deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Class {
+enum DeletionClass {
     /// Custom resources whose operator must outlive them, to run their finalizers.
     Finalized,
     CustomResources,
@@ -24,10 +24,11 @@ enum Class {
 struct Position {
     wave: Reverse<i32>,
     /// The earliest class of the object and of all that it depends on, since it must go before those.
-    class: Class,
+    class: DeletionClass,
     /// The length of the longest chain of objects that depend on it.
     dependents: usize,
-    /// What is here only because it depends on a custom resource may be the operator of another.
+    /// Within a class, built-in kinds go after custom resources. A workload that has this class only through a
+    /// dependency may be the operator of another resource.
     is_built_in: bool,
     stage: Reverse<Stage>,
 }
@@ -106,16 +107,16 @@ fn positions(orphans: &[Orphan], policy: &Policy) -> Vec<Position> {
                 waves.extend((sees_it && named_waves[index].is_none()).then_some(*wave));
             }
             match orphan.live.finalizers.is_empty() {
-                true => Class::CustomResources,
-                false => Class::Finalized,
+                true => DeletionClass::CustomResources,
+                false => DeletionClass::Finalized,
             }
         } else if Stage::of(key) == Stage::Extensions {
             let services = webhooks::required_services(&orphan.live.value());
             let indexes = services.iter().filter_map(|service| index_of.get(service));
             waves.extend(indexes.copied().map(wave_at));
-            Class::Extensions
+            DeletionClass::Extensions
         } else {
-            Class::Rest
+            DeletionClass::Rest
         };
         Position {
             wave: Reverse(waves.into_iter().max().unwrap_or_default()),

@@ -22,8 +22,8 @@ impl Wave {
     }
 }
 
-/// The dependents whose turn may come next, because each dependent that they need has been taken.
-/// Only these are looked at, so a long chain costs the same for each of its links.
+/// The dependents whose turn may come next, because each dependent that they need has been taken. No others are
+/// looked at, so the work for a long chain is linear.
 pub struct Frontier {
     /// Positions in the list that it was made from.
     next: BTreeSet<usize>,

@@ -88,6 +88,10 @@ impl State {
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Conflict | Self::Failed)
     }
+
+    pub fn because(self, reason: Reason) -> Outcome {
+        Outcome::from(self).because(reason)
+    }
 }
 
 impl fmt::Display for State {
@@ -120,12 +124,6 @@ impl From<State> for Outcome {
 impl From<Hold> for Outcome {
     fn from(hold: Hold) -> Self {
         State::Held.because(Reason::Held(hold))
-    }
-}
-
-impl State {
-    pub fn because(self, reason: Reason) -> Outcome {
-        Outcome::from(self).because(reason)
     }
 }
 

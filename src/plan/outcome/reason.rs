@@ -9,7 +9,7 @@ use crate::{
     object::{HookEvent, Key, Kind, marks},
     plan::{
         Drift, Hold, RequestFailure,
-        apply::drift::{first_few, some_fields},
+        short_list::{first_few, some_fields},
     },
 };
 

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use crate::{
     object::{Key, Object},
-    plan::{desired::placement::Providers, rbac::bindings::Rights},
+    plan::{desired::placement::Providers, rbac::bindings::AccountRights},
 };
 
 pub struct SetContents {
     /// The Namespace of its objects that name none.
     pub namespace: String,
-    /// Whether it creates that, if no set has a manifest for it.
+    /// Whether the set creates that Namespace, if no set has a manifest for it.
     pub creates_namespace: bool,
-    /// Those that may be written under their own name.
+    /// The objects that may be applied, except hooks with `generateName`.
     pub objects: Vec<Arc<Object>>,
     pub(super) providers: Providers,
-    pub(super) rights: Rights,
+    pub(super) rights: AccountRights,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl SetContents {
             creates_namespace: true,
             objects: written.filter(|it| !is_generated(it)).cloned().collect(),
             providers: Providers::of(objects),
-            rights: Rights::of(objects.iter().map(|it| &**it), namespace),
+            rights: AccountRights::of(objects.iter().map(|it| &**it), namespace),
         }
     }
 

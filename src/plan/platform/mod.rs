@@ -10,7 +10,7 @@ pub mod start;
 #[cfg(test)]
 mod testing;
 
-pub use claims::{Claims, InTwoSets, Transfer};
+pub use claims::{Claims, duplicates::InTwoSets, transfer::Transfer};
 pub use contents::{SetContents, SetOutline};
 pub use needs::{Need, NeedCause, Stage, implied_needs};
 pub use order::SetOrder;

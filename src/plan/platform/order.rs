@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::needs::{Need, NeedCause, Stage};
 use crate::inventory::ListedSet;
 
-/// It has no cycle.
+/// Which sets each set follows. It has no cycle.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SetOrder {
     /// How far each set that one follows has to come.
@@ -61,7 +61,7 @@ impl SetOrder {
             {
                 continue;
             }
-            // A set that has to come before its parent still waits for what that waits for.
+            // A set that has to start before its parent still follows the sets that the parent follows.
             let of_parent = need
                 .sets
                 .first()
@@ -120,7 +120,7 @@ impl SetOrder {
         needs.map(|(need, stage)| (need, *stage))
     }
 
-    /// Also what those follow in turn.
+    /// The sets that this set follows, directly or not.
     pub fn all_needs(&self, set: &str) -> BTreeSet<&str> {
         let (mut found, mut unread) = (BTreeSet::new(), Vec::from_iter(self.needs(set)));
         while let Some(need) = unread.pop() {
@@ -131,8 +131,8 @@ impl SetOrder {
         found
     }
 
-    /// The nearest sets that keep this one from starting; none if it may. A set that is ready passes
-    /// on what it would wait for itself, so that a set which a commit leaves alone is no way around the order.
+    /// The nearest sets that keep this one from starting; none if it may start. The search goes on past a set that
+    /// is ready, so that a set which a commit leaves unchanged does not hide the sets before it.
     pub fn waits_for(&self, set: &str, mut stage_of: impl FnMut(&str) -> Stage) -> Vec<String> {
         let (mut passed, mut unread) = (BTreeSet::new(), Vec::from_iter(self.stages(set)));
         let mut behind = BTreeSet::new();

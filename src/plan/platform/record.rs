@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::inventory::{ListedSet, PlatformRecord};
 
-/// `wanted` has only staying sets. `strays` have a record of their own, and may be missing from `old`,
-/// as after it was lost. With `only`, no other set's entry changes, and a source that they no longer all have is forgotten.
+/// `wanted` has only staying sets. `strays` are sets that have a record of their own, and may be missing from
+/// `old`, as after it was lost. With `only`, no other set's entry changes, and the record's source is cleared once
+/// the sets no longer all come from it.
 pub fn next(
     old: &PlatformRecord,
     wanted: &PlatformRecord,
@@ -26,7 +27,7 @@ pub fn next(
     let size = next.size();
     for (name, set) in &mut next.sets {
         if is_chosen(name) && !wanted.sets.contains_key(name) {
-            // From now on, an error is one of its removal.
+            // When a set first leaves, its load error is dropped. Any later error is about its removal.
             set.error.take_if(|_| set.left.is_none());
             set.left.get_or_insert(size);
         }

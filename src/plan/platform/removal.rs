@@ -92,7 +92,8 @@ pub fn decide(
     let dependants = record.dependants(name);
     let mut awaited = BTreeSet::from_iter(dependants.filter(|it| is_leaving(it) || !is_ready(it)));
     awaited.extend(&own.heirs);
-    // The commit that drops a declaration may be one that its own set cannot apply.
+    // The set that declared this one may be unable to apply the commit that drops the declaration. So deletes wait
+    // until that set is ready.
     let parent_of = |set: &&String| record.sets.get(*set)?.declared_by.as_ref();
     let first = record.sets.get(name).and_then(|it| it.declared_by.as_ref());
     let mut ancestors = std::iter::successors(first, parent_of).take(record.sets.len());

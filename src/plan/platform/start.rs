@@ -34,7 +34,8 @@ pub fn has_applied(record: &Record, hash: &str) -> bool {
             .is_some_and(|it| it.applied)
 }
 
-/// How far sets have to come: for one of `unbegun` to start, or for a set that they followed to go.
+/// The stage that each set has to reach: so that the `unbegun` sets can start, and so that a leaving set which it
+/// followed can be removed.
 pub fn awaited<'a>(
     order: &'a SetOrder,
     unbegun: impl Iterator<Item = &'a str>,

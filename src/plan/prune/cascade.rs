@@ -98,7 +98,7 @@ impl Cascade {
     }
 }
 
-/// Whether the platform made the object, and nobody has protected it or taken it over since.
+/// Whether the cluster puts the object into every Namespace, and nobody has protected it or taken it over since.
 fn is_unclaimed_default(live: &Live, is_openshift: bool) -> bool {
     let is_claimed = live.protected || live.tool.is_some() || live.part_of.is_some();
     match live.namespace_default.filter(|_| !is_claimed) {

@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// So many deletions are never a mass deletion.
+/// Up to this many deletions are never a mass deletion.
 pub(super) const FEW: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl Deletions {
     }
 }
 
-/// The data that the object itself shows it would take along.
+/// Holds an object whose own kind or fields show that deleting it would lose data.
 pub fn own_data(live: &Live, object: &Value) -> Option<Hold> {
     match live.key.kind_str() {
         "PersistentVolumeClaim" | "PersistentVolume" => Some(Hold::Data(DataAtRisk::Volume)),

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A request for this object failed with this message.
-pub type Refusal = (Key, String);
+pub type RefusedWrite = (Key, String);
 
 /// An orphan, and the objects that it refused.
 pub struct Obstacle<'a> {
@@ -20,7 +20,7 @@ pub struct Obstacle<'a> {
 }
 
 impl<'a> Obstacle<'a> {
-    pub fn find(orphan: &'a Live, refusals: &'a [Refusal]) -> Option<Self> {
+    pub fn find(orphan: &'a Live, refusals: &'a [RefusedWrite]) -> Option<Self> {
         let is_webhook = !refusals.is_empty() && webhooks::is_configuration(&orphan.key);
         let content = if is_webhook {
             orphan.value()

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::write_rights::RBAC;
 use crate::object::{Key, Kind, Object, pod::items};
 
-/// Keys as the database has them, by the account's key on the cluster.
+/// For each ServiceAccount's key on the cluster, the keys of its bindings and roles as the bundle has them.
 #[derive(Default)]
-pub struct Rights(HashMap<Key, Vec<Key>>);
+pub struct AccountRights(HashMap<Key, Vec<Key>>);
 
-impl Rights {
+impl AccountRights {
     pub fn of<'a>(objects: impl Iterator<Item = &'a Object>, default_namespace: &str) -> Self {
         let is_binding = |object: &&Object| {
             let kind = object.key.kind();
@@ -38,7 +38,7 @@ impl Rights {
     }
 
     /// Whether it is an account, a role or a binding.
-    pub fn is_part(key: &Key) -> bool {
+    pub fn is_account_or_rbac(key: &Key) -> bool {
         key.kind_str() == "ServiceAccount" || key.kind().group() == RBAC
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    attempt::Attempt,
+    attempt::ApplyAttempt,
     configs,
     preview::{PreviewWriter, not_previewed},
     writer::{ClusterWriter, Destination, Writer},
@@ -40,7 +40,7 @@ pub async fn apply(context: &Context, key: &Key, trigger: Trigger) -> Option<Out
     if !is_due.unwrap_or_else(may_try_first) {
         return None;
     }
-    // The other tool may have been started again, which only a pass finds out.
+    // Flux or Argo CD may have resumed reconciling the object, which only a pass checks.
     if trigger == Trigger::Repair
         && matches!(&seen, Seen::Present(live) if takeover::needs_check(context, live))
     {
@@ -206,7 +206,8 @@ async fn without_copy(context: &Context, api: &Api, input: ApplyInput<'_>) -> Ou
         },
         cached => cached,
     };
-    // An edit keeps the digest. Values that still matched it would have been read back.
+    // A kubectl edit leaves the digest annotation as it is. If the live values still matched the digest, the
+    // history would have read them back.
     let may_differ = |live: &Live| live.hand_edited && input.object.directives.ignore.is_empty();
     // The digest of a workload with its own checksums cannot be told without its manifest.
     let has_version = |live: &Live| {
@@ -273,7 +274,7 @@ async fn try_with(
     trigger: Trigger,
 ) -> Tried {
     let input = to.input;
-    let mut attempt = Attempt::new(context, to, writer);
+    let mut attempt = ApplyAttempt::new(context, to, writer);
     let known = match &seen {
         // A hook may have been deleted a moment ago, after the event before this one.
         Seen::Present(cached) if trigger != Trigger::Forced => attempt.by_cache(cached).await,

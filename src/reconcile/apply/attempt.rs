@@ -30,7 +30,7 @@ use crate::{
 /// How often to start over when the object changes between our read and our write.
 const ATTEMPTS: u32 = 8;
 
-pub struct Attempt<'a, W> {
+pub struct ApplyAttempt<'a, W> {
     context: &'a Context,
     to: Destination<'a>,
     writer: W,
@@ -41,7 +41,7 @@ pub struct Attempt<'a, W> {
     pub content: Option<ContentMark>,
 }
 
-impl<'a, W: Writer> Attempt<'a, W> {
+impl<'a, W: Writer> ApplyAttempt<'a, W> {
     pub fn new(context: &'a Context, to: Destination<'a>, writer: W) -> Self {
         Self {
             context,
@@ -367,8 +367,9 @@ impl<'a, W: Writer> Attempt<'a, W> {
         })
     }
 
-    /// A repair may come before the pass has checked and recorded its revision. The Namespace for a
-    /// new record has to, and so may the repairs beside a refused revision, whose changes are behind a gate.
+    /// The outcome for a write that has to wait, as a repair must until the pass has checked and recorded its
+    /// revision. Exempt are dry runs, the Namespace for a new record, and repairs beside a refused revision, whose
+    /// changes are behind a gate.
     fn not_allowed(&self) -> Option<Outcome> {
         let context = self.context;
         if let Some(blocked) = context.records().write_blocked() {

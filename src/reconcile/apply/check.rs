@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     applier,
-    attempt::Attempt,
+    attempt::ApplyAttempt,
     configs,
     preview::{PreviewWriter, not_previewed},
     writer::{Destination, Writer},
@@ -16,7 +16,7 @@ use crate::{
     plan::{
         self, Admission, AdmissionFacts, NotPreviewed, Outcome, State,
         apply::unapplied::IgnoredChange,
-        hook::run::{self, Next},
+        hook::run::{self, NextMove},
         update::ApplyInput,
     },
     reconcile::Context,
@@ -87,16 +87,17 @@ async fn check_apply(context: &Context, to: Destination<'_>, is_ours: bool) -> O
     {
         Ok(applied) if !IgnoredChange::may_show_in(key, &body, &applied) => written.into(),
         Err(error) if error.is_outage() && error.cause != Cause::Rejected => error.into(),
-        // The real write leaves fields to others, makes room for ours, or recreates the object.
+        // A plain apply cannot tell here: the real write may leave fields to others, make room for ours, or
+        // recreate the object.
         _ => {
-            let mut attempt = Attempt::new(context, to, PreviewWriter(context));
+            let mut attempt = ApplyAttempt::new(context, to, PreviewWriter(context));
             Box::pin(attempt.run(false)).await
         }
     }
 }
 
-/// A hook's run takes the place of its earlier object, so it is checked as a new one. The server looks
-/// for the name only after all else.
+/// A hook's run replaces its earlier object, so it is checked as a create. The server reports `AlreadyExists` only
+/// after every other check has passed.
 async fn check_run(context: &Context, to: &Destination<'_>, is_ours: bool) -> Outcome {
     let ApplyInput { key, object, .. } = to.input;
     let (owner, takes) = (&context.config.owner, |claim: &_| context.takes(key, claim));
@@ -114,7 +115,7 @@ async fn check_run(context: &Context, to: &Destination<'_>, is_ours: bool) -> Ou
             let next =
                 |it: Value| run::make_room(&Live::new(&to.api.kind, &it), &it, owner, &takes);
             match earlier.map(next) {
-                Some(Next::Refuse(outcome)) => outcome,
+                Some(NextMove::Refuse(outcome)) => outcome,
                 _ => State::Created.into(),
             }
         }

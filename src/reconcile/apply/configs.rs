@@ -92,8 +92,8 @@ fn is_applied(context: &Context, desired: &DesiredSet, config: &Key, live: Optio
     }
 }
 
-/// Our configs that an empty input may only have failed to bring. Dropping their checksums
-/// would restart the workload, and so would their return.
+/// The set's live configs that the bundle may lack only because an input was empty. Dropping their checksums would
+/// restart the workload, and so would their return.
 fn missing_from_input(context: &Context, key: &Key, object: &Object) -> Vec<UsedConfig> {
     let (desired, policy) = (context.desired(), &context.config.policy);
     if !desired.has_empty_input(policy) {

@@ -15,7 +15,7 @@ use crate::{
     reconcile::Context,
 };
 
-/// Its destination's cluster makes only dry runs.
+/// Sends the writes as dry runs, and gives each outcome a diff.
 pub struct PreviewWriter<'a>(pub &'a Context);
 
 impl Writer for PreviewWriter<'_> {
@@ -86,7 +86,8 @@ impl Writer for PreviewWriter<'_> {
 }
 
 impl PreviewWriter<'_> {
-    /// A refusal may only mean that an earlier write of the same pass was not real.
+    /// Why this refusal is no failure, if it is none. It may only show that the pass's earlier writes were dry
+    /// runs.
     fn tolerate(&self, to: &Destination, error: &ApiError) -> Option<NotPreviewed> {
         if error.is_transient() {
             return None;

@@ -89,7 +89,7 @@ async fn check_replacement(
     let cluster = to.cluster.dry_run();
     let mut answer = cluster.create(to.api, key.namespace(), body).await;
     if answer.as_ref().is_err_and(ApiError::is_taken)
-        && let Some(rest) = replacement::without_originals_share(key, body, found)
+        && let Some(rest) = replacement::without_exclusive_values(key, body, found)
     {
         answer = cluster.create(to.api, key.namespace(), &rest).await;
     }

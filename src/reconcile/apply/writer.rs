@@ -27,7 +27,7 @@ const PUT_BACK_MANAGER: &str = "sync-put-back";
 
 /// The object to write, and the way to it.
 pub struct Destination<'a> {
-    /// It keeps the values of any Secret in the object out of messages.
+    /// This handle masks the object's Secret values in messages.
     pub cluster: Cluster,
     pub api: &'a Api,
     pub input: ApplyInput<'a>,
@@ -142,7 +142,7 @@ impl<'a> ClusterWriter<'a> {
         original: &Value,
     ) -> Result<Written, ApiError> {
         let key = to.input.key;
-        let may_pass = |error: &ApiError| {
+        let may_succeed_later = |error: &ApiError| {
             error.is_taken()
                 || error.exceeded_quota().is_some()
                 || error.is_transient()
@@ -162,7 +162,7 @@ impl<'a> ClusterWriter<'a> {
                 Err(error) => error,
             };
             let is_late = start.elapsed() >= self.timeout;
-            if is_late || !may_pass(&refusal) || start.elapsed() >= REPLACEMENT_PATIENCE {
+            if is_late || !may_succeed_later(&refusal) || start.elapsed() >= REPLACEMENT_PATIENCE {
                 let Some(again) = replacement::as_it_was(key, original) else {
                     self.originals.forget(key);
                     return Err(refusal);
@@ -179,7 +179,7 @@ impl<'a> ClusterWriter<'a> {
                         return Ok(written);
                     }
                     Err(error) if error.is_conflict() => return Err(error),
-                    Err(error) if may_pass(&error) && !is_late => {}
+                    Err(error) if may_succeed_later(&error) && !is_late => {}
                     Err(error) => {
                         return Ok(failed(Reason::NotPutBack {
                             refusal: refusal.into(),

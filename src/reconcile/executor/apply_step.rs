@@ -22,7 +22,7 @@ const WEBHOOK_RETRY: Backoff = Backoff::millis(100, 1000);
 /// API servers learn of a webhook configuration through a watch, and give no sign when they have.
 const WEBHOOK_PROPAGATION: Duration = Duration::from_millis(500);
 
-/// It is these objects' turn.
+/// Opens the gates of these objects, and applies them.
 pub async fn run(context: &Context, keys: &[Key]) -> Result<(), PassError> {
     context.gates.open(keys);
     let (waiting, ready) = keys.iter().partition(|key| must_wait(context, key));

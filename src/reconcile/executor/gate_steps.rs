@@ -29,7 +29,7 @@ pub async fn wait_until_ready(
     keys: &[Key],
 ) -> Result<Flow, PassError> {
     let context = progress.context;
-    if progress.context.is_preview() {
+    if context.is_preview() {
         return Ok(Flow::Continue);
     }
     let mut unready = keys.to_vec();
@@ -46,7 +46,7 @@ pub async fn wait_until_ready(
             if unready.len() == keys.len() {
                 break;
             }
-            // One that was ready earlier may no longer be.
+            // An object that was ready earlier may no longer be, so all are judged again.
             unready = keys.to_vec();
             continue;
         }
@@ -86,20 +86,20 @@ pub async fn apply_when_ready(
     let depths = HashMap::from_iter(dependents.iter().map(|(index, it)| (*index, it.depth)));
     let mut applying = FuturesUnordered::new();
     while !frontier.is_empty() {
-        if !progress.context.is_preview() && progress.revision().is_none() {
+        if !context.is_preview() && progress.revision().is_none() {
             return progress.stand_by(gate).await;
         }
         let woken = context.triggers.something_changed();
         let mut judged = BTreeMap::new();
         let mut is_ready = |need: &Key| {
-            let is_ready = || {
+            let has_ready_verdict = || {
                 *judged
                     .entry(need.clone())
                     .or_insert_with(|| verdicts::for_gate(context, need, gate))
                     == Verdict::Ready
             };
             // An object that is unchanged still waits for its own dependencies.
-            !context.gates.is_closed(need) && (progress.context.is_preview() || { is_ready }())
+            !context.gates.is_closed(need) && (context.is_preview() || { has_ready_verdict }())
         };
         let ready = frontier.take(|position| list[position].needs.iter().all(&mut is_ready));
         if !ready.is_empty() {

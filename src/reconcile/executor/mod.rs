@@ -9,4 +9,5 @@ pub mod pass;
 mod preflight;
 mod progress;
 mod prune_steps;
+mod record_steps;
 mod run;

@@ -38,11 +38,11 @@ impl<'a> NewRevision<'a> {
             return None;
         };
         let is_rolled_back = observed.record.history.rollback.is_some();
-        let has_gone_back = is_pod
+        let came_during_rollback = is_pod
             && context
                 .passes
                 .note_source_bundle(desired.hash()?, is_rolled_back);
-        let is_due = new_revision::is_due(&observed.record, &desired, has_gone_back);
+        let is_due = new_revision::is_due(&observed.record, &desired, came_during_rollback);
         let bundle =
             (is_due && context.records().writes_take_effect()).then(|| desired.bundle())??;
         let entry = HistoryEntry {
@@ -75,7 +75,7 @@ impl<'a> NewRevision<'a> {
         })
     }
 
-    /// Makes it a revision of which nothing is written.
+    /// Marks the revision as refused, so that none of its objects is written.
     pub fn refuse(&mut self) {
         self.entry.refusal = Some(Refusal {
             in_force: self.before.hash_in_force(),

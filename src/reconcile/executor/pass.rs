@@ -13,7 +13,7 @@ use crate::{
     reconcile::{
         Context, Mode, Notice, PassError,
         observer::{self, Search},
-        readiness, takeover,
+        reporting, takeover,
     },
     report::PassSummary,
 };
@@ -46,7 +46,7 @@ pub async fn sync(context: &Context) -> Result<(), PassError> {
         context.config.mode.keeps_history(),
     );
     context.notify(Notice::PassEnded {
-        errors: &readiness::errors(context),
+        errors: &reporting::errors(context),
         notes: &context.passes.history().notes,
     });
     if context.desired().has_health_checks() {
@@ -85,7 +85,7 @@ fn check_source(context: &Context, history: &History) -> Result<(), PassError> {
     }
     // A pod loads its chart again when it gains the Lease.
     let is_one_off = matches!(context.config.mode, Mode::Once | Mode::UntilReady);
-    let is_news = |it: &&HistoryEntry| {
+    let is_unknown_to_render = |it: &&HistoryEntry| {
         source
             .rendered_after
             .is_some_and(|known| it.revision > known)
@@ -95,7 +95,7 @@ fn check_source(context: &Context, history: &History) -> Result<(), PassError> {
         .revisions
         .last()
         .filter(|_| is_one_off)
-        .filter(is_news);
+        .filter(is_unknown_to_render);
     unseen.map_or(Ok(()), |it| Err(PassError::StaleRender(it.revision)))
 }
 
@@ -156,8 +156,8 @@ async fn try_uninstall(
     keep_objects: bool,
     notes: &mut Vec<String>,
 ) -> Result<(), PassError> {
-    // An uninstall desires only its delete hooks. With any, nothing is written until every guard has
-    // passed, and their plan marks the record.
+    // An uninstall desires only its delete hooks. If it has any, nothing is written until every guard has passed,
+    // so the record is marked as uninstalling by the plan and not here.
     let desires_nothing = context.desired().all().next().is_none();
     if desires_nothing || keep_objects {
         context.records().begin_uninstall().await?;

@@ -17,12 +17,12 @@ use crate::{
     object::Key,
     plan::{
         Outcome, Plan, Reason, RefusedBy, State,
-        apply::preflight::{self, Changes},
+        apply::preflight::{self, PlannedWrites},
     },
     reconcile::{Context, Mode, PassError, apply::check},
 };
 
-/// A kind that is slower than this goes unchecked, so that it holds up no other.
+/// A kind whose dry run takes longer than this goes unchecked, so that it holds up no other.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Returns whether the revision may start. If not, the outcomes say why, and nothing that changes is written.
@@ -60,7 +60,7 @@ pub async fn passes(context: &Context, plan: &Plan) -> Result<bool, PassError> {
             let is_live = matches!(context.cache.get(key), Seen::Present(_));
             is_served && !is_live && desired.hook(key).is_none()
         };
-        let changes = Changes {
+        let changes = PlannedWrites {
             desired: &desired,
             created: accepted.iter().copied().filter(is_new).collect(),
             accepted,

@@ -25,7 +25,7 @@ pub enum Flow {
 
 pub struct Progress<'a> {
     pub context: &'a Context,
-    /// Of the plan's revision. Another process may have put its own in the record.
+    /// The hash of the plan's revision. Another process may have put its own revision in the record.
     hash: Option<String>,
     has_checked_gated: Cell<bool>,
     was_fully_served: Cell<bool>,
@@ -118,8 +118,8 @@ impl<'a> Progress<'a> {
         Ok(Flow::Stop)
     }
 
-    /// Makes the report say what waits and why. Objects behind the gate that already match the
-    /// bundle are found to be so here, which lets repairs keep them that way.
+    /// Makes the report say what waits and why. The first call also checks the objects behind the gate: those that
+    /// already match the bundle count as applied, and so are repaired while the release waits.
     pub async fn publish(&self, blockage: Blockage) -> Result<(), PassError> {
         let context = self.context;
         context.notify(Notice::Stalled(&blockage.stall()));

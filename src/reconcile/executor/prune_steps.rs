@@ -19,7 +19,7 @@ use crate::{
         prune::{
             Deletions, PruneAction,
             fate::{self, OrderFacts, PassFacts, RevisionFacts},
-            refusal::{Obstacle, Refusal},
+            refusal::{Obstacle, RefusedWrite},
         },
         teardown, webhooks,
     },
@@ -129,7 +129,7 @@ impl<'a> PruneSteps<'a> {
     }
 
     /// The server's messages for the objects that it refused, the record included.
-    fn refusals(&self) -> Vec<Refusal> {
+    fn refusals(&self) -> Vec<RefusedWrite> {
         let context = self.context;
         let failed = context
             .outcomes

@@ -19,7 +19,7 @@ use crate::{
 pub struct DeletionWindow {
     /// `None` until the orphans are checked, and for a set that counts each pass by itself.
     recent: Mutex<Option<RecentDeletions>>,
-    /// Of the orphans that count.
+    /// The group of each orphan that counts.
     groups: HashMap<Key, String>,
     /// The orphans that are about to be deleted.
     announced: Mutex<BTreeSet<Key>>,

@@ -20,7 +20,7 @@ pub struct Guard<'a> {
     pub(super) context: &'a Context,
     /// The graph of owners around the deletes of this pass.
     pub(super) cascade: RefCell<Cascade>,
-    pub(super) reads: Reads,
+    pub(super) reads: GuardReads,
     /// The webhook configurations that were ours when the pass began.
     pub webhooks: Vec<Key>,
     pub window: DeletionWindow,
@@ -28,22 +28,22 @@ pub struct Guard<'a> {
 }
 
 /// A pod that has not ended or a workload that will start one, and the keys of what it needs.
-pub(super) type User = (Live, BTreeSet<Key>);
+pub(super) type Consumer = (Live, BTreeSet<Key>);
 
 /// One of the set's webhook configurations, as the server has it now.
-pub(super) struct Configuration {
+pub(super) struct WebhookConfiguration {
     pub live: Live,
     pub services: Vec<Key>,
 }
 
 #[derive(Default)]
-pub(super) struct Reads {
+pub(super) struct GuardReads {
     pub our_roles: Memo<BTreeSet<Key>>,
-    pub configurations: Memo<Vec<Configuration>>,
+    pub configurations: Memo<Vec<WebhookConfiguration>>,
     /// For each UID that owns a volume, Namespace or CRD, directly or not, that object.
     pub data_owners: Memo<HashMap<Box<str>, Key>>,
-    pub pods: Memo<Vec<User>>,
-    pub workloads: Memo<Vec<User>>,
+    pub pods: Memo<Vec<Consumer>>,
+    pub workloads: Memo<Vec<Consumer>>,
 }
 
 impl<'a> Guard<'a> {
@@ -52,7 +52,7 @@ impl<'a> Guard<'a> {
         Self {
             context,
             cascade: RefCell::default(),
-            reads: Reads::default(),
+            reads: GuardReads::default(),
             webhooks: Vec::new(),
             window: DeletionWindow::default(),
             disowned: RefCell::default(),

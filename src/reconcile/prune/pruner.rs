@@ -87,7 +87,7 @@ pub async fn prune(
     if let Some(blocked) = context.records().write_blocked() {
         return Some(blocked);
     }
-    // The objects that replace it have not been written either.
+    // Until the revision is recorded, the objects that replace the orphan have not been written either.
     if purpose == Purpose::Orphan && !context.is_preview() && context.records().awaits_revision() {
         return Some(State::Pending.because(Reason::NotRecorded));
     }
@@ -149,7 +149,7 @@ async fn try_prune(
     if is_wanted() {
         return Ok(None);
     }
-    // So may another set's wish for it.
+    // Another set of the platform may also have come to want the object during those reads.
     let action = match action {
         PruneAction::Delete => fresh_action(context, &live, purpose),
         action => action,
@@ -195,7 +195,8 @@ async fn find_heir(context: &Context, live: &Live) -> Option<Owner> {
     (is_platforms && context.desired().is_uninstalling()).then(|| owner.platform())
 }
 
-/// A set applies a hook only in that hook's events, so it cannot be left to take the object itself.
+/// The set that has this object as a hook. It applies a hook only in that hook's events, so the object has to be
+/// handed to it.
 fn hook_heir(context: &Context, live: &Live) -> Option<Owner> {
     let claims = context.desired().claims.clone()?;
     claims.hook_heir(&live.key, &context.config.owner)
@@ -341,11 +342,13 @@ async fn check_guards(
         ));
     }
     Ok(match guard.before_deletion(live, object).await {
-        // A later pass would not know of the configuration any more, so what serves it stays with it.
+        // A later pass would not know of a disowned webhook configuration, and would delete its server. So the
+        // server is disowned too.
         Some(Hold::ServesWebhook(configuration)) if guard.is_disowned(&configuration) => {
             PruneAction::Disown
         }
-        // The account that releases the set can make this read, and may then delete.
+        // This preview's account may only read. The account that applies the set can make the guard's read, so the
+        // preview shows the delete.
         Some(hold)
             if hold.failure().is_some_and(|it| it.denied)
                 && Box::pin(context.is_read_only()).await =>

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::{
-    guard::{Guard, GuardResult, User},
+    guard::{Consumer, Guard, GuardResult},
     owners,
 };
 use crate::{
@@ -37,7 +37,7 @@ pub async fn check_workloads(guard: &Guard<'_>, key: &Key) -> GuardResult {
 }
 
 /// The first user of `key` that this pass's deletes do not take along.
-async fn remaining_user(guard: &Guard<'_>, users: &[User], key: &Key) -> Option<Key> {
+async fn remaining_user(guard: &Guard<'_>, users: &[Consumer], key: &Key) -> Option<Key> {
     for (user, _) in users.iter().filter(|(_, needs)| needs.contains(key)) {
         let is_known = owners::read(guard, std::slice::from_ref(user))
             .await
@@ -49,7 +49,7 @@ async fn remaining_user(guard: &Guard<'_>, users: &[User], key: &Key) -> Option<
     None
 }
 
-async fn list_pods(context: &Context, namespace: Option<&str>) -> Result<Vec<User>, ApiError> {
+async fn list_pods(context: &Context, namespace: Option<&str>) -> Result<Vec<Consumer>, ApiError> {
     let api = apis::pods();
     let query = Query {
         fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
@@ -64,7 +64,10 @@ async fn list_pods(context: &Context, namespace: Option<&str>) -> Result<Vec<Use
     Ok(users)
 }
 
-async fn list_workloads(context: &Context, namespace: Option<&str>) -> Result<Vec<User>, ApiError> {
+async fn list_workloads(
+    context: &Context,
+    namespace: Option<&str>,
+) -> Result<Vec<Consumer>, ApiError> {
     let lists = usage::WORKLOADS.map(|kind| list_starting_pods(context, kind, namespace));
     let mut workloads = Vec::from_iter(try_join_all(lists).await?.into_iter().flatten());
     if workloads.is_empty() {
@@ -116,7 +119,7 @@ async fn list_starting_pods(
     Ok(workloads)
 }
 
-/// Roles from before this guard looked at workloads let it get a CronJob's Jobs, but not list them.
+/// The active Jobs of CronJobs that the lists lack. Some roles allow `get` on Jobs, but not `list`.
 async fn unlisted_jobs(
     context: &Context,
     workloads: &[(Live, Value)],

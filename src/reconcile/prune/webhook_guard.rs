@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::guard::{Configuration, Guard, GuardResult};
+use super::guard::{Guard, GuardResult, WebhookConfiguration};
 use crate::{
     cluster::ApiError,
     object::{Key, Live, apis, pod},
@@ -31,13 +31,13 @@ fn could_serve(key: &Key, object: &Value) -> bool {
     key.kind_str() == "Service" || pod::spec(object).is_object()
 }
 
-async fn read(context: &Context, keys: &[Key]) -> Result<Vec<Configuration>, ApiError> {
+async fn read(context: &Context, keys: &[Key]) -> Result<Vec<WebhookConfiguration>, ApiError> {
     let mut configurations = Vec::new();
     for key in keys {
         let api = context.api_of(&key.kind());
         let api = api.ok_or_else(|| ApiError::not_served(&key.kind()))?;
         let found = context.cluster.get(&api, key).await?;
-        configurations.extend(found.map(|object| Configuration {
+        configurations.extend(found.map(|object| WebhookConfiguration {
             live: Live::new(&api.kind, &object),
             services: webhooks::required_services(&object),
         }));
@@ -45,7 +45,7 @@ async fn read(context: &Context, keys: &[Key]) -> Result<Vec<Configuration>, Api
     Ok(configurations)
 }
 
-impl Configuration {
+impl WebhookConfiguration {
     /// While the configuration is in the bundle, a workload may be leaving because another replaces it.
     async fn needs(&self, context: &Context, key: &Key, object: &Value) -> Result<bool, ApiError> {
         if key.kind_str() == "Service" {

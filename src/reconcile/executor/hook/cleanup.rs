@@ -43,18 +43,18 @@ pub async fn after_event(
             false => hook.delete_on_success,
         };
         let fate = if removes_all {
-            Fate::Uninstalled
+            HookFate::Uninstalled
         } else if by_policy && !hook.lasts_for_sync(event) {
-            Fate::Deleted
+            HookFate::Deleted
         } else {
-            Fate::Kept
+            HookFate::Kept
         };
         cleanup.hook(event, key, fate).await?;
     }
     Ok(())
 }
 
-/// `HookSucceeded`. A sync with objects that were refused has not succeeded yet.
+/// Carries out the delete policy `HookSucceeded`. A sync with objects that were refused has not succeeded yet.
 pub async fn after_success(
     progress: &Progress<'_>,
     hooks: &[(HookEvent, Key)],
@@ -64,15 +64,15 @@ pub async fn after_success(
     };
     let has_failures = progress.context.outcomes.count(State::is_failure) > 0;
     for (event, key) in hooks.iter().rev().filter(|_| !has_failures) {
-        cleanup.hook(*event, key, Fate::Deleted).await?;
+        cleanup.hook(*event, key, HookFate::Deleted).await?;
     }
     progress
         .advance(|revision| revision.awaits_success = has_failures)
         .await
 }
 
-/// `HookFailed`, for the hooks that have had their turn. A rollout that fails after its sync has
-/// succeeded deletes none, since that sync has had its end.
+/// Carries out the delete policy `HookFailed` for the hooks that have had their turn. If the sync succeeded and
+/// only readiness failed later, no hook is deleted.
 pub async fn after_failure(
     progress: &Progress<'_>,
     hooks: &[(HookEvent, Key)],
@@ -87,7 +87,7 @@ pub async fn after_failure(
         let has_had_turn =
             was_made || revision.run(*event, key).is_some() || !revision.is_due(*event);
         if has_had_turn && !cleanup.is_running(*event, key) {
-            cleanup.hook(*event, key, Fate::Deleted).await?;
+            cleanup.hook(*event, key, HookFate::Deleted).await?;
         }
     }
     let ended = progress.advance(|revision| {
@@ -98,9 +98,9 @@ pub async fn after_failure(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum HookFate {
     Kept,
-    /// By its policy, which never takes what holds data.
+    /// Deleted by its delete policy, unless it holds data.
     Deleted,
     Uninstalled,
 }
@@ -130,12 +130,13 @@ impl<'a> Cleanup<'a> {
             .is_some_and(|run| !run.has_ended())
     }
 
-    async fn hook(&self, event: HookEvent, key: &Key, fate: Fate) -> Result<(), PassError> {
+    async fn hook(&self, event: HookEvent, key: &Key, fate: HookFate) -> Result<(), PassError> {
         let during_cleanup = PassError::during("clean up after the hooks");
         let Some((api, object)) = self.context.desired().with_api(key) else {
             return Ok(());
         };
-        let is_kept = fate == Fate::Kept || (fate == Fate::Deleted && update::holds_data(key));
+        let is_kept =
+            fate == HookFate::Kept || (fate == HookFate::Deleted && update::holds_data(key));
         let ttl = object.value()["spec"][run::ttl_field(key)].clone();
         if (is_kept && ttl.is_null()) || self.is_running(event, key) {
             return Ok(());
@@ -159,7 +160,7 @@ impl<'a> Cleanup<'a> {
                 // The pods of a failed hook say why it failed, and go with it.
                 Causes::new(self.context).keep(key, live_key).await;
             }
-            if is_kept || (!live.prunable && fate == Fate::Deleted) {
+            if is_kept || (!live.prunable && fate == HookFate::Deleted) {
                 let restored = self.restore_ttl(&api, &live, &found, &ttl).await;
                 restored.map_err(&during_cleanup)?;
             } else {
@@ -190,7 +191,7 @@ impl<'a> Cleanup<'a> {
         event: HookEvent,
         key: &Key,
         live: &Live,
-        fate: Fate,
+        fate: HookFate,
     ) -> Result<(), PassError> {
         let context = self.context;
         let pruned = pruner::prune(
@@ -203,7 +204,7 @@ impl<'a> Cleanup<'a> {
         let Some(outcome) = pruned.await else {
             return Ok(());
         };
-        // Hooks are not cleaned up twice, so that must not end on a delete that may work next time.
+        // A cleanup that has ended is never repeated. So a delete that may work next time fails the pass.
         if matches!(outcome.state, State::Failed | State::Pending) || outcome.is_unchecked() {
             return Err(PassError::HookCleanup {
                 key: live.key.clone(),
@@ -216,7 +217,7 @@ impl<'a> Cleanup<'a> {
             State::Deleted => {
                 context.store_hook(key, State::Finished.because(Reason::HookRan(event)))
             }
-            _ if fate == Fate::Uninstalled => context.store_orphan(live, Some(outcome)),
+            _ if fate == HookFate::Uninstalled => context.store_orphan(live, Some(outcome)),
             State::Deleting => {}
             _ => tracing::warn!("the hook {} is not deleted: {}", live.key, explanation()),
         }

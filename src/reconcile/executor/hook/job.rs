@@ -20,7 +20,7 @@ use crate::{
     },
     plan::{
         self, Admission, AdmissionFacts, Gate, Outcome, Reason, State,
-        hook::run::{self, Found, Next},
+        hook::run::{self, HookObject, NextMove},
     },
     reconcile::{
         Context, PassError,
@@ -35,7 +35,7 @@ use crate::{
     },
 };
 
-/// The watch reports a change at once. This is for when there is none.
+/// The longest wait for the watch to report a change, before the hook's object is read again.
 const POLL: Duration = Duration::from_secs(2);
 
 pub enum HookEnd {
@@ -169,14 +169,14 @@ impl HookJob<'_> {
         let takes = |claim: &_| context.takes(self.key, claim);
         Ok(
             match run::next(run, found.as_ref(), &context.config.owner, &takes) {
-                Next::Record(state) => Finding::State(state),
-                Next::Wait(why) => Finding::Waiting(why),
-                Next::Refuse(outcome) => Finding::Refused(outcome),
-                Next::Create => match self.earlier_running(api, object).await? {
+                NextMove::Record(state) => Finding::State(state),
+                NextMove::Wait(why) => Finding::Waiting(why),
+                NextMove::Refuse(outcome) => Finding::Refused(outcome),
+                NextMove::Create => match self.earlier_running(api, object).await? {
                     Some(earlier) => self.delete_earlier(api, &earlier).await?,
                     None => self.create(api, object, run).await?,
                 },
-                Next::DeleteEarlier => match &found {
+                NextMove::DeleteEarlier => match &found {
                     Some(earlier) => self.delete_earlier(api, earlier).await?,
                     None => Finding::Changed,
                 },
@@ -201,12 +201,17 @@ impl HookJob<'_> {
         Ok(Finding::State(RunState::Running))
     }
 
-    async fn read(&self, api: &Api, object: &Object, key: &Key) -> Result<Option<Found>, ApiError> {
+    async fn read(
+        &self,
+        api: &Api,
+        object: &Object,
+        key: &Key,
+    ) -> Result<Option<HookObject>, ApiError> {
         let Some(value) = self.progress.context.cluster.get(api, key).await? else {
             return Ok(None);
         };
         let health = self.judge(api, object, &value).await;
-        Ok(Some(Found { value, health }))
+        Ok(Some(HookObject { value, health }))
     }
 
     /// A Job or Pod has to end, whatever the bundle's rules say. Helm waits for no other kind.
@@ -217,10 +222,7 @@ impl HookJob<'_> {
         if !is_job && (tool == Some(HookTool::Helm) || object.directives.wait == Some(false)) {
             return Health::Ready;
         }
-        let masked = |why: NotReady| match why {
-            NotReady::Reported(words) => NotReady::Reported(context.desired().mask(&words)),
-            why => why,
-        };
+        let masked = |why: NotReady| why.masked(|words| context.desired().mask(words));
         let health = match is_job {
             true => health::judge(api.kind.as_str(), value),
             false => context.desired().health().judge(&api.kind, value),
@@ -238,10 +240,14 @@ impl HookJob<'_> {
     }
 
     /// An earlier run of this hook that has another name, because of `generateName`, and has not ended.
-    async fn earlier_running(&self, api: &Api, object: &Object) -> Result<Option<Found>, ApiError> {
+    async fn earlier_running(
+        &self,
+        api: &Api,
+        object: &Object,
+    ) -> Result<Option<HookObject>, ApiError> {
         let owner = &self.progress.context.config.owner;
         for live in self.generated {
-            let is_ours = |found: &Found| owner.owns(&Live::new(&api.kind, &found.value));
+            let is_ours = |found: &HookObject| owner.owns(&Live::new(&api.kind, &found.value));
             let found = self.read(api, object, &live.key).await?;
             if let Some(running) = found.filter(|it| is_ours(it) && it.is_running(&live.key)) {
                 return Ok(Some(running));
@@ -251,7 +257,7 @@ impl HookJob<'_> {
     }
 
     /// Two runs must not overlap, so a Job that is running is gone only once its pods are.
-    async fn delete_earlier(&self, api: &Api, earlier: &Found) -> Result<Finding, ApiError> {
+    async fn delete_earlier(&self, api: &Api, earlier: &HookObject) -> Result<Finding, ApiError> {
         let context = self.progress.context;
         let live = Live::new(&api.kind, &earlier.value);
         if live.terminating {

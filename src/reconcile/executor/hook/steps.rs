@@ -103,7 +103,7 @@ pub async fn run_hooks(
         let desired = context.desired();
         Vec::from_iter(
             keys.iter()
-                .filter_map(|key| Turn::of(key, event, &desired, &revision)),
+                .filter_map(|key| HookTurn::of(key, event, &desired, &revision)),
         )
     };
     let has_generated = hooks.iter().any(|hook| hook.is_generated);
@@ -135,23 +135,23 @@ pub async fn run_hooks(
 }
 
 /// One hook in one event.
-struct Turn<'a> {
+struct HookTurn<'a> {
     key: &'a Key,
     tool: HookTool,
     weight: i32,
     is_generated: bool,
-    action: Action,
+    action: HookAction,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Action {
+enum HookAction {
     Apply,
     Run,
     /// Its run has succeeded and been dropped from the record.
     None,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> HookTurn<'a> {
     fn of(
         key: &'a Key,
         event: HookEvent,
@@ -166,9 +166,9 @@ impl<'a> Turn<'a> {
         let position = |key| desired.hook_position(event, key);
         let last = revision.succeeded_to.get(&event);
         let action = match is_run {
-            true if last.is_some_and(|last| position(key) <= position(last)) => Action::None,
-            true => Action::Run,
-            false => Action::Apply,
+            true if last.is_some_and(|last| position(key) <= position(last)) => HookAction::None,
+            true => HookAction::Run,
+            false => HookAction::Apply,
         };
         Some(Self {
             key,
@@ -181,10 +181,10 @@ impl<'a> Turn<'a> {
 }
 
 /// Helm's hooks go one by one. Argo CD's of one wave go together, because they may need each other.
-fn group_size(hooks: &[Turn]) -> usize {
+fn group_size(hooks: &[HookTurn]) -> usize {
     let mut runs = 0;
     let group = hooks.iter().take_while(|hook| {
-        runs += usize::from(hook.action == Action::Run);
+        runs += usize::from(hook.action == HookAction::Run);
         hook.tool == HookTool::ArgoCd && hook.weight == hooks[0].weight && runs <= RUNS
     });
     group.count().max(1)
@@ -199,17 +199,17 @@ struct EventRun<'a> {
 
 impl EventRun<'_> {
     /// Jobs and Pods run one at a time. The other kinds are made before them and waited for after them.
-    async fn group(&self, hooks: &[Turn<'_>]) -> Result<Flow, PassError> {
+    async fn group(&self, hooks: &[HookTurn<'_>]) -> Result<Flow, PassError> {
         let (progress, event) = (self.progress, self.event);
-        let is_job = |hook: &Turn| hook::runs_to_completion(hook.key.kind_str());
+        let is_job = |hook: &HookTurn| hook::runs_to_completion(hook.key.kind_str());
         for hook in hooks {
             let key = hook.key;
             progress.context.notify(Notice::Hook { event, key });
             let end = match hook.action {
-                Action::Run if is_job(hook) => self.job(key).run().await?,
-                Action::Run => self.job(key).start().await?,
-                Action::Apply => apply::apply(progress, event, key).await?,
-                Action::None => {
+                HookAction::Run if is_job(hook) => self.job(key).run().await?,
+                HookAction::Run => self.job(key).start().await?,
+                HookAction::Apply => apply::apply(progress, event, key).await?,
+                HookAction::None => {
                     let outcome = State::Finished.because(Reason::HookRan(event));
                     progress.context.store_hook(key, outcome);
                     HookEnd::Succeeded
@@ -221,11 +221,11 @@ impl EventRun<'_> {
         }
         for hook in hooks.iter().filter(|hook| !is_job(hook)) {
             let end = match (hook.action, hook.tool) {
-                (Action::Run, _) => self.job(hook.key).run().await?,
-                (Action::Apply, HookTool::ArgoCd) => {
+                (HookAction::Run, _) => self.job(hook.key).run().await?,
+                (HookAction::Apply, HookTool::ArgoCd) => {
                     apply::wait_until_ready(progress, event, hook.key).await?
                 }
-                (Action::Apply, HookTool::Helm) | (Action::None, _) => continue,
+                (HookAction::Apply, HookTool::Helm) | (HookAction::None, _) => continue,
             };
             if self.follow(hook.key, end).await? == Flow::Stop {
                 return Ok(Flow::Stop);
@@ -268,8 +268,8 @@ impl EventRun<'_> {
     }
 
     /// Keeps the record short. Every hook up to the end of this group has succeeded.
-    async fn drop_succeeded_runs(&self, group: &[Turn<'_>]) -> Result<(), PassError> {
-        let last = group.iter().rfind(|hook| hook.action == Action::Run);
+    async fn drop_succeeded_runs(&self, group: &[HookTurn<'_>]) -> Result<(), PassError> {
+        let last = group.iter().rfind(|hook| hook.action == HookAction::Run);
         let runs = self
             .progress
             .revision()
