@@ -80,8 +80,8 @@ impl Chunks<'_> {
         }
     }
 
-    /// What is beside the record is written with the process's own rights. A copy in a Namespace that
-    /// the set's manifests name is written with the set's.
+    /// A Secret in the record's Namespace is written with the process's own rights, and a copy in another Namespace
+    /// with the set's.
     pub fn cluster_for(&self, key: &Key) -> Cluster {
         match key.namespace() == Some(&self.owner.namespace) {
             true => self.cluster.as_self(),

@@ -36,7 +36,7 @@ pub struct Succession<'a> {
 pub struct Copies {
     /// The numbers of the new revision's copies, by Namespace.
     pub own: BTreeMap<String, Vec<u32>>,
-    /// Those that also hold what earlier revisions had only on the cluster.
+    /// The copies that also hold values which earlier revisions had only on the cluster.
     earlier: BTreeMap<String, Vec<u32>>,
     pub notes: Vec<String>,
 }
@@ -55,7 +55,7 @@ impl Copies {
 }
 
 impl Succession<'_> {
-    /// Whether it shows without a request that no Secret value outside `home` changes.
+    /// Whether the record and the cache alone show that no Secret value outside `home` changes.
     fn keeps_values_of(&self, last: &HistoryEntry, home: &str) -> bool {
         let wanted = digests(self.objects);
         let is_elsewhere = |live: &&Arc<Live>| live.key.namespace().is_some_and(|it| it != home);

@@ -88,7 +88,7 @@ impl Chunks<'_> {
         Ok(stored.bundle)
     }
 
-    /// What is stored beside the record.
+    /// The revision as its chunks have it, without the Secret values of other Namespaces.
     pub(super) async fn read(&self, entry: &HistoryEntry) -> Result<UnpackedBundle, LoadFailure> {
         if !entry.is_stored() {
             return Err(LoadFailure::NotStored);

@@ -40,7 +40,7 @@ pub struct HistoryEntry {
     /// Its sources, if one was a kustomization or a chart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unit_places: Vec<String>,
-    /// For a chart. Only the revisions that a next one may repeat keep it.
+    /// For a chart. Only the revisions whose render a later one may reuse keep it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub render: Option<RenderStamp>,
     /// The numbers of its Secrets, in order. There are none if it could not be stored.
@@ -56,7 +56,7 @@ pub struct HistoryEntry {
     /// How often the set has come back to it, by a rollback or a retry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub returns: u32,
-    /// Whether every object has been applied since then.
+    /// Whether every object has been applied since the revision began, or was last returned to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -91,7 +91,7 @@ pub struct HistoryEntry {
     /// The first objects that could not be applied, and why. Only the writer could know that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: BTreeMap<Key, String>,
-    /// Only the newest revision of a platform's set has them.
+    /// Kept only for the newest revision of a platform's set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changes: Option<Changes>,
 }

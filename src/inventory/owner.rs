@@ -61,12 +61,12 @@ impl Owner {
         platform_and_set(&self.name).is_some()
     }
 
-    /// Any other set's is its own.
+    /// For a set outside a platform, its own name.
     pub fn platform_name(&self) -> &str {
         platform_and_set(&self.name).map_or(&self.name, |(platform, _)| platform)
     }
 
-    /// Without the platform's.
+    /// The name without the `PLATFORM.` prefix.
     pub fn set_name(&self) -> &str {
         platform_and_set(&self.name).map_or(&self.name, |(_, set)| set)
     }
@@ -118,8 +118,8 @@ impl Owner {
         Key::new(&"Secret".into(), Some(&self.namespace), &name)
     }
 
-    /// The key of one of the Secrets that hold earlier Secret values of another Namespace. Sets
-    /// with one name may meet there, so it names the set's own Namespace too.
+    /// The key of one of the Secrets that hold earlier Secret values of another Namespace. Two sets of the same
+    /// name may both write there, so the name includes the set's own Namespace.
     pub fn copy_key(&self, namespace: &str, number: u32) -> Key {
         let name = format!("{}.history.{}.{number}", self.record_name(), self.namespace);
         Key::new(&"Secret".into(), Some(namespace), &name)

@@ -194,7 +194,8 @@ impl PinStatus {
         record["metadata"]["annotations"][STATUS] = text.into();
     }
 
-    /// It shares the room for annotations with the record's lists, and a hub stores one for each member.
+    /// Cuts the texts to size. The status shares the limit on annotations with the record's lists, and a hub stores
+    /// one for each member.
     pub fn bounded(mut self) -> Self {
         self.causes.truncate(Self::CAUSES);
         for cause in &mut self.causes {
@@ -212,7 +213,7 @@ impl PinStatus {
 /// What a rollout knows of one cluster, be it through its API server or through the hub.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterPin {
-    /// What stands where a rollout writes: on the record, or on the SyncTarget.
+    /// The annotations that a rollout writes: on the record, or on the SyncTarget.
     pub request: PinRequest,
     pub pod: PodAnswer,
 }
@@ -220,11 +221,11 @@ pub struct ClusterPin {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PodAnswer {
-    /// With why: no answer from the cluster or its link, or no process that renews the Lease.
+    /// The text says why: no answer from the cluster or its link, or no process that renews the Lease.
     Unreachable(String),
-    /// With why and the remedy: no record, a pod without `--pinned`, or no right to move it.
+    /// The text has the cause and the remedy: no record, a pod without `--pinned`, or no right to change the pin.
     NotPinned(String),
-    /// Of the process that holds the Lease, and renews it.
+    /// The answer of the process that holds the Lease, and renews it.
     Status(PinStatus),
 }
 

@@ -26,7 +26,7 @@ pub struct ListedSet {
     /// The sets that it follows. One that is leaving stays here until it is gone.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub needs: BTreeSet<String>,
-    /// Those of them that it waits for only until they are applied.
+    /// The `needs` that only have to be applied, and not ready.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub needs_applied: BTreeSet<String>,
     /// Nothing of it is written or deleted, also when it leaves.
@@ -35,7 +35,7 @@ pub struct ListedSet {
     /// Whether its output, when it was last loaded, limited what other sets may do.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restricts_sets: bool,
-    /// As in its own record, which it may not have yet.
+    /// A copy of [`MemberRecord::declared_by`], since the set may have no record yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_by: Option<String>,
     pub objects: usize,

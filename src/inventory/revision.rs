@@ -28,7 +28,8 @@ pub struct Revision {
     /// The objects of that wave whose dependencies have been ready, by their index among those that have any.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub dependents: BTreeSet<usize>,
-    /// The depth up to which that holds for all of the wave's dependents. Those need not be listed.
+    /// The depth up to which the dependencies of all the wave's objects have been ready. `dependents` omits those
+    /// objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub depth: Option<usize>,
     /// Whether the last wave has been ready, so that post hooks may run.
@@ -101,7 +102,7 @@ impl Revision {
         }
     }
 
-    /// With every gate still to pass, and with the hooks that have run.
+    /// The revision with every gate still to pass. The hooks that have run stay recorded.
     pub fn before_its_gates(self) -> Self {
         Self {
             wave: None,

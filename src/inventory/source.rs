@@ -24,22 +24,23 @@ pub struct SourceInfo {
 }
 
 impl SourceInfo {
-    /// As a revision remembers them.
+    /// The places as a revision stores them: none unless one is a kustomization or a chart.
     pub fn unit_places(&self) -> Vec<String> {
         let places = self.has_units.then(|| self.places.clone());
         places.unwrap_or_default()
     }
 }
 
-/// Without that one file, the folder's patches and templates would pass for all of the set's manifests.
+/// A source has lost its `kustomization.yaml` or `Chart.yaml`. Its patches and templates would then pass for all of
+/// the set's manifests.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
     "{0} was a kustomization or a chart, and has lost its kustomization.yaml or Chart.yaml; restore that file, or give --allow-prune empty once"
 )]
 pub struct LostUnit(pub(super) String);
 
-/// A chart may give other passwords and certificates at each render. So the objects of the
-/// newest revision are used again for as long as this is the same.
+/// What a chart was rendered from. A chart may give other passwords and certificates at each render, so the objects
+/// of the newest revision are reused for as long as the stamp is the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RenderStamp {

@@ -28,7 +28,7 @@ impl Record {
             .filter(|it| !kept.contains(&Some(it.revision)));
         others.for_each(|it| it.render = None);
         history.rollback = None;
-        // An earlier revision keeps its causes, which are shorter.
+        // To keep the record small, an earlier revision keeps only its `causes`.
         for earlier in &mut history.revisions {
             earlier.failures.clear();
             earlier.changes = None;
