@@ -13,31 +13,17 @@ use super::{
         BundleArgs, ClusterArgs, HistoryArgs, ModeArgs, OutputArgs, PolicyArgs, RouterArgs,
         ServeArgs,
     },
+    help::program,
     install::PodFlags,
 };
 use crate::{bundle::Problems, plan::PruneGuard, render::Repeatability, set::BundleSpec};
 
-const EXAMPLES: &str = "\
-Examples:
-  sync --name web -f manifests/ --diff             Show what would change
-  sync --name web -f manifests/ --run-once --wait  Apply, prune, and wait until ready
-  sync --name web -f manifests/                    Keep the cluster matching, and serve /ready
-  sync status --name web                           Is it ready, and why not?
-  sync rollback --name web --wait                  Return to the last good revision
-  sync --name web -n web -f overlays/prod --diff   A kustomization, built by kustomize
-  sync --name db -n db -f ./chart --values prod.yaml --run-once --wait
-  sync --name web -f 'git+https://HOST/fleet.git//apps/web?ref=main'
-  sync -f manifests/ --set replicas=3 --hash       The database's hash, without a cluster
-
-Exit codes: 0 done; 1 an object failed, the cluster could not be reached, or a wait ran out;
-2 bad usage or input. With --diff: 0 no change, 1 changes, 2 any error.";
-
-/// Keeps a Kubernetes cluster matching a bundle of manifests.
+/// Keeps a Kubernetes cluster matching a bundle: manifests, a kustomization or a Helm chart.
 ///
 /// Without a mode it runs until it is stopped: it repairs drift as it happens, follows the files,
 /// and serves /ready, /metrics and a status page.
 #[derive(Parser)]
-#[command(name = "sync", version = env!("SYNC_VERSION"), after_help = EXAMPLES, max_term_width = 110)]
+#[command(name = "sync", version = env!("SYNC_VERSION"), bin_name = program(), max_term_width = 110)]
 #[command(group = ArgGroup::new("mode"), args_conflicts_with_subcommands = true)]
 pub struct Cli {
     #[command(subcommand)]
@@ -62,50 +48,32 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Sync a hub's objects to its members, and their status back
-    Hub(HubArgs),
-    /// Pull one SyncTarget's objects from a hub, from inside the member
-    Agent(AgentArgs),
-    /// Import a provider cluster's custom resources into a hub
-    #[command(
-        after_help = "Example:\n  sync bind --provider-kubeconfig provider.yaml --target acme databases.example.test"
-    )]
-    Bind(BindArgs),
-    /// Show whether a set or a platform is ready and why not; without one, a hub's targets, one of its objects, or every set
-    #[command(
-        after_help = "Examples:\n  sync status --name web -n web\n  sync status -f manifests/ --wait --expect-hash \"$(sync -f manifests/ --hash)\"\n  sync status --name prod -n sync-system --only web\n  sync status -A\n  sync status\n  sync status deployment/web -n shop"
-    )]
+    /// Show whether a set or a platform is ready, and why not
+    ///
+    /// Without --name or -f it shows every set; on a hub, its targets or one of its objects.
     Status(StatusArgs),
-    /// Take a commit to many clusters, stage by stage
-    #[command(
-        after_help = "Examples:\n  sync rollout \"$(git rev-parse HEAD)\" --fleet fleet.yaml --until canary\n  sync status --fleet fleet.yaml"
-    )]
-    Rollout(RolloutArgs),
-    /// Print the logs of a hub object's pods, from its members
-    #[command(after_help = "Example:\n  sync logs deployment/web -n shop --follow")]
-    Logs(LogsArgs),
-    /// Run a command in one of a hub object's pods, on a member
-    #[command(after_help = "Example:\n  sync exec deployment/web -n shop --target east -it -- sh")]
-    Exec(ExecArgs),
-    /// Check a bundle, and push its files to a registry
-    #[command(
-        after_help = "Example:\n  sync push oci://registry.example.test/platform:prod -f bundle/ --revision \"$(git rev-parse HEAD)\""
-    )]
-    Push(PushArgs),
     /// List a set's stored revisions
     History(ListArgs),
     /// Return a set to an earlier revision; needs no bundle
-    #[command(
-        after_help = "Examples:\n  sync rollback --name web -n web --diff\n  sync rollback --name web -n web 7 --wait"
-    )]
     Rollback(RollbackArgs),
     /// Try a failed or rejected revision again
     Retry(RetryArgs),
+    /// Take a commit to many clusters, stage by stage
+    Rollout(RolloutArgs),
+    /// Check a bundle, and push its files to a registry
+    Push(PushArgs),
     /// Judge whether live objects are ready; needs no cluster
-    #[command(
-        after_help = "Example:\n  kubectl get databases -o yaml | sync health - -f manifests/"
-    )]
     Health(HealthArgs),
+    /// With a hub: sync its objects to member clusters, and their status back
+    Hub(HubArgs),
+    /// With a hub: pull one SyncTarget's objects, from inside the member
+    Agent(AgentArgs),
+    /// With a hub: import a provider cluster's custom resources
+    Bind(BindArgs),
+    /// With a hub: print the logs of an object's pods, from its members
+    Logs(LogsArgs),
+    /// With a hub: run a command in one of an object's pods, on a member
+    Exec(ExecArgs),
 }
 
 impl Cli {

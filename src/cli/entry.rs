@@ -1,18 +1,19 @@
 //! Parses the command line, starts the log and the async runtime, and runs the chosen command.
 
 use std::{
-    io,
+    io::{self, Write},
     panic::{self, AssertUnwindSafe},
     process::ExitCode,
 };
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
 
 use super::{
     command::Cli,
     commands::{against, offline, online, roles},
     exit::{Exit, Fatal, bad_input, failure},
     flags::Format,
+    help,
     install::PodFlags,
     output::{log, print_comment},
 };
@@ -22,7 +23,8 @@ use crate::{bundle::serve_templates, cluster::in_pod, render::template_process, 
 pub fn main() -> ExitCode {
     // A bare `sync` may be meant for coreutils' `sync`, so outside a pod it must not touch a cluster.
     if std::env::args_os().len() <= 1 && !in_pod() {
-        let _ = Cli::command().write_help(&mut anstream::stderr());
+        let page = help::short_page(Cli::command());
+        let _ = write!(anstream::stderr(), "{}", page.ansi());
         return Exit::BadInput.into();
     }
     if std::env::args_os()
@@ -33,7 +35,11 @@ pub fn main() -> ExitCode {
         return served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let mut command = Cli::command();
-    let matches = command.get_matches_mut();
+    let matches = match command.try_get_matches_from_mut(std::env::args_os()) {
+        Ok(matches) => matches,
+        Err(error) if error.kind() == ErrorKind::DisplayHelp => return print_help(),
+        Err(error) => help::with_tip(error).exit(),
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let exit = run(&cli, PodFlags::of(&command, &matches)).unwrap_or_else(|error| {
         let (exit, message) = (Exit::from(&error), error.to_string());
@@ -45,6 +51,14 @@ pub fn main() -> ExitCode {
         if cli.mode.diff { Exit::BadInput } else { exit }
     });
     exit.into()
+}
+
+fn print_help() -> ExitCode {
+    let arguments = std::env::args_os().skip(1);
+    let arguments = Vec::from_iter(arguments.map(|it| it.to_string_lossy().into_owned()));
+    let page = help::requested_page(Cli::command(), &arguments);
+    let _ = write!(anstream::stdout(), "{}", page.ansi());
+    Exit::Done.into()
 }
 
 fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
@@ -68,10 +82,12 @@ fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
     let is_one_off = is_offline || prints_roles || mode.run_once || mode.diff || mode.uninstall;
     log::start(&cli.output, !is_one_off);
     if let Some(source) = &mode.against {
-        block_on(against::run(cli, source))
+        return block_on(against::run(cli, source));
     } else if is_offline {
-        block_on(offline::run(cli))
-    } else if prints_roles {
+        return block_on(offline::run(cli));
+    }
+    cli.check_pinned()?;
+    if prints_roles {
         block_on(roles::print(cli, flags))
     } else {
         block_on(online::run(cli))
@@ -82,7 +98,6 @@ fn run(cli: &Cli, flags: PodFlags) -> Result<Exit, Fatal> {
 fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fatal> {
     // Installing fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    #[cfg(unix)]
     raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -96,7 +111,6 @@ fn block_on(work: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fat
 
 /// Over HTTP/1.1 each watch takes a socket. Go programs raise the soft limit too, so container
 /// runtimes and systemd leave it at 1024.
-#[cfg(unix)]
 fn raise_open_file_limit() {
     use rustix::process::{Resource, getrlimit, setrlimit};
     let mut limit = getrlimit(Resource::Nofile);

@@ -11,7 +11,7 @@ pub enum Exit {
     Done,
     Failed,
     BadInput,
-    /// As the command of `sync exec` did.
+    /// The exit code of the command that `sync exec` ran.
     Command(u8),
 }
 

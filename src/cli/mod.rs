@@ -5,6 +5,7 @@ mod commands;
 mod entry;
 mod exit;
 mod flags;
+mod help;
 mod install;
 mod output;
 

@@ -104,6 +104,18 @@ fn a_healthy_set_is_not_ready_while_it_lacks_what_the_commit_gives_it() {
 }
 
 #[test]
+fn a_platform_in_another_namespace_is_pointed_to() {
+    let p = three_sets(Writer::OneOff);
+    for command in ["status", "history"] {
+        let mut ask = sync(&[command, "--name", &p.name, "--kubeconfig"]);
+        run(ask.arg(p.identity.kubeconfig()))
+            .exits(1)
+            .says("there is no set")
+            .says(&format!("give -n {}", p.namespace));
+    }
+}
+
+#[test]
 fn a_wait_may_begin_before_the_platform_and_its_sets_exist() {
     let p = Platform::shared(Writer::OneOff);
     p.git.list([entry("web")]).fill("web", [deployment("web")]);

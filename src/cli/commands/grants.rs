@@ -27,12 +27,12 @@ struct Set<'a> {
     spec: &'a BundleSpec,
     bundle: &'a Bundle,
     owner: &'a Owner,
-    /// These two are for a set of a platform.
+    /// `account` and `claims` are `None` outside a platform.
     account: Option<&'a Key>,
     claims: Option<&'a Claims>,
 }
 
-/// The load must have had a survey.
+/// `loaded` must have been rendered with a [`Survey`], which notes what its charts read.
 pub async fn narrowest(cli: &Cli, loaded: &Loaded, owner: &Owner) -> Result<Grants, Fatal> {
     let cluster = match cli.mode.upgrade {
         true => Some(cli.cluster.connect().await?),
@@ -96,7 +96,7 @@ async fn of_platform(cli: &Cli, platform: &Platform, stored: Stored<'_>) -> Resu
     let Some((cluster, record)) = stored.filter(|_| platform.only.is_none()) else {
         return Ok(grants);
     };
-    // It may have been a single set.
+    // The platform may have been a single set, whose objects must be pruned.
     grants.extend(of_removal(cluster, owner, record).await?);
     let listed = record.platform.iter().flat_map(|it| it.sets.keys());
     for name in listed.filter(|it| !platform.sets.contains_key(*it)) {

@@ -19,14 +19,12 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(mut_arg("filename", |it| it.long_help(None::<&str>).help("The bundle, or only its sync.yaml, whose health rules are used")))]
 pub struct HealthArgs {
     /// Objects as `kubectl get -o yaml` prints them, or - for standard input
     #[arg(value_name = "FILE", required = true, value_hint = ValueHint::AnyPath)]
     files: Vec<PathBuf>,
-    #[command(
-        flatten,
-        next_help_heading = "The bundle, or only its sync.yaml, whose health rules are used"
-    )]
+    #[command(flatten, next_help_heading = "Bundle")]
     source: SourceArgs,
 }
 
@@ -86,7 +84,8 @@ impl HealthArgs {
     }
 }
 
-/// In a platform, those of the set that has the object, or else of the first with a rule for its kind.
+/// In a platform, the rules are those of the set that has the object, or else of the first set with
+/// a rule for its kind.
 fn rules_for<'a>(loaded: &'a Loaded, key: &Key) -> Option<&'a HealthCheck> {
     let bundle = match loaded {
         Loaded::Set(_, bundle) => bundle,

@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::json;
 
-use super::members::Members;
+use super::platform_sets::PlatformSets;
 use crate::{
     cli::{
         exit::Fatal,
@@ -23,13 +23,12 @@ pub struct ListArgs {
 
 impl ListArgs {
     pub async fn run(&self, format: Format) -> Result<(), Fatal> {
-        let set = self.set.connect(&self.cluster).await?;
-        let record = set.record().await?;
-        let Some(members) = Members::of(&set, &record)? else {
+        let (set, record) = self.set.open(&self.cluster).await?;
+        let Some(platform_sets) = PlatformSets::of(&set, &record)? else {
             return print_one(format, &ReleaseView::of(&record));
         };
         let mut sets = Vec::new();
-        for (name, record) in members.records(members.chosen()).await {
+        for (name, record) in platform_sets.records(platform_sets.chosen()).await {
             sets.push((name, ReleaseView::of(&record?.unwrap_or_default())));
         }
         if let ([(_, release)], 1) = (&sets[..], set.only.len()) {

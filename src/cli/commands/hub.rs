@@ -74,7 +74,7 @@ impl HubArgs {
             let (mut roles, to) = self.roles(hub, &options, side).await?;
             let to = member.map_or(to, Destination::Cluster);
             if self.pod_access && !matches!(side, Side::Member) {
-                // These have a name of their own, so that printing the others without the flag leaves them.
+                // These roles have their own name, so applying roles printed without --pod-access keeps them.
                 let own = self
                     .link
                     .roles(&registration::rights(&options.namespace), "hub:pod-access");

@@ -45,7 +45,9 @@ pub struct LinkArgs {
     /// How long the copies from a deselected Namespace stay, and a member's Namespace outlives its source
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     namespace_clean_delay: Duration,
-    /// Print the roles that the hub's SyncTargets need on one side [default: the side that the command runs on]
+    /// Print the roles that the hub's SyncTargets need on one side
+    ///
+    /// [default: the side that the command runs on]
     #[arg(long, value_name = "SIDE", num_args = 0..=1)]
     pub print_rbac: Option<Option<Side>>,
     /// Print all that runs this command as a pod, for kubectl apply
@@ -68,7 +70,7 @@ pub enum Side {
     All,
 }
 
-/// What the targets' status says of their members, which this command has no kubeconfig to ask.
+/// This command has no kubeconfig for the members, so it goes by their SyncTargets' status.
 pub fn members_of(targets: &[Arc<SyncTarget>]) -> Destination {
     match !targets.is_empty() && targets.iter().all(|it| it.status.member_id.is_some()) {
         true => Destination::LinkedMember,
@@ -120,7 +122,7 @@ impl LinkArgs {
         )
     }
 
-    /// With `--print-install`, also a Deployment of this name.
+    /// Prints the roles, and with `--print-install` also a Deployment called `name`.
     pub async fn print_roles(
         &self,
         format: Format,

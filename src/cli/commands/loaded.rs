@@ -46,7 +46,7 @@ impl Loaded {
         spec
     }
 
-    /// In order. Only a platform's sets come with a name.
+    /// The bundles in dependency order. Only a platform's sets have a name.
     pub fn chosen(&self) -> Vec<(Option<&str>, &Bundle)> {
         match self {
             Self::Set(_, bundle) => vec![(None, bundle)],

@@ -28,7 +28,7 @@ pub async fn finish(
     .await
 }
 
-/// The same for a run that may turn out to be a platform's.
+/// Like [`finish`], for a run that may turn out to be a platform's.
 pub async fn finish_any(
     process: &Process,
     run: impl Future<Output = Result<Ended, Fatal>>,

@@ -17,7 +17,6 @@ use crate::{
 
 pub async fn run(cli: &Cli) -> Result<Exit, Fatal> {
     let (spec, mut process) = (spec(cli)?, cli.serve.process(&cli.cluster));
-    cli.check_pinned()?;
     process.options.elects |= spec.is_pinned;
     if let Some(file) = &cli.bundle.webhook_secret {
         process.accept_triggers(file).map_err(bad_input)?;

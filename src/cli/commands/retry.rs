@@ -4,8 +4,8 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{
-    members::Members,
-    return_to::{ReturnArgs, Terms, chunks, edit, edit_for_pod, refuse_paused},
+    platform_sets::PlatformSets,
+    return_to::{ReturnArgs, SetInPlatform, chunks, edit, edit_for_pod, refuse_paused},
 };
 use crate::{
     cli::{
@@ -28,29 +28,28 @@ pub struct RetryArgs {
 /// What is left to do once the record asks for the newest revision again.
 enum Begun {
     ByPod(String),
-    Here(Box<(Option<Terms>, RunLease, DesiredBundle)>),
+    Here(Box<(Option<SetInPlatform>, RunLease, DesiredBundle)>),
 }
 
 impl RetryArgs {
     pub async fn run(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
-        let named = self.common.set.connect(&self.common.cluster).await?;
-        let record = named.record().await?;
-        let Some(members) = Members::of(&named, &record)? else {
+        let (named, record) = self.common.set.open(&self.common.cluster).await?;
+        let Some(platform_sets) = PlatformSets::of(&named, &record)? else {
             return Box::pin(self.retry_one(&named, &record, None, output)).await;
         };
-        members.check_writable()?;
+        platform_sets.check_writable()?;
         let Ok(name) = named.only.iter().exactly_one() else {
-            return Box::pin(self.retry_failed(&members, output)).await;
+            return Box::pin(self.retry_failed(&platform_sets, output)).await;
         };
-        let (set, record) = members.open(name).await?;
-        Box::pin(self.retry_one(&set, &record, Some(&members), output)).await
+        let (set, record) = platform_sets.open(name).await?;
+        Box::pin(self.retry_one(&set, &record, Some(&platform_sets), output)).await
     }
 
     async fn retry_one(
         &self,
         set: &Set,
         record: &Record,
-        members: Option<&Members<'_>>,
+        platform_sets: Option<&PlatformSets<'_>>,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
         let (common, newest) = (&self.common, newest(record)?);
@@ -59,17 +58,17 @@ impl RetryArgs {
                 "revision {} has been ready, so there is nothing to retry",
                 newest.revision
             );
-            let watch = common.watch(members.map_or(set, |it| it.platform), common.wait)?;
+            let watch = common.watch(platform_sets.map_or(set, |it| it.platform), common.wait)?;
             return watch.show(Expected::default(), output).await;
         }
-        if let Some(members) = members {
-            Box::pin(self.check_order(members, set.owner.set_name(), false)).await?;
+        if let Some(platform_sets) = platform_sets {
+            Box::pin(self.check_order(platform_sets, set.owner.set_name(), false)).await?;
         }
-        match Box::pin(self.begin(set, record, members)).await? {
+        match Box::pin(self.begin(set, record, platform_sets)).await? {
             Begun::ByPod(pod) => common.leave_to(&pod, set, newest, output).await,
             Begun::Here(work) => {
-                let (terms, lease, bundle) = *work;
-                Box::pin(common.apply(set, terms, lease, bundle, output)).await
+                let (in_platform, lease, bundle) = *work;
+                Box::pin(common.apply(set, in_platform, lease, bundle, output)).await
             }
         }
     }
@@ -78,20 +77,20 @@ impl RetryArgs {
         &self,
         set: &Set,
         record: &Record,
-        members: Option<&Members<'_>>,
+        platform_sets: Option<&PlatformSets<'_>>,
     ) -> Result<Begun, Fatal> {
         let work = async {
-            let (newest, mut given, mut terms) = (newest(record)?, set.given.clone(), None);
-            if let Some(members) = members {
-                given = members.given(set.owner.set_name()).await?;
-                terms = Some(members.terms(set, record).await?);
+            let (newest, mut given, mut in_platform) = (newest(record)?, set.given.clone(), None);
+            if let Some(platform_sets) = platform_sets {
+                given = platform_sets.given(set.owner.set_name()).await?;
+                in_platform = Some(platform_sets.in_platform(set, record).await?);
             }
             let bundle = match given.filter(|it| it.hash.to_string() == newest.hash) {
                 Some(given) => Ok(given),
                 None => chunks(set).load(newest).await,
             };
             let unread = |error| failure(format!("{error}; give the bundle with -f"));
-            Ok((terms, bundle.map_err(unread)?))
+            Ok((in_platform, bundle.map_err(unread)?))
         };
         let (mut work, lease) = (Box::pin(work), set.lease());
         // A pod has the bundle. Without one, a retry that cannot run changes nothing.
@@ -103,22 +102,26 @@ impl RetryArgs {
         if let Some(pod) = edit_for_pod(set, &lease, record, Record::retry).await? {
             return Ok(Begun::ByPod(pod));
         }
-        let (terms, bundle) = match prepared {
+        let (in_platform, bundle) = match prepared {
             Some(prepared) => prepared,
             None => work.await?,
         };
-        Ok(Begun::Here(Box::new((terms, lease, bundle))))
+        Ok(Begun::Here(Box::new((in_platform, lease, bundle))))
     }
 
-    /// A pod takes a retry at once, since the set has had its turn with this revision before.
+    /// Fails unless the sets that `name` depends on are ready. A pod does not check that for a retry.
     async fn check_order(
         &self,
-        members: &Members<'_>,
+        platform_sets: &PlatformSets<'_>,
         name: &str,
         waits: bool,
     ) -> Result<(), Fatal> {
-        let watch = self.common.watch(members.platform, waits)?;
-        match watch.unready_needs(members.listed, name).await?.join(", ") {
+        let watch = self.common.watch(platform_sets.platform, waits)?;
+        match watch
+            .unready_needs(platform_sets.listed, name)
+            .await?
+            .join(", ")
+        {
             needs if needs.is_empty() => Ok(()),
             needs => Err(failure(format!(
                 "{name} is not retried, because what it follows is not ready: {needs}; see sync status"
@@ -129,14 +132,14 @@ impl RetryArgs {
     /// Retries each chosen set that has failed, and then shows the platform.
     async fn retry_failed(
         &self,
-        members: &Members<'_>,
+        platform_sets: &PlatformSets<'_>,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
         let (mut failed, mut is_done) = (Vec::new(), true);
-        let staying = members
+        let staying = platform_sets
             .chosen()
-            .filter(|it| members.staying().contains(it) && !members.is_suspended(it));
-        for (name, record) in members.records(staying).await {
+            .filter(|it| platform_sets.staying().contains(it) && !platform_sets.is_suspended(it));
+        for (name, record) in platform_sets.records(staying).await {
             match record {
                 Ok(record) => failed.extend(record.filter(has_failed).map(|_| name)),
                 Err(error) => {
@@ -145,16 +148,16 @@ impl RetryArgs {
                 }
             }
         }
-        let (order, mut pod) = (SetOrder::recorded(&members.listed.sets), None);
+        let (order, mut pod) = (SetOrder::recorded(&platform_sets.listed.sets), None);
         let retry_each = async {
             for name in &failed {
                 let is_needed = failed.iter().any(|it| order.all_needs(it).contains(name));
                 let needs = order.all_needs(name);
                 let follows_retry = failed.iter().any(|it| needs.contains(*it));
                 let retried = async {
-                    self.check_order(members, name, follows_retry && pod.is_some())
+                    self.check_order(platform_sets, name, follows_retry && pod.is_some())
                         .await?;
-                    self.retry_member(members, name, is_needed, &mut pod, output)
+                    self.retry_member(platform_sets, name, is_needed, &mut pod, output)
                         .await
                 };
                 if let Err(error) = Box::pin(retried).await {
@@ -165,10 +168,10 @@ impl RetryArgs {
         };
         let common = &self.common;
         let show = async |waits| {
-            let watch = common.watch(members.platform, waits)?;
+            let watch = common.watch(platform_sets.platform, waits)?;
             watch.show(Expected::default(), output).await
         };
-        let process = &members.platform.process;
+        let process = &platform_sets.platform.process;
         let stopped = || failure("stopped before the end; run it again to finish");
         process.handle_stop_signal();
         let retried = process.until_stopped(Box::pin(retry_each)).await;
@@ -185,23 +188,23 @@ impl RetryArgs {
         ))
     }
 
-    /// `pod` is the one that has been seen alive.
+    /// `pod` names the platform's pod once an earlier retry has found it alive.
     async fn retry_member(
         &self,
-        members: &Members<'_>,
+        platform_sets: &PlatformSets<'_>,
         name: &str,
         is_needed: bool,
         pod: &mut Option<String>,
         output: &OutputArgs,
     ) -> Result<(), Fatal> {
-        let (set, record) = members.open(name).await?;
+        let (set, record) = platform_sets.open(name).await?;
         tracing::info!("retrying revision {} of {name}", newest(&record)?.revision);
         if pod.is_some() {
             refuse_paused(&record, "set")?;
             return edit(&set.editor(set.cluster.clone()), &record, Record::retry).await;
         }
-        let (terms, lease, bundle) =
-            match Box::pin(self.begin(&set, &record, Some(members))).await? {
+        let (in_platform, lease, bundle) =
+            match Box::pin(self.begin(&set, &record, Some(platform_sets))).await? {
                 Begun::Here(work) => *work,
                 Begun::ByPod(name) => {
                     *pod = Some(name);
@@ -209,7 +212,7 @@ impl RetryArgs {
                 }
             };
         let (common, waits) = (&self.common, self.common.wait || is_needed);
-        let run = common.prepare(&set, terms, Some(lease), bundle, waits, output)?;
+        let run = common.prepare(&set, in_platform, Some(lease), bundle, waits, output)?;
         let finished = Box::pin(run.sync()).await?;
         let causes = finished.report.causes.iter().map(ToString::to_string);
         let mut why = finished.report.errors.iter().cloned().chain(causes);

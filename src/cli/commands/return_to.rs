@@ -54,8 +54,8 @@ pub struct ReturnArgs {
     pub router: RouterArgs,
 }
 
-/// What binds a writer of one of a platform's sets.
-pub struct Terms {
+/// What a write to one of a platform's sets must respect: its account, and the other sets' objects.
+pub struct SetInPlatform {
     pub member: MemberRecord,
     pub claims: Arc<Claims>,
 }
@@ -93,21 +93,21 @@ impl ReturnArgs {
     pub async fn apply(
         &self,
         set: &Set,
-        terms: Option<Terms>,
+        in_platform: Option<SetInPlatform>,
         lease: RunLease,
         bundle: DesiredBundle,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
-        let run = self.prepare(set, terms, Some(lease), bundle, self.wait, output)?;
+        let run = self.prepare(set, in_platform, Some(lease), bundle, self.wait, output)?;
         set.process.handle_stop_signal();
         finish(&set.process, Box::pin(run.sync()), false, output).await
     }
 
-    /// Without a Lease, it is a preview.
+    /// Builds the run that applies `bundle`. Without a Lease, the run is a preview.
     pub fn prepare(
         &self,
         set: &Set,
-        terms: Option<Terms>,
+        in_platform: Option<SetInPlatform>,
         lease: Option<RunLease>,
         mut bundle: DesiredBundle,
         waits: bool,
@@ -119,7 +119,7 @@ impl ReturnArgs {
             (_, false) => Mode::Once,
         };
         bundle.no_hooks = self.no_hooks;
-        let member = terms.as_ref().map(|it| &it.member);
+        let member = in_platform.as_ref().map(|it| &it.member);
         let mut policy = self.policy.policy(false);
         policy.prunes_when_ready = waits;
         policy.no_prune |= member.is_some_and(|it| it.keeps_orphans);
@@ -138,8 +138,8 @@ impl ReturnArgs {
         };
         let (progress, logs) = (Arc::new(ProgressLine::new(output)), shows_logs(output));
         let run = OneOff::new(&cluster, lease, config, None, progress, logs);
-        if let Some(terms) = terms {
-            run.engine().set_claims(terms.claims);
+        if let Some(in_platform) = in_platform {
+            run.engine().set_claims(in_platform.claims);
         }
         let run = run.with_bundle(bundle)?;
         if mode != Mode::Preview {
@@ -165,7 +165,7 @@ pub fn refuse_paused(record: &Record, what: &str) -> Result<(), Fatal> {
     }
 }
 
-/// Edits the record, and returns the pod that follows it. One that was just killed still holds the
+/// Edits the record, and returns the pod that follows it. A pod that was just killed still holds the
 /// Lease, so this waits for a sign of life, or for its term to end.
 pub async fn edit_for_pod(
     set: &Set,

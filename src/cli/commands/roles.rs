@@ -30,7 +30,6 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
         Loaded::Platform(_, platform) => platform.owner().clone(),
     };
     if cli.bundle.pinned {
-        cli.check_pinned()?;
         let spec = loaded.spec();
         spec.sources.pin(&spec.render.remote).map_err(bad_input)?;
     }
@@ -61,7 +60,7 @@ pub async fn print(cli: &Cli, mut flags: PodFlags) -> Result<Exit, Fatal> {
     Ok(Exit::Done)
 }
 
-/// Adds what the pod needs, and this process took from its surroundings.
+/// Adds the files, keys and logins that this process found on its own, and that a pod must be given.
 fn complete(flags: &mut PodFlags, loaded: &Loaded, owner: &Owner) -> Result<(), Fatal> {
     let (spec, mut bundles) = (loaded.spec(), Vec::new());
     let (sources, mut has_decrypted_files) = (&spec.sources, false);

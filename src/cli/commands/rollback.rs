@@ -7,8 +7,8 @@ use itertools::Itertools;
 use tokio::time::timeout;
 
 use super::{
-    members::Members,
     one_off::finish,
+    platform_sets::PlatformSets,
     return_to::{ReturnArgs, chunks, edit_for_pod},
 };
 use crate::{
@@ -49,31 +49,29 @@ impl RollbackArgs {
     }
 
     async fn roll_back(&self, output: &OutputArgs) -> Result<Exit, Fatal> {
-        let common = &self.common;
-        let named = common.set.connect(&common.cluster).await?;
-        let record = named.record().await?;
-        let Some(members) = Members::of(&named, &record)? else {
+        let (named, record) = self.common.set.open(&self.common.cluster).await?;
+        let Some(platform_sets) = PlatformSets::of(&named, &record)? else {
             return Box::pin(self.roll_back_set(&named, &record, None, output)).await;
         };
         let Ok(name) = named.only.iter().exactly_one() else {
             return Err(bad_input(format!(
                 "{} is a platform, and each of its sets is rolled back alone; name one with --only: {}",
                 named.owner,
-                members.staying().join(", ")
+                platform_sets.staying().join(", ")
             )));
         };
         if !self.diff {
-            members.check_writable()?;
+            platform_sets.check_writable()?;
         }
-        let (set, record) = members.open(name).await?;
-        Box::pin(self.roll_back_set(&set, &record, Some(&members), output)).await
+        let (set, record) = platform_sets.open(name).await?;
+        Box::pin(self.roll_back_set(&set, &record, Some(&platform_sets), output)).await
     }
 
     async fn roll_back_set(
         &self,
         set: &Set,
         record: &Record,
-        members: Option<&Members<'_>>,
+        platform_sets: Option<&PlatformSets<'_>>,
         output: &OutputArgs,
     ) -> Result<Exit, Fatal> {
         let common = &self.common;
@@ -93,12 +91,12 @@ impl RollbackArgs {
             tracing::warn!("the migration {hook} has run since or is running, and is not undone");
         }
         let lease = set.lease();
-        let terms = match members {
-            Some(members) => Some(members.terms(set, record).await?),
+        let in_platform = match platform_sets {
+            Some(platform_sets) => Some(platform_sets.in_platform(set, record).await?),
             None => None,
         };
         if self.diff {
-            let run = common.prepare(set, terms, None, bundle, false, output)?;
+            let run = common.prepare(set, in_platform, None, bundle, false, output)?;
             return finish(&set.process, Box::pin(run.sync()), self.summary, output).await;
         }
         let left = history
@@ -115,7 +113,7 @@ impl RollbackArgs {
         };
         match edit_for_pod(set, &lease, record, roll_back).await? {
             Some(pod) => common.leave_to(&pod, set, target, output).await,
-            None => Box::pin(common.apply(set, terms, lease, bundle, output)).await,
+            None => Box::pin(common.apply(set, in_platform, lease, bundle, output)).await,
         }
     }
 

@@ -12,6 +12,7 @@ use crate::{
     cli::{
         exit::{Exit, Fatal, bad_input, failure},
         flags::{ClusterArgs, Format},
+        help::program,
         output::print_as,
     },
     fleet::{Fleet, FleetStatus, State, Stop},
@@ -116,13 +117,13 @@ impl RolloutArgs {
         Err(failure(lines.join("\n")))
     }
 
-    /// For a shell. It names the program as it was started, since a bare `sync` may be coreutils'.
+    /// A rollout to `pin`, as a shell command. It names the program as it was started, since a bare `sync` may be coreutils'.
     fn command(&self, pin: &Pin, until: Option<&str>) -> String {
-        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let started_as = PathBuf::from(std::env::args_os().next().unwrap_or_default());
         let text = |path: &Path| path.display().to_string();
-        let mut words = match program.file_stem().is_some_and(|it| it == "kubectl-sync") {
-            true => vec!["kubectl".into(), "sync".into()],
-            false => vec![text(&program)],
+        let mut words = match program().split_once(' ') {
+            Some((kubectl, plugin)) => vec![kubectl.into(), plugin.into()],
+            None => vec![text(&started_as)],
         };
         words.extend(["rollout".into(), pin.to_string()]);
         let timeout = self.cluster.timeout.map(humantime::format_duration);

@@ -98,8 +98,8 @@ impl StatusArgs {
         watch.show(expected, output).await
     }
 
-    /// `None` if the cluster is no hub, so that its sets are meant. While it has none either, a wait
-    /// goes on, because a hub may be starting.
+    /// `None` if the cluster is not a hub; the caller then shows its sets. If it has no sets either,
+    /// `--wait` goes on, because a hub may be starting.
     async fn show_hub(&self, hub: &Cluster, output: &OutputArgs) -> Result<Option<Exit>, Fatal> {
         let deadline = Instant::now() + self.cluster.timeout();
         let namespace = self.set.namespace.as_deref();

@@ -1,6 +1,6 @@
 //! Looks at a set, a platform or a cluster until the answer is final, and prints that.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cell::Cell, collections::BTreeSet, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
@@ -73,11 +73,13 @@ impl Watch<'_> {
             only: &set.only,
             expected: &expected,
         };
+        let is_absent = Cell::new(false);
         let look = async |is_last| {
             let record = single.load().await?;
+            is_absent.set(record.is_none());
             let is_single = record.as_ref().is_some_and(|it| it.platform.is_none());
-            let is_meant = set.platform.is_some() || !set.only.is_empty();
-            if !is_meant && (is_single || record.is_none()) {
+            let expects_platform = set.platform.is_some() || !set.only.is_empty();
+            if !expects_platform && (is_single || record.is_none()) {
                 let look = Box::pin(single.judge(is_last)).await?;
                 return Ok(Seen::Set(&single, look.into()));
             }
@@ -97,7 +99,13 @@ impl Watch<'_> {
                 _ => Seen::Sets(look),
             })
         };
-        match Box::pin(follow(&set.process, self.waits, look)).await? {
+        let seen = Box::pin(follow(&set.process, self.waits, look)).await?;
+        if is_absent.get()
+            && let Some(advice) = set.where_else().await
+        {
+            tracing::warn!("{advice}");
+        }
+        match seen {
             Seen::WrongChoice(error) => Err(error),
             Seen::Set(reader, look) => {
                 let status = Box::pin(reader.explain(*look, shows_logs(output))).await;
@@ -112,7 +120,7 @@ impl Watch<'_> {
         }
     }
 
-    /// The nearest sets that keep this one of the platform from starting.
+    /// The nearest sets that are not ready, and so keep the set `name` from starting.
     pub async fn unready_needs(
         &self,
         listed: &PlatformRecord,
@@ -136,7 +144,7 @@ impl Watch<'_> {
     }
 }
 
-/// Prints every set and platform, be it only of one Namespace.
+/// Prints every set and platform of the cluster, or of one Namespace.
 pub async fn show_cluster(
     process: &Process,
     cluster: &Cluster,
@@ -163,7 +171,7 @@ fn reader<'a>(process: &'a Process, cluster: &Cluster, prober: Prober) -> SetsRe
     SetsReader::new(cluster, config)
 }
 
-/// `look` is told whether it is the last.
+/// Repeats `look` until its answer is final or the time is up. Its argument is true for the last look.
 async fn follow<'a>(
     process: &Process,
     waits: bool,

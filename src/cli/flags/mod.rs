@@ -1,13 +1,20 @@
 //! The flags that several commands share, and their parsers.
 
+mod bundle;
 mod choices;
-pub(super) mod groups;
+mod cluster;
+mod mode;
+mod output;
 pub(super) mod parse;
+mod policy;
+mod serve;
 pub(super) mod set;
 pub(super) mod source;
 pub(super) mod workload;
 
-pub use groups::{
-    BundleArgs, ClusterArgs, Format, HistoryArgs, LogFormat, ModeArgs, OutputArgs, PolicyArgs,
-    RouterArgs, ServeArgs,
-};
+pub use bundle::BundleArgs;
+pub use cluster::{ClusterArgs, RouterArgs};
+pub use mode::ModeArgs;
+pub use output::{Format, LogFormat, OutputArgs};
+pub use policy::{HistoryArgs, PolicyArgs};
+pub use serve::ServeArgs;

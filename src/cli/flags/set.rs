@@ -1,9 +1,10 @@
 //! How the subcommands name a set and reach it.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use clap::Args;
 use itertools::Itertools;
+use tokio::time::timeout;
 
 use super::{
     ClusterArgs,
@@ -12,8 +13,9 @@ use super::{
 };
 use crate::{
     cli::exit::{Fatal, bad_input, failure},
-    cluster::{Cluster, RunLease},
+    cluster::{Cluster, Detail, Query, RunLease},
     inventory::{Owner, Record},
+    object::apis,
     plan::{DesiredBundle, Policy},
     platform,
     probe::Prober,
@@ -22,15 +24,22 @@ use crate::{
     set::{BundleSpec, InputError, engine_config},
 };
 
+/// The search only adds advice to an error, so it must not hold the error up.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
+
 #[derive(Args)]
 pub struct SetArgs {
     /// The name of the set or the platform [default: from the sync.yaml of -f]
     #[arg(long, value_parser = name)]
     pub name: Option<String>,
-    /// The Namespace of the set's record, or for status of a hub's object; the sync.yaml of -f can set it too [default: default]
+    /// The Namespace of the set's record.
+    ///
+    /// For status, also that of a hub's object. The sync.yaml of -f can set it too [default: default]
     #[arg(short, long, value_name = "NS", value_parser = name)]
     pub namespace: Option<String>,
-    /// Of a platform, take only this set, or that of Kind/NAMESPACE/NAME; repeat it for more
+    /// Of a platform, take only this set; repeat it for more.
+    ///
+    /// Kind/NAMESPACE/NAME names the set that this object declares
     #[arg(long, value_name = "SET", value_parser = set_name)]
     pub only: Vec<String>,
     #[command(flatten)]
@@ -43,7 +52,7 @@ pub struct Set {
     pub cluster: Cluster,
     /// The bundle of `-f`.
     pub given: Option<DesiredBundle>,
-    /// What `-f` names instead, if that has `sets`.
+    /// Set in place of `given` if `-f` names a platform.
     pub platform: Option<GivenPlatform>,
     pub only: BTreeSet<String>,
     pub process: Rc<Process>,
@@ -73,6 +82,21 @@ impl SetArgs {
         })
     }
 
+    /// Connects and reads the record, which must exist.
+    pub async fn open(&self, cluster: &ClusterArgs) -> Result<(Set, Record), Fatal> {
+        let set = self.connect(cluster).await?;
+        if let Some(record) = set.find_record().await? {
+            return Ok((set, record));
+        }
+        let advice = set.where_else().await;
+        Err(failure(format!(
+            "there is no set {} in the Namespace {}; {}",
+            set.owner.name,
+            set.owner.namespace,
+            advice.as_deref().unwrap_or("check --name and -n")
+        )))
+    }
+
     async fn resolve(
         &self,
         process: &Process,
@@ -93,7 +117,7 @@ impl SetArgs {
             Ok(bundle) => Ok((spec.owner(&bundle)?, Some(spec.desired(bundle)), None)),
             Err(InputError::HasSets) => {
                 let outline = platform::outline(&spec).await?;
-                // Which sets its objects declare is left to the record.
+                // With `expand`, the outline lacks the sets that objects declare, so only the record knows all.
                 let expands = outline.expands();
                 let sets = outline.entries.into_keys().filter(|_| !expands).collect();
                 Ok((outline.owner, None, Some(GivenPlatform { spec, sets })))
@@ -104,7 +128,7 @@ impl SetArgs {
 }
 
 impl Set {
-    /// The set of this name in the platform.
+    /// The set of this name in this platform.
     pub fn member(&self, name: &str) -> Self {
         Self {
             owner: self.owner.member(name),
@@ -116,7 +140,7 @@ impl Set {
         }
     }
 
-    /// The error for `--only`, if the record is that of a single set.
+    /// For a single set: fails if `--only` is given.
     pub fn refuse_only(&self) -> Result<(), Fatal> {
         match self.only.is_empty() {
             true => Ok(()),
@@ -127,7 +151,7 @@ impl Set {
         }
     }
 
-    /// The error for `--only`, if it names none of these.
+    /// For a platform: fails if `--only` names a set that is not among `known`.
     pub fn check_only(&self, known: &BTreeSet<String>) -> Result<(), Fatal> {
         match self.only.difference(known).next() {
             None => Ok(()),
@@ -162,15 +186,17 @@ impl Set {
         Ok(engine.record(Record::clone))
     }
 
-    pub async fn record(&self) -> Result<Record, Fatal> {
-        let Owner {
-            name, namespace, ..
-        } = &self.owner;
-        let missing = || {
-            failure(format!(
-                "there is no set {name} in the Namespace {namespace}; check --name and -n"
-            ))
-        };
-        self.find_record().await?.ok_or_else(missing)
+    /// Advice that names the other Namespaces with a set of this name, if the user may list them.
+    pub async fn where_else(&self) -> Option<String> {
+        let query = Query::all(&apis::config_maps(), None, Detail::Metadata)
+            .named(&self.owner.record_name())
+            .labelled(Record::SELECTOR);
+        let search = timeout(SEARCH_TIMEOUT, Box::pin(self.cluster.list(&query)));
+        let records = search.await.ok()?.ok()?;
+        let homes = records.iter().filter_map(|it| it.key.namespace());
+        let others = homes.filter(|it| *it != self.owner.namespace);
+        let flags = others.map(|it| format!("-n {it}")).join(" or ");
+        let name = &self.owner.name;
+        (!flags.is_empty()).then(|| format!("another Namespace has a set {name}; give {flags}"))
     }
 }

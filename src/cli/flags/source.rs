@@ -16,12 +16,18 @@ use crate::{
     },
 };
 
+const LOGINS: &str = "Logins, keys and trust for sources";
+
 #[derive(Args)]
 pub struct SourceArgs {
-    /// The bundle: a file, folder, archive or chart, a Git, https or oci address, or - for standard input. SOURCE//PATH is a folder of one
+    /// The bundle: a file, folder or chart, or a Git, https or oci address.
+    ///
+    /// Also an archive, or - for standard input. SOURCE//PATH is a folder of one
     #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     pub filename: Vec<PathBuf>,
-    /// Make a set of each of this tool's objects, instead of applying it
+    /// Make a set of each object of this tool.
+    ///
+    /// The object itself is not applied
     #[arg(long, value_name = "TOOL", value_delimiter = ',')]
     pub expand: Vec<Expand>,
     /// Override the bundle's values; a later file wins
@@ -40,34 +46,34 @@ pub struct SourceArgs {
     #[arg(long, value_name = "FROM=TO")]
     pub source_map: Vec<String>,
     /// Logins for Git over HTTPS, as https://USER:TOKEN@HOST on each line [default: git's own]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub git_credentials: Option<PathBuf>,
     /// The private key for Git over SSH [default: ssh's own]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub git_ssh_key: Option<PathBuf>,
     /// Trust only these host keys for Git over SSH [default: ssh's known hosts]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub git_known_hosts: Option<PathBuf>,
     /// Trust these certificates for Git over HTTPS
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub git_ca: Option<PathBuf>,
     /// The age keys for files that SOPS encrypted [default: where sops looks for them]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub age_key_file: Option<PathBuf>,
     /// Do not check the MAC of encrypted files, which kustomize breaks
-    #[arg(long)]
+    #[arg(long, help_heading = LOGINS)]
     pub sops_ignore_mac: bool,
     /// Credentials for registries [default: docker's config, with its helpers]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub registry_config: Option<PathBuf>,
     /// Trust only these certificates for registries, chart repositories and downloads
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub registry_ca: Option<PathBuf>,
     /// Allow a registry or another source without TLS; loopback needs no flag
-    #[arg(long)]
+    #[arg(long, help_heading = LOGINS)]
     pub plain_http: bool,
     /// Use only an artifact that one of these cosign public keys has signed
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGINS)]
     pub verify_key: Vec<PathBuf>,
 }
 
@@ -119,12 +125,12 @@ impl SourceArgs {
         self.spec_of(&self.filename, timeout)
     }
 
-    /// The same with these in the place of `-f`.
+    /// Like [`Self::spec`], with `inputs` in the place of `-f`.
     pub fn spec_of(&self, inputs: &[PathBuf], timeout: Duration) -> Result<BundleSpec, Problems> {
         let remote = self.remote_options(timeout)?;
         let (mut paths, mut remotes) = (Vec::new(), Vec::new());
         for path in inputs {
-            let is_address = |it: &&str| address::scheme(it).is_some() || address::is_scp_form(it);
+            let is_address = |it: &&str| is_address(it);
             let Some(text) = path.to_str().filter(is_address).filter(|_| !path.exists()) else {
                 paths.push(path.clone());
                 continue;
@@ -174,4 +180,8 @@ impl SourceArgs {
             ..BundleSpec::default()
         })
     }
+}
+
+pub fn is_address(text: &str) -> bool {
+    address::scheme(text).is_some() || address::is_scp_form(text)
 }

@@ -4,11 +4,14 @@ use url::Url;
 
 use super::flags::PodFlags;
 use crate::{
-    cli::exit::{Fatal, bad_input},
+    cli::{
+        exit::{Fatal, bad_input},
+        flags::source::is_address,
+    },
     source::address,
 };
 
-/// Those with which a download names its version. Any other may be a token.
+/// The query parameters with which a download names its version. Any other may hold a token.
 const PLAIN_PARAMETERS: [&str; 5] = ["ref", "ref_type", "version", "raw", "inline"];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,12 +28,8 @@ enum Refusal {
     Local,
 }
 
-pub fn is_address(text: &str) -> bool {
-    address::scheme(text).is_some() || address::is_scp_form(text)
-}
-
 impl PodFlags {
-    /// It comes before the load, so that no server is asked for what cannot be installed.
+    /// Call this before the load, so that no server is asked for a source that a pod cannot use.
     pub fn check_addresses(&self) -> Result<(), Fatal> {
         self.flags.iter().try_for_each(|(flag, value)| {
             check(flag, value.as_deref().unwrap_or_default())

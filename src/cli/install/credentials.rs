@@ -12,7 +12,7 @@ use crate::{
     source::{Remote, Server, git::Repository},
 };
 
-/// They say how this machine reaches a server, and not who it is.
+/// Proxy variables say how to reach a server and are not its login, so the anonymous request keeps them.
 const PROXIES: [&str; 8] = [
     "https_proxy",
     "HTTPS_PROXY",
@@ -25,7 +25,7 @@ const PROXIES: [&str; 8] = [
 ];
 
 impl PodFlags {
-    /// A word in capitals stands for a file that the user has to name. This blocks.
+    /// A value in capitals is a placeholder for a file that the user has to name. This may run git, and blocks.
     pub fn add_credentials<'a>(
         &mut self,
         remotes: impl Iterator<Item = &'a Remote>,
@@ -59,7 +59,7 @@ impl PodFlags {
     }
 
     fn add_git_login(&mut self, repository: &Repository) {
-        let Err(ProgramError::Failed(_, errors)) = ask_as_stranger(repository) else {
+        let Err(ProgramError::Failed(_, errors)) = ask_anonymously(repository) else {
             return;
         };
         let (name, options) = (repository.name(), &repository.options);
@@ -88,8 +88,9 @@ fn check_ssh(repository: &Repository) -> Result<(), Fatal> {
     }
 }
 
-/// git has many places for a login, so this one gets none of the user's settings, files or variables.
-fn ask_as_stranger(repository: &Repository) -> Result<Vec<u8>, ProgramError> {
+/// Tests whether the repository needs a login. git finds logins in many places, so it gets none
+/// of the user's settings, files or variables.
+fn ask_anonymously(repository: &Repository) -> Result<Vec<u8>, ProgramError> {
     let home = Scratch::new().map_err(|it| ProgramError::Io("git", std::io::Error::other(it)))?;
     let mut git = Program::isolated("git", home.path(), repository.timeout)?;
     git.inherit(PROXIES)

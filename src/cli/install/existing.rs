@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Printing needs no cluster, so one that does not answer must not hold it up.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// kubectl drops this `resourceVersion` from a create, and a patch is refused with these words. A number
 /// would make that a conflict, on which `kubectl apply --force` deletes the object.
@@ -36,12 +36,13 @@ pub enum Destination {
 impl Destination {
     /// The cluster that kubectl would reach with the same flags.
     pub async fn of(args: &ClusterArgs) -> Self {
-        match timeout(PATIENCE, args.connect()).await {
+        match timeout(LOOKUP_TIMEOUT, args.connect()).await {
             Ok(Ok(cluster)) => Self::Cluster(cluster),
             _ => Self::Unknown,
         }
     }
 
+    /// Leaves out the Namespaces and accounts that exist already.
     /// `shared_account` names a ServiceAccount that someone else may have made.
     pub async fn spare(
         &self,
@@ -109,11 +110,11 @@ impl Destination {
             Self::Unknown => return None,
         };
         let query = Query::all(&apis::namespaces(), None, Detail::Metadata);
-        match timeout(PATIENCE, cluster.list(&query)).await.ok()? {
+        match timeout(LOOKUP_TIMEOUT, cluster.list(&query)).await.ok()? {
             Ok(all) => Some(Namespaces::These(
                 all.iter().map(|it| it.key.name().into()).collect(),
             )),
-            // Such a user works in Namespaces that others make.
+            // A user who may not list Namespaces is taken to work in ones that exist.
             Err(error) if error.is_rbac_denial() => Some(Namespaces::All),
             Err(_) => None,
         }
@@ -136,7 +137,7 @@ async fn find(cluster: &Cluster, object: &Value) -> Option<Value> {
         _ => return None,
     };
     let key = Object::key_of(object).ok()?;
-    timeout(PATIENCE, cluster.get(&api, &key))
+    timeout(LOOKUP_TIMEOUT, cluster.get(&api, &key))
         .await
         .ok()?
         .ok()?

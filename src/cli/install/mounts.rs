@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     HubAccess,
-    addresses::is_address,
     packing::{LocalFiles, quote},
 };
 use crate::{
-    cli::exit::{Fatal, bad_input},
+    cli::{
+        exit::{Fatal, bad_input},
+        flags::source::is_address,
+    },
     source::address::split_start,
 };
 
@@ -182,7 +184,7 @@ impl<'a> Mounts<'a> {
     }
 }
 
-/// The path goes into a command in the log.
+/// The path goes into a command in the log, so it must not be a key or a pipe.
 fn check_path(flag: &str, value: &str) -> Result<(), Fatal> {
     if value == "-" || value.starts_with("/dev/") {
         return Err(bad_input(format!(

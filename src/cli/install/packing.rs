@@ -17,9 +17,9 @@ use crate::{
 /// The folders and files of `-f`, and what their load has read beside plain manifests.
 #[derive(Default)]
 pub struct LocalFiles {
-    /// Without links.
+    /// The paths of `-f`, with symbolic links resolved.
     starts: Vec<PathBuf>,
-    /// As they were named, from a folder without links. Each exists.
+    /// The other paths that the load has read, as the bundle names them. Each exists.
     reached: BTreeSet<PathBuf>,
     is_rendered: bool,
 }
@@ -68,7 +68,7 @@ impl LocalFiles {
         })
     }
 
-    /// A file by itself cannot bring others.
+    /// Refuses a lone `sync.yaml` that refers to other files, since its Secret would hold only itself.
     pub(super) fn check_file(&self, path: &str) -> Result<(), Fatal> {
         match self.reached.first() {
             Some(other) if Path::new(path).ends_with(SETTINGS_NAME) => Err(bad_input(format!(

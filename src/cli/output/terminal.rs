@@ -1,13 +1,10 @@
 //! The user's terminal, during `sync exec -t`.
 
-#[cfg(unix)]
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 /// Passes every key on, until it is dropped.
-#[cfg(unix)]
 pub struct RawTerminal(Termios);
 
-#[cfg(unix)]
 impl RawTerminal {
     /// `None` unless standard input is a terminal.
     pub fn enter() -> Option<Self> {
@@ -25,23 +22,8 @@ impl RawTerminal {
     }
 }
 
-#[cfg(unix)]
 impl Drop for RawTerminal {
     fn drop(&mut self) {
         let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &self.0);
-    }
-}
-
-#[cfg(not(unix))]
-pub struct RawTerminal;
-
-#[cfg(not(unix))]
-impl RawTerminal {
-    pub fn enter() -> Option<Self> {
-        None
-    }
-
-    pub fn size(&self) -> Option<(u16, u16)> {
-        None
     }
 }

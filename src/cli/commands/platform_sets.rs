@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
-use super::return_to::{Terms, refuse_paused};
+use super::return_to::{SetInPlatform, refuse_paused};
 use crate::{
     cli::{
         exit::{Fatal, bad_input, failure},
@@ -21,16 +21,16 @@ use crate::{
     release::platform_status::in_order,
 };
 
-pub struct Members<'a> {
+pub struct PlatformSets<'a> {
     pub platform: &'a Set,
     record: &'a Record,
     pub listed: &'a PlatformRecord,
-    /// The source of `-f`. It is loaded only for a writer.
+    /// The source of `-f`. Only a rollback or a retry loads it.
     source: OnceCell<Platform>,
 }
 
-impl<'a> Members<'a> {
-    /// `None` for a single set. It checks `--only`.
+impl<'a> PlatformSets<'a> {
+    /// `None` for a single set. Fails if `--only` does not fit the record.
     pub fn of(set: &'a Set, record: &'a Record) -> Result<Option<Self>, Fatal> {
         let Some(listed) = &record.platform else {
             return set.refuse_only().map(|()| None);
@@ -44,7 +44,7 @@ impl<'a> Members<'a> {
         }))
     }
 
-    /// Each comes after those that it follows.
+    /// The sets that `--only` chooses, each after those that it depends on.
     pub fn chosen(&self) -> impl Iterator<Item = &'a str> {
         let only = &self.platform.only;
         let all = in_order(self.listed).into_iter();
@@ -112,8 +112,8 @@ impl<'a> Members<'a> {
         Ok(set.and_then(|set| Some(set.spec.desired(set.bundle()?.clone()))))
     }
 
-    pub async fn terms(&self, set: &Set, record: &Record) -> Result<Terms, Fatal> {
-        // Without it, a tenant's set would be written with this user's rights.
+    pub async fn in_platform(&self, set: &Set, record: &Record) -> Result<SetInPlatform, Fatal> {
+        // Without the account in this part of the record, a tenant's set would be written with this user's rights.
         let member = record.member.clone().ok_or_else(|| {
             failure(format!(
                 "{} does not say as whom the set is written; apply the platform's source",
@@ -124,7 +124,7 @@ impl<'a> Members<'a> {
             Some(source) => source.claims.clone(),
             None => self.possible_claims(set.owner.set_name(), record).await,
         };
-        Ok(Terms { member, claims })
+        Ok(SetInPlatform { member, claims })
     }
 
     fn is_recorded(&self, source: &Platform) -> bool {
