@@ -3,10 +3,10 @@
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
-mod bad_release;
 mod bind;
 mod fleet;
 mod pod;
+mod shop;
 
 use clap::Parser;
 
@@ -14,7 +14,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "scripts/demo")]
 struct Options {
-    /// Show a hub and two members instead of the sync pod
+    /// Show a hub and two members instead of the sync pod and a platform
     #[arg(long)]
     fleet: bool,
     /// Show a provider's API being used from another cluster

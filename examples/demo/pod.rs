@@ -1,8 +1,8 @@
 //! The sync pod: the embedded bundle goes onto an empty cluster, and `/ready` follows its pods. Then a
-//! second set gets a bad release.
+//! small platform gets a bad release.
 
 use crate::harness::{ControlPlane, Daemon, Manifest, Pods, sync, tools};
-use crate::{Options, bad_release, quote, step};
+use crate::{Options, quote, shop, step};
 
 pub fn show(options: &Options) {
     step("Starting etcd, kube-apiserver, kube-controller-manager and a stand-in kubelet");
@@ -35,7 +35,7 @@ pub fn show(options: &Options) {
     daemon.wait_until_ready();
     show_ready(&daemon);
 
-    let (_files, shop) = bad_release::show(&plane);
+    let shop = shop::show(&plane);
 
     step("Look around");
     quote(&format!("export KUBECONFIG={}", kubeconfig.display()));
@@ -46,11 +46,11 @@ pub fn show(options: &Options) {
     ));
     quote(&format!("curl http://{}/status", daemon.address));
     quote(&format!(
-        "The page of the second set: http://{}/",
-        shop.address
+        "The platform's page: http://{}/",
+        shop.pod.address
     ));
     options.linger();
-    shop.stop();
+    shop.pod.stop();
     daemon.stop();
 }
 

@@ -42,7 +42,7 @@ fn assert_nothing_is_left(scratch: &Path) {
 }
 
 #[test]
-fn the_demo_shows_ready_turning_from_500_to_200_and_a_bad_release_being_caught() {
+fn the_demo_shows_ready_turning_from_500_to_200_and_a_platforms_bad_release_being_caught() {
     let scratch = temp_dir();
 
     let run = run(demo(scratch.path()).arg("--once"))
@@ -55,8 +55,10 @@ fn the_demo_shows_ready_turning_from_500_to_200_and_a_bad_release_being_caught()
         .filter_map(|line| line.trim().strip_prefix("GET /ready: "))
         .collect();
     assert_eq!(answers, ["500", "200"], "{run}");
-    run.says("cannot pull image example.test/api:typo")
-        .says("failed, rejected");
+    run.says("3 of 3 sets ready")
+        .says("cannot pull image example.test/api:typo")
+        .says("failed, rejected")
+        .says("The platform's page: http://127.0.0.1:");
     assert_nothing_is_left(scratch.path());
 }
 

@@ -1,0 +1,1 @@
+image: example.test/api:1
