@@ -20,7 +20,9 @@ pub use artifact::{Prepared, PushOptions};
 pub use bundle::{BundleSpec, InputError};
 pub use error::{Fatal, bad_input, failure};
 pub use one_off::{Finished, OneOff, Progress, RunResult};
-pub(crate) use pod::{FilePoll, KeptSet, PinVerdict, Pinned, follow, source_error, with_commits};
+pub(crate) use pod::{
+    FilePoll, KeptSet, PinVerdict, Pinned, follow, pull_all, source_error, with_commits,
+};
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};
 pub(crate) use uninstall::stored_bundle;

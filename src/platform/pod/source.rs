@@ -25,7 +25,7 @@ use crate::{
     },
     render::Capabilities,
     runtime::{PollRequests, blocking, poll_interval},
-    set::{FilePoll, InputError, Pinned, with_commits},
+    set::{FilePoll, InputError, Pinned, pull_all, with_commits},
     source::{QUIET, Snapshot},
 };
 
@@ -263,18 +263,10 @@ impl FollowedSource {
                 () = self.pull_is_due.notified() => {}
                 () = triggers.next() => {}
             }
-            let (term, mut has_moved, mut failures) = (self.term.get(), false, Problems::default());
-            if let Some(pinned) = self.pinned.as_ref().filter(|_| self.pulled.get() != term)
-                && let Err(problems) = Box::pin(pinned.catch_up()).await
-            {
-                failures.append(&problems);
-            }
-            for remote in self.loader.spec.sources.remotes() {
-                match Box::pin(remote.pull()).await {
-                    Ok(is_new) => has_moved |= is_new,
-                    Err(problems) => failures.append(&problems),
-                }
-            }
+            let term = self.term.get();
+            let unconfirmed = self.pinned.as_ref().filter(|_| self.pulled.get() != term);
+            let (has_moved, failures) =
+                pull_all(self.loader.spec.sources.remotes(), unconfirmed).await;
             let error = (!failures.is_empty()).then(|| failures.to_string());
             // What made a load fail may lie outside the source, so each poll tries it again.
             let is_rejected = self.state.borrow().load_error.is_some();

@@ -28,6 +28,7 @@ pub use self::{
     file_poll::FilePoll,
     kept::KeptSet,
     pin::{PinVerdict, Pinned},
+    pull::pull_all,
     reload::CheckSets,
     source_errors::{source_error, with_commits},
 };

@@ -58,7 +58,8 @@ impl Puller<'_> {
                 .as_mut()
                 .is_none_or(|it| it.borrow_and_update().is_leading());
             let must_confirm = is_leading && engine.desired(|desired| desired.trust.is_stale());
-            let (is_new, mut failures) = self.pull(must_confirm).await;
+            let (is_new, mut failures) =
+                pull_all(self.remotes, self.pinned.filter(|_| must_confirm)).await;
             let is_new = self.bases.have_moved().await || is_new;
             let is_new = Box::pin(self.chart.needs_load(engine)).await || is_new;
             let is_due = is_new || (must_confirm && failures.is_empty());
@@ -82,27 +83,27 @@ impl Puller<'_> {
         }
     }
 
-    /// Whether any revision is new, and the failures.
-    async fn pull(&self, must_confirm: bool) -> (bool, Problems) {
-        if let Some(pinned) = self.pinned.filter(|_| must_confirm)
-            && let Err(failures) = Box::pin(pinned.catch_up()).await
-        {
-            return (false, failures);
-        }
-        let (mut is_new, mut failures) = (false, Problems::default());
-        for remote in self.remotes {
-            let pull = AssertUnwindSafe(Box::pin(remote.pull())).catch_unwind();
-            match pull.await {
-                Ok(Ok(has_moved)) => is_new |= has_moved,
-                Ok(Err(problems)) => failures.append(&problems),
-                Err(_) => failures.push(remote.name(), "sync failed while pulling it; see the log"),
-            }
-        }
-        (is_new, failures)
-    }
-
     async fn reload(&self) -> bool {
         let (request, answer) = oneshot::channel();
         self.reloads.send(ReloadRequest::Now(request)).await.is_ok() && answer.await == Ok(true)
     }
+}
+
+/// Returns whether any source has moved, and what failed. A new leader gives its pin as `unconfirmed`, to have it read first.
+pub async fn pull_all(remotes: &[Arc<Remote>], unconfirmed: Option<&Pinned>) -> (bool, Problems) {
+    if let Some(pinned) = unconfirmed
+        && let Err(failures) = Box::pin(pinned.catch_up()).await
+    {
+        return (false, failures);
+    }
+    let (mut is_new, mut failures) = (false, Problems::default());
+    for remote in remotes {
+        let pull = AssertUnwindSafe(Box::pin(remote.pull())).catch_unwind();
+        match pull.await {
+            Ok(Ok(has_moved)) => is_new |= has_moved,
+            Ok(Err(problems)) => failures.append(&problems),
+            Err(_) => failures.push(remote.name(), "sync failed while pulling it; see the log"),
+        }
+    }
+    (is_new, failures)
 }
