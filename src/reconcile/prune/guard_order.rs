@@ -56,7 +56,7 @@ impl Guard<'_> {
             return Some(hold);
         }
         let stored = live.as_stored();
-        if let Some(hold) = hold_if_unreadable(own_pod_guard::check(self, &stored, object).await)
+        if let Some(hold) = hold_if_unchecked(own_pod_guard::check(self, &stored, object).await)
             .filter(|_| !keeps_dependents)
         {
             return Some(hold);
