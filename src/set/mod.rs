@@ -25,7 +25,7 @@ pub(crate) use pod::{
 };
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};
-pub(crate) use uninstall::stored_bundle;
+pub(crate) use uninstall::{find_elsewhere, stored_bundle};
 
 use crate::bundle::Problems;
 pub use crate::{

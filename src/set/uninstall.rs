@@ -101,7 +101,7 @@ pub async fn say_where(
 }
 
 /// The other Namespaces with a record of this name. Without the right to search, only `default` is tried.
-async fn find_elsewhere(cluster: &Cluster, owner: &Owner) -> Vec<String> {
+pub async fn find_elsewhere(cluster: &Cluster, owner: &Owner) -> Vec<String> {
     let api = apis::config_maps();
     let query = Query::all(&api, None, Detail::Whole).named(&owner.record_name());
     let mut records = Vec::new();

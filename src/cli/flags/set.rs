@@ -13,15 +13,14 @@ use super::{
 };
 use crate::{
     cli::exit::{Fatal, bad_input, failure},
-    cluster::{Cluster, Detail, Query, RunLease},
+    cluster::{Cluster, RunLease},
     inventory::{Owner, Record},
-    object::apis,
     plan::{DesiredBundle, Policy},
     platform,
     probe::Prober,
     reconcile::{Config, Engine, Mode},
     runtime::Process,
-    set::{BundleSpec, InputError, engine_config},
+    set::{BundleSpec, InputError, engine_config, find_elsewhere},
 };
 
 /// The search only adds advice to an error, so it must not hold the error up.
@@ -188,14 +187,9 @@ impl Set {
 
     /// Advice that names the other Namespaces with a set of this name, if the user may list them.
     pub async fn where_else(&self) -> Option<String> {
-        let query = Query::all(&apis::config_maps(), None, Detail::Metadata)
-            .named(&self.owner.record_name())
-            .labelled(Record::SELECTOR);
-        let search = timeout(SEARCH_TIMEOUT, Box::pin(self.cluster.list(&query)));
-        let records = search.await.ok()?.ok()?;
-        let homes = records.iter().filter_map(|it| it.key.namespace());
-        let others = homes.filter(|it| *it != self.owner.namespace);
-        let flags = others.map(|it| format!("-n {it}")).join(" or ");
+        let search = Box::pin(find_elsewhere(&self.cluster, &self.owner));
+        let others = timeout(SEARCH_TIMEOUT, search).await.ok()?;
+        let flags = others.iter().map(|it| format!("-n {it}")).join(" or ");
         let name = &self.owner.name;
         (!flags.is_empty()).then(|| format!("another Namespace has a set {name}; give {flags}"))
     }
