@@ -84,7 +84,9 @@ impl ApiError {
         let cause = root_cause(error);
         Self::new(
             Cause::Unreachable,
-            format!("cannot reach the API server at {address}: {cause}"),
+            format!(
+                "cannot reach the API server at {address}: {cause}; check that this is the right cluster, and that it is up"
+            ),
         )
     }
 

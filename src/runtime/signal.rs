@@ -9,10 +9,8 @@ pub const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 ///
 /// SIGTERM is handled from this call on, so call it before the port opens.
 pub fn stop_signal() -> impl Future<Output = ()> {
-    #[cfg(unix)]
     let terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate());
     async move {
-        #[cfg(unix)]
         if let Ok(mut terminate) = terminate {
             tokio::select! {
                 _ = terminate.recv() => return,

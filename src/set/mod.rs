@@ -5,6 +5,7 @@
 pub(crate) mod artifact;
 mod bundle;
 mod error;
+mod namesakes;
 mod once;
 mod one_off;
 mod pod;
@@ -19,13 +20,14 @@ use std::sync::Arc;
 pub use artifact::{Prepared, PushOptions};
 pub use bundle::{BundleSpec, InputError};
 pub use error::{Fatal, bad_input, failure};
+pub(crate) use namesakes::advice_on_namesakes;
 pub use one_off::{Finished, OneOff, Progress, RunResult};
 pub(crate) use pod::{
     FilePoll, KeptSet, PinVerdict, Pinned, follow, pull_all, source_error, with_commits,
 };
 pub use rights_advice::rights_advice;
 pub use spec::{SetSpec, Task, engine_config};
-pub(crate) use uninstall::{find_elsewhere, stored_bundle};
+pub(crate) use uninstall::stored_bundle;
 
 use crate::bundle::Problems;
 pub use crate::{

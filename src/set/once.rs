@@ -11,6 +11,7 @@ use tokio::{sync::oneshot, task::spawn_blocking};
 use super::{
     Fatal, Finished, InputError, OneOff, Progress, SetSpec, Task,
     error::{bad_input, failure},
+    namesakes::advice_on_namesakes,
     prefetch::prefetch,
     uninstall,
 };
@@ -77,7 +78,18 @@ pub async fn run(
             Box::pin(notifier.finish(reports.collect())).await;
         }
         let mut finished = finished?;
-        finished.report.notes.extend(notes);
+        let report = &mut finished.report;
+        report.notes.extend(notes);
+        // A forgotten -n makes a second set, in `default`.
+        if !is_namespace_chosen
+            && report.release.revision.is_none_or(|it| it == 1)
+            && report.has_writes()
+        {
+            let advice = advice_on_namesakes(&cluster, &owner).await;
+            report.notes.extend(
+                advice.map(|it| format!("this is a new set in the Namespace default, but {it}")),
+            );
+        }
         return Ok(finished);
     };
     let mut report = run.uninstall(keeps_objects).await?;

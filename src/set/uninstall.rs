@@ -3,15 +3,12 @@
 
 use std::fmt::Display;
 
-use serde_json::Value;
-
 use super::{BundleSpec, Fatal, error::failure};
 use crate::{
     bundle::Bundle,
-    cluster::{Cluster, Detail, Query},
+    cluster::Cluster,
     history::{Chunks, LoadError},
-    inventory::{Owner, Record},
-    object::{Key, apis},
+    inventory::Owner,
     plan::DesiredBundle,
     release::read_record,
     report::Report,
@@ -83,7 +80,7 @@ pub async fn say_where(
     is_namespace_chosen: bool,
     report: &mut Report,
 ) {
-    let namespaces = find_elsewhere(cluster, owner).await;
+    let namespaces = super::namesakes::find_elsewhere(cluster, owner).await;
     if namespaces.is_empty() {
         return;
     }
@@ -98,24 +95,4 @@ pub async fn say_where(
         true => report.notes.push(message),
         false => report.errors.push(message),
     }
-}
-
-/// The other Namespaces with a record of this name. Without the right to search, only `default` is tried.
-pub async fn find_elsewhere(cluster: &Cluster, owner: &Owner) -> Vec<String> {
-    let api = apis::config_maps();
-    let query = Query::all(&api, None, Detail::Whole).named(&owner.record_name());
-    let mut records = Vec::new();
-    let search = cluster
-        .list_each(&query, |record| records.push(record))
-        .await;
-    if search.is_err() {
-        let key = Key::new(&api.kind, Some("default"), &owner.record_name());
-        records = Vec::from_iter(cluster.get(&api, &key).await.ok().flatten());
-    }
-    let home = |record: &Value| {
-        let namespace = record["metadata"]["namespace"].as_str()?;
-        let is_record = Record::read(&Owner::new(&owner.name, namespace), record).is_ok();
-        (is_record && namespace != owner.namespace).then(|| namespace.to_owned())
-    };
-    records.iter().filter_map(home).collect()
 }

@@ -113,6 +113,20 @@ fn a_platform_in_another_namespace_is_pointed_to() {
             .says("there is no set")
             .says(&format!("give -n {}", p.namespace));
     }
+    let mut ask = sync(&["status", "--name", "db", "--kubeconfig"]);
+    run(ask.arg(p.identity.kubeconfig()))
+        .exits(1)
+        .says("--only db");
+}
+
+#[test]
+fn a_new_set_without_a_namespace_is_told_of_its_namesake() {
+    let s = Scenario::shared();
+    s.add(config_map("settings", "1")).sync();
+
+    let preview = s.shell(&format!("kubectl sync --name {} -f . --diff", s.name));
+
+    preview.exits(1).says(&format!("give -n {}", s.namespace));
 }
 
 #[test]

@@ -8,6 +8,9 @@ use crate::harness::*;
 /// A reader repeats these until the pod has done its work.
 const QUESTIONS: [&str; 2] = ["kubectl get ", "kubectl sync status "];
 
+/// What `--git-ca` adds to the output. A public Git server needs no such flag.
+const TRUST: &str = "configmap/sync-trust created\n";
+
 /// In the page, `…` stands for any text, and columns may have any width.
 fn shows(output: &str, expected: &str) -> bool {
     let spaced = |text: &str| {
@@ -42,7 +45,6 @@ fn the_tutorial_can_be_typed_from_an_empty_folder() {
     );
 
     for Block { commands, output } in manual::blocks(&manual::page("tutorial.md")) {
-        // A public Git server needs no such flag.
         let typed = commands.replace("--print-install", &format!("--git-ca {ca} --print-install"));
         let attempt = || {
             let run = s.shell(&format!("{prelude}{typed}"));
@@ -51,7 +53,7 @@ fn the_tutorial_can_be_typed_from_an_empty_folder() {
                 "{run}"
             );
             match &output {
-                Some(expected) if !shows(&run.stdout, expected) => {
+                Some(expected) if !shows(&run.stdout.replace(TRUST, ""), expected) => {
                     Err(format!("the page shows\n{expected}\n{run}"))
                 }
                 Some(_) => Ok(()),

@@ -300,6 +300,8 @@ fn a_key_is_found_where_sops_finds_it() {
         }
     }
     let mut with_flag = sync(&["--hash", "--age-key-file", &other.path, "-f"]);
+    // An installed sops would find the key by itself.
+    with_flag.env("PATH", "/nonexistent");
     run(with_flag.arg(folder.path("a.yaml")).env("HOME", home))
         .exits(2)
         .says("none of the age keys");

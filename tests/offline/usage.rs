@@ -92,6 +92,9 @@ fn a_usage_error_gives_the_next_step() {
         ("stauts", "'status'"),
         ("--name web status", "a command comes before its flags"),
         ("--wait", "add --run-once"),
+        ("--uninstall --diff", "--print-plan with -f"),
+        ("rollback web", "give --name"),
+        ("status web", "give --name"),
         ("--print-install", "add --image"),
     ] {
         run(sync(&[]).args(args.split(' '))).exits(2).says(step);

@@ -24,6 +24,7 @@ use crate::{
     },
     report::{ClusterStatus, PlatformStatus},
     runtime::Process,
+    set::advice_on_namesakes,
     set::engine_config,
 };
 
@@ -101,7 +102,7 @@ impl Watch<'_> {
         };
         let seen = Box::pin(follow(&set.process, self.waits, look)).await?;
         if is_absent.get()
-            && let Some(advice) = set.where_else().await
+            && let Some(advice) = advice_on_namesakes(&set.cluster, &set.owner).await
         {
             tracing::warn!("{advice}");
         }

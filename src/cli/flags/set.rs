@@ -1,10 +1,9 @@
 //! How the subcommands name a set and reach it.
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc};
 
 use clap::Args;
 use itertools::Itertools;
-use tokio::time::timeout;
 
 use super::{
     ClusterArgs,
@@ -20,11 +19,8 @@ use crate::{
     probe::Prober,
     reconcile::{Config, Engine, Mode},
     runtime::Process,
-    set::{BundleSpec, InputError, engine_config, find_elsewhere},
+    set::{BundleSpec, InputError, advice_on_namesakes, engine_config},
 };
-
-/// The search only adds advice to an error, so it must not hold the error up.
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct SetArgs {
@@ -87,7 +83,7 @@ impl SetArgs {
         if let Some(record) = set.find_record().await? {
             return Ok((set, record));
         }
-        let advice = set.where_else().await;
+        let advice = advice_on_namesakes(&set.cluster, &set.owner).await;
         Err(failure(format!(
             "there is no set {} in the Namespace {}; {}",
             set.owner.name,
@@ -183,14 +179,5 @@ impl Set {
         let engine = self.editor(self.cluster.clone());
         engine.load_record().await.map_err(failure)?;
         Ok(engine.record(Record::clone))
-    }
-
-    /// Advice that names the other Namespaces with a set of this name, if the user may list them.
-    pub async fn where_else(&self) -> Option<String> {
-        let search = Box::pin(find_elsewhere(&self.cluster, &self.owner));
-        let others = timeout(SEARCH_TIMEOUT, search).await.ok()?;
-        let flags = others.iter().map(|it| format!("-n {it}")).join(" or ");
-        let name = &self.owner.name;
-        (!flags.is_empty()).then(|| format!("another Namespace has a set {name}; give {flags}"))
     }
 }

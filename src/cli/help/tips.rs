@@ -13,12 +13,29 @@ pub fn with_tip(mut error: Error) -> Error {
         context(ContextKind::InvalidSubcommand),
         context(ContextKind::InvalidArg),
     );
+    let is_preview_of_uninstall = |flag: &str| {
+        let pair = [
+            flag.into(),
+            context(ContextKind::PriorArg).unwrap_or_default(),
+        ];
+        ["--diff", "--uninstall"]
+            .iter()
+            .all(|it| pair.contains(&it.to_string()))
+    };
     let tip = match (error.kind(), command, flags) {
         (ErrorKind::InvalidSubcommand, Some(word), _) => for_unknown_command(&word),
         (ErrorKind::ArgumentConflict, Some(name), _) => Some(format!(
             "a command comes before its flags, as in `{} {name} ...`",
             program()
         )),
+        (ErrorKind::ArgumentConflict, _, Some(flag)) if is_preview_of_uninstall(&flag) => {
+            Some("--print-plan with -f lists what an uninstall deletes, without the guards".into())
+        }
+        (ErrorKind::ValueValidation, _, Some(argument))
+            if ["[REVISION]", "[KIND/NAME]"].contains(&&*argument) =>
+        {
+            Some("to name a set, give --name".into())
+        }
         (ErrorKind::MissingRequiredArgument, _, Some(flags)) => for_missing(&flags),
         _ => None,
     };

@@ -82,7 +82,7 @@ impl Loader {
         }
     }
 
-    /// Makes the next load render this set again, even if its files are the same.
+    /// Makes the next load read this set again, even if its files are the same.
     pub fn invalidate(&self, name: &str, reason: ReloadReason) {
         let mut reload_reasons = self.reload_reasons.borrow_mut();
         let known = reload_reasons.entry(name.into()).or_insert(reason);
