@@ -19,6 +19,7 @@ use super::node::namespaces::{self, KUBERNETES_SERVICE, NODE_ADDRESS, SERVICE_RA
 use super::port::Port;
 use super::process::isolated;
 use super::tls::{Authority, http_client};
+use super::tools::Toolbox;
 use super::{
     Client, Identity, Manifest, Process, RUNTIME, Signal, eventually, run, service_account,
     temp_dir, tools,
@@ -53,7 +54,19 @@ impl ControlPlane {
 
     /// A new API server alone: no pod is made, no garbage is collected and no Namespace finishes terminating.
     pub fn bare() -> Self {
-        let servers = Arc::new(Servers::start());
+        Self::bare_from(Toolbox::from_env())
+    }
+
+    /// The same with the API server of this Kubernetes version, whichever the other tests use.
+    pub fn of_version(version: &str) -> Self {
+        Self::bare_from(Toolbox {
+            kubernetes: Some(version.into()),
+            ..Toolbox::from_env()
+        })
+    }
+
+    fn bare_from(toolbox: Toolbox) -> Self {
+        let servers = Arc::new(Servers::start(toolbox));
         let admin = servers.identity(ADMIN);
         let plane = Self {
             cluster: Client::new(&admin),
@@ -269,6 +282,8 @@ impl ControlPlane {
 }
 
 struct Servers {
+    /// Finds the API server.
+    toolbox: Toolbox,
     api_server: Mutex<Option<Process>>,
     etcd: Mutex<Process>,
     api_port: Port,
@@ -296,13 +311,14 @@ impl Servers {
         self.audit.lock().abandon_unanswered();
     }
 
-    fn start() -> Self {
+    fn start(toolbox: Toolbox) -> Self {
         let (dir, authority, etcd_ports) = (
             temp_dir(),
             Authority::generate(),
             [Port::reserve(), Port::reserve()],
         );
         let servers = Self {
+            toolbox,
             api_server: Mutex::new(None),
             etcd: Mutex::new(Process::spawn(&mut etcd(
                 dir.path().join("etcd"),
@@ -372,7 +388,7 @@ impl Servers {
     }
 
     fn api_server(&self) -> Command {
-        let mut command = isolated(tools::path("kube-apiserver"));
+        let mut command = isolated(self.toolbox.path("kube-apiserver"));
         command.current_dir(&self.dir);
         command.arg(format!("--secure-port={}", self.api_port.number));
         command.arg(format!(
@@ -398,9 +414,10 @@ impl Servers {
             "--enable-aggregator-routing={}",
             self.routes_to_endpoints.load(Ordering::Relaxed)
         ));
-        if tools::policy_api_version().ends_with("beta1") {
+        let policies = self.toolbox.policy_api_version();
+        if policies.ends_with("beta1") {
             command.arg("--feature-gates=ValidatingAdmissionPolicy=true");
-            command.arg(format!("--runtime-config={}", tools::policy_api_version()));
+            command.arg(format!("--runtime-config={policies}"));
         }
         command.args([
             "--requestheader-client-ca-file=proxy-ca.crt",

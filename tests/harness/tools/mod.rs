@@ -34,9 +34,7 @@ const KUBERNETES: [&str; 2] = ["1.34.3", "1.29.4"];
 
 /// The path of one of [`ALL`], of `oras` or `sshd`, or of `argocd` or `redis-server`.
 pub fn path(name: &str) -> PathBuf {
-    Toolbox::from_env()
-        .find(name)
-        .unwrap_or_else(|problem| panic!("{problem}"))
+    Toolbox::from_env().path(name)
 }
 
 /// A `PATH` that has these programs themselves, with no script between.
@@ -52,15 +50,8 @@ pub fn pinned_version(name: &str) -> String {
     Release::of(name, KUBERNETES[0]).version
 }
 
-/// The API version of admission policies. On Kubernetes 1.29 they are beta, and behind a feature gate.
 pub fn policy_api_version() -> &'static str {
-    match Toolbox::from_env()
-        .kubernetes_version()
-        .starts_with("1.29.")
-    {
-        true => "admissionregistration.k8s.io/v1beta1",
-        false => "admissionregistration.k8s.io/v1",
-    }
+    Toolbox::from_env().policy_api_version()
 }
 
 pub struct Toolbox {
@@ -88,6 +79,19 @@ impl Toolbox {
             cache: var("SYNC_TEST_CACHE").map_or(default_cache, PathBuf::from),
             kubernetes: var("SYNC_TEST_KUBERNETES"),
             mirror: var("SYNC_TEST_MIRROR"),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.find(name)
+            .unwrap_or_else(|problem| panic!("{problem}"))
+    }
+
+    /// The API version of admission policies. On Kubernetes 1.29 they are beta, and behind a feature gate.
+    pub fn policy_api_version(&self) -> &'static str {
+        match self.kubernetes_version().starts_with("1.29.") {
+            true => "admissionregistration.k8s.io/v1beta1",
+            false => "admissionregistration.k8s.io/v1",
         }
     }
 

@@ -40,7 +40,8 @@ pub struct Clusters {
 
 impl Clusters {
     pub fn with_member(member: ControlPlane, has_pod_access: bool) -> Self {
-        let hub = ControlPlane::bare();
+        // An older server adds `creationTimestamp: null` to pod templates, so its sources would differ from the recorded ones.
+        let hub = ControlPlane::of_version("1.34");
         if has_pod_access {
             hub.route_to_services();
         }
