@@ -51,8 +51,11 @@ fn each_set_has_a_row_and_status_only_reads() {
             .iter()
             .all(|it| ["get", "list"].contains(&&*it.verb))
     );
-    let lists = requests.iter().filter(|it| it.verb == "list");
-    assert_eq!(lists.filter(|it| it.resource == "configmaps").count(), 1);
+    // Other tests' objects can fill a second page, and a busy server can ask for a retry.
+    let is_first_page = |it: &&audit::Entry| it.succeeded() && !it.uri.contains("continue=");
+    let lists = requests.iter().filter(is_first_page);
+    let lists = lists.filter(|it| it.verb == "list" && it.resource == "configmaps");
+    assert_eq!(lists.count(), 1, "{requests:#?}");
     let app = report.set("app").0;
     assert_eq!(app["dependsOn"], json!(["db"]));
     assert_eq!((&app["revision"], &app["ready"]), (&json!(1), &json!(true)));

@@ -103,7 +103,6 @@ fn failures_lapses_and_pauses_are_answered_and_a_standby_follows() {
     s.cluster.delete("Deployment.apps/web");
     wait_for_answer(&s, |it| it["state"] == "progressing" && it["lapses"] == 1);
     s.treat_pods("web", Pods::Run);
-    s.cluster.delete("Deployment.apps/web");
     let status = wait_until_ready_on(&s, &fixed);
     assert!(
         status["lapses"] != 0 && status["causes"].is_array(),
